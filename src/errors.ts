@@ -1,0 +1,21 @@
+export type ErrorCode =
+  | 'invalid-policy'
+  | 'invalid-options'
+  | 'invalid-caller'
+  | 'invalid-cost'
+  | 'invalid-share'
+  | 'unknown-plan'
+  | 'settings-required'
+  | 'store-misconfigured'
+  | 'closed';
+
+/** A mistake in how grantquota was set up or called. A refusal is never one: it is a `Decision`. */
+export class QuotaError extends Error {
+  override readonly name = 'QuotaError';
+  readonly code: ErrorCode;
+
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+  }
+}

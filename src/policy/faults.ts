@@ -1,0 +1,49 @@
+import { distance } from 'fastest-levenshtein';
+import { z } from 'zod';
+import { type ErrorCode, QuotaError } from '../errors.ts';
+
+/** One thing wrong with a policy, a config file or a set of options. */
+export interface Fault {
+  readonly path: readonly PropertyKey[];
+  readonly message: string;
+}
+
+/** An object schema for which an unknown key is a fault, with a suggestion. */
+export function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
+  const known = Object.keys(shape);
+  return z.strictObject(shape, {
+    error: (issue) => {
+      if (issue.code === 'unrecognized_keys') return issue.keys.map((key) => unknownKey(key, known)).join('\n');
+      return `${issue.input === undefined ? 'is required, and ' : ''}must be a mapping with the keys ${known.join(', ')}`;
+    },
+  });
+}
+
+function unknownKey(key: string, known: readonly string[]): string {
+  const near = suggest(key, known);
+  return near ? `unknown key; did you mean ${near}?` : `unknown key; the keys here are ${known.join(', ')}`;
+}
+
+/** The known word that `word` is most likely a slip for, if any is close. */
+export function suggest(word: string, known: readonly string[]): string | undefined {
+  const apart = (other: string): number => distance(word.toLowerCase(), other.toLowerCase());
+  return known.filter((other) => apart(other) <= Math.max(2, other.length / 3)).sort((a, b) => apart(a) - apart(b))[0];
+}
+
+/** Zod's issues as faults: one for each unknown key, at that key. */
+export function faultsOf(error: z.ZodError): Fault[] {
+  return error.issues.flatMap((issue): Fault[] => {
+    if (issue.code === 'invalid_key') return issue.issues.map(({ message }) => ({ path: issue.path, message }));
+    if (issue.code !== 'unrecognized_keys') return [{ path: issue.path, message: issue.message }];
+    const messages = issue.message.split('\n');
+    return issue.keys.map((key, index) => ({ path: [...issue.path, key], message: messages[index] ?? issue.message }));
+  });
+}
+
+/** Parses what a program passed as `name`, or throws an error that lists every fault. */
+export function parseOrThrow<T>(schema: z.ZodType<T>, input: unknown, name: string, code: ErrorCode): T {
+  const result = schema.safeParse(input);
+  if (result.success) return result.data;
+  const lines = faultsOf(result.error).map(({ path, message }) => `${z.core.toDotPath([name, ...path])}: ${message}`);
+  throw new QuotaError(code, lines.join('\n'));
+}

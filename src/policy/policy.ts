@@ -1,0 +1,44 @@
+import { type BasisPoints, ceilingOf, type Limit } from '../quota/limit.ts';
+import { parseOrThrow } from './faults.ts';
+import { type LimitsSpec, type PolicyInput, policySchema } from './schema.ts';
+
+export interface Plan {
+  readonly limits: readonly Limit[];
+  /** The share of an agent for which the user has set none. */
+  readonly agentShare: BasisPoints;
+}
+
+export interface Operator {
+  readonly name: string;
+  readonly limits: readonly Limit[];
+}
+
+/** A checked policy, with every default filled in and every limit in whole numbers. */
+export interface Policy {
+  readonly defaultPlan: Plan;
+  readonly plans: ReadonlyMap<string, Plan>;
+  readonly operators: ReadonlyMap<string, Operator>;
+  /** The operator of each verified OAuth client. */
+  readonly clients: ReadonlyMap<string, Operator>;
+}
+
+export function compilePolicy(input: PolicyInput): Policy {
+  const spec = parseOrThrow(policySchema, input, 'policy', 'invalid-policy');
+  const plans = new Map<string, Plan>();
+  for (const [name, { user, reserve = spec.reserve, agentShare = spec.agentShare }] of Object.entries(spec.plans)) {
+    plans.set(name, { limits: withReserve(user, reserve), agentShare });
+  }
+  const operators = new Map<string, Operator>();
+  const clients = new Map<string, Operator>();
+  for (const [name, written] of Object.entries(spec.operators)) {
+    const operator = { name, limits: withReserve(written.limits ?? [], 0) };
+    operators.set(name, operator);
+    for (const client of written.clients) clients.set(client, operator);
+  }
+  const defaultPlan = { limits: withReserve(spec.user, spec.reserve), agentShare: spec.agentShare };
+  return { defaultPlan, plans, operators, clients };
+}
+
+function withReserve(limits: LimitsSpec, reserve: BasisPoints): Limit[] {
+  return limits.map((limit) => ({ ...limit, ceiling: ceilingOf(limit.size, reserve) }));
+}

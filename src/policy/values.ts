@@ -1,0 +1,64 @@
+import ms from 'ms';
+import { z } from 'zod';
+import { type BasisPoints, MAX_UNITS, WHOLE } from '../quota/limit.ts';
+
+/** A share is always written with its percent sign, since `1` could mean 1% or everything. */
+export type Percent = `${number}%`;
+
+export const MAX_ID_LENGTH = 512;
+
+/** Half of a surrogate pair is not text: two ids that differ only there would be one id in UTF-8. */
+export function isId(value: unknown): value is string {
+  return typeof value === 'string' && value.length > 0 && value.length <= MAX_ID_LENGTH && value.isWellFormed();
+}
+
+export const ID_RULE = `must be text of 1 to ${MAX_ID_LENGTH} characters`;
+
+export const idSchema = z.string({ error: `${ID_RULE}; put a number in quotes` }).refine(isId, ID_RULE);
+
+export function unitsSchema(least: number): z.ZodNumber {
+  const error = `must be a whole number from ${least} to ${MAX_UNITS}, written in digits alone`;
+  return z.number({ error }).int({ error, abort: true }).min(least, { error }).max(MAX_UNITS, { error });
+}
+
+const PERCENT_RULE = 'must be from 0% to 100%, with its percent sign and at most two decimals, such as 25% or 12.5%';
+
+export const percentSchema = z.string({ error: PERCENT_RULE }).transform((text, context): BasisPoints => {
+  const digits = /^(\d{1,3}(?:[.,]\d{1,2})?)\s*%$/.exec(text.trim())?.[1];
+  const points = Math.round(Number(digits?.replace(',', '.')) * 100);
+  if (!(points <= WHOLE)) context.addIssue(PERCENT_RULE);
+  return points;
+});
+
+export function formatPercent(points: BasisPoints): Percent {
+  return `${points / 100}%`;
+}
+
+const DURATION_RULE = 'must be a number with a unit of time, such as 30s, 1m, 1h or 1d';
+
+/** A duration as people write it, in whole milliseconds. */
+export const durationSchema = z.string({ error: DURATION_RULE }).transform((written, context): number => {
+  const text = written.trim();
+  const amount = /^([\d.]+)\s*M$/.exec(text)?.[1];
+  if (amount !== undefined) {
+    context.addIssue(`${text} is ambiguous: write ${amount}m for minutes, or a number of days such as 30d for months`);
+    return z.NEVER;
+  }
+  // `ms` takes a bare number for milliseconds, which is rarely what its writer meant.
+  const durationMs = /[a-z]$/i.test(text) ? Math.round(ms(text as ms.StringValue)) : Number.NaN;
+  if (!(durationMs > 0)) context.addIssue(DURATION_RULE);
+  return durationMs;
+});
+
+const TIME_UNITS = [
+  ['d', 86_400_000],
+  ['h', 3_600_000],
+  ['m', 60_000],
+  ['s', 1000],
+] as const;
+
+/** The shortest exact spelling, so that `60s` and `1 minute` are both `1m`. */
+export function formatDuration(durationMs: number): string {
+  const [unit, unitMs] = TIME_UNITS.find(([, size]) => durationMs % size === 0) ?? ['ms', 1];
+  return `${durationMs / unitMs}${unit}`;
+}

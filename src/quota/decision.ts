@@ -1,0 +1,53 @@
+import type { Limit, Scope } from './limit.ts';
+
+/** Where a caller stands under one of its user's limits, once the call is decided. */
+export interface Reading {
+  readonly limit: Limit;
+  /** The most this caller may hold: the grant's share of the limit, or all of it for the person. */
+  readonly allowance: number;
+  /** Units held by this caller. */
+  readonly held: number;
+  /** Units held by the person and all agents together. */
+  readonly used: number;
+  /** What this caller can really spend now, in one call or many. */
+  readonly remaining: number;
+  /** If this limit refused the call or has nothing left, the wait; else the time until the caller's oldest use expires. */
+  readonly resetMs: number;
+}
+
+/** A limit that has no room for the call. */
+export interface Violation {
+  readonly scope: Scope;
+  readonly limit: Limit;
+  /** `Infinity` if the call can never fit. */
+  readonly waitMs: number;
+}
+
+export type Reason = 'exhausted' | 'too-costly' | 'paused' | 'pending' | 'denied' | 'unavailable';
+
+interface Figures {
+  /** What this caller can still spend under the tightest of its user's limits, in that limit's unit. */
+  readonly remaining: number;
+  /** The user's enforced limits on this call, tightest first. Empty if no counter was asked, as for a paused agent. */
+  readonly limits: readonly Reading[];
+}
+
+export interface Allowed extends Figures {
+  readonly allowed: true;
+  readonly reason?: undefined;
+  readonly scope?: undefined;
+  readonly retryAfterMs?: undefined;
+}
+
+export interface Refused extends Figures {
+  readonly allowed: false;
+  readonly reason: Reason;
+  /** The counter that refused; of several, the one with the longest wait. */
+  readonly scope: Scope;
+  /** Present only where waiting helps. */
+  readonly retryAfterMs?: number;
+  /** Every limit that refused, longest wait first. */
+  readonly violations: readonly Violation[];
+}
+
+export type Decision = Allowed | Refused;

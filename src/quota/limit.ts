@@ -1,0 +1,46 @@
+/** How long an admitted call holds its units. */
+export type Period =
+  | { readonly kind: 'rolling'; readonly perMs: number }
+  | { readonly kind: 'calendar'; readonly resets: 'daily' | 'monthly'; readonly timeZone: string }
+  /** Until released. A holder renews its slot, so that of a dead one lapses after `perMs`. */
+  | { readonly kind: 'concurrent'; readonly perMs: number };
+
+export interface Limit {
+  /** Names the counter. It is made of unit and period alone, so that editing a limit keeps its use. */
+  readonly key: string;
+  /** Shown to callers after the scope, as in `grant_1m`. */
+  readonly name: string;
+  readonly unit: string;
+  readonly period: Period;
+  readonly size: number;
+  /** What agents may hold together: the size less the reserve. */
+  readonly ceiling: number;
+  /** A shadow limit reports what it would refuse, and refuses nothing. */
+  readonly shadow: boolean;
+}
+
+export type UserScope = 'grant' | 'agents' | 'user';
+export type SharedScope = 'operator' | 'tenant' | 'service';
+export type Scope = UserScope | SharedScope;
+
+/** A part of a whole in hundredths of a percent, so that all arithmetic is on whole numbers. */
+export type BasisPoints = number;
+export const WHOLE: BasisPoints = 10_000;
+
+/** The largest limit or cost. Sums of them stay exact in a double, which is all that Lua has. */
+export const MAX_UNITS = 1_000_000_000_000;
+
+/** The reserve rounds up, but always leaves agents one unit. */
+export function ceilingOf(size: number, reserve: BasisPoints): number {
+  return Math.max(1, partOf(size, WHOLE - reserve));
+}
+
+/** The most that one grant may hold. It rounds down, but only a share of 0% gets nothing. */
+export function allowanceOf(limit: Limit, share: BasisPoints): number {
+  return share === 0 ? 0 : Math.min(limit.ceiling, Math.max(1, partOf(limit.size, share)));
+}
+
+function partOf(size: number, part: BasisPoints): number {
+  const rest = size % WHOLE;
+  return ((size - rest) / WHOLE) * part + Math.floor((rest * part) / WHOLE);
+}
