@@ -1,0 +1,55 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { type AddressInfo, createServer } from 'node:net';
+
+export interface ServerProcess {
+  readonly pid: number;
+  /** Kills the process, even a suspended one, and waits until it is gone. It may be called twice. */
+  stop(): Promise<void>;
+}
+
+/** A loopback port that was free a moment ago. */
+export async function freePort(): Promise<number> {
+  const server = createServer().listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), 'close');
+  return port;
+}
+
+/** Starts a program and resolves once its output matches `ready`. It never outlives this process. */
+export async function startServer(
+  command: string,
+  args: readonly string[],
+  { ready, cwd }: { ready: RegExp; cwd?: string },
+): Promise<ServerProcess> {
+  const child = spawn(command, args, { cwd, stdio: ['ignore', 'pipe', 'pipe'] });
+  await once(child, 'spawn');
+  const pid = child.pid as number;
+  // The watchdog's input closes when this process ends, even by SIGKILL, which no exit handler would see.
+  const watchdog = spawn('sh', ['-c', `read _; kill -9 ${pid}`], { stdio: ['pipe', 'ignore', 'ignore'] });
+  child.once('exit', () => watchdog.kill('SIGKILL'));
+  const closed = once(child, 'close');
+  const stop = async (): Promise<void> => {
+    child.kill('SIGKILL');
+    await closed;
+  };
+
+  await new Promise<void>((resolve, reject) => {
+    let output = '';
+    const deadline = setTimeout(stop, 30_000);
+    for (const stream of [child.stdout, child.stderr]) {
+      stream.on('data', (chunk) => {
+        output = output.slice(-4000) + chunk;
+        if (!ready.test(output)) return;
+        clearTimeout(deadline);
+        resolve();
+      });
+    }
+    child.once('close', () => {
+      clearTimeout(deadline);
+      reject(new Error(`${command} did not become ready:\n${output}`));
+    });
+  });
+  return { pid, stop };
+}
