@@ -1,4 +1,6 @@
+import { QuotaError } from '../errors.ts';
 import { type BasisPoints, ceilingOf, type Limit } from '../quota/limit.ts';
+import type { AgentCaller } from './caller.ts';
 import { parseOrThrow } from './faults.ts';
 import { type LimitsSpec, type PolicyInput, policySchema } from './schema.ts';
 
@@ -20,6 +22,8 @@ export interface Policy {
   readonly operators: ReadonlyMap<string, Operator>;
   /** The operator of each verified OAuth client. */
   readonly clients: ReadonlyMap<string, Operator>;
+  /** Every unit in which a cost may be given. */
+  readonly units: ReadonlySet<string>;
 }
 
 export function compilePolicy(input: PolicyInput): Policy {
@@ -36,7 +40,22 @@ export function compilePolicy(input: PolicyInput): Policy {
     for (const client of written.clients) clients.set(client, operator);
   }
   const defaultPlan = { limits: withReserve(spec.user, spec.reserve), agentShare: spec.agentShare };
-  return { defaultPlan, plans, operators, clients };
+  const limits = [defaultPlan, ...plans.values(), ...operators.values()].flatMap((owner) => owner.limits);
+  const units = new Set(['requests', ...limits.map(({ unit }) => unit)]);
+  return { defaultPlan, plans, operators, clients, units };
+}
+
+export function planOf(policy: Policy, name: string | undefined): Plan {
+  const plan = name === undefined ? policy.defaultPlan : policy.plans.get(name);
+  if (plan) return plan;
+  const known = policy.plans.size > 0 ? `its plans are ${[...policy.plans.keys()].join(', ')}` : 'it has no plans';
+  const shown = JSON.stringify(String(name).slice(0, 80));
+  throw new QuotaError('unknown-plan', `the policy has no plan ${shown}; ${known}`);
+}
+
+/** The verified operator of an agent, if the policy lists it. */
+export function operatorOf(policy: Policy, { agent, operator }: AgentCaller): Operator | undefined {
+  return operator === undefined ? policy.clients.get(agent) : policy.operators.get(operator);
 }
 
 function withReserve(limits: LimitsSpec, reserve: BasisPoints): Limit[] {

@@ -1,0 +1,41 @@
+import { z } from 'zod';
+import { QuotaError } from '../errors.ts';
+import { MAX_UNITS } from '../quota/limit.ts';
+import { unitsSchema } from './values.ts';
+
+/** A number of requests, or amounts by unit. A call costs one request unless its cost says otherwise. */
+export type Cost = number | Readonly<Record<string, number>>;
+
+const COST_RULE = `must be a whole number from 0 to ${MAX_UNITS}`;
+
+export const costSchema: z.ZodType<Cost, Cost> = z.union([unitsSchema(0), z.record(z.string(), unitsSchema(0))], {
+  error: COST_RULE,
+});
+
+/** A unit that no limit counts is an error, since a misspelt one would make the call free. */
+export function checkCost(cost: Cost, units: ReadonlySet<string>): void {
+  if (typeof cost !== 'object' || cost === null || Array.isArray(cost)) {
+    checkAmount(cost, 'cost');
+    return;
+  }
+  for (const [unit, amount] of Object.entries(cost)) {
+    if (!units.has(unit)) {
+      const known = [...units].join(', ');
+      throw new QuotaError('invalid-cost', `cost is in ${JSON.stringify(unit)}, but the policy counts only ${known}`);
+    }
+    checkAmount(amount, `cost.${unit}`);
+  }
+}
+
+function checkAmount(amount: unknown, field: string): void {
+  if (typeof amount === 'number' && Number.isInteger(amount) && amount >= 0 && amount <= MAX_UNITS) return;
+  const found = typeof amount === 'number' ? amount : `of type ${typeof amount}`;
+  throw new QuotaError('invalid-cost', `${field} ${COST_RULE}, but is ${found}`);
+}
+
+/** The cost in one unit, if the call is priced in it. */
+export function amountOf(cost: Cost, unit: string): number | undefined {
+  if (typeof cost === 'number') return unit === 'requests' ? cost : undefined;
+  if (Object.hasOwn(cost, unit)) return cost[unit];
+  return unit === 'requests' ? 1 : undefined;
+}

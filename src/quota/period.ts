@@ -1,0 +1,40 @@
+import type { Period } from './limit.ts';
+
+type Calendar = Extract<Period, { kind: 'calendar' }>;
+
+/** When the units of a call admitted at `at` expire. */
+export function expiryOf(period: Period, at: number): number {
+  return period.kind === 'calendar' ? periodEnd(period, at) : at + period.perMs;
+}
+
+/** A rolling counter keeps one entry per twentieth of its window, which bounds its size and wastes 5% at most. */
+export function grainOf(period: Period): number {
+  return period.kind === 'calendar' ? 1 : Math.floor(period.perMs / 20);
+}
+
+/** The last few answers for each calendar: every time from `from` up to `end` has that end. */
+const knownEnds = new WeakMap<Calendar, { from: number; end: number }[]>();
+
+/** The first instant after `at` with another local date (or month). A search, since a day may have 23 or 25 hours. */
+function periodEnd(period: Calendar, at: number): number {
+  const known = knownEnds.get(period) ?? [];
+  for (const { from, end } of known) if (from <= at && at < end) return end;
+
+  const day = period.resets === 'daily' ? 'numeric' : undefined;
+  const { format } = new Intl.DateTimeFormat('en-US', { timeZone: period.timeZone, month: 'numeric', day });
+  const current = format(at);
+  const end = firstTime(at, at + 32 * 86_400_000, (time) => format(time) !== current);
+  knownEnds.set(period, [{ from: at, end }, ...known.slice(0, 7)]);
+  return end;
+}
+
+/** The first millisecond in (`after`, `latest`] that passes a test which, once passed, stays passed. */
+export function firstTime(after: number, latest: number, passes: (time: number) => boolean): number {
+  let [early, late] = [after, latest];
+  while (late - early > 1) {
+    const middle = early + Math.floor((late - early) / 2);
+    if (passes(middle)) late = middle;
+    else early = middle;
+  }
+  return late;
+}
