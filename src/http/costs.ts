@@ -1,0 +1,25 @@
+import type { Cost } from '../policy/cost.ts';
+
+/** The higher of two costs, unit by unit. */
+export function higherCost(a: Cost, b: Cost): Cost {
+  return combine(a, b, Math.max);
+}
+
+/** What is still owed of `cost` after `paid`. A unit that is paid up is left out, since naming it would hold some. */
+export function unpaidCost(cost: Cost, paid: Cost): Cost {
+  const owed = combine(cost, paid, (due, given) => Math.max(0, due - given));
+  if (typeof owed === 'number') return owed;
+  const units = Object.entries(owed).filter(([, amount]) => amount > 0);
+  return units.length === 0 ? 0 : { requests: 0, ...Object.fromEntries(units) };
+}
+
+function combine(a: Cost, b: Cost, pick: (a: number, b: number) => number): Cost {
+  if (typeof a === 'number' && typeof b === 'number') return pick(a, b);
+  const [left, right] = [byUnit(a), byUnit(b)];
+  const units = [...left.keys(), ...right.keys()];
+  return Object.fromEntries(units.map((unit) => [unit, pick(left.get(unit) ?? 0, right.get(unit) ?? 0)]));
+}
+
+function byUnit(cost: Cost): Map<string, number> {
+  return new Map(Object.entries(typeof cost === 'number' ? { requests: cost } : { requests: 1, ...cost }));
+}

@@ -1,0 +1,47 @@
+import { formatDuration } from '../policy/values.ts';
+import type { Refused } from '../quota/decision.ts';
+import type { Limit, Scope } from '../quota/limit.ts';
+
+const OWNERS: Record<Scope, string> = {
+  grant: "this agent's share of the user's quota",
+  agents: "the part of the user's quota that is open to this agent beside the user's other agents",
+  user: "the user's quota",
+  operator: "the limit for this agent's operator",
+  tenant: "the limit for the user's organisation",
+  service: "the service's capacity",
+};
+
+/** A refusal in words that a model can act on: which limit, how long to wait, and what the user can do. */
+export function detailOf(refused: Refused, waitSeconds: number | undefined, accountUrl: string | undefined): string {
+  const where = accountUrl ? ` at ${accountUrl}` : '';
+  const wait = waitSeconds === undefined ? '' : ` Retry in ${waitSeconds} second${waitSeconds === 1 ? '' : 's'}.`;
+  const raise = refused.scope === 'grant' ? ` The user can raise this agent's share${where}.` : '';
+  switch (refused.reason) {
+    case 'exhausted':
+      return `Too little is left of ${limitOf(refused)}.${wait}${raise}`;
+    case 'too-costly':
+      return `This call costs more than ${limitOf(refused)} ever allows. Do not retry: waiting will not help.${raise}`;
+    case 'paused':
+      return `The user has paused this agent. Do not retry until the user resumes it${where}.`;
+    case 'pending':
+      return `The user has not approved this agent yet. Do not retry until the user approves it${where}.`;
+    case 'denied':
+      return "This service does not accept this agent's operator. Do not retry.";
+    case 'unavailable':
+      return `The service cannot check quotas at the moment. This is not caused by your calls.${wait}`;
+  }
+}
+
+function limitOf({ scope, violations, limits }: Refused): string {
+  const key = violations.find((violation) => violation.scope === scope)?.limit.key;
+  const reading = limits.find(({ limit }) => limit.key === key);
+  if (!reading || (scope !== 'grant' && scope !== 'user')) return OWNERS[scope];
+  const { limit, allowance } = reading;
+  return `${OWNERS[scope]} (${scope === 'grant' ? allowance : limit.size} ${limit.unit} ${periodOf(limit)})`;
+}
+
+function periodOf({ period }: Limit): string {
+  if (period.kind === 'concurrent') return 'at once';
+  if (period.kind === 'rolling') return `per ${formatDuration(period.perMs)}`;
+  return period.resets === 'daily' ? 'per calendar day' : 'per calendar month';
+}

@@ -1,0 +1,94 @@
+import type { Decision, Reading } from '../quota/decision.ts';
+import type { Limit, Scope } from '../quota/limit.ts';
+import type { Fields } from './message.ts';
+
+/** One policy in the RateLimit fields. */
+interface Member {
+  readonly scope: Scope;
+  readonly limit: Limit;
+  /** Absent for a limit that spans users, whose size is not the caller's to know. */
+  readonly size: number | undefined;
+  readonly remaining: number;
+  readonly resetMs: number;
+}
+
+export function policyName({ scope, limit }: Pick<Member, 'scope' | 'limit'>): string {
+  return `${scope}_${limit.name}`;
+}
+
+export function wholeSeconds(durationMs: number): number {
+  return Math.ceil(durationMs / 1000);
+}
+
+/**
+ * The RateLimit, RateLimit-Policy and X-RateLimit-* headers of a decision.
+ * This runs on every request, and a policy's names need no escaping, so it joins strings and uses no serialiser.
+ */
+export function rateLimitFields(decision: Decision, person: boolean, nowMs: number): Fields {
+  const members = membersOf(decision, person);
+  const [tightest] = members;
+  if (!tightest) return {};
+  let states = '';
+  let policies = '';
+  for (const member of members) {
+    const name = `"${policyName(member)}"`;
+    states += `${states && ', '}${name}${stateOf(member)}`;
+    if (member.size !== undefined) policies += `${policies && ', '}${name};q=${member.size}${termsOf(member.limit)}`;
+  }
+  const fields: Fields = { ratelimit: states };
+  if (policies) fields['ratelimit-policy'] = policies;
+  if (tightest.size !== undefined) fields['x-ratelimit-limit'] = `${tightest.size}`;
+  fields['x-ratelimit-remaining'] = `${tightest.remaining}`;
+  // Some clients sleep until this time, so on a refusal it is the end of the wait, or absent if there is none.
+  const resetMs = decision.allowed ? tightest.resetMs : decision.retryAfterMs;
+  if (resetMs !== undefined) fields['x-ratelimit-reset'] = `${wholeSeconds(nowMs + resetMs)}`;
+  return fields;
+}
+
+function membersOf(decision: Decision, person: boolean): Member[] {
+  const members: Member[] = [];
+  const violations = decision.allowed ? [] : decision.violations;
+  for (const { scope, limit, waitMs } of violations) {
+    if (scope === 'operator' || scope === 'tenant' || scope === 'service') {
+      members.push({ scope, limit, size: undefined, remaining: 0, resetMs: waitMs });
+    }
+  }
+  for (const reading of decision.limits) {
+    const { limit, allowance, used, remaining } = reading;
+    if (!person) members.push(memberOf(reading, 'grant', allowance, remaining));
+    if (violations.some((violation) => violation.scope === 'agents' && violation.limit.key === limit.key)) {
+      members.push(memberOf(reading, 'agents', limit.ceiling, remaining));
+    }
+    members.push(memberOf(reading, 'user', limit.size, person ? remaining : Math.max(0, limit.size - used)));
+  }
+  return members;
+}
+
+function memberOf({ limit, resetMs }: Reading, scope: Scope, size: number, remaining: number): Member {
+  return { scope, limit, size, remaining, resetMs };
+}
+
+/** The draft renamed `r` and `t` to `a` and `w`, and parsers in use know only the old pair. */
+function stateOf({ remaining, resetMs }: Member): string {
+  if (!Number.isFinite(resetMs)) return `;r=${remaining};a=${remaining}`;
+  const seconds = wholeSeconds(resetMs);
+  return `;r=${remaining};t=${seconds};a=${remaining};w=${seconds}`;
+}
+
+function termsOf({ unit, period }: Limit): string {
+  switch (period.kind) {
+    case 'concurrent':
+      return ';qu="concurrent-requests"';
+    case 'rolling':
+      return `${unitOf(unit)};w=${wholeSeconds(period.perMs)}`;
+    case 'calendar':
+      // Months differ in length, and a policy should read the same on every response.
+      return period.resets === 'daily' ? `${unitOf(unit)};w=86400` : unitOf(unit);
+  }
+}
+
+/** `qu` takes registered units only; any other goes in a parameter of our own. */
+function unitOf(unit: string): string {
+  if (unit === 'requests') return '';
+  return unit === 'content-bytes' ? `;qu="${unit}"` : `;grantquota-unit="${unit}"`;
+}

@@ -1,0 +1,34 @@
+/** What the guard needs to know of a request, whatever server received it. */
+export interface GuardRequest {
+  readonly method: string;
+  /** The request target as it arrived: not decoded, not normalised, with its query. */
+  readonly target: string;
+  /** Takes a lower-case name. */
+  header(name: string): string | undefined;
+}
+
+/** Response headers, by lower-case name. */
+export type Fields = Record<string, string>;
+
+/** A whole response that grantquota gives in place of the application's. */
+export interface Answer {
+  readonly status: number;
+  readonly headers: Fields;
+  readonly body: string;
+}
+
+/** An RFC 9457 problem. With no `type`, its title should be the name of its status. */
+export interface Problem {
+  readonly status: number;
+  readonly title: string;
+  readonly detail: string;
+  readonly [member: string]: unknown;
+}
+
+export function problemAnswer(problem: Problem, headers: Fields = {}): Answer {
+  return {
+    status: problem.status,
+    headers: { ...headers, 'cache-control': 'no-store', 'content-type': 'application/problem+json' },
+    body: JSON.stringify(problem),
+  };
+}

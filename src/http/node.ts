@@ -1,0 +1,23 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { mergeFields } from './merge.ts';
+import type { Answer, Fields, GuardRequest } from './message.ts';
+
+export interface NodeRequest<Raw extends IncomingMessage = IncomingMessage> extends GuardRequest {
+  readonly raw: Raw;
+}
+
+export function nodeRequest<Raw extends IncomingMessage>(raw: Raw, target = raw.url ?? '/'): NodeRequest<Raw> {
+  return { raw, method: raw.method ?? 'GET', target, header: (name) => raw.headers[name]?.toString() };
+}
+
+/** Adds the guard's headers to those that the response already has. */
+export function addFields(response: ServerResponse, fields: Fields): void {
+  const merged = mergeFields(fields, (name) => response.getHeader(name)?.toString());
+  for (const [name, value] of Object.entries(merged)) response.setHeader(name, value);
+}
+
+export function sendAnswer(response: ServerResponse, { status, headers, body }: Answer): void {
+  addFields(response, headers);
+  response.statusCode = status;
+  response.end(body);
+}

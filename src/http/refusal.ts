@@ -1,0 +1,40 @@
+import type { Refused } from '../quota/decision.ts';
+import { detailOf } from './detail.ts';
+import { policyName, rateLimitFields, wholeSeconds } from './fields.ts';
+import { type Answer, problemAnswer } from './message.ts';
+
+const TYPES = 'https://iana.org/assignments/http-problem-types';
+const EXCEEDED = { type: `${TYPES}#quota-exceeded`, title: 'Quota Exceeded', status: 429 };
+const REDUCED = { type: `${TYPES}#temporary-reduced-capacity`, title: 'Temporary Reduced Capacity', status: 503 };
+const FORBIDDEN = { title: 'Forbidden', status: 403 };
+
+/** Some SDKs ignore a longer wait and retry within seconds, unless told not to retry. */
+const LONGEST_RETRY_MS = 60_000;
+
+export function refusalAnswer(refused: Refused, person: boolean, nowMs: number, accountUrl?: string): Answer {
+  const { reason, scope, violations } = refused;
+  const headers = rateLimitFields(refused, person, nowMs);
+  const waitMs = refused.retryAfterMs === undefined ? undefined : Math.max(1, Math.ceil(refused.retryAfterMs));
+  const waitSeconds = waitMs && wholeSeconds(waitMs);
+  if (waitMs !== undefined) {
+    headers['retry-after'] = `${waitSeconds}`;
+    headers['retry-after-ms'] = `${waitMs}`;
+  }
+  // An outage ends by itself, even when nobody can say when.
+  if (waitMs === undefined ? reason !== 'unavailable' : waitMs > LONGEST_RETRY_MS) headers['x-should-retry'] = 'false';
+  const problem = {
+    ...kindOf(refused),
+    detail: detailOf(refused, waitSeconds, accountUrl),
+    'violated-policies': violations.map(policyName),
+    reason,
+    scope,
+    'retry-after': waitSeconds,
+    'retry-after-ms': waitMs,
+  };
+  return problemAnswer(problem, headers);
+}
+
+function kindOf({ reason, scope }: Refused): { title: string; status: number } {
+  if (reason === 'paused' || reason === 'pending' || reason === 'denied') return FORBIDDEN;
+  return reason === 'unavailable' || (reason === 'exhausted' && scope === 'service') ? REDUCED : EXCEEDED;
+}

@@ -1,0 +1,61 @@
+import { createLocalJWKSet, errors, type JSONWebKeySet, type JWTVerifyGetKey } from 'jose';
+import { fetchKeySet } from './discovery.ts';
+import type { Auth } from './schema.ts';
+
+const REFRESH_MS = 10 * 60_000;
+/** The least time between fetches, so that made-up key ids cannot flood the issuer. */
+const COOLDOWN_MS = 5000;
+
+export interface IssuerOptions {
+  readonly fetch?: typeof fetch | undefined;
+  readonly now?: (() => number) | undefined;
+  /** Hears of each failed attempt to fetch keys. Clients are told only that the issuer is unreachable. */
+  readonly onError?: ((error: Error) => void) | undefined;
+}
+
+export class IssuerUnreachable extends Error {}
+
+/**
+ * The issuer's keys, fetched on first use. Unlike jose's remote key set, it keeps using the keys it knows while the
+ * issuer is down, and limits failed fetches as well as successful ones.
+ */
+export function issuerKeys(auth: Auth, options: IssuerOptions): JWTVerifyGetKey {
+  const { now = Date.now, fetch = globalThis.fetch, onError } = options;
+  let find = createLocalJWKSet({ keys: [] });
+  let fetchedAtMs = Number.NEGATIVE_INFINITY;
+  let retryAtMs = Number.NEGATIVE_INFINITY;
+  let latest = Promise.resolve(false);
+
+  async function load(): Promise<boolean> {
+    try {
+      find = createLocalJWKSet((await fetchKeySet(auth, fetch)) as JSONWebKeySet);
+      fetchedAtMs = now();
+      return true;
+    } catch (cause) {
+      onError?.(new Error(`cannot get the keys of ${auth.issuer}: ${(cause as Error).message}`, { cause }));
+      return false;
+    } finally {
+      retryAtMs = now() + COOLDOWN_MS;
+    }
+  }
+
+  /** Whether the latest fetch succeeded; it starts a new one if that is due. */
+  function refresh(): Promise<boolean> {
+    if (now() >= retryAtMs) {
+      retryAtMs = Number.POSITIVE_INFINITY;
+      latest = load();
+    }
+    return latest;
+  }
+
+  return async (header, token) => {
+    if (now() - fetchedAtMs >= REFRESH_MS) void refresh();
+    try {
+      return await find(header, token);
+    } catch (error) {
+      if (!(error instanceof errors.JWKSNoMatchingKey)) throw error;
+      if (!(await refresh())) throw new IssuerUnreachable();
+      return find(header, token);
+    }
+  };
+}
