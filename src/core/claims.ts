@@ -25,7 +25,7 @@ export function userClaims(plan: Plan, standing: Standing, cost: Cost): readonly
 
 /** What an agent's call asks of its operator's limits. */
 export function operatorClaims(operator: Operator | undefined, cost: Cost): readonly SharedClaim[] {
-  if (operator === undefined) return NO_CLAIMS;
+  if (operator === undefined || cost === 0) return NO_CLAIMS;
   let claims = cost === 1 ? usualOperatorClaims.get(operator) : undefined;
   if (claims === undefined) {
     const owner = `operator:${operator.name}`;

@@ -35,7 +35,7 @@ export function counterOf(pool: Pool, holder: Holder): Counter {
 export function take(pool: Pool, limit: Limit, holder: Holder, units: number, at: number, now: number): void {
   const expiresAt = expiryOf(limit.period, at);
   const grainMs = grainOf(limit.period);
-  if (expiresAt <= now) return;
+  if (units === 0 || expiresAt <= now) return;
   if (holder === undefined) {
     add(pool.person, units, expiresAt, grainMs, now);
     return;
@@ -56,6 +56,7 @@ export function take(pool: Pool, limit: Limit, holder: Holder, units: number, at
 
 /** An agent that the pool turned away while its share had room is hungry for two windows, and is owed a fair part. */
 export function markHungry(pool: Pool, limit: Limit, agent: string, now: number): void {
+  if (agent === ALL_AGENTS) return;
   if (counterOf(pool, agent)[HUNGRY_UNTIL] <= now) {
     let hungry = 0;
     for (const grant of pool.grants.values()) if (grant[HUNGRY_UNTIL] > now) hungry++;
