@@ -22,7 +22,7 @@ export function detailOf(refused: Refused, waitSeconds: number | undefined, acco
     case 'too-costly':
       return `This call costs more than ${limitOf(refused)} ever allows. Do not retry: waiting will not help.${raise}`;
     case 'paused':
-      return `The user has paused this agent. Do not retry until the user resumes it${where}.`;
+      return `The user has paused this agent or set its share to 0%. Do not retry until the user changes that${where}.`;
     case 'pending':
       return `The user has not approved this agent yet. Do not retry until the user approves it${where}.`;
     case 'denied':

@@ -20,7 +20,7 @@ export const patternSchema = z.string({ error: MATCH_RULE }).transform((text, co
   const method = word?.toUpperCase();
   const wildcard = path.endsWith('/*');
   const stem = (wildcard ? path.slice(0, -2) : path).replace(/(?<=\/):\w+(?=\/|$)/g, PARAMETER);
-  const fault = path && path.isWellFormed() ? (methodFault(method) ?? pathFault(stem)) : MATCH_RULE;
+  const fault = path !== '' && text.isWellFormed() ? (methodFault(method) ?? pathFault(stem)) : MATCH_RULE;
   if (fault) {
     context.addIssue(fault);
     return z.NEVER;
