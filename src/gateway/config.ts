@@ -1,0 +1,83 @@
+import { z } from 'zod';
+import { corsSchema } from '../http/cors.ts';
+import { routesSchema } from '../http/routes.ts';
+import { authSchema } from '../identity/schema.ts';
+import { faultsOf, section } from '../policy/faults.ts';
+import { type PolicyInput, policySchema } from '../policy/schema.ts';
+import { durationSchema } from '../policy/values.ts';
+import { rangeSchema } from './peer.ts';
+
+const LISTEN_RULE = 'must be an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or "[::]:8080"';
+
+const listenSchema = z.string({ error: LISTEN_RULE }).transform((text, context) => {
+  const [, name, ipv6, digits] = /^(?:([\w.-]+)|\[([\da-f:.]+)\]):(\d+)$/i.exec(text.trim()) ?? [];
+  const port = Number(digits);
+  if (!(port <= 65_535)) context.addIssue(LISTEN_RULE);
+  return { host: name ?? ipv6 ?? '', port };
+});
+
+function originSchema(example: string): z.ZodType<string, string> {
+  const rule = `must be an http or https URL with no path, query or password, such as ${example}`;
+  const error = ({ input }: { input: unknown }): string => (input === undefined ? `is required, and ${rule}` : rule);
+  return z.string({ error }).transform((text, context) => {
+    const url = URL.parse(text);
+    if (url && /^https?:$/.test(url.protocol) && url.href === `${url.origin}/`) return url.origin;
+    context.addIssue(rule);
+    return z.NEVER;
+  });
+}
+
+const COUNTERS_RULE = 'must be embedded, or a Redis URL such as redis://127.0.0.1:6379 (rediss:// for TLS)';
+
+const countersSchema = z
+  .string({ error: COUNTERS_RULE })
+  .refine((text) => text === 'embedded' || (/^rediss?:\/\/[^/]/.test(text) && URL.canParse(text)), COUNTERS_RULE);
+
+const timeoutSchema = durationSchema.refine((timeoutMs) => !(timeoutMs > 86_400_000), 'must be at most 1d');
+
+const timeoutsSchema = section({
+  connect: timeoutSchema.prefault('5s'),
+  upload: timeoutSchema.prefault('5m'),
+  response: timeoutSchema.prefault('5m'),
+  drain: timeoutSchema.prefault('20s'),
+}).transform(({ connect, upload, response, drain }) => ({
+  connectMs: connect,
+  uploadMs: upload,
+  responseMs: response,
+  drainMs: drain,
+}));
+
+/** Checked here so that its faults get their place in the file, but kept as written, which `createQuotas` takes. */
+const writtenPolicySchema = z.custom<PolicyInput>().superRefine((written, context) => {
+  const { error } = policySchema.safeParse(written);
+  for (const { path, message } of error ? faultsOf(error) : []) {
+    context.addIssue({ code: 'custom', path: [...path], message });
+  }
+});
+
+export const configSchema = section({
+  listen: listenSchema.prefault('127.0.0.1:8080'),
+  upstream: originSchema('http://127.0.0.1:3000'),
+  publicUrl: originSchema('https://api.example.com').optional(),
+  trustedProxies: z.array(rangeSchema, { error: 'must be a list of addresses, such as [10.0.0.0/8]' }).default([]),
+  timeouts: timeoutsSchema.prefault({}),
+  cors: corsSchema.optional(),
+  auth: authSchema,
+  counters: countersSchema.default('embedded'),
+  settings: z.literal('memory', { error: 'must be memory' }).optional(),
+  policy: writtenPolicySchema,
+  routes: routesSchema.prefault([]),
+}).superRefine(
+  ({ counters, settings }, context) => {
+    if (counters === 'embedded' || settings !== undefined) return;
+    const message =
+      'is required when counters are in Redis; write `settings: memory` to accept that each gateway ' +
+      'keeps its own shares and pauses, until it stops';
+    context.addIssue({ code: 'custom', path: ['settings'], message });
+  },
+  { when: ({ issues }) => issues.length === 0 },
+);
+
+/** A checked config, with every default filled in. */
+export type Config = z.output<typeof configSchema>;
+export type ConfigInput = z.input<typeof configSchema>;

@@ -1,0 +1,28 @@
+import { unescape as decode } from 'node:querystring';
+import { type Answer, type GuardRequest, problemAnswer } from '../http/message.ts';
+import { spellingsOf } from '../http/spellings.ts';
+
+const HEALTHY: Answer = {
+  status: 200,
+  headers: { 'cache-control': 'no-store', 'content-type': 'application/json' },
+  body: '{"status":"ready"}',
+};
+const NOT_FOUND = problemAnswer({
+  status: 404,
+  title: 'Not Found',
+  detail: 'Paths under /_quota/ belong to the gateway, which has no such endpoint.',
+});
+const READ_ONLY = problemAnswer(
+  { status: 405, title: 'Method Not Allowed', detail: 'This endpoint takes GET or HEAD.' },
+  { allow: 'GET, HEAD' },
+);
+
+/** The answer to a request that any server might read as being under `/_quota/`, and undefined for all others. */
+export function endpointAnswer({ method, target }: GuardRequest): Answer | undefined {
+  if (!/_quota|%/i.test(target)) return undefined;
+  const path = target.replace(/\?.*/s, '');
+  if (path === '/_quota/health') return method === 'GET' || method === 'HEAD' ? HEALTHY : READ_ONLY;
+  if (!/_quota/i.test(decode(decode(path)))) return undefined;
+  const elsewhere = spellingsOf(path)?.every(({ folded }) => folded[0] !== '_QUOTA');
+  return elsewhere ? undefined : NOT_FOUND;
+}

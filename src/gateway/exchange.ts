@@ -1,0 +1,87 @@
+import type { ServerResponse } from 'node:http';
+import type { Duplex } from 'node:stream';
+import type { Dispatcher } from 'undici';
+import type { Fields } from '../http/message.ts';
+import { responseHeaders, type UpstreamHeaders } from './response-headers.ts';
+import { openTunnel } from './tunnel.ts';
+
+type Controller = Dispatcher.DispatchController;
+
+const CLIENT_LEFT = new Error('the client closed its connection');
+
+/** Relays one upstream response to its client, no faster than the client reads. Destroying `response` ends it all. */
+export class Exchange implements Dispatcher.DispatchHandler {
+  readonly #response: ServerResponse;
+  readonly #own: Fields;
+  readonly #onFailure: (error: Error) => void;
+  #controller: Controller | undefined;
+  #bodyStarted = false;
+  #over = false;
+
+  /** `onFailure` must answer or destroy the response. It is not called for a client that has left. */
+  constructor(response: ServerResponse, own: Fields, onFailure: (error: Error) => void) {
+    this.#response = response;
+    this.#own = own;
+    this.#onFailure = onFailure;
+    response.on('close', () => {
+      if (this.#over) return;
+      this.#over = true;
+      this.#controller?.abort(CLIENT_LEFT);
+    });
+  }
+
+  onRequestStart(controller: Controller): void {
+    this.#controller = controller;
+    if (this.#over) controller.abort(CLIENT_LEFT);
+  }
+
+  onResponseStart(_controller: Controller, status: number, headers: UpstreamHeaders): void {
+    if (status < 200) return;
+    const response = this.#response;
+    response.writeHead(status, responseHeaders(headers, this.#own));
+    // These are whole already. undici would take the Content-Length that a 304 may carry for a body cut short.
+    if (status === 204 || status === 304) this.onResponseEnd();
+    else if (headers['content-length'] === undefined) process.nextTick(() => this.#flushHeaders());
+  }
+
+  onResponseData(controller: Controller, chunk: Buffer): void {
+    if (this.#over) return;
+    this.#bodyStarted = true;
+    if (this.#response.write(chunk) || controller.paused) return;
+    controller.pause();
+    // After its end, the connection that `resume` acts on may be serving another call.
+    this.#response.once('drain', () => this.#over || controller.resume());
+  }
+
+  onResponseEnd(): void {
+    if (this.#over) return;
+    this.#over = true;
+    this.#response.end();
+  }
+
+  onRequestUpgrade(_controller: Controller, _status: number, headers: UpstreamHeaders, upstream: Duplex): void {
+    const client = this.#response.socket;
+    if (client && String(headers.upgrade).toLowerCase() === 'websocket') {
+      this.#over = true;
+      openTunnel(client, upstream, responseHeaders(headers, this.#own));
+    } else {
+      upstream.destroy();
+      this.#fail(new Error('the upstream switched to a protocol other than WebSocket'));
+    }
+  }
+
+  onResponseError(_controller: Controller, error: Error): void {
+    this.#fail(error);
+  }
+
+  #fail(error: Error): void {
+    if (this.#over) return;
+    this.#over = true;
+    this.#onFailure(error);
+  }
+
+  /** A stream's headers go out at once; where its first bytes came with them, the two have shared a packet. */
+  #flushHeaders(): void {
+    if (!this.#bodyStarted && !this.#over) this.#response.flushHeaders();
+  }
+}

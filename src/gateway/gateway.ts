@@ -1,0 +1,46 @@
+import type { Logger } from 'pino';
+import type { Counters } from '../counters/counters.ts';
+import { createGuard } from '../http/guard.ts';
+import { bearerIdentifier } from '../identity/bearer.ts';
+import { createQuotas, type Quotas } from '../quotas.ts';
+import { memorySettings } from '../settings/memory.ts';
+import type { Config } from './config.ts';
+import { createPeers } from './peer.ts';
+import { createProxy } from './proxy.ts';
+import { listen } from './server.ts';
+import { connectUpstream } from './upstream.ts';
+
+export interface Gateway {
+  /** Where it listens, with the real port if the config said 0. */
+  readonly url: string;
+  readonly quotas: Quotas;
+  /** Stops listening, gives calls in flight until `timeouts.drain` to finish, then closes the stores. */
+  close(): Promise<void>;
+}
+
+/** Resolves once the gateway takes requests. If it rejects, it leaves nothing open. */
+export async function startGateway(config: Config, { logger }: { readonly logger: Logger }): Promise<Gateway> {
+  const { auth, routes, cors, timeouts } = config;
+  const counters = await openCounters(config.counters);
+  const quotas = createQuotas({ policy: config.policy, counters, settings: memorySettings() });
+  const upstream = connectUpstream(config.upstream, timeouts);
+  const release = (): Promise<void> => upstream.close().finally(() => quotas.close());
+  try {
+    await quotas.ready();
+    const identify = bearerIdentifier({ auth, policy: quotas.policy, onError: (error) => logger.warn(error.message) });
+    const guard = createGuard({ quotas, identify, routes, cors });
+    const proxy = createProxy({ guard, upstream, peerOf: createPeers(config.trustedProxies), cors, logger });
+    const { url, drain } = await listen(config.listen, timeouts.uploadMs, proxy);
+    let closing: Promise<void> | undefined;
+    return { url, quotas, close: () => (closing ??= drain(timeouts.drainMs).then(release)) };
+  } catch (error) {
+    await release();
+    throw error;
+  }
+}
+
+async function openCounters(where: string): Promise<Counters | undefined> {
+  if (where === 'embedded') return undefined;
+  const { redisCounters } = await import('../counters/redis/index.ts');
+  return redisCounters({ url: where });
+}

@@ -1,0 +1,84 @@
+import type { ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import type { Logger } from 'pino';
+import { errors } from 'undici';
+import { type Cors, withCors } from '../http/cors.ts';
+import type { Guard, Pass } from '../http/guard.ts';
+import { type Answer, type GuardRequest, problemAnswer } from '../http/message.ts';
+import { type NodeRequest, nodeRequest, sendAnswer } from '../http/node.ts';
+import { endpointAnswer } from './endpoints.ts';
+import { Exchange } from './exchange.ts';
+import type { Peer } from './peer.ts';
+import { requestHeaders } from './request-headers.ts';
+import type { GatewayRequest, Handler } from './server.ts';
+import { bodyOf, type Upstream } from './upstream.ts';
+
+export interface ProxyOptions {
+  readonly guard: Guard;
+  readonly upstream: Upstream;
+  readonly peerOf: (socket: Socket) => Peer;
+  readonly cors: Cors | undefined;
+  readonly logger: Logger;
+}
+
+const problem = (status: number, title: string, detail: string): Answer => problemAnswer({ status, title, detail });
+
+const NOT_A_PATH = problem(400, 'Bad Request', 'The request target must be a path, such as /items.');
+const BROKEN = problem(500, 'Internal Server Error', 'The gateway failed to handle this request.');
+const UNKNOWN_CODING = problem(501, 'Not Implemented', 'The only transfer coding accepted is chunked.');
+const BAD_GATEWAY = problem(502, 'Bad Gateway', 'The service could not be reached, or gave no valid response.');
+const TIMED_OUT = problem(504, 'Gateway Timeout', 'The service did not respond in time.');
+
+/** Answers a request itself, or sends it upstream, as the guard decides. */
+export function createProxy({ guard, upstream, peerOf, cors, logger }: ProxyOptions): Handler {
+  function reply(request: GuardRequest, response: ServerResponse, answer: Answer): void {
+    // Only a broken connection can tell a client that a response it has begun to read is not whole.
+    if (response.headersSent) response.destroy();
+    else sendAnswer(response, withCors(answer, request, cors));
+  }
+
+  function forward(request: NodeRequest<GatewayRequest>, response: ServerResponse, pass: Pass): void {
+    const { raw } = request;
+    const exchange = new Exchange(response, pass.headers, (error) => {
+      // Not the error itself, which may hold bytes of the response, nor the target, which may hold a secret.
+      logger.warn({ method: request.method, reason: error.message || error.name }, 'the upstream failed');
+      const late = error instanceof errors.HeadersTimeoutError || error instanceof errors.ConnectTimeoutError;
+      const answer = late ? TIMED_OUT : BAD_GATEWAY;
+      // The call was charged, so it is told where it stands. `withCors` exposes those fields anew.
+      const { 'access-control-expose-headers': _, ...limits } = pass.headers;
+      reply(request, response, { ...answer, headers: { ...limits, ...answer.headers } });
+    });
+    upstream.send(raw, requestHeaders(raw.headers, peerOf(raw.socket), pass.caller), bodyOf(raw, response), exchange);
+  }
+
+  return async (raw, response) => {
+    toOriginForm(raw);
+    const request = nodeRequest(raw);
+    try {
+      const answer = faultOf(raw) ?? endpointAnswer(request);
+      if (answer) return reply(request, response, answer);
+      const outcome = await guard(request);
+      if (raw.socket.destroyed) return;
+      if (outcome.kind === 'pass') forward(request, response, outcome);
+      else sendAnswer(response, outcome);
+    } catch (error) {
+      logger.error({ err: error }, 'a request could not be handled');
+      reply(request, response, BROKEN);
+    }
+  };
+}
+
+/** A target may be a whole URL, whose host then replaces Host (RFC 9112, 3.2.2). It never picks the upstream. */
+function toOriginForm(request: GatewayRequest): void {
+  if (request.url?.startsWith('/')) return;
+  const [, host, rest] = /^https?:\/\/([\w.:[\]-]+)(?:\/|(?=\?|$))(.*)$/i.exec(request.url ?? '') ?? [];
+  if (host === undefined) return;
+  request.url = `/${rest}`;
+  request.headers.host = host;
+}
+
+function faultOf({ url, headers }: GatewayRequest): Answer | undefined {
+  if (!url?.startsWith('/')) return NOT_A_PATH;
+  const coding = headers['transfer-encoding'];
+  return coding === undefined || coding.toLowerCase() === 'chunked' ? undefined : UNKNOWN_CODING;
+}

@@ -1,0 +1,51 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import type { Caller } from '../policy/caller.ts';
+import { hopByHop } from './hop-by-hop.ts';
+import type { Peer } from './peer.ts';
+
+/** CGI-style servers read `_` and `.` in a name as `-`, so every separator counts as one here. */
+const RESERVED = /^(?:grantquota[\W_]|x[\W_]forwarded[\W_]|x[\W_]real[\W_]ip$|forwarded$|host$|expect$)/;
+
+/** What a trusted proxy may say beside the three `X-Forwarded-*` fields that the gateway sets. */
+const RELAYED = /^(?:x-forwarded-(?!(?:for|host|proto)$)[a-z\d-]+|x-real-ip)$/;
+
+/**
+ * The fields to send upstream, as a flat list of names and values. They come from Node's parsed headers, where only
+ * the first `Authorization` or `Host` survives, so the upstream sees exactly what the gateway judged.
+ */
+export function requestHeaders(headers: IncomingHttpHeaders, peer: Peer, caller: Caller | undefined): string[] {
+  const fields: string[] = [];
+  const local = hopByHop(headers.connection);
+  for (const name in headers) {
+    if (local.has(name) || (RESERVED.test(name) && !(peer.trusted && RELAYED.test(name)))) continue;
+    fields.push(name, String(headers[name]));
+  }
+  addForwarding(fields, headers, peer);
+  if (caller !== undefined) addCaller(fields, caller);
+  return fields;
+}
+
+function addForwarding(fields: string[], headers: IncomingHttpHeaders, { address, trusted }: Peer): void {
+  const believed: IncomingHttpHeaders = trusted ? headers : {};
+  const chain = believed['x-forwarded-for'];
+  const host = believed['x-forwarded-host'] ?? headers.host;
+  if (headers.host !== undefined) fields.push('host', headers.host);
+  fields.push('x-forwarded-for', chain ? `${chain}, ${address}` : address);
+  fields.push('x-forwarded-proto', String(believed['x-forwarded-proto'] ?? 'http'));
+  if (host !== undefined) fields.push('x-forwarded-host', String(host));
+  if (believed.forwarded) {
+    fields.push('forwarded', `${believed.forwarded}, for=${address.includes(':') ? `"[${address}]"` : address}`);
+  }
+}
+
+function addCaller(fields: string[], caller: Caller): void {
+  fields.push('grantquota-user', encodeId(caller.user));
+  if (caller.person) fields.push('grantquota-person', 'true');
+  else fields.push('grantquota-agent', encodeId(caller.agent));
+  if (!caller.person && caller.operator !== undefined) fields.push('grantquota-operator', encodeId(caller.operator));
+}
+
+/** Percent-encodes all but visible ASCII, and `%`, `+` and `,`, which decoders and list parsers give a meaning. */
+function encodeId(id: string): string {
+  return id.replace(/[^!-~]|[%+,]/gu, encodeURIComponent);
+}

@@ -1,0 +1,113 @@
+import { once } from 'node:events';
+import { createServer, IncomingMessage, ServerResponse } from 'node:http';
+import { type AddressInfo, Server as NetServer, type Socket } from 'node:net';
+
+export type Handler = (request: GatewayRequest, response: ServerResponse) => void;
+
+export interface Listener {
+  readonly url: string;
+  /** Takes no more connections, lets calls in flight finish, and cuts those that outlast the deadline. */
+  drain(deadlineMs: number): Promise<void>;
+}
+
+/** Longer than load balancers keep an idle connection (often 60 s), so they never reuse one that we are closing. */
+const KEEP_ALIVE_MS = 75_000;
+
+export class GatewayRequest extends IncomingMessage {
+  /** The client sent `Expect: 100-continue`, and holds its body back until told to go on. */
+  awaitsContinue = false;
+  declare private offersUpgrade: boolean;
+
+  /**
+   * Node stops parsing a connection whose request has this set. Only a WebSocket handshake may do so: any other
+   * offer, such as h2c, stays an ordinary request. (Node 20 has no `shouldUpgradeCallback`.) Node refuses CONNECT.
+   */
+  get upgrade(): boolean {
+    return this.offersUpgrade && (this.method === 'CONNECT' || this.isHandshake());
+  }
+
+  set upgrade(offered: boolean | null) {
+    this.offersUpgrade = offered === true;
+  }
+
+  get hasBody(): boolean {
+    return this.headers['transfer-encoding'] !== undefined || Number(this.headers['content-length']) > 0;
+  }
+
+  private isHandshake(): boolean {
+    return this.method === 'GET' && this.headers.upgrade?.toLowerCase() === 'websocket' && !this.hasBody;
+  }
+}
+
+/** An HTTP server that gives every request, WebSocket handshakes included, to one handler. */
+export async function listen(at: { host: string; port: number }, uploadMs: number, handle: Handler): Promise<Listener> {
+  const server = createServer({
+    IncomingMessage: GatewayRequest,
+    keepAliveTimeout: KEEP_ALIVE_MS,
+    requestTimeout: uploadMs,
+  });
+  const latest = new Map<Socket, ServerResponse | undefined>();
+
+  const accept: Handler = (request, response) => {
+    // A pipelined request waits its turn: until its response has the socket, it would not hear the client leave.
+    if (response.socket === null)
+      return void response.once('socket', () => process.nextTick(accept, request, response));
+    if (request.socket.destroyed) return;
+    latest.set(request.socket, response);
+    handle(request, response);
+  };
+
+  server.on('connection', (socket: Socket) => {
+    latest.set(socket, undefined);
+    socket.once('close', () => latest.delete(socket));
+  });
+  server.on('request', accept);
+  server.on('checkContinue', (request, response) => {
+    request.awaitsContinue = true;
+    accept(request, response);
+  });
+  server.on('upgrade', (request, _socket, head) => {
+    const response = lastResponse(request, head);
+    if (response) accept(request, response);
+  });
+  await once(server.listen(at), 'listening');
+
+  async function drain(deadlineMs: number): Promise<void> {
+    // http.Server's own close() would cut a response that has ended but is still on its way to a slow client.
+    const closed = new Promise((resolve) => NetServer.prototype.close.call(server, resolve));
+    for (const [socket, response] of latest) closeAfter(socket, response);
+    const deadline = setTimeout(() => {
+      for (const socket of latest.keys()) socket.destroy();
+    }, deadlineMs);
+    await closed;
+    clearTimeout(deadline);
+    server.close();
+  }
+
+  const { address, family, port } = server.address() as AddressInfo;
+  return { url: `http://${family === 'IPv6' ? `[${address}]` : address}:${port}`, drain };
+}
+
+function closeAfter(socket: Socket, response: ServerResponse | undefined): void {
+  if (response === undefined || response.writableFinished) return void socket.destroy();
+  response.shouldKeepAlive = false;
+  response.once('finish', () => socket.destroySoon());
+}
+
+/** A response on a connection that Node has let go of. Unless it becomes a tunnel, the connection ends with it. */
+function lastResponse(request: GatewayRequest, unread: Buffer): ServerResponse | undefined {
+  const { socket } = request;
+  const response = new ServerResponse(request);
+  socket.on('error', () => socket.destroy());
+  try {
+    response.assignSocket(socket);
+  } catch {
+    // The handshake was sent while an earlier response still has the socket.
+    return void socket.destroy();
+  }
+  socket.allowHalfOpen = false;
+  socket.unshift(unread);
+  socket.on('drain', () => response.emit('drain'));
+  closeAfter(socket, response);
+  return response;
+}

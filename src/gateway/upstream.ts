@@ -1,0 +1,44 @@
+import type { ServerResponse } from 'node:http';
+import { PassThrough, type Readable } from 'node:stream';
+import { buildConnector, type Dispatcher, Pool } from 'undici';
+import type { GatewayRequest } from './server.ts';
+
+export interface Upstream {
+  send(request: GatewayRequest, headers: string[], body: Body, handler: Dispatcher.DispatchHandler): void;
+  close(): Promise<void>;
+}
+
+type Body = Buffer | Readable | null;
+
+/** A pool of kept-alive connections to one origin. Once a response has begun, it may stay quiet for any time. */
+export function connectUpstream(origin: string, timeouts: { connectMs: number; responseMs: number }): Upstream {
+  const connect = buildConnector({ timeout: timeouts.connectMs });
+  const pool = new Pool(origin, {
+    // With no name given, the connector takes the origin's, and sends none for an IP address.
+    connect: (options, callback) => connect({ ...options, servername: undefined }, callback),
+    headersTimeout: timeouts.responseMs,
+    bodyTimeout: 0,
+  });
+  const servername = new URL(origin).hostname;
+  return {
+    send({ method = 'GET', url: path = '/', upgrade }, headers, body, handler) {
+      // Without a fixed `servername`, undici would take it from the client's Host, and reconnect when that changes.
+      const options = { method, path, headers, body, servername, upgrade: upgrade ? 'websocket' : null };
+      pool.dispatch(options, handler);
+    },
+    close: () => pool.destroy(),
+  };
+}
+
+/** The request's body, in the cheapest form that keeps backpressure. */
+export function bodyOf(request: GatewayRequest, response: ServerResponse): Body {
+  if (!request.hasBody) return null;
+  if (request.complete) return request.read() as Buffer | null;
+  if (request.awaitsContinue) response.writeContinue();
+  // undici destroys a body that the upstream stops reading, but the client must still be able to get its answer.
+  const body = new PassThrough();
+  // The exchange hears of the same error.
+  body.on('error', () => {});
+  body.on('close', () => request.unpipe(body).resume());
+  return request.pipe(body);
+}
