@@ -1,0 +1,27 @@
+import { z } from 'zod';
+import type { Fault } from '../policy/faults.ts';
+
+/** A fault at a place in the config file's text. */
+export interface PlacedFault extends Fault {
+  readonly offset: number;
+}
+
+/** A config file that cannot be used. The message is complete as it stands, with one line for each fault. */
+export class ConfigError extends Error {
+  override readonly name = 'ConfigError';
+}
+
+const MAX_FAULTS_SHOWN = 20;
+
+/** Lists faults in file order as `file:line: key: message`, which editors and CI turn into links. */
+export function errorFor(file: string, text: string, faults: readonly PlacedFault[]): ConfigError {
+  const lines = faults
+    .toSorted((a, b) => a.offset - b.offset)
+    .slice(0, MAX_FAULTS_SHOWN)
+    .map(({ offset, path, message }) => {
+      const line = text.slice(0, offset).split('\n').length;
+      return [`${file}:${line}`, z.core.toDotPath(path), message].filter(Boolean).join(': ');
+    });
+  if (faults.length > lines.length) lines.push(`${file}: and ${faults.length - lines.length} more faults`);
+  return new ConfigError(lines.join('\n'));
+}

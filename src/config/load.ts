@@ -1,0 +1,56 @@
+import { type Document, isScalar, parseDocument } from 'yaml';
+import { type Config, configSchema } from '../gateway/config.ts';
+import { type Fault, faultsOf } from '../policy/faults.ts';
+import { type Environment, fillReferences, maskReferences } from './environment.ts';
+import { ConfigError, errorFor, type PlacedFault } from './error.ts';
+import { placeOf } from './paths.ts';
+import { readText } from './read.ts';
+import { parseFaults, slips } from './syntax.ts';
+
+/** Reads and checks a config file, or throws a `ConfigError` that lists its faults. */
+export async function loadConfig(file: string, environment: Environment = process.env): Promise<Config> {
+  const text = maskReferences((await readText(file)).replace(/\r\n?/g, '\n'));
+  const stopAt = (faults: readonly PlacedFault[]): void => {
+    if (faults.length > 0) throw errorFor(file, text, faults);
+  };
+
+  // `slips` finds repeated keys, in linear time and by name.
+  const document = parseDocument(text, { merge: true, stringKeys: true, uniqueKeys: false, prettyErrors: false });
+  stopAt(parseFaults(document, text));
+  stopAt([...slips(document, text), ...fillReferences(document, environment)]);
+
+  let result = configSchema.safeParse(dataOf(document, file));
+  if (result.error && retype(document, faultsOf(result.error))) result = configSchema.safeParse(dataOf(document, file));
+  if (result.success) return result.data;
+  const faults = faultsOf(result.error).map((fault) => ({ ...fault, offset: placeOf(document, fault.path).offset }));
+  throw errorFor(file, text, faults);
+}
+
+function dataOf(document: Document, file: string): unknown {
+  let data: unknown;
+  try {
+    data = document.toJS({ maxAliasCount: 1000 });
+  } catch (cause) {
+    const fault = cause instanceof ReferenceError ? 'its aliases expand too far' : 'a << merges what is not a mapping';
+    throw new ConfigError(`${file}: ${fault}; write the values out`, { cause });
+  }
+  if (data !== null) return data;
+  throw new ConfigError(
+    `${file}: is empty; it needs upstream, auth and policy, as in the file from \`grantquota init\``,
+  );
+}
+
+/**
+ * The environment has only text. Where the schema refused text that spells a number or a boolean, this makes it one,
+ * so that `${LIMIT}` can be a limit while an id made of digits stays text. Returns whether anything changed.
+ */
+function retype(document: Document, faults: readonly Fault[]): boolean {
+  let changed = false;
+  for (const { path } of faults) {
+    const { node } = placeOf(document, path);
+    if (!isScalar(node) || typeof node.value !== 'string' || !/^(0|[1-9]\d*|true|false)$/.test(node.value)) continue;
+    node.value = JSON.parse(node.value);
+    changed = true;
+  }
+  return changed;
+}
