@@ -1,0 +1,55 @@
+import type { Config } from '../gateway/config.ts';
+import type { Route } from '../http/routes.ts';
+import { compilePolicy, type Plan, type Policy } from '../policy/policy.ts';
+import { formatDuration, formatPercent } from '../policy/values.ts';
+import { allowanceOf, type Limit } from '../quota/limit.ts';
+import { table } from './table.ts';
+
+/** What a config comes to, in the whole numbers that decisions use. It shows no store's URL, which may hold a password. */
+export function describeConfig(config: Config): string {
+  const policy = compilePolicy(config.policy);
+  const sections = [
+    describePlan('Default plan', policy.defaultPlan),
+    ...[...policy.plans].map(([name, plan]) => describePlan(`Plan ${name}`, plan)),
+    ...(policy.operators.size > 0 ? [describeOperators(policy)] : []),
+    describeRoutes(config.routes),
+    [`Counters are in ${config.counters === 'embedded' ? "the gateway's own process" : 'Redis'}.`],
+  ];
+  return sections.map((lines) => lines.join('\n')).join('\n\n');
+}
+
+function describePlan(title: string, { limits, agentShare }: Plan): string[] {
+  const rows = limits.map((limit) => {
+    const { size, ceiling } = limit;
+    return [measure(limit), size, size - ceiling, ceiling, allowanceOf(limit, agentShare)];
+  });
+  const header = ['limit', 'user', 'reserve', 'agents together', `each agent (${formatPercent(agentShare)})`];
+  return [title, ...table([header, ...rows])];
+}
+
+function describeOperators({ operators, clients }: Policy): string[] {
+  const rows = [...operators.values()].map((operator) => [
+    operator.name,
+    operator.limits.map((limit) => `${limit.size} ${measure(limit)}`).join(', ') || 'none',
+    [...clients].flatMap(([client, owner]) => (owner === operator ? [client] : [])).join(', ') || 'none',
+  ]);
+  return ['Operators, across all users', ...table([['operator', 'limits', 'clients'], ...rows])];
+}
+
+function describeRoutes(routes: readonly Route[]): string[] {
+  const rows = routes.map((route) => [route.match.text, route.access, costOf(route)]);
+  return ['Routes', ...table([['match', 'access', 'cost'], ...rows, ['any other', 'required', 1]])];
+}
+
+function costOf({ access, cost = 1 }: Route): string | number {
+  if (access === 'exempt') return 0;
+  if (typeof cost === 'number') return cost;
+  return Object.entries({ requests: 1, ...cost })
+    .map(([unit, amount]) => `${amount} ${unit}`)
+    .join(', ');
+}
+
+function measure({ unit, period }: Limit): string {
+  if (period.kind === 'rolling') return `${unit} per ${formatDuration(period.perMs)}`;
+  return `${unit} ${period.kind === 'calendar' ? period.resets : 'at once'}`;
+}

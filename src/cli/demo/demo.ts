@@ -1,0 +1,64 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { pino } from 'pino';
+import { configSchema } from '../../gateway/config.ts';
+import { startGateway } from '../../gateway/gateway.ts';
+import { stopSignal } from '../signals.ts';
+import { startApi } from './api.ts';
+import { createCallers, keepCalling, LOOPING_CLIENT, PERSON_CLIENT } from './callers.ts';
+import { AUDIENCE, startIssuer, USER } from './issuer.ts';
+import { watch } from './screen.ts';
+
+const CALLS_A_MINUTE = 300;
+const EXPORT_COST = 5;
+
+/** Runs the real gateway between three callers and a sample API, until `seconds` have passed or it is stopped. */
+export async function demo({ seconds }: { readonly seconds?: number }): Promise<void> {
+  const stopped = stopSignal();
+  const [api, issuer] = await Promise.all([startApi(), startIssuer()]);
+  const config = configSchema.parse({
+    listen: '127.0.0.1:0',
+    upstream: api.url,
+    auth: { issuer: issuer.url, audience: AUDIENCE, jwks: `${issuer.url}/jwks.json`, firstParty: [PERSON_CLIENT] },
+    policy: { user: [{ limit: CALLS_A_MINUTE, per: '1m' }], agentShare: '50%', reserve: '20%' },
+    routes: [{ match: 'POST /export', cost: EXPORT_COST }],
+  });
+  const gateway = await startGateway(config, { logger: pino({ level: 'error' }, process.stderr) });
+  console.log(introduction(gateway.url, issuer.url));
+
+  const callers = createCallers();
+  const ending = new AbortController();
+  const calling = Promise.all(
+    callers.map(async (caller) => {
+      await keepCalling(caller, `${gateway.url}/notes`, await issuer.token(caller.client), ending.signal);
+    }),
+  );
+  const endWatch = watch(callers, process.stdout);
+  await Promise.race([stopped, calling, ...(seconds ? [sleep(seconds * 1000, undefined, { ref: false })] : [])]);
+
+  ending.abort();
+  await calling;
+  endWatch();
+  await gateway.close();
+  api.close();
+  issuer.close();
+}
+
+function introduction(gatewayUrl: string, issuerUrl: string): string {
+  const as = (client: string): string => `-H "Authorization: Bearer $(curl -s ${issuerUrl}/token/${client})"`;
+  return `The user ${USER} may make ${CALLS_A_MINUTE} calls a minute. One agent may use half of them, and a fifth
+is kept for the person. One of ${USER}'s two agents is stuck in a loop.
+
+Try these in another terminal:
+
+  # The looping agent is told which limit it hit, and how long to wait.
+  curl -i ${gatewayUrl}/notes ${as(LOOPING_CLIENT)}
+
+  # The person gets through, and the API is told who is calling.
+  curl -i ${gatewayUrl}/notes ${as(PERSON_CLIENT)}
+
+  # A new agent has a share of its own. An export costs ${EXPORT_COST} calls.
+  curl -i -X POST ${gatewayUrl}/export ${as('my-agent')}
+
+Ctrl-C stops the demo.
+`;
+}

@@ -1,0 +1,57 @@
+import { writeFile } from 'node:fs/promises';
+import { ConfigError } from '../config/error.ts';
+
+const STARTER = `# See the limits that result:  grantquota check
+# Run the gateway:             grantquota serve
+# Any value can come from the environment, written as \${NAME}.
+
+# Where the gateway listens. In a container, use 0.0.0.0:8080.
+listen: 127.0.0.1:8080
+
+# Your API.
+upstream: http://127.0.0.1:3000
+
+# Callers send a JWT access token from your authorization server.
+auth:
+  # Exactly as in the tokens' iss and aud claims.
+  issuer: https://login.example.com/
+  audience: https://api.example.com
+  # The OAuth client ids of your own apps. Their calls are the person's; every other client is an agent.
+  firstParty: [web-app]
+
+policy:
+  # Each user's quota, for the person and their agents together. Every limit in the list applies.
+  user:
+    - { limit: 100, per: 1m }
+  # The most of that quota that one agent may use.
+  agentShare: 50%
+  # The part that agents, all together, never get.
+  reserve: 20%
+  # A company that runs agents, counted across all of your users.
+  # operators:
+  #   acme:
+  #     clients: [acme-agent]
+  #     limits: [{ limit: 1000, per: 1m }]
+
+# The first match wins. Any other call needs a token and costs 1.
+# routes:
+#   - { match: POST /reports/:id/export, cost: 5 }
+#   - { match: /static/*, access: exempt }
+
+# Counters live in this process. Gateways that share a quota need Redis or Valkey.
+# counters: redis://127.0.0.1:6379
+# settings: memory
+`;
+
+const WRITE_FAULTS: Record<string, string> = {
+  EEXIST: 'already exists, and was left as it is; name another file with --config',
+  ENOENT: 'its directory does not exist; create that first',
+  EACCES: 'this user has no permission to write there',
+};
+
+/** Writes the starter config, never over an existing file. */
+export async function init(file: string): Promise<void> {
+  await writeFile(file, STARTER, { flag: 'wx' }).catch((cause: NodeJS.ErrnoException) => {
+    throw new ConfigError(`${file}: ${WRITE_FAULTS[cause.code ?? ''] ?? cause.message}`, { cause });
+  });
+}

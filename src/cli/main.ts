@@ -1,0 +1,69 @@
+#!/usr/bin/env node
+import { createRequire } from 'node:module';
+import { Command, InvalidArgumentError, Option } from 'commander';
+import { ConfigError } from '../config/error.ts';
+import { loadConfig } from '../config/load.ts';
+import { QuotaError } from '../errors.ts';
+import { describeConfig } from './check.ts';
+import { init } from './init.ts';
+
+interface FileOptions {
+  readonly config: string;
+}
+
+const { version, description } = createRequire(import.meta.url)('../../package.json') as {
+  version: string;
+  description: string;
+};
+
+const program = new Command('grantquota').description(description).version(version);
+const configOption = new Option('-c, --config <file>', 'the config file').default('grantquota.yaml');
+
+program
+  .command('demo')
+  .description('watch a looping agent, a polite agent and their user call a sample API')
+  .option('--seconds <n>', 'stop after this long (default: run until Ctrl-C)', parseSeconds)
+  .action(async (options: { seconds?: number }) => {
+    const { demo } = await import('./demo/demo.ts');
+    await demo(options);
+  });
+
+program
+  .command('init')
+  .description('write a commented starter config')
+  .addOption(configOption)
+  .action(async ({ config }: FileOptions) => {
+    await init(config);
+    console.log(`Wrote ${config}. Put in your upstream and issuer, then see its limits with \`grantquota check\`.`);
+  });
+
+program
+  .command('check')
+  .description('validate a config and print the limits that result')
+  .addOption(configOption)
+  .action(async ({ config }: FileOptions) => {
+    console.log(`${config} is valid.\n\n${describeConfig(await loadConfig(config))}`);
+  });
+
+program
+  .command('serve')
+  .description('run the gateway in front of an API')
+  .addOption(configOption)
+  .action(async ({ config }: FileOptions) => {
+    const { serve } = await import('./serve.ts');
+    await serve(config);
+  });
+
+function parseSeconds(text: string): number {
+  const seconds = Number(text);
+  if (seconds > 0 && seconds <= 86_400) return seconds;
+  throw new InvalidArgumentError('It must be a number above 0 and at most 86400, such as 10.');
+}
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  // Anything else is a bug, for which the stack trace is wanted.
+  if (!(error instanceof ConfigError || error instanceof QuotaError)) throw error;
+  program.error(error.message);
+}

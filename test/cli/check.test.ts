@@ -1,0 +1,74 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { runCli } from '../support/cli.ts';
+import { configFile, scratchFolder } from '../support/files.ts';
+
+const CONFIG = `upstream: http://127.0.0.1:3000
+counters: redis://:hunter2@127.0.0.1:6379
+settings: memory
+auth: { issuer: https://login.example.com/, audience: my-api, firstParty: [] }
+policy:
+  user: [{ limit: 7, per: 1s }, { limit: 100, per: 60s }]
+  plans:
+    pro: { user: [{ limit: 1000, per: 1m }], agentShare: 95%, reserve: 10% }
+  operators:
+    acme: { clients: [acme-agent, acme-cli], limits: [{ limit: 5000, per: 1h }] }
+routes:
+  - { match: POST /reports/:id/export, cost: 5 }
+  - { match: /static/*, access: exempt }
+`;
+
+test('check prints the limits in whole numbers, and no password', async () => {
+  const { code, stdout } = await runCli(['check'], { cwd: join(configFile(CONFIG), '..') });
+  expect(code).toBe(0);
+  expect(stdout).toBe(`grantquota.yaml is valid.
+
+Default plan
+  limit             user   reserve   agents together   each agent (50%)
+  requests per 1s      7         2                 5                  3
+  requests per 1m    100        20                80                 50
+
+Plan pro
+  limit             user   reserve   agents together   each agent (95%)
+  requests per 1m   1000       100               900                900
+
+Operators, across all users
+  operator   limits                 clients
+  acme       5000 requests per 1h   acme-agent, acme-cli
+
+Routes
+  match                      access     cost
+  POST /reports/:id/export   required      5
+  /static/*                  exempt        0
+  any other                  required      1
+
+Counters are in Redis.
+`);
+});
+
+test.each(['check', 'serve'])('%s exits with the fault alone, and no stack trace', async (command) => {
+  const file = configFile(CONFIG.replace('cost', 'cots'));
+  expect(await runCli([command, '--config', file])).toEqual({
+    code: 1,
+    stdout: '',
+    stderr: `${file}:12: routes[0].cots: unknown key; did you mean cost?\n`,
+  });
+});
+
+test('the starter from init passes check, also with its examples switched on', async () => {
+  const cwd = scratchFolder();
+  expect((await runCli(['init'], { cwd })).code).toBe(0);
+  expect((await runCli(['check'], { cwd })).stdout).toMatch(/requests per 1m +100 +20 +80 +50/);
+
+  const full = readFileSync(join(cwd, 'grantquota.yaml'), 'utf8').replace(/^( *)# (?=[ a-z])/gm, '$1');
+  expect((await runCli(['check', '-c', configFile(full)])).stdout).toMatch(/acme-agent.*\/static\/\*.*Redis/s);
+});
+
+test('init never overwrites a file', async () => {
+  const file = configFile('mine');
+  const { code, stderr } = await runCli(['init', '--config', file]);
+  expect(code).toBe(1);
+  expect(stderr).toContain('already exists');
+  expect(readFileSync(file, 'utf8')).toBe('mine');
+});

@@ -1,0 +1,41 @@
+import { exec } from 'node:child_process';
+import { promisify } from 'node:util';
+import { expect, test } from 'vitest';
+import { runCli, startCli } from '../support/cli.ts';
+
+test('only the looping agent is refused, and the printed curl lines show what they say', async () => {
+  const demo = startCli(['demo']);
+  await demo.printed(/looping agent: 150 passed, [1-9]\d* refused/);
+  const { input } = await demo.printed(/Ctrl-C/);
+  const answers = [];
+  for (const line of input.match(/curl -i .*/g)) {
+    answers.push((await promisify(exec)(line, { env: { ...process.env, no_proxy: '127.0.0.1' } })).stdout);
+  }
+  expect(answers).toEqual([
+    expect.stringMatching(/^HTTP\/1.1 429.*retry-after: \d+.*quota-exceeded/is),
+    expect.stringMatching(/^HTTP\/1.1 200.*"grantquota-user": "ada"/s),
+    expect.stringMatching(/^HTTP\/1.1 200.*POST \/export.*"grantquota-agent": "my-agent"/s),
+  ]);
+
+  const [, polite, person] = await demo.printed(/150 passed, [1-9].*polite agent: (\d+).*person: (\d+)/);
+  await demo.printed(new RegExp(`polite agent: (?!${polite} )\\d+.*person: (?!${person} )\\d+.*\\n$`));
+  demo.child.kill('SIGINT');
+  const { code, stdout, stderr } = await demo.ended;
+  expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
+  expect(stdout).toMatch(
+    /looping agent +150 +\d+ +429, retry in \d+ s\n +polite agent +\d+ +0 .*\n +the person +\d+ +0 /,
+  );
+});
+
+test('--seconds ends the demo, and piped output has no terminal codes', async () => {
+  const { code, stdout } = await runCli(['demo', '--seconds', '0.5']);
+  expect(code).toBe(0);
+  expect(stdout).toMatch(/caller +passed +refused/);
+  expect(stdout).not.toContain('\x1b');
+});
+
+test.each(['0', '-1', 'soon'])('--seconds %s is refused', async (seconds) => {
+  const { code, stderr } = await runCli(['demo', '--seconds', seconds]);
+  expect(code).toBe(1);
+  expect(stderr).toContain('must be a number above 0');
+});
