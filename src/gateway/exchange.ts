@@ -41,7 +41,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     response.writeHead(status, responseHeaders(headers, this.#own));
     // These are whole already. undici would take the Content-Length that a 304 may carry for a body cut short.
     if (status === 204 || status === 304) this.onResponseEnd();
-    else if (headers['content-length'] === undefined) process.nextTick(() => this.#flushHeaders());
+    else process.nextTick(() => this.#flushHeaders());
   }
 
   onResponseData(controller: Controller, chunk: Buffer): void {

@@ -45,6 +45,9 @@ export async function listen(at: { host: string; port: number }, uploadMs: numbe
     IncomingMessage: GatewayRequest,
     keepAliveTimeout: KEEP_ALIVE_MS,
     requestTimeout: uploadMs,
+    // Streams have no idle timeout, so only TCP's probes can find that a quiet one's client has vanished.
+    keepAlive: true,
+    keepAliveInitialDelay: 60_000,
   });
   const latest = new Map<Socket, ServerResponse | undefined>();
 

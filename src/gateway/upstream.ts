@@ -40,5 +40,7 @@ export function bodyOf(request: GatewayRequest, response: ServerResponse): Body 
   // The exchange hears of the same error.
   body.on('error', () => {});
   body.on('close', () => request.unpipe(body).resume());
+  // undici never touches the body of a request that got no connection.
+  response.on('close', () => body.destroy());
   return request.pipe(body);
 }

@@ -1,0 +1,54 @@
+import { pino } from 'pino';
+import { expect, test } from 'vitest';
+import { configSchema } from '../../src/gateway/config.ts';
+import { startGateway } from '../../src/gateway/gateway.ts';
+import { faultsOf } from '../../src/policy/faults.ts';
+import { startSite } from '../support/gateway.ts';
+
+const least = {
+  upstream: 'http://127.0.0.1:3000/',
+  auth: { issuer: 'https://login.example.com/', audience: 'api', firstParty: [] },
+  policy: { user: [{ limit: 100, per: '1 minute' }] },
+};
+
+test('three keys are enough, and the policy stays as written', () => {
+  expect(configSchema.parse(least)).toEqual({
+    ...least,
+    upstream: 'http://127.0.0.1:3000',
+    listen: { host: '127.0.0.1', port: 8080 },
+    trustedProxies: [],
+    timeouts: { connectMs: 5000, uploadMs: 300_000, responseMs: 300_000, drainMs: 20_000 },
+    counters: 'embedded',
+    routes: [],
+  });
+});
+
+test.for([
+  [{ listen: 8080 }, 'listen', '127.0.0.1:8080'],
+  [{ listen: 'localhost:70000' }, 'listen', '127.0.0.1:8080'],
+  [{ upstream: undefined }, 'upstream', 'is required'],
+  [{ upstream: 'localhost:3000' }, 'upstream', 'http or https'],
+  [{ upstream: 'http://localhost/api' }, 'upstream', 'no path'],
+  [{ trustedProxies: ['10.0.0.0/33'] }, 'trustedProxies.0', '10.0.0.0/8'],
+  [{ counters: 'localhost:6379' }, 'counters', 'redis://'],
+  [{ counters: 'redis://localhost' }, 'settings', 'settings: memory'],
+  [{ timeouts: { drain: '30d' } }, 'timeouts.drain', 'at most 1d'],
+  [{ policy: { ...least.policy, reserv: '5%' } }, 'policy.reserv', 'did you mean reserve?'],
+])('%j is one fault, which says what would be right', ([change, path, advice]) => {
+  const faults = faultsOf(configSchema.safeParse({ ...least, ...change }).error);
+  expect(faults.map((fault) => [fault.path.join('.'), fault.message])).toEqual([
+    [path, expect.stringContaining(advice)],
+  ]);
+});
+
+test('a missing policy is one fault', () => {
+  const { policy: _, ...rest } = least;
+  const message = expect.stringContaining('is required');
+  expect(faultsOf(configSchema.safeParse(rest).error)).toEqual([{ path: ['policy'], message }]);
+});
+
+test('a port in use fails the start', async () => {
+  const { port } = await startSite();
+  const config = configSchema.parse({ ...least, listen: `127.0.0.1:${port}` });
+  await expect(startGateway(config, { logger: pino({ enabled: false }) })).rejects.toThrow('EADDRINUSE');
+});

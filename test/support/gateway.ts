@@ -1,0 +1,71 @@
+import { once } from 'node:events';
+import { createServer, type IncomingMessage, type RequestListener, type RequestOptions, request } from 'node:http';
+import { type AddressInfo, connect } from 'node:net';
+import { text } from 'node:stream/consumers';
+import { pino } from 'pino';
+import { onTestFinished } from 'vitest';
+import { type ConfigInput, configSchema } from '../../src/gateway/config.ts';
+import { startGateway } from '../../src/gateway/gateway.ts';
+import { startIssuer } from './issuer.ts';
+
+const echo: RequestListener = (incoming, response) => void incoming.pipe(response);
+
+/**
+ * A real gateway between a token issuer and an upstream, all on loopback, stopped when the current test ends.
+ * The quota is 100 an hour, and the upstream echoes bodies unless given a handler.
+ */
+export async function startSite(config: Partial<ConfigInput> = {}, handler = echo) {
+  const issuer = await startIssuer();
+  /** The ordinary requests that reached the upstream. */
+  const seen: IncomingMessage[] = [];
+  const upstream = createServer((incoming, response) => {
+    seen.push(incoming);
+    handler(incoming, response);
+  });
+  await once(upstream.listen(0, '127.0.0.1'), 'listening');
+  const logs: string[] = [];
+  const gateway = await startGateway(
+    configSchema.parse({
+      listen: '127.0.0.1:0',
+      upstream: `http://127.0.0.1:${(upstream.address() as AddressInfo).port}`,
+      auth: issuer.auth,
+      policy: { user: [{ limit: 100, per: '1h' }] },
+      ...config,
+      timeouts: { drain: '100ms', ...config.timeouts },
+    }),
+    { logger: pino({}, { write: (line) => logs.push(line) }) },
+  );
+  onTestFinished(async () => {
+    await gateway.close();
+    upstream.close().closeAllConnections();
+    await issuer.close();
+  });
+
+  const port = Number(new URL(gateway.url).port);
+  const bearer = async (client: string, user = 'u1') => `Bearer ${await issuer.sign({ sub: user, client_id: client })}`;
+  const authorization = await bearer('a1');
+
+  /** Starts a request as agent a1 of user u1, unless its headers say otherwise. The path goes as written. */
+  const open = (path = '/', options: RequestOptions = {}) =>
+    request({ host: '127.0.0.1', port, path, ...options, headers: { authorization, ...options.headers } });
+
+  /** Resolves when the response begins. */
+  async function stream(path = '/', { body, ...options }: RequestOptions & { body?: string | Buffer } = {}) {
+    const [response] = await once(open(path, options).end(body), 'response');
+    return response as IncomingMessage;
+  }
+
+  async function call(...args: Parameters<typeof stream>) {
+    const response = await stream(...args);
+    return { status: response.statusCode, headers: response.headers, body: await text(response) };
+  }
+
+  /** Sends bytes as they are, and gives all that comes back until the gateway closes the connection. */
+  function exchange(bytes: string): Promise<string> {
+    const socket = connect(port, '127.0.0.1');
+    socket.write(bytes);
+    return text(socket);
+  }
+
+  return { gateway, port, issuer, upstream, seen, logs, authorization, bearer, open, stream, call, exchange };
+}
