@@ -1,0 +1,31 @@
+import { afterEach, expect, test, vi } from 'vitest';
+import { MemoryCounters } from '../../src/counters/memory.ts';
+import { createQuotas } from '../../src/index.ts';
+import { agent, send } from '../support/stores.ts';
+
+afterEach(() => vi.useRealTimers());
+
+function open() {
+  vi.useFakeTimers();
+  const counters = new MemoryCounters(() => Date.now());
+  return { counters, quotas: createQuotas({ policy: { user: [{ limit: 10, per: '1m' }] }, counters }) };
+}
+
+test('100,000 one-off grants need no timer each, and are freed after the window', async () => {
+  const { counters, quotas } = open();
+  for (let id = 0; id < 100_000; id++) await quotas.charge(agent(`agent-${id}`, `user-${id}`));
+  expect(vi.getTimerCount()).toBeLessThan(5);
+  vi.advanceTimersByTime(59_000);
+  expect(counters.size).toBe(100_000);
+  await vi.advanceTimersByTimeAsync(180_000);
+  expect(counters.size).toBe(0);
+  expect(vi.getTimerCount()).toBe(0);
+});
+
+test('a flood of other users never evicts a live counter', async () => {
+  const { quotas } = open();
+  await send(quotas, agent('a'), 5);
+  for (let id = 0; id < 20_000; id++) await quotas.charge(agent('a', `user-${id}`));
+  vi.advanceTimersByTime(59_000);
+  expect(await send(quotas, agent('a'), 1)).toBe(0);
+});

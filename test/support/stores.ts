@@ -1,0 +1,69 @@
+import { randomUUID } from 'node:crypto';
+import { afterAll, afterEach, beforeAll, describe } from 'vitest';
+import { redisCounters } from '../../src/counters/redis/index.ts';
+import { createQuotas, memorySettings } from '../../src/index.ts';
+import { hasRedis, hasValkey, startRedis } from './redis.ts';
+
+export const START = Date.UTC(2027, 0, 15, 12);
+
+/** Long enough that a busy test machine is never taken for an outage. */
+export const PATIENT = { timeoutMs: 20_000 };
+
+const server = (program) => async () => {
+  const { url, stop } = await startRedis({ program });
+  return { address: { url }, stop };
+};
+
+const STORES = [
+  { name: 'memory', present: true, start: async () => ({ address: undefined, stop() {} }) },
+  { name: 'Redis', present: hasRedis, start: server('redis-server') },
+  { name: 'Valkey', present: hasValkey, start: server('valkey-server') },
+];
+
+/**
+ * Runs a suite once on each counter store. `open(policy)` gives empty quotas and the clock that they run on;
+ * `join()` gives another process's view of the same counters (in memory, the same view).
+ */
+export function onEveryStore(suite) {
+  for (const { name, present, start } of STORES) {
+    describe.skipIf(!present)(`on ${name}`, () => {
+      let store;
+      const opened = [];
+      beforeAll(async () => {
+        store = await start();
+      });
+      afterEach(() => Promise.all(opened.splice(0).map((quotas) => quotas.close())));
+      afterAll(() => store.stop());
+
+      suite(function open(policy, { at = START, ...options } = {}) {
+        const clock = { now: at };
+        const now = () => clock.now;
+        const prefix = `${randomUUID()}:`;
+        const settings = memorySettings();
+        const create = (changed) => {
+          const counters = store.address && redisCounters({ ...store.address, ...PATIENT, prefix, now });
+          opened.push(createQuotas({ policy: changed, counters, settings, now, ...options }));
+          return opened.at(-1);
+        };
+        const quotas = create(policy);
+        return { quotas, clock, join: (changed = policy) => (store.address ? create(changed) : quotas) };
+      }, name);
+    });
+  }
+}
+
+export const person = (user = 'u') => ({ user, person: true });
+export const agent = (name, user = 'u') => ({ user, agent: name });
+
+/** Sends calls one after another, and says how many passed. */
+export async function send(quotas, caller, calls, options) {
+  let passed = 0;
+  for (let i = 0; i < calls; i++) if ((await quotas.charge(caller, options)).allowed) passed++;
+  return passed;
+}
+
+/** Sends calls all at once, and says how many passed. */
+export async function burst(quotas, caller, calls, options) {
+  const decisions = await Promise.all(Array.from({ length: calls }, () => quotas.charge(caller, options)));
+  return decisions.filter(({ allowed }) => allowed).length;
+}
