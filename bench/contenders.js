@@ -28,14 +28,14 @@ async function grantquota(url) {
   };
 }
 
-/** Its quickest set-up: a scope's key is used as it is, and on Redis the commands of one turn go in one write. */
-async function flexible(url, scopes) {
-  const storeClient = url && new Redis(url, { enableAutoPipelining: true });
+/** `tuned` is the quickest set-up that we found: no key prefix in memory, and auto-pipelining on Redis. */
+async function flexible(url, scopes, tuned) {
+  const storeClient = url && new Redis(url, { enableAutoPipelining: tuned });
   const limiter = (scope) => {
     const options = { points: LIMITS[scope], duration: WINDOW_S };
     return url
       ? new RateLimiterRedis({ ...options, storeClient, keyPrefix: scope })
-      : new RateLimiterMemory({ ...options, keyPrefix: '' });
+      : new RateLimiterMemory({ ...options, keyPrefix: tuned ? '' : scope });
   };
   const [grants, users, operators] = ['grant', 'user', 'operator'].map(limiter);
   const inParallel = (user, agent) =>
@@ -54,6 +54,8 @@ async function flexible(url, scopes) {
 
 export const CONTENDERS = {
   grantquota,
-  'rate-limiter-flexible, three limiters': (url) => flexible(url, 3),
-  'rate-limiter-flexible, one limiter': (url) => flexible(url, 1),
+  'rate-limiter-flexible × 3': (url) => flexible(url, 3, false),
+  'rate-limiter-flexible × 3, tuned': (url) => flexible(url, 3, true),
+  'rate-limiter-flexible × 1': (url) => flexible(url, 1, false),
+  'rate-limiter-flexible × 1, tuned': (url) => flexible(url, 1, true),
 };

@@ -6,12 +6,14 @@ const { name, url, inFlight, calls } = JSON.parse(process.argv[2]);
 const contender = await CONTENDERS[name](url);
 
 let sent = 0;
+let grant = 0;
 async function run(count) {
   const end = sent + count;
   const worker = async () => {
     while (sent < end) {
       // A stride that is prime to the number of grants visits them all, in an order that no cache can foresee.
-      const grant = (sent++ * 7919) % (USERS.length * AGENTS.length);
+      grant = (grant + 7919) % (USERS.length * AGENTS.length);
+      sent++;
       await contender.decide(USERS[Math.floor(grant / AGENTS.length)], AGENTS[grant % AGENTS.length]);
     }
   };

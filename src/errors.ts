@@ -4,7 +4,9 @@ export type ErrorCode =
   | 'invalid-caller'
   | 'invalid-cost'
   | 'invalid-share'
+  | 'invalid-nickname'
   | 'unknown-plan'
+  | 'settings-unavailable'
   | 'settings-required'
   | 'store-misconfigured'
   | 'closed';

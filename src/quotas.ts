@@ -1,18 +1,19 @@
-import { NO_CLAIMS, operatorClaims, userClaims } from './core/claims.ts';
-import { decisionOf, refusal } from './core/decide.ts';
-import { type Usage, usageOf } from './core/usage.ts';
-import type { Charge, Counters } from './counters/counters.ts';
+import { type Controls, createControls } from './core/controls.ts';
+import { Decider } from './core/decider.ts';
+import { Streams } from './core/streams.ts';
+import { planLastSeen, type Usage, usageOf } from './core/usage.ts';
+import type { Counters } from './counters/counters.ts';
 import { MemoryCounters } from './counters/memory.ts';
 import { QuotaError } from './errors.ts';
-import { type Caller, checkCaller, checkGrant, checkUser, type Grant, type User, userKey } from './policy/caller.ts';
-import { type Cost, checkCost } from './policy/cost.ts';
-import { parseOrThrow } from './policy/faults.ts';
-import { compilePolicy, operatorOf, type Policy, planOf } from './policy/policy.ts';
+import { type Caller, checkUser, type Grant, type User, userKey } from './policy/caller.ts';
+import type { Cost } from './policy/cost.ts';
+import { compilePolicy, type Policy, planOf } from './policy/policy.ts';
 import type { PolicyInput } from './policy/schema.ts';
-import { percentSchema } from './policy/values.ts';
 import type { Decision } from './quota/decision.ts';
 import { memorySettings } from './settings/memory.ts';
-import type { GrantSettings, Settings } from './settings/settings.ts';
+import { HOUR_MS } from './settings/newcomers.ts';
+import type { Settings } from './settings/settings.ts';
+import type { Calls, Change } from './settings/store.ts';
 
 export interface QuotasOptions {
   readonly policy: PolicyInput;
@@ -29,58 +30,46 @@ export interface ChargeOptions {
   readonly cost?: Cost | undefined;
 }
 
-export interface Quotas {
+export interface Quotas extends Controls {
   readonly policy: Policy;
+  /** Whether a restart keeps users' settings. */
+  readonly durable: boolean;
   /** Resolves once the counter store has been tried, and rejects if it is set up wrongly. Calls need not wait for it. */
   ready(): Promise<void>;
   /** Charges a call to all of its counters or to none. A refusal is a value; only a mistake in the arguments rejects. */
   charge(caller: Caller, options?: ChargeOptions): Promise<Decision>;
-  /** Sets the most of the user's quota that this agent may use, such as `'25%'`. */
-  setShare(grant: Grant, share: string): Promise<void>;
-  pause(grant: Grant): Promise<void>;
-  resume(grant: Grant): Promise<void>;
+  /** With no `plan`, it is for the plan that the user's agents last called under. */
   usage(user: User): Promise<Usage>;
+  /** Each agent's allowed and refused calls by the hour, oldest first. Hours with none are left out. */
+  history(user: User, options?: { readonly hours?: number }): Promise<Map<string, Calls[]>>;
+  /** Calls `end` once if the grant is paused, through any process. Call what it returns when the response is over. */
+  onPause(grant: Grant, end: () => void): () => void;
   /** Lets calls under way finish, then closes both stores. */
   close(): Promise<void>;
 }
 
 export function createQuotas(options: QuotasOptions): Quotas {
   const policy = compilePolicy(options?.policy);
-  const counters = options.counters ?? new MemoryCounters(options.now);
-  const settings = options.settings ?? memorySettings();
+  const { now = Date.now, counters = new MemoryCounters(now), settings = memorySettings({ now }) } = options;
+  const decider = new Decider(policy, counters, settings, now);
+  const streams = new Streams(settings);
   let closing: Promise<void> | undefined;
 
   function checkOpen(): void {
     if (closing) throw new QuotaError('closed', 'these quotas have been closed');
   }
 
-  async function charge(caller: Caller, { cost = 1 }: ChargeOptions = {}): Promise<Decision> {
-    checkOpen();
-    checkCaller(caller);
-    checkCost(cost, policy.units);
-    const plan = planOf(policy, caller.plan);
-    const user = userKey(caller);
-
-    let call: Charge;
-    if (caller.person === true) {
-      call = { user, holder: undefined, claims: userClaims(plan, 'person', cost), shared: NO_CLAIMS };
-    } else {
-      const reading = settings.read(user);
-      const set = (reading instanceof Promise ? await reading : reading).get(caller.agent);
-      if (set?.paused || set?.share === 0) return refusal('paused', 'grant');
-      const share = set?.share ?? plan.agentShare;
-      if (share === 0) return refusal('pending', 'grant');
-      const shared = operatorClaims(operatorOf(policy, caller), cost);
-      call = { user, holder: caller.agent, claims: userClaims(plan, share, cost), shared };
+  function charge(caller: Caller, options?: ChargeOptions): Promise<Decision> {
+    try {
+      checkOpen();
+      return Promise.resolve(decider.decide(caller, options?.cost === undefined ? 1 : options.cost));
+    } catch (error) {
+      return Promise.reject(error);
     }
-    // Awaiting a plain value would cost about as much as a whole decision in memory.
-    const verdict = counters.charge(call);
-    return decisionOf(verdict instanceof Promise ? await verdict : verdict, call.claims);
   }
 
-  async function change(grant: Grant, to: GrantSettings): Promise<void> {
+  async function save(user: User, change: Change): Promise<void> {
     checkOpen();
-    checkGrant(grant);
     if (counters.shared && options.settings === undefined) {
       throw new QuotaError(
         'settings-required',
@@ -88,26 +77,30 @@ export function createQuotas(options: QuotasOptions): Quotas {
           'pass `settings` to createQuotas (memorySettings() says that one process is meant)',
       );
     }
-    await settings.change(userKey(grant), grant.agent, to);
+    await settings.change(user, change);
   }
 
   return {
+    ...createControls(save),
     policy,
+    durable: settings.durable,
     ready: () => counters.ready(),
     charge,
-    setShare: async (grant, share) =>
-      change(grant, { share: parseOrThrow(percentSchema, share, 'share', 'invalid-share') }),
-    pause: (grant) => change(grant, { paused: true }),
-    resume: (grant) => change(grant, { paused: false }),
     async usage(user) {
       checkOpen();
       checkUser(user);
-      const plan = planOf(policy, user.plan);
-      const key = userKey(user);
-      const [pools, set] = await Promise.all([counters.usage(key, plan.limits), settings.read(key)]);
-      return usageOf(plan, pools, set);
+      const book = await settings.read(user);
+      const plan = user.plan === undefined ? planLastSeen(policy, book) : planOf(policy, user.plan);
+      return usageOf(plan, await counters.usage(userKey(user), plan.limits), book);
     },
+    async history(user, { hours = 24 } = {}) {
+      checkOpen();
+      checkUser(user);
+      return settings.history(user, (Math.floor(now() / HOUR_MS) - hours + 1) * HOUR_MS);
+    },
+    onPause: (grant, end) => streams.add(grant, end),
     close() {
+      streams.close();
       closing ??= counters.close().finally(() => settings.close());
       return closing;
     },

@@ -1,13 +1,19 @@
 import type { PoolUse } from '../counters/counters.ts';
-import type { Plan } from '../policy/policy.ts';
+import type { Plan, Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
 import { allowanceOf, type Period } from '../quota/limit.ts';
-import type { UserSettings } from '../settings/settings.ts';
+import type { StoredAccount } from '../settings/store.ts';
+import { agentOf, holderOf, SURPLUS } from './holders.ts';
 
-/** Who holds how much of a user's quota now. */
+/** A user's settings, and who holds how much of their quota now. */
 export interface Usage {
+  readonly plan: string | undefined;
+  /** The share that an agent gets when it first appears. At 0%, each new one waits for approval. */
+  readonly defaultShare: Percent;
+  /** Whether the user chose `defaultShare`, rather than the plan. */
+  readonly defaultShareChosen: boolean;
   readonly limits: readonly LimitUsage[];
-  /** Every agent that holds units or has a setting, in order of id. */
+  /** Every agent that is known or holds units, in order of id. */
   readonly grants: readonly GrantUsage[];
 }
 
@@ -26,27 +32,54 @@ export interface LimitUsage {
 export interface GrantUsage {
   readonly agent: string;
   readonly share: Percent;
+  /** Whether the user chose `share`, rather than a default. */
+  readonly shareChosen: boolean;
   readonly paused: boolean;
+  /** It came under a default share of 0%, and waits for the user to give it one. */
+  readonly pending: boolean;
+  /** Whether it shares one allowance with other new agents. Then `limits` shows the use of them all. */
+  readonly surplus: boolean;
+  readonly nickname: string | undefined;
+  /** What the agent last called itself. */
+  readonly name: string | undefined;
+  /** Its verified operator, at its last call. */
+  readonly operator: string | undefined;
+  /** Unix milliseconds. */
+  readonly firstSeen: number | undefined;
+  readonly lastSeen: number | undefined;
   /** In the order of `Usage.limits`. */
   readonly limits: readonly { readonly name: string; readonly limit: number; readonly used: number }[];
 }
 
 /** `pools` are those of the plan's limits, in order. */
-export function usageOf(plan: Plan, pools: readonly PoolUse[], settings: UserSettings): Usage {
+export function usageOf(plan: Plan, pools: readonly PoolUse[], account: StoredAccount): Usage {
   const limits = plan.limits.map(({ name, unit, period, size, ceiling }, index): LimitUsage => {
     const { person, grants } = pools[index] as PoolUse;
     const agents = [...grants.values()].reduce((sum, units) => sum + units, 0);
     return { name, unit, period, limit: size, reserve: size - ceiling, used: person + agents, person, agents };
   });
-  const agents = new Set([...settings.keys(), ...pools.flatMap((pool) => [...pool.grants.keys()])]);
-  const grants = [...agents].sort().map((agent): GrantUsage => {
-    const { share = plan.agentShare, paused = false } = settings.get(agent) ?? {};
+  const known = new Map(account.grants.map((grant) => [grant.agent, grant]));
+  const holders = pools.flatMap((pool) => [...pool.grants.keys()]).filter((holder) => holder !== SURPLUS);
+  const grants = [...new Set([...known.keys(), ...holders.map(agentOf)])].sort().map((agent): GrantUsage => {
+    const grant = known.get(agent);
+    const share = grant?.share ?? grant?.initialShare ?? plan.agentShare;
+    const surplus = grant?.surplus ?? false;
     const limits = plan.limits.map((limit, index) => ({
       name: limit.name,
       limit: allowanceOf(limit, share),
-      used: pools[index]?.grants.get(agent) ?? 0,
+      used: pools[index]?.grants.get(holderOf({ agent, surplus })) ?? 0,
     }));
-    return { agent, share: formatPercent(share), paused, limits };
+    const { paused = false, nickname, name, operator, firstSeen, lastSeen } = grant ?? {};
+    const shareChosen = grant?.share !== undefined;
+    const state = { share: formatPercent(share), shareChosen, paused, pending: share === 0 && !shareChosen, surplus };
+    return { agent, ...state, nickname, name, operator, firstSeen, lastSeen, limits };
   });
-  return { limits, grants };
+  const defaultShare = formatPercent(account.defaultShare ?? plan.agentShare);
+  return { plan: plan.name, defaultShare, defaultShareChosen: account.defaultShare !== undefined, limits, grants };
+}
+
+/** For when nobody says which plan a user is on: that of their agents' latest call, if the policy still has it. */
+export function planLastSeen(policy: Policy, { grants }: StoredAccount): Plan {
+  const [latest] = grants.toSorted((a, b) => (b.lastSeen ?? 0) - (a.lastSeen ?? 0));
+  return policy.plans.get(latest?.plan ?? '') ?? policy.defaultPlan;
 }

@@ -3,8 +3,13 @@ import type { Limit, SharedScope } from '../quota/limit.ts';
 import { ALL_AGENTS, type Holder } from '../quota/pool.ts';
 import type { Claim } from '../quota/rules.ts';
 
+/** Where a store may note what it looked up for an owner, to spare itself the next look-up. */
+export interface Bookmark {
+  mark: unknown;
+}
+
 /** A claim on a counter that spans users. */
-export interface SharedClaim extends Claim {
+export interface SharedClaim extends Claim, Bookmark {
   readonly scope: SharedScope;
   /** Whose pool it is, such as `operator:acme`. */
   readonly owner: string;
@@ -17,6 +22,7 @@ export interface Charge {
   readonly holder: Holder;
   readonly claims: readonly Claim[];
   readonly shared: readonly SharedClaim[];
+  readonly bookmark?: Bookmark | undefined;
 }
 
 export interface Verdict {

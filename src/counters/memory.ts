@@ -1,9 +1,8 @@
-import { heldAt } from '../quota/counter.ts';
-import type { Reading, Violation } from '../quota/decision.ts';
+import type { Reading } from '../quota/decision.ts';
+import { type Judgement, judge, read, take } from '../quota/judge.ts';
 import type { Limit } from '../quota/limit.ts';
-import { type Holder, newPool, type Pool, prune, take } from '../quota/pool.ts';
-import { type Claim, judge, read } from '../quota/rules.ts';
-import { SweptMap } from '../swept-map.ts';
+import { type Holder, PERSON, type Pool } from '../quota/pool.ts';
+import type { Claim } from '../quota/rules.ts';
 import {
   type Charge,
   type Counters,
@@ -14,114 +13,84 @@ import {
   sharedHolder,
   type Verdict,
 } from './counters.ts';
+import { Pools } from './pools.ts';
 
 /** Counters in this process's memory. */
 export class MemoryCounters implements Counters {
   readonly shared = false;
   readonly #now: () => number;
   readonly #users: Pools;
-  readonly #shared: Pools;
+  readonly #shared: Record<SharedClaim['scope'], Pools>;
 
   constructor(now: () => number = Date.now) {
     this.#now = now;
     this.#users = new Pools(now);
-    this.#shared = new Pools(now);
+    this.#shared = { operator: new Pools(now), tenant: new Pools(now), service: new Pools(now) };
   }
 
-  /** How many pools are kept. */
+  /** How many owners have pools. */
   get size(): number {
-    return this.#users.size + this.#shared.size;
+    return this.#all().reduce((sum, pools) => sum + pools.size, 0);
   }
 
   async ready(): Promise<void> {}
 
-  charge(charge: Charge): Verdict {
-    return this.decide(charge, 'charge');
-  }
-
   /** A `peek` judges the call like a charge, but takes nothing. */
-  decide({ user, holder, claims, shared }: Charge, mode: 'charge' | 'peek'): Verdict {
+  charge({ user, holder, claims, shared, bookmark }: Charge, mode: 'charge' | 'peek' = 'charge'): Verdict {
     const now = Math.floor(this.#now());
+    const judgements = new Array<Judgement>(claims.length + shared.length);
     let violations = NO_VIOLATIONS;
-    // Opening a pool may sweep away idle ones, so a pool is never kept from one pass to the next.
-    for (const claim of claims) {
-      const violation = judge(this.#users.find(user, claim.limit), claim, holder, now);
-      if (violation) violations = [...violations, violation];
+    for (let i = 0; i < claims.length; i++) {
+      const claim = claims[i] as Claim;
+      const judgement = judge(this.#users.open(user, claim.limit.key, bookmark), holder, claim, now);
+      if (judgement.violation) violations = [...violations, judgement.violation];
+      judgements[i] = judgement;
     }
-    for (const claim of shared) {
-      const violation = judge(this.#shared.find(claim.owner, claim.limit), claim, sharedHolder(holder), now);
-      if (violation) violations = [...violations, { ...violation, scope: claim.scope }];
+    for (let i = 0; i < shared.length; i++) {
+      const claim = shared[i] as SharedClaim;
+      const judgement = judge(this.#sharedPool(claim), sharedHolder(holder), claim, now);
+      if (judgement.violation) violations = [...violations, { ...judgement.violation, scope: claim.scope }];
+      judgements[claims.length + i] = judgement;
     }
 
-    const admitted = mode === 'charge' && !violations.some(isEnforced);
-    const readings = claims.map((claim): Reading => {
-      const violation = violationOf(claim, violations);
-      if (!admitted || violation)
-        return read(this.#users.find(user, claim.limit), claim, holder, now, violation?.waitMs);
-      const pool = this.#users.open(user, claim.limit);
-      take(pool, claim.limit, holder, claim.units, now, now);
-      return read(pool, claim, holder, now);
-    });
-    for (const claim of shared) {
-      if (admitted && !violationOf(claim, violations)) this.amendShared(claim, holder, claim.units, now, now);
+    const admitted = mode === 'charge' && (violations === NO_VIOLATIONS || !violations.some(isEnforced));
+    const readings = new Array<Reading>(claims.length);
+    for (let i = 0; i < judgements.length; i++) {
+      const judgement = judgements[i] as Judgement;
+      const { pool, own, claim } = judgement;
+      const taken = admitted && judgement.violation === undefined ? claim.units : 0;
+      take(pool, own, claim.limit, taken, now, now);
+      if (i < claims.length) readings[i] = read(judgement, taken, now);
+      // A call that took nothing leaves no grant behind.
+      if (taken === 0) pool.prune(now);
     }
     return { at: now, readings, violations };
   }
 
   /** Adds to, or gives back from, what a call made at `at` holds in a shared pool. */
-  amendShared({ owner, limit }: SharedClaim, holder: Holder, units: number, at: number, now = this.#now()): void {
-    take(this.#shared.open(owner, limit), limit, sharedHolder(holder), units, at, now);
+  amendShared(claim: SharedClaim, holder: Holder, units: number, at: number): void {
+    const pool = this.#sharedPool(claim);
+    take(pool, pool.open(sharedHolder(holder)), claim.limit, units, at, this.#now());
   }
 
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     const now = this.#now();
     return limits.map((limit) => {
-      const pool = this.#users.find(user, limit);
-      const held = [...pool.grants].map(([agent, grant]) => [agent, heldAt(grant, now)] as const);
-      return { person: heldAt(pool.person, now), grants: new Map(held.filter(([, units]) => units > 0)) };
+      const pool = this.#users.open(user, limit.key);
+      const held = pool.grants().map(([agent, grant]) => [agent, pool.heldAt(grant, now)] as const);
+      return { person: pool.heldAt(PERSON, now), grants: new Map(held.filter(([, units]) => units > 0)) };
     });
   }
 
   async close(): Promise<void> {
-    this.#users.clear();
-    this.#shared.clear();
-  }
-}
-
-function violationOf(claim: Claim, violations: readonly Violation[]): Violation | undefined {
-  return violations.length === 0 ? undefined : violations.find(({ limit }) => limit === claim.limit);
-}
-
-/** Nothing is ever written to it: an empty pool turns away only a call that exceeds its allowance. */
-const EMPTY = newPool();
-
-/** Pools by counter and owner. Each is freed on its own, once all that it holds has expired. */
-class Pools {
-  readonly #tables = new Map<string, SweptMap<Pool>>();
-  readonly #now: () => number;
-
-  constructor(now: () => number) {
-    this.#now = now;
+    for (const pools of this.#all()) pools.clear();
   }
 
-  get size(): number {
-    return [...this.#tables.values()].reduce((sum, table) => sum + table.size, 0);
+  #sharedPool(claim: SharedClaim): Pool {
+    return this.#shared[claim.scope].open(claim.owner, claim.limit.key, claim);
   }
 
-  find(owner: string, limit: Limit): Pool {
-    return this.#tables.get(limit.key)?.get(owner) ?? EMPTY;
-  }
-
-  open(owner: string, limit: Limit): Pool {
-    let table = this.#tables.get(limit.key);
-    if (table === undefined) {
-      table = new SweptMap((pool) => prune(pool, this.#now()));
-      this.#tables.set(limit.key, table);
-    }
-    return table.get(owner) ?? table.set(owner, newPool());
-  }
-
-  clear(): void {
-    for (const table of this.#tables.values()) table.clear();
+  #all(): Pools[] {
+    return [this.#users, ...Object.values(this.#shared)];
   }
 }

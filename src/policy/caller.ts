@@ -64,5 +64,5 @@ function describe(value: unknown): string {
 /** One string for each (tenant, user), and never the same for two. The usual id is its own key, which costs nothing. */
 export function userKey({ user, tenant }: User): string {
   if (tenant !== undefined) return JSON.stringify([tenant, user]);
-  return user.startsWith('[') ? JSON.stringify([user]) : user;
+  return user[0] === '[' ? JSON.stringify([user]) : user;
 }

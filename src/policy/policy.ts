@@ -5,6 +5,8 @@ import { parseOrThrow } from './faults.ts';
 import { type LimitsSpec, type PolicyInput, policySchema } from './schema.ts';
 
 export interface Plan {
+  /** The policy's own limits are the plan with no name. */
+  readonly name: string | undefined;
   readonly limits: readonly Limit[];
   /** The share of an agent for which the user has set none. */
   readonly agentShare: BasisPoints;
@@ -30,7 +32,7 @@ export function compilePolicy(input: PolicyInput): Policy {
   const spec = parseOrThrow(policySchema, input, 'policy', 'invalid-policy');
   const plans = new Map<string, Plan>();
   for (const [name, { user, reserve = spec.reserve, agentShare = spec.agentShare }] of Object.entries(spec.plans)) {
-    plans.set(name, { limits: withReserve(user, reserve), agentShare });
+    plans.set(name, { name, limits: withReserve(user, reserve), agentShare });
   }
   const operators = new Map<string, Operator>();
   const clients = new Map<string, Operator>();
@@ -39,7 +41,7 @@ export function compilePolicy(input: PolicyInput): Policy {
     operators.set(name, operator);
     for (const client of written.clients) clients.set(client, operator);
   }
-  const defaultPlan = { limits: withReserve(spec.user, spec.reserve), agentShare: spec.agentShare };
+  const defaultPlan = { name: undefined, limits: withReserve(spec.user, spec.reserve), agentShare: spec.agentShare };
   const limits = [defaultPlan, ...plans.values(), ...operators.values()].flatMap((owner) => owner.limits);
   const units = new Set(['requests', ...limits.map(({ unit }) => unit)]);
   return { defaultPlan, plans, operators, clients, units };

@@ -1,16 +1,48 @@
-import type { GrantSettings, Settings, UserSettings } from './settings.ts';
+import { Book } from './book.ts';
+import type { Settings } from './settings.ts';
+import { Shelf } from './shelf.ts';
+import type { Account } from './store.ts';
 
-const NOTHING_SET: UserSettings = new Map();
+export interface MemorySettingsOptions {
+  /** How long after its agents' last call an account that has chosen nothing is forgotten. Default: a minute. */
+  readonly idleMs?: number | undefined;
+  readonly now?: (() => number) | undefined;
+}
 
 /** Settings that hold in this process alone, and until it ends. */
-export function memorySettings(): Settings {
-  const users = new Map<string, Map<string, GrantSettings>>();
+export function memorySettings({ idleMs = 60_000, now = Date.now }: MemorySettingsOptions = {}): Settings {
+  const shelf = new Shelf({ now, isIdle: (book) => book.usedAt + idleMs <= now() && !book.chosen });
+
+  function create(account: Account): Book {
+    const book = new Book(account, now());
+    const untenanted = account.tenant === undefined ? undefined : shelf.get({ user: account.user });
+    if (untenanted?.chosen) book.adopt(untenanted, false);
+    return shelf.add(book);
+  }
+
+  const open = (account: Account): Book => shelf.get(account) ?? create(account);
+
+  async function read(account: Account): Promise<Book> {
+    const book = open(account);
+    shelf.stampOne(book);
+    return book;
+  }
+
   return {
-    read: (user) => users.get(user) ?? NOTHING_SET,
-    async change(user, agent, change) {
-      const grants = users.get(user) ?? new Map<string, GrantSettings>();
-      users.set(user, grants.set(agent, { ...grants.get(agent), ...change }));
+    durable: false,
+    visit: (account) => shelf.visit(open(account)),
+    read,
+    async change(account, change) {
+      const book = open(account);
+      book.apply(change, now());
+      shelf.announce(book);
     },
-    async close() {},
+    async history(account, since) {
+      const { grants } = await read(account);
+      return new Map(grants.map(({ agent, calls }) => [agent, calls.filter(({ hour }) => hour >= since)]));
+    },
+    forget: async (account) => shelf.delete(account),
+    watch: (listener) => shelf.watch(listener),
+    close: async () => shelf.clear(),
   };
 }

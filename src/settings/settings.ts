@@ -1,20 +1,22 @@
-import type { BasisPoints } from '../quota/limit.ts';
+import type { Book } from './book.ts';
+import type { Account, Calls, Change } from './store.ts';
 
-/** What a user has decided about one agent. */
-export interface GrantSettings {
-  /** Without one, the plan's default applies. */
-  readonly share?: BasisPoints | undefined;
-  readonly paused?: boolean | undefined;
-}
+export type Watcher = (account: Account | 'all') => void;
 
-/** A user's settings, by agent. */
-export type UserSettings = ReadonlyMap<string, GrantSettings>;
-
-/** Where users' decisions are kept. `user` is spelt as by `userKey`. */
+/** Users' choices, and what is known of their agents. `memorySettings` and `sqlSettings` make one. */
 export interface Settings {
-  /** Runs for every call of an agent, so it should answer from memory. */
-  read(user: string): UserSettings | Promise<UserSettings>;
-  /** Resolves once the change is stored, and `read` shows it. */
-  change(user: string, agent: string, change: GrantSettings): Promise<void>;
+  /** Whether a restart keeps them. */
+  readonly durable: boolean;
+  /** For a call of one of the account's agents. It is at hand unless the account is new to this process. */
+  visit(account: Account): Book | Promise<Book>;
+  /** For showing: as fresh as can be had. */
+  read(account: Account): Promise<Book>;
+  /** Resolves once the change is kept and applies in this process. */
+  change(account: Account, change: Change): Promise<void>;
+  /** Each agent's calls in the hours from `since` on, oldest first. */
+  history(account: Account, since: number): Promise<Map<string, Calls[]>>;
+  forget(account: Account): Promise<void>;
+  /** Tells `listener` of each account whose choices may have changed, through any process. Returns how to stop. */
+  watch(listener: Watcher): () => void;
   close(): Promise<void>;
 }

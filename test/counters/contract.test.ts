@@ -31,6 +31,15 @@ onEveryStore((open) => {
     test('500 fresh agent ids leave the person the reserve', async () => {
       const { quotas } = open(HUNDRED);
       for (let id = 0; id < 500; id++) await calls(quotas, agent(`minted-${id}`), 2);
+      expect(await calls(quotas, person(), 20)).toBe(20);
+    });
+
+    test('500 agents that the user has given shares leave the person the reserve', async () => {
+      const { quotas } = open(HUNDRED);
+      for (let id = 0; id < 500; id++) {
+        await quotas.setShare(agent(`agent-${id}`), '50%');
+        await calls(quotas, agent(`agent-${id}`), 2);
+      }
       expect(await used(quotas)).toBe(80);
       expect(await calls(quotas, person(), 21)).toBe(20);
     });
@@ -168,7 +177,25 @@ onEveryStore((open) => {
 
   test('no two callers share a counter, whatever their ids look like', async () => {
     const { quotas } = open(TEN);
-    const ids = ['a', 'A', 'a:b', 'b', 'a b', '["a"]', '["a","b"]', '{', '}', '{a}', '\0', 'a\0', 'é', 'e\u0301', '😀'];
+    const ids = [
+      'a',
+      'A',
+      'a:b',
+      'b',
+      'a b',
+      '["a"]',
+      '["a","b"]',
+      '{',
+      '}',
+      '{a}',
+      '\0',
+      'a\0',
+      'é',
+      'e\u0301',
+      '😀',
+      '*',
+      '**',
+    ];
     const callers = [...ids, '__proto__', 'x'.repeat(512)].flatMap((id) => [
       { user: id, agent: 'b' },
       { tenant: id, user: 'b', agent: 'b' },
@@ -176,7 +203,8 @@ onEveryStore((open) => {
     ]);
     for (const caller of callers) expect(await send(quotas, caller, 6), JSON.stringify(caller)).toBe(5);
 
-    const roomy = open({ user: [{ limit: 1000, per: '1m' }], agentShare: '0.2%' }).quotas;
+    const roomy = open({ user: [{ limit: 1000, per: '1m' }] }).quotas;
+    for (const id of ids) await roomy.setShare(agent(id), '0.2%');
     for (const id of ids) expect(await send(roomy, agent(id), 3)).toBe(2);
     expect((await roomy.usage({ user: 'u' })).grants.map((grant) => grant.agent)).toEqual(ids.toSorted());
   });

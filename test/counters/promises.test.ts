@@ -45,8 +45,9 @@ const ofOperator = (call) => call.agent === 'a' || call.agent === 'b';
 
 onEveryStore((open, store) => {
   /** Checks a property on fresh quotas in each run. The memory store is quick enough for many more runs. */
-  const check = (runs, arbitraries, property) =>
+  const check = (runs, arbitraries, property, examples = []) =>
     fc.assert(fc.asyncProperty(...arbitraries, property), {
+      examples,
       seed: Number(SEED),
       numRuns: runs * Number(RUNS) * (store === 'memory' ? 8 : 1),
       endOnFailure: store !== 'memory',
@@ -180,6 +181,7 @@ onEveryStore((open, store) => {
         }
         expect(results.filter(Boolean).length / results.length).toBeGreaterThanOrEqual(0.95);
       },
+      [[{ limit: 142, loopers: 4, pace: 80, joinsAfterMs: 111_301 }]],
     ));
 
   test('5: the advertised remainder can be spent, at once or later, and no more than that at once', () =>

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { Redis, type RedisOptions } from 'ioredis';
 import { QuotaError } from '../../errors.ts';
-import { SCRIPT } from './script.ts';
+import { SCRIPT } from './script/index.ts';
 
 /** Where Redis is. A `client` lends its address and credentials; grantquota opens and closes its own connection. */
 export type RedisAddress = { readonly url: string } | { readonly client: Redis };
@@ -19,7 +19,9 @@ const SAFE_OPTIONS = {
 
 export type ScriptReply = [now: number, ...replies: unknown[]];
 
-type ScriptClient = Redis & { decide(keyCount: number, keys: readonly string[], batch: string): Promise<ScriptReply> };
+type ScriptClient = Redis & {
+  decideBuffer(keyCount: number, keys: readonly string[], batch: string): Promise<ScriptReply>;
+};
 
 /** The ioredis client, reduced to running the one script. */
 export class Connection {
@@ -39,7 +41,7 @@ export class Connection {
   }
 
   run(keys: readonly string[], batch: string): Promise<ScriptReply> {
-    return this.#client.decide(keys.length, keys, batch);
+    return this.#client.decideBuffer(keys.length, keys, batch);
   }
 
   close(): void {

@@ -4,7 +4,7 @@ import type { SharedClaim } from '../counters.ts';
 import type { Link } from './link.ts';
 import { readLease, readVerdict } from './protocol.ts';
 import { REMEMBER_MS } from './refusals.ts';
-import { MAX_LEASE_MS } from './script.ts';
+import { MAX_LEASE_MS } from './script/requests.ts';
 
 /** Units of a shared counter, taken for a call that its user's limits may yet refuse. It gets exactly one of the two. */
 export interface Ticket {

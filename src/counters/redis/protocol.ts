@@ -76,17 +76,19 @@ function encodeClaim({ limit, units, allowance, wanted, at }: ScriptClaim, estim
 
 const SCOPES: readonly (UserScope | undefined)[] = [undefined, 'grant', 'agents', 'user'];
 
-/** The reply to `charge` and `peek`: whether the pools changed, then five numbers for each claim. */
+/** The reply to `charge` and `peek` has a record for each claim: two bytes, then four doubles. */
+const RECORD = 34;
+
 export function readVerdict({ reply, at }: Answer, claims: readonly Claim[]): Verdict {
-  const numbers = reply as number[];
+  const records = reply as Buffer;
   let violations = NO_VIOLATIONS;
   const readings = claims.map(({ limit, units, allowance }, index): Reading => {
-    const first = 1 + 5 * index;
-    const scope = SCOPES[numbers[first] as number];
-    const held = numbers[first + 1] as number;
-    const used = numbers[first + 2] as number;
-    const remaining = numbers[first + 3] as number;
-    const resetMs = numbers[first + 4] as number;
+    const start = index * RECORD;
+    const scope = SCOPES[records[start + 1] as number];
+    const held = records.readDoubleLE(start + 2);
+    const used = records.readDoubleLE(start + 10);
+    const remaining = records.readDoubleLE(start + 18);
+    const resetMs = records.readDoubleLE(start + 26);
     if (scope) {
       const violation: Violation = { scope, limit, waitMs: units > allowance ? Infinity : resetMs };
       violations = [...violations, violation];
@@ -96,8 +98,9 @@ export function readVerdict({ reply, at }: Answer, claims: readonly Claim[]): Ve
   return { at, readings, violations };
 }
 
+/** The first byte of the last record says so. */
 export function changedPools({ reply }: Answer): boolean {
-  return (reply as number[])[0] === 1;
+  return (reply as Buffer)[(reply as Buffer).length - RECORD] === 1;
 }
 
 /** `ms` is how long the lease lasts or, if no units were given, the wait. `room` is what is left in Redis. */
@@ -107,6 +110,9 @@ export function readLease({ reply }: Answer): { units: number; ms: number; room:
 }
 
 export function readUsage({ reply }: Answer): PoolUse[] {
-  const pools = reply as [person: number, ...grants: [agent: string, held: number][]][];
-  return pools.map(([person, ...grants]) => ({ person, grants: new Map(grants) }));
+  const pools = reply as [person: number, ...grants: [agent: Buffer, held: number][]][];
+  return pools.map(([person, ...grants]) => ({
+    person,
+    grants: new Map(grants.map(([agent, held]) => [agent.toString(), held])),
+  }));
 }

@@ -84,7 +84,7 @@ export class RedisCounters implements Counters {
     // Even when a shared counter has refused, the user's limits have a say in the remainder and the wait.
     const op = short.some(isEnforced) ? 'peek' : 'charge';
     const answer = await this.#link.ask({ op, key: this.#userKey(user), holder, claims });
-    let verdict = answer ? readVerdict(answer, claims) : this.#local.decide({ ...charge, shared: [] }, op);
+    let verdict = answer ? readVerdict(answer, claims) : this.#local.charge({ ...charge, shared: [] }, op);
     if (short.length > 0) verdict = { ...verdict, violations: [...verdict.violations, ...short] };
 
     const refused = verdict.violations.some(isEnforced);

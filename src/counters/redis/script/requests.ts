@@ -1,0 +1,88 @@
+/** No lease lasts longer, so units that one process does not spend are soon free for the others. */
+export const MAX_LEASE_MS = 1000;
+
+/** One function for each kind of request. protocol.ts reads their replies. */
+export const REQUESTS = `
+local function decide(key, claims, holder, admitted)
+  local pools, changed, reply = {}, false, ''
+  for i, claim in ipairs(claims) do
+    pools[i] = open(key, claim, holder)
+    judge(pools[i])
+    if pools[i].scope > 0 and not claim.shadow then admitted = false end
+  end
+  for _, pool in ipairs(pools) do
+    local claim = pool.claim
+    local taken = admitted and pool.scope == 0 and claim.units or 0
+    take(pool, taken, claim.expiresAt)
+    changed = changed or taken > 0 or pool.news
+    local remaining, held, nextExpiry = max(0, pool.remaining - taken), heldAt(pool.own, now)
+    local resetMs = pool.waitMs or remaining == 0 and waitFor(pool, 1) or (held > 0 and nextExpiry or claim.expiresAt) - now
+    reply = reply .. pack('<bbdddd', changed and 1 or 0, pool.scope, held, pool.used + taken, remaining, resetMs)
+  end
+  return reply
+end
+
+-- What decide does for the usual call, at half the cost: an agent's, under one limit, with room to spare and nobody
+-- hungry. For any other it changes and returns nothing.
+local function admit(key, claim, holder)
+  local field, agentsField, units = claim.grantField .. holder, claim.agentsField, claim.units
+  local found = call('HMGET', key, claim.personField, agentsField, field)
+  local person, before, own = found[1] and heldAt(found[1], now) or 0, found[2] or EMPTY, found[3] or EMPTY
+  local agents, _, hungry = heldAt(before, now)
+  local held, nextExpiry = heldAt(own, now)
+  local remaining = agentRoom(claim, person, agents, held) - units
+  if remaining <= 0 or hungry > now or units == 0 then return end
+
+  local expiresAt, grainMs = claim.expiresAt, claim.grainMs
+  local after, grew = add(before, units, expiresAt, grainMs)
+  call('HSET', key, field, (add(own, units, expiresAt, grainMs)), agentsField, after)
+  if grew then tidy(key, claim, before, expiresAt) end
+  if held == 0 or nextExpiry >= expiresAt - expiresAt % grainMs then nextExpiry = expiresAt end
+  return pack('<bbdddd', 1, 0, held + units, person + agents + units, remaining, nextExpiry - now)
+end
+
+local run = {}
+
+function run.charge(key, claims, holder)
+  return holder and #claims == 1 and admit(key, claims[1], holder) or decide(key, claims, holder, true)
+end
+
+function run.peek(key, claims, holder)
+  return decide(key, claims, holder, false)
+end
+
+-- A block is at most an eighth of the room. It is charged as of the lease's end, which lies within the present
+-- twentieth or calendar period. A block of one call is charged as of now.
+function run.lease(key, claims, holder)
+  local claim = claims[1]
+  local pool = open(key, claim, holder)
+  judge(pool)
+  if pool.scope > 0 then return { 0, pool.waitMs or 0, pool.remaining } end
+
+  local units, expiresAt, leaseMs = max(claim.units, min(claim.wanted, floor(pool.remaining / 8))), claim.expiresAt, 0
+  if units > claim.units then
+    leaseMs = min(${MAX_LEASE_MS}, (claim.ends and expiresAt - now or claim.grainMs - expiresAt % claim.grainMs) - 1)
+  end
+  take(pool, units, claim.ends and expiresAt or expiresAt + leaseMs)
+  return { units, leaseMs, pool.remaining - units }
+end
+
+function run.amend(key, claims, holder)
+  for _, claim in ipairs(claims) do take(open(key, claim, holder), claim.units, claim.heldUntil) end
+  return {}
+end
+
+function run.usage(key, claims)
+  local reply = {}
+  for i, claim in ipairs(claims) do
+    local pool = open(key, claim, false)
+    local use = { (heldAt(pool.person, now)) }
+    for agent, grant in pairs(others(pool)) do
+      local held = heldAt(grant, now)
+      if held > 0 then use[#use + 1] = { agent, held } end
+    end
+    reply[i] = use
+  end
+  return reply
+end
+`;

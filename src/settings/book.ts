@@ -1,0 +1,148 @@
+import type { BasisPoints } from '../quota/limit.ts';
+import { admit, DAY_MS, HOUR_MS, RETENTION_MS } from './newcomers.ts';
+import type { Account, Calls, Change, Report, StoredAccount, StoredGrant } from './store.ts';
+
+const NO_CALLS: readonly Calls[] = [];
+
+/** A grant as this process knows it: what is stored, and what has happened here since. */
+export class GrantEntry implements StoredGrant {
+  readonly agent: string;
+  share: BasisPoints | undefined = undefined;
+  initialShare: BasisPoints | undefined;
+  paused = false;
+  surplus: boolean;
+  name: string | undefined = undefined;
+  operator: string | undefined = undefined;
+  plan: string | undefined = undefined;
+  /** Calls since the last `stamp`. A call only adds one here, and so needs no clock. */
+  allowed = 0;
+  refused = 0;
+  nickname: string | undefined = undefined;
+  firstSeen: number;
+  lastSeen: number | undefined = undefined;
+  /** Calls that no store has yet. */
+  calls = NO_CALLS;
+  stored = false;
+
+  constructor(agent: string, firstSeen: number, initialShare: BasisPoints | undefined, surplus: boolean) {
+    this.agent = agent;
+    this.firstSeen = firstSeen;
+    this.initialShare = initialShare;
+    this.surplus = surplus;
+  }
+
+  get chosen(): boolean {
+    return this.share !== undefined || this.paused || this.nickname !== undefined;
+  }
+
+  /** Files the latest calls under the present hour. */
+  stamp(now: number): void {
+    if (this.allowed + this.refused === 0) return;
+    const latest = { hour: now - (now % HOUR_MS), allowed: this.allowed, refused: this.refused };
+    this.calls = sumByHour(this.calls, [latest]).filter(({ hour }) => hour > now - DAY_MS - HOUR_MS);
+    this.lastSeen = now;
+    this.allowed = 0;
+    this.refused = 0;
+  }
+}
+
+/** One account's settings and grants, as this process knows them. */
+export class Book implements Account {
+  readonly user: string;
+  readonly tenant: string | undefined;
+  grants: readonly GrantEntry[] = [];
+  defaultShare: BasisPoints | undefined = undefined;
+  /** Whether it is waiting on the shelf to be stamped. */
+  active = false;
+  /** For the counter store: see `Bookmark`. */
+  mark: unknown = undefined;
+  usedAt: number;
+
+  constructor({ user, tenant }: Account, now: number) {
+    this.user = user;
+    this.tenant = tenant;
+    this.usedAt = now;
+  }
+
+  get chosen(): boolean {
+    return this.defaultShare !== undefined || this.grants.some((grant) => grant.chosen);
+  }
+
+  find(agent: string): GrantEntry | undefined {
+    for (const grant of this.grants) if (grant.agent === agent) return grant;
+    return undefined;
+  }
+
+  /** The entry for an agent that `find` does not know. If there have been too many lately, the book does not keep it. */
+  meet(agent: string, now: number): GrantEntry {
+    const standing = admit(this.grants, now);
+    const grant = new GrantEntry(agent, now, this.defaultShare, standing !== 'grant');
+    if (standing === 'unlisted') return grant;
+    const kept = this.grants.filter((old) => old.chosen || (old.lastSeen ?? old.firstSeen) > now - RETENTION_MS);
+    this.grants = kept.concat(grant);
+    return grant;
+  }
+
+  apply(change: Change, now: number): void {
+    if (change.kind === 'default-share') {
+      this.defaultShare = change.share;
+      return;
+    }
+    const grant = this.#open(change.agent, now);
+    if (change.kind === 'pause') grant.paused = change.paused;
+    else if (change.kind === 'nickname') grant.nickname = change.nickname;
+    else Object.assign(grant, { share: change.share, initialShare: this.defaultShare, surplus: false });
+  }
+
+  /** Takes on what is stored, and keeps what has happened here that the store does not know yet. */
+  adopt({ defaultShare, grants }: StoredAccount, stored = true): void {
+    const known = new Map(this.grants.map((grant) => [grant.agent, grant]));
+    const adopted = grants.map(({ agent, firstSeen, initialShare, surplus, share, paused, nickname, ...sighting }) => {
+      const grant = known.get(agent) ?? new GrantEntry(agent, firstSeen, initialShare, surplus);
+      known.delete(agent);
+      if (grant.allowed + grant.refused === 0 && (sighting.lastSeen ?? 0) >= (grant.lastSeen ?? 0)) {
+        const { lastSeen, name, operator, plan } = sighting;
+        Object.assign(grant, { lastSeen, name, operator, plan });
+      }
+      return Object.assign(grant, { firstSeen, initialShare, surplus, share, paused, nickname, stored });
+    });
+    this.defaultShare = defaultShare;
+    this.grants = adopted.concat([...known.values()].filter((grant) => !grant.stored));
+  }
+
+  stamp(now: number): void {
+    for (const grant of this.grants) grant.stamp(now);
+    this.usedAt = now;
+  }
+
+  erase(): void {
+    this.grants = [];
+    this.defaultShare = undefined;
+  }
+
+  reportOf({ agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, calls }: GrantEntry): Report {
+    const account = { user: this.user, tenant: this.tenant };
+    return { account, agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, calls };
+  }
+
+  #open(agent: string, now: number): GrantEntry {
+    let grant = this.find(agent);
+    if (grant === undefined) {
+      grant = new GrantEntry(agent, now, this.defaultShare, false);
+      this.grants = this.grants.concat(grant);
+    }
+    return grant;
+  }
+}
+
+/** Both lists as one, oldest first. */
+export function sumByHour(a: readonly Calls[], b: readonly Calls[]): Calls[] {
+  const sums = [...a];
+  for (const { hour, allowed, refused } of b) {
+    const index = sums.findIndex((calls) => calls.hour === hour);
+    const before = sums[index];
+    if (before) sums[index] = { hour, allowed: before.allowed + allowed, refused: before.refused + refused };
+    else sums.push({ hour, allowed, refused });
+  }
+  return sums.sort((x, y) => x.hour - y.hour);
+}

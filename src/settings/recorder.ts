@@ -1,0 +1,86 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { type Book, sumByHour } from './book.ts';
+import type { SettingsStore } from './store.ts';
+
+const EVERY_MS = 10_000;
+/** Other processes must soon know of a new grant, or each would allow its own ten a day. */
+const NEW_GRANT_MS = 100;
+const BOOKS_A_WRITE = 50;
+
+/** Writes what agents have done to the store, in batches. What cannot be written stays in its book for the next try. */
+export class Recorder {
+  readonly #store: SettingsStore;
+  readonly #waiting = new Set<Book>();
+  readonly #withNewGrants = new Set<Book>();
+  readonly #timers: NodeJS.Timeout[];
+  #queue: Promise<unknown> = Promise.resolve();
+
+  constructor(store: SettingsStore) {
+    this.#store = store;
+    this.#timers = [this.#drainEvery(EVERY_MS, this.#waiting), this.#drainEvery(NEW_GRANT_MS, this.#withNewGrants)];
+  }
+
+  add(book: Book): void {
+    (book.grants.every((grant) => grant.stored) ? this.#waiting : this.#withNewGrants).add(book);
+  }
+
+  has(book: Book): boolean {
+    return this.#waiting.has(book) || this.#withNewGrants.has(book);
+  }
+
+  /** Runs `work` while nothing is being written. */
+  between<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(work);
+    this.#queue = result.catch(() => {});
+    return result;
+  }
+
+  record(books: readonly Book[]): Promise<void> {
+    return this.between(async () => {
+      const due = books.flatMap((book) => {
+        this.#waiting.delete(book);
+        this.#withNewGrants.delete(book);
+        const grants = book.grants.filter((grant) => grant.calls.length > 0);
+        return grants.map((grant) => ({ book, grant, report: book.reportOf(grant) }));
+      });
+      if (due.length === 0) return;
+      for (const { grant } of due) grant.calls = [];
+      try {
+        await this.#store.record(due.map(({ report }) => report));
+        for (const { grant } of due) grant.stored = true;
+      } catch (error) {
+        for (const { book, grant, report } of due) {
+          grant.calls = sumByHour(report.calls, grant.calls);
+          this.#waiting.add(book);
+        }
+        throw error;
+      }
+    });
+  }
+
+  async close(): Promise<void> {
+    for (const timer of this.#timers) clearInterval(timer);
+    await this.#queue;
+    await this.#drain(this.#withNewGrants);
+    await this.#drain(this.#waiting);
+  }
+
+  #drainEvery(intervalMs: number, books: Set<Book>): NodeJS.Timeout {
+    let draining = false;
+    return setInterval(async () => {
+      if (draining || books.size === 0) return;
+      draining = true;
+      // The poll for changes is what reports a failing store.
+      await this.#drain(books).catch(() => {});
+      draining = false;
+    }, intervalMs).unref();
+  }
+
+  async #drain(books: Set<Book>): Promise<void> {
+    const all = [...books];
+    for (let i = 0; i < all.length; i += BOOKS_A_WRITE) {
+      await this.record(all.slice(i, i + BOOKS_A_WRITE));
+      await nextTurn();
+    }
+  }
+}
