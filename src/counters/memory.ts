@@ -1,6 +1,6 @@
 import type { Reading } from '../quota/decision.ts';
 import { type Judgement, judge, read, take } from '../quota/judge.ts';
-import type { Limit } from '../quota/limit.ts';
+import type { Limit, SharedScope } from '../quota/limit.ts';
 import { type Holder, PERSON, type Pool } from '../quota/pool.ts';
 import type { Claim } from '../quota/rules.ts';
 import {
@@ -19,30 +19,32 @@ import { Pools } from './pools.ts';
 export class MemoryCounters implements Counters {
   readonly shared = false;
   readonly #now: () => number;
-  readonly #users: Pools;
-  readonly #shared: Record<SharedClaim['scope'], Pools>;
+  readonly pools: Readonly<Record<'user' | SharedScope, Pools>>;
 
   constructor(now: () => number = Date.now) {
     this.#now = now;
-    this.#users = new Pools(now);
-    this.#shared = { operator: new Pools(now), tenant: new Pools(now), service: new Pools(now) };
+    this.pools = { user: new Pools(now), operator: new Pools(now), tenant: new Pools(now), service: new Pools(now) };
   }
 
   /** How many owners have pools. */
   get size(): number {
-    return this.#all().reduce((sum, pools) => sum + pools.size, 0);
+    return Object.values(this.pools).reduce((sum, pools) => sum + pools.size, 0);
   }
 
   async ready(): Promise<void> {}
 
+  charge(charge: Charge): Verdict | Promise<Verdict> {
+    return this.decide(charge, 'charge');
+  }
+
   /** A `peek` judges the call like a charge, but takes nothing. */
-  charge({ user, holder, claims, shared, bookmark }: Charge, mode: 'charge' | 'peek' = 'charge'): Verdict {
+  decide({ user, holder, claims, shared, bookmark }: Charge, mode: 'charge' | 'peek'): Verdict {
     const now = Math.floor(this.#now());
     const judgements = new Array<Judgement>(claims.length + shared.length);
     let violations = NO_VIOLATIONS;
     for (let i = 0; i < claims.length; i++) {
       const claim = claims[i] as Claim;
-      const judgement = judge(this.#users.open(user, claim.limit.key, bookmark), holder, claim, now);
+      const judgement = judge(this.pools.user.open(user, claim.limit.key, bookmark), holder, claim, now);
       if (judgement.violation) violations = [...violations, judgement.violation];
       judgements[i] = judgement;
     }
@@ -76,21 +78,17 @@ export class MemoryCounters implements Counters {
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     const now = this.#now();
     return limits.map((limit) => {
-      const pool = this.#users.open(user, limit.key);
+      const pool = this.pools.user.open(user, limit.key);
       const held = pool.grants().map(([agent, grant]) => [agent, pool.heldAt(grant, now)] as const);
       return { person: pool.heldAt(PERSON, now), grants: new Map(held.filter(([, units]) => units > 0)) };
     });
   }
 
   async close(): Promise<void> {
-    for (const pools of this.#all()) pools.clear();
+    for (const pools of Object.values(this.pools)) pools.clear();
   }
 
   #sharedPool(claim: SharedClaim): Pool {
-    return this.#shared[claim.scope].open(claim.owner, claim.limit.key, claim);
-  }
-
-  #all(): Pools[] {
-    return [this.#users, ...Object.values(this.#shared)];
+    return this.pools[claim.scope].open(claim.owner, claim.limit.key, claim);
   }
 }

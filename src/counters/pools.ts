@@ -9,6 +9,9 @@ export class KeptPool extends Pool {
   /** Set on the first of a chain for as long as it is kept, so that a stale bookmark is never believed. */
   keeper: Pools | undefined = undefined;
 
+  /** Set on the first of a chain while it waits to be saved. */
+  touched = false;
+
   constructor(key: string) {
     super();
     this.key = key;
@@ -17,6 +20,8 @@ export class KeptPool extends Pool {
 
 /** Pools by owner and counter key. An owner is forgotten once all that it holds has expired. */
 export class Pools {
+  /** If it is set, the owners whose pools have been opened since it was last emptied. */
+  touched: string[] | undefined = undefined;
   private readonly chains: SweptMap<KeptPool>;
 
   constructor(now: () => number) {
@@ -36,11 +41,25 @@ export class Pools {
   open(owner: string, key: string, bookmark?: Bookmark): Pool {
     let pool = bookmark?.mark as KeptPool | undefined;
     if (pool?.keeper !== this) pool = this.first(owner, key, bookmark);
+    if (this.touched !== undefined && !pool.touched) {
+      pool.touched = true;
+      this.touched.push(owner);
+    }
     while (pool.key !== key) {
       pool.next ??= new KeptPool(key);
       pool = pool.next;
     }
     return pool;
+  }
+
+  /** An owner's pools, for saving. The next change touches it anew. */
+  collect(owner: string): KeptPool[] {
+    const pools: KeptPool[] = [];
+    for (let pool = this.chains.get(owner); pool; pool = pool.next) {
+      pool.touched = false;
+      pools.push(pool);
+    }
+    return pools;
   }
 
   clear(): void {

@@ -45,6 +45,12 @@ export class Pool {
     return this.agents.map((agent, i) => [agent, FIRST_GRANT + i * ROW]);
   }
 
+  /** A counter's entries, oldest first, as `expiresAt, units, expiresAt, units, …`. */
+  entries(counter: Counter): number[] {
+    const newest = this.rows.slice(counter + NEWEST_EXPIRY, counter + NEWEST_UNITS + 1);
+    return newest[1] === 0 ? [] : (this.older?.[counter / ROW] ?? []).concat(newest);
+  }
+
   /** Units still held at `at`, if nothing is added meanwhile. */
   heldAt(counter: Counter, at: number): number {
     if (at < (this.rows[counter + OLDEST_EXPIRY] as number)) return this.rows[counter + TOTAL] as number;
@@ -115,8 +121,7 @@ export class Pool {
 
   private rewrite(counter: Counter, units: number, expiresAt: number, grainMs: number, now: number): void {
     const { rows } = this;
-    const newest = rows.slice(counter + NEWEST_EXPIRY, counter + NEWEST_UNITS + 1);
-    const entries = (this.older?.[counter / ROW] ?? []).concat(newest);
+    const entries = this.entries(counter);
     const grainStart = Math.floor(expiresAt / grainMs) * grainMs;
     let i = 0;
     while (i < entries.length && (entries[i] as number) < grainStart) i += 2;

@@ -73,7 +73,7 @@ describe.skipIf(!hasRedis)('the Lua script', () => {
           const claims = limits.map((limit) => {
             return { limit, units, allowance: holder ? allowanceOf(limit, share) : limit.size };
           });
-          const expected = model.charge({ user: key, holder, claims, shared: [] }, op);
+          const expected = model.decide({ user: key, holder, claims, shared: [] }, op);
           for (const { scope } of expected.violations) scopes.add(scope);
           expect(readVerdict(await link.ask({ op, key, holder, claims }), claims)).toEqual(expected);
         });

@@ -84,7 +84,7 @@ export class RedisCounters implements Counters {
     // Even when a shared counter has refused, the user's limits have a say in the remainder and the wait.
     const op = short.some(isEnforced) ? 'peek' : 'charge';
     const answer = await this.#link.ask({ op, key: this.#userKey(user), holder, claims });
-    let verdict = answer ? readVerdict(answer, claims) : this.#local.charge({ ...charge, shared: [] }, op);
+    let verdict = answer ? readVerdict(answer, claims) : this.#local.decide({ ...charge, shared: [] }, op);
     if (short.length > 0) verdict = { ...verdict, violations: [...verdict.violations, ...short] };
 
     const refused = verdict.violations.some(isEnforced);
@@ -122,7 +122,7 @@ export class RedisCounters implements Counters {
   }
 
   #takeLocally(claim: SharedClaim, holder: Holder): Ticket | Violation {
-    const { at, violations } = this.#local.charge({ user: '', holder, claims: [], shared: [claim] });
+    const { at, violations } = this.#local.decide({ user: '', holder, claims: [], shared: [claim] }, 'charge');
     return violations[0] ?? { keep() {}, giveBack: (units) => this.#local.amendShared(claim, holder, -units, at) };
   }
 
