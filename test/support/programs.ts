@@ -14,6 +14,7 @@ interface Packages {
 export const PROGRAMS = {
   'redis-server': { conda: 'redis-server', apt: 'redis-server' },
   'valkey-server': { conda: 'valkey-server' },
+  chromium: { apt: 'chromium' },
 } satisfies Record<string, Packages>;
 
 export type Program = keyof typeof PROGRAMS;
