@@ -1,0 +1,71 @@
+import { z } from 'zod';
+import { type ErrorCode, QuotaError } from '../errors.ts';
+import type { User } from '../policy/caller.ts';
+import { faultsOf, section } from '../policy/faults.ts';
+import { idSchema } from '../policy/values.ts';
+import type { Quotas } from '../quotas.ts';
+import { Failure, type FailureCode } from './failure.ts';
+
+const agent = idSchema;
+const text = z.string({ error: 'must be text' });
+const share = z.string({ error: 'must be text with a percent sign, such as "25%"' });
+
+/** What a form or an API call can ask for, by the name of its control. */
+const changeSchema = z.discriminatedUnion('control', [
+  section({ control: z.literal('share'), agent, share }),
+  section({ control: z.literal('nickname'), agent, nickname: text }),
+  section({ control: z.enum(['pause', 'resume', 'reset']), agent }),
+  section({ control: z.literal('default-share'), share: share.nullable() }),
+]);
+
+export type Change = z.output<typeof changeSchema>;
+export type Control = Change['control'];
+
+export const CONTROLS: readonly Control[] = ['share', 'nickname', 'pause', 'resume', 'reset', 'default-share'];
+
+const FAILURES: Partial<Record<ErrorCode, FailureCode>> = {
+  'invalid-share': 'invalid-share',
+  'invalid-nickname': 'invalid-nickname',
+  'settings-unavailable': 'not-saved',
+};
+
+export function parseChange(input: unknown): Change {
+  const result = changeSchema.safeParse(input);
+  if (result.success) return result.data;
+  const faults = faultsOf(result.error).map(({ path, message }) => `${path.join('.')}: ${message}`);
+  throw new Failure('bad-request', faults.join('\n'));
+}
+
+/** A form's field stands beside a percent sign, so there the sign is optional. Left out, the share is reset. */
+export function changeOfForm(form: URLSearchParams): Change {
+  const { agent, share, ...fields } = Object.fromEntries(form);
+  const typed = share
+    ?.normalize('NFKC')
+    .trim()
+    .replace(/^(?=[.,]\d)/, '0');
+  return parseChange({
+    ...fields,
+    // Browsers rewrite line ends in a form's values, so ids travel encoded.
+    ...(agent !== undefined && { agent: Buffer.from(agent, 'base64url').toString() }),
+    ...(fields.control === 'default-share' && { share: null }),
+    ...(typed !== undefined && { share: typed.endsWith('%') ? typed : `${typed}%` }),
+  });
+}
+
+/** Resolves once the change is stored. It never makes a grant, so a user cannot fill the store with invented ones. */
+export async function applyChange(quotas: Quotas, user: User, change: Change): Promise<void> {
+  try {
+    if (change.control === 'default-share') return await quotas.setDefaultShare(user, change.share ?? undefined);
+    const { grants } = await quotas.usage(user);
+    if (!grants.some(({ agent }) => agent === change.agent)) throw new Failure('unknown-agent');
+    const grant = { ...user, agent: change.agent };
+    if (change.control === 'share') await quotas.setShare(grant, change.share);
+    else if (change.control === 'nickname') await quotas.setNickname(grant, change.nickname);
+    else await quotas[change.control === 'reset' ? 'resetShare' : change.control](grant);
+  } catch (error) {
+    if (!(error instanceof QuotaError)) throw error;
+    const code = FAILURES[error.code];
+    // The store's own message may name hosts and tables.
+    throw code ? new Failure(code, code === 'not-saved' ? undefined : error.message) : error;
+  }
+}

@@ -1,0 +1,34 @@
+import type { TextName } from './texts.ts';
+
+const FAILURES = {
+  'bad-request': [400, 'badRequest'],
+  'signed-out': [401, 'signedOut'],
+  'agent-refused': [403, 'agentRefused'],
+  'cross-site': [403, 'crossSite'],
+  'not-found': [404, 'notFound'],
+  'unknown-agent': [404, 'unknownAgent'],
+  'wrong-method': [405, 'badRequest'],
+  'too-large': [413, 'tooLarge'],
+  'wrong-type': [415, 'badRequest'],
+  'invalid-share': [422, 'badShare'],
+  'invalid-nickname': [422, 'badNickname'],
+  'not-saved': [503, 'notSaved'],
+  unavailable: [503, 'unavailable'],
+} as const satisfies Record<string, readonly [number, TextName]>;
+
+export type FailureCode = keyof typeof FAILURES;
+
+/** Why a request got nowhere. The page shows `text`; the API gives `detail` where there is one. */
+export class Failure extends Error {
+  readonly code: FailureCode;
+  readonly status: number;
+  readonly text: TextName;
+  readonly detail: string | undefined;
+
+  constructor(code: FailureCode, detail?: string) {
+    super(code);
+    this.code = code;
+    [this.status, this.text] = FAILURES[code];
+    this.detail = detail;
+  }
+}

@@ -1,0 +1,110 @@
+import { Hono } from 'hono';
+import { bodyLimit } from 'hono/body-limit';
+import type { User } from '../policy/caller.ts';
+import { applyChange, CONTROLS, changeOfForm, parseChange } from './changes.ts';
+import { isCrossSite } from './cross-site.ts';
+import { Failure } from './failure.ts';
+import { keyOf, listingOf, queryOf } from './listing.ts';
+import { type AccountPage, type AccountPageOptions, checkOptions } from './options.ts';
+import { createReader, isUnavailable } from './overview.ts';
+import { Responses } from './responses.ts';
+import { failurePage, overviewPage } from './view/page.ts';
+import type { Outcome } from './view/parts.ts';
+import { Words } from './words.ts';
+
+const MAX_BODY_BYTES = 8192;
+const API_PATH = new RegExp(`/api/(usage|${CONTROLS.join('|')})$`);
+
+/** `endpoint` is the API's, if the request is for one. */
+type Env = { Bindings: { request: Request; endpoint: string | undefined }; Variables: { user: User } };
+
+/** The account page and its JSON API. It keeps no session, so any process can answer any request. */
+export function accountPage(input: AccountPageOptions): AccountPage {
+  const options = checkOptions(input);
+  const { quotas, basePath, signIn } = options;
+  const words = new Words(options.brand?.locale ?? 'en', options.texts ?? {});
+  const respond = new Responses(options, words);
+  const read = createReader(options);
+
+  async function show(request: Request, user: User, outcome?: Outcome): Promise<Response> {
+    const overview = await read(user).catch((error) => Promise.reject(outcome?.failure ?? error));
+    const query = new URL(request.url).searchParams;
+    const control = CONTROLS.find((name) => name === query.get('done'));
+    const shown = outcome ?? (control && { control, key: query.get('for') ?? undefined });
+    const listing = listingOf(overview.grants, query, shown?.key);
+    return respond.page(request, overviewPage({ words, overview, listing, outcome: shown }), shown?.failure?.status);
+  }
+
+  async function submit(request: Request, user: User, form: URLSearchParams): Promise<Response> {
+    const change = changeOfForm(form);
+    const key = 'agent' in change ? keyOf(change.agent) : undefined;
+    try {
+      await applyChange(quotas, user, change);
+    } catch (failure) {
+      if (!(failure instanceof Failure)) throw failure;
+      const typed = form.get('share') ?? form.get('nickname') ?? undefined;
+      return show(request, user, { control: change.control, key, failure, typed });
+    }
+    // The script shows the answer in place, so there is no history entry that a reload could post again.
+    if (respond.isLive(request)) return show(request, user, { control: change.control, key });
+    const query = queryOf(new URL(request.url).searchParams, { done: change.control, for: key });
+    return respond.redirect(`${query}#${key ?? 'new-agents'}`);
+  }
+
+  const app = new Hono<Env>();
+
+  app.use(async (c, next) => {
+    const { request, endpoint } = c.env;
+    const isRead = request.method === 'GET' || request.method === 'HEAD';
+    const visitor = await options.user(request);
+    if (visitor?.agent !== undefined) throw new Failure('agent-refused');
+    const path = new URL(request.url).pathname.replace(/\/$/, '');
+    const own = endpoint ? `${basePath}/api/${endpoint}` : basePath;
+    if (basePath !== undefined && path !== own) throw new Failure('not-found');
+    if (!visitor) {
+      if (!signIn || !isRead || endpoint || respond.isLive(request)) throw new Failure('signed-out');
+      const answer = await signIn(request);
+      return typeof answer === 'string' || answer instanceof URL ? respond.redirect(String(answer)) : answer;
+    }
+    if (!methodsOf(endpoint).includes(request.method)) throw new Failure('wrong-method');
+    if (!isRead && isCrossSite(request, options.origin, endpoint ? 'json' : 'form')) throw new Failure('cross-site');
+    c.set('user', { user: visitor.user, tenant: visitor.tenant, plan: visitor.plan });
+    return next();
+  });
+
+  app.get('*', async ({ env, var: { user } }) =>
+    env.endpoint ? respond.json(await read(user)) : show(env.request, user),
+  );
+
+  const bounded = bodyLimit({ maxSize: MAX_BODY_BYTES, onError: () => Promise.reject(new Failure('too-large')) });
+  app.post('*', bounded, async ({ req, env: { request, endpoint }, var: { user } }) => {
+    const type = endpoint ? 'application/json' : 'application/x-www-form-urlencoded';
+    if (req.header('content-type')?.split(';')[0]?.trim().toLowerCase() !== type) {
+      throw new Failure('wrong-type', `Content-Type must be ${type}`);
+    }
+    if (!endpoint) return submit(request, user, new URLSearchParams(await req.text()));
+    const body = await req.json().catch(() => Promise.reject(new Failure('bad-request', 'the body must be JSON')));
+    await applyChange(quotas, user, parseChange({ ...body, control: endpoint }));
+    return respond.saved();
+  });
+
+  app.onError(async (error, { env: { request, endpoint } }) => {
+    const failure = isUnavailable(error) ? new Failure('unavailable') : error;
+    if (!(failure instanceof Failure)) throw failure;
+    const response = endpoint
+      ? respond.problem(failure)
+      : await respond.page(request, failurePage(words, failure), failure.status);
+    if (failure.code === 'wrong-method') response.headers.set('allow', methodsOf(endpoint).join(', '));
+    return response;
+  });
+
+  return async (request) => {
+    const path = new URL(request.url).pathname.replace(/\/$/, '');
+    return app.fetch(request, { request, endpoint: path === basePath ? undefined : API_PATH.exec(path)?.[1] });
+  };
+}
+
+function methodsOf(endpoint: string | undefined): string[] {
+  if (endpoint === undefined) return ['GET', 'HEAD', 'POST'];
+  return endpoint === 'usage' ? ['GET', 'HEAD'] : ['POST'];
+}

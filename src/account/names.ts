@@ -1,0 +1,54 @@
+import { LRUCache } from 'lru-cache';
+import type { GrantUsage } from '../core/usage.ts';
+import { type User, userKey } from '../policy/caller.ts';
+import type { AccountPageOptions } from './options.ts';
+
+export interface Naming {
+  /** Empty if nothing that can be shown is known. */
+  readonly displayName: string;
+  /** With `agent` and `id`, the words may be the agent's own. */
+  readonly nameSource: 'nickname' | 'application' | 'agent' | 'id';
+}
+
+const MAX_NAME_LENGTH = 60;
+const DESCRIPTION_TTL_MS = 60_000;
+
+/**
+ * What is left of an agent's own words once nothing in them can pass for a badge or disturb other text: letters,
+ * digits and punctuation stay; symbols (all ticks are), invisible and bidi characters, and piles of accents go.
+ */
+export function plainName(words: string): string {
+  const letters = [
+    ...words
+      .replace(/(?!\u200c)\p{Default_Ignorable_Code_Point}/gu, '')
+      .replace(/[^\p{L}\p{Mn}\p{Mc}\p{Nd}\p{P}+\u200c]/gu, ' ')
+      .replace(/(\p{M}{3})\p{M}+/gu, '$1')
+      .replace(/ +/g, ' ')
+      .trim(),
+  ];
+  if (!letters.some((letter) => /[\p{L}\p{Nd}]/u.test(letter))) return '';
+  return letters.length > MAX_NAME_LENGTH ? `${letters.slice(0, MAX_NAME_LENGTH - 1).join('')}…` : letters.join('');
+}
+
+export function createNamer(options: AccountPageOptions): (user: User, grant: GrantUsage) => Promise<Naming> {
+  const listed = new Map(Object.entries(options.agents ?? {}));
+  // An open page asks again every few seconds.
+  const described = new LRUCache<string, Promise<string | null | undefined>>({ max: 10_000, ttl: DESCRIPTION_TTL_MS });
+
+  function describe(user: User, agent: string): Promise<string | null | undefined> | undefined {
+    if (!options.describeAgent) return undefined;
+    const key = JSON.stringify([userKey(user), agent]);
+    // A name that cannot be looked up must not keep the user from pausing its agent.
+    const name = described.get(key) ?? (async () => options.describeAgent?.({ ...user, agent }))().catch(() => null);
+    if (!described.has(key)) described.set(key, name);
+    return name;
+  }
+
+  return async (user, { agent, nickname, name }) => {
+    if (nickname) return { displayName: nickname, nameSource: 'nickname' };
+    const known = listed.get(agent) ?? (await describe(user, agent));
+    if (known) return { displayName: known, nameSource: 'application' };
+    const own = plainName(name ?? '');
+    return own ? { displayName: own, nameSource: 'agent' } : { displayName: plainName(agent), nameSource: 'id' };
+  };
+}

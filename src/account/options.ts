@@ -1,0 +1,110 @@
+import { z } from 'zod';
+import { QuotaError } from '../errors.ts';
+import type { Grant, User } from '../policy/caller.ts';
+import { parseOrThrow, section } from '../policy/faults.ts';
+import { idSchema } from '../policy/values.ts';
+import type { Quotas } from '../quotas.ts';
+import { PLACEHOLDER, TEXTS, type TextName } from './texts.ts';
+
+type Awaitable<T> = T | Promise<T>;
+
+export type AccountPage = (request: Request) => Promise<Response>;
+
+export interface AccountPageOptions extends PageInput {
+  readonly quotas: Quotas;
+  /** Who is signed in, if anyone. Whatever has an `agent` is refused. */
+  readonly user: (request: Request) => Awaitable<(User & { readonly agent?: string | undefined }) | null | undefined>;
+  /** The page's path, as the handler sees it. Without one, every path but the API's is the page. */
+  readonly basePath?: string | undefined;
+  /** The origin in users' address bars, where a proxy hides it. */
+  readonly origin?: string | undefined;
+  /** The answer, or the address to go to, for a visitor who is not signed in. Default: 401. */
+  readonly signIn?: ((request: Request) => Awaitable<Response | URL | string>) | undefined;
+  /** Where the sign-out button posts to. Without it there is no button. */
+  readonly signOutUrl?: string | undefined;
+  /** The application's name for an agent that `agents` does not list. */
+  readonly describeAgent?: ((grant: Grant) => Awaitable<string | null | undefined>) | undefined;
+  /** Says that it is meant that a restart loses what users set. */
+  readonly allowVolatileSettings?: boolean | undefined;
+  /** The clock that `quotas` was given, if it was given one. */
+  readonly now?: (() => number) | undefined;
+}
+
+const COLOR_RULE = "must be a colour of six hex digits, in quotes, such as '#4f46e5'";
+const LOCALE_RULE = 'must be a language tag, such as en or de-CH';
+
+const textSchema = z.string({ error: 'must be text' }).trim().min(1, 'must not be empty');
+const colorSchema = z
+  .string({ error: COLOR_RULE })
+  .regex(/^#[\da-f]{6}$/i, COLOR_RULE)
+  .optional();
+const colorsSchema = section({ accent: colorSchema, background: colorSchema, surface: colorSchema, text: colorSchema });
+
+function isLocale(tag: string): boolean {
+  try {
+    return Intl.NumberFormat.supportedLocalesOf(tag).length > 0;
+  } catch {
+    return false;
+  }
+}
+
+function replacementOf(original: string): z.ZodOptional<z.ZodString> {
+  const known: string[] = original.match(PLACEHOLDER) ?? [];
+  const rule = known.length > 0 ? `may use only these placeholders: ${known.join(', ')}` : 'takes no placeholders';
+  return textSchema.refine((text) => (text.match(PLACEHOLDER) ?? []).every((p) => known.includes(p)), rule).optional();
+}
+
+const replacements = Object.fromEntries(Object.entries(TEXTS).map(([name, text]) => [name, replacementOf(text)]));
+
+/** The page's options that a config file can hold. What it gives is valid input again. */
+export const pageSchema = section({
+  agents: z.record(idSchema, textSchema, { error: "must be a mapping from each agent's id to its name" }).optional(),
+  brand: section({
+    name: textSchema.optional(),
+    locale: z.string({ error: LOCALE_RULE }).refine(isLocale, LOCALE_RULE).optional(),
+    light: colorsSchema.optional(),
+    dark: colorsSchema.optional(),
+  }).optional(),
+  texts: section(replacements as Record<TextName, z.ZodOptional<z.ZodString>>).optional(),
+});
+
+export type PageInput = z.input<typeof pageSchema>;
+export type Brand = NonNullable<PageInput['brand']>;
+
+const PATH_RULE = 'must be a path that starts with a slash, such as /settings/agents';
+const ORIGIN_RULE = 'must be an http or https address, such as https://app.example.com';
+
+const functionSchema = z.custom((value) => typeof value === 'function', 'must be a function');
+
+const optionsSchema = section({
+  ...pageSchema.shape,
+  quotas: z.custom<Quotas>((value) => typeof (value as Quotas)?.usage === 'function', 'must come from createQuotas'),
+  user: functionSchema,
+  basePath: z
+    .string({ error: PATH_RULE })
+    .regex(/^\/(?!\/)[^?#]*$/, PATH_RULE)
+    .transform((path) => new URL(path, 'http://page').pathname.replace(/\/$/, ''))
+    .optional(),
+  origin: z
+    .url({ protocol: /^https?$/, error: ORIGIN_RULE })
+    .transform((url) => new URL(url).origin)
+    .optional(),
+  signIn: functionSchema.optional(),
+  signOutUrl: textSchema.optional(),
+  describeAgent: functionSchema.optional(),
+  allowVolatileSettings: z.boolean({ error: 'must be true or false' }).optional(),
+  now: functionSchema.optional(),
+});
+
+/** The same options, with `basePath` and `origin` spelled as requests spell them. */
+export function checkOptions(options: AccountPageOptions): AccountPageOptions {
+  const { basePath, origin } = parseOrThrow(optionsSchema, options, 'accountPage', 'invalid-options');
+  if (!options.quotas.durable && !options.allowVolatileSettings) {
+    throw new QuotaError(
+      'settings-required',
+      'a restart would lose the shares and pauses that users set on the account page; pass `settings: await ' +
+        'sqlSettings(…)` to createQuotas, or `allowVolatileSettings: true` to accountPage if that is meant',
+    );
+  }
+  return { ...options, basePath, origin };
+}

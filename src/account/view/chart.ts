@@ -1,0 +1,41 @@
+import { html } from 'hono/html';
+import { HOUR_MS } from '../../settings/newcomers.ts';
+import type { Agent } from '../overview.ts';
+import type { Html, View } from './parts.ts';
+
+const HOURS = 24;
+const STEP = 10;
+const HEIGHT = 36;
+/** So that a single call shows beside thousands. */
+const LEAST_HEIGHT = 2;
+
+/** A column for each hour of the last day, with refused calls on top of allowed ones. */
+export function chart({ words, overview }: View, { history }: Agent): Html {
+  const caption = html`<p class="caption">${words.say('lastDay')}</p>`;
+  if (!history) return html`<div>${caption}<p class="note">${words.say('noHistory')}</p></div>`;
+
+  const first = (Math.floor(overview.now / HOUR_MS) - HOURS + 1) * HOUR_MS;
+  const peak = Math.max(1, ...history.map(({ allowed, refused }) => allowed + refused));
+  const heightOf = (calls: number): number =>
+    calls && LEAST_HEIGHT + Math.round((calls / peak) * (HEIGHT - 2 * LEAST_HEIGHT));
+  const column = (index: number, base: number, height: number): string =>
+    height > 0 ? `M${index * STEP} ${HEIGHT - base}v${-height}h${STEP - 3}v${height}z` : '';
+
+  const paths = { idle: '', allowed: '', refused: '' };
+  const total = { allowed: 0, refused: 0 };
+  for (let index = 0; index < HOURS; index++) {
+    const { allowed = 0, refused = 0 } = history.find(({ hour }) => hour === first + index * HOUR_MS) ?? {};
+    paths.idle += column(index, 0, LEAST_HEIGHT);
+    paths.allowed += column(index, 0, heightOf(allowed));
+    paths.refused += column(index, heightOf(allowed), heightOf(refused));
+    total.allowed += allowed;
+    total.refused += refused;
+  }
+  const refusals = html`<span class="refusals">${words.say('refused', { count: total.refused })}</span>`;
+  return html`<div>${caption}
+    <svg class="chart" viewBox="0 0 ${HOURS * STEP - 3} ${HEIGHT}" preserveAspectRatio="none" aria-hidden="true">
+      <path class="free" d="${paths.idle}"/><path d="${paths.allowed}"/><path class="refused" d="${paths.refused}"/>
+    </svg>
+    <p class="note">${words.say('allowed', { count: total.allowed })} ${total.refused > 0 && refusals}</p>
+  </div>`;
+}

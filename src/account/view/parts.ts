@@ -1,0 +1,56 @@
+import { html } from 'hono/html';
+import type { Control } from '../changes.ts';
+import type { Failure } from '../failure.ts';
+import { type Listing, queryOf } from '../listing.ts';
+import type { Agent, Overview } from '../overview.ts';
+import type { Words } from '../words.ts';
+
+export type Html = ReturnType<typeof html>;
+
+/** What became of the user's last change. */
+export interface Outcome {
+  readonly control: Control;
+  /** The agent's key, unless the change was to the default share. */
+  readonly key: string | undefined;
+  readonly failure?: Failure;
+  /** What was in the field, to be put back after a failure. */
+  readonly typed?: string | undefined;
+}
+
+export interface View {
+  readonly words: Words;
+  readonly overview: Overview;
+  readonly listing: Listing;
+  readonly outcome: Outcome | undefined;
+}
+
+const HUES = 7;
+
+/** By order of appearance, so that an agent keeps its colour when others come. */
+export function hueOf(agent: Agent, { grants }: Overview): string {
+  const order = grants.toSorted((a, b) => (a.firstSeen ?? 0) - (b.firstSeen ?? 0));
+  return `hue${order.indexOf(agent) % HUES}`;
+}
+
+export function percent(part: number, whole: number): string {
+  return `${whole > 0 ? Math.min(100, (100 * part) / whole).toFixed(2) : 0}%`;
+}
+
+/** `anchor` is where a browser without the script should be once it has the answer. */
+export function form({ listing }: View, anchor: string, control: Control, agent: Agent | undefined, body: Html): Html {
+  return html`<form method="post" action="${queryOf(listing.query)}#${anchor}">
+    <input type="hidden" name="control" value="${control}">
+    ${agent && html`<input type="hidden" name="agent" value="${Buffer.from(agent.agent).toString('base64url')}">`}
+    ${body}
+  </form>`;
+}
+
+/** Live updates leave a message alone. */
+export function message(id: string, kind: 'saved' | 'error', content: string | Html | undefined): Html {
+  return html`<div id="${id}" class="message ${kind}" data-message>${content}</div>`;
+}
+
+/** The failure, if it is one that belongs beside this control's field. */
+export function faultOf({ outcome }: View, key: string | undefined, control: Control): Outcome | undefined {
+  return outcome?.failure && outcome.key === key && outcome.control === control ? outcome : undefined;
+}

@@ -1,0 +1,81 @@
+import { html } from 'hono/html';
+import type { LimitUsage } from '../../core/usage.ts';
+import { type Html, hueOf, percent, type View } from './parts.ts';
+
+const NAMED_AGENTS = 5;
+
+interface Segment {
+  readonly label: string;
+  readonly units: number;
+  readonly hue: string;
+}
+
+/** The first limit as a large bar with a legend, and any others as slim ones. */
+export function quotaCard(view: View): Html {
+  const { words, overview } = view;
+
+  function limitBar(limit: LimitUsage, index: number): Html {
+    const segments = segmentsOf(view, limit, index);
+    const { period } = limit;
+    const resets =
+      period.kind === 'calendar' &&
+      words.say(period.resets === 'daily' ? 'resetsDaily' : 'resetsMonthly', { zone: period.timeZone });
+    const entry = ({ label, units, hue }: Segment): Html =>
+      html`<li><i class="swatch ${hue}"></i><bdi>${label}</bdi> <b>${words.number(units)}</b></li>`;
+    return html`<div class="limit ${index === 0 ? 'first' : ''}">
+      <p class="figure"><b>${words.number(limit.used)}</b>
+        ${words.say('used', { limit: words.amount(limit, limit.limit) })}${resets && html`. ${resets}`}</p>
+      ${bar(segments)}
+      <ul class="${index === 0 ? 'legend' : 'unseen'}">${segments.map(entry)}</ul>
+    </div>`;
+  }
+
+  const reserved = overview.limits.find(({ reserve }) => reserve > 0);
+  const help = reserved && words.say('reserveHelp', { amount: words.amount(reserved, reserved.reserve) });
+  return html`<section id="quota" class="card" aria-labelledby="quota-title">
+    <h2 id="quota-title">${words.say('quota')}</h2>
+    ${overview.limits.map(limitBar)}
+    ${help && html`<p class="foot">${help}</p>`}
+  </section>`;
+}
+
+function segmentsOf(
+  { words, overview }: View,
+  { limit, reserve, used, person, agents }: LimitUsage,
+  index: number,
+): Segment[] {
+  // Each surplus grant reports the use of them all, so they count among the others.
+  const named = overview.grants
+    .map((agent) => ({ agent, units: agent.surplus ? 0 : (agent.limits[index]?.used ?? 0) }))
+    .filter(({ units }) => units > 0)
+    .sort((a, b) => b.units - a.units)
+    .slice(0, NAMED_AGENTS)
+    .map(({ agent, units }) => ({ label: words.name(agent), units, hue: hueOf(agent, overview) }));
+  const others = agents - named.reduce((sum, { units }) => sum + units, 0);
+  const kept = Math.max(0, reserve - person);
+  return [
+    { label: words.say('you'), units: person, hue: 'person' },
+    ...named,
+    ...(others > 0 ? [{ label: words.say('otherAgents'), units: others, hue: 'others' }] : []),
+    { label: words.say('free'), units: Math.max(0, limit - used - kept), hue: 'free' },
+    ...(reserve > 0 ? [{ label: words.say('reserve'), units: kept, hue: 'kept' }] : []),
+  ];
+}
+
+function bar(segments: readonly Segment[]): Html {
+  // Use can pass a limit that has just been lowered.
+  const whole = segments.reduce((sum, { units }) => sum + units, 0);
+  let start = 0;
+  const boxes = segments.map(({ label, units, hue }) => {
+    const x = percent(start, whole);
+    start += units;
+    return html`<rect class="${hue}" x="${x}" y="-10%" width="${percent(units, whole)}" height="120%"><title>${label}</title></rect>`;
+  });
+  return html`<svg class="bar" aria-hidden="true">${boxes}</svg>`;
+}
+
+export const HATCHING = html`<svg class="unseen" aria-hidden="true">
+  <pattern id="hatching" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)">
+    <rect class="free" width="6" height="6"/><rect class="others" width="1.5" height="6"/>
+  </pattern>
+</svg>`;

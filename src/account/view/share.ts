@@ -1,0 +1,43 @@
+import { html } from 'hono/html';
+import type { LimitUsage } from '../../core/usage.ts';
+import type { Percent } from '../../policy/values.ts';
+import { allowanceOf } from '../../quota/limit.ts';
+import { keyOf } from '../listing.ts';
+import type { Agent } from '../overview.ts';
+import { faultOf, form, type Html, message, type View } from './parts.ts';
+
+/** The field for an agent's share or, with no agent, for the default, and what the percentage comes to. */
+export function shareForm(view: View, agent: Agent | undefined, share: Percent, action: 'save' | 'approve'): Html {
+  const { words, overview } = view;
+  const key = agent && keyOf(agent.agent);
+  const id = key ?? 'new-agents';
+  const control = agent ? 'share' : 'default-share';
+  const fault = faultOf(view, key, control);
+  const value = Number.parseFloat(share);
+  const owner = agent ? words.name(agent) : words.say('newAgents');
+
+  function meaning(limit: LimitUsage): Html {
+    const { limit: size, reserve } = limit;
+    const units = allowanceOf(
+      { ...limit, key: limit.name, size, ceiling: size - reserve, shadow: false },
+      Math.round(value * 100),
+    );
+    return html`<span data-size="${size}" data-ceiling="${size - reserve}" data-one="${words.amount(limit, 1)}"
+      data-other="${words.amount(limit, 2, '#')}">${words.amount(limit, units)}</span>`;
+  }
+
+  const fields = html`
+    <label class="caption" for="${id}-share">${words.say('share')}</label>
+    <div class="row">
+      <input type="range" min="0" max="100" value="${value}" aria-label="${words.say('shareSlider')}, ${owner}">
+      <span class="percent">
+        <input id="${id}-share" name="share" value="${fault?.typed ?? value}" inputmode="decimal" autocomplete="off"
+          aria-label="${words.say('shareInPercent')}, ${owner}" aria-describedby="${id}-fault ${id}-meaning"
+          aria-invalid="${String(fault?.failure?.code === 'invalid-share')}"><span aria-hidden="true">%</span>
+      </span>
+      <button class="${action}" aria-label="${words.say(action)}, ${owner}">${words.say(action)}</button>
+    </div>
+    ${message(`${id}-fault`, 'error', fault?.failure && words.say(fault.failure.text))}
+    <p id="${id}-meaning" class="meaning">${words.say('upTo')} ${overview.limits.map(meaning)}</p>`;
+  return html`<div class="share">${form(view, id, control, agent, fields)}</div>`;
+}

@@ -1,0 +1,63 @@
+import type { LimitUsage } from '../core/usage.ts';
+import type { Agent } from './overview.ts';
+import { PLACEHOLDER, TEXTS, type TextName, type Texts } from './texts.ts';
+
+const TIME_UNITS = [
+  ['day', 86_400_000],
+  ['hour', 3_600_000],
+  ['minute', 60_000],
+  ['second', 1000],
+] as const;
+
+/** Texts, figures and times in the page's language. All of it is plain text, to be escaped where it is shown. */
+export class Words {
+  readonly locale: string;
+  readonly #texts: Partial<Record<TextName, string | undefined>>;
+  readonly #numbers: Intl.NumberFormat;
+  readonly #times: Intl.RelativeTimeFormat;
+
+  constructor(locale: string, texts: { [Name in keyof Texts]?: string | undefined }) {
+    this.locale = locale;
+    this.#texts = texts;
+    this.#numbers = new Intl.NumberFormat(locale);
+    this.#times = new Intl.RelativeTimeFormat(locale);
+  }
+
+  say(name: TextName, values: Record<string, string | number> = {}): string {
+    return (this.#texts[name] ?? TEXTS[name]).replace(PLACEHOLDER, (placeholder, key: string) => {
+      const value = values[key] ?? placeholder;
+      return typeof value === 'number' ? this.number(value) : value;
+    });
+  }
+
+  number(value: number): string {
+    return this.#numbers.format(value);
+  }
+
+  /** For use among the page's own words, where an agent that calls itself "You" must not pass for the person. */
+  name({ displayName, nameSource }: Agent): string {
+    const name = displayName || this.say('unnamed');
+    return nameSource === 'agent' || nameSource === 'id' ? this.say('quoted', { name }) : name;
+  }
+
+  /** Such as "50 calls per minute". `figure` stands in for the number. */
+  amount({ unit, period }: LimitUsage, units: number, figure: string = this.number(units)): string {
+    const amount = `${figure} ${unit === 'requests' ? this.say(units === 1 ? 'call' : 'calls') : unit}`;
+    if (period.kind === 'rolling') return this.say('rolling', { amount, period: this.#window(period.perMs) });
+    return this.say(period.kind === 'calendar' ? period.resets : 'concurrent', { amount });
+  }
+
+  lastSeen(at: number | undefined, now: number): string {
+    if (at === undefined) return this.say('neverSeen');
+    const [unit, unitMs] = TIME_UNITS.find(([, size]) => now - at >= size) ?? ['second', 1000];
+    const when = unit === 'second' ? this.say('justNow') : this.#times.format(-Math.floor((now - at) / unitMs), unit);
+    return this.say('lastSeen', { when });
+  }
+
+  #window(perMs: number): string {
+    const [unit, unitMs] = TIME_UNITS.find(([, size]) => perMs % size === 0) ?? ['second', 1000];
+    const format = new Intl.NumberFormat(this.locale, { style: 'unit', unit, unitDisplay: 'long' });
+    const alone = perMs === unitMs && format.formatToParts(1).find(({ type }) => type === 'unit')?.value;
+    return alone || format.format(perMs / unitMs);
+  }
+}
