@@ -28,8 +28,8 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
 
   return (request, response, next) => {
     const proceed = (outcome: Outcome): void => {
-      // Something else, such as a timeout, may have answered in the meantime.
-      if (response.headersSent) return;
+      // Something else, such as a timeout, may have answered in the meantime, or a pause may have cut it.
+      if (response.headersSent || response.destroyed) return;
       if (outcome.kind === 'answer') {
         passes.delete(request);
         sendAnswer(response, outcome);
@@ -53,6 +53,6 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
     };
     // A router cuts its mount path from `url`, and routes are written in full.
     const { originalUrl } = request as { originalUrl?: string };
-    guard(nodeRequest(request, originalUrl), passes.get(request)).then(proceed, fail);
+    guard(nodeRequest(request, response, originalUrl), passes.get(request)).then(proceed, fail);
   };
 }

@@ -1,17 +1,19 @@
 import { z } from 'zod';
 import { type CorsInput, corsSchema } from '../http/cors.ts';
+import { unitFaults } from '../http/costs.ts';
 import type { GuardOptions } from '../http/guard.ts';
 import type { GuardRequest } from '../http/message.ts';
-import { type RouteInput, routesSchema } from '../http/routes.ts';
+import { accountUrlSchema } from '../http/refusal.ts';
+import { type RouteInput, routeFaults, routesSchema } from '../http/routes.ts';
 import type { Caller } from '../policy/caller.ts';
 import { type Cost, costSchema } from '../policy/cost.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
+import type { Quotas } from '../quotas.ts';
 
-type Charger = GuardOptions<GuardRequest>['quotas'];
 type MaybeCaller = Caller | null | undefined;
 
 export interface MiddlewareOptions<Request> {
-  readonly quotas: Charger;
+  readonly quotas: Quotas;
   /** Who is calling, from credentials that the application has verified; nothing, if that is unknown. */
   readonly caller: (request: Request) => MaybeCaller | Promise<MaybeCaller>;
   readonly routes?: readonly RouteInput[] | undefined;
@@ -24,16 +26,26 @@ export interface MiddlewareOptions<Request> {
 }
 
 const optionsSchema = section({
-  quotas: z.custom<Charger>(
-    (value) => typeof (value as Charger | undefined)?.charge === 'function',
+  quotas: z.custom<Quotas>(
+    (value) => typeof (value as Quotas | undefined)?.charge === 'function',
     'must be the result of createQuotas()',
   ),
   caller: z.custom((value) => typeof value === 'function', 'must be a function from a request to its caller'),
   routes: routesSchema.optional(),
   cost: costSchema.optional(),
   cors: corsSchema.optional(),
-  accountUrl: z.url({ error: 'must be a full URL, such as https://example.com/account' }).optional(),
-});
+  accountUrl: accountUrlSchema.optional(),
+}).superRefine(
+  ({ quotas: { policy }, routes = [], cost }, context) => {
+    for (const { path, message } of [
+      ...routeFaults(routes, policy.units),
+      ...unitFaults(cost, policy.units, ['cost']),
+    ]) {
+      context.addIssue({ code: 'custom', path: [...path], message });
+    }
+  },
+  { when: ({ issues }) => issues.length === 0 },
+);
 
 /** Checks what an application gave an adapter. `unwrap` gives back the framework's own request. */
 export function guardOptions<Request, Wrapped extends GuardRequest>(

@@ -1,4 +1,12 @@
 import type { Cost } from '../policy/cost.ts';
+import type { Fault } from '../policy/faults.ts';
+
+/** A fault at `path` for each unit of the cost that no limit counts. Every call at that cost would fail. */
+export function unitFaults(cost: Cost | undefined, units: ReadonlySet<string>, path: readonly PropertyKey[]): Fault[] {
+  const unknown = typeof cost === 'object' ? Object.keys(cost).filter((unit) => !units.has(unit)) : [];
+  const message = `is not a unit of the policy, which counts only ${[...units].join(', ')}`;
+  return unknown.map((unit) => ({ path: [...path, unit], message }));
+}
 
 /** The higher of two costs, unit by unit. */
 export function higherCost(a: Cost, b: Cost): Cost {

@@ -2,15 +2,17 @@ import type { Identity } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import type { Decision } from '../quota/decision.ts';
+import type { Quotas } from '../quotas.ts';
 import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
 import { higherCost, unpaidCost } from './costs.ts';
 import { rateLimitFields } from './fields.ts';
 import { type Answer, type Fields, type GuardRequest, problemAnswer } from './message.ts';
+import { chargeAndWatch } from './pause.ts';
 import { refusalAnswer } from './refusal.ts';
 import { type Route, termsFor } from './routes.ts';
 
 export interface GuardOptions<Request extends GuardRequest> {
-  readonly quotas: { charge(caller: Caller, options: { cost: Cost }): Promise<Decision> };
+  readonly quotas: Pick<Quotas, 'charge' | 'onPause'>;
   readonly identify: (request: Request) => Identity | Promise<Identity>;
   readonly routes?: readonly Route[] | undefined;
   /** The cost of a request for which no route gives one. */
@@ -59,6 +61,11 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     return { kind: 'pass', caller, paid, headers: exposed(rateLimitFields(decision, person, now()), request) };
   }
 
+  function admit({ response }: Request, caller: Caller, cost: Cost): Promise<Decision> {
+    const charge = (): Promise<Decision> => quotas.charge(caller, { cost });
+    return caller.person === true || !response ? charge() : chargeAndWatch(quotas, caller, response, charge);
+  }
+
   async function topUp(request: Request, caller: Caller, paid: Cost, cost: Cost): Promise<Outcome | undefined> {
     const owed = unpaidCost(cost, paid);
     if (owed === 0) return undefined;
@@ -78,13 +85,14 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
 
     const identity = await identify(request);
     if (identity.kind === 'caller') {
-      return conclude(request, identity.caller, cost, await quotas.charge(identity.caller, { cost }));
+      return conclude(request, identity.caller, cost, await admit(request, identity.caller, cost));
     }
     return access === 'optional' && identity.kind !== 'unreachable' ? UNCOUNTED : reply(request, challenge(identity));
   };
 }
 
-function challenge(identity: Exclude<Identity, { kind: 'caller' }>): Answer {
+/** The answer to a request whose caller is not known. */
+export function challenge(identity: Exclude<Identity, { kind: 'caller' }>): Answer {
   if (identity.kind === 'unreachable') {
     const detail = 'The access token cannot be checked, because its issuer is unreachable. Retry in 5 seconds.';
     return problemAnswer({ status: 503, title: 'Service Unavailable', detail }, { 'retry-after': '5' });

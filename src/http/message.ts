@@ -5,6 +5,16 @@ export interface GuardRequest {
   readonly target: string;
   /** Takes a lower-case name. */
   header(name: string): string | undefined;
+  /** Without it, pausing an agent leaves this request's response open. */
+  readonly response?: OpenResponse | undefined;
+}
+
+/** A response that may go on for long, such as an event stream or a WebSocket. */
+export interface OpenResponse {
+  /** Breaks it off, in a way that its client cannot take for a proper end. */
+  cut(): void;
+  /** Calls `listener` when it has ended for any reason; at once, if it has already. */
+  onOver(listener: () => void): void;
 }
 
 /** Response headers, by lower-case name. */

@@ -6,8 +6,21 @@ export interface NodeRequest<Raw extends IncomingMessage = IncomingMessage> exte
   readonly raw: Raw;
 }
 
-export function nodeRequest<Raw extends IncomingMessage>(raw: Raw, target = raw.url ?? '/'): NodeRequest<Raw> {
-  return { raw, method: raw.method ?? 'GET', target, header: (name) => raw.headers[name]?.toString() };
+export function nodeRequest<Raw extends IncomingMessage>(
+  raw: Raw,
+  response: ServerResponse,
+  target = raw.url ?? '/',
+): NodeRequest<Raw> {
+  return {
+    raw,
+    method: raw.method ?? 'GET',
+    target,
+    header: (name) => raw.headers[name]?.toString(),
+    response: {
+      cut: () => response.destroy(),
+      onOver: (listener) => (response.destroyed ? listener() : response.once('close', listener)),
+    },
+  };
 }
 
 /** Adds the guard's headers to those that the response already has. */

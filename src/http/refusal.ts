@@ -1,3 +1,4 @@
+import { z } from 'zod';
 import type { Refused } from '../quota/decision.ts';
 import { detailOf } from './detail.ts';
 import { policyName, rateLimitFields, wholeSeconds } from './fields.ts';
@@ -10,6 +11,11 @@ const FORBIDDEN = { title: 'Forbidden', status: 403 };
 
 /** Some SDKs ignore a longer wait and retry within seconds, unless told not to retry. */
 const LONGEST_RETRY_MS = 60_000;
+
+export const accountUrlSchema = z.url({
+  protocol: /^https?$/,
+  error: 'must be a full http or https URL, such as https://example.com/account',
+});
 
 export function refusalAnswer(refused: Refused, person: boolean, nowMs: number, accountUrl?: string): Answer {
   const { reason, scope, violations } = refused;

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { type Cost, costSchema } from '../policy/cost.ts';
-import { section } from '../policy/faults.ts';
-import { higherCost } from './costs.ts';
+import { type Fault, section } from '../policy/faults.ts';
+import { higherCost, unitFaults } from './costs.ts';
 import type { GuardRequest } from './message.ts';
 import { matchesMethod, mayMatch, patternSchema, surelyMatches } from './pattern.ts';
 import { methodsOf, spellingsOf } from './spellings.ts';
@@ -30,6 +30,11 @@ export const routesSchema = z.array(routeSchema, {
 
 export type Route = z.output<typeof routeSchema>;
 export type RouteInput = z.input<typeof routeSchema>;
+
+/** The faults that `routes` has only beside a policy, given the units that the policy counts. */
+export function routeFaults(routes: readonly Route[], units: ReadonlySet<string>): Fault[] {
+  return routes.flatMap(({ cost }, index) => unitFaults(cost, units, ['routes', index, 'cost']));
+}
 
 /**
  * The terms of the first route that matches, or undefined if the path is too ambiguous to judge.

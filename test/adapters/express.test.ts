@@ -120,3 +120,10 @@ test('bad options fail at construction', () => {
   expect(() => setUp()({ route: [] })).toThrow('did you mean routes?');
   expect(() => setUp()({ caller: undefined })).toThrow('options.caller: must be a function');
 });
+
+test.for([
+  [{ cost: { tokens: 5 } }, 'options.cost.tokens'],
+  [{ routes: [{ match: '/chat', cost: { tokens: 5 } }] }, 'options.routes[0].cost.tokens'],
+])('%j, in a unit that the policy lacks, is an error when the middleware is made', ([options, path]) => {
+  expect(() => setUp()(options)).toThrow(`${path}: is not a unit of the policy, which counts only requests`);
+});
