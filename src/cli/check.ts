@@ -1,4 +1,5 @@
-import type { Config } from '../gateway/config.ts';
+import { ACCOUNT_PATH, accountLink, CALLBACK_PATH } from '../gateway/account/config.ts';
+import { type Config, settingsKind } from '../gateway/config.ts';
 import type { Route } from '../http/routes.ts';
 import { compilePolicy, type Plan, type Policy } from '../policy/policy.ts';
 import { formatDuration, formatPercent } from '../policy/values.ts';
@@ -13,9 +14,26 @@ export function describeConfig(config: Config): string {
     ...[...policy.plans].map(([name, plan]) => describePlan(`Plan ${name}`, plan)),
     ...(policy.operators.size > 0 ? [describeOperators(policy)] : []),
     describeRoutes(config.routes),
-    [`Counters are in ${config.counters === 'embedded' ? "the gateway's own process" : 'Redis'}.`],
+    [...describeStores(config), ...describeAccount(config)],
   ];
   return sections.map((lines) => lines.join('\n')).join('\n\n');
+}
+
+function describeStores({ counters, settings }: Config): string[] {
+  const places = { memory: 'memory, and are lost when the gateway stops', postgres: 'PostgreSQL', file: settings };
+  return [
+    `Counters are in ${counters === 'embedded' ? "the gateway's own process" : 'Redis'}.`,
+    `Settings are in ${places[settingsKind(settings)]}.`,
+  ];
+}
+
+function describeAccount(config: Config): string[] {
+  const { account, publicUrl } = config;
+  const link = accountLink(config);
+  const refusals = link ? `Refusals link to ${link}` : 'Refusals link to no page.';
+  if (!account) return ['The account page is off.', refusals];
+  if (!account.login) return [`Without account.login, ${ACCOUNT_PATH} serves only its JSON API.`, refusals];
+  return [`The login's redirect URI is ${publicUrl}${CALLBACK_PATH}`, refusals];
 }
 
 function describePlan(title: string, { limits, agentShare }: Plan): string[] {

@@ -38,9 +38,19 @@ policy:
 #   - { match: POST /reports/:id/export, cost: 5 }
 #   - { match: /static/*, access: exempt }
 
-# Counters live in this process. Gateways that share a quota need Redis or Valkey.
+# The page where users see their agents and set each one's share, at /_quota/account.
+# Register an OpenID Connect client with the redirect URI that \`grantquota check\` prints.
+# publicUrl: https://api.example.com
+# account:
+#   login:
+#     clientId: quota-page
+#     clientSecret: \${LOGIN_CLIENT_SECRET}
+#     sessionSecret: \${SESSION_SECRET}
+
+# Shares, pauses and use are kept in grantquota.db, beside this file.
+# Gateways that share a quota need Redis or Valkey, and PostgreSQL.
 # counters: redis://127.0.0.1:6379
-# settings: memory
+# settings: postgres://grantquota@127.0.0.1:5432/grantquota
 `;
 
 const WRITE_FAULTS: Record<string, string> = {

@@ -1,5 +1,6 @@
+import { dirname, resolve } from 'node:path';
 import { type Document, isScalar, parseDocument } from 'yaml';
-import { type Config, configSchema } from '../gateway/config.ts';
+import { type Config, configSchema, settingsKind } from '../gateway/config.ts';
 import { type Fault, faultsOf } from '../policy/faults.ts';
 import { type Environment, fillReferences, maskReferences } from './environment.ts';
 import { ConfigError, errorFor, type PlacedFault } from './error.ts';
@@ -21,9 +22,15 @@ export async function loadConfig(file: string, environment: Environment = proces
 
   let result = configSchema.safeParse(dataOf(document, file));
   if (result.error && retype(document, faultsOf(result.error))) result = configSchema.safeParse(dataOf(document, file));
-  if (result.success) return result.data;
+  if (result.success) return anchored(result.data, file);
   const faults = faultsOf(result.error).map((fault) => ({ ...fault, offset: placeOf(document, fault.path).offset }));
   throw errorFor(file, text, faults);
+}
+
+/** A relative path starts at the config file, so that the same database is found from any working directory. */
+function anchored(config: Config, file: string): Config {
+  if (settingsKind(config.settings) !== 'file') return config;
+  return { ...config, settings: resolve(dirname(file), config.settings) };
 }
 
 function dataOf(document: Document, file: string): unknown {

@@ -1,10 +1,13 @@
 import { z } from 'zod';
 import { corsSchema } from '../http/cors.ts';
-import { routesSchema } from '../http/routes.ts';
+import { accountUrlSchema } from '../http/refusal.ts';
+import { routeFaults, routesSchema } from '../http/routes.ts';
 import { authSchema } from '../identity/schema.ts';
 import { faultsOf, section } from '../policy/faults.ts';
+import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
 import { durationSchema } from '../policy/values.ts';
+import { accountSchema } from './account/config.ts';
 import { rangeSchema } from './peer.ts';
 
 const LISTEN_RULE = 'must be an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or "[::]:8080"';
@@ -33,6 +36,22 @@ const countersSchema = z
   .string({ error: COUNTERS_RULE })
   .refine((text) => text === 'embedded' || (/^rediss?:\/\/[^/]/.test(text) && URL.canParse(text)), COUNTERS_RULE);
 
+const SETTINGS_RULE = 'must be the path of a SQLite file such as ./grantquota.db, a postgres:// URL, or memory';
+
+const settingsSchema = z
+  .string({ error: SETTINGS_RULE })
+  .trim()
+  // A mistyped URL or connection string must not become the name of a new, empty database.
+  .refine((text) => isPostgresUrl(text) || !/^$|^[\w+.-]{2,}:|^:|^~|:\/\/|=/.test(text), SETTINGS_RULE);
+
+const isPostgresUrl = (text: string): boolean => /^postgres(ql)?:\/\//.test(text);
+
+/** The kind of store that a checked `settings` value names. */
+export function settingsKind(settings: string): 'memory' | 'postgres' | 'file' {
+  if (settings === 'memory') return 'memory';
+  return isPostgresUrl(settings) ? 'postgres' : 'file';
+}
+
 const timeoutSchema = durationSchema.refine((timeoutMs) => !(timeoutMs > 86_400_000), 'must be at most 1d');
 
 const timeoutsSchema = section({
@@ -55,6 +74,13 @@ const writtenPolicySchema = z.custom<PolicyInput>().superRefine((written, contex
   }
 });
 
+const SETTINGS_NEEDED =
+  'is required when counters are in Redis; give the postgres:// URL that all gateways share, or write ' +
+  '`settings: memory` to accept that each gateway keeps its own shares and pauses, until it stops';
+const PUBLIC_URL_NEEDED =
+  'is required with account.login, since the issuer sends people back to it; write where they reach the gateway, ' +
+  'such as https://api.example.com';
+
 export const configSchema = section({
   listen: listenSchema.prefault('127.0.0.1:8080'),
   upstream: originSchema('http://127.0.0.1:3000'),
@@ -64,19 +90,23 @@ export const configSchema = section({
   cors: corsSchema.optional(),
   auth: authSchema,
   counters: countersSchema.default('embedded'),
-  settings: z.literal('memory', { error: 'must be memory' }).optional(),
+  settings: settingsSchema.optional(),
+  account: accountSchema.prefault({}),
+  accountUrl: accountUrlSchema.optional(),
   policy: writtenPolicySchema,
   routes: routesSchema.prefault([]),
-}).superRefine(
-  ({ counters, settings }, context) => {
-    if (counters === 'embedded' || settings !== undefined) return;
-    const message =
-      'is required when counters are in Redis; write `settings: memory` to accept that each gateway ' +
-      'keeps its own shares and pauses, until it stops';
-    context.addIssue({ code: 'custom', path: ['settings'], message });
-  },
-  { when: ({ issues }) => issues.length === 0 },
-);
+})
+  .superRefine(
+    ({ counters, settings, account, publicUrl, routes, policy }, context) => {
+      const faults = routeFaults(routes, compilePolicy(policy).units);
+      if (counters !== 'embedded' && settings === undefined)
+        faults.push({ path: ['settings'], message: SETTINGS_NEEDED });
+      if (account?.login && publicUrl === undefined) faults.push({ path: ['publicUrl'], message: PUBLIC_URL_NEEDED });
+      for (const { path, message } of faults) context.addIssue({ code: 'custom', path: [...path], message });
+    },
+    { when: ({ issues }) => issues.length === 0 },
+  )
+  .transform(({ settings = './grantquota.db', ...rest }) => ({ ...rest, settings }));
 
 /** A checked config, with every default filled in. */
 export type Config = z.output<typeof configSchema>;

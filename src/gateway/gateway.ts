@@ -1,13 +1,13 @@
 import type { Logger } from 'pino';
-import type { Counters } from '../counters/counters.ts';
 import { createGuard } from '../http/guard.ts';
 import { bearerIdentifier } from '../identity/bearer.ts';
-import { createQuotas, type Quotas } from '../quotas.ts';
-import { memorySettings } from '../settings/memory.ts';
+import type { Quotas } from '../quotas.ts';
+import { accountLink } from './account/config.ts';
 import type { Config } from './config.ts';
 import { createPeers } from './peer.ts';
 import { createProxy } from './proxy.ts';
 import { listen } from './server.ts';
+import { openQuotas } from './stores.ts';
 import { connectUpstream } from './upstream.ts';
 
 export interface Gateway {
@@ -21,15 +21,16 @@ export interface Gateway {
 /** Resolves once the gateway takes requests. If it rejects, it leaves nothing open. */
 export async function startGateway(config: Config, { logger }: { readonly logger: Logger }): Promise<Gateway> {
   const { auth, routes, cors, timeouts } = config;
-  const counters = await openCounters(config.counters);
-  const quotas = createQuotas({ policy: config.policy, counters, settings: memorySettings() });
+  const quotas = await openQuotas(config, logger);
   const upstream = connectUpstream(config.upstream, timeouts);
   const release = (): Promise<void> => upstream.close().finally(() => quotas.close());
   try {
     await quotas.ready();
     const identify = bearerIdentifier({ auth, policy: quotas.policy, onError: (error) => logger.warn(error.message) });
-    const guard = createGuard({ quotas, identify, routes, cors });
-    const proxy = createProxy({ guard, upstream, peerOf: createPeers(config.trustedProxies), cors, logger });
+    const guard = createGuard({ quotas, identify, routes, cors, accountUrl: accountLink(config) });
+    const mount = config.account && (await import('./account/mount.ts'));
+    const account = await mount?.mountAccount({ config, quotas, identify, logger });
+    const proxy = createProxy({ guard, upstream, peerOf: createPeers(config.trustedProxies), account, cors, logger });
     const { url, drain } = await listen(config.listen, timeouts.uploadMs, proxy);
     let closing: Promise<void> | undefined;
     return { url, quotas, close: () => (closing ??= drain(timeouts.drainMs).then(release)) };
@@ -37,10 +38,4 @@ export async function startGateway(config: Config, { logger }: { readonly logger
     await release();
     throw error;
   }
-}
-
-async function openCounters(where: string): Promise<Counters | undefined> {
-  if (where === 'embedded') return undefined;
-  const { redisCounters } = await import('../counters/redis/index.ts');
-  return redisCounters({ url: where });
 }

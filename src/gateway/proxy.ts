@@ -6,17 +6,23 @@ import { type Cors, withCors } from '../http/cors.ts';
 import type { Guard, Pass } from '../http/guard.ts';
 import { type Answer, type GuardRequest, problemAnswer } from '../http/message.ts';
 import { type NodeRequest, nodeRequest, sendAnswer } from '../http/node.ts';
+import { isAccountTarget } from './account/config.ts';
 import { endpointAnswer } from './endpoints.ts';
 import { Exchange } from './exchange.ts';
 import type { Peer } from './peer.ts';
 import { requestHeaders } from './request-headers.ts';
 import type { GatewayRequest, Handler } from './server.ts';
+import { throttled } from './throttle.ts';
 import { bodyOf, type Upstream } from './upstream.ts';
+
+export type AccountHandler = (request: GatewayRequest, response: ServerResponse) => Promise<void>;
 
 export interface ProxyOptions {
   readonly guard: Guard;
   readonly upstream: Upstream;
   readonly peerOf: (socket: Socket) => Peer;
+  /** Serves the account page's paths, unless the page is off. */
+  readonly account: AccountHandler | undefined;
   readonly cors: Cors | undefined;
   readonly logger: Logger;
 }
@@ -30,7 +36,10 @@ const BAD_GATEWAY = problem(502, 'Bad Gateway', 'The service could not be reache
 const TIMED_OUT = problem(504, 'Gateway Timeout', 'The service did not respond in time.');
 
 /** Answers a request itself, or sends it upstream, as the guard decides. */
-export function createProxy({ guard, upstream, peerOf, cors, logger }: ProxyOptions): Handler {
+export function createProxy({ guard, upstream, peerOf, account, cors, logger }: ProxyOptions): Handler {
+  const logUpstream = throttled(logger.warn.bind(logger));
+  const logBroken = throttled(logger.error.bind(logger));
+
   function reply(request: GuardRequest, response: ServerResponse, answer: Answer): void {
     // Only a broken connection can tell a client that a response it has begun to read is not whole.
     if (response.headersSent) response.destroy();
@@ -41,7 +50,7 @@ export function createProxy({ guard, upstream, peerOf, cors, logger }: ProxyOpti
     const { raw } = request;
     const exchange = new Exchange(response, pass.headers, (error) => {
       // Not the error itself, which may hold bytes of the response, nor the target, which may hold a secret.
-      logger.warn({ method: request.method, reason: error.message || error.name }, 'the upstream failed');
+      logUpstream({ method: request.method, reason: error.message || error.name }, 'the upstream failed');
       const late = error instanceof errors.HeadersTimeoutError || error instanceof errors.ConnectTimeoutError;
       const answer = late ? TIMED_OUT : BAD_GATEWAY;
       // The call was charged, so it is told where it stands. `withCors` exposes those fields anew.
@@ -53,16 +62,18 @@ export function createProxy({ guard, upstream, peerOf, cors, logger }: ProxyOpti
 
   return async (raw, response) => {
     toOriginForm(raw);
-    const request = nodeRequest(raw);
+    const request = nodeRequest(raw, response);
     try {
-      const answer = faultOf(raw) ?? endpointAnswer(request);
+      const fault = faultOf(raw);
+      if (!fault && account && isAccountTarget(request.target)) return await account(raw, response);
+      const answer = fault ?? endpointAnswer(request);
       if (answer) return reply(request, response, answer);
       const outcome = await guard(request);
       if (raw.socket.destroyed) return;
       if (outcome.kind === 'pass') forward(request, response, outcome);
       else sendAnswer(response, outcome);
     } catch (error) {
-      logger.error({ err: error }, 'a request could not be handled');
+      logBroken({ err: error }, 'a request could not be handled');
       reply(request, response, BROKEN);
     }
   };

@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Caller } from '../policy/caller.ts';
+import { withoutOwnCookies } from './cookies.ts';
 import { hopByHop } from './hop-by-hop.ts';
 import type { Peer } from './peer.ts';
 
@@ -18,7 +19,8 @@ export function requestHeaders(headers: IncomingHttpHeaders, peer: Peer, caller:
   const local = hopByHop(headers.connection);
   for (const name in headers) {
     if (local.has(name) || (RESERVED.test(name) && !(peer.trusted && RELAYED.test(name)))) continue;
-    fields.push(name, String(headers[name]));
+    const value = name === 'cookie' ? withoutOwnCookies(String(headers[name])) : String(headers[name]);
+    if (value || name !== 'cookie') fields.push(name, value);
   }
   addForwarding(fields, headers, peer);
   if (caller !== undefined) addCaller(fields, caller);

@@ -1,5 +1,6 @@
 import { mergeFields } from '../http/merge.ts';
 import type { Fields } from '../http/message.ts';
+import { isOwnCookie } from './cookies.ts';
 import { hopByHop } from './hop-by-hop.ts';
 
 export type UpstreamHeaders = Readonly<Record<string, string | string[] | undefined>>;
@@ -13,7 +14,9 @@ export function responseHeaders(upstream: UpstreamHeaders, guard: Fields): strin
   for (const name in upstream) {
     if (local.has(name) || Object.hasOwn(own, name) || name.startsWith('grantquota-')) continue;
     const value = upstream[name] ?? [];
-    if (typeof value !== 'string') for (const each of value) fields.push(name, each);
+    if (name === 'set-cookie') {
+      for (const each of [value].flat()) if (!isOwnCookie(each)) fields.push(name, each);
+    } else if (typeof value !== 'string') for (const each of value) fields.push(name, each);
     else if (name !== 'content-length') fields.push(name, value);
   }
   // Last, because Node re-encodes a Content-Disposition that follows it, which spoils a file name outside ASCII.

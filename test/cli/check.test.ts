@@ -44,6 +44,9 @@ Routes
   any other                  required      1
 
 Counters are in Redis.
+Settings are in memory, and are lost when the gateway stops.
+Without account.login, /_quota/account serves only its JSON API.
+Refusals link to no page.
 `);
 });
 
@@ -62,7 +65,10 @@ test('the starter from init passes check, also with its examples switched on', a
   expect((await runCli(['check'], { cwd })).stdout).toMatch(/requests per 1m +100 +20 +80 +50/);
 
   const full = readFileSync(join(cwd, 'grantquota.yaml'), 'utf8').replace(/^( *)# (?=[ a-z])/gm, '$1');
-  expect((await runCli(['check', '-c', configFile(full)])).stdout).toMatch(/acme-agent.*\/static\/\*.*Redis/s);
+  const env = { LOGIN_CLIENT_SECRET: 'hunter2', SESSION_SECRET: 'x'.repeat(32) };
+  expect((await runCli(['check', '-c', configFile(full)], { env })).stdout).toMatch(
+    /acme-agent.*\/static\/\*.*Redis.*PostgreSQL.*api.example.com\/_quota\/account\/callback/s,
+  );
 });
 
 test('init never overwrites a file', async () => {

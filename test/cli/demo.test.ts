@@ -1,7 +1,10 @@
 import { exec } from 'node:child_process';
+import { readdirSync } from 'node:fs';
 import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
 import { runCli, startCli } from '../support/cli.ts';
+import { scratchFolder } from '../support/files.ts';
+import { visitor } from '../support/oidc.ts';
 
 test('only the looping agent is refused, and the printed curl lines show what they say', async () => {
   const demo = startCli(['demo']);
@@ -25,6 +28,26 @@ test('only the looping agent is refused, and the printed curl lines show what th
   expect(stdout).toMatch(
     /looping agent +150 +\d+ +429, retry in \d+ s\n +polite agent +\d+ +0 .*\n +the person +\d+ +0 /,
   );
+});
+
+test('the printed page signs in by itself, a pause there stops the looping agent, and no file is left', async () => {
+  const cwd = scratchFolder();
+  const demo = startCli(['demo'], { cwd });
+  const [page] = await demo.printed(/http\S+\/_quota\/account/);
+  await demo.printed(/polite agent: [1-9]/);
+  const ada = visitor();
+  await ada.visit(await ada.signIn(page, 'ada', `${page}/callback`));
+  expect(await (await ada.visit(page)).text()).toMatch(/(?=.*Looping agent)(?=.*Polite agent)/s);
+  const pause = { method: 'POST', headers: { 'content-type': 'application/json' }, body: '{"agent":"looping-agent"}' };
+  expect((await ada.visit(`${page}/api/pause`, pause)).status).toBe(204);
+
+  const { input } = await demo.printed(/Ctrl-C/);
+  const [, tokenUrl] = /curl -s (\S+looping-agent)/.exec(input);
+  const headers = { authorization: `Bearer ${await (await fetch(tokenUrl)).text()}` };
+  expect((await fetch(new URL('/notes', page), { headers })).status).toBe(403);
+  demo.child.kill('SIGINT');
+  expect(await demo.ended).toMatchObject({ code: 0, stderr: '' });
+  expect(readdirSync(cwd)).toEqual([]);
 });
 
 test('--seconds ends the demo, and piped output has no terminal codes', async () => {

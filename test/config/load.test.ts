@@ -1,5 +1,5 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: the config file has its own use for this syntax
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { ConfigError } from '../../src/config/error.ts';
 import { loadConfig } from '../../src/config/load.ts';
@@ -21,7 +21,7 @@ routes:
 
 const edit = (from, to) => CLEAN.replace(from, () => to);
 const load = (text, environment = {}) => loadConfig(configFile(text), environment);
-const meaning = (config) => ({ ...config, policy: compilePolicy(config.policy) });
+const meaning = (config) => ({ ...config, settings: basename(config.settings), policy: compilePolicy(config.policy) });
 
 async function faultOf(file, environment = {}) {
   const error = await loadConfig(file, environment).catch((thrown) => thrown);

@@ -11,6 +11,8 @@ const least = {
   policy: { user: [{ limit: 100, per: '1 minute' }] },
 };
 
+const login = { clientId: 'page', sessionSecret: 'x'.repeat(32) };
+
 test('three keys are enough, and the policy stays as written', () => {
   expect(configSchema.parse(least)).toEqual({
     ...least,
@@ -19,6 +21,8 @@ test('three keys are enough, and the policy stays as written', () => {
     trustedProxies: [],
     timeouts: { connectMs: 5000, uploadMs: 300_000, responseMs: 300_000, drainMs: 20_000 },
     counters: 'embedded',
+    settings: './grantquota.db',
+    account: expect.not.objectContaining({ login: expect.anything() }),
     routes: [],
   });
 });
@@ -32,6 +36,16 @@ test.for([
   [{ trustedProxies: ['10.0.0.0/33'] }, 'trustedProxies.0', '10.0.0.0/8'],
   [{ counters: 'localhost:6379' }, 'counters', 'redis://'],
   [{ counters: 'redis://localhost' }, 'settings', 'settings: memory'],
+  [{ settings: 'mysql://localhost/quotas' }, 'settings', 'postgres://'],
+  [{ settings: 'postgres:/localhost/quotas' }, 'settings', 'postgres://'],
+  [{ settings: 'host=localhost dbname=quotas' }, 'settings', 'postgres://'],
+  [{ settings: ':memory:' }, 'settings', 'or memory'],
+  [{ routes: [{ match: '/chat', cost: { tokens: 5 } }] }, 'routes.0.cost.tokens', 'counts only requests'],
+  [{ account: { login } }, 'publicUrl', 'is required with account.login'],
+  [{ account: { login: { ...login, sessionSecret: 'short' } } }, 'account.login.sessionSecret', '32 or more'],
+  [{ account: { login: { ...login, scope: 'email' } } }, 'account.login.scope', 'openid'],
+  [{ account: { logn: login } }, 'account.logn', 'did you mean login?'],
+  [{ accountUrl: '/account' }, 'accountUrl', 'full http or https URL'],
   [{ timeouts: { drain: '30d' } }, 'timeouts.drain', 'at most 1d'],
   [{ policy: { ...least.policy, reserv: '5%' } }, 'policy.reserv', 'did you mean reserve?'],
 ])('%j is one fault, which says what would be right', ([change, path, advice]) => {
@@ -49,6 +63,6 @@ test('a missing policy is one fault', () => {
 
 test('a port in use fails the start', async () => {
   const { port } = await startSite();
-  const config = configSchema.parse({ ...least, listen: `127.0.0.1:${port}` });
+  const config = configSchema.parse({ ...least, settings: 'memory', listen: `127.0.0.1:${port}` });
   await expect(startGateway(config, { logger: pino({ enabled: false }) })).rejects.toThrow('EADDRINUSE');
 });

@@ -7,6 +7,8 @@ import { onTestFinished } from 'vitest';
 import { type ConfigInput, configSchema } from '../../src/gateway/config.ts';
 import { startGateway } from '../../src/gateway/gateway.ts';
 import { startIssuer } from './issuer.ts';
+import type { ProviderOptions } from './oidc.ts';
+import { freePort } from './server.ts';
 
 const echo: RequestListener = (incoming, response) => void incoming.pipe(response);
 
@@ -29,6 +31,7 @@ export async function startSite(config: Partial<ConfigInput> = {}, handler = ech
       listen: '127.0.0.1:0',
       upstream: `http://127.0.0.1:${(upstream.address() as AddressInfo).port}`,
       auth: issuer.auth,
+      settings: 'memory',
       policy: { user: [{ limit: 100, per: '1h' }] },
       ...config,
       timeouts: { drain: '100ms', ...config.timeouts },
@@ -68,4 +71,46 @@ export async function startSite(config: Partial<ConfigInput> = {}, handler = ech
   }
 
   return { gateway, port, issuer, upstream, seen, logs, authorization, bearer, open, stream, call, exchange };
+}
+
+export const SESSION_SECRET = 'thirty-two characters or more for tests';
+
+/**
+ * A site with an account page, whose tokens and login come from a real oidc-provider.
+ * Its clients are the agents `looper` and `polite`, and the person's `web-app`.
+ */
+export async function startAccountSite({
+  login,
+  config,
+  ...options
+}: ProviderOptions & { login?: object; config?: Partial<ConfigInput> } = {}) {
+  // The provider is slow to load, and most tests of the gateway need none.
+  const { CLIENT_SECRET, startProvider, visitor } = await import('./oidc.ts');
+  const origin = `http://127.0.0.1:${await freePort()}`;
+  const page = `${origin}/_quota/account`;
+  const clients = ['looper', 'polite', 'web-app', { client_id: 'page', redirect_uris: [`${page}/callback`] }];
+  const oidc = await startProvider({ ...options, clients: [...clients, ...(options.clients ?? [])] });
+  onTestFinished(oidc.close);
+  const site = await startSite({
+    listen: new URL(origin).host,
+    publicUrl: origin,
+    auth: oidc.auth,
+    account: { login: { clientId: 'page', clientSecret: CLIENT_SECRET, sessionSecret: SESSION_SECRET, ...login } },
+    ...config,
+  });
+
+  /** A visitor who has been through the login as `user`. */
+  async function signIn(user: string) {
+    const person = visitor();
+    await person.visit(await person.signIn(page, user, `${page}/callback`));
+    return person;
+  }
+
+  /** A function that makes one call as this client of this user. */
+  async function caller(client: string, user: string) {
+    const headers = { authorization: `Bearer ${(await oidc.authorize(client, user)).access_token}` };
+    return () => fetch(origin, { headers });
+  }
+
+  return { ...site, oidc, origin, page, signIn, caller };
 }

@@ -1,11 +1,14 @@
+import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { pino } from 'pino';
+import { ACCOUNT_PATH, CALLBACK_PATH } from '../../gateway/account/config.ts';
 import { configSchema } from '../../gateway/config.ts';
 import { startGateway } from '../../gateway/gateway.ts';
 import { stopSignal } from '../signals.ts';
 import { startApi } from './api.ts';
-import { createCallers, keepCalling, LOOPING_CLIENT, PERSON_CLIENT } from './callers.ts';
-import { AUDIENCE, startIssuer, USER } from './issuer.ts';
+import { createCallers, keepCalling, LOOPING_CLIENT, PERSON_CLIENT, POLITE_CLIENT } from './callers.ts';
+import { AUDIENCE, PAGE_CLIENT, startIssuer, USER } from './issuer.ts';
+import { freeOrigin } from './listen.ts';
 import { watch } from './screen.ts';
 
 const CALLS_A_MINUTE = 300;
@@ -14,11 +17,18 @@ const EXPORT_COST = 5;
 /** Runs the real gateway between three callers and a sample API, until `seconds` have passed or it is stopped. */
 export async function demo({ seconds }: { readonly seconds?: number }): Promise<void> {
   const stopped = stopSignal();
-  const [api, issuer] = await Promise.all([startApi(), startIssuer()]);
+  const publicUrl = await freeOrigin();
+  const [api, issuer] = await Promise.all([startApi(), startIssuer(publicUrl + CALLBACK_PATH)]);
   const config = configSchema.parse({
-    listen: '127.0.0.1:0',
+    listen: new URL(publicUrl).host,
+    publicUrl,
     upstream: api.url,
     auth: { issuer: issuer.url, audience: AUDIENCE, jwks: `${issuer.url}/jwks.json`, firstParty: [PERSON_CLIENT] },
+    settings: 'memory',
+    account: {
+      login: { clientId: PAGE_CLIENT, sessionSecret: randomUUID(), session: '1d' },
+      agents: { [LOOPING_CLIENT]: 'Looping agent', [POLITE_CLIENT]: 'Polite agent' },
+    },
     policy: { user: [{ limit: CALLS_A_MINUTE, per: '1m' }], agentShare: '50%', reserve: '20%' },
     routes: [{ match: 'POST /export', cost: EXPORT_COST }],
   });
@@ -48,7 +58,11 @@ function introduction(gatewayUrl: string, issuerUrl: string): string {
   return `The user ${USER} may make ${CALLS_A_MINUTE} calls a minute. One agent may use half of them, and a fifth
 is kept for the person. One of ${USER}'s two agents is stuck in a loop.
 
-Try these in another terminal:
+See it as ${USER} does, and lower that agent's share or pause it:
+
+  ${gatewayUrl}${ACCOUNT_PATH}
+
+Or try these in another terminal:
 
   # The looping agent is told which limit it hit, and how long to wait.
   curl -i ${gatewayUrl}/notes ${as(LOOPING_CLIENT)}

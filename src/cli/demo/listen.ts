@@ -7,6 +7,13 @@ export interface Listening {
   close(): void;
 }
 
+/** A loopback origin whose port was free a moment ago, for a server that must know its address before it starts. */
+export async function freeOrigin(): Promise<string> {
+  const { url, close } = await listen(() => {});
+  close();
+  return url;
+}
+
 /** Serves on a free loopback port. */
 export async function listen(listener: RequestListener): Promise<Listening> {
   const server = createServer(listener).listen(0, '127.0.0.1');

@@ -1,0 +1,54 @@
+import { z } from 'zod';
+import { pageSchema } from '../../account/options.ts';
+import { authSchema } from '../../identity/schema.ts';
+import { section } from '../../policy/faults.ts';
+import { durationSchema, idSchema } from '../../policy/values.ts';
+
+export const ACCOUNT_PATH = '/_quota/account';
+export const SIGN_IN_PATH = `${ACCOUNT_PATH}/sign-in`;
+export const CALLBACK_PATH = `${ACCOUNT_PATH}/callback`;
+export const SIGN_OUT_PATH = `${ACCOUNT_PATH}/sign-out`;
+export const SIGNED_OUT_PATH = `${ACCOUNT_PATH}/signed-out`;
+
+const SECRET_RULE =
+  'must be 32 or more random characters, the same on every gateway, such as from `openssl rand -base64 32`';
+const SCOPE_RULE = 'must be scopes with spaces between them, and openid among them, such as "openid email"';
+
+const loginSchema = section({
+  clientId: idSchema,
+  clientSecret: z.string({ error: 'must be text; put it in quotes' }).min(1, 'must not be empty').optional(),
+  sessionSecret: z.string({ error: SECRET_RULE }).min(32, SECRET_RULE),
+  issuer: authSchema.shape.issuer.optional(),
+  scope: z
+    .string({ error: SCOPE_RULE })
+    .regex(/(^| )openid( |$)/, SCOPE_RULE)
+    .default('openid'),
+  userClaim: idSchema.default('sub'),
+  session: durationSchema.refine((lifeMs) => !(lifeMs > 30 * 86_400_000), 'must be at most 30d').prefault('1h'),
+}).transform(({ session, ...rest }) => ({ ...rest, sessionMs: session }));
+
+export type LoginConfig = z.output<typeof loginSchema>;
+
+const sectionSchema = section({ ...pageSchema.shape, login: loginSchema.optional() });
+
+/** `off` becomes null. A union would blur the places of faults inside the section. */
+export const accountSchema = z.preprocess(
+  (written: 'off' | false | z.input<typeof sectionSchema>) =>
+    written === 'off' || written === false ? null : (written ?? {}),
+  sectionSchema.nullable(),
+);
+
+export function isAccountTarget(target: string): boolean {
+  return target.startsWith(ACCOUNT_PATH) && /^(?:[/?]|$)/.test(target.slice(ACCOUNT_PATH.length));
+}
+
+interface Linked {
+  readonly account: z.output<typeof accountSchema>;
+  readonly accountUrl?: string | undefined;
+  readonly publicUrl?: string | undefined;
+}
+
+/** Where refusals send a person, if there is a page that they can sign in to. It never depends on a request. */
+export function accountLink({ account, accountUrl, publicUrl }: Linked): string | undefined {
+  return accountUrl ?? (account?.login && `${publicUrl}${ACCOUNT_PATH}`);
+}

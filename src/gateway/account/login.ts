@@ -1,0 +1,94 @@
+import type { Logger } from 'pino';
+import type { User } from '../../policy/caller.ts';
+import { throttled } from '../throttle.ts';
+import {
+  ACCOUNT_PATH,
+  CALLBACK_PATH,
+  type LoginConfig,
+  SIGN_IN_PATH,
+  SIGN_OUT_PATH,
+  SIGNED_OUT_PATH,
+} from './config.ts';
+import { notice, redirect } from './notice.ts';
+import { type Attempt, oidcClient } from './oidc.ts';
+import { sealedCookie } from './sealed-cookie.ts';
+
+const ATTEMPT_MS = 15 * 60_000;
+const SIGNED_OUT_MS = 30 * 86_400_000;
+
+export interface LoginOptions {
+  readonly login: LoginConfig;
+  readonly issuer: string;
+  readonly origin: string;
+  readonly logger: Logger;
+}
+
+export interface Login {
+  /** The user whose session the request carries. */
+  user(request: Request): Promise<User | undefined>;
+  /** The login's own endpoints, by method and path. */
+  readonly routes: ReadonlyMap<string, (request: Request) => Response | Promise<Response>>;
+}
+
+/** Signing in and out. It always ends on the account page: no request has a say in where a browser is sent. */
+export function createLogin({ login, issuer, origin, logger }: LoginOptions): Login {
+  const client = oidcClient(login.issuer ?? issuer, login, origin + CALLBACK_PATH);
+  const site = { secret: login.sessionSecret, origin };
+  const attempts = sealedCookie<Attempt>({ ...site, purpose: 'login', lifeMs: ATTEMPT_MS });
+  const sessions = sealedCookie<{ sub: string }>({ ...site, purpose: 'session', lifeMs: login.sessionMs });
+  // The issuer's own session outlives ours. Without this mark, the next visitor would be let in with no password.
+  const signOuts = sealedCookie<Record<string, never>>({ ...site, purpose: 'signed-out', lifeMs: SIGNED_OUT_MS });
+  const warn = throttled(logger.warn.bind(logger));
+
+  async function signIn(request: Request): Promise<Response> {
+    try {
+      const { url, attempt } = await client.begin((await signOuts.open(request)) !== undefined);
+      return redirect(url.href, await attempts.seal(attempt));
+    } catch (error) {
+      warn({ reason: reasonOf(error) }, 'the login issuer cannot be reached');
+      return notice('unreachable');
+    }
+  }
+
+  async function callback(request: Request): Promise<Response> {
+    const attempt = await attempts.open(request);
+    const { search, searchParams } = new URL(request.url);
+    // As after the Back button, or with sign-ins begun in two tabs.
+    if (!attempt || attempt.state !== searchParams.get('state')) {
+      return (await sessions.open(request)) ? redirect(ACCOUNT_PATH) : notice('failed');
+    }
+    try {
+      const sub = await client.finish(search, attempt);
+      return redirect(ACCOUNT_PATH, await sessions.seal({ sub }), attempts.clear(), signOuts.clear());
+    } catch (error) {
+      warn({ reason: reasonOf(error) }, 'a sign-in failed');
+      return notice('failed');
+    }
+  }
+
+  async function signOut({ headers }: Request): Promise<Response> {
+    const site = headers.get('sec-fetch-site');
+    if (site === null ? headers.get('origin') !== origin : site !== 'same-origin') return redirect(ACCOUNT_PATH);
+    return redirect(SIGNED_OUT_PATH, sessions.clear(), await signOuts.seal({}));
+  }
+
+  return {
+    async user(request) {
+      const session = await sessions.open(request);
+      return session && { user: session.sub };
+    },
+    routes: new Map<string, (request: Request) => Response | Promise<Response>>([
+      [`GET ${SIGN_IN_PATH}`, signIn],
+      [`GET ${CALLBACK_PATH}`, callback],
+      [`POST ${SIGN_OUT_PATH}`, signOut],
+      [`GET ${SIGNED_OUT_PATH}`, () => notice('signed-out')],
+    ]),
+  };
+}
+
+/** Messages and the OAuth error code alone, since the error's other fields can hold tokens. */
+function reasonOf(failure: unknown): string {
+  const { message, cause, error } = failure as Error & { error?: unknown };
+  const parts = [message, cause instanceof Error && cause.message, typeof error === 'string' && error.slice(0, 80)];
+  return parts.filter(Boolean).join(': ');
+}
