@@ -64,8 +64,16 @@ export class Book implements Account {
     this.usedAt = now;
   }
 
+  /** Whether anything in it comes from a choice of the user's, even a default share that they have since removed. */
   get chosen(): boolean {
-    return this.defaultShare !== undefined || this.grants.some((grant) => grant.chosen);
+    return (
+      this.defaultShare !== undefined || this.grants.some((grant) => grant.chosen || grant.initialShare !== undefined)
+    );
+  }
+
+  /** Whether a call has been counted since the last `stamp`. */
+  get unstamped(): boolean {
+    return this.grants.some((grant) => grant.allowed + grant.refused > 0);
   }
 
   find(agent: string): GrantEntry | undefined {
@@ -78,7 +86,10 @@ export class Book implements Account {
     const standing = admit(this.grants, now);
     const grant = new GrantEntry(agent, now, this.defaultShare, standing !== 'grant');
     if (standing === 'unlisted') return grant;
-    const kept = this.grants.filter((old) => old.chosen || (old.lastSeen ?? old.firstSeen) > now - RETENTION_MS);
+    // What is stored is for the store to prune: another process may have seen it since.
+    const kept = this.grants.filter(
+      (old) => old.stored || old.chosen || (old.lastSeen ?? old.firstSeen) > now - RETENTION_MS,
+    );
     this.grants = kept.concat(grant);
     return grant;
   }

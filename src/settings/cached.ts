@@ -27,7 +27,7 @@ export class CachedSettings implements Settings {
   readonly #onHealth: CachedSettingsOptions['onHealth'];
   readonly #shelf: Shelf;
   readonly #recorder: Recorder;
-  /** A load that a change has overtaken may have read the past, and is done again. */
+  /** A load that a write has overtaken may have read the past, and is done again. */
   readonly #loads = new Map<string, { account: Account; overtaken: boolean; done: Promise<Book> }>();
   /** Books that the store has changed under. */
   readonly #stale = new Set<Book>();
@@ -40,7 +40,7 @@ export class CachedSettings implements Settings {
     this.#store = store;
     this.#now = now;
     this.#onHealth = onHealth;
-    this.#recorder = new Recorder(store);
+    this.#recorder = new Recorder(store, (book) => this.#overtake(book));
     this.#shelf = new Shelf({
       now,
       isIdle: (book) => book.usedAt + IDLE_MS <= now() && !this.#failing && !this.#recorder.has(book),
@@ -67,6 +67,8 @@ export class CachedSettings implements Settings {
   }
 
   async history(account: Account, since: number): Promise<Map<string, Calls[]>> {
+    // Reads that wait for a silent store would pile up in the recorder's queue.
+    if (this.#failing) throw unavailable('read');
     const book = this.#shelf.get(account);
     if (book) this.#shelf.stampOne(book);
     // What is not recorded yet must be in one of the two, and not in both.
@@ -85,7 +87,7 @@ export class CachedSettings implements Settings {
     const forgetting = this.#recorder.between(async () => {
       await this.#store.forget(account);
       this.#shelf.get(account)?.erase();
-      this.#outdate(account);
+      this.#outdate([account]);
     });
     await within(WRITE_MS, 'erased', forgetting);
   }
@@ -98,7 +100,7 @@ export class CachedSettings implements Settings {
     if (this.#closed) return;
     this.#closed = true;
     clearTimeout(this.#timer);
-    this.#shelf.stamp();
+    this.#shelf.stampAll();
     await within(WRITE_MS, 'saved', this.#recorder.close()).catch((error) => this.#report(error));
     this.#shelf.clear();
     await this.#store.close();
@@ -119,7 +121,7 @@ export class CachedSettings implements Settings {
     await this.#store.change(account, change);
     // It applies at once, even if the store fails before it can be read back.
     this.#shelf.get(account)?.apply(change, this.#now());
-    this.#outdate(account);
+    this.#outdate([account]);
     if (account.tenant === undefined && this.#hasTenants) await this.#refresh().catch(() => {});
   }
 
@@ -139,7 +141,8 @@ export class CachedSettings implements Settings {
       this.#loads.delete(key);
       const book = this.#shelf.get(account) ?? this.#shelf.add(new Book(account, this.#now()));
       book.adopt(stored);
-      this.#stale.delete(book);
+      // A watcher that read while the store was away was shown the past.
+      if (this.#stale.delete(book)) this.#shelf.announce(account);
       return book;
     };
     const done = attempt().catch((error) => {
@@ -151,16 +154,28 @@ export class CachedSettings implements Settings {
     return done;
   }
 
-  /** Marks all that a change to `changed` may have touched: its own book, and those that inherit from it. */
-  #outdate(changed: Account | 'all'): void {
-    const touches = ({ user, tenant }: Account): boolean =>
-      changed === 'all' || (user === changed.user && (changed.tenant === undefined || tenant === changed.tenant));
-    const isOne = changed !== 'all' && (changed.tenant !== undefined || !this.#hasTenants);
-    for (const book of isOne ? [this.#shelf.get(changed)] : this.#shelf.all()) {
-      if (book && touches(book)) this.#stale.add(book);
+  #overtake(account: Account): void {
+    const load = this.#loads.get(userKey(account));
+    if (load) load.overtaken = true;
+  }
+
+  /** Marks all that changes to these accounts may have touched: their own books, and those that inherit from them. */
+  #outdate(changed: readonly Account[] | 'all'): void {
+    for (const account of changed === 'all' ? this.#atHand() : [...changed, ...this.#heirsOf(changed)]) {
+      const book = this.#shelf.get(account);
+      if (book) this.#stale.add(book);
+      this.#overtake(account);
     }
-    for (const load of this.#loads.values()) load.overtaken ||= touches(load.account);
-    this.#shelf.announce(changed);
+    for (const account of changed === 'all' ? [changed] : changed) this.#shelf.announce(account);
+  }
+
+  #heirsOf(changed: readonly Account[]): Account[] {
+    const users = new Set(changed.filter(({ tenant }) => tenant === undefined).map(({ user }) => user));
+    return this.#hasTenants && users.size > 0 ? this.#atHand().filter(({ user }) => users.has(user)) : [];
+  }
+
+  #atHand(): Account[] {
+    return [...this.#shelf.all(), ...Array.from(this.#loads.values(), (load) => load.account)];
   }
 
   async #refresh(): Promise<void> {
@@ -178,9 +193,7 @@ export class CachedSettings implements Settings {
 
   async #poll(): Promise<void> {
     // An answer that comes after its deadline still counts, since the store will not give it again.
-    const asking = this.#store.changed().then((changed) => {
-      for (const account of changed === 'all' ? [changed] : changed) this.#outdate(account);
-    });
+    const asking = this.#store.changed().then((changed) => this.#outdate(changed));
     try {
       await within(READ_MS, 'read', asking);
       await this.#refresh();
@@ -192,13 +205,14 @@ export class CachedSettings implements Settings {
   }
 
   #report(error: Error | undefined): void {
-    if (this.#failing !== (error !== undefined)) this.#onHealth?.(error);
+    if (this.#failing === (error !== undefined)) return;
     this.#failing = error !== undefined;
+    this.#onHealth?.(error);
   }
 }
 
 function unavailable(verb: string, cause?: unknown): QuotaError {
-  const why = cause instanceof Error ? cause.message : 'the database does not answer';
+  const why = (cause instanceof Error && cause.message) || 'the database does not answer';
   return new QuotaError('settings-unavailable', `settings could not be ${verb}: ${why}`, { cause });
 }
 

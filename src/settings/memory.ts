@@ -1,4 +1,5 @@
 import { Book } from './book.ts';
+import { admit } from './newcomers.ts';
 import type { Settings } from './settings.ts';
 import { Shelf } from './shelf.ts';
 import type { Account } from './store.ts';
@@ -11,7 +12,9 @@ export interface MemorySettingsOptions {
 
 /** Settings that hold in this process alone, and until it ends. */
 export function memorySettings({ idleMs = 60_000, now = Date.now }: MemorySettingsOptions = {}): Settings {
-  const shelf = new Shelf({ now, isIdle: (book) => book.usedAt + idleMs <= now() && !book.chosen });
+  // Otherwise a short rest would earn an agent that mints ids ten more shares.
+  const isFull = (book: Book): boolean => admit(book.grants, now()) !== 'grant';
+  const shelf = new Shelf({ now, isIdle: (book) => book.usedAt + idleMs <= now() && !book.chosen && !isFull(book) });
 
   function create(account: Account): Book {
     const book = new Book(account, now());

@@ -1,22 +1,26 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { type Book, sumByHour } from './book.ts';
 import type { SettingsStore } from './store.ts';
 
 const EVERY_MS = 10_000;
 /** Other processes must soon know of a new grant, or each would allow its own ten a day. */
 const NEW_GRANT_MS = 100;
+const RETRY_MS = 1000;
 const BOOKS_A_WRITE = 50;
 
 /** Writes what agents have done to the store, in batches. What cannot be written stays in its book for the next try. */
 export class Recorder {
   readonly #store: SettingsStore;
+  readonly #onStored: (book: Book) => void;
   readonly #waiting = new Set<Book>();
   readonly #withNewGrants = new Set<Book>();
   readonly #timers: NodeJS.Timeout[];
   #queue: Promise<unknown> = Promise.resolve();
 
-  constructor(store: SettingsStore) {
+  /** `onStored` is told of each book that has just had a new grant stored. */
+  constructor(store: SettingsStore, onStored: (book: Book) => void) {
     this.#store = store;
+    this.#onStored = onStored;
     this.#timers = [this.#drainEvery(EVERY_MS, this.#waiting), this.#drainEvery(NEW_GRANT_MS, this.#withNewGrants)];
   }
 
@@ -40,18 +44,21 @@ export class Recorder {
       const due = books.flatMap((book) => {
         this.#waiting.delete(book);
         this.#withNewGrants.delete(book);
-        const grants = book.grants.filter((grant) => grant.calls.length > 0);
+        const grants = book.grants.filter((grant) => grant.calls.length > 0 || !grant.stored);
         return grants.map((grant) => ({ book, grant, report: book.reportOf(grant) }));
       });
       if (due.length === 0) return;
       for (const { grant } of due) grant.calls = [];
       try {
         await this.#store.record(due.map(({ report }) => report));
-        for (const { grant } of due) grant.stored = true;
+        for (const { book, grant } of due) {
+          if (!grant.stored) this.#onStored(book);
+          grant.stored = true;
+        }
       } catch (error) {
         for (const { book, grant, report } of due) {
           grant.calls = sumByHour(report.calls, grant.calls);
-          this.#waiting.add(book);
+          this.add(book);
         }
         throw error;
       }
@@ -71,7 +78,7 @@ export class Recorder {
       if (draining || books.size === 0) return;
       draining = true;
       // The poll for changes is what reports a failing store.
-      await this.#drain(books).catch(() => {});
+      await this.#drain(books).catch(() => sleep(RETRY_MS, undefined, { ref: false }));
       draining = false;
     }, intervalMs).unref();
   }

@@ -23,7 +23,7 @@ export class Shelf {
 
   constructor(options: ShelfOptions) {
     this.#options = options;
-    this.#books = new SweptMap((book) => !book.active && options.isIdle(book));
+    this.#books = new SweptMap((book) => !this.#awaitsStamp(book) && options.isIdle(book));
   }
 
   get size(): number {
@@ -56,12 +56,8 @@ export class Shelf {
     return book;
   }
 
-  /** Files the calls of the `most` books that have waited longest. */
-  stamp(most = Infinity): void {
-    for (const book of this.#active.splice(0, most)) {
-      book.active = false;
-      this.stampOne(book);
-    }
+  stampAll(): void {
+    for (const book of this.all()) if (this.#awaitsStamp(book)) this.stampOne(book);
   }
 
   stampOne(book: Book): void {
@@ -85,9 +81,18 @@ export class Shelf {
     this.#books.clear();
   }
 
+  /** A call that was in flight when its book was stamped is counted afterwards, so the book must queue again. */
+  #awaitsStamp(book: Book): boolean {
+    if (!book.active && book.unstamped) this.visit(book);
+    return book.active;
+  }
+
   /** A slice at a time, so that many users cause no long pause. */
   #tick(): void {
-    this.stamp(Math.max(200, this.#active.length / 100));
+    for (const book of this.#active.splice(0, Math.max(200, this.#active.length / 100))) {
+      book.active = false;
+      this.stampOne(book);
+    }
     this.#timer = this.#active.length > 0 ? setTimeout(() => this.#tick(), TICK_MS).unref() : undefined;
   }
 }

@@ -1,5 +1,14 @@
 import { execFileSync } from 'node:child_process';
-import { accessSync, constants, mkdirSync, mkdtempSync, renameSync, symlinkSync } from 'node:fs';
+import {
+  accessSync,
+  constants,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  renameSync,
+  symlinkSync,
+} from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
@@ -14,6 +23,9 @@ interface Packages {
 export const PROGRAMS = {
   'redis-server': { conda: 'redis-server', apt: 'redis-server' },
   'valkey-server': { conda: 'valkey-server' },
+  // It does not run as root, and another user may not reach what root installs in this checkout.
+  postgres: process.getuid?.() === 0 ? { apt: 'postgresql' } : { conda: 'postgresql', apt: 'postgresql' },
+  pgbouncer: { apt: 'pgbouncer' },
   chromium: { apt: 'chromium' },
 } satisfies Record<string, Packages>;
 
@@ -21,9 +33,16 @@ export type Program = keyof typeof PROGRAMS;
 
 const HOME = fileURLToPath(new URL('../../.programs', import.meta.url));
 
-/** Where the program is, on PATH or in .programs/. */
+/** Where the program is, on PATH, in .programs/ or where Debian puts it. */
 export function findProgram(program: Program): string | undefined {
-  return onPath(program) ?? executable(join(HOME, program, 'bin', program));
+  return onPath(program) ?? executable(join(HOME, program, 'bin', program)) ?? offPath(program);
+}
+
+/** Debian puts some servers in folders that are not on a user's PATH. */
+function offPath(program: Program): string | undefined {
+  const root = '/usr/lib/postgresql';
+  const versions = existsSync(root) ? readdirSync(root).map((version) => join(root, version, 'bin')) : [];
+  return ['/usr/sbin', ...versions].map((folder) => join(folder, program)).find(executable);
 }
 
 /** The commands with which a person could install the program. */

@@ -1,0 +1,116 @@
+import type { Account, Origin, StoredAccount, StoredGrant } from '../store.ts';
+import {
+  accountColumns,
+  accountKey,
+  escaped,
+  fromColumn,
+  type GrantRow,
+  keyOf,
+  pages,
+  type Queries,
+  RESET,
+  toColumn,
+  unescaped,
+} from './tables.ts';
+
+/** One account as it applies, and the rows that are its own rather than inherited. */
+export interface AccountRows extends StoredAccount {
+  /** By agent. */
+  readonly own: ReadonlyMap<string, GrantRow>;
+}
+
+/** Reads a page of accounts, in their order, with a few queries. */
+export async function readAccounts(queries: Queries, accounts: readonly Account[]): Promise<AccountRows[]> {
+  const lineages = accounts.map(({ user, tenant }) =>
+    tenant === undefined ? [accountKey({ user })] : [accountKey({ user, tenant }), accountKey({ user })],
+  );
+  const keys = [...new Set(lineages.flat())];
+  const defaults = await queries.selectFrom('defaults').selectAll().where('account_key', 'in', keys).execute();
+  const rows = await queries.selectFrom('grants').selectAll().where('account_key', 'in', keys).execute();
+
+  const shares = new Map(defaults.map((row) => [row.account_key, row.share]));
+  const grants = new Map<string, Map<string, GrantRow>>();
+  for (const row of rows) {
+    grants.set(row.account_key, (grants.get(row.account_key) ?? new Map()).set(unescaped(row.agent_id), row));
+  }
+  return lineages.map(([key = '', untenanted = '']) => {
+    const own = grants.get(key) ?? new Map<string, GrantRow>();
+    const inherited = grants.get(untenanted);
+    return {
+      own,
+      defaultShare: shareOf(shares.get(key) ?? shares.get(untenanted)),
+      grants: [...new Map([...(inherited ?? []), ...own])].map(([id, row]) => grantOf(id, row, inherited?.get(id))),
+    };
+  });
+}
+
+function grantOf(agent: string, row: GrantRow, inherited: GrantRow | undefined): StoredGrant {
+  // A share, or a reset, comes with the standing that it gave the grant.
+  const standing = row.share === null && typeof inherited?.share === 'number' ? inherited : row;
+  return {
+    agent,
+    firstSeen: row.first_seen,
+    initialShare: standing.initial_share ?? undefined,
+    surplus: standing.surplus === 1,
+    share: shareOf(standing.share),
+    paused: (row.paused ?? inherited?.paused) === 1,
+    nickname: fromColumn(row.nickname ?? inherited?.nickname ?? null),
+    lastSeen: row.last_seen ?? undefined,
+    name: fromColumn(row.name),
+    operator: fromColumn(row.operator),
+    plan: fromColumn(row.plan),
+  };
+}
+
+function shareOf(column: number | null | undefined): number | undefined {
+  return column === RESET ? undefined : (column ?? undefined);
+}
+
+/** A row with no choices. Given an inherited grant as its origin, it keeps what that says of the agent. */
+export function newGrantRow(account: Account, agent: string, origin: Origin & Partial<StoredGrant>): GrantRow {
+  return {
+    ...accountColumns(account),
+    agent_key: keyOf(agent),
+    agent_id: escaped(agent),
+    first_seen: origin.firstSeen,
+    initial_share: origin.initialShare ?? null,
+    surplus: Number(origin.surplus),
+    share: null,
+    paused: null,
+    nickname: null,
+    last_seen: origin.lastSeen ?? null,
+    name: toColumn(origin.name),
+    operator: toColumn(origin.operator),
+    plan: toColumn(origin.plan),
+  };
+}
+
+const MUTABLE = [
+  'initial_share',
+  'surplus',
+  'share',
+  'paused',
+  'nickname',
+  'last_seen',
+  'name',
+  'operator',
+  'plan',
+] as const;
+
+/** Whole rows are written, so the caller must have read them under their users' locks. */
+export async function writeGrants(queries: Queries, rows: readonly GrantRow[]): Promise<void> {
+  for (const page of pages(rows)) {
+    await queries
+      .insertInto('grants')
+      .values(page)
+      .onConflict((conflict) =>
+        conflict
+          .columns(['account_key', 'agent_key'])
+          .doUpdateSet(({ ref }) => Object.fromEntries(MUTABLE.map((column) => [column, ref(`excluded.${column}`)]))),
+      )
+      .execute();
+  }
+}
+
+/** One lock covers a user in every tenant, since each inherits from the same rows. */
+export const lockOf = ({ user }: Account): string => `user:${user}`;

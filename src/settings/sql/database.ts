@@ -1,0 +1,44 @@
+import { type Dialect, Kysely, OperationNodeTransformer, TableNode } from 'kysely';
+import { QuotaError } from '../../errors.ts';
+import type { Queries } from './tables.ts';
+
+/** The longest wait for a connection, a lock or an answer. */
+export const TIMEOUT_MS = 5000;
+
+/** All that differs between SQLite and PostgreSQL. */
+export interface Database {
+  /** For reading, outside any transaction. */
+  readonly read: Queries;
+  /** Runs a transaction, and resolves once it is durable. No other that names one of `locks` runs beside it. */
+  write<T>(locks: readonly string[], work: (queries: Queries) => Promise<T>): Promise<T>;
+  hasTable(queries: Queries, name: string): Promise<boolean>;
+  /** Whatever set-up changes the database, and so must wait until its format is known to be ours. */
+  prepare(): Promise<void>;
+  /** See `Checkpoints.claim`. */
+  claim(): Promise<void>;
+  /** Rejects if the claim has passed to another process. */
+  checkClaim(queries: Queries): Promise<void>;
+  close(): Promise<void>;
+}
+
+export function claimedElsewhere(): QuotaError {
+  return new QuotaError(
+    'store-misconfigured',
+    'another process keeps its embedded counters in this database, and each would hand out the whole quota; ' +
+      'stop it, or to run several, keep the counters in Redis',
+  );
+}
+
+/** Queries on `dialect`, with `prefix` put before each table's name. */
+export function queriesOn(dialect: Dialect, prefix: string): Queries {
+  const prefixer = new (class extends OperationNodeTransformer {
+    protected override transformTable(node: TableNode): TableNode {
+      const { name } = node.table.identifier;
+      return name === 'excluded' ? node : TableNode.create(prefix + name);
+    }
+  })();
+  return new Kysely({
+    dialect,
+    plugins: [{ transformQuery: ({ node }) => prefixer.transformNode(node), transformResult: async (r) => r.result }],
+  });
+}

@@ -1,0 +1,57 @@
+import { QuotaError } from '../../errors.ts';
+import { CachedSettings, type CachedSettingsOptions } from '../cached.ts';
+import type { Checkpoints } from '../checkpoints.ts';
+import type { Settings } from '../settings.ts';
+import { checkpointsIn } from './checkpoints.ts';
+import type { Database } from './database.ts';
+import { type Location, locationOf } from './location.ts';
+import { migrate } from './migrations.ts';
+import { openStore } from './store.ts';
+
+export type { Checkpoint, Checkpoints } from '../checkpoints.ts';
+
+export interface SqlSettingsOptions extends CachedSettingsOptions {
+  /** The path of a SQLite file, or `postgres://…`. */
+  readonly url: string;
+  /** Put before each table's name. Default: `grantquota_`. */
+  readonly prefix?: string | undefined;
+}
+
+export interface SqlSettings extends Settings {
+  readonly checkpoints: Checkpoints;
+}
+
+/** Settings in SQLite or PostgreSQL. It creates or upgrades its tables, and rejects if the database cannot be used. */
+export async function sqlSettings(options: SqlSettingsOptions): Promise<SqlSettings> {
+  const location = locationOf(options?.url);
+  const { prefix = 'grantquota_', now = Date.now } = options;
+  if (typeof prefix !== 'string' || !/^[a-z][a-z0-9_]{0,39}$/.test(prefix)) {
+    throw new QuotaError(
+      'invalid-options',
+      'settings: prefix must be 1 to 40 lower-case letters, digits or underscores, and start with a letter',
+    );
+  }
+  let database: Database | undefined;
+  try {
+    database = await open(location, prefix);
+    await migrate(database, prefix);
+    const settings = new CachedSettings(await openStore(database, now), options);
+    return Object.assign(settings, { checkpoints: checkpointsIn(database) });
+  } catch (cause) {
+    await database?.close();
+    if (cause instanceof QuotaError) throw cause;
+    const { message, code } = cause as NodeJS.ErrnoException;
+    throw new QuotaError(
+      'settings-unavailable',
+      `settings in ${location.label} could not be opened: ${message || code}`,
+      { cause },
+    );
+  }
+}
+
+/** Only the driver in use is loaded. */
+async function open(location: Location, prefix: string): Promise<Database> {
+  return 'path' in location
+    ? (await import('./sqlite.ts')).openSqlite(location.path, prefix)
+    : (await import('./postgres.ts')).openPostgres(location.url, prefix);
+}

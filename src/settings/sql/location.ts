@@ -1,0 +1,34 @@
+import { resolve } from 'node:path';
+import { QuotaError } from '../../errors.ts';
+
+export type Location = ({ readonly path: string } | { readonly url: string }) & {
+  /** For messages. It has no password. */
+  readonly label: string;
+};
+
+/** What `url` names. It may hold a password in any place, so no error repeats it. */
+export function locationOf(url: unknown): Location {
+  const text = typeof url === 'string' ? url.trim() : '';
+  if (/^postgres(ql)?:\/\//i.test(text)) return { url: text, label: `PostgreSQL at ${addressOf(text)}` };
+  // Not to be taken for a file: nothing, `:memory:`, another kind of URL, or libpq's `key=value` form.
+  if (/^$|^:memory:$|^[a-z][\w+.-]+:|password=|\0/i.test(text)) {
+    throw new QuotaError(
+      'invalid-options',
+      'settings: url must be the path of a SQLite file, or start with postgres://',
+    );
+  }
+  const path = resolve(text);
+  return { path, label: path };
+}
+
+function addressOf(text: string): string {
+  // With a Unix socket the host may be empty, which URL does not take after a user's name.
+  const withHost = text.replace('@/', '@localhost/');
+  const url = URL.canParse(withHost) ? new URL(withHost) : undefined;
+  // An unescaped / ? or # ends the host early, and would put part of the password in its place.
+  if (url && !/@/.test(url.pathname + url.hash) && !/^[^=]*@/.test(url.search)) return url.host || 'localhost';
+  throw new QuotaError(
+    'invalid-options',
+    'settings: url must look like postgres://user:password@host:5432/database, with any / ? or # in the password percent-encoded',
+  );
+}

@@ -1,0 +1,64 @@
+import { sql } from 'kysely';
+import { HOUR_MS, RETENTION_MS } from '../newcomers.ts';
+import type { Account, Change } from '../store.ts';
+import { accountColumns, accountOf, pages, type Queries } from './tables.ts';
+
+/** How long an entry is kept if it only tells other processes to read an account again. */
+export const NOTICE_MS = HOUR_MS;
+const MOST_TO_FOLLOW = 10_000;
+
+/**
+ * Do this last in a transaction. Numbers come from a row that stays locked until the commit, so entries appear in
+ * order and without gaps. With a sequence, a reader could pass over one that commits late.
+ */
+export async function append(
+  queries: Queries,
+  accounts: readonly Account[],
+  now: number,
+  change?: Change,
+): Promise<void> {
+  if (accounts.length === 0) return;
+  await queries
+    .updateTable('state')
+    .set({ last_change: sql`last_change + ${accounts.length}` })
+    .execute();
+  const first = (await lastChange(queries)) - accounts.length + 1;
+  const entries = accounts.map((account, index) => ({
+    ...accountColumns(account),
+    number: first + index,
+    made_at: now,
+    expires_at: now + (change ? RETENTION_MS : NOTICE_MS),
+    change: change ? JSON.stringify(change) : null,
+  }));
+  for (const page of pages(entries)) await queries.insertInto('changes').values(page).execute();
+}
+
+/** Starts at the log's end, and returns what `SettingsStore.changed` needs. */
+export async function follow(queries: Queries): Promise<() => Promise<readonly Account[] | 'all'>> {
+  let seen = await lastChange(queries);
+
+  async function between(after: number, last: number): Promise<readonly Account[] | 'all'> {
+    // Numbers go back when a backup is restored.
+    if (last < after || last - after > MOST_TO_FOLLOW) return 'all';
+    const entries = await queries
+      .selectFrom('changes')
+      .select(['user_id', 'tenant_id'])
+      .where('number', '>', after)
+      .where('number', '<=', last)
+      .execute();
+    return entries.length === last - after ? entries.map(accountOf) : 'all';
+  }
+
+  return async () => {
+    const after = seen;
+    const last = await lastChange(queries);
+    if (last === after) return [];
+    const changed = await between(after, last);
+    seen = last;
+    return changed;
+  };
+}
+
+async function lastChange(queries: Queries): Promise<number> {
+  return Number((await queries.selectFrom('state').select('last_change').executeTakeFirstOrThrow()).last_change);
+}

@@ -1,0 +1,64 @@
+import { sql } from 'kysely';
+import { QuotaError } from '../../errors.ts';
+import type { Database } from './database.ts';
+import type { Queries } from './tables.ts';
+
+/** The statements that lead to each format, from the one before. Add to this list, and never edit what is in it. */
+const MIGRATIONS: readonly ((prefix: string) => string[])[] = [
+  (p) => [
+    `create table ${p}state (format integer not null, last_change bigint not null)`,
+    `insert into ${p}state values (1, 0)`,
+    `create table ${p}defaults (
+      account_key text primary key, user_id text not null, tenant_id text, share integer not null)`,
+    `create table ${p}grants (
+      account_key text not null, agent_key text not null,
+      user_id text not null, tenant_id text, agent_id text not null,
+      first_seen double precision not null, initial_share integer, surplus integer not null,
+      share integer, paused integer, nickname text,
+      last_seen double precision, name text, operator text, plan text,
+      primary key (account_key, agent_key))`,
+    `create index ${p}grants_untouched on ${p}grants (coalesce(last_seen, first_seen))
+      where share is null and paused is null and nickname is null`,
+    `create table ${p}calls (
+      account_key text not null, agent_key text not null, hour double precision not null,
+      allowed integer not null, refused integer not null,
+      primary key (account_key, agent_key, hour))`,
+    `create index ${p}calls_hour on ${p}calls (hour)`,
+    `create table ${p}changes (
+      number bigint primary key, account_key text not null, user_id text not null, tenant_id text,
+      made_at double precision not null, expires_at double precision not null, change text)`,
+    `create index ${p}changes_account on ${p}changes (account_key)`,
+    `create index ${p}changes_expiry on ${p}changes (expires_at)`,
+    `create table ${p}checkpoints (
+      owner_key text primary key, owner text not null, data text not null, expires_at double precision not null)`,
+    `create index ${p}checkpoints_expiry on ${p}checkpoints (expires_at)`,
+    `create table ${p}claim (holder text, beat_at double precision not null)`,
+    `insert into ${p}claim values (null, 0)`,
+  ],
+];
+
+const FORMAT = MIGRATIONS.length;
+
+/** Brings the tables to the present format, in one transaction. If they are there already, it only reads. */
+export async function migrate(database: Database, prefix: string): Promise<void> {
+  async function formatOf(queries: Queries): Promise<number> {
+    if (!(await database.hasTable(queries, 'state'))) return 0;
+    const { format } = await queries.selectFrom('state').select('format').executeTakeFirstOrThrow();
+    if (format <= FORMAT) return format;
+    throw new QuotaError(
+      'store-misconfigured',
+      `the settings database has format ${format}, from a newer grantquota, and this one knows up to ${FORMAT}; ` +
+        'it is unchanged, so upgrade grantquota',
+    );
+  }
+
+  const found = await formatOf(database.read);
+  await database.prepare();
+  if (found === FORMAT) return;
+  await database.write(['migrate'], async (queries) => {
+    // Another process may have come first.
+    const due = MIGRATIONS.slice(await formatOf(queries));
+    for (const statement of due.flatMap((migration) => migration(prefix))) await sql.raw(statement).execute(queries);
+    await queries.updateTable('state').set({ format: FORMAT }).execute();
+  });
+}

@@ -1,0 +1,84 @@
+import type { Account, Calls, Change, SettingsStore } from '../store.ts';
+import { type AccountRows, lockOf, newGrantRow, readAccounts, writeGrants } from './accounts.ts';
+import type { Database } from './database.ts';
+import { createLoader } from './loader.ts';
+import { append, follow, NOTICE_MS } from './log.ts';
+import { keepPruned } from './prune.ts';
+import { record } from './record.ts';
+import { accountColumns, accountKey, escaped, type Queries, RESET, unescaped } from './tables.ts';
+
+/** The store on a database that has been migrated. */
+export async function openStore(database: Database, now: () => number): Promise<SettingsStore> {
+  const changed = await follow(database.read);
+  const stopPruning = keepPruned(database, now);
+  return {
+    load: createLoader(database.read),
+    changed,
+    change: (account, change) =>
+      database.write([lockOf(account)], async (queries) => {
+        await apply(queries, account, change, now());
+        await append(queries, [account], now(), change);
+      }),
+    record: (reports) =>
+      database.write(
+        reports.map(({ account }) => lockOf(account)),
+        (queries) => record(queries, reports, now()),
+      ),
+    history: (account, since) => history(database.read, account, since),
+    forget: (account) => database.write([lockOf(account)], (queries) => forget(queries, account, now())),
+    async close() {
+      await stopPruning();
+      await database.close();
+    },
+  };
+}
+
+async function apply(queries: Queries, account: Account, change: Change, now: number): Promise<void> {
+  if (change.kind === 'default-share') {
+    const share = change.share ?? RESET;
+    await queries
+      .insertInto('defaults')
+      .values({ ...accountColumns(account), share })
+      .onConflict((conflict) => conflict.column('account_key').doUpdateSet({ share }))
+      .execute();
+    return;
+  }
+  const [{ own, grants, defaultShare }] = (await readAccounts(queries, [account])) as [AccountRows];
+  const inherited = grants.find(({ agent }) => agent === change.agent);
+  const origin = inherited ?? { firstSeen: now, initialShare: defaultShare, surplus: false };
+  const row = own.get(change.agent) ?? newGrantRow(account, change.agent, origin);
+  if (change.kind === 'pause') row.paused = Number(change.paused);
+  else if (change.kind === 'nickname') row.nickname = escaped(change.nickname ?? '');
+  else Object.assign(row, { share: change.share ?? RESET, initial_share: defaultShare ?? null, surplus: 0 });
+  await writeGrants(queries, [row]);
+}
+
+async function history(queries: Queries, account: Account, since: number): Promise<Map<string, Calls[]>> {
+  const rows = await queries
+    .selectFrom('calls')
+    .innerJoin('grants', (join) =>
+      join.onRef('grants.account_key', '=', 'calls.account_key').onRef('grants.agent_key', '=', 'calls.agent_key'),
+    )
+    .select(['agent_id', 'hour', 'allowed', 'refused'])
+    .where('calls.account_key', '=', accountKey(account))
+    .where('hour', '>=', since)
+    .orderBy('hour')
+    .execute();
+  const byAgent = new Map<string, Calls[]>();
+  for (const { agent_id, ...calls } of rows) {
+    const agent = unescaped(agent_id);
+    if (!byAgent.get(agent)?.push(calls)) byAgent.set(agent, [calls]);
+  }
+  return byAgent;
+}
+
+async function forget(queries: Queries, account: Account, now: number): Promise<void> {
+  const key = accountKey(account);
+  for (const table of ['defaults', 'grants', 'calls'] as const) {
+    await queries.deleteFrom(table).where('account_key', '=', key).execute();
+  }
+  // Other processes may have yet to read these entries, so they are blanked now and pruned soon.
+  const blank = { change: null, expires_at: now + NOTICE_MS };
+  await queries.updateTable('changes').set(blank).where('account_key', '=', key).execute();
+  await append(queries, [account], now);
+}
