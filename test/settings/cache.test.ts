@@ -1,0 +1,102 @@
+import { afterEach, expect, test, vi } from 'vitest';
+import { memorySettings } from '../../src/index.ts';
+import { CachedSettings } from '../../src/settings/cached.ts';
+import { migrate } from '../../src/settings/sql/migrations.ts';
+import { openSqlite } from '../../src/settings/sql/sqlite.ts';
+import { openStore } from '../../src/settings/sql/store.ts';
+import { count, databases, open, outcome, passing, quotasOn, shown } from './databases.ts';
+
+const { sqlite } = databases();
+const grant = { user: 'ann', agent: 'a' };
+
+afterEach(() => vi.useRealTimers());
+
+/** Quotas on SQLite with their parts in reach, and timers that run only when the test says. */
+async function setUp() {
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'setInterval', 'clearInterval'] });
+  const clock = { ms: Date.UTC(2030, 0, 1) };
+  const now = () => clock.ms;
+  const url = await sqlite.create();
+  const database = openSqlite(url, 'grantquota_');
+  await migrate(database, 'grantquota_');
+  const store = await openStore(database, now);
+  const quotas = quotasOn(new CachedSettings(store, { now }), now);
+  return {
+    url,
+    clock,
+    now,
+    store,
+    quotas,
+    queries: vi.spyOn(database.read.getExecutor(), 'executeQuery'),
+    writes: vi.spyOn(database, 'write'),
+  };
+}
+
+test('10,000 cold users cost a few queries, and warm decisions none', async () => {
+  const { quotas, queries, writes } = await setUp();
+  const callers = Array.from({ length: 10_000 }, (_, i) => ({ user: `u${i}`, agent: 'a' }));
+  const outcomes = async () => new Set(await Promise.all(callers.map((caller) => outcome(quotas, caller))));
+  expect(await outcomes()).toEqual(new Set(['allowed']));
+  expect(queries.mock.calls.length).toBeGreaterThan(0);
+  expect(queries.mock.calls.length).toBeLessThan(50);
+  queries.mockClear();
+  expect(await outcomes()).toEqual(new Set(['allowed']));
+  expect(queries).not.toHaveBeenCalled();
+  expect(writes).not.toHaveBeenCalled();
+});
+
+test.each(['time passes', 'the settings close'])(
+  'a call counted after its book was stamped is stored when %s',
+  async (event) => {
+    const { url, now, quotas } = await setUp();
+    await quotas.charge(grant);
+    const entry = quotas.settings.visit(grant).find('a');
+    await vi.advanceTimersByTimeAsync(1000);
+    entry.refused++;
+    await (event === 'time passes' ? vi.advanceTimersByTimeAsync(12_000) : quotas.close());
+    expect((await (await open(url, { now })).history(grant)).get('a')).toMatchObject([{ allowed: 1, refused: 1 }]);
+  },
+);
+
+test('a read from just before a new grant was stored does not drop it', async () => {
+  const { url, store, quotas } = await setUp();
+  await quotas.charge(grant);
+  const past = await store.load(grant);
+  let answer;
+  vi.spyOn(store, 'load').mockReturnValueOnce(new Promise((resolve) => (answer = resolve)));
+  const reading = shown(quotas, grant);
+  await vi.advanceTimersByTimeAsync(1200);
+  expect(await count(url, 'grants')).toBe(1);
+  answer(past);
+  expect((await reading).firstSeen).toBeDefined();
+});
+
+test('an idle account leaves the cache, and comes back with the same standings', async () => {
+  const { clock, quotas } = await setUp();
+  const waiting = { ...grant, agent: 'waiting' };
+  await quotas.charge(grant);
+  await quotas.setDefaultShare(grant, '0%');
+  await quotas.charge(waiting);
+  await quotas.setDefaultShare(grant, '1%');
+  for (let i = 0; i < 200; i++) {
+    await vi.advanceTimersByTimeAsync(100);
+    await new Promise(setImmediate);
+  }
+  clock.ms += 3_600_000;
+  await vi.advanceTimersByTimeAsync(1000);
+  expect(quotas.settings.visit(grant)).toBeInstanceOf(Promise);
+  expect([await passing(quotas, grant, 60), await outcome(quotas, waiting)]).toEqual([50, 'pending']);
+});
+
+test('in memory, a rest neither approves a waiting agent nor earns ten more ids', async () => {
+  vi.useFakeTimers();
+  const quotas = quotasOn(memorySettings());
+  await quotas.setDefaultShare(grant, '0%');
+  await quotas.charge(grant);
+  await quotas.setDefaultShare(grant, undefined);
+  for (let i = 0; i < 10; i++) await quotas.charge({ user: 'bob', agent: `id-${i}` });
+  await vi.advanceTimersByTimeAsync(120_000);
+  expect(await outcome(quotas, grant)).toBe('pending');
+  await quotas.charge({ user: 'bob', agent: 'next' });
+  expect(await shown(quotas, { user: 'bob', agent: 'next' })).toMatchObject({ surplus: true });
+});

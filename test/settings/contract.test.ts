@@ -1,0 +1,137 @@
+import { describe, expect, test, vi } from 'vitest';
+import { memorySettings } from '../../src/index.ts';
+import { DAY_MS, HOUR_MS } from '../../src/settings/newcomers.ts';
+import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { databases, outcome, passing, quotasOn, shown } from './databases.ts';
+
+const stores = [
+  { name: 'memory', make: async (now) => memorySettings({ now }) },
+  ...databases().all.map(({ name, create }) => ({
+    name,
+    make: async (now) => sqlSettings({ url: await create(), now }),
+  })),
+];
+const grant = { user: 'ann', agent: 'a' };
+const START = Date.UTC(2030, 0, 1);
+
+describe.each(stores)('settings in $name', ({ make }) => {
+  async function setUp() {
+    const clock = { ms: START + 0.5 };
+    const now = () => clock.ms;
+    return { clock, quotas: quotasOn(await make(now), now) };
+  }
+
+  test('a share, a pause, a resume and a reset each apply from the next call', async () => {
+    const { quotas } = await setUp();
+    await quotas.setShare(grant, '10%');
+    expect(await passing(quotas, grant, 20)).toBe(10);
+    await quotas.pause(grant);
+    expect(await outcome(quotas, grant)).toBe('paused');
+    expect(await outcome(quotas, { ...grant, user: 'bob' })).toBe('allowed');
+    await quotas.resume(grant);
+    expect(await outcome(quotas, grant)).toBe('exhausted');
+    await quotas.resetShare(grant);
+    expect(await passing(quotas, grant, 100)).toBe(40);
+  });
+
+  test('a default share of 0% holds new agents for approval, and leaves known ones alone', async () => {
+    const { quotas } = await setUp();
+    const late = { ...grant, agent: 'late' };
+    await quotas.charge(grant);
+    await quotas.setDefaultShare(grant, '0%');
+    expect([await outcome(quotas, grant), await outcome(quotas, late)]).toEqual(['allowed', 'pending']);
+    await quotas.setDefaultShare(grant, undefined);
+    expect(await shown(quotas, late)).toMatchObject({ pending: true });
+    await quotas.setShare(late, '5%');
+    expect(await outcome(quotas, late)).toBe('allowed');
+  });
+
+  test('an agent is shown with its names and times, and a nickname can be removed', async () => {
+    const { quotas, clock } = await setUp();
+    await quotas.charge({ ...grant, agentName: 'Bo\0t' });
+    await quotas.setNickname(grant, `Ann's "\\n" 🦊`);
+    clock.ms += 5000;
+    await quotas.charge(grant);
+    const times = { firstSeen: START + 0.5, lastSeen: START + 5000.5 };
+    expect(await shown(quotas, grant)).toMatchObject({ name: 'Bo\0t', nickname: `Ann's "\\n" 🦊`, ...times });
+    await quotas.setNickname(grant, '');
+    expect((await shown(quotas, grant)).nickname).toBeUndefined();
+  });
+
+  test('history counts each call once, by the hour', async () => {
+    const { quotas, clock } = await setUp();
+    await passing(quotas, grant, 53);
+    await quotas.setNickname(grant, 'Bot');
+    await quotas.history(grant);
+    clock.ms += 2 * HOUR_MS;
+    await passing(quotas, grant, 2);
+    const latest = { hour: START + 2 * HOUR_MS, allowed: 2, refused: 0 };
+    expect((await quotas.history(grant)).get('a')).toEqual([{ hour: START, allowed: 50, refused: 3 }, latest]);
+    expect((await quotas.history(grant, { hours: 1 })).get('a')).toEqual([latest]);
+  });
+
+  test('ids are any text, and never run together', async () => {
+    const { quotas } = await setUp();
+    const long = (from) => String.fromCharCode(...Array.from({ length: 512 }, (_, i) => from + ((i * 7919) % 9973)));
+    const paused = [
+      { tenant: long(0x4e00), user: long(0x5000), agent: long(0x6000) },
+      { user: 'a\0b', agent: 'x\0' },
+      { tenant: "'; drop table --", user: '$1?', agent: '\\u0000' },
+    ];
+    for (const one of paused) await quotas.pause(one);
+    for (const one of paused)
+      expect((await quotas.usage(one)).grants).toMatchObject([{ agent: one.agent, paused: true }]);
+    for (const other of [
+      { user: 'a', agent: 'x\0' },
+      { user: 'a\0b', agent: 'x' },
+      { ...paused[2], agent: '\0' },
+    ]) {
+      expect(await outcome(quotas, other)).toBe('allowed');
+    }
+  });
+
+  test('a tenant inherits choices made with no tenant, until the user resumes or resets there', async () => {
+    const { quotas } = await setUp();
+    const inTenant = { ...grant, tenant: 'acme' };
+    await quotas.setShare(grant, '10%');
+    await quotas.pause(grant);
+    expect(await outcome(quotas, inTenant)).toBe('paused');
+    await quotas.resume(inTenant);
+    expect(await shown(quotas, inTenant)).toMatchObject({ paused: false, share: '10%' });
+    await quotas.resetShare(inTenant);
+    expect(await shown(quotas, inTenant)).toMatchObject({ paused: false, share: '50%', shareChosen: false });
+    expect(await shown(quotas, { ...grant, tenant: 'other' })).toMatchObject({ paused: true, share: '10%' });
+  });
+
+  test('past ten new agents in a day, the rest share one allowance until the user gives one a share', async () => {
+    const { quotas, clock } = await setUp();
+    await quotas.setDefaultShare(grant, '5%');
+    const passed = [];
+    for (let i = 0; i < 200; i++) passed.push(await passing(quotas, { ...grant, agent: `id-${i}` }, 1));
+    expect(passed).toEqual([...Array(15).fill(1), ...Array(185).fill(0)]);
+    expect((await quotas.usage(grant)).grants).toHaveLength(20);
+    await quotas.setShare({ ...grant, agent: 'id-17' }, '10%');
+    expect(await outcome(quotas, { ...grant, agent: 'id-17' })).toBe('allowed');
+    clock.ms += DAY_MS;
+    await quotas.charge({ ...grant, agent: 'tomorrow' });
+    expect(await shown(quotas, { ...grant, agent: 'tomorrow' })).toMatchObject({ surplus: false });
+  });
+
+  test('a pause ends the open streams of that grant alone', async () => {
+    const { quotas } = await setUp();
+    const ended = [];
+    for (const agent of ['a', 'b']) quotas.onPause({ ...grant, agent }, () => ended.push(agent));
+    await quotas.pause(grant);
+    await vi.waitFor(() => expect(ended).toEqual(['a']), 5000);
+  });
+
+  test('a forgotten account starts afresh', async () => {
+    const { quotas } = await setUp();
+    await quotas.pause(grant);
+    await quotas.charge(grant);
+    await quotas.setDefaultShare(grant, '0%');
+    await quotas.settings.forget(grant);
+    expect(await quotas.usage(grant)).toMatchObject({ defaultShareChosen: false, grants: [] });
+    expect((await quotas.history(grant)).size).toBe(0);
+  });
+});

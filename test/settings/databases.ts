@@ -1,0 +1,56 @@
+import { join } from 'node:path';
+import Libsql from 'libsql';
+import { afterAll, onTestFinished } from 'vitest';
+import { createQuotas } from '../../src/index.ts';
+import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { scratchFolder } from '../support/files.ts';
+import { createDatabase, hasPostgres, queryPostgres, startPostgres } from '../support/postgres.ts';
+
+export const policy = { user: [{ limit: 100, per: '1h' }] };
+
+/** Both kinds of database, for one test file. Each `create` gives the url of an empty one. */
+export function databases() {
+  let server;
+  afterAll(async () => (await server)?.stop());
+  const sqlite = { name: 'SQLite', create: async () => join(scratchFolder(), 'settings.db') };
+  const postgres = {
+    name: 'PostgreSQL',
+    async create() {
+      server ??= startPostgres();
+      return createDatabase((await server).url);
+    },
+  };
+  return { sqlite, postgres, all: hasPostgres ? [sqlite, postgres] : [sqlite] };
+}
+
+/** Quotas on these settings, closed when the test ends. */
+export function quotasOn(settings, now?) {
+  const quotas = createQuotas({ policy, settings, now });
+  onTestFinished(() => quotas.close());
+  return Object.assign(quotas, { settings });
+}
+
+export const open = async (url, options = {}) => quotasOn(await sqlSettings({ url, ...options }), options.now);
+
+/** Runs a statement from outside, and returns its rows. */
+export async function query(url, statement) {
+  if (url.startsWith('postgres')) return queryPostgres(url, statement);
+  const file = new Libsql(url, { timeout: 5000 });
+  const rows = file.prepare(statement).all();
+  file.close();
+  return rows;
+}
+
+export const count = async (url, table) =>
+  Number((await query(url, `select count(*) as n from grantquota_${table}`))[0].n);
+
+export const outcome = async (quotas, caller) => (await quotas.charge(caller)).reason ?? 'allowed';
+
+export const shown = async (quotas, grant) =>
+  (await quotas.usage(grant)).grants.find(({ agent }) => agent === grant.agent);
+
+/** How many of so many calls pass. */
+export async function passing(quotas, caller, calls) {
+  const decisions = await Promise.all(Array.from({ length: calls }, () => quotas.charge(caller)));
+  return decisions.filter(({ allowed }) => allowed).length;
+}

@@ -1,0 +1,170 @@
+import { copyFileSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { inspect } from 'node:util';
+import Libsql from 'libsql';
+import { describe, expect, test, vi } from 'vitest';
+import { DAY_MS } from '../../src/settings/newcomers.ts';
+import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { scratchFolder } from '../support/files.ts';
+import { freePort } from '../support/server.ts';
+import { count, databases, open, outcome, passing, query, shown } from './databases.ts';
+
+const { all, sqlite } = databases();
+const grant = { user: 'ann', agent: 'a' };
+const as = (agent) => ({ ...grant, agent });
+
+describe.each(all)('$name', ({ create }) => {
+  test('a restart keeps each standing, and every count', async () => {
+    const url = await create();
+    const before = await open(url);
+    await passing(before, as('old'), 52);
+    await before.setDefaultShare(grant, '0%');
+    await before.charge(as('waiting'));
+    await before.charge(as('approved'));
+    await before.setDefaultShare(grant, '5%');
+    await before.resetShare(as('approved'));
+    await before.setDefaultShare(grant, '1%');
+    await before.close();
+
+    const after = await open(url);
+    for (const account of [grant, { ...grant, tenant: 'acme' }]) {
+      const shares = (await after.usage(account)).grants.map(({ agent, share, pending }) => [agent, share, pending]);
+      expect(shares).toEqual([
+        ['approved', '5%', false],
+        ['old', '50%', false],
+        ['waiting', '0%', true],
+      ]);
+    }
+    const hours = (await after.history(grant)).get('old');
+    expect(['allowed', 'refused'].map((kind) => hours.reduce((sum, hour) => sum + hour[kind], 0))).toEqual([50, 2]);
+  });
+
+  test('a newer format is refused, and another prefix beside it is its own', async () => {
+    const url = await create();
+    const quotas = await open(url);
+    await quotas.pause(grant);
+    await quotas.close();
+    await query(url, 'update grantquota_state set format = 2');
+    await expect(sqlSettings({ url })).rejects.toThrow(/format 2, from a newer grantquota/);
+    expect(await query(url, 'select format from grantquota_state')).toEqual([{ format: 2 }]);
+    expect(await outcome(await open(url, { prefix: 'other_' }), grant)).toBe('allowed');
+  });
+
+  test('after 30 days, all goes but what users set', async () => {
+    const url = await create();
+    const start = Date.UTC(2030, 0, 1);
+    const before = await open(url, { now: () => start });
+    await Promise.all(Array.from({ length: 600 }, (_, i) => before.charge({ user: `u${i}`, agent: 'a' })));
+    await before.pause(as('paused'));
+    await before.setShare(as('shared'), '5%');
+    await before.setNickname(as('named'), 'Bot');
+    await before.resume({ ...as('paused'), tenant: 'acme' });
+    await before.setDefaultShare(grant, '1%');
+    await before.settings.checkpoints.save([{ owner: 'o', data: '1', expiresAt: start + DAY_MS }]);
+    await before.close();
+    const sizes = () =>
+      Promise.all(
+        ['grants', 'calls', 'checkpoints', 'defaults', 'changes where change is not null'].map((table) =>
+          count(url, table),
+        ),
+      );
+
+    const early = await open(url, { now: () => start + 29 * DAY_MS });
+    await vi.waitFor(async () => expect(await sizes()).toEqual([604, 600, 0, 1, 5]), 10_000);
+    await early.close();
+    const late = await open(url, { now: () => start + 31 * DAY_MS });
+    await vi.waitFor(async () => expect(await sizes()).toEqual([4, 0, 0, 1, 0]), 10_000);
+    expect(await outcome(late, as('paused'))).toBe('paused');
+    expect(await outcome(late, { ...as('paused'), tenant: 'acme' })).toBe('allowed');
+  });
+
+  test('a process that missed part of the log reads everything again', async () => {
+    const url = await create();
+    const quotas = await open(url);
+    await quotas.charge(grant);
+    await vi.waitFor(async () => expect(await count(url, 'grants')).toBe(1), 10_000);
+    await query(url, 'update grantquota_grants set paused = 1');
+    expect(await outcome(quotas, grant)).toBe('allowed');
+    await query(url, 'update grantquota_state set last_change = last_change + 1');
+    await vi.waitFor(async () => expect(await outcome(quotas, grant)).toBe('paused'), 5000);
+  });
+
+  test('checkpoints come back as last saved, unless they have expired', async () => {
+    const { checkpoints } = (await open(await create(), { now: () => 0 })).settings;
+    const rows = Array.from({ length: 1100 }, (_, i) => ({ owner: `o\0${i}`, data: `[${i}]`, expiresAt: 1 + i }));
+    const long = { owner: '語"'.repeat(3500), data: JSON.stringify(['\0']), expiresAt: 5000 };
+    await checkpoints.save([...rows, { ...long, data: '1' }]);
+    await checkpoints.save([{ ...long, data: '2' }, long]);
+    const loaded = [];
+    for await (const page of checkpoints.load(50)) loaded.push(...page);
+    expect(loaded.sort((a, b) => a.expiresAt - b.expiresAt)).toEqual([...rows.slice(50), long]);
+    expect(await checkpoints.get([long.owner, rows[49].owner, 'none'], 50)).toEqual([long]);
+    expect(await checkpoints.get([], 50)).toEqual([]);
+  });
+});
+
+test('while another process holds the SQLite lock, agents are served and a change waits', async () => {
+  const url = await sqlite.create();
+  const quotas = await open(url);
+  const other = new Libsql(url);
+  other.exec('begin immediate');
+  const pausing = quotas.pause(grant);
+  expect(await outcome(quotas, { user: 'bob', agent: 'b' })).toBe('allowed');
+  other.exec('commit');
+  other.close();
+  await pausing;
+  expect(await outcome(quotas, grant)).toBe('paused');
+});
+
+test('a newer SQLite file keeps every byte', async () => {
+  const url = await sqlite.create();
+  await query(url, 'create table grantquota_state as select 2 as format');
+  const bytes = readFileSync(url);
+  await expect(sqlSettings({ url })).rejects.toMatchObject({ code: 'store-misconfigured' });
+  expect(readFileSync(url).equals(bytes)).toBe(true);
+});
+
+test('a bad url or prefix gets an error that says why, without the password', async () => {
+  const address = `127.0.0.1:${await freePort()}`;
+  const cases = [
+    [{ url: `postgres://ann:hunter2@${address}/db` }, /could not be opened.*ECONNREFUSED/],
+    [{ url: `postgres://127.0.0.1:1/hunter2@${address}/db` }, /percent-encoded/],
+    [{ url: `postgres://ann:hun#hunter2@${address}/db` }, /percent-encoded/],
+    [{ url: `mysql://ann:hunter2@${address}/db` }, /path of a SQLite file/],
+    [{ url: 'host=127.0.0.1 password=hunter2' }, /path of a SQLite file/],
+    [{ url: ':memory:' }, /path of a SQLite file/],
+    [{ url: join(scratchFolder(), 'missing', 'settings.db') }, /no such file or directory/],
+    [{ url: await sqlite.create(), prefix: 'a; --' }, /prefix must be/],
+  ];
+  for (const [options, message] of cases) {
+    const error = await sqlSettings(options).catch((error) => error);
+    expect(error.message).toMatch(message);
+    expect(inspect(error)).not.toContain('hunter2');
+  }
+});
+
+// The file is as format 1 wrote it. Never make it again: every later format must open it as it is.
+test('a database of format 1 opens with all that it held', async () => {
+  const written = Date.UTC(2026, 0, 1);
+  const url = await sqlite.create();
+  copyFileSync(new URL('../fixtures/format-1.sqlite', import.meta.url), url);
+  const quotas = await open(url, { now: () => written + 1000 });
+  const { defaultShare, grants } = await quotas.usage(grant);
+  expect(defaultShare).toBe('0%');
+  expect(grants).toMatchObject([
+    { agent: 'nul\0"', paused: true },
+    { agent: 'seen', share: '50%', name: 'Bot', operator: 'acme', firstSeen: written, lastSeen: written },
+    { agent: 'tuned', share: '12.5%', nickname: 'Füchsin 🦊' },
+    { agent: 'waiting', pending: true },
+  ]);
+  expect((await quotas.settings.read(grant)).find('seen').plan).toBe('pro');
+  expect((await quotas.history(grant)).get('seen')).toEqual([{ hour: written, allowed: 50, refused: 2 }]);
+  expect(await shown(quotas, { ...as('tuned'), tenant: 't' })).toMatchObject({ share: '50%', shareChosen: false });
+  expect(await shown(quotas, { ...as('nul\0"'), tenant: 't' })).toMatchObject({ paused: false });
+  expect(await shown(quotas, { user: 'bob', agent: 'id-10' })).toMatchObject({ surplus: true });
+  expect(await quotas.settings.checkpoints.get(['ann'], written)).toEqual([
+    { owner: 'ann', data: '[1]', expiresAt: written + DAY_MS },
+  ]);
+  await quotas.setShare(as('waiting'), '5%');
+  expect(await outcome(quotas, as('waiting'))).toBe('allowed');
+});
