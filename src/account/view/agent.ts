@@ -5,7 +5,7 @@ import type { Control } from '../changes.ts';
 import { isWaiting, keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { chart } from './chart.ts';
-import { faultOf, form, type Html, hueOf, message, percent, type View } from './parts.ts';
+import { faultOf, form, type Html, message, percent, type View } from './parts.ts';
 import { shareForm } from './share.ts';
 
 /** What approving offers where the plan's own default is 0%. */
@@ -29,7 +29,7 @@ export function agentCard(view: View, agent: Agent): Html {
     );
   const canReset = agent.shareChosen || (agent.share !== overview.defaultShare && !isWaiting(agent));
 
-  return html`<li id="${key}" class="card agent ${status} ${hueOf(agent, overview)}" data-agent>
+  return html`<li id="${key}" class="card agent ${status} ${view.hues.get(agent)}" data-agent>
     <div class="head">
       <span class="avatar" aria-hidden="true">${/[\p{L}\p{Nd}]/u.exec(displayName)?.[0].toUpperCase()}</span>
       <div class="who">

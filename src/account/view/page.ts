@@ -3,6 +3,7 @@ import type { Failure } from '../failure.ts';
 import { isWaiting, keyOf, queryOf } from '../listing.ts';
 import type { Words } from '../words.ts';
 import { agentCard } from './agent.ts';
+import { huesOf } from './hues.ts';
 import { form, type Html, message, type View } from './parts.ts';
 import { HATCHING, quotaCard } from './quota.ts';
 import { shareForm } from './share.ts';
@@ -10,7 +11,8 @@ import { shareForm } from './share.ts';
 /** With fewer agents than this, a search box is only in the way. */
 const SEARCH_FROM = 7;
 
-export function overviewPage(view: View): Html {
+export function overviewPage(content: Omit<View, 'hues'>): Html {
+  const view = { ...content, hues: huesOf(content.overview.grants) };
   const { words, listing, outcome } = view;
   const isStray = outcome?.key !== undefined && !listing.agents.some(({ agent }) => keyOf(agent) === outcome.key);
   const stray = isStray ? outcome.failure : undefined;

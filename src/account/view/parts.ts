@@ -21,15 +21,8 @@ export interface View {
   readonly words: Words;
   readonly overview: Overview;
   readonly listing: Listing;
+  readonly hues: ReadonlyMap<Agent, string>;
   readonly outcome: Outcome | undefined;
-}
-
-const HUES = 7;
-
-/** By order of appearance, so that an agent keeps its colour when others come. */
-export function hueOf(agent: Agent, { grants }: Overview): string {
-  const order = grants.toSorted((a, b) => (a.firstSeen ?? 0) - (b.firstSeen ?? 0));
-  return `hue${order.indexOf(agent) % HUES}`;
 }
 
 export function percent(part: number, whole: number): string {

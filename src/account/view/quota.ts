@@ -1,13 +1,12 @@
 import { html } from 'hono/html';
 import type { LimitUsage } from '../../core/usage.ts';
-import { type Html, hueOf, percent, type View } from './parts.ts';
-
-const NAMED_AGENTS = 5;
+import { largestOf } from './hues.ts';
+import { type Html, percent, type View } from './parts.ts';
 
 interface Segment {
   readonly label: string;
   readonly units: number;
-  readonly hue: string;
+  readonly hue: string | undefined;
 }
 
 /** The first limit as a large bar with a legend, and any others as slim ones. */
@@ -40,17 +39,15 @@ export function quotaCard(view: View): Html {
 }
 
 function segmentsOf(
-  { words, overview }: View,
+  { words, overview, hues }: View,
   { limit, reserve, used, person, agents }: LimitUsage,
   index: number,
 ): Segment[] {
-  // Each surplus grant reports the use of them all, so they count among the others.
-  const named = overview.grants
-    .map((agent) => ({ agent, units: agent.surplus ? 0 : (agent.limits[index]?.used ?? 0) }))
-    .filter(({ units }) => units > 0)
-    .sort((a, b) => b.units - a.units)
-    .slice(0, NAMED_AGENTS)
-    .map(({ agent, units }) => ({ label: words.name(agent), units, hue: hueOf(agent, overview) }));
+  const named = largestOf(overview.grants, index).map(({ agent, units }) => ({
+    label: words.name(agent),
+    units,
+    hue: hues.get(agent),
+  }));
   const others = agents - named.reduce((sum, { units }) => sum + units, 0);
   const kept = Math.max(0, reserve - person);
   return [

@@ -85,13 +85,18 @@ async function save(form, body) {
   warn('');
   // A reset overrules what was typed beside it.
   if (!body.has('nickname')) edited.delete(card.querySelector('.share form'));
+  const id = fresh.querySelector('[data-message]:not(:empty)')?.id;
+  edited.delete(form);
   patch(main, fresh, form);
-  const fault = form.querySelector('.error:not(:empty)');
-  edited[fault ? 'add' : 'delete'](form);
-  const message = fault ?? main.querySelector('[id$=result]:not(:empty)');
+  const message = document.getElementById(id);
   announcer.textContent = (message?.querySelector('p') ?? message)?.textContent ?? '';
-  if (fault) form.querySelector('[aria-invalid]').focus();
-  else if (document.activeElement === document.body) (message?.closest('.card') ?? card).querySelector('button')?.focus();
+  const field = message?.closest('form')?.querySelector('[aria-invalid]');
+  if (field) edited.add(field.form);
+  if (field) field.focus();
+  else if (document.activeElement === document.body) {
+    // The button that was pressed has gone.
+    (message?.closest('.card') ?? card).querySelector('.share button')?.focus();
+  }
 }
 
 main.addEventListener('submit', (event) => {

@@ -73,7 +73,12 @@ button.quiet:hover, summary:hover { color: var(--text); }
 #live::before { content: ''; display: inline-block; width: 0.5rem; height: 0.5rem; margin-right: 0.5rem; border: 1px solid; border-radius: 50%; }
 #live[aria-pressed=true]::before { background: #30a46c; border-color: #30a46c; }
 body:not(.scripted) :is(#live, [type=range]) { display: none; }
-[type=range] { flex: 1; width: 0; height: 1.5rem; accent-color: var(--accent); }
+[type=range] {
+  flex: 1; width: 0; height: 1.5rem; margin-right: 0.25rem; appearance: none; cursor: pointer;
+  background: linear-gradient(var(--edge) 0 0) center / 100% 3px no-repeat;
+}
+[type=range]::-webkit-slider-thumb { appearance: none; width: 1rem; height: 1rem; border-radius: 50%; background: var(--accent); box-shadow: 0 0 0 3px var(--surface); }
+[type=range]::-moz-range-thumb { width: 1rem; height: 1rem; border: 0; border-radius: 50%; background: var(--accent); }
 .row { display: flex; align-items: center; gap: 0.5rem; }
 .percent { position: relative; }
 .percent input[name] { width: 4.75rem; padding: 0 1.625rem 0 0.25rem; text-align: right; }
@@ -83,7 +88,8 @@ body:not(.scripted) :is(#live, [type=range]) { display: none; }
 .caption, .note, .meaning, .facts, .foot { color: var(--muted); font-size: 0.8125rem; }
 .caption { display: block; margin-bottom: 0.375rem; font-size: 0.75rem; font-weight: 500; }
 .note, .meaning { margin-top: 0.375rem; }
-.meaning span + span::before { content: ' · '; }
+.meaning { display: grid; grid-template-columns: auto 1fr; column-gap: 0.3em; }
+.meaning span { grid-column: 2; }
 .foot { display: flex; align-items: start; justify-content: space-between; gap: 1rem; margin-top: 0.5rem; }
 p.foot { margin-top: 1rem; padding-top: 0.875rem; border-top: 1px solid var(--line); }
 
@@ -116,7 +122,7 @@ h3 bdi { width: fit-content; max-width: 100%; }
   background: color-mix(in srgb, var(--hue) 18%, var(--surface)); color: color-mix(in srgb, var(--hue) 50%, var(--text));
   font-size: 1rem; font-weight: 600;
 }
-.facts { display: flex; flex-wrap: wrap; align-items: center; gap: 0.125rem 0.75rem; }
+.facts { margin-top: 0.125rem; display: flex; flex-wrap: wrap; align-items: center; gap: 0.125rem 0.75rem; }
 .badge {
   display: flex; align-items: center; gap: 0.25rem; max-width: 100%; padding: 0 0.5rem 0 0.1875rem; border-radius: 1rem;
   background: color-mix(in srgb, var(--good) 11%, var(--surface)); color: var(--good); font-size: 0.75rem; font-weight: 500; line-height: 1.25rem;
@@ -166,9 +172,9 @@ nav a { justify-self: start; padding: 0.4375rem 0.875rem; background: var(--surf
   .columns { grid-template-columns: minmax(0, 1fr); }
   .about { grid-column: auto; }
   .head { align-items: start; }
-  #search, #search input { flex: 1 1 100%; }
+  #search, #search input { flex: 1 1 100%; min-width: 0; }
   button, input:not([type=range]) { min-height: 2.75rem; }
   input { font-size: 1rem; }
 }
-@media (forced-colors: active) { .bar, .meter, .chart, .swatch { forced-color-adjust: none; } }
+@media (forced-colors: active) { .bar, .meter, .chart, .swatch, [type=range] { forced-color-adjust: none; } }
 `;

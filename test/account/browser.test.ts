@@ -1,0 +1,141 @@
+import type { Browser, BrowserContextOptions } from 'playwright-core';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { nodeHandler } from '../../src/account/index.ts';
+import { accessibilityFaults, hasChromium, launchBrowser } from '../support/browser.ts';
+import { listen, site } from './site.ts';
+
+describe.skipIf(!hasChromium)('in Chromium', () => {
+  let browser: Browser;
+  beforeAll(async () => {
+    browser = await launchBrowser();
+  });
+  afterAll(() => browser.close());
+
+  async function open({ page: handler }: ReturnType<typeof site>, options: BrowserContextOptions = {}) {
+    const page = await browser.newPage(options);
+    const faults: string[] = [];
+    page.on('pageerror', (error) => faults.push(error.message));
+    page.on('console', (message) => /Content.Security/.test(message.text()) && faults.push(message.text()));
+    await page.goto(`${await listen(nodeHandler(handler))}/settings/agents`);
+    onTestFinished(async () => {
+      await page.close();
+      expect(faults).toEqual([]);
+    });
+    const main = page.getByRole('main');
+    return {
+      page,
+      see: (text: string) => main.getByText(text).first().waitFor(),
+      press: (name: string) => main.getByRole('button', { name }).click(),
+      field: page.getByRole('textbox', { name: 'Share in percent, “bot”' }),
+    };
+  }
+
+  test.each([true, false])('a user reins in an agent (JavaScript: %s)', async (javaScriptEnabled) => {
+    const app = site();
+    await app.call('bot', 10);
+    const { field, press, see } = await open(app, { javaScriptEnabled });
+    await field.fill('abc');
+    await press('Save, “bot”');
+    await see('Enter a number from 0 to 100');
+    expect(await field.inputValue()).toBe('abc');
+    await field.fill('10 %');
+    await press('Save, “bot”');
+    await see('has a share of 10%');
+    expect(await app.call('bot')).toMatchObject({ reason: 'exhausted' });
+
+    await press('Reset to default (50%)');
+    await see('has a share of 50%');
+    expect(await field.inputValue()).toBe('50');
+    await press('Pause');
+    await see('“bot” is paused.');
+    expect(await app.call('bot')).toMatchObject({ reason: 'paused' });
+    await press('Make new agents wait');
+    await see('New agents wait for your approval.');
+    expect(await app.call('new')).toMatchObject({ reason: 'pending' });
+    await press('Resume');
+    await see('no longer paused');
+    expect(await app.call('bot')).toMatchObject({ allowed: true });
+    await press('Approve, “new”');
+    await see('“new” has a share of 50%');
+    expect(await app.call('new')).toMatchObject({ allowed: true });
+  });
+
+  test('the keyboard alone works, focus stays, and each result is announced', async () => {
+    const app = site();
+    await app.call('bot');
+    const { page } = await open(app);
+    const keys = async (...all: string[]) => {
+      for (const key of all) await page.keyboard.press(key);
+    };
+    const hear = (text: string) => page.getByRole('status').getByText(text).waitFor({ state: 'attached' });
+    await keys('Tab', 'Tab', 'Enter');
+    await hear('is paused');
+    await keys('Enter');
+    await hear('no longer paused');
+    await keys('Tab', 'ArrowLeft');
+    expect(await page.locator('.meaning').first().textContent()).toBe('Up to 49 calls per minute');
+    await keys('Tab', 'Enter');
+    await hear('share of 49%');
+    await keys('Tab', 'Tab', 'Enter', 'Tab', 'R', 'Enter');
+    await hear('shown as R');
+    expect(await app.grant('bot')).toMatchObject({ share: '49%', nickname: 'R', paused: false });
+  });
+
+  test('live updates leave typing, focus and order alone, and say when they fail', async () => {
+    const app = site();
+    await app.call('bot');
+    const { field, page, see } = await open(app);
+    await field.fill('12,');
+    await app.call('loop', 90);
+    await see('Keeps hitting its limit');
+    expect(await page.locator('h3').allInnerTexts()).toEqual(['bot', 'loop']);
+    await page.keyboard.type('5');
+    expect(await field.inputValue()).toBe('12,5');
+    expect(await page.getByRole('status').textContent()).toBe('');
+
+    app.down.add('read');
+    await page.getByRole('alert').getByText('no longer updating').waitFor();
+    await page.keyboard.press('Enter');
+    await page.getByRole('alert').getByText('could not save').waitFor();
+    expect(await field.inputValue()).toBe('12,5');
+  });
+
+  test('among 200 agents, one can be found and changed without JavaScript', async () => {
+    const app = site();
+    for (let i = 100; i < 300; i++) await app.quotas.setShare({ user: 'ada', agent: `bot${i}` }, '1%');
+    const { page, press, see } = await open(app, { javaScriptEnabled: false });
+    await page.getByRole('link', { name: 'Next' }).click();
+    await see('21–40 of 200');
+    await press('Pause, “bot125”');
+    await see('“bot125” is paused.');
+    await page.getByRole('searchbox').fill('BOT277');
+    await press('Search');
+    await see('Show all agents');
+    expect(await page.locator('h3').allInnerTexts()).toEqual(['bot277']);
+  });
+
+  test.each([
+    ['light', 1200],
+    ['dark', 320],
+  ] as const)('axe finds nothing and nothing overflows: %s, %i pixels wide', async (colorScheme, width) => {
+    const app = site({ brand: { name: 'Example' }, signOutUrl: '/sign-out' });
+    const { field, page, press, see } = await open(app, { colorScheme, viewport: { width, height: 800 } });
+    await see('No agents yet');
+    expect(await accessibilityFaults(page)).toEqual([]);
+
+    await app.call('acme-bot', 90);
+    for (const agent of 'abcd') await app.call(agent);
+    await app.call('bot');
+    await app.quotas.setDefaultShare({ user: 'ada' }, '0%');
+    await app.call('W'.repeat(500), 1, { agentName: 'W'.repeat(200) });
+    await page.reload();
+    await field.fill('150%');
+    await field.press('Enter');
+    await see('Enter a number');
+    await press('Pause, “WWW');
+    await see('is paused.');
+    await page.locator('summary').nth(1).click();
+    expect(await accessibilityFaults(page)).toEqual([]);
+    expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(width);
+  });
+});
