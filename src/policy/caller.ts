@@ -17,17 +17,42 @@ export interface AgentCaller extends Grant {
   readonly person?: false | undefined;
   /** What the agent calls itself. It is for display, and decides nothing. */
   readonly agentName?: string | undefined;
-  /** An operator that the application has verified. Without it, the policy's `clients` lists decide. */
-  readonly operator?: string | undefined;
+  /** An operator that the application has verified, or `null` for none. Without it, the policy's lists decide. */
+  readonly operator?: string | null | undefined;
+  readonly machine?: undefined;
+  readonly address?: undefined;
 }
 
 /** The user calling directly, such as from their browser. */
 export interface PersonCaller extends User {
   readonly person: true;
   readonly agent?: undefined;
+  readonly machine?: undefined;
+  readonly address?: undefined;
 }
 
-export type Caller = AgentCaller | PersonCaller;
+/** A program that calls on its own behalf. It is its own user and has no shares, but its operator's policy applies. */
+export interface MachineCaller extends User {
+  readonly machine: true;
+  readonly operator?: string | null | undefined;
+  readonly person?: undefined;
+  readonly agent?: undefined;
+  readonly address?: undefined;
+}
+
+/** An unknown caller, limited by the policy's `anonymous`. */
+export interface AnonymousCaller {
+  /** Its network address, or the prefix that stands for it. */
+  readonly address: string;
+  readonly user?: undefined;
+  readonly tenant?: undefined;
+  readonly person?: undefined;
+  readonly agent?: undefined;
+  readonly machine?: undefined;
+}
+
+export type KnownCaller = AgentCaller | PersonCaller | MachineCaller;
+export type Caller = KnownCaller | AnonymousCaller;
 
 export function checkUser(user: User): void {
   checkId(user?.user, 'user');
@@ -41,13 +66,19 @@ export function checkGrant(grant: Grant): void {
 
 /** A caller must say which it is, so that a missing claim never turns an agent into the person. */
 export function checkCaller(caller: Caller): void {
-  checkUser(caller);
-  if ((caller.person === true) === (caller.agent !== undefined)) {
-    throw new QuotaError('invalid-caller', 'a caller must have either an agent or person: true, and not both');
+  if (caller?.address !== undefined && caller.user === undefined && caller.agent === undefined) {
+    checkId(caller.address, 'address');
+    return;
   }
-  if (caller.person === true) return;
-  checkId(caller.agent, 'agent');
-  if (caller.operator !== undefined) checkId(caller.operator, 'operator');
+  checkUser(caller as KnownCaller);
+  const { agent, person, machine, address, operator } = caller as Record<string, unknown> & Caller;
+  const kinds = (agent === undefined ? 0 : 1) + (person === true ? 1 : 0) + (machine === true ? 1 : 0);
+  if (kinds !== 1 || address !== undefined) {
+    const rule = 'either an agent or person: true (or machine: true), and not both; an address stands alone';
+    throw new QuotaError('invalid-caller', `a caller must have ${rule}`);
+  }
+  if (agent !== undefined) checkId(agent, 'agent');
+  if (operator !== undefined && operator !== null) checkId(operator, 'operator');
 }
 
 function checkId(value: unknown, field: string): void {
@@ -65,4 +96,9 @@ function describe(value: unknown): string {
 export function userKey({ user, tenant }: User): string {
   if (tenant !== undefined) return JSON.stringify([tenant, user]);
   return user[0] === '[' ? JSON.stringify([user]) : user;
+}
+
+/** Never the key of a user. */
+export function addressKey(address: string): string {
+  return JSON.stringify([null, address]);
 }

@@ -27,7 +27,7 @@ export function checkCost(cost: Cost, units: ReadonlySet<string>): void {
   }
 }
 
-function checkAmount(amount: unknown, field: string): void {
+export function checkAmount(amount: unknown, field: string): void {
   if (typeof amount === 'number' && Number.isInteger(amount) && amount >= 0 && amount <= MAX_UNITS) return;
   const found = typeof amount === 'number' ? amount : `of type ${typeof amount}`;
   throw new QuotaError('invalid-cost', `${field} ${COST_RULE}, but is ${found}`);

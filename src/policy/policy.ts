@@ -1,8 +1,9 @@
 import { QuotaError } from '../errors.ts';
 import { type BasisPoints, ceilingOf, type Limit } from '../quota/limit.ts';
-import type { AgentCaller } from './caller.ts';
 import { parseOrThrow } from './faults.ts';
-import { type LimitsSpec, type PolicyInput, policySchema } from './schema.ts';
+import type { LimitSpec } from './limits.ts';
+import { type PolicyInput, type PolicySpec, policySchema } from './schema.ts';
+import { formatDuration } from './values.ts';
 
 export interface Plan {
   /** The policy's own limits are the plan with no name. */
@@ -13,53 +14,153 @@ export interface Plan {
 }
 
 export interface Operator {
-  readonly name: string;
+  /** All agents of no verified operator are treated as the operator with no name. */
+  readonly name: string | undefined;
+  readonly displayName: string | undefined;
+  readonly denied: boolean;
   readonly limits: readonly Limit[];
+  /** No agent of it gets more, whatever its user sets. */
+  readonly maxShare: BasisPoints;
+}
+
+export interface Tenant {
+  readonly limits: readonly Limit[];
+  /** Its part of the service's capacity, against other tenants'. */
+  readonly weight: number;
 }
 
 /** A checked policy, with every default filled in and every limit in whole numbers. */
 export interface Policy {
   readonly defaultPlan: Plan;
   readonly plans: ReadonlyMap<string, Plan>;
+  /** For unknown callers, by address. */
+  readonly anonymous: Plan | undefined;
   readonly operators: ReadonlyMap<string, Operator>;
-  /** The operator of each verified OAuth client. */
+  readonly unverified: Operator;
+  /** Operators by what verifies them: an OAuth client id, the origin of a client id that is a URL, and a key URL. */
   readonly clients: ReadonlyMap<string, Operator>;
+  readonly origins: ReadonlyMap<string, Operator>;
+  readonly signatureAgents: ReadonlyMap<string, Operator>;
+  readonly defaultTenant: Tenant;
+  readonly tenants: ReadonlyMap<string, Tenant>;
+  readonly service: readonly Limit[];
+  /** Each caller's flood limit on messages that spend no quota, such as MCP handshakes. */
+  readonly overhead: Limit;
+  /** Whether refusals are only reported. */
+  readonly shadow: boolean;
+  /** Every limit above, but for `overhead`. */
+  readonly limits: readonly Limit[];
   /** Every unit in which a cost may be given. */
   readonly units: ReadonlySet<string>;
 }
 
+export const OVERHEAD_UNIT = '(overhead)';
+
 export function compilePolicy(input: PolicyInput): Policy {
   const spec = parseOrThrow(policySchema, input, 'policy', 'invalid-policy');
-  const plans = new Map<string, Plan>();
-  for (const [name, { user, reserve = spec.reserve, agentShare = spec.agentShare }] of Object.entries(spec.plans)) {
-    plans.set(name, { name, limits: withReserve(user, reserve), agentShare });
-  }
-  const operators = new Map<string, Operator>();
-  const clients = new Map<string, Operator>();
-  for (const [name, written] of Object.entries(spec.operators)) {
-    const operator = { name, limits: withReserve(written.limits ?? [], 0) };
-    operators.set(name, operator);
-    for (const client of written.clients) clients.set(client, operator);
-  }
-  const defaultPlan = { name: undefined, limits: withReserve(spec.user, spec.reserve), agentShare: spec.agentShare };
-  const limits = [defaultPlan, ...plans.values(), ...operators.values()].flatMap((owner) => owner.limits);
-  const units = new Set(['requests', ...limits.map(({ unit }) => unit)]);
-  return { defaultPlan, plans, operators, clients, units };
+  const plan = (name: string | undefined, written: PolicySpec['plans'][string]): Plan => {
+    const { user, reserve = spec.reserve, agentShare = spec.agentShare } = written;
+    return { name, limits: withReserve(user, reserve), agentShare };
+  };
+  const defaultPlan = plan(undefined, spec);
+  const plans = mapOf(spec.plans, plan);
+  const anonymous = spec.anonymous && plan(undefined, { user: spec.anonymous, reserve: 0 });
+
+  const operators = mapOf(spec.operators, operatorFrom);
+  const unverified = operatorFrom(undefined, spec.unverified);
+  const listed = (list: 'clients' | 'origins' | 'signatureAgents'): Map<string, Operator> =>
+    new Map(
+      [...operators].flatMap(
+        ([name, operator]) => spec.operators[name]?.[list].map((id) => [id, operator] as const) ?? [],
+      ),
+    );
+
+  const defaultTenant = { limits: withReserve(spec.tenant.limits, spec.reserve), weight: 1 };
+  const tenants = mapOf(spec.tenant.overrides, (_, { limits, weight }): Tenant => {
+    return { limits: limits ? withReserve(limits, spec.reserve) : defaultTenant.limits, weight };
+  });
+  const service = withReserve(spec.service, spec.reserve).map((limit): Limit => {
+    return limit.period.kind === 'rolling' ? { ...limit, period: { ...limit.period, aligned: true } } : limit;
+  });
+
+  const owners = [
+    defaultPlan,
+    ...plans.values(),
+    anonymous,
+    ...operators.values(),
+    unverified,
+    defaultTenant,
+    ...tenants.values(),
+  ];
+  const limits = [...owners.flatMap((owner) => owner?.limits ?? []), ...service];
+  return {
+    defaultPlan,
+    plans,
+    anonymous,
+    operators,
+    unverified,
+    clients: listed('clients'),
+    origins: listed('origins'),
+    signatureAgents: listed('signatureAgents'),
+    defaultTenant,
+    tenants,
+    service,
+    overhead: overheadFrom(spec.overhead),
+    shadow: spec.shadow,
+    limits,
+    units: new Set(['requests', ...limits.map(({ unit }) => unit)]),
+  };
 }
 
 export function planOf(policy: Policy, name: string | undefined): Plan {
-  const plan = name === undefined ? policy.defaultPlan : policy.plans.get(name);
-  if (plan) return plan;
-  const known = policy.plans.size > 0 ? `its plans are ${[...policy.plans.keys()].join(', ')}` : 'it has no plans';
-  const shown = JSON.stringify(String(name).slice(0, 80));
-  throw new QuotaError('unknown-plan', `the policy has no plan ${shown}; ${known}`);
+  return name === undefined ? policy.defaultPlan : (policy.plans.get(name) ?? unknownPlan(policy, name));
 }
 
-/** The verified operator of an agent, if the policy lists it. */
-export function operatorOf(policy: Policy, { agent, operator }: AgentCaller): Operator | undefined {
-  return operator === undefined ? policy.clients.get(agent) : policy.operators.get(operator);
+/** The operator that an OAuth client id verifies: one that lists it, or under whose origin its metadata document lies. */
+export function operatorOfClient(
+  { clients, origins }: Pick<Policy, 'clients' | 'origins'>,
+  client: string,
+): Operator | undefined {
+  const operator = clients.get(client);
+  if (operator !== undefined || origins.size === 0) return operator;
+  // Only the one plain spelling of an origin counts, so no parser's reading of the rest matters.
+  return origins.get(client.slice(0, Math.max(0, client.indexOf('/', 'https://'.length))));
 }
 
-function withReserve(limits: LimitsSpec, reserve: BasisPoints): Limit[] {
-  return limits.map((limit) => ({ ...limit, ceiling: ceilingOf(limit.size, reserve) }));
+/** `operator` is as a caller gives it. */
+export function operatorOf(policy: Policy, client: string, operator: string | null | undefined): Operator {
+  if (operator === null) return policy.unverified;
+  return (
+    (operator === undefined ? operatorOfClient(policy, client) : policy.operators.get(operator)) ?? policy.unverified
+  );
+}
+
+function unknownPlan({ plans }: Policy, name: string): never {
+  const known = plans.size > 0 ? `its plans are ${[...plans.keys()].join(', ')}` : 'it has no plans';
+  throw new QuotaError('unknown-plan', `the policy has no plan ${JSON.stringify(String(name).slice(0, 80))}; ${known}`);
+}
+
+function operatorFrom(
+  name: string | undefined,
+  written: PolicySpec['unverified'] & { displayName?: string | undefined },
+): Operator {
+  const { access, limits, maxShare, displayName = name } = written;
+  return { name, displayName, denied: access === 'deny', limits: withReserve(limits, 0), maxShare };
+}
+
+function overheadFrom({ limit, per }: PolicySpec['overhead']): Limit {
+  const period = { kind: 'rolling', perMs: per, aligned: false } as const;
+  const key = `${OVERHEAD_UNIT}/${formatDuration(per)}`;
+  return { key, name: 'overhead', unit: OVERHEAD_UNIT, period, size: limit, shadow: false, ceiling: limit };
+}
+
+function withReserve(limits: readonly LimitSpec[] | undefined, reserve: BasisPoints): Limit[] {
+  return (limits ?? []).map((limit) => ({ ...limit, ceiling: ceilingOf(limit.size, reserve) }));
+}
+
+function mapOf<Written, Value>(
+  record: Record<string, Written>,
+  make: (name: string, written: Written) => Value,
+): Map<string, Value> {
+  return new Map(Object.entries(record).map(([name, written]) => [name, make(name, written)]));
 }

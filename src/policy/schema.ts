@@ -1,43 +1,28 @@
 import { z } from 'zod';
 import { section } from './faults.ts';
-import { durationSchema, formatDuration, idSchema, percentSchema, unitsSchema } from './values.ts';
+import { limitsSchema, sharedLimitsSchema } from './limits.ts';
+import { durationSchema, idSchema, percentSchema, unitsSchema } from './values.ts';
 
-const WINDOW_RULE = 'must be from 100ms to 366d';
-const WORD_RULE = 'must be 1 to 40 letters, digits, underscores or hyphens';
+const ORIGIN_RULE = 'must be an https origin with no path, such as https://agent.example.com';
+const KEYS_RULE = 'must be the https URL that the operator sends as Signature-Agent, such as https://agent.example.com';
+const WEIGHT_RULE = 'must be a whole number from 1 to 1000';
 
-const wordSchema = z.string({ error: WORD_RULE }).regex(/^[\w-]{1,40}$/, WORD_RULE);
+function httpsSchema(rule: string, accepts: (url: URL) => boolean): z.ZodType<URL, string> {
+  return z.string({ error: rule }).transform((text, context) => {
+    const url = URL.parse(text);
+    if (url?.protocol === 'https:' && url.href === url.origin + url.pathname && accepts(url)) return url;
+    context.addIssue(rule);
+    return z.NEVER;
+  });
+}
 
-const limitSchema = section({
-  limit: unitsSchema(1),
-  per: durationSchema.refine((perMs) => perMs >= 100 && perMs <= 366 * 86_400_000, WINDOW_RULE),
-  name: wordSchema.optional(),
-}).transform(({ limit, per, name }) => ({
-  key: `requests/${formatDuration(per)}`,
-  name: name ?? formatDuration(per),
-  unit: 'requests',
-  period: { kind: 'rolling', perMs: per } as const,
-  size: limit,
-  shadow: false,
-}));
+function listOf<T extends z.ZodType>(schema: T, what: string): z.ZodDefault<z.ZodArray<T>> {
+  return z.array(schema, { error: `must be a list of ${what}` }).default([]);
+}
 
-const limitsSchema = z
-  .array(limitSchema, { error: 'must be a list of limits, such as [{ limit: 100, per: 1m }]' })
-  .min(1, 'must have at least one limit, such as { limit: 100, per: 1m }')
-  .max(16, 'must have at most 16 limits')
-  .superRefine(
-    (limits, context) => {
-      limits.forEach((limit, index) => {
-        const earlier = limits.slice(0, index);
-        const fault = (message: string): void => context.addIssue({ code: 'custom', path: [index], message });
-        if (earlier.some(({ key }) => key === limit.key)) {
-          fault('has the same unit and period as an earlier limit; keep one of the two');
-        } else if (earlier.some(({ name }) => name.toLowerCase() === limit.name.toLowerCase())) {
-          fault(`has the same name as an earlier limit, ${limit.name}; give each its own`);
-        }
-      });
-    },
-    { when: ({ issues }) => issues.length === 0 },
-  );
+function named<T extends z.ZodType>(schema: T, what: string): z.ZodRecord<typeof idSchema, T> {
+  return z.record(idSchema, schema, { error: `must be a mapping from each ${what}'s name to its settings` });
+}
 
 const planSchema = section({
   user: limitsSchema,
@@ -45,14 +30,43 @@ const planSchema = section({
   reserve: percentSchema.optional(),
 });
 
+const treatment = {
+  access: z.enum(['allow', 'deny'], { error: 'must be allow or deny' }).default('allow'),
+  limits: sharedLimitsSchema.optional(),
+  maxShare: percentSchema
+    .refine((share) => share !== 0, 'must be above 0%; to refuse, write access: deny')
+    .prefault('100%'),
+};
+
 const operatorSchema = section({
-  clients: z.array(idSchema, { error: 'must be a list of OAuth client ids' }).default([]),
-  limits: limitsSchema.optional(),
+  ...treatment,
+  displayName: idSchema.optional(),
+  clients: listOf(idSchema, 'OAuth client ids'),
+  origins: listOf(
+    httpsSchema(ORIGIN_RULE, (url) => url.pathname === '/').transform((url) => url.origin),
+    'origins',
+  ),
+  signatureAgents: listOf(
+    httpsSchema(KEYS_RULE, () => true).transform((url) => url.href),
+    'URLs',
+  ),
 });
 
-function named<T extends z.ZodType>(schema: T, what: string): z.ZodRecord<typeof idSchema, T> {
-  return z.record(idSchema, schema, { error: `must be a mapping from each ${what}'s name to its settings` });
-}
+const tenantSchema = section({
+  limits: sharedLimitsSchema.optional(),
+  overrides: named(
+    section({
+      limits: sharedLimitsSchema.optional(),
+      weight: z.int({ error: WEIGHT_RULE }).min(1, WEIGHT_RULE).max(1000, WEIGHT_RULE).default(1),
+    }),
+    'tenant',
+  ).default({}),
+});
+
+const overheadSchema = section({
+  limit: unitsSchema(1).max(1e9, 'must be at most 1000000000').default(600),
+  per: durationSchema.refine((perMs) => perMs >= 100, 'must be at least 100ms').prefault('1m'),
+});
 
 export const policySchema = section({
   user: limitsSchema,
@@ -60,17 +74,26 @@ export const policySchema = section({
   reserve: percentSchema.prefault('20%'),
   plans: named(planSchema, 'plan').default({}),
   operators: named(operatorSchema, 'operator').default({}),
+  unverified: section(treatment).prefault({}),
+  anonymous: limitsSchema.optional(),
+  tenant: tenantSchema.prefault({}),
+  service: sharedLimitsSchema.optional(),
+  overhead: overheadSchema.prefault({}),
+  shadow: z.boolean({ error: 'must be true or false' }).default(false),
 }).superRefine(
   ({ operators }, context) => {
-    const owners = new Map<string, string>();
-    for (const [name, { clients }] of Object.entries(operators)) {
-      clients.forEach((client, index) => {
-        const owner = owners.get(client) ?? name;
-        owners.set(client, owner);
-        if (owner === name) return;
-        const message = `is also a client of ${owner}; a client has one operator`;
-        context.addIssue({ code: 'custom', path: ['operators', name, 'clients', index], message });
-      });
+    const lists = { clients: 'a client', origins: 'an origin', signatureAgents: 'a signature agent' } as const;
+    for (const [list, what] of Object.entries(lists)) {
+      const owners = new Map<string, string>();
+      for (const [name, operator] of Object.entries(operators)) {
+        operator[list as keyof typeof lists].forEach((item, index) => {
+          const owner = owners.get(item) ?? name;
+          owners.set(item, owner);
+          if (owner === name) return;
+          const message = `is also ${what} of ${owner}; ${what} has one operator`;
+          context.addIssue({ code: 'custom', path: ['operators', name, list, index], message });
+        });
+      }
     }
   },
   { when: ({ issues }) => issues.length === 0 },
@@ -78,4 +101,4 @@ export const policySchema = section({
 
 /** A policy as it is written, in code or under `policy:` in the config file. */
 export type PolicyInput = z.input<typeof policySchema>;
-export type LimitsSpec = z.output<typeof limitsSchema>;
+export type PolicySpec = z.output<typeof policySchema>;

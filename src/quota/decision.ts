@@ -34,6 +34,8 @@ interface Figures {
 
 export interface Allowed extends Figures {
   readonly allowed: true;
+  /** The refusal that this call would have got, but for shadow mode. */
+  readonly shadow?: Refused;
   readonly reason?: undefined;
   readonly scope?: undefined;
   readonly retryAfterMs?: undefined;
@@ -51,3 +53,11 @@ export interface Refused extends Figures {
 }
 
 export type Decision = Allowed | Refused;
+
+/** An admitted call whose true cost is not known yet. Only the first `settle` or `release` counts. */
+export interface Held extends Allowed {
+  /** Replaces the estimate in each unit given, and frees the call's slots. */
+  settle(cost: number | Readonly<Record<string, number>>): Promise<void>;
+  /** Frees the call's slots, and keeps the estimate. */
+  release(): Promise<void>;
+}

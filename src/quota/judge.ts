@@ -20,6 +20,7 @@ export interface Judgement {
 
 export function judge(pool: Pool, holder: Holder, claim: Claim, now: number): Judgement {
   const own = pool.open(holder);
+  pool.clearIfIdle(own, now);
   let remaining = room(pool, own, claim, now, false);
   let violation: Violation | undefined;
   if (claim.units > remaining && claim.units > room(pool, own, claim, now, true)) {
@@ -42,6 +43,16 @@ export function take(pool: Pool, own: Counter, limit: Limit, units: number, at: 
   // A calendar budget is handed out afresh at one instant. An agent that lost that race once keeps its part for as
   // long as it keeps calling, or it would lose the race again every other period.
   if (limit.period.kind === 'calendar' && units > 0 && pool.hungryUntil(own) > now) markHungry(pool, own, limit, now);
+}
+
+/**
+ * Corrects what a call made at `at` holds. More units belong to its calendar period, even one that is over. Under any
+ * other limit they count from now if the call's own have expired, or a long call would be free.
+ */
+export function correct(pool: Pool, own: Counter, limit: Limit, units: number, at: number, now: number): void {
+  pool.clearIfIdle(own, now);
+  const isLate = units > 0 && limit.period.kind !== 'calendar' && expiryOf(limit.period, at) <= now;
+  take(pool, own, limit, units, isLate ? now : at, now);
 }
 
 /** Where the caller stands, now that `taken` units were taken for it. */

@@ -1,6 +1,7 @@
 /** How long an admitted call holds its units. */
 export type Period =
-  | { readonly kind: 'rolling'; readonly perMs: number }
+  /** If `aligned`, units expire at the end of their grain, and so at the same instant in every counter that has them. */
+  | { readonly kind: 'rolling'; readonly perMs: number; readonly aligned: boolean }
   | { readonly kind: 'calendar'; readonly resets: 'daily' | 'monthly'; readonly timeZone: string }
   /** Until released. A holder renews its slot, so that of a dead one lapses after `perMs`. */
   | { readonly kind: 'concurrent'; readonly perMs: number };

@@ -4,7 +4,18 @@ type Calendar = Extract<Period, { kind: 'calendar' }>;
 
 /** When the units of a call admitted at `at` expire. */
 export function expiryOf(period: Period, at: number): number {
-  return period.kind === 'calendar' ? periodEnd(period, at) : at + period.perMs;
+  if (period.kind === 'calendar') return periodEnd(period, at);
+  return period.kind === 'rolling' && period.aligned ? grainEnd(at + period.perMs, grainOf(period)) : at + period.perMs;
+}
+
+function grainEnd(at: number, grainMs: number): number {
+  return (Math.floor(at / grainMs) + 1) * grainMs - 1;
+}
+
+/** The longest that units can be held without being renewed. */
+export function lengthOf(period: Period): number {
+  if (period.kind !== 'calendar') return period.perMs;
+  return (period.resets === 'daily' ? 25 : 31 * 24 + 1) * 3_600_000;
 }
 
 /** A rolling counter keeps one entry per twentieth of its window, which bounds its size and wastes 5% at most. */

@@ -81,7 +81,7 @@ export class Pool {
   add(counter: Counter, units: number, expiresAt: number, grainMs: number, now: number): void {
     const { rows } = this;
     const newest = rows[counter + NEWEST_EXPIRY] as number;
-    if (units < 0 || newest > expiresAt || newest < Math.floor(expiresAt / grainMs) * grainMs) {
+    if (units <= 0 || newest > expiresAt || newest < Math.floor(expiresAt / grainMs) * grainMs) {
       this.rewrite(counter, units, expiresAt, grainMs, now);
       return;
     }
@@ -91,17 +91,27 @@ export class Pool {
     if (rows[counter + OLDEST_EXPIRY] === newest) rows[counter + OLDEST_EXPIRY] = expiresAt;
   }
 
+  /** Empties an idle counter, so that it makes no difference whether it has been pruned yet. */
+  clearIfIdle(counter: Counter, now: number): void {
+    if (!this.isIdle(counter, now)) return;
+    for (let i = 0; i < ROW; i++) this.rows[counter + i] = EMPTY_ROW[i] as number;
+    if (this.older) this.older[counter / ROW] = undefined;
+  }
+
   /** Forgets idle grants, and says whether the whole pool can be forgotten. */
   prune(now: number): boolean {
-    const isIdle = (counter: Counter): boolean => this.lastExpiry(counter) <= now && this.hungryUntil(counter) <= now;
     for (let i = this.agents.length - 1; i >= 0; i--) {
       const counter = FIRST_GRANT + i * ROW;
-      if (!isIdle(counter)) continue;
+      if (!this.isIdle(counter, now)) continue;
       this.agents = this.agents.toSpliced(i, 1);
       this.rows.splice(counter, ROW);
       this.older?.splice(counter / ROW, 1);
     }
-    return isIdle(PERSON) && isIdle(AGENTS);
+    return this.isIdle(PERSON, now) && this.isIdle(AGENTS, now);
+  }
+
+  private isIdle(counter: Counter, now: number): boolean {
+    return this.lastExpiry(counter) <= now && this.hungryUntil(counter) <= now;
   }
 
   private addGrant(agent: string): Counter {

@@ -1,6 +1,7 @@
 // Every rule about who may spend what. With nobody calling, each of them only loosens as time passes. That is what
 // makes a wait true, also when it is rounded up or is the longest of several.
 
+import { fairLevel } from './fair.ts';
 import type { Limit } from './limit.ts';
 import { expiryOf, grainOf } from './period.ts';
 import { AGENTS, type Counter, PERSON, type Pool } from './pool.ts';
@@ -58,27 +59,15 @@ function fairRoom(pool: Pool, own: Counter, limit: Limit, capacity: number, at: 
   return inOneCall ? Infinity : Math.max(1, fairPart(pool, own, capacity, at));
 }
 
-/**
- * An equal part of the capacity or, if it is more, an equal part of what the lighter agents leave of nine tenths of
- * it. The last tenth is theirs to grow into.
- */
 function fairPart(pool: Pool, own: Counter, capacity: number, at: number): number {
-  let members = 1;
-  const quiet: number[] = [];
-  for (const [, grant] of pool.grants()) {
-    const held = pool.heldAt(grant, at);
-    const hungry = pool.hungryUntil(grant) > at;
-    if (grant === own || (held === 0 && !hungry)) continue;
-    members++;
-    if (!hungry) quiet.push(held);
-  }
-
-  let sharing = members;
-  let spare = Math.floor((9 * capacity) / 10);
-  for (const held of quiet.sort((a, b) => a - b)) {
-    if (held * sharing >= spare) break;
-    spare -= held;
-    sharing--;
-  }
-  return Math.floor(Math.max(capacity / members, spare / sharing));
+  const members = pool.grants().map(([, grant]) => {
+    return { weight: 1, wants: grant === own || pool.hungryUntil(grant) > at ? Infinity : pool.heldAt(grant, at) };
+  });
+  return Math.floor(
+    fairLevel(
+      capacity,
+      90,
+      members.filter(({ wants }) => wants > 0),
+    ),
+  );
 }
