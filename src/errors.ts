@@ -8,6 +8,7 @@ export type ErrorCode =
   | 'unknown-plan'
   | 'settings-unavailable'
   | 'settings-required'
+  | 'counters-unavailable'
   | 'store-misconfigured'
   | 'closed';
 

@@ -1,19 +1,24 @@
+import { EventEmitter } from 'node:events';
+import { Census } from './core/census.ts';
+import { type Ask, USUAL } from './core/claims.ts';
 import { type Controls, createControls } from './core/controls.ts';
 import { Decider } from './core/decider.ts';
+import { Slots } from './core/slots.ts';
 import { Streams } from './core/streams.ts';
 import { planLastSeen, type Usage, usageOf } from './core/usage.ts';
 import type { Counters } from './counters/counters.ts';
 import { MemoryCounters } from './counters/memory.ts';
 import { QuotaError } from './errors.ts';
 import { type Caller, checkUser, type Grant, type User, userKey } from './policy/caller.ts';
-import type { Cost } from './policy/cost.ts';
+import { type Cost, checkAmount } from './policy/cost.ts';
 import { compilePolicy, type Policy, planOf } from './policy/policy.ts';
 import type { PolicyInput } from './policy/schema.ts';
-import type { Decision } from './quota/decision.ts';
+import type { Decision, Held, Refused } from './quota/decision.ts';
+import { lengthOf } from './quota/period.ts';
 import { memorySettings } from './settings/memory.ts';
 import { HOUR_MS } from './settings/newcomers.ts';
 import type { Settings } from './settings/settings.ts';
-import type { Calls, Change } from './settings/store.ts';
+import type { Calls } from './settings/store.ts';
 
 export interface QuotasOptions {
   readonly policy: PolicyInput;
@@ -28,81 +33,156 @@ export interface QuotasOptions {
 export interface ChargeOptions {
   /** Default: one request. */
   readonly cost?: Cost | undefined;
+  /** How many messages the call has that spend no quota. They count against the caller's flood limit. */
+  readonly overhead?: number | undefined;
+}
+
+export interface QuotaEvents {
+  decision: [caller: Caller, decision: Decision];
+  /** A Redis server has stopped answering. It is emitted once, however long that lasts. */
+  outage: [server: string, error: Error];
+  recovery: [server: string];
 }
 
 export interface Quotas extends Controls {
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
+  readonly events: EventEmitter<QuotaEvents>;
   /** Resolves once the counter store has been tried, and rejects if it is set up wrongly. Calls need not wait for it. */
   ready(): Promise<void>;
   /** Charges a call to all of its counters or to none. A refusal is a value; only a mistake in the arguments rejects. */
   charge(caller: Caller, options?: ChargeOptions): Promise<Decision>;
+  /** Like `charge`, but the cost is an estimate, and the call takes a concurrency slot until it is settled or released. */
+  hold(caller: Caller, options?: ChargeOptions): Promise<Held | Refused>;
   /** With no `plan`, it is for the plan that the user's agents last called under. */
   usage(user: User): Promise<Usage>;
   /** Each agent's allowed and refused calls by the hour, oldest first. Hours with none are left out. */
   history(user: User, options?: { readonly hours?: number }): Promise<Map<string, Calls[]>>;
+  /** Erases a user's settings, history and counters. */
+  forget(user: User): Promise<void>;
   /** Calls `end` once if the grant is paused, through any process. Call what it returns when the response is over. */
   onPause(grant: Grant, end: () => void): () => void;
-  /** Lets calls under way finish, then closes both stores. */
+  /** Whether this is the first use of a signer's nonce within `lifeMs`, through any process that shares the counters. */
+  claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean>;
+  /** Applies another policy from the next call on, and keeps use. If it throws, the old one stays. */
+  setPolicy(policy: PolicyInput): void;
+  /** Frees this process's slots, lets calls under way finish, then closes both stores. */
   close(): Promise<void>;
 }
 
 export function createQuotas(options: QuotasOptions): Quotas {
   const policy = compilePolicy(options?.policy);
-  const { now = Date.now, counters = new MemoryCounters(now), settings = memorySettings({ now }) } = options;
-  const decider = new Decider(policy, counters, settings, now);
+  const { now = Date.now, settings = memorySettings({ now }) } = options;
+  const counters: Counters = options.counters ?? new MemoryCounters(now);
+  const parts = { counters, settings, now, slots: new Slots(counters, now), census: new Census(policy, counters) };
   const streams = new Streams(settings);
+  const events = new EventEmitter<QuotaEvents>();
+  let decider = deciderFor(policy);
   let closing: Promise<void> | undefined;
+
+  counters.attach?.({
+    checkpoints: settings.checkpoints,
+    onHealth: (server, error) => (error ? events.emit('outage', server, error) : events.emit('recovery', server)),
+  });
+
+  function deciderFor(policy: Policy): Decider {
+    parts.census.policy = policy;
+    settings.keepFor?.(Math.max(...policy.limits.map(({ period }) => lengthOf(period))));
+    return new Decider(policy, parts);
+  }
 
   function checkOpen(): void {
     if (closing) throw new QuotaError('closed', 'these quotas have been closed');
   }
 
-  function charge(caller: Caller, options?: ChargeOptions): Promise<Decision> {
+  function keyOf(user: User): string {
+    checkOpen();
+    checkUser(user);
+    return userKey(user);
+  }
+
+  function checkSettingsNamed(): void {
+    checkOpen();
+    if (!counters.shared || options.settings !== undefined) return;
+    throw new QuotaError(
+      'settings-required',
+      'counters are shared but settings are not, so this change would hold in one process only; ' +
+        'pass `settings` to createQuotas (memorySettings() says that one process is meant)',
+    );
+  }
+
+  function decide(caller: Caller, options: ChargeOptions | undefined, hold: boolean): Promise<Decision> {
     try {
       checkOpen();
-      return Promise.resolve(decider.decide(caller, options?.cost === undefined ? 1 : options.cost));
+      const decision = Promise.resolve(decider.decide(caller, askOf(options, hold)));
+      if (events.listenerCount('decision') > 0) announce(caller, decision);
+      return decision;
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
-  async function save(user: User, change: Change): Promise<void> {
-    checkOpen();
-    if (counters.shared && options.settings === undefined) {
-      throw new QuotaError(
-        'settings-required',
-        'counters are shared but settings are not, so this change would hold in one process only; ' +
-          'pass `settings` to createQuotas (memorySettings() says that one process is meant)',
-      );
-    }
-    await settings.change(user, change);
+  /** Apart from the caller's own promise, so that a listener's mistake cannot lose a decision that was charged. */
+  function announce(caller: Caller, decision: Promise<Decision>): void {
+    decision.then(
+      (decided) => events.emit('decision', caller, decided),
+      () => {},
+    );
   }
 
   return {
-    ...createControls(save),
-    policy,
+    ...createControls(async (user, change) => {
+      checkSettingsNamed();
+      await settings.change(user, change);
+    }),
+    get policy() {
+      return decider.policy;
+    },
     durable: settings.durable,
+    events,
     ready: () => counters.ready(),
-    charge,
+    charge: (caller, options) => decide(caller, options, false),
+    hold(caller, options) {
+      parts.slots.renew();
+      return decide(caller, options, true) as Promise<Held | Refused>;
+    },
     async usage(user) {
-      checkOpen();
-      checkUser(user);
+      const key = keyOf(user);
       const book = await settings.read(user);
-      const plan = user.plan === undefined ? planLastSeen(policy, book) : planOf(policy, user.plan);
-      return usageOf(plan, await counters.usage(userKey(user), plan.limits), book);
+      const plan = user.plan === undefined ? planLastSeen(decider.policy, book) : planOf(decider.policy, user.plan);
+      return usageOf(decider.policy, plan, await counters.usage(key, plan.limits), book);
     },
     async history(user, { hours = 24 } = {}) {
-      checkOpen();
-      checkUser(user);
+      keyOf(user);
       return settings.history(user, (Math.floor(now() / HOUR_MS) - hours + 1) * HOUR_MS);
     },
+    async forget(user) {
+      const key = keyOf(user);
+      checkSettingsNamed();
+      await settings.forget(user);
+      await counters.forget(key, decider.policy.limits);
+    },
     onPause: (grant, end) => streams.add(grant, end),
+    claimNonce: (signer, nonce, lifeMs) => counters.claimNonce(signer, nonce, lifeMs),
+    setPolicy(written) {
+      decider = deciderFor(compilePolicy(written));
+    },
     close() {
       streams.close();
-      closing ??= counters.close().finally(() => settings.close());
+      closing ??= parts.slots
+        .close()
+        .then(() => counters.close())
+        .finally(() => settings.close());
       return closing;
     },
   };
+}
+
+function askOf(options: ChargeOptions | undefined, hold: boolean): Ask {
+  if (options === undefined && !hold) return USUAL;
+  const { cost = 1, overhead = 0 } = options ?? {};
+  if (cost === 1 && overhead === 0 && !hold) return USUAL;
+  checkAmount(overhead, 'overhead');
+  return { cost, hold, overhead };
 }

@@ -1,73 +1,141 @@
 import type { SharedClaim } from '../counters/counters.ts';
 import { amountOf, type Cost } from '../policy/cost.ts';
-import type { Operator, Plan } from '../policy/policy.ts';
-import { allowanceOf, type BasisPoints, type Limit } from '../quota/limit.ts';
+import type { Operator, Plan, Policy } from '../policy/policy.ts';
+import { allowanceOf, type BasisPoints, type Limit, MAX_UNITS } from '../quota/limit.ts';
+import { ALL_AGENTS, type Holder } from '../quota/pool.ts';
 import type { Claim } from '../quota/rules.ts';
+import type { Census } from './census.ts';
+import { Memo } from './memo.ts';
 
-export const NO_CLAIMS: readonly SharedClaim[] = [];
-
-/** What a call asks of its user's limits. With no share, the caller is the person. */
-export function userClaims(plan: Plan, share: BasisPoints | undefined, cost: Cost): readonly Claim[] {
-  return cost === 1 ? usualUserClaims.get(plan).get(share) : claimsOn(plan.limits, share, cost);
+/** What a call asks for, whoever makes it. */
+export interface Ask {
+  readonly cost: Cost;
+  /** Whether the cost is an estimate, and the call takes a slot until it is settled. */
+  readonly hold: boolean;
+  /** How many messages it has that spend no quota. */
+  readonly overhead: number;
 }
 
-/** What an agent's call asks of its operator's limits. */
-export function operatorClaims(operator: Operator | undefined, cost: Cost): readonly SharedClaim[] {
-  if (operator === undefined || cost === 0) return NO_CLAIMS;
-  return cost === 1 ? usualOperatorClaims.get(operator) : claimsOnOperator(operator, cost);
+/** Most calls ask for this. Their claims are made once, which also lets a batch send them to Redis once. */
+export const USUAL: Ask = { cost: 1, hold: false, overhead: 0 };
+
+/** Who is asking, in the policy's terms. */
+export interface Standing {
+  readonly plan: Plan;
+  /** Only an agent has one. */
+  readonly share: BasisPoints | undefined;
+  /** Only the person has none. */
+  readonly operator: Operator | undefined;
+  readonly tenant: string | undefined;
 }
 
-function claimsOnOperator({ name, limits }: Operator, cost: Cost): SharedClaim[] {
-  const owner = `operator:${name}`;
-  return claimsOn(limits, undefined, cost).map(({ limit, units, allowance }) => ({
-    limit,
-    units,
-    allowance,
-    scope: 'operator',
-    owner,
-    mark: undefined,
-  }));
+const NO_CLAIMS: readonly SharedClaim[] = [];
+
+/** Turns an ask into one claim for each limit that applies. */
+export class Claims {
+  private readonly policy: Policy;
+  private readonly census: Census;
+  private readonly spansTenants: boolean;
+  /** Agents' overhead is counted like any use, but in a pool so large that only each grant's own allowance binds. */
+  private readonly agentOverhead: Limit;
+  private readonly usualOnUser = new Memo(
+    (plan: Plan) => new Memo((share: BasisPoints | undefined) => this.claimUser(plan, share, USUAL)),
+  );
+  private readonly usualOnOperator = new Memo((operator: Operator) => claimOperator(operator, USUAL));
+
+  constructor(policy: Policy, census: Census) {
+    this.policy = policy;
+    this.census = census;
+    this.agentOverhead = {
+      ...policy.overhead,
+      key: `${policy.overhead.key}/agents`,
+      size: MAX_UNITS,
+      ceiling: MAX_UNITS,
+    };
+    const tenants = [policy.defaultTenant, ...policy.tenants.values()];
+    this.spansTenants = policy.service.length > 0 || tenants.some(({ limits }) => limits.length > 0);
+  }
+
+  onUser({ plan, share }: Standing, ask: Ask): readonly Claim[] {
+    return ask === USUAL ? this.usualOnUser.get(plan).get(share) : this.claimUser(plan, share, ask);
+  }
+
+  /** Every call lists them in the same order, so that no two can each wait for the other's lease. */
+  onShared({ operator, tenant }: Standing, ask: Ask): readonly SharedClaim[] {
+    let claims = NO_CLAIMS;
+    if (operator !== undefined)
+      claims = ask === USUAL ? this.usualOnOperator.get(operator) : claimOperator(operator, ask);
+    return this.spansTenants ? claims.concat(this.claimTenancy(tenant, operator && ALL_AGENTS, ask)) : claims;
+  }
+
+  private claimUser(plan: Plan, share: BasisPoints | undefined, ask: Ask): Claim[] {
+    const claims: Claim[] = [];
+    for (const limit of plan.limits) {
+      const units = unitsOf(limit, ask);
+      if (units === undefined) continue;
+      claims.push({ limit, units, allowance: share === undefined ? limit.size : allowanceOf(limit, share) });
+    }
+    if (ask.overhead > 0) {
+      const { overhead } = this.policy;
+      claims.push({
+        limit: share === undefined ? overhead : this.agentOverhead,
+        units: ask.overhead,
+        allowance: overhead.size,
+      });
+    }
+    return claims;
+  }
+
+  private claimTenancy(tenant: string | undefined, holder: Holder, ask: Ask): SharedClaim[] {
+    const { tenants, defaultTenant, service } = this.policy;
+    const own =
+      tenant === undefined
+        ? []
+        : claimShared('tenant', tenant, (tenants.get(tenant) ?? defaultTenant).limits, holder, ask);
+    const whole = claimShared('service', '', service, holder, ask);
+    const parts = whole.map(({ limit, units }) => {
+      return sharedClaim('part', tenant ?? '', this.census.partOf(limit, tenant ?? '', units), holder, units);
+    });
+    return own.concat(parts, whole);
+  }
 }
 
-function claimsOn(limits: readonly Limit[], share: BasisPoints | undefined, cost: Cost): Claim[] {
-  const claims: Claim[] = [];
+function claimOperator({ name, limits }: Operator, ask: Ask): SharedClaim[] {
+  return claimShared('operator', name ?? '', limits, ALL_AGENTS, ask);
+}
+
+function claimShared(
+  table: SharedClaim['table'],
+  owner: string,
+  limits: readonly Limit[],
+  holder: Holder,
+  ask: Ask,
+): SharedClaim[] {
+  const claims: SharedClaim[] = [];
   for (const limit of limits) {
-    const units = amountOf(cost, limit.unit);
-    if (units === undefined) continue;
-    claims.push({ limit, units, allowance: share === undefined ? limit.size : allowanceOf(limit, share) });
+    const units = unitsOf(limit, ask);
+    if (units) claims.push(sharedClaim(table, owner, limit, holder, units));
   }
   return claims;
 }
 
-/** Makes each key's value once. Asking for the same key twice running costs one comparison. */
-class Memo<Key, Value> {
-  private readonly known = new Map<Key, Value>();
-  private readonly make: (key: Key) => Value;
-  private lastKey: Key | null = null;
-  private last: Value | undefined;
-
-  constructor(make: (key: Key) => Value) {
-    this.make = make;
-  }
-
-  get(key: Key): Value {
-    if (key !== this.lastKey) this.load(key);
-    return this.last as Value;
-  }
-
-  private load(key: Key): void {
-    this.lastKey = key;
-    this.last = this.known.get(key);
-    if (this.last !== undefined) return;
-    // Keys of policies that are no longer in use must not pile up.
-    if (this.known.size >= 10_000) this.known.clear();
-    this.last = this.make(key);
-    this.known.set(key, this.last);
-  }
+function sharedClaim(
+  table: SharedClaim['table'],
+  owner: string,
+  limit: Limit,
+  holder: Holder,
+  units: number,
+): SharedClaim {
+  const allowance = holder === undefined ? limit.size : limit.ceiling;
+  return { limit, units, allowance, table, owner, holder, mark: undefined };
 }
 
-// Most calls cost 1. Their claims are made once, which also lets a batch send them to Redis once.
-const usualUserClaims = new Memo(
-  (plan: Plan) => new Memo((share: BasisPoints | undefined) => claimsOn(plan.limits, share, 1)),
-);
-const usualOperatorClaims = new Memo((operator: Operator) => claimsOnOperator(operator, 1));
+/** Nothing if the limit does not apply to the call. */
+function unitsOf({ unit, period }: Limit, { cost, hold }: Ask): number | undefined {
+  const amount = amountOf(cost, unit);
+  if (amount === undefined) return undefined;
+  if (period.kind !== 'concurrent') return hold ? Math.max(1, amount) : amount;
+  if (!hold) return undefined;
+  // A costly request is still one request in flight.
+  return unit === 'requests' ? 1 : Math.max(1, amount);
+}

@@ -1,15 +1,29 @@
 import type { Charge, Counters, Verdict } from '../counters/counters.ts';
-import { type AgentCaller, type Caller, checkCaller, userKey } from '../policy/caller.ts';
-import { type Cost, checkCost } from '../policy/cost.ts';
+import { type AgentCaller, addressKey, type Caller, checkCaller, userKey } from '../policy/caller.ts';
+import { checkCost } from '../policy/cost.ts';
 import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
-import type { Decision } from '../quota/decision.ts';
+import type { Decision, Refused } from '../quota/decision.ts';
 import type { Book, GrantEntry } from '../settings/book.ts';
 import type { Settings } from '../settings/settings.ts';
-import { NO_CLAIMS, operatorClaims, userClaims } from './claims.ts';
-import { decisionOf, refusal } from './decision.ts';
+import type { Census } from './census.ts';
+import { type Ask, Claims, type Standing, USUAL } from './claims.ts';
+import { decisionOf, inShadow, refusal, UNLIMITED } from './decision.ts';
 import { holderOf } from './holders.ts';
+import { type Estimate, heldFrom } from './holds.ts';
+import type { Slots } from './slots.ts';
 
 const MAX_NAME_LENGTH = 200;
+
+/** What outlasts a change of policy. */
+export interface Parts {
+  readonly counters: Counters;
+  readonly settings: Settings;
+  readonly slots: Slots;
+  readonly census: Census;
+  readonly now: () => number;
+}
+
+type Decided = Decision | Promise<Decision>;
 
 /**
  * The way of one call: from the policy and the user's settings to claims, and from the store's verdict to a decision.
@@ -17,73 +31,112 @@ const MAX_NAME_LENGTH = 200;
  */
 export class Decider {
   readonly policy: Policy;
-  private readonly counters: Counters;
-  private readonly settings: Settings;
-  private readonly now: () => number;
+  private readonly parts: Parts;
+  private readonly claims: Claims;
 
-  constructor(policy: Policy, counters: Counters, settings: Settings, now: () => number) {
+  constructor(policy: Policy, parts: Parts) {
     this.policy = policy;
-    this.counters = counters;
-    this.settings = settings;
-    this.now = now;
+    this.parts = parts;
+    this.claims = new Claims(policy, parts.census);
   }
 
-  decide(caller: Caller, cost: Cost): Decision | Promise<Decision> {
+  decide(caller: Caller, ask: Ask): Decided {
     checkCaller(caller);
-    if (cost !== 1) checkCost(cost, this.policy.units);
+    if (ask !== USUAL) checkCost(ask.cost, this.policy.units);
+    if (caller.agent === undefined) return this.forOther(caller, ask);
     const plan = planOf(this.policy, caller.plan);
-    if (caller.person === true) {
-      const claims = userClaims(plan, undefined, cost);
-      return this.count(
-        { user: userKey(caller), holder: undefined, claims, shared: NO_CLAIMS, bookmark: undefined },
-        undefined,
-      );
+    const book = this.parts.settings.visit(caller);
+    return book instanceof Promise ? this.once(book, caller, plan, ask) : this.forAgent(book, caller, plan, ask);
+  }
+
+  /** A caller that is no agent has no settings, and so never waits for them. */
+  private forOther(caller: Exclude<Caller, AgentCaller>, ask: Ask): Decided {
+    const { policy } = this;
+    let standing: Standing;
+    if (caller.address === undefined) {
+      const operator = caller.machine ? operatorOf(policy, caller.user, caller.operator) : undefined;
+      if (operator?.denied) return this.conclude(refusal('denied', 'operator'), ask);
+      standing = { plan: planOf(policy, caller.plan), share: undefined, operator, tenant: caller.tenant };
+    } else {
+      if (policy.anonymous === undefined) return this.conclude(UNLIMITED, ask);
+      // It spends no operator's quota, but neither does it get the reserve that is kept for people.
+      standing = { plan: policy.anonymous, share: undefined, operator: NO_OPERATOR, tenant: undefined };
     }
-    const book = this.settings.visit(caller);
-    return book instanceof Promise ? this.once(book, caller, plan, cost) : this.forAgent(book, caller, plan, cost);
+    return this.count(caller.address === undefined ? userKey(caller) : addressKey(caller.address), standing, ask);
   }
 
   /** Settings that cannot be read may hold a pause, so the agent does not pass. */
-  private once(loading: Promise<Book>, caller: AgentCaller, plan: Plan, cost: Cost): Promise<Decision> {
+  private once(loading: Promise<Book>, caller: AgentCaller, plan: Plan, ask: Ask): Promise<Decision> {
     return loading.then(
-      (book) => this.forAgent(book, caller, plan, cost),
-      () => refusal('unavailable', 'grant'),
+      (book) => this.forAgent(book, caller, plan, ask),
+      () => this.conclude(refusal('unavailable', 'grant'), ask),
     );
   }
 
-  private forAgent(book: Book, caller: AgentCaller, plan: Plan, cost: Cost): Decision | Promise<Decision> {
-    const grant = book.find(caller.agent) ?? book.meet(caller.agent, this.now());
-    const operator = operatorOf(this.policy, caller);
+  private forAgent(book: Book, caller: AgentCaller, plan: Plan, ask: Ask): Decided {
+    const grant = book.find(caller.agent) ?? book.meet(caller.agent, this.parts.now());
+    const operator = operatorOf(this.policy, caller.agent, caller.operator);
     if (grant.plan !== caller.plan) grant.plan = caller.plan;
-    if (grant.operator !== operator?.name) grant.operator = operator?.name;
+    if (grant.operator !== operator.name) grant.operator = operator.name;
     if (caller.agentName !== undefined && caller.agentName !== grant.name) grant.name = nameOf(caller) ?? grant.name;
 
-    const share = grant.share ?? grant.initialShare ?? plan.agentShare;
-    if (grant.paused || share === 0) {
-      return tally(grant, refusal(grant.paused || grant.share === 0 ? 'paused' : 'pending', 'grant'));
+    const share = Math.min(grant.share ?? grant.initialShare ?? plan.agentShare, operator.maxShare);
+    if (grant.paused || operator.denied || share === 0)
+      return this.conclude(barred(grant, operator.denied), ask, grant);
+    return this.count(userKey(caller), { plan, share, operator, tenant: caller.tenant }, ask, book, grant);
+  }
+
+  private count(user: string, standing: Standing, ask: Ask, book?: Book, grant?: GrantEntry): Decided {
+    const claims = this.claims.onUser(standing, ask);
+    const shared = this.claims.onShared(standing, ask);
+    const charge = { user, holder: grant && holderOf(grant), claims, shared, bookmark: book };
+    const verdict = this.parts.counters.charge(charge);
+    if (verdict instanceof Promise) return this.later(verdict, charge, standing, ask, grant);
+    return this.hear(verdict, charge, standing, ask, grant);
+  }
+
+  private later(
+    verdict: Promise<Verdict>,
+    charge: Charge,
+    standing: Standing,
+    ask: Ask,
+    grant?: GrantEntry,
+  ): Promise<Decision> {
+    return verdict.then((arrived) => this.hear(arrived, charge, standing, ask, grant));
+  }
+
+  private hear(verdict: Verdict, charge: Charge, standing: Standing, ask: Ask, grant?: GrantEntry): Decision {
+    if (this.policy.service.length > 0) this.parts.census.note(charge, verdict);
+    const decision = decisionOf(verdict, charge.claims);
+    const estimate = ask.hold && decision.allowed ? this.estimateOf(charge, verdict, standing) : undefined;
+    return this.conclude(decision, ask, grant, estimate);
+  }
+
+  private estimateOf(charge: Charge, verdict: Verdict, standing: Standing): Estimate {
+    const claimsFor: Estimate['claimsFor'] = (cost) => {
+      const ask = { ...USUAL, cost };
+      return [...this.claims.onUser(standing, ask), ...this.claims.onShared(standing, ask)];
+    };
+    return { charge, verdict, claimsFor };
+  }
+
+  private conclude(judged: Decision, ask: Ask, grant?: GrantEntry, estimate?: Estimate): Decision {
+    const decision = this.policy.shadow ? inShadow(judged) : judged;
+    if (grant !== undefined) {
+      if (decision.allowed) grant.allowed++;
+      else grant.refused++;
     }
-    const claims = userClaims(plan, share, cost);
-    const shared = operatorClaims(operator, cost);
-    return this.count({ user: userKey(caller), holder: holderOf(grant), claims, shared, bookmark: book }, grant);
-  }
-
-  private count(charge: Charge, grant: GrantEntry | undefined): Decision | Promise<Decision> {
-    const verdict = this.counters.charge(charge);
-    return verdict instanceof Promise
-      ? later(verdict, charge, grant)
-      : tally(grant, decisionOf(verdict, charge.claims));
+    return ask.hold && decision.allowed
+      ? heldFrom(decision, estimate, { ...this.parts, units: this.policy.units })
+      : decision;
   }
 }
 
-function later(verdict: Promise<Verdict>, charge: Charge, grant?: GrantEntry): Promise<Decision> {
-  return verdict.then((arrived) => tally(grant, decisionOf(arrived, charge.claims)));
-}
+const NO_OPERATOR = { name: undefined, displayName: undefined, denied: false, limits: [], maxShare: 0 };
 
-function tally(grant: GrantEntry | undefined, decision: Decision): Decision {
-  if (grant === undefined) return decision;
-  if (decision.allowed) grant.allowed++;
-  else grant.refused++;
-  return decision;
+function barred({ paused, share }: GrantEntry, denied: boolean): Refused {
+  if (paused || share === 0) return refusal('paused', 'grant');
+  return denied ? refusal('denied', 'operator') : refusal('pending', 'grant');
 }
 
 /** A name is the agent's own word, so a bad one is trimmed or ignored, and never fails its call. */

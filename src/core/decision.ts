@@ -1,21 +1,23 @@
 import { isEnforced, type Verdict } from '../counters/counters.ts';
-import type { Decision, Reading, Reason, Refused } from '../quota/decision.ts';
-import type { Scope } from '../quota/limit.ts';
+import { OVERHEAD_UNIT } from '../policy/policy.ts';
+import type { Allowed, Decision, Reading, Reason, Refused, Violation } from '../quota/decision.ts';
+import type { Limit, Scope } from '../quota/limit.ts';
 import type { Claim } from '../quota/rules.ts';
 
+/** For a call that no limit applies to. */
+export const UNLIMITED: Allowed = Object.freeze({ allowed: true, remaining: Infinity, limits: [] });
+
 /** A store's verdict on `claims`, as the caller sees it. */
-export function decisionOf({ readings, violations }: Verdict, claims: readonly Claim[]): Decision {
-  const limits = tightestFirst(readings, claims);
+export function decisionOf({ readings, violations, unavailable }: Verdict, claims: readonly Claim[]): Decision {
+  if (unavailable) return refusal('unavailable', 'service');
+  const limits =
+    readings.length === 1 && isShown((readings[0] as Reading).limit) ? readings : tightestFirst(readings, claims);
   const remaining = limits[0]?.remaining ?? Infinity;
   if (violations.length === 0) return { allowed: true, remaining, limits };
 
-  const enforced = violations.filter(isEnforced).sort((a, b) => b.waitMs - a.waitMs || 0);
-  const [longest] = enforced;
-  if (longest === undefined) return { allowed: true, remaining, limits };
-  const { scope, waitMs } = longest;
-  return waitMs === Infinity
-    ? { allowed: false, reason: 'too-costly', scope, remaining, limits, violations: enforced }
-    : { allowed: false, reason: 'exhausted', scope, retryAfterMs: waitMs, remaining, limits, violations: enforced };
+  const enforced = violations.filter(isEnforced);
+  if (enforced.length > 0) return refusedBy(enforced, remaining, limits);
+  return { allowed: true, remaining, limits, shadow: refusedBy(violations, remaining, limits) };
 }
 
 /** A refusal for which no counter was asked. */
@@ -23,12 +25,35 @@ export function refusal(reason: Reason, scope: Scope): Refused {
   return { allowed: false, reason, scope, remaining: 0, limits: [], violations: [] };
 }
 
+/** In shadow mode a caller is told of no limit, lest it slow down for one. A user's own pause still holds. */
+export function inShadow(decision: Decision): Decision {
+  if (decision.allowed) return decision.shadow ? { ...UNLIMITED, shadow: decision.shadow } : UNLIMITED;
+  return decision.reason === 'paused' ? decision : { ...UNLIMITED, shadow: decision };
+}
+
+function refusedBy(all: readonly Violation[], remaining: number, limits: readonly Reading[]): Refused {
+  // A tenant's part of a service limit goes by the name of the whole, and one of the two is enough.
+  const violations = all
+    .toSorted((a, b) => b.waitMs - a.waitMs || 0)
+    .filter(
+      ({ scope, limit }, index, sorted) =>
+        index === sorted.findIndex((v) => v.scope === scope && v.limit.key === limit.key),
+    );
+  const { scope, waitMs } = violations[0] as Violation;
+  return waitMs === Infinity
+    ? { allowed: false, reason: 'too-costly', scope, remaining, limits, violations }
+    : { allowed: false, reason: 'exhausted', scope, retryAfterMs: waitMs, remaining, limits, violations };
+}
+
+function isShown({ shadow, unit }: Limit): boolean {
+  return !shadow && unit !== OVERHEAD_UNIT;
+}
+
 /** The tightest limit has room for the fewest calls like this one; of equals, it is the one that resets last. */
 function tightestFirst(readings: readonly Reading[], claims: readonly Claim[]): readonly Reading[] {
-  if (readings.length === 1 && !readings[0]?.limit.shadow) return readings;
   return readings
     .map((reading, index) => ({ reading, calls: reading.remaining / (claims[index]?.units || 1) }))
-    .filter(({ reading }) => !reading.limit.shadow)
+    .filter(({ reading }) => isShown(reading.limit))
     .sort((a, b) => a.calls - b.calls || b.reading.resetMs - a.reading.resetMs)
     .map(({ reading }) => reading);
 }

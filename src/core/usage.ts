@@ -34,6 +34,8 @@ export interface GrantUsage {
   readonly share: Percent;
   /** Whether the user chose `share`, rather than a default. */
   readonly shareChosen: boolean;
+  /** Its operator's cap. A higher `share` gives no more than this. */
+  readonly maxShare: Percent;
   readonly paused: boolean;
   /** It came under a default share of 0%, and waits for the user to give it one. */
   readonly pending: boolean;
@@ -52,7 +54,7 @@ export interface GrantUsage {
 }
 
 /** `pools` are those of the plan's limits, in order. */
-export function usageOf(plan: Plan, pools: readonly PoolUse[], account: StoredAccount): Usage {
+export function usageOf(policy: Policy, plan: Plan, pools: readonly PoolUse[], account: StoredAccount): Usage {
   const limits = plan.limits.map(({ name, unit, period, size, ceiling }, index): LimitUsage => {
     const { person, grants } = pools[index] as PoolUse;
     const agents = [...grants.values()].reduce((sum, units) => sum + units, 0);
@@ -63,16 +65,27 @@ export function usageOf(plan: Plan, pools: readonly PoolUse[], account: StoredAc
   const grants = [...new Set([...known.keys(), ...holders.map(agentOf)])].sort().map((agent): GrantUsage => {
     const grant = known.get(agent);
     const share = grant?.share ?? grant?.initialShare ?? plan.agentShare;
+    const { maxShare } = policy.operators.get(grant?.operator ?? '') ?? policy.unverified;
     const surplus = grant?.surplus ?? false;
     const limits = plan.limits.map((limit, index) => ({
       name: limit.name,
-      limit: allowanceOf(limit, share),
+      limit: allowanceOf(limit, Math.min(share, maxShare)),
       used: pools[index]?.grants.get(holderOf({ agent, surplus })) ?? 0,
     }));
     const { paused = false, nickname, name, operator, firstSeen, lastSeen } = grant ?? {};
     const shareChosen = grant?.share !== undefined;
     const state = { share: formatPercent(share), shareChosen, paused, pending: share === 0 && !shareChosen, surplus };
-    return { agent, ...state, nickname, name, operator, firstSeen, lastSeen, limits };
+    return {
+      agent,
+      ...state,
+      maxShare: formatPercent(maxShare),
+      nickname,
+      name,
+      operator,
+      firstSeen,
+      lastSeen,
+      limits,
+    };
   });
   const defaultShare = formatPercent(account.defaultShare ?? plan.agentShare);
   return { plan: plan.name, defaultShare, defaultShareChosen: account.defaultShare !== undefined, limits, grants };

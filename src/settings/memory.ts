@@ -5,13 +5,14 @@ import { Shelf } from './shelf.ts';
 import type { Account } from './store.ts';
 
 export interface MemorySettingsOptions {
-  /** How long after its agents' last call an account that has chosen nothing is forgotten. Default: a minute. */
+  /** How long after its agents' last call an account that has chosen nothing is kept. Default: the longest window. */
   readonly idleMs?: number | undefined;
   readonly now?: (() => number) | undefined;
 }
 
 /** Settings that hold in this process alone, and until it ends. */
-export function memorySettings({ idleMs = 60_000, now = Date.now }: MemorySettingsOptions = {}): Settings {
+export function memorySettings({ idleMs: leastIdleMs = 0, now = Date.now }: MemorySettingsOptions = {}): Settings {
+  let idleMs = leastIdleMs;
   // Otherwise a short rest would earn an agent that mints ids ten more shares.
   const isFull = (book: Book): boolean => admit(book.grants, now()) !== 'grant';
   const shelf = new Shelf({ now, isIdle: (book) => book.usedAt + idleMs <= now() && !book.chosen && !isFull(book) });
@@ -33,6 +34,9 @@ export function memorySettings({ idleMs = 60_000, now = Date.now }: MemorySettin
 
   return {
     durable: false,
+    keepFor(windowMs) {
+      idleMs = Math.max(idleMs, windowMs);
+    },
     visit: (account) => shelf.visit(open(account)),
     read,
     async change(account, change) {

@@ -1,4 +1,5 @@
 import type { Book } from './book.ts';
+import type { Checkpoints } from './checkpoints.ts';
 import type { Account, Calls, Change } from './store.ts';
 
 export type Watcher = (account: Account | 'all') => void;
@@ -7,6 +8,10 @@ export type Watcher = (account: Account | 'all') => void;
 export interface Settings {
   /** Whether a restart keeps them. */
   readonly durable: boolean;
+  /** Where counters can be saved, if the settings are in SQL. */
+  readonly checkpoints?: Checkpoints;
+  /** Says how long use can last. What is known of a grant must last as long. */
+  keepFor?(windowMs: number): void;
   /** For a call of one of the account's agents. It is at hand unless the account is new to this process. */
   visit(account: Account): Book | Promise<Book>;
   /** For showing: as fresh as can be had. */
