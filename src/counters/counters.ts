@@ -1,18 +1,23 @@
 import type { Reading, Violation } from '../quota/decision.ts';
 import type { Limit, SharedScope } from '../quota/limit.ts';
-import { ALL_AGENTS, type Holder } from '../quota/pool.ts';
+import type { Holder } from '../quota/pool.ts';
 import type { Claim } from '../quota/rules.ts';
+import type { Checkpoints } from '../settings/checkpoints.ts';
 
 /** Where a store may note what it looked up for an owner, to spare itself the next look-up. */
 export interface Bookmark {
   mark: unknown;
 }
 
+/** The kinds of owner that a pool can have. A `part` is a tenant's part of the service's capacity. */
+export type Table = 'user' | SharedScope | 'part';
+
 /** A claim on a counter that spans users. */
 export interface SharedClaim extends Claim, Bookmark {
-  readonly scope: SharedScope;
-  /** Whose pool it is, such as `operator:acme`. */
+  readonly table: Exclude<Table, 'user'>;
   readonly owner: string;
+  /** A shared pool tells people from agents, but not one agent from another. */
+  readonly holder: Holder;
 }
 
 /** Everything that one call asks for, so that a store can grant all of it or none. */
@@ -25,13 +30,28 @@ export interface Charge {
   readonly bookmark?: Bookmark | undefined;
 }
 
-export interface Verdict {
+/** Says where a call's units were put. A store may add what it needs to find them again. */
+export interface Receipt {
   /** The store's time. */
   readonly at: number;
-  /** One for each of the charge's `claims`, in order. */
+}
+
+/** With it, `amend` adds units as of now. */
+export const NO_RECEIPT: Receipt = { at: 0 };
+
+export interface Verdict extends Receipt {
+  /** One for each of the charge's `claims`, in order. None if the store is away, and was told to let all through. */
   readonly readings: readonly Reading[];
   /** The call was charged unless one of these is enforced. A shadow limit among them was not charged either way. */
   readonly violations: readonly Violation[];
+  /** The store is away, and was told to refuse meanwhile. */
+  readonly unavailable?: true;
+}
+
+/** More units, or fewer, under the limit of one of a charge's claims or of a further one. */
+export interface Correction {
+  readonly claim: Claim | SharedClaim;
+  readonly units: number;
 }
 
 /** Units held in one of a user's pools. */
@@ -40,15 +60,32 @@ export interface PoolUse {
   readonly grants: ReadonlyMap<string, number>;
 }
 
+/** What a store may use of the quotas that it serves. */
+export interface Host {
+  /** Where settings are in SQL. */
+  readonly checkpoints: Checkpoints | undefined;
+  /** Told when a server stops answering, and with no error when it answers again. */
+  onHealth(server: string, error?: Error): void;
+}
+
 /** Where use is counted. Every implementation passes the same contract suite. */
 export interface Counters {
   /** Whether other processes see the same counts. */
   readonly shared: boolean;
+  attach?(host: Host): void;
   /** Resolves once the store has been tried, and rejects if it is set up wrongly. */
   ready(): Promise<void>;
   charge(charge: Charge): Verdict | Promise<Verdict>;
+  /** Applies corrections at most once, with no regard to room. Its receipt is for those that were added as of now. */
+  amend(charge: Charge, receipt: Receipt, corrections: readonly Correction[]): Promise<Receipt>;
   /** One for each of `limits`, in order. */
   usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]>;
+  /** Erases a user's counters. `limits` are all that they may have counted under. */
+  forget(user: string, limits: readonly Limit[]): Promise<void>;
+  /** Whether this is the first use of a nonce within `lifeMs`. False too if the issuer has too many alive to keep. */
+  claimNonce(issuer: string, nonce: string, lifeMs: number): Promise<boolean>;
+  /** Posts this process's note on a topic for `lifeMs`, and gives those of the others. Nothing if the store is away. */
+  exchange?(topic: string, note: string, lifeMs: number): Promise<string[] | undefined>;
   close(): Promise<void>;
 }
 
@@ -58,7 +95,10 @@ export function isEnforced(violation: Violation): boolean {
   return !violation.limit.shadow;
 }
 
-/** A shared pool tells people from agents, but not one agent from another. */
-export function sharedHolder(holder: Holder): Holder {
-  return holder === undefined ? undefined : ALL_AGENTS;
+export function isShared(claim: Claim | SharedClaim): claim is SharedClaim {
+  return 'table' in claim;
+}
+
+export function sharedViolation({ table, limit }: SharedClaim, waitMs: number): Violation {
+  return { scope: table === 'part' ? 'service' : table, limit, waitMs };
 }

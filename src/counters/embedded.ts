@@ -1,9 +1,9 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Limit } from '../quota/limit.ts';
 import type { Checkpoints } from '../settings/checkpoints.ts';
-import type { Charge, Counters, PoolUse, Verdict } from './counters.ts';
+import type { Charge, Counters, PoolUse, Table, Verdict } from './counters.ts';
 import { MemoryCounters } from './memory.ts';
-import { type PoolScope, restore, snapshot } from './snapshot.ts';
+import { restore, snapshot } from './snapshot.ts';
 
 const SAVE_MS = 500;
 /** Small enough that a write never holds up calls for long. */
@@ -74,12 +74,12 @@ class EmbeddedCounters extends MemoryCounters {
   }
 
   async #save(): Promise<void> {
-    for (const [scope, pools] of Object.entries(this.pools)) {
+    for (const [table, pools] of Object.entries(this.pools)) {
       const owners = pools.touched?.splice(0) ?? [];
       for (let i = 0; i < owners.length; i += OWNERS_A_WRITE) {
         const some = [...new Set(owners.slice(i, i + OWNERS_A_WRITE))];
         try {
-          await this.#checkpoints.save(some.map((owner) => snapshot(this, scope as PoolScope, owner)));
+          await this.#checkpoints.save(some.map((owner) => snapshot(this, table as Table, owner)));
         } catch (error) {
           pools.touched = [...new Set(owners.slice(i).concat(pools.touched ?? []))];
           if (!this.#failing) this.#onError?.(error as Error);

@@ -1,29 +1,38 @@
 import type { Reading } from '../quota/decision.ts';
-import { type Judgement, judge, read, take } from '../quota/judge.ts';
-import type { Limit, SharedScope } from '../quota/limit.ts';
-import { type Holder, PERSON, type Pool } from '../quota/pool.ts';
+import { correct, type Judgement, judge, read, take } from '../quota/judge.ts';
+import type { Limit } from '../quota/limit.ts';
+import { PERSON, type Pool } from '../quota/pool.ts';
 import type { Claim } from '../quota/rules.ts';
 import {
   type Charge,
+  type Correction,
   type Counters,
   isEnforced,
+  isShared,
   NO_VIOLATIONS,
   type PoolUse,
+  type Receipt,
   type SharedClaim,
-  sharedHolder,
+  sharedViolation,
+  type Table,
   type Verdict,
 } from './counters.ts';
+import { Nonces } from './nonces.ts';
 import { Pools } from './pools.ts';
 
 /** Counters in this process's memory. */
 export class MemoryCounters implements Counters {
   readonly shared = false;
-  readonly #now: () => number;
-  readonly pools: Readonly<Record<'user' | SharedScope, Pools>>;
+  /** A call has one owner in each table, so opening its pool there never sweeps away another that it is using. */
+  readonly pools: Readonly<Record<Table, Pools>>;
+  private readonly now: () => number;
+  private readonly nonces: Nonces;
 
   constructor(now: () => number = Date.now) {
-    this.#now = now;
-    this.pools = { user: new Pools(now), operator: new Pools(now), tenant: new Pools(now), service: new Pools(now) };
+    const table = (): Pools => new Pools(now);
+    this.pools = { user: table(), operator: table(), tenant: table(), service: table(), part: table() };
+    this.now = now;
+    this.nonces = new Nonces(now);
   }
 
   /** How many owners have pools. */
@@ -39,7 +48,7 @@ export class MemoryCounters implements Counters {
 
   /** A `peek` judges the call like a charge, but takes nothing. */
   decide({ user, holder, claims, shared, bookmark }: Charge, mode: 'charge' | 'peek'): Verdict {
-    const now = Math.floor(this.#now());
+    const now = Math.floor(this.now());
     const judgements = new Array<Judgement>(claims.length + shared.length);
     let violations = NO_VIOLATIONS;
     for (let i = 0; i < claims.length; i++) {
@@ -50,8 +59,8 @@ export class MemoryCounters implements Counters {
     }
     for (let i = 0; i < shared.length; i++) {
       const claim = shared[i] as SharedClaim;
-      const judgement = judge(this.#sharedPool(claim), sharedHolder(holder), claim, now);
-      if (judgement.violation) violations = [...violations, { ...judgement.violation, scope: claim.scope }];
+      const judgement = judge(this.sharedPool(claim), claim.holder, claim, now);
+      if (judgement.violation) violations = [...violations, sharedViolation(claim, judgement.violation.waitMs)];
       judgements[claims.length + i] = judgement;
     }
 
@@ -69,14 +78,21 @@ export class MemoryCounters implements Counters {
     return { at: now, readings, violations };
   }
 
-  /** Adds to, or gives back from, what a call made at `at` holds in a shared pool. */
-  amendShared(claim: SharedClaim, holder: Holder, units: number, at: number): void {
-    const pool = this.#sharedPool(claim);
-    take(pool, pool.open(sharedHolder(holder)), claim.limit, units, at, this.#now());
+  async amend(
+    charge: Pick<Charge, 'user' | 'holder'>,
+    { at }: Receipt,
+    corrections: readonly Correction[],
+  ): Promise<Receipt> {
+    const now = Math.floor(this.now());
+    for (const { claim, units } of corrections) {
+      const pool = isShared(claim) ? this.sharedPool(claim) : this.pools.user.open(charge.user, claim.limit.key);
+      correct(pool, pool.open(isShared(claim) ? claim.holder : charge.holder), claim.limit, units, at, now);
+    }
+    return { at: now };
   }
 
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
-    const now = this.#now();
+    const now = this.now();
     return limits.map((limit) => {
       const pool = this.pools.user.open(user, limit.key);
       const held = pool.grants().map(([agent, grant]) => [agent, pool.heldAt(grant, now)] as const);
@@ -84,11 +100,20 @@ export class MemoryCounters implements Counters {
     });
   }
 
-  async close(): Promise<void> {
-    for (const pools of Object.values(this.pools)) pools.clear();
+  async forget(user: string): Promise<void> {
+    this.pools.user.delete(user);
   }
 
-  #sharedPool(claim: SharedClaim): Pool {
-    return this.pools[claim.scope].open(claim.owner, claim.limit.key, claim);
+  async claimNonce(issuer: string, nonce: string, lifeMs: number): Promise<boolean> {
+    return this.nonces.claim(issuer, nonce, lifeMs);
+  }
+
+  async close(): Promise<void> {
+    for (const pools of Object.values(this.pools)) pools.clear();
+    this.nonces.clear();
+  }
+
+  private sharedPool(claim: SharedClaim): Pool {
+    return this.pools[claim.table].open(claim.owner, claim.limit.key, claim);
   }
 }

@@ -62,6 +62,13 @@ export class Pools {
     return pools;
   }
 
+  delete(owner: string): void {
+    const first = this.chains.get(owner);
+    if (first) first.keeper = undefined;
+    this.chains.delete(owner);
+    this.touched?.push(owner);
+  }
+
   clear(): void {
     this.chains.clear();
   }

@@ -1,28 +1,27 @@
 import { AGENTS, ALL_AGENTS, type Counter, PERSON } from '../quota/pool.ts';
 import type { Checkpoint } from '../settings/checkpoints.ts';
+import type { Table } from './counters.ts';
 import type { MemoryCounters } from './memory.ts';
 
-// This is a stored format, which every later release must read. A checkpoint's owner is `<scope> <owner>`.
+// This is a stored format, which every later release must read. A checkpoint's owner is `<table> <owner>`.
 type Saved = [key: string, counters: SavedCounter[]][];
 type SavedCounter = [holder: string | null, hungryUntil: number, entries: number[]];
 
-export type PoolScope = keyof MemoryCounters['pools'];
-
 /** All of one owner's pools, as they stand. */
-export function snapshot(counters: MemoryCounters, scope: PoolScope, owner: string): Checkpoint {
+export function snapshot(counters: MemoryCounters, table: Table, owner: string): Checkpoint {
   let expiresAt = 0;
-  const saved: Saved = counters.pools[scope].collect(owner).map((pool) => {
+  const saved: Saved = counters.pools[table].collect(owner).map((pool) => {
     const held: [string | null, Counter][] = [[null, PERSON], [ALL_AGENTS, AGENTS], ...pool.grants()];
     expiresAt = Math.max(expiresAt, pool.lastExpiry(PERSON), pool.lastExpiry(AGENTS), pool.hungryUntil(AGENTS));
     return [pool.key, held.map(([holder, counter]) => [holder, pool.hungryUntil(counter), pool.entries(counter)])];
   });
-  return { owner: `${scope} ${owner}`, data: JSON.stringify(saved), expiresAt };
+  return { owner: `${table} ${owner}`, data: JSON.stringify(saved), expiresAt };
 }
 
 /** Puts a snapshot into counters that hold nothing of that owner yet. */
 export function restore(counters: MemoryCounters, checkpoint: Checkpoint): void {
   const space = checkpoint.owner.indexOf(' ');
-  const pools = counters.pools[checkpoint.owner.slice(0, space) as PoolScope];
+  const pools = counters.pools[checkpoint.owner.slice(0, space) as Table];
   for (const [key, saved] of JSON.parse(checkpoint.data) as Saved) {
     const pool = pools.open(checkpoint.owner.slice(space + 1), key);
     for (const [holder, hungryUntil, entries] of saved) {

@@ -1,13 +1,13 @@
 import type { Violation } from '../../quota/decision.ts';
-import type { Holder } from '../../quota/pool.ts';
-import type { SharedClaim } from '../counters.ts';
-import type { Link } from './link.ts';
-import { readLease, readVerdict } from './protocol.ts';
+import { type SharedClaim, sharedViolation } from '../counters.ts';
+import type { Fallback, Place } from './fallback.ts';
+import type { Links } from './links.ts';
+import { type Answer, type Request, readLease, readVerdict } from './protocol.ts';
 import { REMEMBER_MS } from './refusals.ts';
 import { MAX_LEASE_MS } from './script/requests.ts';
 
 /** Units of a shared counter, taken for a call that its user's limits may yet refuse. It gets exactly one of the two. */
-export interface Ticket {
+export interface Ticket extends Place {
   keep(): void;
   giveBack(units: number): void;
 }
@@ -18,7 +18,6 @@ export type Taken = Ticket | Violation | undefined;
 /** Units that Redis has charged in advance, for calls that begin by `validUntil`. */
 interface Block extends Ticket {
   readonly claim: SharedClaim;
-  readonly at: number;
   readonly size: number;
   readonly validUntil: number;
   left: number;
@@ -40,9 +39,9 @@ interface Shortage {
 
 /** This process's draw on one shared counter: it leases blocks of units, spends them locally, and returns the rest. */
 export class Lease {
-  readonly #link: Link;
+  readonly #links: Links;
   readonly #key: string;
-  readonly #holder: Holder;
+  readonly #fallback: Fallback;
   #block: Block | undefined;
   #timer: NodeJS.Timeout | undefined;
   #shortage: Shortage | undefined;
@@ -53,25 +52,44 @@ export class Lease {
   #lastSpent = 0;
   #lastEndedAt = -Infinity;
 
-  constructor(link: Link, key: string, holder: Holder) {
-    this.#link = link;
+  constructor(links: Links, key: string, fallback: Fallback) {
+    this.#links = links;
     this.#key = key;
-    this.#holder = holder;
+    this.#fallback = fallback;
   }
 
   get idle(): boolean {
     const busy = this.#block !== undefined || this.#renewing || this.#undecided > 0;
-    return !busy && this.#link.clock() > Math.max(this.#lastEndedAt + MAX_LEASE_MS, this.#shortage?.validUntil ?? 0);
+    return !busy && this.#links.clock() > Math.max(this.#lastEndedAt + MAX_LEASE_MS, this.#shortage?.validUntil ?? 0);
   }
 
   take(claim: SharedClaim): Taken | Promise<Taken> {
-    if (claim.units > claim.allowance) return violation(claim, Infinity);
-    const since = this.#link.clock();
+    if (claim.units > claim.allowance) return sharedViolation(claim, Infinity);
+    const since = this.#links.clock();
     const ticket = this.#waiting.length === 0 ? this.#spend(claim.units, since) : undefined;
     if (ticket) return ticket;
     return new Promise((resolve) => {
       if (this.#waiting.push({ claim, since, resolve }) === 1) this.#serve();
     });
+  }
+
+  /** Why the claim would not fit, for a call that is refused anyway. It takes nothing that another call could miss. */
+  async check(claim: SharedClaim): Promise<Violation | undefined> {
+    if (claim.units > claim.allowance) return sharedViolation(claim, Infinity);
+    const now = this.#links.clock();
+    if (this.#block && now <= this.#block.validUntil && claim.units <= this.#block.left) return undefined;
+    const shortage = this.#shortage;
+    if (shortage?.units === claim.units && now < shortage.validUntil) {
+      return sharedViolation(claim, Math.max(1, Math.ceil(shortage.retryAt - now)));
+    }
+    const answer = await this.#ask('peek', claim);
+    const [violation] = answer ? readVerdict(answer, [claim]).violations : [];
+    return violation && sharedViolation(claim, violation.waitMs);
+  }
+
+  /** For when units have gone back to Redis. */
+  relieve(): void {
+    this.#shortage = undefined;
   }
 
   /** Ends the present block, and returns what is left of it. */
@@ -81,7 +99,7 @@ export class Lease {
     clearTimeout(this.#timer);
     this.#block = undefined;
     this.#lastSpent = block.size - block.left;
-    this.#lastEndedAt = Math.min(this.#link.clock(), block.validUntil);
+    this.#lastEndedAt = Math.min(this.#links.clock(), block.validUntil);
     this.#return(block, block.left);
   }
 
@@ -104,7 +122,8 @@ export class Lease {
         resolve(ticket);
       } else if (shortage && since < shortage.validUntil && claim.units > shortage.room) {
         if (this.#undecided > 0) break;
-        resolve(this.#refuse(claim, shortage));
+        // A wait is true for one cost only, so a call of another cost asks for its own.
+        resolve(this.check(claim).then((violation) => violation ?? sharedViolation(claim, 1)));
       } else {
         this.#renewing = true;
         break;
@@ -117,10 +136,9 @@ export class Lease {
 
   async #renew(claim: SharedClaim): Promise<void> {
     this.end();
-    const recent = this.#link.clock() - this.#lastEndedAt < MAX_LEASE_MS ? this.#lastSpent : 0;
-    const wanted = Math.max(claim.units * this.#waiting.length, 2 * recent);
-    const claims = [{ ...claim, wanted }];
-    const answer = await this.#link.ask({ op: 'lease', key: this.#key, holder: this.#holder, claims });
+    const recent = this.#links.clock() - this.#lastEndedAt < MAX_LEASE_MS ? this.#lastSpent : 0;
+    const waiting = this.#waiting.reduce((sum, waiter) => sum + waiter.claim.units, 0);
+    const answer = await this.#ask('lease', { ...claim, waiting, wanted: 2 * recent });
     this.#renewing = false;
     if (answer === undefined) {
       for (const { resolve } of this.#waiting.splice(0)) resolve(undefined);
@@ -129,6 +147,7 @@ export class Lease {
 
     // Redis's times are taken to start when the request left, so that nothing outlives them here.
     const { units, ms, room } = readLease(answer);
+    this.#fallback.sawShared(claim, room, answer.at, units === 0 ? ms : 0);
     if (units === 0) {
       const validUntil = answer.sentAt + Math.min(ms, REMEMBER_MS);
       this.#shortage = { units: claim.units, room, validUntil, retryAt: answer.receivedAt + ms };
@@ -144,33 +163,23 @@ export class Lease {
       if (--this.#undecided === 0 && this.#waiting.length > 0) this.#serve();
     };
     const giveBack = (units: number): void => {
-      if (block === this.#block) block.left += units;
+      const isWanted = this.#waiting.length > 0 || this.#links.clock() < validUntil;
+      if (block === this.#block && isWanted) block.left += units;
       else this.#return(block, units);
       keep();
     };
-    const block: Block = { claim, at, size, validUntil, left: size, keep, giveBack };
+    const block: Block = { claim, at, local: false, size, validUntil, left: size, keep, giveBack };
     this.#block = block;
-    this.#timer = setTimeout(() => this.end(), Math.max(1, validUntil - this.#link.clock())).unref();
+    this.#timer = setTimeout(() => this.end(), Math.max(1, validUntil - this.#links.clock())).unref();
   }
 
   #return({ claim, at }: Block, units: number): void {
     if (units === 0) return;
-    this.#shortage = undefined;
-    const claims = [{ ...claim, units: -units, at }];
-    void this.#link.ask({ op: 'amend', key: this.#key, holder: this.#holder, claims });
+    this.relieve();
+    void this.#ask('amend', { ...claim, units: -units, at });
   }
 
-  /** A wait is true for one cost only, so a call of another cost asks for its own. */
-  async #refuse(claim: SharedClaim, { units, retryAt }: Shortage): Promise<Violation> {
-    let waitMs = Math.ceil(retryAt - this.#link.clock());
-    if (claim.units !== units) {
-      const answer = await this.#link.ask({ op: 'peek', key: this.#key, holder: this.#holder, claims: [claim] });
-      if (answer) waitMs = readVerdict(answer, [claim]).violations[0]?.waitMs ?? 1;
-    }
-    return violation(claim, Math.max(1, waitMs));
+  #ask(op: Request['op'], claim: SharedClaim & Request['claims'][number]): Promise<Answer | undefined> {
+    return this.#links.ask({ op, key: this.#key, holder: claim.holder, claims: [claim] });
   }
-}
-
-function violation({ scope, limit }: SharedClaim, waitMs: number): Violation {
-  return { scope, limit, waitMs };
 }

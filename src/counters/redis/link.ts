@@ -1,15 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { QuotaError } from '../../errors.ts';
 import type { Claim } from '../../quota/rules.ts';
-import { type Connection, misconfiguration } from './connection.ts';
-import { type Answer, encodeBatch, type Request } from './protocol.ts';
+import type { Connection, ScriptReply } from './connection.ts';
+import { type Answer, encodeBatch, keyOf, MARK_MS, type Request, readBegun, writesBudget } from './protocol.ts';
 
 /** Small enough that Redis works on one batch while this process prepares the next. */
 const BATCH_SIZE = 32;
 const MAX_IN_FLIGHT = 1024;
 const WATCH_TICKS = 8;
-const CONNECT_MS = 2000;
 const PROBE_MS = 250;
+/** A connection that has failed probes for this long is replaced. */
+const RECONNECT_MS = 1500;
 
 /** A real charge on a key of its own, so that a probe passes only where a call would. */
 const PROBE: Claim = {
@@ -17,7 +17,7 @@ const PROBE: Claim = {
     key: 'probe',
     name: 'probe',
     unit: 'requests',
-    period: { kind: 'rolling', perMs: 1000 },
+    period: { kind: 'rolling', perMs: 1000, aligned: false },
     size: 1e9,
     ceiling: 1e9,
     shadow: false,
@@ -26,67 +26,68 @@ const PROBE: Claim = {
   allowance: 1e9,
 };
 
-export interface LinkOptions {
-  readonly probeKey: string;
+/** What all of a process's links share. */
+export interface LinkContext {
+  readonly connection: Connection;
+  readonly prefix: string;
+  /** Tells this process from all others. */
+  readonly id: string;
   readonly timeoutMs: number;
-  readonly now: (() => number) | undefined;
+  /** This process's steady clock, in milliseconds. */
+  readonly clock: () => number;
+  /** Whether `clock` replaces Redis's own. */
+  readonly setsTime: boolean;
+  /** The latest of the links' offsets. */
+  offsetMs: number;
+  /** Counts the batches that leave a mark. */
+  marks: number;
+  onHealth(server: string, error?: Error): void;
+  /** Told of each write to a budget before its sender is, with the keys of the limits that it began. */
+  onBudget(request: Request, begun: readonly string[]): void;
 }
 
 interface Batch {
+  readonly slot: number;
   readonly requests: Request[];
   readonly resolvers: ((answer: Answer | undefined) => void)[];
+  mark: number | undefined;
+}
+
+/** A batch that was sent but never answered. */
+interface Doubt {
+  readonly slot: number;
+  readonly mark: number;
+  readonly since: number;
+  readonly resolve: (ran: boolean) => void;
 }
 
 /**
- * The line to one Redis. It sends the requests of one event-loop turn as batches, and notices when Redis stops
- * answering. From then until a probe passes, it answers `undefined` at once.
+ * The line to one server. It sends the requests of one event-loop turn as batches, and is its own circuit breaker:
+ * from when the server stops answering until a probe passes, it answers `undefined` at once.
  */
 export class Link {
-  /** Resolves when the first connection has been made or has failed. */
-  readonly started: Promise<void>;
-  /** Set while Redis has never let this process in, for a reason that waiting will not cure. */
-  fault: QuotaError | undefined;
-  /** This process's steady clock, in milliseconds. */
-  readonly clock: () => number;
-
-  readonly #connection: Connection;
-  readonly #options: LinkOptions;
-  #state: 'connecting' | 'up' | 'down' | 'closed' = 'connecting';
+  readonly #server: string;
+  readonly #context: LinkContext;
+  #state: 'up' | 'down' | 'closed' = 'up';
+  /** A slot that the server had, where probes go. After a failover they reach its successor. */
+  #slot: number;
   #queue: Batch[] = [];
+  /** Each slot's queued batch that still has room. */
+  readonly #filling = new Map<number, Batch>();
   readonly #inFlight = new Set<Batch>();
   #requestsInFlight = 0;
+  #doubts: Doubt[] = [];
   #flushing = false;
-  /** Redis's time less `clock()`. It errs high, by the way there. */
+  /** The server's time less `clock()`. It errs high, by the way there. */
   #offsetMs: number;
   #watch: NodeJS.Timeout | undefined;
   #silentTicks = 0;
 
-  constructor(connection: Connection, options: LinkOptions) {
-    this.#connection = connection;
-    this.#options = options;
-    this.clock = options.now ?? (() => performance.now());
-    this.#offsetMs = options.now ? 0 : Date.now() - this.clock();
-    this.started = this.#start();
-  }
-
-  /** The best guess at Redis's time. */
-  now(): number {
-    return Math.floor(this.clock() + this.#offsetMs);
-  }
-
-  /** `undefined` means that Redis is away. It may have run the request, but will not run it later. */
-  ask(request: Request): Promise<Answer | undefined> {
-    if (this.#state === 'down' || this.#state === 'closed') return Promise.resolve(undefined);
-    return new Promise((resolve) => {
-      let batch = this.#queue.at(-1);
-      if (batch === undefined || batch.requests.length === BATCH_SIZE) {
-        batch = { requests: [], resolvers: [] };
-        this.#queue.push(batch);
-      }
-      batch.resolvers.push(resolve);
-      if (batch.requests.push(request) === BATCH_SIZE) this.#flush();
-      else this.#flushSoon();
-    });
+  constructor(server: string, slot: number, context: LinkContext) {
+    this.#server = server;
+    this.#slot = slot;
+    this.#context = context;
+    this.#offsetMs = context.offsetMs;
   }
 
   /** Whether no request is waiting for an answer. */
@@ -94,9 +95,41 @@ export class Link {
     return this.#queue.length === 0 && this.#inFlight.size === 0;
   }
 
+  /** `undefined` means that the server is away. It may have run the request, but will not run it later. */
+  ask(request: Request, slot: number): Promise<Answer | undefined> {
+    if (this.#state !== 'up') return Promise.resolve(undefined);
+    return new Promise((resolve) => {
+      let batch = this.#filling.get(slot);
+      if (batch === undefined) {
+        batch = { slot, requests: [], resolvers: [], mark: undefined };
+        this.#filling.set(slot, batch);
+        this.#queue.push(batch);
+        this.#flushSoon();
+      }
+      batch.resolvers.push(resolve);
+      if (batch.requests.push(request) < BATCH_SIZE) return;
+      this.#filling.delete(slot);
+      this.#flush();
+    });
+  }
+
+  /** Rejects unless the server can take calls. */
+  async probe(): Promise<void> {
+    const request: Request = { op: 'charge', key: this.#keyIn(this.#slot, 'probe'), holder: 'probe', claims: [PROBE] };
+    // One that came too late was not run, but its reply has corrected the guess at the server's time.
+    while ((await this.#run([request], this.#context.clock())).length === 1);
+  }
+
+  /** Opens the breaker. */
+  fail(error: Error): void {
+    if (this.#state !== 'up') return;
+    this.#giveUp('down');
+    this.#context.onHealth(this.#server, error);
+    void this.#recover();
+  }
+
   close(): void {
     this.#giveUp('closed');
-    this.#connection.close();
   }
 
   #flushSoon(): void {
@@ -109,42 +142,69 @@ export class Link {
   }
 
   #flush(): void {
-    while (this.#state === 'up' && this.#requestsInFlight < MAX_IN_FLIGHT) {
-      const batch = this.#queue.shift();
-      if (batch === undefined) return;
-      void this.#send(batch);
+    let sent = 0;
+    for (; sent < this.#queue.length && this.#requestsInFlight < MAX_IN_FLIGHT; sent++) {
+      void this.#send(this.#queue[sent] as Batch);
     }
+    this.#queue.splice(0, sent);
   }
 
   async #send(batch: Batch): Promise<void> {
+    const { requests, slot } = batch;
+    const context = this.#context;
+    if (this.#filling.get(slot) === batch) this.#filling.delete(slot);
     this.#inFlight.add(batch);
-    this.#requestsInFlight += batch.requests.length;
-    this.#watch ??= setInterval(() => this.#tick(), this.#options.timeoutMs / WATCH_TICKS);
-    const sentAt = this.clock();
-    const result = await this.#run(batch.requests, sentAt).catch(() => undefined);
+    this.#requestsInFlight += requests.length;
+    this.#watch ??= setInterval(() => this.#tick(), context.timeoutMs / WATCH_TICKS);
+    batch.mark = requests.some(writesBudget) ? ++context.marks : undefined;
+    const sentAt = context.clock();
+    const result = await this.#run(requests, sentAt, batch).catch((error: Error) => error);
     if (!this.#inFlight.has(batch)) return;
-    if (result === undefined) {
-      this.#fail();
+    if (result instanceof Error) {
+      this.#slot = slot;
+      this.fail(result);
       return;
     }
 
     this.#inFlight.delete(batch);
-    this.#requestsInFlight -= batch.requests.length;
+    this.#requestsInFlight -= requests.length;
     this.#silentTicks = 0;
-    const [at] = result;
-    const receivedAt = this.clock();
+    // It came too late and was not run. Nobody has given up on it, so it was this process that was slow.
     if (result.length === 1) this.#queue.unshift(batch);
-    else
-      for (const [i, resolve] of batch.resolvers.entries()) resolve({ reply: result[i + 1], at, sentAt, receivedAt });
+    else this.#answer(batch, result, sentAt);
     if (this.#queue.length > 0) this.#flushSoon();
   }
 
-  async #run(requests: readonly Request[], sentAt: number): Promise<[number, ...unknown[]]> {
+  #answer({ requests, resolvers, mark }: Batch, result: ScriptReply, sentAt: number): void {
+    if (mark !== undefined) {
+      const begun = readBegun(result, requests.length);
+      requests.forEach((request, index) => {
+        if (writesBudget(request))
+          this.#context.onBudget(
+            request,
+            begun.flatMap(([i, key]) => (i === index ? [key] : [])),
+          );
+      });
+    }
+    const [at] = result;
+    const receivedAt = this.#context.clock();
+    for (const [index, resolve] of resolvers.entries()) resolve({ reply: result[index + 1], at, sentAt, receivedAt });
+  }
+
+  async #run(requests: readonly Request[], sentAt: number, batch?: Batch): Promise<ScriptReply> {
+    const { connection, timeoutMs, setsTime } = this.#context;
     const estimate = Math.floor(sentAt + this.#offsetMs);
-    const times = { estimate, notAfter: estimate + this.#options.timeoutMs, now: this.#options.now && estimate };
+    const header = {
+      estimate,
+      notAfter: estimate + timeoutMs,
+      now: setsTime ? estimate : undefined,
+      mark: batch?.mark,
+    };
     const keys = requests.map(({ key }) => key);
-    const result = await this.#connection.run(keys, encodeBatch(requests, times));
+    if (batch?.mark !== undefined) keys.push(this.#markKey(batch.slot));
+    const result = await connection.run(keys, encodeBatch(requests, header));
     this.#offsetMs = result[0] - sentAt;
+    if (result.length > 1) this.#context.offsetMs = this.#offsetMs;
     return result;
   }
 
@@ -153,8 +213,13 @@ export class Link {
    * either, so load alone never looks like an outage.
    */
   #tick(): void {
-    if (this.#inFlight.size === 0) this.#stopWatching();
-    else if (++this.#silentTicks > WATCH_TICKS) this.#fail();
+    const [oldest] = this.#inFlight;
+    if (oldest === undefined) {
+      this.#stopWatching();
+    } else if (++this.#silentTicks > WATCH_TICKS) {
+      this.#slot = oldest.slot;
+      this.fail(new Error(`no answer within ${this.#context.timeoutMs} ms`));
+    }
   }
 
   #stopWatching(): void {
@@ -163,46 +228,62 @@ export class Link {
     this.#silentTicks = 0;
   }
 
-  #fail(): void {
-    this.#giveUp('down');
-    void this.#recover();
-  }
-
   #giveUp(state: 'down' | 'closed'): void {
     this.#state = state;
+    for (const { slot, mark, requests } of this.#inFlight) {
+      if (mark === undefined) continue;
+      const ran = new Promise<boolean>((resolve) =>
+        this.#doubts.push({ slot, mark, since: this.#context.clock(), resolve }),
+      );
+      for (const request of requests) request.ran = ran;
+    }
     for (const batch of [...this.#inFlight, ...this.#queue]) for (const resolve of batch.resolvers) resolve(undefined);
     this.#inFlight.clear();
+    this.#filling.clear();
     this.#requestsInFlight = 0;
     this.#queue = [];
     this.#stopWatching();
   }
 
-  /** Calls wait for the first connection, so that a process that has just started does not decide alone. */
-  async #start(): Promise<void> {
-    const signal = AbortSignal.timeout(CONNECT_MS);
-    try {
-      await this.#connection.opened(signal);
-      await Promise.race([this.#probe(), sleep(CONNECT_MS, undefined, { ref: false })]);
-    } catch (error) {
-      this.fault = misconfiguration(error);
-    }
-    if (this.#state === 'connecting') this.#fail();
-  }
-
   async #recover(): Promise<void> {
-    while (this.#state === 'down') {
-      const pause = sleep(PROBE_MS, undefined, { ref: false });
-      await Promise.all([pause, this.#probe().catch(() => {})]);
+    const pause = (ms: number): Promise<false> => sleep(ms, false, { ref: false });
+    for (let failingSince = performance.now(); this.#state === 'down'; ) {
+      const attempt = this.probe().then(() => this.#settleDoubts());
+      const [passed] = await Promise.all([
+        Promise.race([attempt.catch(() => false), pause(RECONNECT_MS)]),
+        pause(PROBE_MS),
+      ]);
+      if (this.#state !== 'down') return;
+      if (passed) {
+        this.#state = 'up';
+        this.#context.onHealth(this.#server);
+      } else if (performance.now() - failingSince >= RECONNECT_MS) {
+        this.#context.connection.reconnect(this.#server);
+        failingSince = performance.now();
+      }
     }
   }
 
-  async #probe(): Promise<void> {
-    const request: Request = { op: 'charge', key: this.#options.probeKey, holder: 'probe', claims: [PROBE] };
-    // A probe that came too late was not run, but its reply has corrected the guess at Redis's time.
-    while ((await this.#run([request], this.clock())).length === 1);
-    if (this.#state === 'closed') return;
-    this.#state = 'up';
-    this.fault = undefined;
-    this.#flush();
+  /** This comes before any new batch, whose mark would hide the last. Where it cannot tell, it says that a batch ran. */
+  async #settleDoubts(): Promise<true> {
+    const { clock } = this.#context;
+    await Promise.all(
+      this.#doubts.map(async (doubt) => {
+        const request: Request = { op: 'ran', key: this.#markKey(doubt.slot), holder: undefined, claims: [] };
+        const [, last] = await this.#run([request], clock());
+        if (last === undefined) throw new Error('too late');
+        doubt.resolve((last as number) >= doubt.mark || clock() - doubt.since >= MARK_MS);
+      }),
+    );
+    this.#doubts = [];
+    return true;
+  }
+
+  #markKey(slot: number): string {
+    return this.#keyIn(slot, `ran:${this.#context.id}`);
+  }
+
+  #keyIn(slot: number, name: string): string {
+    return `${keyOf(this.#context.prefix, this.#context.connection.tagOf(slot))}:${name}`;
   }
 }

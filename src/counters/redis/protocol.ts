@@ -15,15 +15,23 @@ export function keyOf(prefix: string, owner: string): string {
   return `${prefix}${FORMAT}:{${owner}}`;
 }
 
+export function userKeyOf(prefix: string, user: string): string {
+  return keyOf(prefix, `user:${user}`);
+}
+
 export interface Request {
-  readonly op: 'charge' | 'peek' | 'lease' | 'amend' | 'usage';
+  readonly op: 'charge' | 'peek' | 'lease' | 'amend' | 'usage' | 'forget' | 'nonce' | 'exchange' | 'ran';
   readonly key: string;
+  /** For requests on pools, the holder. For the others, their one argument. */
   readonly holder: Holder;
   readonly claims: readonly ScriptClaim[];
+  /** Set on a write to a budget that was sent but never answered. It resolves once Redis is back and has said. */
+  ran?: Promise<boolean>;
 }
 
 interface ScriptClaim extends Claim {
-  /** For `lease`: how many units the process would like. `units` is the least that it can use. */
+  /** For `lease`: the units that calls are waiting for, and how many the process expects to need. `units` is the least. */
+  readonly waiting?: number;
   readonly wanted?: number;
   /** For `amend`: when the call to be corrected was charged. */
   readonly at?: number;
@@ -38,17 +46,31 @@ export interface Answer {
   readonly receivedAt: number;
 }
 
-export interface BatchTimes {
+/** How long Redis remembers that it ran a batch. */
+export const MARK_MS = 3_600_000;
+
+export interface BatchHeader {
   /** The best guess at Redis's time. */
   readonly estimate: number;
   /** After this the sender has given up, and the batch must not be run. */
   readonly notAfter: number;
   /** Replaces Redis's clock. */
   readonly now: number | undefined;
+  /** To be left under one more key, after those of the requests, as proof that the batch was run. */
+  readonly mark: number | undefined;
+}
+
+/** Use of a calendar budget lasts so long that it is worth knowing for sure whether it was written. */
+export function writesBudget({ op, claims }: Request): boolean {
+  return (op === 'charge' || op === 'amend' || op === 'lease') && claims.some(isBudget);
+}
+
+export function isBudget({ limit }: Claim): boolean {
+  return limit.period.kind === 'calendar';
 }
 
 /** Requests with the same claims, as most are, share one job. */
-export function encodeBatch(batch: readonly Request[], { estimate, notAfter, now }: BatchTimes): string {
+export function encodeBatch(batch: readonly Request[], { estimate, notAfter, now, mark }: BatchHeader): string {
   const jobs: { op: string; claims: object[] }[] = [];
   const numbers = new Map<readonly Claim[], number>();
   const requests: (number | string | false)[] = [];
@@ -60,24 +82,31 @@ export function encodeBatch(batch: readonly Request[], { estimate, notAfter, now
     }
     requests.push(number, holder ?? false);
   }
-  return JSON.stringify({ now, notAfter, jobs, requests });
+  return JSON.stringify({ now, notAfter, mark, jobs, requests });
 }
 
-function encodeClaim({ limit, units, allowance, wanted, at }: ScriptClaim, estimate: number): object {
+function encodeClaim({ limit, units, allowance, waiting, wanted, at }: ScriptClaim, estimate: number): object {
   const { key, size, ceiling, shadow, period } = limit;
-  const heldUntil = at === undefined ? undefined : expiryOf(period, at);
-  const claim = { key, size, ceiling, shadow, units, allowance, wanted, heldUntil, grainMs: grainOf(period) };
-  if (period.kind !== 'calendar') return { ...claim, perMs: period.perMs, concurrent: period.kind === 'concurrent' };
+  const claim: Record<string, unknown> = { key, size, ceiling, shadow, units, allowance, waiting, wanted };
+  claim.grainMs = grainOf(period);
+  claim.heldUntil = at === undefined ? undefined : expiryOf(period, at);
+  if (period.kind !== 'calendar') {
+    claim.perMs = period.perMs;
+    claim.aligned = period.kind === 'rolling' && period.aligned;
+    claim.concurrent = period.kind === 'concurrent';
+    return claim;
+  }
   // Lua has no time zones, so it gets the period ends around its own time to choose from.
   const first = expiryOf(period, estimate - 3_600_000);
   const second = expiryOf(period, first);
-  return { ...claim, ends: [first, second, expiryOf(period, second)] };
+  claim.ends = [first, second, expiryOf(period, second)];
+  return claim;
 }
 
 const SCOPES: readonly (UserScope | undefined)[] = [undefined, 'grant', 'agents', 'user'];
 
-/** The reply to `charge` and `peek` has a record for each claim: two bytes, then four doubles. */
-const RECORD = 34;
+/** The reply to `charge` and `peek` has a record for each claim: two bytes, then five doubles. */
+const RECORD = 42;
 
 export function readVerdict({ reply, at }: Answer, claims: readonly Claim[]): Verdict {
   const records = reply as Buffer;
@@ -98,6 +127,11 @@ export function readVerdict({ reply, at }: Answer, claims: readonly Claim[]): Ve
   return { at, readings, violations };
 }
 
+/** What the person holds under the claim at `index`. */
+export function readPerson({ reply }: Answer, index: number): number {
+  return (reply as Buffer).readDoubleLE(index * RECORD + 34);
+}
+
 /** The first byte of the last record says so. */
 export function changedPools({ reply }: Answer): boolean {
   return (reply as Buffer)[(reply as Buffer).length - RECORD] === 1;
@@ -109,10 +143,17 @@ export function readLease({ reply }: Answer): { units: number; ms: number; room:
   return { units, ms, room };
 }
 
-export function readUsage({ reply }: Answer): PoolUse[] {
-  const pools = reply as [person: number, ...grants: [agent: Buffer, held: number][]][];
-  return pools.map(([person, ...grants]) => ({
+/** `agents` is undefined for a pool that does not exist. */
+export function readUsage({ reply }: Answer): (PoolUse & { agents: number | undefined })[] {
+  const pools = reply as [person: number, agents: number, ...grants: [agent: Buffer, held: number][]][];
+  return pools.map(([person, agents, ...grants]) => ({
     person,
+    agents: agents < 0 ? undefined : agents,
     grants: new Map(grants.map(([agent, held]) => [agent.toString(), held])),
   }));
+}
+
+/** After the replies to a batch's requests: for each budget that a request has begun, its index and the limit's key. */
+export function readBegun(replies: readonly unknown[], requests: number): [index: number, key: string][] {
+  return (replies[requests + 1] as [number, Buffer][]).map(([number, key]) => [number - 1, key.toString()]);
 }

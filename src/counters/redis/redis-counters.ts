@@ -1,136 +1,159 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Violation } from '../../quota/decision.ts';
+import { QuotaError } from '../../errors.ts';
 import type { Limit } from '../../quota/limit.ts';
-import type { Holder } from '../../quota/pool.ts';
-import { SweptMap } from '../../swept-map.ts';
 import {
   type Charge,
+  type Correction,
   type Counters,
+  type Host,
   isEnforced,
-  NO_VIOLATIONS,
   type PoolUse,
-  type SharedClaim,
-  sharedHolder,
+  type Receipt,
   type Verdict,
 } from '../counters.ts';
-import { MemoryCounters } from '../memory.ts';
-import { Lease, type Ticket } from './lease.ts';
-import type { Link } from './link.ts';
-import { changedPools, keyOf, readUsage, readVerdict } from './protocol.ts';
+import { digestOf, MAX_NONCES } from '../nonces.ts';
+import { Arrears } from './arrears.ts';
+import { Backups } from './backups.ts';
+import { Charger } from './charger.ts';
+import { Fallback } from './fallback.ts';
+import { Links } from './links.ts';
+import type { RedisSettings } from './options.ts';
+import { keyOf, type Request, readUsage, userKeyOf } from './protocol.ts';
 import { type Refusal, Refusals, replay } from './refusals.ts';
 
-/**
- * Counters in Redis. A call first takes its units of the shared counters from this process's leases. One script call
- * then judges and charges all of its user's counters, and if those refuse, the leased units go back.
- */
+/** An issuer's nonces are spread over so many keys, lest one be touched by every signed call. */
+const NONCE_KEYS = 64;
+
+/** Counters in Redis. This puts the parts together, and answers a runaway from memory; `Charger` does the rest. */
 export class RedisCounters implements Counters {
   readonly shared = true;
-  readonly #link: Link;
   readonly #prefix: string;
-  readonly #leases = new SweptMap<Lease>((lease) => lease.idle);
+  readonly #links: Links;
   readonly #refusals: Refusals;
-  /** Decides while Redis is away. */
-  readonly #local: MemoryCounters;
+  readonly #fallback: Fallback;
+  readonly #arrears: Arrears;
+  readonly #charger: Charger;
+  #backups: Backups | undefined;
+  #host: Host | undefined;
 
-  constructor(link: Link, prefix: string) {
-    this.#link = link;
+  constructor({ onOutage, ...settings }: RedisSettings) {
+    const { prefix, timeoutMs } = settings;
+    const links = new Links({
+      ...settings,
+      onBudget: (request, begun) => this.#backups?.note(request, begun),
+      onHealth: (server, error) => {
+        if (error === undefined) this.#arrears.payAll();
+        // A listener's mistake must not stop the link that is telling.
+        queueMicrotask(() => this.#host?.onHealth(server, error));
+      },
+    });
+    const refusals = new Refusals(links.clock);
+    const fallback = new Fallback(() => links.now());
+    const arrears = new Arrears(links);
+    const restoring = (key: string): Promise<boolean> | undefined => this.#backups?.restoring(key);
+    this.#charger = new Charger({ links, refusals, fallback, arrears, restoring, prefix, timeoutMs, onOutage });
     this.#prefix = prefix;
-    this.#refusals = new Refusals(link.clock);
-    this.#local = new MemoryCounters(() => link.now());
+    this.#links = links;
+    this.#refusals = refusals;
+    this.#fallback = fallback;
+    this.#arrears = arrears;
+  }
+
+  attach(host: Host): void {
+    this.#host = host;
+    this.#backups ??= host.checkpoints && new Backups(host.checkpoints, this.#links, this.#arrears);
   }
 
   async ready(): Promise<void> {
-    await this.#link.started;
-    this.#checkSetUp();
+    await this.#links.started;
+    if (this.#links.fault) throw this.#links.fault;
   }
 
   charge(charge: Charge): Verdict | Promise<Verdict> {
     const refusal = this.#refusals.find(charge);
-    if (refusal === undefined) return this.#decide(charge);
-    const now = this.#link.clock();
+    if (refusal === undefined) return this.#charger.charge(charge);
+    const now = this.#links.clock();
     if (now < refusal.validUntil) return replay(refusal, now);
-    return now < refusal.likelyUntil ? this.#recheck(refusal) : this.#decide(charge);
+    return now < refusal.likelyUntil ? this.#recheck(refusal) : this.#charger.charge(charge);
+  }
+
+  amend(charge: Charge, receipt: Receipt, corrections: readonly Correction[]): Promise<Receipt> {
+    return this.#charger.amend(charge, receipt, corrections);
   }
 
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     const claims = limits.map((limit) => ({ limit, units: 0, allowance: 0 }));
-    const answer = await this.#link.ask({ op: 'usage', key: this.#userKey(user), holder: undefined, claims });
-    this.#checkSetUp();
-    return answer ? readUsage(answer) : this.#local.usage(user, limits);
+    const answer = await this.#links.ask({
+      op: 'usage',
+      key: userKeyOf(this.#prefix, user),
+      holder: undefined,
+      claims,
+    });
+    if (answer) return readUsage(answer).map(({ person, grants }) => ({ person, grants }));
+    await this.ready();
+    this.#fallback.recall('user', user);
+    return this.#fallback.counters.usage(user, limits);
+  }
+
+  async forget(user: string, limits: readonly Limit[]): Promise<void> {
+    const key = userKeyOf(this.#prefix, user);
+    const answer = await this.#links.ask({ op: 'forget', key, holder: undefined, claims: [] });
+    if (answer === undefined)
+      throw new QuotaError('counters-unavailable', 'use could not be erased: Redis does not answer');
+    this.#refusals.forget(user);
+    this.#fallback.forget(user);
+    await this.#backups?.forget(key, limits);
+  }
+
+  /** A nonce that Redis takes is noted here too, so that this process still knows it if Redis goes away. */
+  async claimNonce(issuer: string, nonce: string, lifeMs: number): Promise<boolean> {
+    if (!(await this.#fallback.counters.claimNonce(issuer, nonce, lifeMs))) return false;
+    const digest = digestOf(nonce);
+    const owner = `nonces:${digest.readUInt8() % NONCE_KEYS}:${issuer}`;
+    const reply = await this.#run('nonce', owner, [
+      digest.toString('base64url'),
+      Math.ceil(lifeMs),
+      MAX_NONCES / NONCE_KEYS,
+    ]);
+    return reply !== 0;
+  }
+
+  async exchange(topic: string, note: string, lifeMs: number): Promise<string[] | undefined> {
+    const notes = await this.#run('exchange', `notes:${topic}`, [this.#links.id, note, lifeMs]);
+    return (notes as Buffer[] | undefined)?.map(String);
   }
 
   async close(): Promise<void> {
-    do {
-      for (const [, lease] of this.#leases.entries()) lease.end();
-      await sleep(1);
-    } while (!this.#link.idle);
-    this.#link.close();
-    this.#leases.clear();
+    await this.#drain();
+    await this.#backups?.close();
+    await this.#drain();
+    this.#links.close();
+    this.#charger.close();
     this.#refusals.clear();
-    await this.#local.close();
-  }
-
-  async #decide(charge: Charge): Promise<Verdict> {
-    const { user, holder, claims, shared } = charge;
-    const tickets: (Ticket | undefined)[] = [];
-    let short = NO_VIOLATIONS;
-    for (const claim of shared) {
-      const taking = this.#leaseFor(claim, holder).take(claim);
-      const taken = (taking instanceof Promise ? await taking : taking) ?? this.#takeLocally(claim, holder);
-      if ('waitMs' in taken) short = [...short, taken];
-      tickets.push('waitMs' in taken ? undefined : taken);
-    }
-
-    // Even when a shared counter has refused, the user's limits have a say in the remainder and the wait.
-    const op = short.some(isEnforced) ? 'peek' : 'charge';
-    const answer = await this.#link.ask({ op, key: this.#userKey(user), holder, claims });
-    let verdict = answer ? readVerdict(answer, claims) : this.#local.decide({ ...charge, shared: [] }, op);
-    if (short.length > 0) verdict = { ...verdict, violations: [...verdict.violations, ...short] };
-
-    const refused = verdict.violations.some(isEnforced);
-    for (let i = 0; i < tickets.length; i++) {
-      if (refused) tickets[i]?.giveBack((shared[i] as SharedClaim).units);
-      else tickets[i]?.keep();
-    }
-    if (answer === undefined || changedPools(answer)) this.#refusals.forget(user);
-    if (answer === undefined) this.#checkSetUp();
-    else if (refused) this.#refusals.remember(charge, verdict, answer);
-    return verdict;
+    await this.#fallback.close();
   }
 
   /** A call that is likely to be refused again takes no leased units, and all its retries share one trip. */
   async #recheck(refusal: Refusal): Promise<Verdict> {
-    refusal.recheck ??= this.#peek(refusal);
-    return (await refusal.recheck) ?? this.#decide(refusal.charge);
+    refusal.recheck ??= this.#charger.peek(refusal.charge);
+    const verdict = await refusal.recheck;
+    return verdict?.violations.some(isEnforced) ? verdict : this.#charger.charge(refusal.charge);
   }
 
-  async #peek({ charge, verdict: before }: Refusal): Promise<Verdict | undefined> {
-    const { user, holder, claims, shared } = charge;
-    if (before.violations.some(({ limit }) => shared.some((claim) => claim.limit === limit))) return undefined;
-    const answer = await this.#link.ask({ op: 'peek', key: this.#userKey(user), holder, claims });
-    const verdict = answer && readVerdict(answer, claims);
-    if (!answer || !verdict?.violations.some(isEnforced)) return undefined;
-    if (changedPools(answer)) this.#refusals.forget(user);
-    this.#refusals.remember(charge, verdict, answer);
-    return verdict;
+  async #run(op: Request['op'], owner: string, argument: unknown[]): Promise<unknown> {
+    const answer = await this.#links.ask({
+      op,
+      key: keyOf(this.#prefix, owner),
+      holder: JSON.stringify(argument),
+      claims: [],
+    });
+    return answer?.reply;
   }
 
-  #leaseFor({ owner, limit }: SharedClaim, holder: Holder): Lease {
-    const id = `${holder === undefined ? 'p' : 'a'} ${limit.key} ${owner}`;
-    const lease = this.#leases.get(id);
-    return lease ?? this.#leases.set(id, new Lease(this.#link, keyOf(this.#prefix, owner), sharedHolder(holder)));
-  }
-
-  #takeLocally(claim: SharedClaim, holder: Holder): Ticket | Violation {
-    const { at, violations } = this.#local.decide({ user: '', holder, claims: [], shared: [claim] }, 'charge');
-    return violations[0] ?? { keep() {}, giveBack: (units) => this.#local.amendShared(claim, holder, -units, at) };
-  }
-
-  #userKey(user: string): string {
-    return keyOf(this.#prefix, `user:${user}`);
-  }
-
-  #checkSetUp(): void {
-    if (this.#link.fault) throw this.#link.fault;
+  async #drain(): Promise<void> {
+    do {
+      this.#charger.endLeases();
+      await sleep(1);
+    } while (!this.#links.idle);
   }
 }

@@ -34,13 +34,14 @@ export class Refusals {
 
   remember(charge: Charge, verdict: Verdict, { sentAt, receivedAt }: Answer): void {
     const waits = verdict.violations.filter(isEnforced).map(({ waitMs }) => waitMs);
-    const userWaits = verdict.violations.filter(({ limit }) => charge.claims.some((claim) => claim.limit === limit));
+    // A recheck asks the user's limits alone, so it can stand in for the call only if no other has refused.
+    const isOwn = verdict.violations.every(({ limit }) => charge.claims.some((claim) => claim.limit === limit));
     const refusal = {
       charge,
       verdict,
       receivedAt,
       validUntil: sentAt + Math.min(REMEMBER_MS, ...waits),
-      likelyUntil: sentAt + Math.max(0, ...userWaits.filter(isEnforced).map(({ waitMs }) => waitMs)),
+      likelyUntil: isOwn ? sentAt + Math.max(...waits) : 0,
     };
     const others = this.#byUser.get(charge.user)?.filter((other) => !isSameCall(other.charge, charge)) ?? [];
     this.#byUser.set(charge.user, [refusal, ...others.slice(0, MAX_PER_USER - 1)]);

@@ -9,7 +9,7 @@ local EMPTY = pack('<ddd', 0, 0, NEVER)
 -- Returns what is held at that time, when the oldest of it expires, and until when the counter is hungry.
 local function heldAt(counter, at)
   local held, hungry, oldest = unpack('<ddd', counter)
-  if at < oldest then return held, oldest, hungry end
+  if at < oldest then return held, held > 0 and oldest or NEVER, hungry end
   for i = #counter - 15, 25, -16 do
     local expiresAt, units = unpack('<dd', counter, i)
     if expiresAt > at then return held, expiresAt, hungry end
@@ -24,6 +24,11 @@ end
 
 local function lastExpiry(counter)
   return #counter > 24 and unpack('<d', counter, 25) or 0
+end
+
+-- An idle grant counts as none, so that it makes no difference when it is swept.
+local function isIdle(counter)
+  return lastExpiry(counter) <= now and hungryUntil(counter) <= now
 end
 
 local function withHunger(counter, untilAt)
@@ -53,7 +58,8 @@ local function rewrite(counter, units, expiresAt, grainStart, grainMs)
   local after = max(0, before + units)
   local entry = after > 0 and pack('<dd', units > 0 and max(at, expiresAt) or at, after) or ''
   local entries = sub(counter, 25, i - 1) .. entry .. sub(counter, rest or i, last)
-  local oldest = entries == '' and NEVER or unpack('<d', entries, #entries - 15)
+  -- One that has been emptied must differ from one that never was.
+  local oldest = entries == '' and 2 ^ 53 or unpack('<d', entries, #entries - 15)
   return pack('<ddd', total + after - before, hungry, oldest) .. entries, not rest and units > 0
 end
 

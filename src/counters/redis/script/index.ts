@@ -1,3 +1,4 @@
+import { MARK_MS } from '../protocol.ts';
 import { COUNTER } from './counter.ts';
 import { POOL } from './pool.ts';
 import { REQUESTS } from './requests.ts';
@@ -7,11 +8,12 @@ import { RULES } from './rules.ts';
  * src/quota/ restated in Lua; a differential test keeps the two equal. It is text in modules, not files beside them,
  * so that it survives bundling.
  *
- * KEYS     One hash for each request in the batch.
+ * KEYS     One for each request in the batch, and one more if the batch has a mark.
  * ARGV[1]  The batch as JSON, as protocol.ts writes it.
- * Reply    Redis's time, then one reply for each request. The time alone if the batch came too late to be run.
+ * Reply    Redis's time, one reply for each request, and the budgets begun. The time alone if the batch came too late.
  */
 export const SCRIPT = `
+local spread = unpack
 local call, pack, unpack, sub = redis.call, struct.pack, struct.unpack, string.sub
 local floor, min, max, NEVER = math.floor, math.min, math.max, math.huge
 
@@ -22,25 +24,30 @@ if not now then
   now = time[1] * 1000 + floor(time[2] / 1000)
 end
 if now > batch.notAfter then return { now } end
+if batch.mark then call('SET', KEYS[#KEYS], batch.mark, 'PX', ${MARK_MS}) end
 ${COUNTER}${POOL}${RULES}${REQUESTS}
+local function expiryOf(claim, at)
+  local ends, grainMs = claim.ends, claim.grainMs
+  if ends then return ends[1] > at and ends[1] or ends[2] > at and ends[2] or ends[3] end
+  return claim.aligned and (floor((at + claim.perMs) / grainMs) + 1) * grainMs - 1 or at + claim.perMs
+end
+
 for _, job in ipairs(batch.jobs) do
   job.run = run[job.op]
   for _, claim in ipairs(job.claims) do
     claim.personField, claim.agentsField = 'p ' .. claim.key, 'a ' .. claim.key
     claim.grantField = 'g ' .. claim.key .. ' '
-    if claim.ends then
-      local i = claim.ends[1] > now and 1 or 2
-      claim.expiresAt, claim.hungryUntil = claim.ends[i], claim.ends[i + 1]
-    else
-      claim.expiresAt, claim.hungryUntil = now + claim.perMs, now + 2 * claim.perMs
-    end
+    claim.expiresAt = expiryOf(claim, now)
+    claim.hungryUntil = expiryOf(claim, claim.expiresAt)
   end
 end
 
 local replies, keys, jobs, requests = { now }, KEYS, batch.jobs, batch.requests
-for i = 1, #keys do
+for i = 1, #requests / 2 do
+  current = i
   local job = jobs[requests[2 * i - 1]]
   replies[i + 1] = job.run(keys[i], job.claims, requests[2 * i])
 end
+replies[#replies + 1] = begun
 return replies
 `;

@@ -8,10 +8,14 @@ import { MAX_HUNGRY } from '../../../quota/rules.ts';
 export const POOL = `
 local ALL_AGENTS = '${ALL_AGENTS}'
 
+-- A budget with no fields is either new or was lost, and the sender is told, so that it can find out which.
+local begun, current = {}, 0
+
 local function open(key, claim, holder)
   local field = not holder and claim.personField or holder == ALL_AGENTS and claim.agentsField
   field = field or claim.grantField .. holder
   local found = call('HMGET', key, claim.personField, claim.agentsField, field)
+  if holder and holder ~= ALL_AGENTS and found[3] and isIdle(found[3]) then found[3] = EMPTY end
   return {
     key = key, claim = claim, holder = holder, field = field, scope = 0,
     person = found[1] or EMPTY, agents = found[2] or EMPTY, own = found[3] or EMPTY,
@@ -23,7 +27,7 @@ local function sweep(key, claim, ownField)
   local grants, prefix, fields = {}, claim.grantField, call('HGETALL', key)
   for i = 1, #fields, 2 do
     local field, counter = fields[i], fields[i + 1]
-    if lastExpiry(counter) <= now and hungryUntil(counter) <= now then
+    if isIdle(counter) then
       call('HDEL', key, field)
     elseif field ~= ownField and sub(field, 1, #prefix) == prefix then
       grants[sub(field, #prefix + 1)] = counter
@@ -70,6 +74,7 @@ end
 local function take(pool, units, expiresAt)
   if units == 0 or expiresAt <= now or units < 0 and #pool.own == 24 then return end
   local claim, before, grew = pool.claim, pool.own, nil
+  if claim.ends and pool.person == EMPTY and pool.agents == EMPTY then begun[#begun + 1] = { current, claim.key } end
   pool.own, grew = add(before, units, expiresAt, claim.grainMs)
   if not pool.holder or pool.holder == ALL_AGENTS then
     pool[pool.holder and 'agents' or 'person'] = pool.own

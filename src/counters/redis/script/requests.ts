@@ -17,7 +17,8 @@ local function decide(key, claims, holder, admitted)
     changed = changed or taken > 0 or pool.news
     local remaining, held, nextExpiry = max(0, pool.remaining - taken), heldAt(pool.own, now)
     local resetMs = pool.waitMs or remaining == 0 and waitFor(pool, 1) or (held > 0 and nextExpiry or claim.expiresAt) - now
-    reply = reply .. pack('<bbdddd', changed and 1 or 0, pool.scope, held, pool.used + taken, remaining, resetMs)
+    local used, person = pool.used + taken, heldAt(pool.person, now)
+    reply = reply .. pack('<bbddddd', changed and 1 or 0, pool.scope, held, used, remaining, resetMs, person)
   end
   return reply
 end
@@ -30,15 +31,16 @@ local function admit(key, claim, holder)
   local person, before, own = found[1] and heldAt(found[1], now) or 0, found[2] or EMPTY, found[3] or EMPTY
   local agents, _, hungry = heldAt(before, now)
   local held, nextExpiry = heldAt(own, now)
+  if held == 0 then own = EMPTY end
   local remaining = agentRoom(claim, person, agents, held) - units
-  if remaining <= 0 or hungry > now or units == 0 then return end
+  if remaining <= 0 or hungry > now or units == 0 or claim.ends and not found[2] then return end
 
   local expiresAt, grainMs = claim.expiresAt, claim.grainMs
   local after, grew = add(before, units, expiresAt, grainMs)
   call('HSET', key, field, (add(own, units, expiresAt, grainMs)), agentsField, after)
   if grew then tidy(key, claim, before, expiresAt) end
   if held == 0 or nextExpiry >= expiresAt - expiresAt % grainMs then nextExpiry = expiresAt end
-  return pack('<bbdddd', 1, 0, held + units, person + agents + units, remaining, nextExpiry - now)
+  return pack('<bbddddd', 1, 0, held + units, person + agents + units, remaining, nextExpiry - now, person)
 end
 
 local run = {}
@@ -51,32 +53,38 @@ function run.peek(key, claims, holder)
   return decide(key, claims, holder, false)
 end
 
--- A block is at most an eighth of the room. It is charged as of the lease's end, which lies within the present
--- twentieth or calendar period. A block of one call is charged as of now.
+-- A block is at most half of the room, and at most an eighth for calls that have not come yet. It is charged as of the
+-- lease's end, which lies within the present twentieth or calendar period. A block of one call is charged as of now.
 function run.lease(key, claims, holder)
   local claim = claims[1]
   local pool = open(key, claim, holder)
   judge(pool)
-  if pool.scope > 0 then return { 0, pool.waitMs or 0, pool.remaining } end
+  local free, expiresAt, grainMs = pool.remaining, claim.expiresAt, claim.grainMs
+  if pool.scope > 0 then return { 0, pool.waitMs or 0, free } end
 
-  local units, expiresAt, leaseMs = max(claim.units, min(claim.wanted, floor(pool.remaining / 8))), claim.expiresAt, 0
+  local units = max(claim.units, min(claim.waiting, floor(free / 2)), min(claim.wanted, floor(free / 8)))
+  local leaseMs = 0
   if units > claim.units then
-    leaseMs = min(${MAX_LEASE_MS}, (claim.ends and expiresAt - now or claim.grainMs - expiresAt % claim.grainMs) - 1)
+    leaseMs = min(${MAX_LEASE_MS}, (claim.ends and expiresAt - now or grainMs - (now + claim.perMs) % grainMs) - 1)
   end
-  take(pool, units, claim.ends and expiresAt or expiresAt + leaseMs)
-  return { units, leaseMs, pool.remaining - units }
+  take(pool, units, (claim.ends or claim.aligned) and expiresAt or expiresAt + leaseMs)
+  return { units, leaseMs, free - units }
 end
 
 function run.amend(key, claims, holder)
-  for _, claim in ipairs(claims) do take(open(key, claim, holder), claim.units, claim.heldUntil) end
-  return {}
+  for _, claim in ipairs(claims) do
+    local isLate = claim.units > 0 and not claim.ends and claim.heldUntil <= now
+    take(open(key, claim, holder), claim.units, isLate and claim.expiresAt or claim.heldUntil)
+  end
+  return 0
 end
 
 function run.usage(key, claims)
   local reply = {}
   for i, claim in ipairs(claims) do
     local pool = open(key, claim, false)
-    local use = { (heldAt(pool.person, now)) }
+    local exists = pool.person ~= EMPTY or pool.agents ~= EMPTY
+    local use = { (heldAt(pool.person, now)), exists and heldAt(pool.agents, now) or -1 }
     for agent, grant in pairs(others(pool)) do
       local held = heldAt(grant, now)
       if held > 0 then use[#use + 1] = { agent, held } end
@@ -84,5 +92,38 @@ function run.usage(key, claims)
     reply[i] = use
   end
   return reply
+end
+
+function run.forget(key)
+  return call('DEL', key)
+end
+
+function run.ran(key)
+  return tonumber(call('GET', key)) or 0
+end
+
+-- The key is a sorted set of nonces by expiry. The argument is JSON: a nonce, its life, and how many may be alive.
+function run.nonce(key, _, argument)
+  local nonce, lifeMs, most = spread(cjson.decode(argument))
+  call('ZREMRANGEBYSCORE', key, 0, now)
+  if call('ZCARD', key) >= most or call('ZADD', key, 'NX', now + lifeMs, nonce) == 0 then return 0 end
+  keepUntil(key, now + lifeMs)
+  return 1
+end
+
+-- The key is a hash of notes by process, each after its expiry. The argument is JSON: a process, its note, its life.
+function run.exchange(key, _, argument)
+  local process, note, lifeMs = spread(cjson.decode(argument))
+  local notes, fields = {}, call('HGETALL', key)
+  for i = 1, #fields, 2 do
+    if unpack('<d', fields[i + 1]) <= now then
+      call('HDEL', key, fields[i])
+    elseif fields[i] ~= process then
+      notes[#notes + 1] = sub(fields[i + 1], 9)
+    end
+  end
+  call('HSET', key, process, pack('<d', now + lifeMs) .. note)
+  keepUntil(key, now + lifeMs)
+  return notes
 end
 `;

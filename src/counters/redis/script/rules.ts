@@ -10,7 +10,7 @@ local function fairPart(pool, capacity, at)
     if hungry <= at and held > 0 then quiet[#quiet + 1] = held end
   end
 
-  local sharing, spare = members, floor(9 * capacity / 10)
+  local sharing, spare = members, floor(90 * capacity / 100)
   table.sort(quiet)
   for _, held in ipairs(quiet) do
     if held * sharing >= spare then break end

@@ -1,0 +1,69 @@
+import type { ConnectionOptions } from 'node:tls';
+import type { Cluster, Redis } from 'ioredis';
+import { z } from 'zod';
+import { section } from '../../policy/faults.ts';
+
+const URL_RULE = 'must be a redis:// or rediss:// URL, with any special characters of its password percent-encoded';
+
+function isRedisUrl(text: string): boolean {
+  try {
+    const { protocol, hostname, username, password } = new URL(text);
+    decodeURIComponent(`${username}:${password}`);
+    return /^rediss?:$/.test(protocol) && hostname !== '';
+  } catch {
+    return false;
+  }
+}
+
+export const redisUrlSchema = z.string({ error: URL_RULE }).refine(isRedisUrl, URL_RULE);
+
+const urlsSchema = z
+  .array(redisUrlSchema, { error: 'must be a list of Redis URLs' })
+  .min(1, 'must have at least one URL');
+const textSchema = z.string({ error: 'must be text; put a number in quotes' }).min(1, 'must not be empty');
+
+/** The options that a config file can hold too. */
+export const redisShape = {
+  url: redisUrlSchema.optional(),
+  /** Some of the nodes. The first one's scheme and credentials are used for all. */
+  cluster: urlsSchema.optional(),
+  sentinel: section({
+    /** The sentinels, with their own credentials. If the first is `rediss://`, the primary is reached by TLS too. */
+    urls: urlsSchema,
+    name: textSchema,
+    /** For the primary. */
+    username: textSchema.optional(),
+    password: textSchema.optional(),
+  }).optional(),
+  /** Starts every key, so that services can share one Redis. */
+  prefix: textSchema
+    .regex(/^[^{}]*$/, 'must have no braces, which would put all keys in one Cluster slot')
+    .default('gq:'),
+  /** What to do while Redis is away: go on enforcing in each process, refuse all, or let all through. */
+  onOutage: z.enum(['local', 'deny', 'allow'], { error: 'must be local, deny or allow' }).default('local'),
+};
+
+export const optionsSchema = section({
+  ...redisShape,
+  /** It lends its address and credentials. grantquota opens and closes a connection of its own. */
+  client: z
+    .custom<Redis | Cluster>((client) => typeof Object(client).duplicate === 'function', 'must be an ioredis client')
+    .optional(),
+  /** For `rediss://` addresses, such as `{ ca }`. */
+  tls: z.custom<ConnectionOptions>((tls) => typeof tls === 'object', 'must be options of node:tls').optional(),
+  /** How long Redis may be silent before calls are decided without it. */
+  timeoutMs: z.number().min(10).max(60_000).default(200),
+  /** Replaces Redis's clock, for tests. Whole Unix milliseconds. */
+  now: z.custom<() => number>((now) => typeof now === 'function', 'must be a function').optional(),
+})
+  .refine(
+    ({ url, cluster, sentinel, client }) => [url, cluster, sentinel, client].filter(Boolean).length === 1,
+    'needs exactly one of url, cluster, sentinel and client',
+  )
+  .refine(
+    ({ tls, url, cluster, sentinel }) => !tls || (url ?? (cluster ?? sentinel?.urls)?.[0])?.startsWith('rediss:'),
+    'has tls, which needs rediss:// URLs',
+  );
+
+export type RedisCountersOptions = z.input<typeof optionsSchema>;
+export type RedisSettings = z.output<typeof optionsSchema>;
