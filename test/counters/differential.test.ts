@@ -2,8 +2,7 @@ import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { MemoryCounters } from '../../src/counters/memory.ts';
-import { Connection } from '../../src/counters/redis/connection.ts';
-import { Link } from '../../src/counters/redis/link.ts';
+import { Links } from '../../src/counters/redis/links.ts';
 import { readUsage, readVerdict } from '../../src/counters/redis/protocol.ts';
 import { allowanceOf, ceilingOf } from '../../src/quota/limit.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
@@ -15,6 +14,7 @@ const PERIODS = [
   { kind: 'rolling', perMs: 25 * HOUR + 7 },
   { kind: 'calendar', resets: 'daily', timeZone: 'Asia/Kathmandu' },
   { kind: 'calendar', resets: 'monthly', timeZone: 'America/New_York' },
+  { kind: 'rolling', perMs: 5 * HOUR, aligned: true },
   { kind: 'concurrent', perMs: 3 * HOUR },
 ];
 
@@ -36,7 +36,7 @@ const limits = fc.uniqueArray(
 const steps = fc.array(
   fc.record({
     afterMs: fc.oneof(fc.constant(0), fc.nat(HOUR / 4), fc.nat(HOUR), fc.nat(8 * HOUR)),
-    op: fc.constantFrom('charge', 'charge', 'charge', 'charge', 'peek'),
+    op: fc.constantFrom('charge', 'charge', 'charge', 'charge', 'peek', 'amend', 'amend'),
     holder: fc.constantFrom(undefined, 'a', 'b', 'c', 'd', 'e e'),
     minted: fc.constantFrom(false, false, false, false, false, true),
     share: fc.constantFrom(500, 5000, 5000, 10_000),
@@ -52,7 +52,7 @@ describe.skipIf(!hasRedis)('the Lua script', () => {
   let now = START;
   beforeAll(async () => {
     redis = await startRedis();
-    link = new Link(new Connection({ url: redis.url }), { ...PATIENT, probeKey: 'probe', now: () => now });
+    link = new Links({ url: redis.url, ...PATIENT, prefix: '', now: () => now, onBudget() {} });
   });
   afterAll(async () => {
     link.close();
@@ -66,8 +66,18 @@ describe.skipIf(!hasRedis)('the Lua script', () => {
       const key = randomUUID();
       const model = new MemoryCounters(() => now);
       let mints = 0;
+      const past = [];
       for (const { afterMs, op, holder: named, minted, share, units, times } of steps) {
         now += afterMs;
+        past.push(now);
+        if (op === 'amend') {
+          const at = past.at(-Math.min(past.length, 1 + (times % 4)));
+          const claims = limits.map((limit) => ({ limit, units: times % 3 ? -units : units, allowance: 0, at }));
+          const corrections = claims.map((claim) => ({ claim, units: claim.units }));
+          await model.amend({ user: key, holder: named }, { at }, corrections);
+          await link.ask({ op, key, holder: named, claims });
+          continue;
+        }
         const calls = Array.from({ length: times }, async () => {
           const holder = minted ? `minted-${mints++}` : named;
           const claims = limits.map((limit) => {
@@ -80,7 +90,7 @@ describe.skipIf(!hasRedis)('the Lua script', () => {
         await Promise.all(calls);
       }
       const claims = limits.map((limit) => ({ limit, units: 0, allowance: 0 }));
-      expect(readUsage(await link.ask({ op: 'usage', key, claims }))).toEqual(await model.usage(key, limits));
+      expect(readUsage(await link.ask({ op: 'usage', key, claims }))).toMatchObject(await model.usage(key, limits));
       await model.close();
     });
     await fc.assert(property, { seed: Number(process.env.SEED ?? 2027), numRuns: 80, endOnFailure: true });

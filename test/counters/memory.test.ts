@@ -29,3 +29,14 @@ test('a flood of other users never evicts a live counter', async () => {
   vi.advanceTimersByTime(59_000);
   expect(await send(quotas, agent('a'), 1)).toBe(0);
 });
+
+test('what is known of an agent lasts as long as its use, and no longer', async () => {
+  vi.useFakeTimers();
+  const plans = { pro: { user: [{ limit: 50, per: '1h' }] } };
+  const quotas = createQuotas({ policy: { user: [{ limit: 10, per: '1m' }], plans }, now: () => Date.now() });
+  await quotas.charge({ ...agent('a'), plan: 'pro' });
+  await vi.advanceTimersByTimeAsync(3_500_000);
+  expect(await quotas.usage({ user: 'u' })).toMatchObject({ plan: 'pro', limits: [{ used: 1 }] });
+  await vi.advanceTimersByTimeAsync(3_700_000);
+  expect(vi.getTimerCount()).toBe(0);
+});

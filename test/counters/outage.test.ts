@@ -1,7 +1,12 @@
+import { once } from 'node:events';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { redisCounters } from '../../src/counters/redis/index.ts';
 import { createQuotas } from '../../src/index.ts';
+import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { scratchFolder } from '../support/files.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
 import { startRelay } from '../support/relay.ts';
 import { freePort } from '../support/server.ts';
@@ -116,5 +121,118 @@ describe.skipIf(!hasRedis)('when Redis fails', () => {
     expect(error).toMatchObject({ code: 'store-misconfigured', message: expect.stringMatching(cause) });
     expect(error.message).not.toContain('hunter2');
     await expect(quotas.charge(A)).rejects.toBe(error);
+  });
+});
+
+describe.skipIf(!hasRedis)('during an outage', () => {
+  const BUDGET = { user: [{ limit: 100, unit: 'tokens', resets: 'monthly' }] };
+  const tokens = (amount) => ({ cost: { tokens: amount } });
+
+  async function frozen(server, work) {
+    process.kill(server.pid, 'SIGSTOP');
+    await work();
+    process.kill(server.pid, 'SIGCONT');
+  }
+
+  test('each process goes on from the use it last saw, and says so once', async () => {
+    const server = await start();
+    const operators = { acme: { clients: ['o'], limits: [{ limit: 3, per: '1m' }] } };
+    const quotas = open(server.url, {}, { ...TEN, operators });
+    const events = [];
+    for (const name of ['outage', 'recovery']) quotas.events.on(name, () => events.push(name));
+    await send(quotas, A, 5);
+    await send(quotas, person(), 1);
+    await send(quotas, agent('o', 'u2'), 2);
+    await frozen(server, async () => {
+      expect((await quotas.charge(A)).retryAfterMs).toBeGreaterThan(50_000);
+      expect(await send(quotas, person(), 9)).toBe(4);
+      expect(await send(quotas, agent('o', 'u3'), 5)).toBe(1);
+    });
+    await once(quotas.events, 'recovery');
+    expect(events).toEqual(['outage', 'recovery']);
+  });
+
+  test.each([
+    ['deny', { allowed: false, reason: 'unavailable' }],
+    ['allow', { allowed: true }],
+  ])('in %s mode a spent agent gets %j', async (onOutage, expected) => {
+    const server = await start();
+    const quotas = open(server.url, { onOutage });
+    await send(quotas, A, 5);
+    await frozen(server, async () => expect(await quotas.charge(A)).toMatchObject(expected));
+  });
+
+  test('a slot that was taken before it can be freed and taken again', async () => {
+    const server = await start();
+    const quotas = open(server.url, {}, { user: [{ concurrent: 1 }] });
+    const held = await quotas.hold(person());
+    await frozen(server, async () => {
+      expect((await quotas.hold(person())).allowed).toBe(false);
+      await held.release();
+      expect((await quotas.hold(person())).allowed).toBe(true);
+    });
+  });
+
+  test('what a budget admits and settles is added back once', async () => {
+    const server = await start();
+    const quotas = open(server.url, {}, BUDGET);
+    const early = await quotas.hold(A, tokens(10));
+    await frozen(server, async () => {
+      expect(await send(quotas, A, 3, tokens(5))).toBe(3);
+      await (await quotas.hold(A, tokens(20))).settle({ tokens: 2 });
+      await early.settle({ tokens: 4 });
+    });
+    await once(quotas.events, 'recovery');
+    expect((await quotas.usage({ user: 'u' })).limits[0].used).toBe(21);
+  });
+
+  test('a budget’s call whose reply was lost is not added again, and a silent connection is replaced', async () => {
+    const server = await start();
+    const relay = await startRelay(server.port);
+    onTestFinished(relay.stop);
+    const quotas = open(`redis://127.0.0.1:${relay.port}`, { timeoutMs: 500 }, BUDGET);
+    await quotas.ready();
+    relay.dropReplies = true;
+    expect(await send(quotas, A, 2, tokens(5))).toBe(2);
+    await sleep(300);
+    relay.dropReplies = false;
+    await once(quotas.events, 'recovery');
+    expect((await quotas.usage({ user: 'u' })).limits[0].used).toBe(10);
+  });
+
+  test('what was admitted in one period is not added to the next', async () => {
+    const server = await start();
+    let now = Date.parse('2027-01-31T23:59:59Z');
+    const quotas = open(server.url, { now: () => now }, BUDGET);
+    await quotas.ready();
+    await frozen(server, async () => {
+      await quotas.charge(A, tokens(30));
+      now += 2000;
+      await quotas.charge(A, tokens(7));
+    });
+    await once(quotas.events, 'recovery');
+    expect((await quotas.usage({ user: 'u' })).limits[0].used).toBe(7);
+  });
+
+  test('with SQL settings, a budget survives Redis losing its data, and is restored once', async () => {
+    const server = await start();
+    const url = join(await scratchFolder(), 'settings.db');
+    const [first, second, third] = await Promise.all(
+      [1, 2, 3].map(async () => {
+        const counters = redisCounters({ url: server.url, ...PATIENT });
+        const quotas = createQuotas({ policy: BUDGET, counters, settings: await sqlSettings({ url }) });
+        onTestFinished(() => quotas.close());
+        return quotas;
+      }),
+    );
+    await first.charge(A, tokens(45));
+    await first.charge(person(), tokens(12));
+    await first.close();
+    const admin = new Redis(server.url);
+    await admin.flushall();
+    admin.disconnect();
+    expect(await burst(second, A, 3, tokens(4))).toBe(1);
+    await third.charge(person(), tokens(1));
+    expect((await third.usage({ user: 'u' })).limits[0]).toMatchObject({ person: 13, agents: 49 });
   });
 });

@@ -143,8 +143,9 @@ describe.skipIf(!hasRedis)('Redis counters', () => {
   });
 
   test('bad options fail at once', () => {
-    expect(() => redisCounters({})).toThrow('needs either a url or a client');
+    expect(() => redisCounters({})).toThrow('needs exactly one of url, cluster, sentinel and client');
     expect(() => redisCounters({ url: 'localhost:6379' })).toThrow('url: must be a redis:// or rediss:// URL');
+    expect(() => redisCounters({ url: 'redis://:pa%ss@127.0.0.1' })).toThrow('percent-encoded');
     expect(() => redisCounters({ url: server.url, prefx: 'a' })).toThrow('did you mean prefix?');
   });
 });

@@ -1,0 +1,48 @@
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { embeddedCounters } from '../../src/counters/embedded.ts';
+import { createQuotas } from '../../src/index.ts';
+import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { scratchFolder } from '../support/files.ts';
+import { agent, person, START, send } from '../support/stores.ts';
+
+const policy = {
+  user: [{ limit: 10, per: '1m' }],
+  operators: { acme: { clients: ['a'], limits: [{ limit: 7, per: '1h' }] } },
+};
+
+async function open(url, at) {
+  const clock = { now: at };
+  const now = () => clock.now;
+  const settings = await sqlSettings({ url, now });
+  const quotas = createQuotas({ policy, settings, counters: embeddedCounters({ settings, now }), now });
+  onTestFinished(() => quotas.close());
+  return { quotas, settings, clock };
+}
+
+test('a restart keeps every counter, with its expiries', async () => {
+  const url = join(await scratchFolder(), 'quotas.db');
+  const before = await open(url, START);
+  await send(before.quotas, agent('a'), 2);
+  before.clock.now += 20_000;
+  await send(before.quotas, agent('a'), 3);
+  await send(before.quotas, person(), 1);
+  await before.quotas.close();
+
+  const { quotas, clock } = await open(url, START + 30_000);
+  expect((await quotas.charge(agent('a'))).retryAfterMs).toBe(30_000);
+  expect(await send(quotas, agent('a', 'another'), 5)).toBe(2);
+  clock.now += 30_000;
+  expect((await quotas.usage({ user: 'u' })).limits[0]).toMatchObject({ person: 1, agents: 3 });
+});
+
+test('a checkpoint of format 1 is read', async () => {
+  const url = join(await scratchFolder(), 'quotas.db');
+  const settings = await sqlSettings({ url, now: () => START });
+  const [soon, later] = [START + 1000, START + 9000];
+  const data = `[["requests/1m",[[null,0,[${later},1]],["",0,[${soon},2,${later},3]],["a",0,[${soon},2,${later},3]]]]]`;
+  await settings.checkpoints.save([{ owner: 'user u', data, expiresAt: later }]);
+  await settings.close();
+  const { quotas } = await open(url, START);
+  expect(await quotas.charge(agent('a'))).toMatchObject({ retryAfterMs: 1000, limits: [{ held: 5, used: 6 }] });
+});
