@@ -21,6 +21,8 @@ export interface LimitUsage {
   readonly name: string;
   readonly unit: string;
   readonly period: Period;
+  /** Whether it only reports what it would refuse. */
+  readonly shadow: boolean;
   readonly limit: number;
   readonly reserve: number;
   /** `person` plus `agents`. */
@@ -55,10 +57,11 @@ export interface GrantUsage {
 
 /** `pools` are those of the plan's limits, in order. */
 export function usageOf(policy: Policy, plan: Plan, pools: readonly PoolUse[], account: StoredAccount): Usage {
-  const limits = plan.limits.map(({ name, unit, period, size, ceiling }, index): LimitUsage => {
+  const limits = plan.limits.map(({ name, unit, period, size, ceiling, shadow }, index): LimitUsage => {
     const { person, grants } = pools[index] as PoolUse;
     const agents = [...grants.values()].reduce((sum, units) => sum + units, 0);
-    return { name, unit, period, limit: size, reserve: size - ceiling, used: person + agents, person, agents };
+    const use = { used: person + agents, person, agents };
+    return { name, unit, period, shadow: shadow || policy.shadow, limit: size, reserve: size - ceiling, ...use };
   });
   const known = new Map(account.grants.map((grant) => [grant.agent, grant]));
   const holders = pools.flatMap((pool) => [...pool.grants.keys()]).filter((holder) => holder !== SURPLUS);
