@@ -20,7 +20,7 @@ export const signaturesSchema = section({
   clockSkew: writtenDuration(skewSchema).default('30s'),
   /** A signature with no nonce can be used again by anyone who sees it, until it expires. */
   requireNonce: flagSchema,
-  /** Accepts the example keys of RFC 9421, whose private halves are published. */
+  /** Accepts the example keys of RFCs 9421 and 8037, whose private halves are published. */
   allowTestKeys: flagSchema,
 });
 

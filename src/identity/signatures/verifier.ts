@@ -7,8 +7,13 @@ import type { Key } from './key-set.ts';
 import { type Rules, rulesFrom, type SignaturesInput } from './schema.ts';
 import { type Failure, invalid, type SignatureVerdict, unverified } from './verdict.ts';
 
-/** The thumbprints of test-key-ed25519 and test-key-rsa-pss (RFC 9421, B.1). */
-const TEST_KEYS = ['poqkLGiymh_W0uP6PZFw-dvez3QJT5SolqXBCW38r0U', 'oD0HwocPBSfpNy5W3bpJeyFGY_IQ_YpqxSjQ3Yd-CLA'];
+/** The thumbprints of RFC 9421's example keys (B.1), then of RFC 8037's (A.3). */
+const TEST_KEYS = [
+  'poqkLGiymh_W0uP6PZFw-dvez3QJT5SolqXBCW38r0U',
+  'oD0HwocPBSfpNy5W3bpJeyFGY_IQ_YpqxSjQ3Yd-CLA',
+  'BHj8s0GPnMEQtkaULIM-PLgEhLBbuGUQ1vMxmBWZzEo',
+  'kPrK_qmxVWaYVA9wwBF6Iuo3vVzz7TxHCTwXBygrS4k',
+];
 
 export interface SignatureOptions extends SignaturesInput, DirectoryOptions {
   readonly quotas: Pick<Quotas, 'policy' | 'claimNonce'>;
