@@ -1,6 +1,6 @@
 import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
-import type { User } from '../policy/caller.ts';
+import type { Caller, User } from '../policy/caller.ts';
 import { applyChange, CONTROLS, changeOfForm, parseChange } from './changes.ts';
 import { isCrossSite } from './cross-site.ts';
 import { Failure } from './failure.ts';
@@ -57,7 +57,7 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     const { request, endpoint } = c.env;
     const isRead = request.method === 'GET' || request.method === 'HEAD';
     const visitor = await options.user(request);
-    if (visitor?.agent !== undefined) throw new Failure('agent-refused');
+    if (visitor && !isPerson(visitor)) throw new Failure('agent-refused');
     const path = new URL(request.url).pathname.replace(/\/$/, '');
     const own = endpoint ? `${basePath}/api/${endpoint}` : basePath;
     if (basePath !== undefined && path !== own) throw new Failure('not-found');
@@ -102,6 +102,11 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     const path = new URL(request.url).pathname.replace(/\/$/, '');
     return app.fetch(request, { request, endpoint: path === basePath ? undefined : API_PATH.exec(path)?.[1] });
   };
+}
+
+function isPerson(visitor: User | Caller): visitor is User {
+  const { agent, machine, address }: Partial<Record<keyof Caller, unknown>> = visitor;
+  return agent === undefined && !machine && address === undefined;
 }
 
 function methodsOf(endpoint: string | undefined): string[] {

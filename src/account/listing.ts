@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import type { Agent } from './overview.ts';
 
 const PAGE_SIZE = 20;
-const ORDER: readonly Agent['status'][] = ['limited', 'pending', 'active', 'surplus', 'blocked', 'paused'];
+const ORDER: readonly Agent['status'][] = ['limited', 'pending', 'active', 'surplus', 'blocked', 'paused', 'denied'];
 
 /** The part of a user's agents that one page shows. */
 export interface Listing {

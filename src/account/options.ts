@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { QuotaError } from '../errors.ts';
-import type { Grant, User } from '../policy/caller.ts';
+import type { Caller, Grant, User } from '../policy/caller.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
 import { idSchema } from '../policy/values.ts';
 import type { Quotas } from '../quotas.ts';
@@ -12,8 +12,8 @@ export type AccountPage = (request: Request) => Promise<Response>;
 
 export interface AccountPageOptions extends PageInput {
   readonly quotas: Quotas;
-  /** Who is signed in, if anyone. Whatever has an `agent` is refused. */
-  readonly user: (request: Request) => Awaitable<(User & { readonly agent?: string | undefined }) | null | undefined>;
+  /** Who is signed in, if anyone. A caller with an `agent`, `machine` or `address` is refused. */
+  readonly user: (request: Request) => Awaitable<User | Caller | null | undefined>;
   /** The page's path, as the handler sees it. Without one, every path but the API's is the page. */
   readonly basePath?: string | undefined;
   /** The origin in users' address bars, where a proxy hides it. */

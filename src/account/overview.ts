@@ -1,23 +1,34 @@
 import type { GrantUsage, Usage } from '../core/usage.ts';
 import { QuotaError } from '../errors.ts';
 import type { User } from '../policy/caller.ts';
+import type { Operator, Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
+import { WHOLE } from '../quota/limit.ts';
 import { HOUR_MS } from '../settings/newcomers.ts';
 import type { Calls } from '../settings/store.ts';
 import { createNamer, type Naming } from './names.ts';
 import type { AccountPageOptions } from './options.ts';
 
-/** All that the page shows, and what the API answers. */
+/** All that the page shows, and what the API answers. It has no shadow limits. */
 export interface Overview extends Omit<Usage, 'grants'> {
   /** Unix milliseconds. */
   readonly now: number;
   /** The plan's default share. */
   readonly planShare: Percent;
+  /** Whether the whole policy is in shadow mode, where of all settings only a pause or a chosen share of 0% holds. */
+  readonly shadow: boolean;
+  /** What a new agent's `maxShare` may turn out to be. */
+  readonly caps: Caps;
   readonly grants: readonly Agent[];
 }
 
+export interface Caps {
+  readonly lowest: Percent;
+  readonly highest: Percent;
+}
+
 export interface Agent extends GrantUsage, Naming {
-  readonly status: 'paused' | 'pending' | 'blocked' | 'surplus' | 'limited' | 'active';
+  readonly status: 'paused' | 'denied' | 'pending' | 'blocked' | 'surplus' | 'limited' | 'active';
   readonly operatorName: string | undefined;
   /** The last 24 hours, less those with no calls. Missing while the settings store is away. */
   readonly history: readonly Calls[] | undefined;
@@ -35,30 +46,48 @@ export function createReader(options: AccountPageOptions): (user: User) => Promi
   const { quotas, now: clock = Date.now } = options;
   const nameOf = createNamer(options);
 
-  function operatorName(name: string | undefined): string | undefined {
-    const operator: { name: string; displayName?: string | undefined } | undefined =
-      name === undefined ? undefined : quotas.policy.operators.get(name);
-    return operator?.displayName ?? name;
-  }
-
   return async (user) => {
     const [usage, histories] = await Promise.all([
-      quotas.usage(user),
+      quotas.usage(user).then(enforcedPart),
       quotas.history(user).catch((error) => (isUnavailable(error) ? undefined : Promise.reject(error))),
     ]);
+    const { policy } = quotas;
     const now = clock();
     const grants = usage.grants.map(async (grant): Promise<Agent> => {
       const history = histories && (histories.get(grant.agent) ?? []);
-      const status = statusOf(grant, usage, history?.filter(({ hour }) => hour > now - 2 * HOUR_MS) ?? []);
-      return { ...grant, ...(await nameOf(user, grant)), operatorName: operatorName(grant.operator), status, history };
+      const recent = history?.filter(({ hour }) => hour > now - 2 * HOUR_MS) ?? [];
+      const operatorName = operatorOfGrant(policy, grant).displayName;
+      const status = statusOf(policy, grant, usage, recent);
+      return { ...grant, ...(await nameOf(user, grant)), operatorName, status, history };
     });
-    const plan = quotas.policy.plans.get(usage.plan ?? '') ?? quotas.policy.defaultPlan;
-    return { ...usage, now, planShare: formatPercent(plan.agentShare), grants: await Promise.all(grants) };
+    const planShare = formatPercent((policy.plans.get(usage.plan ?? '') ?? policy.defaultPlan).agentShare);
+    return { ...usage, now, shadow: policy.shadow, planShare, caps: capsOf(policy), grants: await Promise.all(grants) };
   };
 }
 
-function statusOf(grant: GrantUsage, usage: Usage, recent: readonly Calls[]): Agent['status'] {
+/** Shadow limits are the application's own trials, and bind nobody. */
+function enforcedPart(usage: Usage): Usage {
+  const isEnforced = (_: unknown, index: number): boolean => !usage.limits[index]?.shadow;
+  const grants = usage.grants.map((grant) => ({ ...grant, limits: grant.limits.filter(isEnforced) }));
+  return { ...usage, limits: usage.limits.filter(isEnforced), grants };
+}
+
+/** An operator that the policy no longer has verifies nothing. */
+function operatorOfGrant(policy: Policy, { operator }: GrantUsage): Operator {
+  return policy.operators.get(operator ?? '') ?? policy.unverified;
+}
+
+function capsOf({ operators, unverified }: Policy): Caps {
+  const admitted = [...operators.values(), unverified].filter(({ denied }) => !denied);
+  const caps = admitted.length > 0 ? admitted.map(({ maxShare }) => maxShare) : [WHOLE];
+  return { lowest: formatPercent(Math.min(...caps)), highest: formatPercent(Math.max(...caps)) };
+}
+
+function statusOf(policy: Policy, grant: GrantUsage, usage: Usage, recent: readonly Calls[]): Agent['status'] {
   if (grant.paused) return 'paused';
+  // A share that the user set to 0% is a pause by another name, and so holds in shadow mode too.
+  if (policy.shadow) return grant.share === '0%' && grant.shareChosen ? 'blocked' : 'active';
+  if (operatorOfGrant(policy, grant).denied) return 'denied';
   if (grant.pending) return 'pending';
   if (grant.share === '0%') return 'blocked';
   if (grant.surplus) return 'surplus';

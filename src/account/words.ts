@@ -42,9 +42,16 @@ export class Words {
 
   /** Such as "50 calls per minute". `figure` stands in for the number. */
   amount({ unit, period }: LimitUsage, units: number, figure: string = this.number(units)): string {
-    const amount = `${figure} ${unit === 'requests' ? this.say(units === 1 ? 'call' : 'calls') : unit}`;
+    const amount = `${figure} ${unit === 'requests' ? this.say(units === 1 ? 'call' : 'calls') : unit.replaceAll('_', ' ')}`;
     if (period.kind === 'rolling') return this.say('rolling', { amount, period: this.#window(period.perMs) });
     return this.say(period.kind === 'calendar' ? period.resets : 'concurrent', { amount });
+  }
+
+  /** Such as "Eastern Time" for America/New_York. */
+  zone(timeZone: string): string {
+    if (timeZone === 'UTC') return timeZone;
+    const format = new Intl.DateTimeFormat(this.locale, { timeZone, timeZoneName: 'longGeneric' });
+    return format.formatToParts().find(({ type }) => type === 'timeZoneName')?.value ?? timeZone;
   }
 
   lastSeen(at: number | undefined, now: number): string {

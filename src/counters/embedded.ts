@@ -1,4 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { QuotaError } from '../errors.ts';
 import type { Limit } from '../quota/limit.ts';
 import type { Checkpoints } from '../settings/checkpoints.ts';
 import type { Charge, Counters, PoolUse, Table, Verdict } from './counters.ts';
@@ -51,6 +52,17 @@ class EmbeddedCounters extends MemoryCounters {
   override async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     await this.#starting;
     return super.usage(user, limits);
+  }
+
+  /** Resolves once no restart can bring the user's counters back. */
+  override async forget(user: string): Promise<void> {
+    await this.#starting;
+    await super.forget(user);
+    // A save under way may have the user's old state in hand.
+    await this.#saving;
+    await this.#checkpoints.save([snapshot(this, 'user', user)]).catch((cause) => {
+      throw new QuotaError('settings-unavailable', `counters could not be erased: ${cause.message}`, { cause });
+    });
   }
 
   override async close(): Promise<void> {

@@ -2,7 +2,7 @@ import type { Browser, BrowserContextOptions } from 'playwright-core';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { nodeHandler } from '../../src/account/index.ts';
 import { accessibilityFaults, hasChromium, launchBrowser } from '../support/browser.ts';
-import { listen, site } from './site.ts';
+import { listen, POLICY, site } from './site.ts';
 
 describe.skipIf(!hasChromium)('in Chromium', () => {
   let browser: Browser;
@@ -11,7 +11,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
   });
   afterAll(() => browser.close());
 
-  async function open({ page: handler }: ReturnType<typeof site>, options: BrowserContextOptions = {}) {
+  async function open({ page: handler }: Awaited<ReturnType<typeof site>>, options: BrowserContextOptions = {}) {
     const page = await browser.newPage(options);
     const faults: string[] = [];
     page.on('pageerror', (error) => faults.push(error.message));
@@ -31,7 +31,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
   }
 
   test.each([true, false])('a user reins in an agent (JavaScript: %s)', async (javaScriptEnabled) => {
-    const app = site();
+    const app = await site();
     await app.call('bot', 10);
     const { field, press, see } = await open(app, { javaScriptEnabled });
     await field.fill('abc');
@@ -61,7 +61,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
   });
 
   test('the keyboard alone works, focus stays, and each result is announced', async () => {
-    const app = site();
+    const app = await site();
     await app.call('bot');
     const { page } = await open(app);
     const keys = async (...all: string[]) => {
@@ -82,7 +82,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
   });
 
   test('live updates leave typing, focus and order alone, and say when they fail', async () => {
-    const app = site();
+    const app = await site();
     await app.call('bot');
     const { field, page, see } = await open(app);
     await field.fill('12,');
@@ -93,15 +93,26 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     expect(await field.inputValue()).toBe('12,5');
     expect(await page.getByRole('status').textContent()).toBe('');
 
-    app.down.add('read');
+    await page.context().setOffline(true);
     await page.getByRole('alert').getByText('no longer updating').waitFor();
     await page.keyboard.press('Enter');
     await page.getByRole('alert').getByText('could not save').waitFor();
     expect(await field.inputValue()).toBe('12,5');
   });
 
+  test('while a share is typed, what it comes to stops at the operator’s cap', async () => {
+    const app = await site({}, { ...POLICY, unverified: { maxShare: '60%' } });
+    await app.call('bot');
+    const { field, page } = await open(app);
+    const shown = () => page.locator('.agent :is(.meaning span, .cap)').allTextContents();
+    await field.fill('75');
+    expect(await shown()).toEqual(['60 calls per minute', 'This service gives it at most 60%.']);
+    await field.fill('60');
+    expect(await shown()).toEqual(['60 calls per minute', '']);
+  });
+
   test('among 200 agents, one can be found and changed without JavaScript', async () => {
-    const app = site();
+    const app = await site();
     for (let i = 100; i < 300; i++) await app.quotas.setShare({ user: 'ada', agent: `bot${i}` }, '1%');
     const { page, press, see } = await open(app, { javaScriptEnabled: false });
     await page.getByRole('link', { name: 'Next' }).click();
@@ -118,7 +129,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     ['light', 1200],
     ['dark', 320],
   ] as const)('axe finds nothing and nothing overflows: %s, %i pixels wide', async (colorScheme, width) => {
-    const app = site({ brand: { name: 'Example' }, signOutUrl: '/sign-out' });
+    const app = await site({ brand: { name: 'Example' }, signOutUrl: '/sign-out' });
     const { field, page, press, see } = await open(app, { colorScheme, viewport: { width, height: 800 } });
     await see('No agents yet');
     expect(await accessibilityFaults(page)).toEqual([]);

@@ -2,15 +2,16 @@ import express from 'express';
 import { describe, expect, test } from 'vitest';
 import { accountPage, nodeHandler, nodeRequest, pageSchema } from '../../src/account/index.ts';
 import { createQuotas } from '../../src/index.ts';
-import { formOf, listen, ORIGIN, PAGE, site } from './site.ts';
+import { formOf, listen, ORIGIN, PAGE, POLICY, site } from './site.ts';
 
 const as = (user) => ({ 'x-user': JSON.stringify(user) });
-const textOf = async (response) => (await (await response).text()).replace(/<[^>]*>/g, '').replace(/\s+/g, ' ');
+const textOf = async (response) =>
+  (await (await response).text()).replace(/<(style|script)[\s\S]*?<\/\1>|<[^>]*>/g, '').replace(/\s+/g, ' ');
 const PAUSE = { control: 'pause', agent: 'bot' };
 
 describe('the API', () => {
   test('each control takes effect', async () => {
-    const { api, call, get } = site();
+    const { api, call, get } = await site();
     await call('bot', 3);
     expect((await api('share', { agent: 'bot', share: '3%' })).status).toBe(204);
     expect(await call('bot')).toMatchObject({ reason: 'exhausted' });
@@ -31,7 +32,7 @@ describe('the API', () => {
   });
 
   test('a bad request is answered with its cause, and changes nothing', async () => {
-    const { api, call, get, grant, post } = site();
+    const { api, call, get, grant, post } = await site();
     await call('bot');
     const answers = [
       [api('share', { agent: 'bot', share: 25 }), 400, /share: must be text/],
@@ -52,31 +53,34 @@ describe('the API', () => {
 });
 
 describe('who may ask', () => {
-  test('an agent can neither read nor change anything', async () => {
-    const { api, call, get, grant, submit } = site({ basePath: '/settings/agents' });
-    await call('bot');
-    const bot = { ...as({ user: 'ada', agent: 'bot' }), origin: ORIGIN };
-    const answers = [
-      get('', bot),
-      get('/api/usage', bot),
-      get('/x', bot),
-      api('pause', PAUSE, bot),
-      submit(PAUSE, bot),
-    ];
-    for (const answer of answers) expect((await answer).status).toBe(403);
-    expect((await grant('bot')).paused).toBe(false);
-  });
+  test.each([{ user: 'ada', agent: 'bot' }, { user: 'ada', machine: true }, { address: '192.0.2.1' }])(
+    '%j can neither read nor change anything',
+    async (caller) => {
+      const { api, call, get, grant, submit } = await site({ basePath: '/settings/agents' });
+      await call('bot');
+      const bot = { ...as(caller), origin: ORIGIN };
+      const answers = [
+        get('', bot),
+        get('/api/usage', bot),
+        get('/x', bot),
+        api('pause', PAUSE, bot),
+        submit(PAUSE, bot),
+      ];
+      for (const answer of answers) expect((await answer).status).toBe(403);
+      expect((await grant('bot')).paused).toBe(false);
+    },
+  );
 
   test('only a request for the page is sent to sign in', async () => {
-    const { get, submit } = site({ signIn: () => new URL('/login', ORIGIN) });
+    const { get, submit } = await site({ signIn: () => new URL('/login', ORIGIN) });
     expect((await get('', as(null))).headers.get('location')).toBe(`${ORIGIN}/login`);
-    for (const answer of [get('/api/usage', as(null)), submit(PAUSE, as(null)), site().get('', as(null))]) {
+    for (const answer of [get('/api/usage', as(null)), submit(PAUSE, as(null)), (await site()).get('', as(null))]) {
       expect((await answer).status).toBe(401);
     }
   });
 
   test.each([{ user: 'bob' }, { user: 'ada', tenant: 'other' }])('%j cannot reach another’s agent', async (other) => {
-    const { api, call, get, quotas } = site();
+    const { api, call, get, quotas } = await site();
     await call('secret-bot', 1, { tenant: 'own' });
     expect(await (await get('', as(other))).text()).not.toContain('secret-bot');
     expect((await api('pause', { agent: 'secret-bot' }, as(other))).status).toBe(404);
@@ -94,18 +98,20 @@ describe('who may ask', () => {
     [{ origin: 'null' }, undefined, 403],
     [{}, undefined, 403],
   ])('a form with %j, where the origin option is %s, gets %i', async (headers, origin, status) => {
-    const { call, grant, submit } = site({ origin });
+    const { call, grant, submit } = await site({ origin });
     await call('bot');
     expect((await submit(PAUSE, headers)).status).toBe(status);
     expect((await grant('bot')).paused).toBe(status === 303);
   });
 
   test('the API refuses other sites too', async () => {
-    expect((await site().api('default-share', { share: '0%' }, { origin: 'https://other.example' })).status).toBe(403);
+    expect(
+      (await (await site()).api('default-share', { share: '0%' }, { origin: 'https://other.example' })).status,
+    ).toBe(403);
   });
 
   test('the page cannot be framed or cached, and allows only its own style and script', async () => {
-    const { headers } = await site().get();
+    const { headers } = await (await site()).get();
     expect(headers.get('cache-control')).toBe('no-store');
     expect(headers.get('content-security-policy')).toMatch(/^default-src 'none';.*frame-ancestors 'none'/);
     expect(headers.get('content-security-policy')).not.toContain('unsafe');
@@ -120,14 +126,14 @@ describe('the share field', () => {
     ['.5', '0.5%'],
     ['２５％', '25%'],
   ])('%j is %s', async (share, stored) => {
-    const { call, grant, submit } = site();
+    const { call, grant, submit } = await site();
     await call('two\nlines');
     await submit({ control: 'share', agent: 'two\nlines', share });
     expect((await grant('two\nlines')).share).toBe(stored);
   });
 
   test.each(['150%', '-1', 'abc', '', '1,000', '"><img>'])('%j gets a message and changes nothing', async (share) => {
-    const { call, grant, submit } = site();
+    const { call, grant, submit } = await site();
     await call('bot');
     const response = await submit({ control: 'share', agent: 'bot', share });
     expect(response.status).toBe(422);
@@ -141,7 +147,7 @@ describe('the share field', () => {
 describe('what is shown', () => {
   test('a name is the nickname, else the application’s, else the agent’s own, else its id', async () => {
     const describeAgent = ({ agent }) => (agent === 'e' ? Promise.reject(new Error()) : agent < 'd' ? 'Hook' : null);
-    const { call, get, quotas } = site({ agents: { a: 'Listed', b: 'Listed' }, describeAgent });
+    const { call, get, quotas } = await site({ agents: { a: 'Listed', b: 'Listed' }, describeAgent });
     for (const agent of 'abcde') await call(agent, 1, { agentName: 'Own' });
     await call('toString');
     await quotas.setNickname({ user: 'ada', agent: 'a' }, 'Nick');
@@ -157,13 +163,13 @@ describe('what is shown', () => {
     ['x'.repeat(200), `${'x'.repeat(59)}…`],
     ['सहायक 助手', 'सहायक 助手'],
   ])('the self-reported name %j is shown as %j', async (agentName, displayName) => {
-    const { call, get } = site();
+    const { call, get } = await site();
     await call('bot', 1, { agentName });
     expect((await (await get('/api/usage')).json()).grants).toMatchObject([{ displayName }]);
   });
 
   test('names, ids and searches stay text, and only a verified operator gets a badge', async () => {
-    const { call, get, quotas } = site();
+    const { call, get, quotas } = await site();
     const markup = '"><img class="badge">';
     await call(markup, 1, { agentName: markup });
     await call('acme-bot');
@@ -175,7 +181,7 @@ describe('what is shown', () => {
   });
 
   test('the bar adds up to the quota, counting surplus agents once', async () => {
-    const { call, get, quotas } = site();
+    const { call, get, quotas } = await site();
     for (let i = 0; i < 13; i++) await call(`bot${i}`, 2);
     await quotas.charge({ user: 'ada', person: true }, { cost: 5 });
     const text = await textOf(get());
@@ -184,14 +190,23 @@ describe('what is shown', () => {
     expect(text.match(/Sharing an allowance/g)).toHaveLength(3);
   });
 
+  test('an approved surplus agent starts afresh, and its earlier use stays counted against the user', async () => {
+    const { api, call, get, grant } = await site();
+    for (let i = 0; i < 10; i++) await call(`bot${i}`);
+    await call('late', 7);
+    await api('share', { agent: 'late', share: '10%' });
+    expect(await grant('late')).toMatchObject({ surplus: false, limits: [{ used: 0, limit: 10 }] });
+    expect(await textOf(get())).toContain('17 of 100 calls per minute in use');
+  });
+
   test('agents in the legend never share a colour', async () => {
-    const { call, get } = site();
+    const { call, get } = await site();
     for (let i = 0; i < 8; i++) await call(`bot${i}`, i % 7 === 0 ? 5 : 1);
     expect(new Set((await (await get()).text()).match(/swatch hue\d/g)).size).toBe(5);
   });
 
   test('an agent stands out while it keeps hitting its limit, but not for refusals while paused', async () => {
-    const { call, get, quotas } = site();
+    const { call, get, quotas } = await site();
     await quotas.pause({ user: 'ada', agent: 'calm' });
     await call('calm', 30);
     await quotas.resume({ user: 'ada', agent: 'calm' });
@@ -204,41 +219,87 @@ describe('what is shown', () => {
   });
 
   test.each([
-    [{ kind: 'rolling', perMs: 90_000 }, 'requests', '50 calls per 90 seconds'],
-    [{ kind: 'calendar', resets: 'monthly', timeZone: 'UTC' }, 'tokens', '50 tokens per month'],
-    [{ kind: 'concurrent', perMs: 30_000 }, 'requests', '50 calls at once'],
-  ])('a share of a %j limit in %s reads "%s"', async (period, unit, words) => {
-    const { quotas } = site();
-    const usage = await quotas.usage({ user: 'ada' });
-    const limits = usage.limits.map((limit) => ({ ...limit, period, unit }));
-    const { get } = site({ quotas: { ...quotas, usage: async () => ({ ...usage, limits }) } });
-    expect(await textOf(get())).toContain(`Up to ${words}`);
+    [{ limit: 100, per: '90s' }, /Up to 50 calls per 90 seconds/],
+    [{ limit: 100, resets: 'monthly', unit: 'input_tokens' }, /the month, UTC\..*Up to 50 input tokens per month/],
+    [{ limit: 100, resets: 'daily', timeZone: 'America/New_York' }, /midnight, Eastern Time\..*Up to 50 calls per day/],
+    [{ concurrent: 4 }, /Up to 2 calls at once/],
+  ])('the limit %j reads %s', async (limit, words) => {
+    expect(await textOf((await site({}, { user: [limit] })).get())).toMatch(words);
+  });
+
+  test('an operator’s cap is named where it binds, and bounds what a share comes to', async () => {
+    const acme = { clients: ['bot'], displayName: 'Acme Inc.', maxShare: '30%' };
+    const { api, call, get } = await site({}, { ...POLICY, operators: { acme }, unverified: { maxShare: '10%' } });
+    await call('bot');
+    expect(await textOf(get())).toMatch(
+      /Verified: Acme Inc\..*Up to 30 calls per minute This service gives it at most 30%.*New agents.*Up to 30 calls per minute Some agents can have at most 10%/,
+    );
+    await api('share', { agent: 'bot', share: '30%' });
+    expect(await textOf(get())).not.toContain('gives it at most');
+    await call('bot', 50);
+    expect(await textOf(get())).toMatch(/Keeps hitting its limit.*A higher share would give it no more/);
+  });
+
+  test('an operator that is denied or dropped later is not shown as welcome or verified', async () => {
+    const { call, get, quotas } = await site();
+    await call('acme-bot');
+    quotas.setPolicy({ user: POLICY.user, unverified: { access: 'deny' } });
+    const text = await textOf(get());
+    expect(text).toContain('Not allowed');
+    expect(text).not.toContain('Verified');
+  });
+
+  test('a shadow limit is not shown, and marks no agent', async () => {
+    const { call, get } = await site({}, { user: [{ limit: 10, per: '1h', shadow: true }, ...POLICY.user] });
+    await call('bot', 30);
+    expect(await (await get('/api/usage')).json()).toMatchObject({
+      limits: [{ name: '1m' }],
+      grants: [{ status: 'active', limits: [{ used: 30, limit: 50 }], history: [{ allowed: 30, refused: 0 }] }],
+    });
+    expect(await textOf(get())).not.toContain('per hour');
+  });
+
+  test('in shadow mode the page offers only what holds, which is pausing', async () => {
+    const { call, get, submit } = await site({}, { ...POLICY, agentShare: '0%', shadow: true });
+    expect(await call('bot')).toMatchObject({ allowed: true });
+    const text = await textOf(get());
+    expect(text).toMatch(/No limit applies.*Pause/);
+    expect(text).not.toMatch(/per minute|approv|Share|refused/);
+    await submit(PAUSE);
+    expect(await call('bot')).toMatchObject({ reason: 'paused' });
+  });
+
+  test('in shadow mode a share that the user had set to 0% still holds, and can be reset', async () => {
+    const { call, get, quotas } = await site({}, { ...POLICY, shadow: true });
+    await quotas.setShare({ user: 'ada', agent: 'bot' }, '0%');
+    expect(await call('bot')).toMatchObject({ allowed: false });
+    expect(await textOf(get())).toMatch(/No share.*Reset to default/);
   });
 
   test('the product’s name, colours, language and texts can be replaced', async () => {
     const brand = { name: 'Beispiel', locale: 'de', light: { accent: '#ffcc00' } };
     const texts = { title: 'Agenten', calls: 'Aufrufe', rolling: '{amount} pro {period}' };
-    const body = await (await site(pageSchema.parse({ brand, texts })).get()).text();
+    const body = await (await (await site(pageSchema.parse({ brand, texts }))).get()).text();
     for (const part of ['Agenten · Beispiel', '100 Aufrufe pro Minute', '--accent: #ffcc00'])
       expect(body).toContain(part);
   });
 });
 
 test('while the database is away, the page says what it could not do, and no more', async () => {
-  const { api, call, down, get, submit } = site();
+  const { api, breakDatabase, call, get, submit } = await site();
   await call('bot');
-  down.add('change').add('history');
+  await breakDatabase();
   expect(await textOf(get())).toMatch(/1 of 50 calls per minute.*Not available right now/);
-  for (const more of ['change', 'read'] as const) {
-    down.add(more);
-    for (const answer of [await submit(PAUSE), await api('pause', { agent: 'bot' })]) {
+  for (const user of ['ada', 'not-in-memory']) {
+    const headers = { ...as({ user }), origin: ORIGIN };
+    for (const answer of [await submit(PAUSE, headers), await api('pause', { agent: 'bot' }, headers)]) {
       expect(answer.status).toBe(503);
       const body = await answer.text();
       expect(body.replace(/<body[^>]*>/, '')).toContain('could not save');
-      expect(body).not.toContain('db.internal');
+      expect(body).not.toContain('grantquota_');
     }
   }
-  expect((await get()).status).toBe(503);
+  expect((await get('', as({ user: 'not-in-memory' }))).status).toBe(503);
 });
 
 describe('setting up', () => {
@@ -255,19 +316,19 @@ describe('setting up', () => {
     [{ texts: { verified: '{name}' } }, /\{operator\}/],
     [{ basePath: 'agents' }, /starts with a slash/],
     [{ origin: 'app.example' }, /origin: must be an http/],
-  ])('%j is refused', (options, message) => {
-    expect(() => site(options)).toThrow(message);
+  ])('%j is refused', async (options, message) => {
+    await expect(site(options)).rejects.toThrow(message);
   });
 
   test.each([undefined, '/settings/agents', '/settings/agents/'])('basePath %s works', async (basePath) => {
-    const { get } = site({ basePath });
+    const { get } = await site({ basePath });
     for (const path of ['', '/', '/api/usage']) expect((await get(path)).status).toBe(200);
     expect((await get('/other')).status).toBe(basePath ? 404 : 200);
   });
 
   test.each([true, false])('it mounts in Express (body parsers: %s), and leaves globals alone', async (parses) => {
     const globals = [Request, Response];
-    const { call, grant, page } = site({ basePath: '/my/agents', user: (request) => nodeRequest(request).who() });
+    const { call, grant, page } = await site({ basePath: '/my/agents', user: (request) => nodeRequest(request).who() });
     await call('bot');
     const app = express();
     if (parses) app.use(express.json(), express.urlencoded());

@@ -1,26 +1,25 @@
 import { once } from 'node:events';
 import { createServer, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
+import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { type AccountPageOptions, accountPage } from '../../src/account/index.ts';
-import { createQuotas, memorySettings, QuotaError } from '../../src/index.ts';
+import { createQuotas, type PolicyInput } from '../../src/index.ts';
+import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { query } from '../settings/databases.ts';
+import { scratchFolder } from '../support/files.ts';
 
 export const ORIGIN = 'https://app.example';
 export const PAGE = `${ORIGIN}/settings/agents`;
 
-/** A page for Ada (or whoever `x-user` names), on a clock that stands still and settings that can be made to fail. */
-export function site(options: Partial<AccountPageOptions> = {}) {
+export const POLICY = { user: [{ limit: 100, per: '1m' }], operators: { Acme: { clients: ['acme-bot'] } } };
+
+/** A page for Ada (or whoever `x-user` names), with settings in SQLite and a clock that stands still. */
+export async function site(options: Partial<AccountPageOptions> = {}, policy: PolicyInput = POLICY) {
   const clock = { now: Date.UTC(2026, 5, 1, 12, 30) };
   const now = () => clock.now;
-  const down = new Set<'read' | 'change' | 'history'>();
-  const memory = memorySettings({ now, idleMs: Number.POSITIVE_INFINITY });
-  const settings = { ...memory, durable: true };
-  for (const name of ['read', 'change', 'history'] as const) {
-    settings[name] = (...args) =>
-      down.has(name) ? Promise.reject(new QuotaError('settings-unavailable', 'db.internal')) : memory[name](...args);
-  }
-  const policy = { user: [{ limit: 100, per: '1m' }], operators: { Acme: { clients: ['acme-bot'] } } };
-  const quotas = createQuotas({ policy, settings, now });
+  const url = join(scratchFolder(), 'settings.db');
+  const quotas = createQuotas({ policy, settings: await sqlSettings({ url, now }), now });
   onTestFinished(() => quotas.close());
   const user = ({ headers }: Request) => JSON.parse(headers.get('x-user') ?? '{"user":"ada"}');
   const page = accountPage({ quotas, user, now, ...options });
@@ -35,7 +34,7 @@ export function site(options: Partial<AccountPageOptions> = {}) {
 
   return {
     clock,
-    down,
+    breakDatabase: () => query(url, 'alter table grantquota_grants rename to moved'),
     quotas,
     page,
     call,

@@ -1,8 +1,7 @@
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { embeddedCounters } from '../../src/counters/embedded.ts';
 import { createQuotas } from '../../src/index.ts';
-import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { embeddedCounters, sqlSettings } from '../../src/settings/sql/index.ts';
 import { scratchFolder } from '../support/files.ts';
 import { agent, person, START, send } from '../support/stores.ts';
 
@@ -34,6 +33,19 @@ test('a restart keeps every counter, with its expiries', async () => {
   expect(await send(quotas, agent('a', 'another'), 5)).toBe(2);
   clock.now += 30_000;
   expect((await quotas.usage({ user: 'u' })).limits[0]).toMatchObject({ person: 1, agents: 3 });
+});
+
+test('a forgotten user’s counters are gone from the database at once, even just after a start', async () => {
+  const url = join(await scratchFolder(), 'quotas.db');
+  const before = await open(url, START);
+  await send(before.quotas, agent('a'), 2);
+  await before.quotas.close();
+
+  const { quotas, settings } = await open(url, START);
+  expect(await settings.checkpoints.get(['user u'], START)).toHaveLength(1);
+  await quotas.forget({ user: 'u' });
+  expect(await settings.checkpoints.get(['user u'], START)).toEqual([]);
+  expect((await quotas.usage({ user: 'u' })).grants).toEqual([]);
 });
 
 test('a checkpoint of format 1 is read', async () => {

@@ -27,7 +27,12 @@ export function agentCard(view: View, agent: Agent): Html {
       agent,
       html`<button class="${kind}" aria-label="${label}, ${words.name(agent)}">${label}</button>`,
     );
-  const canReset = agent.shareChosen || (agent.share !== overview.defaultShare && !isWaiting(agent));
+  const differs = agent.shareChosen || (agent.share !== overview.defaultShare && !isWaiting(agent));
+  const canReset = overview.shadow ? status === 'blocked' : differs;
+  const use = html`<div>
+    <p class="caption">${words.say(agent.surplus ? 'useShared' : 'useNow')}</p>
+    ${overview.limits.map((limit, index) => meter(view, limit, agent.limits[index]))}
+  </div>`;
 
   return html`<li id="${key}" class="card agent ${status} ${view.hues.get(agent)}" data-agent>
     <div class="head">
@@ -43,14 +48,11 @@ export function agentCard(view: View, agent: Agent): Html {
       </div>
       ${button(toggle, words.say(toggle), toggle)}
     </div>
-    <p class="status">${status !== 'active' && html`<b>${words.say(status)}</b> ${words.say(`${status}Help`)}`}</p>
+    <p class="status">${statusLine(view, agent)}</p>
     <div class="columns">
-      <div>
-        <p class="caption">${words.say(agent.surplus ? 'useShared' : 'useNow')}</p>
-        ${overview.limits.map((limit, index) => meter(view, limit, agent.limits[index]))}
-      </div>
+      ${overview.limits.length > 0 && use}
       ${chart(view, agent)}
-      ${shareForm(view, agent, agent.pending ? planShare : agent.share, isWaiting(agent) ? 'approve' : 'save')}
+      ${!overview.shadow && shareForm(view, agent, agent.pending ? planShare : agent.share, isWaiting(agent) ? 'approve' : 'save')}
     </div>
     ${result(view, agent, key)}
     <div class="foot">
@@ -58,6 +60,12 @@ export function agentCard(view: View, agent: Agent): Html {
       ${canReset && button('reset', words.say('reset', { share: overview.defaultShare }), 'quiet')}
     </div>
   </li>`;
+}
+
+function statusLine({ words }: View, { status, share, maxShare }: Agent): Html | false {
+  if (status === 'active') return false;
+  const isAtCap = status === 'limited' && Number.parseFloat(share) >= Number.parseFloat(maxShare);
+  return html`<b>${words.say(status)}</b> ${words.say(isAtCap ? 'limitedAtCapHelp' : `${status}Help`)}`;
 }
 
 function meter({ words }: View, limit: LimitUsage, own: Agent['limits'][number] | undefined): Html {
@@ -103,6 +111,7 @@ function result(view: View, agent: Agent, key: string): Html {
   const approval = html`<input type="hidden" name="share" value="0"><button>${words.say('requireApproval')}</button>`;
   const offer =
     text === 'savedPause' &&
+    !overview.shadow &&
     overview.defaultShare !== '0%' &&
     form(view, 'new-agents', 'default-share', undefined, approval);
   const sentence = words.say(text, { name: words.name(agent), share: agent.share });

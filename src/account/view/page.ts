@@ -22,7 +22,7 @@ export function overviewPage(content: Omit<View, 'hues'>): Html {
       <button id="live" class="quiet" type="button" aria-pressed="true">${words.say('live')}</button>
     </div>
     ${message('page-result', 'error', stray && words.say(stray.text))}
-    ${HATCHING}${quotaCard(view)}${agentList(view)}${newAgents(view)}
+    ${HATCHING}${quotaCard(view)}${agentList(view)}${!view.overview.shadow && newAgents(view)}
   </main>`;
 }
 

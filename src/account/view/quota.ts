@@ -18,7 +18,7 @@ export function quotaCard(view: View): Html {
     const { period } = limit;
     const resets =
       period.kind === 'calendar' &&
-      words.say(period.resets === 'daily' ? 'resetsDaily' : 'resetsMonthly', { zone: period.timeZone });
+      words.say(period.resets === 'daily' ? 'resetsDaily' : 'resetsMonthly', { zone: words.zone(period.timeZone) });
     const entry = ({ label, units, hue }: Segment): Html =>
       html`<li><i class="swatch ${hue}"></i><bdi>${label}</bdi> <b>${words.number(units)}</b></li>`;
     return html`<div class="limit ${index === 0 ? 'first' : ''}">
@@ -33,7 +33,7 @@ export function quotaCard(view: View): Html {
   const help = reserved && words.say('reserveHelp', { amount: words.amount(reserved, reserved.reserve) });
   return html`<section id="quota" class="card" aria-labelledby="quota-title">
     <h2 id="quota-title">${words.say('quota')}</h2>
-    ${overview.limits.map(limitBar)}
+    ${overview.limits.length > 0 ? overview.limits.map(limitBar) : html`<p class="figure">${words.say('unlimited')}</p>`}
     ${help && html`<p class="foot">${help}</p>`}
   </section>`;
 }

@@ -117,10 +117,12 @@ main.addEventListener('input', ({ target }) => {
   const share = Number(/^\s*(\d+(?:[.,]\d{0,2})?)\s*%?\s*$/.exec(field.value)?.[1].replace(',', '.'));
   if (!(share <= 100)) return;
   slider.value = share;
+  const note = form.querySelector('[data-cap]');
+  note.textContent = share > note.dataset.cap ? note.dataset.text : '';
   for (const amount of form.querySelectorAll('[data-size]')) {
-    const { size, ceiling, one, other } = amount.dataset;
+    const { size, most, one, other } = amount.dataset;
     const part = Number((BigInt(size) * BigInt(Math.round(share * 100))) / 10000n);
-    const units = share && Math.min(ceiling, Math.max(1, part));
+    const units = share && Math.min(most, Math.max(1, part));
     amount.textContent = units === 1 ? one : other.replace('#', numbers.format(units));
   }
 });

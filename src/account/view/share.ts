@@ -15,15 +15,20 @@ export function shareForm(view: View, agent: Agent | undefined, share: Percent, 
   const fault = faultOf(view, key, control);
   const value = Number.parseFloat(share);
   const owner = agent ? words.name(agent) : words.say('newAgents');
+  const { lowest, highest } = agent ? { lowest: agent.maxShare, highest: agent.maxShare } : overview.caps;
+  const cap = Number.parseFloat(lowest);
+  const capped = words.say(agent ? 'capped' : 'cappedDefault', { share: lowest });
 
   function meaning(limit: LimitUsage): Html {
     const { limit: size, reserve } = limit;
-    const units = allowanceOf(
-      { ...limit, key: limit.name, size, ceiling: size - reserve, shadow: false },
-      Math.round(value * 100),
-    );
-    return html`<span data-size="${size}" data-ceiling="${size - reserve}" data-one="${words.amount(limit, 1)}"
-      data-other="${words.amount(limit, 2, '#')}">${words.amount(limit, units)}</span>`;
+    const unitsAt = (percent: Percent): number =>
+      allowanceOf(
+        { ...limit, key: limit.name, size, ceiling: size - reserve },
+        Math.round(Number.parseFloat(percent) * 100),
+      );
+    const most = unitsAt(highest);
+    return html`<span data-size="${size}" data-most="${most}" data-one="${words.amount(limit, 1)}"
+      data-other="${words.amount(limit, 2, '#')}">${words.amount(limit, Math.min(most, unitsAt(share)))}</span>`;
   }
 
   const fields = html`
@@ -32,12 +37,13 @@ export function shareForm(view: View, agent: Agent | undefined, share: Percent, 
       <input type="range" min="0" max="100" value="${value}" aria-label="${words.say('shareSlider')}, ${owner}">
       <span class="percent">
         <input id="${id}-share" name="share" value="${fault?.typed ?? value}" inputmode="decimal" autocomplete="off"
-          aria-label="${words.say('shareInPercent')}, ${owner}" aria-describedby="${id}-fault ${id}-meaning"
+          aria-label="${words.say('shareInPercent')}, ${owner}" aria-describedby="${id}-fault ${id}-meaning ${id}-cap"
           aria-invalid="${String(fault?.failure?.code === 'invalid-share')}"><span aria-hidden="true">%</span>
       </span>
       <button class="${action}" aria-label="${words.say(action)}, ${owner}">${words.say(action)}</button>
     </div>
     ${message(`${id}-fault`, 'error', fault?.failure && words.say(fault.failure.text))}
-    <p id="${id}-meaning" class="meaning">${words.say('upTo')} ${overview.limits.map(meaning)}</p>`;
+    <p id="${id}-meaning" class="meaning">${overview.limits.length > 0 && words.say('upTo')} ${overview.limits.map(meaning)}</p>
+    <p id="${id}-cap" class="note cap" data-cap="${cap}" data-text="${capped}">${value > cap && capped}</p>`;
   return html`<div class="share">${form(view, id, control, agent, fields)}</div>`;
 }

@@ -88,6 +88,7 @@ body:not(.scripted) :is(#live, [type=range]) { display: none; }
 .caption, .note, .meaning, .facts, .foot { color: var(--muted); font-size: 0.8125rem; }
 .caption { display: block; margin-bottom: 0.375rem; font-size: 0.75rem; font-weight: 500; }
 .note, .meaning { margin-top: 0.375rem; }
+.agent .cap { color: var(--warning); }
 .meaning { display: grid; grid-template-columns: auto 1fr; column-gap: 0.3em; }
 .meaning span { grid-column: 2; }
 .foot { display: flex; align-items: start; justify-content: space-between; gap: 1rem; margin-top: 0.5rem; }
@@ -98,7 +99,7 @@ p.foot { margin-top: 1rem; padding-top: 0.875rem; border-top: 1px solid var(--li
 .first .figure b { margin-right: 0.125rem; font-size: 2rem; letter-spacing: -0.03em; }
 .bar { width: 100%; height: 0.625rem; margin-top: 0.375rem; border-radius: 0.5rem; }
 .first .bar { height: 1.75rem; }
-.bar rect { stroke: var(--surface); stroke-width: 2; }
+.first .bar rect { stroke: var(--surface); stroke-width: 2; }
 .bar .kept { fill: url(#hatching); }
 .legend { display: flex; flex-wrap: wrap; gap: 0.375rem 1.25rem; margin-top: 0.875rem; font-size: 0.8125rem; }
 .legend li { display: flex; align-items: center; gap: 0.375rem; max-width: 100%; }
@@ -137,6 +138,7 @@ h3 bdi { width: fit-content; max-width: 100%; }
 .status b { margin-right: 0.375rem; color: var(--tone); }
 .columns { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 1rem 2.25rem; }
 .agent .columns { margin-top: 1rem; }
+.agent .columns > :only-child { grid-column: 1 / -1; }
 .use + .use { margin-top: 0.5rem; font-size: 0.8125rem; }
 .use:first-of-type b { font-size: 1.125rem; }
 .meter { width: 100%; height: 0.375rem; margin-top: 0.25rem; border-radius: 1rem; background: var(--line); }
@@ -151,7 +153,7 @@ details :is(.row, code) { color: var(--text); }
 .message.saved { display: flex; flex-wrap: wrap; align-items: center; justify-content: space-between; gap: 0.5rem 1rem; background: color-mix(in srgb, var(--good) 9%, var(--surface)); }
 .message { overflow-wrap: anywhere; }
 .message.error { margin-block: 0.5rem; color: var(--danger); font-size: 0.8125rem; font-weight: 500; }
-.message[id]:empty, .status:empty { display: none; }
+.message[id]:empty, .status:empty, .cap:empty { display: none; }
 nav { display: grid; grid-template-columns: 1fr auto 1fr; align-items: center; margin-top: 1rem; }
 nav a { justify-self: start; padding: 0.4375rem 0.875rem; background: var(--surface); border: 1px solid var(--edge); border-radius: 0.5rem; font-weight: 500; text-decoration: none; }
 #next { justify-self: end; }
