@@ -1,10 +1,11 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { QuotaError } from '../errors.ts';
 import type { Limit } from '../quota/limit.ts';
-import type { Checkpoints } from '../settings/checkpoints.ts';
+import type { Checkpoint, Checkpoints } from '../settings/checkpoints.ts';
 import type { Charge, Counters, PoolUse, Table, Verdict } from './counters.ts';
 import { MemoryCounters } from './memory.ts';
-import { restore, snapshot } from './snapshot.ts';
+import { digestOf } from './nonces.ts';
+import { nonceCheckpoint, nonceOf, restore, snapshot } from './snapshot.ts';
 
 const SAVE_MS = 500;
 /** Small enough that a write never holds up calls for long. */
@@ -27,6 +28,8 @@ class EmbeddedCounters extends MemoryCounters {
   readonly #checkpoints: Checkpoints;
   readonly #onError: EmbeddedCountersOptions['onError'];
   readonly #starting: Promise<void>;
+  readonly #now: () => number;
+  #unsavedNonces: Checkpoint[] = [];
   #started = false;
   #failing = false;
   #saving: Promise<void> | undefined;
@@ -36,6 +39,7 @@ class EmbeddedCounters extends MemoryCounters {
     super(now);
     this.#checkpoints = settings.checkpoints;
     this.#onError = onError;
+    this.#now = now;
     this.#starting = this.#start(now());
     // Whoever uses the counters hears of a failure to start.
     this.#starting.catch(() => {});
@@ -52,6 +56,14 @@ class EmbeddedCounters extends MemoryCounters {
   override async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     await this.#starting;
     return super.usage(user, limits);
+  }
+
+  override async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
+    await this.#starting;
+    const digest = digestOf(nonce).toString('base64url');
+    const isFirst = await super.claimNonce(signer, digest, lifeMs);
+    if (isFirst) this.#unsavedNonces.push(nonceCheckpoint(signer, digest, Math.ceil(this.#now() + lifeMs)));
+    return isFirst;
   }
 
   /** Resolves once no restart can bring the user's counters back. */
@@ -75,7 +87,13 @@ class EmbeddedCounters extends MemoryCounters {
 
   async #start(now: number): Promise<void> {
     await this.#checkpoints.claim();
-    for await (const page of this.#checkpoints.load(now)) for (const checkpoint of page) restore(this, checkpoint);
+    for await (const page of this.#checkpoints.load(now)) {
+      for (const checkpoint of page) {
+        const nonce = nonceOf(checkpoint);
+        if (nonce) await super.claimNonce(...nonce, checkpoint.expiresAt - now);
+        else restore(this, checkpoint);
+      }
+    }
     for (const pools of Object.values(this.pools)) pools.touched = [];
     this.#started = true;
     this.#timer = setInterval(() => {
@@ -86,6 +104,19 @@ class EmbeddedCounters extends MemoryCounters {
   }
 
   async #save(): Promise<void> {
+    try {
+      await this.#savePools();
+      await this.#saveNonces();
+      this.#failing = false;
+    } catch (error) {
+      if (!this.#failing) this.#onError?.(error as Error);
+      this.#failing = true;
+      // However long the outage, this list holds no more than the live nonces.
+      this.#unsavedNonces = this.#unsavedNonces.filter(({ expiresAt }) => expiresAt > this.#now());
+    }
+  }
+
+  async #savePools(): Promise<void> {
     for (const [table, pools] of Object.entries(this.pools)) {
       const owners = pools.touched?.splice(0) ?? [];
       for (let i = 0; i < owners.length; i += OWNERS_A_WRITE) {
@@ -94,13 +125,16 @@ class EmbeddedCounters extends MemoryCounters {
           await this.#checkpoints.save(some.map((owner) => snapshot(this, table as Table, owner)));
         } catch (error) {
           pools.touched = [...new Set(owners.slice(i).concat(pools.touched ?? []))];
-          if (!this.#failing) this.#onError?.(error as Error);
-          this.#failing = true;
-          return;
+          throw error;
         }
-        this.#failing = false;
         await nextTurn();
       }
     }
+  }
+
+  async #saveNonces(): Promise<void> {
+    const nonces = [...this.#unsavedNonces];
+    await this.#checkpoints.save(nonces);
+    this.#unsavedNonces.splice(0, nonces.length);
   }
 }

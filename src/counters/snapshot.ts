@@ -7,6 +7,8 @@ import type { MemoryCounters } from './memory.ts';
 type Saved = [key: string, counters: SavedCounter[]][];
 type SavedCounter = [holder: string | null, hungryUntil: number, entries: number[]];
 
+const NONCE = 'nonce ';
+
 /** All of one owner's pools, as they stand. */
 export function snapshot(counters: MemoryCounters, table: Table, owner: string): Checkpoint {
   let expiresAt = 0;
@@ -16,6 +18,15 @@ export function snapshot(counters: MemoryCounters, table: Table, owner: string):
     return [pool.key, held.map(([holder, counter]) => [holder, pool.hungryUntil(counter), pool.entries(counter)])];
   });
   return { owner: `${table} ${owner}`, data: JSON.stringify(saved), expiresAt };
+}
+
+/** A used nonce is all in its checkpoint's owner, `nonce <JSON of its signer and digest>`. */
+export function nonceCheckpoint(signer: string, digest: string, expiresAt: number): Checkpoint {
+  return { owner: NONCE + JSON.stringify([signer, digest]), data: 'null', expiresAt };
+}
+
+export function nonceOf({ owner }: Checkpoint): [signer: string, digest: string] | undefined {
+  return owner.startsWith(NONCE) ? JSON.parse(owner.slice(NONCE.length)) : undefined;
 }
 
 /** Puts a snapshot into counters that hold nothing of that owner yet. */

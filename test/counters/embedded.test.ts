@@ -48,6 +48,19 @@ test('a forgotten user’s counters are gone from the database at once, even jus
   expect((await quotas.usage({ user: 'u' })).grants).toEqual([]);
 });
 
+test('a nonce cannot be used again after a restart, until its life is over', async () => {
+  const url = join(await scratchFolder(), 'quotas.db');
+  const before = await open(url, START);
+  expect(await before.quotas.claimNonce('acme', 'n', 60_000)).toBe(true);
+  await before.quotas.close();
+
+  const { quotas, clock } = await open(url, START + 30_000);
+  expect(await quotas.claimNonce('acme', 'n', 60_000)).toBe(false);
+  expect(await quotas.claimNonce('other', 'n', 60_000)).toBe(true);
+  clock.now += 30_000;
+  expect(await quotas.claimNonce('acme', 'n', 60_000)).toBe(true);
+});
+
 test('a checkpoint of format 1 is read', async () => {
   const url = join(await scratchFolder(), 'quotas.db');
   const settings = await sqlSettings({ url, now: () => START });
