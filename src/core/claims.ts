@@ -65,7 +65,9 @@ export class Claims {
     let claims = NO_CLAIMS;
     if (operator !== undefined)
       claims = ask === USUAL ? this.usualOnOperator.get(operator) : claimOperator(operator, ask);
-    return this.spansTenants ? claims.concat(this.claimTenancy(tenant, operator && ALL_AGENTS, ask)) : claims;
+    return this.spansTenants && (tenant !== undefined || this.policy.service.length > 0)
+      ? claims.concat(this.claimTenancy(tenant, operator && ALL_AGENTS, ask))
+      : claims;
   }
 
   private claimUser(plan: Plan, share: BasisPoints | undefined, ask: Ask): Claim[] {

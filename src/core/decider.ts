@@ -3,6 +3,7 @@ import { type AgentCaller, addressKey, type Caller, checkCaller, userKey } from 
 import { checkCost } from '../policy/cost.ts';
 import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
 import type { Decision, Refused } from '../quota/decision.ts';
+import type { Claim } from '../quota/rules.ts';
 import type { Book, GrantEntry } from '../settings/book.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Census } from './census.ts';
@@ -10,6 +11,7 @@ import { type Ask, Claims, type Standing, USUAL } from './claims.ts';
 import { decisionOf, inShadow, refusal, UNLIMITED } from './decision.ts';
 import { holderOf } from './holders.ts';
 import { type Estimate, heldFrom } from './holds.ts';
+import { type Routine, repeatRoutine } from './routine.ts';
 import type { Slots } from './slots.ts';
 
 const MAX_NAME_LENGTH = 200;
@@ -33,14 +35,24 @@ export class Decider {
   readonly policy: Policy;
   private readonly parts: Parts;
   private readonly claims: Claims;
+  private readonly keepsRoutines: boolean;
+  /** The latest few for each list of claims, for grants to share. */
+  private readonly routines = new WeakMap<readonly Claim[], Routine[]>();
 
   constructor(policy: Policy, parts: Parts) {
     this.policy = policy;
     this.parts = parts;
     this.claims = new Claims(policy, parts.census);
+    this.keepsRoutines = parts.counters.admit !== undefined && !policy.shadow && policy.service.length === 0;
   }
 
   decide(caller: Caller, ask: Ask): Decided {
+    const { settings, counters } = this.parts;
+    const repeated = ask === USUAL && this.keepsRoutines ? repeatRoutine(this, settings, counters, caller) : undefined;
+    return repeated ?? this.decideAfresh(caller, ask);
+  }
+
+  private decideAfresh(caller: Caller, ask: Ask): Decided {
     checkCaller(caller);
     if (ask !== USUAL) checkCost(ask.cost, this.policy.units);
     if (caller.agent === undefined) return this.forOther(caller, ask);
@@ -76,6 +88,7 @@ export class Decider {
   private forAgent(book: Book, caller: AgentCaller, plan: Plan, ask: Ask): Decided {
     const grant = book.find(caller.agent) ?? book.meet(caller.agent, this.parts.now());
     const operator = operatorOf(this.policy, caller.agent, caller.operator);
+    grant.routine = undefined;
     if (grant.plan !== caller.plan) grant.plan = caller.plan;
     if (grant.operator !== operator.name) grant.operator = operator.name;
     if (caller.agentName !== undefined && caller.agentName !== grant.name) grant.name = nameOf(caller) ?? grant.name;
@@ -83,13 +96,30 @@ export class Decider {
     const share = Math.min(grant.share ?? grant.initialShare ?? plan.agentShare, operator.maxShare);
     if (grant.paused || operator.denied || share === 0)
       return this.conclude(barred(grant, operator.denied), ask, grant);
-    return this.count(userKey(caller), { plan, share, operator, tenant: caller.tenant }, ask, book, grant);
+    const standing = { plan, share, operator, tenant: caller.tenant };
+    if (ask === USUAL && this.keepsRoutines && holderOf(grant) === grant.agent)
+      grant.routine = this.routineOf(caller, standing);
+    return this.count(userKey(caller), standing, ask, grant);
   }
 
-  private count(user: string, standing: Standing, ask: Ask, book?: Book, grant?: GrantEntry): Decided {
+  private routineOf({ plan, operator, tenant }: AgentCaller, standing: Standing): Routine | undefined {
+    const claims = this.claims.onUser(standing, USUAL);
+    const [claim] = claims;
+    if (tenant !== undefined || claim === undefined || claims.length > 1 || claim.limit.shadow) return undefined;
+    const shared = this.claims.onShared(standing, USUAL);
+    const known = this.routines.get(claims) ?? [];
+    let routine = known.find((other) => other.operator === operator && other.shared === shared);
+    if (routine === undefined) {
+      routine = { decider: this, plan, operator, claim, shared };
+      this.routines.set(claims, [routine, ...known.slice(0, 15)]);
+    }
+    return routine;
+  }
+
+  private count(user: string, standing: Standing, ask: Ask, grant?: GrantEntry): Decided {
     const claims = this.claims.onUser(standing, ask);
     const shared = this.claims.onShared(standing, ask);
-    const charge = { user, holder: grant && holderOf(grant), claims, shared, bookmark: book };
+    const charge = { user, holder: grant && holderOf(grant), claims, shared, bookmark: grant };
     const verdict = this.parts.counters.charge(charge);
     if (verdict instanceof Promise) return this.later(verdict, charge, standing, ask, grant);
     return this.hear(verdict, charge, standing, ask, grant);

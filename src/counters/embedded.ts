@@ -53,6 +53,10 @@ class EmbeddedCounters extends MemoryCounters {
     return this.#started ? this.decide(charge, 'charge') : this.#starting.then(() => this.decide(charge, 'charge'));
   }
 
+  override admit(...call: Parameters<MemoryCounters['admit']>): ReturnType<MemoryCounters['admit']> {
+    return this.#started ? super.admit(...call) : undefined;
+  }
+
   override async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     await this.#starting;
     return super.usage(user, limits);

@@ -1,9 +1,11 @@
 import type { Reading } from '../quota/decision.ts';
 import { correct, type Judgement, judge, read, take } from '../quota/judge.ts';
 import type { Limit } from '../quota/limit.ts';
-import { PERSON, type Pool } from '../quota/pool.ts';
+import { AGENTS, PERSON, type Pool } from '../quota/pool.ts';
 import type { Claim } from '../quota/rules.ts';
+import { admitUsual, surelyFits } from '../quota/usual.ts';
 import {
+  type Bookmark,
   type Charge,
   type Correction,
   type Counters,
@@ -44,6 +46,22 @@ export class MemoryCounters implements Counters {
 
   charge(charge: Charge): Verdict | Promise<Verdict> {
     return this.decide(charge, 'charge');
+  }
+
+  admit(
+    user: string,
+    agent: string,
+    claim: Claim,
+    shared: readonly SharedClaim[],
+    bookmark: Bookmark,
+  ): Reading | undefined {
+    const now = Math.floor(this.now());
+    for (const other of shared) if (!surelyFits(this.sharedPool(other), other, now)) return undefined;
+    const pool = this.pools.user.open(user, claim.limit.key, bookmark);
+    const reading = admitUsual(pool, pool.open(agent), claim, now);
+    if (reading !== undefined)
+      for (const other of shared) take(this.sharedPool(other), AGENTS, other.limit, other.units, now, now);
+    return reading;
   }
 
   /** A `peek` judges the call like a charge, but takes nothing. */

@@ -25,17 +25,20 @@ export function room(pool: Pool, own: Counter, claim: Claim, at: number, inOneCa
   // Agents count only up to their ceiling, so that neither an overrun nor a lowered limit eats the reserve.
   if (own === PERSON) return Math.max(0, size - person - Math.min(agents, ceiling));
 
-  const held = pool.heldAt(own, at);
-  const capacity = Math.min(ceiling, size - person);
-  const free = capacity - agents;
-  let most = Math.min(claim.allowance - held, free);
-  // Room for a newcomer: beside other agents, hold at most nine times what stays free. A first unit is always allowed.
-  if (agents > held) most = Math.min(most, Math.max(held === 0 ? 1 : 0, Math.floor((9 * free - held) / 10)));
+  const most = agentRoom(claim, person, agents, pool.heldAt(own, at));
   // Fair parts apply only while an agent is hungry, so the usual call pays nothing for them.
-  if (most > 0 && pool.hungryUntil(AGENTS) > at) {
-    most = Math.min(most, fairRoom(pool, own, claim.limit, capacity, at, inOneCall));
-  }
-  return Math.max(0, most);
+  if (most === 0 || pool.hungryUntil(AGENTS) <= at) return most;
+  const capacity = Math.min(ceiling, size - person);
+  return Math.max(0, Math.min(most, fairRoom(pool, own, claim.limit, capacity, at, inOneCall)));
+}
+
+/** An agent's room while nobody is hungry, by what the person holds, what all agents do, and what it does itself. */
+export function agentRoom({ limit, allowance }: Claim, person: number, agents: number, held: number): number {
+  const free = Math.min(limit.ceiling, limit.size - person) - agents;
+  const most = Math.max(0, Math.min(allowance - held, free));
+  if (agents <= held || 10 * most <= 9 * free - held) return most;
+  // Room for a newcomer: beside other agents, hold at most nine times what stays free. A first unit is always allowed.
+  return Math.min(most, Math.max(held === 0 ? 1 : 0, Math.floor((9 * free - held) / 10)));
 }
 
 /** An agent that the pool turned away while its share had room is hungry for two windows. */

@@ -7,16 +7,22 @@ const NO_CALLS: readonly Calls[] = [];
 /** A grant as this process knows it: what is stored, and what has happened here since. */
 export class GrantEntry implements StoredGrant {
   readonly agent: string;
+  /** A book's grants are a chain, which a call follows with fewer reads from memory than a list. */
+  next: GrantEntry | undefined = undefined;
+  /** For the counter store: see `Bookmark`. */
+  mark: unknown = undefined;
+  /** For the decider: see `Routine`. Whatever changes the grant must drop it. */
+  routine: unknown = undefined;
+  /** Calls since the last `stamp`. A call only adds one here, and so needs no clock. */
+  allowed = 0;
+  refused = 0;
+  name: string | undefined = undefined;
   share: BasisPoints | undefined = undefined;
   initialShare: BasisPoints | undefined;
   paused = false;
   surplus: boolean;
-  name: string | undefined = undefined;
   operator: string | undefined = undefined;
   plan: string | undefined = undefined;
-  /** Calls since the last `stamp`. A call only adds one here, and so needs no clock. */
-  allowed = 0;
-  refused = 0;
   nickname: string | undefined = undefined;
   firstSeen: number;
   lastSeen: number | undefined = undefined;
@@ -50,12 +56,10 @@ export class GrantEntry implements StoredGrant {
 export class Book implements Account {
   readonly user: string;
   readonly tenant: string | undefined;
-  grants: readonly GrantEntry[] = [];
+  private first: GrantEntry | undefined = undefined;
   defaultShare: BasisPoints | undefined = undefined;
   /** Whether it is waiting on the shelf to be stamped. */
   active = false;
-  /** For the counter store: see `Bookmark`. */
-  mark: unknown = undefined;
   usedAt: number;
 
   constructor({ user, tenant }: Account, now: number) {
@@ -77,8 +81,20 @@ export class Book implements Account {
   }
 
   find(agent: string): GrantEntry | undefined {
-    for (const grant of this.grants) if (grant.agent === agent) return grant;
-    return undefined;
+    let grant = this.first;
+    while (grant !== undefined && grant.agent !== agent) grant = grant.next;
+    return grant;
+  }
+
+  get grants(): readonly GrantEntry[] {
+    const grants: GrantEntry[] = [];
+    for (let grant = this.first; grant !== undefined; grant = grant.next) grants.push(grant);
+    return grants;
+  }
+
+  private set grants(grants: readonly GrantEntry[]) {
+    this.first = grants[0];
+    for (const [index, grant] of grants.entries()) grant.next = grants[index + 1];
   }
 
   /** The entry for an agent that `find` does not know. If there have been too many lately, the book does not keep it. */
@@ -100,6 +116,7 @@ export class Book implements Account {
       return;
     }
     const grant = this.#open(change.agent, now);
+    grant.routine = undefined;
     if (change.kind === 'pause') grant.paused = change.paused;
     else if (change.kind === 'nickname') grant.nickname = change.nickname;
     else Object.assign(grant, { share: change.share, initialShare: this.defaultShare, surplus: false });
@@ -111,6 +128,7 @@ export class Book implements Account {
     const adopted = grants.map(({ agent, firstSeen, initialShare, surplus, share, paused, nickname, ...sighting }) => {
       const grant = known.get(agent) ?? new GrantEntry(agent, firstSeen, initialShare, surplus);
       known.delete(agent);
+      grant.routine = undefined;
       if (grant.allowed + grant.refused === 0 && (sighting.lastSeen ?? 0) >= (grant.lastSeen ?? 0)) {
         const { lastSeen, name, operator, plan } = sighting;
         Object.assign(grant, { lastSeen, name, operator, plan });

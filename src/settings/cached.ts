@@ -54,6 +54,10 @@ export class CachedSettings implements Settings {
     return book === undefined ? this.#firstVisit(account) : this.#shelf.visit(book);
   }
 
+  atHand(user: string): Book | undefined {
+    return this.#shelf.atHand(user);
+  }
+
   async read(account: Account): Promise<Book> {
     const known = this.#shelf.get(account);
     if (known && this.#failing) return known;

@@ -38,6 +38,7 @@ export function memorySettings({ idleMs: leastIdleMs = 0, now = Date.now }: Memo
       idleMs = Math.max(idleMs, windowMs);
     },
     visit: (account) => shelf.visit(open(account)),
+    atHand: (user) => shelf.atHand(user),
     read,
     async change(account, change) {
       const book = open(account);

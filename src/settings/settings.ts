@@ -14,6 +14,8 @@ export interface Settings {
   keepFor?(windowMs: number): void;
   /** For a call of one of the account's agents. It is at hand unless the account is new to this process. */
   visit(account: Account): Book | Promise<Book>;
+  /** The book of a user with no tenant, if it has been visited just now. It checks and loads nothing. */
+  atHand(user: string): Book | undefined;
   /** For showing: as fresh as can be had. */
   read(account: Account): Promise<Book>;
   /** Resolves once the change is kept and applies in this process. */

@@ -34,6 +34,11 @@ export class Shelf {
     return this.#books.get(userKey(account));
   }
 
+  atHand(user: string): Book | undefined {
+    const book = this.#books.get(user);
+    return book?.active && book.user === user ? book : undefined;
+  }
+
   add(book: Book): Book {
     return this.#books.set(userKey(book), book);
   }

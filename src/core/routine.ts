@@ -1,0 +1,41 @@
+import type { Counters, SharedClaim } from '../counters/counters.ts';
+import type { Caller } from '../policy/caller.ts';
+import type { Allowed } from '../quota/decision.ts';
+import type { Claim } from '../quota/rules.ts';
+import type { Settings } from '../settings/settings.ts';
+
+/**
+ * What a grant's last usual call came to, once its caller was checked and its settings and the policy were applied.
+ * A call just like it can skip all that. Grants with the same standing share one, and a change of settings drops it.
+ */
+export interface Routine {
+  /** Whose work it is. Another policy has another decider. */
+  readonly decider: object;
+  /** As the caller gave them. */
+  readonly plan: string | undefined;
+  readonly operator: string | null | undefined;
+  readonly claim: Claim;
+  readonly shared: readonly SharedClaim[];
+}
+
+/** Admits a usual call by its grant's routine, if it has one and the counters can do so on the spot. */
+export function repeatRoutine(
+  decider: object,
+  settings: Settings,
+  counters: Counters,
+  caller: Caller,
+): Allowed | undefined {
+  if (typeof caller?.agent !== 'string' || caller.tenant !== undefined) return undefined;
+  const book = settings.atHand(caller.user);
+  const grant = book?.find(caller.agent);
+  const routine = grant?.routine as Routine | undefined;
+  if (book === undefined || grant === undefined || routine?.decider !== decider) return undefined;
+  const { plan, operator, agentName = grant.name, person, machine, address } = caller;
+  if (plan !== routine.plan || operator !== routine.operator || agentName !== grant.name) return undefined;
+  if (person !== undefined || machine !== undefined || address !== undefined) return undefined;
+
+  const reading = counters.admit?.(book.user, grant.agent, routine.claim, routine.shared, grant);
+  if (reading === undefined) return undefined;
+  grant.allowed++;
+  return { allowed: true, remaining: reading.remaining, limits: [reading] };
+}
