@@ -1,0 +1,58 @@
+import { promisify } from 'node:util';
+import { brotliDecompress, gunzip, inflate } from 'node:zlib';
+import { BadMessage, INVALID_REQUEST, PARSE_ERROR } from './rpc.ts';
+
+/** Takes a lower-case name. */
+export type HeaderOf = (name: string) => string | undefined;
+
+type Decompress = (bytes: Buffer, options: { maxOutputLength: number }) => Promise<Buffer>;
+
+const DECOMPRESSORS = new Map<string, Decompress>([
+  ['gzip', promisify(gunzip)],
+  ['deflate', promisify(inflate)],
+  ['br', promisify(brotliDecompress)],
+]);
+
+/** Under any other type or charset, a server might read the same bytes as another message. */
+const JSON_TYPE = /^application\/json\s*(;\s*(charset=("?)utf-?8\3\s*)?)?$/i;
+
+/** A JSON body's bytes, decompressed. It throws as soon as there are too many, before or after decompression. */
+export async function readJsonBytes(
+  body: AsyncIterable<Uint8Array>,
+  header: HeaderOf,
+  maxBytes: number,
+): Promise<Buffer> {
+  const tooLarge = (when = ''): BadMessage =>
+    new BadMessage(INVALID_REQUEST, `The body is larger than the limit of ${maxBytes} bytes${when}.`, { status: 413 });
+  if (!JSON_TYPE.test(header('content-type') ?? ''))
+    throw unsupported('Content-Type must be application/json, in UTF-8.');
+  const encoding = header('content-encoding')?.toLowerCase() || 'identity';
+  const decompress = DECOMPRESSORS.get(encoding);
+  if (!decompress && encoding !== 'identity')
+    throw unsupported('Content-Encoding must be gzip, deflate, br or absent.');
+
+  const bytes = Number(header('content-length')) > maxBytes ? undefined : await readUpTo(body, maxBytes);
+  if (!bytes) throw tooLarge();
+  if (!decompress) return bytes;
+  return decompress(bytes, { maxOutputLength: maxBytes }).catch((error: NodeJS.ErrnoException) => {
+    if (error.code === 'ERR_BUFFER_TOO_LARGE') throw tooLarge(' once it is decompressed');
+    throw new BadMessage(PARSE_ERROR, `The body is not valid ${encoding}, as its Content-Encoding says.`);
+  });
+}
+
+/** Nothing if there is more. The stream is then left open, since to end it would also end the connection unanswered. */
+export async function readUpTo(body: AsyncIterable<Uint8Array>, maxBytes: number): Promise<Buffer | undefined> {
+  const reader = body[Symbol.asyncIterator]();
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for (let next = await reader.next(); !next.done; next = await reader.next()) {
+    size += next.value.length;
+    if (size > maxBytes) return undefined;
+    chunks.push(next.value);
+  }
+  return Buffer.concat(chunks);
+}
+
+function unsupported(message: string): BadMessage {
+  return new BadMessage(INVALID_REQUEST, message, { status: 415 });
+}

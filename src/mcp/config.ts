@@ -1,0 +1,56 @@
+import { z } from 'zod';
+import { unitFaults } from '../http/costs.ts';
+import { type Cost, costSchema } from '../policy/cost.ts';
+import { type Fault, section } from '../policy/faults.ts';
+
+const MIB = 1024 * 1024;
+const PATH_RULE = 'must be a plain path that begins with a slash, such as /mcp';
+const SIZE_RULE = 'must be a size from 1 KiB to 256 MiB, such as 4 MiB, or a number of bytes';
+const SCOPE_RULE = 'must be one OAuth scope, with no space, quote or backslash';
+
+/** A Map, since a tool may have any name, `constructor` and `__proto__` among them. */
+const toolsSchema = z.preprocess(
+  (tools: Readonly<Record<string, { readonly cost: Cost }>>) =>
+    z.core.util.isPlainObject(tools) ? new Map(Object.entries(tools)) : tools,
+  z.map(z.string(), section({ cost: costSchema }), {
+    error: 'must be a mapping from tool names to costs, such as { deep_search: { cost: 10 } }',
+  }),
+);
+
+const sizeSchema = z.union([z.number(), z.string()], { error: SIZE_RULE }).transform((written, context): number => {
+  const [, amount, unit = 'b'] = /^([\d.]+)\s*(b|ki?b|mi?b)?$/.exec(`${written}`.trim().toLowerCase()) ?? [];
+  const bytes = Math.floor(Number(amount) * ({ kb: 1e3, kib: 1024, mb: 1e6, mib: MIB }[unit] ?? 1));
+  if (!(bytes >= 1024 && bytes <= 256 * MIB)) context.addIssue(SIZE_RULE);
+  return bytes;
+});
+
+/** The keys that the gateway's `mcp` section and `guardMcp` have in common. */
+export const pricingShape = {
+  tools: toolsSchema.prefault({}),
+  cost: costSchema.default(1),
+  refusal: z.enum(['error', 'tool-result'], { error: 'must be error or tool-result' }).default('error'),
+};
+
+export const mcpSchema = section({
+  path: z
+    .string({ error: PATH_RULE })
+    .regex(/^(?=\/)(\/(?!\.\.?(\/|$))[\w.~-]+)*\/?$/, PATH_RULE)
+    .default('/mcp'),
+  ...pricingShape,
+  maxBody: sizeSchema.prefault('4 MiB'),
+  scopes: z
+    .array(z.string({ error: SCOPE_RULE }).regex(/^[!#-[\]-~]+$/, SCOPE_RULE), {
+      error: 'must be a list of OAuth scopes, such as [notes:read]',
+    })
+    .default([]),
+});
+
+export type McpConfig = z.output<typeof mcpSchema>;
+export type Prices = Pick<McpConfig, 'tools' | 'cost'>;
+export type RefusalMode = McpConfig['refusal'];
+
+/** The faults that prices have only beside a policy, given the units that it counts. Their paths begin with `at`. */
+export function priceFaults({ tools, cost }: Prices, units: ReadonlySet<string>, at: readonly string[] = []): Fault[] {
+  const ofTools = [...tools].flatMap(([name, tool]) => unitFaults(tool.cost, units, [...at, 'tools', name, 'cost']));
+  return [...ofTools, ...unitFaults(cost, units, [...at, 'cost'])];
+}

@@ -1,0 +1,79 @@
+import { higherCost } from '../http/costs.ts';
+import { amountOf, type Cost } from '../policy/cost.ts';
+import { MAX_UNITS } from '../quota/limit.ts';
+import type { Prices } from './config.ts';
+import { agentNameIn, looseName, type Message, mayCallTool } from './message.ts';
+import { memberAt } from './rpc.ts';
+
+/** What to ask of `quotas.hold` if `holds`, and else of `quotas.charge`. */
+export interface Price {
+  readonly cost: Cost;
+  /** How many of the messages spend no quota. */
+  readonly overhead: number;
+  /** Whether there is work to do, which takes a slot and has a true cost. */
+  readonly holds: boolean;
+  /** What the client calls itself, if it says so here. */
+  readonly agentName?: string | undefined;
+}
+
+/** The requests that keep a client connected, or follow up a call that it has paid for. */
+const OVERHEAD_METHODS = new Set([
+  'initialize',
+  'server/discover',
+  'ping',
+  'logging/setLevel',
+  'tools/list',
+  'prompts/list',
+  'resources/list',
+  'resources/templates/list',
+  'resources/subscribe',
+  'resources/unsubscribe',
+  'subscriptions/listen',
+  'tasks/list',
+  'tasks/get',
+  'tasks/result',
+  'tasks/cancel',
+]);
+
+/** The price of messages that pass or fail together. */
+export function priceOf(messages: readonly Message[], prices: Prices): Price {
+  const costs = messages.map((message) => costOf(message, prices)).filter((cost) => cost !== 0);
+  return {
+    cost: sumOf(costs),
+    overhead: messages.length - costs.length,
+    holds: costs.length > 0,
+    agentName: messages.map(agentNameIn).find(Boolean),
+  };
+}
+
+function costOf(message: Message, prices: Prices): Cost {
+  const { id, method, params } = message;
+  if (method === undefined || OVERHEAD_METHODS.has(method)) return 0;
+  if (id === undefined && /^notifications\/[\w/-]+$/.test(method)) return 0;
+  const name = memberAt(params, 'name');
+  if (!mayCallTool(message) || typeof name !== 'string') return prices.cost;
+  const cost = toolCost(name, prices);
+  return method === 'tools/call' ? cost : higherCost(cost, prices.cost);
+}
+
+/** A lenient server may run `deep_search` for `Deep-Search`, so a near name costs no less than the listed one. */
+function toolCost(name: string, { tools, cost }: Prices): Cost {
+  const listed = tools.get(name);
+  if (listed) return listed.cost;
+  const loose = looseName(name);
+  return [...tools].reduce(
+    (most, [other, tool]) => (looseName(other) === loose ? higherCost(most, tool.cost) : most),
+    cost,
+  );
+}
+
+function sumOf(costs: readonly Cost[]): Cost {
+  const total = (unit: string): number =>
+    Math.min(
+      MAX_UNITS,
+      costs.reduce((sum: number, cost) => sum + (amountOf(cost, unit) ?? 0), 0),
+    );
+  const units = costs.flatMap((cost) => (typeof cost === 'number' ? [] : Object.keys(cost)));
+  if (units.length === 0) return total('requests');
+  return Object.fromEntries([...new Set(['requests', ...units])].map((unit) => [unit, total(unit)]));
+}

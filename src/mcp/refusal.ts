@@ -1,0 +1,53 @@
+import type { Answer } from '../http/message.ts';
+import { refusalAnswer } from '../http/refusal.ts';
+import type { Caller } from '../policy/caller.ts';
+import type { Refused } from '../quota/decision.ts';
+import type { RefusalMode } from './config.ts';
+import type { Message } from './message.ts';
+import type { McpCall } from './request.ts';
+import { errorResponse, jsonAnswer, type RpcError } from './rpc.ts';
+
+export interface RefusalOptions {
+  readonly refusal: RefusalMode;
+  readonly accountUrl?: string | undefined;
+}
+
+/** The code is the refusal's HTTP status, which lies outside the range that JSON-RPC and MCP reserve. */
+export function refusalError(http: Answer, { reason, scope }: Refused): RpcError {
+  const problem = JSON.parse(http.body) as { detail: string; 'retry-after-ms'?: number };
+  return {
+    code: http.status,
+    message: problem.detail,
+    data: { reason, scope, retryAfterMs: problem['retry-after-ms'] },
+  };
+}
+
+export function getsToolResult({ method }: Message, mode: RefusalMode): boolean {
+  return mode === 'tool-result' && method === 'tools/call';
+}
+
+/** The figures are in `_meta`, since clients hold `structuredContent` to the tool's own output schema. */
+export function toolResult({ message, data }: RpcError): object {
+  return { content: [{ type: 'text', text: message }], isError: true, _meta: { 'grantquota/refusal': data } };
+}
+
+/** Refuses every request of a call. Clients drop the headers of a refusal, so the body says it all again. */
+export function mcpRefusalAnswer(
+  { messages, batch, modern }: McpCall,
+  refused: Refused,
+  caller: Caller,
+  nowMs: number,
+  { refusal, accountUrl }: RefusalOptions,
+): Answer {
+  const http = refusalAnswer(refused, caller, nowMs, accountUrl);
+  const error = refusalError(http, refused);
+  const requests = messages.filter(({ id }) => id !== undefined);
+  if (requests.length === 0) return jsonAnswer(http.status, errorResponse(undefined, error), http.headers);
+
+  const result = { ...toolResult(error), resultType: modern ? 'complete' : undefined };
+  const responses = requests.map((request) =>
+    getsToolResult(request, refusal) ? { jsonrpc: '2.0', id: request.id, result } : errorResponse(request.id, error),
+  );
+  const status = requests.some((request) => getsToolResult(request, refusal)) ? 200 : http.status;
+  return jsonAnswer(status, batch ? responses : responses[0], http.headers);
+}
