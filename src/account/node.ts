@@ -11,8 +11,11 @@ const sources = new WeakMap<Request, IncomingMessage>();
 
 /** The page as a listener for node:http, or as Express middleware. An error goes to `next`, or else is logged. */
 export function nodeHandler(page: AccountPage): Listener {
-  return (incoming, outgoing, next) =>
-    getRequestListener((request) => page(requestOf(request, incoming)), {
+  return async (incoming, outgoing, next) => {
+    // A Request cannot have these methods.
+    if (/^TRAC[EK]$/.test(incoming.method ?? ''))
+      return void outgoing.writeHead(405, { allow: 'GET, HEAD, POST' }).end();
+    return getRequestListener((request) => page(requestOf(request, incoming)), {
       overrideGlobalObjects: false,
       errorHandler(error) {
         if (next) return next(error);
@@ -20,6 +23,7 @@ export function nodeHandler(page: AccountPage): Listener {
         return new Response(null, { status: 500 });
       },
     })(incoming, outgoing);
+  };
 }
 
 /** The request that `nodeHandler` was given, with the session or user that earlier middleware put on it. */

@@ -3,6 +3,7 @@ import onHeaders from 'on-headers';
 import { createGuard, type Outcome, type Pass } from '../http/guard.ts';
 import { problemAnswer } from '../http/message.ts';
 import { addFields, type NodeRequest, nodeRequest, sendAnswer } from '../http/node.ts';
+import type { Caller } from '../policy/caller.ts';
 import { guardOptions, type MiddlewareOptions } from './options.ts';
 
 export type { MiddlewareOptions };
@@ -15,6 +16,13 @@ export type Middleware<Request extends IncomingMessage> = (
 
 /** Each request's latest pass, for each set of quotas. All middleware shares it, so nothing is charged twice. */
 const passesByQuotas = new WeakMap<object, WeakMap<IncomingMessage, Pass>>();
+
+const callers = new WeakMap<IncomingMessage, Caller>();
+
+/** The caller to whom the middleware charged a request. Ask this: to identify it again would replay its signature. */
+export function callerOf(request: IncomingMessage): Caller | undefined {
+  return callers.get(request);
+}
 
 const FAILED = problemAnswer({ status: 500, title: 'Internal Server Error', detail: 'The quota check failed.' });
 
@@ -38,6 +46,7 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
       // Added last, so that a handler or CORS middleware that sets the same headers cannot replace them.
       if (!passes.has(request)) onHeaders(response, () => addFields(response, passes.get(request)?.headers ?? {}));
       passes.set(request, outcome);
+      if (outcome.caller) callers.set(request, outcome.caller);
       next();
     };
     const fail = (cause: unknown): void => {

@@ -5,6 +5,8 @@ import type { GuardOptions } from '../http/guard.ts';
 import type { GuardRequest } from '../http/message.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { type RouteInput, routeFaults, routesSchema } from '../http/routes.ts';
+import { type AddressInput, addressReader, addressShape } from '../identity/address.ts';
+import type { Identify } from '../identity/identifier.ts';
 import type { Caller } from '../policy/caller.ts';
 import { type Cost, costSchema } from '../policy/cost.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
@@ -12,10 +14,12 @@ import type { Quotas } from '../quotas.ts';
 
 type MaybeCaller = Caller | null | undefined;
 
-export interface MiddlewareOptions<Request> {
+export interface MiddlewareOptions<Request> extends AddressInput {
   readonly quotas: Quotas;
   /** Who is calling, from credentials that the application has verified; nothing, if that is unknown. */
-  readonly caller: (request: Request) => MaybeCaller | Promise<MaybeCaller>;
+  readonly caller?: ((request: Request) => MaybeCaller | Promise<MaybeCaller>) | undefined;
+  /** In place of `caller`: the result of `createIdentifier`. */
+  readonly identify?: Identify | undefined;
   readonly routes?: readonly RouteInput[] | undefined;
   /** The cost of a request for which no route gives one. Default 1. */
   readonly cost?: Cost | undefined;
@@ -30,13 +34,21 @@ const optionsSchema = section({
     (value) => typeof (value as Quotas | undefined)?.charge === 'function',
     'must be the result of createQuotas()',
   ),
-  caller: z.custom((value) => typeof value === 'function', 'must be a function from a request to its caller'),
+  caller: z
+    .custom((value) => typeof value === 'function', 'must be a function from a request to its caller')
+    .optional(),
+  identify: z.custom((value) => typeof value === 'function', 'must be the result of createIdentifier()').optional(),
+  ...addressShape,
   routes: routesSchema.optional(),
   cost: costSchema.optional(),
   cors: corsSchema.optional(),
   accountUrl: accountUrlSchema.optional(),
 }).superRefine(
-  ({ quotas: { policy }, routes = [], cost }, context) => {
+  ({ quotas: { policy }, routes = [], cost, caller, identify }, context) => {
+    if (!caller === !identify) {
+      const message = 'must be a function from a request to its caller, or else give identify, but not both';
+      context.addIssue({ code: 'custom', path: ['caller'], message });
+    }
     for (const { path, message } of [
       ...routeFaults(routes, policy.units),
       ...unitFaults(cost, policy.units, ['cost']),
@@ -52,11 +64,10 @@ export function guardOptions<Request, Wrapped extends GuardRequest>(
   options: MiddlewareOptions<Request>,
   unwrap: (request: Wrapped) => Request,
 ): GuardOptions<Wrapped> {
-  return {
-    ...parseOrThrow(optionsSchema, options, 'options', 'invalid-options'),
-    async identify(request) {
-      const caller = await options.caller(unwrap(request));
-      return caller ? { kind: 'caller', caller } : { kind: 'none' };
-    },
+  const checked = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
+  const byCaller: GuardOptions<Wrapped>['identify'] = async (request) => {
+    const caller = await options.caller?.(unwrap(request));
+    return caller ? { kind: 'caller', caller } : { kind: 'none' };
   };
+  return { ...checked, identify: options.identify ?? byCaller, addressOf: addressReader(checked) };
 }

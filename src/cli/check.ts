@@ -1,7 +1,7 @@
-import { ACCOUNT_PATH, accountLink, CALLBACK_PATH } from '../gateway/account/config.ts';
+import { ACCOUNT_PATH, accountLink, admitsBrowsers, CALLBACK_PATH } from '../gateway/account/config.ts';
 import { type Config, settingsKind } from '../gateway/config.ts';
 import type { Route } from '../http/routes.ts';
-import { compilePolicy, type Plan, type Policy } from '../policy/policy.ts';
+import { compilePolicy, type Operator, type Plan, type Policy } from '../policy/policy.ts';
 import { formatDuration, formatPercent } from '../policy/values.ts';
 import { allowanceOf, type Limit } from '../quota/limit.ts';
 import { table } from './table.ts';
@@ -12,9 +12,9 @@ export function describeConfig(config: Config): string {
   const sections = [
     describePlan('Default plan', policy.defaultPlan),
     ...[...policy.plans].map(([name, plan]) => describePlan(`Plan ${name}`, plan)),
-    ...(policy.operators.size > 0 ? [describeOperators(policy)] : []),
+    describeOperators(policy),
     describeRoutes(config.routes),
-    [...describeStores(config), ...describeAccount(config)],
+    [describeAnonymous(policy), ...describeStores(config), ...describeAccount(config)],
   ];
   return sections.map((lines) => lines.join('\n')).join('\n\n');
 }
@@ -32,11 +32,12 @@ function describeAccount(config: Config): string[] {
   const link = accountLink(config);
   const refusals = link ? `Refusals link to ${link}` : 'Refusals link to no page.';
   if (!account) return ['The account page is off.', refusals];
-  if (!account.login) return [`Without account.login, ${ACCOUNT_PATH} serves only its JSON API.`, refusals];
+  if (!admitsBrowsers(config)) return [`Without account.login, ${ACCOUNT_PATH} serves only its JSON API.`, refusals];
+  if (!account.login) return [`${ACCOUNT_PATH} knows people by the application's cookie.`, refusals];
   return [`The login's redirect URI is ${publicUrl}${CALLBACK_PATH}`, refusals];
 }
 
-function describePlan(title: string, { limits, agentShare }: Plan): string[] {
+export function describePlan(title: string, { limits, agentShare }: Plan): string[] {
   const rows = limits.map((limit) => {
     const { size, ceiling } = limit;
     return [measure(limit), size, size - ceiling, ceiling, allowanceOf(limit, agentShare)];
@@ -45,13 +46,26 @@ function describePlan(title: string, { limits, agentShare }: Plan): string[] {
   return [title, ...table([header, ...rows])];
 }
 
-function describeOperators({ operators, clients }: Policy): string[] {
-  const rows = [...operators.values()].map((operator) => [
-    operator.name,
-    operator.limits.map((limit) => `${limit.size} ${measure(limit)}`).join(', ') || 'none',
-    [...clients].flatMap(([client, owner]) => (owner === operator ? [client] : [])).join(', ') || 'none',
-  ]);
-  return ['Operators, across all users', ...table([['operator', 'limits', 'clients'], ...rows])];
+function describeOperators({ operators, unverified, clients, origins, signatureAgents }: Policy): string[] {
+  const proofs = [...clients, ...origins, ...[...signatureAgents].map(([url, by]) => [`keys at ${url}`, by] as const)];
+  const rowOf = (operator: Operator): string[] => [
+    operator.name ?? '(unverified)',
+    operator.denied ? 'deny' : 'allow',
+    formatPercent(operator.maxShare),
+    describeLimits(operator.limits),
+    proofs.flatMap(([proof, owner]) => (owner === operator ? [proof] : [])).join(', '),
+  ];
+  const header = ['operator', 'access', 'max share', 'limits', 'verified by'];
+  return ['Operators, across all users', ...table([header, ...[...operators.values(), unverified].map(rowOf)])];
+}
+
+function describeAnonymous({ anonymous }: Policy): string {
+  const treatment = anonymous ? `get ${describeLimits(anonymous.limits)} for each address` : 'are not limited';
+  return `Unknown callers on optional routes ${treatment}.`;
+}
+
+export function describeLimits(limits: readonly Limit[]): string {
+  return limits.map((limit) => `${limit.size} ${measure(limit)}`).join(', ') || 'none';
 }
 
 function describeRoutes(routes: readonly Route[]): string[] {

@@ -46,6 +46,18 @@ program
   });
 
 program
+  .command('whoami')
+  .description('read a token from standard input, and print its caller and limits, or why it is refused')
+  .addOption(configOption)
+  .option('--header <name>', 'take the input as the value of this header, such as cookie or x-api-key')
+  .action(async (options: FileOptions & { header?: string }) => {
+    const { whoami } = await import('./whoami.ts');
+    const { accepted, report } = await whoami(options);
+    // The user hook may hold connections open, which would keep the process alive.
+    process[accepted ? 'stdout' : 'stderr'].write(`${report}\n`, () => process.exit(accepted ? 0 : 1));
+  });
+
+program
   .command('serve')
   .description('run the gateway in front of an API')
   .addOption(configOption)

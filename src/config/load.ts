@@ -27,10 +27,15 @@ export async function loadConfig(file: string, environment: Environment = proces
   throw errorFor(file, text, faults);
 }
 
-/** A relative path starts at the config file, so that the same database is found from any working directory. */
+/** A relative path starts at the config file, so that the same file is found from any working directory. */
 function anchored(config: Config, file: string): Config {
-  if (settingsKind(config.settings) !== 'file') return config;
-  return { ...config, settings: resolve(dirname(file), config.settings) };
+  const { settings, auth } = config;
+  const at = (path: string): string => resolve(dirname(file), path);
+  return {
+    ...config,
+    settings: settingsKind(settings) === 'file' ? at(settings) : settings,
+    auth: auth.hook === undefined ? auth : { ...auth, hook: at(auth.hook) },
+  };
 }
 
 function dataOf(document: Document, file: string): unknown {

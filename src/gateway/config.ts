@@ -2,13 +2,13 @@ import { z } from 'zod';
 import { corsSchema } from '../http/cors.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { routeFaults, routesSchema } from '../http/routes.ts';
-import { authSchema } from '../identity/schema.ts';
+import { addressShape } from '../identity/address.ts';
+import { authSchema, originSchema } from '../identity/schema.ts';
 import { faultsOf, section } from '../policy/faults.ts';
 import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
 import { durationSchema } from '../policy/values.ts';
 import { accountSchema } from './account/config.ts';
-import { rangeSchema } from './peer.ts';
 
 const LISTEN_RULE = 'must be an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or "[::]:8080"';
 
@@ -18,17 +18,6 @@ const listenSchema = z.string({ error: LISTEN_RULE }).transform((text, context) 
   if (!(port <= 65_535)) context.addIssue(LISTEN_RULE);
   return { host: name ?? ipv6 ?? '', port };
 });
-
-function originSchema(example: string): z.ZodType<string, string> {
-  const rule = `must be an http or https URL with no path, query or password, such as ${example}`;
-  const error = ({ input }: { input: unknown }): string => (input === undefined ? `is required, and ${rule}` : rule);
-  return z.string({ error }).transform((text, context) => {
-    const url = URL.parse(text);
-    if (url && /^https?:$/.test(url.protocol) && url.href === `${url.origin}/`) return url.origin;
-    context.addIssue(rule);
-    return z.NEVER;
-  });
-}
 
 const COUNTERS_RULE = 'must be embedded, or a Redis URL such as redis://127.0.0.1:6379 (rediss:// for TLS)';
 
@@ -81,11 +70,15 @@ const PUBLIC_URL_NEEDED =
   'is required with account.login, since the issuer sends people back to it; write where they reach the gateway, ' +
   'such as https://api.example.com';
 
+const SIGNED_FOR =
+  'is required when an operator has signatureAgents, since signatures are made for it; write where agents reach the ' +
+  'gateway, such as https://api.example.com';
+
 export const configSchema = section({
   listen: listenSchema.prefault('127.0.0.1:8080'),
   upstream: originSchema('http://127.0.0.1:3000'),
   publicUrl: originSchema('https://api.example.com').optional(),
-  trustedProxies: z.array(rangeSchema, { error: 'must be a list of addresses, such as [10.0.0.0/8]' }).default([]),
+  ...addressShape,
   timeouts: timeoutsSchema.prefault({}),
   cors: corsSchema.optional(),
   auth: authSchema,
@@ -97,8 +90,14 @@ export const configSchema = section({
   routes: routesSchema.prefault([]),
 })
   .superRefine(
-    ({ counters, settings, account, publicUrl, routes, policy }, context) => {
-      const faults = routeFaults(routes, compilePolicy(policy).units);
+    ({ counters, settings, account, publicUrl, routes, policy, auth }, context) => {
+      const { units, signatureAgents } = compilePolicy(policy);
+      const faults = routeFaults(routes, units);
+      if (signatureAgents.size > 0 && publicUrl === undefined)
+        faults.push({ path: ['publicUrl'], message: SIGNED_FOR });
+      if (account?.login && (account.login.issuer ?? auth.issuer) === undefined) {
+        faults.push({ path: ['account', 'login', 'issuer'], message: 'is required without auth.issuer' });
+      }
       if (counters !== 'embedded' && settings === undefined)
         faults.push({ path: ['settings'], message: SETTINGS_NEEDED });
       if (account?.login && publicUrl === undefined) faults.push({ path: ['publicUrl'], message: PUBLIC_URL_NEEDED });

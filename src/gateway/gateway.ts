@@ -1,13 +1,16 @@
 import type { Logger } from 'pino';
 import { createGuard } from '../http/guard.ts';
-import { bearerIdentifier } from '../identity/bearer.ts';
+import { addressReader } from '../identity/address.ts';
+import { identifierFrom } from '../identity/identifier.ts';
 import type { Quotas } from '../quotas.ts';
 import { accountLink } from './account/config.ts';
 import type { Config } from './config.ts';
+import { loadHook } from './hook.ts';
 import { createPeers } from './peer.ts';
 import { createProxy } from './proxy.ts';
 import { listen } from './server.ts';
 import { openQuotas } from './stores.ts';
+import { throttled } from './throttle.ts';
 import { connectUpstream } from './upstream.ts';
 
 export interface Gateway {
@@ -18,18 +21,28 @@ export interface Gateway {
   close(): Promise<void>;
 }
 
+export interface GatewayOptions {
+  readonly logger: Logger;
+  /** For what identifies callers: issuers, the session URL and operators' keys. */
+  readonly fetch?: typeof fetch | undefined;
+}
+
 /** Resolves once the gateway takes requests. If it rejects, it leaves nothing open. */
-export async function startGateway(config: Config, { logger }: { readonly logger: Logger }): Promise<Gateway> {
+export async function startGateway(config: Config, { logger, fetch }: GatewayOptions): Promise<Gateway> {
   const { auth, routes, cors, timeouts } = config;
+  const hook = await loadHook(auth.hook);
   const quotas = await openQuotas(config, logger);
   const upstream = connectUpstream(config.upstream, timeouts);
   const release = (): Promise<void> => upstream.close().finally(() => quotas.close());
   try {
     await quotas.ready();
-    const identify = bearerIdentifier({ auth, policy: quotas.policy, onError: (error) => logger.warn(error.message) });
-    const guard = createGuard({ quotas, identify, routes, cors, accountUrl: accountLink(config) });
+    const warn = throttled(logger.warn.bind(logger));
+    const addressOf = addressReader(config);
+    const onError = ({ message }: Error): void => warn({}, message);
+    const identify = identifierFrom({ auth, quotas, hook, addressOf, origin: config.publicUrl, fetch, onError });
+    const guard = createGuard({ quotas, identify, addressOf, routes, cors, accountUrl: accountLink(config) });
     const mount = config.account && (await import('./account/mount.ts'));
-    const account = await mount?.mountAccount({ config, quotas, identify, logger });
+    const account = await mount?.mountAccount({ config, quotas, identify, hook, logger });
     const proxy = createProxy({ guard, upstream, peerOf: createPeers(config.trustedProxies), account, cors, logger });
     const { url, drain } = await listen(config.listen, timeouts.uploadMs, proxy);
     let closing: Promise<void> | undefined;

@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import type { Caller } from '../policy/caller.ts';
+import type { Caller, KnownCaller } from '../policy/caller.ts';
 import { withoutOwnCookies } from './cookies.ts';
 import { hopByHop } from './hop-by-hop.ts';
 import type { Peer } from './peer.ts';
@@ -23,7 +23,7 @@ export function requestHeaders(headers: IncomingHttpHeaders, peer: Peer, caller:
     if (value || name !== 'cookie') fields.push(name, value);
   }
   addForwarding(fields, headers, peer);
-  if (caller !== undefined) addCaller(fields, caller);
+  if (caller?.user !== undefined) addCaller(fields, caller);
   return fields;
 }
 
@@ -40,11 +40,14 @@ function addForwarding(fields: string[], headers: IncomingHttpHeaders, { address
   }
 }
 
-function addCaller(fields: string[], caller: Caller): void {
+function addCaller(fields: string[], caller: KnownCaller): void {
   fields.push('grantquota-user', encodeId(caller.user));
+  if (caller.tenant !== undefined) fields.push('grantquota-tenant', encodeId(caller.tenant));
+  if (caller.plan !== undefined) fields.push('grantquota-plan', encodeId(caller.plan));
   if (caller.person) fields.push('grantquota-person', 'true');
+  else if (caller.machine) fields.push('grantquota-machine', 'true');
   else fields.push('grantquota-agent', encodeId(caller.agent));
-  if (!caller.person && caller.operator !== undefined) fields.push('grantquota-operator', encodeId(caller.operator));
+  if (!caller.person && caller.operator) fields.push('grantquota-operator', encodeId(caller.operator));
 }
 
 /** Percent-encodes all but visible ASCII, and `%`, `+` and `,`, which decoders and list parsers give a meaning. */

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { section } from '../policy/faults.ts';
 import type { Answer, Fields, GuardRequest } from './message.ts';
+import { methodsOf } from './spellings.ts';
 
 const ORIGIN_RULE = 'must be a scheme and host with no path or wildcard, such as https://app.example.com, or "*" alone';
 
@@ -22,14 +23,17 @@ export const corsSchema = section({
 export type Cors = z.output<typeof corsSchema>;
 export type CorsInput = z.input<typeof corsSchema>;
 
-/** A browser's preflight has no body, so one that does is an ordinary call in disguise. */
+/** A browser's preflight has no body, credentials or method override, so one that does is an ordinary call in disguise. */
 export function isPreflight(request: GuardRequest): boolean {
   return (
     request.method === 'OPTIONS' &&
     request.header('origin') !== undefined &&
     request.header('access-control-request-method') !== undefined &&
     request.header('transfer-encoding') === undefined &&
-    Number(request.header('content-length') ?? 0) === 0
+    Number(request.header('content-length') ?? 0) === 0 &&
+    !request.header('authorization') &&
+    !request.header('cookie') &&
+    methodsOf(request).size === 1
   );
 }
 

@@ -1,3 +1,4 @@
+import type { Caller } from '../policy/caller.ts';
 import { formatDuration } from '../policy/values.ts';
 import type { Refused } from '../quota/decision.ts';
 import type { Limit, Scope } from '../quota/limit.ts';
@@ -12,15 +13,20 @@ const OWNERS: Record<Scope, string> = {
 };
 
 /** A refusal in words that a model can act on: which limit, how long to wait, and what the user can do. */
-export function detailOf(refused: Refused, waitSeconds: number | undefined, accountUrl: string | undefined): string {
+export function detailOf(
+  refused: Refused,
+  caller: Caller,
+  waitSeconds: number | undefined,
+  accountUrl: string | undefined,
+): string {
   const where = accountUrl ? ` at ${accountUrl}` : '';
   const wait = waitSeconds === undefined ? '' : ` Retry in ${waitSeconds} second${waitSeconds === 1 ? '' : 's'}.`;
   const raise = refused.scope === 'grant' ? ` The user can raise this agent's share${where}.` : '';
   switch (refused.reason) {
     case 'exhausted':
-      return `Too little is left of ${limitOf(refused)}.${wait}${raise}`;
+      return `Too little is left of ${limitOf(refused, caller)}.${wait}${raise}`;
     case 'too-costly':
-      return `This call costs more than ${limitOf(refused)} ever allows. Do not retry: waiting will not help.${raise}`;
+      return `This call costs more than ${limitOf(refused, caller)} ever allows. Do not retry: waiting will not help.${raise}`;
     case 'paused':
       return `The user has paused this agent or set its share to 0%. Do not retry until the user changes that${where}.`;
     case 'pending':
@@ -32,12 +38,18 @@ export function detailOf(refused: Refused, waitSeconds: number | undefined, acco
   }
 }
 
-function limitOf({ scope, violations, limits }: Refused): string {
+function limitOf({ scope, violations, limits }: Refused, caller: Caller): string {
+  const owner = ownerOf(scope, caller);
   const key = violations.find((violation) => violation.scope === scope)?.limit.key;
   const reading = limits.find(({ limit }) => limit.key === key);
-  if (!reading || (scope !== 'grant' && scope !== 'user')) return OWNERS[scope];
+  if (!reading || (scope !== 'grant' && scope !== 'user')) return owner;
   const { limit, allowance } = reading;
-  return `${OWNERS[scope]} (${scope === 'grant' ? allowance : limit.size} ${limit.unit} ${periodOf(limit)})`;
+  return `${owner} (${scope === 'grant' ? allowance : limit.size} ${limit.unit} ${periodOf(limit)})`;
+}
+
+function ownerOf(scope: Scope, { address, machine }: Caller): string {
+  if (scope === 'user' && address !== undefined) return 'the quota for callers from this address who are not signed in';
+  return scope === 'user' && machine ? "this client's quota" : OWNERS[scope];
 }
 
 function periodOf({ period }: Limit): string {

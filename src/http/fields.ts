@@ -1,3 +1,4 @@
+import type { Caller } from '../policy/caller.ts';
 import type { Decision, Reading } from '../quota/decision.ts';
 import type { Limit, Scope } from '../quota/limit.ts';
 import type { Fields } from './message.ts';
@@ -24,8 +25,8 @@ export function wholeSeconds(durationMs: number): number {
  * The RateLimit, RateLimit-Policy and X-RateLimit-* headers of a decision.
  * This runs on every request, and a policy's names need no escaping, so it joins strings and uses no serialiser.
  */
-export function rateLimitFields(decision: Decision, person: boolean, nowMs: number): Fields {
-  const members = membersOf(decision, person);
+export function rateLimitFields(decision: Decision, caller: Caller, nowMs: number): Fields {
+  const members = membersOf(decision, caller.agent !== undefined);
   const [tightest] = members;
   if (!tightest) return {};
   let states = '';
@@ -45,7 +46,7 @@ export function rateLimitFields(decision: Decision, person: boolean, nowMs: numb
   return fields;
 }
 
-function membersOf(decision: Decision, person: boolean): Member[] {
+function membersOf(decision: Decision, hasGrant: boolean): Member[] {
   const members: Member[] = [];
   const violations = decision.allowed ? [] : decision.violations;
   for (const { scope, limit, waitMs } of violations) {
@@ -55,11 +56,11 @@ function membersOf(decision: Decision, person: boolean): Member[] {
   }
   for (const reading of decision.limits) {
     const { limit, allowance, used, remaining } = reading;
-    if (!person) members.push(memberOf(reading, 'grant', allowance, remaining));
+    if (hasGrant) members.push(memberOf(reading, 'grant', allowance, remaining));
     if (violations.some((violation) => violation.scope === 'agents' && violation.limit.key === limit.key)) {
       members.push(memberOf(reading, 'agents', limit.ceiling, remaining));
     }
-    members.push(memberOf(reading, 'user', limit.size, person ? remaining : Math.max(0, limit.size - used)));
+    members.push(memberOf(reading, 'user', limit.size, hasGrant ? Math.max(0, limit.size - used) : remaining));
   }
   return members;
 }

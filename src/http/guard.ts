@@ -1,3 +1,4 @@
+import { type AddressOf, addressReader } from '../identity/address.ts';
 import type { Identity } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
@@ -12,8 +13,10 @@ import { refusalAnswer } from './refusal.ts';
 import { type Route, termsFor } from './routes.ts';
 
 export interface GuardOptions<Request extends GuardRequest> {
-  readonly quotas: Pick<Quotas, 'charge' | 'onPause'>;
+  readonly quotas: Pick<Quotas, 'charge' | 'onPause' | 'policy'>;
   readonly identify: (request: Request) => Identity | Promise<Identity>;
+  /** The address by which an unknown caller is limited. By default, no proxy is trusted. */
+  readonly addressOf?: AddressOf | undefined;
   readonly routes?: readonly Route[] | undefined;
   /** The cost of a request for which no route gives one. */
   readonly cost?: Cost | undefined;
@@ -26,7 +29,7 @@ export interface GuardOptions<Request extends GuardRequest> {
 /** Let the request through, and add `headers` to its response with `mergeFields`. */
 export interface Pass {
   readonly kind: 'pass';
-  /** Absent for a preflight, an exempt route, and an unknown caller on an optional one. */
+  /** Absent for a preflight, an exempt route, and an unknown caller whom the policy does not limit. */
   readonly caller?: Caller;
   /** All that the request has been charged. */
   readonly paid?: Cost;
@@ -52,18 +55,18 @@ const AMBIGUOUS = problemAnswer({
 /** The one path from a request to its outcome. Every way in translates to and from this, and decides nothing. */
 export function createGuard<Request extends GuardRequest>(options: GuardOptions<Request>): Guard<Request> {
   const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = Date.now } = options;
+  const { addressOf = addressReader({}) } = options;
 
   const reply = (request: Request, answer: Answer): Outcome => ({ kind: 'answer', ...withCors(answer, request, cors) });
 
   function conclude(request: Request, caller: Caller, paid: Cost, decision: Decision): Outcome {
-    const person = caller.person === true;
-    if (!decision.allowed) return reply(request, refusalAnswer(decision, person, now(), accountUrl));
-    return { kind: 'pass', caller, paid, headers: exposed(rateLimitFields(decision, person, now()), request) };
+    if (!decision.allowed) return reply(request, refusalAnswer(decision, caller, now(), accountUrl));
+    return { kind: 'pass', caller, paid, headers: exposed(rateLimitFields(decision, caller, now()), request) };
   }
 
   function admit({ response }: Request, caller: Caller, cost: Cost): Promise<Decision> {
     const charge = (): Promise<Decision> => quotas.charge(caller, { cost });
-    return caller.person === true || !response ? charge() : chargeAndWatch(quotas, caller, response, charge);
+    return caller.agent === undefined || !response ? charge() : chargeAndWatch(quotas, caller, response, charge);
   }
 
   async function topUp(request: Request, caller: Caller, paid: Cost, cost: Cost): Promise<Outcome | undefined> {
@@ -81,26 +84,36 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     if (!terms) return reply(request, AMBIGUOUS);
     const { access, cost } = terms;
     if (access === 'exempt') return earlier;
-    if (earlier.caller) return (await topUp(request, earlier.caller, earlier.paid ?? 0, cost)) ?? earlier;
+    const { caller: charged, paid = 0 } = earlier;
+    if (charged?.user !== undefined) return (await topUp(request, charged, paid, cost)) ?? earlier;
 
-    const identity = await identify(request);
-    if (identity.kind === 'caller') {
+    const found = identify(request);
+    const identity = 'kind' in found ? found : await found;
+    if (identity.kind === 'caller' && !(charged && identity.caller.user === undefined)) {
       return conclude(request, identity.caller, cost, await admit(request, identity.caller, cost));
     }
-    return access === 'optional' && identity.kind !== 'unreachable' ? UNCOUNTED : reply(request, challenge(identity));
+    if (identity.kind !== 'caller' && (access === 'required' || identity.kind === 'unreachable')) {
+      return reply(request, challenge(identity));
+    }
+    // An earlier guard let it in as an unknown caller, and it still is one.
+    if (charged) return (await topUp(request, charged, paid, cost)) ?? earlier;
+    if (quotas.policy.anonymous === undefined) return UNCOUNTED;
+    const caller = { address: addressOf(request) };
+    return conclude(request, caller, cost, await admit(request, caller, cost));
   };
 }
 
 /** The answer to a request whose caller is not known. */
 export function challenge(identity: Exclude<Identity, { kind: 'caller' }>): Answer {
   if (identity.kind === 'unreachable') {
-    const detail = 'The access token cannot be checked, because its issuer is unreachable. Retry in 5 seconds.';
+    const detail =
+      'The credentials cannot be checked at the moment: their issuer is unreachable or busy. Retry in 5 seconds.';
     return problemAnswer({ status: 503, title: 'Service Unavailable', detail }, { 'retry-after': '5' });
   }
   // RFC 6750 gives no error code to a request that had no credentials.
   const [detail, header] =
     identity.kind === 'none'
-      ? ['This request needs credentials, and has none that this service accepts.', 'Bearer']
+      ? [identity.detail ?? 'This request needs credentials, and has none that this service accepts.', 'Bearer']
       : [identity.detail, `Bearer error="invalid_token", error_description="${identity.detail}"`];
   return problemAnswer({ status: 401, title: 'Unauthorized', detail }, { 'www-authenticate': header });
 }

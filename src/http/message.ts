@@ -1,10 +1,7 @@
+import type { IdentityRequest } from '../identity/identity.ts';
+
 /** What the guard needs to know of a request, whatever server received it. */
-export interface GuardRequest {
-  readonly method: string;
-  /** The request target as it arrived: not decoded, not normalised, with its query. */
-  readonly target: string;
-  /** Takes a lower-case name. */
-  header(name: string): string | undefined;
+export interface GuardRequest extends IdentityRequest {
   /** Without it, pausing an agent leaves this request's response open. */
   readonly response?: OpenResponse | undefined;
 }

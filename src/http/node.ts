@@ -16,6 +16,7 @@ export function nodeRequest<Raw extends IncomingMessage>(
     method: raw.method ?? 'GET',
     target,
     header: (name) => raw.headers[name]?.toString(),
+    peer: raw.socket?.remoteAddress,
     response: {
       cut: () => response.destroy(),
       onOver: (listener) => (response.destroyed ? listener() : response.once('close', listener)),

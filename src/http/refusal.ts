@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { Caller } from '../policy/caller.ts';
 import type { Refused } from '../quota/decision.ts';
 import { detailOf } from './detail.ts';
 import { policyName, rateLimitFields, wholeSeconds } from './fields.ts';
@@ -17,9 +18,9 @@ export const accountUrlSchema = z.url({
   error: 'must be a full http or https URL, such as https://example.com/account',
 });
 
-export function refusalAnswer(refused: Refused, person: boolean, nowMs: number, accountUrl?: string): Answer {
+export function refusalAnswer(refused: Refused, caller: Caller, nowMs: number, accountUrl?: string): Answer {
   const { reason, scope, violations } = refused;
-  const headers = rateLimitFields(refused, person, nowMs);
+  const headers = rateLimitFields(refused, caller, nowMs);
   const waitMs = refused.retryAfterMs === undefined ? undefined : Math.max(1, Math.ceil(refused.retryAfterMs));
   const waitSeconds = waitMs && wholeSeconds(waitMs);
   if (waitMs !== undefined) {
@@ -30,7 +31,7 @@ export function refusalAnswer(refused: Refused, person: boolean, nowMs: number, 
   if (waitMs === undefined ? reason !== 'unavailable' : waitMs > LONGEST_RETRY_MS) headers['x-should-retry'] = 'false';
   const problem = {
     ...kindOf(refused),
-    detail: detailOf(refused, waitSeconds, accountUrl),
+    detail: detailOf(refused, caller, waitSeconds, accountUrl),
     'violated-policies': violations.map(policyName),
     reason,
     scope,

@@ -1,28 +1,84 @@
-import type { Policy } from '../policy/policy.ts';
+import type { User } from '../policy/caller.ts';
 import { ID_RULE, isId } from '../policy/values.ts';
-import type { Identity } from './identity.ts';
+import type { Claims } from './identity.ts';
+import type { Issuer } from './issuer.ts';
 
-/** The agent of a token that names no client. All such tokens of one user share a grant. */
-export const UNKNOWN_AGENT = '(unknown)';
-
-/** Who is calling, by the claims of a token that has been verified. */
-export function identityOf(
-  claims: Readonly<Record<string, unknown>>,
-  firstParty: readonly string[],
-  clients: Policy['clients'],
-): Identity {
-  const { sub: user, act } = claims;
-  const client = claims.client_id ?? claims.azp;
-  // Only the outermost actor is acting now; those nested in it are history (RFC 8693, 4.1).
-  const agent = (act as { sub?: unknown } | null | undefined)?.sub ?? client ?? UNKNOWN_AGENT;
-  if (!isId(user)) return invalid('sub');
-  if (client !== undefined && !isId(client)) return invalid('client_id or azp');
-  if (!isId(agent)) return invalid('act.sub');
-  if (client === undefined) return { kind: 'caller', caller: { user, agent } };
-  if (act === undefined && firstParty.includes(client)) return { kind: 'caller', caller: { user, person: true } };
-  return { kind: 'caller', caller: { user, agent, operator: clients.get(client)?.name } };
+/** A fault in verified claims. Its message may go to the client, so it holds nothing from them. */
+export class BadClaims extends Error {
+  constructor(claim: string, fault = ID_RULE) {
+    super(`The token's ${claim.replace(/[^ -~]|["\\]/g, '?')} claim ${fault}.`);
+  }
 }
 
-function invalid(claim: string): Identity {
-  return { kind: 'invalid', detail: `The access token's ${claim} claim ${ID_RULE}.` };
+/** A claim by its name or its dotted path. A name may itself have dots, as `https://example.com/org.id` may. */
+export function claimAt(value: unknown, path: string): unknown {
+  if (typeof value !== 'object' || value === null) return undefined;
+  const own = (name: string): unknown => (Object.hasOwn(value, name) ? (value as Claims)[name] : undefined);
+  let found = own(path);
+  for (let dot = path.indexOf('.'); found === undefined && dot >= 0; dot = path.indexOf('.', dot + 1)) {
+    found = claimAt(own(path.slice(0, dot)), path.slice(dot + 1));
+  }
+  return found ?? undefined;
+}
+
+/** Databases number their rows, and some issuers put a lone value in a list. */
+export function asId(value: unknown): string | undefined {
+  const lone: unknown = Array.isArray(value) && value.length === 1 ? value[0] : value;
+  const text = Number.isSafeInteger(lone) ? String(lone) : lone;
+  return isId(text) ? text : undefined;
+}
+
+/** The id at `path`, if there is one. Anything else there is a fault, since to ignore it would change whose call it is. */
+export function idAt(claims: Claims, path: string | undefined): string | undefined {
+  const value = path === undefined ? undefined : claimAt(claims, path);
+  if (path === undefined || value === undefined || value === '') return undefined;
+  const id = asId(value);
+  if (id === undefined) throw new BadClaims(path);
+  return id;
+}
+
+/** An issuer's id as quotas know it. */
+export function qualified(issuer: Issuer, id: unknown, claim: string): string {
+  if (!isId(id) || !isId(issuer.prefix + id)) throw new BadClaims(claim);
+  if (issuer.foreignPrefixes.some((prefix) => id.startsWith(prefix))) {
+    throw new BadClaims(claim, "begins with another issuer's prefix");
+  }
+  return issuer.prefix + id;
+}
+
+/** The account that claims name, as far as they do. Tokens, cookies and sign-ins all come through here. */
+export function accountIn(claims: Claims, issuer: Issuer, userClaim: string): Partial<User> {
+  const read = (path: string | undefined): string | undefined => {
+    const id = idAt(claims, path);
+    return id && qualified(issuer, id, path ?? '');
+  };
+  // Many issuers let anyone type any address into their profile.
+  if (userClaim === 'email' && String(claims.email_verified) === 'false')
+    throw new BadClaims('email', 'is not verified');
+  const { tenant = issuer.provider.tenant, plan } = issuer.names;
+  return { user: read(userClaim), tenant: read(tenant), plan: plan && asId(claimAt(claims, plan)) };
+}
+
+export function audiencesIn({ aud }: Claims): unknown[] {
+  return aud === undefined ? [] : [aud].flat();
+}
+
+export function checkAudience(claims: Claims, { audiences, provider }: Issuer, required = true): void {
+  const named = audiencesIn(claims);
+  if (named.length === 0 && (!required || provider.omitsAudience)) return;
+  if (audiences.some((audience) => named.includes(audience))) return;
+  throw new BadClaims('aud', named.length === 0 ? 'is missing' : 'is not accepted here');
+}
+
+/** Whether a JWT is an access token, and not an ID token or the like under the same signature. `type` is its header's. */
+export function isAccessToken(claims: Claims, type: string | undefined, { provider, firstParty }: Issuer): boolean {
+  if (provider.isAccessToken) return provider.isAccessToken(claims);
+  if (/\+jwt$/i.test(type ?? '')) return /^(application\/)?at\+jwt$/i.test(type ?? '');
+  if (claims.token_use !== undefined) return claims.token_use === 'access';
+  if (/^(bearer|id|refresh|offline|logout)$/i.test(String(claims.typ))) return /bearer/i.test(String(claims.typ));
+  if (claims.at_hash !== undefined || claims.c_hash !== undefined) return false;
+  if ((claims.scope ?? claims.scp ?? claims.client_id) !== undefined) return true;
+  // An ID token is addressed to the client that asked for it.
+  const toClient = audiencesIn(claims).some((name) => name === claims.azp || firstParty.includes(name as string));
+  return !toClient && claims.nonce === undefined;
 }

@@ -1,53 +1,31 @@
 import { z } from 'zod';
-import type { Auth } from './schema.ts';
+import { claimAt } from './claims.ts';
+import { fetchJson } from './remote.ts';
 
-/** For discovery and the key set together. */
-const DEADLINE_MS = 5000;
-const MAX_DOCUMENT_BYTES = 1024 * 1024;
+/** The setting that makes discovery of each endpoint needless. */
+const SETTINGS = { jwks_uri: 'jwks', introspection_endpoint: 'introspection.url' };
 
-const metadataSchema = z.object({ issuer: z.string(), jwks_uri: z.url({ protocol: /^https?$/ }) });
-
-type GetJson = (url: string) => Promise<unknown>;
-
-/** The issuer's key set, unchecked, from `auth.jwks` or else by discovery. */
-export async function fetchKeySet(auth: Auth, fetch: typeof globalThis.fetch): Promise<unknown> {
-  const signal = AbortSignal.timeout(DEADLINE_MS);
-  const get: GetJson = async (url) => {
-    const response = await fetch(url, { signal, redirect: 'manual', headers: { accept: 'application/json' } });
-    if (response.status === 200) return new Response(response.body?.pipeThrough(sizeLimit(url))).json();
-    await response.body?.cancel();
-    throw new Error(`${url} answered ${response.status}`);
-  };
-  return get(auth.jwks ?? (await discover(auth.issuer, get)));
-}
-
-/** Tries OpenID Connect's address, then that of RFC 8414, which puts the issuer's path last. */
-async function discover(issuer: string, get: GetJson): Promise<string> {
+/** One of an issuer's endpoints. Tries OpenID Connect's address, then that of RFC 8414, which puts the path last. */
+export async function discover(
+  issuer: string,
+  endpoint: keyof typeof SETTINGS,
+  fetch: typeof globalThis.fetch,
+  signal: AbortSignal,
+): Promise<string> {
+  const get = (url: string): Promise<unknown> => fetchJson(fetch, url, { signal });
   const { origin, pathname } = new URL(issuer);
   const path = pathname.replace(/\/$/, '');
   const document = await get(`${origin}${path}/.well-known/openid-configuration`).catch((first: unknown) =>
     get(`${origin}/.well-known/oauth-authorization-server${path}`).catch(() => Promise.reject(first)),
   );
-  const { data } = metadataSchema.safeParse(document);
-  if (!data) throw new Error('its discovery document lacks issuer or jwks_uri; set auth.jwks');
-  if (data.issuer !== issuer) {
-    throw new Error(
-      `its discovery document names the issuer ${JSON.stringify(data.issuer)}; auth.issuer must equal that`,
-    );
+  const named = claimAt(document, 'issuer');
+  const { data: url } = z.url({ protocol: /^https?$/ }).safeParse(claimAt(document, endpoint));
+  if (!url) throw new Error(`its discovery document lacks ${endpoint}; set auth.${SETTINGS[endpoint]}`);
+  if (named !== issuer) {
+    throw new Error(`its discovery document names the issuer ${JSON.stringify(named)}; auth.issuer must equal that`);
   }
-  if (origin.startsWith('https:') && new URL(data.jwks_uri).protocol !== 'https:') {
-    throw new Error('its discovery document has a jwks_uri that is not https');
+  if (origin.startsWith('https:') && new URL(url).protocol !== 'https:') {
+    throw new Error(`its discovery document's ${endpoint} is not https`);
   }
-  return data.jwks_uri;
-}
-
-function sizeLimit(url: string): TransformStream<Uint8Array, Uint8Array> {
-  let bytes = 0;
-  return new TransformStream({
-    transform(chunk, controller) {
-      bytes += chunk.length;
-      if (bytes > MAX_DOCUMENT_BYTES) throw new Error(`${url} sent more than ${MAX_DOCUMENT_BYTES} bytes`);
-      controller.enqueue(chunk);
-    },
-  });
+  return url;
 }

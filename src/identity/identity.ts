@@ -1,10 +1,59 @@
-import type { Caller } from '../policy/caller.ts';
+import type { Caller, User } from '../policy/caller.ts';
+
+/** What identification needs to know of a request, whatever server received it. */
+export interface IdentityRequest {
+  readonly method: string;
+  /** The request target as it arrived: not decoded, not normalised, with its query. */
+  readonly target: string;
+  /** Takes a lower-case name. */
+  header(name: string): string | undefined;
+  /** The address at the other end of the connection, which may be a proxy's. */
+  readonly peer?: string | undefined;
+}
 
 /** What a request's credentials turned out to be. */
-export type Identity = { readonly kind: 'caller'; readonly caller: Caller } | { readonly kind: 'none' } | Unverified;
+export type Identity = { readonly kind: 'caller'; readonly caller: Caller } | Nobody | Unverified;
+
+/** A browser goes on sending a stale cookie, so that counts as no credentials; `detail` says what was wrong with it. */
+export type Nobody = { readonly kind: 'none'; readonly detail?: string };
 
 export type Unverified =
   /** `detail` goes to the client in a quoted header value: fixed ASCII text, with nothing from the token. */
   | { readonly kind: 'invalid'; readonly detail: string }
-  /** The credentials may be good, but the issuer's keys could not be had. */
+  /** The credentials may be good, but whoever could say so has not answered. */
   | { readonly kind: 'unreachable' };
+
+/** Whom good credentials stand for. It owes nothing to the policy, so it can be remembered across a change of one. */
+export interface Subject {
+  readonly kind: 'subject';
+  readonly account: User;
+  readonly role: 'person' | 'machine' | { readonly agent: string; readonly name?: string | undefined };
+  /** The OAuth client as its issuer names it, with that issuer's prefix apart. */
+  readonly client?: { readonly prefix: string; readonly id: string } | undefined;
+  /** An operator for which the application vouches. */
+  readonly operator?: string | undefined;
+}
+
+export type Finding = Subject | Nobody | Unverified;
+export type Awaitable<T> = T | Promise<T>;
+export type Claims = Readonly<Record<string, unknown>>;
+
+/** The outside world, as identification sees it. */
+export interface Surroundings {
+  readonly fetch: typeof fetch;
+  readonly now: () => number;
+  /** Hears why something could not be checked. Clients are told only to try again. */
+  readonly onError: (error: Error) => void;
+}
+
+export const NOBODY: Nobody = { kind: 'none' };
+export const UNREACHABLE: Unverified = { kind: 'unreachable' };
+
+export function invalid(detail: string): Unverified {
+  return { kind: 'invalid', detail };
+}
+
+/** Like `await`, but it costs no promise where the value is at hand. */
+export function andThen<T, U>(value: Awaitable<T>, next: (value: T) => Awaitable<U>): Awaitable<U> {
+  return value instanceof Promise ? value.then(next) : next(value);
+}

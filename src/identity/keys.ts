@@ -1,17 +1,12 @@
 import { createLocalJWKSet, errors, type JSONWebKeySet, type JWTVerifyGetKey } from 'jose';
-import { fetchKeySet } from './discovery.ts';
-import type { Auth } from './schema.ts';
+import { discover } from './discovery.ts';
+import type { Surroundings } from './identity.ts';
+import type { Issuer } from './issuer.ts';
+import { deadline, fetchJson } from './remote.ts';
 
 const REFRESH_MS = 10 * 60_000;
 /** The least time between fetches, so that made-up key ids cannot flood the issuer. */
 const COOLDOWN_MS = 5000;
-
-export interface IssuerOptions {
-  readonly fetch?: typeof fetch | undefined;
-  readonly now?: (() => number) | undefined;
-  /** Hears of each failed attempt to fetch keys. Clients are told only that the issuer is unreachable. */
-  readonly onError?: ((error: Error) => void) | undefined;
-}
 
 export class IssuerUnreachable extends Error {}
 
@@ -19,8 +14,7 @@ export class IssuerUnreachable extends Error {}
  * The issuer's keys, fetched on first use. Unlike jose's remote key set, it keeps using the keys it knows while the
  * issuer is down, and limits failed fetches as well as successful ones.
  */
-export function issuerKeys(auth: Auth, options: IssuerOptions): JWTVerifyGetKey {
-  const { now = Date.now, fetch = globalThis.fetch, onError } = options;
+export function issuerKeys(issuer: Issuer, { now, fetch, onError }: Surroundings): JWTVerifyGetKey {
   let find = createLocalJWKSet({ keys: [] });
   let fetchedAtMs = Number.NEGATIVE_INFINITY;
   let retryAtMs = Number.NEGATIVE_INFINITY;
@@ -28,11 +22,13 @@ export function issuerKeys(auth: Auth, options: IssuerOptions): JWTVerifyGetKey 
 
   async function load(): Promise<boolean> {
     try {
-      find = createLocalJWKSet((await fetchKeySet(auth, fetch)) as JSONWebKeySet);
+      const signal = deadline();
+      const url = issuer.jwks ?? (await discover(issuer.url, 'jwks_uri', fetch, signal));
+      find = createLocalJWKSet((await fetchJson(fetch, url, { signal })) as JSONWebKeySet);
       fetchedAtMs = now();
       return true;
     } catch (cause) {
-      onError?.(new Error(`cannot get the keys of ${auth.issuer}: ${(cause as Error).message}`, { cause }));
+      onError(new Error(`cannot get the keys of ${issuer.url}: ${(cause as Error).message}`, { cause }));
       return false;
     } finally {
       retryAtMs = now() + COOLDOWN_MS;

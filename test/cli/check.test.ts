@@ -13,7 +13,9 @@ policy:
   plans:
     pro: { user: [{ limit: 1000, per: 1m }], agentShare: 95%, reserve: 10% }
   operators:
-    acme: { clients: [acme-agent, acme-cli], limits: [{ limit: 5000, per: 1h }] }
+    acme: { clients: [acme-agent, acme-cli], maxShare: 25%, limits: [{ limit: 5000, per: 1h }] }
+  unverified: { access: deny }
+  anonymous: [{ limit: 5, per: 1m }]
 routes:
   - { match: POST /reports/:id/export, cost: 5 }
   - { match: /static/*, access: exempt }
@@ -34,8 +36,9 @@ Plan pro
   requests per 1m   1000       100               900                900
 
 Operators, across all users
-  operator   limits                 clients
-  acme       5000 requests per 1h   acme-agent, acme-cli
+  operator       access   max share   limits                 verified by
+  acme           allow    25%         5000 requests per 1h   acme-agent, acme-cli
+  (unverified)   deny     100%        none
 
 Routes
   match                      access     cost
@@ -43,6 +46,7 @@ Routes
   /static/*                  exempt        0
   any other                  required      1
 
+Unknown callers on optional routes get 5 requests per 1m for each address.
 Counters are in Redis.
 Settings are in memory, and are lost when the gateway stops.
 Without account.login, /_quota/account serves only its JSON API.
@@ -55,7 +59,7 @@ test.each(['check', 'serve'])('%s exits with the fault alone, and no stack trace
   expect(await runCli([command, '--config', file])).toEqual({
     code: 1,
     stdout: '',
-    stderr: `${file}:12: routes[0].cots: unknown key; did you mean cost?\n`,
+    stderr: `${file}:14: routes[0].cots: unknown key; did you mean cost?\n`,
   });
 });
 

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { createPeers, rangeSchema } from '../../src/gateway/peer.ts';
+import { createPeers } from '../../src/gateway/peer.ts';
+import { rangeSchema } from '../../src/identity/address.ts';
 import { startSite } from '../support/gateway.ts';
 
 const matching = (headers, pattern) =>
@@ -47,8 +48,9 @@ test.for([
   [' a\r\nb: c\0', '%20a%0D%0Ab:%20c%00'],
   ['é😀%41+,', '%C3%A9%F0%9F%98%80%2541%2B%2C'],
 ])('the id %j is sent as %s', async ([id, encoded]) => {
-  const { call, seen, bearer } = await startSite();
-  await call('/', { headers: { authorization: await bearer(id, id) } });
+  const { call, seen, issuer } = await startSite();
+  const token = await issuer.sign({ sub: id, client_id: 'a1', act: { sub: id } });
+  await call('/', { headers: { authorization: `Bearer ${token}` } });
   expect(seen[0].headers).toMatchObject({ 'grantquota-user': encoded, 'grantquota-agent': encoded });
   expect(decodeURIComponent(encoded)).toBe(id);
 });

@@ -70,6 +70,9 @@ test('preflights are free, and a script can read the refusal and its wait', asyn
 test.each([
   { ...PREFLIGHT, 'content-length': '2' },
   { ...PREFLIGHT, 'transfer-encoding': 'chunked' },
+  { ...PREFLIGHT, authorization: 'Bearer x' },
+  { ...PREFLIGHT, cookie: 'sid=1' },
+  { ...PREFLIGHT, 'x-http-method-override': 'POST' },
   { origin: ORIGIN },
   { 'access-control-request-method': 'GET' },
 ])('OPTIONS with %j is an ordinary call', async (headers) => {

@@ -4,6 +4,7 @@ import { rateLimitFields } from '../../src/http/fields.ts';
 import { mergeFields } from '../../src/http/merge.ts';
 import { refusalAnswer } from '../../src/http/refusal.ts';
 
+const AGENT = { user: 'u', agent: 'a' };
 const NOW_MS = 1_800_000_000_000;
 const period = { kind: 'rolling', perMs: 60_000 };
 const limit = { key: 'requests/1m', name: '1m', unit: 'requests', period, size: 100, ceiling: 80, shadow: false };
@@ -12,12 +13,16 @@ const reading = { limit, allowance: 50, held: 50, used: 50, remaining: 0, resetM
 function refuse(scope, changes = {}, refusing = limit) {
   const violations = [{ scope, limit: refusing, waitMs: 11_200 }];
   const refused = { allowed: false, reason: 'exhausted', scope, remaining: 0, retryAfterMs: 11_200, limits: [reading] };
-  const answer = refusalAnswer({ ...refused, violations, ...changes }, false, NOW_MS, 'https://example.com/account');
+  const answer = refusalAnswer({ ...refused, violations, ...changes }, AGENT, NOW_MS, 'https://example.com/account');
   return { ...answer, problem: JSON.parse(answer.body) };
 }
 
 const allow = (changes, person = false) =>
-  rateLimitFields({ allowed: true, remaining: 7, limits: [{ ...reading, remaining: 7, ...changes }] }, person, NOW_MS);
+  rateLimitFields(
+    { allowed: true, remaining: 7, limits: [{ ...reading, remaining: 7, ...changes }] },
+    person ? { user: 'u', person } : AGENT,
+    NOW_MS,
+  );
 
 test('a spent grant is a 429 with both spellings of the fields and a problem to act on', () => {
   const { status, headers, problem } = refuse('grant');

@@ -16,7 +16,7 @@ const echo: RequestListener = (incoming, response) => void incoming.pipe(respons
  * A real gateway between a token issuer and an upstream, all on loopback, stopped when the current test ends.
  * The quota is 100 an hour, and the upstream echoes bodies unless given a handler.
  */
-export async function startSite(config: Partial<ConfigInput> = {}, handler = echo) {
+export async function startSite(config: Partial<ConfigInput> = {}, handler = echo, fetch?: typeof globalThis.fetch) {
   const issuer = await startIssuer();
   /** The ordinary requests that reached the upstream. */
   const seen: IncomingMessage[] = [];
@@ -36,7 +36,7 @@ export async function startSite(config: Partial<ConfigInput> = {}, handler = ech
       ...config,
       timeouts: { drain: '100ms', ...config.timeouts },
     }),
-    { logger: pino({}, { write: (line) => logs.push(line) }) },
+    { logger: pino({}, { write: (line) => logs.push(line) }), fetch },
   );
   onTestFinished(async () => {
     await gateway.close();

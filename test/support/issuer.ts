@@ -36,9 +36,9 @@ export async function startIssuer({ now = Date.now } = {}) {
     /** While true, every request gets 503. */
     down: false,
     /** An access token that lasts an hour. A claim set to `undefined` is left out. */
-    sign(claims: Record<string, unknown>): Promise<string> {
+    sign(claims: Record<string, unknown>, typ = 'at+jwt'): Promise<string> {
       return new SignJWT({ iss: url, aud: AUDIENCE, exp: Math.floor(now() / 1000) + 3600, ...claims })
-        .setProtectedHeader({ alg: 'ES256', kid: key.jwk.kid, typ: 'at+jwt' })
+        .setProtectedHeader({ alg: 'ES256', kid: key.jwk.kid, typ })
         .sign(key.privateKey);
     },
     /** Replaces the signing key, and withdraws the old one. */

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { pageSchema } from '../../account/options.ts';
-import { authSchema } from '../../identity/schema.ts';
+import { type Auth, issuerUrlSchema, urlSchema } from '../../identity/schema.ts';
 import { section } from '../../policy/faults.ts';
 import { durationSchema, idSchema } from '../../policy/values.ts';
 
@@ -18,18 +18,22 @@ const loginSchema = section({
   clientId: idSchema,
   clientSecret: z.string({ error: 'must be text; put it in quotes' }).min(1, 'must not be empty').optional(),
   sessionSecret: z.string({ error: SECRET_RULE }).min(32, SECRET_RULE),
-  issuer: authSchema.shape.issuer.optional(),
+  issuer: issuerUrlSchema.optional(),
   scope: z
     .string({ error: SCOPE_RULE })
     .regex(/(^| )openid( |$)/, SCOPE_RULE)
-    .default('openid'),
-  userClaim: idSchema.default('sub'),
+    .optional(),
+  userClaim: idSchema.optional(),
   session: durationSchema.refine((lifeMs) => !(lifeMs > 30 * 86_400_000), 'must be at most 30d').prefault('1h'),
 }).transform(({ session, ...rest }) => ({ ...rest, sessionMs: session }));
 
 export type LoginConfig = z.output<typeof loginSchema>;
 
-const sectionSchema = section({ ...pageSchema.shape, login: loginSchema.optional() });
+const sectionSchema = section({
+  ...pageSchema.shape,
+  login: loginSchema.optional(),
+  signInUrl: urlSchema('https://example.com/login').optional(),
+});
 
 /** `off` becomes null. A union would blur the places of faults inside the section. */
 export const accountSchema = z.preprocess(
@@ -43,12 +47,19 @@ export function isAccountTarget(target: string): boolean {
 }
 
 interface Linked {
+  readonly auth: Auth;
   readonly account: z.output<typeof accountSchema>;
   readonly accountUrl?: string | undefined;
   readonly publicUrl?: string | undefined;
 }
 
 /** Where refusals send a person, if there is a page that they can sign in to. It never depends on a request. */
-export function accountLink({ account, accountUrl, publicUrl }: Linked): string | undefined {
-  return accountUrl ?? (account?.login && `${publicUrl}${ACCOUNT_PATH}`);
+export function accountLink(config: Linked): string | undefined {
+  const { accountUrl, publicUrl } = config;
+  return accountUrl ?? (publicUrl && admitsBrowsers(config) ? `${publicUrl}${ACCOUNT_PATH}` : undefined);
+}
+
+/** Whether a person can get onto the page: by its own login, or with the application's cookie. */
+export function admitsBrowsers({ account, auth }: Linked): boolean {
+  return Boolean(account && (account.login ?? auth.cookie ?? auth.session?.cookies.length));
 }

@@ -1,4 +1,9 @@
 import type { Logger } from 'pino';
+import { BadClaims } from '../../identity/claims.ts';
+import type { UserHook } from '../../identity/hook.ts';
+import type { Claims } from '../../identity/identity.ts';
+import type { Issuer } from '../../identity/issuer.ts';
+import { signedInUser } from '../../identity/subject.ts';
 import type { User } from '../../policy/caller.ts';
 import { throttled } from '../throttle.ts';
 import {
@@ -18,7 +23,9 @@ const SIGNED_OUT_MS = 30 * 86_400_000;
 
 export interface LoginOptions {
   readonly login: LoginConfig;
-  readonly issuer: string;
+  /** The issuer whose users sign in, which says how their claims are read. */
+  readonly issuer: Issuer;
+  readonly hook: UserHook | undefined;
   readonly origin: string;
   readonly logger: Logger;
 }
@@ -31,14 +38,26 @@ export interface Login {
 }
 
 /** Signing in and out. It always ends on the account page: no request has a say in where a browser is sent. */
-export function createLogin({ login, issuer, origin, logger }: LoginOptions): Login {
-  const client = oidcClient(login.issuer ?? issuer, login, origin + CALLBACK_PATH);
+export function createLogin({ login, issuer, hook, origin, logger }: LoginOptions): Login {
+  const scope = login.scope ?? issuer.provider.loginScope ?? 'openid';
+  const client = oidcClient(login.issuer ?? issuer.url, { ...login, scope }, origin + CALLBACK_PATH);
   const site = { secret: login.sessionSecret, origin };
   const attempts = sealedCookie<Attempt>({ ...site, purpose: 'login', lifeMs: ATTEMPT_MS });
-  const sessions = sealedCookie<{ sub: string }>({ ...site, purpose: 'session', lifeMs: login.sessionMs });
+  const sessions = sealedCookie<{ account: User }>({ ...site, purpose: 'session', lifeMs: login.sessionMs });
   // The issuer's own session outlives ours. Without this mark, the next visitor would be let in with no password.
   const signOuts = sealedCookie<Record<string, never>>({ ...site, purpose: 'signed-out', lifeMs: SIGNED_OUT_MS });
   const warn = throttled(logger.warn.bind(logger));
+
+  async function userOf(claims: Claims): Promise<User> {
+    // Many issuers let anyone type any address into their profile.
+    if ((login.userClaim ?? issuer.names.user) === 'email' && String(claims.email_verified) !== 'true') {
+      throw new Error("the ID token's email is not verified");
+    }
+    return signedInUser(claims, issuer, hook, login.userClaim).catch((error: unknown) => {
+      if (!(error instanceof BadClaims)) throw error;
+      throw new Error(`${error.message} account.login.userClaim can name one of ${Object.keys(claims).join(', ')}`);
+    });
+  }
 
   async function signIn(request: Request): Promise<Response> {
     try {
@@ -58,8 +77,8 @@ export function createLogin({ login, issuer, origin, logger }: LoginOptions): Lo
       return (await sessions.open(request)) ? redirect(ACCOUNT_PATH) : notice('failed');
     }
     try {
-      const sub = await client.finish(search, attempt);
-      return redirect(ACCOUNT_PATH, await sessions.seal({ sub }), attempts.clear(), signOuts.clear());
+      const account = await userOf(await client.finish(search, attempt));
+      return redirect(ACCOUNT_PATH, await sessions.seal({ account }), attempts.clear(), signOuts.clear());
     } catch (error) {
       warn({ reason: reasonOf(error) }, 'a sign-in failed');
       return notice('failed');
@@ -74,8 +93,7 @@ export function createLogin({ login, issuer, origin, logger }: LoginOptions): Lo
 
   return {
     async user(request) {
-      const session = await sessions.open(request);
-      return session && { user: session.sub };
+      return (await sessions.open(request))?.account;
     },
     routes: new Map<string, (request: Request) => Response | Promise<Response>>([
       [`GET ${SIGN_IN_PATH}`, signIn],

@@ -1,10 +1,13 @@
 import { RequestError } from '@hono/node-server';
 import type { Logger } from 'pino';
-import { accountPage, nodeHandler } from '../../account/index.ts';
+import { accountPage, nodeHandler, nodeRequest } from '../../account/index.ts';
 import { challenge } from '../../http/guard.ts';
 import { problemAnswer } from '../../http/message.ts';
 import { sendAnswer } from '../../http/node.ts';
-import type { Caller } from '../../policy/caller.ts';
+import type { UserHook } from '../../identity/hook.ts';
+import { loginIssuerOf } from '../../identity/issuer.ts';
+import { identityRequestOf } from '../../identity/request.ts';
+import type { Caller, User } from '../../policy/caller.ts';
 import type { Quotas } from '../../quotas.ts';
 import type { Config } from '../config.ts';
 import type { AccountHandler } from '../proxy.ts';
@@ -16,24 +19,26 @@ export interface MountOptions {
   readonly config: Config;
   readonly quotas: Quotas;
   readonly identify: Credentials['identify'];
+  readonly hook: UserHook | undefined;
   readonly logger: Logger;
 }
 
 const MALFORMED = problemAnswer({ status: 400, title: 'Bad Request', detail: 'The Host or the target is not valid.' });
 
 /** Everything under `/_quota/account`: the page, its JSON API, and the login if there is one. */
-export async function mountAccount({ config, quotas, identify, logger }: MountOptions): Promise<AccountHandler> {
-  const { login: _, ...looks } = config.account ?? {};
-  const login = await loginOf(config, logger);
+export async function mountAccount({ config, quotas, identify, hook, logger }: MountOptions): Promise<AccountHandler> {
+  const { login: _, signInUrl, ...looks } = config.account ?? {};
+  const login = await loginOf(config, hook, logger);
+  // At the public address, since a cookie set under another name would not come back with the issuer's answer.
+  const signInAt = login ? `${config.publicUrl}${SIGN_IN_PATH}` : signInUrl;
   const callers = new WeakMap<Request, Caller>();
   const page = accountPage({
     ...looks,
     quotas,
-    user: (request) => callers.get(request),
+    user: (request) => pageUserOf(callers.get(request)),
     basePath: ACCOUNT_PATH,
     origin: config.publicUrl,
-    // At the public address, since a cookie set under another name would not come back with the issuer's answer.
-    signIn: login && (() => `${config.publicUrl}${SIGN_IN_PATH}`),
+    signIn: signInAt === undefined ? undefined : () => signInAt,
     signOutUrl: login && SIGN_OUT_PATH,
     allowVolatileSettings: config.settings === 'memory',
   });
@@ -41,7 +46,8 @@ export async function mountAccount({ config, quotas, identify, logger }: MountOp
   const handle = nodeHandler(async (request) => {
     const route = login?.routes.get(`${request.method} ${new URL(request.url).pathname}`);
     if (route) return route(request);
-    const visitor = await visitorOf(request, { identify, session: login?.user });
+    const credentials = { identify, policy: quotas.policy, signedIn: await login?.user(request) };
+    const visitor = await visitorOf(identityRequestOf(nodeRequest(request)), credentials);
     if (visitor.kind === 'caller') callers.set(request, visitor.caller);
     if (visitor.kind === 'caller' || visitor.kind === 'none') return page(request);
     const { body, ...head } = challenge(visitor);
@@ -57,8 +63,24 @@ export async function mountAccount({ config, quotas, identify, logger }: MountOp
     });
 }
 
-async function loginOf({ account, auth, publicUrl }: Config, logger: Logger): Promise<Login | undefined> {
+/** The page refuses whatever has an agent, and a machine is no more a person than an agent is. */
+function pageUserOf(caller: Caller | undefined): (User & { agent?: string | undefined }) | undefined {
+  if (caller?.user === undefined) return undefined;
+  return caller.machine ? { user: caller.user, agent: caller.user } : caller;
+}
+
+async function loginOf(
+  { account, auth, publicUrl }: Config,
+  hook: UserHook | undefined,
+  logger: Logger,
+): Promise<Login | undefined> {
   if (!account?.login || !publicUrl) return undefined;
   const { createLogin } = await import('./login.ts');
-  return createLogin({ login: account.login, issuer: auth.issuer, origin: publicUrl, logger });
+  return createLogin({
+    login: account.login,
+    issuer: loginIssuerOf(auth, account.login.issuer),
+    hook,
+    origin: publicUrl,
+    logger,
+  });
 }

@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import * as oidc from 'openid-client';
-import { ID_RULE, isId } from '../../policy/values.ts';
+import type { Claims } from '../../identity/identity.ts';
 import type { LoginConfig } from './config.ts';
 
 const TIMEOUT_SECONDS = 5;
@@ -15,12 +15,12 @@ export type Attempt = { readonly state: string; readonly nonce: string; readonly
 export interface OidcClient {
   /** With `afresh`, the issuer must ask who is there, even if it still has a session of its own. */
   begin(afresh: boolean): Promise<{ url: URL; attempt: Attempt }>;
-  /** The user's id, given the query with which the issuer sent the browser back. */
-  finish(query: string, attempt: Attempt): Promise<string>;
+  /** The ID token's claims, given the query with which the issuer sent the browser back. */
+  finish(query: string, attempt: Attempt): Promise<Claims>;
 }
 
 /** The authorization code flow with PKCE. The issuer is first contacted when somebody signs in. */
-export function oidcClient(issuer: string, login: LoginConfig, redirectUri: string): OidcClient {
+export function oidcClient(issuer: string, login: LoginConfig & { scope: string }, redirectUri: string): OidcClient {
   const discoveries = new LRUCache<string, Promise<oidc.Configuration>>({ max: 1, ttl: REDISCOVER_MS });
 
   function discover(): Promise<oidc.Configuration> {
@@ -51,22 +51,9 @@ export function oidcClient(issuer: string, login: LoginConfig, redirectUri: stri
     async finish(query, { state, nonce, verifier }) {
       const checks = { expectedState: state, expectedNonce: nonce, pkceCodeVerifier: verifier };
       const tokens = await oidc.authorizationCodeGrant(await discover(), new URL(redirectUri + query), checks);
-      return userOf(tokens.claims() ?? {}, login.userClaim);
+      return tokens.claims() ?? {};
     },
   };
-}
-
-function userOf(claims: Readonly<Record<string, unknown>>, claim: string): string {
-  const user = claims[claim];
-  if (!isId(user)) {
-    const present = Object.keys(claims).join(', ');
-    throw new Error(`the ID token's ${claim} claim ${ID_RULE}; account.login.userClaim can name one of ${present}`);
-  }
-  // Many issuers let anyone type any address into their profile.
-  if (claim === 'email' && String(claims.email_verified) !== 'true') {
-    throw new Error("the ID token's email is not verified");
-  }
-  return user;
 }
 
 /** HTTP Basic, which is the default of OpenID Connect, unless the issuer lists methods and leaves it out. */

@@ -1,19 +1,22 @@
-import type { Identity } from '../../identity/identity.ts';
+import { callerOf, signedBy } from '../../identity/caller.ts';
+import type { Identify } from '../../identity/identifier.ts';
+import type { Identity, IdentityRequest } from '../../identity/identity.ts';
+import { isSigned } from '../../identity/signatures/index.ts';
 import type { User } from '../../policy/caller.ts';
+import type { Policy } from '../../policy/policy.ts';
 
 export interface Credentials {
-  readonly identify: (request: { header(name: string): string | undefined }) => Promise<Identity>;
-  readonly session?: ((request: Request) => Promise<User | undefined>) | undefined;
+  readonly identify: Identify;
+  readonly policy: Policy;
+  /** The user of the page's own login, if the request has its cookie. */
+  readonly signedIn: User | undefined;
 }
 
-const UNKNOWN_SCHEME: Identity = { kind: 'invalid', detail: 'The Authorization header must hold a bearer token.' };
-
-/** Who is on the account page. A token, good or bad, overrules a session, so an agent gains nothing from a cookie. */
-export async function visitorOf(request: Request, { identify, session }: Credentials): Promise<Identity> {
-  const identity = await identify({ header: (name) => request.headers.get(name) ?? undefined });
-  if (identity.kind !== 'none') return identity;
-  // Browsers send these by themselves, for a proxy in front that asks for a password.
-  if (!/^$|^(?:basic|digest|negotiate) /i.test(request.headers.get('authorization') ?? '')) return UNKNOWN_SCHEME;
-  const user = await session?.(request);
-  return user ? { kind: 'caller', caller: { ...user, person: true } } : identity;
+/** Who is on the account page. What calls are charged by comes first, so an agent gains nothing from the login's cookie. */
+export async function visitorOf(request: IdentityRequest, credentials: Credentials): Promise<Identity> {
+  const { identify, policy, signedIn } = credentials;
+  const identity = await identify(request);
+  if (identity.kind !== 'none' || !signedIn) return identity;
+  const person = callerOf({ kind: 'subject', account: signedIn, role: 'person' }, policy);
+  return { kind: 'caller', caller: isSigned(request) ? signedBy(person, null, policy) : person };
 }

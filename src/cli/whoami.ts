@@ -1,0 +1,85 @@
+import { text } from 'node:stream/consumers';
+import { loadConfig } from '../config/load.ts';
+import { loadHook } from '../gateway/hook.ts';
+import { addressReader } from '../identity/address.ts';
+import { identifierFrom } from '../identity/identifier.ts';
+import type { KnownCaller } from '../policy/caller.ts';
+import { operatorOf, type Policy, planOf } from '../policy/policy.ts';
+import { createQuotas } from '../quotas.ts';
+import { describeLimits, describePlan } from './check.ts';
+import { table } from './table.ts';
+
+export interface WhoamiOptions {
+  readonly config: string;
+  /** The header whose value the input is, if it is not a bearer token. */
+  readonly header?: string | undefined;
+}
+
+/** Who the token on standard input is to the gateway, or why it is refused. It opens no store, and charges nothing. */
+export async function whoami(options: WhoamiOptions): Promise<{ accepted: boolean; report: string }> {
+  const config = await loadConfig(options.config);
+  const hook = await loadHook(config.auth.hook);
+  if (process.stdin.isTTY) console.error('Paste the token, then press Enter and Ctrl-D.');
+  const input = (await text(process.stdin)).trim();
+  if (!input) return { accepted: false, report: 'Standard input is empty; pipe a token into this command.' };
+  const [name, value] = options.header ? [options.header.toLowerCase(), input] : ['authorization', bearerOf(input)];
+
+  const notes: string[] = [];
+  const quotas = createQuotas({ policy: config.policy });
+  const onError = ({ message }: Error): void => void notes.push(`Note: ${message}`);
+  const identify = identifierFrom({ auth: config.auth, quotas, hook, onError, addressOf: addressReader(config) });
+  const identity = await identify({
+    method: 'GET',
+    target: '/',
+    header: (asked) => (asked === name ? value : undefined),
+  });
+  await quotas.close();
+
+  if (identity.kind !== 'caller') {
+    const reason =
+      identity.kind === 'unreachable'
+        ? '503: it cannot be checked at the moment.'
+        : `401: ${identity.detail ?? 'It names nobody.'}`;
+    return { accepted: false, report: [`Refused with ${reason}`, ...notes].join('\n') };
+  }
+  const { accepted, lines } = describeCaller(identity.caller as KnownCaller, quotas.policy);
+  return { accepted, report: [...lines, ...notes].join('\n').replace(/[^\P{Cc}\n]/gu, '\uFFFD') };
+}
+
+/** A token as people copy it: in quotes, after its header's name or scheme, or wrapped over lines. */
+function bearerOf(input: string): string {
+  return `Bearer ${input.replace(/^["']?(authorization:\s*)?(bearer\s+)?|["']$/gi, '').replace(/\s/g, '')}`;
+}
+
+function describeCaller(caller: KnownCaller, policy: Policy): { accepted: boolean; lines: string[] } {
+  const operator = caller.person ? undefined : operatorOf(policy, caller.user, caller.operator ?? null);
+  const plan = planOf(policy, caller.plan);
+  const tenant = caller.tenant === undefined ? undefined : (policy.tenants.get(caller.tenant) ?? policy.defaultTenant);
+  const facts = {
+    caller: caller.person ? 'the person' : caller.machine ? 'a machine, which is its own user' : 'an agent',
+    user: caller.user,
+    agent: caller.agent,
+    operator: operator && (operator.name ?? 'unverified'),
+    tenant: caller.tenant,
+    plan: caller.plan ?? 'default',
+  };
+  const lines = table(Object.entries(facts).flatMap(([key, fact]) => (fact === undefined ? [] : [[key, fact]])));
+  if (operator?.denied) return { accepted: false, lines: [...lines, '', 'Refused with 403: its operator is denied.'] };
+
+  const agentShare = Math.min(plan.agentShare, operator?.maxShare ?? plan.agentShare);
+  const shared = {
+    "Its operator's": operator?.limits,
+    "Its tenant's": tenant?.limits,
+    "The service's": policy.service,
+  };
+  lines.push(
+    '',
+    ...(caller.agent === undefined
+      ? [`Its limits: ${describeLimits(plan.limits)}`]
+      : describePlan('Its limits, until the user sets its share', { ...plan, agentShare })),
+    ...Object.entries(shared).flatMap(([whose, limits]) =>
+      limits?.length ? [`${whose}: ${describeLimits(limits)}`] : [],
+    ),
+  );
+  return { accepted: true, lines };
+}

@@ -1,0 +1,38 @@
+import type { KnownCaller } from '../policy/caller.ts';
+import { operatorOfClient, type Policy } from '../policy/policy.ts';
+import type { Subject } from './identity.ts';
+
+/** The agent of a request that has the person's credentials and a signature that proves nothing. */
+export const UNVERIFIED_AGENT = '(unverified)';
+
+const NO_CLIENTS: Policy['clients'] = new Map();
+
+/** A subject under today's policy. A plan that the policy lacks gives way to the default one. */
+export function callerOf(subject: Subject, policy: Policy): KnownCaller {
+  const { account, role } = subject;
+  const { user, tenant } = account;
+  const plan = account.plan !== undefined && policy.plans.has(account.plan) ? account.plan : undefined;
+  if (role === 'person') return { user, tenant, plan, person: true };
+  // Never undefined, which would let an agent id that equals a listed client spend that operator's quota.
+  const operator = operatorNameOf(subject, policy) ?? null;
+  if (role === 'machine') return { user, tenant, plan, machine: true, operator };
+  return { user, tenant, plan, agent: role.agent, agentName: role.name, operator };
+}
+
+function operatorNameOf({ client, operator }: Subject, policy: Policy): string | undefined {
+  if (operator !== undefined) return policy.operators.get(operator)?.name;
+  if (client === undefined) return undefined;
+  if (client.prefix === '') return operatorOfClient(policy, client.id)?.name;
+  // A listed id means something at one issuer only, but a metadata document's URL is the same at all.
+  const listed = policy.clients.get(client.prefix + client.id);
+  return (listed ?? operatorOfClient({ clients: NO_CLIENTS, origins: policy.origins }, client.id))?.name;
+}
+
+/** The caller of a signed request, which is never the person. `operator` is null unless the signature verified. */
+export function signedBy(caller: KnownCaller, operator: string | null, policy: Policy): KnownCaller {
+  if (!caller.person) return { ...caller, operator };
+  const { user, tenant, plan } = caller;
+  if (operator === null) return { user, tenant, plan, agent: UNVERIFIED_AGENT, operator };
+  const agentName = policy.operators.get(operator)?.displayName;
+  return { user, tenant, plan, agent: `(signed:${operator})`, agentName, operator };
+}

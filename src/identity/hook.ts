@@ -1,0 +1,36 @@
+import { once } from 'node:events';
+import type { User } from '../policy/caller.ts';
+import { ID_RULE } from '../policy/values.ts';
+import { asId, BadClaims } from './claims.ts';
+import type { Awaitable, Claims } from './identity.ts';
+
+const DEADLINE_MS = 5000;
+
+/** `user`, `tenant` and `plan` are what the claims give without the hook, with the issuer's prefix. */
+export interface HookContext extends Partial<User> {
+  readonly issuer: string;
+}
+
+type Id = string | number;
+type HookResult = Id | { readonly user: Id; readonly tenant?: Id | undefined; readonly plan?: string | undefined };
+
+/**
+ * Maps verified claims to the application's own user. An id alone keeps the claims' tenant and plan.
+ * Nothing means that there is no such user (401), and an exception that it cannot be told now (503).
+ */
+export type UserHook = (claims: Claims, context: HookContext) => Awaitable<HookResult | null | undefined>;
+
+export async function askHook(hook: UserHook, claims: Claims, context: HookContext): Promise<User> {
+  const late = once(AbortSignal.timeout(DEADLINE_MS), 'abort').then(() =>
+    Promise.reject(new Error('it took too long')),
+  );
+  const result = await Promise.race([(async () => hook(claims, context))(), late]).catch((cause: unknown) => {
+    throw new Error(`the user hook failed: ${cause instanceof Error ? cause.message : cause}`, { cause });
+  });
+  if (result === undefined || result === null) throw new BadClaims('user', 'names nobody known here');
+  const named = typeof result === 'object' ? result : { ...context, user: result };
+  const [user, tenant, plan] = [named.user, named.tenant, named.plan].map(asId);
+  if (user === undefined) throw new Error(`the user hook's user ${ID_RULE}`);
+  if (tenant === undefined && (named.tenant ?? '') !== '') throw new Error(`the user hook's tenant ${ID_RULE}`);
+  return { user, tenant, plan };
+}

@@ -1,0 +1,57 @@
+import type { KnownCaller } from '../policy/caller.ts';
+import type { Quotas } from '../quotas.ts';
+import type { AddressOf } from './address.ts';
+import { callerOf, signedBy } from './caller.ts';
+import { credentialReader } from './credentials.ts';
+import type { UserHook } from './hook.ts';
+import type { Awaitable, Finding, Identity, IdentityRequest, Surroundings } from './identity.ts';
+import type { Auth } from './schema.ts';
+import { createSignatureVerifier, isSigned } from './signatures/index.ts';
+
+const MAX_REPORTED_PLANS = 100;
+
+export interface IdentifierParts extends Partial<Surroundings> {
+  readonly auth: Auth;
+  readonly quotas: Quotas;
+  readonly addressOf: AddressOf;
+  /** Where callers reach this service. Without it, no signature verifies. */
+  readonly origin?: string | undefined;
+  readonly hook?: UserHook | undefined;
+}
+
+/** Credentials that have been seen lately are identified with no promise. */
+export type Identify = (request: IdentityRequest) => Awaitable<Identity>;
+
+/** The one path from a request to its identity. */
+export function identifierFrom(parts: IdentifierParts): Identify {
+  const { auth, quotas, addressOf, origin, hook, fetch = globalThis.fetch, now = Date.now, onError = () => {} } = parts;
+  const read = credentialReader(auth, { fetch, now, onError, hook, addressOf });
+  const verify = createSignatureVerifier({ ...auth.signatures, quotas, fetch: parts.fetch, now, onError });
+  const reportedPlans = new Set<string>();
+
+  function reportPlan(plan: string): void {
+    if (reportedPlans.has(plan) || reportedPlans.size >= MAX_REPORTED_PLANS) return;
+    reportedPlans.add(plan);
+    onError(new Error(`the policy has no plan ${JSON.stringify(plan)}, so its users get the default limits`));
+  }
+
+  async function withSignature(request: IdentityRequest, caller: KnownCaller): Promise<Identity> {
+    const signature = origin === undefined ? undefined : await verify(request, origin);
+    const operator = signature?.kind === 'verified' ? signature.operator : null;
+    return { kind: 'caller', caller: signedBy(caller, operator, quotas.policy) };
+  }
+
+  function conclude(request: IdentityRequest, finding: Finding): Awaitable<Identity> {
+    if (finding.kind !== 'subject') return finding;
+    const caller = callerOf(finding, quotas.policy);
+    if (caller.plan === undefined && finding.account.plan !== undefined) reportPlan(finding.account.plan);
+    // Where the credentials have verified an operator, a signature has nothing to add.
+    const settled = !caller.person && caller.operator !== null;
+    return settled || !isSigned(request) ? { kind: 'caller', caller } : withSignature(request, caller);
+  }
+
+  return (request) => {
+    const found = read(request);
+    return found instanceof Promise ? found.then((finding) => conclude(request, finding)) : conclude(request, found);
+  };
+}

@@ -1,0 +1,62 @@
+import { z } from 'zod';
+import { parseOrThrow, section } from '../policy/faults.ts';
+import type { Quotas } from '../quotas.ts';
+import { type AddressInput, addressReader, addressShape } from './address.ts';
+import type { UserHook } from './hook.ts';
+import { identifierFrom } from './identifier.ts';
+import type { Awaitable, Identity, Surroundings } from './identity.ts';
+import { type AnyRequest, identityRequestOf } from './request.ts';
+import { type AuthInput, authShape, checkAuth, originSchema } from './schema.ts';
+
+export type { HookContext, UserHook } from './hook.ts';
+export type { Identity, IdentityRequest } from './identity.ts';
+
+export interface IdentifierOptions extends AuthInput, AddressInput, Partial<Surroundings> {
+  readonly quotas: Quotas;
+  /** Where callers reach this service. Signatures must be made for it. */
+  readonly publicUrl?: string | undefined;
+  readonly hook?: UserHook | undefined;
+}
+
+export type Identifier = (request: AnyRequest) => Awaitable<Identity>;
+
+function optionalFunction<T>(): z.ZodOptional<z.ZodType<T>> {
+  return z.custom<T>((value) => typeof value === 'function', 'must be a function').optional();
+}
+
+const optionsSchema = section({
+  ...authShape,
+  ...addressShape,
+  quotas: z.custom<Quotas>((value) => (value as Quotas | undefined)?.policy, 'must be the result of createQuotas()'),
+  publicUrl: originSchema('https://api.example.com').optional(),
+  hook: optionalFunction<UserHook>(),
+  fetch: optionalFunction<Surroundings['fetch']>(),
+  now: optionalFunction<Surroundings['now']>(),
+  onError: optionalFunction<Surroundings['onError']>(),
+}).superRefine(
+  (options, context) => {
+    checkAuth(options, context);
+    if (options.publicUrl !== undefined || options.quotas.policy.signatureAgents.size === 0) return;
+    const message = 'is required when an operator has signatureAgents, since signatures are made for it';
+    context.addIssue({ code: 'custom', path: ['publicUrl'], message });
+  },
+  { when: ({ issues }) => issues.length === 0 },
+);
+
+/** Makes a function that says who sent a request, by its token, API key, cookie and signature. */
+export function createIdentifier(options: IdentifierOptions): Identifier {
+  const checked = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
+  const { publicUrl: origin, onError = sparingWarner() } = checked;
+  const identify = identifierFrom({ ...checked, auth: checked, origin, onError, addressOf: addressReader(checked) });
+  return (request) => identify(identityRequestOf(request));
+}
+
+/** An outage fails many requests alike, and one warning a minute tells of them all. */
+function sparingWarner(): Surroundings['onError'] {
+  let quietUntilMs = 0;
+  return ({ message }) => {
+    if (Date.now() < quietUntilMs) return;
+    quietUntilMs = Date.now() + 60_000;
+    process.emitWarning(message, 'GrantquotaWarning');
+  };
+}

@@ -1,0 +1,54 @@
+import { BadClaims, checkAudience, claimAt } from './claims.ts';
+import { discover } from './discovery.ts';
+import type { UserHook } from './hook.ts';
+import { type Claims, invalid, type Surroundings } from './identity.ts';
+import type { Issuer } from './issuer.ts';
+import { EXPIRED, SKEW_SECONDS } from './jwt.ts';
+import type { Checked } from './memory.ts';
+import { deadline, fetchJson } from './remote.ts';
+import type { IntrospectionSpec } from './schema.ts';
+import { subjectOf } from './subject.ts';
+
+const INACTIVE = invalid('The access token is not active.');
+
+/** Asks an issuer about an opaque token (RFC 7662). */
+export function introspector(
+  issuer: Issuer,
+  spec: IntrospectionSpec,
+  { fetch, now, hook }: Surroundings & { readonly hook: UserHook | undefined },
+): (token: string) => Promise<Checked> {
+  // RFC 6749, 2.3.1 has both parts form-encoded first.
+  const authorization = `Basic ${btoa([spec.clientId, spec.clientSecret].map(encodeURIComponent).join(':'))}`;
+  let endpoint = spec.url === undefined ? undefined : Promise.resolve(spec.url);
+
+  async function ask(token: string): Promise<Claims> {
+    const signal = deadline();
+    endpoint ??= discover(issuer.url, 'introspection_endpoint', fetch, signal).catch((error: unknown) => {
+      endpoint = undefined;
+      throw error;
+    });
+    const body = new URLSearchParams({ token, token_type_hint: 'access_token' });
+    const answer = await fetchJson(fetch, await endpoint, { method: 'POST', headers: { authorization }, body, signal });
+    if (typeof claimAt(answer, 'active') !== 'boolean') throw new Error('its answer does not say whether it is active');
+    return answer as Claims;
+  }
+
+  return async (token) => {
+    const untilMs = now() + spec.cache;
+    const claims = await ask(token).catch((cause: Error) => {
+      throw new Error(`cannot introspect a token at ${issuer.url}: ${cause.message}`, { cause });
+    });
+    if (!claims.active) return { finding: INACTIVE, untilMs };
+    const expiresAtMs = Number(claims.exp ?? Number.POSITIVE_INFINITY) * 1000;
+    if (!(now() < expiresAtMs)) return { finding: EXPIRED, untilMs };
+    const { iss = issuer.url, nbf = 0, token_type: type = 'bearer', token_use: use = 'access' } = claims;
+    if (iss !== issuer.url) throw new BadClaims('iss', 'is not accepted here');
+    if (Number(nbf) > now() / 1000 + SKEW_SECONDS) throw new BadClaims('nbf', 'is not accepted here');
+    // Issuers call refresh tokens active too.
+    if (!/^(bearer|access)/i.test(String(type)) || !String(use).startsWith('access')) {
+      throw new BadClaims('token_type', 'is not that of an access token');
+    }
+    checkAudience(claims, issuer, spec.requireAudience);
+    return { finding: await subjectOf(claims, issuer, hook), untilMs: Math.min(untilMs, expiresAtMs) };
+  };
+}

@@ -1,0 +1,58 @@
+import type { User } from '../policy/caller.ts';
+import { accountIn, BadClaims, claimAt, qualified } from './claims.ts';
+import { askHook, type UserHook } from './hook.ts';
+import type { Claims, Subject } from './identity.ts';
+import type { Issuer } from './issuer.ts';
+
+/** The agent of credentials that name none. All such credentials of one user share a grant. */
+export const UNKNOWN_AGENT = '(unknown)';
+
+/** Whom the verified claims of an access token stand for. */
+export async function subjectOf(claims: Claims, issuer: Issuer, hook: UserHook | undefined): Promise<Subject> {
+  const { provider, names, prefix } = issuer;
+  const id = clientIn(claims, issuer);
+  const client = id === undefined ? undefined : { prefix, id };
+  if ((id !== undefined && claims.sub === id) || provider.isMachine?.(claims)) {
+    const { user = id && prefix + id, ...rest } = accountIn(claims, issuer, 'sub');
+    // Claims named by hand may hold a user where `sub` does not.
+    const named = claims.sub === undefined && names.user !== undefined && claimAt(claims, names.user) !== undefined;
+    if (user !== undefined && !named) return { kind: 'subject', account: { user, ...rest }, role: 'machine', client };
+  }
+  const role = roleIn(claims, issuer, id);
+  return { kind: 'subject', account: await userOf(claims, issuer, names.user ?? provider.user, hook), role, client };
+}
+
+/** The user whom the verified claims of an ID token, or of a session's JWT, name. */
+export function signedInUser(
+  claims: Claims,
+  issuer: Issuer,
+  hook: UserHook | undefined,
+  claim?: string,
+): Promise<User> {
+  const { user, idTokenUser = user } = issuer.provider;
+  return userOf(claims, issuer, claim ?? issuer.names.user ?? idTokenUser, hook);
+}
+
+export function clientIn(claims: Claims, issuer: Issuer): string | undefined {
+  const name = issuer.provider.client.find((each) => claimAt(claims, each) !== undefined);
+  return name && qualified(issuer, claims[name], name).slice(issuer.prefix.length);
+}
+
+export function roleIn(claims: Claims, issuer: Issuer, client: string | undefined): Subject['role'] {
+  const { names, firstParty, prefix } = issuer;
+  const named = names.agent === undefined ? undefined : claimAt(claims, names.agent);
+  // Only the outermost actor is acting now; those nested in it are history (RFC 8693, 4.1).
+  const actor = claimAt(claims.act, 'sub');
+  if (actor !== undefined) return { agent: qualified(issuer, actor, 'act.sub') };
+  const agent = named === undefined ? client : qualified(issuer, named, names.agent ?? '').slice(prefix.length);
+  const isOwn = (id: string | undefined): boolean => id === undefined || firstParty.includes(id);
+  if (agent !== undefined && claims.act === undefined && isOwn(agent) && isOwn(client)) return 'person';
+  return { agent: agent === undefined ? UNKNOWN_AGENT : prefix + agent };
+}
+
+async function userOf(claims: Claims, issuer: Issuer, claim: string, hook: UserHook | undefined): Promise<User> {
+  const account = accountIn(claims, issuer, claim);
+  if (hook) return askHook(hook, claims, { ...account, issuer: issuer.url });
+  if (account.user === undefined) throw new BadClaims(claim, 'is missing');
+  return { ...account, user: account.user };
+}
