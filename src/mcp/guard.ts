@@ -1,0 +1,89 @@
+import { z } from 'zod';
+import { accountUrlSchema, refusalAnswer } from '../http/refusal.ts';
+import type { Caller } from '../policy/caller.ts';
+import type { Cost } from '../policy/cost.ts';
+import { parseOrThrow, section } from '../policy/faults.ts';
+import type { Quotas } from '../quotas.ts';
+import { priceFaults, pricingShape, type RefusalMode } from './config.ts';
+import { agentNameIn } from './message.ts';
+import { priceOf } from './price.ts';
+import { getsToolResult, refusalError, toolResult } from './refusal.ts';
+import { memberAt, type RpcError } from './rpc.ts';
+import { run } from './running.ts';
+import { type AuthInfo, dispatcherOf, intercept, type SdkServer } from './sdk.ts';
+import { addStatusTool, statusPrice } from './status.ts';
+
+type MaybeCaller = Caller | null | undefined;
+
+export interface McpOptions {
+  readonly quotas: Quotas;
+  /** Who is calling; nothing, to refuse the request. There is no auth info over stdio. */
+  readonly caller: (auth: AuthInfo | undefined) => MaybeCaller | Promise<MaybeCaller>;
+  /** What each tool costs, or is estimated to. A cost of 0 makes a tool free. */
+  readonly tools?: Readonly<Record<string, { readonly cost: Cost }>> | undefined;
+  /** The cost of other tools, of prompts and of resources. Default 1. */
+  readonly cost?: Cost | undefined;
+  /** How a tool call is refused. Default `error`. */
+  readonly refusal?: RefusalMode | undefined;
+  /** Adds a free tool of this name, which tells the model what it has left. */
+  readonly statusTool?: string | undefined;
+  /** Where a user manages their agents. Refusals point to it. */
+  readonly accountUrl?: string | undefined;
+}
+
+const NAME_RULE = 'must be a name for the tool, such as quota_status';
+const UNKNOWN_CALLER = { code: 401, message: 'This request needs credentials, and has none that this server accepts.' };
+
+const optionsSchema = section({
+  quotas: z.custom<Quotas>(
+    (value) => typeof (value as Quotas | undefined)?.hold === 'function',
+    'must be the result of createQuotas()',
+  ),
+  caller: z.custom((value) => typeof value === 'function', 'must be a function from auth info to a caller'),
+  ...pricingShape,
+  statusTool: z
+    .string({ error: NAME_RULE })
+    .regex(/^[\w.-]{1,128}$/, NAME_RULE)
+    .optional(),
+  accountUrl: accountUrlSchema.optional(),
+}).superRefine(
+  (options, context) => {
+    for (const { path, message } of priceFaults(options, options.quotas.policy.units)) {
+      context.addIssue({ code: 'custom', path: [...path], message });
+    }
+  },
+  { when: ({ issues }) => issues.length === 0 },
+);
+
+/** Charges every request to `server`, for tools registered before or after. Call it before `connect`. */
+export function guardMcp<Server extends SdkServer>(server: Server, options: McpOptions): Server {
+  const checked = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
+  const { quotas, refusal, statusTool, accountUrl } = checked;
+  const dispatcher = dispatcherOf(server);
+  if (statusTool) addStatusTool(server, statusTool);
+
+  intercept(dispatcher, (handler) => async (request, context) => {
+    const known = await options.caller(context.authInfo ?? context.http?.authInfo);
+    if (!known) throw thrown(UNKNOWN_CALLER);
+    const asksStatus = statusTool && request.method === 'tools/call' && memberAt(request.params, 'name') === statusTool;
+    const price = asksStatus ? statusPrice(quotas.policy) : priceOf([request], checked);
+    // SDK v2 moves the envelope from the request to the context.
+    const agentName = price.agentName ?? agentNameIn({ params: { _meta: context.mcpReq?.envelope } });
+    const caller = known.agent === undefined ? known : { ...known, agentName: known.agentName ?? agentName };
+
+    const decision = await (price.holds ? quotas.hold(caller, price) : quotas.charge(caller, price));
+    if (decision.allowed) {
+      const signal = context.signal ?? context.mcpReq?.signal;
+      return run({ decision, units: quotas.policy.units }, signal, () => handler(request, context));
+    }
+    const error = refusalError(refusalAnswer(decision, caller, Date.now(), accountUrl), decision);
+    if (getsToolResult(request, refusal)) return toolResult(error);
+    throw thrown(error);
+  });
+  return server;
+}
+
+/** Both SDKs answer with the `code`, `message` and `data` of whatever a handler throws. */
+function thrown(error: RpcError): Error {
+  return Object.assign(new Error(error.message), error);
+}

@@ -1,0 +1,40 @@
+import { QuotaError } from '../errors.ts';
+import { wholeSeconds } from '../http/fields.ts';
+import type { Policy } from '../policy/policy.ts';
+import type { Reading } from '../quota/decision.ts';
+import type { Price } from './price.ts';
+import { running } from './running.ts';
+import type { SdkServer } from './sdk.ts';
+
+interface ToolRegistry {
+  registerTool(name: string, config: object, run: () => object): unknown;
+}
+
+const TOOL = {
+  description: 'Tells you how much of your quota on this server is left. Calling it spends none.',
+  annotations: { readOnlyHint: true, openWorldHint: false },
+};
+
+/** Nothing in every unit, so that the decision has a reading of every limit. */
+export function statusPrice({ units }: Policy): Price {
+  return { cost: Object.fromEntries([...units].map((unit) => [unit, 0])), overhead: 1, holds: false };
+}
+
+export function addStatusTool(server: SdkServer, name: string): void {
+  if (!('registerTool' in server)) {
+    throw new QuotaError(
+      'invalid-options',
+      'options.statusTool: needs an McpServer, since a Server lists its own tools',
+    );
+  }
+  (server as ToolRegistry).registerTool(name, TOOL, () => {
+    const { decision, units } = running.getStore() ?? {};
+    const limits = (decision?.limits ?? []).filter(({ limit }) => units?.has(limit.unit)).map(ownFigures);
+    return { content: [{ type: 'text', text: JSON.stringify({ limits }) }], structuredContent: { limits } };
+  });
+}
+
+/** A reading's `used` is left out, since it tells of the user's other agents. */
+function ownFigures({ limit, allowance, held, remaining, resetMs }: Reading): object {
+  return { name: limit.name, unit: limit.unit, allowance, spent: held, remaining, resetSeconds: wholeSeconds(resetMs) };
+}

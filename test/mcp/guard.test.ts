@@ -1,0 +1,145 @@
+import { InMemoryTransport } from '@modelcontextprotocol/sdk/inMemory.js';
+import { Server as ServerV1 } from '@modelcontextprotocol/sdk/server/index.js';
+import { ListToolsResultSchema } from '@modelcontextprotocol/sdk/types.js';
+import { McpServer, Server as ServerV2 } from '@modelcontextprotocol/server';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { createQuotas } from '../../src/index.ts';
+import { guardMcp, reportCost } from '../../src/mcp/index.ts';
+import { CLIENTS, connectMcp, mcpClient, SERVERS, said, startMcpServer } from '../support/mcp.ts';
+
+const info = { name: 'notes', version: '1.0.0' };
+const caller = (auth) =>
+  auth && (auth.token === 'person' ? { user: 'u', person: true } : { user: 'u', agent: auth.token });
+
+function quotasOf(policy = {}) {
+  const clock = { now: 1_800_000_000_000 };
+  const quotas = createQuotas({
+    policy: { user: [{ limit: 10, per: '1m' }], agentShare: '40%', ...policy },
+    now: () => clock.now,
+  });
+  onTestFinished(() => quotas.close());
+  return { quotas, clock };
+}
+
+describe.each(SERVERS.flatMap((sdk) => CLIENTS.map((kind) => [sdk, kind])))(
+  'a %s server and a %s client',
+  (sdk, kind) => {
+    async function setUp(options = {}, policy = {}) {
+      const { quotas, clock } = quotasOf(policy);
+      const server = await startMcpServer(sdk, (made) => {
+        guardMcp(made, { quotas, caller, tools: { deep_search: { cost: 3 } }, ...options });
+        made.registerTool('late', {}, async () => {
+          await Promise.resolve();
+          reportCost({ tokens: 70 });
+          return said('late ran');
+        });
+        made.registerTool('broken', {}, () => {
+          reportCost({ tokens: 5 });
+          throw new Error('out of order');
+        });
+      });
+      const connect = (token) => connectMcp(kind, server.url, token);
+      return { quotas, clock, server, connect, ...(await connect('a')) };
+    }
+
+    test.each(['error', 'tool-result'])(
+      'a spent agent is refused by %s, stays connected, and passes after its wait',
+      async (refusal) => {
+        const { call, client, connect, clock, server, quotas } = await setUp({ refusal });
+        await call('deep_search');
+        await call('late');
+        const outcome = await call('echo').catch((error) => error);
+        const [words, data] =
+          refusal === 'error'
+            ? [outcome.message, outcome.data]
+            : [outcome.content[0].text, outcome._meta['grantquota/refusal']];
+        expect(outcome).toMatchObject(refusal === 'error' ? { code: 429 } : { isError: true });
+        expect(words).toContain(`Retry in ${Math.ceil(data.retryAfterMs / 1000)} seconds.`);
+        expect(server.calls).toEqual(['deep_search']);
+
+        expect((await client.listTools()).tools).toHaveLength(5);
+        for (const other of ['b', 'person'])
+          expect(await (await connect(other)).call('echo')).toMatchObject(said('echo ran'));
+        clock.now += data.retryAfterMs;
+        expect(await call('echo')).toMatchObject(said('echo ran'));
+        expect((await quotas.usage({ user: 'u' })).grants[0]).toMatchObject({ agent: 'a', name: 'Test Agent' });
+      },
+    );
+
+    test('the status tool is free, and shows the true costs of this agent alone', async () => {
+      const user = [
+        { limit: 10, per: '1m' },
+        { limit: 1000, per: '1h', unit: 'tokens' },
+      ];
+      const { call, connect } = await setUp({ cost: { requests: 2, tokens: 100 }, statusTool: 'quota' }, { user });
+      await (await connect('b')).call('late');
+      await call('late');
+      expect(await call('broken')).toMatchObject({ isError: true });
+      const rest = { name: expect.any(String), resetSeconds: expect.any(Number) };
+      expect((await call('quota')).structuredContent.limits).toEqual([
+        { unit: 'requests', allowance: 4, spent: 4, remaining: 0, ...rest },
+        { unit: 'tokens', allowance: 400, spent: 75, remaining: 325, ...rest },
+      ]);
+    });
+
+    // With no session, the old handshake's cancellation reaches another server instance than the call did.
+    test.skipIf(sdk === 'v2' && kind !== 'v2-auto')('a running call keeps its slot until it is cancelled', async () => {
+      const { call, client } = await setUp({}, { user: [{ concurrent: 2 }], agentShare: '50%' });
+      const abort = new AbortController();
+      let slow;
+      await new Promise((onprogress) => {
+        slow = call('slow', { onprogress, signal: abort.signal }).catch(() => 'cancelled');
+      });
+      await expect(call('echo')).rejects.toMatchObject({ code: 429 });
+      await client.listTools();
+      abort.abort();
+      expect(await slow).toBe('cancelled');
+      await vi.waitFor(() => call('echo'), 5000);
+      expect(await call('broken')).toMatchObject({ isError: true });
+      expect(await call('echo')).toMatchObject(said('echo ran'));
+    });
+
+    test('free messages have a flood limit, which leaves tool calls alone', async () => {
+      const { client, call } = await setUp({}, { overhead: { limit: 3 } });
+      const flood = async () => {
+        for (let count = 0; count < 4; count++)
+          await client.request({ method: 'tools/list' }, ...(kind === 'v1' ? [ListToolsResultSchema] : []));
+      };
+      await expect(flood()).rejects.toThrow(/Too many handshakes.*Retry in \d+ seconds\.$/);
+      expect(await call('echo')).toMatchObject(said('echo ran'));
+    });
+
+    test('an unknown caller is refused', async () => {
+      const { connect } = await setUp();
+      await expect(connect(undefined)).rejects.toThrow('needs credentials');
+    });
+  },
+);
+
+test.each([
+  ['v1', ServerV1],
+  ['v2', ServerV2],
+])('a low-level %s server pays for its fallback handler', async (_, Server) => {
+  const server = new Server(info, { capabilities: { tools: {} } });
+  guardMcp(server, { quotas: quotasOf().quotas, caller: () => ({ user: 'u', agent: 'a' }), cost: 4 });
+  server.fallbackRequestHandler = async () => said('ran');
+  const { client, call } = mcpClient('v1');
+  const [near, far] = InMemoryTransport.createLinkedPair();
+  await server.connect(far);
+  await client.connect(near);
+  expect(await call('any')).toMatchObject(said('ran'));
+  await expect(call('any')).rejects.toMatchObject({ code: 429 });
+});
+
+test('mistakes in the set-up are named at once', () => {
+  const options = { quotas: quotasOf().quotas, caller };
+  expect(() => guardMcp({}, options)).toThrow('must be an McpServer');
+  expect(() => guardMcp(guardMcp(new McpServer(info), options), options)).toThrow('guarded already');
+  expect(() => guardMcp(new ServerV2(info), { ...options, statusTool: 'quota' })).toThrow('needs an McpServer');
+  expect(() => guardMcp(new McpServer(info), { ...options, tools: { a: { cost: { tokns: 1 } } } })).toThrow(
+    'options.tools.a.cost.tokns: is not a unit',
+  );
+  expect(() => guardMcp(new McpServer(info), { ...options, tools: { a: 5 } })).toThrow(
+    'options.tools.a: must be a mapping',
+  );
+});
