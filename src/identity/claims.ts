@@ -3,6 +3,9 @@ import { ID_RULE, isId } from '../policy/values.ts';
 import type { Claims } from './identity.ts';
 import type { Issuer } from './issuer.ts';
 
+/** The names that are given here to machines, and to agents that have none. No claim may take one. */
+const RESERVED = /^\((?:machine\)|signed:|unknown\)$|unverified\)$)/;
+
 /** A fault in verified claims. Its message may go to the client, so it holds nothing from them. */
 export class BadClaims extends Error {
   constructor(claim: string, fault = ID_RULE) {
@@ -40,6 +43,7 @@ export function idAt(claims: Claims, path: string | undefined): string | undefin
 /** An issuer's id as quotas know it. */
 export function qualified(issuer: Issuer, id: unknown, claim: string): string {
   if (!isId(id) || !isId(issuer.prefix + id)) throw new BadClaims(claim);
+  if (RESERVED.test(id)) throw new BadClaims(claim, 'is a reserved name');
   if (issuer.foreignPrefixes.some((prefix) => id.startsWith(prefix))) {
     throw new BadClaims(claim, "begins with another issuer's prefix");
   }

@@ -20,7 +20,7 @@ export function credentialReader(auth: Auth, options: TokenOptions): (request: I
 
   function byToken(request: IdentityRequest, token: string): Awaitable<Finding> {
     const found = bearer(token, request);
-    if (!sessions) return found;
+    if (!sessions || !auth.session?.headers.includes('authorization')) return found;
     return andThen(found, (finding) => (finding === FOREIGN ? (sessions.byKey(request) ?? finding) : finding));
   }
 

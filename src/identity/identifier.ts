@@ -6,9 +6,12 @@ import { credentialReader } from './credentials.ts';
 import type { UserHook } from './hook.ts';
 import type { Awaitable, Finding, Identity, IdentityRequest, Surroundings } from './identity.ts';
 import type { Auth } from './schema.ts';
-import { createSignatureVerifier, isSigned } from './signatures/index.ts';
+import { createSignatureVerifier, isSigned, unverified } from './signatures/index.ts';
+import { onceAMinute } from './sparing.ts';
 
 const MAX_REPORTED_PLANS = 100;
+const MAX_REPORTED_AGENT_LENGTH = 100;
+const NO_ORIGIN = unverified('No signature is checked unless publicUrl is set.');
 
 export interface IdentifierParts extends Partial<Surroundings> {
   readonly auth: Auth;
@@ -28,6 +31,7 @@ export function identifierFrom(parts: IdentifierParts): Identify {
   const read = credentialReader(auth, { fetch, now, onError, hook, addressOf });
   const verify = createSignatureVerifier({ ...auth.signatures, quotas, fetch: parts.fetch, now, onError });
   const reportedPlans = new Set<string>();
+  const isDue = onceAMinute(now);
 
   function reportPlan(plan: string): void {
     if (reportedPlans.has(plan) || reportedPlans.size >= MAX_REPORTED_PLANS) return;
@@ -35,9 +39,17 @@ export function identifierFrom(parts: IdentifierParts): Identify {
     onError(new Error(`the policy has no plan ${JSON.stringify(plan)}, so its users get the default limits`));
   }
 
+  function reportSignature(request: IdentityRequest, detail: string): void {
+    if (!isDue(detail)) return;
+    const agent = /https?:[!#-:=@-~]*/.exec(request.header('signature-agent') ?? '')?.[0] ?? '';
+    const named = JSON.stringify(agent.slice(0, MAX_REPORTED_AGENT_LENGTH));
+    onError(new Error(`a signature in the name of ${named} did not verify: ${detail}`));
+  }
+
   async function withSignature(request: IdentityRequest, caller: KnownCaller): Promise<Identity> {
-    const signature = origin === undefined ? undefined : await verify(request, origin);
-    const operator = signature?.kind === 'verified' ? signature.operator : null;
+    const signature = origin === undefined ? NO_ORIGIN : await verify(request, origin);
+    if ('detail' in signature) reportSignature(request, signature.detail);
+    const operator = signature.kind === 'verified' ? signature.operator : null;
     return { kind: 'caller', caller: signedBy(caller, operator, quotas.policy) };
   }
 

@@ -7,6 +7,7 @@ import { identifierFrom } from './identifier.ts';
 import type { Awaitable, Identity, Surroundings } from './identity.ts';
 import { type AnyRequest, identityRequestOf } from './request.ts';
 import { type AuthInput, authShape, checkAuth, originSchema } from './schema.ts';
+import { onceAMinute } from './sparing.ts';
 
 export type { HookContext, UserHook } from './hook.ts';
 export type { Identity, IdentityRequest } from './identity.ts';
@@ -53,10 +54,8 @@ export function createIdentifier(options: IdentifierOptions): Identifier {
 
 /** An outage fails many requests alike, and one warning a minute tells of them all. */
 function sparingWarner(): Surroundings['onError'] {
-  let quietUntilMs = 0;
+  const isDue = onceAMinute(Date.now);
   return ({ message }) => {
-    if (Date.now() < quietUntilMs) return;
-    quietUntilMs = Date.now() + 60_000;
-    process.emitWarning(message, 'GrantquotaWarning');
+    if (isDue(message)) process.emitWarning(message, 'GrantquotaWarning');
   };
 }

@@ -22,12 +22,13 @@ export function issuersOf(auth: Auth): Issuer[] {
   return auth.issuer === undefined ? further : [unprefixed(auth, auth), ...further];
 }
 
-/** The issuer of the JWT in a cookie, which is the first issuer but for what `auth.cookie` says. */
+/** The issuer of the JWT in a cookie, as `auth.cookie` amends it. One that is not listed names the first's users. */
 export function cookieIssuerOf(auth: Auth, { issuer, audience, jwks, claims }: NonNullable<Auth['cookie']>): Issuer {
+  const further = auth.issuers?.find((spec) => spec.issuer === issuer);
   const base: IssuerSpec =
-    issuer === undefined || issuer === auth.issuer ? auth : { issuer, firstParty: auth.firstParty };
+    issuer === undefined || issuer === auth.issuer ? auth : (further ?? { issuer, firstParty: auth.firstParty });
   const own = { audience: audience ?? base.audience, jwks: jwks ?? base.jwks, claims: { ...base.claims, ...claims } };
-  return unprefixed({ ...base, ...own }, auth);
+  return further ? issuerFrom({ ...base, ...own }, further.prefix, []) : unprefixed({ ...base, ...own }, auth);
 }
 
 /** The issuer by whose rules a sign-in at `url` is read. One that is not listed names the first issuer's users. */

@@ -2,11 +2,9 @@ import { errors, type JWTVerifyGetKey, type JWTVerifyOptions, type JWTVerifyResu
 import { BadClaims, checkAudience } from './claims.ts';
 import { type Claims, invalid, type Surroundings, UNREACHABLE, type Unverified } from './identity.ts';
 import type { Issuer } from './issuer.ts';
-import { IssuerUnreachable, issuerKeys } from './keys.ts';
+import { IssuerUnreachable, issuerKeys, SKEW_SECONDS } from './keys.ts';
 
 const ALGORITHMS = 'RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA Ed25519'.split(' ');
-/** An issuer's clock may be this far ahead. It excuses `nbf` only, never `exp`. */
-export const SKEW_SECONDS = 30;
 
 export interface Jwt {
   readonly kind: 'jwt';

@@ -1,4 +1,4 @@
-import { createLocalJWKSet, errors, type JSONWebKeySet, type JWTVerifyGetKey } from 'jose';
+import { createLocalJWKSet, decodeJwt, errors, type JSONWebKeySet, type JWTVerifyGetKey } from 'jose';
 import { discover } from './discovery.ts';
 import type { Surroundings } from './identity.ts';
 import type { Issuer } from './issuer.ts';
@@ -7,6 +7,8 @@ import { deadline, fetchJson } from './remote.ts';
 const REFRESH_MS = 10 * 60_000;
 /** The least time between fetches, so that made-up key ids cannot flood the issuer. */
 const COOLDOWN_MS = 5000;
+/** An issuer's clock may be this far from ours. It never excuses `exp`. */
+export const SKEW_SECONDS = 30;
 
 export class IssuerUnreachable extends Error {}
 
@@ -18,6 +20,7 @@ export function issuerKeys(issuer: Issuer, { now, fetch, onError }: Surroundings
   let find = createLocalJWKSet({ keys: [] });
   let fetchedAtMs = Number.NEGATIVE_INFINITY;
   let retryAtMs = Number.NEGATIVE_INFINITY;
+  let failing = false;
   let latest = Promise.resolve(false);
 
   async function load(): Promise<boolean> {
@@ -26,9 +29,11 @@ export function issuerKeys(issuer: Issuer, { now, fetch, onError }: Surroundings
       const url = issuer.jwks ?? (await discover(issuer.url, 'jwks_uri', fetch, signal));
       find = createLocalJWKSet((await fetchJson(fetch, url, { signal })) as JSONWebKeySet);
       fetchedAtMs = now();
+      failing = false;
       return true;
     } catch (cause) {
       onError(new Error(`cannot get the keys of ${issuer.url}: ${(cause as Error).message}`, { cause }));
+      failing = true;
       return false;
     } finally {
       retryAtMs = now() + COOLDOWN_MS;
@@ -45,12 +50,22 @@ export function issuerKeys(issuer: Issuer, { now, fetch, onError }: Surroundings
   }
 
   return async (header, token) => {
-    if (now() - fetchedAtMs >= REFRESH_MS) void refresh();
+    const tooSoon = Number.isFinite(retryAtMs) && now() < retryAtMs;
+    if (now() - fetchedAtMs >= REFRESH_MS) {
+      const refreshed = refresh();
+      // Waiting keeps a withdrawn key from passing once more, but an issuer that is down must not slow known keys.
+      if (!failing) await refreshed;
+    }
     try {
       return await find(header, token);
     } catch (error) {
       if (!(error instanceof errors.JWKSNoMatchingKey)) throw error;
       if (!(await refresh())) throw new IssuerUnreachable();
+      if (tooSoon) {
+        // Its key may be newer than ours, and a 401 would have its client throw a good token away.
+        const { iat } = decodeJwt(`.${token.payload}.`);
+        if ((Number(iat) + SKEW_SECONDS) * 1000 >= fetchedAtMs) throw new IssuerUnreachable();
+      }
       return find(header, token);
     }
   };

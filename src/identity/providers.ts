@@ -22,7 +22,8 @@ export interface Provider {
 export const STANDARD: Provider = {
   user: 'sub',
   client: ['client_id', 'azp'],
-  isMachine: ({ sub }) => sub === undefined,
+  // An introspection answer may show by `username` alone that it has a user.
+  isMachine: ({ sub, username }) => sub === undefined && username === undefined,
 };
 
 export const PROVIDERS = {

@@ -18,22 +18,25 @@ export async function fetchJson(fetch: typeof globalThis.fetch, url: string, que
     redirect: 'manual',
     headers: { accept: 'application/json', ...headers },
   });
-  if (response.status === 200) {
-    return new Response(response.body?.pipeThrough(sizeLimit(url))).json().catch((error: unknown) => {
-      throw error instanceof SyntaxError ? new Error(`${url} did not answer with JSON`) : error;
-    });
-  }
+  if (response.status === 200) return readJson(response.body, url, MAX_DOCUMENT_BYTES);
   await response.body?.cancel();
   if (empty.includes(response.status)) return null;
   throw new Error(`${url} answered ${response.status}`);
 }
 
-function sizeLimit(url: string): TransformStream<Uint8Array, Uint8Array> {
+/** No error holds any of the body. */
+export function readJson(body: Response['body'], url: string, maxBytes: number): Promise<unknown> {
+  return new Response(body?.pipeThrough(sizeLimit(url, maxBytes))).json().catch((error: unknown) => {
+    throw error instanceof SyntaxError ? new Error(`${url} did not answer with JSON`) : error;
+  });
+}
+
+function sizeLimit(url: string, maxBytes: number): TransformStream<Uint8Array, Uint8Array> {
   let bytes = 0;
   return new TransformStream({
     transform(chunk, controller) {
       bytes += chunk.length;
-      if (bytes > MAX_DOCUMENT_BYTES) throw new Error(`${url} sent more than ${MAX_DOCUMENT_BYTES} bytes`);
+      if (bytes > maxBytes) throw new Error(`${url} sent more than ${maxBytes} bytes`);
       controller.enqueue(chunk);
     },
   });

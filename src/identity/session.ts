@@ -56,5 +56,6 @@ function findingIn(answer: Claims, { claims: names = {} }: SessionSpec, isCookie
   if (agent !== undefined) return { ...subject, role: { agent, name: asId(answer.agentName) } };
   if (answer.machine === true) return { ...subject, role: 'machine' };
   // Keys are what people hand to programs, so one is the person's only if the application says so.
-  return { ...subject, role: (answer.person ?? isCookie) === true ? 'person' : { agent: UNKNOWN_AGENT } };
+  const isPerson = answer.person ?? (isCookie && subject.operator === undefined);
+  return { ...subject, role: isPerson === true ? 'person' : { agent: UNKNOWN_AGENT } };
 }

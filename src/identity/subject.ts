@@ -1,4 +1,5 @@
 import type { User } from '../policy/caller.ts';
+import { isId } from '../policy/values.ts';
 import { accountIn, BadClaims, claimAt, qualified } from './claims.ts';
 import { askHook, type UserHook } from './hook.ts';
 import type { Claims, Subject } from './identity.ts';
@@ -16,7 +17,12 @@ export async function subjectOf(claims: Claims, issuer: Issuer, hook: UserHook |
     const { user = id && prefix + id, ...rest } = accountIn(claims, issuer, 'sub');
     // Claims named by hand may hold a user where `sub` does not.
     const named = claims.sub === undefined && names.user !== undefined && claimAt(claims, names.user) !== undefined;
-    if (user !== undefined && !named) return { kind: 'subject', account: { user, ...rest }, role: 'machine', client };
+    if (user !== undefined && !named) {
+      // An issuer keeps its own subjects apart, but knows nothing of the ids that a hook or another claim gives.
+      const own = hook || (names.user ?? 'sub') !== 'sub' ? `(machine)${user}` : user;
+      if (!isId(own)) throw new BadClaims('sub');
+      return { kind: 'subject', account: { user: own, ...rest }, role: 'machine', client };
+    }
   }
   const role = roleIn(claims, issuer, id);
   return { kind: 'subject', account: await userOf(claims, issuer, names.user ?? provider.user, hook), role, client };

@@ -106,9 +106,15 @@ test('a bearer key goes to the application and an opaque token to its issuer, an
   expect(world.asked.map(({ url }) => url)).toEqual([introspection.url, session.url]);
 });
 
+test('a bad bearer token decides, even beside a good key in another header', async () => {
+  const world = setUp({ ...ISSUER, session }, () => ({ user: 'u', person: true }));
+  expect((await world.send({ authorization: 'Bearer bad', 'x-api-key': 'k' })).kind).toBe('invalid');
+});
+
 test.each([
   [{ cookie: 'ad=1; sid=a%20b' }, { user: 7 }, { user: '7', person: true }],
   [{ cookie: 'sid=a%20b' }, { user: 'u', agent: 'a', operator: 'acme' }, { user: 'u', agent: 'a', operator: 'acme' }],
+  [{ cookie: 'sid=a%20b' }, { user: 'u', operator: 'acme' }, { user: 'u', agent: '(unknown)', operator: 'acme' }],
   [{ cookie: 'sid=1', 'x-api-key': 'k' }, { user: 'u' }, { user: 'u', agent: '(unknown)', operator: null }],
   [{ 'x-api-key': 'k' }, { user: 'u', person: true, tenant: 't' }, { user: 'u', person: true, tenant: 't' }],
   [{ 'x-api-key': 'k' }, { user: 'm', machine: true }, { user: 'm', machine: true, operator: null }],

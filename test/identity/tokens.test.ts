@@ -70,6 +70,10 @@ test.each([
   [{ sub: '' }, 'sub claim'],
   [{ client_id: ['web-app'] }, 'client_id'],
   [{ act: { sub: 7 } }, 'act.sub'],
+  [{ sub: undefined, username: 'ann' }, 'sub claim is missing'],
+  [{ sub: '(machine)42' }, 'reserved'],
+  [{ client_id: '(signed:acme)' }, 'reserved'],
+  [{ act: { sub: '(unverified)' } }, 'reserved'],
 ])('a token with %o is invalid', async (claims, detail) => {
   const { withClaims } = await setUp();
   expect(await withClaims({ ...CLAIMS, ...claims })).toEqual({
@@ -122,6 +126,28 @@ describe('keys', () => {
     clock.ms += 600_000;
     expect((await withClaims(CLAIMS)).kind).toBe('caller');
     expect((await withToken(old)).kind).toBe('invalid');
+  });
+
+  test('that were withdrawn during a quiet spell let no token in', async () => {
+    const { clock, issuer, withToken } = await setUp();
+    const old = await issuer.sign(CLAIMS);
+    await withToken(old);
+    await issuer.rotate();
+    clock.ms += 600_000;
+    expect((await withToken(old)).kind).toBe('invalid');
+  });
+
+  test('that may be newer than the last fetch are unreachable until the next, and not invalid', async () => {
+    const { clock, issuer, withToken, withClaims } = await setUp();
+    await withClaims(CLAIMS);
+    await issuer.rotate();
+    const withdrawn = await issuer.sign({ ...CLAIMS, iat: NOW });
+    await issuer.rotate();
+    const token = await issuer.sign({ ...CLAIMS, iat: NOW });
+    expect((await withToken(token)).kind).toBe('unreachable');
+    expect((await withClaims({ ...CLAIMS, iat: NOW - 60 })).kind).toBe('invalid');
+    clock.ms += 5000;
+    expect([(await withToken(withdrawn)).kind, (await withToken(token)).kind]).toEqual(['invalid', 'caller']);
   });
 
   test('that are known work through an outage; others are unreachable until it ends', async () => {
@@ -298,4 +324,39 @@ test("a cookie's JWT is the person's only if it is a first-party token or has th
   for (const authorization of ['Bearer bad', 'DPoP x']) {
     expect((await inCookie({ aud: 'site' }, { authorization })).kind).toBe('invalid');
   }
+});
+
+test("a further issuer's JWT in the cookie is read by that issuer's prefix and first-party clients", async () => {
+  const partner = await startIssuer({ now: () => NOW * 1000 });
+  onTestFinished(partner.close);
+  const issuers = [{ ...partner.auth, prefix: 'partner', firstParty: [] }];
+  const cookie = { name: 'jwt', issuer: partner.url, audience: ['site', AUDIENCE] };
+  const { withHeaders } = await setUp({ auth: { issuers, cookie } });
+  const callerOf = async (claims) => (await withHeaders({ cookie: `jwt=${await partner.sign(claims)}` })).caller;
+  expect(await callerOf({ sub: 'u', client_id: 'web-app' })).toEqual({
+    user: 'partner:u',
+    agent: 'partner:web-app',
+    operator: null,
+  });
+  expect(await callerOf({ sub: 'u', aud: 'site' })).toEqual({ user: 'partner:u', person: true });
+});
+
+test.each([{ hook: ({ uid }) => uid }, { claims: { user: 'uid' } }])(
+  'with %o, a machine cannot have the id of a user',
+  async (auth) => {
+    const { withClaims } = await setUp({ auth });
+    expect((await withClaims({ sub: 'u', uid: 42, client_id: 'a' })).caller.user).toBe('42');
+    expect((await withClaims({ sub: '42', client_id: '42' })).caller.user).toBe('(machine)42');
+  },
+);
+
+test('why a signature failed is reported, once a minute for each reason', async () => {
+  const { clock, issuer, errors, withHeaders } = await setUp({ auth: { publicUrl: AUDIENCE } });
+  const authorization = `Bearer ${await issuer.sign({ sub: 'u', client_id: 'web-app' })}`;
+  const send = (id) => withHeaders({ authorization, 'signature-agent': `"https://${id}.example/?${'x'.repeat(999)}"` });
+  for (let id = 0; id < 20; id++) expect((await send(id)).caller.agent).toBe('(unverified)');
+  expect(errors).toEqual([expect.stringMatching(/https:\/\/0\.example\/".* needs the Signature, /)]);
+  clock.ms += 60_000;
+  await send(20);
+  expect(errors).toHaveLength(2);
 });

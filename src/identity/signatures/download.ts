@@ -1,3 +1,4 @@
+import { readJson } from '../remote.ts';
 import { type Key, readKeySet } from './key-set.ts';
 
 export const DIRECTORY_PATH = '/.well-known/http-message-signatures-directory';
@@ -24,7 +25,7 @@ export async function download(url: string, fetch: typeof globalThis.fetch, nowM
     await body?.cancel();
     throw new Error(status === 200 ? `its Content-Type is not ${DIRECTORY_TYPE}` : `it answered ${status}`);
   }
-  const keys = await readKeySet(await new Response(body?.pipeThrough(sizeLimit(url, MAX_BYTES))).json());
+  const keys = await readKeySet(await readJson(body, url, MAX_BYTES));
   return { keys, freshForMs: Math.min(FRESH_MS.most, Math.max(FRESH_MS.least, freshnessMs(headers, nowMs) || 0)) };
 }
 
@@ -38,15 +39,4 @@ function freshnessMs(headers: Headers, nowMs: number): number {
   const expires = headers.get('expires');
   if (expires === null) return FRESH_MS.usual;
   return Date.parse(expires) - (Date.parse(headers.get('date') ?? '') || nowMs) - ageMs;
-}
-
-function sizeLimit(url: string, maxBytes: number): TransformStream<Uint8Array, Uint8Array> {
-  let bytes = 0;
-  return new TransformStream({
-    transform(chunk, controller) {
-      bytes += chunk.length;
-      if (bytes > maxBytes) throw new Error(`${url} sent more than ${maxBytes} bytes`);
-      controller.enqueue(chunk);
-    },
-  });
 }
