@@ -1,38 +1,46 @@
-// Each contender decides calls for 10,000 users with three agents each, under limits too high to be reached.
-// `counted` reads back how many calls its store holds, so that a contender cannot win by not counting.
+// Each contender decides calls under a grant, a user and an operator limit. `counted` reads back how many of a user's
+// calls its store holds, so that a contender cannot win by not counting.
 
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { createQuotas } from 'grantquota';
 import { redisCounters } from 'grantquota/redis';
+import { embeddedCounters, sqlSettings } from 'grantquota/sql';
 import { Redis } from 'ioredis';
 import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible';
 
-const WINDOW_S = 60;
-const LIMITS = { grant: 500_000, user: 1_000_000, operator: 1_000_000_000 };
+/** Too high to be reached. */
+export const LIMITS = { grant: 500_000, user: 1_000_000, operator: 1_000_000_000 };
 
-export const USERS = Array.from({ length: 10_000 }, (_, id) => `user-${id}`);
-export const AGENTS = ['agent-a', 'agent-b', 'agent-c'];
-
-async function grantquota(url) {
+export async function grantquota({ url, windowS = 60, limits = LIMITS, embedded = false, now }) {
+  const folder = mkdtempSync(join(tmpdir(), 'grantquota-bench-'));
+  process.on('exit', () => rmSync(folder, { recursive: true }));
+  const settings = await sqlSettings({ url: join(folder, 'settings.db'), now });
   const quotas = createQuotas({
     policy: {
-      user: [{ limit: LIMITS.user, per: `${WINDOW_S}s` }],
-      operators: { acme: { limits: [{ limit: LIMITS.operator, per: `${WINDOW_S}s` }] } },
+      user: [{ limit: limits.user, per: `${windowS}s` }],
+      operators: { acme: { limits: [{ limit: limits.operator, per: `${windowS}s` }] } },
     },
-    counters: url && redisCounters({ url }),
+    counters: url ? redisCounters({ url }) : embedded ? embeddedCounters({ settings, now }) : undefined,
+    settings,
+    now,
   });
   await quotas.ready();
+  quotas.events.on('outage', (_, error) => {
+    throw error;
+  });
   return {
     decide: (user, agent) => quotas.charge({ user, agent, operator: 'acme' }),
     counted: async (user) => (await quotas.usage({ user })).limits[0].used,
-    close: () => quotas.close(),
   };
 }
 
 /** `tuned` is the quickest set-up that we found: no key prefix in memory, and auto-pipelining on Redis. */
-async function flexible(url, scopes, tuned) {
+export async function flexible({ url, windowS = 60, limits = LIMITS }, scopes, tuned) {
   const storeClient = url && new Redis(url, { enableAutoPipelining: tuned });
   const limiter = (scope) => {
-    const options = { points: LIMITS[scope], duration: WINDOW_S };
+    const options = { points: limits[scope], duration: windowS };
     return url
       ? new RateLimiterRedis({ ...options, storeClient, keyPrefix: scope })
       : new RateLimiterMemory({ ...options, keyPrefix: tuned ? '' : scope });
@@ -46,16 +54,17 @@ async function flexible(url, scopes, tuned) {
     await operators.consume('acme');
   };
   return {
+    inParallel,
+    inTurn,
     decide: scopes === 1 ? (user) => users.consume(user) : url ? inParallel : inTurn,
     counted: async (user) => (await users.get(user))?.consumedPoints ?? 0,
-    close: () => storeClient?.disconnect(),
   };
 }
 
 export const CONTENDERS = {
   grantquota,
-  'rate-limiter-flexible × 3': (url) => flexible(url, 3, false),
-  'rate-limiter-flexible × 3, tuned': (url) => flexible(url, 3, true),
-  'rate-limiter-flexible × 1': (url) => flexible(url, 1, false),
-  'rate-limiter-flexible × 1, tuned': (url) => flexible(url, 1, true),
+  'rate-limiter-flexible × 3': (options) => flexible(options, 3, false),
+  'rate-limiter-flexible × 3, tuned': (options) => flexible(options, 3, true),
+  'rate-limiter-flexible × 1': (options) => flexible(options, 1, false),
+  'rate-limiter-flexible × 1, tuned': (options) => flexible(options, 1, true),
 };

@@ -1,30 +1,92 @@
-import { execFileSync } from 'node:child_process';
+// npm run bench [-- part…]. With no part it runs all but `soak`. `chart` also redraws the chart in the manual.
+
+import { execFile } from 'node:child_process';
+import { writeFileSync } from 'node:fs';
+import { cpus } from 'node:os';
 import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import { startRedis } from '../test/support/redis.ts';
+import { chart } from './chart.js';
 import { CONTENDERS } from './contenders.js';
+import { compare, format, inRounds, list } from './figures.js';
+import { gateways } from './gateway.js';
+import { runaways } from './runaways.js';
 
-const ROUNDS = Number(process.env.ROUNDS ?? 3);
-const WORKER = fileURLToPath(new URL('./decisions.js', import.meta.url));
-
-async function compare(title, { onRedis, ...load }) {
-  const rates = new Map(Object.keys(CONTENDERS).map((name) => [name, []]));
-  for (let round = 0; round < ROUNDS; round++) {
-    for (const [name, all] of rates) {
-      const redis = onRedis ? await startRedis() : undefined;
-      all.push(Number(execFileSync('node', [WORKER, JSON.stringify({ name, url: redis?.url, ...load })])));
-      await redis?.stop();
-    }
-  }
-  const median = (all) => all.toSorted((a, b) => a - b)[Math.floor(all.length / 2)];
-  const ours = median(rates.get('grantquota'));
-  console.log(`\n${title}`);
-  for (const [name, all] of rates) {
-    const rate = Math.round(median(all)).toLocaleString('en');
-    console.log(
-      `  ${name.padEnd(40)}${rate.padStart(10)} a second   grantquota is ${(ours / median(all)).toFixed(2)}×`,
-    );
-  }
+/** Runs a worker in a fresh process, and with a fresh Redis if it asks for one. */
+async function work(worker, { onRedis, ...options }) {
+  const redis = onRedis ? await startRedis() : undefined;
+  const file = fileURLToPath(new URL(`./workers/${worker}.js`, import.meta.url));
+  const running = promisify(execFile)('node', ['--expose-gc', file, JSON.stringify({ ...options, url: redis?.url })]);
+  return JSON.parse((await running.finally(() => redis?.stop())).stdout);
 }
 
-await compare('Decisions in memory', { inFlight: 1, calls: 2_000_000 });
-await compare('Decisions on Redis, 128 in flight', { onRedis: true, inFlight: 128, calls: 200_000 });
+const decisions = (options, names = Object.keys(CONTENDERS)) =>
+  inRounds(names, (name) => work('decisions', { name, ...options }));
+
+const PARTS = {
+  runaways,
+  memory: async () => compare('Decisions in memory', 'a second', await decisions({ inFlight: 1, calls: 2_000_000 })),
+  redis: async () =>
+    compare(
+      'Decisions on Redis, 128 in flight',
+      'a second',
+      await decisions({ onRedis: true, inFlight: 128, calls: 90_000 }),
+    ),
+  async latency() {
+    const results = await decisions({ onRedis: true, inFlight: 1, calls: 6000 }, Object.keys(CONTENDERS).slice(0, 3));
+    compare('One call at a time on Redis', 'median µs', results, { lowerIsBetter: true });
+  },
+  async refusals() {
+    compare(
+      'Refusing a runaway on Redis',
+      'a second',
+      await inRounds(['grantquota'], () => work('refusals', { onRedis: true })),
+    );
+  },
+  gateway: gateways,
+  async scale() {
+    for (const [users, embedded] of [
+      [100_000, false],
+      [1_000_000, false],
+      [100_000, true],
+    ]) {
+      const figures = await work('scale', { users, embedded });
+      list(`${format(users)} users with one grant each, ${embedded ? 'embedded counters' : 'in memory'}`, {
+        'ns a decision': figures.decisionNs,
+        'bytes of heap a user': figures.bytesPerUser,
+        'MB left once idle': figures.idleBytes / 2 ** 20,
+        'longest pause while writing to SQL, ms': figures.writingPauseMs,
+        'longest pause while freeing, ms': figures.expiryPauseMs,
+      });
+    }
+  },
+  async cost() {
+    const figures = await work('redis-cost', { onRedis: true });
+    list('What Redis spends', {
+      'bytes a user with one light grant': figures.bytesPerUser,
+      'µs of CPU a call, in batches': figures.batchedUs,
+      'µs of CPU a call, one to a script call': figures.aloneUs,
+      'keys left once idle': figures.idleKeys,
+    });
+  },
+  async soak() {
+    console.log(
+      `\nMB of heap, each minute of a soak\n  ${(await work('soak', { minutes: 10 })).map(format).join('  ')}`,
+    );
+  },
+};
+
+const asked = process.argv.slice(2).filter((name) => name !== 'chart');
+const unknown = asked.find((name) => !Object.hasOwn(PARTS, name));
+if (unknown) throw new Error(`there is no part ${unknown}; the parts are ${Object.keys(PARTS).join(', ')}`);
+
+console.log(
+  `Node ${process.version}, ${cpus().length} × ${cpus()[0].model}. Ratios say how many times better grantquota is.`,
+);
+const comparisons = [];
+for (const name of asked.length > 0 ? asked : Object.keys(PARTS).filter((part) => part !== 'soak')) {
+  comparisons.push(await PARTS[name]());
+}
+if (process.argv.includes('chart')) {
+  writeFileSync(new URL('../docs/images/performance.svg', import.meta.url), chart(comparisons.filter(Boolean)));
+}

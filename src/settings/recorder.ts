@@ -1,10 +1,13 @@
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { type Book, sumByHour } from './book.ts';
 import type { SettingsStore } from './store.ts';
 
 const EVERY_MS = 10_000;
 /** Other processes must soon know of a new grant, or each would allow its own ten a day. */
 const NEW_GRANT_MS = 100;
+/** History can wait. After writing it, the recorder rests so many times as long, up to five minutes. */
+const REST = 19;
+const MOST_REST_MS = 300_000;
 const RETRY_MS = 1000;
 const BOOKS_A_WRITE = 50;
 
@@ -21,7 +24,10 @@ export class Recorder {
   constructor(store: SettingsStore, onStored: (book: Book) => void) {
     this.#store = store;
     this.#onStored = onStored;
-    this.#timers = [this.#drainEvery(EVERY_MS, this.#waiting), this.#drainEvery(NEW_GRANT_MS, this.#withNewGrants)];
+    this.#timers = [
+      this.#drainEvery(EVERY_MS, this.#waiting, REST),
+      this.#drainEvery(NEW_GRANT_MS, this.#withNewGrants, 0),
+    ];
   }
 
   add(book: Book): void {
@@ -72,14 +78,18 @@ export class Recorder {
     await this.#drain(this.#waiting);
   }
 
-  #drainEvery(intervalMs: number, books: Set<Book>): NodeJS.Timeout {
-    let draining = false;
+  #drainEvery(intervalMs: number, books: Set<Book>, rest: number): NodeJS.Timeout {
+    let restingUntil = 0;
     return setInterval(async () => {
-      if (draining || books.size === 0) return;
-      draining = true;
+      const start = performance.now();
+      if (start < restingUntil || books.size === 0) return;
+      restingUntil = Infinity;
       // The poll for changes is what reports a failing store.
-      await this.#drain(books).catch(() => sleep(RETRY_MS, undefined, { ref: false }));
-      draining = false;
+      const restMs = await this.#drain(books).then(
+        () => Math.min(MOST_REST_MS, rest * (performance.now() - start)),
+        () => RETRY_MS,
+      );
+      restingUntil = performance.now() + restMs;
     }, intervalMs).unref();
   }
 

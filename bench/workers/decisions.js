@@ -1,0 +1,26 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { CONTENDERS } from '../contenders.js';
+import { median } from '../figures.js';
+import { createLoad, finish, options } from '../load.js';
+
+const { name, url, inFlight, calls } = options();
+const load = createLoad(await CONTENDERS[name]({ url }), 10_000);
+
+// Every grant calls twice, and first sightings get time to be stored, so that what is measured is a running service.
+await load.run(60_000, 128);
+if (name === 'grantquota') await sleep(3000);
+
+let result;
+if (inFlight === 1 && url) {
+  const latencies = [];
+  for (let i = 0; i < calls; i++) {
+    const start = performance.now();
+    await load.next();
+    latencies.push(1000 * (performance.now() - start));
+  }
+  result = median(latencies);
+} else {
+  result = calls / (await load.run(calls, inFlight));
+}
+await load.verify();
+finish(result);
