@@ -1,6 +1,9 @@
 import { ACCOUNT_PATH, accountLink, admitsBrowsers, CALLBACK_PATH } from '../gateway/account/config.ts';
 import { type Config, settingsKind } from '../gateway/config.ts';
+import { amountsOf } from '../http/costs.ts';
 import type { Route } from '../http/routes.ts';
+import { issuersOf } from '../identity/issuer.ts';
+import type { Cost } from '../policy/cost.ts';
 import { compilePolicy, type Operator, type Plan, type Policy } from '../policy/policy.ts';
 import { formatDuration, formatPercent } from '../policy/values.ts';
 import { allowanceOf, type Limit } from '../quota/limit.ts';
@@ -13,7 +16,9 @@ export function describeConfig(config: Config): string {
     describePlan('Default plan', policy.defaultPlan),
     ...[...policy.plans].map(([name, plan]) => describePlan(`Plan ${name}`, plan)),
     describeOperators(policy),
+    ...describeTenancy(policy),
     describeRoutes(config.routes),
+    ...describeMcp(config, policy),
     [describeAnonymous(policy), ...describeStores(config), ...describeAccount(config)],
   ];
   return sections.map((lines) => lines.join('\n')).join('\n\n');
@@ -69,19 +74,47 @@ export function describeLimits(limits: readonly Limit[]): string {
 }
 
 function describeRoutes(routes: readonly Route[]): string[] {
-  const rows = routes.map((route) => [route.match.text, route.access, costOf(route)]);
+  const rows = routes.map((route) => [
+    route.match.text,
+    route.access,
+    route.access === 'exempt' ? 0 : costOf(route.cost ?? 1),
+  ]);
   return ['Routes', ...table([['match', 'access', 'cost'], ...rows, ['any other', 'required', 1]])];
 }
 
-function costOf({ access, cost = 1 }: Route): string | number {
-  if (access === 'exempt') return 0;
+function describeTenancy({ defaultTenant, tenants, service }: Policy): string[][] {
+  const rows = [
+    ['each tenant', defaultTenant.limits] as const,
+    ...[...tenants].map(([name, { limits }]) => [`tenant ${name}`, limits] as const),
+    ['the service', service] as const,
+  ].flatMap(([owner, limits]) => (limits.length > 0 ? [[owner, describeLimits(limits)]] : []));
+  return rows.length > 0 ? [['Tenants and the service', ...table(rows)]] : [];
+}
+
+function describeMcp({ mcp, auth, publicUrl }: Config, { overhead }: Policy): string[][] {
+  if (!mcp) return [];
+  const rows = [...mcp.tools].map(([name, { cost }]) => [name, costOf(cost)]);
+  const lines = [
+    `MCP at ${mcp.path}`,
+    ...table([['tool', 'cost'], ...rows, ['any other call', costOf(mcp.cost)]]),
+    `Handshakes, lists and notifications are free, up to ${describeLimits([{ ...overhead, unit: 'messages' }])}.`,
+    `A refused tool call gets ${mcp.refusal === 'error' ? 'a JSON-RPC error' : 'a tool result with isError'}.`,
+  ];
+  const resource = `${publicUrl}${mcp.path}`;
+  if (publicUrl && issuersOf(auth).some(({ audiences }) => audiences.length > 0 && !audiences.includes(resource)))
+    lines.push(`Clients ask for tokens for ${resource}. If that becomes their aud, add it to the audience in auth.`);
+  return [lines];
+}
+
+function costOf(cost: Cost): string | number {
   if (typeof cost === 'number') return cost;
-  return Object.entries({ requests: 1, ...cost })
+  return Object.entries(amountsOf(cost))
     .map(([unit, amount]) => `${amount} ${unit}`)
     .join(', ');
 }
 
-function measure({ unit, period }: Limit): string {
-  if (period.kind === 'rolling') return `${unit} per ${formatDuration(period.perMs)}`;
-  return `${unit} ${period.kind === 'calendar' ? period.resets : 'at once'}`;
+function measure({ unit, period, shadow }: Limit): string {
+  const what = shadow ? `${unit} (shadow)` : unit;
+  if (period.kind === 'rolling') return `${what} per ${formatDuration(period.perMs)}`;
+  return period.kind === 'calendar' ? `${what} ${period.resets} (${period.timeZone})` : `${what} at once`;
 }

@@ -23,6 +23,9 @@ policy:
   # Each user's quota, for the person and their agents together. Every limit in the list applies.
   user:
     - { limit: 100, per: 1m }
+    # A budget in a unit of your own, and a limit on calls in flight.
+    # - { limit: 2000000, unit: tokens, resets: monthly, timeZone: Europe/Berlin }
+    # - { concurrent: 10 }
   # The most of that quota that one agent may use.
   agentShare: 50%
   # The part that agents, all together, never get.
@@ -37,6 +40,13 @@ policy:
 # routes:
 #   - { match: POST /reports/:id/export, cost: 5 }
 #   - { match: /static/*, access: exempt }
+#   # An estimate. Your API reports the true cost in a header or trailer, as in Grantquota-Cost: tokens=1234
+#   - { match: POST /chat, cost: { tokens: 4000 } }
+
+# An MCP server at the upstream. Its tools draw on the same quota; handshakes and lists are free.
+# mcp:
+#   path: /mcp
+#   tools: { deep_search: { cost: 10 } }
 
 # The page where users see their agents and set each one's share, at /_quota/account.
 # Register an OpenID Connect client with the redirect URI that \`grantquota check\` prints.

@@ -4,6 +4,7 @@ import { accountUrlSchema } from '../http/refusal.ts';
 import { routeFaults, routesSchema } from '../http/routes.ts';
 import { addressShape } from '../identity/address.ts';
 import { authSchema, originSchema } from '../identity/schema.ts';
+import { mcpSchema, priceFaults } from '../mcp/config.ts';
 import { faultsOf, section } from '../policy/faults.ts';
 import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
@@ -70,6 +71,8 @@ const PUBLIC_URL_NEEDED =
   'is required with account.login, since the issuer sends people back to it; write where they reach the gateway, ' +
   'such as https://api.example.com';
 
+const OWN_PATH = 'must not be under /_quota, which belongs to the gateway';
+
 const SIGNED_FOR =
   'is required when an operator has signatureAgents, since signatures are made for it; write where agents reach the ' +
   'gateway, such as https://api.example.com';
@@ -88,11 +91,15 @@ export const configSchema = section({
   accountUrl: accountUrlSchema.optional(),
   policy: writtenPolicySchema,
   routes: routesSchema.prefault([]),
+  // In YAML, `mcp:` with nothing under it is null.
+  mcp: z.preprocess((written: z.input<typeof mcpSchema>) => written ?? {}, mcpSchema).optional(),
 })
   .superRefine(
-    ({ counters, settings, account, publicUrl, routes, policy, auth }, context) => {
+    ({ counters, settings, account, publicUrl, routes, policy, auth, mcp }, context) => {
       const { units, signatureAgents } = compilePolicy(policy);
       const faults = routeFaults(routes, units);
+      if (mcp) faults.push(...priceFaults(mcp, units, ['mcp']));
+      if (mcp && /^\/_quota(\/|$)/i.test(mcp.path)) faults.push({ path: ['mcp', 'path'], message: OWN_PATH });
       if (signatureAgents.size > 0 && publicUrl === undefined)
         faults.push({ path: ['publicUrl'], message: SIGNED_FOR });
       if (account?.login && (account.login.issuer ?? auth.issuer) === undefined) {

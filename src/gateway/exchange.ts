@@ -3,30 +3,45 @@ import type { Duplex } from 'node:stream';
 import type { Dispatcher } from 'undici';
 import type { Fields } from '../http/message.ts';
 import { responseHeaders, type UpstreamHeaders } from './response-headers.ts';
+import { COST_FIELD } from './true-cost.ts';
 import { openTunnel } from './tunnel.ts';
 
 type Controller = Dispatcher.DispatchController;
 
 const CLIENT_LEFT = new Error('the client closed its connection');
 
+/** How long a response whose cost is still to come is read on after its client has left. It may be on its way already. */
+const LINGER_MS = 1000;
+
 /** Relays one upstream response to its client, no faster than the client reads. Destroying `response` ends it all. */
 export class Exchange implements Dispatcher.DispatchHandler {
   readonly #response: ServerResponse;
   readonly #own: Fields;
+  readonly #onCost: (field: string) => void;
   readonly #onFailure: (error: Error) => void;
   #controller: Controller | undefined;
   #bodyStarted = false;
   #over = false;
+  #awaitsCost = false;
+  #linger: NodeJS.Timeout | undefined;
 
   /** `onFailure` must answer or destroy the response. It is not called for a client that has left. */
-  constructor(response: ServerResponse, own: Fields, onFailure: (error: Error) => void) {
+  constructor(
+    response: ServerResponse,
+    own: Fields,
+    onCost: (field: string) => void,
+    onFailure: (error: Error) => void,
+  ) {
     this.#response = response;
     this.#own = own;
+    this.#onCost = onCost;
     this.#onFailure = onFailure;
     response.on('close', () => {
       if (this.#over) return;
       this.#over = true;
-      this.#controller?.abort(CLIENT_LEFT);
+      if (!this.#awaitsCost) return this.#controller?.abort(CLIENT_LEFT);
+      this.#linger = setTimeout(() => this.#controller?.abort(CLIENT_LEFT), LINGER_MS).unref();
+      this.#controller?.resume();
     });
   }
 
@@ -37,6 +52,8 @@ export class Exchange implements Dispatcher.DispatchHandler {
 
   onResponseStart(_controller: Controller, status: number, headers: UpstreamHeaders): void {
     if (status < 200) return;
+    this.#readCost(headers);
+    this.#awaitsCost = String(headers.trailer).toLowerCase().includes(COST_FIELD);
     const response = this.#response;
     response.writeHead(status, responseHeaders(headers, this.#own));
     // These are whole already. undici would take the Content-Length that a 304 may carry for a body cut short.
@@ -53,13 +70,16 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.#response.once('drain', () => this.#over || controller.resume());
   }
 
-  onResponseEnd(): void {
+  onResponseEnd(_controller?: Controller, trailers?: UpstreamHeaders): void {
+    clearTimeout(this.#linger);
+    this.#readCost(trailers);
     if (this.#over) return;
     this.#over = true;
     this.#response.end();
   }
 
   onRequestUpgrade(_controller: Controller, _status: number, headers: UpstreamHeaders, upstream: Duplex): void {
+    this.#readCost(headers);
     const client = this.#response.socket;
     if (client && String(headers.upgrade).toLowerCase() === 'websocket') {
       this.#over = true;
@@ -74,7 +94,13 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.#fail(error);
   }
 
+  #readCost(fields: UpstreamHeaders | undefined): void {
+    const field = fields?.[COST_FIELD];
+    if (field !== undefined) this.#onCost(String(field));
+  }
+
   #fail(error: Error): void {
+    clearTimeout(this.#linger);
     if (this.#over) return;
     this.#over = true;
     this.#onFailure(error);

@@ -9,20 +9,23 @@ import { type NodeRequest, nodeRequest, sendAnswer } from '../http/node.ts';
 import { isAccountTarget } from './account/config.ts';
 import { endpointAnswer } from './endpoints.ts';
 import { Exchange } from './exchange.ts';
+import { decodedHeaders, type McpEndpoint } from './mcp.ts';
 import type { Peer } from './peer.ts';
 import { requestHeaders } from './request-headers.ts';
 import type { GatewayRequest, Handler } from './server.ts';
 import { throttled } from './throttle.ts';
+import { costReporter } from './true-cost.ts';
 import { bodyOf, type Upstream } from './upstream.ts';
 
 export type AccountHandler = (request: GatewayRequest, response: ServerResponse) => Promise<void>;
 
 export interface ProxyOptions {
-  readonly guard: Guard;
+  readonly guard: Guard<NodeRequest<GatewayRequest>>;
   readonly upstream: Upstream;
   readonly peerOf: (socket: Socket) => Peer;
   /** Serves the account page's paths, unless the page is off. */
   readonly account: AccountHandler | undefined;
+  readonly mcp: McpEndpoint | undefined;
   readonly cors: Cors | undefined;
   readonly logger: Logger;
 }
@@ -36,9 +39,10 @@ const BAD_GATEWAY = problem(502, 'Bad Gateway', 'The service could not be reache
 const TIMED_OUT = problem(504, 'Gateway Timeout', 'The service did not respond in time.');
 
 /** Answers a request itself, or sends it upstream, as the guard decides. */
-export function createProxy({ guard, upstream, peerOf, account, cors, logger }: ProxyOptions): Handler {
+export function createProxy({ guard, upstream, peerOf, account, mcp, cors, logger }: ProxyOptions): Handler {
   const logUpstream = throttled(logger.warn.bind(logger));
   const logBroken = throttled(logger.error.bind(logger));
+  const reportCost = costReporter(logger.warn.bind(logger));
 
   function reply(request: GuardRequest, response: ServerResponse, answer: Answer): void {
     // Only a broken connection can tell a client that a response it has begun to read is not whole.
@@ -48,7 +52,8 @@ export function createProxy({ guard, upstream, peerOf, account, cors, logger }: 
 
   function forward(request: NodeRequest<GatewayRequest>, response: ServerResponse, pass: Pass): void {
     const { raw } = request;
-    const exchange = new Exchange(response, pass.headers, (error) => {
+    const onCost = (field: string): void => pass.payment && reportCost(pass.payment, field);
+    const exchange = new Exchange(response, pass.headers, onCost, (error) => {
       // Not the error itself, which may hold bytes of the response, nor the target, which may hold a secret.
       logUpstream({ method: request.method, reason: error.message || error.name }, 'the upstream failed');
       const late = error instanceof errors.HeadersTimeoutError || error instanceof errors.ConnectTimeoutError;
@@ -57,7 +62,9 @@ export function createProxy({ guard, upstream, peerOf, account, cors, logger }: 
       const { 'access-control-expose-headers': _, ...limits } = pass.headers;
       reply(request, response, { ...answer, headers: { ...limits, ...answer.headers } });
     });
-    upstream.send(raw, requestHeaders(raw.headers, peerOf(raw.socket), pass.caller), bodyOf(raw, response), exchange);
+    const [headers, body] =
+      pass.body === undefined ? [raw.headers, bodyOf(raw, response)] : [decodedHeaders(raw.headers), pass.body];
+    upstream.send(raw, requestHeaders(headers, peerOf(raw.socket), pass.caller), body, exchange);
   }
 
   return async (raw, response) => {
@@ -68,11 +75,15 @@ export function createProxy({ guard, upstream, peerOf, account, cors, logger }: 
       if (!fault && account && isAccountTarget(request.target)) return await account(raw, response);
       const answer = fault ?? endpointAnswer(request);
       if (answer) return reply(request, response, answer);
+      const metadata = mcp?.metadata(request);
+      if (metadata) return sendAnswer(response, metadata);
       const outcome = await guard(request);
       if (raw.socket.destroyed) return;
       if (outcome.kind === 'pass') forward(request, response, outcome);
       else sendAnswer(response, outcome);
     } catch (error) {
+      // The client left while its body was being read.
+      if (error === raw.errored) return;
       logBroken({ err: error }, 'a request could not be handled');
       reply(request, response, BROKEN);
     }

@@ -1,6 +1,8 @@
 import type { Cost } from '../policy/cost.ts';
 import type { Fault } from '../policy/faults.ts';
 
+export type Amounts = Readonly<Record<string, number>>;
+
 /** A fault at `path` for each unit of the cost that no limit counts. Every call at that cost would fail. */
 export function unitFaults(cost: Cost | undefined, units: ReadonlySet<string>, path: readonly PropertyKey[]): Fault[] {
   const unknown = typeof cost === 'object' ? Object.keys(cost).filter((unit) => !units.has(unit)) : [];
@@ -21,6 +23,15 @@ export function unpaidCost(cost: Cost, paid: Cost): Cost {
   return units.length === 0 ? 0 : { requests: 0, ...Object.fromEntries(units) };
 }
 
+export function isFree(cost: Cost): boolean {
+  return typeof cost === 'number' ? cost === 0 : cost.requests === 0 && Object.keys(cost).length === 1;
+}
+
+/** A cost by unit, with its requests spelt out. */
+export function amountsOf(cost: Cost): Amounts {
+  return typeof cost === 'number' ? { requests: cost } : { requests: 1, ...cost };
+}
+
 function combine(a: Cost, b: Cost, pick: (a: number, b: number) => number): Cost {
   if (typeof a === 'number' && typeof b === 'number') return pick(a, b);
   const [left, right] = [byUnit(a), byUnit(b)];
@@ -29,5 +40,5 @@ function combine(a: Cost, b: Cost, pick: (a: number, b: number) => number): Cost
 }
 
 function byUnit(cost: Cost): Map<string, number> {
-  return new Map(Object.entries(typeof cost === 'number' ? { requests: cost } : { requests: 1, ...cost }));
+  return new Map(Object.entries(amountsOf(cost)));
 }

@@ -2,24 +2,25 @@ import { type AddressOf, addressReader } from '../identity/address.ts';
 import type { Identity } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
-import type { Decision } from '../quota/decision.ts';
-import type { Quotas } from '../quotas.ts';
 import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
 import { higherCost, unpaidCost } from './costs.ts';
+import { type Endpoint, pathMatcher } from './endpoint.ts';
 import { rateLimitFields } from './fields.ts';
 import { type Answer, type Fields, type GuardRequest, problemAnswer } from './message.ts';
-import { chargeAndWatch } from './pause.ts';
+import type { Payment } from './payment.ts';
 import { refusalAnswer } from './refusal.ts';
 import { type Route, termsFor } from './routes.ts';
+import { type Sale, type TillQuotas, tillFor } from './till.ts';
 
 export interface GuardOptions<Request extends GuardRequest> {
-  readonly quotas: Pick<Quotas, 'charge' | 'onPause' | 'policy'>;
+  readonly quotas: TillQuotas;
   readonly identify: (request: Request) => Identity | Promise<Identity>;
   /** The address by which an unknown caller is limited. By default, no proxy is trusted. */
   readonly addressOf?: AddressOf | undefined;
   readonly routes?: readonly Route[] | undefined;
   /** The cost of a request for which no route gives one. */
   readonly cost?: Cost | undefined;
+  readonly endpoint?: Endpoint<Request> | undefined;
   readonly cors?: Cors | undefined;
   /** Where a user manages their agents. Refusals point to it. */
   readonly accountUrl?: string | undefined;
@@ -31,20 +32,26 @@ export interface Pass {
   readonly kind: 'pass';
   /** Absent for a preflight, an exempt route, and an unknown caller whom the policy does not limit. */
   readonly caller?: Caller;
-  /** All that the request has been charged. */
-  readonly paid?: Cost;
+  /** Present with `caller`. It ends by itself with the response, and takes reports of the true cost. */
+  readonly payment?: Payment;
+  /** If the guard has read the body, these bytes must go on in its place; null if there were none. */
+  readonly body?: Buffer | null;
   readonly headers: Fields;
 }
 
 export type Outcome = Pass | ({ readonly kind: 'answer' } & Answer);
 
 /**
- * `earlier` is the pass that the same request already has from a guard on the same quotas; then only what it has not
- * paid is charged. Rejects if `identify` or `charge` does, and then the request must not go through.
+ * `earlier` is the pass that the same request already has from a guard on the same quotas; it then pays the higher of
+ * the two costs, or nothing if it is refused. Rejects if `identify` or `charge` does,
+ * and then the request must not go through.
  */
 export type Guard<Request extends GuardRequest = GuardRequest> = (request: Request, earlier?: Pass) => Promise<Outcome>;
 
 const UNCOUNTED: Pass = { kind: 'pass', headers: {} };
+
+/** A body that cannot be priced spends no quota, but reading it was work, so it counts towards the flood limit. */
+const UNREADABLE = { cost: 0, overhead: 1 };
 
 const AMBIGUOUS = problemAnswer({
   status: 400,
@@ -55,52 +62,76 @@ const AMBIGUOUS = problemAnswer({
 /** The one path from a request to its outcome. Every way in translates to and from this, and decides nothing. */
 export function createGuard<Request extends GuardRequest>(options: GuardOptions<Request>): Guard<Request> {
   const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = Date.now } = options;
-  const { addressOf = addressReader({}) } = options;
+  const { addressOf = addressReader({}), endpoint } = options;
+  const till = tillFor(quotas);
+  const isEndpoint = endpoint ? pathMatcher(endpoint.path) : () => false;
 
   const reply = (request: Request, answer: Answer): Outcome => ({ kind: 'answer', ...withCors(answer, request, cors) });
 
-  function conclude(request: Request, caller: Caller, paid: Cost, decision: Decision): Outcome {
-    if (!decision.allowed) return reply(request, refusalAnswer(decision, caller, now(), accountUrl));
-    return { kind: 'pass', caller, paid, headers: exposed(rateLimitFields(decision, caller, now()), request) };
+  function conclude(request: Request, caller: Caller, { decision, payment }: Sale): Outcome {
+    if (!payment) return reply(request, refusalAnswer(decision, caller, now(), accountUrl));
+    return { kind: 'pass', caller, payment, headers: exposed(rateLimitFields(decision, caller, now()), request) };
   }
 
-  function admit({ response }: Request, caller: Caller, cost: Cost): Promise<Decision> {
-    const charge = (): Promise<Decision> => quotas.charge(caller, { cost });
-    return caller.agent === undefined || !response ? charge() : chargeAndWatch(quotas, caller, response, charge);
+  async function turnAway(request: Request, answer: Answer, earlier: Pass): Promise<Outcome> {
+    await earlier.payment?.refund();
+    return reply(request, answer);
   }
 
-  async function topUp(request: Request, caller: Caller, paid: Cost, cost: Cost): Promise<Outcome | undefined> {
-    const owed = unpaidCost(cost, paid);
-    if (owed === 0) return undefined;
-    const total = higherCost(cost, paid);
-    const decision = await quotas.charge(caller, { cost: owed });
-    // A retry must pay the whole cost, so only a refusal of the whole gives its true wait, or says it never fits.
-    return conclude(request, caller, total, decision.allowed ? decision : await quotas.charge(caller, { cost: total }));
+  async function topUp(request: Request, paid: Payment, cost: Cost): Promise<Outcome | undefined> {
+    if (unpaidCost(cost, paid.cost) === 0) return undefined;
+    const bill = { cost: higherCost(cost, paid.cost) };
+    return conclude(request, paid.caller, await till.take(paid.caller, bill, request.response, paid));
+  }
+
+  async function atEndpoint(request: Request, endpoint: Endpoint<Request>, earlier: Pass): Promise<Outcome> {
+    const identity = earlier.caller?.user === undefined ? await identify(request) : known(earlier.caller);
+    if (identity.kind !== 'caller') return turnAway(request, endpoint.challenge(challenge(identity), request), earlier);
+    const order = await endpoint.read(request);
+    if (order.kind === 'answer') {
+      const { decision } = await till.take(identity.caller, UNREADABLE, undefined, earlier.payment);
+      return reply(request, decision.allowed ? order : refusalAnswer(decision, identity.caller, now(), accountUrl));
+    }
+    const caller = named(identity.caller, order.agentName);
+    const sale = await till.take(caller, order, request.response, earlier.payment);
+    if (!sale.payment) return reply(request, order.refuse(sale.decision, caller, now()));
+    return { ...(conclude(request, caller, sale) as Pass), body: order.body };
   }
 
   return async (request, earlier = UNCOUNTED) => {
     if (isPreflight(request)) return earlier;
-    const terms = termsFor(routes, request, defaultCost);
-    if (!terms) return reply(request, AMBIGUOUS);
+    const byBody = isEndpoint(request.target);
+    if (endpoint && byBody) return atEndpoint(request, endpoint, earlier);
+    const terms = byBody === undefined ? undefined : termsFor(routes, request, defaultCost);
+    if (!terms) return turnAway(request, AMBIGUOUS, earlier);
     const { access, cost } = terms;
     if (access === 'exempt') return earlier;
-    const { caller: charged, paid = 0 } = earlier;
-    if (charged?.user !== undefined) return (await topUp(request, charged, paid, cost)) ?? earlier;
+    const paid = earlier.payment;
+    if (paid?.caller.user !== undefined) return (await topUp(request, paid, cost)) ?? earlier;
 
     const found = identify(request);
     const identity = 'kind' in found ? found : await found;
-    if (identity.kind === 'caller' && !(charged && identity.caller.user === undefined)) {
-      return conclude(request, identity.caller, cost, await admit(request, identity.caller, cost));
+    if (identity.kind === 'caller' && !(paid && identity.caller.user === undefined)) {
+      return conclude(request, identity.caller, await till.take(identity.caller, { cost }, request.response, paid));
     }
     if (identity.kind !== 'caller' && (access === 'required' || identity.kind === 'unreachable')) {
-      return reply(request, challenge(identity));
+      return turnAway(request, challenge(identity), earlier);
     }
     // An earlier guard let it in as an unknown caller, and it still is one.
-    if (charged) return (await topUp(request, charged, paid, cost)) ?? earlier;
+    if (paid) return (await topUp(request, paid, cost)) ?? earlier;
     if (quotas.policy.anonymous === undefined) return UNCOUNTED;
     const caller = { address: addressOf(request) };
-    return conclude(request, caller, cost, await admit(request, caller, cost));
+    return conclude(request, caller, await till.take(caller, { cost }, request.response));
   };
+}
+
+function known(caller: Caller): Identity {
+  return { kind: 'caller', caller };
+}
+
+/** A name that came with the credentials outranks the client's own word. */
+function named(caller: Caller, agentName: string | undefined): Caller {
+  return caller.agent === undefined || caller.agentName !== undefined || !agentName ? caller : { ...caller, agentName };
 }
 
 /** The answer to a request whose caller is not known. */

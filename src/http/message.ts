@@ -2,7 +2,7 @@ import type { IdentityRequest } from '../identity/identity.ts';
 
 /** What the guard needs to know of a request, whatever server received it. */
 export interface GuardRequest extends IdentityRequest {
-  /** Without it, pausing an agent leaves this request's response open. */
+  /** Without it, pausing an agent leaves this request's response open, and the request keeps no slot. */
   readonly response?: OpenResponse | undefined;
 }
 

@@ -4,6 +4,7 @@ import type { Answer, Fields, GuardRequest } from './message.ts';
 
 export interface NodeRequest<Raw extends IncomingMessage = IncomingMessage> extends GuardRequest {
   readonly raw: Raw;
+  readonly rawResponse: ServerResponse;
 }
 
 export function nodeRequest<Raw extends IncomingMessage>(
@@ -13,15 +14,31 @@ export function nodeRequest<Raw extends IncomingMessage>(
 ): NodeRequest<Raw> {
   return {
     raw,
+    rawResponse: response,
     method: raw.method ?? 'GET',
     target,
     header: (name) => raw.headers[name]?.toString(),
     peer: raw.socket?.remoteAddress,
     response: {
       cut: () => response.destroy(),
-      onOver: (listener) => (response.destroyed ? listener() : response.once('close', listener)),
+      onOver: (listener) => onOver(raw, response, listener),
     },
   };
+}
+
+function onOver({ socket }: IncomingMessage, response: ServerResponse, listener: () => void): void {
+  if (response.destroyed || socket?.destroyed) listener();
+  else if (response.socket || !socket) response.once('close', listener);
+  else {
+    // A pipelined response that is still waiting for the socket does not hear its client leave.
+    const over = (): void => {
+      socket.off('close', over);
+      response.off('close', over);
+      listener();
+    };
+    socket.on('close', over);
+    response.on('close', over);
+  }
 }
 
 /** Adds the guard's headers to those that the response already has. */

@@ -68,7 +68,7 @@ test('a cost on a route behind app-wide middleware is charged in full, once', as
   expect((await get('/export')).headers.get('x-ratelimit-remaining')).toBe('2');
   const refused = await get('/export');
   expect(refused.status).toBe(429);
-  expect(refused.headers.get('ratelimit')).toMatch(/^"grant_1m";r=1;/);
+  expect(refused.headers.get('ratelimit')).toMatch(/^"grant_1m";r=2;/);
 });
 
 test('a route that can never fit says so, even when part of its cost is paid', async () => {

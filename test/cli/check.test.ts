@@ -68,10 +68,10 @@ test('the starter from init passes check, also with its examples switched on', a
   expect((await runCli(['init'], { cwd })).code).toBe(0);
   expect((await runCli(['check'], { cwd })).stdout).toMatch(/requests per 1m +100 +20 +80 +50/);
 
-  const full = readFileSync(join(cwd, 'grantquota.yaml'), 'utf8').replace(/^( *)# (?=[ a-z])/gm, '$1');
+  const full = readFileSync(join(cwd, 'grantquota.yaml'), 'utf8').replace(/^( *)# (?=[ a-z-])/gm, '$1');
   const env = { LOGIN_CLIENT_SECRET: 'hunter2', SESSION_SECRET: 'x'.repeat(32) };
   expect((await runCli(['check', '-c', configFile(full)], { env })).stdout).toMatch(
-    /acme-agent.*\/static\/\*.*Redis.*PostgreSQL.*api.example.com\/_quota\/account\/callback/s,
+    /tokens monthly \(Europe\/Berlin\).*requests at once.*acme-agent.*\/static\/\*.*4000 tokens.*MCP at \/mcp.*deep_search +10.*tokens for https:\/\/api.example.com\/mcp.*Redis.*PostgreSQL.*api.example.com\/_quota\/account\/callback/s,
   );
 });
 

@@ -70,7 +70,10 @@ export async function startSite(config: Partial<ConfigInput> = {}, handler = ech
     return text(socket);
   }
 
-  return { gateway, port, issuer, upstream, seen, logs, authorization, bearer, open, stream, call, exchange };
+  /** What user u1 has used under each of its limits. */
+  const used = async () => (await gateway.quotas.usage({ user: 'u1' })).limits.map((limit) => limit.used);
+
+  return { gateway, used, port, issuer, upstream, seen, logs, authorization, bearer, open, stream, call, exchange };
 }
 
 export const SESSION_SECRET = 'thirty-two characters or more for tests';

@@ -1,0 +1,45 @@
+import { parseDictionary } from 'structured-headers';
+import type { Payment } from '../http/payment.ts';
+import { amountOf } from '../policy/cost.ts';
+import { MAX_UNITS } from '../quota/limit.ts';
+import { type LogLine, throttled } from './throttle.ts';
+
+export const COST_FIELD = 'grantquota-cost';
+
+const MALFORMED = 'Grantquota-Cost must be units with whole numbers, such as tokens=1234; the estimate was kept';
+const UNKNOWN = 'Grantquota-Cost has a unit that the policy does not count; it was ignored';
+const UNESTIMATED =
+  'Grantquota-Cost has a unit for which the call had no estimate, so a spent budget cannot stop such calls; ' +
+  'add the unit to the cost of the route or tool';
+
+/** Makes a function that passes the upstream's `Grantquota-Cost` on to a payment, and logs what is wrong with it. */
+export function costReporter(warn: LogLine): (payment: Payment, field: string) => void {
+  const [logMalformed, logUnknown, logUnestimated] = [throttled(warn), throttled(warn), throttled(warn)];
+  return (payment, field) => {
+    const members = membersOf(field);
+    if (!members) return logMalformed({}, MALFORMED);
+    const amounts: [string, number][] = [];
+    for (const [key, amount] of members) {
+      // A dictionary's keys have no capitals, but a unit may.
+      const unit = payment.units.has(key) ? key : [...payment.units].find((known) => known.toLowerCase() === key);
+      if (unit === undefined) logUnknown({ unit: key.slice(0, 40) }, UNKNOWN);
+      else amounts.push([unit, amount]);
+      if (unit !== undefined && amountOf(payment.cost, unit) === undefined) logUnestimated({ unit }, UNESTIMATED);
+    }
+    if (amounts.length > 0) payment.report(Object.fromEntries(amounts));
+  };
+}
+
+function membersOf(field: string): [string, number][] | undefined {
+  try {
+    const members = [...parseDictionary(field)].map(([key, [value]]) => [key, value]);
+    return members.length > 0 && members.every(isAmount) ? members : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function isAmount(member: unknown[]): member is [string, number] {
+  const [, value] = member;
+  return typeof value === 'number' && Number.isInteger(value) && value >= 0 && value <= MAX_UNITS;
+}

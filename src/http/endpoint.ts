@@ -1,0 +1,35 @@
+import type { Caller } from '../policy/caller.ts';
+import type { Refused } from '../quota/decision.ts';
+import type { Answer, GuardRequest } from './message.ts';
+import { type Spelling, spell, spellingsOf } from './spellings.ts';
+import type { Bill } from './till.ts';
+
+/** A path whose calls are priced by their bodies, as MCP's are. It always needs credentials, and routes do not apply. */
+export interface Endpoint<Request extends GuardRequest> {
+  readonly path: string;
+  /** Called only for a known caller. */
+  read(request: Request): Promise<Order | ({ readonly kind: 'answer' } & Answer)>;
+  /** Adds to a 401 how to get credentials. */
+  challenge(answer: Answer, request: Request): Answer;
+}
+
+/** A request to an endpoint, read and priced. */
+export interface Order extends Bill {
+  readonly kind: 'order';
+  /** The bytes that were priced, with no content coding. */
+  readonly body: Buffer | null;
+  /** What the client calls itself. */
+  readonly agentName?: string | undefined;
+  refuse(refused: Refused, caller: Caller, nowMs: number): Answer;
+}
+
+/**
+ * Tells whether some server might take a target for `path`; undefined if it could lead anywhere. A handler that is
+ * mounted at a path also gets all that lies below it, so that counts too, except under the root.
+ */
+export function pathMatcher(path: string): (target: string) => boolean | undefined {
+  const wanted = spell(path).folded;
+  const matches = ({ folded }: Spelling): boolean =>
+    wanted.length === 0 ? folded.length === 0 : wanted.every((segment, at) => segment === folded[at]);
+  return (target) => spellingsOf(target)?.some(matches);
+}
