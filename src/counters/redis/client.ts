@@ -3,27 +3,42 @@ import type { RedisSettings } from './options.ts';
 
 const backOff = (attempt: number): number => Math.min(50 * attempt, 500);
 
-// A command is sent once, now, or not at all. One that is resent could charge twice, and a queued one lands late.
+const CONNECT_TIMEOUT_MS = 2000;
+
+// A command is sent once or not at all, since one that is resent could charge twice.
 const NODE = {
   autoResendUnfulfilledCommands: false,
   maxRetriesPerRequest: 0,
-  connectTimeout: 2000,
+  connectTimeout: CONNECT_TIMEOUT_MS,
+  disableClientInfo: true,
+  maintNotifications: 'disabled',
   stringNumbers: false,
 } as const satisfies RedisOptions;
 
-const CLIENT = { enableOfflineQueue: false, enableAutoPipelining: false, lazyConnect: false } as const;
+const CLIENT = { enableAutoPipelining: false, lazyConnect: false } as const;
 
-const SINGLE = { ...NODE, ...CLIENT, retryStrategy: backOff } as const satisfies RedisOptions;
+const SINGLE = {
+  ...NODE,
+  ...CLIENT,
+  enableOfflineQueue: false,
+  retryStrategy: backOff,
+} as const satisfies RedisOptions;
 
 /** A command is still sent on after MOVED, ASK and TRYAGAIN, each of which says that it was not run. */
 const CLUSTER = {
   ...CLIENT,
+  // Nodes are connected on first use. Without the queue, a healthy new primary would fail calls during its handshake.
+  enableOfflineQueue: true,
+  // The check fails without a word, and holds back the healthy shards too. A probe of each shard takes its place.
+  enableReadyCheck: false,
   scaleReads: 'master',
   retryDelayOnFailover: 0,
   retryDelayOnClusterDown: 0,
   retryDelayOnTryAgain: 10,
   clusterRetryStrategy: backOff,
+  clusterNodeRetryStrategy: null,
   slotsRefreshInterval: 2000,
+  slotsRefreshTimeout: CONNECT_TIMEOUT_MS,
 } as const satisfies ClusterOptions;
 
 export type Address = Pick<RedisSettings, 'url' | 'cluster' | 'sentinel' | 'client' | 'tls'>;

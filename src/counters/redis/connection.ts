@@ -1,7 +1,9 @@
 import { once } from 'node:events';
+import type { ConnectionOptions } from 'node:tls';
 import slotOf from 'cluster-key-slot';
 import type { Cluster, Redis } from 'ioredis';
-import { QuotaError } from '../../errors.ts';
+import type { QuotaError } from '../../errors.ts';
+import { checkAccess, checkTls, misconfiguration } from './access.ts';
 import { type Address, openClient } from './client.ts';
 import { SCRIPT } from './script/index.ts';
 
@@ -21,6 +23,7 @@ export class Connection {
   readonly #cluster: Cluster | undefined;
   readonly #tags = new Map<number, string>();
   #tagsTried = 0;
+  #accessChecked = false;
 
   constructor(address: Address) {
     const client = openClient(address);
@@ -33,7 +36,22 @@ export class Connection {
 
   /** Resolves when commands can be sent. Rejects at the first connection error, or when `signal` aborts. */
   async opened(signal: AbortSignal): Promise<void> {
-    if (this.#client.status !== 'ready') await once(this.#client, 'ready', { signal });
+    if (this.#client.status === 'ready') return;
+    const { sentinels = [], sentinelTLS } = (this.#client as Redis).options;
+    const seeds: ConnectionOptions[] = sentinelTLS
+      ? sentinels.map(({ host, port }) => ({ host, port, ...(sentinelTLS as ConnectionOptions) }))
+      : [];
+    const note = ({ options: { host, port, tls } }: Redis): unknown =>
+      tls && seeds.push({ host, port, ...(tls as ConnectionOptions) });
+    this.#cluster?.on('+node', note);
+    try {
+      await once(this.#client, 'ready', { signal });
+    } catch (error) {
+      await Promise.all(seeds.map((seed) => checkTls(seed, signal).catch((cause: Error) => this.#inspect(cause))));
+      throw error;
+    } finally {
+      this.#cluster?.off('+node', note);
+    }
   }
 
   slotOf(key: string): number {
@@ -63,7 +81,12 @@ export class Connection {
   }
 
   run(keys: readonly string[], batch: string): Promise<ScriptReply> {
-    return this.#client.decideBuffer(keys.length, keys, batch).catch((error) => {
+    // A Cluster would queue the command until it is back.
+    if (this.#client.status !== 'ready') return Promise.reject(new Error('not connected'));
+    const reply = this.#accessChecked
+      ? this.#client.decideBuffer(keys.length, keys, batch)
+      : this.#runFirst(keys, batch);
+    return reply.catch((error) => {
       this.#inspect(error);
       throw error;
     });
@@ -84,20 +107,15 @@ export class Connection {
     this.#client.disconnect();
   }
 
-  #inspect(error: Error & { lastNodeError?: Error }): void {
+  async #runFirst(keys: readonly string[], batch: string): Promise<ScriptReply> {
+    await checkAccess(this.#client, keys[0] as string);
+    this.#accessChecked = true;
+    return this.#client.decideBuffer(keys.length, keys, batch);
+  }
+
+  #inspect(error: Error & { lastNodeError?: Error; command?: { name: string } }): void {
+    // ioredis would carry on in database 0.
+    if (error.command?.name === 'select') this.reconnect(ONLY_SERVER);
     this.fault = misconfiguration(error.lastNodeError ?? error) ?? this.fault;
   }
-}
-
-const REFUSALS =
-  /(WRONGPASS|NOAUTH|NOPERM|CROSSSLOT|MOVED|ERR (DB index|unknown command|The user executing|ACL failure|This instance has cluster))/;
-
-/** Its message never quotes credentials. */
-function misconfiguration({ message, code }: NodeJS.ErrnoException): QuotaError | undefined {
-  const isRefusal = REFUSALS.test(message) && !message.startsWith('Too many Cluster');
-  if (!isRefusal && !/CERT|SELF_SIGNED|UNABLE_TO_VERIFY/.test(code ?? '')) return undefined;
-  let advice = 'check the URL, and that this user may run scripts on keys under the prefix';
-  if (!isRefusal) advice = 'check the host name, and give the certificate authority as tls.ca';
-  else if (/MOVED|CROSSSLOT/.test(message)) advice = 'this is a Redis Cluster, so give its URLs as cluster';
-  return new QuotaError('store-misconfigured', `Redis cannot be used (${message.split(', with args')[0]}); ${advice}`);
 }
