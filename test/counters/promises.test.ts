@@ -43,13 +43,13 @@ function policyOf({ limits, share, reserve, operatorLimit }) {
 
 const ofOperator = (call) => call.agent === 'a' || call.agent === 'b';
 
-onEveryStore((open, store) => {
+onEveryStore((open, store, effort) => {
   /** Checks a property on fresh quotas in each run. The memory store is quick enough for many more runs. */
   const check = (runs, arbitraries, property, examples = []) =>
     fc.assert(fc.asyncProperty(...arbitraries, property), {
       examples,
       seed: Number(SEED),
-      numRuns: runs * Number(RUNS) * (store === 'memory' ? 8 : 1),
+      numRuns: Math.ceil(runs * Number(RUNS) * effort),
       endOnFailure: store !== 'memory',
     });
 

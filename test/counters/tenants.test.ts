@@ -8,7 +8,7 @@ const ROOMY = perMinute(1_000_000);
 const agentOf = (tenant, user = 'u') => ({ tenant, user, agent: 'a' });
 const personOf = (tenant, user = 'u') => ({ tenant, user, person: true });
 
-onEveryStore((open, store) => {
+onEveryStore((open, store, effort) => {
   test('a tenant’s limit spans its users, leaves people the reserve, and can be overridden', async () => {
     const tenant = { limits: perMinute(20), overrides: { big: { limits: perMinute(40) } } };
     const { quotas } = open({ user: ROOMY, tenant });
@@ -36,6 +36,8 @@ onEveryStore((open, store) => {
   });
 
   describe('in simulation', () => {
+    const some = (cases) => cases.slice(0, Math.ceil(cases.length * effort));
+
     /**
      * Runs five windows through two processes. Noisy tenants take all that they can before each paced call, and once a
      * second. It gives each tenant's mean use and refusals after the first two windows.
@@ -85,12 +87,14 @@ onEveryStore((open, store) => {
       expect(refusals).toEqual({});
     });
 
-    test.each([
-      [50, ['n1', 'n2', 'n3'], 9, 0],
-      [25, ['n1'], 9, 31_700],
-      [375, ['n1', 'n2'], 90, 45_500],
-      [375, ['n1', 'n2'], 20, 0],
-    ])(
+    test.each(
+      some([
+        [50, ['n1', 'n2', 'n3'], 9, 0],
+        [25, ['n1'], 9, 31_700],
+        [375, ['n1', 'n2'], 90, 45_500],
+        [375, ['n1', 'n2'], 20, 0],
+      ]),
+    )(
       'of %d, beside %j, a tenant pacing %d a window is never refused after two',
       async (limit, noisy, perWindow, fromMs) => {
         expect((await simulate({ limit, noisy, paced: { quiet: { perWindow, fromMs } } })).refusals).toEqual({});
@@ -107,7 +111,7 @@ onEveryStore((open, store) => {
       expect(refusals).toEqual({});
     });
 
-    test.each([[{ a: 1, b: 1, c: 2 }], [{ a: 1, b: 10 }]])(
+    test.each(some([[{ a: 1, b: 1, c: 2 }], [{ a: 1, b: 10 }]]))(
       'noisy tenants end within 10% of their parts, at %j',
       async (weights) => {
         const { use } = await simulate({ limit: 550, noisy: Object.keys(weights), weights });

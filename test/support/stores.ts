@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
-import { afterAll, afterEach, beforeAll, describe } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect } from 'vitest';
 import { redisCounters } from '../../src/counters/redis/index.ts';
 import { createQuotas, memorySettings } from '../../src/index.ts';
+import { startCluster } from './cluster.ts';
 import { hasRedis, hasValkey, startRedis } from './redis.ts';
 
 export const START = Date.UTC(2027, 0, 15, 12);
@@ -14,40 +15,58 @@ const server = (program) => async () => {
   return { address: { url }, stop };
 };
 
+const shards = async () => {
+  const { cluster, stop } = await startCluster();
+  return { address: { cluster }, stop };
+};
+
+/** `effort` scales the runs of a long test. Every server runs the same script, so one of them gets the most. */
 const STORES = [
-  { name: 'memory', present: true, start: async () => ({ address: undefined, stop() {} }) },
-  { name: 'Redis', present: hasRedis, start: server('redis-server') },
-  { name: 'Valkey', present: hasValkey, start: server('valkey-server') },
+  { name: 'memory', effort: 8, present: true, start: async () => ({ address: undefined, stop() {} }) },
+  { name: 'Redis', effort: 1, present: hasRedis, start: server('redis-server') },
+  { name: 'Cluster', effort: 0.3, present: hasRedis, start: shards },
+  { name: 'Valkey', effort: 0.15, present: hasValkey, start: server('valkey-server') },
 ];
 
 /**
  * Runs a suite once on each counter store. `open(policy)` gives empty quotas and the clock that they run on;
  * `join()` gives another process's view of the same counters (in memory, the same view).
+ * An outage fails the test, since the fallback could give the right answers in the store's place.
  */
 export function onEveryStore(suite) {
-  for (const { name, present, start } of STORES) {
+  for (const { name, effort, present, start } of STORES) {
     describe.skipIf(!present)(`on ${name}`, () => {
       let store;
       const opened = [];
+      const outages = [];
       beforeAll(async () => {
         store = await start();
       });
-      afterEach(() => Promise.all(opened.splice(0).map((quotas) => quotas.close())));
+      afterEach(async () => {
+        await Promise.all(opened.splice(0).map((quotas) => quotas.close()));
+        expect(outages.splice(0)).toEqual([]);
+      });
       afterAll(() => store.stop());
 
-      suite(function open(policy, { at = START, ...options } = {}) {
-        const clock = { now: at };
-        const now = () => clock.now;
-        const prefix = `${randomUUID()}:`;
-        const settings = memorySettings();
-        const create = (changed) => {
-          const counters = store.address && redisCounters({ ...store.address, ...PATIENT, prefix, now });
-          opened.push(createQuotas({ policy: changed, counters, settings, now, ...options }));
-          return opened.at(-1);
-        };
-        const quotas = create(policy);
-        return { quotas, clock, join: (changed = policy) => (store.address ? create(changed) : quotas) };
-      }, name);
+      suite(
+        function open(policy, { at = START, ...options } = {}) {
+          const clock = { now: at };
+          const now = () => clock.now;
+          const prefix = `${randomUUID()}:`;
+          const settings = memorySettings();
+          const create = (changed) => {
+            const counters = store.address && redisCounters({ ...store.address, ...PATIENT, prefix, now });
+            const quotas = createQuotas({ policy: changed, counters, settings, now, ...options });
+            quotas.events.on('outage', (server, error) => outages.push(`${server}: ${error.message}`));
+            opened.push(quotas);
+            return quotas;
+          };
+          const quotas = create(policy);
+          return { quotas, clock, join: (changed = policy) => (store.address ? create(changed) : quotas) };
+        },
+        name,
+        effort,
+      );
     });
   }
 }
