@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { Census } from './core/census.ts';
-import { type Ask, USUAL } from './core/claims.ts';
+import { type Ask, USUAL, USUAL_HOLD } from './core/claims.ts';
 import { type Controls, createControls } from './core/controls.ts';
 import { Decider } from './core/decider.ts';
 import { Slots } from './core/slots.ts';
@@ -182,7 +182,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
 function askOf(options: ChargeOptions | undefined, hold: boolean): Ask {
   if (options === undefined && !hold) return USUAL;
   const { cost = 1, overhead = 0 } = options ?? {};
-  if (cost === 1 && overhead === 0 && !hold) return USUAL;
+  if (cost === 1 && overhead === 0) return hold ? USUAL_HOLD : USUAL;
   checkAmount(overhead, 'overhead');
   return { cost, hold, overhead };
 }

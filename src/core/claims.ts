@@ -16,8 +16,9 @@ export interface Ask {
   readonly overhead: number;
 }
 
-/** Most calls ask for this. Their claims are made once, which also lets a batch send them to Redis once. */
+/** Most calls ask for one of these. Their claims are made once, which also lets a batch send them to Redis once. */
 export const USUAL: Ask = { cost: 1, hold: false, overhead: 0 };
+export const USUAL_HOLD: Ask = { ...USUAL, hold: true };
 
 /** Who is asking, in the policy's terms. */
 export interface Standing {
@@ -39,8 +40,9 @@ export class Claims {
   /** Agents' overhead is counted like any use, but in a pool so large that only each grant's own allowance binds. */
   private readonly agentOverhead: Limit;
   private readonly usualOnUser = new Memo(
-    (plan: Plan) => new Memo((share: BasisPoints | undefined) => this.claimUser(plan, share, USUAL)),
+    (ask: Ask) => new Memo((plan: Plan) => new Memo((share: Standing['share']) => this.claimUser(plan, share, ask))),
   );
+  /** An operator has no slots, so the two usual asks come to the same. */
   private readonly usualOnOperator = new Memo((operator: Operator) => claimOperator(operator, USUAL));
 
   constructor(policy: Policy, census: Census) {
@@ -57,14 +59,14 @@ export class Claims {
   }
 
   onUser({ plan, share }: Standing, ask: Ask): readonly Claim[] {
-    return ask === USUAL ? this.usualOnUser.get(plan).get(share) : this.claimUser(plan, share, ask);
+    return isUsual(ask) ? this.usualOnUser.get(ask).get(plan).get(share) : this.claimUser(plan, share, ask);
   }
 
   /** Every call lists them in the same order, so that no two can each wait for the other's lease. */
   onShared({ operator, tenant }: Standing, ask: Ask): readonly SharedClaim[] {
     let claims = NO_CLAIMS;
     if (operator !== undefined)
-      claims = ask === USUAL ? this.usualOnOperator.get(operator) : claimOperator(operator, ask);
+      claims = isUsual(ask) ? this.usualOnOperator.get(operator) : claimOperator(operator, ask);
     return this.spansTenants && (tenant !== undefined || this.policy.service.length > 0)
       ? claims.concat(this.claimTenancy(tenant, operator && ALL_AGENTS, ask))
       : claims;
@@ -100,6 +102,10 @@ export class Claims {
     });
     return own.concat(parts, whole);
   }
+}
+
+function isUsual(ask: Ask): boolean {
+  return ask === USUAL || ask === USUAL_HOLD;
 }
 
 function claimOperator({ name, limits }: Operator, ask: Ask): SharedClaim[] {

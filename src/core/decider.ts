@@ -10,7 +10,7 @@ import type { Census } from './census.ts';
 import { type Ask, Claims, type Standing, USUAL } from './claims.ts';
 import { decisionOf, inShadow, refusal, UNLIMITED } from './decision.ts';
 import { holderOf } from './holders.ts';
-import { type Estimate, heldFrom } from './holds.ts';
+import { type Estimate, type HoldContext, heldFrom } from './holds.ts';
 import { type Routine, repeatRoutine } from './routine.ts';
 import type { Slots } from './slots.ts';
 
@@ -35,6 +35,7 @@ export class Decider {
   readonly policy: Policy;
   private readonly parts: Parts;
   private readonly claims: Claims;
+  private readonly holding: HoldContext;
   private readonly keepsRoutines: boolean;
   /** The latest few for each list of claims, for grants to share. */
   private readonly routines = new WeakMap<readonly Claim[], Routine[]>();
@@ -43,6 +44,7 @@ export class Decider {
     this.policy = policy;
     this.parts = parts;
     this.claims = new Claims(policy, parts.census);
+    this.holding = { ...parts, units: policy.units };
     this.keepsRoutines = parts.counters.admit !== undefined && !policy.shadow && policy.service.length === 0;
   }
 
@@ -156,9 +158,7 @@ export class Decider {
       if (decision.allowed) grant.allowed++;
       else grant.refused++;
     }
-    return ask.hold && decision.allowed
-      ? heldFrom(decision, estimate, { ...this.parts, units: this.policy.units })
-      : decision;
+    return ask.hold && decision.allowed ? heldFrom(decision, estimate, this.holding) : decision;
   }
 }
 

@@ -20,6 +20,8 @@ export interface HoldContext {
   readonly units: ReadonlySet<string>;
 }
 
+const NOTHING_TO_FREE = async (): Promise<void> => {};
+
 /** With no estimate, nothing was charged, as in shadow mode, and there is nothing to settle. */
 export function heldFrom(decision: Allowed, estimate: Estimate | undefined, context: HoldContext): Held {
   const isSlot = (claim: Claim): boolean => claim.limit.period.kind === 'concurrent' && wasTaken(claim, estimate);
@@ -37,7 +39,10 @@ export function heldFrom(decision: Allowed, estimate: Estimate | undefined, cont
     await done;
   }
 
-  return { ...decision, settle: finish, release: () => finish({}) };
+  const { remaining, limits, shadow } = decision;
+  const freeSlots = free ?? NOTHING_TO_FREE;
+  const held: Held = { allowed: true, remaining, limits, settle: finish, release: () => finish({}), freeSlots };
+  return shadow ? { ...held, shadow } : held;
 }
 
 async function amend(

@@ -1,8 +1,8 @@
 import type { Caller } from '../policy/caller.ts';
 import type { Refused } from '../quota/decision.ts';
 import type { Answer, GuardRequest } from './message.ts';
+import type { Bill } from './payment.ts';
 import { type Spelling, spell, spellingsOf } from './spellings.ts';
-import type { Bill } from './till.ts';
 
 /** A path whose calls are priced by their bodies, as MCP's are. It always needs credentials, and routes do not apply. */
 export interface Endpoint<Request extends GuardRequest> {

@@ -7,13 +7,12 @@ import { higherCost, unpaidCost } from './costs.ts';
 import { type Endpoint, pathMatcher } from './endpoint.ts';
 import { rateLimitFields } from './fields.ts';
 import { type Answer, type Fields, type GuardRequest, problemAnswer } from './message.ts';
-import type { Payment } from './payment.ts';
+import { type Payee, type Payment, pay, type Sale } from './payment.ts';
 import { refusalAnswer } from './refusal.ts';
 import { type Route, termsFor } from './routes.ts';
-import { type Sale, type TillQuotas, tillFor } from './till.ts';
 
 export interface GuardOptions<Request extends GuardRequest> {
-  readonly quotas: TillQuotas;
+  readonly quotas: Payee;
   readonly identify: (request: Request) => Identity | Promise<Identity>;
   /** The address by which an unknown caller is limited. By default, no proxy is trusted. */
   readonly addressOf?: AddressOf | undefined;
@@ -63,7 +62,6 @@ const AMBIGUOUS = problemAnswer({
 export function createGuard<Request extends GuardRequest>(options: GuardOptions<Request>): Guard<Request> {
   const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = Date.now } = options;
   const { addressOf = addressReader({}), endpoint } = options;
-  const till = tillFor(quotas);
   const isEndpoint = endpoint ? pathMatcher(endpoint.path) : () => false;
 
   const reply = (request: Request, answer: Answer): Outcome => ({ kind: 'answer', ...withCors(answer, request, cors) });
@@ -81,7 +79,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   async function topUp(request: Request, paid: Payment, cost: Cost): Promise<Outcome | undefined> {
     if (unpaidCost(cost, paid.cost) === 0) return undefined;
     const bill = { cost: higherCost(cost, paid.cost) };
-    return conclude(request, paid.caller, await till.take(paid.caller, bill, request.response, paid));
+    return conclude(request, paid.caller, await pay(quotas, paid.caller, bill, request.response, paid));
   }
 
   async function atEndpoint(request: Request, endpoint: Endpoint<Request>, earlier: Pass): Promise<Outcome> {
@@ -89,11 +87,11 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     if (identity.kind !== 'caller') return turnAway(request, endpoint.challenge(challenge(identity), request), earlier);
     const order = await endpoint.read(request);
     if (order.kind === 'answer') {
-      const { decision } = await till.take(identity.caller, UNREADABLE, undefined, earlier.payment);
+      const { decision } = await pay(quotas, identity.caller, UNREADABLE, undefined, earlier.payment);
       return reply(request, decision.allowed ? order : refusalAnswer(decision, identity.caller, now(), accountUrl));
     }
     const caller = named(identity.caller, order.agentName);
-    const sale = await till.take(caller, order, request.response, earlier.payment);
+    const sale = await pay(quotas, caller, order, request.response, earlier.payment);
     if (!sale.payment) return reply(request, order.refuse(sale.decision, caller, now()));
     return { ...(conclude(request, caller, sale) as Pass), body: order.body };
   }
@@ -112,7 +110,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     const found = identify(request);
     const identity = 'kind' in found ? found : await found;
     if (identity.kind === 'caller' && !(paid && identity.caller.user === undefined)) {
-      return conclude(request, identity.caller, await till.take(identity.caller, { cost }, request.response, paid));
+      return conclude(request, identity.caller, await pay(quotas, identity.caller, { cost }, request.response, paid));
     }
     if (identity.kind !== 'caller' && (access === 'required' || identity.kind === 'unreachable')) {
       return turnAway(request, challenge(identity), earlier);
@@ -121,7 +119,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     if (paid) return (await topUp(request, paid, cost)) ?? earlier;
     if (quotas.policy.anonymous === undefined) return UNCOUNTED;
     const caller = { address: addressOf(request) };
-    return conclude(request, caller, await till.take(caller, { cost }, request.response));
+    return conclude(request, caller, await pay(quotas, caller, { cost }, request.response));
   };
 }
 

@@ -60,4 +60,6 @@ export interface Held extends Allowed {
   settle(cost: number | Readonly<Record<string, number>>): Promise<void>;
   /** Frees the call's slots, and keeps the estimate. */
   release(): Promise<void>;
+  /** Frees the call's slots, and leaves it open to be settled later. */
+  freeSlots(): Promise<void>;
 }

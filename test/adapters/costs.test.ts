@@ -47,7 +47,7 @@ test.for([
   [[TOKENS], 20, 20],
   [[TOKENS], 900, 900],
   [[TOKENS, ONE_SLOT], 300, 300],
-  [[TOKENS, ONE_SLOT], 900, 500],
+  [[TOKENS, ONE_SLOT], 900, 900],
 ])('under %j, %d tokens reported twice after the client has left count as %d', async ([user, tokens, counted]) => {
   const { get, open, used } = await serve(user, [{ tokens: 100 }]);
   const { body } = await get();

@@ -50,13 +50,11 @@ test('a unit with no estimate is recorded and logged, but a free route stays fre
   expect(logs.join()).toContain('no estimate');
 });
 
-test('a policy of requests alone charges without a hold, until the upstream reports a cost', async () => {
+test('under a policy of requests alone, the upstream’s reports count too', async () => {
   const { call, used, gateway } = await startSite({}, (request, response) =>
     request.url === '/' ? response.end() : reports(`requests=${request.url.slice(1)}`)(request, response),
   );
-  const hold = vi.spyOn(gateway.quotas, 'hold');
   await call();
-  expect(hold).not.toHaveBeenCalled();
   for (const path of ['/7', '/0', '/60']) await call(path);
   await expect.poll(used).toEqual([68]);
 });
