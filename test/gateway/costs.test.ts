@@ -51,7 +51,7 @@ test('a unit with no estimate is recorded and logged, but a free route stays fre
 });
 
 test('under a policy of requests alone, the upstream’s reports count too', async () => {
-  const { call, used, gateway } = await startSite({}, (request, response) =>
+  const { call, used } = await startSite({}, (request, response) =>
     request.url === '/' ? response.end() : reports(`requests=${request.url.slice(1)}`)(request, response),
   );
   await call();
