@@ -1,0 +1,72 @@
+import { createHash, timingSafeEqual } from 'node:crypto';
+import { Hono } from 'hono';
+import { bodyLimit } from 'hono/body-limit';
+import { QuotaError } from '../errors.ts';
+import type { Quotas } from '../quotas.ts';
+import { OpenHolds } from './open-holds.ts';
+import { openApiDocument } from './openapi.ts';
+import { type Context, OPERATIONS } from './operations.ts';
+import { ApiError, problemResponse } from './problem.ts';
+
+const MAX_BODY_BYTES = 32_768;
+
+export interface DecisionApiOptions {
+  readonly quotas: Quotas;
+  /** The bearer token that every request must carry. */
+  readonly secret: string;
+  /** The page that refusals link to. A function is asked at each refusal. */
+  readonly accountUrl?: string | (() => string | undefined) | undefined;
+  /** The most holds that may be open at once. Default: 100,000. */
+  readonly maxHolds?: number | undefined;
+  /** Told of failures that are not the client's fault. */
+  readonly onError?: ((error: Error) => void) | undefined;
+}
+
+/** Quotas over HTTP, under `/v1`, for programs in any language. Open holds live in the handler, so make it once. */
+export function decisionApi(options: DecisionApiOptions): (request: Request) => Promise<Response> {
+  const { quotas, secret, accountUrl, maxHolds = 100_000, onError } = options;
+  if (!secret) throw new QuotaError('invalid-options', 'secret must not be empty');
+  const expected = digestOf(secret);
+  const context: Context = {
+    quotas,
+    holds: new OpenHolds(maxHolds, onError),
+    accountUrl: typeof accountUrl === 'function' ? accountUrl : () => accountUrl,
+  };
+
+  const app = new Hono();
+  app.onError((error) => problemResponse(error, onError));
+  app.use((c, next) => {
+    const given = /^bearer +(.+)$/i.exec(c.req.header('authorization') ?? '')?.[1] ?? '';
+    if (!timingSafeEqual(digestOf(given), expected)) {
+      const detail = 'send the admin secret as "Authorization: Bearer <secret>"';
+      throw new ApiError(401, 'wrong-secret', detail, { 'www-authenticate': 'Bearer' });
+    }
+    c.header('cache-control', 'no-store');
+    return next();
+  });
+  app.use(bodyLimit({ maxSize: MAX_BODY_BYTES, onError: tooLarge }));
+  app.get('/v1/openapi.json', (c) => c.json(openApiDocument()));
+  for (const [name, { run }] of Object.entries(OPERATIONS)) {
+    app.post(`/v1/${name}`, async (c) => c.json((await run(await c.req.json().catch(notJson), context)) as object));
+    app.all(`/v1/${name}`, () => {
+      throw new ApiError(405, 'wrong-method', 'use POST, with a JSON body', { allow: 'POST' });
+    });
+  }
+  app.all('*', () => {
+    throw new ApiError(404, 'unknown-path', `the paths under /v1/ are ${Object.keys(OPERATIONS).join(', ')}`);
+  });
+  return async (request) => app.fetch(request);
+}
+
+/** Digests have one length, so comparing them does not tell the secret's. */
+function digestOf(text: string): Buffer {
+  return createHash('sha256').update(text).digest();
+}
+
+function tooLarge(): never {
+  throw new ApiError(413, 'too-large', `the body must be at most ${MAX_BODY_BYTES} bytes`);
+}
+
+function notJson(cause: Error): never {
+  throw new ApiError(400, 'invalid-request', `the body must be JSON: ${cause.message}`);
+}

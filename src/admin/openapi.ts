@@ -1,0 +1,39 @@
+import { z } from 'zod';
+import { OPERATIONS } from './operations.ts';
+import { problemReply } from './replies.ts';
+
+/** OpenAPI 3.1 takes JSON Schema 2020-12 as it is. Replies are written as open objects, so that they can grow. */
+function content(type: string, schema: z.ZodType): object {
+  const { $schema: _, ...written } = z.toJSONSchema(schema, { io: 'input' });
+  return { [type]: { schema: written } };
+}
+
+export function openApiDocument(): object {
+  const paths = Object.entries(OPERATIONS).map(([name, { summary, request, reply }]) => {
+    const post = {
+      operationId: name,
+      summary,
+      requestBody: { required: true, content: content('application/json', request) },
+      responses: {
+        200: { description: 'Done, or decided either way.', content: content('application/json', reply) },
+        default: { $ref: '#/components/responses/Problem' },
+      },
+    };
+    return [`/v1/${name}`, { post }];
+  });
+  return {
+    openapi: '3.1.0',
+    info: { title: 'grantquota decision API', version: '1' },
+    security: [{ secret: [] }],
+    paths: Object.fromEntries(paths),
+    components: {
+      securitySchemes: { secret: { type: 'http', scheme: 'bearer', description: 'The value of admin.secret.' } },
+      responses: {
+        Problem: {
+          description: 'The request was wrong, or a store did not answer.',
+          content: content('application/problem+json', problemReply),
+        },
+      },
+    },
+  };
+}

@@ -1,0 +1,45 @@
+import { STATUS_CODES } from 'node:http';
+import { type ErrorCode, QuotaError } from '../errors.ts';
+import { type Fields, problemAnswer } from '../http/message.ts';
+
+/** A request that the decision API cannot act on. A refused call is never one. */
+export class ApiError extends Error {
+  readonly status: number;
+  readonly code: string;
+  readonly headers: Fields;
+
+  constructor(status: number, code: string, detail: string, headers: Fields = {}) {
+    super(detail);
+    this.status = status;
+    this.code = code;
+    this.headers = headers;
+  }
+}
+
+const STATUSES: Record<ErrorCode, number> = {
+  'invalid-caller': 400,
+  'invalid-cost': 400,
+  'invalid-share': 400,
+  'invalid-nickname': 400,
+  'unknown-plan': 400,
+  'invalid-policy': 500,
+  'invalid-options': 500,
+  'settings-required': 500,
+  'store-misconfigured': 500,
+  'settings-unavailable': 503,
+  'counters-unavailable': 503,
+  closed: 503,
+};
+
+export function problemResponse(error: Error, onError: ((error: Error) => void) | undefined): Response {
+  const { status, code, message, headers } = explain(error);
+  if (status === 500) onError?.(error);
+  const answer = problemAnswer({ status, title: STATUS_CODES[status] as string, detail: message, code }, headers);
+  return new Response(answer.body, answer);
+}
+
+function explain(error: Error): ApiError {
+  if (error instanceof ApiError) return error;
+  if (error instanceof QuotaError) return new ApiError(STATUSES[error.code], error.code, error.message);
+  return new ApiError(500, 'internal', 'the request failed inside grantquota');
+}

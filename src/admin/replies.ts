@@ -1,0 +1,79 @@
+import { z } from 'zod';
+
+const units = z.int().nonnegative();
+const percent = z.templateLiteral([z.number(), '%']);
+const reason = z.enum(['exhausted', 'too-costly', 'paused', 'pending', 'denied', 'unavailable']);
+const scope = z.enum(['grant', 'agents', 'user', 'operator', 'tenant', 'service']);
+const headers = z.record(z.string(), z.string());
+const remaining = units.optional().describe('What the caller can still spend. Absent if no limit applies.');
+
+const allowed = z.object({
+  allowed: z.literal(true),
+  remaining,
+  shadow: z.object({ reason, scope }).optional().describe('The refusal that shadow mode held back.'),
+  headers: headers.describe('Add these to your own response.'),
+});
+
+const refused = z.object({
+  allowed: z.literal(false),
+  remaining,
+  reason,
+  scope,
+  retryAfterMs: units.optional().describe('Present only where waiting helps.'),
+  status: z.int().describe('Answer your caller with this status, these headers and this body.'),
+  headers,
+  body: z.string(),
+});
+
+export const chargeReply = z.union([allowed, refused]);
+export const holdReply = z.union([allowed.extend({ hold: z.string().describe('Settle or release this.') }), refused]);
+
+export const closeReply = z.object({
+  counted: z.boolean().describe('False if the hold was already settled, released or expired. Then nothing changed.'),
+});
+
+export const doneReply = z.object({});
+
+const period = z.union([
+  z.object({ kind: z.literal('rolling'), perMs: units, aligned: z.boolean() }),
+  z.object({ kind: z.literal('calendar'), resets: z.enum(['daily', 'monthly']), timeZone: z.string() }),
+  z.object({ kind: z.literal('concurrent'), perMs: units }),
+]);
+
+const limitUsage = z.object({
+  name: z.string(),
+  unit: z.string(),
+  period,
+  shadow: z.boolean(),
+  limit: units,
+  reserve: units,
+  used: units,
+  person: units,
+  agents: units,
+});
+
+const grantUsage = z.object({
+  agent: z.string(),
+  share: percent,
+  shareChosen: z.boolean(),
+  maxShare: percent,
+  paused: z.boolean(),
+  pending: z.boolean(),
+  surplus: z.boolean().describe('Whether it shares one allowance with other new agents.'),
+  nickname: z.string().optional(),
+  name: z.string().optional().describe('What the agent last called itself. Escape it before you show it.'),
+  operator: z.string().optional(),
+  firstSeen: z.number().optional().describe('Unix milliseconds.'),
+  lastSeen: z.number().optional().describe('Unix milliseconds.'),
+  limits: z.array(z.object({ name: z.string(), limit: units, used: units })).readonly(),
+});
+
+export const usageReply = z.object({
+  plan: z.string().optional(),
+  defaultShare: percent,
+  defaultShareChosen: z.boolean(),
+  limits: z.array(limitUsage).readonly(),
+  grants: z.array(grantUsage).readonly(),
+});
+
+export const problemReply = z.object({ status: z.int(), title: z.string(), detail: z.string(), code: z.string() });

@@ -1,0 +1,46 @@
+import { z } from 'zod';
+import { costSchema } from '../policy/cost.ts';
+import { section } from '../policy/faults.ts';
+import { durationSchema, idSchema, MAX_ID_LENGTH, percentSchema } from '../policy/values.ts';
+
+const MAX_LIFETIME_MS = 86_400_000;
+
+const id = idSchema.meta({ minLength: 1, maxLength: MAX_ID_LENGTH });
+const flag = z.boolean({ error: 'must be true or false' });
+
+/** Most languages write an absent value as null. */
+function optional<T>(schema: z.ZodType<T>): z.ZodType<T | undefined> {
+  return schema.nullish().transform((value) => value ?? undefined);
+}
+
+const user = { user: id, tenant: optional(id) };
+const grant = { ...user, agent: id };
+
+const caller = section({
+  user: optional(id),
+  tenant: optional(id),
+  plan: optional(id),
+  agent: optional(id),
+  agentName: optional(z.string({ error: 'must be text' })),
+  person: optional(flag),
+  machine: optional(flag),
+  operator: id.nullish().describe("A verified operator, or null for none. If absent, the policy's lists decide."),
+  address: optional(id),
+}).describe('A user with exactly one of agent, person: true and machine: true; or an address alone.');
+
+const cost = costSchema.describe('A number of requests, or whole amounts by unit.');
+const hold = z.string({ error: 'must be the id that /v1/hold gave' });
+const share = percentSchema.nullable().describe('A percentage such as "25%", or null for the default.');
+const lifetime = durationSchema
+  .refine((lifetimeMs) => !(lifetimeMs > MAX_LIFETIME_MS), 'must be at most 1d')
+  .describe('How long the hold stays open, such as "30s". Default: 5m. At most 1d.');
+
+export const chargeRequest = section({ caller, cost: optional(cost) });
+export const holdRequest = section({ caller, cost: optional(cost), lifetime: optional(lifetime) });
+export const settleRequest = section({ hold, cost });
+export const releaseRequest = section({ hold });
+export const usageRequest = section({ ...user, plan: optional(id) });
+export const userRequest = section(user);
+export const grantRequest = section(grant);
+export const shareRequest = section({ ...grant, share });
+export const defaultShareRequest = section({ ...user, share });
