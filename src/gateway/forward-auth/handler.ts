@@ -1,0 +1,101 @@
+import type { Logger } from 'pino';
+import { type Cors, withCors } from '../../http/cors.ts';
+import type { Guard, Pass } from '../../http/guard.ts';
+import { type Answer, problemAnswer } from '../../http/message.ts';
+import { type NodeRequest, nodeRequest, sendAnswer } from '../../http/node.ts';
+import type { Range } from '../../identity/address.ts';
+import { isAccountTarget } from '../account/config.ts';
+import { endpointAnswer } from '../endpoints.ts';
+import { createPeers, type Peer } from '../peer.ts';
+import type { AccountHandler } from '../proxy.ts';
+import { requestHeaders } from '../request-headers.ts';
+import type { GatewayRequest, Handler } from '../server.ts';
+import { throttled } from '../throttle.ts';
+import type { ForwardAuthConfig } from './config.ts';
+import { ENVELOPE_FIELD, envelop, openEnvelope } from './envelope.ts';
+import { faultOf, originalOf, undescribed } from './original.ts';
+
+type Request = NodeRequest<GatewayRequest>;
+
+export interface ForwardAuthOptions {
+  readonly guard: Guard<Request>;
+  readonly config: {
+    readonly forwardAuth?: ForwardAuthConfig | undefined;
+    readonly trustedProxies: readonly Range[];
+    readonly cors?: Cors | undefined;
+  };
+  /** Serves the account page's paths, unless the page is off. */
+  readonly account?: AccountHandler | undefined;
+  readonly logger: Logger;
+}
+
+const CHECK_PATH = '/_quota/check';
+const REFUSAL_PATH = '/_quota/refusal';
+
+const problem = (status: number, title: string, detail: string): Answer => problemAnswer({ status, title, detail });
+
+const UNTRUSTED = problem(403, 'Forbidden', 'The gateway takes checks only from an address in trustedProxies.');
+const NOT_FOUND = problem(404, 'Not Found', 'The gateway has no such endpoint.');
+const BROKEN = problem(500, 'Internal Server Error', 'The gateway failed to handle this request.');
+
+/**
+ * Answers a proxy's checks at `/_quota/check`. Give it to `listen` in place of `createProxy`'s handler, with the same
+ * guard and `account`; it needs no upstream. It serves `/_quota/health` and the account page itself, and nothing else.
+ */
+export function createForwardAuth({ guard, config, account, logger }: ForwardAuthOptions): Handler {
+  if (!config.forwardAuth) throw new TypeError('createForwardAuth needs a config with forwardAuth');
+  const { proxy } = config.forwardAuth;
+  const peerOf = createPeers(config.trustedProxies);
+  const logUntrusted = throttled(logger.warn.bind(logger));
+  const logBroken = throttled(logger.error.bind(logger));
+  const own = (request: Request, answer: Answer): Answer => withCors(answer, request, config.cors);
+  const refuse = proxy === 'nginx' ? envelop : (answer: Answer): Answer => answer;
+
+  async function check(asked: Request, peer: Peer): Promise<Answer> {
+    const request = originalOf(asked, proxy);
+    if (!request) {
+      logBroken({}, undescribed(proxy));
+      return BROKEN;
+    }
+    // Not the endpoint's own answer: the proxy would take a healthy 200 for leave to go upstream.
+    const fault = faultOf(request) ?? (endpointAnswer(request) && NOT_FOUND);
+    if (fault) return refuse(own(request, fault));
+    const outcome = await guard(request);
+    return outcome.kind === 'pass' ? admission(request, peer, outcome) : refuse(outcome);
+  }
+
+  async function answerTo(request: Request): Promise<Answer> {
+    const path = request.target.replace(/\?.*/s, '');
+    if (path !== CHECK_PATH && path !== REFUSAL_PATH) return own(request, endpointAnswer(request) ?? NOT_FOUND);
+    const peer = peerOf(request.raw.socket);
+    if (!peer.trusted) {
+      logUntrusted({ address: peer.address }, 'a check came from an address that is not in trustedProxies');
+      return UNTRUSTED;
+    }
+    return path === CHECK_PATH ? check(request, peer) : openEnvelope(request.header(ENVELOPE_FIELD));
+  }
+
+  return async (raw, response) => {
+    const request = nodeRequest(raw, response);
+    try {
+      if (account && isAccountTarget(request.target)) await account(raw, response);
+      else sendAnswer(response, await answerTo(request));
+    } catch (error) {
+      if (error === raw.errored) return;
+      logBroken({ err: error }, 'a request could not be handled');
+      if (response.headersSent) response.destroy();
+      else sendAnswer(response, own(request, BROKEN));
+    }
+  };
+}
+
+/** Has the rate-limit fields for the client; and for the upstream, the caller and the cookies that are not ours. */
+function admission({ raw }: Request, peer: Peer, pass: Pass): Answer {
+  const headers = { ...pass.headers };
+  const fields = requestHeaders({ cookie: raw.headers.cookie ?? '' }, peer, pass.caller);
+  for (let index = 0; index < fields.length; index += 2) {
+    const name = fields[index] as string;
+    if (name === 'cookie' || name.startsWith('grantquota-')) headers[name] = fields[index + 1] as string;
+  }
+  return { status: 204, headers, body: '' };
+}
