@@ -71,7 +71,7 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
     const agentName = price.agentName ?? agentNameIn({ params: { _meta: context.mcpReq?.envelope } });
     const caller = known.agent === undefined ? known : { ...known, agentName: known.agentName ?? agentName };
 
-    const decision = await (price.holds ? quotas.hold(caller, price) : quotas.charge(caller, price));
+    const decision = await (price.slots > 0 ? quotas.hold(caller, price) : quotas.charge(caller, price));
     if (decision.allowed) {
       const signal = context.signal ?? context.mcpReq?.signal;
       return run({ decision, units: quotas.policy.units }, signal, () => handler(request, context));

@@ -1,17 +1,17 @@
-import { higherCost } from '../http/costs.ts';
+import { higherCost, isFree } from '../http/costs.ts';
 import { amountOf, type Cost } from '../policy/cost.ts';
 import { MAX_UNITS } from '../quota/limit.ts';
 import type { Prices } from './config.ts';
 import { agentNameIn, looseName, type Message, mayCallTool } from './message.ts';
 import { memberAt } from './rpc.ts';
 
-/** What to ask of `quotas.hold` if `holds`, and else of `quotas.charge`. */
+/** What to ask of `quotas.hold` if it has `slots`, and else of `quotas.charge`. */
 export interface Price {
   readonly cost: Cost;
   /** How many of the messages spend no quota. */
   readonly overhead: number;
-  /** Whether there is work to do, which takes a slot and has a true cost. */
-  readonly holds: boolean;
+  /** How many of them are work to do, which a server runs side by side and which has a true cost. */
+  readonly slots: number;
   /** What the client calls itself, if it says so here. */
   readonly agentName?: string | undefined;
 }
@@ -37,11 +37,11 @@ const OVERHEAD_METHODS = new Set([
 
 /** The price of messages that pass or fail together. */
 export function priceOf(messages: readonly Message[], prices: Prices): Price {
-  const costs = messages.map((message) => costOf(message, prices)).filter((cost) => cost !== 0);
+  const costs = messages.map((message) => costOf(message, prices)).filter((cost) => !isFree(cost));
   return {
     cost: sumOf(costs),
     overhead: messages.length - costs.length,
-    holds: costs.length > 0,
+    slots: costs.length,
     agentName: messages.map(agentNameIn).find(Boolean),
   };
 }
@@ -67,11 +67,13 @@ function toolCost(name: string, { tools, cost }: Prices): Cost {
   );
 }
 
+/** An estimate of 0 holds 1 in a batch, as it does alone. */
 function sumOf(costs: readonly Cost[]): Cost {
+  const held = (amount: number | undefined): number => (amount === undefined ? 0 : Math.max(1, amount));
   const total = (unit: string): number =>
     Math.min(
       MAX_UNITS,
-      costs.reduce((sum: number, cost) => sum + (amountOf(cost, unit) ?? 0), 0),
+      costs.reduce((sum: number, cost) => sum + held(amountOf(cost, unit)), 0),
     );
   const units = costs.flatMap((cost) => (typeof cost === 'number' ? [] : Object.keys(cost)));
   if (units.length === 0) return total('requests');

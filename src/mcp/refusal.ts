@@ -13,6 +13,8 @@ export interface RefusalOptions {
   readonly accountUrl?: string | undefined;
 }
 
+const OVERSIZED_BATCH = 'This batch is more than a limit ever allows at once. Send its messages one at a time.';
+
 /** The code is the refusal's HTTP status, which lies outside the range that JSON-RPC and MCP reserve. */
 export function refusalError(http: Answer, { reason, scope, violations }: Refused): RpcError {
   const problem = JSON.parse(http.body) as { detail: string; 'retry-after'?: number; 'retry-after-ms'?: number };
@@ -43,7 +45,9 @@ export function mcpRefusalAnswer(
   { refusal, accountUrl }: RefusalOptions,
 ): Answer {
   const http = refusalAnswer(refused, caller, nowMs, accountUrl);
-  const error = refusalError(http, refused);
+  const usual = refusalError(http, refused);
+  // The usual advice is to give up, but each message may well pass alone.
+  const error = refused.reason === 'too-costly' && messages.length > 1 ? { ...usual, message: OVERSIZED_BATCH } : usual;
   const requests = messages.filter(({ id }) => id !== undefined);
   if (requests.length === 0) return jsonAnswer(http.status, errorResponse(undefined, error), http.headers);
 

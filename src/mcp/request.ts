@@ -35,7 +35,7 @@ export async function readMcpRequest(
   try {
     if (BODILESS.has(request.method)) {
       if (!(await readUpTo(body, 0))) throw new BadMessage(INVALID_REQUEST, 'Only a POST may have a body.');
-      const price = { cost: 0, overhead: 1, holds: false };
+      const price = { cost: 0, overhead: 1, slots: 0 };
       return { kind: 'call', body: undefined, price, messages: [], batch: false, modern };
     }
     const { value, text } = parseBody(await readJsonBytes(body, header, config.maxBody));

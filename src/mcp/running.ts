@@ -7,12 +7,13 @@ export interface Running {
   readonly decision: Allowed | Held;
   readonly units: ReadonlySet<string>;
   reported?: Exclude<Cost, number>;
+  over?: boolean;
 }
 
 export const running = new AsyncLocalStorage<Running>();
 
 /**
- * Gives the true cost of the request being handled, which replaces its estimate when it ends or is cancelled.
+ * Gives the true cost of the request being handled, which replaces its estimate when its handler ends.
  * The last report in each unit counts. Outside a guarded request it does nothing, so a tool also runs unguarded.
  */
 export function reportCost(cost: Cost): void {
@@ -20,21 +21,28 @@ export function reportCost(cost: Cost): void {
   if (!call) return;
   checkCost(cost, call.units);
   call.reported = { ...call.reported, ...(typeof cost === 'number' ? { requests: cost } : cost) };
+  if (call.over) void settle(call.decision, call.reported);
 }
 
-/** Runs a handler, and settles its hold when it returns, throws or is cancelled. */
+/**
+ * Runs a handler. A cancellation frees the slot but settles nothing, since the handler may go on spending.
+ * With no report by its end the hold stays open, for work that it has left running.
+ */
 export async function run(call: Running, signal: AbortSignal | undefined, handle: () => unknown): Promise<unknown> {
-  const { decision } = call;
-  // A store that fails here must not cost the client a finished result. The estimate stands, and the slot expires.
-  const settle = async (): Promise<void> => {
-    if ('settle' in decision) await decision.settle(call.reported ?? {}).catch(() => {});
-  };
-  signal?.addEventListener('abort', settle);
+  const free = (): Promise<void> => settle(call.decision, undefined);
+  signal?.addEventListener('abort', free);
   try {
     signal?.throwIfAborted();
     return await running.run(call, handle);
   } finally {
-    signal?.removeEventListener('abort', settle);
-    await settle();
+    signal?.removeEventListener('abort', free);
+    call.over = true;
+    await settle(call.decision, call.reported);
   }
+}
+
+/** A store that fails here must not cost the client a finished result. The estimate stands, and the slot expires. */
+async function settle(decision: Allowed | Held, cost: Cost | undefined): Promise<void> {
+  if (!('settle' in decision)) return;
+  await (cost === undefined ? decision.freeSlots() : decision.settle(cost).catch(decision.release)).catch(() => {});
 }

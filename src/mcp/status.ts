@@ -17,7 +17,7 @@ const TOOL = {
 
 /** Nothing in every unit, so that the decision has a reading of every limit. */
 export function statusPrice({ units }: Policy): Price {
-  return { cost: Object.fromEntries([...units].map((unit) => [unit, 0])), overhead: 1, holds: false };
+  return { cost: Object.fromEntries([...units].map((unit) => [unit, 0])), overhead: 1, slots: 0 };
 }
 
 export function addStatusTool(server: SdkServer, name: string): void {

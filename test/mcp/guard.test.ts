@@ -131,6 +131,59 @@ test.each([
   await expect(call('any')).rejects.toMatchObject({ code: 429 });
 });
 
+describe.each([
+  ['v1', ServerV1],
+  ['v2', ServerV2],
+])('a %s handler', (_, Server) => {
+  async function setUp(handler) {
+    const { quotas } = quotasOf({ user: [{ limit: 1000, resets: 'daily', unit: 'tokens' }, { concurrent: 5 }] });
+    const server = new Server(info, { capabilities: { tools: {} } });
+    guardMcp(server, { quotas, caller: () => ({ user: 'u', agent: 'a' }), cost: { tokens: 100 } });
+    server.fallbackRequestHandler = handler;
+    const { client, call } = mcpClient('v1');
+    const [near, far] = InMemoryTransport.createLinkedPair();
+    await server.connect(far);
+    await client.connect(near);
+    const uses = (...expected) =>
+      vi.waitFor(async () =>
+        expect((await quotas.usage({ user: 'u' })).limits.map(({ used }) => used)).toEqual(expected),
+      );
+    return { call, uses };
+  }
+
+  test('that outlives a cancellation gives up its slot at once, and pays its last report', async () => {
+    let finish;
+    const { call, uses } = await setUp(async () => {
+      reportCost({ tokens: 1 });
+      await new Promise((resolve) => (finish = resolve));
+      reportCost({ tokens: 300 });
+      return said('ran');
+    });
+    const abort = new AbortController();
+    call('any', { signal: abort.signal }).catch(() => {});
+    await uses(100, 1);
+    abort.abort();
+    await uses(100, 0);
+    finish();
+    await uses(300, 0);
+  });
+
+  test('that returns before its work is done pays the first report that follows', async () => {
+    let finish;
+    const { call, uses } = await setUp(async () => {
+      void new Promise((resolve) => (finish = resolve)).then(() => {
+        reportCost({ tokens: 300 });
+        reportCost({ tokens: 350 });
+      });
+      return said('started');
+    });
+    await call('any');
+    await uses(100, 0);
+    finish();
+    await uses(300, 0);
+  });
+});
+
 test('mistakes in the set-up are named at once', () => {
   const options = { quotas: quotasOf().quotas, caller };
   expect(() => guardMcp({}, options)).toThrow('must be an McpServer');

@@ -12,7 +12,14 @@ import { readMcpRequest } from '../../src/mcp/request.ts';
 
 const config = mcpSchema.parse({
   maxBody: '64 KiB',
-  tools: { deep_search: { cost: 10 }, help: { cost: 0 }, ask: { cost: { tokens: 50 } }, ['__proto__']: { cost: 7 } },
+  tools: {
+    tip: { cost: { requests: 0 } },
+    chat: { cost: { tokens: 0 } },
+    deep_search: { cost: 10 },
+    help: { cost: 0 },
+    ask: { cost: { tokens: 50 } },
+    ['__proto__']: { cost: 7 },
+  },
 });
 const rpc = (method, params?, id = 1) => ({ jsonrpc: '2.0', id, method, params });
 const tool = (name, id = 1) => rpc('tools/call', { name }, id);
@@ -41,18 +48,20 @@ describe('prices', () => {
     ['a tool named __proto__', tool('__proto__'), 7],
     ['a tool named constructor', tool('constructor'), 1],
     ['a batch in two units', [tool('ask'), tool('ask'), tool('deep_search')], { requests: 12, tokens: 100 }],
+    ['each estimate of 0 in a batch', [tool('chat'), tool('chat')], { requests: 2, tokens: 2 }],
   ])('%s is charged', async (_, body, cost) => {
-    expect((await read(body)).price).toEqual({ cost, overhead: 0, holds: true });
+    expect((await read(body)).price).toEqual({ cost, overhead: 0, slots: [body].flat().length });
   });
 
   test.each([
     ['a listening stream', rpc('subscriptions/listen'), 'POST'],
     ['a response', { jsonrpc: '2.0', id: 1, result: {} }, 'POST'],
     ['a free tool', tool('help'), 'POST'],
+    ['a tool of 0 requests', tool('tip'), 'POST'],
     ['GET', '', 'GET'],
     ['DELETE', '', 'DELETE'],
   ])('%s is overhead, and takes no slot', async (_, body, method) => {
-    expect((await read(body, {}, method)).price).toEqual({ cost: 0, overhead: 1, holds: false });
+    expect((await read(body, {}, method)).price).toEqual({ cost: 0, overhead: 1, slots: 0 });
   });
 
   test('a client names itself in either revision', async () => {
@@ -177,7 +186,13 @@ describe('refusals', () => {
     const send = agent();
     const { status, body } = await send([...calls(6), { method: 'notifications/initialized' }]);
     expect([status, body.map(({ id }) => id)]).toEqual([429, [0, 1, 2, 3, 4, 5]]);
+    expect(body[0].error.message).toMatch(/^This batch .* Send its messages one at a time\.$/);
     expect(await send(calls(5))).toBe('passed');
+  });
+
+  test('a batch beyond the flood limit is not blamed on the share', async () => {
+    const { body } = await agent()(Array(4).fill(rpc('ping')));
+    expect(body[0].error.message).not.toContain('share');
   });
 
   test('a spent agent reconnects and cancels, up to its flood limit', async () => {
