@@ -1,33 +1,57 @@
 import { once } from 'node:events';
-import { connect, createServer } from 'node:net';
+import { connect, createServer, type Socket } from 'node:net';
 
-/** A TCP relay in front of a loopback server, which a test can make lose replies or cut connections. */
-export async function startRelay(port) {
-  const sockets = new Set();
-  const relay = { dropReplies: false };
+/**
+ * A TCP relay in front of a loopback server, which a test can make lose replies, delay requests or cut connections.
+ * As on a real network, a connection that has lost or delayed some bytes passes no later ones that way.
+ */
+export async function startRelay(port: number) {
+  const sockets = new Set<Socket>();
+  /** By connection to the server, which stays open for them. */
+  const delayed = new Map<Socket, Buffer[]>();
+  const relay = { dropReplies: false, delayRequests: false };
   const server = createServer((client) => {
     const upstream = connect(port, '127.0.0.1');
+    let deaf = false;
     for (const [socket, other] of [
       [client, upstream],
       [upstream, client],
-    ]) {
+    ] as const) {
       sockets.add(socket.setNoDelay());
       socket.on('error', () => {});
       socket.on('close', () => {
         sockets.delete(socket);
-        other.destroy();
+        if (!delayed.has(other)) other.destroy();
       });
     }
-    client.pipe(upstream);
-    upstream.on('data', (chunk) => relay.dropReplies || client.write(chunk));
+    client.on('data', (chunk: Buffer) => {
+      if (relay.delayRequests || delayed.has(upstream))
+        delayed.set(upstream, [...(delayed.get(upstream) ?? []), chunk]);
+      else upstream.write(chunk);
+    });
+    upstream.on('data', (chunk) => {
+      deaf ||= relay.dropReplies;
+      if (!deaf) client.write(chunk);
+    });
   }).listen(0, '127.0.0.1');
   await once(server, 'listening');
-  const cut = () => {
-    for (const socket of sockets) socket.destroy();
-  };
-  const stop = () => {
-    server.close();
-    cut();
-  };
-  return Object.assign(relay, { port: server.address().port, cut, stop });
+
+  return Object.assign(relay, {
+    port: (server.address() as { port: number }).port,
+    isDelaying: () => delayed.size > 0,
+    /** Sends the delayed requests, even those whose client has gone, and waits until the server answers. */
+    async deliver() {
+      const answers = [...delayed.keys()].map((upstream) => once(upstream, 'data'));
+      for (const [upstream, chunks] of delayed) upstream.write(Buffer.concat(chunks));
+      delayed.clear();
+      await Promise.all(answers);
+    },
+    cut() {
+      for (const socket of sockets) if (!delayed.has(socket)) socket.destroy();
+    },
+    stop() {
+      server.close();
+      for (const socket of sockets) socket.destroy();
+    },
+  });
 }

@@ -11,7 +11,11 @@ const SAVE_MS = 1000;
 const BUDGETS_A_WRITE = 200;
 
 /** A stored format, which every later release must read. The person is `null`. */
-type Saved = [holder: string | null, units: number][];
+interface Saved {
+  /** Redis's time when the copy was taken. */
+  readonly at: number;
+  readonly held: [holder: string | null, units: number][];
+}
 
 interface Budget {
   readonly key: string;
@@ -28,7 +32,7 @@ export class Backups {
   readonly #arrears: Arrears;
   /** By checkpoint owner. One that is missing is not saved, since that would overwrite its copy. */
   readonly #written = new Map<string, Budget>();
-  readonly #missing = new Map<string, Budget>();
+  readonly #missing = new Map<string, Budget & { readonly begunAt: number }>();
   /** By key: the look-up under way, which gives the keys that had a copy. */
   readonly #restoring = new Map<string, Promise<Set<string>>>();
   #nextLookUp: Promise<Set<string>> | undefined;
@@ -46,12 +50,12 @@ export class Backups {
     }, SAVE_MS).unref();
   }
 
-  note({ key, claims }: Request, begun: readonly string[]): void {
+  note({ key, claims }: Request, begun: readonly string[], at: number): void {
     for (const { limit } of claims.filter(isBudget)) {
       const budget = { key, limit };
       this.#written.set(ownerOf(budget), budget);
       if (!begun.includes(limit.key)) continue;
-      this.#missing.set(ownerOf(budget), budget);
+      this.#missing.set(ownerOf(budget), { ...budget, begunAt: at });
       this.#nextLookUp ??= nextTurn().then(() => this.#restore());
       this.#restoring.set(key, this.#nextLookUp);
     }
@@ -86,10 +90,14 @@ export class Backups {
     const copies = await this.#checkpoints.get([...budgets.keys()], now).catch(() => undefined);
     const restored = new Set<string>();
     for (const { owner, data, expiresAt } of copies ?? []) {
-      const { key, limit } = budgets.get(owner) as Budget;
-      if (!this.#missing.has(owner) || expiresAt !== expiryOf(limit.period, now)) continue;
-      for (const [holder, units] of JSON.parse(data) as Saved) {
-        void this.#arrears.pay({ key, holder: holder ?? undefined, limit, units, at: now });
+      const budget = this.#missing.get(owner);
+      if (budget === undefined || expiresAt !== expiryOf(budget.limit.period, now)) continue;
+      const { key, limit, begunAt } = budget;
+      const { at, held } = JSON.parse(data) as Saved;
+      // Another process has copied what Redis has now, and adding that would count it twice.
+      if (at >= begunAt) continue;
+      for (const [holder, units] of held) {
+        this.#arrears.owe({ key, holder: holder ?? undefined }, [{ limit, units }], now);
         restored.add(key);
       }
     }
@@ -128,11 +136,11 @@ export class Backups {
     if (answer === undefined) this.#written.set(owner, budget);
     const [pool] = answer ? readUsage(answer) : [];
     if (!answer || pool?.agents === undefined || this.#missing.has(owner)) return [];
-    const held: Saved = [
+    const held: Saved['held'] = [
       [null, pool.person],
       ...(pool.grants.size > 0 ? pool.grants : [[ALL_AGENTS, pool.agents] as [string, number]]),
     ];
-    const data = JSON.stringify(held.filter(([, units]) => units > 0));
+    const data = JSON.stringify({ at: answer.at, held: held.filter(([, units]) => units > 0) } satisfies Saved);
     return [{ owner, data, expiresAt: expiryOf(limit.period, answer.at) }];
   }
 }

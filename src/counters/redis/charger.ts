@@ -1,37 +1,25 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Violation } from '../../quota/decision.ts';
-import type { Claim } from '../../quota/rules.ts';
-import { SweptMap } from '../../swept-map.ts';
-import {
-  type Charge,
-  type Correction,
-  isEnforced,
-  isShared,
-  NO_VIOLATIONS,
-  type Receipt,
-  type SharedClaim,
-  type Verdict,
-} from '../counters.ts';
-import type { Arrears, Debt } from './arrears.ts';
-import type { Fallback, Place } from './fallback.ts';
-import { Lease, type Ticket } from './lease.ts';
-import type { Links } from './links.ts';
+import { type Charge, isEnforced, NO_VIOLATIONS, type SharedClaim, type Verdict } from '../counters.ts';
+import type { Ticket } from './lease.ts';
 import type { RedisSettings } from './options.ts';
-import { type Answer, changedPools, isBudget, keyOf, type Request, readVerdict, userKeyOf } from './protocol.ts';
-import type { Refusals } from './refusals.ts';
+import {
+  type Answer,
+  changedPools,
+  isBudget,
+  isMarked,
+  isSlot,
+  type Request,
+  readVerdict,
+  sharedKeyOf,
+  userKeyOf,
+} from './protocol.ts';
+import type { Placed, Settler, SettlerParts } from './settler.ts';
 
-export interface ChargerParts extends Pick<RedisSettings, 'prefix' | 'timeoutMs' | 'onOutage'> {
-  readonly links: Links;
-  readonly refusals: Refusals;
-  readonly fallback: Fallback;
-  readonly arrears: Arrears;
+export interface ChargerParts extends SettlerParts, Pick<RedisSettings, 'timeoutMs' | 'onOutage'> {
+  readonly settler: Settler;
   /** See `Backups`. */
   restoring(key: string): Promise<boolean> | undefined;
-}
-
-/** Where the user's units were put, and those of each shared claim. */
-interface Placed extends Verdict, Place {
-  readonly tickets: readonly (Ticket | undefined)[];
 }
 
 /**
@@ -41,19 +29,18 @@ interface Placed extends Verdict, Place {
  */
 export class Charger {
   readonly #parts: ChargerParts;
-  readonly #leases = new SweptMap<Lease>((lease) => lease.idle);
 
   constructor(parts: ChargerParts) {
     this.#parts = parts;
   }
 
   async charge(charge: Charge): Promise<Verdict> {
-    const { links, prefix, onOutage } = this.#parts;
+    const { links, leases, prefix, onOutage } = this.#parts;
     const { user, holder, claims, shared } = charge;
     const tickets: (Ticket | undefined)[] = [];
     let short = NO_VIOLATIONS;
     for (const claim of shared) {
-      const lease = this.#leaseFor(claim);
+      const lease = leases.of(claim);
       const isRefused = short.length > 0 && short.some(isEnforced);
       const taking = isRefused ? lease.check(claim) : lease.take(claim);
       let taken = taking instanceof Promise ? await taking : taking;
@@ -73,7 +60,10 @@ export class Charger {
       claims,
     };
     const answer = await links.ask(request);
-    if (answer === undefined && (onOutage === 'deny' || links.fault)) return this.#unavailable(charge, tickets);
+    if (answer === undefined && (onOutage === 'deny' || links.fault)) {
+      this.#parts.arrears.undo(request, claims.filter(isMarked));
+      return this.#unavailable(charge, tickets);
+    }
     const {
       at,
       readings,
@@ -107,82 +97,27 @@ export class Charger {
     return verdict;
   }
 
-  async amend(charge: Charge, receipt: Receipt, corrections: readonly Correction[]): Promise<Place> {
-    const { refusals, fallback } = this.#parts;
-    const { at, local = false, tickets } = receipt as Receipt & Partial<Placed>;
-    const own = corrections.filter(({ claim }) => !isShared(claim));
-    const amending = [
-      own.length > 0 ? this.#amendOwner(charge, { at, local }, own) : undefined,
-      ...corrections.map((correction) => {
-        if (!isShared(correction.claim)) return undefined;
-        if (correction.units < 0) this.#leaseFor(correction.claim).relieve();
-        return this.#amendOwner(charge, tickets?.[charge.shared.indexOf(correction.claim)] ?? { at, local }, [
-          correction,
-        ]);
-      }),
-    ];
-    refusals.forget(charge.user);
-    const [place] = await Promise.all(amending);
-    refusals.forget(charge.user);
-    if (place && !place.local) fallback.amended(charge, own);
-    return place ?? { at: this.#parts.links.now(), local };
-  }
-
-  /** Returns what is left of every lease. */
-  endLeases(): void {
-    for (const [, lease] of this.#leases.entries()) lease.end();
-  }
-
-  close(): void {
-    this.#leases.clear();
-  }
-
-  /** The corrections are all to one owner's pools, and go as one request. */
-  async #amendOwner(charge: Charge, place: Place, corrections: readonly Correction[]): Promise<Place> {
-    const { links, fallback, arrears } = this.#parts;
-    // Of what was admitted locally, Redis gets only budgets, so it has no other units to give back.
-    const isLocal = ({ claim, units }: Correction): boolean => place.local && units < 0 && !isBudget(claim);
-    const remote = corrections.filter((correction) => !isLocal(correction));
-    if (remote.length === 0) return fallback.amend(charge, place, corrections);
-
-    const { key, holder } = this.#poolOf(charge, (remote[0] as Correction).claim);
-    const claims = remote.map(({ claim, units }) => ({ limit: claim.limit, allowance: 0, units, at: place.at }));
-    const request: Request = { op: 'amend', key, holder, claims };
-    const answer = await links.ask(request);
-    if (answer === undefined) arrears.owe(this.#debts(charge, remote, place.at), request);
-    // Local units are given back locally, whatever Redis said.
-    const locally = answer ? corrections.filter(({ units }) => place.local && units < 0) : corrections;
-    const fallen = await fallback.amend(charge, place, locally);
-    return answer ? { at: answer.at, local: false } : fallen;
-  }
-
   #decideLocally(charge: Charge, request: Request): Verdict {
     const { fallback, arrears, links, onOutage } = this.#parts;
     const op = request.op as 'charge' | 'peek';
     const verdict =
       onOutage === 'local' ? fallback.decide(charge, op) : { at: links.now(), readings: [], violations: NO_VIOLATIONS };
-    if (op === 'peek' || verdict.violations.some(isEnforced)) return verdict;
-    const taken = charge.claims.filter((claim) => !verdict.violations.some(({ limit }) => limit === claim.limit));
-    arrears.owe(
-      this.#debts(
-        charge,
-        taken.map((claim) => ({ claim, units: claim.units })),
-        verdict.at,
-      ),
-      request,
-    );
+    const admitted = op === 'charge' && !verdict.violations.some(isEnforced);
+    if (admitted) arrears.owe(request, takenBy(charge, verdict).filter(isBudget), verdict.at);
+    // Redis may have run the request after all. A refusal costs nothing, and a slot is now held locally.
+    arrears.undo(request, charge.claims.filter(admitted ? isSlot : isMarked));
     return verdict;
   }
 
   #takeLocally(claim: SharedClaim): Ticket | Violation {
-    const { fallback, arrears, links, onOutage } = this.#parts;
+    const { fallback, arrears, links, prefix, onOutage } = this.#parts;
     const at = onOutage === 'local' ? fallback.take(claim) : links.now();
     if (typeof at !== 'number') return at;
     const nobody = { user: '', holder: undefined };
     const ticket: Ticket = {
       at,
       local: true,
-      keep: () => arrears.owe(this.#debts(nobody, [{ claim, units: claim.units }], at)),
+      keep: () => arrears.owe({ key: sharedKeyOf(prefix, claim), holder: claim.holder }, [claim].filter(isBudget), at),
       giveBack: (units) => void fallback.amend(nobody, ticket, [{ claim, units: -units }]),
     };
     return ticket;
@@ -190,12 +125,8 @@ export class Charger {
 
   /** The call was judged against a budget that Redis had lost, and that is now on its way back. */
   #chargeAgain(charge: Charge, verdict: Placed): Promise<Verdict> {
-    const taken = charge.claims.filter((claim) => !verdict.violations.some(({ limit }) => limit === claim.limit));
-    void this.amend(
-      charge,
-      verdict,
-      taken.map((claim) => ({ claim, units: -claim.units })),
-    );
+    const refunds = takenBy(charge, verdict).map((claim) => ({ claim, units: -claim.units }));
+    void this.#parts.settler.amend(charge, verdict, refunds);
     close(charge.shared, verdict.tickets, false);
     return this.charge(charge);
   }
@@ -214,30 +145,11 @@ export class Charger {
     if (verdict.violations.some(isEnforced)) refusals.remember(charge, verdict, answer);
     if (onOutage === 'local') fallback.saw(charge, verdict, answer);
   }
+}
 
-  #debts(charge: Pick<Charge, 'user' | 'holder'>, corrections: readonly Correction[], at: number): Debt[] {
-    const budgets = corrections.filter(({ claim }) => isBudget(claim));
-    return budgets.map(({ claim, units }) => ({ ...this.#poolOf(charge, claim), limit: claim.limit, units, at }));
-  }
-
-  #poolOf(
-    { user, holder }: Pick<Charge, 'user' | 'holder'>,
-    claim: Claim | SharedClaim,
-  ): Pick<Request, 'key' | 'holder'> {
-    const { prefix } = this.#parts;
-    if (!isShared(claim)) return { key: userKeyOf(prefix, user), holder };
-    return { key: keyOf(prefix, `${claim.table}:${claim.owner}`), holder: claim.holder };
-  }
-
-  #leaseFor(claim: SharedClaim): Lease {
-    if (claim.mark instanceof Lease && !claim.mark.idle) return claim.mark;
-    const { links, fallback } = this.#parts;
-    const { key } = this.#poolOf({ user: '', holder: undefined }, claim);
-    const id = `${claim.holder === undefined ? 'p' : 'a'} ${claim.limit.key} ${key}`;
-    const lease = this.#leases.get(id) ?? this.#leases.set(id, new Lease(links, key, fallback));
-    claim.mark = lease;
-    return lease;
-  }
+/** A shadow limit that would have refused the call was not charged for it. */
+function takenBy({ claims }: Charge, { violations }: Verdict): Charge['claims'] {
+  return claims.filter((claim) => !violations.some(({ limit }) => limit === claim.limit));
 }
 
 function close(claims: readonly SharedClaim[], tickets: Placed['tickets'], admitted: boolean): void {

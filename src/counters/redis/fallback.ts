@@ -13,7 +13,7 @@ import {
   type Verdict,
 } from '../counters.ts';
 import { MemoryCounters } from '../memory.ts';
-import { type Answer, readPerson } from './protocol.ts';
+import { type Answer, type Leased, readPerson } from './protocol.ts';
 
 /** Use is remembered so long, or to its expiry if little is left. Else a monthly limit would keep a month of users. */
 const REMEMBER_MS = 3_600_000;
@@ -81,10 +81,11 @@ export class Fallback {
     }
   }
 
-  sawShared(claim: SharedClaim, room: number, at: number, waitMs: number): void {
-    const seen = recordOf(this.#seen.shared, `${claim.table} ${claim.owner}`, claim.holder, claim.limit, at);
-    seen.firstExpiry = at + (waitMs || grainOf(claim.limit.period));
-    seen.held = claim.allowance - room;
+  sawShared({ table, owner, limit }: SharedClaim, { units, ms, person, agents }: Leased, at: number): void {
+    const seen = recordOf(this.#seen.shared, `${table} ${owner}`, undefined, limit, at);
+    seen.firstExpiry = at + ((units === 0 && ms) || grainOf(limit.period));
+    seen.person = person;
+    seen.agents = agents;
     seen.isLow = true;
   }
 
@@ -135,8 +136,8 @@ export class Fallback {
     for (const seen of all) {
       const pool = this.counters.pools[table].open(owner, seen.limit.key);
       const isLatest = seen.at === all.find(({ limit }) => limit.key === seen.limit.key)?.at;
-      if (table !== 'user' || seen.holder !== undefined) this.#raise(pool, pool.open(seen.holder), seen.held, seen);
-      if (table !== 'user' || !isLatest) continue;
+      if (seen.holder !== undefined) this.#raise(pool, pool.open(seen.holder), seen.held, seen);
+      if (!isLatest) continue;
       this.#raise(pool, PERSON, seen.person, seen);
       this.#raise(pool, AGENTS, seen.agents, seen);
     }
@@ -157,6 +158,8 @@ export class Fallback {
     const now = this.#now();
     const units = held - pool.heldAt(counter, at);
     const last = expiryOf(period, at);
+    // Redis has been told all of a budget's local use, so it is right about that even when it says less.
+    if (period.kind === 'calendar' && units < 0 && last > now) pool.add(counter, units, last, grainOf(period), now);
     const first = period.kind === 'rolling' ? Math.min(firstExpiry, last) : last;
     const steps = Math.min(units, 1 + Math.floor((last - first) / grainOf(period)));
     for (let step = 0; step < steps; step++) {

@@ -1,8 +1,9 @@
 import type { Violation } from '../../quota/decision.ts';
 import { type SharedClaim, sharedViolation } from '../counters.ts';
+import type { Arrears } from './arrears.ts';
 import type { Fallback, Place } from './fallback.ts';
 import type { Links } from './links.ts';
-import { type Answer, type Request, readLease, readVerdict } from './protocol.ts';
+import { isBudget, type Request, readLease, readVerdict } from './protocol.ts';
 import { REMEMBER_MS } from './refusals.ts';
 import { MAX_LEASE_MS } from './script/requests.ts';
 
@@ -37,11 +38,18 @@ interface Shortage {
   readonly retryAt: number;
 }
 
+export interface LeaseParts {
+  readonly links: Links;
+  readonly fallback: Fallback;
+  readonly arrears: Arrears;
+}
+
 /** This process's draw on one shared counter: it leases blocks of units, spends them locally, and returns the rest. */
 export class Lease {
   readonly #links: Links;
   readonly #key: string;
   readonly #fallback: Fallback;
+  readonly #arrears: Arrears;
   #block: Block | undefined;
   #timer: NodeJS.Timeout | undefined;
   #shortage: Shortage | undefined;
@@ -52,7 +60,8 @@ export class Lease {
   #lastSpent = 0;
   #lastEndedAt = -Infinity;
 
-  constructor(links: Links, key: string, fallback: Fallback) {
+  constructor(key: string, { links, fallback, arrears }: LeaseParts) {
+    this.#arrears = arrears;
     this.#links = links;
     this.#key = key;
     this.#fallback = fallback;
@@ -82,7 +91,7 @@ export class Lease {
     if (shortage?.units === claim.units && now < shortage.validUntil) {
       return sharedViolation(claim, Math.max(1, Math.ceil(shortage.retryAt - now)));
     }
-    const answer = await this.#ask('peek', claim);
+    const answer = await this.#links.ask(this.#request('peek', claim));
     const [violation] = answer ? readVerdict(answer, [claim]).violations : [];
     return violation && sharedViolation(claim, violation.waitMs);
   }
@@ -138,16 +147,20 @@ export class Lease {
     this.end();
     const recent = this.#links.clock() - this.#lastEndedAt < MAX_LEASE_MS ? this.#lastSpent : 0;
     const waiting = this.#waiting.reduce((sum, waiter) => sum + waiter.claim.units, 0);
-    const answer = await this.#ask('lease', { ...claim, waiting, wanted: 2 * recent });
+    const request = this.#request('lease', { ...claim, waiting, wanted: 2 * recent });
+    const answer = await this.#links.ask(request);
     this.#renewing = false;
     if (answer === undefined) {
+      // A block that never arrived was never spent.
+      if (isBudget(claim)) this.#arrears.undo(request, [{ limit: claim.limit }]);
       for (const { resolve } of this.#waiting.splice(0)) resolve(undefined);
       return;
     }
 
     // Redis's times are taken to start when the request left, so that nothing outlives them here.
-    const { units, ms, room } = readLease(answer);
-    this.#fallback.sawShared(claim, room, answer.at, units === 0 ? ms : 0);
+    const leased = readLease(answer);
+    const { units, ms, room } = leased;
+    this.#fallback.sawShared(claim, leased, answer.at);
     if (units === 0) {
       const validUntil = answer.sentAt + Math.min(ms, REMEMBER_MS);
       this.#shortage = { units: claim.units, room, validUntil, retryAt: answer.receivedAt + ms };
@@ -176,10 +189,12 @@ export class Lease {
   #return({ claim, at }: Block, units: number): void {
     if (units === 0) return;
     this.relieve();
-    void this.#ask('amend', { ...claim, units: -units, at });
+    const refund = { ...claim, units: -units, at };
+    if (isBudget(claim)) this.#arrears.owe({ key: this.#key, holder: claim.holder }, [refund], at);
+    else void this.#links.ask(this.#request('amend', refund));
   }
 
-  #ask(op: Request['op'], claim: SharedClaim & Request['claims'][number]): Promise<Answer | undefined> {
-    return this.#links.ask({ op, key: this.#key, holder: claim.holder, claims: [claim] });
+  #request(op: Request['op'], claim: SharedClaim & Request['claims'][number]): Request {
+    return { op, key: this.#key, holder: claim.holder, claims: [claim] };
   }
 }

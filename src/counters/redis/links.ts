@@ -3,12 +3,13 @@ import { once } from 'node:events';
 import type { QuotaError } from '../../errors.ts';
 import { Connection } from './connection.ts';
 import { Link, type LinkContext } from './link.ts';
+import { Marks } from './marks.ts';
 import type { RedisSettings } from './options.ts';
 import type { Answer, Request } from './protocol.ts';
 
 const CONNECT_MS = 2000;
 
-export type LinksOptions = Omit<RedisSettings, 'onOutage'> & Pick<LinkContext, 'onHealth' | 'onBudget'>;
+export type LinksOptions = Omit<RedisSettings, 'onOutage'> & Pick<LinkContext, 'onHealth' | 'onWrite'>;
 
 /** One link for each server, so that a shard that fails takes only its own users into the fallback. */
 export class Links {
@@ -22,7 +23,7 @@ export class Links {
   #everUp = false;
   #closed = false;
 
-  constructor({ prefix, timeoutMs, now, onHealth, onBudget, ...address }: LinksOptions) {
+  constructor({ prefix, timeoutMs, now, onHealth, onWrite, ...address }: LinksOptions) {
     this.clock = now ?? (() => performance.now());
     this.#context = {
       connection: new Connection(address),
@@ -32,8 +33,12 @@ export class Links {
       clock: this.clock,
       setsTime: now !== undefined,
       offsetMs: now ? 0 : Date.now() - this.clock(),
-      marks: 0,
-      onBudget,
+      marks: new Marks(),
+      // A call may go to several servers in turn. If all are cut off, it should not wait out a timeout for each.
+      onSuspect: () => {
+        for (const link of this.#links.values()) link.poke();
+      },
+      onWrite,
       onHealth: (server, error) => {
         this.#everUp ||= error === undefined;
         onHealth(server, error);
@@ -61,12 +66,18 @@ export class Links {
     return Math.floor(this.clock() + this.#context.offsetMs);
   }
 
-  /** `undefined` means that Redis is away. It may have run the request, but will not run it later. */
+  /** `undefined` means that Redis is away. It may have run the request, or may yet within the timeout. */
   ask(request: Request): Promise<Answer | undefined> {
     if (this.#closed) return Promise.resolve(undefined);
     if (this.#early) return new Promise((resolve) => this.#early?.push(() => resolve(this.ask(request))));
     const slot = this.#context.connection.slotOf(request.key);
     return this.#linkTo(this.#context.connection.serverOf(slot), slot).ask(request, slot);
+  }
+
+  /** Whether a request for the key would be sent. */
+  reaches(key: string): boolean {
+    const { connection } = this.#context;
+    return !this.#closed && (this.#links.get(connection.serverOf(connection.slotOf(key)))?.isUp ?? true);
   }
 
   close(): void {

@@ -5,7 +5,7 @@ import type { UserScope } from '../../quota/limit.ts';
 import { expiryOf, grainOf } from '../../quota/period.ts';
 import type { Holder } from '../../quota/pool.ts';
 import type { Claim } from '../../quota/rules.ts';
-import { NO_VIOLATIONS, type PoolUse, type Verdict } from '../counters.ts';
+import { NO_VIOLATIONS, type PoolUse, type SharedClaim, type Verdict } from '../counters.ts';
 
 /** Part of every key. A release that stores counters in another way takes the next number. */
 const FORMAT = 1;
@@ -19,14 +19,33 @@ export function userKeyOf(prefix: string, user: string): string {
   return keyOf(prefix, `user:${user}`);
 }
 
+export function sharedKeyOf(prefix: string, { table, owner }: SharedClaim): string {
+  return keyOf(prefix, `${table}:${owner}`);
+}
+
 export interface Request {
   readonly op: 'charge' | 'peek' | 'lease' | 'amend' | 'usage' | 'forget' | 'nonce' | 'exchange' | 'ran';
   readonly key: string;
   /** For requests on pools, the holder. For the others, their one argument. */
   readonly holder: Holder;
   readonly claims: readonly ScriptClaim[];
-  /** Set on a write to a budget that was sent but never answered. It resolves once Redis is back and has said. */
-  ran?: Promise<boolean>;
+  /** Set if it was sent in a marked batch but never answered. It resolves once Redis is back and has said. */
+  written?: Promise<Written | undefined>;
+}
+
+/** That a request changed budgets or slots: when, and by how many units the last of them. */
+export interface Written {
+  readonly at: number;
+  readonly units: number;
+}
+
+/** Where a batch records what it wrote, in case its reply is lost: a field of a hash in the batch's own slot. */
+export interface Mark {
+  readonly slot: number;
+  readonly key: string;
+  readonly lane: number;
+  /** Tells it from the lane's earlier marks, which have lower ones. */
+  readonly serial: number;
 }
 
 interface ScriptClaim extends Claim {
@@ -56,13 +75,20 @@ export interface BatchHeader {
   readonly notAfter: number;
   /** Replaces Redis's clock. */
   readonly now: number | undefined;
-  /** To be left under one more key, after those of the requests, as proof that the batch was run. */
-  readonly mark: number | undefined;
+  readonly mark: Mark | undefined;
 }
 
-/** Use of a calendar budget lasts so long that it is worth knowing for sure whether it was written. */
-export function writesBudget({ op, claims }: Request): boolean {
-  return (op === 'charge' || op === 'amend' || op === 'lease') && claims.some(isBudget);
+/** Budgets last long and slots are few, so it is worth knowing for sure whether they were written. */
+export function needsMark({ op, claims }: Request): boolean {
+  return (op === 'charge' || op === 'amend' || op === 'lease') && claims.some(isMarked);
+}
+
+export function isMarked({ limit }: Claim): boolean {
+  return limit.period.kind !== 'rolling';
+}
+
+export function isSlot({ limit }: Claim): boolean {
+  return limit.period.kind === 'concurrent';
 }
 
 export function isBudget({ limit }: Claim): boolean {
@@ -82,7 +108,7 @@ export function encodeBatch(batch: readonly Request[], { estimate, notAfter, now
     }
     requests.push(number, holder ?? false);
   }
-  return JSON.stringify({ now, notAfter, mark, jobs, requests });
+  return JSON.stringify({ now, notAfter, lane: mark?.lane, serial: mark?.serial, jobs, requests });
 }
 
 function encodeClaim({ limit, units, allowance, waiting, wanted, at }: ScriptClaim, estimate: number): object {
@@ -137,10 +163,29 @@ export function changedPools({ reply }: Answer): boolean {
   return (reply as Buffer)[(reply as Buffer).length - RECORD] === 1;
 }
 
-/** `ms` is how long the lease lasts or, if no units were given, the wait. `room` is what is left in Redis. */
-export function readLease({ reply }: Answer): { units: number; ms: number; room: number } {
-  const [units, ms, room] = reply as [number, number, number];
-  return { units, ms, room };
+export interface Leased {
+  readonly units: number;
+  /** How long the lease lasts or, if no units were given, the wait. */
+  readonly ms: number;
+  /** What is left in Redis for this holder. */
+  readonly room: number;
+  /** What people and agents hold, with this lease. */
+  readonly person: number;
+  readonly agents: number;
+}
+
+export function readLease({ reply }: Answer): Leased {
+  const [units, ms, room, person, agents] = reply as [number, number, number, number, number];
+  return { units, ms, room, person, agents };
+}
+
+/** By request. The reply to `ran` is doubles: the mark's serial, Redis's time, then pairs of a request and its units. */
+export function readWritten(record: Buffer): Map<number, Written> {
+  const written = new Map<number, Written>();
+  for (let start = 16; start < record.length; start += 16) {
+    written.set(record.readDoubleLE(start) - 1, { at: record.readDoubleLE(8), units: record.readDoubleLE(start + 8) });
+  }
+  return written;
 }
 
 /** `agents` is undefined for a pool that does not exist. */
@@ -153,7 +198,11 @@ export function readUsage({ reply }: Answer): (PoolUse & { agents: number | unde
   }));
 }
 
-/** After the replies to a batch's requests: for each budget that a request has begun, its index and the limit's key. */
-export function readBegun(replies: readonly unknown[], requests: number): [index: number, key: string][] {
-  return (replies[requests + 1] as [number, Buffer][]).map(([number, key]) => [number - 1, key.toString()]);
+/** After the replies to a batch's requests: the keys of the budgets that they have begun, by request. */
+export function readBegun(replies: readonly unknown[], requests: number): Map<number, string[]> {
+  const begun = new Map<number, string[]>();
+  for (const [number, key] of replies[requests + 1] as [number, Buffer][]) {
+    begun.set(number - 1, [...(begun.get(number - 1) ?? []), key.toString()]);
+  }
+  return begun;
 }

@@ -16,15 +16,19 @@ import { Arrears } from './arrears.ts';
 import { Backups } from './backups.ts';
 import { Charger } from './charger.ts';
 import { Fallback } from './fallback.ts';
+import { Leases } from './leases.ts';
 import { Links } from './links.ts';
 import type { RedisSettings } from './options.ts';
 import { keyOf, type Request, readUsage, userKeyOf } from './protocol.ts';
 import { type Refusal, Refusals, replay } from './refusals.ts';
+import { Settler } from './settler.ts';
 
 /** An issuer's nonces are spread over so many keys, lest one be touched by every signed call. */
 const NONCE_KEYS = 64;
+/** How long `close` waits for Redis to come back, if it is owed something. */
+const LAST_CHANCE_MS = 2000;
 
-/** Counters in Redis. This puts the parts together, and answers a runaway from memory; `Charger` does the rest. */
+/** Counters in Redis. This puts the parts together, and answers a runaway from memory; `Charger` and `Settler` do the rest. */
 export class RedisCounters implements Counters {
   readonly shared = true;
   readonly #prefix: string;
@@ -32,7 +36,9 @@ export class RedisCounters implements Counters {
   readonly #refusals: Refusals;
   readonly #fallback: Fallback;
   readonly #arrears: Arrears;
+  readonly #leases: Leases;
   readonly #charger: Charger;
+  readonly #settler: Settler;
   #backups: Backups | undefined;
   #host: Host | undefined;
 
@@ -40,7 +46,7 @@ export class RedisCounters implements Counters {
     const { prefix, timeoutMs } = settings;
     const links = new Links({
       ...settings,
-      onBudget: (request, begun) => this.#backups?.note(request, begun),
+      onWrite: (request, begun, at) => this.#backups?.note(request, begun, at),
       onHealth: (server, error) => {
         if (error === undefined) this.#arrears.payAll();
         // A listener's mistake must not stop the link that is telling.
@@ -51,7 +57,10 @@ export class RedisCounters implements Counters {
     const fallback = new Fallback(() => links.now());
     const arrears = new Arrears(links);
     const restoring = (key: string): Promise<boolean> | undefined => this.#backups?.restoring(key);
-    this.#charger = new Charger({ links, refusals, fallback, arrears, restoring, prefix, timeoutMs, onOutage });
+    this.#leases = new Leases(prefix, { links, fallback, arrears });
+    const parts = { prefix, links, leases: this.#leases, refusals, fallback, arrears };
+    this.#settler = new Settler(parts);
+    this.#charger = new Charger({ ...parts, settler: this.#settler, restoring, timeoutMs, onOutage });
     this.#prefix = prefix;
     this.#links = links;
     this.#refusals = refusals;
@@ -78,7 +87,7 @@ export class RedisCounters implements Counters {
   }
 
   amend(charge: Charge, receipt: Receipt, corrections: readonly Correction[]): Promise<Receipt> {
-    return this.#charger.amend(charge, receipt, corrections);
+    return this.#settler.amend(charge, receipt, corrections);
   }
 
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
@@ -124,11 +133,12 @@ export class RedisCounters implements Counters {
   }
 
   async close(): Promise<void> {
-    await this.#drain();
+    const deadline = performance.now() + LAST_CHANCE_MS;
+    await this.#drain(deadline);
     await this.#backups?.close();
-    await this.#drain();
+    await this.#drain(deadline);
     this.#links.close();
-    this.#charger.close();
+    this.#leases.clear();
     this.#refusals.clear();
     await this.#fallback.close();
   }
@@ -150,10 +160,10 @@ export class RedisCounters implements Counters {
     return answer?.reply;
   }
 
-  async #drain(): Promise<void> {
+  async #drain(deadline: number): Promise<void> {
     do {
-      this.#charger.endLeases();
+      this.#leases.end();
       await sleep(1);
-    } while (!this.#links.idle);
+    } while (!this.#links.idle || (!this.#arrears.isClear && performance.now() < deadline));
   }
 }

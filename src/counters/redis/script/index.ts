@@ -1,5 +1,5 @@
-import { MARK_MS } from '../protocol.ts';
 import { COUNTER } from './counter.ts';
+import { MARKS } from './marks.ts';
 import { POOL } from './pool.ts';
 import { REQUESTS } from './requests.ts';
 import { RULES } from './rules.ts';
@@ -24,8 +24,9 @@ if not now then
   now = time[1] * 1000 + floor(time[2] / 1000)
 end
 if now > batch.notAfter then return { now } end
-if batch.mark then call('SET', KEYS[#KEYS], batch.mark, 'PX', ${MARK_MS}) end
-${COUNTER}${POOL}${RULES}${REQUESTS}
+${COUNTER}${POOL}${RULES}${REQUESTS}${MARKS}
+if batch.lane and serialIn(KEYS[#KEYS], batch.lane) >= batch.serial then return { now } end
+
 local function expiryOf(claim, at)
   local ends, grainMs = claim.ends, claim.grainMs
   if ends then return ends[1] > at and ends[1] or ends[2] > at and ends[2] or ends[3] end
@@ -48,6 +49,7 @@ for i = 1, #requests / 2 do
   local job = jobs[requests[2 * i - 1]]
   replies[i + 1] = job.run(keys[i], job.claims, requests[2 * i])
 end
+if batch.lane then leaveMark(KEYS[#KEYS], batch.lane, batch.serial, written) end
 replies[#replies + 1] = begun
 return replies
 `;

@@ -10,6 +10,8 @@ local ALL_AGENTS = '${ALL_AGENTS}'
 
 -- A budget with no fields is either new or was lost, and the sender is told, so that it can find out which.
 local begun, current = {}, 0
+-- What requests have done to budgets and slots, for the batch's mark.
+local written = ''
 
 local function open(key, claim, holder)
   local field = not holder and claim.personField or holder == ALL_AGENTS and claim.agentsField
@@ -74,6 +76,7 @@ end
 local function take(pool, units, expiresAt)
   if units == 0 or expiresAt <= now or units < 0 and #pool.own == 24 then return end
   local claim, before, grew = pool.claim, pool.own, nil
+  if claim.ends or claim.concurrent then written = written .. pack('<dd', current, units) end
   if claim.ends and pool.person == EMPTY and pool.agents == EMPTY then begun[#begun + 1] = { current, claim.key } end
   pool.own, grew = add(before, units, expiresAt, claim.grainMs)
   if not pool.holder or pool.holder == ALL_AGENTS then

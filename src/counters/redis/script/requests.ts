@@ -39,6 +39,7 @@ local function admit(key, claim, holder)
   local after, grew = add(before, units, expiresAt, grainMs)
   call('HSET', key, field, (add(own, units, expiresAt, grainMs)), agentsField, after)
   if grew then tidy(key, claim, before, expiresAt) end
+  if claim.ends or claim.concurrent then written = written .. pack('<dd', current, units) end
   if held == 0 or nextExpiry >= expiresAt - expiresAt % grainMs then nextExpiry = expiresAt end
   return pack('<bbddddd', 1, 0, held + units, person + agents + units, remaining, nextExpiry - now, person)
 end
@@ -60,7 +61,7 @@ function run.lease(key, claims, holder)
   local pool = open(key, claim, holder)
   judge(pool)
   local free, expiresAt, grainMs = pool.remaining, claim.expiresAt, claim.grainMs
-  if pool.scope > 0 then return { 0, pool.waitMs or 0, free } end
+  if pool.scope > 0 then return { 0, pool.waitMs or 0, free, (heldAt(pool.person, now)), (heldAt(pool.agents, now)) } end
 
   local units = max(claim.units, min(claim.waiting, floor(free / 2)), min(claim.wanted, floor(free / 8)))
   local leaseMs = 0
@@ -68,7 +69,7 @@ function run.lease(key, claims, holder)
     leaseMs = min(${MAX_LEASE_MS}, (claim.ends and expiresAt - now or grainMs - (now + claim.perMs) % grainMs) - 1)
   end
   take(pool, units, (claim.ends or claim.aligned) and expiresAt or expiresAt + leaseMs)
-  return { units, leaseMs, free - units }
+  return { units, leaseMs, free - units, (heldAt(pool.person, now)), (heldAt(pool.agents, now)) }
 end
 
 function run.amend(key, claims, holder)
@@ -96,10 +97,6 @@ end
 
 function run.forget(key)
   return call('DEL', key)
-end
-
-function run.ran(key)
-  return tonumber(call('GET', key)) or 0
 end
 
 -- The key is a sorted set of nonces by expiry. The argument is JSON: a nonce, its life, and how many may be alive.
