@@ -1,6 +1,7 @@
 import { dirname, resolve } from 'node:path';
 import { type Document, isScalar, parseDocument } from 'yaml';
 import { type Config, configSchema, settingsKind } from '../gateway/config.ts';
+import type { RedisConfig } from '../gateway/counters-config.ts';
 import { type Fault, faultsOf } from '../policy/faults.ts';
 import { type Environment, fillReferences, maskReferences } from './environment.ts';
 import { ConfigError, errorFor, type PlacedFault } from './error.ts';
@@ -10,7 +11,12 @@ import { parseFaults, slips } from './syntax.ts';
 
 /** Reads and checks a config file, or throws a `ConfigError` that lists its faults. */
 export async function loadConfig(file: string, environment: Environment = process.env): Promise<Config> {
-  const text = maskReferences((await readText(file)).replace(/\r\n?/g, '\n'));
+  return parseConfig(await readText(file), file, environment);
+}
+
+/** Like `loadConfig`, for text that has been read from `file` already. */
+export function parseConfig(written: string, file: string, environment: Environment = process.env): Config {
+  const text = maskReferences(written.replace(/\r\n?/g, '\n'));
   const stopAt = (faults: readonly PlacedFault[]): void => {
     if (faults.length > 0) throw errorFor(file, text, faults);
   };
@@ -29,13 +35,20 @@ export async function loadConfig(file: string, environment: Environment = proces
 
 /** A relative path starts at the config file, so that the same file is found from any working directory. */
 function anchored(config: Config, file: string): Config {
-  const { settings, auth } = config;
+  const { settings, auth, counters } = config;
   const at = (path: string): string => resolve(dirname(file), path);
   return {
     ...config,
+    counters: counters === 'embedded' ? counters : withTlsPaths(counters, at),
     settings: settingsKind(settings) === 'file' ? at(settings) : settings,
     auth: auth.hook === undefined ? auth : { ...auth, hook: at(auth.hook) },
   };
+}
+
+function withTlsPaths(redis: RedisConfig, at: (path: string) => string): RedisConfig {
+  if (!redis.tls) return redis;
+  const { ca, cert, key } = redis.tls;
+  return { ...redis, tls: { ...redis.tls, ca: ca && at(ca), cert: cert && at(cert), key: key && at(key) } };
 }
 
 function dataOf(document: Document, file: string): unknown {

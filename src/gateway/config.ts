@@ -10,6 +10,7 @@ import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
 import { durationSchema } from '../policy/values.ts';
 import { accountSchema } from './account/config.ts';
+import { countersSchema } from './counters-config.ts';
 
 const LISTEN_RULE = 'must be an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or "[::]:8080"';
 
@@ -20,11 +21,24 @@ const listenSchema = z.string({ error: LISTEN_RULE }).transform((text, context) 
   return { host: name ?? ipv6 ?? '', port };
 });
 
-const COUNTERS_RULE = 'must be embedded, or a Redis URL such as redis://127.0.0.1:6379 (rediss:// for TLS)';
+const SECRET_RULE = 'must be 32 or more random characters with no spaces, such as from `openssl rand -base64 32`';
 
-const countersSchema = z
-  .string({ error: COUNTERS_RULE })
-  .refine((text) => text === 'embedded' || (/^rediss?:\/\/[^/]/.test(text) && URL.canParse(text)), COUNTERS_RULE);
+const adminSectionSchema = section({
+  /** With none, the gateway takes the usual port on loopback, or a free one if that is in use. */
+  listen: listenSchema.optional(),
+  secret: z
+    .string({ error: SECRET_RULE })
+    .trim()
+    .regex(/^[!-~]{32,}$/, SECRET_RULE)
+    .optional(),
+});
+
+/** `off` becomes null. */
+const adminSchema = z.preprocess(
+  (written: 'off' | false | z.input<typeof adminSectionSchema>) =>
+    written === 'off' || written === false ? null : (written ?? {}),
+  adminSectionSchema.nullable(),
+);
 
 const SETTINGS_RULE = 'must be the path of a SQLite file such as ./grantquota.db, a postgres:// URL, or memory';
 
@@ -81,6 +95,7 @@ export const configSchema = section({
   listen: listenSchema.prefault('127.0.0.1:8080'),
   upstream: originSchema('http://127.0.0.1:3000'),
   publicUrl: originSchema('https://api.example.com').optional(),
+  admin: adminSchema.prefault({}),
   ...addressShape,
   timeouts: timeoutsSchema.prefault({}),
   cors: corsSchema.optional(),

@@ -32,7 +32,7 @@ export interface GatewayOptions {
 export async function startGateway(config: Config, { logger, fetch }: GatewayOptions): Promise<Gateway> {
   const { auth, routes, cors, timeouts } = config;
   const hook = await loadHook(auth.hook);
-  const quotas = await openQuotas(config, logger);
+  const quotas = await openQuotas(config, { logger, embedded: true });
   const upstream = connectUpstream(config.upstream, timeouts);
   const release = (): Promise<void> => upstream.close().finally(() => quotas.close());
   try {

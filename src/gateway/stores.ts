@@ -1,35 +1,61 @@
+import { readFile } from 'node:fs/promises';
 import type { Logger } from 'pino';
 import type { Counters } from '../counters/counters.ts';
+import { QuotaError } from '../errors.ts';
 import { createQuotas, type Quotas } from '../quotas.ts';
 import { memorySettings } from '../settings/memory.ts';
 import type { Config } from './config.ts';
+import type { RedisConfig } from './counters-config.ts';
+
+export interface OpenOptions {
+  readonly logger: Logger;
+  /**
+   * Whether this process keeps the embedded counters, which claims the database for it. If not, and the config has
+   * `counters: embedded`, the counters start empty and are never saved; settings and history are the real ones.
+   */
+  readonly embedded: boolean;
+  /** Told when the settings store starts failing, and with no error when it is back. */
+  readonly onSettingsHealth?: ((error?: Error) => void) | undefined;
+}
 
 /** Quotas on the stores that the config names. A store's code is loaded only if it is used. */
-export async function openQuotas({ policy, counters, settings: url }: Config, logger: Logger): Promise<Quotas> {
+export async function openQuotas(
+  { policy, counters, settings: url }: Pick<Config, 'policy' | 'counters' | 'settings'>,
+  { logger, embedded, onSettingsHealth }: OpenOptions,
+): Promise<Quotas> {
   if (url === 'memory') {
     const shared = counters === 'embedded' ? undefined : await inRedis(counters);
     return createQuotas({ policy, counters: shared, settings: memorySettings() });
   }
-  const { sqlSettings } = await import('../settings/sql/index.ts');
+  const { sqlSettings, embeddedCounters } = await import('../settings/sql/index.ts');
   const settings = await sqlSettings({
     url,
     onHealth(error) {
       if (error) logger.error({ reason: error.message }, 'the settings store is failing');
       else logger.info('the settings store is back');
+      onSettingsHealth?.(error);
     },
   });
   try {
     if (counters !== 'embedded') return createQuotas({ policy, counters: await inRedis(counters), settings });
-    const { embeddedCounters } = await import('../counters/embedded.ts');
     const onError = (error: Error): void => logger.warn({ reason: error.message }, 'the counters could not be saved');
-    return createQuotas({ policy, counters: embeddedCounters({ settings, onError }), settings });
+    return createQuotas({ policy, counters: embedded ? embeddedCounters({ settings, onError }) : undefined, settings });
   } catch (error) {
     await settings.close();
     throw error;
   }
 }
 
-async function inRedis(url: string): Promise<Counters> {
+async function inRedis({ tls, ...options }: RedisConfig): Promise<Counters> {
   const { redisCounters } = await import('../counters/redis/index.ts');
-  return redisCounters({ url });
+  if (!tls) return redisCounters(options);
+  const [ca, cert, key] = await Promise.all((['ca', 'cert', 'key'] as const).map((name) => readPem(name, tls[name])));
+  return redisCounters({ ...options, tls: { ...tls, ca, cert, key } });
+}
+
+async function readPem(name: string, path: string | undefined): Promise<Buffer | undefined> {
+  if (path === undefined) return undefined;
+  return readFile(path).catch((cause: NodeJS.ErrnoException) => {
+    throw new QuotaError('invalid-options', `counters.tls.${name}: cannot read ${path} (${cause.code})`, { cause });
+  });
 }

@@ -1,0 +1,80 @@
+import { z } from 'zod';
+import { configSchema } from '../gateway/config.ts';
+import { policySchema } from '../policy/schema.ts';
+
+type JsonSchema = z.core.JSONSchema.BaseSchema;
+
+const REFERENCE: JsonSchema = {
+  description: `A value from the environment, written as \${NAME}.`,
+  type: 'string',
+  pattern: '(^|[^$])\\$\\{[A-Za-z_]\\w*\\}',
+};
+
+/** What people write in place of a section, as in `account: off` or a bare `mcp:`. */
+const SHORTHANDS = [null, true, false, 'on', 'off'];
+
+/**
+ * The config file as a JSON Schema, for editors. It is draft 7, which all of them read. It knows keys, types and
+ * choices; the spelling of durations and URLs, and rules that span keys, are left to `grantquota check`.
+ */
+export function configJsonSchema(): JsonSchema {
+  return {
+    $schema: 'http://json-schema.org/draft-07/schema#',
+    title: 'grantquota config',
+    ...withReferences(convert(configSchema)),
+    definitions: { reference: REFERENCE },
+  };
+}
+
+function convert(schema: z.core.$ZodType): JsonSchema {
+  const { $schema, ...converted } = z.toJSONSchema(schema, {
+    target: 'draft-7',
+    io: 'input',
+    unrepresentable: ({ zodSchema, path }) => {
+      if (zodSchema instanceof z.ZodMap) return { type: 'object', additionalProperties: convert(zodSchema.valueType) };
+      // What the config keeps as written is the policy, and text such as a duration.
+      return path.at(-1) === 'policy' ? convert(policySchema) : { type: 'string' };
+    },
+    override: ({ zodSchema, jsonSchema }) => {
+      // A pattern has no flags, so it would refuse the capitals that the loader takes.
+      if (zodSchema._zod.def.checks?.some(ignoresCase)) delete jsonSchema.pattern;
+      if (zodSchema instanceof z.ZodPipe && zodSchema.in instanceof z.ZodTransform) {
+        const shorthands = SHORTHANDS.filter((written) => zodSchema.safeParse(written).success);
+        if (shorthands.length > 0) widen(jsonSchema, { enum: shorthands });
+      }
+    },
+  });
+  return converted;
+}
+
+function ignoresCase({ _zod: { def } }: z.core.$ZodCheck<never>): boolean {
+  return 'pattern' in def && def.pattern instanceof RegExp && def.pattern.ignoreCase;
+}
+
+/** In place, since that is how zod takes an override. */
+function widen(schema: JsonSchema, alternative: JsonSchema): void {
+  const anyOf = [...(schema.anyOf ?? [{ ...schema }]), alternative];
+  for (const key of Object.keys(schema)) delete schema[key];
+  schema.anyOf = anyOf;
+}
+
+/** A reference can stand for any single value, but never for a key, a list or a mapping. */
+function withReferences(schema: JsonSchema): JsonSchema {
+  const { properties, additionalProperties, items, anyOf, oneOf, type } = schema;
+  if (schema.enum || [type].flat().some((name) => ['string', 'number', 'integer', 'boolean'].includes(name ?? ''))) {
+    const { default: fallback, ...value } = schema;
+    return {
+      ...(fallback !== undefined && { default: fallback }),
+      anyOf: [value, { $ref: '#/definitions/reference' }],
+    };
+  }
+  const inside = (part: JsonSchema | boolean): JsonSchema | boolean =>
+    typeof part === 'boolean' ? part : withReferences(part);
+  const { oneOf: _, ...result } = schema;
+  if (properties) result.properties = Object.fromEntries(Object.entries(properties).map(([k, v]) => [k, inside(v)]));
+  if (additionalProperties) result.additionalProperties = inside(additionalProperties);
+  if (items) result.items = Array.isArray(items) ? items.map(inside) : inside(items);
+  // One reference may fit several alternatives, so "exactly one" cannot stay.
+  if (anyOf ?? oneOf) result.anyOf = (anyOf ?? oneOf)?.map(withReferences);
+  return result;
+}
