@@ -11,7 +11,7 @@ const REFERENCE: JsonSchema = {
 };
 
 /** What people write in place of a section, as in `account: off` or a bare `mcp:`. */
-const SHORTHANDS = [null, true, false, 'on', 'off'];
+const SHORTHANDS = [null, true, false, 'on', 'off', 'embedded'];
 
 /**
  * The config file as a JSON Schema, for editors. It is draft 7, which all of them read. It knows keys, types and
@@ -38,10 +38,8 @@ function convert(schema: z.core.$ZodType): JsonSchema {
     override: ({ zodSchema, jsonSchema }) => {
       // A pattern has no flags, so it would refuse the capitals that the loader takes.
       if (zodSchema._zod.def.checks?.some(ignoresCase)) delete jsonSchema.pattern;
-      if (zodSchema instanceof z.ZodPipe && zodSchema.in instanceof z.ZodTransform) {
-        const shorthands = SHORTHANDS.filter((written) => zodSchema.safeParse(written).success);
-        if (shorthands.length > 0) widen(jsonSchema, { enum: shorthands });
-      }
+      if (zodSchema instanceof z.ZodPipe && zodSchema.in instanceof z.ZodTransform)
+        addShorthands(zodSchema, jsonSchema);
     },
   });
   return converted;
@@ -51,9 +49,12 @@ function ignoresCase({ _zod: { def } }: z.core.$ZodCheck<never>): boolean {
   return 'pattern' in def && def.pattern instanceof RegExp && def.pattern.ignoreCase;
 }
 
-/** In place, since that is how zod takes an override. */
-function widen(schema: JsonSchema, alternative: JsonSchema): void {
-  const anyOf = [...(schema.anyOf ?? [{ ...schema }]), alternative];
+/** Zod describes only what a preprocessor gives, so what else it takes is found by trying. Changes `schema` in place. */
+function addShorthands(preprocessor: z.ZodPipe, schema: JsonSchema): void {
+  const takes = (written: unknown): boolean => preprocessor.safeParse(written).success;
+  const anyOf = (schema.anyOf ?? [{ ...schema }]).filter(({ type }) => type !== 'null');
+  if (SHORTHANDS.some(takes)) anyOf.push({ enum: SHORTHANDS.filter(takes) });
+  if (takes('redis://127.0.0.1')) anyOf.push({ type: 'string', pattern: '://' });
   for (const key of Object.keys(schema)) delete schema[key];
   schema.anyOf = anyOf;
 }
