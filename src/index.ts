@@ -1,3 +1,4 @@
+export type { Loop } from './core/loops.ts';
 export type { GrantUsage, LimitUsage, Usage } from './core/usage.ts';
 export type { Counters } from './counters/counters.ts';
 export { type ErrorCode, QuotaError } from './errors.ts';

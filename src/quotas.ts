@@ -3,13 +3,14 @@ import { Census } from './core/census.ts';
 import { type Ask, USUAL, USUAL_HOLD } from './core/claims.ts';
 import { type Controls, createControls } from './core/controls.ts';
 import { Decider } from './core/decider.ts';
+import { type Loop, loopDetector } from './core/loops.ts';
 import { Slots } from './core/slots.ts';
 import { Streams } from './core/streams.ts';
 import { planLastSeen, type Usage, usageOf } from './core/usage.ts';
 import type { Counters } from './counters/counters.ts';
 import { MemoryCounters } from './counters/memory.ts';
 import { QuotaError } from './errors.ts';
-import { type Caller, checkUser, type Grant, type User, userKey } from './policy/caller.ts';
+import { type AgentCaller, type Caller, checkUser, type Grant, type User, userKey } from './policy/caller.ts';
 import { type Cost, checkAmount } from './policy/cost.ts';
 import { compilePolicy, type Policy, planOf } from './policy/policy.ts';
 import type { PolicyInput } from './policy/schema.ts';
@@ -35,10 +36,14 @@ export interface ChargeOptions {
   readonly cost?: Cost | undefined;
   /** How many messages the call has that spend no quota. They count against the caller's flood limit. */
   readonly overhead?: number | undefined;
+  /** How many slots a hold takes, for a batch of calls that run side by side. Default 1, which is also the least. */
+  readonly slots?: number | undefined;
 }
 
 export interface QuotaEvents {
   decision: [caller: Caller, decision: Decision];
+  /** An agent looks stuck in a loop. It is emitted once for each episode. */
+  loop: [caller: AgentCaller, loop: Loop];
   /** A Redis server has stopped answering. It is emitted once, however long that lasts. */
   outage: [server: string, error: Error];
   recovery: [server: string];
@@ -78,6 +83,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const parts = { counters, settings, now, slots: new Slots(counters, now), census: new Census(policy, counters) };
   const streams = new Streams(settings);
   const events = new EventEmitter<QuotaEvents>();
+  const detectLoop = loopDetector(now, (caller, loop) => events.emit('loop', caller, loop));
   let decider = deciderFor(policy);
   let closing: Promise<void> | undefined;
 
@@ -116,7 +122,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     try {
       checkOpen();
       const decision = Promise.resolve(decider.decide(caller, askOf(options, hold)));
-      if (events.listenerCount('decision') > 0) announce(caller, decision);
+      if (events.listenerCount('decision') > 0 || events.listenerCount('loop') > 0) announce(caller, decision);
       return decision;
     } catch (error) {
       return Promise.reject(error);
@@ -126,7 +132,10 @@ export function createQuotas(options: QuotasOptions): Quotas {
   /** Apart from the caller's own promise, so that a listener's mistake cannot lose a decision that was charged. */
   function announce(caller: Caller, decision: Promise<Decision>): void {
     decision.then(
-      (decided) => events.emit('decision', caller, decided),
+      (decided) => {
+        events.emit('decision', caller, decided);
+        if (events.listenerCount('loop') > 0) detectLoop(caller, decided);
+      },
       () => {},
     );
   }
@@ -181,8 +190,9 @@ export function createQuotas(options: QuotasOptions): Quotas {
 
 function askOf(options: ChargeOptions | undefined, hold: boolean): Ask {
   if (options === undefined && !hold) return USUAL;
-  const { cost = 1, overhead = 0 } = options ?? {};
-  if (cost === 1 && overhead === 0) return hold ? USUAL_HOLD : USUAL;
+  const { cost = 1, overhead = 0, slots = 1 } = options ?? {};
+  if (cost === 1 && overhead === 0 && slots === 1) return hold ? USUAL_HOLD : USUAL;
   checkAmount(overhead, 'overhead');
-  return { cost, hold, overhead };
+  checkAmount(slots, 'slots');
+  return { cost, hold, overhead, slots: Math.max(1, slots) };
 }

@@ -1,29 +1,30 @@
+import { stat } from 'node:fs/promises';
 import { pino } from 'pino';
 import { ConfigError } from '../config/error.ts';
-import { loadConfig } from '../config/load.ts';
+import { parseConfig } from '../config/load.ts';
+import { readText } from '../config/read.ts';
+import { watchText } from '../config/watch.ts';
 import { startGateway } from '../gateway/gateway.ts';
+import { ListenError } from '../gateway/server.ts';
 import { stopSignal } from './signals.ts';
-
-const LISTEN_FAULTS: Record<string, string> = {
-  EADDRINUSE: 'that port is in use; stop the program that has it, or choose another',
-  EACCES: 'this user may not open that port; choose one from 1024 up',
-  EADDRNOTAVAIL: 'this machine has no such address; use 127.0.0.1, or 0.0.0.0 for all of its addresses',
-  ENOTFOUND: 'that host name is unknown; use 127.0.0.1, or 0.0.0.0 for all addresses',
-};
 
 /** Runs the gateway until it is told to stop, and resolves once the calls in flight have ended. */
 export async function serve(file: string): Promise<void> {
-  const config = await loadConfig(file);
+  let watch: ReturnType<typeof watchText> | undefined;
+  // From the first, since a SIGHUP with no listener ends the process.
+  process.on('SIGHUP', () => watch?.check());
+  const text = await readText(file);
+  // A pipe can be read only once.
+  const canReload = (await stat(file)).isFile();
   const logger = pino({ timestamp: pino.stdTimeFunctions.isoTime, formatters: { level: (level) => ({ level }) } });
-  const gateway = await startGateway(config, { logger }).catch((cause: NodeJS.ErrnoException) => {
-    if (cause.syscall !== 'listen' && cause.syscall !== 'getaddrinfo') throw cause;
-    const { host, port } = config.listen;
-    const fault = LISTEN_FAULTS[cause.code ?? ''] ?? cause.message;
-    throw new ConfigError(`${file}: listen: cannot listen on ${host}:${port}: ${fault}`, { cause });
+  const gateway = await startGateway(parseConfig(text, file), { logger }).catch((cause: Error) => {
+    throw cause instanceof ListenError ? new ConfigError(`${file}: ${cause.message}`, { cause }) : cause;
   });
+  if (canReload) watch = watchText(file, text, (read) => gateway.reload(() => parseConfig(read(), file)));
   const stopped = stopSignal();
-  logger.info({ url: gateway.url }, 'listening');
+  logger.info({ url: gateway.url, admin: gateway.adminUrl }, 'listening');
   logger.info({ signal: await stopped }, 'draining');
+  watch?.stop();
   await gateway.close();
   logger.info('stopped');
 }

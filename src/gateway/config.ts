@@ -11,6 +11,7 @@ import { type PolicyInput, policySchema } from '../policy/schema.ts';
 import { durationSchema } from '../policy/values.ts';
 import { accountSchema } from './account/config.ts';
 import { countersSchema } from './counters-config.ts';
+import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';
 
 const LISTEN_RULE = 'must be an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or "[::]:8080"';
 
@@ -91,9 +92,14 @@ const SIGNED_FOR =
   'is required when an operator has signatureAgents, since signatures are made for it; write where agents reach the ' +
   'gateway, such as https://api.example.com';
 
+const UPSTREAM_NEEDED =
+  'is required: your API, such as http://127.0.0.1:3000; behind your own proxy, use forwardAuth instead';
+const NOT_BOTH = 'cannot be used with upstream, since your own proxy forwards the calls; remove one of the two';
+
 export const configSchema = section({
   listen: listenSchema.prefault('127.0.0.1:8080'),
-  upstream: originSchema('http://127.0.0.1:3000'),
+  upstream: originSchema('http://127.0.0.1:3000').optional(),
+  forwardAuth: forwardAuthSchema.optional(),
   publicUrl: originSchema('https://api.example.com').optional(),
   admin: adminSchema.prefault({}),
   ...addressShape,
@@ -109,10 +115,18 @@ export const configSchema = section({
   // In YAML, `mcp:` with nothing under it is null.
   mcp: z.preprocess((written: z.input<typeof mcpSchema>) => written ?? {}, mcpSchema).optional(),
 })
+  .refine(({ upstream, forwardAuth }) => upstream !== undefined || forwardAuth !== undefined, {
+    path: ['upstream'],
+    error: UPSTREAM_NEEDED,
+    // Beside the faults of other keys, as for any key that is required.
+    when: ({ value }) => typeof value === 'object' && value !== null && !Array.isArray(value),
+  })
   .superRefine(
-    ({ counters, settings, account, publicUrl, routes, policy, auth, mcp }, context) => {
+    (config, context) => {
+      const { counters, settings, account, publicUrl, routes, policy, auth, mcp } = config;
       const { units, signatureAgents } = compilePolicy(policy);
-      const faults = routeFaults(routes, units);
+      const faults = [...routeFaults(routes, units), ...forwardAuthFaults(config)];
+      if (config.upstream && config.forwardAuth) faults.push({ path: ['forwardAuth'], message: NOT_BOTH });
       if (mcp) faults.push(...priceFaults(mcp, units, ['mcp']));
       if (mcp && /^\/_quota(\/|$)/i.test(mcp.path)) faults.push({ path: ['mcp', 'path'], message: OWN_PATH });
       if (signatureAgents.size > 0 && publicUrl === undefined)

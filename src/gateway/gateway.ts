@@ -1,23 +1,27 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { createGuard } from '../http/guard.ts';
-import { addressReader } from '../identity/address.ts';
-import { identifierFrom } from '../identity/identifier.ts';
+import { QuotaError } from '../errors.ts';
 import type { Quotas } from '../quotas.ts';
 import { accountLink } from './account/config.ts';
+import { startAdmin } from './admin.ts';
 import type { Config } from './config.ts';
-import { loadHook } from './hook.ts';
-import { mcpEndpoint } from './mcp.ts';
-import { createPeers } from './peer.ts';
-import { createProxy } from './proxy.ts';
-import { listen } from './server.ts';
+import { createFront } from './front.ts';
+import { createMonitor } from './monitor.ts';
+import { type Handler, type Listener, listen } from './server.ts';
 import { openQuotas } from './stores.ts';
-import { throttled } from './throttle.ts';
-import { connectUpstream } from './upstream.ts';
+import { createUpstreams } from './upstream.ts';
 
 export interface Gateway {
   /** Where it listens, with the real port if the config said 0. */
   readonly url: string;
+  /** Where metrics and the decision API are, unless `admin` is off. */
+  readonly adminUrl: string | undefined;
   readonly quotas: Quotas;
+  /**
+   * Applies all of the config that `read` gives, or none of it, and logs which. It never rejects, and resolves to
+   * whether the config was applied. Reloads run in the order in which they were asked for.
+   */
+  reload(read: () => Config | Promise<Config>): Promise<boolean>;
   /** Stops listening, gives calls in flight until `timeouts.drain` to finish, then closes the stores. */
   close(): Promise<void>;
 }
@@ -30,29 +34,66 @@ export interface GatewayOptions {
 
 /** Resolves once the gateway takes requests. If it rejects, it leaves nothing open. */
 export async function startGateway(config: Config, { logger, fetch }: GatewayOptions): Promise<Gateway> {
-  const { auth, routes, cors, timeouts } = config;
-  const hook = await loadHook(auth.hook);
-  const quotas = await openQuotas(config, { logger, embedded: true });
-  const upstream = connectUpstream(config.upstream, timeouts);
-  const release = (): Promise<void> => upstream.close().finally(() => quotas.close());
+  const monitor = createMonitor(logger);
+  const quotas = await openQuotas(config, { logger, embedded: true, onSettingsHealth: monitor.onSettingsHealth });
+  monitor.observe(quotas);
+  const lasting = { quotas, upstreams: createUpstreams(), monitor, logger, fetch };
+  let [main, admin]: (Listener | undefined)[] = [];
+
+  async function stop(drainMs: number): Promise<void> {
+    await Promise.all([main?.drain(drainMs), admin?.drain(drainMs)]);
+    await lasting.upstreams.close().finally(() => quotas.close());
+  }
+
   try {
     await quotas.ready();
-    const warn = throttled(logger.warn.bind(logger));
-    const addressOf = addressReader(config);
-    const onError = ({ message }: Error): void => warn({}, message);
-    const identify = identifierFrom({ auth, quotas, hook, addressOf, origin: config.publicUrl, fetch, onError });
-    const mcp = config.mcp && mcpEndpoint(config.mcp, config);
-    const accountUrl = accountLink(config);
-    const guard = createGuard({ quotas, identify, addressOf, routes, endpoint: mcp, cors, accountUrl });
-    const mount = config.account && (await import('./account/mount.ts'));
-    const account = await mount?.mountAccount({ config, quotas, identify, hook, logger });
-    const peerOf = createPeers(config.trustedProxies);
-    const proxy = createProxy({ guard, upstream, peerOf, account, mcp, cors, logger });
-    const { url, drain } = await listen(config.listen, timeouts.uploadMs, proxy);
+    let front = await createFront(config, lasting);
+    const handle: Handler = (request, response) => front.handle(request, response);
+    main = await listen(config.listen, config.timeouts.uploadMs, handle);
+    const accountUrl = (): string | undefined => accountLink(front.config);
+    if (config.admin) admin = await startAdmin(config.admin, { quotas, monitor, accountUrl });
+
+    const reload: Gateway['reload'] = async (read) => {
+      try {
+        const next = await read();
+        checkReloadable(config, next);
+        const prepared = await createFront(next, lasting, front);
+        quotas.setPolicy(next.policy);
+        front = prepared;
+      } catch (error) {
+        logger.error({ reason: (error as Error).message }, 'the config was not reloaded; the last good one stays');
+        monitor.onReload(false);
+        return false;
+      }
+      logger.info('the config was reloaded');
+      monitor.onReload(true);
+      return true;
+    };
+
+    let reloading = Promise.resolve(true);
     let closing: Promise<void> | undefined;
-    return { url, quotas, close: () => (closing ??= drain(timeouts.drainMs).then(release)) };
+    return {
+      url: main.url,
+      adminUrl: admin?.url,
+      quotas,
+      reload: (read) => (reloading = reloading.then(() => !closing && reload(read))),
+      close: () => (closing ??= stop(front.config.timeouts.drainMs)),
+    };
   } catch (error) {
-    await release();
+    await stop(0);
     throw error;
   }
+}
+
+/** What the listeners and the stores were opened with. */
+function fixedPartsOf({ listen, admin, counters, settings, timeouts }: Config): Record<string, unknown> {
+  return { listen, admin, counters, settings, 'timeouts.upload': timeouts.uploadMs };
+}
+
+function checkReloadable(running: Config, next: Config): void {
+  const [before, after] = [fixedPartsOf(running), fixedPartsOf(next)];
+  const changed = Object.keys(before).filter((key) => !isDeepStrictEqual(before[key], after[key]));
+  if (changed.length === 0) return;
+  const message = `a change to ${changed.join(', ')} needs a restart; restart the gateway, or undo it to apply the rest`;
+  throw new QuotaError('invalid-options', message);
 }

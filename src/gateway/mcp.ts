@@ -4,6 +4,7 @@ import type { Answer, GuardRequest } from '../http/message.ts';
 import type { NodeRequest } from '../http/node.ts';
 import { methodsOf } from '../http/spellings.ts';
 import { issuersOf } from '../identity/issuer.ts';
+import { Cancellations } from '../mcp/cancellations.ts';
 import type { McpConfig } from '../mcp/config.ts';
 import { metadataAnswer, metadataPaths, type Resource, withResourceMetadata } from '../mcp/metadata.ts';
 import { mcpRefusalAnswer } from '../mcp/refusal.ts';
@@ -40,6 +41,8 @@ export function mcpEndpoint(mcp: McpConfig, config: Config): McpEndpoint {
   const documents = issuers.length > 0 ? metadataPaths(mcp.path) : [];
   const refusalOptions = { refusal: mcp.refusal, accountUrl: accountLink(config) };
 
+  const cancellations = new Cancellations();
+
   function resourceFor(request: GuardRequest): Resource | undefined {
     const origin = issuers.length > 0 ? (config.publicUrl ?? originOf(request)) : undefined;
     return origin === undefined ? undefined : { url: origin + mcp.path, issuers, scopes: mcp.scopes };
@@ -47,19 +50,26 @@ export function mcpEndpoint(mcp: McpConfig, config: Config): McpEndpoint {
 
   return {
     path: mcp.path,
-    async read(request) {
+    recognises: speaksMcp,
+    async read(request, keep) {
       const { raw, rawResponse } = request;
       if (raw.upgrade || methodsOf(request).size > 1) return { kind: 'answer', ...NOT_PLAIN };
-      const chunks = chunksOf(raw, rawResponse);
+      const taken: Buffer[] = [];
+      const chunks = chunksOf(raw, rawResponse, taken);
       const call = await readMcpRequest(request, chunks, mcp);
-      // Discards what is unread. To close on a client that is still sending could lose the answer.
       await chunks.return();
+      if (call.kind === 'answer' && keep) return { ...call, ...putBack(request, Buffer.concat(taken)) };
+      // Discards what is unread. To close on a client that is still sending could lose the answer.
       raw.resume();
       if (call.kind === 'answer') return call;
       return {
         kind: 'order',
         ...call.price,
         body: call.body ?? null,
+        accept(payment) {
+          const session = request.header('mcp-session-id');
+          if (session && request.response) cancellations.note(call, session, payment, request.response);
+        },
         refuse: (refused, caller, nowMs) => mcpRefusalAnswer(call, refused, caller, nowMs, refusalOptions),
       };
     },
@@ -86,11 +96,36 @@ export function decodedHeaders(headers: IncomingHttpHeaders): IncomingHttpHeader
   return rest;
 }
 
+/** Undoes the reading of a body. A stream that has ended takes nothing back, so then the bytes go on in its place. */
+function putBack({ raw, rawResponse }: Request, taken: Buffer): { taken?: Buffer } {
+  if (raw.readableEnded) return { taken };
+  raw.unshift(taken);
+  // It may yet be refused, and Node discards only a body that nobody has begun to read.
+  rawResponse.once('close', () => raw.resume());
+  return {};
+}
+
+/** The official servers answer at any path, but run no call that lacks both of these marks. */
+function speaksMcp(request: GuardRequest): boolean {
+  if (!methodsOf(request).has('POST')) return false;
+  const accept = request.header('accept')?.toLowerCase() ?? '';
+  const acceptsBoth = accept.includes('application/json') && accept.includes('text/event-stream');
+  return acceptsBoth || request.header('mcp-protocol-version') !== undefined;
+}
+
 /** A client that holds its body back is told to send it only once it is wanted. */
-async function* chunksOf(request: GatewayRequest, response: ServerResponse): AsyncGenerator<Buffer, void> {
+async function* chunksOf(
+  request: GatewayRequest,
+  response: ServerResponse,
+  taken: Buffer[],
+): AsyncGenerator<Buffer, void> {
   if (!request.hasBody) return;
   if (request.awaitsContinue) response.writeContinue();
-  yield* request.iterator({ destroyOnReturn: false });
+  request.awaitsContinue = false;
+  for await (const chunk of request.iterator({ destroyOnReturn: false })) {
+    taken.push(chunk);
+    yield chunk;
+  }
 }
 
 /** The origin as the client gives it. It goes only back to that client, so a false one misleads nobody else. */

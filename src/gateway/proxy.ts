@@ -28,6 +28,7 @@ export interface ProxyOptions {
   readonly mcp: McpEndpoint | undefined;
   readonly cors: Cors | undefined;
   readonly logger: Logger;
+  readonly onUpstreamFailure: (status: number) => void;
 }
 
 const problem = (status: number, title: string, detail: string): Answer => problemAnswer({ status, title, detail });
@@ -39,7 +40,8 @@ const BAD_GATEWAY = problem(502, 'Bad Gateway', 'The service could not be reache
 const TIMED_OUT = problem(504, 'Gateway Timeout', 'The service did not respond in time.');
 
 /** Answers a request itself, or sends it upstream, as the guard decides. */
-export function createProxy({ guard, upstream, peerOf, account, mcp, cors, logger }: ProxyOptions): Handler {
+export function createProxy(options: ProxyOptions): Handler {
+  const { guard, upstream, peerOf, account, mcp, cors, logger, onUpstreamFailure } = options;
   const logUpstream = throttled(logger.warn.bind(logger));
   const logBroken = throttled(logger.error.bind(logger));
   const reportCost = costReporter(logger.warn.bind(logger));
@@ -58,12 +60,13 @@ export function createProxy({ guard, upstream, peerOf, account, mcp, cors, logge
       logUpstream({ method: request.method, reason: error.message || error.name }, 'the upstream failed');
       const late = error instanceof errors.HeadersTimeoutError || error instanceof errors.ConnectTimeoutError;
       const answer = late ? TIMED_OUT : BAD_GATEWAY;
+      onUpstreamFailure(answer.status);
       // The call was charged, so it is told where it stands. `withCors` exposes those fields anew.
       const { 'access-control-expose-headers': _, ...limits } = pass.headers;
       reply(request, response, { ...answer, headers: { ...limits, ...answer.headers } });
     });
-    const [headers, body] =
-      pass.body === undefined ? [raw.headers, bodyOf(raw, response)] : [decodedHeaders(raw.headers), pass.body];
+    const headers = pass.body === undefined || pass.verbatim ? raw.headers : decodedHeaders(raw.headers);
+    const body = pass.body === undefined ? bodyOf(raw, response) : pass.body;
     upstream.send(raw, requestHeaders(headers, peerOf(raw.socket), pass.caller), body, exchange);
   }
 

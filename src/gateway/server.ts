@@ -13,6 +13,25 @@ export interface Listener {
 /** Longer than load balancers keep an idle connection (often 60 s), so they never reuse one that we are closing. */
 const KEEP_ALIVE_MS = 75_000;
 
+const LISTEN_FAULTS: Record<string, string> = {
+  EADDRINUSE: 'that port is in use; stop the program that has it, or choose another',
+  EACCES: 'this user may not open that port; choose one from 1024 up',
+  EADDRNOTAVAIL: 'this machine has no such address; use 127.0.0.1, or 0.0.0.0 for all of its addresses',
+  ENOTFOUND: 'that host name is unknown; use 127.0.0.1, or 0.0.0.0 for all addresses',
+};
+
+type Address = { readonly host: string; readonly port: number };
+
+export class ListenError extends Error {
+  override readonly name = 'ListenError';
+  readonly code: string | undefined;
+
+  constructor(key: string, { host, port }: Address, cause: NodeJS.ErrnoException) {
+    super(`${key}: cannot listen on ${host}:${port}: ${LISTEN_FAULTS[cause.code ?? ''] ?? cause.message}`, { cause });
+    this.code = cause.code;
+  }
+}
+
 export class GatewayRequest extends IncomingMessage {
   /** The client sent `Expect: 100-continue`, and holds its body back until told to go on. */
   awaitsContinue = false;
@@ -39,8 +58,8 @@ export class GatewayRequest extends IncomingMessage {
   }
 }
 
-/** An HTTP server that gives every request, WebSocket handshakes included, to one handler. */
-export async function listen(at: { host: string; port: number }, uploadMs: number, handle: Handler): Promise<Listener> {
+/** An HTTP server that gives every request, WebSocket handshakes included, to one handler. `key` names `at` in faults. */
+export async function listen(at: Address, uploadMs: number, handle: Handler, key = 'listen'): Promise<Listener> {
   const server = createServer({
     IncomingMessage: GatewayRequest,
     keepAliveTimeout: KEEP_ALIVE_MS,
@@ -73,7 +92,9 @@ export async function listen(at: { host: string; port: number }, uploadMs: numbe
     const response = lastResponse(request, head);
     if (response) accept(request, response);
   });
-  await once(server.listen(at), 'listening');
+  await once(server.listen(at), 'listening').catch((cause) => {
+    throw new ListenError(key, at, cause);
+  });
 
   async function drain(deadlineMs: number): Promise<void> {
     // http.Server's own close() would cut a response that has ended but is still on its way to a slow client.

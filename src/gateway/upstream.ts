@@ -10,8 +10,29 @@ export interface Upstream {
 
 type Body = Buffer | Readable | null;
 
+type Timeouts = { readonly connectMs: number; readonly responseMs: number };
+
+export interface Upstreams {
+  to(origin: string, timeouts: Timeouts): Upstream;
+  close(): Promise<unknown>;
+}
+
+/** Pools that outlive reloads. One that is no longer named finishes its calls, and its idle connections time out. */
+export function createUpstreams(): Upstreams {
+  const pools = new Map<string, Upstream>();
+  return {
+    to(origin, timeouts) {
+      const key = `${origin} ${timeouts.connectMs} ${timeouts.responseMs}`;
+      const upstream = pools.get(key) ?? connectUpstream(origin, timeouts);
+      pools.set(key, upstream);
+      return upstream;
+    },
+    close: () => Promise.all([...pools.values()].map((upstream) => upstream.close())),
+  };
+}
+
 /** A pool of kept-alive connections to one origin. Once a response has begun, it may stay quiet for any time. */
-export function connectUpstream(origin: string, timeouts: { connectMs: number; responseMs: number }): Upstream {
+function connectUpstream(origin: string, timeouts: Timeouts): Upstream {
   const connect = buildConnector({ timeout: timeouts.connectMs });
   const pool = new Pool(origin, {
     // With no name given, the connector takes the origin's, and sends none for an IP address.

@@ -26,18 +26,19 @@ export async function startSite(config: Partial<ConfigInput> = {}, handler = ech
   });
   await once(upstream.listen(0, '127.0.0.1'), 'listening');
   const logs: string[] = [];
-  const gateway = await startGateway(
+  const configWith = (changes: Partial<ConfigInput> = {}) =>
     configSchema.parse({
       listen: '127.0.0.1:0',
-      upstream: `http://127.0.0.1:${(upstream.address() as AddressInfo).port}`,
+      admin: { listen: '127.0.0.1:0' },
+      upstream: config.forwardAuth ? undefined : `http://127.0.0.1:${(upstream.address() as AddressInfo).port}`,
       auth: issuer.auth,
       settings: 'memory',
       policy: { user: [{ limit: 100, per: '1h' }] },
       ...config,
-      timeouts: { drain: '100ms', ...config.timeouts },
-    }),
-    { logger: pino({}, { write: (line) => logs.push(line) }), fetch },
-  );
+      ...changes,
+      timeouts: { drain: '100ms', ...config.timeouts, ...changes.timeouts },
+    });
+  const gateway = await startGateway(configWith(), { logger: pino({}, { write: (line) => logs.push(line) }), fetch });
   onTestFinished(async () => {
     await gateway.close();
     upstream.close().closeAllConnections();
@@ -73,7 +74,27 @@ export async function startSite(config: Partial<ConfigInput> = {}, handler = ech
   /** What user u1 has used under each of its limits. */
   const used = async () => (await gateway.quotas.usage({ user: 'u1' })).limits.map((limit) => limit.used);
 
-  return { gateway, used, port, issuer, upstream, seen, logs, authorization, bearer, open, stream, call, exchange };
+  /** Reloads the first config, with these keys replaced. */
+  const reload = (changes?: Partial<ConfigInput>) => gateway.reload(() => configWith(changes));
+  const metrics = async () => (await globalThis.fetch(`${gateway.adminUrl}/metrics`)).text();
+
+  return {
+    gateway,
+    reload,
+    metrics,
+    used,
+    port,
+    issuer,
+    upstream,
+    seen,
+    logs,
+    authorization,
+    bearer,
+    open,
+    stream,
+    call,
+    exchange,
+  };
 }
 
 export const SESSION_SECRET = 'thirty-two characters or more for tests';

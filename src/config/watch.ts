@@ -1,0 +1,45 @@
+import { readText } from './read.ts';
+
+const POLL_MS = 1000;
+
+/**
+ * Calls `onChange` when a file's text has come to differ from `known` and has stayed the same for two looks, so that a
+ * write under way is not taken for the result. It is given a function that returns the text, or throws why there is none.
+ *
+ * It reads by path, since events miss a rename, a swapped symlink or a mounted volume, each on some system.
+ */
+export function watchText(
+  file: string,
+  known: string,
+  onChange: (read: () => string) => void,
+  pollMs = POLL_MS,
+): { check(): Promise<void>; stop(): void } {
+  let reported = known;
+  let previous = known;
+  let stopped = false;
+  let looking = Promise.resolve();
+
+  async function look(forced: boolean): Promise<void> {
+    const found = await readText(file).catch((error: Error) => error);
+    const state = typeof found === 'string' ? found : `\0${found.message}`;
+    const isDue = forced || (state === previous && state !== reported);
+    previous = state;
+    if (!isDue || stopped) return;
+    reported = state;
+    onChange(() => {
+      if (typeof found !== 'string') throw found;
+      return found;
+    });
+  }
+
+  const queue = (forced: boolean): Promise<void> => (looking = looking.then(() => look(forced)));
+  const timer = setTimeout(() => queue(false).then(() => stopped || timer.refresh()), pollMs).unref();
+  return {
+    /** Reports the file as it is now, changed or not. */
+    check: () => queue(true),
+    stop() {
+      stopped = true;
+      clearTimeout(timer);
+    },
+  };
+}

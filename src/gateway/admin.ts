@@ -1,0 +1,63 @@
+import { problemAnswer } from '../http/message.ts';
+import { sendAnswer } from '../http/node.ts';
+import type { Quotas } from '../quotas.ts';
+import type { Config } from './config.ts';
+import type { Monitor } from './monitor.ts';
+import { type Handler, type Listener, listen } from './server.ts';
+
+const USUAL_ADDRESS = { host: '127.0.0.1', port: 9464 };
+const UPLOAD_MS = 30_000;
+
+const NOT_FOUND = problemAnswer({
+  status: 404,
+  title: 'Not Found',
+  detail: 'This address serves /metrics. The decision API needs admin.secret in the config.',
+});
+const READ_ONLY = problemAnswer(
+  { status: 405, title: 'Method Not Allowed', detail: 'This endpoint takes GET or HEAD.' },
+  { allow: 'GET, HEAD' },
+);
+
+interface AdminOptions {
+  readonly quotas: Quotas;
+  readonly monitor: Monitor;
+  readonly accountUrl: () => string | undefined;
+}
+
+/** Serves `/metrics`, and the decision API if there is a secret. */
+export async function startAdmin(admin: NonNullable<Config['admin']>, options: AdminOptions): Promise<Listener> {
+  const { registry } = options.monitor;
+  const api = admin.secret === undefined ? undefined : await apiHandler(admin.secret, options);
+
+  const handle: Handler = async (request, response) => {
+    if (!/^\/metrics(?:\?|$)/.test(request.url ?? ''))
+      return api ? api(request, response) : sendAnswer(response, NOT_FOUND);
+    if (request.method !== 'GET' && request.method !== 'HEAD') return sendAnswer(response, READ_ONLY);
+    const body = await registry.metrics();
+    sendAnswer(response, { status: 200, headers: { 'content-type': registry.contentType }, body });
+  };
+
+  if (admin.listen) return listen(admin.listen, UPLOAD_MS, handle, 'admin.listen');
+  // Another gateway on this host may have the usual port.
+  return listen(USUAL_ADDRESS, UPLOAD_MS, handle, 'admin.listen').catch(() =>
+    listen({ ...USUAL_ADDRESS, port: 0 }, UPLOAD_MS, handle, 'admin.listen'),
+  );
+}
+
+async function apiHandler(secret: string, { quotas, monitor, accountUrl }: AdminOptions): Promise<Handler> {
+  const { decisionApi } = await import('../admin/index.ts');
+  const { getRequestListener } = await import('@hono/node-server');
+  const api = decisionApi({ quotas, secret, accountUrl, onError: monitor.warn });
+  // Hono builds new Requests from this one, which the global constructor can do only from a real one.
+  const listener = getRequestListener(
+    (light) => {
+      const { url, method, headers, body } = light;
+      return api(new Request(url, { method, headers, body, duplex: 'half' }));
+    },
+    { overrideGlobalObjects: false },
+  );
+  return (request, response) => {
+    if (request.awaitsContinue) response.writeContinue();
+    void listener(request, response);
+  };
+}

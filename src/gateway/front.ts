@@ -1,0 +1,59 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Logger } from 'pino';
+import { createGuard } from '../http/guard.ts';
+import { addressReader } from '../identity/address.ts';
+import { type Identify, identifierFrom } from '../identity/identifier.ts';
+import type { Quotas } from '../quotas.ts';
+import { accountLink } from './account/config.ts';
+import type { Config } from './config.ts';
+import { createForwardAuth } from './forward-auth/index.ts';
+import { loadHook } from './hook.ts';
+import { mcpEndpoint } from './mcp.ts';
+import type { Monitor } from './monitor.ts';
+import { createPeers } from './peer.ts';
+import { createProxy } from './proxy.ts';
+import type { Handler } from './server.ts';
+import type { Upstreams } from './upstream.ts';
+
+/** What handles requests under one config. A reload makes another, and a request keeps the one that it began with. */
+export interface Front {
+  readonly config: Config;
+  readonly identify: Identify;
+  readonly handle: Handler;
+}
+
+/** What lasts as long as the gateway. */
+export interface Lasting {
+  readonly quotas: Quotas;
+  readonly upstreams: Upstreams;
+  readonly monitor: Monitor;
+  readonly logger: Logger;
+  readonly fetch: typeof fetch | undefined;
+}
+
+const IDENTITY_KEYS = ['auth', 'publicUrl', 'trustedProxies', 'ipv6Prefix'] as const;
+
+/** Changes nothing that is in use. If callers are identified as by `earlier`, its tokens and keys stay cached. */
+export async function createFront(config: Config, lasting: Lasting, earlier?: Front): Promise<Front> {
+  const { quotas, upstreams, monitor, logger, fetch } = lasting;
+  const { onShadow, onUpstreamFailure, warn: onError } = monitor;
+  const { auth, routes, cors } = config;
+  const hook = await loadHook(auth.hook);
+  const addressOf = addressReader(config);
+  const identify =
+    earlier && IDENTITY_KEYS.every((key) => isDeepStrictEqual(config[key], earlier.config[key]))
+      ? earlier.identify
+      : identifierFrom({ auth, quotas, hook, addressOf, origin: config.publicUrl, fetch, onError });
+  const mcp = config.mcp && mcpEndpoint(config.mcp, config);
+  const accountUrl = accountLink(config);
+  const guard = createGuard({ quotas, identify, addressOf, routes, endpoint: mcp, cors, accountUrl, onShadow });
+  const mount = config.account && (await import('./account/mount.ts'));
+  const account = await mount?.mountAccount({ config, quotas, identify, hook, logger });
+  if (config.upstream === undefined) {
+    return { config, identify, handle: createForwardAuth({ guard, config, account, logger }) };
+  }
+  const upstream = upstreams.to(config.upstream, config.timeouts);
+  const peerOf = createPeers(config.trustedProxies);
+  const handle = createProxy({ guard, upstream, peerOf, account, mcp, cors, logger, onUpstreamFailure });
+  return { config, identify, handle };
+}

@@ -1,0 +1,83 @@
+import type { Logger } from 'pino';
+import { Counter, Gauge } from 'prom-client';
+import type { Answer } from '../http/message.ts';
+import { kindOf, limitOf } from '../monitoring/labels.ts';
+import { createMetrics, type Metrics } from '../monitoring/metrics.ts';
+import type { Caller } from '../policy/caller.ts';
+import type { Refused } from '../quota/decision.ts';
+import type { Quotas } from '../quotas.ts';
+import { type TopicLine, throttledByTopic } from './throttle.ts';
+
+const MINUTE_MS = 60_000;
+
+/** The gateway's metrics, with the log lines that go with them. It outlives reloads. */
+export interface Monitor extends Omit<Metrics, 'onShadow'> {
+  readonly onShadow: (answer: Answer) => void;
+  readonly onUpstreamFailure: (status: number) => void;
+  readonly onReload: (applied: boolean) => void;
+  /** Logs each message sparingly, and apart from the others. */
+  readonly warn: (error: Error) => void;
+}
+
+export function createMonitor(logger: Logger): Monitor {
+  const metrics = createMetrics();
+  const about = (name: string, help: string) => ({ name: `grantquota_${name}`, help, registers: [metrics.registry] });
+  const failures = new Counter({
+    ...about('upstream_failures_total', 'Calls to which the upstream gave no whole response.'),
+    labelNames: ['kind'],
+  });
+  const reloads = new Counter({ ...about('reloads_total', 'Reloads of the config file.'), labelNames: ['outcome'] });
+  const current = new Gauge(about('config_current', 'Whether the latest reload was applied.'));
+  // A series that first appears at 1 shows no increase.
+  for (const kind of ['error', 'timeout']) failures.inc({ kind }, 0);
+  for (const outcome of ['applied', 'rejected']) reloads.inc({ outcome }, 0);
+  current.set(1);
+  const logShadow = throttledByTopic(logger.info.bind(logger), MINUTE_MS);
+  const logWarning = throttledByTopic(logger.warn.bind(logger));
+
+  return {
+    ...metrics,
+    observe(quotas) {
+      metrics.observe(quotas);
+      logEvents(quotas, logger);
+    },
+    onShadow(answer) {
+      metrics.onShadow(answer);
+      logShadow(String(answer.status), { status: answer.status }, 'a request would have been turned away');
+    },
+    onUpstreamFailure: (status) => failures.inc({ kind: status === 504 ? 'timeout' : 'error' }),
+    onReload(applied) {
+      reloads.inc({ outcome: applied ? 'applied' : 'rejected' });
+      current.set(applied ? 1 : 0);
+    },
+    warn: ({ message }) => logWarning(message, {}, message),
+  };
+}
+
+function logEvents({ events }: Pick<Quotas, 'events'>, logger: Logger): void {
+  const logRefused = refusalLine(throttledByTopic(logger.info.bind(logger), MINUTE_MS), 'a call was refused');
+  const logShadow = refusalLine(
+    throttledByTopic(logger.info.bind(logger), MINUTE_MS),
+    'a call would have been refused',
+  );
+  const logLoop = refusalLine(throttledByTopic(logger.warn.bind(logger), MINUTE_MS), 'an agent looks stuck in a loop');
+  events.on('decision', (caller, decision) => {
+    // An outage has its own line, and is no caller's doing.
+    if (!decision.allowed && decision.reason !== 'unavailable') logRefused(caller, decision);
+    if (decision.allowed && decision.shadow) logShadow(caller, decision.shadow);
+  });
+  events.on('loop', (caller, { refusal }) => logLoop(caller, refusal));
+  events.on('outage', (server, { message }) =>
+    logger.error({ server, reason: message }, 'Redis is away, so calls are decided without it'),
+  );
+  events.on('recovery', (server) => logger.info({ server }, 'Redis is back'));
+}
+
+function refusalLine(log: TopicLine, message: string): (caller: Caller, refused: Refused) => void {
+  return (caller, refused) => {
+    const { tenant, user, agent, address } = caller;
+    const { reason, scope } = refused;
+    const fields = { caller: kindOf(caller), tenant, user, agent, address, reason, scope, limit: limitOf(refused) };
+    log(JSON.stringify([tenant, user, agent, address]), fields, message);
+  };
+}

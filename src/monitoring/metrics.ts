@@ -1,0 +1,70 @@
+import { Counter, Gauge, Registry } from 'prom-client';
+import type { Refused } from '../quota/decision.ts';
+import type { Quotas } from '../quotas.ts';
+import { type CallerKind, kindOf, limitOf } from './labels.ts';
+import { tally } from './tally.ts';
+
+export interface MetricsOptions {
+  /** Default: a new one. */
+  readonly registry?: Registry | undefined;
+}
+
+export interface Metrics {
+  readonly registry: Registry;
+  /** Counts what these quotas do from now on. Call it once, before `ready()`, so that no outage is missed. */
+  observe(quotas: Pick<Quotas, 'events'>): void;
+  /** Pass it to `sqlSettings` as `onHealth`. */
+  readonly onSettingsHealth: (error?: Error) => void;
+  /** Pass it to a middleware as `onShadow`. */
+  readonly onShadow: (answer: { readonly status: number }) => void;
+}
+
+/** Made once, so that an allowed call builds no string. */
+const ALLOWED: Record<CallerKind, string> = {
+  agent: 'allowed agent   ',
+  person: 'allowed person   ',
+  machine: 'allowed machine   ',
+  anonymous: 'allowed anonymous   ',
+};
+
+const causeOf = (refused: Refused): string => `${refused.reason} ${refused.scope} ${limitOf(refused)}`;
+
+/** Prometheus metrics. Every label's value comes from a fixed list or from the policy, and none from a caller. */
+export function createMetrics({ registry = new Registry() }: MetricsOptions = {}): Metrics {
+  const about = (name: string, help: string) => ({ name: `grantquota_${name}`, help, registers: [registry] });
+  const cause = ['caller', 'reason', 'scope', 'limit'];
+  const decided = tally(registry, 'grantquota_decisions_total', 'Calls decided.', ['outcome', ...cause]);
+  const spared = tally(registry, 'grantquota_shadow_refusals_total', 'Refusals that shadow mode held back.', cause);
+  const unanswered = tally(
+    registry,
+    'grantquota_shadow_answers_total',
+    'Requests that shadow mode let through with no decision, by the status that they would have got.',
+    ['status'],
+  );
+  const loops = new Counter(about('loops_total', 'Times that an agent began to look stuck in a loop.'));
+  const away = new Gauge(about('fallback_active', 'Redis servers that calls are being decided without.'));
+  const fallbacks = new Counter(about('fallbacks_total', 'Times that a Redis server stopped answering.'));
+  const settingsUp = new Gauge(about('settings_up', 'Whether the settings store answers.'));
+  settingsUp.set(1);
+
+  return {
+    registry,
+    observe({ events }) {
+      const servers = new Set<string>();
+      events.on('decision', (caller, decision) => {
+        const kind = kindOf(caller);
+        decided(decision.allowed ? ALLOWED[kind] : `refused ${kind} ${causeOf(decision)}`);
+        if (decision.allowed && decision.shadow) spared(`${kind} ${causeOf(decision.shadow)}`);
+      });
+      events.on('loop', () => loops.inc());
+      events.on('outage', (server) => {
+        fallbacks.inc();
+        if (!servers.has(server)) away.inc();
+        servers.add(server);
+      });
+      events.on('recovery', (server) => servers.delete(server) && away.dec());
+    },
+    onSettingsHealth: (error) => settingsUp.set(error ? 0 : 1),
+    onShadow: ({ status }) => unanswered(String(status)),
+  };
+}
