@@ -14,10 +14,12 @@ export interface Ask {
   readonly hold: boolean;
   /** How many messages it has that spend no quota. */
   readonly overhead: number;
+  /** How many calls it runs side by side, if it is a hold. */
+  readonly slots: number;
 }
 
 /** Most calls ask for one of these. Their claims are made once, which also lets a batch send them to Redis once. */
-export const USUAL: Ask = { cost: 1, hold: false, overhead: 0 };
+export const USUAL: Ask = { cost: 1, hold: false, overhead: 0, slots: 1 };
 export const USUAL_HOLD: Ask = { ...USUAL, hold: true };
 
 /** Who is asking, in the policy's terms. */
@@ -139,11 +141,11 @@ function sharedClaim(
 }
 
 /** Nothing if the limit does not apply to the call. */
-function unitsOf({ unit, period }: Limit, { cost, hold }: Ask): number | undefined {
+function unitsOf({ unit, period }: Limit, { cost, hold, slots }: Ask): number | undefined {
   const amount = amountOf(cost, unit);
   if (amount === undefined) return undefined;
   if (period.kind !== 'concurrent') return hold ? Math.max(1, amount) : amount;
   if (!hold) return undefined;
   // A costly request is still one request in flight.
-  return unit === 'requests' ? 1 : Math.max(1, amount);
+  return unit === 'requests' ? slots : Math.max(1, amount);
 }

@@ -20,6 +20,8 @@ export interface HoldContext {
   readonly units: ReadonlySet<string>;
 }
 
+type Amounts = Readonly<Record<string, number>>;
+
 const NOTHING_TO_FREE = async (): Promise<void> => {};
 
 /** With no estimate, nothing was charged, as in shadow mode, and there is nothing to settle. */
@@ -28,42 +30,44 @@ export function heldFrom(decision: Allowed, estimate: Estimate | undefined, cont
   const slotClaims = estimate?.charge.claims.filter(isSlot) ?? [];
   const free =
     estimate && slotClaims.length > 0 ? context.slots.keep(estimate.charge, slotClaims, estimate.verdict) : undefined;
+  const freeSlots = free ?? NOTHING_TO_FREE;
+  let counted: Amounts | undefined;
   let done: Promise<unknown> | undefined;
 
-  async function finish(cost: Cost): Promise<void> {
+  async function revise(cost: Cost): Promise<void> {
     checkCost(cost, context.units);
-    done ??= Promise.all([
-      estimate && amend(estimate, typeof cost === 'number' ? { requests: cost } : cost, context),
-      free?.(),
-    ]);
+    if (done || !estimate) return;
+    const [before, actual] = [counted, typeof cost === 'number' ? { requests: cost } : cost];
+    counted = { ...before, ...actual };
+    await amend(estimate, before ?? {}, actual, context);
+  }
+
+  async function settle(cost: Cost): Promise<void> {
+    checkCost(cost, context.units);
+    done ??= Promise.all([revise(cost), freeSlots()]);
     await done;
   }
 
   const { remaining, limits, shadow } = decision;
-  const freeSlots = free ?? NOTHING_TO_FREE;
-  const held: Held = { allowed: true, remaining, limits, settle: finish, release: () => finish({}), freeSlots };
+  const held: Held = { allowed: true, remaining, limits, settle, release: () => settle({}), revise, freeSlots };
   return shadow ? { ...held, shadow } : held;
 }
 
-async function amend(
-  estimate: Estimate,
-  actual: Readonly<Record<string, number>>,
-  context: HoldContext,
-): Promise<void> {
+/** `before` has the units whose estimate has been replaced already. */
+async function amend(estimate: Estimate, before: Amounts, actual: Amounts, context: HoldContext): Promise<void> {
   const { charge, verdict } = estimate;
-  const settles = ({ limit }: Claim): boolean =>
-    limit.period.kind !== 'concurrent' && Object.hasOwn(actual, limit.unit);
   const held = [...charge.claims, ...charge.shared];
-  // A unit that had no estimate is recorded all the same.
+  // A unit that had no estimate is recorded all the same, as if it had one of 0.
   const further = estimate
-    .claimsFor(actual)
+    .claimsFor(Object.fromEntries(Object.keys(actual).map((unit) => [unit, 1])))
     .filter(({ limit }) => !held.some((claim) => claim.limit.unit === limit.unit));
-  const corrections: Correction[] = [
-    ...held
-      .filter((claim) => settles(claim) && wasTaken(claim, estimate))
-      .map((claim) => ({ claim, units: (actual[claim.limit.unit] as number) - claim.units })),
-    ...further.filter(settles).map((claim) => ({ claim, units: claim.units })),
-  ].filter(({ units }) => units !== 0);
+  const corrections = [...held, ...further].flatMap((claim): Correction[] => {
+    const { unit, period } = claim.limit;
+    if (period.kind === 'concurrent' || !Object.hasOwn(actual, unit) || !wasTaken(claim, estimate)) return [];
+    const estimated = further.includes(claim) ? 0 : claim.units;
+    const units = (actual[unit] as number) - (Object.hasOwn(before, unit) ? (before[unit] as number) : estimated);
+    return units === 0 ? [] : [{ claim, units }];
+  });
   if (corrections.length === 0) return;
 
   const { at: now } = await context.counters.amend(charge, verdict, corrections);

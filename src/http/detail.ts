@@ -1,4 +1,5 @@
 import type { Caller } from '../policy/caller.ts';
+import { OVERHEAD_UNIT } from '../policy/policy.ts';
 import { formatDuration } from '../policy/values.ts';
 import type { Refused } from '../quota/decision.ts';
 import type { Limit, Scope } from '../quota/limit.ts';
@@ -24,6 +25,10 @@ export function detailOf(
   const raise = refused.scope === 'grant' ? ` The user can raise this agent's share${where}.` : '';
   switch (refused.reason) {
     case 'exhausted':
+      // No share bears on the flood limit, so the usual advice to raise it would mislead.
+      if (refused.violations[0]?.limit.unit === OVERHEAD_UNIT) {
+        return `Too many handshakes, lists and other free messages.${wait}`;
+      }
       return `Too little is left of ${limitOf(refused, caller)}.${wait}${raise}`;
     case 'too-costly':
       return `This call costs more than ${limitOf(refused, caller)} ever allows. Do not retry: waiting will not help.${raise}`;

@@ -12,6 +12,8 @@ export interface Bill {
   readonly cost: Cost;
   /** How many messages the request has that spend no quota. */
   readonly overhead?: number | undefined;
+  /** How many calls it has that run side by side. Default 1. */
+  readonly slots?: number | undefined;
 }
 
 export type Sale =
@@ -31,7 +33,7 @@ export async function pay(
 ): Promise<Sale> {
   if (earlier) await earlier.refund();
   const cost = isFree(bill.cost) ? 0 : bill.cost;
-  const options = { cost, overhead: bill.overhead };
+  const options = { cost, overhead: bill.overhead, slots: bill.slots };
   const decide = (): Promise<Decision> => (cost === 0 ? quotas.charge(caller, options) : quotas.hold(caller, options));
   const decision = await (caller.agent === undefined || !response
     ? decide()
@@ -67,13 +69,17 @@ export class Payment {
     if (this.#over) this.end();
   }
 
-  /** The response is over. With no report yet the hold stays open, since a handler may outlast its client. */
+  /** The response is over. The hold stays open to further reports, since a handler may outlast its client. */
   end(): void {
     this.#over = true;
-    const held = this.#held;
-    if (this.#reported === undefined) void held?.freeSlots();
     // It fails only for a unit that a new policy has brought. Then the estimate stands.
-    else held?.settle(this.#reported).catch(held.release);
+    if (this.#reported !== undefined) this.#held?.revise(this.#reported).catch(() => {});
+    void this.#held?.freeSlots();
+  }
+
+  /** The client has given the call up, though its response is still open. */
+  cancel(): void {
+    void this.#held?.freeSlots();
   }
 
   /** Gives back the payment and its slot. */

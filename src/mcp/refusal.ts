@@ -1,7 +1,6 @@
 import type { Answer } from '../http/message.ts';
 import { refusalAnswer } from '../http/refusal.ts';
 import type { Caller } from '../policy/caller.ts';
-import { OVERHEAD_UNIT } from '../policy/policy.ts';
 import type { Refused } from '../quota/decision.ts';
 import type { RefusalMode } from './config.ts';
 import type { Message } from './message.ts';
@@ -16,15 +15,13 @@ export interface RefusalOptions {
 const OVERSIZED_BATCH = 'This batch is more than a limit ever allows at once. Send its messages one at a time.';
 
 /** The code is the refusal's HTTP status, which lies outside the range that JSON-RPC and MCP reserve. */
-export function refusalError(http: Answer, { reason, scope, violations }: Refused): RpcError {
-  const problem = JSON.parse(http.body) as { detail: string; 'retry-after'?: number; 'retry-after-ms'?: number };
-  // No share bears on the flood limit, so the usual advice to raise it would mislead.
-  const flooded = reason === 'exhausted' && violations[0]?.limit.unit === OVERHEAD_UNIT;
-  const seconds = problem['retry-after'];
-  const message = flooded
-    ? `Too many handshakes, lists and other free messages. Retry in ${seconds} second${seconds === 1 ? '' : 's'}.`
-    : problem.detail;
-  return { code: http.status, message, data: { reason, scope, retryAfterMs: problem['retry-after-ms'] } };
+export function refusalError(http: Answer, { reason, scope }: Refused): RpcError {
+  const problem = JSON.parse(http.body) as { detail: string; 'retry-after-ms'?: number };
+  return {
+    code: http.status,
+    message: problem.detail,
+    data: { reason, scope, retryAfterMs: problem['retry-after-ms'] },
+  };
 }
 
 export function getsToolResult({ method }: Message, mode: RefusalMode): boolean {

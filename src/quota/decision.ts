@@ -60,6 +60,8 @@ export interface Held extends Allowed {
   settle(cost: number | Readonly<Record<string, number>>): Promise<void>;
   /** Frees the call's slots, and keeps the estimate. */
   release(): Promise<void>;
+  /** Replaces the cost so far in each unit given, and leaves the call open. */
+  revise(cost: number | Readonly<Record<string, number>>): Promise<void>;
   /** Frees the call's slots, and leaves it open to be settled later. */
   freeSlots(): Promise<void>;
 }

@@ -75,6 +75,16 @@ onEveryStore((open) => {
       expect(await used(quotas)).toBe(10);
     });
 
+    test('a running total can be revised until the hold is settled, with or without an estimate', async () => {
+      const { quotas } = open(budget(100));
+      for (const held of [await quotas.hold(A, tokens(40)), await quotas.hold(B)]) {
+        for (const total of [5, 30, 0, 12]) await held.revise({ tokens: total });
+        await held.release();
+        await held.revise({ tokens: 99 });
+      }
+      expect(await used(quotas)).toBe(24);
+    });
+
     test('a hold that is released, or never settled, keeps its estimate', async () => {
       const { quotas } = open(budget(100));
       await (await quotas.hold(A, tokens(10))).release();
