@@ -17,6 +17,8 @@ interface Packages {
   readonly conda?: string;
   /** The Debian package that has the program, if one does. */
   readonly apt?: string;
+  /** Where that package has the program, if it is only to be unpacked: installing it would start a system service. */
+  readonly unpack?: string;
 }
 
 /** Every program that tests run, by the name of its command. */
@@ -27,6 +29,9 @@ export const PROGRAMS = {
   postgres: process.getuid?.() === 0 ? { apt: 'postgresql' } : { conda: 'postgresql', apt: 'postgresql' },
   pgbouncer: { apt: 'pgbouncer' },
   chromium: { apt: 'chromium' },
+  nginx: { apt: 'nginx', unpack: 'usr/sbin' },
+  caddy: { apt: 'caddy', unpack: 'usr/bin' },
+  traefik: { conda: 'traefik' },
 } satisfies Record<string, Packages>;
 
 export type Program = keyof typeof PROGRAMS;
@@ -57,10 +62,13 @@ export function installHint(program: Program): string {
 
 /** Tries each installer that this machine has, until the program is there. Returns what went wrong on the way. */
 export function installProgram(program: Program): string[] {
-  const { conda, apt }: Packages = PROGRAMS[program];
+  const { conda, apt, unpack }: Packages = PROGRAMS[program];
   const installers: (() => void)[] = [];
   if (conda && onPath('micromamba')) installers.push(() => installFromConda(program, conda));
-  if (apt && onPath('apt-get') && process.getuid?.() === 0) installers.push(() => installFromApt(apt));
+  if (apt && onPath('apt-get')) {
+    if (unpack) installers.push(() => unpackFromApt(program, apt, unpack));
+    else if (process.getuid?.() === 0) installers.push(() => installFromApt(apt));
+  }
   const failures: string[] = [];
   for (const install of installers) {
     if (findProgram(program)) break;
@@ -86,20 +94,34 @@ function installFromConda(program: Program, name: string): void {
   renameSync(join(folder, 'link'), join(HOME, program));
 }
 
+/** Runs none of the package's scripts, and links it into place in one step. */
+function unpackFromApt(program: Program, name: string, bin: string): void {
+  mkdirSync(HOME, { recursive: true });
+  const folder = mkdtempSync(join(HOME, `${program}-`));
+  aptGet(['download', name], folder);
+  run('dpkg-deb', ['--extract', ...readdirSync(folder), 'root'], folder);
+  symlinkSync(join('root', bin), join(folder, 'bin'));
+  symlinkSync(folder, join(folder, 'link'));
+  renameSync(join(folder, 'link'), join(HOME, program));
+}
+
 function installFromApt(name: string): void {
-  const install = ['-o', 'DPkg::Lock::Timeout=300', 'install', '-y', '--no-install-recommends', name];
+  aptGet(['-o', 'DPkg::Lock::Timeout=300', 'install', '-y', '--no-install-recommends', name]);
+}
+
+function aptGet(args: string[], cwd?: string): void {
   try {
-    run('apt-get', install);
+    run('apt-get', args, cwd);
   } catch {
     // A fresh machine has no package lists, or stale ones.
     run('apt-get', ['update']);
-    run('apt-get', install);
+    run('apt-get', args, cwd);
   }
 }
 
-function run(command: string, args: string[]): void {
+function run(command: string, args: string[], cwd?: string): void {
   const env = { ...process.env, DEBIAN_FRONTEND: 'noninteractive' };
-  execFileSync(command, args, { env, stdio: ['ignore', 'ignore', 'pipe'], timeout: 600_000 });
+  execFileSync(command, args, { cwd, env, stdio: ['ignore', 'ignore', 'pipe'], timeout: 600_000 });
 }
 
 function onPath(command: string): string | undefined {

@@ -22,13 +22,14 @@ const badRequest = (detail: string): Answer => problemAnswer({ status: 400, titl
 const RESERVED = badRequest('Headers named Grantquota-* belong to the gateway. Send the request without them.');
 const TWO_CREDENTIALS = badRequest('Send one Authorization header.');
 
-/** The request that a check is about, or undefined if the proxy did not say each of its parts exactly once. */
+/** The request that a check is about, or undefined if the proxy did not say its method and target exactly once. */
 export function originalOf(check: Request, proxy: ForwardAuthConfig['proxy']): Request | undefined {
   const [method, target, host] = FIELDS[proxy].map((name) => {
     const values = check.raw.headersDistinct[name];
     return values?.length === 1 ? values[0] : undefined;
   });
-  if (!method || !target || !host) return undefined;
+  // An HTTP/1.0 request may have no host.
+  if (!method || !target) return undefined;
   const header = (name: string): string | undefined => (name === 'host' ? host : check.header(name));
   // The response at hand is the check's. Its end says nothing of the call's, and a pause has nothing to cut.
   return { ...check, method, target, header, response: undefined };

@@ -1,0 +1,3 @@
+module grantquota/fields
+
+go 1.22
