@@ -16,6 +16,8 @@ const DEFAULT_LIFETIME_MS = 300_000;
 export interface Context {
   readonly quotas: Quotas;
   readonly holds: OpenHolds;
+  /** The Redis servers that do not answer. */
+  readonly outages: ReadonlySet<string>;
   readonly accountUrl: () => string | undefined;
 }
 
@@ -65,8 +67,17 @@ export const OPERATIONS = {
     replies.closeReply,
     async ({ hold }, { holds }) => ({ counted: await holds.close(hold) }),
   ),
-  usage: operation("Read a user's settings and use", requests.usageRequest, replies.usageReply, (user, { quotas }) =>
-    quotas.usage(user),
+  usage: operation(
+    "Read a user's settings and use",
+    requests.usageRequest,
+    replies.usageReply,
+    async (user, { quotas, outages }) => {
+      const usage = await quotas.usage(user);
+      // It would hold only what this process knows, and pass for the whole.
+      if (outages.size > 0)
+        throw new ApiError(503, 'counters-unavailable', 'use could not be read: Redis does not answer');
+      return usage;
+    },
   ),
   share: change("Set or reset an agent's share", requests.shareRequest, ({ share, ...grant }, quotas) =>
     share === null ? quotas.resetShare(grant) : quotas.setShare(grant, formatPercent(share)),

@@ -5,7 +5,9 @@ import { ConfigError } from '../config/error.ts';
 import { loadConfig } from '../config/load.ts';
 import { QuotaError } from '../errors.ts';
 import { describeConfig } from './check.ts';
+import { SupportError } from './desk.ts';
 import { init } from './init.ts';
+import type { SupportOptions } from './support.ts';
 
 interface FileOptions {
   readonly config: string;
@@ -66,6 +68,46 @@ program
     await serve(config);
   });
 
+program
+  .command('schema')
+  .description("print the config file's JSON Schema, for editors")
+  .action(async () => {
+    const { configJsonSchema } = await import('../config/json-schema.ts');
+    console.log(JSON.stringify(configJsonSchema(), null, 2));
+  });
+
+supportCommand('usage <user>', "print a user's limits, agents and use")
+  .option('--plan <name>', "the user's plan (default: that of their agents' last call)")
+  .action(async (user: string, options: SupportOptions) => (await import('./support.ts')).usage(user, options));
+
+supportCommand('share <user> <agent> <share>', 'set the share of an agent, such as 25%, or "default"').action(
+  async (user: string, agent: string, share: string, options: SupportOptions) =>
+    (await import('./support.ts')).share(user, agent, share, options),
+);
+
+supportCommand('pause <user> <agent>', "refuse an agent's calls for a user").action(
+  async (user: string, agent: string, options: SupportOptions) =>
+    (await import('./support.ts')).setPaused(user, agent, true, options),
+);
+
+supportCommand('resume <user> <agent>', 'end a pause').action(
+  async (user: string, agent: string, options: SupportOptions) =>
+    (await import('./support.ts')).setPaused(user, agent, false, options),
+);
+
+supportCommand('forget <user>', "erase a user's settings, history and counters")
+  .option('--yes', 'confirm it, since it cannot be undone')
+  .action(async (user: string, options: SupportOptions) => (await import('./support.ts')).forget(user, options));
+
+function supportCommand(nameAndArguments: string, summary: string): Command {
+  return program
+    .command(nameAndArguments)
+    .description(summary)
+    .addOption(configOption)
+    .option('--tenant <id>', "the user's tenant")
+    .option('--json', 'print JSON');
+}
+
 function parseSeconds(text: string): number {
   const seconds = Number(text);
   if (seconds > 0 && seconds <= 86_400) return seconds;
@@ -76,6 +118,6 @@ try {
   await program.parseAsync();
 } catch (error) {
   // Anything else is a bug, for which the stack trace is wanted.
-  if (!(error instanceof ConfigError || error instanceof QuotaError)) throw error;
+  if (!(error instanceof ConfigError || error instanceof QuotaError || error instanceof SupportError)) throw error;
   program.error(error.message);
 }

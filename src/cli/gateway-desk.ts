@@ -1,0 +1,49 @@
+import { isIPv6 } from 'node:net';
+import type { z } from 'zod';
+import { doneReply, problemReply, usageReply } from '../admin/replies.ts';
+import { type Desk, SupportError } from './desk.ts';
+
+/** Longer than the gateway waits for its stores. */
+const TIMEOUT_MS = 15_000;
+/** Where a gateway with no `admin.listen` is, unless that port was taken. */
+const USUAL_ADDRESS = { host: '127.0.0.1', port: 9464 };
+const LOOPBACKS: Record<string, string> = { '0.0.0.0': '127.0.0.1', '::': '::1' };
+
+/** Nothing listens at the admin address, so nothing was asked or changed. */
+export class NoGateway extends SupportError {}
+
+/** Works through the decision API of the gateway whose admin address is `listen`. */
+export function gatewayDesk(secret: string, listen = USUAL_ADDRESS): Desk {
+  const host = LOOPBACKS[listen.host] ?? listen.host;
+  const origin = `http://${isIPv6(host) ? `[${host}]` : host}:${listen.port}`;
+
+  async function post<Reply>(name: string, body: object, schema: z.ZodType<Reply>): Promise<Reply> {
+    const response = await fetch(`${origin}/v1/${name}`, {
+      method: 'POST',
+      headers: { authorization: `Bearer ${secret}`, 'content-type': 'application/json' },
+      body: JSON.stringify(body),
+      redirect: 'manual',
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    }).catch((error: Error) => {
+      const { code, message } = (error.cause ?? error) as NodeJS.ErrnoException;
+      if (code === 'ECONNREFUSED') throw new NoGateway(`no gateway listens at ${origin}`);
+      throw new SupportError(`the gateway at ${origin} did not answer, so the outcome is unknown: ${message}`);
+    });
+    const answer: unknown = await response.json().catch(() => undefined);
+    const reply = schema.safeParse(answer);
+    if (response.ok && reply.success) return reply.data;
+    if (response.status === 401)
+      throw new SupportError(`the gateway at ${origin} has another admin.secret; check admin.listen too`);
+    const unknown = `${origin} has no decision API (status ${response.status}); restart the gateway with this config`;
+    throw new SupportError(problemReply.safeParse(answer).data?.detail ?? unknown);
+  }
+
+  const change = async (name: string, body: object): Promise<void> => void (await post(name, body, doneReply));
+  return {
+    usage: (user) => post('usage', user, usageReply),
+    share: (grant, share) => change('share', { ...grant, share }),
+    pause: (grant) => change('pause', grant),
+    resume: (grant) => change('resume', grant),
+    forget: (user) => change('forget', user),
+  };
+}

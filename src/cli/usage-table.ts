@@ -1,0 +1,42 @@
+import type { UsageReport } from './desk.ts';
+import { printable } from './printable.ts';
+import { table } from './table.ts';
+
+type GrantReport = UsageReport['grants'][number];
+
+export function describeUsage(whose: string, { plan, defaultShare, limits, grants }: UsageReport): string {
+  const limitRows = limits.map(({ name, unit, shadow, limit, reserve, used, person, agents }) => [
+    shadow ? `${name} (shadow)` : name,
+    unit,
+    limit,
+    reserve,
+    used,
+    person,
+    agents,
+  ]);
+  const grantRows = grants.map((grant) => [
+    printable(grant.agent),
+    stateOf(grant),
+    Number.parseFloat(grant.share) > Number.parseFloat(grant.maxShare)
+      ? `${grant.share} (capped at ${grant.maxShare})`
+      : grant.share,
+    ...grant.limits.map(({ used, limit }) => `${used}/${limit}`),
+    grant.lastSeen === undefined ? '-' : `${new Date(grant.lastSeen).toISOString().slice(0, 19)}Z`,
+    printable(grant.nickname ?? grant.name ?? ''),
+  ]);
+  const grantHead = ['agent', 'state', 'share', ...limits.map(({ name }) => name), 'last call', 'name'];
+  return [
+    `Use by ${whose}, on ${plan === undefined ? 'the default plan' : `plan ${printable(plan)}`}`,
+    ...table([['limit', 'unit', 'size', 'reserve', 'used', 'person', 'agents'], ...limitRows]),
+    '',
+    ...(grants.length > 0 ? table([grantHead, ...grantRows]) : ['No agent is known.']),
+    '',
+    `New agents get ${defaultShare}.`,
+  ].join('\n');
+}
+
+function stateOf({ paused, pending, surplus }: GrantReport): string {
+  if (paused) return 'paused';
+  if (pending) return 'pending';
+  return surplus ? 'pooled' : 'active';
+}

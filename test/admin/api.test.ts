@@ -1,0 +1,154 @@
+import { Ajv2020 } from 'ajv/dist/2020.js';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { decisionApi } from '../../src/admin/index.ts';
+import { createQuotas } from '../../src/quotas.ts';
+
+const secret = 'a-secret-that-only-these-tests-know';
+const authorization = `Bearer ${secret}`;
+const looper = { user: 'ann', agent: 'looper' };
+const BUDGET = { user: [{ limit: 1000, unit: 'tokens', resets: 'monthly' }, { concurrent: 2 }] };
+const ajv = new Ajv2020();
+
+/** Every exchange made through `post` is checked against the served OpenAPI document. */
+async function setUp(policy = { user: [{ limit: 10, per: '1h' }] }, options = {}) {
+  const quotas = createQuotas({ policy });
+  onTestFinished(() => quotas.close());
+  const api = decisionApi({ quotas, secret, ...options });
+  const send = (name, init) =>
+    api(new Request(`http://127.0.0.1/v1/${name}`, { method: 'POST', headers: { authorization }, ...init }));
+  const document = await (await send('openapi.json', { method: 'GET' })).json();
+
+  async function post(name, body) {
+    const response = await send(name, { body: JSON.stringify(body) });
+    const reply = await response.json();
+    const { requestBody, responses } = document.paths[`/v1/${name}`].post;
+    const { content } = responses[response.status] ?? document.components.responses.Problem;
+    const { schema } = content[response.headers.get('content-type')];
+    // Closed here, so that a field which the document lacks fails too.
+    expect(ajv.validate({ type: 'object', ...schema, unevaluatedProperties: false }, reply), ajv.errorsText()).toBe(
+      true,
+    );
+    if (response.ok) expect(ajv.validate(requestBody.content['application/json'].schema, body)).toBe(true);
+    return reply;
+  }
+  const used = async () => (await post('usage', { user: 'ann' })).limits.map((limit) => limit.used);
+  return { quotas, send, post, used };
+}
+
+test('a decision carries the response to send', async () => {
+  const { post } = await setUp(undefined, { accountUrl: 'https://example.com/account' });
+  const allowed = await post('charge', { caller: looper, cost: 5 });
+  expect(allowed).toMatchObject({ allowed: true, remaining: 0, headers: { 'x-ratelimit-limit': '5' } });
+  const refused = await post('charge', { caller: looper });
+  expect(refused).toMatchObject({ allowed: false, reason: 'exhausted', scope: 'grant', status: 429 });
+  expect(refused.headers['retry-after-ms']).toBe(`${refused.retryAfterMs}`);
+  expect(JSON.parse(refused.body).detail).toContain('https://example.com/account');
+  expect(await post('charge', { caller: looper, cost: 6 })).toMatchObject({ reason: 'too-costly' });
+});
+
+test('null stands for an absent value, and a caller under no limit has no remaining', async () => {
+  const { post, used } = await setUp();
+  await post('charge', { caller: { user: 'ann', person: true, agent: null, tenant: null }, cost: null });
+  expect(await used()).toEqual([1]);
+  expect(await post('charge', { caller: { address: '192.0.2.1' } })).toEqual({ allowed: true, headers: {} });
+});
+
+test('shadow mode allows, and names the refusal', async () => {
+  const { post } = await setUp({ user: [{ limit: 2, per: '1h' }], shadow: true });
+  await post('charge', { caller: looper });
+  expect(await post('charge', { caller: looper })).toMatchObject({ allowed: true, shadow: { reason: 'exhausted' } });
+});
+
+test('settings apply to the next decision', async () => {
+  const { post, used } = await setUp();
+  const charge = (caller = looper) => post('charge', { caller });
+  await post('share', { ...looper, share: '30%' });
+  expect((await charge()).remaining).toBe(2);
+  await post('pause', looper);
+  expect(await charge()).toMatchObject({ reason: 'paused', status: 403 });
+  await post('resume', looper);
+  await post('share', { ...looper, share: null });
+  expect((await charge()).remaining).toBe(3);
+  await post('default-share', { user: 'ann', share: '0%' });
+  expect((await charge({ user: 'ann', agent: 'new' })).reason).toBe('pending');
+  await post('default-share', { user: 'ann', share: null });
+  expect(await post('usage', { user: 'ann' })).toMatchObject({ defaultShare: '50%', defaultShareChosen: false });
+  await post('forget', { user: 'ann' });
+  expect(await used()).toEqual([0]);
+});
+
+test('of many settlements one counts, and a bad one leaves the hold open', async () => {
+  const { post, used } = await setUp(BUDGET);
+  const { hold } = await post('hold', { caller: looper, cost: { tokens: 400 } });
+  expect((await post('hold', { caller: looper })).status).toBe(429);
+  expect((await post('settle', { hold, cost: { tokns: 1 } })).code).toBe('invalid-cost');
+  expect(await used()).toEqual([400, 1]);
+  const replies = await Promise.all([1, 2, 3].map(() => post('settle', { hold, cost: { tokens: 70 } })));
+  expect(replies.filter(({ counted }) => counted)).toHaveLength(1);
+  expect(await post('release', { hold })).toEqual({ counted: false });
+  expect(await used()).toEqual([70, 0]);
+});
+
+test('a hold that outlives its lifetime frees its slot and keeps its estimate', async () => {
+  const { post, used } = await setUp(BUDGET);
+  const { hold } = await post('hold', { caller: looper, cost: { tokens: 400 }, lifetime: '20ms' });
+  await vi.waitFor(async () => expect(await used()).toEqual([400, 0]), 5000);
+  expect(await post('settle', { hold, cost: { tokens: 1 } })).toEqual({ counted: false });
+  expect(await used()).toEqual([400, 0]);
+});
+
+test('one hold too many ends the oldest', async () => {
+  const { post, used } = await setUp(BUDGET, { maxHolds: 1 });
+  const first = await post('hold', { caller: looper, cost: { tokens: 400 } });
+  const second = await post('hold', { caller: { user: 'bob', person: true } });
+  expect(await used()).toEqual([400, 0]);
+  expect(await post('release', { hold: first.hold })).toEqual({ counted: false });
+  expect(await post('release', { hold: second.hold })).toEqual({ counted: true });
+});
+
+test('a settlement that reaches another process says so, and can be sent again', async () => {
+  const [one, two] = [await setUp(BUDGET), await setUp(BUDGET)];
+  const { hold } = await one.post('hold', { caller: looper, cost: { tokens: 400 } });
+  expect(await two.post('settle', { hold, cost: 1 })).toMatchObject({ status: 409, code: 'hold-elsewhere' });
+  expect(await one.post('settle', { hold, cost: 1 })).toEqual({ counted: true });
+});
+
+test.each([
+  ['charge', { caller: looper, cots: 2 }, /^cots: unknown key; did you mean cost/],
+  ['charge', { caller: { user: 'ann' } }, /either an agent or person/],
+  ['charge', { caller: { user: 7, agent: 'a' } }, /^caller.user: must be text/],
+  ['charge', { caller: { ...looper, plan: 'gold' } }, /gold/],
+  ['charge', { caller: looper, cost: -1 }, /^cost: must be a whole number/],
+  ['charge', [], /^body: must be a mapping/],
+  ['hold', { caller: looper, lifetime: '2d' }, /^lifetime: must be at most 1d/],
+  ['release', { hold: 'x' }, /^hold: must be the id/],
+  ['share', { ...looper, share: 25 }, /percent sign/],
+  ['share', looper, /^share: /],
+])('%s with %j is explained, and charges nothing', async (name, body, detail) => {
+  const { post, used } = await setUp();
+  expect(await post(name, body)).toMatchObject({ status: 400, detail: expect.stringMatching(detail) });
+  expect(await used()).toEqual([0]);
+});
+
+test.each([
+  [401, 'charge', { headers: {} }],
+  [401, 'charge', { headers: { authorization: `${authorization}x` } }],
+  [401, 'openapi.json', { method: 'GET', headers: {}, body: null }],
+  [400, 'charge', { body: '{' }],
+  [413, 'charge', { body: JSON.stringify({ caller: looper }).padEnd(40_000) }],
+  [405, 'charge', { method: 'PUT' }],
+  [404, 'chrage', {}],
+])('a request that earns %i at %s gets a problem, and charges nothing', async (status, name, init) => {
+  const { send, used } = await setUp();
+  const response = await send(name, { body: JSON.stringify({ caller: looper }), ...init });
+  expect([response.status, response.headers.get('content-type')]).toEqual([status, 'application/problem+json']);
+  expect(await used()).toEqual([0]);
+});
+
+test('use is not reported while Redis is away', async () => {
+  const { quotas, post, used } = await setUp();
+  quotas.events.emit('outage', 'one', new Error('gone'));
+  expect(await post('usage', { user: 'ann' })).toMatchObject({ status: 503, code: 'counters-unavailable' });
+  quotas.events.emit('recovery', 'one');
+  expect(await used()).toEqual([0]);
+});
