@@ -19,7 +19,12 @@ export function describeConfig(config: Config): string {
     ...describeTenancy(policy),
     describeRoutes(config.routes),
     ...describeMcp(config, policy),
-    [describeAnonymous(policy), ...describeStores(config), ...describeAccount(config)],
+    [
+      describeAnonymous(policy),
+      ...describeStores(config),
+      ...describeAccount(config),
+      ...describeRunning(config, policy),
+    ],
   ];
   return sections.map((lines) => lines.join('\n')).join('\n\n');
 }
@@ -30,6 +35,14 @@ function describeStores({ counters, settings }: Config): string[] {
     `Counters are in ${counters === 'embedded' ? "the gateway's own process" : 'Redis'}.`,
     `Settings are in ${places[settingsKind(settings)]}.`,
   ];
+}
+
+function describeRunning({ admin, forwardAuth }: Config, { shadow }: Policy): string[] {
+  const lines: string[] = [];
+  if (forwardAuth) lines.push(`The gateway answers checks from ${forwardAuth.proxy}, and forwards nothing itself.`);
+  if (admin?.secret) lines.push('The decision API is on, at the admin address.');
+  if (shadow) lines.push('Shadow mode is on: no limit is enforced, and calls with no valid token are let through.');
+  return lines;
 }
 
 function describeAccount(config: Config): string[] {

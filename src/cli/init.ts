@@ -3,6 +3,7 @@ import { ConfigError } from '../config/error.ts';
 
 const STARTER = `# See the limits that result:  grantquota check
 # Run the gateway:             grantquota serve
+# A running gateway reloads this file when it changes.
 # Any value can come from the environment, written as \${NAME}.
 
 # Where the gateway listens. In a container, use 0.0.0.0:8080.
@@ -30,6 +31,8 @@ policy:
   agentShare: 50%
   # The part that agents, all together, never get.
   reserve: 20%
+  # To try it on live traffic: refuse nothing, not even a missing token, and log what would have been.
+  # shadow: true
   # A company that runs agents, counted across all of your users.
   # operators:
   #   acme:
@@ -56,6 +59,10 @@ policy:
 #     clientId: quota-page
 #     clientSecret: \${LOGIN_CLIENT_SECRET}
 #     sessionSecret: \${SESSION_SECRET}
+
+# Prometheus metrics, at /metrics. A secret turns on the decision API there too.
+# admin:
+#   listen: 127.0.0.1:9464
 
 # Shares, pauses and use are kept in grantquota.db, beside this file.
 # Gateways that share a quota need Redis or Valkey, and PostgreSQL.

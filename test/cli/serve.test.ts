@@ -1,4 +1,5 @@
 import { EventEmitter, once } from 'node:events';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { AUDIENCE, startIssuer } from '../../src/cli/demo/issuer.ts';
 import { listen } from '../../src/cli/demo/listen.ts';
@@ -73,4 +74,22 @@ test.skipIf(!hasRedis)('a Redis password from the environment works, and no secr
   expect(statuses).toEqual([200, 429]);
   expect(logs).not.toContain('hunter2');
   expect(logs).not.toContain(token);
+});
+
+test('it reloads on SIGHUP and when the file changes, and a bad file keeps the last good config', async () => {
+  const { args, headers } = await setUp((_, response) => response.end());
+  const [file, serve] = [args[2], startCli(args)];
+  const good = readFileSync(file, 'utf8');
+  const [, url] = await serve.printed(/"url":"(.*?)"/);
+  const status = async () => (await fetch(url, { headers })).status;
+  serve.child.kill('SIGHUP');
+  await serve.printed(/was reloaded/);
+
+  writeFileSync(file, good.replace('limit: 2', 'limit: lots'));
+  await serve.printed(/grantquota.yaml:4: policy.user\[0\].limit.*was not reloaded/);
+  expect([await status(), await status()]).toEqual([200, 429]);
+
+  writeFileSync(file, good.replace('limit: 2', 'limit: 4'));
+  await serve.printed(/was not reloaded.*was reloaded/s);
+  expect([await status(), await status()]).toEqual([200, 429]);
 });

@@ -44,6 +44,7 @@ test.for([
   [{ counters: { url: 'redis://localhost', tls: { ca: 'ca.pem' } } }, 'counters.tls', 'rediss://'],
   [{ counters: { url: 'rediss://localhost', tls: { cert: 'a.pem' } } }, 'counters.tls', 'cert and key'],
   [{ counters: { url: 'rediss://localhost', tls: { ca: '-----BEGIN X-----' } } }, 'counters.tls.ca', 'path'],
+  [{ forwardAuth: { proxy: 'caddy' }, trustedProxies: ['127.0.0.1'] }, 'forwardAuth', 'remove one'],
   [{ admin: { secret: 'short' } }, 'admin.secret', '32 or more'],
   [{ settings: 'mysql://localhost/quotas' }, 'settings', 'postgres://'],
   [{ settings: 'postgres:/localhost/quotas' }, 'settings', 'postgres://'],
@@ -77,5 +78,5 @@ test('a missing policy is one fault', () => {
 test('a port in use fails the start', async () => {
   const { port } = await startSite();
   const config = configSchema.parse({ ...least, settings: 'memory', listen: `127.0.0.1:${port}` });
-  await expect(startGateway(config, { logger: pino({ enabled: false }) })).rejects.toThrow('EADDRINUSE');
+  await expect(startGateway(config, { logger: pino({ enabled: false }) })).rejects.toThrow('that port is in use');
 });
