@@ -1,16 +1,25 @@
 import type { Caller } from '../policy/caller.ts';
 import type { Refused } from '../quota/decision.ts';
 import type { Answer, GuardRequest } from './message.ts';
-import type { Bill } from './payment.ts';
+import type { Bill, Payment } from './payment.ts';
 import { type Spelling, spell, spellingsOf } from './spellings.ts';
 
 /** A path whose calls are priced by their bodies, as MCP's are. It always needs credentials, and routes do not apply. */
 export interface Endpoint<Request extends GuardRequest> {
   readonly path: string;
-  /** Called only for a known caller. */
-  read(request: Request): Promise<Order | ({ readonly kind: 'answer' } & Answer)>;
+  /** Whether a request to another path is one of its calls all the same, since a server may ignore the path. */
+  recognises(request: Request): boolean;
+  /** Called only for a known caller. With `keep`, a request that cannot be priced must still be fit to go on. */
+  read(request: Request, keep: boolean): Promise<Order | Unpriced>;
   /** Adds to a 401 how to get credentials. */
   challenge(answer: Answer, request: Request): Answer;
+}
+
+/** The answer to a request that cannot be priced. */
+export interface Unpriced extends Answer {
+  readonly kind: 'answer';
+  /** With `keep`, the whole body as it was sent, if it can no longer be read from the request. */
+  readonly taken?: Buffer;
 }
 
 /** A request to an endpoint, read and priced. */
@@ -20,6 +29,8 @@ export interface Order extends Bill {
   readonly body: Buffer | null;
   /** What the client calls itself. */
   readonly agentName?: string | undefined;
+  /** Called once it is paid for. */
+  accept(payment: Payment): void;
   refuse(refused: Refused, caller: Caller, nowMs: number): Answer;
 }
 

@@ -9,7 +9,7 @@ import { rateLimitFields } from './fields.ts';
 import { type Answer, type Fields, type GuardRequest, problemAnswer } from './message.ts';
 import { type Payee, type Payment, pay, type Sale } from './payment.ts';
 import { refusalAnswer } from './refusal.ts';
-import { type Route, termsFor } from './routes.ts';
+import { type Route, type Terms, termsFor } from './routes.ts';
 
 export interface GuardOptions<Request extends GuardRequest> {
   readonly quotas: Payee;
@@ -17,24 +17,36 @@ export interface GuardOptions<Request extends GuardRequest> {
   /** The address by which an unknown caller is limited. By default, no proxy is trusted. */
   readonly addressOf?: AddressOf | undefined;
   readonly routes?: readonly Route[] | undefined;
+  /** The terms of the route that the application's own router has picked, if it has any. They replace `routes`. */
+  readonly termsOf?: ((request: Request) => Terms | undefined) | undefined;
   /** The cost of a request for which no route gives one. */
   readonly cost?: Cost | undefined;
   readonly endpoint?: Endpoint<Request> | undefined;
   readonly cors?: Cors | undefined;
   /** Where a user manages their agents. Refusals point to it. */
   readonly accountUrl?: string | undefined;
+  /**
+   * Hears each 400, 401, 503 or the like that shadow mode held back. A quota's refusal is not among them: that is the
+   * `shadow` of its decision.
+   */
+  readonly onShadow?: ((answer: Answer) => void) | undefined;
   readonly now?: (() => number) | undefined;
 }
 
 /** Let the request through, and add `headers` to its response with `mergeFields`. */
 export interface Pass {
   readonly kind: 'pass';
-  /** Absent for a preflight, an exempt route, and an unknown caller whom the policy does not limit. */
+  /**
+   * Absent for a preflight, an exempt route, an unknown caller whom the policy does not limit, and a request that only
+   * shadow mode lets through.
+   */
   readonly caller?: Caller;
   /** Present with `caller`. It ends by itself with the response, and takes reports of the true cost. */
   readonly payment?: Payment;
   /** If the guard has read the body, these bytes must go on in its place; null if there were none. */
   readonly body?: Buffer | null;
+  /** Set if `body` is as the client sent it, so that its Content-Encoding still applies. */
+  readonly verbatim?: true;
   readonly headers: Fields;
 }
 
@@ -61,7 +73,7 @@ const AMBIGUOUS = problemAnswer({
 /** The one path from a request to its outcome. Every way in translates to and from this, and decides nothing. */
 export function createGuard<Request extends GuardRequest>(options: GuardOptions<Request>): Guard<Request> {
   const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = Date.now } = options;
-  const { addressOf = addressReader({}), endpoint } = options;
+  const { addressOf = addressReader({}), endpoint, termsOf, onShadow } = options;
   const isEndpoint = endpoint ? pathMatcher(endpoint.path) : () => false;
 
   const reply = (request: Request, answer: Answer): Outcome => ({ kind: 'answer', ...withCors(answer, request, cors) });
@@ -73,7 +85,23 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
 
   async function turnAway(request: Request, answer: Answer, earlier: Pass): Promise<Outcome> {
     await earlier.payment?.refund();
-    return reply(request, answer);
+    if (!quotas.policy.shadow) return reply(request, answer);
+    onShadow?.(answer);
+    return UNCOUNTED;
+  }
+
+  /** Even in shadow mode, no way of writing a request takes an agent past its user's pause. */
+  async function ambiguous(request: Request, earlier: Pass): Promise<Outcome> {
+    const identity = quotas.policy.shadow ? await identityOf(request, earlier) : undefined;
+    if (identity?.kind === 'caller' && identity.caller.agent !== undefined) {
+      const sale = await pay(quotas, identity.caller, { cost: 0 }, request.response, earlier.payment);
+      if (!sale.payment) return conclude(request, identity.caller, sale);
+    }
+    return turnAway(request, AMBIGUOUS, earlier);
+  }
+
+  function identityOf(request: Request, { caller }: Pass): Identity | Promise<Identity> {
+    return caller?.user === undefined ? identify(request) : { kind: 'caller', caller };
   }
 
   async function topUp(request: Request, paid: Payment, cost: Cost): Promise<Outcome | undefined> {
@@ -83,25 +111,31 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   }
 
   async function atEndpoint(request: Request, endpoint: Endpoint<Request>, earlier: Pass): Promise<Outcome> {
-    const identity = earlier.caller?.user === undefined ? await identify(request) : known(earlier.caller);
+    const identity = await identityOf(request, earlier);
     if (identity.kind !== 'caller') return turnAway(request, endpoint.challenge(challenge(identity), request), earlier);
-    const order = await endpoint.read(request);
+    const { shadow } = quotas.policy;
+    const order = await endpoint.read(request, shadow);
     if (order.kind === 'answer') {
-      const { decision } = await pay(quotas, identity.caller, UNREADABLE, undefined, earlier.payment);
-      return reply(request, decision.allowed ? order : refusalAnswer(decision, identity.caller, now(), accountUrl));
+      const { taken, ...answer } = order;
+      const sale = await pay(quotas, identity.caller, UNREADABLE, request.response, earlier.payment);
+      if (!sale.payment) return conclude(request, identity.caller, sale);
+      if (!shadow) return reply(request, answer);
+      onShadow?.(answer);
+      return taken ? { ...UNCOUNTED, body: taken, verbatim: true } : UNCOUNTED;
     }
     const caller = named(identity.caller, order.agentName);
     const sale = await pay(quotas, caller, order, request.response, earlier.payment);
     if (!sale.payment) return reply(request, order.refuse(sale.decision, caller, now()));
+    order.accept(sale.payment);
     return { ...(conclude(request, caller, sale) as Pass), body: order.body };
   }
 
   return async (request, earlier = UNCOUNTED) => {
     if (isPreflight(request)) return earlier;
-    const byBody = isEndpoint(request.target);
+    const byBody = endpoint?.recognises(request) || isEndpoint(request.target);
     if (endpoint && byBody) return atEndpoint(request, endpoint, earlier);
-    const terms = byBody === undefined ? undefined : termsFor(routes, request, defaultCost);
-    if (!terms) return turnAway(request, AMBIGUOUS, earlier);
+    const terms = byBody === undefined ? undefined : (termsOf?.(request) ?? termsFor(routes, request, defaultCost));
+    if (!terms) return ambiguous(request, earlier);
     const { access, cost } = terms;
     if (access === 'exempt') return earlier;
     const paid = earlier.payment;
@@ -121,10 +155,6 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     const caller = { address: addressOf(request) };
     return conclude(request, caller, await pay(quotas, caller, { cost }, request.response));
   };
-}
-
-function known(caller: Caller): Identity {
-  return { kind: 'caller', caller };
 }
 
 /** A name that came with the credentials outranks the client's own word. */

@@ -15,14 +15,22 @@ export interface Terms {
   readonly cost: Cost;
 }
 
-const routeSchema = section({
-  match: patternSchema,
+const termsShape = {
   cost: costSchema.optional(),
   access: z.enum(ACCESS, { error: 'must be required, optional or exempt' }).default('required'),
-}).refine(({ access, cost }) => access !== 'exempt' || !cost, {
+};
+
+const isCoherent = ({ access, cost }: { access: string; cost?: Cost | undefined }): boolean =>
+  access !== 'exempt' || !cost;
+const EXEMPT_RULE = {
   path: ['cost'],
   error: 'has no effect on an exempt route, which is never counted; remove it, or make the route optional',
-});
+};
+
+/** A route's terms, where a framework does the matching. */
+export const termsSchema = section(termsShape).refine(isCoherent, EXEMPT_RULE);
+
+const routeSchema = section({ match: patternSchema, ...termsShape }).refine(isCoherent, EXEMPT_RULE);
 
 export const routesSchema = z.array(routeSchema, {
   error: 'must be a list of routes, such as [{ match: POST /reports/:id/export, cost: 5 }]',
