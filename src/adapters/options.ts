@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { type CorsInput, corsSchema } from '../http/cors.ts';
 import { unitFaults } from '../http/costs.ts';
 import type { GuardOptions } from '../http/guard.ts';
-import type { GuardRequest } from '../http/message.ts';
+import type { Answer, GuardRequest } from '../http/message.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { type RouteInput, routeFaults, routesSchema } from '../http/routes.ts';
 import { type AddressInput, addressReader, addressShape } from '../identity/address.ts';
@@ -27,6 +27,22 @@ export interface MiddlewareOptions<Request> extends AddressInput {
   readonly cors?: CorsInput | undefined;
   /** Where a user manages their agents. Refusals point to it. */
   readonly accountUrl?: string | undefined;
+  /** Hears each 400, 401 or 503 that shadow mode held back. */
+  readonly onShadow?: ((answer: Answer) => void) | undefined;
+}
+
+export interface PeerOption<Args extends unknown[]> {
+  /** The address at the other end of the connection, which a Request does not tell. Unknown callers are limited by it. */
+  readonly peer?: ((...args: Args) => string | undefined) | undefined;
+}
+
+const functionSchema = z.custom((value) => typeof value === 'function', 'must be a function').optional();
+
+export function peerReader<Args extends unknown[]>(
+  peer: PeerOption<Args>['peer'],
+): (...args: Args) => string | undefined {
+  parseOrThrow(z.object({ peer: functionSchema }), { peer }, 'options', 'invalid-options');
+  return peer ?? (() => undefined);
 }
 
 const optionsSchema = section({
@@ -43,6 +59,7 @@ const optionsSchema = section({
   cost: costSchema.optional(),
   cors: corsSchema.optional(),
   accountUrl: accountUrlSchema.optional(),
+  onShadow: functionSchema,
 }).superRefine(
   ({ quotas: { policy }, routes = [], cost, caller, identify }, context) => {
     if (!caller === !identify) {
@@ -69,5 +86,10 @@ export function guardOptions<Request, Wrapped extends GuardRequest>(
     const caller = await options.caller?.(unwrap(request));
     return caller ? { kind: 'caller', caller } : { kind: 'none' };
   };
-  return { ...checked, identify: options.identify ?? byCaller, addressOf: addressReader(checked) };
+  return {
+    ...checked,
+    identify: options.identify ?? byCaller,
+    onShadow: options.onShadow,
+    addressOf: addressReader(checked),
+  };
 }

@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
 import { mergeFields } from './merge.ts';
 import type { Answer, Fields, GuardRequest } from './message.ts';
 
@@ -26,9 +27,25 @@ export function nodeRequest<Raw extends IncomingMessage>(
   };
 }
 
+/** All middleware shares one listener on a response, since Node warns of a leak at eleven. */
+const waiting = new WeakMap<ServerResponse, (() => void)[]>();
+
 function onOver({ socket }: IncomingMessage, response: ServerResponse, listener: () => void): void {
+  const others = waiting.get(response);
   if (response.destroyed || socket?.destroyed) listener();
-  else if (response.socket || !socket) response.once('close', listener);
+  else if (others) others.push(listener);
+  else {
+    const listeners = [listener];
+    waiting.set(response, listeners);
+    onClose(socket, response, () => {
+      waiting.delete(response);
+      for (const each of listeners) each();
+    });
+  }
+}
+
+function onClose(socket: Socket | undefined, response: ServerResponse, listener: () => void): void {
+  if (response.socket || !socket) response.once('close', listener);
   else {
     // A pipelined response that is still waiting for the socket does not hear its client leave.
     const over = (): void => {

@@ -33,16 +33,6 @@ async function serve(user, costs, options = {}) {
   return { open, port, used, get: () => fetch(`http://127.0.0.1:${port}`) };
 }
 
-test('the latest report counts when the response ends, and the stream keeps its slot until then', async () => {
-  const { get, open, used } = await serve([TOKENS, ONE_SLOT], [{ tokens: 100 }]);
-  await get();
-  for (const tokens of [10, 30]) reportCost(open[0].request, { tokens });
-  expect(() => reportCost(open[0].request, { token: 1 })).toThrow('the policy counts only');
-  expect(await used()).toEqual([100, 1]);
-  open[0].response.end();
-  await expect.poll(used).toEqual([30, 0]);
-});
-
 test.for([
   [[TOKENS], 20, 20],
   [[TOKENS], 900, 900],

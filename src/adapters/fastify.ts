@@ -1,0 +1,96 @@
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
+import onHeaders from 'on-headers';
+import { z } from 'zod';
+import { unitFaults } from '../http/costs.ts';
+import { createGuard } from '../http/guard.ts';
+import { mergeFields } from '../http/merge.ts';
+import type { GuardRequest } from '../http/message.ts';
+import { addFields, nodeRequest } from '../http/node.ts';
+import { type Terms, termsSchema } from '../http/routes.ts';
+import type { Caller } from '../policy/caller.ts';
+import type { Cost } from '../policy/cost.ts';
+import { parseOrThrow } from '../policy/faults.ts';
+import { guardOptions, type MiddlewareOptions } from './options.ts';
+import { admit, chargedCaller, reportTrueCost } from './passes.ts';
+
+export { type AccountPluginOptions, accountPlugin } from './fastify-account.ts';
+
+export type RouteQuota = Partial<Terms>;
+
+declare module 'fastify' {
+  interface FastifyContextConfig {
+    /** This route's cost and access, in place of what the plugin's `routes` say. */
+    quota?: RouteQuota;
+  }
+}
+
+const hookSchema = z.enum(['onRequest', 'preHandler'], { error: 'must be onRequest or preHandler' });
+
+export interface QuotaPluginOptions extends MiddlewareOptions<FastifyRequest> {
+  /** When a request is charged. The default, `onRequest`, is before its body is read. */
+  readonly hook?: z.input<typeof hookSchema> | undefined;
+}
+
+type Wrapped = GuardRequest & { readonly source: FastifyRequest };
+
+/** The caller to whom a request was charged. Ask this: to identify it again would replay its signature. */
+export const callerOf: (request: FastifyRequest) => Caller | undefined = chargedCaller;
+
+/** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */
+export const reportCost: (request: FastifyRequest, cost: Cost) => void = reportTrueCost;
+
+/** Charges each request to its caller, or refuses it, in the context that registers it and those within. */
+export async function quotaPlugin(app: FastifyInstance, input: QuotaPluginOptions): Promise<void> {
+  const { hook = 'onRequest', ...options } = input;
+  parseOrThrow(z.object({ hook: hookSchema }), { hook }, 'options', 'invalid-options');
+  const checked = guardOptions(options, ({ source }: Wrapped) => source);
+  const termsOf = termsReader(options);
+  const guard = createGuard({ ...checked, termsOf: ({ source }) => termsOf(source.routeOptions) });
+
+  /** Resolves to whether the request goes on. */
+  async function passes(request: FastifyRequest, reply: FastifyReply): Promise<boolean> {
+    const wrapped = { ...nodeRequest(request.raw, reply.raw), source: request };
+    const { outcome, fields } = await admit(request, options.quotas, (earlier) => guard(wrapped, earlier));
+    // Its client has left, or a pause has cut it.
+    if (reply.raw.destroyed) return false;
+    // Not in onSend, which a hijacked reply skips.
+    if (fields) onHeaders(reply.raw, () => addFields(reply.raw, fields()));
+    if (outcome.kind === 'pass') return true;
+    const headers = mergeFields(outcome.headers, (name) => reply.getHeader(name)?.toString());
+    // Fastify would add a charset to the type of a string.
+    reply.code(outcome.status).headers(headers).send(Buffer.from(outcome.body));
+    return false;
+  }
+
+  // After an async hook, Fastify goes on to the handler unless the refusal has been sent in full.
+  const charge = (request: FastifyRequest, reply: FastifyReply, done: (error?: Error) => void): void =>
+    void passes(request, reply).then((passed) => passed && done(), done);
+
+  app.addHook('onRoute', (route) => void termsOf(route));
+  if (hook === 'onRequest') app.addHook('onRequest', charge);
+  else app.addHook('preHandler', charge);
+}
+
+// Without this, Fastify would keep the hooks to a context of the plugin's own.
+Object.assign(quotaPlugin, { [Symbol.for('skip-override')]: true, [Symbol.for('fastify.display-name')]: 'grantquota' });
+
+type FastifyRoute = { readonly url: string | undefined; readonly config?: { readonly quota?: RouteQuota } };
+
+/** Checks each route's `config.quota` once: when it is declared, or at its first request if it came before the plugin. */
+function termsReader({ quotas, cost: usual = 1 }: QuotaPluginOptions): (route: FastifyRoute) => Terms | undefined {
+  const known = new Map<RouteQuota, Terms>();
+  const schema = termsSchema.superRefine(({ cost }, context) => {
+    for (const { path, message } of unitFaults(cost, quotas.policy.units, ['cost'])) {
+      context.addIssue({ code: 'custom', path: [...path], message });
+    }
+  });
+  const byUrl = z.record(z.string(), z.object({ config: z.object({ quota: schema }) }));
+  return ({ url = '', config: { quota } = {} }) => {
+    if (quota === undefined) return undefined;
+    if (!known.has(quota)) {
+      parseOrThrow(byUrl, { [url]: { config: { quota } } }, 'routes', 'invalid-options');
+      known.set(quota, { access: quota.access ?? 'required', cost: quota.cost ?? usual });
+    }
+    return known.get(quota);
+  };
+}

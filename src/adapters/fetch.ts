@@ -1,0 +1,37 @@
+import { FetchResponse, responseOf, withFields } from '../http/fetch.ts';
+import { createGuard } from '../http/guard.ts';
+import type { GuardRequest } from '../http/message.ts';
+import { identityRequestOf } from '../identity/request.ts';
+import type { Caller } from '../policy/caller.ts';
+import type { Cost } from '../policy/cost.ts';
+import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
+import { admit, chargedCaller, reportTrueCost } from './passes.ts';
+
+export interface FetchOptions<Source extends Request = Request, Rest extends unknown[] = []>
+  extends MiddlewareOptions<Source>,
+    PeerOption<[request: Source, ...rest: Rest]> {}
+
+/** The caller to whom a request was charged. Ask this: to identify it again would replay its signature. */
+export const callerOf: (request: Request) => Caller | undefined = chargedCaller;
+
+/** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */
+export const reportCost: (request: Request, cost: Cost) => void = reportTrueCost;
+
+/** Wraps a handler so that each request is charged to its caller, or refused. Further arguments are handed on. */
+export function withQuotas<Source extends Request = Request, Rest extends unknown[] = []>(
+  input: FetchOptions<Source, NoInfer<Rest>>,
+  handler: (request: Source, ...rest: Rest) => Response | Promise<Response>,
+): (request: Source, ...rest: Rest) => Promise<Response> {
+  const { peer, ...options } = input;
+  const peerOf = peerReader(peer);
+  const guard = createGuard(guardOptions(options, ({ source }: GuardRequest & { source: Source }) => source));
+
+  return async (request, ...rest) => {
+    const response = new FetchResponse(request);
+    const wrapped = { ...identityRequestOf(request), peer: peerOf(request, ...rest), response, source: request };
+    const { outcome, fields } = await admit(request, options.quotas, (earlier) => guard(wrapped, earlier));
+    if (outcome.kind === 'answer') return responseOf(outcome);
+    const served = await response.follow(() => handler(request, ...rest));
+    return fields ? withFields(served, fields()) : served;
+  };
+}

@@ -1,0 +1,59 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Context, Env, Handler, MiddlewareHandler } from 'hono';
+import { FetchResponse, withFields } from '../http/fetch.ts';
+import { createGuard } from '../http/guard.ts';
+import { mergeFields } from '../http/merge.ts';
+import type { GuardRequest } from '../http/message.ts';
+import { nodeRequest } from '../http/node.ts';
+import { identityRequestOf } from '../identity/request.ts';
+import type { Caller } from '../policy/caller.ts';
+import type { Cost } from '../policy/cost.ts';
+import { type MountOptions, mountedPage } from './account.ts';
+import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
+import { admit, chargedCaller, reportTrueCost } from './passes.ts';
+
+export interface HonoOptions<E extends Env = Env> extends MiddlewareOptions<Context<E>>, PeerOption<[c: Context<E>]> {}
+
+/** The caller to whom a request was charged. Ask this: to identify it again would replay its signature. */
+export const callerOf: (c: Context) => Caller | undefined = chargedCaller;
+
+/** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */
+export const reportCost: (c: Context, cost: Cost) => void = reportTrueCost;
+
+/** Middleware that charges each request to its caller, or refuses it. */
+export function quotaMiddleware<E extends Env = Env>(input: HonoOptions<E>): MiddlewareHandler<E> {
+  const { peer, ...options } = input;
+  const peerOf = peerReader(peer);
+  const guard = createGuard(guardOptions(options, ({ source }: GuardRequest & { source: Context<E> }) => source));
+
+  return async (c, next) => {
+    // Under @hono/node-server the connection tells when a response is over, even if other middleware replaces it.
+    const { incoming, outgoing } = (c.env ?? {}) as { incoming?: IncomingMessage; outgoing?: ServerResponse };
+    const response = incoming && outgoing ? nodeRequest(incoming, outgoing).response : new FetchResponse(c.req.raw);
+    const address = peerOf(c) ?? incoming?.socket?.remoteAddress;
+    const wrapped = { ...identityRequestOf(c.req.raw), peer: address, response, source: c };
+    const { outcome, fields } = await admit(c, options.quotas, (earlier) => guard(wrapped, earlier));
+    if (outcome.kind === 'answer') {
+      const headers = mergeFields(outcome.headers, (name) => c.res.headers.get(name) ?? undefined);
+      for (const [name, value] of Object.entries(headers)) c.header(name, value);
+      return new Response(outcome.body, { status: outcome.status, headers: c.res.headers });
+    }
+    // Its client has left, or a pause has cut it.
+    if (outgoing?.destroyed) return c.body(null);
+
+    const run = (): Promise<Response> => next().then(() => c.res);
+    const served = await (response instanceof FetchResponse ? response.follow(run) : run());
+    // A request that nothing has answered is Hono's to report.
+    if (!c.finalized && served === c.res) return undefined;
+    // Otherwise Hono would put the old response's headers over the new one's.
+    c.res = undefined;
+    c.res = fields ? withFields(served, fields()) : served;
+    return undefined;
+  };
+}
+
+/** The account page, for `app.all('/settings/agents/*', …)`. */
+export function accountHandler<E extends Env = Env>(options: MountOptions<Context<E>>): Handler<E> {
+  const page = mountedPage(options);
+  return (c) => page(c.req.raw, c);
+}

@@ -1,0 +1,48 @@
+import type { Outcome, Pass } from '../http/guard.ts';
+import type { Fields } from '../http/message.ts';
+import type { Payment } from '../http/payment.ts';
+import { reportTo } from '../http/report.ts';
+import type { Caller } from '../policy/caller.ts';
+import type { Cost } from '../policy/cost.ts';
+
+/** Each request's latest pass, by its quotas. All middleware shares it, so nothing is charged twice. */
+const passesByRequest = new WeakMap<object, Map<object, Pass>>();
+
+export interface Admission {
+  readonly outcome: Outcome;
+  /** The headers for the response, once all middleware has run. Only a request's first pass has it, so they come once. */
+  readonly fields?: () => Fields;
+}
+
+/** Has a guard judge a request, in the light of what it has paid to the same quotas. `request` is the framework's. */
+export async function admit(
+  request: object,
+  quotas: object,
+  judge: (earlier: Pass | undefined) => Promise<Outcome>,
+): Promise<Admission> {
+  const passes = passesByRequest.get(request) ?? new Map<object, Pass>();
+  passesByRequest.set(request, passes);
+  const earlier = passes.get(quotas);
+  const outcome = await judge(earlier).catch((cause: unknown) => {
+    // Express takes a falsy value, or the word "route", for leave to go on, and Hono handles nothing but an Error.
+    throw cause instanceof Error ? cause : new Error('the caller function failed', { cause });
+  });
+  if (outcome.kind === 'answer') {
+    passes.delete(quotas);
+    return { outcome };
+  }
+  passes.set(quotas, outcome);
+  return earlier ? { outcome } : { outcome, fields: () => passes.get(quotas)?.headers ?? {} };
+}
+
+function paymentsOf(request: object): Payment[] {
+  return [...(passesByRequest.get(request)?.values() ?? [])].flatMap(({ payment }) => payment ?? []);
+}
+
+export function chargedCaller(request: object): Caller | undefined {
+  return paymentsOf(request).at(-1)?.caller;
+}
+
+export function reportTrueCost(request: object, cost: Cost): void {
+  reportTo(paymentsOf(request), cost);
+}

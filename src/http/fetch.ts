@@ -1,0 +1,108 @@
+import type { UnderlyingSource } from 'node:stream/web';
+import { mergeFields } from './merge.ts';
+import { type Answer, type Fields, type OpenResponse, problemAnswer } from './message.ts';
+
+const PAUSED = problemAnswer({
+  status: 403,
+  title: 'Forbidden',
+  detail: 'The user paused this agent while the request was under way.',
+  reason: 'paused',
+});
+
+/** One chunk and its end. So a body that was whole from the start is over even if nobody reads it. */
+const READ_AHEAD = { highWaterMark: 2 };
+
+export function responseOf({ status, headers, body }: Answer): Response {
+  return new Response(body, { status, headers });
+}
+
+/** A copy with the guard's headers added. The original's may be immutable, or shared with other requests. */
+export function withFields(response: Response, fields: Fields): Response {
+  // A WebSocket's 101 and a network error cannot be copied.
+  if (response.status < 200) return response;
+  const headers = new Headers(response.headers);
+  const merged = mergeFields(fields, (name) => headers.get(name) ?? undefined);
+  for (const [name, value] of Object.entries(merged)) headers.set(name, value);
+  return new Response(response.body, { status: response.status, statusText: response.statusText, headers });
+}
+
+/** The response to a fetch Request. It is over when its body ends, fails or is cancelled, or the request is aborted. */
+export class FetchResponse implements OpenResponse {
+  readonly #request: Request;
+  readonly #listeners: (() => void)[] = [];
+  #isOver = false;
+  #isCut = false;
+  #breakBody: ((reason: unknown) => void) | undefined;
+
+  constructor(request: Request) {
+    this.#request = request;
+    if (request.signal.aborted) this.end();
+    else request.signal.addEventListener('abort', this.#onAbort);
+  }
+
+  cut(): void {
+    this.#isCut = true;
+    this.#breakBody?.(new Error('the user has paused this agent'));
+    this.end();
+  }
+
+  onOver(listener: () => void): void {
+    if (this.#isOver) listener();
+    else this.#listeners.push(listener);
+  }
+
+  end(): void {
+    this.#isOver = true;
+    this.#request.signal.removeEventListener('abort', this.#onAbort);
+    for (const listener of this.#listeners.splice(0)) listener();
+  }
+
+  /** Runs the handler, and gives its response with a body whose end is heard. */
+  async follow(handler: () => Response | Promise<Response>): Promise<Response> {
+    try {
+      return this.#isCut ? responseOf(PAUSED) : this.#watched(await handler());
+    } catch (error) {
+      this.end();
+      throw error;
+    }
+  }
+
+  readonly #onAbort = (): void => this.end();
+
+  #watched(response: Response): Response {
+    const { body } = response;
+    // Servers drop the body of a response to HEAD without cancelling it.
+    if (body && !this.#isOver && this.#request.method !== 'HEAD') return new Response(this.#relay(body), response);
+    this.end();
+    body?.cancel().catch(() => {});
+    if (this.#isCut) return responseOf(PAUSED);
+    return body ? new Response(null, response) : response;
+  }
+
+  #relay(body: ReadableStream<Uint8Array>): ReadableStream<Uint8Array> {
+    const reader = body.getReader();
+    const source: UnderlyingSource<Uint8Array> = {
+      start: (controller) => {
+        this.#breakBody = (reason) => {
+          controller.error(reason);
+          reader.cancel(reason).catch(() => {});
+        };
+      },
+      pull: async (controller) => {
+        try {
+          const { done, value } = await reader.read();
+          if (!done) return controller.enqueue(value);
+          controller.close();
+        } catch (error) {
+          controller.error(error);
+        }
+        this.end();
+      },
+      cancel: (reason) => {
+        this.end();
+        return reader.cancel(reason);
+      },
+    };
+    return new ReadableStream(source, READ_AHEAD);
+  }
+}

@@ -1,0 +1,74 @@
+import { Hono } from 'hono';
+import { cors } from 'hono/cors';
+import { expect, test } from 'vitest';
+import { withQuotas } from '../../src/adapters/fetch.ts';
+import { quotaMiddleware } from '../../src/adapters/hono.ts';
+import { createQuotas } from '../../src/quotas.ts';
+
+const A = { user: 'u', agent: 'a' };
+const request = (init?) => new Request('https://api.example.com/', init);
+const endless = () => new Response(new ReadableStream());
+
+function setUp(handler, more = {}) {
+  const quotas = createQuotas({ policy: { user: [{ concurrent: 2 }], anonymous: [{ limit: 1, per: '1h' }] } });
+  const slots = async () => (await quotas.usage({ user: 'u' })).limits[0].used;
+  return { quotas, slots, route: withQuotas({ quotas, caller: () => A, ...more }, handler) };
+}
+
+test('further arguments reach the handler, and peer, by which unknown callers are told apart', async () => {
+  const { route } = setUp((_, { address }) => new Response(address), {
+    caller: () => undefined,
+    routes: [{ match: '/', access: 'optional' }],
+    peer: (_, { address }) => address,
+  });
+  expect(await (await route(request(), { address: '192.0.2.1' })).text()).toBe('192.0.2.1');
+  expect((await route(request(), { address: '192.0.2.1' })).status).toBe(429);
+  expect((await route(request(), { address: '192.0.2.2' })).status).toBe(200);
+});
+
+test('a whole body frees its slot even if nobody reads it', async () => {
+  const { route, slots } = setUp(() => Response.json([]));
+  await route(request());
+  await expect.poll(slots).toBe(0);
+});
+
+test.for([
+  ['its body is cancelled', (response) => response.body.cancel()],
+  ['its request is aborted', (_, controller) => controller.abort()],
+])('a stream frees its slot when %s', async ([, leave]) => {
+  const { route, slots } = setUp(endless);
+  const controller = new AbortController();
+  const response = await route(request({ signal: controller.signal }));
+  expect(await slots()).toBe(1);
+  await leave(response, controller);
+  await expect.poll(slots).toBe(0);
+});
+
+test('a stream that fails frees its slot, and its reader hears why', async () => {
+  const { route, slots } = setUp(
+    () => new Response(new ReadableStream({ pull: () => Promise.reject(new Error('lost')) })),
+  );
+  await expect((await route(request())).text()).rejects.toThrow('lost');
+  await expect.poll(slots).toBe(0);
+});
+
+test('a pause while the handler works turns its response into a 403', async () => {
+  const { route, quotas } = setUp(() => quotas.pause(A).then(endless));
+  expect(await (await route(request())).json()).toMatchObject({ status: 403, reason: 'paused' });
+});
+
+test("a response that is shared between requests never gets one caller's headers", async () => {
+  const shared = new Response(null, { status: 204 });
+  expect((await setUp(() => shared).route(request())).headers.has('ratelimit')).toBe(true);
+  expect([...shared.headers]).toEqual([]);
+});
+
+test("Hono's refusals keep the headers of earlier middleware", async () => {
+  const app = new Hono().use(
+    cors({ exposeHeaders: ['etag'] }),
+    quotaMiddleware({ quotas: setUp(endless).quotas, caller: () => null }),
+  );
+  const { status, headers } = await app.request('/', { headers: { origin: 'https://app.example.com' } });
+  expect([status, headers.get('access-control-allow-origin')]).toEqual([401, '*']);
+  expect(headers.get('access-control-expose-headers')).toMatch(/^etag, www-authenticate/);
+});
