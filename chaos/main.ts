@@ -1,0 +1,47 @@
+// npm run chaos -- [--seed 7] [--record folder] [gateway] [single] [cluster] [sentinel]
+
+import { mkdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Argument, Command, InvalidArgumentError } from 'commander';
+import { check, checkTiming, type Finding } from './checks.ts';
+import { killGateway } from './gateway.ts';
+import { runStage, type StageName } from './run.ts';
+import { STAGES } from './stages.ts';
+import { CALLS_PER_SECOND, WORKERS } from './workload.ts';
+
+const ALL = [...Object.keys(STAGES), 'gateway'];
+
+function seedOf(text: string): number {
+  if (!/^\d{1,6}$/.test(text)) throw new InvalidArgumentError('It must be a whole number below a million.');
+  return Number(text);
+}
+
+const command = new Command('chaos')
+  .addArgument(new Argument('[stages...]', 'what to run').choices(ALL).default(ALL, 'all'))
+  .option('--seed <number>', 'picks the calls and the lengths of the faults', seedOf, Date.now() % 1e6)
+  .option('--record <folder>', 'where to save the record of each stage')
+  .parse();
+const [names] = command.processedArgs as [string[]];
+const { seed, record: folder } = command.opts<{ seed: number; record?: string }>();
+
+let broken = 0;
+
+function report(title: string, findings: readonly Finding[]): void {
+  console.log(`\n${title}`);
+  for (const { promise, kept, seen } of findings)
+    console.log(`  ${kept ? 'ok  ' : 'FAIL'}  ${promise.padEnd(68)} ${seen}`);
+  broken += findings.filter(({ kept }) => !kept).length;
+}
+
+console.log(`Seed ${seed}. ${WORKERS} processes make about ${CALLS_PER_SECOND} calls a second each.`);
+const gateway = names.includes('gateway') ? await killGateway() : undefined;
+for (const name of names.filter((name): name is StageName => name in STAGES)) {
+  const record = await runStage(name, seed);
+  report(name, [...check(record), ...checkTiming(record)]);
+  if (folder === undefined) continue;
+  await mkdir(folder, { recursive: true });
+  await writeFile(join(folder, `${name}.json`), JSON.stringify(record));
+}
+if (gateway) report('gateway', await gateway.findings);
+console.log(broken === 0 ? '\nEvery promise was kept.' : `\nBroken: ${broken}.`);
+process.exitCode = broken === 0 ? 0 : 1;
