@@ -113,7 +113,9 @@ export async function listen(at: Address, uploadMs: number, handle: Handler, key
 }
 
 function closeAfter(socket: Socket, response: ServerResponse | undefined): void {
-  if (response === undefined || response.writableFinished) return void socket.destroy();
+  if (response === undefined || (response.writableFinished && response.req.complete)) return void socket.destroy();
+  // Closing on a client that is still sending resets its connection, which could lose the answer.
+  if (response.writableFinished) return void response.req.once('end', () => socket.destroy());
   response.shouldKeepAlive = false;
   response.once('finish', () => socket.destroySoon());
 }
