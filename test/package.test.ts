@@ -1,0 +1,156 @@
+import { execFile } from 'node:child_process';
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+import { promisify } from 'node:util';
+import { publint } from 'publint';
+import { minVersion, satisfies } from 'semver';
+import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
+import { configJsonSchema } from '../src/config/json-schema.ts';
+
+vi.setConfig({ testTimeout: 300_000, hookTimeout: 300_000 });
+
+const ROOT = fileURLToPath(new URL('..', import.meta.url));
+const readJson = (...path: string[]) => JSON.parse(readFileSync(join(...path), 'utf8'));
+
+const manifest = readJson(ROOT, 'package.json');
+const peers = Object.keys(manifest.peerDependencies);
+const entries = Object.keys(manifest.exports)
+  .filter((subpath) => !subpath.endsWith('.json'))
+  .map((subpath) => `grantquota${subpath.slice(1)}`);
+/** Only an adapter that is named after a framework may need it. */
+const standalone = entries.filter((entry) => !peers.includes(entry.replace('grantquota/', '')));
+
+const work = mkdtempSync(join(tmpdir(), 'grantquota-package-'));
+const source = join(work, 'source');
+const tarball = join(work, `grantquota-${manifest.version}.tgz`);
+
+async function run(cwd: string, command: string, ...args: string[]): Promise<string> {
+  const settings = { npm_config_prefer_offline: 'true', npm_config_audit: 'false', npm_config_fund: 'false' };
+  // Inside a git hook, GIT_DIR and its like would turn these commands on the checkout itself.
+  const inherited = Object.entries(process.env).filter(([name]) => !/^(GIT_|NODE_PATH$)/.test(name));
+  const env = { ...Object.fromEntries(inherited), ...settings };
+  const { stdout } = await promisify(execFile)(command, args, { cwd, env }).catch((error) => {
+    throw new Error(`${error.message}${error.stdout}`);
+  });
+  return stdout;
+}
+
+// Packing empties dist/, which other tests are using, so it happens in a copy.
+beforeAll(async () => {
+  const files = await run(ROOT, 'git', 'ls-files', '-z', '--cached', '--others', '--exclude-standard');
+  for (const file of files.split('\0')) {
+    if (file && existsSync(join(ROOT, file))) cpSync(join(ROOT, file), join(source, file));
+  }
+  const author = ['-c', 'user.name=test', '-c', 'user.email=test@example.com', '-c', 'commit.gpgSign=false'];
+  await run(source, 'git', 'init');
+  await run(source, 'git', 'add', '.');
+  await run(source, 'git', ...author, 'commit', '--quiet', '--message', 'Snapshot');
+
+  symlinkSync(join(ROOT, 'node_modules'), join(source, 'node_modules'), 'junction');
+  mkdirSync(join(source, 'dist'));
+  writeFileSync(join(source, 'dist/stale.js'), '');
+  await run(source, 'npm', 'pack', '--pack-destination', work);
+});
+
+afterAll(() => rmSync(work, { recursive: true, force: true }));
+
+test('publint has nothing to say about the tarball', async () => {
+  const { messages } = await publint({ pack: { tarball: new Uint8Array(readFileSync(tarball)).buffer }, strict: true });
+  expect(messages).toEqual([]);
+});
+
+test('the tarball has a fresh build and the manual, and nothing else', async () => {
+  const files = (await run(work, 'tar', '-tzf', tarball)).trim().split('\n');
+  const top = new Set(files.map((file) => file.split('/')[1]));
+  expect([...top].sort()).toEqual(['LICENSE', 'README.md', 'SECURITY.md', 'dist', 'docs', 'package.json']);
+  expect(files).not.toContain('package/dist/stale.js');
+});
+
+describe.each([
+  { origin: 'tarball', spec: tarball },
+  { origin: 'repository', spec: `git+${pathToFileURL(source)}` },
+])('installed in an empty folder from the $origin', ({ origin, spec }) => {
+  const app = join(work, origin);
+  const install = (...specs: string[]) => run(app, 'npm', 'install', ...specs);
+  const asTested = (name: string) => `${name}@${manifest.devDependencies[name] ?? manifest.peerDependencies[name]}`;
+
+  function node(file: string, code: string): Promise<string> {
+    writeFileSync(join(app, file), code);
+    return run(app, process.execPath, file);
+  }
+
+  async function expectUsable(names: string[]) {
+    const report = (load: string) => `for (const name of ${JSON.stringify(names)}) {
+      if (Object.keys(${load}(name)).length > 0) console.log(name);
+    }`;
+    expect(await node('import.mjs', report('await import'))).toBe(`${names.join('\n')}\n`);
+    expect(await node('require.cjs', report('require'))).toBe(`${names.join('\n')}\n`);
+
+    const code = `${names.map((name, index) => `export * as entry${index} from '${name}';`).join('\n')}
+      import { createQuotas } from 'grantquota';
+      // @ts-expect-error If the types had decayed to any, this would pass.
+      createQuotas({ policy: { user: 100 } });`;
+    const files = ['types.mts', 'types.cts'];
+    for (const file of files) writeFileSync(join(app, file), code);
+    const compilerOptions = { strict: true, module: 'nodenext', types: ['node'], noEmit: true, skipLibCheck: false };
+    writeFileSync(join(app, 'tsconfig.json'), JSON.stringify({ compilerOptions, files }));
+    expect(await run(app, process.execPath, join(ROOT, 'node_modules/typescript/bin/tsc'))).toBe('');
+  }
+
+  beforeAll(async () => {
+    mkdirSync(app);
+    writeFileSync(join(app, 'package.json'), '{}');
+    await install(spec, asTested('@types/node'));
+  });
+
+  test('the demo runs', async () => {
+    expect(await run(app, 'npx', '--no', 'grantquota', 'demo', '--seconds', '3')).toMatch(/polite/i);
+  });
+
+  test('the JSON Schema is there', async () => {
+    const printed = await node('schema.cjs', `console.log(JSON.stringify(require('grantquota/config.schema.json')))`);
+    expect(JSON.parse(printed)).toEqual(configJsonSchema());
+  });
+
+  test('no dependency rules out the oldest Node that the package allows', () => {
+    const oldest = minVersion(manifest.engines.node);
+    const installed = Object.entries(readJson(app, 'node_modules/.package-lock.json').packages);
+    expect(installed.length).toBeGreaterThan(Object.keys(manifest.dependencies).length);
+    expect(installed.filter(([, { engines }]) => !satisfies(oldest, engines?.node ?? '*'))).toEqual([]);
+  });
+
+  test('the root entry loads no database, proxy or framework code', async () => {
+    writeFileSync(
+      join(app, 'trace.mjs'),
+      `import { appendFileSync } from 'node:fs';
+      export function load(url, context, next) {
+        appendFileSync('loaded.txt', url + '\\n');
+        return next(url, context);
+      }`,
+    );
+    await node(
+      'root.mjs',
+      `import { register } from 'node:module';
+      register('./trace.mjs', import.meta.url);
+      await import('grantquota');`,
+    );
+    const loaded = readFileSync(join(app, 'loaded.txt'), 'utf8');
+    const packages = new Set(loaded.match(/(?<=node_modules\/)(@[^/]+\/)?[^/]+/g));
+    expect([...packages].sort()).toEqual(['fastest-levenshtein', 'grantquota', 'lru-cache', 'ms', 'zod']);
+    expect(loaded).not.toMatch(/grantquota\/dist\/(adapters|gateway|counters\/redis|settings\/sql)\//);
+  });
+
+  test('with no optional peer, every entry but those of frameworks imports, requires and type-checks', async () => {
+    expect(peers.filter((peer) => existsSync(join(app, 'node_modules', peer)))).toEqual(
+      peers.filter((peer) => peer in manifest.dependencies),
+    );
+    await expectUsable(standalone);
+  });
+
+  test('with the peers, every entry does', async () => {
+    await install(...peers.map(asTested));
+    await expectUsable(entries);
+  });
+});
