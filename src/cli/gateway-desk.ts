@@ -5,15 +5,13 @@ import { type Desk, SupportError } from './desk.ts';
 
 /** Longer than the gateway waits for its stores. */
 const TIMEOUT_MS = 15_000;
-/** Where a gateway with no `admin.listen` is, unless that port was taken. */
-const USUAL_ADDRESS = { host: '127.0.0.1', port: 9464 };
 const LOOPBACKS: Record<string, string> = { '0.0.0.0': '127.0.0.1', '::': '::1' };
 
 /** Nothing listens at the admin address, so nothing was asked or changed. */
 export class NoGateway extends SupportError {}
 
 /** Works through the decision API of the gateway whose admin address is `listen`. */
-export function gatewayDesk(secret: string, listen = USUAL_ADDRESS): Desk {
+export function gatewayDesk(secret: string, listen: { readonly host: string; readonly port: number }): Desk {
   const host = LOOPBACKS[listen.host] ?? listen.host;
   const origin = `http://${isIPv6(host) ? `[${host}]` : host}:${listen.port}`;
 

@@ -32,6 +32,10 @@ const adminSectionSchema = section({
     .trim()
     .regex(/^[!-~]{32,}$/, SECRET_RULE)
     .optional(),
+}).refine(({ listen, secret }) => secret === undefined || listen !== undefined, {
+  // Support commands must never reach another gateway that happened to take the usual port first.
+  path: ['listen'],
+  error: 'is required with a secret, such as 127.0.0.1:9464; give each gateway on a host its own',
 });
 
 /** `off` becomes null. */

@@ -27,7 +27,7 @@ export async function openQuotas(
     const shared = counters === 'embedded' ? undefined : await inRedis(counters);
     return createQuotas({ policy, counters: shared, settings: memorySettings() });
   }
-  const { sqlSettings, embeddedCounters } = await import('../settings/sql/index.ts');
+  const { sqlSettings, embeddedCounters } = await import('../sql.ts');
   const settings = await sqlSettings({
     url,
     onHealth(error) {

@@ -8,9 +8,6 @@ import { type Location, locationOf } from './location.ts';
 import { migrate } from './migrations.ts';
 import { openStore } from './store.ts';
 
-export { type EmbeddedCountersOptions, embeddedCounters } from '../../counters/embedded.ts';
-export type { Checkpoint, Checkpoints } from '../checkpoints.ts';
-
 export interface SqlSettingsOptions extends CachedSettingsOptions {
   /** The path of a SQLite file, or `postgres://…`. */
   readonly url: string;

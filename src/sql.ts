@@ -1,0 +1,3 @@
+export { type EmbeddedCountersOptions, embeddedCounters } from './counters/embedded.ts';
+export type { Checkpoint, Checkpoints } from './settings/checkpoints.ts';
+export { type SqlSettings, type SqlSettingsOptions, sqlSettings } from './settings/sql/index.ts';
