@@ -60,7 +60,7 @@ async function atDesk<T>(options: SupportOptions, work: (desk: Desk) => Promise<
   const config = await loadConfig(options.config);
   const { admin, counters, settings } = config;
   const livesInGateway = counters === 'embedded' || settings === 'memory';
-  if (!livesInGateway || !admin?.secret || !admin.listen || admin.listen?.port === 0) {
+  if (!livesInGateway || !admin?.secret || !admin.listen?.port) {
     const remedy = `set admin.secret, and admin.listen with a fixed port, in ${options.config} and restart the gateway`;
     return work(storeDesk(config, remedy));
   }

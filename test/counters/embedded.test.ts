@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
-import { embeddedCounters, sqlSettings } from '../../src/settings/sql/index.ts';
+import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
 import { scratchFolder } from '../support/files.ts';
 import { agent, person, START, send } from '../support/stores.ts';
 

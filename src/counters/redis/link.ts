@@ -2,7 +2,16 @@ import type { Claim } from '../../quota/rules.ts';
 import { Breaker } from './breaker.ts';
 import type { Connection, ScriptReply } from './connection.ts';
 import { Doubts, type Marks } from './marks.ts';
-import { type Answer, encodeBatch, keyOf, type Mark, needsMark, type Request, readBegun } from './protocol.ts';
+import {
+  type Answer,
+  encodeBatch,
+  isBudget,
+  keyOf,
+  type Mark,
+  needsMark,
+  type Request,
+  readBegun,
+} from './protocol.ts';
 
 /** Small enough that Redis works on one batch while this process prepares the next. */
 const BATCH_SIZE = 32;
@@ -43,8 +52,8 @@ export interface LinkContext {
   onHealth(server: string, error?: Error): void;
   /** A server has been silent for a part of the timeout. */
   onSuspect(): void;
-  /** Told of each marked write before its sender is, with the keys of the budgets that it began, and Redis's time. */
-  onWrite(request: Request, begun: readonly string[], at: number): void;
+  /** Told of each write to a budget before its sender is, with the keys of those that it began, and Redis's time. */
+  onBudget(request: Request, begun: readonly string[], at: number): void;
 }
 
 interface Batch {
@@ -193,7 +202,8 @@ export class Link {
     if (mark !== undefined) {
       const begun = readBegun(result, requests.length);
       for (const [index, request] of requests.entries()) {
-        if (needsMark(request)) this.#context.onWrite(request, begun.get(index) ?? [], at);
+        if (needsMark(request) && request.claims.some(isBudget))
+          this.#context.onBudget(request, begun.get(index) ?? [], at);
       }
     }
     const receivedAt = this.#context.clock();

@@ -9,7 +9,7 @@ import type { Answer, Request } from './protocol.ts';
 
 const CONNECT_MS = 2000;
 
-export type LinksOptions = Omit<RedisSettings, 'onOutage'> & Pick<LinkContext, 'onHealth' | 'onWrite'>;
+export type LinksOptions = Omit<RedisSettings, 'onOutage'> & Pick<LinkContext, 'onHealth' | 'onBudget'>;
 
 /** One link for each server, so that a shard that fails takes only its own users into the fallback. */
 export class Links {
@@ -23,7 +23,7 @@ export class Links {
   #everUp = false;
   #closed = false;
 
-  constructor({ prefix, timeoutMs, now, onHealth, onWrite, ...address }: LinksOptions) {
+  constructor({ prefix, timeoutMs, now, onHealth, onBudget, ...address }: LinksOptions) {
     this.clock = now ?? (() => performance.now());
     this.#context = {
       connection: new Connection(address),
@@ -38,7 +38,7 @@ export class Links {
       onSuspect: () => {
         for (const link of this.#links.values()) link.poke();
       },
-      onWrite,
+      onBudget,
       onHealth: (server, error) => {
         this.#everUp ||= error === undefined;
         onHealth(server, error);

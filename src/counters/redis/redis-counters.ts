@@ -46,7 +46,7 @@ export class RedisCounters implements Counters {
     const { prefix, timeoutMs } = settings;
     const links = new Links({
       ...settings,
-      onWrite: (request, begun, at) => this.#backups?.note(request, begun, at),
+      onBudget: (request, begun, at) => this.#backups?.note(request, begun, at),
       onHealth: (server, error) => {
         if (error === undefined) this.#arrears.payAll();
         // A listener's mistake must not stop the link that is telling.
