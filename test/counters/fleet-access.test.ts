@@ -94,6 +94,12 @@ for (const program of ['redis-server', 'valkey-server']) {
     );
     afterAll(() => Promise.all(Object.values(fleets).map(({ stop }) => stop())));
 
+    test('a user whom only one shard lacks is a loud error', async () => {
+      const { nodes, rules, address } = fleets.cluster;
+      await setUser(nodes.slice(0, 2), 'partial', rules);
+      await expectLoud(address('partial', PASSWORD), /WRONGPASS/);
+    });
+
     describe.each(Object.keys(MODES))('as %s', (mode) => {
       const address = (...rest) => fleets[mode].address('grantquota', PASSWORD, ...rest);
 

@@ -8,8 +8,6 @@ const COMMANDS = [
   'EVALSHA sha 0',
   'INFO',
   'TIME',
-  'GET key',
-  'SET key 0',
   'DEL key',
   'PTTL key',
   'PEXPIRE key 0',

@@ -101,13 +101,14 @@ export class Links {
     const timedOut = once(signal, 'abort').then(() => new Error('no answer to the first connection'));
     const failure = await connection.opened(signal).catch((error: Error) => error);
     const probes = [...connection.servers()].map(async ([server, slot]) => {
-      if (this.#closed) return;
+      if (this.#closed) return false;
       const link = this.#linkTo(server, slot);
       const error = failure ?? (await Promise.race([link.probe().catch((error: Error) => error), timedOut]));
       if (error) link.fail(connection.fault ?? error);
-      else this.#everUp = true;
+      return !error;
     });
-    await Promise.all(probes);
+    // One shard that lacks the user or a permission is a fault, however well the others answer.
+    this.#everUp = (await Promise.all(probes)).includes(true) && connection.fault === undefined;
     const early = this.#early ?? [];
     this.#early = undefined;
     for (const ask of early) ask();
