@@ -17,7 +17,7 @@ const DESCRIPTION_TTL_MS = 60_000;
  * What is left of an agent's own words once nothing in them can pass for a badge or disturb other text: letters,
  * digits and punctuation stay; symbols (all ticks are), invisible and bidi characters, and piles of accents go.
  */
-export function plainName(words: string): string {
+function plainName(words: string): string {
   const letters = [
     ...words
       .replace(/(?!\u200c)\p{Default_Ignorable_Code_Point}/gu, '')

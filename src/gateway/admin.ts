@@ -1,7 +1,9 @@
 import { problemAnswer } from '../http/message.ts';
 import { sendAnswer } from '../http/node.ts';
+import { withoutQuery } from '../http/spellings.ts';
 import type { Quotas } from '../quotas.ts';
 import type { Config } from './config.ts';
+import { READ_ONLY } from './endpoints.ts';
 import type { Monitor } from './monitor.ts';
 import { type Handler, type Listener, listen } from './server.ts';
 
@@ -13,10 +15,6 @@ const NOT_FOUND = problemAnswer({
   title: 'Not Found',
   detail: 'This address serves /metrics. The decision API needs admin.secret in the config.',
 });
-const READ_ONLY = problemAnswer(
-  { status: 405, title: 'Method Not Allowed', detail: 'This endpoint takes GET or HEAD.' },
-  { allow: 'GET, HEAD' },
-);
 
 interface AdminOptions {
   readonly quotas: Quotas;
@@ -30,7 +28,7 @@ export async function startAdmin(admin: NonNullable<Config['admin']>, options: A
   const api = admin.secret === undefined ? undefined : await apiHandler(admin.secret, options);
 
   const handle: Handler = async (request, response) => {
-    if (!/^\/metrics(?:\?|$)/.test(request.url ?? ''))
+    if (withoutQuery(request.url ?? '') !== '/metrics')
       return api ? api(request, response) : sendAnswer(response, NOT_FOUND);
     if (request.method !== 'GET' && request.method !== 'HEAD') return sendAnswer(response, READ_ONLY);
     const body = await registry.metrics();

@@ -1,6 +1,6 @@
 import { unescape as decode } from 'node:querystring';
 import { type Answer, type GuardRequest, problemAnswer } from '../http/message.ts';
-import { spellingsOf } from '../http/spellings.ts';
+import { spellingsOf, withoutQuery } from '../http/spellings.ts';
 
 const HEALTHY: Answer = {
   status: 200,
@@ -12,7 +12,7 @@ const NOT_FOUND = problemAnswer({
   title: 'Not Found',
   detail: 'Paths under /_quota/ belong to the gateway, which has no such endpoint.',
 });
-const READ_ONLY = problemAnswer(
+export const READ_ONLY = problemAnswer(
   { status: 405, title: 'Method Not Allowed', detail: 'This endpoint takes GET or HEAD.' },
   { allow: 'GET, HEAD' },
 );
@@ -20,7 +20,7 @@ const READ_ONLY = problemAnswer(
 /** The answer to a request that any server might read as being under `/_quota/`, and undefined for all others. */
 export function endpointAnswer({ method, target }: GuardRequest): Answer | undefined {
   if (!/_quota|%/i.test(target)) return undefined;
-  const path = target.replace(/\?.*/s, '');
+  const path = withoutQuery(target);
   if (path === '/_quota/health') return method === 'GET' || method === 'HEAD' ? HEALTHY : READ_ONLY;
   if (!/_quota/i.test(decode(decode(path)))) return undefined;
   const elsewhere = spellingsOf(path)?.every(({ folded }) => folded[0] !== '_QUOTA');

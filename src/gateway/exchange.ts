@@ -53,7 +53,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
   onResponseStart(_controller: Controller, status: number, headers: UpstreamHeaders): void {
     if (status < 200) return;
     this.#readCost(headers);
-    this.#awaitsCost = String(headers.trailer).toLowerCase().includes(COST_FIELD);
+    this.#awaitsCost = headers.trailer !== undefined && String(headers.trailer).toLowerCase().includes(COST_FIELD);
     const response = this.#response;
     response.writeHead(status, responseHeaders(headers, this.#own));
     // These are whole already. undici would take the Content-Length that a 304 may carry for a body cut short.

@@ -32,9 +32,9 @@ export function rateLimitFields(decision: Decision, caller: Caller, nowMs: numbe
   let states = '';
   let policies = '';
   for (const member of members) {
-    const name = `"${policyName(member)}"`;
+    const { name, policy } = wordingOf(member);
     states += `${states && ', '}${name}${stateOf(member)}`;
-    if (member.size !== undefined) policies += `${policies && ', '}${name};q=${member.size}${termsOf(member.limit)}`;
+    if (policy) policies += `${policies && ', '}${policy}`;
   }
   const fields: Fields = { ratelimit: states };
   if (policies) fields['ratelimit-policy'] = policies;
@@ -44,6 +44,27 @@ export function rateLimitFields(decision: Decision, caller: Caller, nowMs: numbe
   const resetMs = decision.allowed ? tightest.resetMs : decision.retryAfterMs;
   if (resetMs !== undefined) fields['x-ratelimit-reset'] = `${wholeSeconds(nowMs + resetMs)}`;
   return fields;
+}
+
+/** What is said of a member on every response, for as long as its size stays the same. */
+interface Wording {
+  readonly size: number | undefined;
+  readonly name: string;
+  readonly policy: string | undefined;
+}
+
+const latestWordings = new WeakMap<Limit, Partial<Record<Scope, Wording>>>();
+
+function wordingOf(member: Member): Wording {
+  const { scope, limit, size } = member;
+  const byScope = latestWordings.get(limit) ?? {};
+  const latest = byScope[scope];
+  if (latest && latest.size === size) return latest;
+  const name = `"${policyName(member)}"`;
+  const wording = { size, name, policy: size === undefined ? undefined : `${name};q=${size}${termsOf(limit)}` };
+  byScope[scope] = wording;
+  latestWordings.set(limit, byScope);
+  return wording;
 }
 
 function membersOf(decision: Decision, hasGrant: boolean): Member[] {

@@ -27,18 +27,23 @@ export function nodeRequest<Raw extends IncomingMessage>(
   };
 }
 
-/** All middleware shares one listener on a response, since Node warns of a leak at eleven. */
-const waiting = new WeakMap<ServerResponse, (() => void)[]>();
+/**
+ * All middleware shares one listener on a response, since Node warns of a leak at eleven. Their list is kept on the
+ * response, because a WeakMap entry for every request is work for the collector.
+ */
+const WAITING = Symbol('grantquota.waiting');
 
-function onOver({ socket }: IncomingMessage, response: ServerResponse, listener: () => void): void {
-  const others = waiting.get(response);
+type Watched = ServerResponse & { [WAITING]?: (() => void)[] | undefined };
+
+function onOver({ socket }: IncomingMessage, response: Watched, listener: () => void): void {
+  const others = response[WAITING];
   if (response.destroyed || socket?.destroyed) listener();
   else if (others) others.push(listener);
   else {
     const listeners = [listener];
-    waiting.set(response, listeners);
+    response[WAITING] = listeners;
     onClose(socket, response, () => {
-      waiting.delete(response);
+      response[WAITING] = undefined;
       for (const each of listeners) each();
     });
   }

@@ -4,7 +4,7 @@ import type { Allowed, Decision, Held, Refused } from '../quota/decision.ts';
 import type { Quotas } from '../quotas.ts';
 import { type Amounts, amountsOf, isFree } from './costs.ts';
 import type { OpenResponse } from './message.ts';
-import { chargeAndWatch } from './pause.ts';
+import { watchForPause } from './pause.ts';
 
 export type Payee = Pick<Quotas, 'charge' | 'hold' | 'onPause' | 'policy'>;
 
@@ -34,10 +34,13 @@ export async function pay(
   if (earlier) await earlier.refund();
   const cost = isFree(bill.cost) ? 0 : bill.cost;
   const options = { cost, overhead: bill.overhead, slots: bill.slots };
-  const decide = (): Promise<Decision> => (cost === 0 ? quotas.charge(caller, options) : quotas.hold(caller, options));
-  const decision = await (caller.agent === undefined || !response
-    ? decide()
-    : chargeAndWatch(quotas, caller, response, decide));
+  const onDecided = caller.agent !== undefined && response ? watchForPause(quotas, caller, response) : undefined;
+  let decision: Decision | undefined;
+  try {
+    decision = await (cost === 0 ? quotas.charge(caller, options) : quotas.hold(caller, options));
+  } finally {
+    onDecided?.(decision?.allowed === true);
+  }
   if (!decision.allowed) return { decision };
 
   const payment = new Payment(caller, cost, cost === 0 ? undefined : (decision as Held), quotas.policy.units);

@@ -24,9 +24,14 @@ const REWRITES: readonly (readonly [RegExp, string])[] = [
 const REWRITABLE = /[%\\;]|\/\//;
 const MAX_SPELLINGS = 24;
 
+export function withoutQuery(target: string): string {
+  const queryAt = target.indexOf('?');
+  return queryAt < 0 ? target : target.slice(0, queryAt);
+}
+
 /** Every way to read a target's path; undefined if it could lead anywhere, as one with dot segments can. */
 export function spellingsOf(target: string): Spelling[] | undefined {
-  const path = target.replace(/\?.*/s, '').replace(/^https?:\/\/[\w.:[\]-]+(\/|$)/i, '/');
+  const path = withoutQuery(target).replace(/^https?:\/\/[\w.:[\]-]+(\/|$)/i, '/');
   if (!path.startsWith('/') || /[#\p{Cc} ]|%(?![\da-f]{2})|%00/iu.test(path)) return undefined;
   const paths = new Set([path]);
   if (REWRITABLE.test(path)) {

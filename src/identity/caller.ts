@@ -3,7 +3,7 @@ import { operatorOfClient, type Policy } from '../policy/policy.ts';
 import type { Subject } from './identity.ts';
 
 /** The agent of a request that has the person's credentials and a signature that proves nothing. */
-export const UNVERIFIED_AGENT = '(unverified)';
+const UNVERIFIED_AGENT = '(unverified)';
 
 const NO_CLIENTS: Policy['clients'] = new Map();
 

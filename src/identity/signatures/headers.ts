@@ -32,7 +32,8 @@ export interface Claim {
 /** Whether a request presents itself as a signed agent's, however badly. Other uses of RFC 9421 do not count. */
 export function isSigned(request: Pick<SignedRequest, 'header'>): boolean {
   if (request.header('signature-agent') !== undefined) return true;
-  return /\btag\s*=\s*["']?web-bot-auth(?![\w-])/i.test(request.header('signature-input') ?? '');
+  const input = request.header('signature-input');
+  return input !== undefined && /\btag\s*=\s*["']?web-bot-auth(?![\w-])/i.test(input);
 }
 
 /** One entry for each Web Bot Auth signature, in the request's order, or one failure for them all. */
