@@ -15,7 +15,7 @@ export function chart(comparisons) {
       const width = Math.round((BARS * value) / most);
       parts.push(
         `<text x="${LABELS - 8}" y="${y}" text-anchor="end">${name}</text>`,
-        `<rect x="${LABELS}" y="${y - 12}" width="${width}" height="15" rx="2" fill="${name === 'grantquota' ? '#4f46e5' : '#c4c4cc'}"/>`,
+        `<rect x="${LABELS}" y="${y - 12}" width="${width}" height="15" rx="2" fill="${name.startsWith('grantquota') ? '#4f46e5' : '#c4c4cc'}"/>`,
         `<text x="${LABELS + width + 6}" y="${y}">${format(value)}</text>`,
       );
     }

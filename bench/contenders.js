@@ -13,10 +13,10 @@ import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible';
 /** Too high to be reached. */
 export const LIMITS = { grant: 500_000, user: 1_000_000, operator: 1_000_000_000 };
 
-export async function grantquota({ url, windowS = 60, limits = LIMITS, embedded = false, now }) {
+export async function grantquota({ url, windowS = 60, limits = LIMITS, embedded = false, sql = true, now }) {
   const folder = mkdtempSync(join(tmpdir(), 'grantquota-bench-'));
   process.on('exit', () => rmSync(folder, { recursive: true }));
-  const settings = await sqlSettings({ url: join(folder, 'settings.db'), now });
+  const settings = sql ? await sqlSettings({ url: join(folder, 'settings.db'), now }) : undefined;
   const quotas = createQuotas({
     policy: {
       user: [{ limit: limits.user, per: `${windowS}s` }],
@@ -63,6 +63,7 @@ export async function flexible({ url, windowS = 60, limits = LIMITS }, scopes, t
 
 export const CONTENDERS = {
   grantquota,
+  'grantquota, settings in memory': (options) => grantquota({ ...options, sql: false }),
   'rate-limiter-flexible × 3': (options) => flexible(options, 3, false),
   'rate-limiter-flexible × 3, tuned': (options) => flexible(options, 3, true),
   'rate-limiter-flexible × 1': (options) => flexible(options, 1, false),

@@ -104,7 +104,8 @@ export async function gateways() {
   const rates = await inRounds(Object.keys(starters), async (name) => {
     const port = await freePort();
     const gateway = await starters[name](port);
-    if (!name.startsWith('nginx')) await wrk(port, tokens, 64, 10);
+    // Long enough to verify every token, and for grantquota to store every first sighting.
+    if (!name.startsWith('nginx')) await wrk(port, tokens, 64, name === 'grantquota' ? 15 : 8);
     const { rate } = allPassed(await wrk(port, tokens, 64, 5));
     await gateway.stop();
     return rate;

@@ -1,4 +1,4 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 
 export const AGENTS = ['agent-a', 'agent-b', 'agent-c'];
 
@@ -35,6 +35,15 @@ export function createLoad(contender, userCount, agents = AGENTS) {
   }
 
   return { next, run, verify };
+}
+
+/** Waits until work off the hot path has died down for some seconds, or for two minutes. */
+export async function settle(seconds) {
+  for (let quiet = 0, round = 0; quiet < 2 * seconds && round < 240; round++) {
+    const before = performance.eventLoopUtilization();
+    await sleep(500);
+    quiet = performance.eventLoopUtilization(before).utilization < 0.2 ? quiet + 1 : 0;
+  }
 }
 
 /** A worker is given its options as JSON, and prints its result as JSON. */

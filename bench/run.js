@@ -25,15 +25,18 @@ const decisions = (options, names = Object.keys(CONTENDERS)) =>
 
 const PARTS = {
   runaways,
-  memory: async () => compare('Decisions in memory', 'a second', await decisions({ inFlight: 1, calls: 2_000_000 })),
+  memory: async () => compare('Decisions in memory', 'a second', await decisions({ inFlight: 1, calls: 1_000_000 })),
   redis: async () =>
     compare(
       'Decisions on Redis, 128 in flight',
       'a second',
-      await decisions({ onRedis: true, inFlight: 128, calls: 90_000 }),
+      await decisions({ onRedis: true, inFlight: 128, calls: 60_000 }),
     ),
   async latency() {
-    const results = await decisions({ onRedis: true, inFlight: 1, calls: 6000 }, Object.keys(CONTENDERS).slice(0, 3));
+    const results = await decisions(
+      { onRedis: true, inFlight: 1, calls: 4000 },
+      Object.keys(CONTENDERS).filter((name) => /^grantquota$|× 3/.test(name)),
+    );
     compare('One call at a time on Redis', 'median µs', results, { lowerIsBetter: true });
   },
   async refusals() {

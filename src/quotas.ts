@@ -85,6 +85,11 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const events = new EventEmitter<QuotaEvents>();
   const detectLoop = loopDetector(now, (caller, loop) => events.emit('loop', caller, loop));
   let decider = deciderFor(policy);
+  /** Whether anyone has ever listened for decisions. Asking the emitter each time would show in a decision's cost. */
+  let isHeard = false;
+  (events as EventEmitter).on('newListener', (name) => {
+    isHeard ||= name === 'decision' || name === 'loop';
+  });
   let closing: Promise<void> | undefined;
 
   counters.attach?.({
@@ -122,7 +127,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     try {
       checkOpen();
       const decision = Promise.resolve(decider.decide(caller, askOf(options, hold)));
-      if (events.listenerCount('decision') > 0 || events.listenerCount('loop') > 0) announce(caller, decision);
+      if (isHeard) announce(caller, decision);
       return decision;
     } catch (error) {
       return Promise.reject(error);

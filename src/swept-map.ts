@@ -46,7 +46,7 @@ export class SweptMap<Value> {
   }
 
   #tick(): void {
-    this.#sweep(Math.max(2000, this.size / 100));
+    this.#sweep(Math.max(500, this.size / 100));
     if (this.size === 0) this.clear();
   }
 

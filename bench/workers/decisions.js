@@ -1,14 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { CONTENDERS } from '../contenders.js';
 import { median } from '../figures.js';
-import { createLoad, finish, options } from '../load.js';
+import { createLoad, finish, options, settle } from '../load.js';
 
 const { name, url, inFlight, calls } = options();
 const load = createLoad(await CONTENDERS[name]({ url }), 10_000);
 
 // Every grant calls twice, and first sightings get time to be stored, so that what is measured is a running service.
 await load.run(60_000, 128);
-if (name === 'grantquota') await sleep(3000);
+if (name === 'grantquota') await Promise.all([sleep(4000), settle(0.5)]).then(() => settle(0.5));
+
+if (!url) await load.run(500_000, 1);
 
 let result;
 if (inFlight === 1 && url) {

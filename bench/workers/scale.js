@@ -3,7 +3,7 @@
 import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { grantquota } from '../contenders.js';
-import { createLoad, finish, options } from '../load.js';
+import { createLoad, finish, options, settle } from '../load.js';
 
 const { users, embedded } = options();
 let skippedMs = 0;
@@ -15,27 +15,23 @@ function heapBytes() {
   return process.memoryUsage().heapUsed;
 }
 
-/** Waits until work off the hot path has died down, and gives the longest pause that it caused. */
-async function settle() {
+/** The longest pause that work off the hot path causes until it has died down. */
+async function longestPause() {
   const delay = monitorEventLoopDelay({ resolution: 5 });
   delay.enable();
-  for (let quiet = 0; quiet < 3; ) {
-    const before = performance.eventLoopUtilization();
-    await sleep(1000);
-    quiet = performance.eventLoopUtilization(before).utilization < 0.08 ? quiet + 1 : 0;
-  }
+  await settle(3);
   return delay.max / 1e6;
 }
 
 const startBytes = heapBytes();
 await load.run(users, 128);
-const writingPauseMs = await settle();
+const writingPauseMs = await longestPause();
 const bytesPerUser = (heapBytes() - startBytes) / users;
 
 const calls = 3_000_000;
 const decisionNs = (1e9 * (await load.run(calls, 1))) / calls;
 await load.verify(users / 1000);
-const savingPauseMs = await settle();
+const savingPauseMs = await longestPause();
 
 skippedMs = 2 * 3_600_000;
 const delay = monitorEventLoopDelay({ resolution: 5 });

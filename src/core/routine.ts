@@ -34,7 +34,7 @@ export function repeatRoutine(
   if (plan !== routine.plan || operator !== routine.operator || agentName !== grant.name) return undefined;
   if (person !== undefined || machine !== undefined || address !== undefined) return undefined;
 
-  const reading = counters.admit?.(book.user, grant.agent, routine.claim, routine.shared, grant);
+  const reading = counters.admit?.(book.user, grant, routine.claim, routine.shared);
   if (reading === undefined) return undefined;
   grant.allowed++;
   return { allowed: true, remaining: reading.remaining, limits: [reading] };

@@ -9,6 +9,13 @@ export interface Bookmark {
   mark: unknown;
 }
 
+/** A grant's bookmark also has room for where in the pool its counter is. */
+export interface GrantBookmark extends Bookmark {
+  readonly agent: string;
+  layout: number;
+  counter: number;
+}
+
 /** The kinds of owner that a pool can have. A `part` is a tenant's part of the service's capacity. */
 export type Table = 'user' | SharedScope | 'part';
 
@@ -77,13 +84,7 @@ export interface Counters {
   ready(): Promise<void>;
   charge(charge: Charge): Verdict | Promise<Verdict>;
   /** A short cut for `charge`, for an agent under one limit of its user's. With no reading, nothing was charged. */
-  admit?(
-    user: string,
-    agent: string,
-    claim: Claim,
-    shared: readonly SharedClaim[],
-    bookmark: Bookmark,
-  ): Reading | undefined;
+  admit?(user: string, grant: GrantBookmark, claim: Claim, shared: readonly SharedClaim[]): Reading | undefined;
   /** Applies corrections at most once, with no regard to room. Its receipt is for those that were added as of now. */
   amend(charge: Charge, receipt: Receipt, corrections: readonly Correction[]): Promise<Receipt>;
   /** One for each of `limits`, in order. */

@@ -5,10 +5,10 @@ import { AGENTS, PERSON, type Pool } from '../quota/pool.ts';
 import type { Claim } from '../quota/rules.ts';
 import { admitUsual, surelyFits } from '../quota/usual.ts';
 import {
-  type Bookmark,
   type Charge,
   type Correction,
   type Counters,
+  type GrantBookmark,
   isEnforced,
   isShared,
   NO_VIOLATIONS,
@@ -48,17 +48,15 @@ export class MemoryCounters implements Counters {
     return this.decide(charge, 'charge');
   }
 
-  admit(
-    user: string,
-    agent: string,
-    claim: Claim,
-    shared: readonly SharedClaim[],
-    bookmark: Bookmark,
-  ): Reading | undefined {
+  admit(user: string, grant: GrantBookmark, claim: Claim, shared: readonly SharedClaim[]): Reading | undefined {
     const now = Math.floor(this.now());
     for (const other of shared) if (!surelyFits(this.sharedPool(other), other, now)) return undefined;
-    const pool = this.pools.user.open(user, claim.limit.key, bookmark);
-    const reading = admitUsual(pool, pool.open(agent), claim, now);
+    const pool = this.pools.user.open(user, claim.limit.key, grant);
+    if (grant.layout !== pool.layout) {
+      grant.counter = pool.open(grant.agent);
+      grant.layout = pool.layout;
+    }
+    const reading = admitUsual(pool, grant.counter, claim, now);
     if (reading !== undefined)
       for (const other of shared) take(this.sharedPool(other), AGENTS, other.limit, other.units, now, now);
     return reading;

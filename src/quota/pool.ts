@@ -4,7 +4,7 @@ export type Holder = string | undefined;
 /** Only a user's pool has grants. The others know agents as this one holder. */
 export const ALL_AGENTS = '';
 
-/** Names one of a pool's counters, until the pool is next pruned. */
+/** Names one of a pool's counters, for as long as the pool's `layout` stays the same. */
 export type Counter = number;
 
 // A counter is a row of five numbers. One array for a whole pool keeps a decision within a few lines of cache.
@@ -21,6 +21,8 @@ export const PERSON: Counter = 0;
 export const AGENTS: Counter = ROW;
 const FIRST_GRANT: Counter = 2 * ROW;
 
+let layouts = 0;
+
 /**
  * All use of one limit by one owner, such as a user: a counter for the person, one for all agents, and one for each
  * grant. A counter is a list of entries in order of expiry. Calls whose expiries fall in the same grain of time share
@@ -28,6 +30,8 @@ const FIRST_GRANT: Counter = 2 * ROW;
  */
 export class Pool {
   private rows = EMPTY_ROW.concat(EMPTY_ROW);
+  /** While it stays the same, so does each grant's counter. No two pools have the same. */
+  layout = ++layouts;
   private agents: readonly string[] = [];
   /** For each row, the entries before its newest, as `expiresAt, units, expiresAt, units, …`. */
   private older: (readonly number[] | undefined)[] | undefined;
@@ -105,6 +109,7 @@ export class Pool {
       if (!this.isIdle(counter, now)) continue;
       this.agents = this.agents.toSpliced(i, 1);
       this.rows.splice(counter, ROW);
+      this.layout = ++layouts;
       this.older?.splice(counter / ROW, 1);
     }
     return this.isIdle(PERSON, now) && this.isIdle(AGENTS, now);

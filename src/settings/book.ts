@@ -9,8 +9,10 @@ export class GrantEntry implements StoredGrant {
   readonly agent: string;
   /** A book's grants are a chain, which a call follows with fewer reads from memory than a list. */
   next: GrantEntry | undefined = undefined;
-  /** For the counter store: see `Bookmark`. */
+  /** For the counter store: see `GrantBookmark`. */
   mark: unknown = undefined;
+  layout = 0;
+  counter = 0;
   /** For the decider: see `Routine`. Whatever changes the grant must drop it. */
   routine: unknown = undefined;
   /** Calls since the last `stamp`. A call only adds one here, and so needs no clock. */
@@ -77,7 +79,9 @@ export class Book implements Account {
 
   /** Whether a call has been counted since the last `stamp`. */
   get unstamped(): boolean {
-    return this.grants.some((grant) => grant.allowed + grant.refused > 0);
+    let grant = this.first;
+    while (grant !== undefined && grant.allowed + grant.refused === 0) grant = grant.next;
+    return grant !== undefined;
   }
 
   find(agent: string): GrantEntry | undefined {

@@ -1,13 +1,13 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { type Book, sumByHour } from './book.ts';
 import type { SettingsStore } from './store.ts';
 
 const EVERY_MS = 10_000;
 /** Other processes must soon know of a new grant, or each would allow its own ten a day. */
 const NEW_GRANT_MS = 100;
-/** History can wait. After writing it, the recorder rests so many times as long, up to five minutes. */
-const REST = 19;
-const MOST_REST_MS = 300_000;
+/** History can wait. While the process is busy, each write of it is followed by a rest so many times as long. */
+const REST = 30;
+const MOST_REST_MS = 1000;
 const RETRY_MS = 1000;
 const BOOKS_A_WRITE = 50;
 
@@ -79,25 +79,33 @@ export class Recorder {
   }
 
   #drainEvery(intervalMs: number, books: Set<Book>, rest: number): NodeJS.Timeout {
-    let restingUntil = 0;
+    let draining = false;
     return setInterval(async () => {
-      const start = performance.now();
-      if (start < restingUntil || books.size === 0) return;
-      restingUntil = Infinity;
+      if (draining || books.size === 0) return;
+      draining = true;
       // The poll for changes is what reports a failing store.
-      const restMs = await this.#drain(books).then(
-        () => Math.min(MOST_REST_MS, rest * (performance.now() - start)),
-        () => RETRY_MS,
-      );
-      restingUntil = performance.now() + restMs;
+      await this.#drain(books, rest).catch(() => sleep(RETRY_MS, undefined, { ref: false }));
+      draining = false;
     }, intervalMs).unref();
   }
 
-  async #drain(books: Set<Book>): Promise<void> {
-    const all = [...books];
-    for (let i = 0; i < all.length; i += BOOKS_A_WRITE) {
-      await this.record(all.slice(i, i + BOOKS_A_WRITE));
-      await nextTurn();
+  async #drain(books: Set<Book>, rest = 0): Promise<void> {
+    // Those that come during the drain wait for the next.
+    for (let left = books.size; left > 0 && books.size > 0; left -= BOOKS_A_WRITE) {
+      const some: Book[] = [];
+      for (const book of books) if (some.push(book) === BOOKS_A_WRITE) break;
+      const start = performance.now();
+      await this.record(some);
+      const tookMs = performance.now() - start;
+      if (rest === 0) await nextTurn();
+      else if (await isBusy()) await sleep(Math.min(MOST_REST_MS, rest * tookMs), undefined, { ref: false });
     }
   }
+}
+
+/** Whether other work takes up most of the next moment. */
+async function isBusy(): Promise<boolean> {
+  const before = performance.eventLoopUtilization();
+  await sleep(3, undefined, { ref: false });
+  return performance.eventLoopUtilization(before).utilization > 0.5;
 }

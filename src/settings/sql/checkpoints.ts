@@ -32,7 +32,7 @@ export function checkpointsIn(database: Database): Checkpoints {
       // PostgreSQL refuses a statement that sets one row twice.
       const latest = [...new Map(checkpoints.map((checkpoint) => [checkpoint.owner, checkpoint])).values()];
       for (const page of pages(latest)) {
-        await database.write(['checkpoints'], async (queries) => {
+        await (database.writeLightly ?? database.write)(['checkpoints'], async (queries) => {
           await database.checkClaim(queries);
           await queries
             .insertInto('checkpoints')

@@ -11,6 +11,8 @@ export interface Database {
   readonly read: Queries;
   /** Runs a transaction, and resolves once it is durable. No other that names one of `locks` runs beside it. */
   write<T>(locks: readonly string[], work: (queries: Queries) => Promise<T>): Promise<T>;
+  /** Like `write`, for what nobody was promised. It outlasts the process, but need not outlast a power cut. */
+  writeLightly?: Database['write'];
   hasTable(queries: Queries, name: string): Promise<boolean>;
   /** Whatever set-up changes the database, and so must wait until its format is known to be ours. */
   prepare(): Promise<void>;

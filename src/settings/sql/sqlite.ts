@@ -36,19 +36,29 @@ export function openSqlite(path: string, prefix: string): Database {
     }
   }
 
+  function inTurn<T>(work: (queries: Queries) => Promise<T>, synchronous: 'full' | 'normal'): Promise<T> {
+    const deadline = performance.now() + TIMEOUT_MS;
+    const result = queue.then(async () => {
+      await patiently(() => writer.exec(`pragma synchronous = ${synchronous}`), deadline);
+      return transact(work, deadline);
+    });
+    queue = result.catch(() => {});
+    return result;
+  }
+
   return {
     read: queriesThrough(reader, prefix),
-    write(_locks, work) {
-      const deadline = performance.now() + TIMEOUT_MS;
-      const result = queue.then(() => transact(work, deadline));
-      queue = result.catch(() => {});
-      return result;
-    },
+    write: (_locks, work) => inTurn(work, 'full'),
+    // Waiting for the disk blocks the event loop, and these are nearly all of the writes.
+    writeLightly: (_locks, work) => inTurn(work, 'normal'),
     async hasTable(queries, name) {
       const { rows } = await sql`select 1 from sqlite_master where name = ${prefix + name}`.execute(queries);
       return rows.length > 0;
     },
-    prepare: () => patiently(() => writer.exec('pragma journal_mode = wal; pragma synchronous = full')),
+    prepare: () =>
+      patiently(() =>
+        writer.exec('pragma journal_mode = wal; pragma cache_size = -32000; pragma wal_autocheckpoint = 4000'),
+      ),
     async claim() {
       lock ??= lockFile(`${realpathSync(path)}-${prefix}lock`);
     },

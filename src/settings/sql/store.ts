@@ -20,7 +20,7 @@ export async function openStore(database: Database, now: () => number): Promise<
         await append(queries, [account], now(), change);
       }),
     record: (reports) =>
-      database.write(
+      (database.writeLightly ?? database.write)(
         reports.map(({ account }) => lockOf(account)),
         (queries) => record(queries, reports, now()),
       ),
