@@ -1,5 +1,5 @@
 import { type Charge, type Correction, type Counters, isShared, type Verdict } from '../counters/counters.ts';
-import { type Cost, checkCost } from '../policy/cost.ts';
+import { type Amounts, type Cost, checkCost } from '../policy/cost.ts';
 import type { Allowed, Held } from '../quota/decision.ts';
 import type { Claim } from '../quota/rules.ts';
 import type { Census } from './census.ts';
@@ -19,8 +19,6 @@ export interface HoldContext {
   readonly census: Census;
   readonly units: ReadonlySet<string>;
 }
-
-type Amounts = Readonly<Record<string, number>>;
 
 const NOTHING_TO_FREE = async (): Promise<void> => {};
 

@@ -1,7 +1,5 @@
-import type { Cost } from '../policy/cost.ts';
+import type { Amounts, Cost } from '../policy/cost.ts';
 import type { Fault } from '../policy/faults.ts';
-
-export type Amounts = Readonly<Record<string, number>>;
 
 /** A fault at `path` for each unit of the cost that no limit counts. Every call at that cost would fail. */
 export function unitFaults(cost: Cost | undefined, units: ReadonlySet<string>, path: readonly PropertyKey[]): Fault[] {

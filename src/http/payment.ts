@@ -1,8 +1,8 @@
 import type { Caller } from '../policy/caller.ts';
-import type { Cost } from '../policy/cost.ts';
+import type { Amounts, Cost } from '../policy/cost.ts';
 import type { Allowed, Decision, Held, Refused } from '../quota/decision.ts';
 import type { Quotas } from '../quotas.ts';
-import { type Amounts, amountsOf, isFree } from './costs.ts';
+import { amountsOf, isFree } from './costs.ts';
 import type { OpenResponse } from './message.ts';
 import { watchForPause } from './pause.ts';
 

@@ -3,8 +3,10 @@ import { QuotaError } from '../errors.ts';
 import { MAX_UNITS } from '../quota/limit.ts';
 import { unitsSchema } from './values.ts';
 
+export type Amounts = Readonly<Record<string, number>>;
+
 /** A number of requests, or amounts by unit. A call costs one request unless its cost says otherwise. */
-export type Cost = number | Readonly<Record<string, number>>;
+export type Cost = number | Amounts;
 
 const COST_RULE = `must be a whole number from 0 to ${MAX_UNITS}`;
 

@@ -91,9 +91,12 @@ export class Recorder {
 
   async #drain(books: Set<Book>, rest = 0): Promise<void> {
     // Those that come during the drain wait for the next.
+    const queue = books.values();
     for (let left = books.size; left > 0 && books.size > 0; left -= BOOKS_A_WRITE) {
       const some: Book[] = [];
-      for (const book of books) if (some.push(book) === BOOKS_A_WRITE) break;
+      // Leaving the loop does not close a set's iterator, so the next round goes on from here.
+      for (const book of queue) if (some.push(book) === BOOKS_A_WRITE) break;
+      if (some.length === 0) return;
       const start = performance.now();
       await this.record(some);
       const tookMs = performance.now() - start;

@@ -3,6 +3,7 @@ import { type Cors, withCors } from '../../http/cors.ts';
 import type { Guard, Pass } from '../../http/guard.ts';
 import { type Answer, problemAnswer } from '../../http/message.ts';
 import { type NodeRequest, nodeRequest, sendAnswer } from '../../http/node.ts';
+import { withoutQuery } from '../../http/spellings.ts';
 import type { Range } from '../../identity/address.ts';
 import { isAccountTarget } from '../account/config.ts';
 import { endpointAnswer } from '../endpoints.ts';
@@ -65,7 +66,7 @@ export function createForwardAuth({ guard, config, account, logger }: ForwardAut
   }
 
   async function answerTo(request: Request): Promise<Answer> {
-    const path = request.target.replace(/\?.*/s, '');
+    const path = withoutQuery(request.target);
     if (path !== CHECK_PATH && path !== REFUSAL_PATH) return own(request, endpointAnswer(request) ?? NOT_FOUND);
     const peer = peerOf(request.raw.socket);
     if (!peer.trusted) {
