@@ -97,7 +97,10 @@ for (const program of ['redis-server', 'valkey-server']) {
     test('a user whom only one shard lacks is a loud error', async () => {
       const { nodes, rules, address } = fleets.cluster;
       await setUser(nodes.slice(0, 2), 'partial', rules);
-      await expectLoud(address('partial', PASSWORD), /WRONGPASS/);
+      const { quotas } = open({ tls: { ca: tls.pem.ca }, ...address('partial', PASSWORD) });
+      await expect(quotas.ready()).rejects.toMatchObject({ code: 'store-misconfigured' });
+      await quotas.close();
+      await Promise.all(nodes.map((node) => node.call('ACL', 'LOG', 'RESET')));
     });
 
     describe.each(Object.keys(MODES))('as %s', (mode) => {

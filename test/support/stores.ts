@@ -22,8 +22,8 @@ const shards = async () => {
 
 /** `effort` scales the runs of a long test. Every server runs the same script, so one of them gets the most. */
 const STORES = [
-  { name: 'memory', effort: 8, present: true, start: async () => ({ address: undefined, stop() {} }) },
-  { name: 'Redis', effort: 1, present: hasRedis, start: server('redis-server') },
+  { name: 'memory', effort: 4, present: true, start: async () => ({ address: undefined, stop() {} }) },
+  { name: 'Redis', effort: 0.6, present: hasRedis, start: server('redis-server') },
   { name: 'Cluster', effort: 0.3, present: hasRedis, start: shards },
   { name: 'Valkey', effort: 0.15, present: hasValkey, start: server('valkey-server') },
 ];

@@ -55,6 +55,7 @@ export class Lease {
   #shortage: Shortage | undefined;
   #waiting: Waiter[] = [];
   #renewing = false;
+  #reliefs = 0;
   /** Tickets that may still come back. Nobody is refused while there are any, so a refused call costs others nothing. */
   #undecided = 0;
   #lastSpent = 0;
@@ -98,6 +99,7 @@ export class Lease {
 
   /** For when units have gone back to Redis. */
   relieve(): void {
+    this.#reliefs++;
     this.#shortage = undefined;
   }
 
@@ -148,6 +150,7 @@ export class Lease {
     const recent = this.#links.clock() - this.#lastEndedAt < MAX_LEASE_MS ? this.#lastSpent : 0;
     const waiting = this.#waiting.reduce((sum, waiter) => sum + waiter.claim.units, 0);
     const request = this.#request('lease', { ...claim, waiting, wanted: 2 * recent });
+    const reliefs = this.#reliefs;
     const answer = await this.#links.ask(request);
     this.#renewing = false;
     if (answer === undefined) {
@@ -163,7 +166,11 @@ export class Lease {
     this.#fallback.sawShared(claim, leased, answer.at);
     if (units === 0) {
       const validUntil = answer.sentAt + Math.min(ms, REMEMBER_MS);
-      this.#shortage = { units: claim.units, room, validUntil, retryAt: answer.receivedAt + ms };
+      // Units that went back after the request left are not in its answer, which then calls for another.
+      const isCurrent = reliefs === this.#reliefs;
+      this.#shortage = isCurrent
+        ? { units: claim.units, room, validUntil, retryAt: answer.receivedAt + ms }
+        : undefined;
     } else {
       this.#shortage = undefined;
       this.#open(claim, units, answer.at, answer.sentAt + ms);
