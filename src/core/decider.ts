@@ -108,7 +108,8 @@ export class Decider {
     const claims = this.claims.onUser(standing, USUAL);
     const [claim] = claims;
     if (tenant !== undefined || claim === undefined || claims.length > 1 || claim.limit.shadow) return undefined;
-    const shared = this.claims.onShared(standing, USUAL);
+    const [shared, ...more] = this.claims.onShared(standing, USUAL);
+    if (more.length > 0) return undefined;
     const known = this.routines.get(claims) ?? [];
     let routine = known.find((other) => other.operator === operator && other.shared === shared);
     if (routine === undefined) {

@@ -15,7 +15,8 @@ export interface Routine {
   readonly plan: string | undefined;
   readonly operator: string | null | undefined;
   readonly claim: Claim;
-  readonly shared: readonly SharedClaim[];
+  /** On its operator's limit. */
+  readonly shared: SharedClaim | undefined;
 }
 
 /** Admits a usual call by its grant's routine, if it has one and the counters can do so on the spot. */
@@ -30,8 +31,9 @@ export function repeatRoutine(
   const grant = book?.find(caller.agent);
   const routine = grant?.routine as Routine | undefined;
   if (book === undefined || grant === undefined || routine?.decider !== decider) return undefined;
-  const { plan, operator, agentName = grant.name, person, machine, address } = caller;
-  if (plan !== routine.plan || operator !== routine.operator || agentName !== grant.name) return undefined;
+  const { plan, operator, agentName, person, machine, address } = caller;
+  if (plan !== routine.plan || operator !== routine.operator) return undefined;
+  if (agentName !== undefined && agentName !== grant.name) return undefined;
   if (person !== undefined || machine !== undefined || address !== undefined) return undefined;
 
   const reading = counters.admit?.(book.user, grant, routine.claim, routine.shared);

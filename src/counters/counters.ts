@@ -83,8 +83,8 @@ export interface Counters {
   /** Resolves once the store has been tried, and rejects if it is set up wrongly. */
   ready(): Promise<void>;
   charge(charge: Charge): Verdict | Promise<Verdict>;
-  /** A short cut for `charge`, for an agent under one limit of its user's. With no reading, nothing was charged. */
-  admit?(user: string, grant: GrantBookmark, claim: Claim, shared: readonly SharedClaim[]): Reading | undefined;
+  /** A short cut for `charge`, for an agent under one limit of its user's and at most one of its operator's. With no reading, nothing was charged. */
+  admit?(user: string, grant: GrantBookmark, claim: Claim, shared: SharedClaim | undefined): Reading | undefined;
   /** Applies corrections at most once, with no regard to room. Its receipt is for those that were added as of now. */
   amend(charge: Charge, receipt: Receipt, corrections: readonly Correction[]): Promise<Receipt>;
   /** One for each of `limits`, in order. */

@@ -1,9 +1,9 @@
 import type { Reading } from '../quota/decision.ts';
 import { correct, type Judgement, judge, read, take } from '../quota/judge.ts';
 import type { Limit } from '../quota/limit.ts';
-import { AGENTS, PERSON, type Pool } from '../quota/pool.ts';
+import { PERSON, type Pool } from '../quota/pool.ts';
 import type { Claim } from '../quota/rules.ts';
-import { admitUsual, surelyFits } from '../quota/usual.ts';
+import { admitUsual, surelyFits, takeUsual } from '../quota/usual.ts';
 import {
   type Charge,
   type Correction,
@@ -48,17 +48,17 @@ export class MemoryCounters implements Counters {
     return this.decide(charge, 'charge');
   }
 
-  admit(user: string, grant: GrantBookmark, claim: Claim, shared: readonly SharedClaim[]): Reading | undefined {
+  admit(user: string, grant: GrantBookmark, claim: Claim, shared: SharedClaim | undefined): Reading | undefined {
     const now = Math.floor(this.now());
-    for (const other of shared) if (!surelyFits(this.sharedPool(other), other, now)) return undefined;
+    const spanning = shared && this.pools.operator.open(shared.owner, shared.limit.key, shared);
+    if (spanning && !surelyFits(spanning, shared, now)) return undefined;
     const pool = this.pools.user.open(user, claim.limit.key, grant);
     if (grant.layout !== pool.layout) {
       grant.counter = pool.open(grant.agent);
       grant.layout = pool.layout;
     }
     const reading = admitUsual(pool, grant.counter, claim, now);
-    if (reading !== undefined)
-      for (const other of shared) take(this.sharedPool(other), AGENTS, other.limit, other.units, now, now);
+    if (reading && spanning) takeUsual(spanning, shared, now);
     return reading;
   }
 

@@ -28,3 +28,8 @@ export function admitUsual(pool: Pool, own: Counter, claim: Claim, now: number):
 export function surelyFits(pool: Pool, { units, allowance }: Claim, now: number): boolean {
   return pool.heldAt(PERSON, now) + pool.heldAt(AGENTS, now) + units <= allowance;
 }
+
+/** Takes a claim that `surelyFits`. */
+export function takeUsual(pool: Pool, { limit, units }: Claim, now: number): void {
+  pool.add(AGENTS, units, expiryOf(limit.period, now), grainOf(limit.period), now);
+}
