@@ -33,10 +33,11 @@ const decisionNs = (1e9 * (await load.run(calls, 1))) / calls;
 await load.verify(users / 1000);
 const savingPauseMs = await longestPause();
 
-skippedMs = 2 * 3_600_000;
 const delay = monitorEventLoopDelay({ resolution: 5 });
 let [expiryPauseMs, idleBytes] = [0, Infinity];
-for (let round = 0; round < 24 && idleBytes > 0.01 * bytesPerUser * users; round++) {
+for (let round = 0; round < 24 && idleBytes > 0.02 * bytesPerUser * users + 2 ** 21; round++) {
+  // Each round, since a book whose last calls are filed only now is idle from now.
+  skippedMs += 2 * 3_600_000;
   delay.reset();
   delay.enable();
   await sleep(5000);
