@@ -1,4 +1,4 @@
-// A short cut through judge.ts for the usual call, which takes half the time. It leaves every close case to the long
+// A short cut through judge.ts for the usual call, with fewer steps and objects. It leaves every close case to the long
 // way, and a property test holds it to the same results.
 
 import type { Reading } from './decision.ts';

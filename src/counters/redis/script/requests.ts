@@ -23,7 +23,7 @@ local function decide(key, claims, holder, admitted)
   return reply
 end
 
--- What decide does for the usual call, at half the cost: an agent's, under one limit, with room to spare and nobody
+-- What decide does for the usual call, with no tables: an agent's, under one limit, with room to spare and nobody
 -- hungry. For any other it changes and returns nothing.
 local function admit(key, claim, holder)
   local field, agentsField, units = claim.grantField .. holder, claim.agentsField, claim.units
