@@ -9,7 +9,6 @@ const COMMANDS = [
   'INFO',
   'TIME',
   'DEL key',
-  'PTTL key',
   'PEXPIRE key 0',
   'HMGET key field',
   'HGETALL key',

@@ -1,7 +1,7 @@
 // What is said to the script, and what it says back.
 
 import type { Reading, Violation } from '../../quota/decision.ts';
-import type { UserScope } from '../../quota/limit.ts';
+import type { Period, UserScope } from '../../quota/limit.ts';
 import { expiryOf, grainOf } from '../../quota/period.ts';
 import type { Holder } from '../../quota/pool.ts';
 import type { Claim } from '../../quota/rules.ts';
@@ -95,38 +95,41 @@ export function isBudget({ limit }: Claim): boolean {
   return limit.period.kind === 'calendar';
 }
 
-/** Requests with the same claims, as most are, share one job. */
+/**
+ * The header, the jobs, and then each request's job number and holder. Requests with the same claims, as most are, share
+ * one job. It is all lists, since Redis takes longer to read an object's names than to run a request.
+ */
 export function encodeBatch(batch: readonly Request[], { estimate, notAfter, now, mark }: BatchHeader): string {
-  const jobs: { op: string; claims: object[] }[] = [];
-  const numbers = new Map<readonly Claim[], number>();
-  const requests: (number | string | false)[] = [];
-  for (const { op, claims, holder } of batch) {
-    let number = numbers.get(claims);
-    if (number === undefined || jobs[number - 1]?.op !== op) {
-      number = jobs.push({ op, claims: claims.map((claim) => encodeClaim(claim, estimate)) });
-      numbers.set(claims, number);
+  const jobs: unknown[][] = [];
+  const firsts: Request[] = [];
+  const list: unknown[] = [notAfter, now ?? false, mark?.lane ?? false, mark?.serial ?? false, jobs];
+  for (const request of batch) {
+    const { op, claims, holder } = request;
+    let job = firsts.findIndex((first) => first.claims === claims && first.op === op);
+    if (job < 0) {
+      job = firsts.push(request) - 1;
+      jobs.push([...claims.map((claim) => encodeClaim(claim, estimate)), op]);
     }
-    requests.push(number, holder ?? false);
+    list.push(job + 1, holder ?? false);
   }
-  return JSON.stringify({ now, notAfter, lane: mark?.lane, serial: mark?.serial, jobs, requests });
+  return JSON.stringify(list);
 }
 
-function encodeClaim({ limit, units, allowance, waiting, wanted, at }: ScriptClaim, estimate: number): object {
+function encodeClaim({ limit, units, allowance, at, waiting, wanted = 0 }: ScriptClaim, estimate: number): unknown[] {
   const { key, size, ceiling, shadow, period } = limit;
-  const claim: Record<string, unknown> = { key, size, ceiling, shadow, units, allowance, waiting, wanted };
-  claim.grainMs = grainOf(period);
-  claim.heldUntil = at === undefined ? undefined : expiryOf(period, at);
-  if (period.kind !== 'calendar') {
-    claim.perMs = period.perMs;
-    claim.aligned = period.kind === 'rolling' && period.aligned;
-    claim.concurrent = period.kind === 'concurrent';
-    return claim;
-  }
-  // Lua has no time zones, so it gets the period ends around its own time to choose from.
+  const claim: unknown[] = [key, size, ceiling, allowance, units, shadow, grainOf(period)];
+  if (period.kind === 'calendar') claim.push(false, false, endsAround(period, estimate));
+  else claim.push(period.kind === 'rolling' ? period.aligned && 'aligned' : period.kind, period.perMs, false);
+  if (at !== undefined) claim.push(expiryOf(period, at));
+  else if (waiting !== undefined) claim.push(0, waiting, wanted);
+  return claim;
+}
+
+/** Lua has no time zones, so it gets the period ends around its own time to choose from. */
+function endsAround(period: Period, estimate: number): number[] {
   const first = expiryOf(period, estimate - 3_600_000);
   const second = expiryOf(period, first);
-  claim.ends = [first, second, expiryOf(period, second)];
-  return claim;
+  return [first, second, expiryOf(period, second)];
 }
 
 const SCOPES: readonly (UserScope | undefined)[] = [undefined, 'grant', 'agents', 'user'];

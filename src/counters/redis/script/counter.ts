@@ -31,12 +31,9 @@ local function isIdle(counter)
   return lastExpiry(counter) <= now and hungryUntil(counter) <= now
 end
 
-local function withHunger(counter, untilAt)
-  return sub(counter, 1, 8) .. pack('<d', max(untilAt, hungryUntil(counter))) .. sub(counter, 17)
-end
-
-local function rewrite(counter, units, expiresAt, grainStart, grainMs)
-  local total, hungry = unpack('<dd', counter)
+-- Returns the new counter, and whether it has a new entry.
+local function add(counter, units, expiresAt, grainMs)
+  local grainStart, total, hungry = expiresAt - expiresAt % grainMs, unpack('<dd', counter)
   local last = #counter
   while last > 24 do
     local at, held = unpack('<dd', counter, last - 15)
@@ -61,20 +58,5 @@ local function rewrite(counter, units, expiresAt, grainStart, grainMs)
   -- One that has been emptied must differ from one that never was.
   local oldest = entries == '' and 2 ^ 53 or unpack('<d', entries, #entries - 15)
   return pack('<ddd', total + after - before, hungry, oldest) .. entries, not rest and units > 0
-end
-
--- Returns the new counter, and whether it has a new entry.
-local function add(counter, units, expiresAt, grainMs)
-  local size, grainStart = #counter, expiresAt - expiresAt % grainMs
-  if size > 24 and units > 0 then
-    local total, hungry, oldest, newest, held = unpack('<ddddd', counter)
-    if newest >= grainStart and newest <= expiresAt then
-      if size == 40 then return pack('<ddddd', total + units, hungry, expiresAt, expiresAt, held + units) end
-      return pack('<ddddd', total + units, hungry, oldest, expiresAt, held + units) .. sub(counter, 41)
-    elseif newest < grainStart and oldest > now - grainMs then
-      return pack('<ddddd', total + units, hungry, oldest, expiresAt, units) .. sub(counter, 25), true
-    end
-  end
-  return rewrite(counter, units, expiresAt, grainStart, grainMs)
 end
 `;

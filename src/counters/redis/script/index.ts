@@ -1,55 +1,71 @@
+import { CLAIMS } from './claims.ts';
 import { COUNTER } from './counter.ts';
 import { MARKS } from './marks.ts';
 import { POOL } from './pool.ts';
 import { REQUESTS } from './requests.ts';
 import { RULES } from './rules.ts';
+import { UPKEEP } from './upkeep.ts';
+import { USUAL } from './usual.ts';
 
 /**
  * src/quota/ restated in Lua; a differential test keeps the two equal. It is text in modules, not files beside them,
  * so that it survives bundling.
  *
  * KEYS     One for each request in the batch, and one more if the batch has a mark.
- * ARGV[1]  The batch as JSON, as protocol.ts writes it.
+ * ARGV[1]  The batch as JSON, as `encodeBatch` writes it.
  * Reply    Redis's time, one reply for each request, and the budgets begun. The time alone if the batch came too late.
  */
 export const SCRIPT = `
-local spread = unpack
+local spread, keys = unpack, KEYS
 local call, pack, unpack, sub = redis.call, struct.pack, struct.unpack, string.sub
 local floor, min, max, NEVER = math.floor, math.min, math.max, math.huge
 
 local batch = cjson.decode(ARGV[1])
-local now = batch.now
+local notAfter, now, lane, serial, jobs = spread(batch, 1, 5)
 if not now then
   local time = call('TIME')
   now = time[1] * 1000 + floor(time[2] / 1000)
 end
-if now > batch.notAfter then return { now } end
-${COUNTER}${POOL}${RULES}${REQUESTS}${MARKS}
-if batch.lane and serialIn(KEYS[#KEYS], batch.lane) >= batch.serial then return { now } end
+if now > notAfter then return { now } end
 
-local function expiryOf(claim, at)
-  local ends, grainMs = claim.ends, claim.grainMs
-  if ends then return ends[1] > at and ends[1] or ends[2] > at and ends[2] or ends[3] end
-  return claim.aligned and (floor((at + claim.perMs) / grainMs) + 1) * grainMs - 1 or at + claim.perMs
+-- The number of the request that is being run.
+local current = 0
+-- What requests have done to budgets and slots, for the batch's mark.
+local written = ''
+-- A budget with no fields is either new or was lost, and the sender is told, so that it can find out which.
+local begun = {}
+${CLAIMS}${COUNTER}${UPKEEP}${USUAL}${MARKS}
+-- Redis makes a script's functions anew for each batch, so these are made only for one that needs them.
+local function longWay()
+${POOL}${RULES}${REQUESTS}
+return run
 end
 
-for _, job in ipairs(batch.jobs) do
-  job.run = run[job.op]
-  for _, claim in ipairs(job.claims) do
-    claim.personField, claim.agentsField = 'p ' .. claim.key, 'a ' .. claim.key
-    claim.grantField = 'g ' .. claim.key .. ' '
-    claim.expiresAt = expiryOf(claim, now)
-    claim.hungryUntil = expiryOf(claim, claim.expiresAt)
+if lane and serialIn(keys[#keys], lane) >= serial then return { now } end
+
+-- A job comes as its claims and then its op, and is left as the list of its claims.
+for j = 1, #jobs do
+  local job, claim = jobs[j], false
+  job.op, job[#job] = job[#job], nil
+  for i = #job, 1, -1 do
+    claim = claimOf(claim, spread(job[i]))
+    job[i] = claim
   end
+  job.usual = job.op == 'charge' and claim
 end
 
-local replies, keys, jobs, requests = { now }, KEYS, batch.jobs, batch.requests
-for i = 1, #requests / 2 do
+local replies, run = { now, 0, 0 }, nil
+for i = 1, (#batch - 5) / 2 do
   current = i
-  local job = jobs[requests[2 * i - 1]]
-  replies[i + 1] = job.run(keys[i], job.claims, requests[2 * i])
+  local job, holder = jobs[batch[4 + 2 * i]], batch[5 + 2 * i]
+  local reply = holder and job.usual and admit(keys[i], job.usual, holder)
+  if not reply then
+    run = run or longWay()
+    reply = run[job.op](keys[i], job, holder)
+  end
+  replies[i + 1] = reply
 end
-if batch.lane then leaveMark(KEYS[#KEYS], batch.lane, batch.serial, written) end
-replies[#replies + 1] = begun
+if lane then leaveMark(keys[#keys], lane, serial, written) end
+replies[current + 2] = begun
 return replies
 `;

@@ -11,12 +11,4 @@ local function leaveMark(key, lane, serial, writes)
   call('HSET', key, lane, pack('<dd', serial, now) .. writes)
   call('PEXPIRE', key, ${MARK_MS})
 end
-
--- The argument is JSON: a lane and a serial. A batch that has not been run gets an empty mark, so it never will be.
-function run.ran(key, _, argument)
-  local lane, serial = spread(cjson.decode(argument))
-  local found, record = serialIn(key, lane)
-  if found < serial then leaveMark(key, lane, serial, '') end
-  return found == serial and record or ''
-end
 `;

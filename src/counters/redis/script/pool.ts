@@ -1,17 +1,9 @@
 import { ALL_AGENTS } from '../../../quota/pool.ts';
 import { MAX_HUNGRY } from '../../../quota/rules.ts';
 
-/**
- * A pool is fields of its owner's hash: `p <limit>` for the person, `a <limit>` for all agents and
- * `g <limit> <agent>` for a grant. It is opened for one holder: an agent's id, or false for the person.
- */
+/** A pool is opened for one holder: an agent's id, or false for the person. */
 export const POOL = `
 local ALL_AGENTS = '${ALL_AGENTS}'
-
--- A budget with no fields is either new or was lost, and the sender is told, so that it can find out which.
-local begun, current = {}, 0
--- What requests have done to budgets and slots, for the batch's mark.
-local written = ''
 
 local function open(key, claim, holder)
   local field = not holder and claim.personField or holder == ALL_AGENTS and claim.agentsField
@@ -24,35 +16,13 @@ local function open(key, claim, holder)
   }
 end
 
--- Drops the hash's idle fields, and returns the grants of one limit, by agent, but for the one in that field.
-local function sweep(key, claim, ownField)
-  local grants, prefix, fields = {}, claim.grantField, call('HGETALL', key)
-  for i = 1, #fields, 2 do
-    local field, counter = fields[i], fields[i + 1]
-    if isIdle(counter) then
-      call('HDEL', key, field)
-    elseif field ~= ownField and sub(field, 1, #prefix) == prefix then
-      grants[sub(field, #prefix + 1)] = counter
-    end
-  end
-  return grants
-end
-
 local function others(pool)
   pool.others = pool.others or sweep(pool.key, pool.claim, pool.field)
   return pool.others
 end
 
--- Never shortens the key's life: it may hold a longer limit, also one of an earlier plan.
-local function keepUntil(key, at)
-  if call('PTTL', key) < at - now then call('PEXPIRE', key, at - now) end
-end
-
--- For when a counter has got a new entry. Once a window, it also clears away the grants of agents that have gone.
-local function tidy(key, claim, before, expiresAt)
-  keepUntil(key, expiresAt + claim.grainMs)
-  local windowMs = claim.perMs or 1
-  if #before > 24 and floor(lastExpiry(before) / windowMs) < floor(expiresAt / windowMs) then sweep(key, claim) end
+local function withHunger(counter, untilAt)
+  return sub(counter, 1, 8) .. pack('<d', max(untilAt, hungryUntil(counter))) .. sub(counter, 17)
 end
 
 -- Returns whether that is news to the other agents.
@@ -66,9 +36,10 @@ local function markHungry(pool)
     end
     if hungry >= ${MAX_HUNGRY} then return end
   end
-  pool.own, pool.agents = withHunger(pool.own, claim.hungryUntil), withHunger(pool.agents, claim.hungryUntil)
+  local untilAt = expiryOf(claim, claim.expiresAt)
+  pool.own, pool.agents = withHunger(pool.own, untilAt), withHunger(pool.agents, untilAt)
   call('HSET', pool.key, pool.field, pool.own, claim.agentsField, pool.agents)
-  keepUntil(pool.key, claim.hungryUntil)
+  keepUntil(pool.key, untilAt)
   -- No wait runs past the present window, so only hunger that would have ended within it changes one.
   return before <= claim.expiresAt
 end
@@ -76,7 +47,7 @@ end
 local function take(pool, units, expiresAt)
   if units == 0 or expiresAt <= now or units < 0 and #pool.own == 24 then return end
   local claim, before, grew = pool.claim, pool.own, nil
-  if claim.ends or claim.concurrent then written = written .. pack('<dd', current, units) end
+  if claim.marked then written = written .. pack('<dd', current, units) end
   if claim.ends and pool.person == EMPTY and pool.agents == EMPTY then begun[#begun + 1] = { current, claim.key } end
   pool.own, grew = add(before, units, expiresAt, claim.grainMs)
   if not pool.holder or pool.holder == ALL_AGENTS then

@@ -23,31 +23,10 @@ local function decide(key, claims, holder, admitted)
   return reply
 end
 
--- What decide does for the usual call, with no tables: an agent's, under one limit, with room to spare and nobody
--- hungry. For any other it changes and returns nothing.
-local function admit(key, claim, holder)
-  local field, agentsField, units = claim.grantField .. holder, claim.agentsField, claim.units
-  local found = call('HMGET', key, claim.personField, agentsField, field)
-  local person, before, own = found[1] and heldAt(found[1], now) or 0, found[2] or EMPTY, found[3] or EMPTY
-  local agents, _, hungry = heldAt(before, now)
-  local held, nextExpiry = heldAt(own, now)
-  if held == 0 then own = EMPTY end
-  local remaining = agentRoom(claim, person, agents, held) - units
-  if remaining <= 0 or hungry > now or units == 0 or claim.ends and not found[2] then return end
-
-  local expiresAt, grainMs = claim.expiresAt, claim.grainMs
-  local after, grew = add(before, units, expiresAt, grainMs)
-  call('HSET', key, field, (add(own, units, expiresAt, grainMs)), agentsField, after)
-  if grew then tidy(key, claim, before, expiresAt) end
-  if claim.ends or claim.concurrent then written = written .. pack('<dd', current, units) end
-  if held == 0 or nextExpiry >= expiresAt - expiresAt % grainMs then nextExpiry = expiresAt end
-  return pack('<bbddddd', 1, 0, held + units, person + agents + units, remaining, nextExpiry - now, person)
-end
-
 local run = {}
 
 function run.charge(key, claims, holder)
-  return holder and #claims == 1 and admit(key, claims[1], holder) or decide(key, claims, holder, true)
+  return decide(key, claims, holder, true)
 end
 
 function run.peek(key, claims, holder)
@@ -93,6 +72,14 @@ function run.usage(key, claims)
     reply[i] = use
   end
   return reply
+end
+
+-- The argument is JSON: a lane and a serial. A batch that has not been run gets an empty mark, so it never will be.
+function run.ran(key, _, argument)
+  local lane, serial = spread(cjson.decode(argument))
+  local found, record = serialIn(key, lane)
+  if found < serial then leaveMark(key, lane, serial, '') end
+  return found == serial and record or ''
 end
 
 function run.forget(key)

@@ -27,18 +27,6 @@ local function fairRoom(pool, capacity, at, inOneCall)
   return inOneCall and NEVER or max(1, fairPart(pool, capacity, at))
 end
 
--- An agent's room before fair parts, and the agents' capacity. It avoids min, whose call costs more than all of this.
-local function agentRoom(claim, person, agents, held)
-  local capacity, ceiling = claim.size - person, claim.ceiling
-  if capacity > ceiling then capacity = ceiling end
-  local free, most = capacity - agents, claim.allowance - held
-  if most > free then most = free end
-  if agents > held and 10 * most > 9 * free - held then
-    most = min(most, max(held == 0 and 1 or 0, floor((9 * free - held) / 10)))
-  end
-  return most, capacity
-end
-
 -- Also returns what the holder holds, and what the user holds.
 local function room(pool, at, inOneCall)
   local claim, person, held = pool.claim, heldAt(pool.person, at), heldAt(pool.own, at)
