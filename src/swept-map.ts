@@ -1,13 +1,19 @@
-const TICK_MS = 250;
+/** A sweep looks at so many entries, and comes soon enough to see them all in `ROUND_MS`. */
+const SLICE = 500;
+const ROUND_MS = 25_000;
+const MOST_WAIT_MS = 250;
+/** A `Map` copies itself in one go to grow or shrink, which at a million entries stops the process for too long. */
+const MOST_IN_ONE = 30_000;
+const SHARDS = 64;
 
 /**
  * A map that forgets entries once they are idle, and never before: evicting a live counter would hand out fresh
  * quota. One timer walks it a slice at a time, so there is no timer per key and no long pause.
  */
 export class SweptMap<Value> {
-  readonly #entries = new Map<string, Value>();
   readonly #isIdle: (value: Value) => boolean;
-  #cursor = this.#entries.entries();
+  #shards = [new Map<string, Value>()];
+  #cursor = this.entries();
   #timer: NodeJS.Timeout | undefined;
 
   constructor(isIdle: (value: Value) => boolean) {
@@ -15,49 +21,73 @@ export class SweptMap<Value> {
   }
 
   get size(): number {
-    return this.#entries.size;
+    return this.#shards.reduce((sum, { size }) => sum + size, 0);
   }
 
   get(key: string): Value | undefined {
-    return this.#entries.get(key);
+    return this.#shardOf(key).get(key);
   }
 
   set(key: string, value: Value): Value {
     // Each addition pays for some sweeping, so that a flood of new keys cannot outrun the timer.
     this.#sweep(2);
-    this.#entries.set(key, value);
-    this.#timer ??= setInterval(() => this.#tick(), TICK_MS).unref();
+    if (this.#shardOf(key).set(key, value).size > MOST_IN_ONE && this.#shards.length === 1) this.#split();
+    this.#timer ??= setTimeout(() => this.#tick(), MOST_WAIT_MS).unref();
     return value;
   }
 
   delete(key: string): void {
-    this.#entries.delete(key);
+    this.#shardOf(key).delete(key);
   }
 
-  entries(): MapIterator<[string, Value]> {
-    return this.#entries.entries();
+  /** It gives every entry that stays for as long as it runs. It may miss one that is added, or give one that is gone. */
+  *entries(): Generator<[string, Value]> {
+    for (const shard of this.#shards) yield* shard;
   }
 
   clear(): void {
-    this.#entries.clear();
-    this.#cursor = this.#entries.entries();
-    clearInterval(this.#timer);
+    this.#shards = [new Map()];
+    this.#cursor = this.entries();
+    clearTimeout(this.#timer);
     this.#timer = undefined;
   }
 
+  #shardOf(key: string): Map<string, Value> {
+    const shards = this.#shards;
+    return shards[shards.length === 1 ? 0 : hashOf(key) % SHARDS] as Map<string, Value>;
+  }
+
+  #split(): void {
+    const [all = []] = this.#shards;
+    this.#shards = Array.from({ length: SHARDS }, () => new Map());
+    for (const [key, value] of all) this.#shardOf(key).set(key, value);
+    this.#cursor = this.entries();
+  }
+
   #tick(): void {
-    this.#sweep(Math.max(500, this.size / 100));
-    if (this.size === 0) this.clear();
+    const before = this.size;
+    this.#sweep(SLICE);
+    const { size } = this;
+    // Where most were idle, more will be.
+    const waitMs = before - size > SLICE / 2 ? 1 : Math.min(MOST_WAIT_MS, (ROUND_MS * SLICE) / size);
+    if (size === 0) this.clear();
+    else this.#timer = setTimeout(() => this.#tick(), waitMs).unref();
   }
 
   #sweep(steps: number): void {
     for (let step = 0; step < steps; step++) {
       const next = this.#cursor.next();
       if (next.done) {
-        this.#cursor = this.#entries.entries();
+        this.#cursor = this.entries();
         return;
       }
-      if (this.#isIdle(next.value[1])) this.#entries.delete(next.value[0]);
+      if (this.#isIdle(next.value[1])) this.delete(next.value[0]);
     }
   }
+}
+
+function hashOf(key: string): number {
+  let hash = 0;
+  for (let i = 0; i < key.length; i++) hash = (31 * hash + key.charCodeAt(i)) & 0xfffff;
+  return hash ^ (hash >> 10);
 }

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { pino } from 'pino';
+import { Saver } from '../counters/embedded/saver.ts';
 import { MemoryCounters } from '../counters/memory.ts';
-import { restore } from '../counters/snapshot.ts';
 import { QuotaError } from '../errors.ts';
 import { type Config, settingsKind } from '../gateway/config.ts';
 import { openQuotas } from '../gateway/stores.ts';
@@ -60,7 +60,7 @@ async function savedUsage({ policy, settings: url }: Config, user: User): Promis
   const settings = await sqlSettings({ url });
   const counters = new MemoryCounters(Date.now);
   return closing(createQuotas({ policy, counters, settings }), async (quotas) => {
-    for (const saved of await settings.checkpoints.get([`user ${userKey(user)}`], Date.now())) restore(counters, saved);
+    await new Saver(settings.checkpoints, counters.pools, Date.now).recall(userKey(user));
     return quotas.usage(user);
   });
 }

@@ -1,7 +1,7 @@
 import type { Reading } from '../quota/decision.ts';
 import { correct, type Judgement, judge, read, take } from '../quota/judge.ts';
 import type { Limit } from '../quota/limit.ts';
-import { PERSON, type Pool } from '../quota/pool.ts';
+import { PERSON, Pool } from '../quota/pool.ts';
 import type { Claim } from '../quota/rules.ts';
 import { admitUsual, surelyFits, takeUsual } from '../quota/usual.ts';
 import {
@@ -110,7 +110,7 @@ export class MemoryCounters implements Counters {
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     const now = this.now();
     return limits.map((limit) => {
-      const pool = this.pools.user.open(user, limit.key);
+      const pool = this.pools.user.find(user, limit.key) ?? new Pool();
       const held = pool.grants().map(([agent, grant]) => [agent, pool.heldAt(grant, now)] as const);
       return { person: pool.heldAt(PERSON, now), grants: new Map(held.filter(([, units]) => units > 0)) };
     });

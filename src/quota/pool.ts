@@ -115,7 +115,7 @@ export class Pool {
     return this.isIdle(PERSON, now) && this.isIdle(AGENTS, now);
   }
 
-  private isIdle(counter: Counter, now: number): boolean {
+  isIdle(counter: Counter, now: number): boolean {
     return this.lastExpiry(counter) <= now && this.hungryUntil(counter) <= now;
   }
 

@@ -2,7 +2,7 @@ import type { BasisPoints } from '../quota/limit.ts';
 import { admit, DAY_MS, HOUR_MS, RETENTION_MS } from './newcomers.ts';
 import type { Account, Calls, Change, Report, StoredAccount, StoredGrant } from './store.ts';
 
-const NO_CALLS: readonly Calls[] = [];
+export const NO_CALLS: readonly Calls[] = [];
 
 /** A grant as this process knows it: what is stored, and what has happened here since. */
 export class GrantEntry implements StoredGrant {
@@ -46,8 +46,14 @@ export class GrantEntry implements StoredGrant {
   /** Files the latest calls under the present hour. */
   stamp(now: number): void {
     if (this.allowed + this.refused === 0) return;
-    const latest = { hour: now - (now % HOUR_MS), allowed: this.allowed, refused: this.refused };
-    this.calls = sumByHour(this.calls, [latest]).filter(({ hour }) => hour > now - DAY_MS - HOUR_MS);
+    const hour = now - (now % HOUR_MS);
+    const { allowed, refused, calls } = this;
+    const last = calls.at(-1);
+    if (last === undefined) this.calls = [{ hour, allowed, refused }];
+    else if (last.hour === hour)
+      this.calls = calls.with(-1, { hour, allowed: last.allowed + allowed, refused: last.refused + refused });
+    else
+      this.calls = sumByHour(calls, [{ hour, allowed, refused }]).filter((kept) => kept.hour > now - DAY_MS - HOUR_MS);
     this.lastSeen = now;
     this.allowed = 0;
     this.refused = 0;
@@ -62,6 +68,8 @@ export class Book implements Account {
   defaultShare: BasisPoints | undefined = undefined;
   /** Whether it is waiting on the shelf to be stamped. */
   active = false;
+  /** Which of the recorder's queues it is waiting in. */
+  recording: 'soon' | 'later' | undefined = undefined;
   usedAt: number;
 
   constructor({ user, tenant }: Account, now: number) {

@@ -43,7 +43,7 @@ export class CachedSettings implements Settings {
     this.#recorder = new Recorder(store, (book) => this.#overtake(book));
     this.#shelf = new Shelf({
       now,
-      isIdle: (book) => book.usedAt + IDLE_MS <= now() && !this.#failing && !this.#recorder.has(book),
+      isIdle: (book) => book.usedAt + IDLE_MS <= now() && !this.#failing && book.recording === undefined,
       onStamp: (book) => this.#recorder.add(book),
     });
     this.#pollLater();

@@ -15,10 +15,9 @@ export interface Checkpoints {
    * one's claim is free at once on SQLite; on PostgreSQL this waits a few seconds for it.
    */
   claim(): Promise<void>;
-  /** All that have not expired, in pages. */
-  load(now: number): AsyncIterable<Checkpoint[]>;
   /** Those of `owners` that have not expired, in no particular order. */
   get(owners: string[], now: number): Promise<Checkpoint[]>;
-  /** Adds each, or replaces its owner's. */
+  /** Adds each, or replaces its owner's. Up to 500 are saved together or not at all. */
   save(rows: Checkpoint[]): Promise<void>;
+  remove(owners: string[]): Promise<void>;
 }

@@ -1,10 +1,15 @@
 import { userKey } from '../policy/caller.ts';
 import { SweptMap } from '../swept-map.ts';
 import type { Book } from './book.ts';
+import { Queue } from './queue.ts';
 import type { Watcher } from './settings.ts';
 import type { Account } from './store.ts';
 
-const TICK_MS = 100;
+/** A slice of books is stamped at a time. The more that wait, the sooner the next, so that all are done in `ROUND_MS`. */
+const SLICE = 200;
+const ROUND_MS = 10_000;
+const [LEAST_TICK_MS, MOST_TICK_MS] = [10, 100];
+const FIRST_TICK_MS = 1000;
 
 export interface ShelfOptions {
   readonly now: () => number;
@@ -18,7 +23,7 @@ export class Shelf {
   readonly #books: SweptMap<Book>;
   readonly #options: ShelfOptions;
   readonly #listeners = new Set<Watcher>();
-  #active: Book[] = [];
+  #active = new Queue<Book>();
   #timer: NodeJS.Timeout | undefined;
 
   constructor(options: ShelfOptions) {
@@ -55,8 +60,8 @@ export class Shelf {
   visit(book: Book): Book {
     if (!book.active) {
       book.active = true;
-      this.#active.push(book);
-      this.#timer ??= setTimeout(() => this.#tick(), 10 * TICK_MS).unref();
+      this.#active.add(book);
+      this.#timer ??= setTimeout(() => this.#tick(), FIRST_TICK_MS).unref();
     }
     return book;
   }
@@ -82,7 +87,7 @@ export class Shelf {
   clear(): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    this.#active = [];
+    this.#active = new Queue();
     this.#books.clear();
   }
 
@@ -92,12 +97,12 @@ export class Shelf {
     return book.active;
   }
 
-  /** A slice at a time, so that many users cause no long pause. */
   #tick(): void {
-    for (const book of this.#active.splice(0, Math.max(200, this.#active.length / 100))) {
+    for (const book of this.#active.take(SLICE)) {
       book.active = false;
       this.stampOne(book);
     }
-    this.#timer = this.#active.length > 0 ? setTimeout(() => this.#tick(), TICK_MS).unref() : undefined;
+    const waitMs = Math.max(LEAST_TICK_MS, Math.min(MOST_TICK_MS, (ROUND_MS * SLICE) / this.#active.size));
+    this.#timer = this.#active.size > 0 ? setTimeout(() => this.#tick(), waitMs).unref() : undefined;
   }
 }

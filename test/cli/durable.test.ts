@@ -57,11 +57,7 @@ test('use that has been saved in the background survives SIGKILL, and the next g
   const first = await serve();
   expect(await first.left()).toBe(9);
   const settings = await sqlSettings({ url: database });
-  await vi.waitFor(async () => {
-    const saved = [];
-    for await (const page of settings.checkpoints.load(Date.now())) saved.push(...page);
-    expect(saved).not.toEqual([]);
-  }, 10_000);
+  await vi.waitFor(async () => expect(await settings.checkpoints.get(['pools'], Date.now())).not.toEqual([]), 10_000);
   await settings.close();
   first.child.kill('SIGKILL');
   await first.ended;

@@ -1,7 +1,8 @@
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
 import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
+import { query } from '../settings/databases.ts';
 import { scratchFolder } from '../support/files.ts';
 import { agent, person, START, send } from '../support/stores.ts';
 
@@ -37,15 +38,32 @@ test('a restart keeps every counter, with its expiries', async () => {
 
 test('a forgotten user’s counters are gone from the database at once, even just after a start', async () => {
   const url = join(await scratchFolder(), 'quotas.db');
-  const before = await open(url, START);
-  await send(before.quotas, agent('a'), 2);
-  await before.quotas.close();
+  for (let start = 0; start < 3; start++) {
+    const { quotas } = await open(url, START);
+    for (const user of ['ann', 'bob', 'anna']) await quotas.charge(agent('b', user));
+    await quotas.close();
+  }
+  const saved = async () => JSON.stringify(await query(url, 'select * from grantquota_checkpoints'));
 
+  const { quotas } = await open(url, START);
+  expect(await saved()).toContain('user bob');
+  await quotas.charge(agent('b', 'bob'));
+  await Promise.all([quotas.forget({ user: 'ann' }), quotas.forget({ user: 'bob' })]);
+  expect((await quotas.usage({ user: 'bob' })).grants).toEqual([]);
+  expect(await saved()).not.toMatch(/user (ann|bob)\b/);
+  await quotas.close();
+  expect(await saved()).not.toMatch(/user (ann|bob)\b/);
+  expect((await (await open(url, START)).quotas.usage({ user: 'anna' })).limits[0].used).toBe(3);
+});
+
+test('a refund outlasts a restart, though what it undid would have expired later', async () => {
+  const url = join(await scratchFolder(), 'quotas.db');
   const { quotas, settings } = await open(url, START);
-  expect(await settings.checkpoints.get(['user u'], START)).toHaveLength(1);
-  await quotas.forget({ user: 'u' });
-  expect(await settings.checkpoints.get(['user u'], START)).toEqual([]);
-  expect((await quotas.usage({ user: 'u' })).grants).toEqual([]);
+  const held = await quotas.hold(agent('b'), { cost: 5 });
+  await vi.waitFor(async () => expect(await settings.checkpoints.get(['pools'], START)).toHaveLength(1), 5000);
+  await held.settle(0);
+  await quotas.close();
+  expect(await send((await open(url, START + 1000)).quotas, agent('b'), 9)).toBe(5);
 });
 
 test('a nonce cannot be used again after a restart, until its life is over', async () => {
@@ -61,13 +79,22 @@ test('a nonce cannot be used again after a restart, until its life is over', asy
   expect(await quotas.claimNonce('acme', 'n', 60_000)).toBe(true);
 });
 
-test('a checkpoint of format 1 is read', async () => {
+test('journals of format 1 are read', async () => {
   const url = join(await scratchFolder(), 'quotas.db');
   const settings = await sqlSettings({ url, now: () => START });
-  const [soon, later] = [START + 1000, START + 9000];
-  const data = `[["requests/1m",[[null,0,[${later},1]],["",0,[${soon},2,${later},3]],["a",0,[${soon},2,${later},3]]]]]`;
-  await settings.checkpoints.save([{ owner: 'user u', data, expiresAt: later }]);
+  const user = (at, entries) => `["user u",${at},["requests/1m",[null,0,9000,1],["",0,${entries}],["a",0,${entries}]]]`;
+  const rows = {
+    pools: '8',
+    'pools 6': `[${user(START - 500, '1500,2')}]`,
+    'pools 7': `[${user(START, '1000,2,9000,3')}]`,
+    nonces: '1',
+    'nonces 0': `[["Gxax31OLoS3D-X7buFyqcA acme","acme","Gxax31OLoS3D-X7buFyqcA",${START + 9000}]]`,
+  };
+  await settings.checkpoints.save(
+    Object.entries(rows).map(([owner, data]) => ({ owner, data, expiresAt: START + 9000 })),
+  );
   await settings.close();
   const { quotas } = await open(url, START);
   expect(await quotas.charge(agent('a'))).toMatchObject({ retryAfterMs: 1000, limits: [{ held: 5, used: 6 }] });
+  expect(await quotas.claimNonce('acme', 'n', 1000)).toBe(false);
 });

@@ -89,17 +89,19 @@ describe.each(all)('$name', ({ create }) => {
     await vi.waitFor(async () => expect(await outcome(quotas, grant)).toBe('paused'), 5000);
   });
 
-  test('checkpoints come back as last saved, unless they have expired', async () => {
+  test('checkpoints come back as last saved, unless they have expired or been removed', async () => {
     const { checkpoints } = (await open(await create(), { now: () => 0 })).settings;
     const rows = Array.from({ length: 1100 }, (_, i) => ({ owner: `o\0${i}`, data: `[${i}]`, expiresAt: 1 + i }));
     const long = { owner: '語"'.repeat(3500), data: JSON.stringify(['\0']), expiresAt: 5000 };
     await checkpoints.save([...rows, { ...long, data: '1' }]);
     await checkpoints.save([{ ...long, data: '2' }, long]);
-    const loaded = [];
-    for await (const page of checkpoints.load(50)) loaded.push(...page);
+    const owners = [...rows, long].map(({ owner }) => owner);
+    const loaded = await checkpoints.get(owners, 50);
     expect(loaded.sort((a, b) => a.expiresAt - b.expiresAt)).toEqual([...rows.slice(50), long]);
     expect(await checkpoints.get([long.owner, rows[49].owner, 'none'], 50)).toEqual([long]);
     expect(await checkpoints.get([], 50)).toEqual([]);
+    await checkpoints.remove(owners.slice(0, -1));
+    expect(await checkpoints.get(owners, 0)).toEqual([long]);
   });
 });
 

@@ -72,8 +72,7 @@ export class Backups {
       limits.filter(({ period }) => period.kind === 'calendar').map((limit) => ownerOf({ key, limit })),
     );
     for (const owner of owners) this.#written.delete(owner);
-    if (owners.size > 0)
-      await this.#checkpoints.save([...owners].map((owner) => ({ owner, data: '[]', expiresAt: 0 })));
+    await this.#checkpoints.remove([...owners]);
   }
 
   async close(): Promise<void> {

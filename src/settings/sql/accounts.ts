@@ -68,8 +68,11 @@ function shareOf(column: number | null | undefined): number | undefined {
 
 /** A row with no choices. Given an inherited grant as its origin, it keeps what that says of the agent. */
 export function newGrantRow(account: Account, agent: string, origin: Origin & Partial<StoredGrant>): GrantRow {
+  const { account_key, user_id, tenant_id } = accountColumns(account);
   return {
-    ...accountColumns(account),
+    account_key,
+    user_id,
+    tenant_id,
     agent_key: keyOf(agent),
     agent_id: escaped(agent),
     first_seen: origin.firstSeen,

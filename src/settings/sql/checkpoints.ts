@@ -1,29 +1,31 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Checkpoint, Checkpoints } from '../checkpoints.ts';
 import type { Database } from './database.ts';
-import { escaped, keyOf, PAGE, pages, type Tables, unescaped } from './tables.ts';
+import { escaped, keyOf, pages, type Queries, type Tables, unescaped } from './tables.ts';
 
 export function checkpointsIn(database: Database): Checkpoints {
-  const all = database.read.selectFrom('checkpoints').selectAll();
+  const keysOf = (owners: string[]): string[] => [...new Set(owners)].map((owner) => keyOf(owner));
+
+  function write(work: (queries: Queries) => Promise<unknown>): Promise<void> {
+    return (database.writeLightly ?? database.write)(['checkpoints'], async (queries) => {
+      await database.checkClaim(queries);
+      await work(queries);
+    });
+  }
+
   return {
     claim: () => database.claim(),
-    async *load(now) {
-      // Expired rows are dropped here and not by the query, so that each page is one short walk along the key.
-      for (let after: string | undefined = ''; after !== undefined; ) {
-        const rows: Tables['checkpoints'][] = await all
-          .where('owner_key', '>', after)
-          .orderBy('owner_key')
-          .limit(PAGE)
-          .execute();
-        const live = rows.filter((row) => row.expires_at > now);
-        if (live.length > 0) yield live.map(checkpointOf);
-        after = rows[PAGE - 1]?.owner_key;
-      }
-    },
     async get(owners, now) {
       const found: Checkpoint[] = [];
-      for (const keys of pages([...new Set(owners)].map((owner) => keyOf(owner)))) {
-        const rows = await all.where('owner_key', 'in', keys).where('expires_at', '>', now).execute();
+      for (const keys of pages(keysOf(owners))) {
+        // On SQLite a read blocks, so a long run of them must leave turns to calls.
+        await nextTurn();
+        const rows = await database.read
+          .selectFrom('checkpoints')
+          .selectAll()
+          .where('owner_key', 'in', keys)
+          .where('expires_at', '>', now)
+          .execute();
         found.push(...rows.map(checkpointOf));
       }
       return found;
@@ -32,9 +34,8 @@ export function checkpointsIn(database: Database): Checkpoints {
       // PostgreSQL refuses a statement that sets one row twice.
       const latest = [...new Map(checkpoints.map((checkpoint) => [checkpoint.owner, checkpoint])).values()];
       for (const page of pages(latest)) {
-        await (database.writeLightly ?? database.write)(['checkpoints'], async (queries) => {
-          await database.checkClaim(queries);
-          await queries
+        await write((queries) =>
+          queries
             .insertInto('checkpoints')
             .values(page.map(rowOf))
             .onConflict((conflict) =>
@@ -42,9 +43,13 @@ export function checkpointsIn(database: Database): Checkpoints {
                 .column('owner_key')
                 .doUpdateSet(({ ref }) => ({ data: ref('excluded.data'), expires_at: ref('excluded.expires_at') })),
             )
-            .execute();
-        });
-        await nextTurn();
+            .execute(),
+        );
+      }
+    },
+    async remove(owners) {
+      for (const keys of pages(keysOf(owners))) {
+        await write((queries) => queries.deleteFrom('checkpoints').where('owner_key', 'in', keys).execute());
       }
     },
   };

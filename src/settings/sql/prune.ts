@@ -9,6 +9,8 @@ import { accountOf, PAGE } from './tables.ts';
 const EVERY_MS = 60_000;
 /** Each needs a lock, and PostgreSQL by default has room for 64 a transaction. */
 const GRANTS_A_SLICE = 50;
+/** A checkpoint may be a thousand times the size of another row. */
+const CHECKPOINTS_A_SLICE = 50;
 
 /** Deletes what has expired, now and each minute, a slice at a time. Returns how to stop. */
 export function keepPruned(database: Database, now: () => number): () => Promise<void> {
@@ -52,8 +54,9 @@ async function pruneRows(
   const slice = sql`select ${sql.raw(key)} from ${sql.table(table)} where ${expired} order by ${sql.ref(time)}`;
   if ((await sql`${slice} limit 1`.execute(database.read)).rows.length === 0) return false;
   // The time is checked again, since a row may be renewed while the statement waits for it.
+  const most = table === 'checkpoints' ? CHECKPOINTS_A_SLICE : PAGE;
   const deletion = sql`delete from ${sql.table(table)}
-    where (${sql.raw(key)}) in (${slice} limit ${sql.lit(PAGE)}) and ${expired}`;
+    where (${sql.raw(key)}) in (${slice} limit ${sql.lit(most)}) and ${expired}`;
   await database.write([table], (queries) => deletion.execute(queries));
   return true;
 }

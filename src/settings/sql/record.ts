@@ -17,7 +17,9 @@ export async function record(queries: Queries, reports: readonly Report[], now: 
     const row = rosters.get(userKey(report.account))?.rowFor(report, now);
     if (row === undefined) continue;
     grants.push(withSighting(row, report));
-    calls.push(...report.calls.map((hour) => ({ account_key: row.account_key, agent_key: row.agent_key, ...hour })));
+    const { account_key, agent_key } = row;
+    for (const { hour, allowed, refused } of report.calls)
+      calls.push({ account_key, agent_key, hour, allowed, refused });
   }
   await writeGrants(queries, grants);
   await addCalls(queries, calls);
@@ -54,7 +56,8 @@ class Roster {
     const standing = admit(this.#known, now);
     this.differs ||= standing !== (report.surplus ? 'surplus' : 'grant');
     if (standing === 'unlisted') return undefined;
-    const admitted = { ...report, surplus: standing === 'surplus', share: undefined };
+    const { firstSeen, initialShare } = report;
+    const admitted = { firstSeen, initialShare, surplus: standing === 'surplus', share: undefined };
     this.#known.push(admitted);
     return newGrantRow(account, agent, admitted);
   }

@@ -11,6 +11,7 @@ import {
   sql,
 } from 'kysely';
 import Libsql from 'libsql';
+import AsyncLibsql from 'libsql/promise';
 import { LRUCache } from 'lru-cache';
 import { claimedElsewhere, type Database, queriesOn, TIMEOUT_MS } from './database.ts';
 import type { Queries } from './tables.ts';
@@ -29,7 +30,7 @@ export function openSqlite(path: string, prefix: string): Database {
     await patiently(() => writer.exec('begin immediate'), deadline);
     try {
       const result = await work(writes);
-      await patiently(() => writer.exec('commit'));
+      await patiently(() => writer.commit());
       return result;
     } finally {
       writer.rollBack();
@@ -49,7 +50,6 @@ export function openSqlite(path: string, prefix: string): Database {
   return {
     read: queriesThrough(reader, prefix),
     write: (_locks, work) => inTurn(work, 'full'),
-    // Waiting for the disk blocks the event loop, and these are nearly all of the writes.
     writeLightly: (_locks, work) => inTurn(work, 'normal'),
     async hasTable(queries, name) {
       const { rows } = await sql`select 1 from sqlite_master where name = ${prefix + name}`.execute(queries);
@@ -94,6 +94,15 @@ class Connection implements DatabaseConnection {
   exec(statements: string): void {
     this.#checkOpen();
     this.#file.exec(statements);
+  }
+
+  /**
+   * On another thread, since this is where SQLite waits for the disk. libsql's two classes wrap the same native handle.
+   * All else stays on this thread, so that a busy event loop never keeps the file locked.
+   */
+  commit(): Promise<void> {
+    this.#checkOpen();
+    return AsyncLibsql.prototype.exec.call(this.#file, 'commit');
   }
 
   rollBack(): void {
@@ -146,10 +155,10 @@ function queriesThrough(connection: Connection, prefix: string): Queries {
 }
 
 /** SQLite's own wait for a lock would block the event loop, so it is off, and this waits between tries instead. */
-async function patiently<T>(attempt: () => T, deadline = performance.now() + TIMEOUT_MS): Promise<T> {
+async function patiently<T>(attempt: () => T | Promise<T>, deadline = performance.now() + TIMEOUT_MS): Promise<T> {
   for (;;) {
     try {
-      return attempt();
+      return await attempt();
     } catch (error) {
       if (!isBusy(error) || performance.now() > deadline) throw error;
       await sleep(1 + Math.random() * 10);

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import type { ColumnType, Kysely } from 'kysely';
 import type { Account } from '../store.ts';
 
@@ -48,7 +48,7 @@ export type Queries = Kysely<Tables>;
 
 /** Ids can be too long for PostgreSQL to index, so rows are keyed by a digest. */
 export function keyOf(...ids: (string | undefined)[]): string {
-  return createHash('sha256').update(JSON.stringify(ids)).digest('base64url').slice(0, 32);
+  return hash('sha256', JSON.stringify(ids), 'base64url').slice(0, 32);
 }
 
 export const accountKey = ({ user, tenant }: Account): string => keyOf(tenant, user);

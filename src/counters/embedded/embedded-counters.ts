@@ -1,15 +1,16 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
-import { QuotaError } from '../errors.ts';
-import type { Limit } from '../quota/limit.ts';
-import type { Checkpoint, Checkpoints } from '../settings/checkpoints.ts';
-import type { Charge, Counters, PoolUse, Table, Verdict } from './counters.ts';
-import { MemoryCounters } from './memory.ts';
-import { digestOf } from './nonces.ts';
-import { nonceCheckpoint, nonceOf, restore, snapshot } from './snapshot.ts';
+import { QuotaError } from '../../errors.ts';
+import type { Limit } from '../../quota/limit.ts';
+import type { Checkpoints } from '../../settings/checkpoints.ts';
+import type { Charge, Counters, PoolUse, Verdict } from '../counters.ts';
+import { MemoryCounters } from '../memory.ts';
+import { digestOf } from '../nonces.ts';
+import { type Expiring, Journal } from './journal.ts';
+import { Saver } from './saver.ts';
 
 const SAVE_MS = 500;
-/** Small enough that a write never holds up calls for long. */
-const OWNERS_A_WRITE = 200;
+
+/** A stored format, which every later release must read. */
+type UsedNonce = [key: string, signer: string, digest: string, expiresAt: number];
 
 export interface EmbeddedCountersOptions {
   /** As `sqlSettings` gives them. Pass the same to `createQuotas`. */
@@ -25,11 +26,12 @@ export function embeddedCounters(options: EmbeddedCountersOptions): Counters {
 }
 
 class EmbeddedCounters extends MemoryCounters {
-  readonly #checkpoints: Checkpoints;
+  readonly #saver: Saver;
+  readonly #nonces: Journal;
   readonly #onError: EmbeddedCountersOptions['onError'];
   readonly #starting: Promise<void>;
   readonly #now: () => number;
-  #unsavedNonces: Checkpoint[] = [];
+  #unsavedNonces: Expiring[] = [];
   #started = false;
   #failing = false;
   #saving: Promise<void> | undefined;
@@ -37,10 +39,11 @@ class EmbeddedCounters extends MemoryCounters {
 
   constructor({ settings, onError, now = Date.now }: EmbeddedCountersOptions) {
     super(now);
-    this.#checkpoints = settings.checkpoints;
+    this.#saver = new Saver(settings.checkpoints, this.pools, now);
+    this.#nonces = new Journal(settings.checkpoints, 'nonces', now);
     this.#onError = onError;
     this.#now = now;
-    this.#starting = this.#start(now());
+    this.#starting = this.#start(settings.checkpoints);
     // Whoever uses the counters hears of a failure to start.
     this.#starting.catch(() => {});
   }
@@ -66,7 +69,9 @@ class EmbeddedCounters extends MemoryCounters {
     await this.#starting;
     const digest = digestOf(nonce).toString('base64url');
     const isFirst = await super.claimNonce(signer, digest, lifeMs);
-    if (isFirst) this.#unsavedNonces.push(nonceCheckpoint(signer, digest, Math.ceil(this.#now() + lifeMs)));
+    const expiresAt = Math.ceil(this.#now() + lifeMs);
+    const entry: UsedNonce = [`${digest} ${signer}`, signer, digest, expiresAt];
+    if (isFirst) this.#unsavedNonces.push({ entry, expiresAt });
     return isFirst;
   }
 
@@ -76,7 +81,7 @@ class EmbeddedCounters extends MemoryCounters {
     await super.forget(user);
     // A save under way may have the user's old state in hand.
     await this.#saving;
-    await this.#checkpoints.save([snapshot(this, 'user', user)]).catch((cause) => {
+    await this.#saver.erase(user).catch((cause) => {
       throw new QuotaError('settings-unavailable', `counters could not be erased: ${cause.message}`, { cause });
     });
   }
@@ -85,20 +90,18 @@ class EmbeddedCounters extends MemoryCounters {
     await this.#starting.catch(() => {});
     clearInterval(this.#timer);
     await this.#saving;
-    await this.#save();
+    if (this.#started) await this.#save();
+    await this.#saver.close();
     await super.close();
   }
 
-  async #start(now: number): Promise<void> {
-    await this.#checkpoints.claim();
-    for await (const page of this.#checkpoints.load(now)) {
-      for (const checkpoint of page) {
-        const nonce = nonceOf(checkpoint);
-        if (nonce) await super.claimNonce(...nonce, checkpoint.expiresAt - now);
-        else restore(this, checkpoint);
-      }
-    }
-    for (const pools of Object.values(this.pools)) pools.touched = [];
+  async #start(checkpoints: Checkpoints): Promise<void> {
+    await checkpoints.claim();
+    await this.#saver.resume();
+    await this.#nonces.resume((entry) => {
+      const [, signer, digest, expiresAt] = entry as UsedNonce;
+      void super.claimNonce(signer, digest, expiresAt - this.#now());
+    });
     this.#started = true;
     this.#timer = setInterval(() => {
       this.#saving ??= this.#save().finally(() => {
@@ -109,7 +112,7 @@ class EmbeddedCounters extends MemoryCounters {
 
   async #save(): Promise<void> {
     try {
-      await this.#savePools();
+      await this.#saver.save();
       await this.#saveNonces();
       this.#failing = false;
     } catch (error) {
@@ -120,25 +123,9 @@ class EmbeddedCounters extends MemoryCounters {
     }
   }
 
-  async #savePools(): Promise<void> {
-    for (const [table, pools] of Object.entries(this.pools)) {
-      const owners = pools.touched?.splice(0) ?? [];
-      for (let i = 0; i < owners.length; i += OWNERS_A_WRITE) {
-        const some = [...new Set(owners.slice(i, i + OWNERS_A_WRITE))];
-        try {
-          await this.#checkpoints.save(some.map((owner) => snapshot(this, table as Table, owner)));
-        } catch (error) {
-          pools.touched = [...new Set(owners.slice(i).concat(pools.touched ?? []))];
-          throw error;
-        }
-        await nextTurn();
-      }
-    }
-  }
-
   async #saveNonces(): Promise<void> {
     const nonces = [...this.#unsavedNonces];
-    await this.#checkpoints.save(nonces);
+    await this.#nonces.append(nonces);
     this.#unsavedNonces.splice(0, nonces.length);
   }
 }

@@ -1,0 +1,166 @@
+import type { Checkpoint, Checkpoints } from '../../settings/checkpoints.ts';
+
+/** Of entries with the same key, the latest is the one that counts. */
+export type Entry = readonly [key: string, ...values: unknown[]];
+
+export interface Expiring {
+  readonly entry: Entry;
+  readonly expiresAt: number;
+}
+
+/** Small enough that making a page never holds up calls for long. */
+const PAGE_CHARACTERS = 128_000;
+const PAGES_A_QUERY = 10;
+/** What a page costs to keep and to read, in entries. */
+const PAGE_WEIGHT = 20;
+
+/**
+ * Entries appended to checkpoints a page at a time, since a row for each would cost several times what a call does.
+ *
+ * This is a stored format, which every later release must read. Checkpoint `<name> <n>` is a JSON list of entries, and
+ * `<name>` is the number of the next page. Pages expire and are dropped oldest first, so those that are left have no
+ * gaps, and no entry outlasts one that replaces it.
+ */
+export class Journal {
+  readonly #checkpoints: Checkpoints;
+  readonly #name: string;
+  readonly #now: () => number;
+  #first = 0;
+  #next = 0;
+  #expiresAt = 0;
+  #weight = 0;
+  /** Erasing and dropping take turns, or one could put back what another has removed. */
+  #tidying: Promise<unknown> = Promise.resolve();
+
+  constructor(checkpoints: Checkpoints, name: string, now: () => number) {
+    this.#checkpoints = checkpoints;
+    this.#name = name;
+    this.#now = now;
+  }
+
+  /** About how many entries a start would have to read. */
+  get weight(): number {
+    return this.#weight;
+  }
+
+  /** Gives `take` each key's latest entry, and goes on from where the journal ends. Only its one writer may do so. */
+  async resume(take: (entry: Entry) => void): Promise<void> {
+    const seen = new Set<string>();
+    this.#next = await this.#end();
+    this.#first = this.#next;
+    for await (const page of this.#between(0, this.#next)) {
+      const entries = entriesOf(page);
+      for (const entry of entries.reverse()) if (seen.size < seen.add(entry[0]).size) take(entry);
+      this.#first--;
+      this.#weight += PAGE_WEIGHT + entries.length;
+      this.#expiresAt = Math.max(this.#expiresAt, page.expiresAt);
+    }
+  }
+
+  /** A key's latest entry. Another process may be writing meanwhile. */
+  async find(key: string): Promise<Entry | undefined> {
+    for await (const page of this.#pagesWith(key)) {
+      const entry = entriesOf(page).findLast(([other]) => other === key);
+      if (entry) return entry;
+    }
+    return undefined;
+  }
+
+  /** It takes from `entries` one page ahead of what is stored. Only one call may be under way. */
+  async append(entries: Iterable<Expiring>): Promise<void> {
+    let texts: string[] = [];
+    let characters = 0;
+    for (const { entry, expiresAt } of entries) {
+      const text = JSON.stringify(entry);
+      texts.push(text);
+      characters += text.length;
+      this.#expiresAt = Math.max(this.#expiresAt, expiresAt);
+      if (characters < PAGE_CHARACTERS) continue;
+      await this.#write(texts);
+      [texts, characters] = [[], 0];
+    }
+    if (texts.length > 0) await this.#write(texts);
+  }
+
+  /** Returns what to call once every entry that still matters has been appended again. It drops all that is there now. */
+  beginAfresh(): () => void {
+    const [end, weight] = [this.#next, this.#weight];
+    return () => {
+      this.#weight -= weight;
+      // What is not dropped this time is dropped the next.
+      this.#inTurn(() => this.#dropUpTo(end)).catch(() => {});
+    };
+  }
+
+  /** Removes every entry of a key. It reads the whole journal. */
+  erase(key: string): Promise<void> {
+    return this.#inTurn(async () => {
+      for await (const page of this.#pagesWith(key)) {
+        const others = entriesOf(page).filter(([other]) => other !== key);
+        await this.#checkpoints.save([{ ...page, data: JSON.stringify(others) }]);
+      }
+    });
+  }
+
+  async close(): Promise<void> {
+    await this.#tidying;
+  }
+
+  async #write(texts: readonly string[]): Promise<void> {
+    const expiresAt = this.#expiresAt;
+    await this.#checkpoints.save([
+      { owner: `${this.#name} ${this.#next}`, data: `[${texts.join()}]`, expiresAt },
+      { owner: this.#name, data: String(this.#next + 1), expiresAt },
+    ]);
+    this.#next++;
+    this.#weight += PAGE_WEIGHT + texts.length;
+  }
+
+  async #dropUpTo(end: number): Promise<void> {
+    while (this.#first < end) {
+      const next = Math.min(end, this.#first + PAGES_A_QUERY);
+      await this.#checkpoints.remove(this.#owners(this.#first, next));
+      this.#first = next;
+    }
+  }
+
+  /** Those that may have an entry of the key. If pages are dropped meanwhile, what mattered in them is in later ones. */
+  async *#pagesWith(key: string): AsyncGenerator<Checkpoint> {
+    const text = JSON.stringify(key);
+    const end = await this.#end();
+    for await (const page of this.#between(0, end)) if (page.data.includes(text)) yield page;
+    for await (const page of this.#between(end, await this.#end())) if (page.data.includes(text)) yield page;
+  }
+
+  /** Newest first, down to `start` or to the first that is gone. */
+  async *#between(start: number, end: number): AsyncGenerator<Checkpoint> {
+    for (let last = end; last > start; last -= PAGES_A_QUERY) {
+      const owners = this.#owners(Math.max(start, last - PAGES_A_QUERY), last).reverse();
+      const found = await this.#checkpoints.get(owners, this.#now());
+      for (const owner of owners) {
+        const page = found.find((checkpoint) => checkpoint.owner === owner);
+        if (page === undefined) return;
+        yield page;
+      }
+    }
+  }
+
+  async #end(): Promise<number> {
+    const [head] = await this.#checkpoints.get([this.#name], this.#now());
+    return Number(head?.data ?? 0);
+  }
+
+  #owners(start: number, end: number): string[] {
+    return Array.from({ length: end - start }, (_, i) => `${this.#name} ${start + i}`);
+  }
+
+  #inTurn(work: () => Promise<void>): Promise<void> {
+    const done = this.#tidying.then(work);
+    this.#tidying = done.catch(() => {});
+    return done;
+  }
+}
+
+function entriesOf({ data }: Checkpoint): Entry[] {
+  return JSON.parse(data);
+}

@@ -1,0 +1,118 @@
+import fc from 'fast-check';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { Saver } from '../../src/counters/embedded/saver.ts';
+import { MemoryCounters } from '../../src/counters/memory.ts';
+import { compilePolicy } from '../../src/policy/policy.ts';
+import { sqlSettings } from '../../src/sql.ts';
+import { databases, query } from '../settings/databases.ts';
+import { START } from '../support/stores.ts';
+
+const { limits } = compilePolicy({
+  user: [
+    { limit: 60, per: '1m' },
+    { limit: 500, resets: 'daily' },
+  ],
+}).defaultPlan;
+const claims = limits.map((limit) => ({ limit, units: 3, allowance: limit.ceiling }));
+const call = (counters, user, holder = 'a') => counters.decide({ user, holder, claims, shared: [] }, 'charge');
+const users = (count, from = 0) => Array.from({ length: count }, (_, id) => `user-${from + id}`);
+const useOf = (counters, all) => Promise.all(all.map((user) => counters.usage(user, limits)));
+
+describe.each(databases().all)('counters saved in $name', ({ create }) => {
+  async function setUp() {
+    const url = await create();
+    const clock = { now: START };
+    const now = () => clock.now;
+    const settings = await sqlSettings({ url, now });
+    onTestFinished(() => settings.close());
+    function open(checkpoints = settings.checkpoints) {
+      const counters = new MemoryCounters(now);
+      onTestFinished(() => counters.close());
+      return { counters, saver: new Saver(checkpoints, counters.pools, now) };
+    }
+    async function start(checkpoints?) {
+      const process = open(checkpoints);
+      await process.saver.resume();
+      return process;
+    }
+    return { url, clock, checkpoints: settings.checkpoints, open, start };
+  }
+
+  test('come back as last saved, through failed writes, erasures, expiry and restarts', async () => {
+    const steps = fc.array(
+      fc.record({
+        afterMs: fc.oneof(fc.nat(5000), fc.nat(70_000), fc.constantFrom(0, 0, 0, 0, 86_400_000)),
+        from: fc.nat(300),
+        count: fc.oneof(fc.nat(5), fc.integer({ min: 700, max: 1200 })),
+        holder: fc.constantFrom(null, 'a', 'b'),
+        failsAt: fc.option(fc.nat(1), { freq: 2 }),
+        next: fc.constantFrom('call', 'call', 'call', 'forget', 'restart'),
+      }),
+      { minLength: 25, maxLength: 25 },
+    );
+    const all = users(1500);
+    const property = fc.asyncProperty(steps, async (steps) => {
+      const { clock, checkpoints, start } = await setUp();
+      let writesLeft = Infinity;
+      const save = (rows) => (writesLeft-- > 0 ? checkpoints.save(rows) : Promise.reject(new Error('away')));
+      let live = await start({ ...checkpoints, save });
+      for (const { afterMs, from, count, holder, failsAt, next } of [...steps, { ...steps[0], next: 'restart' }]) {
+        clock.now += afterMs;
+        for (const user of users(count, from))
+          live.counters.decide({ user, holder: holder ?? undefined, claims, shared: [] }, 'charge');
+        writesLeft = failsAt ?? Infinity;
+        await live.saver.save().catch(() => {});
+        writesLeft = Infinity;
+        if (next === 'forget') await live.counters.forget(all[from]).then(() => live.saver.erase(all[from]));
+        if (next !== 'restart') continue;
+        await live.saver.save();
+        await live.saver.close();
+        const before = live.counters;
+        live = await start({ ...checkpoints, save });
+        expect(await useOf(live.counters, all)).toEqual(await useOf(before, all));
+      }
+      await live.saver.close();
+    });
+    await fc.assert(property, { seed: 2027, numRuns: 3, endOnFailure: true });
+  });
+
+  test('take bounded room however long calls go on, and a user who has gone quiet is kept', async () => {
+    const { url, clock, open, start } = await setUp();
+    const { counters, saver } = await start();
+    const [quiet, busy] = [users(3000, 1000), users(1000)];
+    for (const user of quiet) call(counters, user);
+    for (let round = 0; round < 60; round++, clock.now += 61_000) {
+      for (const user of busy) call(counters, user);
+      await saver.save();
+    }
+    await saver.close();
+
+    const pages = await query(url, "select data from grantquota_checkpoints where owner like 'pools %'");
+    expect(pages.flatMap(({ data }) => JSON.parse(data)).length).toBeLessThanOrEqual(6 * 4000);
+    const all = [...quiet, ...busy];
+    expect(await useOf((await start()).counters, all)).toEqual(await useOf(counters, all));
+    const reader = open();
+    await reader.saver.recall(quiet[0]);
+    expect((await reader.counters.usage(quiet[0], limits))[1].grants).toEqual(new Map([['a', 3]]));
+  });
+
+  test('are found by another process even if their page is dropped while it reads', async () => {
+    const { checkpoints, open, start } = await setUp();
+    const { counters, saver } = await start();
+    call(counters, 'quiet');
+    await saver.save();
+    let reads = 0;
+    async function get(owners, now) {
+      while (reads === 1 && (await checkpoints.get(['pools 0'], now)).length > 0) {
+        call(counters, 'busy');
+        await saver.save();
+      }
+      reads++;
+      return checkpoints.get(owners, now);
+    }
+    const reader = open({ ...checkpoints, get });
+    await reader.saver.recall('quiet');
+    expect(await reader.counters.usage('quiet', limits)).toEqual(await counters.usage('quiet', limits));
+    await saver.close();
+  });
+});
