@@ -5,6 +5,7 @@ import type { Fields } from '../http/message.ts';
 import { responseHeaders, type UpstreamHeaders } from './response-headers.ts';
 import { COST_FIELD } from './true-cost.ts';
 import { openTunnel } from './tunnel.ts';
+import { atEndOfTurn } from './turn.ts';
 
 type Controller = Dispatcher.DispatchController;
 
@@ -13,6 +14,9 @@ const CLIENT_LEFT = new Error('the client closed its connection');
 /** How long a response whose cost is still to come is read on after its client has left. It may be on its way already. */
 const LINGER_MS = 1000;
 
+/** A first chunk of up to this size waits with the head, and goes out in one string with it. */
+const SMALL_BYTES = 8192;
+
 /** Relays one upstream response to its client, no faster than the client reads. Destroying `response` ends it all. */
 export class Exchange implements Dispatcher.DispatchHandler {
   readonly #response: ServerResponse;
@@ -20,7 +24,8 @@ export class Exchange implements Dispatcher.DispatchHandler {
   readonly #onCost: (field: string) => void;
   readonly #onFailure: (error: Error) => void;
   #controller: Controller | undefined;
-  #bodyStarted = false;
+  /** While the head waits for the end of the turn: the body so far, with a character for each byte. */
+  #unsent: string | undefined;
   #over = false;
   #awaitsCost = false;
   #linger: NodeJS.Timeout | undefined;
@@ -54,16 +59,20 @@ export class Exchange implements Dispatcher.DispatchHandler {
     if (status < 200) return;
     this.#readCost(headers);
     this.#awaitsCost = headers.trailer !== undefined && String(headers.trailer).toLowerCase().includes(COST_FIELD);
-    const response = this.#response;
-    response.writeHead(status, responseHeaders(headers, this.#own));
+    this.#response.writeHead(status, responseHeaders(headers, this.#own));
+    this.#unsent = '';
+    atEndOfTurn(() => this.#flush());
     // These are whole already. undici would take the Content-Length that a 304 may carry for a body cut short.
     if (status === 204 || status === 304) this.onResponseEnd();
-    else process.nextTick(() => this.#flushHeaders());
   }
 
   onResponseData(controller: Controller, chunk: Buffer): void {
     if (this.#over) return;
-    this.#bodyStarted = true;
+    if (this.#unsent === '' && chunk.length <= SMALL_BYTES) {
+      this.#unsent = chunk.toString('latin1');
+      return;
+    }
+    this.#flush();
     if (this.#response.write(chunk) || controller.paused) return;
     controller.pause();
     // After its end, the connection that `resume` acts on may be serving another call.
@@ -75,7 +84,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.#readCost(trailers);
     if (this.#over) return;
     this.#over = true;
-    this.#response.end();
+    if (this.#unsent === undefined) this.#response.end();
   }
 
   onRequestUpgrade(_controller: Controller, _status: number, headers: UpstreamHeaders, upstream: Duplex): void {
@@ -102,12 +111,18 @@ export class Exchange implements Dispatcher.DispatchHandler {
   #fail(error: Error): void {
     clearTimeout(this.#linger);
     if (this.#over) return;
+    this.#flush();
+    this.#response.socket?.uncork();
     this.#over = true;
     this.#onFailure(error);
   }
 
-  /** A stream's headers go out at once; where its first bytes came with them, the two have shared a packet. */
-  #flushHeaders(): void {
-    if (!this.#bodyStarted && !this.#over) this.#response.flushHeaders();
+  /** Sends the head even if no body has come, since a stream may stay quiet for long. */
+  #flush(): void {
+    const unsent = this.#unsent;
+    if (unsent === undefined) return;
+    this.#unsent = undefined;
+    if (this.#over) this.#response.end(unsent, 'latin1');
+    else this.#response.write(unsent, 'latin1');
   }
 }

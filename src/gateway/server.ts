@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { createServer, IncomingMessage, ServerResponse } from 'node:http';
 import { type AddressInfo, Server as NetServer, type Socket } from 'node:net';
+import { atEndOfTurn } from './turn.ts';
 
 export type Handler = (request: GatewayRequest, response: ServerResponse) => void;
 
@@ -76,7 +77,7 @@ export async function listen(at: Address, uploadMs: number, handle: Handler, key
       return void response.once('socket', () => process.nextTick(accept, request, response));
     if (request.socket.destroyed) return;
     latest.set(request.socket, response);
-    handle(request, response);
+    atEndOfTurn(() => request.socket.destroyed || handle(request, response));
   };
 
   server.on('connection', (socket: Socket) => {

@@ -32,6 +32,21 @@ test('headers and each event arrive before the upstream sends the next', async (
   }
 });
 
+test('the bytes of a head that goes out alone, and of a body that goes out with its head, stay as sent', async () => {
+  const name = Buffer.from('日本.txt').toString('latin1');
+  const bytes = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
+  const { upstream, stream } = await startSite({}, manual);
+  for (const first of [Buffer.alloc(0), bytes]) {
+    const opening = stream();
+    const [, source] = await once(upstream, 'request');
+    source.writeHead(200, { 'x-file': name }).write(first);
+    const response = await opening;
+    source.end(bytes);
+    expect(response.headers['x-file']).toBe(name);
+    expect(await buffer(response)).toEqual(Buffer.concat([first, bytes]));
+  }
+});
+
 test('a stream may stay quiet for longer than every timeout', async () => {
   const timeouts = { response: '500ms', upload: '500ms' };
   const { call } = await startSite({ timeouts }, (_, response) => {
