@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { createGuard } from '../http/guard.ts';
 import { problemAnswer } from '../http/message.ts';
-import { addFields, type NodeRequest, nodeRequest, sendAnswer } from '../http/node.ts';
+import { addFields, guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { guardOptions, type MiddlewareOptions } from './options.ts';
@@ -50,7 +50,7 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
     };
     // A router cuts its mount path from `url`, and routes are written in full.
     const { originalUrl } = request as { originalUrl?: string };
-    const wrapped = nodeRequest(request, response, originalUrl);
+    const wrapped = guardRequestOf(request, response, originalUrl);
     admit(request, options.quotas, (earlier) => guard(wrapped, earlier)).then(proceed, fail);
   };
 }

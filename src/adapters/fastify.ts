@@ -5,7 +5,7 @@ import { unitFaults } from '../http/costs.ts';
 import { createGuard } from '../http/guard.ts';
 import { mergeFields } from '../http/merge.ts';
 import type { GuardRequest } from '../http/message.ts';
-import { addFields, nodeRequest } from '../http/node.ts';
+import { addFields, guardRequestOf } from '../http/node.ts';
 import { type Terms, termsSchema } from '../http/routes.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
@@ -49,7 +49,7 @@ export async function quotaPlugin(app: FastifyInstance, input: QuotaPluginOption
 
   /** Resolves to whether the request goes on. */
   async function passes(request: FastifyRequest, reply: FastifyReply): Promise<boolean> {
-    const wrapped = { ...nodeRequest(request.raw, reply.raw), source: request };
+    const wrapped = { ...guardRequestOf(request.raw, reply.raw), source: request };
     const { outcome, fields } = await admit(request, options.quotas, (earlier) => guard(wrapped, earlier));
     // Its client has left, or a pause has cut it.
     if (reply.raw.destroyed) return false;

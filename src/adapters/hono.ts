@@ -4,7 +4,7 @@ import { FetchResponse, withFields } from '../http/fetch.ts';
 import { createGuard } from '../http/guard.ts';
 import { mergeFields } from '../http/merge.ts';
 import type { GuardRequest } from '../http/message.ts';
-import { nodeRequest } from '../http/node.ts';
+import { guardRequestOf } from '../http/node.ts';
 import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
@@ -29,7 +29,7 @@ export function quotaMiddleware<E extends Env = Env>(input: HonoOptions<E>): Mid
   return async (c, next) => {
     // Under @hono/node-server the connection tells when a response is over, even if other middleware replaces it.
     const { incoming, outgoing } = (c.env ?? {}) as { incoming?: IncomingMessage; outgoing?: ServerResponse };
-    const response = incoming && outgoing ? nodeRequest(incoming, outgoing).response : new FetchResponse(c.req.raw);
+    const response = incoming && outgoing ? guardRequestOf(incoming, outgoing).response : new FetchResponse(c.req.raw);
     const address = peerOf(c) ?? incoming?.socket?.remoteAddress;
     const wrapped = { ...identityRequestOf(c.req.raw), peer: address, response, source: c };
     const { outcome, fields } = await admit(c, options.quotas, (earlier) => guard(wrapped, earlier));

@@ -5,7 +5,7 @@ import { errors } from 'undici';
 import { type Cors, withCors } from '../http/cors.ts';
 import type { Guard, Pass } from '../http/guard.ts';
 import { type Answer, type GuardRequest, problemAnswer } from '../http/message.ts';
-import { type NodeRequest, nodeRequest, sendAnswer } from '../http/node.ts';
+import { guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
 import { isAccountTarget } from './account/config.ts';
 import { endpointAnswer } from './endpoints.ts';
 import { Exchange } from './exchange.ts';
@@ -72,7 +72,7 @@ export function createProxy(options: ProxyOptions): Handler {
 
   return async (raw, response) => {
     toOriginForm(raw);
-    const request = nodeRequest(raw, response);
+    const request = guardRequestOf(raw, response);
     try {
       const fault = faultOf(raw);
       if (!fault && account && isAccountTarget(request.target)) return await account(raw, response);

@@ -8,7 +8,7 @@ export interface NodeRequest<Raw extends IncomingMessage = IncomingMessage> exte
   readonly rawResponse: ServerResponse;
 }
 
-export function nodeRequest<Raw extends IncomingMessage>(
+export function guardRequestOf<Raw extends IncomingMessage>(
   raw: Raw,
   response: ServerResponse,
   target = raw.url ?? '/',

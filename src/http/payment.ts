@@ -43,7 +43,7 @@ export async function pay(
   }
   if (!decision.allowed) return { decision };
 
-  const payment = new Payment(caller, cost, cost === 0 ? undefined : (decision as Held), quotas.policy.units);
+  const payment = new Payment(caller, cost, decision, quotas.policy.units);
   if (response) response.onOver(() => payment.end());
   else payment.end();
   return { decision, payment };
@@ -53,17 +53,19 @@ export async function pay(
 export class Payment {
   readonly caller: Caller;
   readonly cost: Cost;
+  readonly decision: Allowed;
   /** Those in which a true cost may be reported. */
   readonly units: ReadonlySet<string>;
   readonly #held: Held | undefined;
   #reported: Amounts | undefined;
   #over = false;
 
-  constructor(caller: Caller, cost: Cost, held: Held | undefined, units: ReadonlySet<string>) {
+  constructor(caller: Caller, cost: Cost, decision: Allowed | Held, units: ReadonlySet<string>) {
     this.caller = caller;
     this.cost = cost;
     this.units = units;
-    this.#held = held;
+    this.decision = decision;
+    this.#held = 'settle' in decision ? decision : undefined;
   }
 
   /** Takes the true cost in some of `units`. It is counted when the response is over, so a stream keeps its slot. */

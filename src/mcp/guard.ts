@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { Payment } from '../http/payment.ts';
 import { accountUrlSchema, refusalAnswer } from '../http/refusal.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
@@ -74,7 +75,8 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
     const decision = await (price.slots > 0 ? quotas.hold(caller, price) : quotas.charge(caller, price));
     if (decision.allowed) {
       const signal = context.signal ?? context.mcpReq?.signal;
-      return run({ decision, units: quotas.policy.units }, signal, () => handler(request, context));
+      const payment = new Payment(caller, price.cost, decision, quotas.policy.units);
+      return run(payment, signal, () => handler(request, context));
     }
     const error = refusalError(refusalAnswer(decision, caller, Date.now(), accountUrl), decision);
     if (getsToolResult(request, refusal)) return toolResult(error);

@@ -7,7 +7,9 @@ test('the token-metered example charges true costs, and refuses a spent agent bu
   const file = fileURLToPath(new URL('../../examples/token-api.js', import.meta.url));
   const child = spawn(process.execPath, [file], { env: { PORT: '0' }, stdio: ['ignore', 'pipe', 'inherit'] });
   onTestFinished(() => void child.kill());
-  const [origin] = /http\S+/.exec(String(await once(child.stdout, 'data')));
+  const [output] = await Promise.race([once(child.stdout, 'data'), once(child, 'close')]);
+  expect(String(output)).toMatch(/http\S+/);
+  const [origin] = /http\S+/.exec(String(output));
   const ask = (key, body) => fetch(`${origin}/complete`, { method: 'POST', headers: { 'x-api-key': key }, body });
 
   // Three estimates would be more than the agent's 1,000 tokens.

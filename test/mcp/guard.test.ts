@@ -168,7 +168,7 @@ describe.each([
     await uses(300, 0);
   });
 
-  test('that returns before its work is done pays the first report that follows', async () => {
+  test('that returns before its work is done pays the last report that follows', async () => {
     let finish;
     const { call, uses } = await setUp(async () => {
       void new Promise((resolve) => (finish = resolve)).then(() => {
@@ -180,7 +180,7 @@ describe.each([
     await call('any');
     await uses(100, 0);
     finish();
-    await uses(300, 0);
+    await uses(350, 0);
   });
 });
 

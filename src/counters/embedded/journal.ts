@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Checkpoint, Checkpoints } from '../../settings/checkpoints.ts';
 
 /** Of entries with the same key, the latest is the one that counts. */
@@ -8,8 +9,9 @@ export interface Expiring {
   readonly expiresAt: number;
 }
 
-/** Small enough that making a page never holds up calls for long. */
-const PAGE_CHARACTERS = 128_000;
+const PAGE_CHARACTERS = 64_000;
+/** How long making a page may hold up calls. It goes by time, since a collection makes the same work many times slower. */
+const TURN_MS = 3;
 const PAGES_A_QUERY = 10;
 /** What a page costs to keep and to read, in entries. */
 const PAGE_WEIGHT = 20;
@@ -70,14 +72,18 @@ export class Journal {
   async append(entries: Iterable<Expiring>): Promise<void> {
     let texts: string[] = [];
     let characters = 0;
+    let turnStart = performance.now();
     for (const { entry, expiresAt } of entries) {
       const text = JSON.stringify(entry);
       texts.push(text);
       characters += text.length;
       this.#expiresAt = Math.max(this.#expiresAt, expiresAt);
-      if (characters < PAGE_CHARACTERS) continue;
-      await this.#write(texts);
-      [texts, characters] = [[], 0];
+      if (characters >= PAGE_CHARACTERS) {
+        await this.#write(texts);
+        [texts, characters] = [[], 0];
+      } else if (performance.now() - turnStart >= TURN_MS) await nextTurn();
+      else continue;
+      turnStart = performance.now();
     }
     if (texts.length > 0) await this.#write(texts);
   }

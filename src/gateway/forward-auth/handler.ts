@@ -2,7 +2,7 @@ import type { Logger } from 'pino';
 import { type Cors, withCors } from '../../http/cors.ts';
 import type { Guard, Pass } from '../../http/guard.ts';
 import { type Answer, problemAnswer } from '../../http/message.ts';
-import { type NodeRequest, nodeRequest, sendAnswer } from '../../http/node.ts';
+import { guardRequestOf, type NodeRequest, sendAnswer } from '../../http/node.ts';
 import { withoutQuery } from '../../http/spellings.ts';
 import type { Range } from '../../identity/address.ts';
 import { isAccountTarget } from '../account/config.ts';
@@ -77,7 +77,7 @@ export function createForwardAuth({ guard, config, account, logger }: ForwardAut
   }
 
   return async (raw, response) => {
-    const request = nodeRequest(raw, response);
+    const request = guardRequestOf(raw, response);
     try {
       if (account && isAccountTarget(request.target)) await account(raw, response);
       else sendAnswer(response, await answerTo(request));
