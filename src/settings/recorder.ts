@@ -97,7 +97,7 @@ export class Recorder {
       await this.record(some);
       const tookMs = performance.now() - start;
       if (rest === 0) await nextTurn();
-      else await sleep(Math.min(MOST_REST_MS, rest * tookMs * (await busyness()) ** 2), undefined, { ref: false });
+      else await sleep(Math.min(MOST_REST_MS, rest * tookMs * (await busyness())), undefined, { ref: false });
     }
   }
 }

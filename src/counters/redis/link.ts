@@ -1,53 +1,17 @@
-import type { Claim } from '../../quota/rules.ts';
 import { Breaker } from './breaker.ts';
-import type { Connection, ScriptReply } from './connection.ts';
+import type { ScriptReply } from './connection.ts';
 import { Doubts, type Marks } from './marks.ts';
-import {
-  type Answer,
-  encodeBatch,
-  isBudget,
-  keyOf,
-  type Mark,
-  needsMark,
-  type Request,
-  readBegun,
-} from './protocol.ts';
+import { type Answer, isBudget, type Mark, needsMark, type Request, readBegun } from './protocol.ts';
+import { cameTooLate, Server, type ServerContext } from './server.ts';
 
 /** Small enough that Redis works on one batch while this process prepares the next. */
 const BATCH_SIZE = 32;
 const MAX_IN_FLIGHT = 1024;
-/** The guess at Redis's time gains so little with each reply, unless Redis's clock has been set. */
-const CLOCK_DRIFT_MS = 0.1;
-const CLOCK_STEP_MS = 1000;
-
-/** A real charge on a key of its own, so that a probe passes only where a call would. */
-const PROBE: Claim = {
-  limit: {
-    key: 'probe',
-    name: 'probe',
-    unit: 'requests',
-    period: { kind: 'rolling', perMs: 1000, aligned: false },
-    size: 1e9,
-    ceiling: 1e9,
-    shadow: false,
-  },
-  units: 1,
-  allowance: 1e9,
-};
 
 /** What all of a process's links share. */
-export interface LinkContext {
-  readonly connection: Connection;
-  readonly prefix: string;
+export interface LinkContext extends ServerContext {
   /** Tells this process from all others. */
   readonly id: string;
-  readonly timeoutMs: number;
-  /** This process's steady clock, in milliseconds. */
-  readonly clock: () => number;
-  /** Whether `clock` replaces Redis's own. */
-  readonly setsTime: boolean;
-  /** The best guess at Redis's time less `clock()`. */
-  offsetMs: number;
   readonly marks: Marks;
   onHealth(server: string, error?: Error): void;
   /** A server has been silent for a part of the timeout. */
@@ -69,6 +33,7 @@ interface Batch {
  */
 export class Link {
   readonly #context: LinkContext;
+  readonly #server: Server;
   readonly #breaker: Breaker;
   readonly #doubts: Doubts;
   /** A slot that the server had, where probes go. After a failover they reach its successor. */
@@ -79,15 +44,12 @@ export class Link {
   readonly #inFlight = new Set<Batch>();
   #requestsInFlight = 0;
   #flushing = false;
-  /** The server's time less `clock()`. It errs high, by the way there. */
-  #offsetMs: number;
-  #everAnswered = false;
 
   constructor(server: string, slot: number, context: LinkContext) {
     this.#slot = slot;
     this.#context = context;
-    this.#offsetMs = context.offsetMs;
-    this.#doubts = new Doubts(context.marks, context.clock);
+    this.#server = new Server(context);
+    this.#doubts = new Doubts(context.marks, context.clock.steady);
     this.#breaker = new Breaker(
       {
         isWaiting: () => this.#inFlight.size > 0,
@@ -96,7 +58,7 @@ export class Link {
           this.#giveUp();
           context.onHealth(server, error);
         },
-        retry: () => this.probe().then(() => this.#doubts.settle((request) => this.#runAlone(request))),
+        retry: () => this.probe().then(() => this.#doubts.settle((request) => this.#server.runAlone(request))),
         reconnect: () => context.connection.reconnect(server),
         onRecovery: () => context.onHealth(server),
       },
@@ -131,14 +93,14 @@ export class Link {
     });
   }
 
-  /** Rejects unless the server can take calls. */
+  /** Rejects unless the server can take calls. It goes past the queue and the breaker. */
   async probe(): Promise<void> {
-    await this.#runAlone(this.#probeRequest());
+    await this.#server.runAlone(this.#server.probeIn(this.#slot));
   }
 
   /** Gives an idle line something to answer, so that its breaker would notice an outage. */
   poke(): void {
-    if (this.idle) void this.ask(this.#probeRequest(), this.#slot);
+    if (this.idle) void this.ask(this.#server.probeIn(this.#slot), this.#slot);
   }
 
   fail(error: Error): void {
@@ -162,12 +124,12 @@ export class Link {
   #flush(): void {
     let sent = 0;
     for (; sent < this.#queue.length && this.#requestsInFlight < MAX_IN_FLIGHT; sent++) {
-      void this.#send(this.#queue[sent] as Batch);
+      this.#send(this.#queue[sent] as Batch);
     }
     this.#queue.splice(0, sent);
   }
 
-  async #send(batch: Batch): Promise<void> {
+  #send(batch: Batch): void {
     const { requests, slot } = batch;
     const context = this.#context;
     if (this.#filling.get(slot) === batch) this.#filling.delete(slot);
@@ -176,23 +138,26 @@ export class Link {
     this.#slot = slot;
     this.#breaker.sent();
     batch.mark = requests.some(needsMark)
-      ? context.marks.take(slot, this.#keyIn(slot, `ran:${context.id}`))
+      ? context.marks.take(slot, this.#server.keyIn(slot, `ran:${context.id}`))
       : undefined;
-    const sentAt = context.clock();
-    const result = await this.#run(requests, sentAt, batch.mark).catch((error: Error) => error);
-    if (!this.#inFlight.has(batch)) return;
-    if (result instanceof Error) {
-      this.#slot = slot;
-      this.fail(result);
-      return;
-    }
+    const sentAt = context.clock.steady();
+    this.#server.run(requests, sentAt, batch.mark).then(
+      (result) => this.#receive(batch, result, sentAt),
+      (error: Error) => {
+        if (!this.#inFlight.has(batch)) return;
+        this.#slot = slot;
+        this.fail(error);
+      },
+    );
+  }
 
-    this.#inFlight.delete(batch);
-    this.#requestsInFlight -= requests.length;
+  #receive(batch: Batch, result: ScriptReply, sentAt: number): void {
+    if (!this.#inFlight.delete(batch)) return;
+    this.#requestsInFlight -= batch.requests.length;
     this.#breaker.answered();
-    if (batch.mark) context.marks.free(batch.mark);
-    // It came too late and was not run. Nobody has given up on it, so it was this process that was slow.
-    if (result.length === 1) this.#queue.unshift(batch);
+    if (batch.mark) this.#context.marks.free(batch.mark);
+    // Nobody has given up on it, so it was this process that was slow.
+    if (cameTooLate(result)) this.#queue.unshift(batch);
     else this.#answer(batch, result, sentAt);
     if (this.#queue.length > 0) this.#flushSoon();
   }
@@ -206,37 +171,8 @@ export class Link {
           this.#context.onBudget(request, begun.get(index) ?? [], at);
       }
     }
-    const receivedAt = this.#context.clock();
+    const receivedAt = this.#context.clock.steady();
     for (const [index, resolve] of resolvers.entries()) resolve({ reply: result[index + 1], at, sentAt, receivedAt });
-  }
-
-  /** Goes past the queue and the breaker. */
-  async #runAlone(request: Request): Promise<unknown> {
-    for (;;) {
-      // One that came too late was not run, but its reply has corrected the guess at the server's time.
-      const result = await this.#run([request], this.#context.clock());
-      if (result.length > 1) return result[1];
-    }
-  }
-
-  async #run(requests: readonly Request[], sentAt: number, mark?: Mark): Promise<ScriptReply> {
-    const { connection, timeoutMs, setsTime } = this.#context;
-    const estimate = Math.floor(sentAt + this.#offsetMs);
-    const header = { estimate, notAfter: estimate + timeoutMs, now: setsTime ? estimate : undefined, mark };
-    const keys = requests.map(({ key }) => key);
-    if (mark !== undefined) keys.push(mark.key);
-    const result = await connection.run(keys, encodeBatch(requests, header));
-    this.#offsetMs = result[0] - sentAt;
-    if (result.length > 1) this.#shareOffset();
-    return result;
-  }
-
-  /** A slow request must not move the fallback's clock forward, which would expire its units early. */
-  #shareOffset(): void {
-    const context = this.#context;
-    const isStep = !this.#everAnswered || this.#offsetMs - context.offsetMs > CLOCK_STEP_MS + context.timeoutMs;
-    context.offsetMs = isStep ? this.#offsetMs : Math.min(this.#offsetMs, context.offsetMs + CLOCK_DRIFT_MS);
-    this.#everAnswered = true;
   }
 
   #giveUp(): void {
@@ -246,13 +182,5 @@ export class Link {
     this.#filling.clear();
     this.#requestsInFlight = 0;
     this.#queue = [];
-  }
-
-  #probeRequest(): Request {
-    return { op: 'charge', key: this.#keyIn(this.#slot, 'probe'), holder: 'probe', claims: [PROBE] };
-  }
-
-  #keyIn(slot: number, name: string): string {
-    return `${keyOf(this.#context.prefix, this.#context.connection.tagOf(slot))}:${name}`;
   }
 }

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import type { QuotaError } from '../../errors.ts';
+import { Clock } from './clock.ts';
 import { Connection } from './connection.ts';
 import { Link, type LinkContext } from './link.ts';
 import { Marks } from './marks.ts';
@@ -24,15 +25,14 @@ export class Links {
   #closed = false;
 
   constructor({ prefix, timeoutMs, now, onHealth, onBudget, ...address }: LinksOptions) {
-    this.clock = now ?? (() => performance.now());
+    const clock = new Clock(now, timeoutMs);
+    this.clock = clock.steady;
     this.#context = {
       connection: new Connection(address),
       prefix,
       id: randomUUID(),
       timeoutMs,
-      clock: this.clock,
-      setsTime: now !== undefined,
-      offsetMs: now ? 0 : Date.now() - this.clock(),
+      clock,
       marks: new Marks(),
       // A call may go to several servers in turn. If all are cut off, it should not wait out a timeout for each.
       onSuspect: () => {
@@ -63,7 +63,7 @@ export class Links {
 
   /** The best guess at Redis's time. */
   now(): number {
-    return Math.floor(this.clock() + this.#context.offsetMs);
+    return this.#context.clock.now();
   }
 
   /** `undefined` means that Redis is away. It may have run the request, or may yet within the timeout. */
