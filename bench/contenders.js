@@ -13,13 +13,24 @@ import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible';
 /** Too high to be reached. */
 export const LIMITS = { grant: 500_000, user: 1_000_000, operator: 1_000_000_000 };
 
-export async function grantquota({ url, windowS = 60, limits = LIMITS, embedded = false, sql = true, now }) {
+export async function grantquota({
+  url,
+  windowS = 60,
+  limits = LIMITS,
+  embedded = false,
+  sql = true,
+  daily = false,
+  now,
+}) {
   const folder = mkdtempSync(join(tmpdir(), 'grantquota-bench-'));
   process.on('exit', () => rmSync(folder, { recursive: true }));
   const settings = sql ? await sqlSettings({ url: join(folder, 'settings.db'), now }) : undefined;
   const quotas = createQuotas({
     policy: {
-      user: [{ limit: limits.user, per: `${windowS}s` }],
+      user: [
+        { limit: limits.user, per: `${windowS}s` },
+        ...(daily ? [{ limit: 100 * limits.user, resets: 'daily' }] : []),
+      ],
       operators: { acme: { limits: [{ limit: limits.operator, per: `${windowS}s` }] } },
     },
     counters: url ? redisCounters({ url }) : embedded ? embeddedCounters({ settings, now }) : undefined,
@@ -61,11 +72,32 @@ export async function flexible({ url, windowS = 60, limits = LIMITS }, scopes, t
   };
 }
 
+/** The least that any limiter must do: look the user up, read a clock and add one. It has no limit and no window. */
+export async function bareCounter({ url }) {
+  if (url) {
+    const redis = new Redis(url);
+    redis.defineCommand('count', {
+      numberOfKeys: 1,
+      lua: "return { redis.call('TIME'), redis.call('INCR', KEYS[1]) }",
+    });
+    return { decide: (user) => redis.count(user), counted: async (user) => Number(await redis.get(user)) };
+  }
+  const counters = new Map();
+  return {
+    async decide(user) {
+      const counter = counters.get(user) ?? counters.set(user, { count: 0 }).get(user);
+      return { count: ++counter.count, at: Date.now() };
+    },
+    counted: async (user) => counters.get(user).count,
+  };
+}
+
 export const CONTENDERS = {
   grantquota,
-  'grantquota, settings in memory': (options) => grantquota({ ...options, sql: false }),
+  'grantquota, and a daily budget': (options) => grantquota({ ...options, daily: true }),
   'rate-limiter-flexible × 3': (options) => flexible(options, 3, false),
   'rate-limiter-flexible × 3, tuned': (options) => flexible(options, 3, true),
   'rate-limiter-flexible × 1': (options) => flexible(options, 1, false),
   'rate-limiter-flexible × 1, tuned': (options) => flexible(options, 1, true),
+  'a bare counter': bareCounter,
 };

@@ -37,9 +37,9 @@ export function createLoad(contender, userCount, agents = AGENTS) {
   return { next, run, verify };
 }
 
-/** Waits until work off the hot path has died down for some seconds, or for two minutes. */
+/** Waits until work off the hot path has died down for some seconds, or for ten minutes. */
 export async function settle(seconds) {
-  for (let quiet = 0, round = 0; quiet < 2 * seconds && round < 240; round++) {
+  for (let quiet = 0, round = 0; quiet < 2 * seconds && round < 1200; round++) {
     const before = performance.eventLoopUtilization();
     await sleep(500);
     quiet = performance.eventLoopUtilization(before).utilization < 0.2 ? quiet + 1 : 0;

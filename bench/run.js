@@ -1,4 +1,4 @@
-// npm run bench [-- part…]. With no part it runs all but `soak`. `chart` also redraws the chart in the manual.
+// npm run bench [-- part…]. With no part it runs all but the two long ones, `scale` and `soak`. `chart` also redraws the chart in the manual.
 
 import { execFile } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
@@ -26,16 +26,23 @@ const decisions = (options, names = Object.keys(CONTENDERS)) =>
 const PARTS = {
   runaways,
   memory: async () => compare('Decisions in memory', 'a second', await decisions({ inFlight: 1, calls: 1_000_000 })),
+  async cached() {
+    compare(
+      'Decisions in memory, for 100 users',
+      'a second',
+      await decisions({ users: 100, inFlight: 1, calls: 1_000_000 }),
+    );
+  },
   redis: async () =>
     compare(
       'Decisions on Redis, 128 in flight',
       'a second',
-      await decisions({ onRedis: true, inFlight: 128, calls: 60_000 }),
+      await decisions({ onRedis: true, inFlight: 128, calls: 120_000 }),
     ),
   async latency() {
     const results = await decisions(
-      { onRedis: true, inFlight: 1, calls: 4000 },
-      Object.keys(CONTENDERS).filter((name) => /^grantquota$|× 3/.test(name)),
+      { onRedis: true, inFlight: 1, calls: 20_000 },
+      Object.keys(CONTENDERS).filter((name) => !name.includes('× 1')),
     );
     compare('One call at a time on Redis', 'median µs', results, { lowerIsBetter: true });
   },
@@ -48,19 +55,20 @@ const PARTS = {
   },
   gateway: gateways,
   async scale() {
-    for (const [users, embedded] of [
-      [100_000, false],
-      [1_000_000, false],
-      [100_000, true],
-    ]) {
-      const figures = await work('scale', { users, embedded });
-      list(`${format(users)} users with one grant each, ${embedded ? 'embedded counters' : 'in memory'}`, {
-        'ns a decision': figures.decisionNs,
-        'bytes of heap a user': figures.bytesPerUser,
-        'MB left once idle': figures.idleBytes / 2 ** 20,
-        'longest pause while writing to SQL, ms': figures.writingPauseMs,
-        'longest pause while freeing, ms': figures.expiryPauseMs,
-      });
+    for (const embedded of [false, true]) {
+      for (const users of [100_000, 1_000_000]) {
+        const { decisionNs, bytesPerUser, idleBytes, calling, expiring } = await work('scale', { users, embedded });
+        list(`${format(users)} users with one grant each, ${embedded ? 'embedded counters' : 'in memory'}`, {
+          'ns a decision': decisionNs,
+          'bytes of heap a user': bytesPerUser,
+          ...(embedded && {
+            'MB left once idle': idleBytes / 2 ** 20,
+            'longest pause while saving, ms': calling.otherMs,
+            'longest pause while freeing, ms': expiring.otherMs,
+            'longest pause in a full collection, ms': Math.max(calling.collectingMs, expiring.collectingMs),
+          }),
+        });
+      }
     }
   },
   async cost() {
@@ -79,6 +87,7 @@ const PARTS = {
   },
 };
 
+const LONG = ['scale', 'soak'];
 const asked = process.argv.slice(2).filter((name) => name !== 'chart');
 const unknown = asked.find((name) => !Object.hasOwn(PARTS, name));
 if (unknown) throw new Error(`there is no part ${unknown}; the parts are ${Object.keys(PARTS).join(', ')}`);
@@ -87,7 +96,7 @@ console.log(
   `Node ${process.version}, ${cpus().length} × ${cpus()[0].model}. Ratios say how many times better grantquota is.`,
 );
 const comparisons = [];
-for (const name of asked.length > 0 ? asked : Object.keys(PARTS).filter((part) => part !== 'soak')) {
+for (const name of asked.length > 0 ? asked : Object.keys(PARTS).filter((part) => !LONG.includes(part))) {
   comparisons.push(await PARTS[name]());
 }
 if (process.argv.includes('chart')) {

@@ -126,7 +126,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   function decide(caller: Caller, options: ChargeOptions | undefined, hold: boolean): Promise<Decision> {
     try {
       checkOpen();
-      const decision = Promise.resolve(decider.decide(caller, askOf(options, hold)));
+      const decision = decider.decide(caller, askOf(options, hold));
       if (isHeard) announce(caller, decision);
       return decision;
     } catch (error) {

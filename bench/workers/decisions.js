@@ -3,14 +3,13 @@ import { CONTENDERS } from '../contenders.js';
 import { median } from '../figures.js';
 import { createLoad, finish, options, settle } from '../load.js';
 
-const { name, url, inFlight, calls } = options();
-const load = createLoad(await CONTENDERS[name]({ url }), 10_000);
+const { name, url, users = 10_000, inFlight, calls } = options();
+const load = createLoad(await CONTENDERS[name]({ url }), users);
 
 // Every grant calls twice, and first sightings get time to be stored, so that what is measured is a running service.
 await load.run(60_000, 128);
-if (name === 'grantquota') await Promise.all([sleep(4000), settle(0.5)]).then(() => settle(0.5));
-
-if (!url) await load.run(500_000, 1);
+if (name.startsWith('grantquota')) await sleep(2000).then(() => settle(2));
+await load.run(calls / 2, inFlight);
 
 let result;
 if (inFlight === 1 && url) {

@@ -1,4 +1,4 @@
-import type { Charge, Counters, Verdict } from '../counters/counters.ts';
+import type { Charge, Counters, UserBookmark, Verdict } from '../counters/counters.ts';
 import { type AgentCaller, addressKey, type Caller, checkCaller, userKey } from '../policy/caller.ts';
 import { checkCost } from '../policy/cost.ts';
 import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
@@ -48,10 +48,10 @@ export class Decider {
     this.keepsRoutines = parts.counters.admit !== undefined && !policy.shadow && policy.service.length === 0;
   }
 
-  decide(caller: Caller, ask: Ask): Decided {
+  decide(caller: Caller, ask: Ask): Promise<Decision> {
     const { settings, counters } = this.parts;
     const repeated = ask === USUAL && this.keepsRoutines ? repeatRoutine(this, settings, counters, caller) : undefined;
-    return repeated ?? this.decideAfresh(caller, ask);
+    return repeated ?? Promise.resolve(this.decideAfresh(caller, ask));
   }
 
   private decideAfresh(caller: Caller, ask: Ask): Decided {
@@ -76,7 +76,8 @@ export class Decider {
       // It spends no operator's quota, but neither does it get the reserve that is kept for people.
       standing = { plan: policy.anonymous, share: undefined, operator: NO_OPERATOR, tenant: undefined };
     }
-    return this.count(caller.address === undefined ? userKey(caller) : addressKey(caller.address), standing, ask);
+    const user = caller.address === undefined ? userKey(caller) : addressKey(caller.address);
+    return this.count({ key: user, mark: undefined }, standing, ask);
   }
 
   /** Settings that cannot be read may hold a pause, so the agent does not pass. */
@@ -101,7 +102,7 @@ export class Decider {
     const standing = { plan, share, operator, tenant: caller.tenant };
     if (ask === USUAL && this.keepsRoutines && holderOf(grant) === grant.agent)
       grant.routine = this.routineOf(caller, standing);
-    return this.count(userKey(caller), standing, ask, grant);
+    return this.count(book, standing, ask, grant);
   }
 
   private routineOf({ plan, operator, tenant }: AgentCaller, standing: Standing): Routine | undefined {
@@ -119,10 +120,10 @@ export class Decider {
     return routine;
   }
 
-  private count(user: string, standing: Standing, ask: Ask, grant?: GrantEntry): Decided {
+  private count(owner: UserBookmark, standing: Standing, ask: Ask, grant?: GrantEntry): Decided {
     const claims = this.claims.onUser(standing, ask);
     const shared = this.claims.onShared(standing, ask);
-    const charge = { user, holder: grant && holderOf(grant), claims, shared, bookmark: grant };
+    const charge = { user: owner.key, holder: grant && holderOf(grant), claims, shared, bookmark: owner };
     const verdict = this.parts.counters.charge(charge);
     if (verdict instanceof Promise) return this.later(verdict, charge, standing, ask, grant);
     return this.hear(verdict, charge, standing, ask, grant);

@@ -10,8 +10,7 @@ export const UNLIMITED: Allowed = Object.freeze({ allowed: true, remaining: Infi
 /** A store's verdict on `claims`, as the caller sees it. */
 export function decisionOf({ readings, violations, unavailable }: Verdict, claims: readonly Claim[]): Decision {
   if (unavailable) return refusal('unavailable', 'service');
-  const limits =
-    readings.length === 1 && isShown((readings[0] as Reading).limit) ? readings : tightestFirst(readings, claims);
+  const limits = tightestFirst(readings, claims);
   const remaining = limits[0]?.remaining ?? Infinity;
   if (violations.length === 0) return { allowed: true, remaining, limits };
 
@@ -51,9 +50,16 @@ function isShown({ shadow, unit }: Limit): boolean {
 
 /** The tightest limit has room for the fewest calls like this one; of equals, it is the one that resets last. */
 function tightestFirst(readings: readonly Reading[], claims: readonly Claim[]): readonly Reading[] {
-  return readings
-    .map((reading, index) => ({ reading, calls: reading.remaining / (claims[index]?.units || 1) }))
-    .filter(({ reading }) => isShown(reading.limit))
-    .sort((a, b) => a.calls - b.calls || b.reading.resetMs - a.reading.resetMs)
-    .map(({ reading }) => reading);
+  if (readings.length === 1 && isShown((readings[0] as Reading).limit)) return readings;
+  const callsUnder = (reading: Reading): number => reading.remaining / (claims[readings.indexOf(reading)]?.units || 1);
+  const isTighter = (a: Reading, b: Reading): boolean => (callsUnder(a) - callsUnder(b) || b.resetMs - a.resetMs) < 0;
+  // By insertion, since for so few `sort` would take a fifth of a decision's time.
+  const sorted: Reading[] = [];
+  for (const reading of readings) {
+    if (!isShown(reading.limit)) continue;
+    let at = sorted.length;
+    for (; at > 0 && isTighter(reading, sorted[at - 1] as Reading); at--) sorted[at] = sorted[at - 1] as Reading;
+    sorted[at] = reading;
+  }
+  return sorted;
 }

@@ -25,7 +25,7 @@ export function repeatRoutine(
   settings: Settings,
   counters: Counters,
   caller: Caller,
-): Allowed | undefined {
+): Promise<Allowed> | undefined {
   if (typeof caller?.agent !== 'string' || caller.tenant !== undefined) return undefined;
   const book = settings.atHand(caller.user);
   const grant = book?.find(caller.agent);
@@ -36,8 +36,8 @@ export function repeatRoutine(
   if (agentName !== undefined && agentName !== grant.name) return undefined;
   if (person !== undefined || machine !== undefined || address !== undefined) return undefined;
 
-  const reading = counters.admit?.(book.user, grant, routine.claim, routine.shared);
+  const reading = counters.admit?.(book, grant, routine.claim, routine.shared);
   if (reading === undefined) return undefined;
   grant.allowed++;
-  return { allowed: true, remaining: reading.remaining, limits: [reading] };
+  return Promise.resolve({ allowed: true, remaining: reading.remaining, limits: [reading] });
 }

@@ -9,8 +9,13 @@ export interface Bookmark {
   mark: unknown;
 }
 
-/** A grant's bookmark also has room for where in the pool its counter is. */
-export interface GrantBookmark extends Bookmark {
+export interface UserBookmark extends Bookmark {
+  /** As `userKey` spells it. */
+  readonly key: string;
+}
+
+/** Where in its user's pool a grant's counter is, for as long as the pool has this layout. */
+export interface GrantBookmark {
   readonly agent: string;
   layout: number;
   counter: number;
@@ -84,7 +89,7 @@ export interface Counters {
   ready(): Promise<void>;
   charge(charge: Charge): Verdict | Promise<Verdict>;
   /** A short cut for `charge`, for an agent under one limit of its user's and at most one of its operator's. With no reading, nothing was charged. */
-  admit?(user: string, grant: GrantBookmark, claim: Claim, shared: SharedClaim | undefined): Reading | undefined;
+  admit?(user: UserBookmark, grant: GrantBookmark, claim: Claim, shared: SharedClaim | undefined): Reading | undefined;
   /** Applies corrections at most once, with no regard to room. Its receipt is for those that were added as of now. */
   amend(charge: Charge, receipt: Receipt, corrections: readonly Correction[]): Promise<Receipt>;
   /** One for each of `limits`, in order. */

@@ -17,6 +17,7 @@ import {
   type SharedClaim,
   sharedViolation,
   type Table,
+  type UserBookmark,
   type Verdict,
 } from './counters.ts';
 import { Nonces } from './nonces.ts';
@@ -48,15 +49,15 @@ export class MemoryCounters implements Counters {
     return this.decide(charge, 'charge');
   }
 
-  admit(user: string, grant: GrantBookmark, claim: Claim, shared: SharedClaim | undefined): Reading | undefined {
-    const now = Math.floor(this.now());
-    const spanning = shared && this.pools.operator.open(shared.owner, shared.limit.key, shared);
-    if (spanning && !surelyFits(spanning, shared, now)) return undefined;
-    const pool = this.pools.user.open(user, claim.limit.key, grant);
+  admit(owner: UserBookmark, grant: GrantBookmark, claim: Claim, shared: SharedClaim | undefined): Reading | undefined {
+    const pool = this.pools.user.open(owner.key, claim.limit.key, owner);
     if (grant.layout !== pool.layout) {
       grant.counter = pool.open(grant.agent);
       grant.layout = pool.layout;
     }
+    const now = Math.floor(this.now());
+    const spanning = shared && this.pools.operator.open(shared.owner, shared.limit.key, shared);
+    if (spanning && !surelyFits(spanning, shared, now)) return undefined;
     const reading = admitUsual(pool, grant.counter, claim, now);
     if (reading && spanning) takeUsual(spanning, shared, now);
     return reading;

@@ -1,3 +1,4 @@
+import { userKey } from '../policy/caller.ts';
 import type { BasisPoints } from '../quota/limit.ts';
 import { admit, DAY_MS, HOUR_MS, RETENTION_MS } from './newcomers.ts';
 import type { Account, Calls, Change, Report, StoredAccount, StoredGrant } from './store.ts';
@@ -10,7 +11,6 @@ export class GrantEntry implements StoredGrant {
   /** A book's grants are a chain, which a call follows with fewer reads from memory than a list. */
   next: GrantEntry | undefined = undefined;
   /** For the counter store: see `GrantBookmark`. */
-  mark: unknown = undefined;
   layout = 0;
   counter = 0;
   /** For the decider: see `Routine`. Whatever changes the grant must drop it. */
@@ -62,17 +62,22 @@ export class GrantEntry implements StoredGrant {
 
 /** One account's settings and grants, as this process knows them. */
 export class Book implements Account {
+  /** As `userKey` spells it. */
+  readonly key: string;
   readonly user: string;
-  readonly tenant: string | undefined;
   private first: GrantEntry | undefined = undefined;
-  defaultShare: BasisPoints | undefined = undefined;
+  /** For the counter store: see `Bookmark`. */
+  mark: unknown = undefined;
   /** Whether it is waiting on the shelf to be stamped. */
   active = false;
+  readonly tenant: string | undefined;
+  defaultShare: BasisPoints | undefined = undefined;
   /** Which of the recorder's queues it is waiting in. */
   recording: 'soon' | 'later' | undefined = undefined;
   usedAt: number;
 
   constructor({ user, tenant }: Account, now: number) {
+    this.key = userKey({ user, tenant });
     this.user = user;
     this.tenant = tenant;
     this.usedAt = now;

@@ -45,7 +45,7 @@ export class Shelf {
   }
 
   add(book: Book): Book {
-    return this.#books.set(userKey(book), book);
+    return this.#books.set(book.key, book);
   }
 
   delete(account: Account): void {
