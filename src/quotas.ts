@@ -15,9 +15,8 @@ import { type Cost, checkAmount } from './policy/cost.ts';
 import { compilePolicy, type Policy, planOf } from './policy/policy.ts';
 import type { PolicyInput } from './policy/schema.ts';
 import type { Decision, Held, Refused } from './quota/decision.ts';
-import { lengthOf } from './quota/period.ts';
+import { HOUR_MS, lengthOf } from './quota/period.ts';
 import { memorySettings } from './settings/memory.ts';
-import { HOUR_MS } from './settings/newcomers.ts';
 import type { Settings } from './settings/settings.ts';
 import type { Calls } from './settings/store.ts';
 
@@ -27,7 +26,7 @@ export interface QuotasOptions {
   readonly counters?: Counters | undefined;
   /** Default: process memory. With shared counters there is no default, and no setting can change until it is named. */
   readonly settings?: Settings | undefined;
-  /** The clock of the memory counters, in Unix milliseconds. */
+  /** The clock, in Unix milliseconds. Stores that are passed in have their own. */
   readonly now?: (() => number) | undefined;
 }
 
@@ -54,6 +53,8 @@ export interface Quotas extends Controls {
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
   readonly events: EventEmitter<QuotaEvents>;
+  /** The Redis servers that do not answer now, and why. */
+  readonly outages: ReadonlyMap<string, Error>;
   /** Resolves once the counter store has been tried, and rejects if it is set up wrongly. Calls need not wait for it. */
   ready(): Promise<void>;
   /** Charges a call to all of its counters or to none. A refusal is a value; only a mistake in the arguments rejects. */
@@ -83,6 +84,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const parts = { counters, settings, now, slots: new Slots(counters, now), census: new Census(policy, counters) };
   const streams = new Streams(settings);
   const events = new EventEmitter<QuotaEvents>();
+  const outages = new Map<string, Error>();
   const detectLoop = loopDetector(now, (caller, loop) => events.emit('loop', caller, loop));
   let decider = deciderFor(policy);
   /** Whether anyone has ever listened for decisions. Asking the emitter each time would show in a decision's cost. */
@@ -90,11 +92,16 @@ export function createQuotas(options: QuotasOptions): Quotas {
   (events as EventEmitter).on('newListener', (name) => {
     isHeard ||= name === 'decision' || name === 'loop';
   });
+  const erasures = new Set<Promise<void>>();
   let closing: Promise<void> | undefined;
 
   counters.attach?.({
     checkpoints: settings.checkpoints,
-    onHealth: (server, error) => (error ? events.emit('outage', server, error) : events.emit('recovery', server)),
+    onHealth(server, error) {
+      if (error) outages.set(server, error);
+      else outages.delete(server);
+      return error ? events.emit('outage', server, error) : events.emit('recovery', server);
+    },
   });
 
   function deciderFor(policy: Policy): Decider {
@@ -155,6 +162,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     },
     durable: settings.durable,
     events,
+    outages,
     ready: () => counters.ready(),
     charge: (caller, options) => decide(caller, options, false),
     hold(caller, options) {
@@ -174,8 +182,10 @@ export function createQuotas(options: QuotasOptions): Quotas {
     async forget(user) {
       const key = keyOf(user);
       checkSettingsNamed();
-      await settings.forget(user);
-      await counters.forget(key, decider.policy.limits);
+      // In this order, so that a failure never leaves an agent that was paused free to call.
+      const erasing = counters.forget(key, decider.policy.limits).then(() => settings.forget(user));
+      erasures.add(erasing);
+      await erasing.finally(() => erasures.delete(erasing));
     },
     onPause: (grant, end) => streams.add(grant, end),
     claimNonce: (signer, nonce, lifeMs) => counters.claimNonce(signer, nonce, lifeMs),
@@ -184,8 +194,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     },
     close() {
       streams.close();
-      closing ??= parts.slots
-        .close()
+      closing ??= Promise.all([parts.slots.close(), Promise.allSettled(erasures)])
         .then(() => counters.close())
         .finally(() => settings.close());
       return closing;

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { QuotaError } from '../errors.ts';
 import type { Caller, Grant, User } from '../policy/caller.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
+import { functionSchema, quotasSchema } from '../policy/options.ts';
 import { idSchema } from '../policy/values.ts';
 import type { Quotas } from '../quotas.ts';
 import { PLACEHOLDER, TEXTS, type TextName } from './texts.ts';
@@ -74,12 +75,10 @@ export type Brand = NonNullable<PageInput['brand']>;
 const PATH_RULE = 'must be a path that starts with a slash, such as /settings/agents';
 const ORIGIN_RULE = 'must be an http or https address, such as https://app.example.com';
 
-const functionSchema = z.custom((value) => typeof value === 'function', 'must be a function');
-
 const optionsSchema = section({
   ...pageSchema.shape,
-  quotas: z.custom<Quotas>((value) => typeof (value as Quotas)?.usage === 'function', 'must come from createQuotas'),
-  user: functionSchema,
+  quotas: quotasSchema<Quotas>(),
+  user: functionSchema(),
   basePath: z
     .string({ error: PATH_RULE })
     .regex(/^\/(?!\/)[^?#]*$/, PATH_RULE)
@@ -89,11 +88,11 @@ const optionsSchema = section({
     .url({ protocol: /^https?$/, error: ORIGIN_RULE })
     .transform((url) => new URL(url).origin)
     .optional(),
-  signIn: functionSchema.optional(),
+  signIn: functionSchema().optional(),
   signOutUrl: textSchema.optional(),
-  describeAgent: functionSchema.optional(),
+  describeAgent: functionSchema().optional(),
   allowVolatileSettings: z.boolean({ error: 'must be true or false' }).optional(),
-  now: functionSchema.optional(),
+  now: functionSchema().optional(),
 });
 
 /** The same options, with `basePath` and `origin` spelled as requests spell them. */

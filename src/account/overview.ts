@@ -4,7 +4,7 @@ import type { User } from '../policy/caller.ts';
 import type { Operator, Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
 import { WHOLE } from '../quota/limit.ts';
-import { HOUR_MS } from '../settings/newcomers.ts';
+import { HOUR_MS } from '../quota/period.ts';
 import type { Calls } from '../settings/store.ts';
 import { createNamer, type Naming } from './names.ts';
 import type { AccountPageOptions } from './options.ts';
@@ -84,12 +84,8 @@ function capsOf({ operators, unverified }: Policy): Caps {
 }
 
 function statusOf(policy: Policy, grant: GrantUsage, usage: Usage, recent: readonly Calls[]): Agent['status'] {
-  if (grant.paused) return 'paused';
-  // A share that the user set to 0% is a pause by another name, and so holds in shadow mode too.
-  if (policy.shadow) return grant.share === '0%' && grant.shareChosen ? 'blocked' : 'active';
-  if (operatorOfGrant(policy, grant).denied) return 'denied';
-  if (grant.pending) return 'pending';
-  if (grant.share === '0%') return 'blocked';
+  if (grant.barred === 'paused' && !grant.paused) return 'blocked';
+  if (grant.barred || policy.shadow) return grant.barred ?? 'active';
   if (grant.surplus) return 'surplus';
   // Refusals alone would also mark an agent that has just been resumed or approved.
   const isFull = usage.limits.some(({ limit, reserve, agents }, index) => {

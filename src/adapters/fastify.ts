@@ -9,7 +9,7 @@ import { addFields, guardRequestOf } from '../http/node.ts';
 import { type Terms, termsSchema } from '../http/routes.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
-import { parseOrThrow } from '../policy/faults.ts';
+import { addFaults, parseOrThrow } from '../policy/faults.ts';
 import { guardOptions, type MiddlewareOptions } from './options.ts';
 import { admit, chargedCaller, reportTrueCost } from './passes.ts';
 
@@ -80,9 +80,7 @@ type FastifyRoute = { readonly url: string | undefined; readonly config?: { read
 function termsReader({ quotas, cost: usual = 1 }: QuotaPluginOptions): (route: FastifyRoute) => Terms | undefined {
   const known = new Map<RouteQuota, Terms>();
   const schema = termsSchema.superRefine(({ cost }, context) => {
-    for (const { path, message } of unitFaults(cost, quotas.policy.units, ['cost'])) {
-      context.addIssue({ code: 'custom', path: [...path], message });
-    }
+    addFaults(context, unitFaults(cost, quotas.policy.units, ['cost']));
   });
   const byUrl = z.record(z.string(), z.object({ config: z.object({ quota: schema }) }));
   return ({ url = '', config: { quota } = {} }) => {

@@ -9,7 +9,8 @@ import { type AddressInput, addressReader, addressShape } from '../identity/addr
 import type { Identify } from '../identity/identifier.ts';
 import type { Caller } from '../policy/caller.ts';
 import { type Cost, costSchema } from '../policy/cost.ts';
-import { parseOrThrow, section } from '../policy/faults.ts';
+import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
+import { functionSchema, quotasSchema } from '../policy/options.ts';
 import type { Quotas } from '../quotas.ts';
 
 type MaybeCaller = Caller | null | undefined;
@@ -36,42 +37,30 @@ export interface PeerOption<Args extends unknown[]> {
   readonly peer?: ((...args: Args) => string | undefined) | undefined;
 }
 
-const functionSchema = z.custom((value) => typeof value === 'function', 'must be a function').optional();
-
 export function peerReader<Args extends unknown[]>(
   peer: PeerOption<Args>['peer'],
 ): (...args: Args) => string | undefined {
-  parseOrThrow(z.object({ peer: functionSchema }), { peer }, 'options', 'invalid-options');
+  parseOrThrow(z.object({ peer: functionSchema().optional() }), { peer }, 'options', 'invalid-options');
   return peer ?? (() => undefined);
 }
 
 const optionsSchema = section({
-  quotas: z.custom<Quotas>(
-    (value) => typeof (value as Quotas | undefined)?.charge === 'function',
-    'must be the result of createQuotas()',
-  ),
-  caller: z
-    .custom((value) => typeof value === 'function', 'must be a function from a request to its caller')
-    .optional(),
-  identify: z.custom((value) => typeof value === 'function', 'must be the result of createIdentifier()').optional(),
+  quotas: quotasSchema<Quotas>(),
+  caller: functionSchema('must be a function from a request to its caller').optional(),
+  identify: functionSchema('must be the result of createIdentifier()').optional(),
   ...addressShape,
   routes: routesSchema.optional(),
   cost: costSchema.optional(),
   cors: corsSchema.optional(),
   accountUrl: accountUrlSchema.optional(),
-  onShadow: functionSchema,
+  onShadow: functionSchema().optional(),
 }).superRefine(
   ({ quotas: { policy }, routes = [], cost, caller, identify }, context) => {
     if (!caller === !identify) {
       const message = 'must be a function from a request to its caller, or else give identify, but not both';
       context.addIssue({ code: 'custom', path: ['caller'], message });
     }
-    for (const { path, message } of [
-      ...routeFaults(routes, policy.units),
-      ...unitFaults(cost, policy.units, ['cost']),
-    ]) {
-      context.addIssue({ code: 'custom', path: [...path], message });
-    }
+    addFaults(context, [...routeFaults(routes, policy.units), ...unitFaults(cost, policy.units, ['cost'])]);
   },
   { when: ({ issues }) => issues.length === 0 },
 );

@@ -27,11 +27,8 @@ export function decisionApi(options: DecisionApiOptions): (request: Request) => 
   const { quotas, secret, accountUrl, maxHolds = 100_000, onError } = options;
   if (!secret) throw new QuotaError('invalid-options', 'secret must not be empty');
   const expected = digestOf(secret);
-  const outages = new Set<string>();
-  quotas.events.on('outage', (server) => outages.add(server)).on('recovery', (server) => outages.delete(server));
   const context: Context = {
     quotas,
-    outages,
     holds: new OpenHolds(maxHolds, onError),
     accountUrl: typeof accountUrl === 'function' ? accountUrl : () => accountUrl,
   };

@@ -16,8 +16,6 @@ const DEFAULT_LIFETIME_MS = 300_000;
 export interface Context {
   readonly quotas: Quotas;
   readonly holds: OpenHolds;
-  /** The Redis servers that do not answer. */
-  readonly outages: ReadonlySet<string>;
   readonly accountUrl: () => string | undefined;
 }
 
@@ -71,10 +69,10 @@ export const OPERATIONS = {
     "Read a user's settings and use",
     requests.usageRequest,
     replies.usageReply,
-    async (user, { quotas, outages }) => {
+    async (user, { quotas }) => {
       const usage = await quotas.usage(user);
       // It would hold only what this process knows, and pass for the whole.
-      if (outages.size > 0)
+      if (quotas.outages.size > 0)
         throw new ApiError(503, 'counters-unavailable', 'use could not be read: Redis does not answer');
       return usage;
     },

@@ -59,6 +59,10 @@ const grantUsage = z.object({
   maxShare: percent,
   paused: z.boolean(),
   pending: z.boolean(),
+  barred: z
+    .enum(['paused', 'denied', 'pending'])
+    .optional()
+    .describe('The reason with which all of its calls are refused.'),
   surplus: z.boolean().describe('Whether it shares one allowance with other new agents.'),
   nickname: z.string().optional(),
   name: z.string().optional().describe('What the agent last called itself. Escape it before you show it.'),

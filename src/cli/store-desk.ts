@@ -44,14 +44,7 @@ export function storeDesk(config: Config, remedy: string): Desk {
       besideGateway((quotas) => (share === null ? quotas.resetShare(grant) : quotas.setShare(grant, share))),
     pause: (grant) => besideGateway((quotas) => quotas.pause(grant)),
     resume: (grant) => besideGateway((quotas) => quotas.resume(grant)),
-    forget: (user) =>
-      embedded
-        ? forgetEmbedded(user)
-        : besideGateway(async (quotas) => {
-            // Settings go first, so see that Redis answers before half of the user is erased.
-            await redisUsage(quotas, user);
-            await quotas.forget(user);
-          }),
+    forget: (user) => (embedded ? forgetEmbedded(user) : besideGateway((quotas) => quotas.forget(user))),
   };
 }
 
@@ -67,13 +60,10 @@ async function savedUsage({ policy, settings: url }: Config, user: User): Promis
 
 /** Without Redis the quotas answer from this process's own counts, which are all zero. */
 async function redisUsage(quotas: Quotas, user: User): Promise<UsageReport> {
-  let outage: string | undefined;
-  quotas.events.on('outage', (server, error) => {
-    outage = `Redis at ${server} does not answer: ${error.message}`;
-  });
   await quotas.ready();
   const usage = await quotas.usage(user);
-  if (outage) throw new SupportError(outage);
+  for (const [server, { message }] of quotas.outages)
+    throw new SupportError(`Redis at ${server} does not answer: ${message}`);
   return usage;
 }
 

@@ -2,8 +2,6 @@ import type { UsageReport } from './desk.ts';
 import { printable } from './printable.ts';
 import { table } from './table.ts';
 
-type GrantReport = UsageReport['grants'][number];
-
 export function describeUsage(whose: string, { plan, defaultShare, limits, grants }: UsageReport): string {
   const limitRows = limits.map(({ name, unit, shadow, limit, reserve, used, person, agents }) => [
     shadow ? `${name} (shadow)` : name,
@@ -16,7 +14,7 @@ export function describeUsage(whose: string, { plan, defaultShare, limits, grant
   ]);
   const grantRows = grants.map((grant) => [
     printable(grant.agent),
-    stateOf(grant),
+    grant.barred ?? (grant.surplus ? 'surplus' : 'active'),
     Number.parseFloat(grant.share) > Number.parseFloat(grant.maxShare)
       ? `${grant.share} (capped at ${grant.maxShare})`
       : grant.share,
@@ -33,10 +31,4 @@ export function describeUsage(whose: string, { plan, defaultShare, limits, grant
     '',
     `New agents get ${defaultShare}.`,
   ].join('\n');
-}
-
-function stateOf({ paused, pending, surplus }: GrantReport): string {
-  if (paused) return 'paused';
-  if (pending) return 'pending';
-  return surplus ? 'pooled' : 'active';
 }

@@ -137,7 +137,7 @@ function sharedClaim(
   units: number,
 ): SharedClaim {
   const allowance = holder === undefined ? limit.size : limit.ceiling;
-  return { limit, units, allowance, table, owner, holder, mark: undefined };
+  return { limit, units, allowance, table, owner, holder, found: undefined };
 }
 
 /** Nothing if the limit does not apply to the call. */

@@ -2,13 +2,14 @@ import type { Charge, Counters, UserBookmark, Verdict } from '../counters/counte
 import { type AgentCaller, addressKey, type Caller, checkCaller, userKey } from '../policy/caller.ts';
 import { checkCost } from '../policy/cost.ts';
 import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
-import type { Decision, Refused } from '../quota/decision.ts';
+import type { Decision } from '../quota/decision.ts';
 import type { Claim } from '../quota/rules.ts';
 import type { Book, GrantEntry } from '../settings/book.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Census } from './census.ts';
 import { type Ask, Claims, type Standing, USUAL } from './claims.ts';
 import { decisionOf, inShadow, refusal, UNLIMITED } from './decision.ts';
+import { barOf, shareOf } from './grants.ts';
 import { holderOf } from './holders.ts';
 import { type Estimate, type HoldContext, heldFrom } from './holds.ts';
 import { type Routine, repeatRoutine } from './routine.ts';
@@ -77,7 +78,7 @@ export class Decider {
       standing = { plan: policy.anonymous, share: undefined, operator: NO_OPERATOR, tenant: undefined };
     }
     const user = caller.address === undefined ? userKey(caller) : addressKey(caller.address);
-    return this.count({ key: user, mark: undefined }, standing, ask);
+    return this.count({ key: user, found: undefined }, standing, ask);
   }
 
   /** Settings that cannot be read may hold a pause, so the agent does not pass. */
@@ -96,9 +97,9 @@ export class Decider {
     if (grant.operator !== operator.name) grant.operator = operator.name;
     if (caller.agentName !== undefined && caller.agentName !== grant.name) grant.name = nameOf(caller) ?? grant.name;
 
-    const share = Math.min(grant.share ?? grant.initialShare ?? plan.agentShare, operator.maxShare);
-    if (grant.paused || operator.denied || share === 0)
-      return this.conclude(barred(grant, operator.denied), ask, grant);
+    const bar = barOf(grant, plan, operator);
+    if (bar !== undefined) return this.conclude(refusal(bar, bar === 'denied' ? 'operator' : 'grant'), ask, grant);
+    const share = Math.min(shareOf(grant, plan), operator.maxShare);
     const standing = { plan, share, operator, tenant: caller.tenant };
     if (ask === USUAL && this.keepsRoutines && holderOf(grant) === grant.agent)
       grant.routine = this.routineOf(caller, standing);
@@ -165,11 +166,6 @@ export class Decider {
 }
 
 const NO_OPERATOR = { name: undefined, displayName: undefined, denied: false, limits: [], maxShare: 0 };
-
-function barred({ paused, share }: GrantEntry, denied: boolean): Refused {
-  if (paused || share === 0) return refusal('paused', 'grant');
-  return denied ? refusal('denied', 'operator') : refusal('pending', 'grant');
-}
 
 /** A name is the agent's own word, so a bad one is trimmed or ignored, and never fails its call. */
 function nameOf({ agentName }: AgentCaller): string | undefined {

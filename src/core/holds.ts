@@ -1,4 +1,4 @@
-import { type Charge, type Correction, type Counters, isShared, type Verdict } from '../counters/counters.ts';
+import { type Charge, type Correction, type Counters, isShared, type Verdict, wasTaken } from '../counters/counters.ts';
 import { type Amounts, type Cost, checkCost } from '../policy/cost.ts';
 import type { Allowed, Held } from '../quota/decision.ts';
 import type { Claim } from '../quota/rules.ts';
@@ -24,8 +24,10 @@ const NOTHING_TO_FREE = async (): Promise<void> => {};
 
 /** With no estimate, nothing was charged, as in shadow mode, and there is nothing to settle. */
 export function heldFrom(decision: Allowed, estimate: Estimate | undefined, context: HoldContext): Held {
-  const isSlot = (claim: Claim): boolean => claim.limit.period.kind === 'concurrent' && wasTaken(claim, estimate);
-  const slotClaims = estimate?.charge.claims.filter(isSlot) ?? [];
+  const slotClaims =
+    estimate?.charge.claims.filter(
+      (claim) => claim.limit.period.kind === 'concurrent' && wasTaken(claim, estimate.verdict),
+    ) ?? [];
   const free =
     estimate && slotClaims.length > 0 ? context.slots.keep(estimate.charge, slotClaims, estimate.verdict) : undefined;
   const freeSlots = free ?? NOTHING_TO_FREE;
@@ -61,7 +63,7 @@ async function amend(estimate: Estimate, before: Amounts, actual: Amounts, conte
     .filter(({ limit }) => !held.some((claim) => claim.limit.unit === limit.unit));
   const corrections = [...held, ...further].flatMap((claim): Correction[] => {
     const { unit, period } = claim.limit;
-    if (period.kind === 'concurrent' || !Object.hasOwn(actual, unit) || !wasTaken(claim, estimate)) return [];
+    if (period.kind === 'concurrent' || !Object.hasOwn(actual, unit) || !wasTaken(claim, verdict)) return [];
     const estimated = further.includes(claim) ? 0 : claim.units;
     const units = (actual[unit] as number) - (Object.hasOwn(before, unit) ? (before[unit] as number) : estimated);
     return units === 0 ? [] : [{ claim, units }];
@@ -72,9 +74,4 @@ async function amend(estimate: Estimate, before: Amounts, actual: Amounts, conte
   for (const { claim, units } of corrections) {
     if (isShared(claim) && claim.table === 'part') context.census.add(claim, units, verdict.at, now);
   }
-}
-
-/** A shadow limit that would have refused the call was not charged for it. */
-function wasTaken(claim: Claim, estimate: Estimate | undefined): boolean {
-  return !estimate?.verdict.violations.some(({ limit }) => limit === claim.limit);
 }

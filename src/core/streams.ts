@@ -1,5 +1,6 @@
 import { type Grant, userKey } from '../policy/caller.ts';
 import type { Settings } from '../settings/settings.ts';
+import { isPaused } from './grants.ts';
 
 const RETRY_MS = 1000;
 
@@ -44,7 +45,7 @@ export class Streams {
         (book) => {
           for (const stream of this.#byUser.get(user) ?? []) {
             const grant = userKey(stream.grant) === key ? book.find(stream.grant.agent) : undefined;
-            if ((grant?.paused || grant?.share === 0) && this.#remove(stream)) queueMicrotask(stream.end);
+            if (grant && isPaused(grant) && this.#remove(stream)) queueMicrotask(stream.end);
           }
         },
         () => setTimeout(() => this.#check(user), RETRY_MS).unref(),

@@ -3,6 +3,7 @@ import type { Plan, Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
 import { allowanceOf, type Period } from '../quota/limit.ts';
 import type { StoredAccount } from '../settings/store.ts';
+import { type Bar, barOf, shareOf } from './grants.ts';
 import { agentOf, holderOf, SURPLUS } from './holders.ts';
 
 /** A user's settings, and who holds how much of their quota now. */
@@ -41,6 +42,8 @@ export interface GrantUsage {
   readonly paused: boolean;
   /** It came under a default share of 0%, and waits for the user to give it one. */
   readonly pending: boolean;
+  /** The reason with which all of its calls are refused, if they are. */
+  readonly barred: Bar | undefined;
   /** Whether it shares one allowance with other new agents. Then `limits` shows the use of them all. */
   readonly surplus: boolean;
   readonly nickname: string | undefined;
@@ -67,8 +70,10 @@ export function usageOf(policy: Policy, plan: Plan, pools: readonly PoolUse[], a
   const holders = pools.flatMap((pool) => [...pool.grants.keys()]).filter((holder) => holder !== SURPLUS);
   const grants = [...new Set([...known.keys(), ...holders.map(agentOf)])].sort().map((agent): GrantUsage => {
     const grant = known.get(agent);
-    const share = grant?.share ?? grant?.initialShare ?? plan.agentShare;
-    const { maxShare } = policy.operators.get(grant?.operator ?? '') ?? policy.unverified;
+    const share = shareOf(grant ?? {}, plan);
+    const company = policy.operators.get(grant?.operator ?? '') ?? policy.unverified;
+    const { maxShare } = company;
+    const bar = barOf(grant ?? {}, plan, company);
     const surplus = grant?.surplus ?? false;
     const limits = plan.limits.map((limit, index) => ({
       name: limit.name,
@@ -81,6 +86,7 @@ export function usageOf(policy: Policy, plan: Plan, pools: readonly PoolUse[], a
     return {
       agent,
       ...state,
+      barred: policy.shadow && bar !== 'paused' ? undefined : bar,
       maxShare: formatPercent(maxShare),
       nickname,
       name,

@@ -6,7 +6,7 @@ import type { Checkpoints } from '../settings/checkpoints.ts';
 
 /** Where a store may note what it looked up for an owner, to spare itself the next look-up. */
 export interface Bookmark {
-  mark: unknown;
+  found: unknown;
 }
 
 export interface UserBookmark extends Bookmark {
@@ -96,8 +96,8 @@ export interface Counters {
   usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]>;
   /** Erases a user's counters. `limits` are all that they may have counted under. */
   forget(user: string, limits: readonly Limit[]): Promise<void>;
-  /** Whether this is the first use of a nonce within `lifeMs`. False too if the issuer has too many alive to keep. */
-  claimNonce(issuer: string, nonce: string, lifeMs: number): Promise<boolean>;
+  /** Whether this is the first use of a nonce within `lifeMs`. False too if the signer has too many alive to keep. */
+  claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean>;
   /** Posts this process's note on a topic for `lifeMs`, and gives those of the others. Nothing if the store is away. */
   exchange?(topic: string, note: string, lifeMs: number): Promise<string[] | undefined>;
   close(): Promise<void>;
@@ -107,6 +107,11 @@ export const NO_VIOLATIONS: readonly Violation[] = [];
 
 export function isEnforced(violation: Violation): boolean {
   return !violation.limit.shadow;
+}
+
+/** For a claim of an admitted call. A shadow limit that would have refused the call was not charged for it. */
+export function wasTaken(claim: Claim, { violations }: Verdict): boolean {
+  return !violations.some(({ limit }) => limit === claim.limit);
 }
 
 export function isShared(claim: Claim | SharedClaim): claim is SharedClaim {

@@ -121,8 +121,8 @@ export class MemoryCounters implements Counters {
     this.pools.user.delete(user);
   }
 
-  async claimNonce(issuer: string, nonce: string, lifeMs: number): Promise<boolean> {
-    return this.nonces.claim(issuer, nonce, lifeMs);
+  async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
+    return this.nonces.claim(signer, nonce, lifeMs);
   }
 
   async close(): Promise<void> {

@@ -23,15 +23,16 @@ export class KeptPool extends Pool {
 export class Pools {
   /** If it is set, the first of each chain that has been opened since it was saved. */
   unsaved: KeptPool[] | undefined = undefined;
+  savesFail = false;
   private readonly chains: SweptMap<KeptPool>;
 
   constructor(now: () => number) {
     this.chains = new SweptMap((first) => {
       let idle = true;
       for (let pool: KeptPool | undefined = first; pool; pool = pool.next) idle = pool.prune(now()) && idle;
-      // Until it is saved it is kept, so that no owner has two chains that wait to be.
-      if (!idle || first.state === 'unsaved') return false;
-      first.keeper = undefined;
+      // A refund may have emptied it, which must be saved too. But an outage must not keep every owner that it sees.
+      if (!idle || (first.state === 'unsaved' && !this.savesFail)) return false;
+      drop(first);
       return true;
     });
   }
@@ -53,7 +54,7 @@ export class Pools {
 
   /** Opening a new owner's pool may prune and forget those of other owners. */
   open(owner: string, key: string, bookmark?: Bookmark): Pool {
-    let pool = bookmark?.mark as KeptPool | undefined;
+    let pool = bookmark?.found as KeptPool | undefined;
     if (pool?.keeper !== this) pool = this.first(owner, key, bookmark);
     if (this.unsaved !== undefined) this.note(pool);
     while (pool.key !== key) {
@@ -71,7 +72,8 @@ export class Pools {
 
   /** Each counts as saved from when it is given. Those that are not asked for stay unsaved. */
   *takeUnsaved(): Generator<KeptPool> {
-    const due = this.unsaved?.splice(0) ?? [];
+    let due = this.unsaved?.splice(0) ?? [];
+    if (due.length > 2 * this.size) due = due.filter(({ state }) => state !== 'deleted');
     let taken = 0;
     try {
       for (const first of due) {
@@ -87,7 +89,7 @@ export class Pools {
 
   delete(owner: string): void {
     const first = this.chains.get(owner);
-    if (first) Object.assign(first, { keeper: undefined, state: 'deleted' });
+    if (first) drop(first);
     this.chains.delete(owner);
   }
 
@@ -104,7 +106,12 @@ export class Pools {
   private first(owner: string, key: string, bookmark: Bookmark | undefined): KeptPool {
     const first = this.chains.get(owner) ?? this.chains.set(owner, new KeptPool(owner, key));
     first.keeper = this;
-    if (bookmark) bookmark.mark = first;
+    if (bookmark) bookmark.found = first;
     return first;
   }
+}
+
+function drop(first: KeptPool): void {
+  first.keeper = undefined;
+  first.state = 'deleted';
 }

@@ -5,10 +5,11 @@ import { routeFaults, routesSchema } from '../http/routes.ts';
 import { addressShape } from '../identity/address.ts';
 import { authSchema, originSchema } from '../identity/schema.ts';
 import { mcpSchema, priceFaults } from '../mcp/config.ts';
-import { faultsOf, section } from '../policy/faults.ts';
+import { addFaults, faultsOf, section } from '../policy/faults.ts';
 import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
 import { durationSchema } from '../policy/values.ts';
+import { isPostgresUrl } from '../settings/sql/location.ts';
 import { accountSchema } from './account/config.ts';
 import { countersSchema } from './counters-config.ts';
 import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';
@@ -53,8 +54,6 @@ const settingsSchema = z
   // A mistyped URL or connection string must not become the name of a new, empty database.
   .refine((text) => isPostgresUrl(text) || !/^$|^[\w+.-]{2,}:|^:|^~|:\/\/|=/.test(text), SETTINGS_RULE);
 
-const isPostgresUrl = (text: string): boolean => /^postgres(ql)?:\/\//.test(text);
-
 /** The kind of store that a checked `settings` value names. */
 export function settingsKind(settings: string): 'memory' | 'postgres' | 'file' {
   if (settings === 'memory') return 'memory';
@@ -78,9 +77,7 @@ const timeoutsSchema = section({
 /** Checked here so that its faults get their place in the file, but kept as written, which `createQuotas` takes. */
 const writtenPolicySchema = z.custom<PolicyInput>().superRefine((written, context) => {
   const { error } = policySchema.safeParse(written);
-  for (const { path, message } of error ? faultsOf(error) : []) {
-    context.addIssue({ code: 'custom', path: [...path], message });
-  }
+  addFaults(context, error ? faultsOf(error) : []);
 });
 
 const SETTINGS_NEEDED =
@@ -141,7 +138,7 @@ export const configSchema = section({
       if (counters !== 'embedded' && settings === undefined)
         faults.push({ path: ['settings'], message: SETTINGS_NEEDED });
       if (account?.login && publicUrl === undefined) faults.push({ path: ['publicUrl'], message: PUBLIC_URL_NEEDED });
-      for (const { path, message } of faults) context.addIssue({ code: 'custom', path: [...path], message });
+      addFaults(context, faults);
     },
     { when: ({ issues }) => issues.length === 0 },
   )

@@ -3,10 +3,11 @@ import type { Logger } from 'pino';
 import { createGuard } from '../http/guard.ts';
 import { addressReader } from '../identity/address.ts';
 import { type Identify, identifierFrom } from '../identity/identifier.ts';
+import type { Cancellations } from '../mcp/cancellations.ts';
 import type { Quotas } from '../quotas.ts';
 import { accountLink } from './account/config.ts';
 import type { Config } from './config.ts';
-import { createForwardAuth } from './forward-auth/index.ts';
+import { createForwardAuth } from './forward-auth/handler.ts';
 import { loadHook } from './hook.ts';
 import { mcpEndpoint } from './mcp.ts';
 import type { Monitor } from './monitor.ts';
@@ -26,6 +27,7 @@ export interface Front {
 export interface Lasting {
   readonly quotas: Quotas;
   readonly upstreams: Upstreams;
+  readonly cancellations: Cancellations;
   readonly monitor: Monitor;
   readonly logger: Logger;
   readonly fetch: typeof fetch | undefined;
@@ -44,7 +46,7 @@ export async function createFront(config: Config, lasting: Lasting, earlier?: Fr
     earlier && IDENTITY_KEYS.every((key) => isDeepStrictEqual(config[key], earlier.config[key]))
       ? earlier.identify
       : identifierFrom({ auth, quotas, hook, addressOf, origin: config.publicUrl, fetch, onError });
-  const mcp = config.mcp && mcpEndpoint(config.mcp, config);
+  const mcp = config.mcp && mcpEndpoint(config.mcp, config, lasting.cancellations);
   const accountUrl = accountLink(config);
   const guard = createGuard({ quotas, identify, addressOf, routes, endpoint: mcp, cors, accountUrl, onShadow });
   const mount = config.account && (await import('./account/mount.ts'));

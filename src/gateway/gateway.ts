@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { QuotaError } from '../errors.ts';
+import { Cancellations } from '../mcp/cancellations.ts';
 import type { Quotas } from '../quotas.ts';
 import { accountLink } from './account/config.ts';
 import { startAdmin } from './admin.ts';
@@ -37,7 +38,7 @@ export async function startGateway(config: Config, { logger, fetch }: GatewayOpt
   const monitor = createMonitor(logger);
   const quotas = await openQuotas(config, { logger, embedded: true, onSettingsHealth: monitor.onSettingsHealth });
   monitor.observe(quotas);
-  const lasting = { quotas, upstreams: createUpstreams(), monitor, logger, fetch };
+  const lasting = { quotas, upstreams: createUpstreams(), cancellations: new Cancellations(), monitor, logger, fetch };
   let [main, admin]: (Listener | undefined)[] = [];
 
   async function stop(drainMs: number): Promise<void> {

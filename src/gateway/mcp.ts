@@ -4,7 +4,7 @@ import type { Answer, GuardRequest } from '../http/message.ts';
 import type { NodeRequest } from '../http/node.ts';
 import { methodsOf } from '../http/spellings.ts';
 import { issuersOf } from '../identity/issuer.ts';
-import { Cancellations } from '../mcp/cancellations.ts';
+import type { Cancellations } from '../mcp/cancellations.ts';
 import type { McpConfig } from '../mcp/config.ts';
 import { metadataAnswer, metadataPaths, type Resource, withResourceMetadata } from '../mcp/metadata.ts';
 import { mcpRefusalAnswer } from '../mcp/refusal.ts';
@@ -36,12 +36,10 @@ const PREFLIGHT: Answer = {
   body: '',
 };
 
-export function mcpEndpoint(mcp: McpConfig, config: Config): McpEndpoint {
+export function mcpEndpoint(mcp: McpConfig, config: Config, cancellations: Cancellations): McpEndpoint {
   const issuers = issuersOf(config.auth).map(({ url }) => url);
   const documents = issuers.length > 0 ? metadataPaths(mcp.path) : [];
   const refusalOptions = { refusal: mcp.refusal, accountUrl: accountLink(config) };
-
-  const cancellations = new Cancellations();
 
   function resourceFor(request: GuardRequest): Resource | undefined {
     const origin = issuers.length > 0 ? (config.publicUrl ?? originOf(request)) : undefined;

@@ -78,6 +78,6 @@ function refusalLine(log: TopicLine, message: string): (caller: Caller, refused:
     const { tenant, user, agent, address } = caller;
     const { reason, scope } = refused;
     const fields = { caller: kindOf(caller), tenant, user, agent, address, reason, scope, limit: limitOf(refused) };
-    log(JSON.stringify([tenant, user, agent, address]), fields, message);
+    log(JSON.stringify([tenant, user, agent, address, reason]), fields, message);
   };
 }

@@ -4,9 +4,10 @@ import type { Logger } from 'pino';
 import { errors } from 'undici';
 import { type Cors, withCors } from '../http/cors.ts';
 import type { Guard, Pass } from '../http/guard.ts';
-import { type Answer, type GuardRequest, problemAnswer } from '../http/message.ts';
+import type { Answer, GuardRequest } from '../http/message.ts';
 import { guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
 import { isAccountTarget } from './account/config.ts';
+import { BROKEN, NOT_A_PATH, problem } from './answers.ts';
 import { endpointAnswer } from './endpoints.ts';
 import { Exchange } from './exchange.ts';
 import { decodedHeaders, type McpEndpoint } from './mcp.ts';
@@ -31,13 +32,9 @@ export interface ProxyOptions {
   readonly onUpstreamFailure: (status: number) => void;
 }
 
-const problem = (status: number, title: string, detail: string): Answer => problemAnswer({ status, title, detail });
-
-const NOT_A_PATH = problem(400, 'Bad Request', 'The request target must be a path, such as /items.');
-const BROKEN = problem(500, 'Internal Server Error', 'The gateway failed to handle this request.');
-const UNKNOWN_CODING = problem(501, 'Not Implemented', 'The only transfer coding accepted is chunked.');
-const BAD_GATEWAY = problem(502, 'Bad Gateway', 'The service could not be reached, or gave no valid response.');
-const TIMED_OUT = problem(504, 'Gateway Timeout', 'The service did not respond in time.');
+const UNKNOWN_CODING = problem(501, 'The only transfer coding accepted is chunked.');
+const BAD_GATEWAY = problem(502, 'The service could not be reached, or gave no valid response.');
+const TIMED_OUT = problem(504, 'The service did not respond in time.');
 
 /** Answers a request itself, or sends it upstream, as the guard decides. */
 export function createProxy(options: ProxyOptions): Handler {

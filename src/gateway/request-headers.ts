@@ -23,7 +23,7 @@ export function requestHeaders(headers: IncomingHttpHeaders, peer: Peer, caller:
     if (value || name !== 'cookie') fields.push(name, value);
   }
   addForwarding(fields, headers, peer);
-  if (caller?.user !== undefined) addCaller(fields, caller);
+  if (caller?.user !== undefined) addCaller((name, value) => fields.push(name, value), caller);
   return fields;
 }
 
@@ -40,14 +40,15 @@ function addForwarding(fields: string[], headers: IncomingHttpHeaders, { address
   }
 }
 
-function addCaller(fields: string[], caller: KnownCaller): void {
-  fields.push('grantquota-user', encodeId(caller.user));
-  if (caller.tenant !== undefined) fields.push('grantquota-tenant', encodeId(caller.tenant));
-  if (caller.plan !== undefined) fields.push('grantquota-plan', encodeId(caller.plan));
-  if (caller.person) fields.push('grantquota-person', 'true');
-  else if (caller.machine) fields.push('grantquota-machine', 'true');
-  else fields.push('grantquota-agent', encodeId(caller.agent));
-  if (!caller.person && caller.operator) fields.push('grantquota-operator', encodeId(caller.operator));
+/** Tells the upstream who is calling. */
+export function addCaller(add: (name: string, value: string) => void, caller: KnownCaller): void {
+  add('grantquota-user', encodeId(caller.user));
+  if (caller.tenant !== undefined) add('grantquota-tenant', encodeId(caller.tenant));
+  if (caller.plan !== undefined) add('grantquota-plan', encodeId(caller.plan));
+  if (caller.person) add('grantquota-person', 'true');
+  else if (caller.machine) add('grantquota-machine', 'true');
+  else add('grantquota-agent', encodeId(caller.agent));
+  if (!caller.person && caller.operator) add('grantquota-operator', encodeId(caller.operator));
 }
 
 /** Percent-encodes all but visible ASCII, and `%`, `+` and `,`, which decoders and list parsers give a meaning. */

@@ -1,6 +1,6 @@
 import { type AddressOf, addressReader } from '../identity/address.ts';
 import type { Identity } from '../identity/identity.ts';
-import type { Caller } from '../policy/caller.ts';
+import { type Caller, named } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
 import { higherCost, unpaidCost } from './costs.ts';
@@ -155,11 +155,6 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     const caller = { address: addressOf(request) };
     return conclude(request, caller, await pay(quotas, caller, { cost }, request.response));
   };
-}
-
-/** A name that came with the credentials outranks the client's own word. */
-function named(caller: Caller, agentName: string | undefined): Caller {
-  return caller.agent === undefined || caller.agentName !== undefined || !agentName ? caller : { ...caller, agentName };
 }
 
 /** The answer to a request whose caller is not known. */

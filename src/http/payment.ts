@@ -45,7 +45,7 @@ export async function pay(
 
   const payment = new Payment(caller, cost, decision, quotas.policy.units);
   if (response) response.onOver(() => payment.end());
-  else payment.end();
+  else void payment.end();
   return { decision, payment };
 }
 
@@ -71,15 +71,16 @@ export class Payment {
   /** Takes the true cost in some of `units`. It is counted when the response is over, so a stream keeps its slot. */
   report(amounts: Amounts): void {
     this.#reported = { ...this.#reported, ...amounts };
-    if (this.#over) this.end();
+    if (this.#over) void this.end();
   }
 
   /** The response is over. The hold stays open to further reports, since a handler may outlast its client. */
-  end(): void {
+  end(): Promise<unknown> | undefined {
     this.#over = true;
     // It fails only for a unit that a new policy has brought. Then the estimate stands.
-    if (this.#reported !== undefined) this.#held?.revise(this.#reported).catch(() => {});
-    void this.#held?.freeSlots();
+    const revising = this.#reported && this.#held?.revise(this.#reported).catch(() => {});
+    const freeing = this.#held?.freeSlots();
+    return revising ? Promise.all([revising, freeing]) : freeing;
   }
 
   /** The client has given the call up, though its response is still open. */

@@ -3,7 +3,7 @@ import type { Caller } from '../policy/caller.ts';
 import type { Refused } from '../quota/decision.ts';
 import { detailOf } from './detail.ts';
 import { policyName, rateLimitFields, wholeSeconds } from './fields.ts';
-import { type Answer, problemAnswer } from './message.ts';
+import { type Answer, type Problem, problemAnswer } from './message.ts';
 
 const TYPES = 'https://iana.org/assignments/http-problem-types';
 const EXCEEDED = { type: `${TYPES}#quota-exceeded`, title: 'Quota Exceeded', status: 429 };
@@ -18,19 +18,20 @@ export const accountUrlSchema = z.url({
   error: 'must be a full http or https URL, such as https://example.com/account',
 });
 
-export function refusalAnswer(refused: Refused, caller: Caller, nowMs: number, accountUrl?: string): Answer {
-  const { reason, scope, violations } = refused;
-  const headers = rateLimitFields(refused, caller, nowMs);
-  const waitMs = refused.retryAfterMs === undefined ? undefined : Math.max(1, Math.ceil(refused.retryAfterMs));
+export interface RefusalProblem extends Problem {
+  readonly 'retry-after': number | undefined;
+  readonly 'retry-after-ms': number | undefined;
+}
+
+export function refusalProblem(refused: Refused, caller: Caller, accountUrl?: string): RefusalProblem {
+  const { reason, scope, violations, retryAfterMs } = refused;
+  const waitMs = retryAfterMs === undefined ? undefined : Math.max(1, Math.ceil(retryAfterMs));
   const waitSeconds = waitMs && wholeSeconds(waitMs);
-  if (waitMs !== undefined) {
-    headers['retry-after'] = `${waitSeconds}`;
-    headers['retry-after-ms'] = `${waitMs}`;
-  }
-  // An outage ends by itself, even when nobody can say when.
-  if (waitMs === undefined ? reason !== 'unavailable' : waitMs > LONGEST_RETRY_MS) headers['x-should-retry'] = 'false';
-  const problem = {
-    ...kindOf(refused),
+  const { type, title, status } = kindOf(refused);
+  return {
+    type,
+    title,
+    status,
     detail: detailOf(refused, caller, waitSeconds, accountUrl),
     'violated-policies': violations.map(policyName),
     reason,
@@ -38,10 +39,23 @@ export function refusalAnswer(refused: Refused, caller: Caller, nowMs: number, a
     'retry-after': waitSeconds,
     'retry-after-ms': waitMs,
   };
+}
+
+export function refusalAnswer(refused: Refused, caller: Caller, nowMs: number, accountUrl?: string): Answer {
+  const problem = refusalProblem(refused, caller, accountUrl);
+  const headers = rateLimitFields(refused, caller, nowMs);
+  const waitMs = problem['retry-after-ms'];
+  if (waitMs !== undefined) {
+    headers['retry-after'] = `${problem['retry-after']}`;
+    headers['retry-after-ms'] = `${waitMs}`;
+  }
+  // An outage ends by itself, even when nobody can say when.
+  const isHopeless = waitMs === undefined ? refused.reason !== 'unavailable' : waitMs > LONGEST_RETRY_MS;
+  if (isHopeless) headers['x-should-retry'] = 'false';
   return problemAnswer(problem, headers);
 }
 
-function kindOf({ reason, scope }: Refused): { title: string; status: number } {
+function kindOf({ reason, scope }: Refused): { type?: string; title: string; status: number } {
   if (reason === 'paused' || reason === 'pending' || reason === 'denied') return FORBIDDEN;
   return reason === 'unavailable' || (reason === 'exhausted' && scope === 'service') ? REDUCED : EXCEEDED;
 }

@@ -1,6 +1,6 @@
 import type { AddressOf } from './address.ts';
 import { type IdentityRequest, type Surroundings, UNREACHABLE } from './identity.ts';
-import { type Check, type Checked, passing } from './memory.ts';
+import { type Check, type Checked, unremembered } from './memory.ts';
 
 const MAX_AT_ONCE = 16;
 const MAX_WAITING = 2000;
@@ -42,7 +42,7 @@ export function gated(ask: (credential: string) => Promise<Checked>, options: Ga
 
   function turnAway(): Checked {
     onError(new Error('too many unknown credentials are arriving, so some get 503 without being looked up'));
-    return passing(UNREACHABLE);
+    return unremembered(UNREACHABLE);
   }
 
   return async (credential, request, wasGood) => {

@@ -4,7 +4,14 @@ import type { AddressOf } from './address.ts';
 import { callerOf, signedBy } from './caller.ts';
 import { credentialReader } from './credentials.ts';
 import type { UserHook } from './hook.ts';
-import type { Awaitable, Finding, Identity, IdentityRequest, Surroundings } from './identity.ts';
+import {
+  type Awaitable,
+  andThen,
+  type Finding,
+  type Identity,
+  type IdentityRequest,
+  type Surroundings,
+} from './identity.ts';
 import type { Auth } from './schema.ts';
 import { createSignatureVerifier, isSigned, unverified } from './signatures/index.ts';
 import { onceAMinute } from './sparing.ts';
@@ -62,8 +69,5 @@ export function identifierFrom(parts: IdentifierParts): Identify {
     return settled || !isSigned(request) ? { kind: 'caller', caller } : withSignature(request, caller);
   }
 
-  return (request) => {
-    const found = read(request);
-    return found instanceof Promise ? found.then((finding) => conclude(request, finding)) : conclude(request, found);
-  };
+  return (request) => andThen(read(request), (finding) => conclude(request, finding));
 }

@@ -1,5 +1,5 @@
-import { z } from 'zod';
 import { parseOrThrow, section } from '../policy/faults.ts';
+import { functionSchema, quotasSchema } from '../policy/options.ts';
 import type { Quotas } from '../quotas.ts';
 import { type AddressInput, addressReader, addressShape } from './address.ts';
 import type { UserHook } from './hook.ts';
@@ -21,19 +21,15 @@ export interface IdentifierOptions extends AuthInput, AddressInput, Partial<Surr
 
 export type Identifier = (request: AnyRequest) => Awaitable<Identity>;
 
-function optionalFunction<T>(): z.ZodOptional<z.ZodType<T>> {
-  return z.custom<T>((value) => typeof value === 'function', 'must be a function').optional();
-}
-
 const optionsSchema = section({
   ...authShape,
   ...addressShape,
-  quotas: z.custom<Quotas>((value) => (value as Quotas | undefined)?.policy, 'must be the result of createQuotas()'),
+  quotas: quotasSchema<Quotas>(),
   publicUrl: originSchema('https://api.example.com').optional(),
-  hook: optionalFunction<UserHook>(),
-  fetch: optionalFunction<Surroundings['fetch']>(),
-  now: optionalFunction<Surroundings['now']>(),
-  onError: optionalFunction<Surroundings['onError']>(),
+  hook: functionSchema<UserHook>().optional(),
+  fetch: functionSchema<Surroundings['fetch']>().optional(),
+  now: functionSchema<Surroundings['now']>().optional(),
+  onError: functionSchema<Surroundings['onError']>().optional(),
 }).superRefine(
   (options, context) => {
     checkAuth(options, context);

@@ -16,7 +16,7 @@ export interface Checked {
 }
 
 /** A finding that is not worth remembering. */
-export const passing = (finding: Finding): Checked => ({ finding, untilMs: 0 });
+export const unremembered = (finding: Finding): Checked => ({ finding, untilMs: 0 });
 
 /** `wasGood` says that the credential stood for somebody when it was last checked. */
 export type Check<Context> = (credential: string, context: Context, wasGood: boolean) => Promise<Checked>;

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { type Fault, section } from '../policy/faults.ts';
+import { addFaults, type Fault, section } from '../policy/faults.ts';
 import { durationSchema, idSchema, unitsSchema } from '../policy/values.ts';
 import { PROVIDERS, type Provider, type ProviderName } from './providers.ts';
 import { signaturesSchema } from './signatures/index.ts';
@@ -126,7 +126,7 @@ export function checkAuth(auth: Auth, context: z.RefinementCtx): void {
   if (auth.cookie && auth.cookie.issuer === undefined && auth.issuer === undefined) {
     faults.push({ path: ['cookie', 'issuer'], message: "is required without auth.issuer: the cookie's iss claim" });
   }
-  for (const { path, message } of faults) context.addIssue({ code: 'custom', path: [...path], message });
+  addFaults(context, faults);
 }
 
 type Placed = { readonly spec: IssuerSpec & { readonly prefix?: string }; readonly at: readonly PropertyKey[] };

@@ -7,7 +7,7 @@ import { type Claims, type Finding, type IdentityRequest, invalid, type Surround
 import { introspector } from './introspection.ts';
 import { cookieIssuerOf, type Issuer, issuersOf } from './issuer.ts';
 import { createJwtVerifier, type Jwt, NOT_SIGNED } from './jwt.ts';
-import { type Check, type Checked, passing, type Recall, remembering } from './memory.ts';
+import { type Check, type Checked, type Recall, remembering, unremembered } from './memory.ts';
 import type { Auth } from './schema.ts';
 import { clientIn, roleIn, signedInUser, subjectOf } from './subject.ts';
 
@@ -42,13 +42,14 @@ export function bearerTokens(auth: Auth, options: TokenOptions): Recall<Identity
     const claims = unverifiedClaims(token);
     if (!claims) {
       return (
-        introspections.find(({ start }) => token.startsWith(start))?.check(token, request, wasGood) ?? passing(FOREIGN)
+        introspections.find(({ start }) => token.startsWith(start))?.check(token, request, wasGood) ??
+        unremembered(FOREIGN)
       );
     }
     const signer = signers.get(claims.iss as string);
     if (signer) return signer(token);
     const mayBeKey = auth.session?.headers.includes('authorization');
-    return passing(mayBeKey ? FOREIGN : invalid("The token's iss claim is not accepted here."));
+    return unremembered(mayBeKey ? FOREIGN : invalid("The token's iss claim is not accepted here."));
   };
   return remembering(check, options);
 }
@@ -86,7 +87,7 @@ function jwtCheck(
   const verify = createJwtVerifier(issuer, world);
   return async (token) => {
     const jwt = await verify(token);
-    if (jwt.kind !== 'jwt') return passing(jwt);
+    if (jwt.kind !== 'jwt') return unremembered(jwt);
     return { finding: await read(jwt), untilMs: Math.min(jwt.expiresAtMs, world.now() + RECHECK_MS) };
   };
 }

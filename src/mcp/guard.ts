@@ -1,9 +1,10 @@
 import { z } from 'zod';
 import { Payment } from '../http/payment.ts';
-import { accountUrlSchema, refusalAnswer } from '../http/refusal.ts';
-import type { Caller } from '../policy/caller.ts';
+import { accountUrlSchema } from '../http/refusal.ts';
+import { type Caller, named } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
-import { parseOrThrow, section } from '../policy/faults.ts';
+import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
+import { functionSchema, quotasSchema } from '../policy/options.ts';
 import type { Quotas } from '../quotas.ts';
 import { priceFaults, pricingShape, type RefusalMode } from './config.ts';
 import { agentNameIn } from './message.ts';
@@ -36,11 +37,8 @@ const NAME_RULE = 'must be a name for the tool, such as quota_status';
 const UNKNOWN_CALLER = { code: 401, message: 'This request needs credentials, and has none that this server accepts.' };
 
 const optionsSchema = section({
-  quotas: z.custom<Quotas>(
-    (value) => typeof (value as Quotas | undefined)?.hold === 'function',
-    'must be the result of createQuotas()',
-  ),
-  caller: z.custom((value) => typeof value === 'function', 'must be a function from auth info to a caller'),
+  quotas: quotasSchema<Quotas>(),
+  caller: functionSchema('must be a function from auth info to a caller'),
   ...pricingShape,
   statusTool: z
     .string({ error: NAME_RULE })
@@ -49,9 +47,7 @@ const optionsSchema = section({
   accountUrl: accountUrlSchema.optional(),
 }).superRefine(
   (options, context) => {
-    for (const { path, message } of priceFaults(options, options.quotas.policy.units)) {
-      context.addIssue({ code: 'custom', path: [...path], message });
-    }
+    addFaults(context, priceFaults(options, options.quotas.policy.units));
   },
   { when: ({ issues }) => issues.length === 0 },
 );
@@ -65,12 +61,13 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
 
   intercept(dispatcher, (handler) => async (request, context) => {
     const known = await options.caller(context.authInfo ?? context.http?.authInfo);
+    if (!known && quotas.policy.shadow) return handler(request, context);
     if (!known) throw thrown(UNKNOWN_CALLER);
     const asksStatus = statusTool && request.method === 'tools/call' && memberAt(request.params, 'name') === statusTool;
     const price = asksStatus ? statusPrice(quotas.policy) : priceOf([request], checked);
     // SDK v2 moves the envelope from the request to the context.
     const agentName = price.agentName ?? agentNameIn({ params: { _meta: context.mcpReq?.envelope } });
-    const caller = known.agent === undefined ? known : { ...known, agentName: known.agentName ?? agentName };
+    const caller = named(known, agentName);
 
     const decision = await (price.slots > 0 ? quotas.hold(caller, price) : quotas.charge(caller, price));
     if (decision.allowed) {
@@ -78,7 +75,7 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
       const payment = new Payment(caller, price.cost, decision, quotas.policy.units);
       return run(payment, signal, () => handler(request, context));
     }
-    const error = refusalError(refusalAnswer(decision, caller, Date.now(), accountUrl), decision);
+    const error = refusalError(decision, caller, accountUrl);
     if (getsToolResult(request, refusal)) return toolResult(error);
     throw thrown(error);
   });

@@ -33,8 +33,7 @@ export function withResourceMetadata<Given extends Answer>(answer: Given, resour
   if (!challenge?.startsWith('Bearer')) return answer;
   const { origin, pathname } = new URL(resource.url);
   const parameters = [challenge.slice('Bearer '.length), `resource_metadata="${origin}${metadataPaths(pathname)[0]}"`];
-  if (resource.scopes.length > 0 && !/\bscope="/.test(challenge))
-    parameters.push(`scope="${resource.scopes.join(' ')}"`);
+  if (resource.scopes.length > 0) parameters.push(`scope="${resource.scopes.join(' ')}"`);
   const header = `Bearer ${parameters.filter(Boolean).join(', ')}`;
   return { ...answer, headers: { ...answer.headers, 'www-authenticate': header } };
 }

@@ -1,5 +1,5 @@
 import type { Answer } from '../http/message.ts';
-import { refusalAnswer } from '../http/refusal.ts';
+import { refusalAnswer, refusalProblem } from '../http/refusal.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Refused } from '../quota/decision.ts';
 import type { RefusalMode } from './config.ts';
@@ -15,13 +15,9 @@ export interface RefusalOptions {
 const OVERSIZED_BATCH = 'This batch is more than a limit ever allows at once. Send its messages one at a time.';
 
 /** The code is the refusal's HTTP status, which lies outside the range that JSON-RPC and MCP reserve. */
-export function refusalError(http: Answer, { reason, scope }: Refused): RpcError {
-  const problem = JSON.parse(http.body) as { detail: string; 'retry-after-ms'?: number };
-  return {
-    code: http.status,
-    message: problem.detail,
-    data: { reason, scope, retryAfterMs: problem['retry-after-ms'] },
-  };
+export function refusalError(refused: Refused, caller: Caller, accountUrl: string | undefined): RpcError {
+  const { status, detail, reason, scope, 'retry-after-ms': retryAfterMs } = refusalProblem(refused, caller, accountUrl);
+  return { code: status, message: detail, data: { reason, scope, retryAfterMs } };
 }
 
 export function getsToolResult({ method }: Message, mode: RefusalMode): boolean {
@@ -42,7 +38,7 @@ export function mcpRefusalAnswer(
   { refusal, accountUrl }: RefusalOptions,
 ): Answer {
   const http = refusalAnswer(refused, caller, nowMs, accountUrl);
-  const usual = refusalError(http, refused);
+  const usual = refusalError(refused, caller, accountUrl);
   // The usual advice is to give up, but each message may well pass alone.
   const error = refused.reason === 'too-costly' && messages.length > 1 ? { ...usual, message: OVERSIZED_BATCH } : usual;
   const requests = messages.filter(({ id }) => id !== undefined);

@@ -22,7 +22,7 @@ export interface McpCall {
 const BODILESS = new Set(['GET', 'HEAD', 'DELETE', 'OPTIONS']);
 
 /**
- * Reads and prices a request. After an answer, part of the body may be unread, so close the connection.
+ * Reads and prices a request. After an answer, part of the body may be unread.
  * Rejects only if the stream does, as when the client leaves.
  */
 export async function readMcpRequest(

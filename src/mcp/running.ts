@@ -24,6 +24,7 @@ export async function run(payment: Payment, signal: AbortSignal | undefined, han
     return await running.run(payment, handle);
   } finally {
     signal?.removeEventListener('abort', cancel);
-    payment.end();
+    // Before the result goes out, since the client's next call may reach another process.
+    await payment.end();
   }
 }

@@ -92,6 +92,11 @@ function describe(value: unknown): string {
   return value.isWellFormed() ? `${value.length} characters long` : 'not well-formed Unicode';
 }
 
+/** A name that came with the credentials outranks the client's own word. */
+export function named(caller: Caller, agentName: string | undefined): Caller {
+  return caller.agent === undefined || caller.agentName !== undefined || !agentName ? caller : { ...caller, agentName };
+}
+
 /** One string for each (tenant, user), and never the same for two. The usual id is its own key, which costs nothing. */
 export function userKey({ user, tenant }: User): string {
   if (tenant !== undefined) return JSON.stringify([tenant, user]);

@@ -40,6 +40,10 @@ export function faultsOf(error: z.ZodError): Fault[] {
   });
 }
 
+export function addFaults(context: z.RefinementCtx, faults: readonly Fault[]): void {
+  for (const { path, message } of faults) context.addIssue({ code: 'custom', path: [...path], message });
+}
+
 /** Parses what a program passed as `name`, or throws an error that lists every fault. */
 export function parseOrThrow<T>(schema: z.ZodType<T>, input: unknown, name: string, code: ErrorCode): T {
   const result = schema.safeParse(input);

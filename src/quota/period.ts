@@ -1,5 +1,8 @@
 import type { Period } from './limit.ts';
 
+export const HOUR_MS = 3_600_000;
+export const DAY_MS = 24 * HOUR_MS;
+
 type Calendar = Extract<Period, { kind: 'calendar' }>;
 
 /** When the units of a call admitted at `at` expire. */
@@ -15,7 +18,7 @@ function grainEnd(at: number, grainMs: number): number {
 /** The longest that units can be held without being renewed. */
 export function lengthOf(period: Period): number {
   if (period.kind !== 'calendar') return period.perMs;
-  return (period.resets === 'daily' ? 25 : 31 * 24 + 1) * 3_600_000;
+  return (period.resets === 'daily' ? 25 : 31 * 24 + 1) * HOUR_MS;
 }
 
 /** A rolling counter keeps one entry per twentieth of its window, which bounds its size and wastes 5% at most. */
@@ -34,7 +37,7 @@ function periodEnd(period: Calendar, at: number): number {
   const day = period.resets === 'daily' ? 'numeric' : undefined;
   const { format } = new Intl.DateTimeFormat('en-US', { timeZone: period.timeZone, month: 'numeric', day });
   const current = format(at);
-  const end = firstTime(at, at + 32 * 86_400_000, (time) => format(time) !== current);
+  const end = firstTime(at, at + 32 * DAY_MS, (time) => format(time) !== current);
   knownEnds.set(period, [{ from: at, end }, ...known.slice(0, 7)]);
   return end;
 }

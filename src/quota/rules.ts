@@ -1,4 +1,4 @@
-// Every rule about who may spend what. With nobody calling, each of them only loosens as time passes. That is what
+// Every rule about who may spend what of one pool. With nobody calling, each only loosens as time passes. That is what
 // makes a wait true, also when it is rounded up or is the longest of several.
 
 import { fairLevel } from './fair.ts';

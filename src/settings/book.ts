@@ -1,6 +1,7 @@
 import { userKey } from '../policy/caller.ts';
 import type { BasisPoints } from '../quota/limit.ts';
-import { admit, DAY_MS, HOUR_MS, RETENTION_MS } from './newcomers.ts';
+import { DAY_MS, HOUR_MS } from '../quota/period.ts';
+import { placeNewcomer, RETENTION_MS } from './newcomers.ts';
 import type { Account, Calls, Change, Report, StoredAccount, StoredGrant } from './store.ts';
 
 export const NO_CALLS: readonly Calls[] = [];
@@ -67,7 +68,7 @@ export class Book implements Account {
   readonly user: string;
   private first: GrantEntry | undefined = undefined;
   /** For the counter store: see `Bookmark`. */
-  mark: unknown = undefined;
+  found: unknown = undefined;
   /** Whether it is waiting on the shelf to be stamped. */
   active = false;
   readonly tenant: string | undefined;
@@ -116,7 +117,7 @@ export class Book implements Account {
 
   /** The entry for an agent that `find` does not know. If there have been too many lately, the book does not keep it. */
   meet(agent: string, now: number): GrantEntry {
-    const standing = admit(this.grants, now);
+    const standing = placeNewcomer(this.grants, now);
     const grant = new GrantEntry(agent, now, this.defaultShare, standing !== 'grant');
     if (standing === 'unlisted') return grant;
     // What is stored is for the store to prune: another process may have seen it since.

@@ -1,20 +1,19 @@
 import { Book } from './book.ts';
-import { admit } from './newcomers.ts';
+import { placeNewcomer } from './newcomers.ts';
 import type { Settings } from './settings.ts';
 import { Shelf } from './shelf.ts';
 import type { Account } from './store.ts';
 
 export interface MemorySettingsOptions {
-  /** How long after its agents' last call an account that has chosen nothing is kept. Default: the longest window. */
-  readonly idleMs?: number | undefined;
   readonly now?: (() => number) | undefined;
 }
 
 /** Settings that hold in this process alone, and until it ends. */
-export function memorySettings({ idleMs: leastIdleMs = 0, now = Date.now }: MemorySettingsOptions = {}): Settings {
-  let idleMs = leastIdleMs;
+export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): Settings {
+  /** How long after its agents' last call an account that has chosen nothing is kept: the longest window. */
+  let idleMs = 0;
   // Otherwise a short rest would earn an agent that mints ids ten more shares.
-  const isFull = (book: Book): boolean => admit(book.grants, now()) !== 'grant';
+  const isFull = (book: Book): boolean => placeNewcomer(book.grants, now()) !== 'grant';
   const shelf = new Shelf({ now, isIdle: (book) => book.usedAt + idleMs <= now() && !book.chosen && !isFull(book) });
 
   function create(account: Account): Book {

@@ -1,21 +1,19 @@
+import { DAY_MS } from '../quota/period.ts';
 import type { Choices, Origin } from './store.ts';
-
-export const HOUR_MS = 3_600_000;
-export const DAY_MS = 24 * HOUR_MS;
 
 /** How long a grant that the user has chosen nothing for, and its counts, are kept after its last call. */
 export const RETENTION_MS = 30 * DAY_MS;
 
-export const NEW_GRANTS_A_DAY = 10;
+const NEW_GRANTS_A_DAY = 10;
 
 /** So many more are listed each day, so that the user can tell them apart and give one a share. */
-export const SURPLUS_GRANTS_A_DAY = 10;
+const SURPLUS_GRANTS_A_DAY = 10;
 
 /**
  * What becomes of an agent that a user has not had before. This is what keeps one that mints ids from getting a fresh
  * share with each, and from growing the user's list without bound.
  */
-export function admit(
+export function placeNewcomer(
   known: readonly (Origin & Pick<Choices, 'share'>)[],
   now: number,
 ): 'grant' | 'surplus' | 'unlisted' {

@@ -6,8 +6,10 @@ import type { SettingsStore } from './store.ts';
 const EVERY_MS = 10_000;
 /** Other processes must soon know of a new grant, or each would allow its own ten a day. */
 const NEW_GRANT_MS = 100;
-/** History can wait. While the process is fully busy, each write of it is followed by a rest so many times as long. */
+/** History can wait. While the process is busy, each write of it is followed by a rest so many times as long. */
 const REST = 30;
+/** Sweeping and stamping alone keep a process up to so busy. One that waits for Redis may be at its limit from twice that. */
+const QUIET = 0.25;
 const MOST_REST_MS = 1000;
 const RETRY_MS = 1000;
 const BOOKS_A_WRITE = 50;
@@ -21,6 +23,8 @@ export class Recorder {
   /** Books with new grants, and the others. A book's `recording` says whether its place in one still counts. */
   readonly #waiting = { soon: new Queue<Book>(), later: new Queue<Book>() };
   readonly #timers: NodeJS.Timeout[];
+  /** The part of recent moments that other work took up. */
+  #utilization = 0;
   #writing: Promise<unknown> = Promise.resolve();
 
   /** `onStored` is told of each book that has just had a new grant stored. */
@@ -97,14 +101,15 @@ export class Recorder {
       await this.record(some);
       const tookMs = performance.now() - start;
       if (rest === 0) await nextTurn();
-      else await sleep(Math.min(MOST_REST_MS, rest * tookMs * (await busyness())), undefined, { ref: false });
+      else await sleep(Math.min(MOST_REST_MS, rest * tookMs * (await this.#busyness())), undefined, { ref: false });
     }
   }
-}
 
-/** The part of the next moment that other work takes up. */
-async function busyness(): Promise<number> {
-  const before = performance.eventLoopUtilization();
-  await sleep(3, undefined, { ref: false });
-  return performance.eventLoopUtilization(before).utilization;
+  /** From 0 to 1. */
+  async #busyness(): Promise<number> {
+    const before = performance.eventLoopUtilization();
+    await sleep(3, undefined, { ref: false });
+    this.#utilization += (performance.eventLoopUtilization(before).utilization - this.#utilization) / 4;
+    return Math.min(1, Math.max(0, this.#utilization / QUIET - 1));
+  }
 }

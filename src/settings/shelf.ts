@@ -31,10 +31,6 @@ export class Shelf {
     this.#books = new SweptMap((book) => !this.#awaitsStamp(book) && options.isIdle(book));
   }
 
-  get size(): number {
-    return this.#books.size;
-  }
-
   get(account: Account): Book | undefined {
     return this.#books.get(userKey(account));
   }

@@ -77,7 +77,7 @@ export interface SettingsStore {
    */
   changed(): Promise<readonly Account[] | 'all'>;
   /**
-   * All or nothing. A stored grant keeps its origin and choices. A new one is judged again by `admit`, since other
+   * All or nothing. A stored grant keeps its origin and choices. A new one is judged again by `placeNewcomer`, since other
    * processes may have seen others; if that alters it, or the stored origin differs, the account counts as changed.
    */
   record(reports: readonly Report[]): Promise<void>;

@@ -1,7 +1,9 @@
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { decisionApi } from '../../src/admin/index.ts';
-import { createQuotas } from '../../src/quotas.ts';
+import { redisCounters } from '../../src/counters/redis/index.ts';
+import { createQuotas, memorySettings } from '../../src/index.ts';
+import { hasRedis, startRedis } from '../support/redis.ts';
 
 const secret = 'a-secret-that-only-these-tests-know';
 const authorization = `Bearer ${secret}`;
@@ -10,8 +12,9 @@ const BUDGET = { user: [{ limit: 1000, unit: 'tokens', resets: 'monthly' }, { co
 const ajv = new Ajv2020();
 
 /** Every exchange made through `post` is checked against the served OpenAPI document. */
-async function setUp(policy = { user: [{ limit: 10, per: '1h' }] }, options = {}) {
-  const quotas = createQuotas({ policy });
+async function setUp(policy = { user: [{ limit: 10, per: '1h' }] }, options = {}, stores = {}) {
+  const quotas = createQuotas({ policy, ...stores });
+  await quotas.ready();
   onTestFinished(() => quotas.close());
   const api = decisionApi({ quotas, secret, ...options });
   const send = (name, init) =>
@@ -145,10 +148,18 @@ test.each([
   expect(await used()).toEqual([0]);
 });
 
-test('use is not reported while Redis is away', async () => {
-  const { quotas, post, used } = await setUp();
-  quotas.events.emit('outage', 'one', new Error('gone'));
-  expect(await post('usage', { user: 'ann' })).toMatchObject({ status: 503, code: 'counters-unavailable' });
-  quotas.events.emit('recovery', 'one');
-  expect(await used()).toEqual([0]);
-});
+test.skipIf(!hasRedis)(
+  'while Redis is away, even from the start, use is not reported and a pause is not forgotten',
+  async () => {
+    const { url, port, stop } = await startRedis();
+    await stop();
+    const { post, used } = await setUp(undefined, {}, { counters: redisCounters({ url }), settings: memorySettings() });
+    await post('pause', looper);
+    for (const name of ['usage', 'forget']) {
+      expect(await post(name, { user: 'ann' })).toMatchObject({ status: 503, code: 'counters-unavailable' });
+    }
+    onTestFinished((await startRedis({ port })).stop);
+    await vi.waitFor(async () => expect(await used()).toEqual([0]), 10_000);
+    expect((await post('usage', { user: 'ann' })).grants).toMatchObject([{ agent: 'looper', barred: 'paused' }]);
+  },
+);

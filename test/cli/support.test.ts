@@ -71,7 +71,7 @@ test.skipIf(!hasRedis)('with Redis the commands need no gateway, and fail when R
   expect((await charge()).remaining).toBe(4);
   await redis.stop();
   expect(await blind('usage', 'ann')).toEqual(refusal(/Redis at .* does not answer/));
-  expect(await blind('forget', 'ann', '--yes')).toEqual(refusal(/Redis at .* does not answer/));
+  expect(await blind('forget', 'ann', '--yes')).toEqual(refusal(/could not be erased: Redis does not answer/));
   expect((await blind('pause', 'ann', 'looper')).code).toBe(0);
   await vi.waitFor(async () => expect((await charge()).reason).toBe('paused'), 5000);
   await blind('resume', 'ann', 'looper');

@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
 import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
@@ -54,6 +55,33 @@ test('a forgotten user’s counters are gone from the database at once, even jus
   await quotas.close();
   expect(await saved()).not.toMatch(/user (ann|bob)\b/);
   expect((await (await open(url, START)).quotas.usage({ user: 'anna' })).limits[0].used).toBe(3);
+});
+
+test('a user who is forgotten just as the quotas close stays forgotten', async () => {
+  for (let run = 0; run < 5; run++) {
+    const url = join(await scratchFolder(), 'quotas.db');
+    const { quotas } = await open(url, START);
+    await send(quotas, person(), 7);
+    await Promise.all([quotas.forget({ user: 'u' }), quotas.close()]);
+    expect((await (await open(url, START)).quotas.usage({ user: 'u' })).limits[0].used).toBe(0);
+  }
+});
+
+test('a user who is forgotten while a save has them in hand stays forgotten', async () => {
+  const url = join(await scratchFolder(), 'quotas.db');
+  const { quotas, settings } = await open(url, START);
+  const { save } = settings.checkpoints;
+  const forgotten = new Promise((resolve) => {
+    vi.spyOn(settings.checkpoints, 'save').mockImplementationOnce(async (rows) => {
+      resolve(quotas.forget({ user: 'u' }));
+      await sleep(100);
+      return save(rows);
+    });
+  });
+  await send(quotas, person(), 7);
+  await forgotten;
+  await quotas.close();
+  expect((await (await open(url, START)).quotas.usage({ user: 'u' })).limits[0].used).toBe(0);
 });
 
 test('a refund outlasts a restart, though what it undid would have expired later', async () => {

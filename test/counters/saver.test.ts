@@ -96,6 +96,37 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
     expect((await reader.counters.usage(quiet[0], limits))[1].grants).toEqual(new Map([['a', 3]]));
   });
 
+  test('are never older than the last save after an erasure that fails, and keep what is used during one', async () => {
+    const { checkpoints, start } = await setUp();
+    let writesLeft = Infinity;
+    const save = (rows) => (writesLeft-- > 0 ? checkpoints.save(rows) : Promise.reject(new Error('away')));
+    const { counters, saver } = await start({ ...checkpoints, save });
+    const usedAfterRestart = async () => (await (await start()).counters.usage('u', limits))[0].grants.get('a');
+    for (let round = 0; round < 12; round++) await Promise.resolve(call(counters, 'u')).then(() => saver.save());
+    await counters.forget('u');
+    writesLeft = 11;
+    await expect(saver.erase('u')).rejects.toThrow('away');
+    expect(await usedAfterRestart()).toBe(36);
+
+    writesLeft = Infinity;
+    call(counters, 'u');
+    await saver.save();
+    await saver.erase('u');
+    await saver.save();
+    expect(await usedAfterRestart()).toBe(3);
+  });
+
+  test('are freed once idle even while they cannot be saved', async () => {
+    const { clock, checkpoints, start } = await setUp();
+    const { counters, saver } = await start({ ...checkpoints, save: () => Promise.reject(new Error('away')) });
+    for (let day = 0; day < 10; day++, clock.now += 86_400_000) {
+      for (const user of users(1000, 1000 * day)) call(counters, user);
+      await expect(saver.save()).rejects.toThrow('away');
+    }
+    expect(counters.size).toBeLessThan(3000);
+    expect(counters.pools.user.unsaved.length).toBeLessThan(6000);
+  });
+
   test('are found by another process even if their page is dropped while it reads', async () => {
     const { checkpoints, open, start } = await setUp();
     const { counters, saver } = await start();

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { forwardAuthFaults, forwardAuthSchema } from '../../src/gateway/forward-auth/index.ts';
+import { forwardAuthFaults, forwardAuthSchema } from '../../src/gateway/forward-auth/config.ts';
 import { originalOf } from '../../src/gateway/forward-auth/original.ts';
 import { send, startChecker } from './site.ts';
 

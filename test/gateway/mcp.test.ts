@@ -72,6 +72,18 @@ test('a spent agent reconnects, up to a flood limit that bad bodies count toward
   expect((await gateway.quotas.usage({ user: 'u1' })).grants).toMatchObject([{ agent: 'a1', name: 'web-app' }]);
 });
 
+test('a call that began before a reload gives up its slot when it is cancelled', async () => {
+  const config = { policy: { user: [{ concurrent: 2 }] }, mcp: {} };
+  const { stream, reload } = await startSite(config, (_, response) => response.flushHeaders());
+  const headers = { ...JSON_TYPE, 'mcp-session-id': 's' };
+  const post = async (message) =>
+    (await stream('/mcp', { method: 'POST', headers, body: JSON.stringify(message) })).on('error', () => {}).statusCode;
+  expect([await post(tool('slow', 1)), await post(tool('slow', 2))]).toEqual([200, 429]);
+  expect(await reload()).toBe(true);
+  await post({ jsonrpc: '2.0', method: 'notifications/cancelled', params: { requestId: 1 } });
+  expect(await post(tool('slow', 3))).toBe(200);
+});
+
 test.each([{}, { 'transfer-encoding': 'chunked' }])('the upstream gets the priced bytes, given %j', async (framing) => {
   const { post, seen } = await setUp();
   const json = `{"jsonrpc":"2.0", "id":12345678901234567890,"method":"tools/call","params":{"name":"é"}}`;

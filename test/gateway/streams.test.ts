@@ -47,6 +47,14 @@ test('the bytes of a head that goes out alone, and of a body that goes out with 
   }
 });
 
+test('a response that breaks in the packet of its head reaches the client as begun, and then broken', async () => {
+  const { exchange, authorization } = await startSite({}, ({ socket }) =>
+    socket.write('HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\nnot a size\r\n'),
+  );
+  const answer = await exchange(`GET / HTTP/1.1\r\nHost: a\r\nAuthorization: ${authorization}\r\n\r\n`);
+  expect(answer).toMatch(/^HTTP\/1.1 200 OK.*\r\n2\r\nhi\r\n$/s);
+});
+
 test('a stream may stay quiet for longer than every timeout', async () => {
   const timeouts = { response: '500ms', upload: '500ms' };
   const { call } = await startSite({ timeouts }, (_, response) => {

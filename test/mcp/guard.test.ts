@@ -184,6 +184,21 @@ describe.each([
   });
 });
 
+test('an unknown caller is refused, except in shadow mode', async () => {
+  const { quotas } = quotasOf();
+  const server = guardMcp(new McpServer(info), { quotas, caller: () => undefined });
+  server.registerTool('any', {}, () => said('ran'));
+  const { client, call } = mcpClient('v1');
+  const [near, far] = InMemoryTransport.createLinkedPair();
+  const user = [{ limit: 10, per: '1m' }];
+  quotas.setPolicy({ user, shadow: true });
+  await server.connect(far);
+  await client.connect(near);
+  expect(await call('any')).toMatchObject(said('ran'));
+  quotas.setPolicy({ user });
+  await expect(call('any')).rejects.toMatchObject({ code: 401 });
+});
+
 test('mistakes in the set-up are named at once', () => {
   const options = { quotas: quotasOf().quotas, caller };
   expect(() => guardMcp({}, options)).toThrow('must be an McpServer');

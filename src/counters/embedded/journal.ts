@@ -98,12 +98,16 @@ export class Journal {
     };
   }
 
-  /** Removes every entry of a key. It reads the whole journal. */
+  /** Removes every entry of a key, oldest first, so that a failure uncovers none. It reads the whole journal. */
   erase(key: string): Promise<void> {
     return this.#inTurn(async () => {
-      for await (const page of this.#pagesWith(key)) {
-        const others = entriesOf(page).filter(([other]) => other !== key);
-        await this.#checkpoints.save([{ ...page, data: JSON.stringify(others) }]);
+      const owners: string[] = [];
+      for await (const { owner } of this.#pagesWith(key)) owners.push(owner);
+      for (const owner of owners.sort(new Intl.Collator('en', { numeric: true }).compare)) {
+        for (const page of await this.#checkpoints.get([owner], this.#now())) {
+          const others = entriesOf(page).filter(([other]) => other !== key);
+          await this.#checkpoints.save([{ ...page, data: JSON.stringify(others) }]);
+        }
       }
     });
   }

@@ -41,7 +41,13 @@ export class Saver {
   /** What it fails to save is left for the next call. Only one may be under way. */
   async save(): Promise<void> {
     const isLast = this.#takeOnUnchanged();
-    for (const [table, pools] of Object.entries(this.#tables)) await this.#saveTable(table as Table, pools);
+    let failed = true;
+    try {
+      for (const [table, pools] of Object.entries(this.#tables)) await this.#saveTable(table as Table, pools);
+      failed = false;
+    } finally {
+      for (const pools of Object.values(this.#tables)) pools.savesFail = failed;
+    }
     if (!isLast) return;
     this.#afresh?.finish();
     this.#afresh = undefined;
@@ -49,9 +55,8 @@ export class Saver {
 
   /** For a user whose pools have been deleted, once no save has them in hand. */
   async erase(user: string): Promise<void> {
-    await this.#journal.erase(snapshotKey('user', user));
     // They may have called again meanwhile.
-    this.#tables.user.touch(user);
+    await this.#journal.erase(snapshotKey('user', user)).finally(() => this.#tables.user.touch(user));
   }
 
   close(): Promise<void> {

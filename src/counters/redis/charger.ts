@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Violation } from '../../quota/decision.ts';
-import { type Charge, isEnforced, NO_VIOLATIONS, type SharedClaim, type Verdict } from '../counters.ts';
+import { type Charge, isEnforced, NO_VIOLATIONS, type SharedClaim, type Verdict, wasTaken } from '../counters.ts';
 import type { Ticket } from './lease.ts';
 import type { RedisSettings } from './options.ts';
 import {
@@ -147,9 +147,8 @@ export class Charger {
   }
 }
 
-/** A shadow limit that would have refused the call was not charged for it. */
-function takenBy({ claims }: Charge, { violations }: Verdict): Charge['claims'] {
-  return claims.filter((claim) => !violations.some(({ limit }) => limit === claim.limit));
+function takenBy({ claims }: Charge, verdict: Verdict): Charge['claims'] {
+  return claims.filter((claim) => wasTaken(claim, verdict));
 }
 
 function close(claims: readonly SharedClaim[], tickets: Placed['tickets'], admitted: boolean): void {

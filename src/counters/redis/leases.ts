@@ -15,11 +15,11 @@ export class Leases {
   }
 
   of(claim: SharedClaim): Lease {
-    if (claim.mark instanceof Lease && !claim.mark.idle) return claim.mark;
+    if (claim.found instanceof Lease && !claim.found.idle) return claim.found;
     const key = sharedKeyOf(this.#prefix, claim);
     const id = `${claim.holder === undefined ? 'p' : 'a'} ${claim.limit.key} ${key}`;
     const lease = this.#all.get(id) ?? this.#all.set(id, new Lease(key, this.#parts));
-    claim.mark = lease;
+    claim.found = lease;
     return lease;
   }
 

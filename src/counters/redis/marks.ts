@@ -50,7 +50,8 @@ export class Doubts {
       const reply = await ask({
         op: 'ran',
         key: mark.key,
-        holder: JSON.stringify([mark.lane, mark.serial]),
+        holder: undefined,
+        args: [mark.lane, mark.serial],
         claims: [],
       });
       if (!this.#open.delete(doubt)) return;

@@ -2,6 +2,7 @@ import type { ConnectionOptions } from 'node:tls';
 import type { Cluster, Redis } from 'ioredis';
 import { z } from 'zod';
 import { section } from '../../policy/faults.ts';
+import { functionSchema } from '../../policy/options.ts';
 
 const URL_RULE = 'must be a redis:// or rediss:// URL, with any special characters of its password percent-encoded';
 
@@ -54,7 +55,7 @@ export const optionsSchema = section({
   /** How long Redis may be silent before calls are decided without it. */
   timeoutMs: z.number().min(10).max(60_000).default(200),
   /** Replaces Redis's clock, for tests. Whole Unix milliseconds. */
-  now: z.custom<() => number>((now) => typeof now === 'function', 'must be a function').optional(),
+  now: functionSchema<() => number>().optional(),
 })
   .refine(
     ({ url, cluster, sentinel, client }) => [url, cluster, sentinel, client].filter(Boolean).length === 1,

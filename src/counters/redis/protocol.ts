@@ -26,8 +26,9 @@ export function sharedKeyOf(prefix: string, { table, owner }: SharedClaim): stri
 export interface Request {
   readonly op: 'charge' | 'peek' | 'lease' | 'amend' | 'usage' | 'forget' | 'nonce' | 'exchange' | 'ran';
   readonly key: string;
-  /** For requests on pools, the holder. For the others, their one argument. */
   readonly holder: Holder;
+  /** For the requests that are not on pools. */
+  readonly args?: readonly (string | number)[];
   readonly claims: readonly ScriptClaim[];
   /** Set if it was sent in a marked batch but never answered. It resolves once Redis is back and has said. */
   written?: Promise<Written | undefined>;
@@ -96,7 +97,7 @@ export function isBudget({ limit }: Claim): boolean {
 }
 
 /**
- * The header, the jobs, and then each request's job number and holder. Requests with the same claims, as most are, share
+ * The header, the jobs, and then each request's job number and its holder or arguments. Requests with the same claims, as most are, share
  * one job. It is all lists, since Redis takes longer to read an object's names than to run a request.
  */
 export function encodeBatch(batch: readonly Request[], { estimate, notAfter, now, mark }: BatchHeader): string {
@@ -104,13 +105,13 @@ export function encodeBatch(batch: readonly Request[], { estimate, notAfter, now
   const firsts: Request[] = [];
   const list: unknown[] = [notAfter, now ?? false, mark?.lane ?? false, mark?.serial ?? false, jobs];
   for (const request of batch) {
-    const { op, claims, holder } = request;
+    const { op, claims, holder, args } = request;
     let job = firsts.findIndex((first) => first.claims === claims && first.op === op);
     if (job < 0) {
       job = firsts.push(request) - 1;
       jobs.push([...claims.map((claim) => encodeClaim(claim, estimate)), op]);
     }
-    list.push(job + 1, holder ?? false);
+    list.push(job + 1, args ?? holder ?? false);
   }
   return JSON.stringify(list);
 }

@@ -23,7 +23,7 @@ import { keyOf, type Request, readUsage, userKeyOf } from './protocol.ts';
 import { type Refusal, Refusals, replay } from './refusals.ts';
 import { Settler } from './settler.ts';
 
-/** An issuer's nonces are spread over so many keys, lest one be touched by every signed call. */
+/** A signer's nonces are spread over so many keys, lest one be touched by every signed call. */
 const NONCE_KEYS = 64;
 /** How long `close` waits for Redis to come back, if it is owed something. */
 const LAST_CHANCE_MS = 2000;
@@ -115,10 +115,10 @@ export class RedisCounters implements Counters {
   }
 
   /** A nonce that Redis takes is noted here too, so that this process still knows it if Redis goes away. */
-  async claimNonce(issuer: string, nonce: string, lifeMs: number): Promise<boolean> {
-    if (!(await this.#fallback.counters.claimNonce(issuer, nonce, lifeMs))) return false;
+  async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
+    if (!(await this.#fallback.counters.claimNonce(signer, nonce, lifeMs))) return false;
     const digest = digestOf(nonce);
-    const owner = `nonces:${digest.readUInt8() % NONCE_KEYS}:${issuer}`;
+    const owner = `nonces:${digest.readUInt8() % NONCE_KEYS}:${signer}`;
     const reply = await this.#run('nonce', owner, [
       digest.toString('base64url'),
       Math.ceil(lifeMs),
@@ -150,11 +150,12 @@ export class RedisCounters implements Counters {
     return verdict?.violations.some(isEnforced) ? verdict : this.#charger.charge(refusal.charge);
   }
 
-  async #run(op: Request['op'], owner: string, argument: unknown[]): Promise<unknown> {
+  async #run(op: Request['op'], owner: string, args: (string | number)[]): Promise<unknown> {
     const answer = await this.#links.ask({
       op,
       key: keyOf(this.#prefix, owner),
-      holder: JSON.stringify(argument),
+      holder: undefined,
+      args,
       claims: [],
     });
     return answer?.reply;

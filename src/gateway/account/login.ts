@@ -1,4 +1,5 @@
 import type { Logger } from 'pino';
+import { isCrossSite } from '../../account/cross-site.ts';
 import { BadClaims } from '../../identity/claims.ts';
 import type { UserHook } from '../../identity/hook.ts';
 import type { Claims } from '../../identity/identity.ts';
@@ -85,9 +86,8 @@ export function createLogin({ login, issuer, hook, origin, logger }: LoginOption
     }
   }
 
-  async function signOut({ headers }: Request): Promise<Response> {
-    const site = headers.get('sec-fetch-site');
-    if (site === null ? headers.get('origin') !== origin : site !== 'same-origin') return redirect(ACCOUNT_PATH);
+  async function signOut(request: Request): Promise<Response> {
+    if (isCrossSite(request, origin, 'form')) return redirect(ACCOUNT_PATH);
     return redirect(SIGNED_OUT_PATH, sessions.clear(), await signOuts.seal({}));
   }
 

@@ -1,14 +1,15 @@
 import { RequestError } from '@hono/node-server';
 import type { Logger } from 'pino';
-import { accountPage, nodeHandler, nodeRequest } from '../../account/index.ts';
+import { nodeHandler, nodeRequest } from '../../account/index.ts';
+import { mountedPage } from '../../adapters/account.ts';
 import { challenge } from '../../http/guard.ts';
-import { problemAnswer } from '../../http/message.ts';
 import { sendAnswer } from '../../http/node.ts';
 import type { UserHook } from '../../identity/hook.ts';
 import { loginIssuerOf } from '../../identity/issuer.ts';
 import { identityRequestOf } from '../../identity/request.ts';
-import type { Caller, User } from '../../policy/caller.ts';
+import type { Caller } from '../../policy/caller.ts';
 import type { Quotas } from '../../quotas.ts';
+import { problem } from '../answers.ts';
 import type { Config } from '../config.ts';
 import type { AccountHandler } from '../proxy.ts';
 import { ACCOUNT_PATH, SIGN_IN_PATH, SIGN_OUT_PATH } from './config.ts';
@@ -23,7 +24,7 @@ export interface MountOptions {
   readonly logger: Logger;
 }
 
-const MALFORMED = problemAnswer({ status: 400, title: 'Bad Request', detail: 'The Host or the target is not valid.' });
+const MALFORMED = problem(400, 'The Host or the target is not valid.');
 
 /** Everything under `/_quota/account`: the page, its JSON API, and the login if there is one. */
 export async function mountAccount({ config, quotas, identify, hook, logger }: MountOptions): Promise<AccountHandler> {
@@ -31,11 +32,10 @@ export async function mountAccount({ config, quotas, identify, hook, logger }: M
   const login = await loginOf(config, hook, logger);
   // At the public address, since a cookie set under another name would not come back with the issuer's answer.
   const signInAt = login ? `${config.publicUrl}${SIGN_IN_PATH}` : signInUrl;
-  const callers = new WeakMap<Request, Caller>();
-  const page = accountPage({
+  const page = mountedPage<Caller | undefined>({
     ...looks,
     quotas,
-    user: (request) => pageUserOf(callers.get(request)),
+    user: (caller) => caller,
     basePath: ACCOUNT_PATH,
     origin: config.publicUrl,
     signIn: signInAt === undefined ? undefined : () => signInAt,
@@ -48,8 +48,8 @@ export async function mountAccount({ config, quotas, identify, hook, logger }: M
     if (route) return route(request);
     const credentials = { identify, policy: quotas.policy, signedIn: await login?.user(request) };
     const visitor = await visitorOf(identityRequestOf(nodeRequest(request)), credentials);
-    if (visitor.kind === 'caller') callers.set(request, visitor.caller);
-    if (visitor.kind === 'caller' || visitor.kind === 'none') return page(request);
+    if (visitor.kind === 'caller') return page(request, visitor.caller);
+    if (visitor.kind === 'none') return page(request, undefined);
     const { body, ...head } = challenge(visitor);
     return new Response(body, head);
   });
@@ -61,12 +61,6 @@ export async function mountAccount({ config, quotas, identify, hook, logger }: M
         error instanceof RequestError ? sendAnswer(response, MALFORMED) : reject(error);
       handle(request, response, fail).then(resolve, reject);
     });
-}
-
-/** The page refuses whatever has an agent, and a machine is no more a person than an agent is. */
-function pageUserOf(caller: Caller | undefined): (User & { agent?: string | undefined }) | undefined {
-  if (caller?.user === undefined) return undefined;
-  return caller.machine ? { user: caller.user, agent: caller.user } : caller;
 }
 
 async function loginOf(

@@ -1,15 +1,17 @@
 import type { Logger } from 'pino';
 import { type Cors, withCors } from '../../http/cors.ts';
 import type { Guard, Pass } from '../../http/guard.ts';
-import { type Answer, problemAnswer } from '../../http/message.ts';
+import type { Answer } from '../../http/message.ts';
 import { guardRequestOf, type NodeRequest, sendAnswer } from '../../http/node.ts';
 import { withoutQuery } from '../../http/spellings.ts';
 import type { Range } from '../../identity/address.ts';
 import { isAccountTarget } from '../account/config.ts';
+import { BROKEN, problem } from '../answers.ts';
+import { withoutOwnCookies } from '../cookies.ts';
 import { endpointAnswer } from '../endpoints.ts';
-import { createPeers, type Peer } from '../peer.ts';
+import { createPeers } from '../peer.ts';
 import type { AccountHandler } from '../proxy.ts';
-import { requestHeaders } from '../request-headers.ts';
+import { addCaller } from '../request-headers.ts';
 import type { GatewayRequest, Handler } from '../server.ts';
 import { throttled } from '../throttle.ts';
 import type { ForwardAuthConfig } from './config.ts';
@@ -33,11 +35,8 @@ export interface ForwardAuthOptions {
 const CHECK_PATH = '/_quota/check';
 const REFUSAL_PATH = '/_quota/refusal';
 
-const problem = (status: number, title: string, detail: string): Answer => problemAnswer({ status, title, detail });
-
-const UNTRUSTED = problem(403, 'Forbidden', 'The gateway takes checks only from an address in trustedProxies.');
-const NOT_FOUND = problem(404, 'Not Found', 'The gateway has no such endpoint.');
-const BROKEN = problem(500, 'Internal Server Error', 'The gateway failed to handle this request.');
+const UNTRUSTED = problem(403, 'The gateway takes checks only from an address in trustedProxies.');
+const NOT_FOUND = problem(404, 'The gateway has no such endpoint.');
 
 /**
  * Answers a proxy's checks at `/_quota/check`. Give it to `listen` in place of `createProxy`'s handler, with the same
@@ -52,7 +51,7 @@ export function createForwardAuth({ guard, config, account, logger }: ForwardAut
   const own = (request: Request, answer: Answer): Answer => withCors(answer, request, config.cors);
   const refuse = proxy === 'nginx' ? envelop : (answer: Answer): Answer => answer;
 
-  async function check(asked: Request, peer: Peer): Promise<Answer> {
+  async function check(asked: Request): Promise<Answer> {
     const request = originalOf(asked, proxy);
     if (!request) {
       logBroken({}, undescribed(proxy));
@@ -62,7 +61,7 @@ export function createForwardAuth({ guard, config, account, logger }: ForwardAut
     const fault = faultOf(request) ?? (endpointAnswer(request) && NOT_FOUND);
     if (fault) return refuse(own(request, fault));
     const outcome = await guard(request);
-    return outcome.kind === 'pass' ? admission(request, peer, outcome) : refuse(outcome);
+    return outcome.kind === 'pass' ? admission(request, outcome) : refuse(outcome);
   }
 
   async function answerTo(request: Request): Promise<Answer> {
@@ -73,7 +72,7 @@ export function createForwardAuth({ guard, config, account, logger }: ForwardAut
       logUntrusted({ address: peer.address }, 'a check came from an address that is not in trustedProxies');
       return UNTRUSTED;
     }
-    return path === CHECK_PATH ? check(request, peer) : openEnvelope(request.header(ENVELOPE_FIELD));
+    return path === CHECK_PATH ? check(request) : openEnvelope(request.header(ENVELOPE_FIELD));
   }
 
   return async (raw, response) => {
@@ -91,12 +90,14 @@ export function createForwardAuth({ guard, config, account, logger }: ForwardAut
 }
 
 /** Has the rate-limit fields for the client; and for the upstream, the caller and the cookies that are not ours. */
-function admission({ raw }: Request, peer: Peer, pass: Pass): Answer {
-  const headers = { ...pass.headers };
-  const fields = requestHeaders({ cookie: raw.headers.cookie ?? '' }, peer, pass.caller);
-  for (let index = 0; index < fields.length; index += 2) {
-    const name = fields[index] as string;
-    if (name === 'cookie' || name.startsWith('grantquota-')) headers[name] = fields[index + 1] as string;
+function admission({ raw }: Request, { headers: limits, caller }: Pass): Answer {
+  const headers = { ...limits };
+  const cookie = withoutOwnCookies(raw.headers.cookie ?? '');
+  if (cookie) headers.cookie = cookie;
+  if (caller?.user !== undefined) {
+    addCaller((name, value) => {
+      headers[name] = value;
+    }, caller);
   }
   return { status: 204, headers, body: '' };
 }

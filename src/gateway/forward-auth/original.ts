@@ -1,5 +1,6 @@
-import { type Answer, problemAnswer } from '../../http/message.ts';
+import type { Answer } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
+import { NOT_A_PATH, problem } from '../answers.ts';
 import type { GatewayRequest } from '../server.ts';
 import type { ForwardAuthConfig } from './config.ts';
 
@@ -17,10 +18,8 @@ const FIELDS = {
 /** Proxies overwrite the identity headers by name, but CGI-style servers also read `Grantquota_User` as one of them. */
 const LOOKALIKE = /^grantquota(?!-(?:user|tenant|plan|person|machine|agent|operator)$)[\W_]/;
 
-const badRequest = (detail: string): Answer => problemAnswer({ status: 400, title: 'Bad Request', detail });
-
-const RESERVED = badRequest('Headers named Grantquota-* belong to the gateway. Send the request without them.');
-const TWO_CREDENTIALS = badRequest('Send one Authorization header.');
+const RESERVED = problem(400, 'Headers named Grantquota-* belong to the gateway. Send the request without them.');
+const TWO_CREDENTIALS = problem(400, 'Send one Authorization header.');
 
 /** The request that a check is about, or undefined if the proxy did not say its method and target exactly once. */
 export function originalOf(check: Request, proxy: ForwardAuthConfig['proxy']): Request | undefined {
@@ -41,7 +40,7 @@ export function undescribed(proxy: ForwardAuthConfig['proxy']): string {
 
 /** Refuses what the upstream might read otherwise than the guard, since forward-auth cannot rewrite a request. */
 export function faultOf({ raw, target }: Request): Answer | undefined {
-  if (!target.startsWith('/')) return badRequest('The request target must be a path, such as /items.');
+  if (!target.startsWith('/')) return NOT_A_PATH;
   if (Object.keys(raw.headers).some((name) => LOOKALIKE.test(name))) return RESERVED;
   return (raw.headersDistinct.authorization?.length ?? 0) > 1 ? TWO_CREDENTIALS : undefined;
 }

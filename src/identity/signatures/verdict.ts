@@ -1,4 +1,4 @@
-/** `detail` may go to the client in a quoted header value: fixed ASCII text, with nothing from the request. */
+/** `detail` goes to the log: fixed text, with nothing from the request. */
 export interface Failure {
   /** `invalid` is known to be wrong. `unverified` may be honest, but there is no key here by which to tell. */
   readonly kind: 'unverified' | 'invalid';

@@ -6,10 +6,14 @@ export type Location = ({ readonly path: string } | { readonly url: string }) & 
   readonly label: string;
 };
 
+export function isPostgresUrl(text: string): boolean {
+  return /^postgres(ql)?:\/\//i.test(text);
+}
+
 /** What `url` names. It may hold a password in any place, so no error repeats it. */
 export function locationOf(url: unknown): Location {
   const text = typeof url === 'string' ? url.trim() : '';
-  if (/^postgres(ql)?:\/\//i.test(text)) return { url: text, label: `PostgreSQL at ${addressOf(text)}` };
+  if (isPostgresUrl(text)) return { url: text, label: `PostgreSQL at ${addressOf(text)}` };
   // Not to be taken for a file: nothing, `:memory:`, another kind of URL, or libpq's `key=value` form.
   if (/^$|^:memory:$|^[a-z][\w+.-]+:|password=|\0/i.test(text)) {
     throw new QuotaError(
@@ -23,8 +27,7 @@ export function locationOf(url: unknown): Location {
 
 function addressOf(text: string): string {
   // With a Unix socket the host may be empty, which URL does not take after a user's name.
-  const withHost = text.replace('@/', '@localhost/');
-  const url = URL.canParse(withHost) ? new URL(withHost) : undefined;
+  const url = URL.parse(text.replace('@/', '@localhost/'));
   // An unescaped / ? or # ends the host early, and would put part of the password in its place.
   if (url && !/@/.test(url.pathname + url.hash) && !/^[^=]*@/.test(url.search)) return url.host || 'localhost';
   throw new QuotaError(

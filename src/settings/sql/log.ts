@@ -1,5 +1,6 @@
 import { sql } from 'kysely';
-import { HOUR_MS, RETENTION_MS } from '../newcomers.ts';
+import { HOUR_MS } from '../../quota/period.ts';
+import { RETENTION_MS } from '../newcomers.ts';
 import type { Account, Change } from '../store.ts';
 import { accountColumns, accountOf, pages, type Queries } from './tables.ts';
 

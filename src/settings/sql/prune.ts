@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { sql } from 'kysely';
-import { HOUR_MS, RETENTION_MS } from '../newcomers.ts';
+import { HOUR_MS } from '../../quota/period.ts';
+import { RETENTION_MS } from '../newcomers.ts';
 import { lockOf } from './accounts.ts';
 import type { Database } from './database.ts';
 import { append } from './log.ts';

@@ -1,5 +1,6 @@
 import { userKey } from '../../policy/caller.ts';
-import { admit, DAY_MS } from '../newcomers.ts';
+import { DAY_MS } from '../../quota/period.ts';
+import { placeNewcomer } from '../newcomers.ts';
 import type { Report } from '../store.ts';
 import { type AccountRows, newGrantRow, readAccounts, writeGrants } from './accounts.ts';
 import { append } from './log.ts';
@@ -35,7 +36,7 @@ class Roster {
   /** Whether the reporting process has some grant's standing wrong. */
   differs = false;
   readonly #stored: AccountRows;
-  readonly #known: Parameters<typeof admit>[0][number][];
+  readonly #known: Parameters<typeof placeNewcomer>[0][number][];
 
   constructor(stored: AccountRows) {
     this.#stored = stored;
@@ -53,7 +54,7 @@ class Roster {
     // An old grant that was pruned just as it came back is no newcomer.
     if (report.firstSeen <= now - DAY_MS) return newGrantRow(account, agent, report);
 
-    const standing = admit(this.#known, now);
+    const standing = placeNewcomer(this.#known, now);
     this.differs ||= standing !== (report.surplus ? 'surplus' : 'grant');
     if (standing === 'unlisted') return undefined;
     const { firstSeen, initialShare } = report;

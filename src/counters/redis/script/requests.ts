@@ -74,9 +74,9 @@ function run.usage(key, claims)
   return reply
 end
 
--- The argument is JSON: a lane and a serial. A batch that has not been run gets an empty mark, so it never will be.
-function run.ran(key, _, argument)
-  local lane, serial = spread(cjson.decode(argument))
+-- The arguments are a lane and a serial. A batch that has not been run gets an empty mark, so it never will be.
+function run.ran(key, _, args)
+  local lane, serial = spread(args)
   local found, record = serialIn(key, lane)
   if found < serial then leaveMark(key, lane, serial, '') end
   return found == serial and record or ''
@@ -86,18 +86,18 @@ function run.forget(key)
   return call('DEL', key)
 end
 
--- The key is a sorted set of nonces by expiry. The argument is JSON: a nonce, its life, and how many may be alive.
-function run.nonce(key, _, argument)
-  local nonce, lifeMs, most = spread(cjson.decode(argument))
+-- The key is a sorted set of nonces by expiry. The arguments are a nonce, its life, and how many may be alive.
+function run.nonce(key, _, args)
+  local nonce, lifeMs, most = spread(args)
   call('ZREMRANGEBYSCORE', key, 0, now)
   if call('ZCARD', key) >= most or call('ZADD', key, 'NX', now + lifeMs, nonce) == 0 then return 0 end
   keepUntil(key, now + lifeMs)
   return 1
 end
 
--- The key is a hash of notes by process, each after its expiry. The argument is JSON: a process, its note, its life.
-function run.exchange(key, _, argument)
-  local process, note, lifeMs = spread(cjson.decode(argument))
+-- The key is a hash of notes by process, each after its expiry. The arguments are a process, its note, its life.
+function run.exchange(key, _, args)
+  local process, note, lifeMs = spread(args)
   local notes, fields = {}, call('HGETALL', key)
   for i = 1, #fields, 2 do
     if unpack('<d', fields[i + 1]) <= now then

@@ -1,0 +1,24 @@
+import type { Operator, Plan } from '../policy/policy.ts';
+import type { BasisPoints } from '../quota/limit.ts';
+import type { StoredGrant } from '../settings/store.ts';
+
+type Grant = Partial<Pick<StoredGrant, 'share' | 'initialShare' | 'paused'>>;
+
+/** Why all of a grant's calls are refused, whatever it has used. */
+export type Bar = 'paused' | 'denied' | 'pending';
+
+/** Before its operator's cap. */
+export function shareOf({ share, initialShare }: Grant, plan: Plan): BasisPoints {
+  return share ?? initialShare ?? plan.agentShare;
+}
+
+/** A share that the user has set to 0% is a pause by another name. */
+export function isPaused({ paused, share }: Grant): boolean {
+  return paused === true || share === 0;
+}
+
+export function barOf(grant: Grant, plan: Plan, operator: Operator): Bar | undefined {
+  if (isPaused(grant)) return 'paused';
+  if (operator.denied) return 'denied';
+  return shareOf(grant, plan) === 0 ? 'pending' : undefined;
+}

@@ -1,2 +1,0 @@
-export { type ForwardAuthConfig, forwardAuthFaults, forwardAuthSchema } from './config.ts';
-export { createForwardAuth, type ForwardAuthOptions } from './handler.ts';

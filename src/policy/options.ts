@@ -1,0 +1,14 @@
+import { z } from 'zod';
+import type { Policy } from './policy.ts';
+
+export function functionSchema<T = unknown>(rule = 'must be a function'): z.ZodType<T, T> {
+  return z.custom<T>((value) => typeof value === 'function', rule);
+}
+
+/** For the `quotas` option of whatever is built on them. */
+export function quotasSchema<Quotas extends { readonly policy: Policy }>(): z.ZodType<Quotas, Quotas> {
+  return z.custom<Quotas>(
+    (value) => typeof Object(value).charge === 'function',
+    'must be the result of createQuotas()',
+  );
+}
