@@ -9,7 +9,7 @@ export function format(value) {
 /** Measures each contender in turn, round after round, so that a slow spell of the machine hits them all. */
 export async function inRounds(names, measure) {
   const results = new Map(names.map((name) => [name, []]));
-  for (let round = 0; round < Number(process.env.ROUNDS ?? 3); round++) {
+  for (let round = 0; round < Number(process.env.ROUNDS ?? 5); round++) {
     for (const [name, values] of results) values.push(await measure(name));
   }
   return results;

@@ -78,7 +78,7 @@ export async function gateways() {
         requests[#requests + 1] = wrk.format("GET", "/items", { Authorization = "Bearer " .. token }) end end
       function request() n = n % #requests + 1; return requests[n] end
       ${pauseMs ? `function delay() return ${pauseMs} end` : ''}
-      function done(all, latency) io.write(string.format('\\n[%f,%d,%d,%f]',
+      function done(all, latency) io.write(string.format('\\n[%d,%f,%d,%d,%f]', all.requests,
         all.requests / all.duration * 1e6, all.errors.status, all.errors.read + all.errors.timeout, latency:percentile(99) / 1000)) end`);
     const command = [
       '-c',
@@ -92,8 +92,8 @@ export async function gateways() {
       `http://127.0.0.1:${port}`,
     ];
     const { stdout } = await promisify(execFile)('taskset', command);
-    const [rate, refused, failed, p99Ms] = JSON.parse(stdout.split('\n').at(-1));
-    return { rate, refused, failed, p99Ms };
+    const [calls, rate, refused, failed, p99Ms] = JSON.parse(stdout.split('\n').at(-1));
+    return { calls, rate, refused, failed, p99Ms };
   }
 
   function allPassed(run) {
@@ -101,12 +101,21 @@ export async function gateways() {
     return run;
   }
 
+  /** By what the first token's grant is told that it has left. */
+  async function checkCounted(port, rounds) {
+    const { headers } = await fetch(`http://127.0.0.1:${port}`, { headers: { authorization: `Bearer ${tokens[0]}` } });
+    const counted = LIMITS.grant - Number(/;r=(\d+)/.exec(headers.get('ratelimit'))[1]) - 1;
+    if (counted < rounds) throw new Error(`${counted} of at least ${rounds} calls were counted`);
+  }
+
   const rates = await inRounds(Object.keys(starters), async (name) => {
     const port = await freePort();
     const gateway = await starters[name](port);
+    const isNode = !name.startsWith('nginx');
     // Long enough to verify every token, and for grantquota to store every first sighting.
-    if (!name.startsWith('nginx')) await wrk(port, tokens, 64, name === 'grantquota' ? 15 : 8);
-    const { rate } = allPassed(await wrk(port, tokens, 64, 5));
+    const warmUp = await wrk(port, tokens, 64, isNode ? 12 : 1);
+    const { calls, rate } = allPassed(await wrk(port, tokens, 64, 8));
+    if (isNode) await checkCounted(port, Math.floor(warmUp.calls / tokens.length) + Math.floor(calls / tokens.length));
     await gateway.stop();
     return rate;
   });

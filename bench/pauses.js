@@ -1,6 +1,9 @@
 import { constants } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 
+/** V8 reports a collection as over before it has swept. */
+const SWEEP_MS = 500;
+
 /**
  * The longest that a timer is kept waiting during `work`: `collectingMs` from the start to the end of one of V8's full
  * collections, which slows whatever allocates meanwhile, and `otherMs` at any other time.
@@ -12,7 +15,7 @@ export async function longestPauses(work) {
       const isOpen = collections.at(-1)?.end === Infinity;
       if (detail.kind === constants.NODE_PERFORMANCE_GC_MINOR) continue;
       if (!isOpen) collections.push({ start: startTime, end: Infinity });
-      if (detail.kind === constants.NODE_PERFORMANCE_GC_MAJOR) collections.at(-1).end = startTime + duration;
+      if (detail.kind === constants.NODE_PERFORMANCE_GC_MAJOR) collections.at(-1).end = startTime + duration + SWEEP_MS;
     }
   });
   observer.observe({ type: 'gc' });
@@ -34,13 +37,5 @@ export async function longestPauses(work) {
     const kind = collections.some((gc) => gc.start < end && start < gc.end) ? 'collectingMs' : 'otherMs';
     longest[kind] = Math.max(longest[kind], end - start);
   }
-  if (process.env.DBG)
-    console.error(
-      JSON.stringify(collections),
-      pauses
-        .filter((p) => p.end - p.start > 35)
-        .map((p) => `${p.start | 0}:${(p.end - p.start) | 0}`)
-        .join(' '),
-    );
   return longest;
 }
