@@ -27,6 +27,13 @@ export function createLoad(contender, userCount, agents = AGENTS) {
     return (performance.now() - start) / 1000;
   }
 
+  /** Calls a second, over at least so long. */
+  async function rateOver(seconds, inFlight) {
+    let [calls, taken] = [0, 0];
+    for (; taken < seconds; calls += 20_000) taken += await run(20_000, inFlight);
+    return calls / taken;
+  }
+
   /** Throws unless every call so far is counted. With `every`, it checks one user in so many, who all called equally. */
   async function verify(every = 1) {
     const sample = users.filter((_, id) => id % every === 0);
@@ -34,7 +41,7 @@ export function createLoad(contender, userCount, agents = AGENTS) {
     if (counted * every !== sent) throw new Error(`${counted * every} of ${sent} calls were counted`);
   }
 
-  return { next, run, verify };
+  return { next, run, rateOver, verify };
 }
 
 /** Waits until work off the hot path has died down for some seconds, or for ten minutes. */

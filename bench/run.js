@@ -25,23 +25,15 @@ const decisions = (options, names = Object.keys(CONTENDERS)) =>
 
 const PARTS = {
   runaways,
-  memory: async () => compare('Decisions in memory', 'a second', await decisions({ inFlight: 1, calls: 1_000_000 })),
+  memory: async () => compare('Decisions in memory', 'a second', await decisions({ inFlight: 1 })),
   async cached() {
-    compare(
-      'Decisions in memory, for 100 users',
-      'a second',
-      await decisions({ users: 100, inFlight: 1, calls: 1_000_000 }),
-    );
+    compare('Decisions in memory, for 100 users', 'a second', await decisions({ users: 100, inFlight: 1 }));
   },
   redis: async () =>
-    compare(
-      'Decisions on Redis, 128 in flight',
-      'a second',
-      await decisions({ onRedis: true, inFlight: 128, calls: 120_000 }),
-    ),
+    compare('Decisions on Redis, 128 in flight', 'a second', await decisions({ onRedis: true, inFlight: 128 })),
   async latency() {
     const results = await decisions(
-      { onRedis: true, inFlight: 1, calls: 20_000 },
+      { onRedis: true, inFlight: 1 },
       Object.keys(CONTENDERS).filter((name) => !name.includes('× 1')),
     );
     compare('One call at a time on Redis', 'median µs', results, { lowerIsBetter: true });

@@ -3,25 +3,25 @@ import { CONTENDERS } from '../contenders.js';
 import { median } from '../figures.js';
 import { createLoad, finish, options, settle } from '../load.js';
 
-const { name, url, users = 10_000, inFlight, calls } = options();
+const { name, url, users = 10_000, inFlight } = options();
 const load = createLoad(await CONTENDERS[name]({ url }), users);
 
 // Every grant calls twice, and first sightings get time to be stored, so that what is measured is a running service.
 await load.run(60_000, 128);
 if (name.startsWith('grantquota')) await sleep(2000).then(() => settle(2));
-await load.run(calls / 2, inFlight);
+await load.rateOver(2, inFlight);
 
 let result;
 if (inFlight === 1 && url) {
   const latencies = [];
-  for (let i = 0; i < calls; i++) {
+  for (let i = 0; i < 20_000; i++) {
     const start = performance.now();
     await load.next();
     latencies.push(1000 * (performance.now() - start));
   }
   result = median(latencies);
 } else {
-  result = calls / (await load.run(calls, inFlight));
+  result = await load.rateOver(3, inFlight);
 }
 await load.verify();
 finish(result);

@@ -31,17 +31,19 @@ export function inShadow(decision: Decision): Decision {
 }
 
 function refusedBy(all: readonly Violation[], remaining: number, limits: readonly Reading[]): Refused {
-  // A tenant's part of a service limit goes by the name of the whole, and one of the two is enough.
-  const violations = all
-    .toSorted((a, b) => b.waitMs - a.waitMs || 0)
-    .filter(
-      ({ scope, limit }, index, sorted) =>
-        index === sorted.findIndex((v) => v.scope === scope && v.limit.key === limit.key),
-    );
+  const violations = all.length === 1 ? all : longestFirst(all);
   const { scope, waitMs } = violations[0] as Violation;
   return waitMs === Infinity
     ? { allowed: false, reason: 'too-costly', scope, remaining, limits, violations }
     : { allowed: false, reason: 'exhausted', scope, retryAfterMs: waitMs, remaining, limits, violations };
+}
+
+/** A tenant's part of a service limit goes by the name of the whole, and one of the two is enough. */
+function longestFirst(violations: readonly Violation[]): Violation[] {
+  const sorted = violations.toSorted((a, b) => b.waitMs - a.waitMs || 0);
+  return sorted.filter(
+    ({ scope, limit }, index) => index === sorted.findIndex((v) => v.scope === scope && v.limit.key === limit.key),
+  );
 }
 
 function isShown({ shadow, unit }: Limit): boolean {
