@@ -30,7 +30,8 @@ else {
   // Every user calls five times more, 100 to a turn, which is enough for the journal of checkpoints to be begun afresh.
   const calling = await longestPauses(async () => {
     for (let calls = 0; calls < 5 * users; calls += 100) await load.run(100, 1).then(() => sleep(1));
-    await settle(3);
+    // History is written every ten seconds, and a user is kept until theirs is.
+    await settle(12);
   });
   // Expired checkpoints are pruned once a minute.
   const expiring = await longestPauses(async () => {

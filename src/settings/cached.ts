@@ -40,7 +40,10 @@ export class CachedSettings implements Settings {
     this.#store = store;
     this.#now = now;
     this.#onHealth = onHealth;
-    this.#recorder = new Recorder(store, (book) => this.#overtake(book));
+    this.#recorder = new Recorder(store, {
+      onStored: (book) => this.#overtake(book),
+      visits: () => this.#shelf.visits,
+    });
     this.#shelf = new Shelf({
       now,
       isIdle: (book) => book.usedAt + IDLE_MS <= now() && !this.#failing && book.recording === undefined,

@@ -8,7 +8,7 @@ const EVERY_MS = 10_000;
 const NEW_GRANT_MS = 100;
 /** History can wait. While the process is busy, each write of it is followed by a rest so many times as long. */
 const REST = 30;
-/** Sweeping and stamping alone keep a process up to so busy. One that waits for Redis may be at its limit from twice that. */
+/** Up to this utilization a process is not busy. One that waits for Redis may be at its limit from twice that. */
 const QUIET = 0.25;
 const MOST_REST_MS = 1000;
 const RETRY_MS = 1000;
@@ -16,21 +16,28 @@ const BOOKS_A_WRITE = 50;
 
 type When = NonNullable<Book['recording']>;
 
+export interface RecorderOptions {
+  /** Told of each book that has just had a new grant stored. */
+  onStored(book: Book): void;
+  /** See `Shelf.visits`. */
+  visits(): number;
+}
+
 /** Writes what agents have done to the store, in batches. What cannot be written stays in its book for the next try. */
 export class Recorder {
   readonly #store: SettingsStore;
-  readonly #onStored: (book: Book) => void;
+  readonly #options: RecorderOptions;
   /** Books with new grants, and the others. A book's `recording` says whether its place in one still counts. */
   readonly #waiting = { soon: new Queue<Book>(), later: new Queue<Book>() };
   readonly #timers: NodeJS.Timeout[];
   /** The part of recent moments that other work took up. */
   #utilization = 0;
+  #visits = 0;
   #writing: Promise<unknown> = Promise.resolve();
 
-  /** `onStored` is told of each book that has just had a new grant stored. */
-  constructor(store: SettingsStore, onStored: (book: Book) => void) {
+  constructor(store: SettingsStore, options: RecorderOptions) {
     this.#store = store;
-    this.#onStored = onStored;
+    this.#options = options;
     this.#timers = [this.#drainEvery(EVERY_MS, 'later', REST), this.#drainEvery(NEW_GRANT_MS, 'soon', 0)];
   }
 
@@ -60,7 +67,7 @@ export class Recorder {
       try {
         await this.#store.record(due.map(({ report }) => report));
         for (const { book, grant } of due) {
-          if (!grant.stored) this.#onStored(book);
+          if (!grant.stored) this.#options.onStored(book);
           grant.stored = true;
         }
       } catch (error) {
@@ -105,11 +112,13 @@ export class Recorder {
     }
   }
 
-  /** From 0 to 1. */
+  /** From 0 to 1. With no agent calling it is 0, since the timers that a write has kept waiting look like load. */
   async #busyness(): Promise<number> {
     const before = performance.eventLoopUtilization();
     await sleep(3, undefined, { ref: false });
     this.#utilization += (performance.eventLoopUtilization(before).utilization - this.#utilization) / 4;
-    return Math.min(1, Math.max(0, this.#utilization / QUIET - 1));
+    const seen = this.#visits;
+    this.#visits = this.#options.visits();
+    return seen === this.#visits ? 0 : Math.min(1, Math.max(0, this.#utilization / QUIET - 1));
   }
 }

@@ -20,6 +20,8 @@ export interface ShelfOptions {
 
 /** The books that this process has at hand. It files their calls by the hour, off the hot path. */
 export class Shelf {
+  /** It grows for as long as agents call, though not with every call. */
+  visits = 0;
   readonly #books: SweptMap<Book>;
   readonly #options: ShelfOptions;
   readonly #listeners = new Set<Watcher>();
@@ -56,6 +58,7 @@ export class Shelf {
   visit(book: Book): Book {
     if (!book.active) {
       book.active = true;
+      this.visits++;
       this.#active.add(book);
       this.#timer ??= setTimeout(() => this.#tick(), FIRST_TICK_MS).unref();
     }
