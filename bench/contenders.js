@@ -13,18 +13,10 @@ import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible';
 /** Too high to be reached. */
 export const LIMITS = { grant: 500_000, user: 1_000_000, operator: 1_000_000_000 };
 
-export async function grantquota({
-  url,
-  windowS = 60,
-  limits = LIMITS,
-  embedded = false,
-  sql = true,
-  daily = false,
-  now,
-}) {
+export async function grantquota({ url, windowS = 60, limits = LIMITS, embedded = false, daily = false, now }) {
   const folder = mkdtempSync(join(tmpdir(), 'grantquota-bench-'));
   process.on('exit', () => rmSync(folder, { recursive: true }));
-  const settings = sql ? await sqlSettings({ url: join(folder, 'settings.db'), now }) : undefined;
+  const settings = await sqlSettings({ url: join(folder, 'settings.db'), now });
   const quotas = createQuotas({
     policy: {
       user: [

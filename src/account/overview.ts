@@ -1,7 +1,7 @@
 import type { GrantUsage, Usage } from '../core/usage.ts';
 import { QuotaError } from '../errors.ts';
 import type { User } from '../policy/caller.ts';
-import type { Operator, Policy } from '../policy/policy.ts';
+import { operatorOf, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
 import { WHOLE } from '../quota/limit.ts';
 import { HOUR_MS } from '../quota/period.ts';
@@ -56,7 +56,7 @@ export function createReader(options: AccountPageOptions): (user: User) => Promi
     const grants = usage.grants.map(async (grant): Promise<Agent> => {
       const history = histories && (histories.get(grant.agent) ?? []);
       const recent = history?.filter(({ hour }) => hour > now - 2 * HOUR_MS) ?? [];
-      const operatorName = operatorOfGrant(policy, grant).displayName;
+      const operatorName = operatorOf(policy, grant.agent, grant.operator ?? null).displayName;
       const status = statusOf(policy, grant, usage, recent);
       return { ...grant, ...(await nameOf(user, grant)), operatorName, status, history };
     });
@@ -70,11 +70,6 @@ function enforcedPart(usage: Usage): Usage {
   const isEnforced = (_: unknown, index: number): boolean => !usage.limits[index]?.shadow;
   const grants = usage.grants.map((grant) => ({ ...grant, limits: grant.limits.filter(isEnforced) }));
   return { ...usage, limits: usage.limits.filter(isEnforced), grants };
-}
-
-/** An operator that the policy no longer has verifies nothing. */
-function operatorOfGrant(policy: Policy, { operator }: GrantUsage): Operator {
-  return policy.operators.get(operator ?? '') ?? policy.unverified;
 }
 
 function capsOf({ operators, unverified }: Policy): Caps {

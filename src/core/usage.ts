@@ -1,5 +1,5 @@
 import type { PoolUse } from '../counters/counters.ts';
-import type { Plan, Policy } from '../policy/policy.ts';
+import { operatorOf, type Plan, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
 import { allowanceOf, type Period } from '../quota/limit.ts';
 import type { StoredAccount } from '../settings/store.ts';
@@ -71,7 +71,7 @@ export function usageOf(policy: Policy, plan: Plan, pools: readonly PoolUse[], a
   const grants = [...new Set([...known.keys(), ...holders.map(agentOf)])].sort().map((agent): GrantUsage => {
     const grant = known.get(agent);
     const share = shareOf(grant ?? {}, plan);
-    const company = policy.operators.get(grant?.operator ?? '') ?? policy.unverified;
+    const company = operatorOf(policy, agent, grant?.operator ?? null);
     const { maxShare } = company;
     const bar = barOf(grant ?? {}, plan, company);
     const surplus = grant?.surplus ?? false;

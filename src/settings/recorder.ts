@@ -2,6 +2,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import { type Book, NO_CALLS, sumByHour } from './book.ts';
 import { Queue } from './queue.ts';
 import type { SettingsStore } from './store.ts';
+import { Turns } from './turns.ts';
 
 const EVERY_MS = 10_000;
 /** Other processes must soon know of a new grant, or each would allow its own ten a day. */
@@ -33,7 +34,7 @@ export class Recorder {
   /** The part of recent moments that other work took up. */
   #utilization = 0;
   #visits = 0;
-  #writing: Promise<unknown> = Promise.resolve();
+  readonly #writing = new Turns();
 
   constructor(store: SettingsStore, options: RecorderOptions) {
     this.#store = store;
@@ -50,9 +51,7 @@ export class Recorder {
 
   /** Runs `work` while nothing is being written. */
   between<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.#writing.then(work);
-    this.#writing = result.catch(() => {});
-    return result;
+    return this.#writing.take(work);
   }
 
   record(books: readonly Book[]): Promise<void> {
@@ -82,10 +81,10 @@ export class Recorder {
 
   async close(): Promise<void> {
     for (const timer of this.#timers) clearInterval(timer);
-    await this.#writing;
+    await this.#writing.over();
     await this.#drain('soon');
     await this.#drain('later');
-    await this.#writing;
+    await this.#writing.over();
   }
 
   #drainEvery(intervalMs: number, when: When, rest: number): NodeJS.Timeout {

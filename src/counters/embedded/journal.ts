@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Checkpoint, Checkpoints } from '../../settings/checkpoints.ts';
+import { Turns } from '../../settings/turns.ts';
 
 /** Of entries with the same key, the latest is the one that counts. */
 export type Entry = readonly [key: string, ...values: unknown[]];
@@ -32,7 +33,7 @@ export class Journal {
   #expiresAt = 0;
   #weight = 0;
   /** Erasing and dropping take turns, or one could put back what another has removed. */
-  #tidying: Promise<unknown> = Promise.resolve();
+  readonly #tidying = new Turns();
 
   constructor(checkpoints: Checkpoints, name: string, now: () => number) {
     this.#checkpoints = checkpoints;
@@ -52,7 +53,10 @@ export class Journal {
     this.#first = this.#next;
     for await (const page of this.#between(0, this.#next)) {
       const entries = entriesOf(page);
-      for (const entry of entries.reverse()) if (seen.size < seen.add(entry[0]).size) take(entry);
+      for (const entry of entries.reverse()) {
+        if (!seen.has(entry[0])) take(entry);
+        seen.add(entry[0]);
+      }
       this.#first--;
       this.#weight += PAGE_WEIGHT + entries.length;
       this.#expiresAt = Math.max(this.#expiresAt, page.expiresAt);
@@ -94,13 +98,13 @@ export class Journal {
     return () => {
       this.#weight -= weight;
       // What is not dropped this time is dropped the next.
-      this.#inTurn(() => this.#dropUpTo(end)).catch(() => {});
+      this.#tidying.take(() => this.#dropUpTo(end)).catch(() => {});
     };
   }
 
   /** Removes every entry of a key, oldest first, so that a failure uncovers none. It reads the whole journal. */
   erase(key: string): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#tidying.take(async () => {
       const owners: string[] = [];
       for await (const { owner } of this.#pagesWith(key)) owners.push(owner);
       for (const owner of owners.sort(new Intl.Collator('en', { numeric: true }).compare)) {
@@ -112,8 +116,8 @@ export class Journal {
     });
   }
 
-  async close(): Promise<void> {
-    await this.#tidying;
+  close(): Promise<void> {
+    return this.#tidying.over();
   }
 
   async #write(texts: readonly string[]): Promise<void> {
@@ -162,12 +166,6 @@ export class Journal {
 
   #owners(start: number, end: number): string[] {
     return Array.from({ length: end - start }, (_, i) => `${this.#name} ${start + i}`);
-  }
-
-  #inTurn(work: () => Promise<void>): Promise<void> {
-    const done = this.#tidying.then(work);
-    this.#tidying = done.catch(() => {});
-    return done;
   }
 }
 

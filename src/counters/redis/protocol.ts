@@ -2,7 +2,7 @@
 
 import type { Reading, Violation } from '../../quota/decision.ts';
 import type { Period, UserScope } from '../../quota/limit.ts';
-import { expiryOf, grainOf } from '../../quota/period.ts';
+import { expiryOf, grainOf, HOUR_MS } from '../../quota/period.ts';
 import type { Holder } from '../../quota/pool.ts';
 import type { Claim } from '../../quota/rules.ts';
 import { NO_VIOLATIONS, type PoolUse, type SharedClaim, type Verdict } from '../counters.ts';
@@ -97,8 +97,8 @@ export function isBudget({ limit }: Claim): boolean {
 }
 
 /**
- * The header, the jobs, and then each request's job number and its holder or arguments. Requests with the same claims, as most are, share
- * one job. It is all lists, since Redis takes longer to read an object's names than to run a request.
+ * The header, the jobs, and then each request's job number and its holder or arguments. Requests with the same claims,
+ * as most are, share one job. It is all lists, since Redis is slow to read an object's names.
  */
 export function encodeBatch(batch: readonly Request[], { estimate, notAfter, now, mark }: BatchHeader): string {
   const jobs: unknown[][] = [];
@@ -128,7 +128,7 @@ function encodeClaim({ limit, units, allowance, at, waiting, wanted = 0 }: Scrip
 
 /** Lua has no time zones, so it gets the period ends around its own time to choose from. */
 function endsAround(period: Period, estimate: number): number[] {
-  const first = expiryOf(period, estimate - 3_600_000);
+  const first = expiryOf(period, estimate - HOUR_MS);
   const second = expiryOf(period, first);
   return [first, second, expiryOf(period, second)];
 }

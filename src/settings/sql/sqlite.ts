@@ -13,6 +13,7 @@ import {
 import Libsql from 'libsql';
 import AsyncLibsql from 'libsql/promise';
 import { LRUCache } from 'lru-cache';
+import { Turns } from '../turns.ts';
 import { claimedElsewhere, type Database, queriesOn, TIMEOUT_MS } from './database.ts';
 import type { Queries } from './tables.ts';
 
@@ -23,7 +24,7 @@ export function openSqlite(path: string, prefix: string): Database {
   const reader = new Connection(path);
   const writer = new Connection(path);
   const writes = queriesThrough(writer, prefix);
-  let queue: Promise<unknown> = Promise.resolve();
+  const writing = new Turns();
   let lock: Libsql.Database | undefined;
 
   async function transact<T>(work: (queries: Queries) => Promise<T>, deadline: number): Promise<T> {
@@ -39,12 +40,10 @@ export function openSqlite(path: string, prefix: string): Database {
 
   function inTurn<T>(work: (queries: Queries) => Promise<T>, synchronous: 'full' | 'normal'): Promise<T> {
     const deadline = performance.now() + TIMEOUT_MS;
-    const result = queue.then(async () => {
+    return writing.take(async () => {
       await patiently(() => writer.exec(`pragma synchronous = ${synchronous}`), deadline);
       return transact(work, deadline);
     });
-    queue = result.catch(() => {});
-    return result;
   }
 
   return {
@@ -64,7 +63,7 @@ export function openSqlite(path: string, prefix: string): Database {
     },
     checkClaim: async () => {},
     async close() {
-      await queue;
+      await writing.over();
       for (const connection of [reader, writer, lock]) connection?.close();
     },
   };
