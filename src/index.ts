@@ -1,7 +1,16 @@
-export type { Loop } from './core/loops.ts';
-export type { GrantUsage, LimitUsage, Usage } from './core/usage.ts';
+export { type ErrorCode, QuotaError } from './common/errors.ts';
 export type { Counters } from './counters/counters.ts';
-export { type ErrorCode, QuotaError } from './errors.ts';
+export type { Loop } from './engine/loops.ts';
+export {
+  type ChargeOptions,
+  createQuotas,
+  type QuotaEvents,
+  type Quotas,
+  type QuotasOptions,
+} from './engine/quotas.ts';
+export type { GrantUsage, LimitUsage, Usage } from './engine/usage.ts';
+export type { Allowed, Decision, Held, Reading, Reason, Refused, Violation } from './model/decision.ts';
+export type { Limit, Period, Scope } from './model/limit.ts';
 export type {
   AgentCaller,
   AnonymousCaller,
@@ -13,8 +22,5 @@ export type {
 } from './policy/caller.ts';
 export type { Cost } from './policy/cost.ts';
 export type { PolicyInput } from './policy/schema.ts';
-export type { Allowed, Decision, Held, Reading, Reason, Refused, Violation } from './quota/decision.ts';
-export type { Limit, Period, Scope } from './quota/limit.ts';
-export { type ChargeOptions, createQuotas, type QuotaEvents, type Quotas, type QuotasOptions } from './quotas.ts';
 export { memorySettings } from './settings/memory.ts';
 export type { Settings } from './settings/settings.ts';

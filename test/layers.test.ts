@@ -45,9 +45,9 @@ function cyclesIn(edges: readonly Edge[]): string[] {
 }
 
 test('the checks below see type-only imports, dynamic imports and cycles', () => {
-  expect(imports).toContainEqual(['index.ts', 'quota/limit.ts']);
+  expect(imports).toContainEqual(['index.ts', 'model/limit.ts']);
   expect(imports).toContainEqual(['cli/main.ts', 'cli/serve.ts']);
-  expect(cyclesIn([...imports, ['quotas.ts', 'index.ts']])).toContainEqual(expect.stringContaining('index.ts'));
+  expect(cyclesIn([...imports, ['engine/quotas.ts', 'index.ts']])).toContainEqual(expect.stringContaining('index.ts'));
 });
 
 test('the table of layers names exactly what is in src', () => {

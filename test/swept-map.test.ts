@@ -1,5 +1,5 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { SweptMap } from '../src/swept-map.ts';
+import { SweptMap } from '../src/common/swept-map.ts';
 
 afterEach(() => vi.useRealTimers());
 

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { type ErrorCode, QuotaError } from '../errors.ts';
+import { type ErrorCode, QuotaError } from '../common/errors.ts';
+import type { Quotas } from '../engine/quotas.ts';
 import type { User } from '../policy/caller.ts';
 import { faultsOf, section } from '../policy/faults.ts';
 import { idSchema } from '../policy/values.ts';
-import type { Quotas } from '../quotas.ts';
 import { Failure, type FailureCode } from './failure.ts';
 
 const agent = idSchema;

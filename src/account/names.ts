@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import type { GrantUsage } from '../core/usage.ts';
+import type { GrantUsage } from '../engine/usage.ts';
 import { type User, userKey } from '../policy/caller.ts';
 import type { AccountPageOptions } from './options.ts';
 

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { type ParsedUrlQueryInput, stringify } from 'node:querystring';
 import { getRequestListener } from '@hono/node-server';
-import { QuotaError } from '../errors.ts';
+import { QuotaError } from '../common/errors.ts';
 import type { AccountPage } from './options.ts';
 
 type Incoming = IncomingMessage & { readonly originalUrl?: string; readonly body?: unknown };

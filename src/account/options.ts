@@ -1,10 +1,10 @@
 import { z } from 'zod';
-import { QuotaError } from '../errors.ts';
+import { QuotaError } from '../common/errors.ts';
+import type { Quotas } from '../engine/quotas.ts';
 import type { Caller, Grant, User } from '../policy/caller.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
 import { idSchema } from '../policy/values.ts';
-import type { Quotas } from '../quotas.ts';
 import { PLACEHOLDER, TEXTS, type TextName } from './texts.ts';
 
 type Awaitable<T> = T | Promise<T>;

@@ -1,10 +1,10 @@
-import type { GrantUsage, Usage } from '../core/usage.ts';
-import { QuotaError } from '../errors.ts';
+import { QuotaError } from '../common/errors.ts';
+import type { GrantUsage, Usage } from '../engine/usage.ts';
+import { WHOLE } from '../model/limit.ts';
+import { HOUR_MS } from '../model/period.ts';
 import type { User } from '../policy/caller.ts';
 import { operatorOf, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
-import { WHOLE } from '../quota/limit.ts';
-import { HOUR_MS } from '../quota/period.ts';
 import type { Calls } from '../settings/store.ts';
 import { createNamer, type Naming } from './names.ts';
 import type { AccountPageOptions } from './options.ts';

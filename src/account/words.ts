@@ -1,4 +1,4 @@
-import type { LimitUsage } from '../core/usage.ts';
+import type { LimitUsage } from '../engine/usage.ts';
 import type { Agent } from './overview.ts';
 import { PLACEHOLDER, TEXTS, type TextName, type Texts } from './texts.ts';
 

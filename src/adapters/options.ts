@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { Quotas } from '../engine/quotas.ts';
 import { type CorsInput, corsSchema } from '../http/cors.ts';
 import { unitFaults } from '../http/costs.ts';
 import type { GuardOptions } from '../http/guard.ts';
@@ -11,7 +12,6 @@ import type { Caller } from '../policy/caller.ts';
 import { type Cost, costSchema } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
-import type { Quotas } from '../quotas.ts';
 
 type MaybeCaller = Caller | null | undefined;
 

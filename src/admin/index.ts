@@ -1,8 +1,8 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
-import { QuotaError } from '../errors.ts';
-import type { Quotas } from '../quotas.ts';
+import { QuotaError } from '../common/errors.ts';
+import type { Quotas } from '../engine/quotas.ts';
 import { OpenHolds } from './open-holds.ts';
 import { openApiDocument } from './openapi.ts';
 import { type Context, OPERATIONS } from './operations.ts';

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
+import type { Held } from '../model/decision.ts';
 import { type Cost, checkCost } from '../policy/cost.ts';
-import type { Held } from '../quota/decision.ts';
 import { ApiError } from './problem.ts';
 
 export interface OpenHold {

@@ -1,11 +1,11 @@
 import { z } from 'zod';
+import type { Quotas } from '../engine/quotas.ts';
 import { rateLimitFields } from '../http/fields.ts';
 import { refusalAnswer } from '../http/refusal.ts';
+import type { Allowed, Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
 import { faultsOf } from '../policy/faults.ts';
 import { formatPercent } from '../policy/values.ts';
-import type { Allowed, Refused } from '../quota/decision.ts';
-import type { Quotas } from '../quotas.ts';
 import type { OpenHolds } from './open-holds.ts';
 import { ApiError } from './problem.ts';
 import * as replies from './replies.ts';

@@ -1,5 +1,5 @@
 import { STATUS_CODES } from 'node:http';
-import { type ErrorCode, QuotaError } from '../errors.ts';
+import { type ErrorCode, QuotaError } from '../common/errors.ts';
 import { type Fields, problemAnswer } from '../http/message.ts';
 
 /** A request that the decision API cannot act on. A refused call is never one. */

@@ -3,10 +3,10 @@ import { type Config, settingsKind } from '../gateway/config.ts';
 import { amountsOf } from '../http/costs.ts';
 import type { Route } from '../http/routes.ts';
 import { issuersOf } from '../identity/issuer.ts';
+import { allowanceOf, type Limit } from '../model/limit.ts';
 import type { Cost } from '../policy/cost.ts';
 import { compilePolicy, type Operator, type Plan, type Policy } from '../policy/policy.ts';
 import { formatDuration, formatPercent } from '../policy/values.ts';
-import { allowanceOf, type Limit } from '../quota/limit.ts';
 import { table } from './table.ts';
 
 /** What a config comes to, in the whole numbers that decisions use. It shows no store's URL, which may hold a password. */

@@ -1,9 +1,9 @@
 #!/usr/bin/env node
 import { createRequire } from 'node:module';
 import { Command, InvalidArgumentError, Option } from 'commander';
+import { QuotaError } from '../common/errors.ts';
 import { ConfigError } from '../config/error.ts';
 import { loadConfig } from '../config/load.ts';
-import { QuotaError } from '../errors.ts';
 import { describeConfig } from './check.ts';
 import { SupportError } from './desk.ts';
 import { init } from './init.ts';

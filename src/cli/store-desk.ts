@@ -1,12 +1,12 @@
 import { existsSync } from 'node:fs';
 import { pino } from 'pino';
-import { Saver } from '../counters/embedded/saver.ts';
-import { MemoryCounters } from '../counters/memory.ts';
-import { QuotaError } from '../errors.ts';
+import { QuotaError } from '../common/errors.ts';
+import { MemoryCounters } from '../counters/memory/memory-counters.ts';
+import { Saver } from '../counters/memory/saver.ts';
+import { createQuotas, type Quotas } from '../engine/quotas.ts';
 import { type Config, settingsKind } from '../gateway/config.ts';
 import { openQuotas } from '../gateway/stores.ts';
 import { type User, userKey } from '../policy/caller.ts';
-import { createQuotas, type Quotas } from '../quotas.ts';
 import { sqlSettings } from '../settings/sql/index.ts';
 import { type Desk, SupportError, type UsageReport } from './desk.ts';
 

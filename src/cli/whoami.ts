@@ -1,11 +1,11 @@
 import { text } from 'node:stream/consumers';
 import { loadConfig } from '../config/load.ts';
+import { createQuotas } from '../engine/quotas.ts';
 import { loadHook } from '../gateway/hook.ts';
 import { addressReader } from '../identity/address.ts';
 import { identifierFrom } from '../identity/identifier.ts';
 import type { KnownCaller } from '../policy/caller.ts';
 import { operatorOf, type Policy, planOf } from '../policy/policy.ts';
-import { createQuotas } from '../quotas.ts';
 import { describeLimits, describePlan } from './check.ts';
 import { table } from './table.ts';
 

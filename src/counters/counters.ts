@@ -1,8 +1,8 @@
-import type { Reading, Violation } from '../quota/decision.ts';
-import type { Limit, SharedScope } from '../quota/limit.ts';
-import type { Holder } from '../quota/pool.ts';
-import type { Claim } from '../quota/rules.ts';
-import type { Checkpoints } from '../settings/checkpoints.ts';
+import type { Checkpoints } from '../common/checkpoints.ts';
+import type { Reading, Violation } from '../model/decision.ts';
+import type { Limit, SharedScope } from '../model/limit.ts';
+import type { Holder } from '../model/pool.ts';
+import type { Claim } from '../model/rules.ts';
 
 /** Where a store may note what it looked up for an owner, to spare itself the next look-up. */
 export interface Bookmark {

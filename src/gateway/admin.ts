@@ -1,7 +1,7 @@
+import type { Quotas } from '../engine/quotas.ts';
 import { problemAnswer } from '../http/message.ts';
 import { sendAnswer } from '../http/node.ts';
 import { withoutQuery } from '../http/spellings.ts';
-import type { Quotas } from '../quotas.ts';
 import type { Config } from './config.ts';
 import { READ_ONLY } from './endpoints.ts';
 import type { Monitor } from './monitor.ts';

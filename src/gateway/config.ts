@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { isPostgresUrl } from '../common/database-url.ts';
 import { corsSchema } from '../http/cors.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { routeFaults, routesSchema } from '../http/routes.ts';
@@ -9,7 +10,6 @@ import { addFaults, faultsOf, section } from '../policy/faults.ts';
 import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
 import { durationSchema } from '../policy/values.ts';
-import { isPostgresUrl } from '../settings/sql/location.ts';
 import { accountSchema } from './account/config.ts';
 import { countersSchema } from './counters-config.ts';
 import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
+import type { Quotas } from '../engine/quotas.ts';
 import { createGuard } from '../http/guard.ts';
 import { addressReader } from '../identity/address.ts';
 import { type Identify, identifierFrom } from '../identity/identifier.ts';
 import type { Cancellations } from '../mcp/cancellations.ts';
-import type { Quotas } from '../quotas.ts';
 import { accountLink } from './account/config.ts';
 import type { Config } from './config.ts';
 import { createForwardAuth } from './forward-auth/handler.ts';

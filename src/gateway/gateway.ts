@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { QuotaError } from '../errors.ts';
+import { QuotaError } from '../common/errors.ts';
+import type { Quotas } from '../engine/quotas.ts';
 import { Cancellations } from '../mcp/cancellations.ts';
-import type { Quotas } from '../quotas.ts';
 import { accountLink } from './account/config.ts';
 import { startAdmin } from './admin.ts';
 import type { Config } from './config.ts';

@@ -1,5 +1,5 @@
 import { pathToFileURL } from 'node:url';
-import { QuotaError } from '../errors.ts';
+import { QuotaError } from '../common/errors.ts';
 import type { UserHook } from '../identity/hook.ts';
 
 /** The default export of the module that `auth.hook` names. */

@@ -1,8 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import type { Logger } from 'pino';
+import { QuotaError } from '../common/errors.ts';
 import type { Counters } from '../counters/counters.ts';
-import { QuotaError } from '../errors.ts';
-import { createQuotas, type Quotas } from '../quotas.ts';
+import { createQuotas, type Quotas } from '../engine/quotas.ts';
 import { memorySettings } from '../settings/memory.ts';
 import type { Config } from './config.ts';
 import type { RedisConfig } from './counters-config.ts';

@@ -1,7 +1,7 @@
 import { parseDictionary } from 'structured-headers';
 import type { Payment } from '../http/payment.ts';
+import { MAX_UNITS } from '../model/limit.ts';
 import { amountOf } from '../policy/cost.ts';
-import { MAX_UNITS } from '../quota/limit.ts';
 import { type LogLine, throttled } from './throttle.ts';
 
 export const COST_FIELD = 'grantquota-cost';

@@ -1,8 +1,8 @@
+import type { Refused } from '../model/decision.ts';
+import type { Limit, Scope } from '../model/limit.ts';
 import type { Caller } from '../policy/caller.ts';
 import { OVERHEAD_UNIT } from '../policy/policy.ts';
 import { formatDuration } from '../policy/values.ts';
-import type { Refused } from '../quota/decision.ts';
-import type { Limit, Scope } from '../quota/limit.ts';
 
 const OWNERS: Record<Scope, string> = {
   grant: "this agent's share of the user's quota",

@@ -1,5 +1,5 @@
+import type { Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Refused } from '../quota/decision.ts';
 import type { Answer, GuardRequest } from './message.ts';
 import type { Bill, Payment } from './payment.ts';
 import { type Spelling, spell, spellingsOf } from './spellings.ts';

@@ -1,6 +1,6 @@
+import type { Decision, Reading } from '../model/decision.ts';
+import type { Limit, Scope } from '../model/limit.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Decision, Reading } from '../quota/decision.ts';
-import type { Limit, Scope } from '../quota/limit.ts';
 import type { Fields } from './message.ts';
 
 /** One policy in the RateLimit fields. */

@@ -1,5 +1,5 @@
+import type { Quotas } from '../engine/quotas.ts';
 import type { Grant } from '../policy/caller.ts';
-import type { Quotas } from '../quotas.ts';
 import type { OpenResponse } from './message.ts';
 
 /**

@@ -1,7 +1,7 @@
+import type { Quotas } from '../engine/quotas.ts';
+import type { Allowed, Decision, Held, Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Amounts, Cost } from '../policy/cost.ts';
-import type { Allowed, Decision, Held, Refused } from '../quota/decision.ts';
-import type { Quotas } from '../quotas.ts';
 import { amountsOf, isFree } from './costs.ts';
 import type { OpenResponse } from './message.ts';
 import { watchForPause } from './pause.ts';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
+import type { Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Refused } from '../quota/decision.ts';
 import { detailOf } from './detail.ts';
 import { policyName, rateLimitFields, wholeSeconds } from './fields.ts';
 import { type Answer, type Problem, problemAnswer } from './message.ts';

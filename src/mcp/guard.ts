@@ -1,11 +1,11 @@
 import { z } from 'zod';
+import type { Quotas } from '../engine/quotas.ts';
 import { Payment } from '../http/payment.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { type Caller, named } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
-import type { Quotas } from '../quotas.ts';
 import { priceFaults, pricingShape, type RefusalMode } from './config.ts';
 import { agentNameIn } from './message.ts';
 import { priceOf } from './price.ts';

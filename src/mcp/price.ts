@@ -1,6 +1,6 @@
 import { higherCost, isFree } from '../http/costs.ts';
+import { MAX_UNITS } from '../model/limit.ts';
 import { amountOf, type Cost } from '../policy/cost.ts';
-import { MAX_UNITS } from '../quota/limit.ts';
 import type { Prices } from './config.ts';
 import { agentNameIn, looseName, type Message, mayCallTool } from './message.ts';
 import { memberAt } from './rpc.ts';

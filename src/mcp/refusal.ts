@@ -1,7 +1,7 @@
 import type { Answer } from '../http/message.ts';
 import { refusalAnswer, refusalProblem } from '../http/refusal.ts';
+import type { Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Refused } from '../quota/decision.ts';
 import type { RefusalMode } from './config.ts';
 import type { Message } from './message.ts';
 import type { McpCall } from './request.ts';

@@ -1,4 +1,4 @@
-import { QuotaError } from '../errors.ts';
+import { QuotaError } from '../common/errors.ts';
 import type { Id } from './rpc.ts';
 
 /** What the application's own token check gave the SDK. Neither SDK has a field for the user, so it is in `extra`. */

@@ -1,7 +1,7 @@
-import { QuotaError } from '../errors.ts';
+import { QuotaError } from '../common/errors.ts';
 import { wholeSeconds } from '../http/fields.ts';
+import type { Reading } from '../model/decision.ts';
 import type { Policy } from '../policy/policy.ts';
-import type { Reading } from '../quota/decision.ts';
 import type { Price } from './price.ts';
 import { running } from './running.ts';
 import type { SdkServer } from './sdk.ts';

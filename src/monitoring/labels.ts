@@ -1,5 +1,5 @@
+import type { Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Refused } from '../quota/decision.ts';
 
 export type CallerKind = 'agent' | 'person' | 'machine' | 'anonymous';
 

@@ -1,4 +1,4 @@
-import { QuotaError } from '../errors.ts';
+import { QuotaError } from '../common/errors.ts';
 import { ID_RULE, isId } from './values.ts';
 
 /** An account with a quota. */

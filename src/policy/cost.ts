@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { QuotaError } from '../errors.ts';
-import { MAX_UNITS } from '../quota/limit.ts';
+import { QuotaError } from '../common/errors.ts';
+import { MAX_UNITS } from '../model/limit.ts';
 import { unitsSchema } from './values.ts';
 
 export type Amounts = Readonly<Record<string, number>>;

@@ -1,6 +1,6 @@
 import { distance } from 'fastest-levenshtein';
 import { z } from 'zod';
-import { type ErrorCode, QuotaError } from '../errors.ts';
+import { type ErrorCode, QuotaError } from '../common/errors.ts';
 
 /** One thing wrong with a policy, a config file or a set of options. */
 export interface Fault {

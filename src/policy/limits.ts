@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Limit, Period } from '../quota/limit.ts';
+import type { Limit, Period } from '../model/limit.ts';
 import { section } from './faults.ts';
 import { durationSchema, formatDuration, unitsSchema } from './values.ts';
 

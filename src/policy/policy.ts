@@ -1,5 +1,5 @@
-import { QuotaError } from '../errors.ts';
-import { type BasisPoints, ceilingOf, type Limit } from '../quota/limit.ts';
+import { QuotaError } from '../common/errors.ts';
+import { type BasisPoints, ceilingOf, type Limit } from '../model/limit.ts';
 import { parseOrThrow } from './faults.ts';
 import type { LimitSpec } from './limits.ts';
 import { type PolicyInput, type PolicySpec, policySchema } from './schema.ts';

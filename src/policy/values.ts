@@ -1,6 +1,6 @@
 import ms from 'ms';
 import { z } from 'zod';
-import { type BasisPoints, MAX_UNITS, WHOLE } from '../quota/limit.ts';
+import { type BasisPoints, MAX_UNITS, WHOLE } from '../model/limit.ts';
 
 /** A share is always written with its percent sign, since `1` could mean 1% or everything. */
 export type Percent = `${number}%`;

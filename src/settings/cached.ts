@@ -1,9 +1,9 @@
-import { QuotaError } from '../errors.ts';
+import { QuotaError } from '../common/errors.ts';
 import { userKey } from '../policy/caller.ts';
-import { Book, sumByHour } from './book.ts';
-import { Recorder } from './recorder.ts';
+import { AccountCache } from './account-cache.ts';
+import { CachedAccount, sumByHour } from './cached-account.ts';
+import { HistoryWriter } from './history-writer.ts';
 import type { Settings, Watcher } from './settings.ts';
-import { Shelf } from './shelf.ts';
 import type { Account, Calls, Change, SettingsStore } from './store.ts';
 
 /** Twice this and two queries must fit in the second within which other processes' changes apply. */
@@ -25,12 +25,12 @@ export class CachedSettings implements Settings {
   readonly #store: SettingsStore;
   readonly #now: () => number;
   readonly #onHealth: CachedSettingsOptions['onHealth'];
-  readonly #shelf: Shelf;
-  readonly #recorder: Recorder;
+  readonly #shelf: AccountCache;
+  readonly #recorder: HistoryWriter;
   /** A load that a write has overtaken may have read the past, and is done again. */
-  readonly #loads = new Map<string, { account: Account; overtaken: boolean; done: Promise<Book> }>();
+  readonly #loads = new Map<string, { account: Account; overtaken: boolean; done: Promise<CachedAccount> }>();
   /** Books that the store has changed under. */
-  readonly #stale = new Set<Book>();
+  readonly #stale = new Set<CachedAccount>();
   #hasTenants = false;
   #failing = false;
   #timer: NodeJS.Timeout | undefined;
@@ -40,11 +40,11 @@ export class CachedSettings implements Settings {
     this.#store = store;
     this.#now = now;
     this.#onHealth = onHealth;
-    this.#recorder = new Recorder(store, {
+    this.#recorder = new HistoryWriter(store, {
       onStored: (book) => this.#overtake(book),
       visits: () => this.#shelf.visits,
     });
-    this.#shelf = new Shelf({
+    this.#shelf = new AccountCache({
       now,
       isIdle: (book) => book.usedAt + IDLE_MS <= now() && !this.#failing && book.recording === undefined,
       onStamp: (book) => this.#recorder.add(book),
@@ -52,16 +52,16 @@ export class CachedSettings implements Settings {
     this.#pollLater();
   }
 
-  visit(account: Account): Book | Promise<Book> {
+  visit(account: Account): CachedAccount | Promise<CachedAccount> {
     const book = this.#shelf.get(account);
     return book === undefined ? this.#firstVisit(account) : this.#shelf.visit(book);
   }
 
-  atHand(user: string): Book | undefined {
+  atHand(user: string): CachedAccount | undefined {
     return this.#shelf.atHand(user);
   }
 
-  async read(account: Account): Promise<Book> {
+  async read(account: Account): Promise<CachedAccount> {
     const known = this.#shelf.get(account);
     if (known && this.#failing) return known;
     const book = await within(READ_MS, 'read', this.#load(account)).catch((error) => known ?? Promise.reject(error));
@@ -113,7 +113,7 @@ export class CachedSettings implements Settings {
     await this.#store.close();
   }
 
-  async #firstVisit(account: Account): Promise<Book> {
+  async #firstVisit(account: Account): Promise<CachedAccount> {
     if (this.#failing) throw unavailable('read');
     return this.#shelf.visit(await within(READ_MS, 'read', this.#load(account)));
   }
@@ -132,21 +132,21 @@ export class CachedSettings implements Settings {
     if (account.tenant === undefined && this.#hasTenants) await this.#refresh().catch(() => {});
   }
 
-  #load({ user, tenant }: Account): Promise<Book> {
+  #load({ user, tenant }: Account): Promise<CachedAccount> {
     const account = { user, tenant };
     const key = userKey(account);
     const running = this.#loads.get(key);
     if (running) return running.done;
     this.#hasTenants ||= tenant !== undefined;
 
-    const attempt = async (): Promise<Book> => {
+    const attempt = async (): Promise<CachedAccount> => {
       const stored = await this.#store.load(account);
       if (load.overtaken) {
         load.overtaken = false;
         return attempt();
       }
       this.#loads.delete(key);
-      const book = this.#shelf.get(account) ?? this.#shelf.add(new Book(account, this.#now()));
+      const book = this.#shelf.get(account) ?? this.#shelf.add(new CachedAccount(account, this.#now()));
       book.adopt(stored);
       // A watcher that read while the store was away was shown the past.
       if (this.#stale.delete(book)) this.#shelf.announce(account);

@@ -1,7 +1,7 @@
-import { Book } from './book.ts';
+import { AccountCache } from './account-cache.ts';
+import { CachedAccount } from './cached-account.ts';
 import { placeNewcomer } from './newcomers.ts';
 import type { Settings } from './settings.ts';
-import { Shelf } from './shelf.ts';
 import type { Account } from './store.ts';
 
 export interface MemorySettingsOptions {
@@ -13,19 +13,22 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
   /** How long after its agents' last call an account that has chosen nothing is kept: the longest window. */
   let idleMs = 0;
   // Otherwise a short rest would earn an agent that mints ids ten more shares.
-  const isFull = (book: Book): boolean => placeNewcomer(book.grants, now()) !== 'grant';
-  const shelf = new Shelf({ now, isIdle: (book) => book.usedAt + idleMs <= now() && !book.chosen && !isFull(book) });
+  const isFull = (book: CachedAccount): boolean => placeNewcomer(book.grants, now()) !== 'grant';
+  const shelf = new AccountCache({
+    now,
+    isIdle: (book) => book.usedAt + idleMs <= now() && !book.chosen && !isFull(book),
+  });
 
-  function create(account: Account): Book {
-    const book = new Book(account, now());
+  function create(account: Account): CachedAccount {
+    const book = new CachedAccount(account, now());
     const untenanted = account.tenant === undefined ? undefined : shelf.get({ user: account.user });
     if (untenanted?.chosen) book.adopt(untenanted, false);
     return shelf.add(book);
   }
 
-  const open = (account: Account): Book => shelf.get(account) ?? create(account);
+  const open = (account: Account): CachedAccount => shelf.get(account) ?? create(account);
 
-  async function read(account: Account): Promise<Book> {
+  async function read(account: Account): Promise<CachedAccount> {
     const book = open(account);
     shelf.stampOne(book);
     return book;

@@ -1,4 +1,4 @@
-import { DAY_MS } from '../quota/period.ts';
+import { DAY_MS } from '../model/period.ts';
 import type { Choices, Origin } from './store.ts';
 
 /** How long a grant that the user has chosen nothing for, and its counts, are kept after its last call. */

@@ -1,5 +1,5 @@
-import type { Book } from './book.ts';
-import type { Checkpoints } from './checkpoints.ts';
+import type { Checkpoints } from '../common/checkpoints.ts';
+import type { CachedAccount } from './cached-account.ts';
 import type { Account, Calls, Change } from './store.ts';
 
 export type Watcher = (account: Account | 'all') => void;
@@ -13,11 +13,11 @@ export interface Settings {
   /** Says how long use can last. What is known of a grant must last as long. */
   keepFor?(windowMs: number): void;
   /** For a call of one of the account's agents. It is at hand unless the account is new to this process. */
-  visit(account: Account): Book | Promise<Book>;
+  visit(account: Account): CachedAccount | Promise<CachedAccount>;
   /** The book of a user with no tenant, if it has been visited just now. It checks and loads nothing. */
-  atHand(user: string): Book | undefined;
+  atHand(user: string): CachedAccount | undefined;
   /** For showing: as fresh as can be had. */
-  read(account: Account): Promise<Book>;
+  read(account: Account): Promise<CachedAccount>;
   /** Resolves once the change is kept and applies in this process. */
   change(account: Account, change: Change): Promise<void>;
   /** Each agent's calls in the hours from `since` on, oldest first. */

@@ -1,4 +1,4 @@
-import type { BasisPoints } from '../quota/limit.ts';
+import type { BasisPoints } from '../model/limit.ts';
 
 /** Whose settings they are. */
 export interface Account {

@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { MemoryCounters } from '../../src/counters/memory.ts';
+import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
 import { Links } from '../../src/counters/redis/links.ts';
 import { readUsage, readVerdict } from '../../src/counters/redis/protocol.ts';
-import { allowanceOf, ceilingOf } from '../../src/quota/limit.ts';
+import { allowanceOf, ceilingOf } from '../../src/model/limit.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
 import { PATIENT, START } from '../support/stores.ts';
 

@@ -1,5 +1,5 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { MemoryCounters } from '../../src/counters/memory.ts';
+import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
 import { createQuotas } from '../../src/index.ts';
 import { agent, send } from '../support/stores.ts';
 

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { Saver } from '../../src/counters/embedded/saver.ts';
-import { MemoryCounters } from '../../src/counters/memory.ts';
+import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
+import { Saver } from '../../src/counters/memory/saver.ts';
 import { compilePolicy } from '../../src/policy/policy.ts';
 import { sqlSettings } from '../../src/sql.ts';
 import { databases, query } from '../settings/databases.ts';

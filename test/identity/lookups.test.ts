@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
+import { createQuotas } from '../../src/engine/quotas.ts';
 import { addressReader, rangeSchema } from '../../src/identity/address.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
-import { createQuotas } from '../../src/quotas.ts';
 
 const NOW = 1_800_000_000;
 const ISSUER = { issuer: 'https://login.example.com', audience: 'api', firstParty: [] };

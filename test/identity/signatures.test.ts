@@ -3,8 +3,8 @@ import { createServer } from 'node:http';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { redisCounters } from '../../src/counters/redis/index.ts';
+import { createQuotas } from '../../src/engine/quotas.ts';
 import { createSignatureVerifier, isSigned, signaturesSchema } from '../../src/identity/signatures/index.ts';
-import { createQuotas } from '../../src/quotas.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
 import { agentSigner, DIRECTORY_PATH, DIRECTORY_TYPE, directoryOf, requestWith } from '../support/signer.ts';
 

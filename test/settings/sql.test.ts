@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { inspect } from 'node:util';
 import Libsql from 'libsql';
 import { describe, expect, test, vi } from 'vitest';
-import { DAY_MS } from '../../src/quota/period.ts';
+import { DAY_MS } from '../../src/model/period.ts';
 import { sqlSettings } from '../../src/settings/sql/index.ts';
 import { scratchFolder } from '../support/files.ts';
 import { freePort } from '../support/server.ts';

@@ -1,6 +1,6 @@
 import { html } from 'hono/html';
-import { MAX_NICKNAME_LENGTH } from '../../core/controls.ts';
-import type { LimitUsage } from '../../core/usage.ts';
+import { MAX_NICKNAME_LENGTH } from '../../engine/controls.ts';
+import type { LimitUsage } from '../../engine/usage.ts';
 import type { Control } from '../changes.ts';
 import { isWaiting, keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';

@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import { HOUR_MS } from '../../quota/period.ts';
+import { HOUR_MS } from '../../model/period.ts';
 import type { Agent } from '../overview.ts';
 import type { Html, View } from './parts.ts';
 

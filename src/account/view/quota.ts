@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import type { LimitUsage } from '../../core/usage.ts';
+import type { LimitUsage } from '../../engine/usage.ts';
 import { largestOf } from './hues.ts';
 import { type Html, percent, type View } from './parts.ts';
 

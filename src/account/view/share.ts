@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
-import type { LimitUsage } from '../../core/usage.ts';
+import type { LimitUsage } from '../../engine/usage.ts';
+import { allowanceOf } from '../../model/limit.ts';
 import type { Percent } from '../../policy/values.ts';
-import { allowanceOf } from '../../quota/limit.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { faultOf, form, type Html, message, type View } from './parts.ts';

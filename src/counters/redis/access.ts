@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { type ConnectionOptions, connect } from 'node:tls';
 import type { Cluster, Redis } from 'ioredis';
-import { QuotaError } from '../../errors.ts';
+import { QuotaError } from '../../common/errors.ts';
 
 /** Each command that the script or the client needs, with arguments that would do. `key` is a key under the prefix. */
 const COMMANDS = [

@@ -1,5 +1,5 @@
-import { expiryOf } from '../../quota/period.ts';
-import type { Claim } from '../../quota/rules.ts';
+import { expiryOf } from '../../model/period.ts';
+import type { Claim } from '../../model/rules.ts';
 import type { Links } from './links.ts';
 import type { Request, Written } from './protocol.ts';
 

@@ -1,8 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Limit } from '../../quota/limit.ts';
-import { expiryOf } from '../../quota/period.ts';
-import { ALL_AGENTS } from '../../quota/pool.ts';
-import type { Checkpoint, Checkpoints } from '../../settings/checkpoints.ts';
+import type { Checkpoint, Checkpoints } from '../../common/checkpoints.ts';
+import type { Limit } from '../../model/limit.ts';
+import { expiryOf } from '../../model/period.ts';
+import { ALL_AGENTS } from '../../model/pool.ts';
 import type { Arrears } from './arrears.ts';
 import type { Links } from './links.ts';
 import { isBudget, type Request, readUsage } from './protocol.ts';

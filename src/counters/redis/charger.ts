@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Violation } from '../../quota/decision.ts';
+import type { Violation } from '../../model/decision.ts';
 import { type Charge, isEnforced, NO_VIOLATIONS, type SharedClaim, type Verdict, wasTaken } from '../counters.ts';
 import type { Ticket } from './lease.ts';
 import type { RedisSettings } from './options.ts';

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import type { ConnectionOptions } from 'node:tls';
 import slotOf from 'cluster-key-slot';
 import type { Cluster, Redis } from 'ioredis';
-import type { QuotaError } from '../../errors.ts';
+import type { QuotaError } from '../../common/errors.ts';
 import { checkAccess, checkTls, misconfiguration } from './access.ts';
 import { type Address, openClient } from './client.ts';
 import { SCRIPT } from './script/index.ts';

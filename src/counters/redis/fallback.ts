@@ -1,8 +1,8 @@
-import type { Reading, Violation } from '../../quota/decision.ts';
-import type { Limit } from '../../quota/limit.ts';
-import { expiryOf, grainOf } from '../../quota/period.ts';
-import { AGENTS, type Counter, type Holder, PERSON, type Pool } from '../../quota/pool.ts';
-import { SweptMap } from '../../swept-map.ts';
+import { SweptMap } from '../../common/swept-map.ts';
+import type { Reading, Violation } from '../../model/decision.ts';
+import type { Limit } from '../../model/limit.ts';
+import { expiryOf, grainOf } from '../../model/period.ts';
+import { AGENTS, type Counter, type Holder, PERSON, type Pool } from '../../model/pool.ts';
 import {
   type Charge,
   type Correction,
@@ -12,7 +12,7 @@ import {
   type Table,
   type Verdict,
 } from '../counters.ts';
-import { MemoryCounters } from '../memory.ts';
+import { MemoryCounters } from '../memory/memory-counters.ts';
 import { type Answer, type Leased, readPerson } from './protocol.ts';
 
 /** Use is remembered so long, or to its expiry if little is left. Else a monthly limit would keep a month of users. */

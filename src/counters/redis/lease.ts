@@ -1,4 +1,4 @@
-import type { Violation } from '../../quota/decision.ts';
+import type { Violation } from '../../model/decision.ts';
 import { type SharedClaim, sharedViolation } from '../counters.ts';
 import type { Arrears } from './arrears.ts';
 import type { Fallback, Place } from './fallback.ts';

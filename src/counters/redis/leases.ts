@@ -1,4 +1,4 @@
-import { SweptMap } from '../../swept-map.ts';
+import { SweptMap } from '../../common/swept-map.ts';
 import type { SharedClaim } from '../counters.ts';
 import { Lease, type LeaseParts } from './lease.ts';
 import { sharedKeyOf } from './protocol.ts';

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import type { QuotaError } from '../../errors.ts';
+import type { QuotaError } from '../../common/errors.ts';
 import { Clock } from './clock.ts';
 import { Connection } from './connection.ts';
 import { Link, type LinkContext } from './link.ts';

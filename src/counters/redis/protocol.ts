@@ -1,10 +1,10 @@
 // What is said to the script, and what it says back.
 
-import type { Reading, Violation } from '../../quota/decision.ts';
-import type { Period, UserScope } from '../../quota/limit.ts';
-import { expiryOf, grainOf, HOUR_MS } from '../../quota/period.ts';
-import type { Holder } from '../../quota/pool.ts';
-import type { Claim } from '../../quota/rules.ts';
+import type { Reading, Violation } from '../../model/decision.ts';
+import type { Period, UserScope } from '../../model/limit.ts';
+import { expiryOf, grainOf, HOUR_MS } from '../../model/period.ts';
+import type { Holder } from '../../model/pool.ts';
+import type { Claim } from '../../model/rules.ts';
 import { NO_VIOLATIONS, type PoolUse, type SharedClaim, type Verdict } from '../counters.ts';
 
 /** Part of every key. A release that stores counters in another way takes the next number. */

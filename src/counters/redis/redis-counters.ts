@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { QuotaError } from '../../errors.ts';
-import type { Limit } from '../../quota/limit.ts';
+import { QuotaError } from '../../common/errors.ts';
+import type { Limit } from '../../model/limit.ts';
 import {
   type Charge,
   type Correction,
@@ -11,7 +11,7 @@ import {
   type Receipt,
   type Verdict,
 } from '../counters.ts';
-import { digestOf, MAX_NONCES } from '../nonces.ts';
+import { digestOf, MAX_NONCES } from '../memory/nonces.ts';
 import { Arrears } from './arrears.ts';
 import { Backups } from './backups.ts';
 import { Charger } from './charger.ts';

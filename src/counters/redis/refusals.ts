@@ -1,5 +1,5 @@
-import type { Claim } from '../../quota/rules.ts';
-import { SweptMap } from '../../swept-map.ts';
+import { SweptMap } from '../../common/swept-map.ts';
+import type { Claim } from '../../model/rules.ts';
 import { type Charge, isEnforced, type SharedClaim, type Verdict } from '../counters.ts';
 import type { Answer } from './protocol.ts';
 

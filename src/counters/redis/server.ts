@@ -1,4 +1,4 @@
-import type { Claim } from '../../quota/rules.ts';
+import type { Claim } from '../../model/rules.ts';
 import type { Clock } from './clock.ts';
 import type { Connection, ScriptReply } from './connection.ts';
 import { encodeBatch, keyOf, type Mark, type Request } from './protocol.ts';

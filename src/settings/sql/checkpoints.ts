@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Checkpoint, Checkpoints } from '../checkpoints.ts';
+import type { Checkpoint, Checkpoints } from '../../common/checkpoints.ts';
 import type { Database } from './database.ts';
 import { escaped, keyOf, pages, type Queries, type Tables, unescaped } from './tables.ts';
 

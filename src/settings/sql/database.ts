@@ -1,5 +1,5 @@
 import { type Dialect, Kysely, OperationNodeTransformer, TableNode } from 'kysely';
-import { QuotaError } from '../../errors.ts';
+import { QuotaError } from '../../common/errors.ts';
 import type { Queries } from './tables.ts';
 
 /** The longest wait for a connection, a lock or an answer. */

@@ -1,10 +1,10 @@
-import { QuotaError } from '../../errors.ts';
+import type { Checkpoints } from '../../common/checkpoints.ts';
+import { type Location, locationOf } from '../../common/database-url.ts';
+import { QuotaError } from '../../common/errors.ts';
 import { CachedSettings, type CachedSettingsOptions } from '../cached.ts';
-import type { Checkpoints } from '../checkpoints.ts';
 import type { Settings } from '../settings.ts';
 import { checkpointsIn } from './checkpoints.ts';
 import type { Database } from './database.ts';
-import { type Location, locationOf } from './location.ts';
 import { migrate } from './migrations.ts';
 import { openStore } from './store.ts';
 

@@ -1,5 +1,5 @@
 import { sql } from 'kysely';
-import { HOUR_MS } from '../../quota/period.ts';
+import { HOUR_MS } from '../../model/period.ts';
 import { RETENTION_MS } from '../newcomers.ts';
 import type { Account, Change } from '../store.ts';
 import { accountColumns, accountOf, pages, type Queries } from './tables.ts';

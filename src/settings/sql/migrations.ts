@@ -1,5 +1,5 @@
 import { sql } from 'kysely';
-import { QuotaError } from '../../errors.ts';
+import { QuotaError } from '../../common/errors.ts';
 import type { Database } from './database.ts';
 import type { Queries } from './tables.ts';
 

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { sql } from 'kysely';
-import { HOUR_MS } from '../../quota/period.ts';
+import { HOUR_MS } from '../../model/period.ts';
 import { RETENTION_MS } from '../newcomers.ts';
 import { lockOf } from './accounts.ts';
 import type { Database } from './database.ts';

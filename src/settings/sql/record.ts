@@ -1,5 +1,5 @@
+import { DAY_MS } from '../../model/period.ts';
 import { userKey } from '../../policy/caller.ts';
-import { DAY_MS } from '../../quota/period.ts';
 import { placeNewcomer } from '../newcomers.ts';
 import type { Report } from '../store.ts';
 import { type AccountRows, newGrantRow, readAccounts, writeGrants } from './accounts.ts';

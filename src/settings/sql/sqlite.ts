@@ -13,7 +13,7 @@ import {
 import Libsql from 'libsql';
 import AsyncLibsql from 'libsql/promise';
 import { LRUCache } from 'lru-cache';
-import { Turns } from '../turns.ts';
+import { Mutex } from '../../common/mutex.ts';
 import { claimedElsewhere, type Database, queriesOn, TIMEOUT_MS } from './database.ts';
 import type { Queries } from './tables.ts';
 
@@ -24,7 +24,7 @@ export function openSqlite(path: string, prefix: string): Database {
   const reader = new Connection(path);
   const writer = new Connection(path);
   const writes = queriesThrough(writer, prefix);
-  const writing = new Turns();
+  const writing = new Mutex();
   let lock: Libsql.Database | undefined;
 
   async function transact<T>(work: (queries: Queries) => Promise<T>, deadline: number): Promise<T> {
@@ -40,7 +40,7 @@ export function openSqlite(path: string, prefix: string): Database {
 
   function inTurn<T>(work: (queries: Queries) => Promise<T>, synchronous: 'full' | 'normal'): Promise<T> {
     const deadline = performance.now() + TIMEOUT_MS;
-    return writing.take(async () => {
+    return writing.run(async () => {
       await patiently(() => writer.exec(`pragma synchronous = ${synchronous}`), deadline);
       return transact(work, deadline);
     });
@@ -63,7 +63,7 @@ export function openSqlite(path: string, prefix: string): Database {
     },
     checkClaim: async () => {},
     async close() {
-      await writing.over();
+      await writing.idle();
       for (const connection of [reader, writer, lock]) connection?.close();
     },
   };

@@ -1,5 +1,5 @@
-import { ALL_AGENTS } from '../../../quota/pool.ts';
-import { MAX_HUNGRY } from '../../../quota/rules.ts';
+import { ALL_AGENTS } from '../../../model/pool.ts';
+import { MAX_HUNGRY } from '../../../model/rules.ts';
 
 /** A pool is opened for one holder: an agent's id, or false for the person. */
 export const POOL = `

@@ -1,4 +1,4 @@
-import { SLOT_WAIT_MS } from '../../../quota/judge.ts';
+import { SLOT_WAIT_MS } from '../../../model/judge.ts';
 
 /** quota/rules.ts and quota/judge.ts, where the reasons are given. */
 export const RULES = `

@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache';
+import type { Decision, Refused } from '../model/decision.ts';
 import type { AgentCaller, Caller } from '../policy/caller.ts';
-import type { Decision, Refused } from '../quota/decision.ts';
 
 const MIN_RETRIES = 20;
 /** Calls sent all at once are a burst, however many are refused. */

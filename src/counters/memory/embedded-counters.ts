@@ -1,10 +1,10 @@
-import { QuotaError } from '../../errors.ts';
-import type { Limit } from '../../quota/limit.ts';
-import type { Checkpoints } from '../../settings/checkpoints.ts';
+import type { Checkpoints } from '../../common/checkpoints.ts';
+import { QuotaError } from '../../common/errors.ts';
+import type { Limit } from '../../model/limit.ts';
 import type { Charge, Counters, PoolUse, Verdict } from '../counters.ts';
-import { MemoryCounters } from '../memory.ts';
-import { digestOf } from '../nonces.ts';
 import { type Expiring, Journal } from './journal.ts';
+import { MemoryCounters } from './memory-counters.ts';
+import { digestOf } from './nonces.ts';
 import { Saver } from './saver.ts';
 
 const SAVE_MS = 500;

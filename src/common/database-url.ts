@@ -1,5 +1,5 @@
 import { resolve } from 'node:path';
-import { QuotaError } from '../../errors.ts';
+import { QuotaError } from './errors.ts';
 
 export type Location = ({ readonly path: string } | { readonly url: string }) & {
   /** For messages. It has no password. */

@@ -1,6 +1,6 @@
+import { SweptMap } from '../common/swept-map.ts';
 import { userKey } from '../policy/caller.ts';
-import { SweptMap } from '../swept-map.ts';
-import type { Book } from './book.ts';
+import type { CachedAccount } from './cached-account.ts';
 import { Queue } from './queue.ts';
 import type { Watcher } from './settings.ts';
 import type { Account } from './store.ts';
@@ -11,38 +11,38 @@ const ROUND_MS = 10_000;
 const [LEAST_TICK_MS, MOST_TICK_MS] = [10, 100];
 const FIRST_TICK_MS = 1000;
 
-export interface ShelfOptions {
+export interface AccountCacheOptions {
   readonly now: () => number;
-  readonly isIdle: (book: Book) => boolean;
+  readonly isIdle: (book: CachedAccount) => boolean;
   /** Told of each book whose calls have just been filed. */
-  readonly onStamp?: (book: Book) => void;
+  readonly onStamp?: (book: CachedAccount) => void;
 }
 
 /** The books that this process has at hand. It files their calls by the hour, off the hot path. */
-export class Shelf {
+export class AccountCache {
   /** It grows for as long as agents call, though not with every call. */
   visits = 0;
-  readonly #books: SweptMap<Book>;
-  readonly #options: ShelfOptions;
+  readonly #books: SweptMap<CachedAccount>;
+  readonly #options: AccountCacheOptions;
   readonly #listeners = new Set<Watcher>();
-  #active = new Queue<Book>();
+  #active = new Queue<CachedAccount>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(options: ShelfOptions) {
+  constructor(options: AccountCacheOptions) {
     this.#options = options;
     this.#books = new SweptMap((book) => !this.#awaitsStamp(book) && options.isIdle(book));
   }
 
-  get(account: Account): Book | undefined {
+  get(account: Account): CachedAccount | undefined {
     return this.#books.get(userKey(account));
   }
 
-  atHand(user: string): Book | undefined {
+  atHand(user: string): CachedAccount | undefined {
     const book = this.#books.get(user);
     return book?.active && book.user === user ? book : undefined;
   }
 
-  add(book: Book): Book {
+  add(book: CachedAccount): CachedAccount {
     return this.#books.set(book.key, book);
   }
 
@@ -50,12 +50,12 @@ export class Shelf {
     this.#books.delete(userKey(account));
   }
 
-  *all(): Generator<Book> {
+  *all(): Generator<CachedAccount> {
     for (const [, book] of this.#books.entries()) yield book;
   }
 
   /** Notes that an agent of this account is calling. */
-  visit(book: Book): Book {
+  visit(book: CachedAccount): CachedAccount {
     if (!book.active) {
       book.active = true;
       this.visits++;
@@ -69,7 +69,7 @@ export class Shelf {
     for (const book of this.all()) if (this.#awaitsStamp(book)) this.stampOne(book);
   }
 
-  stampOne(book: Book): void {
+  stampOne(book: CachedAccount): void {
     book.stamp(this.#options.now());
     this.#options.onStamp?.(book);
   }
@@ -91,7 +91,7 @@ export class Shelf {
   }
 
   /** A call that was in flight when its book was stamped is counted afterwards, so the book must queue again. */
-  #awaitsStamp(book: Book): boolean {
+  #awaitsStamp(book: CachedAccount): boolean {
     if (!book.active && book.unstamped) this.visit(book);
     return book.active;
   }

@@ -1,10 +1,10 @@
 import { type Charge, type Counters, isEnforced, type SharedClaim, type Verdict } from '../counters/counters.ts';
+import { fairLevel, type Member } from '../model/fair.ts';
+import { take } from '../model/judge.ts';
+import type { Limit } from '../model/limit.ts';
+import { expiryOf, grainOf } from '../model/period.ts';
+import { AGENTS, PERSON, Pool } from '../model/pool.ts';
 import type { Policy } from '../policy/policy.ts';
-import { fairLevel, type Member } from '../quota/fair.ts';
-import { take } from '../quota/judge.ts';
-import type { Limit } from '../quota/limit.ts';
-import { expiryOf, grainOf } from '../quota/period.ts';
-import { AGENTS, PERSON, Pool } from '../quota/pool.ts';
 
 const MOST_REFRESH_MS = 1000;
 /** More than agents get of a user's pool, since aligned counters hold units for a twentieth longer. */

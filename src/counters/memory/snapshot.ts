@@ -1,7 +1,7 @@
-import { AGENTS, ALL_AGENTS, type Counter, PERSON, type Pool } from '../../quota/pool.ts';
+import { AGENTS, ALL_AGENTS, type Counter, PERSON, type Pool } from '../../model/pool.ts';
 import type { Table } from '../counters.ts';
-import type { KeptPool, Pools } from '../pools.ts';
 import type { Entry, Expiring } from './journal.ts';
+import type { KeptPool, Pools } from './pools.ts';
 
 // This is a stored format, which every later release must read. Times are in milliseconds after `at`.
 type Snapshot = [key: `${Table} ${string}`, at: number, ...pools: SavedPool[]];

@@ -1,16 +1,16 @@
+import type { BasisPoints } from '../model/limit.ts';
+import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { userKey } from '../policy/caller.ts';
-import type { BasisPoints } from '../quota/limit.ts';
-import { DAY_MS, HOUR_MS } from '../quota/period.ts';
 import { placeNewcomer, RETENTION_MS } from './newcomers.ts';
 import type { Account, Calls, Change, Report, StoredAccount, StoredGrant } from './store.ts';
 
 export const NO_CALLS: readonly Calls[] = [];
 
 /** A grant as this process knows it: what is stored, and what has happened here since. */
-export class GrantEntry implements StoredGrant {
+export class CachedGrant implements StoredGrant {
   readonly agent: string;
   /** A book's grants are a chain, which a call follows with fewer reads from memory than a list. */
-  next: GrantEntry | undefined = undefined;
+  next: CachedGrant | undefined = undefined;
   /** For the counter store: see `GrantBookmark`. */
   layout = 0;
   counter = 0;
@@ -62,11 +62,11 @@ export class GrantEntry implements StoredGrant {
 }
 
 /** One account's settings and grants, as this process knows them. */
-export class Book implements Account {
+export class CachedAccount implements Account {
   /** As `userKey` spells it. */
   readonly key: string;
   readonly user: string;
-  private first: GrantEntry | undefined = undefined;
+  private first: CachedGrant | undefined = undefined;
   /** For the counter store: see `Bookmark`. */
   found: unknown = undefined;
   /** Whether it is waiting on the shelf to be stamped. */
@@ -98,27 +98,27 @@ export class Book implements Account {
     return grant !== undefined;
   }
 
-  find(agent: string): GrantEntry | undefined {
+  find(agent: string): CachedGrant | undefined {
     let grant = this.first;
     while (grant !== undefined && grant.agent !== agent) grant = grant.next;
     return grant;
   }
 
-  get grants(): readonly GrantEntry[] {
-    const grants: GrantEntry[] = [];
+  get grants(): readonly CachedGrant[] {
+    const grants: CachedGrant[] = [];
     for (let grant = this.first; grant !== undefined; grant = grant.next) grants.push(grant);
     return grants;
   }
 
-  private set grants(grants: readonly GrantEntry[]) {
+  private set grants(grants: readonly CachedGrant[]) {
     this.first = grants[0];
     for (const [index, grant] of grants.entries()) grant.next = grants[index + 1];
   }
 
   /** The entry for an agent that `find` does not know. If there have been too many lately, the book does not keep it. */
-  meet(agent: string, now: number): GrantEntry {
+  addNewcomer(agent: string, now: number): CachedGrant {
     const standing = placeNewcomer(this.grants, now);
-    const grant = new GrantEntry(agent, now, this.defaultShare, standing !== 'grant');
+    const grant = new CachedGrant(agent, now, this.defaultShare, standing !== 'grant');
     if (standing === 'unlisted') return grant;
     // What is stored is for the store to prune: another process may have seen it since.
     const kept = this.grants.filter(
@@ -144,7 +144,7 @@ export class Book implements Account {
   adopt({ defaultShare, grants }: StoredAccount, stored = true): void {
     const known = new Map(this.grants.map((grant) => [grant.agent, grant]));
     const adopted = grants.map(({ agent, firstSeen, initialShare, surplus, share, paused, nickname, ...sighting }) => {
-      const grant = known.get(agent) ?? new GrantEntry(agent, firstSeen, initialShare, surplus);
+      const grant = known.get(agent) ?? new CachedGrant(agent, firstSeen, initialShare, surplus);
       known.delete(agent);
       grant.routine = undefined;
       if (grant.allowed + grant.refused === 0 && (sighting.lastSeen ?? 0) >= (grant.lastSeen ?? 0)) {
@@ -167,15 +167,15 @@ export class Book implements Account {
     this.defaultShare = undefined;
   }
 
-  reportOf({ agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, calls }: GrantEntry): Report {
+  reportOf({ agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, calls }: CachedGrant): Report {
     const account = { user: this.user, tenant: this.tenant };
     return { account, agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, calls };
   }
 
-  #open(agent: string, now: number): GrantEntry {
+  #open(agent: string, now: number): CachedGrant {
     let grant = this.find(agent);
     if (grant === undefined) {
-      grant = new GrantEntry(agent, now, this.defaultShare, false);
+      grant = new CachedGrant(agent, now, this.defaultShare, false);
       this.grants = this.grants.concat(grant);
     }
     return grant;

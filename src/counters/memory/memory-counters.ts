@@ -1,9 +1,9 @@
-import type { Reading } from '../quota/decision.ts';
-import { correct, type Judgement, judge, read, take } from '../quota/judge.ts';
-import type { Limit } from '../quota/limit.ts';
-import { PERSON, Pool } from '../quota/pool.ts';
-import type { Claim } from '../quota/rules.ts';
-import { admitUsual, surelyFits, takeUsual } from '../quota/usual.ts';
+import type { Reading } from '../../model/decision.ts';
+import { correct, type Judgement, judge, read, take } from '../../model/judge.ts';
+import type { Limit } from '../../model/limit.ts';
+import { PERSON, Pool } from '../../model/pool.ts';
+import type { Claim } from '../../model/rules.ts';
+import { admitUsual, surelyFits, takeUsual } from '../../model/usual.ts';
 import {
   type Charge,
   type Correction,
@@ -19,7 +19,7 @@ import {
   type Table,
   type UserBookmark,
   type Verdict,
-} from './counters.ts';
+} from '../counters.ts';
 import { Nonces } from './nonces.ts';
 import { Pools } from './pools.ts';
 

@@ -1,8 +1,8 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
-import { type Book, NO_CALLS, sumByHour } from './book.ts';
+import { Mutex } from '../common/mutex.ts';
+import { type CachedAccount, NO_CALLS, sumByHour } from './cached-account.ts';
 import { Queue } from './queue.ts';
 import type { SettingsStore } from './store.ts';
-import { Turns } from './turns.ts';
 
 const EVERY_MS = 10_000;
 /** Other processes must soon know of a new grant, or each would allow its own ten a day. */
@@ -15,34 +15,34 @@ const MOST_REST_MS = 1000;
 const RETRY_MS = 1000;
 const BOOKS_A_WRITE = 50;
 
-type When = NonNullable<Book['recording']>;
+type When = NonNullable<CachedAccount['recording']>;
 
-export interface RecorderOptions {
+export interface HistoryWriterOptions {
   /** Told of each book that has just had a new grant stored. */
-  onStored(book: Book): void;
-  /** See `Shelf.visits`. */
+  onStored(book: CachedAccount): void;
+  /** See `AccountCache.visits`. */
   visits(): number;
 }
 
 /** Writes what agents have done to the store, in batches. What cannot be written stays in its book for the next try. */
-export class Recorder {
+export class HistoryWriter {
   readonly #store: SettingsStore;
-  readonly #options: RecorderOptions;
+  readonly #options: HistoryWriterOptions;
   /** Books with new grants, and the others. A book's `recording` says whether its place in one still counts. */
-  readonly #waiting = { soon: new Queue<Book>(), later: new Queue<Book>() };
+  readonly #waiting = { soon: new Queue<CachedAccount>(), later: new Queue<CachedAccount>() };
   readonly #timers: NodeJS.Timeout[];
   /** The part of recent moments that other work took up. */
   #utilization = 0;
   #visits = 0;
-  readonly #writing = new Turns();
+  readonly #writing = new Mutex();
 
-  constructor(store: SettingsStore, options: RecorderOptions) {
+  constructor(store: SettingsStore, options: HistoryWriterOptions) {
     this.#store = store;
     this.#options = options;
     this.#timers = [this.#drainEvery(EVERY_MS, 'later', REST), this.#drainEvery(NEW_GRANT_MS, 'soon', 0)];
   }
 
-  add(book: Book): void {
+  add(book: CachedAccount): void {
     const when = book.grants.every((grant) => grant.stored) ? 'later' : 'soon';
     if (book.recording === when || book.recording === 'soon') return;
     book.recording = when;
@@ -51,10 +51,10 @@ export class Recorder {
 
   /** Runs `work` while nothing is being written. */
   between<T>(work: () => Promise<T>): Promise<T> {
-    return this.#writing.take(work);
+    return this.#writing.run(work);
   }
 
-  record(books: readonly Book[]): Promise<void> {
+  record(books: readonly CachedAccount[]): Promise<void> {
     return this.between(async () => {
       const due = books.flatMap((book) => {
         book.recording = undefined;
@@ -81,10 +81,10 @@ export class Recorder {
 
   async close(): Promise<void> {
     for (const timer of this.#timers) clearInterval(timer);
-    await this.#writing.over();
+    await this.#writing.idle();
     await this.#drain('soon');
     await this.#drain('later');
-    await this.#writing.over();
+    await this.#writing.idle();
   }
 
   #drainEvery(intervalMs: number, when: When, rest: number): NodeJS.Timeout {

@@ -1,7 +1,7 @@
-import type { Checkpoints } from '../../settings/checkpoints.ts';
+import type { Checkpoints } from '../../common/checkpoints.ts';
 import type { Table } from '../counters.ts';
-import type { Pools } from '../pools.ts';
 import { type Expiring, Journal } from './journal.ts';
+import type { Pools } from './pools.ts';
 import { restore, snapshotKey, snapshotOf } from './snapshot.ts';
 
 type Tables = Readonly<Record<Table, Pools>>;

@@ -1,7 +1,7 @@
 import { type Charge, type Correction, type Counters, isShared, type Verdict, wasTaken } from '../counters/counters.ts';
+import type { Allowed, Held } from '../model/decision.ts';
+import type { Claim } from '../model/rules.ts';
 import { type Amounts, type Cost, checkCost } from '../policy/cost.ts';
-import type { Allowed, Held } from '../quota/decision.ts';
-import type { Claim } from '../quota/rules.ts';
 import type { Census } from './census.ts';
 import type { Slots } from './slots.ts';
 

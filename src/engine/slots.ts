@@ -1,6 +1,6 @@
 import { type Charge, type Correction, type Counters, NO_RECEIPT, type Receipt } from '../counters/counters.ts';
+import type { Claim } from '../model/rules.ts';
 import { SLOT_MS } from '../policy/limits.ts';
-import type { Claim } from '../quota/rules.ts';
 
 const RENEW_MS = SLOT_MS / 3;
 

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { MemoryCounters } from '../../src/counters/memory.ts';
+import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
 import { createQuotas } from '../../src/index.ts';
 import { START } from '../support/stores.ts';
 

@@ -1,10 +1,10 @@
 import type { Charge, Counters, UserBookmark, Verdict } from '../counters/counters.ts';
+import type { Decision } from '../model/decision.ts';
+import type { Claim } from '../model/rules.ts';
 import { type AgentCaller, addressKey, type Caller, checkCaller, userKey } from '../policy/caller.ts';
 import { checkCost } from '../policy/cost.ts';
 import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
-import type { Decision } from '../quota/decision.ts';
-import type { Claim } from '../quota/rules.ts';
-import type { Book, GrantEntry } from '../settings/book.ts';
+import type { CachedAccount, CachedGrant } from '../settings/cached-account.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Census } from './census.ts';
 import { type Ask, Claims, type Standing, USUAL } from './claims.ts';
@@ -82,15 +82,15 @@ export class Decider {
   }
 
   /** Settings that cannot be read may hold a pause, so the agent does not pass. */
-  private once(loading: Promise<Book>, caller: AgentCaller, plan: Plan, ask: Ask): Promise<Decision> {
+  private once(loading: Promise<CachedAccount>, caller: AgentCaller, plan: Plan, ask: Ask): Promise<Decision> {
     return loading.then(
       (book) => this.forAgent(book, caller, plan, ask),
       () => this.conclude(refusal('unavailable', 'grant'), ask),
     );
   }
 
-  private forAgent(book: Book, caller: AgentCaller, plan: Plan, ask: Ask): Decided {
-    const grant = book.find(caller.agent) ?? book.meet(caller.agent, this.parts.now());
+  private forAgent(book: CachedAccount, caller: AgentCaller, plan: Plan, ask: Ask): Decided {
+    const grant = book.find(caller.agent) ?? book.addNewcomer(caller.agent, this.parts.now());
     const operator = operatorOf(this.policy, caller.agent, caller.operator);
     grant.routine = undefined;
     if (grant.plan !== caller.plan) grant.plan = caller.plan;
@@ -121,7 +121,7 @@ export class Decider {
     return routine;
   }
 
-  private count(owner: UserBookmark, standing: Standing, ask: Ask, grant?: GrantEntry): Decided {
+  private count(owner: UserBookmark, standing: Standing, ask: Ask, grant?: CachedGrant): Decided {
     const claims = this.claims.onUser(standing, ask);
     const shared = this.claims.onShared(standing, ask);
     const charge = { user: owner.key, holder: grant && holderOf(grant), claims, shared, bookmark: owner };
@@ -135,12 +135,12 @@ export class Decider {
     charge: Charge,
     standing: Standing,
     ask: Ask,
-    grant?: GrantEntry,
+    grant?: CachedGrant,
   ): Promise<Decision> {
     return verdict.then((arrived) => this.hear(arrived, charge, standing, ask, grant));
   }
 
-  private hear(verdict: Verdict, charge: Charge, standing: Standing, ask: Ask, grant?: GrantEntry): Decision {
+  private hear(verdict: Verdict, charge: Charge, standing: Standing, ask: Ask, grant?: CachedGrant): Decision {
     if (this.policy.service.length > 0) this.parts.census.note(charge, verdict);
     const decision = decisionOf(verdict, charge.claims);
     const estimate = ask.hold && decision.allowed ? this.estimateOf(charge, verdict, standing) : undefined;
@@ -155,7 +155,7 @@ export class Decider {
     return { charge, verdict, claimsFor };
   }
 
-  private conclude(judged: Decision, ask: Ask, grant?: GrantEntry, estimate?: Estimate): Decision {
+  private conclude(judged: Decision, ask: Ask, grant?: CachedGrant, estimate?: Estimate): Decision {
     const decision = this.policy.shadow ? inShadow(judged) : judged;
     if (grant !== undefined) {
       if (decision.allowed) grant.allowed++;

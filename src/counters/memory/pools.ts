@@ -1,6 +1,6 @@
-import { Pool } from '../quota/pool.ts';
-import { SweptMap } from '../swept-map.ts';
-import type { Bookmark } from './counters.ts';
+import { SweptMap } from '../../common/swept-map.ts';
+import { Pool } from '../../model/pool.ts';
+import type { Bookmark } from '../counters.ts';
 
 /** An owner's pools are a chain, one for each counter key. Most owners have one, and then a list would double the cost. */
 export class KeptPool extends Pool {

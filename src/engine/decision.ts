@@ -1,8 +1,8 @@
 import { isEnforced, type Verdict } from '../counters/counters.ts';
+import type { Allowed, Decision, Reading, Reason, Refused, Violation } from '../model/decision.ts';
+import type { Limit, Scope } from '../model/limit.ts';
+import type { Claim } from '../model/rules.ts';
 import { OVERHEAD_UNIT } from '../policy/policy.ts';
-import type { Allowed, Decision, Reading, Reason, Refused, Violation } from '../quota/decision.ts';
-import type { Limit, Scope } from '../quota/limit.ts';
-import type { Claim } from '../quota/rules.ts';
 
 /** For a call that no limit applies to. */
 export const UNLIMITED: Allowed = Object.freeze({ allowed: true, remaining: Infinity, limits: [] });

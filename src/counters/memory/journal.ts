@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Checkpoint, Checkpoints } from '../../settings/checkpoints.ts';
-import { Turns } from '../../settings/turns.ts';
+import type { Checkpoint, Checkpoints } from '../../common/checkpoints.ts';
+import { Mutex } from '../../common/mutex.ts';
 
 /** Of entries with the same key, the latest is the one that counts. */
 export type Entry = readonly [key: string, ...values: unknown[]];
@@ -33,7 +33,7 @@ export class Journal {
   #expiresAt = 0;
   #weight = 0;
   /** Erasing and dropping take turns, or one could put back what another has removed. */
-  readonly #tidying = new Turns();
+  readonly #tidying = new Mutex();
 
   constructor(checkpoints: Checkpoints, name: string, now: () => number) {
     this.#checkpoints = checkpoints;
@@ -98,13 +98,13 @@ export class Journal {
     return () => {
       this.#weight -= weight;
       // What is not dropped this time is dropped the next.
-      this.#tidying.take(() => this.#dropUpTo(end)).catch(() => {});
+      this.#tidying.run(() => this.#dropUpTo(end)).catch(() => {});
     };
   }
 
   /** Removes every entry of a key, oldest first, so that a failure uncovers none. It reads the whole journal. */
   erase(key: string): Promise<void> {
-    return this.#tidying.take(async () => {
+    return this.#tidying.run(async () => {
       const owners: string[] = [];
       for await (const { owner } of this.#pagesWith(key)) owners.push(owner);
       for (const owner of owners.sort(new Intl.Collator('en', { numeric: true }).compare)) {
@@ -117,7 +117,7 @@ export class Journal {
   }
 
   close(): Promise<void> {
-    return this.#tidying.over();
+    return this.#tidying.idle();
   }
 
   async #write(texts: readonly string[]): Promise<void> {

@@ -1,7 +1,7 @@
 import type { PoolUse } from '../counters/counters.ts';
+import { allowanceOf, type Period } from '../model/limit.ts';
 import { operatorOf, type Plan, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
-import { allowanceOf, type Period } from '../quota/limit.ts';
 import type { StoredAccount } from '../settings/store.ts';
 import { type Bar, barOf, shareOf } from './grants.ts';
 import { agentOf, holderOf, SURPLUS } from './holders.ts';

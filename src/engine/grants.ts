@@ -1,5 +1,5 @@
+import type { BasisPoints } from '../model/limit.ts';
 import type { Operator, Plan } from '../policy/policy.ts';
-import type { BasisPoints } from '../quota/limit.ts';
 import type { StoredGrant } from '../settings/store.ts';
 
 type Grant = Partial<Pick<StoredGrant, 'share' | 'initialShare' | 'paused'>>;

@@ -1,9 +1,9 @@
 import type { SharedClaim } from '../counters/counters.ts';
+import { allowanceOf, type BasisPoints, type Limit, MAX_UNITS } from '../model/limit.ts';
+import { ALL_AGENTS, type Holder } from '../model/pool.ts';
+import type { Claim } from '../model/rules.ts';
 import { amountOf, type Cost } from '../policy/cost.ts';
 import type { Operator, Plan, Policy } from '../policy/policy.ts';
-import { allowanceOf, type BasisPoints, type Limit, MAX_UNITS } from '../quota/limit.ts';
-import { ALL_AGENTS, type Holder } from '../quota/pool.ts';
-import type { Claim } from '../quota/rules.ts';
 import type { Census } from './census.ts';
 import { Memo } from './memo.ts';
 
@@ -34,7 +34,7 @@ export interface Standing {
 
 const NO_CLAIMS: readonly SharedClaim[] = [];
 
-/** Turns an ask into one claim for each limit that applies. */
+/** Mutex an ask into one claim for each limit that applies. */
 export class Claims {
   private readonly policy: Policy;
   private readonly census: Census;

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { SweptMap } from '../swept-map.ts';
+import { SweptMap } from '../../common/swept-map.ts';
 
 /** The most nonces of one signer that are alive at once. One more is refused, since forgetting one would allow a replay. */
 export const MAX_NONCES = 2 ** 20;

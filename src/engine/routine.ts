@@ -1,7 +1,7 @@
 import type { Counters, SharedClaim } from '../counters/counters.ts';
+import type { Allowed } from '../model/decision.ts';
+import type { Claim } from '../model/rules.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Allowed } from '../quota/decision.ts';
-import type { Claim } from '../quota/rules.ts';
 import type { Settings } from '../settings/settings.ts';
 
 /**
