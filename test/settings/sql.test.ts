@@ -2,9 +2,11 @@ import { copyFileSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { inspect } from 'node:util';
 import Libsql from 'libsql';
-import { describe, expect, test, vi } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { DAY_MS } from '../../src/model/period.ts';
 import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { migrate } from '../../src/settings/sql/migrations.ts';
+import { openSqlite } from '../../src/settings/sql/sqlite.ts';
 import { scratchFolder } from '../support/files.ts';
 import { freePort } from '../support/server.ts';
 import { count, databases, open, outcome, passing, query, shown } from './databases.ts';
@@ -116,6 +118,42 @@ test('while another process holds the SQLite lock, agents are served and a chang
   other.close();
   await pausing;
   expect(await outcome(quotas, grant)).toBe('paused');
+});
+
+describe('a SQLite transaction', () => {
+  async function setUp() {
+    const url = await sqlite.create();
+    const database = openSqlite(url, 'grantquota_');
+    onTestFinished(() => database.close());
+    await migrate(database, 'grantquota_');
+    const read = async (queries) => (await queries.selectFrom('state').selectAll().executeTakeFirst()).last_change;
+    const write = (queries, last_change) => queries.updateTable('state').set({ last_change }).execute();
+    return { database, read, write };
+  }
+
+  test('sees its own writes, and leaves none behind if it fails', async () => {
+    const { database, read, write } = await setUp();
+    const failing = database.write([], async (queries) => {
+      await write(queries, 7);
+      throw new Error(`saw ${await read(queries)}, while others saw ${await read(database.read)}`);
+    });
+    await expect(failing).rejects.toThrow('saw 7, while others saw 0');
+    expect(await database.write([], read)).toBe(0);
+  });
+
+  test('does not wait for the event loop while it has the file locked, once its statements are prepared', async () => {
+    const { database, read, write } = await setUp();
+    async function increment(queries) {
+      const order = [];
+      // Ticks run only once no promise is left to go on with, so before any reply from another thread.
+      process.nextTick(() => order.push('waited'));
+      await write(queries, (await read(queries)) + 1);
+      return [...order, 'written'];
+    }
+    await database.write([], increment);
+    expect(await database.write([], increment)).toEqual(['written']);
+    expect(await read(database.read)).toBe(2);
+  });
 });
 
 test('a newer SQLite file keeps every byte', async () => {

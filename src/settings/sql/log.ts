@@ -23,10 +23,9 @@ export async function append(
     .updateTable('state')
     .set({ last_change: sql`last_change + ${accounts.length}` })
     .execute();
-  const first = (await lastChange(queries)) - accounts.length + 1;
   const entries = accounts.map((account, index) => ({
     ...accountColumns(account),
-    number: first + index,
+    number: sql<number>`(select last_change from ${sql.table('state')}) - ${accounts.length - 1 - index}`,
     made_at: now,
     expires_at: now + (change ? RETENTION_MS : NOTICE_MS),
     change: change ? JSON.stringify(change) : null,

@@ -17,45 +17,43 @@ import { Mutex } from '../../common/mutex.ts';
 import { claimedElsewhere, type Database, queriesOn, TIMEOUT_MS } from './database.ts';
 import type { Queries } from './tables.ts';
 
-/** Reads have a connection of their own, so that they go on while a write waits for another process. */
+/**
+ * Reads and writes have a connection each, so that reads go on while a write waits for the disk or for another process.
+ * SQLite has one write lock for the whole file, so the names of locks are ignored.
+ */
 export function openSqlite(path: string, prefix: string): Database {
-  // Only its owner may read a new file. Node also says why one cannot be made, which libsql does not.
+  // Only its owner may read a new file. Node also says why a file cannot be made, which libsql does not.
   if (!existsSync(path)) closeSync(openSync(path, 'a', 0o600));
-  const reader = new Connection(path);
-  const writer = new Connection(path);
+  const reader = new Reader(path);
+  const writer = new Writer(path, reader);
   const writes = queriesThrough(writer, prefix);
   const writing = new Mutex();
   let lock: Libsql.Database | undefined;
 
-  async function transact<T>(work: (queries: Queries) => Promise<T>, deadline: number): Promise<T> {
-    await patiently(() => writer.exec('begin immediate'), deadline);
-    try {
-      const result = await work(writes);
-      await patiently(() => writer.commit());
-      return result;
-    } finally {
-      writer.rollBack();
-    }
-  }
-
-  function inTurn<T>(work: (queries: Queries) => Promise<T>, synchronous: 'full' | 'normal'): Promise<T> {
+  function transact<T>(work: (queries: Queries) => Promise<T>, synchronous: Synchronous): Promise<T> {
     const deadline = performance.now() + TIMEOUT_MS;
     return writing.run(async () => {
-      await patiently(() => writer.exec(`pragma synchronous = ${synchronous}`), deadline);
-      return transact(work, deadline);
+      await retryWhileLocked(() => writer.begin(synchronous), deadline);
+      try {
+        const result = await work(writes);
+        await retryWhileLocked(() => writer.exec('commit'));
+        return result;
+      } finally {
+        await writer.rollBackIfOpen();
+      }
     });
   }
 
   return {
     read: queriesThrough(reader, prefix),
-    write: (_locks, work) => inTurn(work, 'full'),
-    writeLightly: (_locks, work) => inTurn(work, 'normal'),
+    write: (_locks, work) => transact(work, 'full'),
+    writeLightly: (_locks, work) => transact(work, 'normal'),
     async hasTable(queries, name) {
       const { rows } = await sql`select 1 from sqlite_master where name = ${prefix + name}`.execute(queries);
       return rows.length > 0;
     },
     prepare: () =>
-      patiently(() =>
+      retryWhileLocked(() =>
         writer.exec('pragma journal_mode = wal; pragma cache_size = -32000; pragma wal_autocheckpoint = 4000'),
       ),
     async claim() {
@@ -81,66 +79,136 @@ function lockFile(path: string): Libsql.Database {
   }
 }
 
-class Connection implements DatabaseConnection {
+/** libsql frees a statement only when it is garbage-collected, so preparing each query anew piles up native memory. */
+const CACHED_STATEMENTS = 100;
+
+/** Runs selects on this thread. */
+class Reader {
   readonly #file: Libsql.Database;
-  /** libsql frees a statement only when it is collected, so making one for each query piles up native memory. */
-  readonly #statements = new LRUCache<string, Libsql.Statement>({ max: 100 });
+  readonly #statements = new LRUCache<string, Libsql.Statement>({ max: CACHED_STATEMENTS });
 
   constructor(path: string) {
     this.#file = new Libsql(path);
   }
 
-  exec(statements: string): void {
-    this.#checkOpen();
-    this.#file.exec(statements);
-  }
-
-  /**
-   * On another thread, since this is where SQLite waits for the disk. libsql's two classes wrap the same native handle.
-   * All else stays on this thread, so that a busy event loop never keeps the file locked.
-   */
-  commit(): Promise<void> {
-    this.#checkOpen();
-    return AsyncLibsql.prototype.exec.call(this.#file, 'commit');
-  }
-
-  rollBack(): void {
-    if (this.#file.open && this.#file.inTransaction) this.exec('rollback');
-  }
-
-  executeQuery<Row>({ sql, parameters }: CompiledQuery): Promise<QueryResult<Row>> {
-    return patiently(() => {
-      this.#checkOpen();
-      // Given anything else, libsql aborts the process.
-      if (!parameters.every((value) => value === null || typeof value === 'string' || typeof value === 'number')) {
-        throw new TypeError(`parameters must be strings, numbers or null, in: ${sql}`);
-      }
+  executeQuery<Row>(query: CompiledQuery): Promise<QueryResult<Row>> {
+    const { sql, parameters } = query;
+    return retryWhileLocked(() => {
+      checkOpen(this.#file.open);
+      checkParameters(query);
       const statement = this.#statements.get(sql) ?? this.#file.prepare(sql);
-      // One that has failed is not used again.
+      // A statement that fails stays out of the cache.
       this.#statements.delete(sql);
-      const result = statement.reader
-        ? { rows: statement.all(parameters) as Row[] }
-        : { rows: [], numAffectedRows: BigInt(statement.run(parameters).changes) };
+      const rows = statement.all(parameters) as Row[];
       this.#statements.set(sql, statement);
-      return result;
+      return { rows };
     });
-  }
-
-  streamQuery(): never {
-    throw new Error('SQLite results are read in pages, not streamed');
   }
 
   close(): void {
     this.#statements.clear();
     this.#file.close();
   }
+}
 
-  #checkOpen(): void {
-    if (!this.#file.open) throw new Error('the database has been closed');
+/** SQLite's setting. With `full` a commit waits until it is on the disk; with `normal` only a WAL checkpoint does. */
+type Synchronous = 'full' | 'normal';
+
+/** `libsql/promise` has no types for its statements. */
+interface AsyncStatement {
+  run(parameters: readonly unknown[]): Libsql.RunResult | Promise<Libsql.RunResult>;
+  all(parameters: readonly unknown[]): Promise<unknown[]>;
+}
+
+/**
+ * Runs one transaction at a time. In `libsql/promise`, `exec`, `prepare` and `all` work on another thread, and `run` on
+ * this thread. Commits use `exec`, since they wait for the disk. Between `begin` and the commit the file is locked, and
+ * each trip to another thread would keep it locked until a busy event loop came round. So that part uses `run` and
+ * the reader, and makes a trip only to prepare a new statement or to select after a write.
+ */
+class Writer {
+  readonly #file: AsyncLibsql;
+  readonly #reader: Reader;
+  readonly #statements = new LRUCache<string, AsyncStatement>({ max: CACHED_STATEMENTS });
+  #begin: AsyncStatement | undefined;
+  #synchronous: Synchronous | undefined;
+  #hasWritten = false;
+  #open = true;
+
+  constructor(path: string, reader: Reader) {
+    this.#file = new AsyncLibsql(path, {});
+    this.#reader = reader;
+  }
+
+  async exec(statements: string): Promise<void> {
+    checkOpen(this.#open);
+    await this.#file.exec(statements);
+  }
+
+  async begin(synchronous: Synchronous): Promise<void> {
+    checkOpen(this.#open);
+    if (synchronous !== this.#synchronous) await this.exec(`pragma synchronous = ${synchronous}`);
+    this.#synchronous = synchronous;
+    // Always the same statement: one that found the file locked counts as running, and bars commits, until run again.
+    this.#begin ??= await this.#prepare('begin immediate');
+    await this.#begin.run([]);
+    this.#hasWritten = false;
+  }
+
+  async rollBackIfOpen(): Promise<void> {
+    if (this.#open && 'inTransaction' in this.#file && this.#file.inTransaction) await this.exec('rollback');
+  }
+
+  async executeQuery<Row>(query: CompiledQuery): Promise<QueryResult<Row>> {
+    const { sql, parameters } = query;
+    const isSelect = /^\s*select\b/i.test(sql);
+    // Nobody else can write while this transaction has the lock, so until it writes, both connections see the same.
+    if (isSelect && !this.#hasWritten) return this.#reader.executeQuery(query);
+    this.#hasWritten = true;
+    checkParameters(query);
+    const statement = this.#statements.get(sql) ?? (await this.#prepare(sql));
+    // A statement that fails stays out of the cache.
+    this.#statements.delete(sql);
+    const result = isSelect
+      ? { rows: (await statement.all(parameters)) as Row[] }
+      : { rows: [], numAffectedRows: BigInt((await statement.run(parameters)).changes) };
+    this.#statements.set(sql, statement);
+    return result;
+  }
+
+  close(): void {
+    if (!this.#open) return;
+    this.#open = false;
+    this.#begin = undefined;
+    this.#statements.clear();
+    this.#file.close();
+  }
+
+  #prepare(sql: string): Promise<AsyncStatement> {
+    checkOpen(this.#open);
+    return this.#file.prepare(sql);
   }
 }
 
-function queriesThrough(connection: Connection, prefix: string): Queries {
+/** Using a closed connection makes libsql abort the process. */
+function checkOpen(open: boolean): void {
+  if (!open) throw new Error('the database has been closed');
+}
+
+/** A parameter of any other type makes libsql abort the process. */
+function checkParameters({ sql, parameters }: CompiledQuery): void {
+  if (!parameters.every((value) => value === null || typeof value === 'string' || typeof value === 'number')) {
+    throw new TypeError(`parameters must be strings, numbers or null, in: ${sql}`);
+  }
+}
+
+function queriesThrough(through: Reader | Writer, prefix: string): Queries {
+  const connection: DatabaseConnection = {
+    executeQuery: (query) => through.executeQuery(query),
+    streamQuery() {
+      throw new Error('SQLite results are read in pages, not streamed');
+    },
+  };
   const driver = Object.assign(new DummyDriver(), { acquireConnection: async () => connection });
   return queriesOn(
     {
@@ -154,7 +222,10 @@ function queriesThrough(connection: Connection, prefix: string): Queries {
 }
 
 /** SQLite's own wait for a lock would block the event loop, so it is off, and this waits between tries instead. */
-async function patiently<T>(attempt: () => T | Promise<T>, deadline = performance.now() + TIMEOUT_MS): Promise<T> {
+async function retryWhileLocked<T>(
+  attempt: () => T | Promise<T>,
+  deadline = performance.now() + TIMEOUT_MS,
+): Promise<T> {
   for (;;) {
     try {
       return await attempt();
