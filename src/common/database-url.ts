@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import { QuotaError } from './errors.ts';
 
 export type Location = ({ readonly path: string } | { readonly url: string }) & {
-  /** For messages. It has no password. */
+  /** Names the database in messages, without the password. */
   readonly label: string;
 };
 
@@ -10,11 +10,13 @@ export function isPostgresUrl(text: string): boolean {
   return /^postgres(ql)?:\/\//i.test(text);
 }
 
-/** What `url` names. It may hold a password in any place, so no error repeats it. */
+/**
+ * The SQLite file or PostgreSQL server that `url` names. No error quotes `url`, since any part of it may be a password.
+ */
 export function locationOf(url: unknown): Location {
   const text = typeof url === 'string' ? url.trim() : '';
   if (isPostgresUrl(text)) return { url: text, label: `PostgreSQL at ${addressOf(text)}` };
-  // Not to be taken for a file: nothing, `:memory:`, another kind of URL, or libpq's `key=value` form.
+  // These are not file paths: an empty string, `:memory:`, another kind of URL, and libpq's `key=value` form.
   if (/^$|^:memory:$|^[a-z][\w+.-]+:|password=|\0/i.test(text)) {
     throw new QuotaError(
       'invalid-options',
@@ -26,7 +28,7 @@ export function locationOf(url: unknown): Location {
 }
 
 function addressOf(text: string): string {
-  // With a Unix socket the host may be empty, which URL does not take after a user's name.
+  // With a Unix socket the host may be empty, as in postgres://ann@/db, which `URL` cannot parse.
   const url = URL.parse(text.replace('@/', '@localhost/'));
   // An unescaped / ? or # ends the host early, and would put part of the password in its place.
   if (url && !/@/.test(url.pathname + url.hash) && !/^[^=]*@/.test(url.search)) return url.host || 'localhost';

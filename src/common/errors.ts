@@ -12,7 +12,7 @@ export type ErrorCode =
   | 'store-misconfigured'
   | 'closed';
 
-/** A mistake in how grantquota was set up or called. A refusal is never one: it is a `Decision`. */
+/** A mistake in how grantquota was set up or called, or a failing store. A refusal is not an error but a `Decision`. */
 export class QuotaError extends Error {
   override readonly name = 'QuotaError';
   readonly code: ErrorCode;

@@ -1,14 +1,20 @@
-/** A sweep looks at so many entries, and comes soon enough to see them all in `ROUND_MS`. */
-const SLICE = 500;
+/**
+ * Each sweep checks `BATCH` entries. Sweeps come often enough to check all entries within `ROUND_MS`: every 250 ms up
+ * to 50,000 entries, and every 12.5 ms at a million.
+ */
+const BATCH = 500;
 const ROUND_MS = 25_000;
-const MOST_WAIT_MS = 250;
-/** A `Map` copies itself in one go to grow or shrink, which at a million entries stops the process for too long. */
-const MOST_IN_ONE = 30_000;
+const MAX_WAIT_MS = 250;
+/**
+ * Past this size the entries are split over `SHARDS` maps. A `Map` copies itself in one go to grow or shrink, which at
+ * a million entries stops the process for too long.
+ */
+const MAX_UNSHARDED = 30_000;
 const SHARDS = 64;
 
 /**
- * A map that forgets entries once they are idle, and never before: evicting a live counter would hand out fresh
- * quota. One timer walks it a slice at a time, so there is no timer per key and no long pause.
+ * A map that forgets entries once they are idle, and never before: evicting a live counter would hand out fresh quota.
+ * One timer checks the entries in batches, so there is no timer per key and no long pause.
  */
 export class SweptMap<Value> {
   readonly #isIdle: (value: Value) => boolean;
@@ -31,8 +37,8 @@ export class SweptMap<Value> {
   set(key: string, value: Value): Value {
     // Each addition pays for some sweeping, so that a flood of new keys cannot outrun the timer.
     this.#sweep(2);
-    if (this.#shardOf(key).set(key, value).size > MOST_IN_ONE && this.#shards.length === 1) this.#split();
-    this.#timer ??= setTimeout(() => this.#tick(), MOST_WAIT_MS).unref();
+    if (this.#shardOf(key).set(key, value).size > MAX_UNSHARDED && this.#shards.length === 1) this.#split();
+    this.#timer ??= setTimeout(() => this.#tick(), MAX_WAIT_MS).unref();
     return value;
   }
 
@@ -40,7 +46,7 @@ export class SweptMap<Value> {
     this.#shardOf(key).delete(key);
   }
 
-  /** It gives every entry that stays for as long as it runs. It may miss one that is added, or give one that is gone. */
+  /** Yields every entry that is present throughout. Entries added or deleted meanwhile may or may not be yielded. */
   *entries(): Generator<[string, Value]> {
     for (const shard of this.#shards) yield* shard;
   }
@@ -66,10 +72,10 @@ export class SweptMap<Value> {
 
   #tick(): void {
     const before = this.size;
-    this.#sweep(SLICE);
+    this.#sweep(BATCH);
     const { size } = this;
-    // Where most were idle, more will be.
-    const waitMs = before - size > SLICE / 2 ? 1 : Math.min(MOST_WAIT_MS, (ROUND_MS * SLICE) / size);
+    // If most of this batch was idle, the next batch probably is too, so sweep again at once.
+    const waitMs = before - size > BATCH / 2 ? 1 : Math.min(MAX_WAIT_MS, (ROUND_MS * BATCH) / size);
     if (size === 0) this.clear();
     else this.#timer = setTimeout(() => this.#tick(), waitMs).unref();
   }

@@ -5,24 +5,30 @@ import { Queue } from './queue.ts';
 import type { Watcher } from './settings.ts';
 import type { Account } from './store.ts';
 
-/** A slice of books is stamped at a time. The more that wait, the sooner the next, so that all are done in `ROUND_MS`. */
-const SLICE = 200;
+/**
+ * A timer tallies `BATCH` accounts at each tick. Ticks come sooner as more accounts wait, so that all are tallied
+ * within `ROUND_MS`: every 100 ms up to 20,000 accounts, and every 20 ms at 100,000.
+ */
+const BATCH = 200;
 const ROUND_MS = 10_000;
-const [LEAST_TICK_MS, MOST_TICK_MS] = [10, 100];
+const [MIN_TICK_MS, MAX_TICK_MS] = [10, 100];
 const FIRST_TICK_MS = 1000;
 
 export interface AccountCacheOptions {
   readonly now: () => number;
-  readonly isIdle: (book: CachedAccount) => boolean;
-  /** Told of each book whose calls have just been filed. */
-  readonly onStamp?: (book: CachedAccount) => void;
+  readonly isIdle: (cached: CachedAccount) => boolean;
+  /** Called with each account whose calls have just been tallied. */
+  readonly onTally?: (cached: CachedAccount) => void;
 }
 
-/** The books that this process has at hand. It files their calls by the hour, off the hot path. */
+/**
+ * The accounts that this process has in memory. A call only increments a count on its grant. Off the hot path, a timer
+ * tallies those counts: it moves them into the history of the present hour.
+ */
 export class AccountCache {
-  /** It grows for as long as agents call, though not with every call. */
+  /** How many times an account has become active. If this stands still, no agent is calling. */
   visits = 0;
-  readonly #books: SweptMap<CachedAccount>;
+  readonly #accounts: SweptMap<CachedAccount>;
   readonly #options: AccountCacheOptions;
   readonly #listeners = new Set<Watcher>();
   #active = new Queue<CachedAccount>();
@@ -30,11 +36,15 @@ export class AccountCache {
 
   constructor(options: AccountCacheOptions) {
     this.#options = options;
-    this.#books = new SweptMap((book) => !this.#awaitsStamp(book) && options.isIdle(book));
+    this.#accounts = new SweptMap((cached) => !this.#awaitsTally(cached) && options.isIdle(cached));
   }
 
   get(account: Account): CachedAccount | undefined {
-    return this.#books.get(userKey(account));
+    return this.#accounts.get(userKey(account));
+  }
+
+  get #books(): SweptMap<CachedAccount> {
+    return this.#accounts;
   }
 
   atHand(user: string): CachedAccount | undefined {
@@ -42,36 +52,36 @@ export class AccountCache {
     return book?.active && book.user === user ? book : undefined;
   }
 
-  add(book: CachedAccount): CachedAccount {
-    return this.#books.set(book.key, book);
+  add(cached: CachedAccount): CachedAccount {
+    return this.#accounts.set(cached.key, cached);
   }
 
   delete(account: Account): void {
-    this.#books.delete(userKey(account));
+    this.#accounts.delete(userKey(account));
   }
 
   *all(): Generator<CachedAccount> {
-    for (const [, book] of this.#books.entries()) yield book;
+    for (const [, cached] of this.#accounts.entries()) yield cached;
   }
 
-  /** Notes that an agent of this account is calling. */
-  visit(book: CachedAccount): CachedAccount {
-    if (!book.active) {
-      book.active = true;
+  /** Notes that an agent of this account is calling, and so queues the account to be tallied. */
+  visit(cached: CachedAccount): CachedAccount {
+    if (!cached.active) {
+      cached.active = true;
       this.visits++;
-      this.#active.add(book);
+      this.#active.add(cached);
       this.#timer ??= setTimeout(() => this.#tick(), FIRST_TICK_MS).unref();
     }
-    return book;
+    return cached;
   }
 
-  stampAll(): void {
-    for (const book of this.all()) if (this.#awaitsStamp(book)) this.stampOne(book);
+  tallyAll(): void {
+    for (const cached of this.all()) if (this.#awaitsTally(cached)) this.tally(cached);
   }
 
-  stampOne(book: CachedAccount): void {
-    book.stamp(this.#options.now());
-    this.#options.onStamp?.(book);
+  tally(cached: CachedAccount): void {
+    cached.tally(this.#options.now());
+    this.#options.onTally?.(cached);
   }
 
   watch(listener: Watcher): () => void {
@@ -79,7 +89,7 @@ export class AccountCache {
     return () => this.#listeners.delete(listener);
   }
 
-  announce(account: Account | 'all'): void {
+  notifyWatchers(account: Account | 'all'): void {
     for (const listener of this.#listeners) listener(account);
   }
 
@@ -87,21 +97,21 @@ export class AccountCache {
     clearTimeout(this.#timer);
     this.#timer = undefined;
     this.#active = new Queue();
-    this.#books.clear();
+    this.#accounts.clear();
   }
 
-  /** A call that was in flight when its book was stamped is counted afterwards, so the book must queue again. */
-  #awaitsStamp(book: CachedAccount): boolean {
-    if (!book.active && book.unstamped) this.visit(book);
-    return book.active;
+  /** A call that was in flight when its account was tallied is counted afterwards, so this queues the account again. */
+  #awaitsTally(cached: CachedAccount): boolean {
+    if (!cached.active && cached.hasUntalliedCalls) this.visit(cached);
+    return cached.active;
   }
 
   #tick(): void {
-    for (const book of this.#active.take(SLICE)) {
-      book.active = false;
-      this.stampOne(book);
+    for (const cached of this.#active.take(BATCH)) {
+      cached.active = false;
+      this.tally(cached);
     }
-    const waitMs = Math.max(LEAST_TICK_MS, Math.min(MOST_TICK_MS, (ROUND_MS * SLICE) / this.#active.size));
+    const waitMs = Math.max(MIN_TICK_MS, Math.min(MAX_TICK_MS, (ROUND_MS * BATCH) / this.#active.size));
     this.#timer = this.#active.size > 0 ? setTimeout(() => this.#tick(), waitMs).unref() : undefined;
   }
 }

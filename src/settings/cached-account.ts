@@ -1,7 +1,7 @@
 import type { BasisPoints } from '../model/limit.ts';
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { userKey } from '../policy/caller.ts';
-import { placeNewcomer, RETENTION_MS } from './newcomers.ts';
+import { classifyNewGrant, RETENTION_MS } from './new-grants.ts';
 import type { Account, Calls, Change, Report, StoredAccount, StoredGrant } from './store.ts';
 
 export const NO_CALLS: readonly Calls[] = [];
@@ -9,7 +9,7 @@ export const NO_CALLS: readonly Calls[] = [];
 /** A grant as this process knows it: what is stored, and what has happened here since. */
 export class CachedGrant implements StoredGrant {
   readonly agent: string;
-  /** A book's grants are a chain, which a call follows with fewer reads from memory than a list. */
+  /** A cached's grants are a chain, which a call follows with fewer reads from memory than a list. */
   next: CachedGrant | undefined = undefined;
   /** For the counter store: see `GrantBookmark`. */
   layout = 0;
@@ -45,7 +45,7 @@ export class CachedGrant implements StoredGrant {
   }
 
   /** Files the latest calls under the present hour. */
-  stamp(now: number): void {
+  tally(now: number): void {
     if (this.allowed + this.refused === 0) return;
     const hour = now - (now % HOUR_MS);
     const { allowed, refused, calls } = this;
@@ -69,12 +69,12 @@ export class CachedAccount implements Account {
   private first: CachedGrant | undefined = undefined;
   /** For the counter store: see `Bookmark`. */
   found: unknown = undefined;
-  /** Whether it is waiting on the shelf to be stamped. */
+  /** Whether it is waiting on the cache to be stamped. */
   active = false;
   readonly tenant: string | undefined;
   defaultShare: BasisPoints | undefined = undefined;
-  /** Which of the recorder's queues it is waiting in. */
-  recording: 'soon' | 'later' | undefined = undefined;
+  /** Which of the historyWriter's queues it is waiting in. */
+  writeQueue: 'newGrants' | 'counts' | undefined = undefined;
   usedAt: number;
 
   constructor({ user, tenant }: Account, now: number) {
@@ -92,7 +92,7 @@ export class CachedAccount implements Account {
   }
 
   /** Whether a call has been counted since the last `stamp`. */
-  get unstamped(): boolean {
+  get hasUntalliedCalls(): boolean {
     let grant = this.first;
     while (grant !== undefined && grant.allowed + grant.refused === 0) grant = grant.next;
     return grant !== undefined;
@@ -115,11 +115,11 @@ export class CachedAccount implements Account {
     for (const [index, grant] of grants.entries()) grant.next = grants[index + 1];
   }
 
-  /** The entry for an agent that `find` does not know. If there have been too many lately, the book does not keep it. */
+  /** The entry for an agent that `find` does not know. If there have been too many lately, the cached does not keep it. */
   addNewcomer(agent: string, now: number): CachedGrant {
-    const standing = placeNewcomer(this.grants, now);
-    const grant = new CachedGrant(agent, now, this.defaultShare, standing !== 'grant');
-    if (standing === 'unlisted') return grant;
+    const kind = classifyNewGrant(this.grants, now);
+    const grant = new CachedGrant(agent, now, this.defaultShare, kind !== 'grant');
+    if (kind === 'unlisted') return grant;
     // What is stored is for the store to prune: another process may have seen it since.
     const kept = this.grants.filter(
       (old) => old.stored || old.chosen || (old.lastSeen ?? old.firstSeen) > now - RETENTION_MS,
@@ -143,12 +143,12 @@ export class CachedAccount implements Account {
   /** Takes on what is stored, and keeps what has happened here that the store does not know yet. */
   adopt({ defaultShare, grants }: StoredAccount, stored = true): void {
     const known = new Map(this.grants.map((grant) => [grant.agent, grant]));
-    const adopted = grants.map(({ agent, firstSeen, initialShare, surplus, share, paused, nickname, ...sighting }) => {
+    const adopted = grants.map(({ agent, firstSeen, initialShare, surplus, share, paused, nickname, ...lastCall }) => {
       const grant = known.get(agent) ?? new CachedGrant(agent, firstSeen, initialShare, surplus);
       known.delete(agent);
       grant.routine = undefined;
-      if (grant.allowed + grant.refused === 0 && (sighting.lastSeen ?? 0) >= (grant.lastSeen ?? 0)) {
-        const { lastSeen, name, operator, plan } = sighting;
+      if (grant.allowed + grant.refused === 0 && (lastCall.lastSeen ?? 0) >= (grant.lastSeen ?? 0)) {
+        const { lastSeen, name, operator, plan } = lastCall;
         Object.assign(grant, { lastSeen, name, operator, plan });
       }
       return Object.assign(grant, { firstSeen, initialShare, surplus, share, paused, nickname, stored });
@@ -157,8 +157,8 @@ export class CachedAccount implements Account {
     this.grants = adopted.concat([...known.values()].filter((grant) => !grant.stored));
   }
 
-  stamp(now: number): void {
-    for (const grant of this.grants) grant.stamp(now);
+  tally(now: number): void {
+    for (const grant of this.grants) grant.tally(now);
     this.usedAt = now;
   }
 

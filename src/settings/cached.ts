@@ -9,27 +9,27 @@ import type { Account, Calls, Change, SettingsStore } from './store.ts';
 /** Twice this and two queries must fit in the second within which other processes' changes apply. */
 const POLL_MS = 250;
 const IDLE_MS = 600_000;
-/** How long a caller waits for the store. What was asked of it goes on. */
+/** How long a caller waits for a read or a write. After that the caller gets an error, though the query runs on. */
 const READ_MS = 2000;
 const WRITE_MS = 10_000;
 
 export interface CachedSettingsOptions {
   readonly now?: (() => number) | undefined;
-  /** Told when the store starts failing, and with no error when it answers again. */
+  /** Called with an error when the store starts failing, and with none when the store answers again. */
   readonly onHealth?: ((error?: Error) => void) | undefined;
 }
 
-/** Settings in a store, with the accounts in use kept in memory. While the store is away, those go on applying. */
+/** Settings in a store, with the accounts in use cached in memory. While the store fails, cached settings apply. */
 export class CachedSettings implements Settings {
   readonly durable = true;
   readonly #store: SettingsStore;
   readonly #now: () => number;
   readonly #onHealth: CachedSettingsOptions['onHealth'];
-  readonly #shelf: AccountCache;
-  readonly #recorder: HistoryWriter;
-  /** A load that a write has overtaken may have read the past, and is done again. */
-  readonly #loads = new Map<string, { account: Account; overtaken: boolean; done: Promise<CachedAccount> }>();
-  /** Books that the store has changed under. */
+  readonly #cache: AccountCache;
+  readonly #historyWriter: HistoryWriter;
+  /** Loads in flight, by account. A write marks a load `outdated`: it may have read old rows, and so is repeated. */
+  readonly #loads = new Map<string, { account: Account; outdated: boolean; done: Promise<CachedAccount> }>();
+  /** Cached accounts that have changed in the store, and must be loaded again. */
   readonly #stale = new Set<CachedAccount>();
   #hasTenants = false;
   #failing = false;
@@ -40,21 +40,25 @@ export class CachedSettings implements Settings {
     this.#store = store;
     this.#now = now;
     this.#onHealth = onHealth;
-    this.#recorder = new HistoryWriter(store, {
-      onStored: (book) => this.#overtake(book),
-      visits: () => this.#shelf.visits,
+    this.#historyWriter = new HistoryWriter(store, {
+      onStored: (cached) => this.#invalidateLoad(cached),
+      visits: () => this.#cache.visits,
     });
-    this.#shelf = new AccountCache({
+    this.#cache = new AccountCache({
       now,
-      isIdle: (book) => book.usedAt + IDLE_MS <= now() && !this.#failing && book.recording === undefined,
-      onStamp: (book) => this.#recorder.add(book),
+      isIdle: (cached) => cached.usedAt + IDLE_MS <= now() && !this.#failing && cached.writeQueue === undefined,
+      onTally: (cached) => this.#historyWriter.add(cached),
     });
     this.#pollLater();
   }
 
   visit(account: Account): CachedAccount | Promise<CachedAccount> {
-    const book = this.#shelf.get(account);
-    return book === undefined ? this.#firstVisit(account) : this.#shelf.visit(book);
+    const cached = this.#cache.get(account);
+    return cached === undefined ? this.#firstVisit(account) : this.#cache.visit(cached);
+  }
+
+  get #shelf(): AccountCache {
+    return this.#cache;
   }
 
   atHand(user: string): CachedAccount | undefined {
@@ -62,11 +66,11 @@ export class CachedSettings implements Settings {
   }
 
   async read(account: Account): Promise<CachedAccount> {
-    const known = this.#shelf.get(account);
+    const known = this.#cache.get(account);
     if (known && this.#failing) return known;
-    const book = await within(READ_MS, 'read', this.#load(account)).catch((error) => known ?? Promise.reject(error));
-    this.#shelf.stampOne(book);
-    return book;
+    const cached = await within(READ_MS, 'read', this.#load(account)).catch((error) => known ?? Promise.reject(error));
+    this.#cache.tally(cached);
+    return cached;
   }
 
   async change(account: Account, change: Change): Promise<void> {
@@ -74,14 +78,14 @@ export class CachedSettings implements Settings {
   }
 
   async history(account: Account, since: number): Promise<Map<string, Calls[]>> {
-    // Reads that wait for a silent store would pile up in the recorder's queue.
+    // Reads that wait for a silent store would pile up behind the history writer's mutex.
     if (this.#failing) throw unavailable('read');
-    const book = this.#shelf.get(account);
-    if (book) this.#shelf.stampOne(book);
-    // What is not recorded yet must be in one of the two, and not in both.
-    const reading = this.#recorder.between(async () => {
+    const cached = this.#cache.get(account);
+    if (cached) this.#cache.tally(cached);
+    // Each call must be counted either in the store or in the cache, so no write may move calls during this read.
+    const reading = this.#historyWriter.exclusively(async () => {
       const history = await this.#store.history(account, since);
-      for (const { agent, calls } of book?.grants ?? []) {
+      for (const { agent, calls } of cached?.grants ?? []) {
         const recent = calls.filter(({ hour }) => hour >= since);
         history.set(agent, sumByHour(history.get(agent) ?? [], recent));
       }
@@ -91,44 +95,45 @@ export class CachedSettings implements Settings {
   }
 
   async forget(account: Account): Promise<void> {
-    const forgetting = this.#recorder.between(async () => {
+    const forgetting = this.#historyWriter.exclusively(async () => {
       await this.#store.forget(account);
-      this.#shelf.get(account)?.erase();
-      this.#outdate([account]);
+      this.#cache.get(account)?.erase();
+      this.#invalidate([account]);
     });
     await within(WRITE_MS, 'erased', forgetting);
   }
 
   watch(listener: Watcher): () => void {
-    return this.#shelf.watch(listener);
+    return this.#cache.watch(listener);
   }
 
   async close(): Promise<void> {
     if (this.#closed) return;
     this.#closed = true;
     clearTimeout(this.#timer);
-    this.#shelf.stampAll();
-    await within(WRITE_MS, 'saved', this.#recorder.close()).catch((error) => this.#report(error));
-    this.#shelf.clear();
+    this.#cache.tallyAll();
+    await within(WRITE_MS, 'saved', this.#historyWriter.close()).catch((error) => this.#report(error));
+    this.#cache.clear();
     await this.#store.close();
   }
 
   async #firstVisit(account: Account): Promise<CachedAccount> {
     if (this.#failing) throw unavailable('read');
-    return this.#shelf.visit(await within(READ_MS, 'read', this.#load(account)));
+    return this.#cache.visit(await within(READ_MS, 'read', this.#load(account)));
   }
 
   async #commit(account: Account, change: Change): Promise<void> {
-    // A grant must be stored as it first appeared before a change builds on it, or makes later ones differ.
-    const known = this.#shelf.get(account);
+    // Store new grants first, with the default share that they appeared under. A change of share needs the grant's row,
+    // and a change of default share must not reach agents that have already called.
+    const known = this.#cache.get(account);
     if (known?.grants.some((grant) => !grant.stored)) {
-      this.#shelf.stampOne(known);
-      await this.#recorder.record([known]);
+      this.#cache.tally(known);
+      await this.#historyWriter.record([known]);
     }
     await this.#store.change(account, change);
-    // It applies at once, even if the store fails before it can be read back.
-    this.#shelf.get(account)?.apply(change, this.#now());
-    this.#outdate([account]);
+    // The change applies here at once, even if the store fails before the account can be loaded again.
+    this.#cache.get(account)?.apply(change, this.#now());
+    this.#invalidate([account]);
     if (account.tenant === undefined && this.#hasTenants) await this.#refresh().catch(() => {});
   }
 
@@ -141,56 +146,56 @@ export class CachedSettings implements Settings {
 
     const attempt = async (): Promise<CachedAccount> => {
       const stored = await this.#store.load(account);
-      if (load.overtaken) {
-        load.overtaken = false;
+      if (load.outdated) {
+        load.outdated = false;
         return attempt();
       }
       this.#loads.delete(key);
-      const book = this.#shelf.get(account) ?? this.#shelf.add(new CachedAccount(account, this.#now()));
-      book.adopt(stored);
-      // A watcher that read while the store was away was shown the past.
-      if (this.#stale.delete(book)) this.#shelf.announce(account);
-      return book;
+      const cached = this.#cache.get(account) ?? this.#cache.add(new CachedAccount(account, this.#now()));
+      cached.adopt(stored);
+      // A watcher that read this account while the store was failing got old settings.
+      if (this.#stale.delete(cached)) this.#cache.notifyWatchers(account);
+      return cached;
     };
     const done = attempt().catch((error) => {
       this.#loads.delete(key);
       throw error;
     });
-    const load = { account, overtaken: false, done };
+    const load = { account, outdated: false, done };
     this.#loads.set(key, load);
     return done;
   }
 
-  #overtake(account: Account): void {
+  #invalidateLoad(account: Account): void {
     const load = this.#loads.get(userKey(account));
-    if (load) load.overtaken = true;
+    if (load) load.outdated = true;
   }
 
-  /** Marks all that changes to these accounts may have touched: their own books, and those that inherit from them. */
-  #outdate(changed: readonly Account[] | 'all'): void {
-    for (const account of changed === 'all' ? this.#atHand() : [...changed, ...this.#heirsOf(changed)]) {
-      const book = this.#shelf.get(account);
-      if (book) this.#stale.add(book);
-      this.#overtake(account);
+  /** Marks as stale the changed accounts, and the accounts in tenants that inherit from them. */
+  #invalidate(changed: readonly Account[] | 'all'): void {
+    for (const account of changed === 'all' ? this.#cachedOrLoading() : [...changed, ...this.#inheritorsOf(changed)]) {
+      const cached = this.#cache.get(account);
+      if (cached) this.#stale.add(cached);
+      this.#invalidateLoad(account);
     }
-    for (const account of changed === 'all' ? [changed] : changed) this.#shelf.announce(account);
+    for (const account of changed === 'all' ? [changed] : changed) this.#cache.notifyWatchers(account);
   }
 
-  #heirsOf(changed: readonly Account[]): Account[] {
+  #inheritorsOf(changed: readonly Account[]): Account[] {
     const users = new Set(changed.filter(({ tenant }) => tenant === undefined).map(({ user }) => user));
-    return this.#hasTenants && users.size > 0 ? this.#atHand().filter(({ user }) => users.has(user)) : [];
+    return this.#hasTenants && users.size > 0 ? this.#cachedOrLoading().filter(({ user }) => users.has(user)) : [];
   }
 
-  #atHand(): Account[] {
-    return [...this.#shelf.all(), ...Array.from(this.#loads.values(), (load) => load.account)];
+  #cachedOrLoading(): Account[] {
+    return [...this.#cache.all(), ...Array.from(this.#loads.values(), (load) => load.account)];
   }
 
   async #refresh(): Promise<void> {
     const stale = [...this.#stale];
     for (let i = 0; i < stale.length; i += 500) {
-      const some = stale.slice(i, i + 500);
-      await within(READ_MS, 'read', Promise.all(some.map((book) => this.#load(book))));
-      for (const book of some) if (this.#shelf.get(book) !== book) this.#stale.delete(book);
+      const batch = stale.slice(i, i + 500);
+      await within(READ_MS, 'read', Promise.all(batch.map((cached) => this.#load(cached))));
+      for (const cached of batch) if (this.#cache.get(cached) !== cached) this.#stale.delete(cached);
     }
   }
 
@@ -200,9 +205,9 @@ export class CachedSettings implements Settings {
 
   async #poll(): Promise<void> {
     // An answer that comes after its deadline still counts, since the store will not give it again.
-    const asking = this.#store.changed().then((changed) => this.#outdate(changed));
+    const polled = this.#store.changed().then((changed) => this.#invalidate(changed));
     try {
-      await within(READ_MS, 'read', asking);
+      await within(READ_MS, 'read', polled);
       await this.#refresh();
       this.#report(undefined);
     } catch (error) {

@@ -1,37 +1,46 @@
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { Mutex } from '../common/mutex.ts';
 import { type CachedAccount, NO_CALLS, sumByHour } from './cached-account.ts';
 import { Queue } from './queue.ts';
 import type { SettingsStore } from './store.ts';
 
-const EVERY_MS = 10_000;
-/** Other processes must soon know of a new grant, or each would allow its own ten a day. */
+/** How often counts of calls are written. */
+const COUNTS_MS = 10_000;
+/** How often new grants are written. Other processes must learn of them soon, or each would allow its own ten a day. */
 const NEW_GRANT_MS = 100;
-/** History can wait. While the process is busy, each write of it is followed by a rest so many times as long. */
-const REST = 30;
-/** Up to this utilization a process is not busy. One that waits for Redis may be at its limit from twice that. */
-const QUIET = 0.25;
-const MOST_REST_MS = 1000;
+/** Counts can wait. In a fully busy process, a write that took 2 ms is followed by a rest of 30 times that, 60 ms. */
+const REST_FACTOR = 30;
+/**
+ * Up to this event-loop utilization a process is not busy, and from twice this it is fully busy. Half is enough, since
+ * a process that waits for Redis can be at its limit there.
+ */
+const QUIET_UTILIZATION = 0.25;
+const MAX_REST_MS = 1000;
 const RETRY_MS = 1000;
-const BOOKS_A_WRITE = 50;
+const ACCOUNTS_PER_WRITE = 50;
 
-type When = NonNullable<CachedAccount['recording']>;
+type QueueName = NonNullable<CachedAccount['writeQueue']>;
 
 export interface HistoryWriterOptions {
-  /** Told of each book that has just had a new grant stored. */
-  onStored(book: CachedAccount): void;
+  /** Called with each account that has just had a new grant stored. */
+  onStored(cached: CachedAccount): void;
   /** See `AccountCache.visits`. */
   visits(): number;
 }
 
-/** Writes what agents have done to the store, in batches. What cannot be written stays in its book for the next try. */
+/**
+ * Writes new grants and counts of calls to the store, in batches. After a failure they stay cached for the next try.
+ */
 export class HistoryWriter {
   readonly #store: SettingsStore;
   readonly #options: HistoryWriterOptions;
-  /** Books with new grants, and the others. A book's `recording` says whether its place in one still counts. */
-  readonly #waiting = { soon: new Queue<CachedAccount>(), later: new Queue<CachedAccount>() };
+  /**
+   * Accounts with new grants, and accounts with only counts. An entry is skipped unless the account's `writeQueue`
+   * still names that queue.
+   */
+  readonly #waiting = { newGrants: new Queue<CachedAccount>(), counts: new Queue<CachedAccount>() };
   readonly #timers: NodeJS.Timeout[];
-  /** The part of recent moments that other work took up. */
+  /** A moving average of the event loop's utilization between writes, from 0 to 1. */
   #utilization = 0;
   #visits = 0;
   readonly #writing = new Mutex();
@@ -39,40 +48,40 @@ export class HistoryWriter {
   constructor(store: SettingsStore, options: HistoryWriterOptions) {
     this.#store = store;
     this.#options = options;
-    this.#timers = [this.#drainEvery(EVERY_MS, 'later', REST), this.#drainEvery(NEW_GRANT_MS, 'soon', 0)];
+    this.#timers = [this.#drainEvery(COUNTS_MS, 'counts', REST_FACTOR), this.#drainEvery(NEW_GRANT_MS, 'newGrants', 0)];
   }
 
-  add(book: CachedAccount): void {
-    const when = book.grants.every((grant) => grant.stored) ? 'later' : 'soon';
-    if (book.recording === when || book.recording === 'soon') return;
-    book.recording = when;
-    this.#waiting[when].add(book);
+  add(cached: CachedAccount): void {
+    const queue = cached.grants.every((grant) => grant.stored) ? 'counts' : 'newGrants';
+    if (cached.writeQueue === queue || cached.writeQueue === 'newGrants') return;
+    cached.writeQueue = queue;
+    this.#waiting[queue].add(cached);
   }
 
   /** Runs `work` while nothing is being written. */
-  between<T>(work: () => Promise<T>): Promise<T> {
+  exclusively<T>(work: () => Promise<T>): Promise<T> {
     return this.#writing.run(work);
   }
 
-  record(books: readonly CachedAccount[]): Promise<void> {
-    return this.between(async () => {
-      const due = books.flatMap((book) => {
-        book.recording = undefined;
-        const grants = book.grants.filter((grant) => grant.calls.length > 0 || !grant.stored);
-        return grants.map((grant) => ({ book, grant, report: book.reportOf(grant) }));
+  record(accounts: readonly CachedAccount[]): Promise<void> {
+    return this.exclusively(async () => {
+      const due = accounts.flatMap((cached) => {
+        cached.writeQueue = undefined;
+        const grants = cached.grants.filter((grant) => grant.calls.length > 0 || !grant.stored);
+        return grants.map((grant) => ({ cached, grant, report: cached.reportOf(grant) }));
       });
       if (due.length === 0) return;
       for (const { grant } of due) grant.calls = NO_CALLS;
       try {
         await this.#store.record(due.map(({ report }) => report));
-        for (const { book, grant } of due) {
-          if (!grant.stored) this.#options.onStored(book);
+        for (const { cached, grant } of due) {
+          if (!grant.stored) this.#options.onStored(cached);
           grant.stored = true;
         }
       } catch (error) {
-        for (const { book, grant, report } of due) {
+        for (const { cached, grant, report } of due) {
           grant.calls = sumByHour(report.calls, grant.calls);
-          this.add(book);
+          this.add(cached);
         }
         throw error;
       }
@@ -82,42 +91,46 @@ export class HistoryWriter {
   async close(): Promise<void> {
     for (const timer of this.#timers) clearInterval(timer);
     await this.#writing.idle();
-    await this.#drain('soon');
-    await this.#drain('later');
+    await this.#drain('newGrants');
+    await this.#drain('counts');
     await this.#writing.idle();
   }
 
-  #drainEvery(intervalMs: number, when: When, rest: number): NodeJS.Timeout {
+  #drainEvery(intervalMs: number, queue: QueueName, restFactor: number): NodeJS.Timeout {
     let draining = false;
     return setInterval(async () => {
-      if (draining || this.#waiting[when].size === 0) return;
+      if (draining || this.#waiting[queue].size === 0) return;
       draining = true;
       // The poll for changes is what reports a failing store.
-      await this.#drain(when, rest).catch(() => sleep(RETRY_MS, undefined, { ref: false }));
+      await this.#drain(queue, restFactor).catch(() => sleep(RETRY_MS, undefined, { ref: false }));
       draining = false;
     }, intervalMs).unref();
   }
 
-  async #drain(when: When, rest = 0): Promise<void> {
-    const books = this.#waiting[when];
-    // Those that come during the drain wait for the next.
-    for (let left = books.size; left > 0 && books.size > 0; left -= BOOKS_A_WRITE) {
-      const some = [...new Set(books.take(BOOKS_A_WRITE))].filter(({ recording }) => recording === when);
+  async #drain(queue: QueueName, restFactor = 0): Promise<void> {
+    const accounts = this.#waiting[queue];
+    // Accounts that are queued during this drain wait for the next drain.
+    for (let left = accounts.size; left > 0 && accounts.size > 0; left -= ACCOUNTS_PER_WRITE) {
+      const batch = [...new Set(accounts.take(ACCOUNTS_PER_WRITE))].filter(({ writeQueue }) => writeQueue === queue);
       const start = performance.now();
-      await this.record(some);
+      await this.record(batch);
       const tookMs = performance.now() - start;
-      if (rest === 0) await nextTurn();
-      else await sleep(Math.min(MOST_REST_MS, rest * tookMs * (await this.#busyness())), undefined, { ref: false });
+      if (restFactor === 0) await setImmediate();
+      else
+        await sleep(Math.min(MAX_REST_MS, restFactor * tookMs * (await this.#busyness())), undefined, { ref: false });
     }
   }
 
-  /** From 0 to 1. With no agent calling it is 0, since the timers that a write has kept waiting look like load. */
+  /**
+   * From 0 (quiet) to 1 (fully busy). With no agent calling the result is 0 whatever the utilization, since timers that
+   * a write has delayed look like load.
+   */
   async #busyness(): Promise<number> {
     const before = performance.eventLoopUtilization();
     await sleep(3, undefined, { ref: false });
     this.#utilization += (performance.eventLoopUtilization(before).utilization - this.#utilization) / 4;
     const seen = this.#visits;
     this.#visits = this.#options.visits();
-    return seen === this.#visits ? 0 : Math.min(1, Math.max(0, this.#utilization / QUIET - 1));
+    return seen === this.#visits ? 0 : Math.min(1, Math.max(0, this.#utilization / QUIET_UTILIZATION - 1));
   }
 }

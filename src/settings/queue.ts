@@ -1,21 +1,21 @@
-/** First in, first out, and no slower for being long. */
+/** A first-in, first-out queue. Unlike `Array.shift`, taking items costs the same at any length. */
 export class Queue<Item> {
-  #coming: Item[] = [];
-  /** With the first at its end. */
-  #going: Item[] = [];
+  #incoming: Item[] = [];
+  /** Reversed: the next item to take is last. */
+  #outgoing: Item[] = [];
 
   get size(): number {
-    return this.#coming.length + this.#going.length;
+    return this.#incoming.length + this.#outgoing.length;
   }
 
   add(item: Item): void {
-    this.#coming.push(item);
+    this.#incoming.push(item);
   }
 
-  take(most: number): Item[] {
-    const items = this.#going.splice(-most).reverse();
-    if (items.length === most || this.#coming.length === 0) return items;
-    [this.#going, this.#coming] = [this.#coming.reverse(), []];
-    return items.concat(this.take(most - items.length));
+  take(count: number): Item[] {
+    const items = this.#outgoing.splice(-count).reverse();
+    if (items.length === count || this.#incoming.length === 0) return items;
+    [this.#outgoing, this.#incoming] = [this.#incoming.reverse(), []];
+    return items.concat(this.take(count - items.length));
   }
 }

@@ -1,6 +1,6 @@
 import type { BasisPoints } from '../model/limit.ts';
 
-/** Whose settings they are. */
+/** The owner of some settings: a user, in a tenant or in none. */
 export interface Account {
   readonly user: string;
   readonly tenant?: string | undefined;
@@ -16,26 +16,29 @@ export interface Choices {
 /** What is fixed when a grant first appears. */
 export interface Origin {
   readonly firstSeen: number;
-  /** The user's default share at the time, if they had one. It applies until they choose a share. */
+  /** The user's default share when the grant appeared, if they had set any. It applies until they choose a share. */
   readonly initialShare: BasisPoints | undefined;
-  /** It came after the day's last new grant, and shares one allowance with all such until the user sets its share. */
+  /**
+   * The agent came after the day's ten new grants. All such agents share one allowance, until the user sets their
+   * shares.
+   */
   readonly surplus: boolean;
 }
 
-/** What a grant's latest call said of it. */
-export interface Sighting {
+/** What a grant's latest call said about the agent. */
+export interface LastCall {
   readonly lastSeen: number | undefined;
   readonly name: string | undefined;
   readonly operator: string | undefined;
   readonly plan: string | undefined;
 }
 
-export interface StoredGrant extends Choices, Origin, Sighting {
+export interface StoredGrant extends Choices, Origin, LastCall {
   readonly agent: string;
 }
 
 export interface StoredAccount {
-  /** For agents that have not appeared yet. Without one, the plan's applies. */
+  /** The share for agents that have not appeared yet. If it is undefined, the plan's `agentShare` applies. */
   readonly defaultShare: BasisPoints | undefined;
   readonly grants: readonly StoredGrant[];
 }
@@ -54,36 +57,39 @@ export interface Calls {
   readonly refused: number;
 }
 
-/** A grant that has called since it was last recorded. */
-export interface Report extends Origin, Sighting {
+/** What a process has to write about a grant: its origin, its latest call, and the calls since the last write. */
+export interface Report extends Origin, LastCall {
   readonly account: Account;
   readonly agent: string;
-  /** To be added to those stored. */
+  /** These are added to the stored counts. */
   readonly calls: readonly Calls[];
 }
 
-/** Where settings outlast the process. `Settings` caches it, so none of this runs for a warm decision. */
+/** Durable storage for settings. `CachedSettings` sits in front, so a call by a cached account uses none of this. */
 export interface SettingsStore {
   /**
    * An account in a tenant inherits each choice that it has not made itself from the same user with no tenant, so
    * that turning tenants on drops nothing.
    */
   load(account: Account): Promise<StoredAccount>;
-  /** Resolves once it is committed. A grant that is not stored yet is made, with the user's present default share. */
+  /**
+   * Resolves once the change is committed. A grant that is not stored yet is created with the present default share.
+   */
   change(account: Account, change: Change): Promise<void>;
   /**
-   * The accounts that any process has changed since the last call, or since the store was opened. `'all'` if it is
-   * too long ago to tell. After a failure, the next call covers that time too.
+   * The accounts that any process has changed since the last successful call, or since the store was opened. `'all'` if
+   * the log of changes no longer covers that time.
    */
   changed(): Promise<readonly Account[] | 'all'>;
   /**
-   * All or nothing. A stored grant keeps its origin and choices. A new one is judged again by `placeNewcomer`, since other
-   * processes may have seen others; if that alters it, or the stored origin differs, the account counts as changed.
+   * Writes all of the reports or none. A stored grant keeps its origin and choices. A new grant goes through
+   * `classifyNewGrant` again, since other processes may have stored new grants too. If the outcome or the stored origin
+   * differs from the report, the account counts as changed, so that the reporting process loads it again.
    */
   record(reports: readonly Report[]): Promise<void>;
   /** Each agent's calls in the hours from `since` on, oldest first. */
   history(account: Account, since: number): Promise<Map<string, Calls[]>>;
-  /** Erases all that is stored of an account. It counts as changed. */
+  /** Erases all that is stored of an account. The account counts as changed. */
   forget(account: Account): Promise<void>;
   close(): Promise<void>;
 }

@@ -46,7 +46,7 @@ test('10,000 cold users cost a few queries, and warm decisions none', async () =
 });
 
 test.each(['time passes', 'the settings close'])(
-  'a call counted after its book was stamped is stored when %s',
+  'a call counted after its account was tallied is stored when %s',
   async (event) => {
     const { url, now, quotas } = await setUp();
     await quotas.charge(grant);
@@ -71,7 +71,7 @@ test('a read from just before a new grant was stored does not drop it', async ()
   expect((await reading).firstSeen).toBeDefined();
 });
 
-test('an idle account leaves the cache, and comes back with the same standings', async () => {
+test('an idle account leaves the cache, and comes back with the same shares and pending agents', async () => {
   const { clock, quotas } = await setUp();
   const waiting = { ...grant, agent: 'waiting' };
   await quotas.charge(grant);
@@ -88,7 +88,7 @@ test('an idle account leaves the cache, and comes back with the same standings',
   expect([await passing(quotas, grant, 60), await outcome(quotas, waiting)]).toEqual([50, 'pending']);
 });
 
-test('in memory, a rest neither approves a waiting agent nor earns ten more ids', async () => {
+test('in memory, idleness neither approves a waiting agent nor earns ten more ids', async () => {
   vi.useFakeTimers();
   const quotas = quotasOn(memorySettings());
   await quotas.setDefaultShare(grant, '0%');

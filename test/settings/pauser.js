@@ -1,4 +1,4 @@
-// Claims the checkpoints if told to, pauses an agent, and is killed the moment that is acknowledged.
+// Locks the checkpoints if told to, pauses an agent, and is killed the moment that is acknowledged.
 import { createQuotas } from '../../dist/index.js';
 import { sqlSettings } from '../../dist/settings/sql/index.js';
 

@@ -16,7 +16,7 @@ const grant = { user: 'ann', agent: 'a' };
 const as = (agent) => ({ ...grant, agent });
 
 describe.each(all)('$name', ({ create }) => {
-  test('a restart keeps each standing, and every count', async () => {
+  test('a restart keeps each share and pending agent, and every count', async () => {
     const url = await create();
     const before = await open(url);
     await passing(before, as('old'), 52);

@@ -13,18 +13,18 @@ import {
   unescaped,
 } from './tables.ts';
 
-/** One account as it applies, and the rows that are its own rather than inherited. */
+/** An account's settings with inheritance applied, and in `own` the rows that it did not inherit. */
 export interface AccountRows extends StoredAccount {
   /** By agent. */
   readonly own: ReadonlyMap<string, GrantRow>;
 }
 
-/** Reads a page of accounts, in their order, with a few queries. */
+/** Reads up to `PAGE` accounts with two queries, and returns them in the order given. */
 export async function readAccounts(queries: Queries, accounts: readonly Account[]): Promise<AccountRows[]> {
-  const lineages = accounts.map(({ user, tenant }) =>
+  const keysByAccount = accounts.map(({ user, tenant }) =>
     tenant === undefined ? [accountKey({ user })] : [accountKey({ user, tenant }), accountKey({ user })],
   );
-  const keys = [...new Set(lineages.flat())];
+  const keys = [...new Set(keysByAccount.flat())];
   const defaults = await queries.selectFrom('defaults').selectAll().where('account_key', 'in', keys).execute();
   const rows = await queries.selectFrom('grants').selectAll().where('account_key', 'in', keys).execute();
 
@@ -33,7 +33,7 @@ export async function readAccounts(queries: Queries, accounts: readonly Account[
   for (const row of rows) {
     grants.set(row.account_key, (grants.get(row.account_key) ?? new Map()).set(unescaped(row.agent_id), row));
   }
-  return lineages.map(([key = '', untenanted = '']) => {
+  return keysByAccount.map(([key = '', untenanted = '']) => {
     const own = grants.get(key) ?? new Map<string, GrantRow>();
     const inherited = grants.get(untenanted);
     return {
@@ -45,14 +45,14 @@ export async function readAccounts(queries: Queries, accounts: readonly Account[
 }
 
 function grantOf(agent: string, row: GrantRow, inherited: GrantRow | undefined): StoredGrant {
-  // A share, or a reset, comes with the standing that it gave the grant.
-  const standing = row.share === null && typeof inherited?.share === 'number' ? inherited : row;
+  // Setting or resetting a share also sets `initial_share` and `surplus`, so all three are inherited together.
+  const shareSource = row.share === null && typeof inherited?.share === 'number' ? inherited : row;
   return {
     agent,
     firstSeen: row.first_seen,
-    initialShare: standing.initial_share ?? undefined,
-    surplus: standing.surplus === 1,
-    share: shareOf(standing.share),
+    initialShare: shareSource.initial_share ?? undefined,
+    surplus: shareSource.surplus === 1,
+    share: shareOf(shareSource.share),
     paused: (row.paused ?? inherited?.paused) === 1,
     nickname: fromColumn(row.nickname ?? inherited?.nickname ?? null),
     lastSeen: row.last_seen ?? undefined,
@@ -66,7 +66,7 @@ function shareOf(column: number | null | undefined): number | undefined {
   return column === RESET ? undefined : (column ?? undefined);
 }
 
-/** A row with no choices. Given an inherited grant as its origin, it keeps what that says of the agent. */
+/** A row with no choices. If `origin` is an inherited grant, the row also copies its latest call. */
 export function newGrantRow(account: Account, agent: string, origin: Origin & Partial<StoredGrant>): GrantRow {
   const { account_key, user_id, tenant_id } = accountColumns(account);
   return {
@@ -100,7 +100,7 @@ const MUTABLE = [
   'plan',
 ] as const;
 
-/** Whole rows are written, so the caller must have read them under their users' locks. */
+/** Writes whole rows, so the caller must have read them while holding their users' locks. */
 export async function writeGrants(queries: Queries, rows: readonly GrantRow[]): Promise<void> {
   for (const page of pages(rows)) {
     await queries
@@ -115,5 +115,5 @@ export async function writeGrants(queries: Queries, rows: readonly GrantRow[]): 
   }
 }
 
-/** One lock covers a user in every tenant, since each inherits from the same rows. */
+/** One lock covers a user in every tenant, since all of those accounts inherit from the same rows. */
 export const lockOf = ({ user }: Account): string => `user:${user}`;

@@ -1,4 +1,4 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate } from 'node:timers/promises';
 import type { Checkpoint, Checkpoints } from '../../common/checkpoints.ts';
 import type { Database } from './database.ts';
 import { escaped, keyOf, pages, type Queries, type Tables, unescaped } from './tables.ts';
@@ -7,19 +7,19 @@ export function checkpointsIn(database: Database): Checkpoints {
   const keysOf = (owners: string[]): string[] => [...new Set(owners)].map((owner) => keyOf(owner));
 
   function write(work: (queries: Queries) => Promise<unknown>): Promise<void> {
-    return (database.writeLightly ?? database.write)(['checkpoints'], async (queries) => {
-      await database.checkClaim(queries);
+    return (database.writeUnsynced ?? database.write)(['checkpoints'], async (queries) => {
+      await database.checkCheckpointLock(queries);
       await work(queries);
     });
   }
 
   return {
-    claim: () => database.claim(),
+    claim: () => database.lockCheckpoints(),
     async get(owners, now) {
       const found: Checkpoint[] = [];
       for (const keys of pages(keysOf(owners))) {
-        // On SQLite a read blocks, so a long run of them must leave turns to calls.
-        await nextTurn();
+        // On SQLite a read blocks the event loop, so calls get to run between pages.
+        await setImmediate();
         const rows = await database.read
           .selectFrom('checkpoints')
           .selectAll()

@@ -9,21 +9,24 @@ export const TIMEOUT_MS = 5000;
 export interface Database {
   /** For reading, outside any transaction. */
   readonly read: Queries;
-  /** Runs a transaction, and resolves once it is durable. No other that names one of `locks` runs beside it. */
+  /** Runs a transaction, and resolves once it is durable. Transactions that share any of `locks` run one at a time. */
   write<T>(locks: readonly string[], work: (queries: Queries) => Promise<T>): Promise<T>;
-  /** Like `write`, for what nobody was promised. It outlasts the process, but need not outlast a power cut. */
-  writeLightly?: Database['write'];
+  /**
+   * Like `write`, but the commit does not wait for the disk. It survives a crash of the process, but maybe not a power
+   * cut.
+   */
+  writeUnsynced?: Database['write'];
   hasTable(queries: Queries, name: string): Promise<boolean>;
-  /** Whatever set-up changes the database, and so must wait until its format is known to be ours. */
+  /** Set-up that changes the database, and so must wait until this version is known to support its format. */
   prepare(): Promise<void>;
   /** See `Checkpoints.claim`. */
-  claim(): Promise<void>;
-  /** Rejects if the claim has passed to another process. */
-  checkClaim(queries: Queries): Promise<void>;
+  lockCheckpoints(): Promise<void>;
+  /** Rejects if another process has taken over the lock on the checkpoints. */
+  checkCheckpointLock(queries: Queries): Promise<void>;
   close(): Promise<void>;
 }
 
-export function claimedElsewhere(): QuotaError {
+export function lockedElsewhere(): QuotaError {
   return new QuotaError(
     'store-misconfigured',
     'another process keeps its embedded counters in this database, and each would hand out the whole quota; ' +

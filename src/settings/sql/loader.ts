@@ -1,27 +1,27 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate } from 'node:timers/promises';
 import type { Account, StoredAccount } from '../store.ts';
 import { readAccounts } from './accounts.ts';
 import { PAGE, type Queries } from './tables.ts';
 
-/** Loads accounts. Those asked for in one turn of the event loop are read together, a page at a time. */
+/** Loads accounts. Those requested in the same event-loop iteration are read together, up to `PAGE` at a time. */
 export function createLoader(queries: Queries): (account: Account) => Promise<StoredAccount> {
-  let filling: { accounts: Account[]; read: Promise<StoredAccount[]> } | undefined;
-  let turn: Promise<void> = Promise.resolve();
+  let batch: { accounts: Account[]; read: Promise<StoredAccount[]> } | undefined;
+  let scheduled: Promise<void> = Promise.resolve();
 
   async function read(accounts: Account[]): Promise<StoredAccount[]> {
-    // Each page gets a turn of its own, since on SQLite reading it blocks.
-    turn = turn.then(() => nextTurn());
-    await turn;
-    if (filling?.accounts === accounts) filling = undefined;
+    // One page per event-loop iteration, since on SQLite reading a page blocks.
+    scheduled = scheduled.then(() => setImmediate());
+    await scheduled;
+    if (batch?.accounts === accounts) batch = undefined;
     return readAccounts(queries, accounts);
   }
 
   return (account) => {
-    if (filling === undefined || filling.accounts.length === PAGE) {
+    if (batch === undefined || batch.accounts.length === PAGE) {
       const accounts: Account[] = [];
-      filling = { accounts, read: read(accounts) };
+      batch = { accounts, read: read(accounts) };
     }
-    const index = filling.accounts.push(account) - 1;
-    return filling.read.then((stored) => stored[index] as StoredAccount);
+    const index = batch.accounts.push(account) - 1;
+    return batch.read.then((stored) => stored[index] as StoredAccount);
   };
 }

@@ -3,7 +3,7 @@ import { QuotaError } from '../../common/errors.ts';
 import type { Database } from './database.ts';
 import type { Queries } from './tables.ts';
 
-/** The statements that lead to each format, from the one before. Add to this list, and never edit what is in it. */
+/** Entry `i` upgrades format `i` to format `i + 1`. Add to this list, and never edit what is in it. */
 const MIGRATIONS: readonly ((prefix: string) => string[])[] = [
   (p) => [
     `create table ${p}state (format integer not null, last_change bigint not null)`,
@@ -39,7 +39,7 @@ const MIGRATIONS: readonly ((prefix: string) => string[])[] = [
 
 const FORMAT = MIGRATIONS.length;
 
-/** Brings the tables to the present format, in one transaction. If they are there already, it only reads. */
+/** Upgrades the tables to the present format, in one transaction. Tables that are up to date are only read. */
 export async function migrate(database: Database, prefix: string): Promise<void> {
   async function formatOf(queries: Queries): Promise<number> {
     if (!(await database.hasTable(queries, 'state'))) return 0;
@@ -56,7 +56,7 @@ export async function migrate(database: Database, prefix: string): Promise<void>
   await database.prepare();
   if (found === FORMAT) return;
   await database.write(['migrate'], async (queries) => {
-    // Another process may have come first.
+    // Another process may have migrated while this process waited for the lock.
     const due = MIGRATIONS.slice(await formatOf(queries));
     for (const statement of due.flatMap((migration) => migration(prefix))) await sql.raw(statement).execute(queries);
     await queries.updateTable('state').set({ format: FORMAT }).execute();

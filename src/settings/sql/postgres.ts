@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
 import { PostgresDialect, type PostgresPoolClient, sql } from 'kysely';
 import pg from 'pg';
+import { CheckpointLock } from './checkpoint-lock.ts';
 import { type Database, queriesOn, TIMEOUT_MS } from './database.ts';
-import { Heartbeat } from './heartbeat.ts';
 
-/** Nothing here outlasts its transaction, so it works through a pooler that hands each to another connection. */
+/** No lock or setting outlasts its transaction, so this works through a transaction pooler such as PgBouncer. */
 export function openPostgres(url: string, prefix: string): Database {
   const pool = new pg.Pool({
     connectionString: url,
@@ -13,13 +13,13 @@ export function openPostgres(url: string, prefix: string): Database {
     query_timeout: TIMEOUT_MS,
     allowExitOnIdle: true,
   });
-  // A lost connection fails its query, or the next one. Unheard, its event would end the process.
+  // A lost connection fails its running or next query. With no listener, its 'error' event would end the process.
   pool.on('error', () => {});
   pool.on('connect', (client) => client.on('error', () => {}));
 
-  const connect = async (): Promise<PostgresPoolClient> => untilBroken(await pool.connect());
+  const connect = async (): Promise<PostgresPoolClient> => discardedWhenBroken(await pool.connect());
   const queries = queriesOn(new PostgresDialect({ pool: { connect, end: () => pool.end() } }), prefix);
-  const heartbeat = new Heartbeat(queries);
+  const checkpointLock = new CheckpointLock(queries);
 
   return {
     read: queries,
@@ -29,7 +29,7 @@ export function openPostgres(url: string, prefix: string): Database {
         .setIsolationLevel('read committed')
         .execute(async (transaction) => {
           await TRANSACTION_SETTINGS.execute(transaction);
-          // Taken in one order everywhere, so that they cannot deadlock.
+          // Every process takes locks in the same order, so transactions cannot deadlock.
           const ids = [...new Set(locks.map((name) => lockId(prefix + name)))].sort();
           await sql`select pg_advisory_xact_lock(id) from unnest(${ids}::bigint[]) as id`.execute(transaction);
           return work(transaction);
@@ -39,10 +39,10 @@ export function openPostgres(url: string, prefix: string): Database {
       return (await found.execute(queries)).rows.length > 0;
     },
     prepare: async () => {},
-    claim: () => heartbeat.claim(),
-    checkClaim: (queries) => heartbeat.check(queries),
+    lockCheckpoints: () => checkpointLock.acquire(),
+    checkCheckpointLock: (queries) => checkpointLock.check(queries),
     async close() {
-      await heartbeat.release();
+      await checkpointLock.release();
       await queries.destroy();
     },
   };
@@ -58,8 +58,11 @@ function lockId(name: string): string {
   return createHash('sha256').update(name).digest().readBigInt64BE().toString();
 }
 
-/** After a timeout pg would queue further queries behind the unanswered one, and return the connection to the pool. */
-function untilBroken(client: pg.PoolClient): PostgresPoolClient {
+/**
+ * Wraps a connection so that it is discarded after a timeout or a fatal error. By itself, pg would queue further
+ * queries behind the unanswered query, and return the connection to the pool.
+ */
+function discardedWhenBroken(client: pg.PoolClient): PostgresPoolClient {
   let broken: Error | undefined;
   async function query(text: string, parameters: unknown[]): Promise<pg.QueryResult> {
     if (broken) throw broken;

@@ -1,21 +1,21 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
 import { HOUR_MS } from '../../model/period.ts';
-import { RETENTION_MS } from '../newcomers.ts';
+import { RETENTION_MS } from '../new-grants.ts';
 import { lockOf } from './accounts.ts';
+import { append } from './change-log.ts';
 import type { Database } from './database.ts';
-import { append } from './log.ts';
 import { accountOf, PAGE } from './tables.ts';
 
 const EVERY_MS = 60_000;
-/** Each needs a lock, and PostgreSQL by default has room for 64 a transaction. */
-const GRANTS_A_SLICE = 50;
+/** Each grant needs its user's lock, and PostgreSQL by default has room for 64 locks per transaction. */
+const GRANTS_PER_BATCH = 50;
 /** A checkpoint may be a thousand times the size of another row. */
-const CHECKPOINTS_A_SLICE = 50;
+const CHECKPOINTS_PER_BATCH = 50;
 
-/** Deletes what has expired, now and each minute, a slice at a time. Returns how to stop. */
+/** Deletes expired rows in small batches, now and every minute. Returns a function that stops the pruning. */
 export function keepPruned(database: Database, now: () => number): () => Promise<void> {
-  const slices = [
+  const steps = [
     () => pruneRows(database, 'checkpoints', 'owner_key', 'expires_at', now()),
     () => pruneRows(database, 'changes', 'number', 'expires_at', now()),
     () => pruneRows(database, 'calls', 'account_key, agent_key, hour', 'hour', now() - RETENTION_MS - HOUR_MS),
@@ -25,9 +25,9 @@ export function keepPruned(database: Database, now: () => number): () => Promise
   let timer: NodeJS.Timeout | undefined;
 
   async function run(): Promise<void> {
-    for (const slice of slices) {
+    for (const step of steps) {
       // What fails is tried again next time. The poll for changes is what reports a failing database.
-      while (!stopped && (await slice().catch(() => false))) await nextTurn();
+      while (!stopped && (await step().catch(() => false))) await setImmediate();
     }
     if (stopped) return;
     timer = setTimeout(() => {
@@ -43,7 +43,7 @@ export function keepPruned(database: Database, now: () => number): () => Promise
   };
 }
 
-/** Returns whether it found any. */
+/** Deletes one batch of expired rows. Returns whether there were any. */
 async function pruneRows(
   database: Database,
   table: 'checkpoints' | 'changes' | 'calls',
@@ -52,17 +52,20 @@ async function pruneRows(
   until: number,
 ): Promise<boolean> {
   const expired = sql<boolean>`${sql.ref(time)} <= ${until}`;
-  const slice = sql`select ${sql.raw(key)} from ${sql.table(table)} where ${expired} order by ${sql.ref(time)}`;
-  if ((await sql`${slice} limit 1`.execute(database.read)).rows.length === 0) return false;
+  const oldest = sql`select ${sql.raw(key)} from ${sql.table(table)} where ${expired} order by ${sql.ref(time)}`;
+  if ((await sql`${oldest} limit 1`.execute(database.read)).rows.length === 0) return false;
   // The time is checked again, since a row may be renewed while the statement waits for it.
-  const most = table === 'checkpoints' ? CHECKPOINTS_A_SLICE : PAGE;
+  const batchSize = table === 'checkpoints' ? CHECKPOINTS_PER_BATCH : PAGE;
   const deletion = sql`delete from ${sql.table(table)}
-    where (${sql.raw(key)}) in (${slice} limit ${sql.lit(most)}) and ${expired}`;
+    where (${sql.raw(key)}) in (${oldest} limit ${sql.lit(batchSize)}) and ${expired}`;
   await database.write([table], (queries) => deletion.execute(queries));
   return true;
 }
 
-/** Only grants that the user has never touched. Even a resume or a reset is kept: in a tenant it hides a choice. */
+/**
+ * Deletes one batch of idle grants that the user has never changed. Even a grant that was only resumed or reset is
+ * kept, since in a tenant that row overrides an inherited choice.
+ */
 async function pruneGrants(database: Database, now: number): Promise<boolean> {
   const forgotten = sql<boolean>`share is null and paused is null and nickname is null
     and coalesce(last_seen, first_seen) <= ${now - RETENTION_MS}`;
@@ -70,7 +73,7 @@ async function pruneGrants(database: Database, now: number): Promise<boolean> {
     .selectFrom('grants')
     .select(['account_key', 'user_id', 'tenant_id'])
     .where(forgotten)
-    .limit(GRANTS_A_SLICE)
+    .limit(GRANTS_PER_BATCH)
     .execute();
   if (found.length === 0) return false;
   const byKey = new Map(found.map((row) => [row.account_key, accountOf(row)]));

@@ -14,7 +14,7 @@ import Libsql from 'libsql';
 import AsyncLibsql from 'libsql/promise';
 import { LRUCache } from 'lru-cache';
 import { Mutex } from '../../common/mutex.ts';
-import { claimedElsewhere, type Database, queriesOn, TIMEOUT_MS } from './database.ts';
+import { type Database, lockedElsewhere, queriesOn, TIMEOUT_MS } from './database.ts';
 import type { Queries } from './tables.ts';
 
 /**
@@ -47,7 +47,7 @@ export function openSqlite(path: string, prefix: string): Database {
   return {
     read: queriesThrough(reader, prefix),
     write: (_locks, work) => transact(work, 'full'),
-    writeLightly: (_locks, work) => transact(work, 'normal'),
+    writeUnsynced: (_locks, work) => transact(work, 'normal'),
     async hasTable(queries, name) {
       const { rows } = await sql`select 1 from sqlite_master where name = ${prefix + name}`.execute(queries);
       return rows.length > 0;
@@ -56,10 +56,10 @@ export function openSqlite(path: string, prefix: string): Database {
       retryWhileLocked(() =>
         writer.exec('pragma journal_mode = wal; pragma cache_size = -32000; pragma wal_autocheckpoint = 4000'),
       ),
-    async claim() {
+    async lockCheckpoints() {
       lock ??= lockFile(`${realpathSync(path)}-${prefix}lock`);
     },
-    checkClaim: async () => {},
+    checkCheckpointLock: async () => {},
     async close() {
       await writing.idle();
       for (const connection of [reader, writer, lock]) connection?.close();
@@ -67,7 +67,10 @@ export function openSqlite(path: string, prefix: string): Database {
   };
 }
 
-/** A transaction that never ends. The operating system drops its lock with the process, however that ends. */
+/**
+ * Locks a file with a transaction that never ends. The operating system frees the lock when the process ends, even by
+ * SIGKILL.
+ */
 function lockFile(path: string): Libsql.Database {
   const file = new Libsql(path);
   try {
@@ -75,7 +78,7 @@ function lockFile(path: string): Libsql.Database {
     return file;
   } catch (error) {
     file.close();
-    throw isBusy(error) ? claimedElsewhere() : error;
+    throw isBusy(error) ? lockedElsewhere() : error;
   }
 }
 
@@ -221,7 +224,7 @@ function queriesThrough(through: Reader | Writer, prefix: string): Queries {
   );
 }
 
-/** SQLite's own wait for a lock would block the event loop, so it is off, and this waits between tries instead. */
+/** Retries while another process has the file locked. SQLite's own busy timeout is off, since it blocks the thread. */
 async function retryWhileLocked<T>(
   attempt: () => T | Promise<T>,
   deadline = performance.now() + TIMEOUT_MS,

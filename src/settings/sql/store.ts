@@ -1,13 +1,13 @@
 import type { Account, Calls, Change, SettingsStore } from '../store.ts';
 import { type AccountRows, lockOf, newGrantRow, readAccounts, writeGrants } from './accounts.ts';
+import { append, follow, NOTICE_MS } from './change-log.ts';
 import type { Database } from './database.ts';
 import { createLoader } from './loader.ts';
-import { append, follow, NOTICE_MS } from './log.ts';
 import { keepPruned } from './prune.ts';
 import { record } from './record.ts';
 import { accountColumns, accountKey, escaped, type Queries, RESET, unescaped } from './tables.ts';
 
-/** The store on a database that has been migrated. */
+/** Opens the settings store. The database must have been migrated. */
 export async function openStore(database: Database, now: () => number): Promise<SettingsStore> {
   const changed = await follow(database.read);
   const stopPruning = keepPruned(database, now);
@@ -20,7 +20,7 @@ export async function openStore(database: Database, now: () => number): Promise<
         await append(queries, [account], now(), change);
       }),
     record: (reports) =>
-      (database.writeLightly ?? database.write)(
+      (database.writeUnsynced ?? database.write)(
         reports.map(({ account }) => lockOf(account)),
         (queries) => record(queries, reports, now()),
       ),

@@ -5,7 +5,9 @@ import type { Account } from '../store.ts';
 /** pg reads a bigint as a string. */
 type Big = ColumnType<number | string, number, number>;
 
-/** In a share's column: the user went back to the default. Null says that they never chose, and so inherits. */
+/**
+ * In a share's column: the user went back to the default. Null means that they never chose, so a share is inherited.
+ */
 export const RESET = -1;
 
 export interface AccountColumns {
@@ -30,7 +32,7 @@ export interface GrantRow extends AccountColumns {
   plan: string | null;
 }
 
-/** By their names without the prefix. Times are Unix milliseconds, and flags are 0 or 1. */
+/** The tables, named without the prefix. Times are Unix milliseconds, and flags are 0 or 1. */
 export interface Tables {
   /** One row. Every format has this table, with `format` in it. */
   state: { format: number; last_change: Big };
@@ -40,7 +42,7 @@ export interface Tables {
   /** `change` is JSON, or null where the entry only tells processes to read the account again. */
   changes: AccountColumns & { number: Big; made_at: number; expires_at: number; change: string | null };
   checkpoints: { owner_key: string; owner: string; data: string; expires_at: number };
-  /** One row: who has claimed the checkpoints, on PostgreSQL. */
+  /** One row: which process holds the lock on the checkpoints, on PostgreSQL. */
   claim: { holder: string | null; beat_at: number };
 }
 
@@ -68,7 +70,7 @@ export function accountOf(row: Omit<AccountColumns, 'account_key'>): Account {
   return { user: unescaped(row.user_id), tenant: fromColumn(row.tenant_id) };
 }
 
-/** Rows for one statement: well within both databases' limits on parameters, and no long pause on SQLite. */
+/** The most rows in one statement: well within both databases' limits on parameters, and no long pause on SQLite. */
 export const PAGE = 500;
 
 export function* pages<T>(items: readonly T[]): Generator<T[]> {

@@ -1,16 +1,17 @@
 import { sql } from 'kysely';
 import { HOUR_MS } from '../../model/period.ts';
-import { RETENTION_MS } from '../newcomers.ts';
+import { RETENTION_MS } from '../new-grants.ts';
 import type { Account, Change } from '../store.ts';
 import { accountColumns, accountOf, pages, type Queries } from './tables.ts';
 
 /** How long an entry is kept if it only tells other processes to read an account again. */
 export const NOTICE_MS = HOUR_MS;
-const MOST_TO_FOLLOW = 10_000;
+const MAX_ENTRIES_PER_POLL = 10_000;
 
 /**
- * Do this last in a transaction. Numbers come from a row that stays locked until the commit, so entries appear in
- * order and without gaps. With a sequence, a reader could pass over one that commits late.
+ * Adds an entry to the log of changes for each account. Do this last in a transaction: the numbers come from a row that
+ * stays locked until the commit, so that entries appear in order and without gaps. With a sequence, a reader could skip
+ * an entry that commits late.
  */
 export async function append(
   queries: Queries,
@@ -33,13 +34,13 @@ export async function append(
   for (const page of pages(entries)) await queries.insertInto('changes').values(page).execute();
 }
 
-/** Starts at the log's end, and returns what `SettingsStore.changed` needs. */
+/** Returns an implementation of `SettingsStore.changed`, which starts from the log's present end. */
 export async function follow(queries: Queries): Promise<() => Promise<readonly Account[] | 'all'>> {
   let seen = await lastChange(queries);
 
   async function between(after: number, last: number): Promise<readonly Account[] | 'all'> {
     // Numbers go back when a backup is restored.
-    if (last < after || last - after > MOST_TO_FOLLOW) return 'all';
+    if (last < after || last - after > MAX_ENTRIES_PER_POLL) return 'all';
     const entries = await queries
       .selectFrom('changes')
       .select(['user_id', 'tenant_id'])

@@ -1,17 +1,20 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { sql } from 'kysely';
-import { claimedElsewhere } from './database.ts';
+import { lockedElsewhere } from './database.ts';
 import type { Queries } from './tables.ts';
 
-const BEAT_MS = 500;
-/** A holder that has been silent for so long is taken for dead. */
+const HEARTBEAT_MS = 500;
+/** A holder with no heartbeat for this long is taken for dead. */
 const SILENCE_MS = 3000;
-/** The server's, since those of two processes may differ. */
+/** The database server's time, in Unix milliseconds. The clocks of two processes may differ. */
 const CLOCK = sql<number>`(extract(epoch from clock_timestamp()) * 1000)::float8`;
 
-/** A claim on PostgreSQL. It is a row that its holder keeps fresh, since a session's lock does not pass a pooler. */
-export class Heartbeat {
+/**
+ * The lock on the checkpoints in PostgreSQL: the one row of the `claim` table, which its holder renews with a
+ * heartbeat. A session's advisory lock would not work through a transaction pooler.
+ */
+export class CheckpointLock {
   readonly #queries: Queries;
   readonly #id = randomUUID();
   #held = false;
@@ -21,30 +24,30 @@ export class Heartbeat {
     this.#queries = queries;
   }
 
-  async claim(): Promise<void> {
+  async acquire(): Promise<void> {
     if (this.#held) return;
-    let firstBeat: number | undefined;
+    let firstHeartbeat: number | undefined;
     while (!(await this.#take())) {
       const { holder, beat_at } = await this.#queries.selectFrom('claim').selectAll().executeTakeFirstOrThrow();
-      firstBeat ??= beat_at;
-      if (holder !== null && beat_at !== firstBeat) throw claimedElsewhere();
-      await sleep(BEAT_MS / 5);
+      firstHeartbeat ??= beat_at;
+      if (holder !== null && beat_at !== firstHeartbeat) throw lockedElsewhere();
+      await sleep(HEARTBEAT_MS / 5);
     }
     this.#held = true;
-    this.#beatLater();
+    this.#scheduleHeartbeat();
   }
 
   async check(queries: Queries): Promise<void> {
     if (!this.#held) return;
     const { holder } = await queries.selectFrom('claim').select('holder').executeTakeFirstOrThrow();
-    if (holder !== this.#id) throw claimedElsewhere();
+    if (holder !== this.#id) throw lockedElsewhere();
   }
 
   async release(): Promise<void> {
     if (!this.#held) return;
     this.#held = false;
     clearTimeout(this.#timer);
-    // If this fails, the claim lapses by itself.
+    // If this fails, the lock expires after `SILENCE_MS`.
     await this.#set({ holder: null, beat_at: 0 }).catch(() => {});
   }
 
@@ -61,11 +64,11 @@ export class Heartbeat {
     return this.#queries.updateTable('claim').set(columns).where('holder', '=', this.#id).execute();
   }
 
-  #beatLater(): void {
+  #scheduleHeartbeat(): void {
     if (!this.#held) return;
     this.#timer = setTimeout(async () => {
       await this.#set({ beat_at: CLOCK }).catch(() => {});
-      this.#beatLater();
-    }, BEAT_MS).unref();
+      this.#scheduleHeartbeat();
+    }, HEARTBEAT_MS).unref();
   }
 }
