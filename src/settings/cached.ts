@@ -3,11 +3,10 @@ import { userKey } from '../policy/caller.ts';
 import { AccountCache } from './account-cache.ts';
 import { CachedAccount, sumByHour } from './cached-account.ts';
 import { HistoryWriter } from './history-writer.ts';
+import { Poller } from './poller.ts';
 import type { Settings, Watcher } from './settings.ts';
 import type { Account, Calls, Change, SettingsStore } from './store.ts';
 
-/** Twice this and two queries must fit in the second within which other processes' changes apply. */
-const POLL_MS = 250;
 const IDLE_MS = 600_000;
 /** How long a caller waits for a read or a write. After that the caller gets an error, though the query runs on. */
 const READ_MS = 2000;
@@ -27,13 +26,13 @@ export class CachedSettings implements Settings {
   readonly #onHealth: CachedSettingsOptions['onHealth'];
   readonly #cache: AccountCache;
   readonly #historyWriter: HistoryWriter;
+  readonly #poller: Poller;
   /** Loads in flight, by account. A write marks a load `outdated`: it may have read old rows, and so is repeated. */
   readonly #loads = new Map<string, { account: Account; outdated: boolean; done: Promise<CachedAccount> }>();
   /** Cached accounts that have changed in the store, and must be loaded again. */
   readonly #stale = new Set<CachedAccount>();
   #hasTenants = false;
   #failing = false;
-  #timer: NodeJS.Timeout | undefined;
   #closed = false;
 
   constructor(store: SettingsStore, { now = Date.now, onHealth }: CachedSettingsOptions = {}) {
@@ -49,12 +48,11 @@ export class CachedSettings implements Settings {
       isIdle: (cached) => cached.usedAt + IDLE_MS <= now() && !this.#failing && cached.writeQueue === undefined,
       onTally: (cached) => this.#historyWriter.add(cached),
     });
-    this.#pollLater();
+    this.#poller = new Poller({ now, poll: () => this.#poll(), onResult: (error) => this.#report(error) });
   }
 
   visit(account: Account): CachedAccount | Promise<CachedAccount> {
-    const cached = this.#cache.get(account);
-    return cached === undefined ? this.#firstVisit(account) : this.#cache.visit(cached);
+    return this.#poller.isOverdue() ? this.#visitAfterPoll(account) : this.#visitNow(account);
   }
 
   get #shelf(): AccountCache {
@@ -110,11 +108,22 @@ export class CachedSettings implements Settings {
   async close(): Promise<void> {
     if (this.#closed) return;
     this.#closed = true;
-    clearTimeout(this.#timer);
+    this.#poller.stop();
     this.#cache.tallyAll();
     await within(WRITE_MS, 'saved', this.#historyWriter.close()).catch((error) => this.#report(error));
     this.#cache.clear();
     await this.#store.close();
+  }
+
+  #visitNow(account: Account): CachedAccount | Promise<CachedAccount> {
+    const cached = this.#cache.get(account);
+    return cached === undefined ? this.#firstVisit(account) : this.#cache.visit(cached);
+  }
+
+  /** The process has been frozen or very busy, and another process may have paused the agent meanwhile. */
+  async #visitAfterPoll(account: Account): Promise<CachedAccount> {
+    await this.#poller.catchUp();
+    return this.#visitNow(account);
   }
 
   async #firstVisit(account: Account): Promise<CachedAccount> {
@@ -199,21 +208,11 @@ export class CachedSettings implements Settings {
     }
   }
 
-  #pollLater(): void {
-    if (!this.#closed) this.#timer = setTimeout(() => void this.#poll(), POLL_MS).unref();
-  }
-
   async #poll(): Promise<void> {
     // An answer that comes after its deadline still counts, since the store will not give it again.
     const polled = this.#store.changed().then((changed) => this.#invalidate(changed));
-    try {
-      await within(READ_MS, 'read', polled);
-      await this.#refresh();
-      this.#report(undefined);
-    } catch (error) {
-      if (!this.#closed) this.#report(error as Error);
-    }
-    this.#pollLater();
+    await within(READ_MS, 'read', polled);
+    await this.#refresh();
   }
 
   #report(error: Error | undefined): void {

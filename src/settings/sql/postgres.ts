@@ -3,6 +3,7 @@ import { PostgresDialect, type PostgresPoolClient, sql } from 'kysely';
 import pg from 'pg';
 import { CheckpointLock } from './checkpoint-lock.ts';
 import { type Database, queriesOn, TIMEOUT_MS } from './database.ts';
+import type { Queries } from './tables.ts';
 
 /** No lock or setting outlasts its transaction, so this works through a transaction pooler such as PgBouncer. */
 export function openPostgres(url: string, prefix: string): Database {
@@ -17,12 +18,14 @@ export function openPostgres(url: string, prefix: string): Database {
   pool.on('error', () => {});
   pool.on('connect', (client) => client.on('error', () => {}));
 
-  const connect = async (): Promise<PostgresPoolClient> => discardedWhenBroken(await pool.connect());
-  const queries = queriesOn(new PostgresDialect({ pool: { connect, end: () => pool.end() } }), prefix);
+  const queriesThrough = (connect: () => Promise<PostgresPoolClient>): Queries =>
+    queriesOn(new PostgresDialect({ pool: { connect, end: async () => {} } }), prefix);
+  const queries = queriesThrough(async () => discardedWhenBroken(await pool.connect()));
+  const reader = retryingReader(pool);
   const checkpointLock = new CheckpointLock(queries);
 
   return {
-    read: queries,
+    read: queriesThrough(async () => reader),
     write: (locks, work) =>
       queries
         .transaction()
@@ -43,7 +46,7 @@ export function openPostgres(url: string, prefix: string): Database {
     checkCheckpointLock: (queries) => checkpointLock.check(queries),
     async close() {
       await checkpointLock.release();
-      await queries.destroy();
+      await pool.end();
     },
   };
 }
@@ -67,9 +70,41 @@ function discardedWhenBroken(client: pg.PoolClient): PostgresPoolClient {
   async function query(text: string, parameters: unknown[]): Promise<pg.QueryResult> {
     if (broken) throw broken;
     return client.query(text, parameters).catch((error) => {
-      if (!(error instanceof pg.DatabaseError && error.severity === 'ERROR')) broken = error;
+      if (breaksConnection(error)) broken = error;
       throw error;
     });
   }
   return { query, release: () => client.release(broken) } as unknown as PostgresPoolClient;
+}
+
+/**
+ * Runs each read on a connection from the pool, and again on the next if that connection turns out to be closed. A
+ * process that was frozen has not yet heard that the server closed its idle connections, and must not take that for
+ * an outage. Each retry discards a connection, and a failure on a new connection is final.
+ */
+function retryingReader(pool: pg.Pool): PostgresPoolClient {
+  const used = new WeakSet<pg.PoolClient>();
+  pool.on('release', (_error, client) => used.add(client));
+
+  async function query(text: string, parameters: unknown[]): Promise<unknown> {
+    // A closed connection fails at once. A query that has timed out is not tried again.
+    const retryUntil = performance.now() + TIMEOUT_MS / 2;
+    for (;;) {
+      const client = await pool.connect();
+      const connection = discardedWhenBroken(client);
+      try {
+        return await connection.query(text, parameters);
+      } catch (error) {
+        if (!breaksConnection(error) || !used.has(client) || performance.now() > retryUntil) throw error;
+      } finally {
+        connection.release();
+      }
+    }
+  }
+  return { query, release() {} } as unknown as PostgresPoolClient;
+}
+
+/** Only an ordinary error from the server leaves the connection fit for another query. */
+function breaksConnection(error: unknown): boolean {
+  return !(error instanceof pg.DatabaseError && error.severity === 'ERROR');
 }
