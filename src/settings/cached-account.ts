@@ -1,22 +1,33 @@
 import type { BasisPoints } from '../model/limit.ts';
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { userKey } from '../policy/caller.ts';
+import { GrantIndex } from './grant-index.ts';
 import { classifyNewGrant, RETENTION_MS } from './new-grants.ts';
 import type { Account, Calls, Change, Report, StoredAccount, StoredGrant } from './store.ts';
 
-export const NO_CALLS: readonly Calls[] = [];
+/** An account with more grants than this gets a `GrantIndex`. Up to here a list is as quick, and far smaller. */
+const MAX_UNINDEXED = 16;
+
+/** A grant's calls in one hour. A linked list of these takes under half the memory of an array of `Calls`. */
+interface HourCounts {
+  /** Since 1970. Unlike a time in milliseconds, this is an integer small enough for V8 to store inline. */
+  readonly hours: number;
+  allowed: number;
+  refused: number;
+  readonly earlier: HourCounts | undefined;
+}
 
 /** A grant as this process knows it: what is stored, and what has happened here since. */
 export class CachedGrant implements StoredGrant {
   readonly agent: string;
-  /** A cached's grants are a chain, which a call follows with fewer reads from memory than a list. */
+  /** An account's grants are a linked list, which is smaller than an array and quicker to search when short. */
   next: CachedGrant | undefined = undefined;
   /** For the counter store: see `GrantBookmark`. */
   layout = 0;
   counter = 0;
   /** For the decider: see `Routine`. Whatever changes the grant must drop it. */
   routine: unknown = undefined;
-  /** Calls since the last `stamp`. A call only adds one here, and so needs no clock. */
+  /** Calls since the last `tally`. A call only increments one of these counts, which needs no clock. */
   allowed = 0;
   refused = 0;
   name: string | undefined = undefined;
@@ -29,8 +40,8 @@ export class CachedGrant implements StoredGrant {
   nickname: string | undefined = undefined;
   firstSeen: number;
   lastSeen: number | undefined = undefined;
-  /** Calls that no store has yet. */
-  calls = NO_CALLS;
+  private latestHour: HourCounts | undefined = undefined;
+  /** Whether the store has a row for this grant. */
   stored = false;
 
   constructor(agent: string, firstSeen: number, initialShare: BasisPoints | undefined, surplus: boolean) {
@@ -40,21 +51,41 @@ export class CachedGrant implements StoredGrant {
     this.surplus = surplus;
   }
 
+  /** Whether the user has set anything for this agent. */
   get chosen(): boolean {
     return this.share !== undefined || this.paused || this.nickname !== undefined;
   }
 
-  /** Files the latest calls under the present hour. */
+  /** Tallied calls that have not been written to a store, oldest first. */
+  get calls(): readonly Calls[] {
+    const calls: Calls[] = [];
+    for (let counts = this.latestHour; counts !== undefined; counts = counts.earlier)
+      calls.push({ hour: counts.hours * HOUR_MS, allowed: counts.allowed, refused: counts.refused });
+    return calls.reverse();
+  }
+
+  set calls(calls: readonly Calls[]) {
+    this.latestHour = undefined;
+    for (const { hour, allowed, refused } of calls)
+      this.latestHour = { hours: (hour / HOUR_MS) | 0, allowed, refused, earlier: this.latestHour };
+  }
+
+  get needsWriting(): boolean {
+    return !this.stored || this.latestHour !== undefined;
+  }
+
+  /** Moves `allowed` and `refused` into the present hour of `calls`, which keeps the last 25 hours. */
   tally(now: number): void {
     if (this.allowed + this.refused === 0) return;
-    const hour = now - (now % HOUR_MS);
-    const { allowed, refused, calls } = this;
-    const last = calls.at(-1);
-    if (last === undefined) this.calls = [{ hour, allowed, refused }];
-    else if (last.hour === hour)
-      this.calls = calls.with(-1, { hour, allowed: last.allowed + allowed, refused: last.refused + refused });
-    else
-      this.calls = sumByHour(calls, [{ hour, allowed, refused }]).filter((kept) => kept.hour > now - DAY_MS - HOUR_MS);
+    const hours = Math.floor(now / HOUR_MS);
+    const { allowed, refused, latestHour } = this;
+    if (latestHour?.hours === hours) {
+      latestHour.allowed += allowed;
+      latestHour.refused += refused;
+    } else {
+      const calls = sumByHour(this.calls, [{ hour: hours * HOUR_MS, allowed, refused }]);
+      this.calls = calls.filter(({ hour }) => hour > now - DAY_MS - HOUR_MS);
+    }
     this.lastSeen = now;
     this.allowed = 0;
     this.refused = 0;
@@ -63,17 +94,18 @@ export class CachedGrant implements StoredGrant {
 
 /** One account's settings and grants, as this process knows them. */
 export class CachedAccount implements Account {
-  /** As `userKey` spells it. */
+  /** The `userKey` of `user` and `tenant`. */
   readonly key: string;
   readonly user: string;
   private first: CachedGrant | undefined = undefined;
+  private index: GrantIndex<CachedGrant> | undefined = undefined;
   /** For the counter store: see `Bookmark`. */
   found: unknown = undefined;
-  /** Whether it is waiting on the cache to be stamped. */
+  /** Whether the account is queued in the `AccountCache` to be tallied. */
   active = false;
   readonly tenant: string | undefined;
   defaultShare: BasisPoints | undefined = undefined;
-  /** Which of the historyWriter's queues it is waiting in. */
+  /** The queue of the `HistoryWriter` in which the account is waiting, if any. */
   writeQueue: 'newGrants' | 'counts' | undefined = undefined;
   usedAt: number;
 
@@ -84,21 +116,30 @@ export class CachedAccount implements Account {
     this.usedAt = now;
   }
 
-  /** Whether anything in it comes from a choice of the user's, even a default share that they have since removed. */
+  /** Whether any setting comes from the user. That includes a grant's `initialShare`, from a default since removed. */
   get chosen(): boolean {
-    return (
-      this.defaultShare !== undefined || this.grants.some((grant) => grant.chosen || grant.initialShare !== undefined)
-    );
+    let grant = this.first;
+    while (grant !== undefined && !grant.chosen && grant.initialShare === undefined) grant = grant.next;
+    return grant !== undefined || this.defaultShare !== undefined;
   }
 
-  /** Whether a call has been counted since the last `stamp`. */
+  /** Whether any call has been counted since the last `tally`. */
   get hasUntalliedCalls(): boolean {
     let grant = this.first;
     while (grant !== undefined && grant.allowed + grant.refused === 0) grant = grant.next;
     return grant !== undefined;
   }
 
+  get hasUnstoredGrants(): boolean {
+    return this.index?.hasUnstored() ?? this.grants.some((grant) => !grant.stored);
+  }
+
+  get hasManyGrants(): boolean {
+    return this.index !== undefined;
+  }
+
   find(agent: string): CachedGrant | undefined {
+    if (this.index !== undefined) return this.index.byAgent.get(agent);
     let grant = this.first;
     while (grant !== undefined && grant.agent !== agent) grant = grant.next;
     return grant;
@@ -113,19 +154,21 @@ export class CachedAccount implements Account {
   private set grants(grants: readonly CachedGrant[]) {
     this.first = grants[0];
     for (const [index, grant] of grants.entries()) grant.next = grants[index + 1];
+    this.index = grants.length > MAX_UNINDEXED ? new GrantIndex(grants) : undefined;
   }
 
-  /** The entry for an agent that `find` does not know. If there have been too many lately, the cached does not keep it. */
+  /** What the next agent to appear would get. */
+  classifyNext(now: number): ReturnType<typeof classifyNewGrant> {
+    return classifyNewGrant(this.index?.newGrants(now) ?? this.grants, now);
+  }
+
+  /** Makes a grant for an agent that `find` does not know. The account does not keep the grant of an unlisted agent. */
   addNewcomer(agent: string, now: number): CachedGrant {
-    const kind = classifyNewGrant(this.grants, now);
+    const kind = this.classifyNext(now);
     const grant = new CachedGrant(agent, now, this.defaultShare, kind !== 'grant');
     if (kind === 'unlisted') return grant;
-    // What is stored is for the store to prune: another process may have seen it since.
-    const kept = this.grants.filter(
-      (old) => old.stored || old.chosen || (old.lastSeen ?? old.firstSeen) > now - RETENTION_MS,
-    );
-    this.grants = kept.concat(grant);
-    return grant;
+    this.prune(now);
+    return this.add(grant);
   }
 
   apply(change: Change, now: number): void {
@@ -133,32 +176,30 @@ export class CachedAccount implements Account {
       this.defaultShare = change.share;
       return;
     }
-    const grant = this.#open(change.agent, now);
+    const grant = this.findOrAdd(change.agent, now);
     grant.routine = undefined;
     if (change.kind === 'pause') grant.paused = change.paused;
     else if (change.kind === 'nickname') grant.nickname = change.nickname;
     else Object.assign(grant, { share: change.share, initialShare: this.defaultShare, surplus: false });
+    this.index?.update(grant);
   }
 
-  /** Takes on what is stored, and keeps what has happened here that the store does not know yet. */
+  /** Takes on the stored account, and keeps the grants and calls that this process has not written yet. */
   adopt({ defaultShare, grants }: StoredAccount, stored = true): void {
-    const known = new Map(this.grants.map((grant) => [grant.agent, grant]));
-    const adopted = grants.map(({ agent, firstSeen, initialShare, surplus, share, paused, nickname, ...lastCall }) => {
-      const grant = known.get(agent) ?? new CachedGrant(agent, firstSeen, initialShare, surplus);
-      known.delete(agent);
-      grant.routine = undefined;
-      if (grant.allowed + grant.refused === 0 && (lastCall.lastSeen ?? 0) >= (grant.lastSeen ?? 0)) {
-        const { lastSeen, name, operator, plan } = lastCall;
-        Object.assign(grant, { lastSeen, name, operator, plan });
-      }
-      return Object.assign(grant, { firstSeen, initialShare, surplus, share, paused, nickname, stored });
-    });
+    const adopted = new Set(grants.map((grant) => this.merged(grant, stored)));
     this.defaultShare = defaultShare;
-    this.grants = adopted.concat([...known.values()].filter((grant) => !grant.stored));
+    this.grants = [...adopted, ...this.grants.filter((grant) => !grant.stored && !adopted.has(grant))];
+  }
+
+  /** Like `adopt`, for one grant. */
+  adoptGrant(from: StoredGrant): void {
+    const grant = this.merged(from, true);
+    if (this.find(grant.agent) === grant) this.index?.update(grant);
+    else this.add(grant);
   }
 
   tally(now: number): void {
-    for (const grant of this.grants) grant.tally(now);
+    for (let grant = this.first; grant !== undefined; grant = grant.next) grant.tally(now);
     this.usedAt = now;
   }
 
@@ -167,22 +208,51 @@ export class CachedAccount implements Account {
     this.defaultShare = undefined;
   }
 
-  reportOf({ agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, calls }: CachedGrant): Report {
+  reportOf(grant: CachedGrant): Report {
+    const { agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, stored, calls } = grant;
     const account = { user: this.user, tenant: this.tenant };
-    return { account, agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, calls };
+    return { account, agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, stored, calls };
   }
 
-  #open(agent: string, now: number): CachedGrant {
-    let grant = this.find(agent);
-    if (grant === undefined) {
-      grant = new CachedGrant(agent, now, this.defaultShare, false);
-      this.grants = this.grants.concat(grant);
+  // These are not `#private`, since such methods add a hidden field to every account.
+
+  /** The cached grant of `from`'s agent, or a new grant, updated from `from`. */
+  private merged(from: StoredGrant, stored: boolean): CachedGrant {
+    const { agent, firstSeen, initialShare, surplus, share, paused, nickname, lastSeen, name, operator, plan } = from;
+    const grant = this.find(agent) ?? new CachedGrant(agent, firstSeen, initialShare, surplus);
+    grant.routine = undefined;
+    const calledHereSince = grant.allowed + grant.refused > 0 || (grant.lastSeen ?? 0) > (lastSeen ?? 0);
+    if (!calledHereSince) Object.assign(grant, { lastSeen, name, operator, plan });
+    return Object.assign(grant, { firstSeen, initialShare, surplus, share, paused, nickname, stored });
+  }
+
+  private findOrAdd(agent: string, now: number): CachedGrant {
+    return this.find(agent) ?? this.add(new CachedGrant(agent, now, this.defaultShare, false));
+  }
+
+  private add(grant: CachedGrant): CachedGrant {
+    if (this.index?.last === undefined) this.grants = [...this.grants, grant];
+    else {
+      this.index.last.next = grant;
+      this.index.add(grant);
     }
     return grant;
   }
+
+  /**
+   * Drops grants that the user never changed and that have been idle for 30 days; with many grants, at most once an
+   * hour. Stored grants are for the store to prune, since they may have called through another process.
+   */
+  private prune(now: number): void {
+    if (this.index !== undefined && now - this.index.prunedAt < HOUR_MS) return;
+    this.grants = this.grants.filter(
+      (grant) => grant.stored || grant.chosen || (grant.lastSeen ?? grant.firstSeen) > now - RETENTION_MS,
+    );
+    if (this.index !== undefined) this.index.prunedAt = now;
+  }
 }
 
-/** Both lists as one, oldest first. */
+/** Merges two lists of calls, adding up those of the same hour. The result is oldest first. */
 export function sumByHour(a: readonly Calls[], b: readonly Calls[]): Calls[] {
   const sums = [...a];
   for (const { hour, allowed, refused } of b) {

@@ -5,7 +5,7 @@ import { CachedAccount, sumByHour } from './cached-account.ts';
 import { HistoryWriter } from './history-writer.ts';
 import { Poller } from './poller.ts';
 import type { Settings, Watcher } from './settings.ts';
-import type { Account, Calls, Change, SettingsStore } from './store.ts';
+import type { Account, Calls, Change, ChangedAccount, SettingsStore } from './store.ts';
 
 const IDLE_MS = 600_000;
 /** How long a caller waits for a read or a write. After that the caller gets an error, though the query runs on. */
@@ -31,6 +31,11 @@ export class CachedSettings implements Settings {
   readonly #loads = new Map<string, { account: Account; outdated: boolean; done: Promise<CachedAccount> }>();
   /** Cached accounts that have changed in the store, and must be loaded again. */
   readonly #stale = new Set<CachedAccount>();
+  /**
+   * In accounts with many grants, the agents whose grants alone must be loaded again. Each change gets a new symbol, so
+   * that a load can tell that its grant changed again while it was reading.
+   */
+  readonly #staleGrants = new Map<CachedAccount, Map<string, symbol>>();
   #hasTenants = false;
   #failing = false;
   #closed = false;
@@ -96,7 +101,7 @@ export class CachedSettings implements Settings {
     const forgetting = this.#historyWriter.exclusively(async () => {
       await this.#store.forget(account);
       this.#cache.get(account)?.erase();
-      this.#invalidate([account]);
+      this.#invalidate([{ user: account.user, tenant: account.tenant }]);
     });
     await within(WRITE_MS, 'erased', forgetting);
   }
@@ -135,14 +140,18 @@ export class CachedSettings implements Settings {
     // Store new grants first, with the default share that they appeared under. A change of share needs the grant's row,
     // and a change of default share must not reach agents that have already called.
     const known = this.#cache.get(account);
-    if (known?.grants.some((grant) => !grant.stored)) {
+    if (known?.hasUnstoredGrants) {
       this.#cache.tally(known);
       await this.#historyWriter.record([known]);
     }
     await this.#store.change(account, change);
     // The change applies here at once, even if the store fails before the account can be loaded again.
-    this.#cache.get(account)?.apply(change, this.#now());
-    this.#invalidate([account]);
+    const cached = this.#cache.get(account);
+    cached?.apply(change, this.#now());
+    const agent = change.kind === 'default-share' ? undefined : change.agent;
+    const grant = agent === undefined ? undefined : cached?.find(agent);
+    if (grant) grant.stored = true;
+    this.#invalidate([{ user: account.user, tenant: account.tenant, agent }]);
     if (account.tenant === undefined && this.#hasTenants) await this.#refresh().catch(() => {});
   }
 
@@ -181,25 +190,52 @@ export class CachedSettings implements Settings {
   }
 
   /** Marks as stale the changed accounts, and the accounts in tenants that inherit from them. */
-  #invalidate(changed: readonly Account[] | 'all'): void {
-    for (const account of changed === 'all' ? this.#cachedOrLoading() : [...changed, ...this.#inheritorsOf(changed)]) {
-      const cached = this.#cache.get(account);
-      if (cached) this.#stale.add(cached);
-      this.#invalidateLoad(account);
-    }
+  #invalidate(changed: readonly ChangedAccount[] | 'all'): void {
+    if (changed === 'all') for (const account of this.#cachedOrLoading()) this.#markStale(account, undefined);
+    else for (const account of [...changed, ...this.#inheritorsOf(changed)]) this.#markStale(account, account.agent);
     for (const account of changed === 'all' ? [changed] : changed) this.#cache.notifyWatchers(account);
   }
 
-  #inheritorsOf(changed: readonly Account[]): Account[] {
-    const users = new Set(changed.filter(({ tenant }) => tenant === undefined).map(({ user }) => user));
-    return this.#hasTenants && users.size > 0 ? this.#cachedOrLoading().filter(({ user }) => users.has(user)) : [];
+  #markStale(account: Account, agent: string | undefined): void {
+    this.#invalidateLoad(account);
+    const cached = this.#cache.get(account);
+    if (cached === undefined) return;
+    if (agent !== undefined && cached.hasManyGrants) {
+      this.#staleGrants.set(cached, (this.#staleGrants.get(cached) ?? new Map()).set(agent, Symbol()));
+    } else {
+      this.#stale.add(cached);
+      // Loading the whole account covers its stale grants. A load of those that is in flight must not undo it.
+      this.#staleGrants.get(cached)?.clear();
+    }
+  }
+
+  /** The same changes, for each cached account in a tenant that inherits them. */
+  #inheritorsOf(changed: readonly ChangedAccount[]): ChangedAccount[] {
+    if (!this.#hasTenants) return [];
+    const agentsByUser = new Map<string, Set<string | undefined>>();
+    for (const { user, tenant, agent } of changed)
+      if (tenant === undefined) agentsByUser.set(user, (agentsByUser.get(user) ?? new Set()).add(agent));
+    if (agentsByUser.size === 0) return [];
+    return this.#cachedOrLoading()
+      .filter(({ user, tenant }) => tenant !== undefined && agentsByUser.has(user))
+      .flatMap(({ user, tenant }) => Array.from(agentsByUser.get(user) ?? [], (agent) => ({ user, tenant, agent })));
   }
 
   #cachedOrLoading(): Account[] {
     return [...this.#cache.all(), ...Array.from(this.#loads.values(), (load) => load.account)];
   }
 
+  async #reloadGrants(cached: CachedAccount, stale: Map<string, symbol>): Promise<void> {
+    const before = new Map(stale);
+    const grants = await this.#store.loadGrants(cached, [...before.keys()]);
+    for (const grant of grants) if (stale.get(grant.agent) === before.get(grant.agent)) cached.adoptGrant(grant);
+    for (const [agent, change] of before) if (stale.get(agent) === change) stale.delete(agent);
+    if (stale.size === 0 && this.#staleGrants.get(cached) === stale) this.#staleGrants.delete(cached);
+    this.#cache.notifyWatchers(cached);
+  }
+
   async #refresh(): Promise<void> {
+    await within(READ_MS, 'read', Promise.all(Array.from(this.#staleGrants, (stale) => this.#reloadGrants(...stale))));
     const stale = [...this.#stale];
     for (let i = 0; i < stale.length; i += 500) {
       const batch = stale.slice(i, i + 500);

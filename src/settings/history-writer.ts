@@ -1,6 +1,6 @@
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { Mutex } from '../common/mutex.ts';
-import { type CachedAccount, NO_CALLS, sumByHour } from './cached-account.ts';
+import { type CachedAccount, sumByHour } from './cached-account.ts';
 import { Queue } from './queue.ts';
 import type { SettingsStore } from './store.ts';
 
@@ -52,7 +52,7 @@ export class HistoryWriter {
   }
 
   add(cached: CachedAccount): void {
-    const queue = cached.grants.every((grant) => grant.stored) ? 'counts' : 'newGrants';
+    const queue = cached.hasUnstoredGrants ? 'newGrants' : 'counts';
     if (cached.writeQueue === queue || cached.writeQueue === 'newGrants') return;
     cached.writeQueue = queue;
     this.#waiting[queue].add(cached);
@@ -67,11 +67,11 @@ export class HistoryWriter {
     return this.exclusively(async () => {
       const due = accounts.flatMap((cached) => {
         cached.writeQueue = undefined;
-        const grants = cached.grants.filter((grant) => grant.calls.length > 0 || !grant.stored);
+        const grants = cached.grants.filter((grant) => grant.needsWriting);
         return grants.map((grant) => ({ cached, grant, report: cached.reportOf(grant) }));
       });
       if (due.length === 0) return;
-      for (const { grant } of due) grant.calls = NO_CALLS;
+      for (const { grant } of due) grant.calls = [];
       try {
         await this.#store.record(due.map(({ report }) => report));
         for (const { cached, grant } of due) {

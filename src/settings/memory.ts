@@ -1,6 +1,5 @@
 import { AccountCache } from './account-cache.ts';
 import { CachedAccount } from './cached-account.ts';
-import { classifyNewGrant } from './new-grants.ts';
 import type { Settings } from './settings.ts';
 import type { Account } from './store.ts';
 
@@ -14,7 +13,7 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
   let idleMs = 0;
   // An account with no new grants left today is kept. Otherwise an agent that makes up ids would get ten more shares
   // after each short rest.
-  const isFull = (cached: CachedAccount): boolean => classifyNewGrant(cached.grants, now()) !== 'grant';
+  const isFull = (cached: CachedAccount): boolean => cached.classifyNext(now()) !== 'grant';
   const cache = new AccountCache({
     now,
     isIdle: (cached) => cached.usedAt + idleMs <= now() && !cached.chosen && !isFull(cached),

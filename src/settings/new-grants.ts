@@ -1,6 +1,8 @@
 import { DAY_MS } from '../model/period.ts';
 import type { Choices, Origin } from './store.ts';
 
+export type KnownGrant = Origin & Pick<Choices, 'share'>;
+
 /** How long counts of calls are kept, and how long a grant that the user never changed is kept after its last call. */
 export const RETENTION_MS = 30 * DAY_MS;
 
@@ -15,12 +17,13 @@ const SURPLUS_GRANTS_PER_DAY = 10;
  * stored. So making up ids neither earns fresh shares nor grows the user's list without bound. Grants whose share the
  * user has set do not count.
  */
-export function classifyNewGrant(
-  known: readonly (Origin & Pick<Choices, 'share'>)[],
-  now: number,
-): 'grant' | 'surplus' | 'unlisted' {
-  const recent = known.filter(({ firstSeen, share }) => firstSeen > now - DAY_MS && share === undefined);
+export function classifyNewGrant(known: readonly KnownGrant[], now: number): 'grant' | 'surplus' | 'unlisted' {
+  const recent = known.filter((grant) => countsAsNew(grant, now));
   const surplus = recent.filter((grant) => grant.surplus).length;
   if (recent.length - surplus < NEW_GRANTS_PER_DAY) return 'grant';
   return surplus < SURPLUS_GRANTS_PER_DAY ? 'surplus' : 'unlisted';
+}
+
+export function countsAsNew({ firstSeen, share }: KnownGrant, now: number): boolean {
+  return firstSeen > now - DAY_MS && share === undefined;
 }

@@ -6,6 +6,11 @@ export interface Account {
   readonly tenant?: string | undefined;
 }
 
+/** An account that has changed. With `agent`, only that agent's grant has. */
+export interface ChangedAccount extends Account {
+  readonly agent?: string | undefined;
+}
+
 /** What a user has chosen for one agent. */
 export interface Choices {
   readonly share: BasisPoints | undefined;
@@ -61,6 +66,8 @@ export interface Calls {
 export interface Report extends Origin, LastCall {
   readonly account: Account;
   readonly agent: string;
+  /** Whether the process believes that the grant is stored already. */
+  readonly stored: boolean;
   /** These are added to the stored counts. */
   readonly calls: readonly Calls[];
 }
@@ -72,6 +79,8 @@ export interface SettingsStore {
    * that turning tenants on drops nothing.
    */
   load(account: Account): Promise<StoredAccount>;
+  /** Like `load`, for the grants of `agents` alone. Agents with no stored grant are left out. */
+  loadGrants(account: Account, agents: readonly string[]): Promise<readonly StoredGrant[]>;
   /**
    * Resolves once the change is committed. A grant that is not stored yet is created with the present default share.
    */
@@ -80,7 +89,7 @@ export interface SettingsStore {
    * The accounts that any process has changed since the last successful call, or since the store was opened. `'all'` if
    * the log of changes no longer covers that time.
    */
-  changed(): Promise<readonly Account[] | 'all'>;
+  changed(): Promise<readonly ChangedAccount[] | 'all'>;
   /**
    * Writes all of the reports or none. A stored grant keeps its origin and choices. A new grant goes through
    * `classifyNewGrant` again, since other processes may have stored new grants too. If the outcome or the stored origin

@@ -1,3 +1,4 @@
+import { sql } from 'kysely';
 import type { Account, Origin, StoredAccount, StoredGrant } from '../store.ts';
 import {
   accountColumns,
@@ -19,14 +20,28 @@ export interface AccountRows extends StoredAccount {
   readonly own: ReadonlyMap<string, GrantRow>;
 }
 
-/** Reads up to `PAGE` accounts with two queries, and returns them in the order given. */
-export async function readAccounts(queries: Queries, accounts: readonly Account[]): Promise<AccountRows[]> {
+/**
+ * Reads up to `PAGE` accounts, and returns them in the order given. With `agentsOf`, each account is sure to have only
+ * the grants of those agents, and the cost does not depend on how many others it has.
+ */
+export async function readAccounts(
+  queries: Queries,
+  accounts: readonly Account[],
+  agentsOf?: (account: Account) => readonly string[],
+): Promise<AccountRows[]> {
   const keysByAccount = accounts.map(({ user, tenant }) =>
     tenant === undefined ? [accountKey({ user })] : [accountKey({ user, tenant }), accountKey({ user })],
   );
   const keys = [...new Set(keysByAccount.flat())];
   const defaults = await queries.selectFrom('defaults').selectAll().where('account_key', 'in', keys).execute();
-  const rows = await queries.selectFrom('grants').selectAll().where('account_key', 'in', keys).execute();
+  const rows = agentsOf
+    ? await readGrantRows(
+        queries,
+        accounts.flatMap((account, i) =>
+          agentsOf(account).flatMap((agent) => (keysByAccount[i] ?? []).map((key) => [key, keyOf(agent)] as const)),
+        ),
+      )
+    : await queries.selectFrom('grants').selectAll().where('account_key', 'in', keys).execute();
 
   const shares = new Map(defaults.map((row) => [row.account_key, row.share]));
   const grants = new Map<string, Map<string, GrantRow>>();
@@ -42,6 +57,22 @@ export async function readAccounts(queries: Queries, accounts: readonly Account[
       grants: [...new Map([...(inherited ?? []), ...own])].map(([id, row]) => grantOf(id, row, inherited?.get(id))),
     };
   });
+}
+
+async function readGrantRows(
+  queries: Queries,
+  keys: readonly (readonly [account: string, agent: string])[],
+): Promise<GrantRow[]> {
+  const found: GrantRow[] = [];
+  for (const page of pages(keys)) {
+    const wanted = sql.join(page.map(([account, agent]) => sql`(${account}, ${agent})`));
+    // A cross join makes SQLite look up each pair by the primary key. Both databases name the columns of `values` so.
+    const { rows } = await sql<GrantRow>`select found.* from (values ${wanted}) as wanted
+      cross join ${sql.table('grants')} as found
+      where found.account_key = wanted.column1 and found.agent_key = wanted.column2`.execute(queries);
+    found.push(...rows);
+  }
+  return found;
 }
 
 function grantOf(agent: string, row: GrantRow, inherited: GrantRow | undefined): StoredGrant {

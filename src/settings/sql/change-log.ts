@@ -1,7 +1,7 @@
 import { sql } from 'kysely';
 import { HOUR_MS } from '../../model/period.ts';
 import { RETENTION_MS } from '../new-grants.ts';
-import type { Account, Change } from '../store.ts';
+import type { Account, Change, ChangedAccount } from '../store.ts';
 import { accountColumns, accountOf, pages, type Queries } from './tables.ts';
 
 /** How long an entry is kept if it only tells other processes to read an account again. */
@@ -35,19 +35,20 @@ export async function append(
 }
 
 /** Returns an implementation of `SettingsStore.changed`, which starts from the log's present end. */
-export async function follow(queries: Queries): Promise<() => Promise<readonly Account[] | 'all'>> {
+export async function follow(queries: Queries): Promise<() => Promise<readonly ChangedAccount[] | 'all'>> {
   let seen = await lastChange(queries);
 
-  async function between(after: number, last: number): Promise<readonly Account[] | 'all'> {
+  async function between(after: number, last: number): Promise<readonly ChangedAccount[] | 'all'> {
     // Numbers go back when a backup is restored.
     if (last < after || last - after > MAX_ENTRIES_PER_POLL) return 'all';
     const entries = await queries
       .selectFrom('changes')
-      .select(['user_id', 'tenant_id'])
+      .select(['user_id', 'tenant_id', 'change'])
       .where('number', '>', after)
       .where('number', '<=', last)
       .execute();
-    return entries.length === last - after ? entries.map(accountOf) : 'all';
+    if (entries.length !== last - after) return 'all';
+    return entries.map((entry) => ({ ...accountOf(entry), agent: JSON.parse(entry.change ?? '{}').agent }));
   }
 
   return async () => {

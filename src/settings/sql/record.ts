@@ -1,7 +1,7 @@
 import { DAY_MS } from '../../model/period.ts';
 import { userKey } from '../../policy/caller.ts';
-import { classifyNewGrant } from '../new-grants.ts';
-import type { Report } from '../store.ts';
+import { classifyNewGrant, type KnownGrant } from '../new-grants.ts';
+import type { Account, Report, StoredGrant } from '../store.ts';
 import { type AccountRows, newGrantRow, readAccounts, writeGrants } from './accounts.ts';
 import { append } from './change-log.ts';
 import { type GrantRow, pages, type Queries, type Tables, toColumn } from './tables.ts';
@@ -9,10 +9,7 @@ import { type GrantRow, pages, type Queries, type Tables, toColumn } from './tab
 /** See `SettingsStore.record`. The caller must hold the locks of the reports' users. */
 export async function record(queries: Queries, reports: readonly Report[], now: number): Promise<void> {
   const accounts = [...new Map(reports.map(({ account }) => [userKey(account), account])).values()];
-  const stored = await readAccounts(queries, accounts);
-  const grantsByAccount = new Map(
-    accounts.map((account, i) => [userKey(account), new StoredGrants(stored[i] as AccountRows)]),
-  );
+  const grantsByAccount = await readStoredGrants(queries, accounts, reports);
 
   const grants: GrantRow[] = [];
   const calls: Tables['calls'][] = [];
@@ -33,22 +30,57 @@ export async function record(queries: Queries, reports: readonly Report[], now: 
   );
 }
 
+/**
+ * Reads only the reported grants of an account, unless one of them is new: a new grant is classified against all the
+ * others. The result is by `userKey`.
+ */
+async function readStoredGrants(
+  queries: Queries,
+  accounts: readonly Account[],
+  reports: readonly Report[],
+): Promise<Map<string, StoredGrants>> {
+  const reported = new Map(accounts.map((account) => [userKey(account), [] as Report[]]));
+  for (const report of reports) reported.get(userKey(report.account))?.push(report);
+  const reportsOf = (account: Account): Report[] => reported.get(userKey(account)) ?? [];
+  const found = new Map<string, StoredGrants>();
+
+  async function read(some: readonly Account[], agentsOf?: (account: Account) => string[]): Promise<void> {
+    if (some.length === 0) return;
+    const rows = await readAccounts(queries, some, agentsOf);
+    for (const [i, account] of some.entries()) found.set(userKey(account), new StoredGrants(rows[i] as AccountRows));
+  }
+
+  const withoutNew = accounts.filter((account) => reportsOf(account).every(({ stored }) => stored));
+  await read(withoutNew, (account) => reportsOf(account).map(({ agent }) => agent));
+  // This includes accounts with a grant that was stored once, but has since been pruned or erased.
+  await read(
+    accounts.filter((account) => !reportsOf(account).every(({ agent }) => found.get(userKey(account))?.has(agent))),
+  );
+  return found;
+}
+
 /** An account's stored grants, against which a process's reports are judged. */
 class StoredGrants {
   /** Whether the reporting process has a grant's `initialShare` or `surplus` wrong, and must load the account again. */
   differs = false;
   readonly #stored: AccountRows;
-  readonly #known: Parameters<typeof classifyNewGrant>[0][number][];
+  readonly #known: KnownGrant[];
+  readonly #byAgent: Map<string, StoredGrant>;
 
   constructor(stored: AccountRows) {
     this.#stored = stored;
     this.#known = [...stored.grants];
+    this.#byAgent = new Map(stored.grants.map((grant) => [grant.agent, grant]));
+  }
+
+  has(agent: string): boolean {
+    return this.#byAgent.has(agent);
   }
 
   /** The row to write for a report, or undefined if the agent is unlisted. */
   rowFor(report: Report, now: number): GrantRow | undefined {
     const { account, agent } = report;
-    const grant = this.#stored.grants.find((grant) => grant.agent === agent);
+    const grant = this.#byAgent.get(agent);
     if (grant) {
       this.differs ||= grant.initialShare !== report.initialShare || grant.surplus !== report.surplus;
       return this.#stored.own.get(agent) ?? newGrantRow(account, agent, grant);

@@ -13,6 +13,8 @@ export async function openStore(database: Database, now: () => number): Promise<
   const stopPruning = keepPruned(database, now);
   return {
     load: createLoader(database.read),
+    loadGrants: async (account, agents) =>
+      (await readAccounts(database.read, [account], () => agents))[0]?.grants ?? [],
     changed,
     change: (account, change) =>
       database.write([lockOf(account)], async (queries) => {
@@ -43,7 +45,9 @@ async function apply(queries: Queries, account: Account, change: Change, now: nu
       .execute();
     return;
   }
-  const [{ own, grants, defaultShare }] = (await readAccounts(queries, [account])) as [AccountRows];
+  const [{ own, grants, defaultShare }] = (await readAccounts(queries, [account], () => [change.agent])) as [
+    AccountRows,
+  ];
   const inherited = grants.find(({ agent }) => agent === change.agent);
   const origin = inherited ?? { firstSeen: now, initialShare: defaultShare, surplus: false };
   const row = own.get(change.agent) ?? newGrantRow(account, change.agent, origin);

@@ -1,0 +1,109 @@
+import { describe, expect, test, vi } from 'vitest';
+import { memorySettings } from '../../src/index.ts';
+import { DAY_MS } from '../../src/model/period.ts';
+import { CachedSettings } from '../../src/settings/cached.ts';
+import { CachedAccount } from '../../src/settings/cached-account.ts';
+import { migrate } from '../../src/settings/sql/migrations.ts';
+import { openSqlite } from '../../src/settings/sql/sqlite.ts';
+import { openStore } from '../../src/settings/sql/store.ts';
+import { databases, open, outcome, quotasOn, shown } from './databases.ts';
+
+const { all, sqlite } = databases();
+const as = (agent) => ({ user: 'ann', agent });
+
+async function giveShares(quotas, count) {
+  for (let i = 0; i < count; i++) await quotas.setShare(as(`a${i}`), '1%');
+}
+
+async function onSqlite() {
+  const database = openSqlite(await sqlite.create(), 'grantquota_');
+  await migrate(database, 'grantquota_');
+  const store = await openStore(database, Date.now);
+  const quotas = quotasOn(new CachedSettings(store));
+  await giveShares(quotas, 40);
+  await quotas.charge(as('a0'));
+  return { database, store, quotas };
+}
+
+test('among 10,000 agents, neither calls nor changes list the grants', async ({ onTestFinished }) => {
+  const quotas = quotasOn(memorySettings());
+  await giveShares(quotas, 10_000);
+  await quotas.charge(as('first'));
+  const listings = vi.spyOn(CachedAccount.prototype, 'grants', 'get');
+  onTestFinished(() => listings.mockRestore());
+  await quotas.setShare(as('added'), '0%');
+  await quotas.pause(as('a9999'));
+  for (let i = 0; i < 100; i++) await quotas.charge(as(`made-up-${i}`));
+  const outcomes = await Promise.all(['added', 'a9999', 'a9998'].map((agent) => outcome(quotas, as(agent))));
+  expect(outcomes).toEqual(['paused', 'paused', 'allowed']);
+  expect(listings).not.toHaveBeenCalled();
+  expect((await quotas.usage(as('first'))).grants).toHaveLength(10_000 + 1 + 20);
+});
+
+test('among many agents, a reset grant counts as new again, and idle grants expire', async () => {
+  const clock = { ms: Date.UTC(2030, 0, 1) };
+  const now = () => clock.ms;
+  const quotas = quotasOn(memorySettings({ now }), now);
+  await giveShares(quotas, 40);
+  await quotas.charge(as('early'));
+  for (let i = 0; i < 9; i++) await quotas.resetShare(as(`a${i}`));
+  await quotas.charge(as('late'));
+  expect(await shown(quotas, as('late'))).toMatchObject({ surplus: true });
+  clock.ms += 31 * DAY_MS;
+  await quotas.charge(as('next'));
+  expect(await shown(quotas, as('next'))).toMatchObject({ surplus: false });
+  expect((await quotas.usage(as('next'))).grants).toHaveLength(31 + 1);
+});
+
+test('changing one of many agents, and writing its calls, reads only its row', async () => {
+  const { database, store, quotas } = await onSqlite();
+  await quotas.usage(as('a0'));
+  const [load, loadGrants] = [vi.spyOn(store, 'load'), vi.spyOn(store, 'loadGrants')];
+  const rowsRead = [];
+  const counting = {
+    transformQuery: ({ node }) => node,
+    async transformResult({ result }) {
+      rowsRead.push(result.rows.length);
+      return result;
+    },
+  };
+  for (const method of ['write', 'writeUnsynced']) {
+    const write = database[method];
+    database[method] = (locks, work) => write(locks, (queries) => work(queries.withPlugin(counting)));
+  }
+  await quotas.setShare(as('added'), '5%');
+  await vi.waitFor(() => expect(loadGrants).toHaveBeenCalled(), 5000);
+  await quotas.close();
+  expect(load).not.toHaveBeenCalled();
+  expect(Math.max(...rowsRead)).toBe(1);
+});
+
+test('a grant that was read just before a pause does not undo the pause', async () => {
+  const { store, quotas } = await onSqlite();
+  const past = await store.loadGrants(as('a0'), ['a0']);
+  let answer;
+  const loadGrants = vi.spyOn(store, 'loadGrants').mockReturnValueOnce(new Promise((resolve) => (answer = resolve)));
+  await quotas.setNickname(as('a0'), 'Bot');
+  await vi.waitFor(() => expect(loadGrants).toHaveBeenCalled(), 5000);
+  await quotas.pause(as('a0'));
+  answer(past);
+  await new Promise(setImmediate);
+  expect(await outcome(quotas, as('a0'))).toBe('paused');
+});
+
+describe.each(all)('many agents on $name', ({ create }) => {
+  test('changes and an erasure reach another process, in a tenant too', async () => {
+    const url = await create();
+    const one = await open(url);
+    await giveShares(one, 40);
+    const other = await open(url);
+    const callers = [as('a7'), as('added')].flatMap((caller) => [caller, { ...caller, tenant: 'acme' }]);
+    const paused = () => Promise.all(callers.map(async (caller) => (await outcome(other, caller)) === 'paused'));
+    await Promise.all([other.charge(as('a0')), other.charge({ ...as('a0'), tenant: 'acme' })]);
+    await one.pause(as('a7'));
+    await one.pause(as('added'));
+    await vi.waitFor(async () => expect(await paused()).toEqual([true, true, true, true]), 5000);
+    await one.forget(as('a7'));
+    await vi.waitFor(async () => expect(await paused()).toEqual([false, false, false, false]), 5000);
+  });
+});
