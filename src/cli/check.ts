@@ -9,7 +9,10 @@ import { compilePolicy, type Operator, type Plan, type Policy } from '../policy/
 import { formatDuration, formatPercent } from '../policy/values.ts';
 import { table } from './table.ts';
 
-/** What a config comes to, in the whole numbers that decisions use. It shows no store's URL, which may hold a password. */
+/**
+ * Describes a config, with each limit in the whole numbers that decisions use. Store URLs are left out, since they may
+ * hold passwords.
+ */
 export function describeConfig(config: Config): string {
   const policy = compilePolicy(config.policy);
   const sections = [
@@ -58,7 +61,7 @@ function describeAccount(config: Config): string[] {
 export function describePlan(title: string, { limits, agentShare }: Plan): string[] {
   const rows = limits.map((limit) => {
     const { size, ceiling } = limit;
-    return [measure(limit), size, size - ceiling, ceiling, allowanceOf(limit, agentShare)];
+    return [describeUnitAndPeriod(limit), size, size - ceiling, ceiling, allowanceOf(limit, agentShare)];
   });
   const header = ['limit', 'user', 'reserve', 'agents together', `each agent (${formatPercent(agentShare)})`];
   return [title, ...table([header, ...rows])];
@@ -83,7 +86,7 @@ function describeAnonymous({ anonymous }: Policy): string {
 }
 
 export function describeLimits(limits: readonly Limit[]): string {
-  return limits.map((limit) => `${limit.size} ${measure(limit)}`).join(', ') || 'none';
+  return limits.map((limit) => `${limit.size} ${describeUnitAndPeriod(limit)}`).join(', ') || 'none';
 }
 
 function describeRoutes(routes: readonly Route[]): string[] {
@@ -126,7 +129,7 @@ function costOf(cost: Cost): string | number {
     .join(', ');
 }
 
-function measure({ unit, period, shadow }: Limit): string {
+function describeUnitAndPeriod({ unit, period, shadow }: Limit): string {
   const what = shadow ? `${unit} (shadow)` : unit;
   if (period.kind === 'rolling') return `${what} per ${formatDuration(period.perMs)}`;
   return period.kind === 'calendar' ? `${what} ${period.resets} (${period.timeZone})` : `${what} at once`;

@@ -70,7 +70,7 @@ policy:
 # settings: postgres://grantquota@127.0.0.1:5432/grantquota
 `;
 
-const WRITE_FAULTS: Record<string, string> = {
+const WRITE_ERRORS: Record<string, string> = {
   EEXIST: 'already exists, and was left as it is; name another file with --config',
   ENOENT: 'its directory does not exist; create that first',
   EACCES: 'this user has no permission to write there',
@@ -79,6 +79,6 @@ const WRITE_FAULTS: Record<string, string> = {
 /** Writes the starter config, never over an existing file. */
 export async function init(file: string): Promise<void> {
   await writeFile(file, STARTER, { flag: 'wx' }).catch((cause: NodeJS.ErrnoException) => {
-    throw new ConfigError(`${file}: ${WRITE_FAULTS[cause.code ?? ''] ?? cause.message}`, { cause });
+    throw new ConfigError(`${file}: ${WRITE_ERRORS[cause.code ?? ''] ?? cause.message}`, { cause });
   });
 }

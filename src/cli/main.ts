@@ -4,8 +4,8 @@ import { Command, InvalidArgumentError, Option } from 'commander';
 import { QuotaError } from '../common/errors.ts';
 import { ConfigError } from '../config/error.ts';
 import { loadConfig } from '../config/load.ts';
+import { SupportError } from './admin-backend.ts';
 import { describeConfig } from './check.ts';
-import { SupportError } from './desk.ts';
 import { init } from './init.ts';
 import type { SupportOptions } from './support.ts';
 

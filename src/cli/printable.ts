@@ -1,6 +1,6 @@
 /**
- * Spells out, as JSON would, the characters with which text could command a terminal, start a line of its own, hide
- * or turn its neighbours round. Compact JSON therefore keeps its meaning.
+ * Replaces control and formatting characters with `\uXXXX` escapes. Such characters could command a terminal, start a
+ * new line, hide text or reverse it. The escapes are JSON's, so compact JSON keeps its meaning.
  */
 export function printable(text: string): string {
   return text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (character) =>

@@ -11,7 +11,7 @@ import { stopSignal } from './signals.ts';
 /** Runs the gateway until it is told to stop, and resolves once the calls in flight have ended. */
 export async function serve(file: string): Promise<void> {
   let watch: ReturnType<typeof watchText> | undefined;
-  // From the first, since a SIGHUP with no listener ends the process.
+  // Listen before anything else, since a SIGHUP with no listener ends the process.
   process.on('SIGHUP', () => watch?.check());
   const text = await readText(file);
   // A pipe can be read only once.

@@ -1,4 +1,4 @@
-import type { UsageReport } from './desk.ts';
+import type { UsageReport } from './admin-backend.ts';
 import { printable } from './printable.ts';
 import { table } from './table.ts';
 

@@ -11,11 +11,14 @@ import { table } from './table.ts';
 
 export interface WhoamiOptions {
   readonly config: string;
-  /** The header whose value the input is, if it is not a bearer token. */
+  /** If the input is not a bearer token, the name of the header that would carry it. */
   readonly header?: string | undefined;
 }
 
-/** Who the token on standard input is to the gateway, or why it is refused. It opens no store, and charges nothing. */
+/**
+ * Reports which caller the gateway would take the token on standard input for, or why it would refuse the token. No
+ * store is opened, and nothing is charged.
+ */
 export async function whoami(options: WhoamiOptions): Promise<{ accepted: boolean; report: string }> {
   const config = await loadConfig(options.config);
   const hook = await loadHook(config.auth.hook);
@@ -46,7 +49,9 @@ export async function whoami(options: WhoamiOptions): Promise<{ accepted: boolea
   return { accepted, report: [...lines, ...notes].join('\n').replace(/[^\P{Cc}\n]/gu, '\uFFFD') };
 }
 
-/** A token as people copy it: in quotes, after its header's name or scheme, or wrapped over lines. */
+/**
+ * Makes an Authorization value of a pasted token, which may be quoted, wrapped, or follow its header's name or scheme.
+ */
 function bearerOf(input: string): string {
   return `Bearer ${input.replace(/^["']?(authorization:\s*)?(bearer\s+)?|["']$/gi, '').replace(/\s/g, '')}`;
 }

@@ -14,7 +14,7 @@ import { watch } from './screen.ts';
 const CALLS_A_MINUTE = 300;
 const EXPORT_COST = 5;
 
-/** Runs the real gateway between three callers and a sample API, until `seconds` have passed or it is stopped. */
+/** Runs the real gateway between three callers and a sample API, until `seconds` have passed or a signal stops it. */
 export async function demo({ seconds }: { readonly seconds?: number }): Promise<void> {
   const stopped = stopSignal();
   const publicUrl = await freeOrigin();

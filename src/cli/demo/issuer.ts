@@ -13,8 +13,8 @@ export interface Issuer extends Listening {
 }
 
 /**
- * Stands in for an authorization server. Everybody is its one user, so it asks for no password and checks no code.
- * Its key dies with the process. A sign-in ends at `redirectUri`, whatever the request says.
+ * A mock authorization server. Every visitor is the user `USER`, so it asks for no password and checks no code. Its
+ * signing key lasts only as long as the process. A sign-in ends at `redirectUri`, whatever the request says.
  */
 export async function startIssuer(redirectUri?: string): Promise<Issuer> {
   const { publicKey, privateKey } = await generateKeyPair('ES256');
@@ -27,7 +27,7 @@ export async function startIssuer(redirectUri?: string): Promise<Issuer> {
       .sign(privateKey);
   const token = (client: string): Promise<string> => sign('at+jwt', { aud: AUDIENCE, client_id: client });
 
-  async function answer(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
+  async function respond(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
     const json = (body: object): unknown =>
       response.setHeader('content-type', 'application/json').end(JSON.stringify(body));
     const { pathname, searchParams } = new URL(request.url ?? '', server.url);
@@ -36,7 +36,7 @@ export async function startIssuer(redirectUri?: string): Promise<Issuer> {
     if (pathname === '/jwks.json') return json(jwks);
     if (pathname === '/.well-known/openid-configuration') return json(metadataOf(server.url));
     if (pathname === '/authorize' && redirectUri) {
-      // The code is the nonce, which leaves nothing to remember.
+      // The nonce is sent back as the authorization code, so the server has nothing to remember.
       const query = new URLSearchParams({
         code: searchParams.get('nonce') ?? '',
         state: searchParams.get('state') ?? '',
@@ -50,7 +50,7 @@ export async function startIssuer(redirectUri?: string): Promise<Issuer> {
   }
 
   const server: Listening = await listen((request, response) =>
-    answer(request, response).catch(() => response.destroy()),
+    respond(request, response).catch(() => response.destroy()),
   );
   return { ...server, token };
 }

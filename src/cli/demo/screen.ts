@@ -2,7 +2,10 @@ import { styleText } from 'node:util';
 import { table } from '../table.ts';
 import type { DemoCaller } from './callers.ts';
 
-/** Shows how the callers fare: as a live table on a terminal, else a line a second. Returns the way to end it. */
+/**
+ * Shows each caller's results: as a live table on a terminal, or else as a line each second. Returns a function that
+ * stops the display.
+ */
 export function watch(callers: readonly DemoCaller[], out: NodeJS.WriteStream): () => void {
   if (!out.isTTY || process.env.TERM === 'dumb') {
     const timer = setInterval(() => out.write(`${callers.map(tally).join(' | ')}\n`), 1000);
@@ -13,7 +16,7 @@ export function watch(callers: readonly DemoCaller[], out: NodeJS.WriteStream): 
   }
   let drawn = 0;
   const draw = (): void => {
-    // A wrapped row would throw off the count of lines to go back over.
+    // Rows are cut to the terminal's width, since a wrapped row would change how many lines to move the cursor up.
     const lines = rows(callers).map((row, index) => paint(row.slice(0, (out.columns || 80) - 1), callers[index - 1]));
     out.write(`\r${'\x1b[A'.repeat(drawn)}${lines.map((line) => `${line}\x1b[K\n`).join('')}\x1b[K`);
     drawn = lines.length;

@@ -8,26 +8,28 @@ import { type Config, settingsKind } from '../gateway/config.ts';
 import { openQuotas } from '../gateway/stores.ts';
 import { type User, userKey } from '../policy/caller.ts';
 import { sqlSettings } from '../settings/sql/index.ts';
-import { type Desk, SupportError, type UsageReport } from './desk.ts';
+import { type AdminBackend, SupportError, type UsageReport } from './admin-backend.ts';
 
 const logger = pino({ enabled: false });
 
 /**
- * Works in the config's stores, and refuses what only a running gateway can do rightly.
- * `remedy` says how to reach that gateway.
+ * A backend that opens the config's stores directly, and refuses what only a running gateway can do correctly. `remedy`
+ * goes into those errors, and tells the user how to reach that gateway.
  */
-export function storeDesk(config: Config, remedy: string): Desk {
+export function storeBackend(config: Config, remedy: string): AdminBackend {
   const kind = settingsKind(config.settings);
   if (kind === 'memory') throw new SupportError(`settings are in the running gateway's memory alone; ${remedy}`);
-  // Opening it would make an empty one, in which every user has used nothing.
+  // Opening a missing file would create an empty database, in which every user has used nothing.
   if (kind === 'file' && !existsSync(config.settings)) {
     throw new SupportError(`there is no database at ${config.settings}; run this where the gateway runs`);
   }
   const embedded = config.counters === 'embedded';
-  const besideGateway = async <T>(work: (quotas: Quotas) => Promise<T>): Promise<T> =>
+  const withQuotas = async <T>(work: (quotas: Quotas) => Promise<T>): Promise<T> =>
     closing(await openQuotas(config, { logger, embedded: false }), work);
 
-  /** A live gateway would save the user's counters again. Claiming them proves that there is none. */
+  /**
+   * A running gateway would save the user's counters again. Getting the lock on the checkpoints proves that none runs.
+   */
   async function forgetEmbedded(user: User): Promise<void> {
     await closing(await openQuotas(config, { logger, embedded: true }), async (quotas) => {
       await quotas.ready().catch((cause) => {
@@ -39,12 +41,12 @@ export function storeDesk(config: Config, remedy: string): Desk {
   }
 
   return {
-    usage: (user) => (embedded ? savedUsage(config, user) : besideGateway((quotas) => redisUsage(quotas, user))),
+    usage: (user) => (embedded ? savedUsage(config, user) : withQuotas((quotas) => redisUsage(quotas, user))),
     share: (grant, share) =>
-      besideGateway((quotas) => (share === null ? quotas.resetShare(grant) : quotas.setShare(grant, share))),
-    pause: (grant) => besideGateway((quotas) => quotas.pause(grant)),
-    resume: (grant) => besideGateway((quotas) => quotas.resume(grant)),
-    forget: (user) => (embedded ? forgetEmbedded(user) : besideGateway((quotas) => quotas.forget(user))),
+      withQuotas((quotas) => (share === null ? quotas.resetShare(grant) : quotas.setShare(grant, share))),
+    pause: (grant) => withQuotas((quotas) => quotas.pause(grant)),
+    resume: (grant) => withQuotas((quotas) => quotas.resume(grant)),
+    forget: (user) => (embedded ? forgetEmbedded(user) : withQuotas((quotas) => quotas.forget(user))),
   };
 }
 
@@ -58,7 +60,7 @@ async function savedUsage({ policy, settings: url }: Config, user: User): Promis
   });
 }
 
-/** Without Redis the quotas answer from this process's own counts, which are all zero. */
+/** Fails if Redis is down, since the quotas would then answer from this process's own counts, which are all zero. */
 async function redisUsage(quotas: Quotas, user: User): Promise<UsageReport> {
   await quotas.ready();
   const usage = await quotas.usage(user);

@@ -4,8 +4,8 @@ import type { Grant, User } from '../policy/caller.ts';
 
 export type UsageReport = z.output<typeof usageReply>;
 
-/** What the support commands can do, whether through a running gateway or in its stores. */
-export interface Desk {
+/** What the support commands need. One implementation calls a running gateway, and the other opens its stores. */
+export interface AdminBackend {
   usage(user: User): Promise<UsageReport>;
   /** `null` gives the agent the user's default share. */
   share(grant: Grant, share: string | null): Promise<void>;
@@ -14,7 +14,7 @@ export interface Desk {
   forget(user: User): Promise<void>;
 }
 
-/** A support command could not do its work. The message is complete as it stands. */
+/** A support command could not do its work. The message is printed as it is, with no stack trace. */
 export class SupportError extends Error {
   override readonly name = 'SupportError';
 }

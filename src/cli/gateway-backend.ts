@@ -1,17 +1,17 @@
 import { isIPv6 } from 'node:net';
 import type { z } from 'zod';
 import { doneReply, problemReply, usageReply } from '../admin/replies.ts';
-import { type Desk, SupportError } from './desk.ts';
+import { type AdminBackend, SupportError } from './admin-backend.ts';
 
-/** Longer than the gateway waits for its stores. */
+/** Longer than the 10 seconds that the gateway waits for a write to its settings. */
 const TIMEOUT_MS = 15_000;
 const LOOPBACKS: Record<string, string> = { '0.0.0.0': '127.0.0.1', '::': '::1' };
 
 /** Nothing listens at the admin address, so nothing was asked or changed. */
 export class NoGateway extends SupportError {}
 
-/** Works through the decision API of the gateway whose admin address is `listen`. */
-export function gatewayDesk(secret: string, listen: { readonly host: string; readonly port: number }): Desk {
+/** A backend that calls the decision API of the gateway whose admin address is `listen`. */
+export function gatewayBackend(secret: string, listen: { readonly host: string; readonly port: number }): AdminBackend {
   const host = LOOPBACKS[listen.host] ?? listen.host;
   const origin = `http://${isIPv6(host) ? `[${host}]` : host}:${listen.port}`;
 
