@@ -5,7 +5,7 @@ import type { IdentityRequest } from './identity.ts';
 
 const RANGE_RULE = 'must be an IP address or a range, such as 192.0.2.1, 10.0.0.0/8 or fd00::/8';
 const PREFIX_RULE = 'must be a whole number of bits from 32 to 128, such as 56';
-/** Providers commonly give one customer a /56, all of which is theirs to call from. */
+/** IPv6 callers are grouped by this prefix, since providers commonly give one customer a whole /56. */
 const IPV6_PREFIX = 56;
 
 export const rangeSchema = z.string({ error: RANGE_RULE }).transform((text, context) => {
@@ -40,7 +40,8 @@ export function addressReader(options: Partial<z.output<z.ZodObject<typeof addre
   return (request) => {
     let address = parse(request.peer);
     if (!address) return 'unknown';
-    // Each proxy appends the address that it saw. What stands before the first that is not ours is anyone's word.
+    // Each proxy appends the address that it saw. So read from the right, up to the first address that is not a trusted
+    // proxy. Anything further left may be forged.
     const hops = request.header('x-forwarded-for')?.split(',') ?? [];
     while (isProxy(address.toString())) {
       const earlier = parse(hops.pop());

@@ -7,7 +7,7 @@ const UNVERIFIED_AGENT = '(unverified)';
 
 const NO_CLIENTS: Policy['clients'] = new Map();
 
-/** A subject under today's policy. A plan that the policy lacks gives way to the default one. */
+/** The caller that a subject is under the present policy. An unknown plan is replaced by the default plan. */
 export function callerOf(subject: Subject, policy: Policy): KnownCaller {
   const { account, role } = subject;
   const { user, tenant } = account;
@@ -23,7 +23,7 @@ function operatorNameOf({ client, operator }: Subject, policy: Policy): string |
   if (operator !== undefined) return policy.operators.get(operator)?.name;
   if (client === undefined) return undefined;
   if (client.prefix === '') return operatorOfClient(policy, client.id)?.name;
-  // A listed id means something at one issuer only, but a metadata document's URL is the same at all.
+  // A listed client id is valid at one issuer only, but a metadata document's URL is the same at every issuer.
   const listed = policy.clients.get(client.prefix + client.id);
   return (listed ?? operatorOfClient({ clients: NO_CLIENTS, origins: policy.origins }, client.id))?.name;
 }

@@ -3,10 +3,10 @@ import { ID_RULE, isId } from '../policy/values.ts';
 import type { Claims } from './identity.ts';
 import type { Issuer } from './issuer.ts';
 
-/** The names that are given here to machines, and to agents that have none. No claim may take one. */
+/** Ids that grantquota itself gives to machines and unnamed agents. An id from a claim may not look like these. */
 const RESERVED = /^\((?:machine\)|signed:|unknown\)$|unverified\)$)/;
 
-/** A fault in verified claims. Its message may go to the client, so it holds nothing from them. */
+/** Something wrong with verified claims. The message may go to the client, so it quotes nothing from the claims. */
 export class BadClaims extends Error {
   constructor(claim: string, fault = ID_RULE) {
     super(`The token's ${claim.replace(/[^ -~]|["\\]/g, '?')} claim ${fault}.`);
@@ -24,14 +24,14 @@ export function claimAt(value: unknown, path: string): unknown {
   return found ?? undefined;
 }
 
-/** Databases number their rows, and some issuers put a lone value in a list. */
+/** A claim as an id. Numbers count, since databases number their rows, and so does a list of one value. */
 export function asId(value: unknown): string | undefined {
   const lone: unknown = Array.isArray(value) && value.length === 1 ? value[0] : value;
   const text = Number.isSafeInteger(lone) ? String(lone) : lone;
   return isId(text) ? text : undefined;
 }
 
-/** The id at `path`, if there is one. Anything else there is a fault, since to ignore it would change whose call it is. */
+/** The id at `path`, if present. Any other value there is an error, since ignoring it would change who is charged. */
 export function idAt(claims: Claims, path: string | undefined): string | undefined {
   const value = path === undefined ? undefined : claimAt(claims, path);
   if (path === undefined || value === undefined || value === '') return undefined;
@@ -40,7 +40,7 @@ export function idAt(claims: Claims, path: string | undefined): string | undefin
   return id;
 }
 
-/** An issuer's id as quotas know it. */
+/** An id from a claim, with its issuer's prefix in front. */
 export function qualified(issuer: Issuer, id: unknown, claim: string): string {
   if (!isId(id) || !isId(issuer.prefix + id)) throw new BadClaims(claim);
   if (RESERVED.test(id)) throw new BadClaims(claim, 'is a reserved name');
@@ -50,7 +50,7 @@ export function qualified(issuer: Issuer, id: unknown, claim: string): string {
   return issuer.prefix + id;
 }
 
-/** The account that claims name, as far as they do. Tokens, cookies and sign-ins all come through here. */
+/** As much of the account as the claims name. Tokens, cookies and sign-ins all use this. */
 export function accountIn(claims: Claims, issuer: Issuer, userClaim: string): Partial<User> {
   const read = (path: string | undefined): string | undefined => {
     const id = idAt(claims, path);
@@ -74,7 +74,9 @@ export function checkAudience(claims: Claims, { audiences, provider }: Issuer, r
   throw new BadClaims('aud', named.length === 0 ? 'is missing' : 'is not accepted here');
 }
 
-/** Whether a JWT is an access token, and not an ID token or the like under the same signature. `type` is its header's. */
+/**
+ * Whether a JWT is an access token, and not an ID token or the like from the same issuer. `type` is the header's `typ`.
+ */
 export function isAccessToken(claims: Claims, type: string | undefined, { provider, firstParty }: Issuer): boolean {
   if (provider.isAccessToken) return provider.isAccessToken(claims);
   if (/\+jwt$/i.test(type ?? '')) return /^(application\/)?at\+jwt$/i.test(type ?? '');

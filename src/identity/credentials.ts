@@ -1,5 +1,5 @@
 import { parseCookie } from 'cookie';
-import { type Awaitable, andThen, type Finding, type IdentityRequest, invalid, NOBODY } from './identity.ts';
+import { type Awaitable, andThen, type CredentialResult, type IdentityRequest, invalid, NOBODY } from './identity.ts';
 import type { Auth } from './schema.ts';
 import { createSessions } from './session.ts';
 import { bearerTokens, cookieTokens, FOREIGN, type TokenOptions } from './tokens.ts';
@@ -10,25 +10,28 @@ const BEARER = /^bearer\s/i;
 const BROWSER_SCHEME = /^(?:basic|digest|negotiate) /i;
 
 /**
- * Finds whom a request's credentials stand for: its token, else its API key, else its cookies.
- * A token or key decides even when it is bad, so an agent gains nothing from also having the user's cookie.
+ * Finds the subject of a request's credentials: from its token, else its API key, else its cookies. A token or key
+ * decides even when it is bad, so an agent gains nothing from also having the user's cookie.
  */
-export function credentialReader(auth: Auth, options: TokenOptions): (request: IdentityRequest) => Awaitable<Finding> {
+export function credentialReader(
+  auth: Auth,
+  options: TokenOptions,
+): (request: IdentityRequest) => Awaitable<CredentialResult> {
   const bearer = bearerTokens(auth, options);
-  const cookie = auth.cookie && { name: auth.cookie.name, recall: cookieTokens(auth, auth.cookie, options) };
+  const cookie = auth.cookie && { name: auth.cookie.name, lookUp: cookieTokens(auth, auth.cookie, options) };
   const sessions = auth.session && createSessions(auth.session, options);
 
-  function byToken(request: IdentityRequest, token: string): Awaitable<Finding> {
+  function byToken(request: IdentityRequest, token: string): Awaitable<CredentialResult> {
     const found = bearer(token, request);
     if (!sessions || !auth.session?.headers.includes('authorization')) return found;
-    return andThen(found, (finding) => (finding === FOREIGN ? (sessions.byKey(request) ?? finding) : finding));
+    return andThen(found, (result) => (result === FOREIGN ? (sessions.byKey(request) ?? result) : result));
   }
 
-  function byCookie(request: IdentityRequest): Awaitable<Finding> {
+  function byCookie(request: IdentityRequest): Awaitable<CredentialResult> {
     const token = cookie && parseCookie(request.header('cookie') ?? '')[cookie.name];
     if (!token) return sessions?.byCookie(request) ?? NOBODY;
-    return andThen(cookie.recall(token), (finding) =>
-      finding.kind === 'invalid' ? (sessions?.byCookie(request) ?? { ...finding, kind: 'none' }) : finding,
+    return andThen(cookie.lookUp(token), (result) =>
+      result.kind === 'invalid' ? (sessions?.byCookie(request) ?? { ...result, kind: 'none' }) : result,
     );
   }
 

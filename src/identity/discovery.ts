@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { claimAt } from './claims.ts';
 import { fetchJson } from './remote.ts';
 
-/** The setting that makes discovery of each endpoint needless. */
+/** For each endpoint, the setting that gives its URL directly, without discovery. */
 const SETTINGS = { jwks_uri: 'jwks', introspection_endpoint: 'introspection.url' };
 
 /** One of an issuer's endpoints. Tries OpenID Connect's address, then that of RFC 8414, which puts the path last. */

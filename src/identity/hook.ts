@@ -15,8 +15,8 @@ type Id = string | number;
 type HookResult = Id | { readonly user: Id; readonly tenant?: Id | undefined; readonly plan?: string | undefined };
 
 /**
- * Maps verified claims to the application's own user. An id alone keeps the claims' tenant and plan.
- * Nothing means that there is no such user (401), and an exception that it cannot be told now (503).
+ * Maps verified claims to the application's own user. If the hook returns only an id, the claims' tenant and plan are
+ * kept. Returning nothing means that there is no such user (401). Throwing means that the look-up failed (503).
  */
 export type UserHook = (claims: Claims, context: HookContext) => Awaitable<HookResult | null | undefined>;
 

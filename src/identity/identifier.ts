@@ -7,29 +7,29 @@ import type { UserHook } from './hook.ts';
 import {
   type Awaitable,
   andThen,
-  type Finding,
+  type CredentialResult,
+  type Dependencies,
   type Identity,
   type IdentityRequest,
-  type Surroundings,
 } from './identity.ts';
+import { logThrottle } from './log-throttle.ts';
 import type { Auth } from './schema.ts';
 import { createSignatureVerifier, isSigned, unverified } from './signatures/index.ts';
-import { onceAMinute } from './sparing.ts';
 
 const MAX_REPORTED_PLANS = 100;
 const MAX_REPORTED_AGENT_LENGTH = 100;
 const NO_ORIGIN = unverified('No signature is checked unless publicUrl is set.');
 
-export interface IdentifierParts extends Partial<Surroundings> {
+export interface IdentifierParts extends Partial<Dependencies> {
   readonly auth: Auth;
   readonly quotas: Quotas;
   readonly addressOf: AddressOf;
-  /** Where callers reach this service. Without it, no signature verifies. */
+  /** The origin at which callers reach this service. Without an origin, no signature verifies. */
   readonly origin?: string | undefined;
   readonly hook?: UserHook | undefined;
 }
 
-/** Credentials that have been seen lately are identified with no promise. */
+/** Returns no promise for credentials that are in the cache. */
 export type Identify = (request: IdentityRequest) => Awaitable<Identity>;
 
 /** The one path from a request to its identity. */
@@ -38,7 +38,7 @@ export function identifierFrom(parts: IdentifierParts): Identify {
   const read = credentialReader(auth, { fetch, now, onError, hook, addressOf });
   const verify = createSignatureVerifier({ ...auth.signatures, quotas, fetch: parts.fetch, now, onError });
   const reportedPlans = new Set<string>();
-  const isDue = onceAMinute(now);
+  const isDue = logThrottle(now);
 
   function reportPlan(plan: string): void {
     if (reportedPlans.has(plan) || reportedPlans.size >= MAX_REPORTED_PLANS) return;
@@ -60,14 +60,14 @@ export function identifierFrom(parts: IdentifierParts): Identify {
     return { kind: 'caller', caller: signedBy(caller, operator, quotas.policy) };
   }
 
-  function conclude(request: IdentityRequest, finding: Finding): Awaitable<Identity> {
-    if (finding.kind !== 'subject') return finding;
-    const caller = callerOf(finding, quotas.policy);
-    if (caller.plan === undefined && finding.account.plan !== undefined) reportPlan(finding.account.plan);
+  function identityOf(request: IdentityRequest, result: CredentialResult): Awaitable<Identity> {
+    if (result.kind !== 'subject') return result;
+    const caller = callerOf(result, quotas.policy);
+    if (caller.plan === undefined && result.account.plan !== undefined) reportPlan(result.account.plan);
     // Where the credentials have verified an operator, a signature has nothing to add.
     const settled = !caller.person && caller.operator !== null;
     return settled || !isSigned(request) ? { kind: 'caller', caller } : withSignature(request, caller);
   }
 
-  return (request) => andThen(read(request), (finding) => conclude(request, finding));
+  return (request) => andThen(read(request), (result) => identityOf(request, result));
 }

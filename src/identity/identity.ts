@@ -23,26 +23,26 @@ export type Unverified =
   /** The credentials may be good, but whoever could say so has not answered. */
   | { readonly kind: 'unreachable' };
 
-/** Whom good credentials stand for. It owes nothing to the policy, so it can be remembered across a change of one. */
+/** Whom good credentials stand for. It does not depend on the policy, so it can stay cached when the policy changes. */
 export interface Subject {
   readonly kind: 'subject';
   readonly account: User;
   readonly role: 'person' | 'machine' | { readonly agent: string; readonly name?: string | undefined };
-  /** The OAuth client as its issuer names it, with that issuer's prefix apart. */
+  /** The OAuth client's id as its issuer gives it, and that issuer's prefix. */
   readonly client?: { readonly prefix: string; readonly id: string } | undefined;
   /** An operator for which the application vouches. */
   readonly operator?: string | undefined;
 }
 
-export type Finding = Subject | Nobody | Unverified;
+export type CredentialResult = Subject | Nobody | Unverified;
 export type Awaitable<T> = T | Promise<T>;
 export type Claims = Readonly<Record<string, unknown>>;
 
-/** The outside world, as identification sees it. */
-export interface Surroundings {
+/** What identification needs from outside, which tests replace. */
+export interface Dependencies {
   readonly fetch: typeof fetch;
   readonly now: () => number;
-  /** Hears why something could not be checked. Clients are told only to try again. */
+  /** Called with the reason why something could not be checked. Clients are told only to try again. */
   readonly onError: (error: Error) => void;
 }
 
@@ -53,7 +53,7 @@ export function invalid(detail: string): Unverified {
   return { kind: 'invalid', detail };
 }
 
-/** Like `await`, but it costs no promise where the value is at hand. */
+/** Like `await`, but makes no promise if `value` is not a promise. */
 export function andThen<T, U>(value: Awaitable<T>, next: (value: T) => Awaitable<U>): Awaitable<U> {
   return value instanceof Promise ? value.then(next) : next(value);
 }

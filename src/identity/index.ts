@@ -4,17 +4,17 @@ import { functionSchema, quotasSchema } from '../policy/options.ts';
 import { type AddressInput, addressReader, addressShape } from './address.ts';
 import type { UserHook } from './hook.ts';
 import { identifierFrom } from './identifier.ts';
-import type { Awaitable, Identity, Surroundings } from './identity.ts';
+import type { Awaitable, Dependencies, Identity } from './identity.ts';
+import { logThrottle } from './log-throttle.ts';
 import { type AnyRequest, identityRequestOf } from './request.ts';
 import { type AuthInput, authShape, checkAuth, originSchema } from './schema.ts';
-import { onceAMinute } from './sparing.ts';
 
 export type { HookContext, UserHook } from './hook.ts';
 export type { Identity, IdentityRequest } from './identity.ts';
 
-export interface IdentifierOptions extends AuthInput, AddressInput, Partial<Surroundings> {
+export interface IdentifierOptions extends AuthInput, AddressInput, Partial<Dependencies> {
   readonly quotas: Quotas;
-  /** Where callers reach this service. Signatures must be made for it. */
+  /** The origin at which callers reach this service. Signatures must be made for that origin. */
   readonly publicUrl?: string | undefined;
   readonly hook?: UserHook | undefined;
 }
@@ -27,9 +27,9 @@ const optionsSchema = section({
   quotas: quotasSchema<Quotas>(),
   publicUrl: originSchema('https://api.example.com').optional(),
   hook: functionSchema<UserHook>().optional(),
-  fetch: functionSchema<Surroundings['fetch']>().optional(),
-  now: functionSchema<Surroundings['now']>().optional(),
-  onError: functionSchema<Surroundings['onError']>().optional(),
+  fetch: functionSchema<Dependencies['fetch']>().optional(),
+  now: functionSchema<Dependencies['now']>().optional(),
+  onError: functionSchema<Dependencies['onError']>().optional(),
 }).superRefine(
   (options, context) => {
     checkAuth(options, context);
@@ -43,14 +43,14 @@ const optionsSchema = section({
 /** Makes a function that says who sent a request, by its token, API key, cookie and signature. */
 export function createIdentifier(options: IdentifierOptions): Identifier {
   const checked = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
-  const { publicUrl: origin, onError = sparingWarner() } = checked;
+  const { publicUrl: origin, onError = throttledWarner() } = checked;
   const identify = identifierFrom({ ...checked, auth: checked, origin, onError, addressOf: addressReader(checked) });
   return (request) => identify(identityRequestOf(request));
 }
 
-/** An outage fails many requests alike, and one warning a minute tells of them all. */
-function sparingWarner(): Surroundings['onError'] {
-  const isDue = onceAMinute(Date.now);
+/** Emits each warning at most once a minute, since an outage fails many requests with the same message. */
+function throttledWarner(): Dependencies['onError'] {
+  const isDue = logThrottle(Date.now);
   return ({ message }) => {
     if (isDue(message)) process.emitWarning(message, 'GrantquotaWarning');
   };

@@ -1,11 +1,11 @@
 import { BadClaims, checkAudience, claimAt } from './claims.ts';
+import type { Checked } from './credential-cache.ts';
 import { discover } from './discovery.ts';
 import type { UserHook } from './hook.ts';
-import { type Claims, invalid, type Surroundings } from './identity.ts';
+import { type Claims, type Dependencies, invalid } from './identity.ts';
 import type { Issuer } from './issuer.ts';
 import { EXPIRED } from './jwt.ts';
 import { SKEW_SECONDS } from './keys.ts';
-import type { Checked } from './memory.ts';
 import { deadline, fetchJson } from './remote.ts';
 import type { IntrospectionSpec } from './schema.ts';
 import { subjectOf } from './subject.ts';
@@ -16,13 +16,13 @@ const INACTIVE = invalid('The access token is not active.');
 export function introspector(
   issuer: Issuer,
   spec: IntrospectionSpec,
-  { fetch, now, hook }: Surroundings & { readonly hook: UserHook | undefined },
+  { fetch, now, hook }: Dependencies & { readonly hook: UserHook | undefined },
 ): (token: string) => Promise<Checked> {
   // RFC 6749, 2.3.1 has both parts form-encoded first.
   const authorization = `Basic ${btoa([spec.clientId, spec.clientSecret].map(encodeURIComponent).join(':'))}`;
   let endpoint = spec.url === undefined ? undefined : Promise.resolve(spec.url);
 
-  async function ask(token: string): Promise<Claims> {
+  async function introspect(token: string): Promise<Claims> {
     const signal = deadline();
     endpoint ??= discover(issuer.url, 'introspection_endpoint', fetch, signal).catch((error: unknown) => {
       endpoint = undefined;
@@ -36,12 +36,12 @@ export function introspector(
 
   return async (token) => {
     const untilMs = now() + spec.cache;
-    const claims = await ask(token).catch((cause: Error) => {
+    const claims = await introspect(token).catch((cause: Error) => {
       throw new Error(`cannot introspect a token at ${issuer.url}: ${cause.message}`, { cause });
     });
-    if (!claims.active) return { finding: INACTIVE, untilMs };
+    if (!claims.active) return { result: INACTIVE, untilMs };
     const expiresAtMs = Number(claims.exp ?? Number.POSITIVE_INFINITY) * 1000;
-    if (!(now() < expiresAtMs)) return { finding: EXPIRED, untilMs };
+    if (!(now() < expiresAtMs)) return { result: EXPIRED, untilMs };
     const { iss = issuer.url, nbf = 0, token_type: type = 'bearer', token_use: use = 'access' } = claims;
     if (iss !== issuer.url) throw new BadClaims('iss', 'is not accepted here');
     if (Number(nbf) > now() / 1000 + SKEW_SECONDS) throw new BadClaims('nbf', 'is not accepted here');
@@ -50,6 +50,6 @@ export function introspector(
       throw new BadClaims('token_type', 'is not that of an access token');
     }
     checkAudience(claims, issuer, spec.requireAudience);
-    return { finding: await subjectOf(claims, issuer, hook), untilMs: Math.min(untilMs, expiresAtMs) };
+    return { result: await subjectOf(claims, issuer, hook), untilMs: Math.min(untilMs, expiresAtMs) };
   };
 }

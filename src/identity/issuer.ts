@@ -8,12 +8,12 @@ export interface Issuer {
   readonly audiences: readonly string[];
   readonly firstParty: readonly string[];
   readonly provider: Provider;
-  /** The claims that were named by hand. */
+  /** The names of claims that the config sets explicitly. */
   readonly names: ClaimNames;
   readonly introspection: IntrospectionSpec | undefined;
-  /** Goes before each of its users, tenants and agents. The first issuer has none. */
+  /** Put before the ids of this issuer's users, tenants and agents. It is empty for the first issuer. */
   readonly prefix: string;
-  /** The prefixes with which its own ids may not begin, since those ids would be another issuer's. */
+  /** The other issuers' prefixes. This issuer's ids may not begin with them, or they would collide. */
   readonly foreignPrefixes: readonly string[];
 }
 
@@ -22,7 +22,10 @@ export function issuersOf(auth: Auth): Issuer[] {
   return auth.issuer === undefined ? further : [unprefixed(auth, auth), ...further];
 }
 
-/** The issuer of the JWT in a cookie, as `auth.cookie` amends it. One that is not listed names the first's users. */
+/**
+ * The issuer of the JWT in a cookie, with the overrides in `auth.cookie`. An issuer that `auth` does not list is taken
+ * to name the first issuer's users.
+ */
 export function cookieIssuerOf(auth: Auth, { issuer, audience, jwks, claims }: NonNullable<Auth['cookie']>): Issuer {
   const further = auth.issuers?.find((spec) => spec.issuer === issuer);
   const base: IssuerSpec =
@@ -31,7 +34,10 @@ export function cookieIssuerOf(auth: Auth, { issuer, audience, jwks, claims }: N
   return further ? issuerFrom({ ...base, ...own }, further.prefix, []) : unprefixed({ ...base, ...own }, auth);
 }
 
-/** The issuer by whose rules a sign-in at `url` is read. One that is not listed names the first issuer's users. */
+/**
+ * The issuer whose rules apply to a sign-in at `url`. An issuer that `auth` does not list is taken to name the first
+ * issuer's users.
+ */
 export function loginIssuerOf(auth: Auth, url: string | undefined): Issuer {
   return (
     issuersOf(auth).find((issuer) => issuer.url === url) ?? unprefixed({ ...auth, issuer: url ?? auth.issuer }, auth)

@@ -1,6 +1,6 @@
 import { errors, type JWTVerifyGetKey, type JWTVerifyOptions, type JWTVerifyResult, jwtVerify } from 'jose';
 import { BadClaims, checkAudience } from './claims.ts';
-import { type Claims, invalid, type Surroundings, UNREACHABLE, type Unverified } from './identity.ts';
+import { type Claims, type Dependencies, invalid, UNREACHABLE, type Unverified } from './identity.ts';
 import type { Issuer } from './issuer.ts';
 import { IssuerUnreachable, issuerKeys, SKEW_SECONDS } from './keys.ts';
 
@@ -18,8 +18,11 @@ export const EXPIRED = invalid('The access token has expired.');
 export const NOT_SIGNED = invalid('The access token is not a JWT signed by the issuer.');
 
 /** Checks a JWT's signature, issuer, audience and lifetime. The function it returns never rejects. */
-export function createJwtVerifier(issuer: Issuer, world: Surroundings): (token: string) => Promise<Jwt | Unverified> {
-  const keys = issuerKeys(issuer, world);
+export function createJwtVerifier(
+  issuer: Issuer,
+  dependencies: Dependencies,
+): (token: string) => Promise<Jwt | Unverified> {
+  const keys = issuerKeys(issuer, dependencies);
   return async (token) => {
     try {
       const { payload: claims, protectedHeader } = await verify(token, keys, {
@@ -27,11 +30,13 @@ export function createJwtVerifier(issuer: Issuer, world: Surroundings): (token: 
         algorithms: ALGORITHMS,
         requiredClaims: ['exp'],
         clockTolerance: SKEW_SECONDS,
-        currentDate: new Date(world.now()),
+        currentDate: new Date(dependencies.now()),
       });
       checkAudience(claims, issuer);
       const expiresAtMs = (claims.exp ?? 0) * 1000;
-      return world.now() < expiresAtMs ? { kind: 'jwt', claims, type: protectedHeader.typ, expiresAtMs } : EXPIRED;
+      return dependencies.now() < expiresAtMs
+        ? { kind: 'jwt', claims, type: protectedHeader.typ, expiresAtMs }
+        : EXPIRED;
     } catch (error) {
       return explain(error);
     }

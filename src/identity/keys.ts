@@ -1,13 +1,13 @@
 import { createLocalJWKSet, decodeJwt, errors, type JSONWebKeySet, type JWTVerifyGetKey } from 'jose';
 import { discover } from './discovery.ts';
-import type { Surroundings } from './identity.ts';
+import type { Dependencies } from './identity.ts';
 import type { Issuer } from './issuer.ts';
 import { deadline, fetchJson } from './remote.ts';
 
 const REFRESH_MS = 10 * 60_000;
 /** The least time between fetches, so that made-up key ids cannot flood the issuer. */
 const COOLDOWN_MS = 5000;
-/** An issuer's clock may be this far from ours. It never excuses `exp`. */
+/** An issuer's clock may be this far from ours. No such leeway applies to `exp`. */
 export const SKEW_SECONDS = 30;
 
 export class IssuerUnreachable extends Error {}
@@ -16,7 +16,7 @@ export class IssuerUnreachable extends Error {}
  * The issuer's keys, fetched on first use. Unlike jose's remote key set, it keeps using the keys it knows while the
  * issuer is down, and limits failed fetches as well as successful ones.
  */
-export function issuerKeys(issuer: Issuer, { now, fetch, onError }: Surroundings): JWTVerifyGetKey {
+export function issuerKeys(issuer: Issuer, { now, fetch, onError }: Dependencies): JWTVerifyGetKey {
   let find = createLocalJWKSet({ keys: [] });
   let fetchedAtMs = Number.NEGATIVE_INFINITY;
   let retryAtMs = Number.NEGATIVE_INFINITY;
@@ -40,7 +40,7 @@ export function issuerKeys(issuer: Issuer, { now, fetch, onError }: Surroundings
     }
   }
 
-  /** Whether the latest fetch succeeded; it starts a new one if that is due. */
+  /** Starts a fetch if the cooldown has passed, and resolves to whether the latest fetch succeeded. */
   function refresh(): Promise<boolean> {
     if (now() >= retryAtMs) {
       retryAtMs = Number.POSITIVE_INFINITY;
@@ -62,7 +62,7 @@ export function issuerKeys(issuer: Issuer, { now, fetch, onError }: Surroundings
       if (!(error instanceof errors.JWKSNoMatchingKey)) throw error;
       if (!(await refresh())) throw new IssuerUnreachable();
       if (tooSoon) {
-        // Its key may be newer than ours, and a 401 would have its client throw a good token away.
+        // The token's key may be newer than the fetched keys, and a 401 would make the client throw a good token away.
         const { iat } = decodeJwt(`.${token.payload}.`);
         if ((Number(iat) + SKEW_SECONDS) * 1000 >= fetchedAtMs) throw new IssuerUnreachable();
       }

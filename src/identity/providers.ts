@@ -3,18 +3,18 @@ import type { Claims } from './identity.ts';
 /** How one identity provider's tokens say who is calling. */
 export interface Provider {
   readonly user: string;
-  /** Where its ID tokens have the same id, if that is elsewhere. */
+  /** The claim that holds the user's id in ID tokens, if it differs from that in access tokens. */
   readonly idTokenUser?: string;
-  /** The scopes without which an ID token lacks that id. */
+  /** The scopes that a sign-in must request for the ID token to have the user's id. */
   readonly loginScope?: string;
-  /** The first of these that a token has names its client. */
+  /** Claims that may name the OAuth client. The first that a token has is used. */
   readonly client: readonly string[];
   readonly tenant?: string;
   /** Whether its access tokens may have no `aud`. */
   readonly omitsAudience?: true;
   /** Whether a token has no user, beyond the usual sign that its `sub` is its client. */
   readonly isMachine?: (claims: Claims) => boolean;
-  /** Tells its access tokens from its other tokens, where it has a sure way. */
+  /** Tells access tokens from the provider's other tokens, if the provider has a reliable sign. */
   readonly isAccessToken?: (claims: Claims) => boolean;
 }
 

@@ -1,16 +1,16 @@
 const DEADLINE_MS = 5000;
 const MAX_DOCUMENT_BYTES = 1024 * 1024;
 
-export interface Question extends Pick<RequestInit, 'method' | 'body' | 'signal'> {
+export interface JsonRequest extends Pick<RequestInit, 'method' | 'body' | 'signal'> {
   readonly headers?: Readonly<Record<string, string>>;
-  /** Statuses that are an answer too, which is given as `null`. */
+  /** Statuses that mean "nothing found". They give `null` instead of an error. */
   readonly empty?: readonly number[];
 }
 
 export const deadline = (): AbortSignal => AbortSignal.timeout(DEADLINE_MS);
 
 /** The JSON at a configured URL, bounded in time and size, with no redirects. No error holds any of the body. */
-export async function fetchJson(fetch: typeof globalThis.fetch, url: string, question: Question): Promise<unknown> {
+export async function fetchJson(fetch: typeof globalThis.fetch, url: string, question: JsonRequest): Promise<unknown> {
   const { empty = [], headers, signal = deadline(), ...rest } = question;
   const response = await fetch(url, {
     ...rest,

@@ -1,52 +1,72 @@
 import { parseCookie } from 'cookie';
 import { asId, claimAt, idAt } from './claims.ts';
-import { type GateOptions, gated } from './gate.ts';
-import { type Awaitable, type Claims, type Finding, type IdentityRequest, invalid, NOBODY } from './identity.ts';
-import { type Checked, remembering } from './memory.ts';
+import { type Checked, cachedCheck } from './credential-cache.ts';
+import {
+  type Awaitable,
+  type Claims,
+  type CredentialResult,
+  type IdentityRequest,
+  invalid,
+  NOBODY,
+} from './identity.ts';
+import { type LookupLimiterOptions, limitLookups } from './lookup-limiter.ts';
 import { fetchJson } from './remote.ts';
 import type { SessionSpec } from './schema.ts';
 import { UNKNOWN_AGENT } from './subject.ts';
 
 const UNKNOWN_KEY = invalid('The API key is not known.');
 const NOBODY_STATUSES = [204, 401, 403];
-/** A session id may be signed in a moment later, so that it named nobody is soon forgotten. */
+/** How long "nobody is signed in" is cached. It is short, since the same session id may be signed in a moment later. */
 const NOBODY_MS = 1000;
 
-/** Each gives undefined for a request that has none of the headers, or none of the cookies, that it asks about. */
+/**
+ * Each method returns undefined if the request has none of the configured headers, or none of the configured cookies.
+ */
 export interface Sessions {
-  byKey(request: IdentityRequest): Awaitable<Finding> | undefined;
-  byCookie(request: IdentityRequest): Awaitable<Finding> | undefined;
+  byKey(request: IdentityRequest): Awaitable<CredentialResult> | undefined;
+  byCookie(request: IdentityRequest): Awaitable<CredentialResult> | undefined;
 }
 
-/** Asks the application who has a cookie or an API key. It is sent those alone, so they alone decide its answer. */
-export function createSessions(spec: SessionSpec, world: Omit<GateOptions, 'missesPerSecond'>): Sessions {
-  async function ask(credential: string): Promise<Checked> {
+/**
+ * Asks the application whose cookie or API key a request has. Nothing else is sent, so the answer can be cached by
+ * them.
+ */
+export function createSessions(
+  spec: SessionSpec,
+  dependencies: Omit<LookupLimiterOptions, 'missesPerSecond'>,
+): Sessions {
+  async function fetchSession(credential: string): Promise<Checked> {
     const headers: Record<string, string> = Object.fromEntries(JSON.parse(credential));
-    const askedAtMs = world.now();
+    const askedAtMs = dependencies.now();
     try {
-      const answer = await fetchJson(world.fetch, spec.url, { headers, empty: NOBODY_STATUSES });
-      const finding = findingIn((answer ?? {}) as Claims, spec, 'cookie' in headers);
-      return { finding, untilMs: askedAtMs + (finding.kind === 'subject' ? spec.cache : NOBODY_MS) };
+      const answer = await fetchJson(dependencies.fetch, spec.url, { headers, empty: NOBODY_STATUSES });
+      const result = resultIn((answer ?? {}) as Claims, spec, 'cookie' in headers);
+      return { result, untilMs: askedAtMs + (result.kind === 'subject' ? spec.cache : NOBODY_MS) };
     } catch (cause) {
-      throw new Error(`cannot learn from the session URL who is calling: ${(cause as Error).message}`, { cause });
+      throw new Error(`cannot checkAndCache from the session URL who is calling: ${(cause as Error).message}`, {
+        cause,
+      });
     }
   }
-  const recall = remembering(gated(ask, { ...world, missesPerSecond: spec.missesPerSecond }), world);
+  const lookUp = cachedCheck(
+    limitLookups(fetchSession, { ...dependencies, missesPerSecond: spec.missesPerSecond }),
+    dependencies,
+  );
 
   return {
     byKey(request) {
       const fields = spec.headers.map((name) => [name, request.header(name)]).filter(([, value]) => value);
-      return fields.length === 0 ? undefined : recall(JSON.stringify(fields), request);
+      return fields.length === 0 ? undefined : lookUp(JSON.stringify(fields), request);
     },
     byCookie(request) {
       const jar = parseCookie(request.header('cookie') ?? '', { decode: (value) => value });
       const pairs = spec.cookies.filter((name) => jar[name]).map((name) => `${name}=${jar[name]}`);
-      return pairs.length === 0 ? undefined : recall(JSON.stringify([['cookie', pairs.join('; ')]]), request);
+      return pairs.length === 0 ? undefined : lookUp(JSON.stringify([['cookie', pairs.join('; ')]]), request);
     },
   };
 }
 
-function findingIn(answer: Claims, { claims: names = {} }: SessionSpec, isCookie: boolean): Finding {
+function resultIn(answer: Claims, { claims: names = {} }: SessionSpec, isCookie: boolean): CredentialResult {
   const user = idAt(answer, names.user ?? 'user');
   if (user === undefined) return isCookie ? NOBODY : UNKNOWN_KEY;
   const tenant = idAt(answer, names.tenant ?? 'tenant');
@@ -55,7 +75,7 @@ function findingIn(answer: Claims, { claims: names = {} }: SessionSpec, isCookie
   const agent = idAt(answer, names.agent ?? 'agent');
   if (agent !== undefined) return { ...subject, role: { agent, name: asId(answer.agentName) } };
   if (answer.machine === true) return { ...subject, role: 'machine' };
-  // Keys are what people hand to programs, so one is the person's only if the application says so.
+  // People hand API keys to programs, so a key counts as the person only if the application says so.
   const isPerson = answer.person ?? (isCookie && subject.operator === undefined);
   return { ...subject, role: isPerson === true ? 'person' : { agent: UNKNOWN_AGENT } };
 }

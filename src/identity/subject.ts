@@ -5,20 +5,20 @@ import { askHook, type UserHook } from './hook.ts';
 import type { Claims, Subject } from './identity.ts';
 import type { Issuer } from './issuer.ts';
 
-/** The agent of credentials that name none. All such credentials of one user share a grant. */
+/** The agent id for credentials that name no agent. All such credentials of one user share a grant. */
 export const UNKNOWN_AGENT = '(unknown)';
 
-/** Whom the verified claims of an access token stand for. */
+/** The subject that the verified claims of an access token stand for. */
 export async function subjectOf(claims: Claims, issuer: Issuer, hook: UserHook | undefined): Promise<Subject> {
   const { provider, names, prefix } = issuer;
   const id = clientIn(claims, issuer);
   const client = id === undefined ? undefined : { prefix, id };
   if ((id !== undefined && claims.sub === id) || provider.isMachine?.(claims)) {
     const { user = id && prefix + id, ...rest } = accountIn(claims, issuer, 'sub');
-    // Claims named by hand may hold a user where `sub` does not.
+    // A user claim that the config names may hold a user even though the token has no `sub`.
     const named = claims.sub === undefined && names.user !== undefined && claimAt(claims, names.user) !== undefined;
     if (user !== undefined && !named) {
-      // An issuer keeps its own subjects apart, but knows nothing of the ids that a hook or another claim gives.
+      // An issuer gives no machine the same `sub` as a user, but ids from a hook or another claim could collide.
       const own = hook || (names.user ?? 'sub') !== 'sub' ? `(machine)${user}` : user;
       if (!isId(own)) throw new BadClaims('sub');
       return { kind: 'subject', account: { user: own, ...rest }, role: 'machine', client };

@@ -1,13 +1,13 @@
 import { decodeJwt } from 'jose';
 import type { AddressOf } from './address.ts';
 import { audiencesIn, isAccessToken } from './claims.ts';
-import { gated } from './gate.ts';
+import { type CachedCheck, type Check, type Checked, cachedCheck, uncached } from './credential-cache.ts';
 import type { UserHook } from './hook.ts';
-import { type Claims, type Finding, type IdentityRequest, invalid, type Surroundings } from './identity.ts';
+import { type Claims, type CredentialResult, type Dependencies, type IdentityRequest, invalid } from './identity.ts';
 import { introspector } from './introspection.ts';
 import { cookieIssuerOf, type Issuer, issuersOf } from './issuer.ts';
 import { createJwtVerifier, type Jwt, NOT_SIGNED } from './jwt.ts';
-import { type Check, type Checked, type Recall, remembering, unremembered } from './memory.ts';
+import { limitLookups } from './lookup-limiter.ts';
 import type { Auth } from './schema.ts';
 import { clientIn, roleIn, signedInUser, subjectOf } from './subject.ts';
 
@@ -15,16 +15,16 @@ import { clientIn, roleIn, signedInUser, subjectOf } from './subject.ts';
 const RECHECK_MS = 5 * 60_000;
 const NOT_FOR_ACCESS = invalid('The token is an ID token or the like; send the access token.');
 
-export interface TokenOptions extends Surroundings {
+export interface TokenOptions extends Dependencies {
   readonly hook: UserHook | undefined;
   readonly addressOf: AddressOf;
 }
 
-/** What a token is found to be when no issuer could have made it. It may yet be one of the application's API keys. */
-export const FOREIGN: Finding = { ...NOT_SIGNED };
+/** The result for a token that no issuer could have made. The token may still be one of the application's API keys. */
+export const FOREIGN: CredentialResult = { ...NOT_SIGNED };
 
-/** Finds whom a bearer token stands for. Each token is shown to one issuer at most. */
-export function bearerTokens(auth: Auth, options: TokenOptions): Recall<IdentityRequest> {
+/** Finds the subject of a bearer token. Each token is shown to one issuer at most. */
+export function bearerTokens(auth: Auth, options: TokenOptions): CachedCheck<IdentityRequest> {
   const issuers = issuersOf(auth);
   const signers = new Map(
     issuers.map((issuer) => [issuer.url, jwtCheck(issuer, options, (jwt) => asAccessToken(jwt, issuer, options))]),
@@ -33,7 +33,10 @@ export function bearerTokens(auth: Auth, options: TokenOptions): Recall<Identity
     .flatMap((issuer) => {
       const spec = issuer.introspection;
       if (!spec) return [];
-      const check = gated(introspector(issuer, spec, options), { ...options, missesPerSecond: spec.missesPerSecond });
+      const check = limitLookups(introspector(issuer, spec, options), {
+        ...options,
+        missesPerSecond: spec.missesPerSecond,
+      });
       return [{ start: spec.startsWith ?? '', check }];
     })
     .sort((a, b) => b.start.length - a.start.length);
@@ -42,53 +45,56 @@ export function bearerTokens(auth: Auth, options: TokenOptions): Recall<Identity
     const claims = unverifiedClaims(token);
     if (!claims) {
       return (
-        introspections.find(({ start }) => token.startsWith(start))?.check(token, request, wasGood) ??
-        unremembered(FOREIGN)
+        introspections.find(({ start }) => token.startsWith(start))?.check(token, request, wasGood) ?? uncached(FOREIGN)
       );
     }
     const signer = signers.get(claims.iss as string);
     if (signer) return signer(token);
     const mayBeKey = auth.session?.headers.includes('authorization');
-    return unremembered(mayBeKey ? FOREIGN : invalid("The token's iss claim is not accepted here."));
+    return uncached(mayBeKey ? FOREIGN : invalid("The token's iss claim is not accepted here."));
   };
-  return remembering(check, options);
+  return cachedCheck(check, options);
 }
 
-/** Finds whom the JWT in a cookie stands for. An agent's access token is the agent's there too. */
-export function cookieTokens(auth: Auth, cookie: NonNullable<Auth['cookie']>, options: TokenOptions): Recall<void> {
+/** Finds the subject of the JWT in a cookie. An agent's access token counts as the agent there too. */
+export function cookieTokens(
+  auth: Auth,
+  cookie: NonNullable<Auth['cookie']>,
+  options: TokenOptions,
+): CachedCheck<void> {
   const issuer = cookieIssuerOf(auth, cookie);
   const apiAudiences = issuersOf(auth).find(({ url }) => url === issuer.url)?.audiences ?? [];
 
-  /** Made for the browser's session: it has the cookie's own audience, and names no agent. */
+  /** Whether the JWT was made for a browser's session: it has the cookie's own audience, and names no agent. */
   function isSession(claims: Claims): boolean {
     const named = audiencesIn(claims);
     if (named.length === 0 || apiAudiences.some((audience) => named.includes(audience))) return false;
-    // With no client, it is as if a first-party one had asked for it.
+    // A token that names no client is treated as if a first-party client had asked for it.
     const client = clientIn(claims, issuer) ?? '';
     return roleIn(claims, { ...issuer, firstParty: [...issuer.firstParty, ''] }, client) === 'person';
   }
 
-  const read = async (jwt: Jwt): Promise<Finding> =>
+  const read = async (jwt: Jwt): Promise<CredentialResult> =>
     isSession(jwt.claims)
       ? { kind: 'subject', account: await signedInUser(jwt.claims, issuer, options.hook), role: 'person' }
       : asAccessToken(jwt, issuer, options);
-  return remembering<void>(jwtCheck(issuer, options, read), options);
+  return cachedCheck<void>(jwtCheck(issuer, options, read), options);
 }
 
-async function asAccessToken({ claims, type }: Jwt, issuer: Issuer, { hook }: TokenOptions): Promise<Finding> {
+async function asAccessToken({ claims, type }: Jwt, issuer: Issuer, { hook }: TokenOptions): Promise<CredentialResult> {
   return isAccessToken(claims, type, issuer) ? subjectOf(claims, issuer, hook) : NOT_FOR_ACCESS;
 }
 
 function jwtCheck(
   issuer: Issuer,
-  world: Surroundings,
-  read: (jwt: Jwt) => Promise<Finding>,
+  dependencies: Dependencies,
+  read: (jwt: Jwt) => Promise<CredentialResult>,
 ): (token: string) => Promise<Checked> {
-  const verify = createJwtVerifier(issuer, world);
+  const verify = createJwtVerifier(issuer, dependencies);
   return async (token) => {
     const jwt = await verify(token);
-    if (jwt.kind !== 'jwt') return unremembered(jwt);
-    return { finding: await read(jwt), untilMs: Math.min(jwt.expiresAtMs, world.now() + RECHECK_MS) };
+    if (jwt.kind !== 'jwt') return uncached(jwt);
+    return { result: await read(jwt), untilMs: Math.min(jwt.expiresAtMs, dependencies.now() + RECHECK_MS) };
   };
 }
 

@@ -9,7 +9,7 @@ const COOLDOWN_MS = 30_000;
 export interface DirectoryOptions {
   readonly fetch?: typeof fetch | undefined;
   readonly now?: (() => number) | undefined;
-  /** Hears of each failed attempt to fetch keys. Clients are not told the cause. */
+  /** Called for each failed attempt to fetch keys. Clients are not told the cause. */
   readonly onError?: ((error: Error) => void) | undefined;
 }
 
@@ -25,7 +25,9 @@ export function listingOf(policy: Policy, { origin, pathname }: URL): { operator
   return operator === undefined ? undefined : { operator, url: origin + paths.at(-1) };
 }
 
-/** The keys at one URL, fetched on first use. A fetch that succeeds replaces them all; one that fails changes none. */
+/**
+ * The keys at one URL, fetched on first use. A successful fetch replaces all the keys, and a failed fetch changes none.
+ */
 export function createDirectory(url: string, options: DirectoryOptions): Directory {
   const { now = Date.now, fetch = globalThis.fetch, onError } = options;
   let keys: ReadonlyMap<string, Key> = new Map();

@@ -29,7 +29,7 @@ export async function download(url: string, fetch: typeof globalThis.fetch, nowM
   return { keys, freshForMs: Math.min(FRESH_MS.most, Math.max(FRESH_MS.least, freshnessMs(headers, nowMs) || 0)) };
 }
 
-/** By RFC 9111, 4.2. A date or an age that cannot be read gives NaN, which counts as stale. */
+/** How long a response stays fresh, by RFC 9111, 4.2. An unreadable date or age gives NaN, which counts as stale. */
 function freshnessMs(headers: Headers, nowMs: number): number {
   const control = headers.get('cache-control') ?? '';
   if (/\bno-(store|cache)\b/i.test(control)) return 0;

@@ -3,7 +3,7 @@ import { type Failure, invalid } from './verdict.ts';
 
 const TAG = 'web-bot-auth';
 const MAX_SIGNATURES = 4;
-/** Of the three headers together. */
+/** The limit on the three signature headers together. */
 const MAX_CHARACTERS = 8192;
 
 export const SIGNATURE_HEADERS = ['signature', 'signature-input', 'signature-agent'] as const;
@@ -16,9 +16,9 @@ export interface SignedRequest {
   header(name: string): string | undefined;
 }
 
-/** What one signature says of itself. None of it has been verified. */
-export interface Claim {
-  readonly kind: 'claim';
+/** One signature's parameters, not yet verified. */
+export interface ParsedSignature {
+  readonly kind: 'parsed';
   readonly label: string;
   readonly agent: URL;
   readonly keyId: string;
@@ -37,7 +37,7 @@ export function isSigned(request: Pick<SignedRequest, 'header'>): boolean {
 }
 
 /** One entry for each Web Bot Auth signature, in the request's order, or one failure for them all. */
-export function readClaims(request: SignedRequest): (Claim | Failure)[] {
+export function parseSignatures(request: SignedRequest): (ParsedSignature | Failure)[] {
   const [signature, input, agents] = SIGNATURE_HEADERS.map((name) => request.header(name)?.trim());
   if (!signature || !input || !agents) {
     return [invalid('A signed request needs the Signature, Signature-Input and Signature-Agent headers.')];
@@ -56,7 +56,7 @@ export function readClaims(request: SignedRequest): (Claim | Failure)[] {
     return tagged.map(({ label, member }) => {
       const [value, parameters] = (byLabel ? byLabel.get(label) : parseItem(agents)) ?? [];
       const agent = typeof value === 'string' && parameters?.size === 0 ? URL.parse(value) : null;
-      if (agent?.protocol === 'https:') return claimOf(label, member, agent, byLabel && label);
+      if (agent?.protocol === 'https:') return parseSignature(label, member, agent, byLabel && label);
       return invalid("Signature-Agent must give a quoted https URL, with no parameters, for the signature's label.");
     });
   } catch {
@@ -65,7 +65,12 @@ export function readClaims(request: SignedRequest): (Claim | Failure)[] {
 }
 
 /** `agentKey` is the member of Signature-Agent that must be covered; with none, it is the whole header. */
-function claimOf(label: string, [covered, parameters]: InnerList, agent: URL, agentKey?: string): Claim | Failure {
+function parseSignature(
+  label: string,
+  [covered, parameters]: InnerList,
+  agent: URL,
+  agentKey?: string,
+): ParsedSignature | Failure {
   const { keyid: keyId, created, expires, nonce } = Object.fromEntries(parameters);
   if (typeof keyId !== 'string' || typeof created !== 'number' || typeof expires !== 'number') {
     return invalid('The signature needs the keyid, created and expires parameters.');
@@ -78,7 +83,7 @@ function claimOf(label: string, [covered, parameters]: InnerList, agent: URL, ag
     return invalid('The signature must cover its own Signature-Agent.');
   }
   return {
-    kind: 'claim',
+    kind: 'parsed',
     label,
     agent,
     keyId,

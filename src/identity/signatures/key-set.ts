@@ -8,7 +8,7 @@ const common = {
   use: z.literal('sig').optional(),
   nbf: z.number().default(Number.NEGATIVE_INFINITY),
   exp: z.number().default(Number.POSITIVE_INFINITY),
-  /** With its private half published, anyone can sign with it. */
+  /** A key whose private part is published is refused, since anyone can sign with it. */
   d: z.never().optional(),
 };
 const keySchema = z.discriminatedUnion('kty', [
@@ -24,7 +24,7 @@ export interface Key {
   readonly untilMs: number;
 }
 
-/** The usable keys of a JWK Set, by thumbprint. A `kid` is not believed, and one odd key does not spoil the rest. */
+/** The usable keys of a JWK Set, by computed thumbprint and not by `kid`. An unusable key is skipped. */
 export async function readKeySet(document: unknown): Promise<Map<string, Key>> {
   const { data } = keySetSchema.safeParse(document);
   if (!data) throw new Error(`it is not a JWK Set of at most ${MAX_KEYS} keys`);

@@ -1,11 +1,13 @@
 /** `detail` goes to the log: fixed text, with nothing from the request. */
 export interface Failure {
-  /** `invalid` is known to be wrong. `unverified` may be honest, but there is no key here by which to tell. */
+  /**
+   * An `invalid` signature is known to be wrong. An `unverified` signature may be honest, but no key here can check it.
+   */
   readonly kind: 'unverified' | 'invalid';
   readonly detail: string;
 }
 
-/** `operator` is its name in the policy. It may be one that the policy denies. */
+/** `operator` is the signer's name in the policy. The policy may deny that operator. */
 export type SignatureVerdict =
   { readonly kind: 'none' } | { readonly kind: 'verified'; readonly operator: string } | Failure;
 

@@ -2,7 +2,7 @@ import { isSignatureError, verifySignature } from 'http-message-sig';
 import type { Quotas } from '../../engine/quotas.ts';
 import { formatDuration } from '../../policy/values.ts';
 import { createDirectory, type Directory, type DirectoryOptions, listingOf } from './directory.ts';
-import { type Claim, isSigned, readClaims, SIGNATURE_HEADERS, type SignedRequest } from './headers.ts';
+import { isSigned, type ParsedSignature, parseSignatures, SIGNATURE_HEADERS, type SignedRequest } from './headers.ts';
 import type { Key } from './key-set.ts';
 import { type Rules, rulesFrom, type SignaturesInput } from './schema.ts';
 import { type Failure, invalid, type SignatureVerdict, unverified } from './verdict.ts';
@@ -20,8 +20,8 @@ export interface SignatureOptions extends SignaturesInput, DirectoryOptions {
 }
 
 /**
- * `origin` is the scheme and authority by which the service is known, never one that the request chose.
- * It spends the request's nonces, so call it once for each request.
+ * `origin` is the service's configured scheme and authority, and must never come from the request. Verifying spends the
+ * request's nonces, so do it once for each request.
  */
 export type SignatureVerifier = (request: SignedRequest, origin: string) => Promise<SignatureVerdict>;
 
@@ -37,21 +37,22 @@ export function createSignatureVerifier(options: SignatureOptions): SignatureVer
     return directory(keyId);
   }
 
-  async function check(claim: Claim, request: SignedRequest, origin: string): Promise<SignatureVerdict> {
-    const broken = brokenRule(claim, rules, now());
+  async function check(signature: ParsedSignature, request: SignedRequest, origin: string): Promise<SignatureVerdict> {
+    const broken = brokenRule(signature, rules, now());
     if (broken) return invalid(broken);
-    const listing = listingOf(quotas.policy, claim.agent);
+    const listing = listingOf(quotas.policy, signature.agent);
     if (!listing) return unverified('The Signature-Agent is not that of an operator known here.');
-    const key = await keyAt(listing.url, claim.keyId);
+    const key = await keyAt(listing.url, signature.keyId);
     if ('kind' in key) return key;
     if (now() + rules.skewMs < key.fromMs || now() - rules.skewMs > key.untilMs) {
       return invalid('The key has expired, or is not valid yet.');
     }
-    const mismatch = await mismatchOf(claim, key, request, origin, now(), rules.skewMs);
+    const mismatch = await mismatchOf(signature, key, request, origin, now(), rules.skewMs);
     if (mismatch) return invalid(mismatch);
-    // The second skew is for a process whose clock is behind this one's, and so accepts the signature for longer.
-    const lifeMs = claim.expiresMs + 2 * rules.skewMs - now();
-    if (claim.nonce !== undefined && !(await quotas.claimNonce(listing.url, claim.nonce, lifeMs))) {
+    // The skew is added twice: once for the signer's clock, and once for another process whose clock is behind, and
+    // which so accepts the signature for longer.
+    const lifeMs = signature.expiresMs + 2 * rules.skewMs - now();
+    if (signature.nonce !== undefined && !(await quotas.claimNonce(listing.url, signature.nonce, lifeMs))) {
       return invalid("The signature's nonce has been used, or its operator has too many in use.");
     }
     return { kind: 'verified', operator: listing.operator };
@@ -59,31 +60,33 @@ export function createSignatureVerifier(options: SignatureOptions): SignatureVer
 
   return async (request, origin) => {
     if (!isSigned(request)) return { kind: 'none' };
-    // All are checked, though one would do: a nonce left unspent would let the same request in again.
+    // Every signature is checked, though one is enough: a nonce left unspent would let the same request in again.
     const verdicts = await Promise.all(
-      readClaims(request).map((claim) => (claim.kind === 'claim' ? check(claim, request, origin) : claim)),
+      parseSignatures(request).map((signature) =>
+        signature.kind === 'parsed' ? check(signature, request, origin) : signature,
+      ),
     );
     const first = (kind: string): SignatureVerdict | undefined => verdicts.find((verdict) => verdict.kind === kind);
     return first('verified') ?? first('invalid') ?? (verdicts[0] as Failure);
   };
 }
 
-/** What can be refused with no key, and so with no fetch. */
-function brokenRule(claim: Claim, rules: Rules, nowMs: number): string | undefined {
-  const { createdMs, expiresMs } = claim;
+/** Why a signature is invalid, as far as that can be told without fetching its key. */
+function brokenRule(signature: ParsedSignature, rules: Rules, nowMs: number): string | undefined {
+  const { createdMs, expiresMs } = signature;
   if (expiresMs < createdMs) return 'The signature expires before it was created.';
   if (createdMs > nowMs + rules.skewMs) return 'The signature was created in the future.';
   if (expiresMs < nowMs - rules.skewMs) return 'The signature has expired.';
   if (expiresMs - createdMs > rules.maxLifetimeMs) {
     return `The signature lasts longer than ${formatDuration(rules.maxLifetimeMs)}.`;
   }
-  if (rules.requireNonce && claim.nonce === undefined) return 'The signature needs a nonce.';
-  if (!rules.allowTestKeys && TEST_KEYS.includes(claim.keyId)) return 'The key is a published test key.';
+  if (rules.requireNonce && signature.nonce === undefined) return 'The signature needs a nonce.';
+  if (!rules.allowTestKeys && TEST_KEYS.includes(signature.keyId)) return 'The key is a published test key.';
   return undefined;
 }
 
 async function mismatchOf(
-  claim: Claim,
+  signature: ParsedSignature,
   key: Key,
   request: SignedRequest,
   origin: string,
@@ -95,14 +98,14 @@ async function mismatchOf(
   if (!target.startsWith('/')) return "A signed request's target must be a path.";
   const targetUri = new URL(origin).origin + target;
   try {
-    const fields = [...new Set([...SIGNATURE_HEADERS, ...claim.headers])].flatMap((name) => {
+    const fields = [...new Set([...SIGNATURE_HEADERS, ...signature.headers])].flatMap((name) => {
       const value = request.header(name);
       return value === undefined ? [] : [{ name, value }];
     });
     await verifySignature(
       { kind: 'request', method, targetUri, requestTarget: target, fields },
       {
-        label: claim.label,
+        label: signature.label,
         resolveVerifier: () => key.verifier,
         policy: {
           algorithms: ['ed25519', 'rsa-pss-sha512'],

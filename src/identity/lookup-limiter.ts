@@ -1,23 +1,27 @@
 import type { AddressOf } from './address.ts';
-import { type IdentityRequest, type Surroundings, UNREACHABLE } from './identity.ts';
-import { type Check, type Checked, unremembered } from './memory.ts';
+import { type Check, type Checked, uncached } from './credential-cache.ts';
+import { type Dependencies, type IdentityRequest, UNREACHABLE } from './identity.ts';
 
 const MAX_AT_ONCE = 16;
 const MAX_WAITING = 2000;
 const MAX_WAIT_MS = 5000;
-/** One address may cause this part of the misses, so that its flood leaves room for everybody else. */
-const ADDRESS_PART = 0.1;
+/** One address may cause this fraction of `missesPerSecond`, so that its flood leaves room for everybody else. */
+const MAX_FRACTION_PER_ADDRESS = 0.1;
 
-export interface GateOptions extends Surroundings {
+export interface LookupLimiterOptions extends Dependencies {
   readonly missesPerSecond: number;
   readonly addressOf: AddressOf;
 }
 
 /**
- * Shields a server that is asked about credentials from made-up ones. Credentials that are new are asked about a few
- * at a time, and not at all for the rest of a second that has had too many misses. Those that were good go straight in.
+ * Protects the server that looks up credentials from a flood of made-up credentials. New credentials are looked up 16
+ * at a time, and not at all for the rest of a second that has had `missesPerSecond` misses. Credentials that were good
+ * at their last check skip both limits.
  */
-export function gated(ask: (credential: string) => Promise<Checked>, options: GateOptions): Check<IdentityRequest> {
+export function limitLookups(
+  lookUp: (credential: string) => Promise<Checked>,
+  options: LookupLimiterOptions,
+): Check<IdentityRequest> {
   const { missesPerSecond, addressOf, now, onError } = options;
   const waiting: (() => void)[] = [];
   let running = 0;
@@ -29,9 +33,9 @@ export function gated(ask: (credential: string) => Promise<Checked>, options: Ga
     return tally;
   }
 
-  function isShut(address: string): boolean {
+  function isOverLimit(address: string): boolean {
     const { all, byAddress } = misses();
-    return all >= missesPerSecond || (byAddress.get(address) ?? 0) >= missesPerSecond * ADDRESS_PART;
+    return all >= missesPerSecond || (byAddress.get(address) ?? 0) >= missesPerSecond * MAX_FRACTION_PER_ADDRESS;
   }
 
   function countMiss(address: string): void {
@@ -40,22 +44,22 @@ export function gated(ask: (credential: string) => Promise<Checked>, options: Ga
     current.byAddress.set(address, (current.byAddress.get(address) ?? 0) + 1);
   }
 
-  function turnAway(): Checked {
+  function reject(): Checked {
     onError(new Error('too many unknown credentials are arriving, so some get 503 without being looked up'));
-    return unremembered(UNREACHABLE);
+    return uncached(UNREACHABLE);
   }
 
   return async (credential, request, wasGood) => {
-    if (wasGood) return ask(credential);
+    if (wasGood) return lookUp(credential);
     const address = addressOf(request);
     const arrivedAtMs = now();
-    if (isShut(address) || waiting.length >= MAX_WAITING) return turnAway();
+    if (isOverLimit(address) || waiting.length >= MAX_WAITING) return reject();
     if (running < MAX_AT_ONCE) running++;
     else await new Promise<void>((resolve) => waiting.push(resolve));
     try {
-      if (isShut(address) || now() - arrivedAtMs > MAX_WAIT_MS) return turnAway();
-      const checked = await ask(credential);
-      if (checked.finding.kind !== 'subject') countMiss(address);
+      if (isOverLimit(address) || now() - arrivedAtMs > MAX_WAIT_MS) return reject();
+      const checked = await lookUp(credential);
+      if (checked.result.kind !== 'subject') countMiss(address);
       return checked;
     } catch (error) {
       countMiss(address);

@@ -1,7 +1,7 @@
 const MAX_TOPICS = 50;
 
-/** Says whether a topic may be reported: each once in a minute, and only so many in all. */
-export function onceAMinute(now: () => number): (topic: string) => boolean {
+/** Returns a function that says whether a topic may be logged now: each topic once a minute, and 50 topics at most. */
+export function logThrottle(now: () => number): (topic: string) => boolean {
   const reported = new Set<string>();
   let untilMs = 0;
   return (topic) => {
