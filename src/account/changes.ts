@@ -36,7 +36,10 @@ export function parseChange(input: unknown): Change {
   throw new Failure('bad-request', faults.join('\n'));
 }
 
-/** A form's field stands beside a percent sign, so there the sign is optional. Left out, the share is reset. */
+/**
+ * The change that a form asks for. A share may lack its percent sign, which the page prints beside the field. A form
+ * with no share resets the share.
+ */
 export function changeOfForm(form: URLSearchParams): Change {
   const { agent, share, ...fields } = Object.fromEntries(form);
   const typed = share
@@ -52,7 +55,9 @@ export function changeOfForm(form: URLSearchParams): Change {
   });
 }
 
-/** Resolves once the change is stored. It never makes a grant, so a user cannot fill the store with invented ones. */
+/**
+ * Resolves once the change is stored. Unknown agents are refused, so a user cannot fill the store with invented grants.
+ */
 export async function applyChange(quotas: Quotas, user: User, change: Change): Promise<void> {
   try {
     if (change.control === 'default-share') return await quotas.setDefaultShare(user, change.share ?? undefined);

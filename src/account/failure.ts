@@ -18,7 +18,7 @@ const FAILURES = {
 
 export type FailureCode = keyof typeof FAILURES;
 
-/** Why a request got nowhere. The page shows `text`; the API gives `detail` where there is one. */
+/** Why a request failed. The page shows `text`, and the API gives `detail` if it is set. */
 export class Failure extends Error {
   readonly code: FailureCode;
   readonly status: number;

@@ -15,7 +15,7 @@ import { Words } from './words.ts';
 const MAX_BODY_BYTES = 8192;
 const API_PATH = new RegExp(`/api/(usage|${CONTROLS.join('|')})$`);
 
-/** `endpoint` is the API's, if the request is for one. */
+/** `endpoint` names the API endpoint requested, and is undefined for the page itself. */
 type Env = { Bindings: { request: Request; endpoint: string | undefined }; Variables: { user: User } };
 
 /** The account page and its JSON API. It keeps no session, so any process can answer any request. */

@@ -11,7 +11,7 @@ export interface Listing {
   readonly agents: readonly Agent[];
   readonly page: number;
   readonly pages: number;
-  /** How many match, and how many of those are on earlier pages. */
+  /** How many agents match the search, and how many of those are on earlier pages. */
   readonly total: number;
   readonly skipped: number;
 }
@@ -32,8 +32,8 @@ export function isWaiting({ status }: Agent): boolean {
 }
 
 /**
- * Those that need attention come first, then the busiest. The page is the one with `focus` on it. A live page names
- * what it has `shown`, and gets those again in that order, so that nothing moves under the user's hands.
+ * Lists agents that need attention first, then the busiest. With `focus`, it gives the page that has that agent. A live
+ * update names the agents already `shown`, and gets them in the same order, so that nothing moves while the user works.
  */
 export function listingOf(all: readonly Agent[], query: URLSearchParams, focus: string | undefined): Listing {
   const search = query.get('q')?.trim() ?? '';

@@ -6,7 +6,7 @@ import type { AccountPageOptions } from './options.ts';
 export interface Naming {
   /** Empty if nothing that can be shown is known. */
   readonly displayName: string;
-  /** With `agent` and `id`, the words may be the agent's own. */
+  /** Where `displayName` came from. With `agent` and `id`, the agent may have chosen the text itself. */
   readonly nameSource: 'nickname' | 'application' | 'agent' | 'id';
 }
 
@@ -14,8 +14,8 @@ const MAX_NAME_LENGTH = 60;
 const DESCRIPTION_TTL_MS = 60_000;
 
 /**
- * What is left of an agent's own words once nothing in them can pass for a badge or disturb other text: letters,
- * digits and punctuation stay; symbols (all ticks are), invisible and bidi characters, and piles of accents go.
+ * Cleans text that an agent chose, so that it cannot imitate a badge or disturb other text. Letters, digits and
+ * punctuation stay. Symbols (which include all check marks), invisible and bidi characters, and stacked accents go.
  */
 function plainName(words: string): string {
   const letters = [
@@ -32,7 +32,7 @@ function plainName(words: string): string {
 
 export function createNamer(options: AccountPageOptions): (user: User, grant: GrantUsage) => Promise<Naming> {
   const listed = new Map(Object.entries(options.agents ?? {}));
-  // An open page asks again every few seconds.
+  // Cached, since an open page refreshes every few seconds.
   const described = new LRUCache<string, Promise<string | null | undefined>>({ max: 10_000, ttl: DESCRIPTION_TTL_MS });
 
   function describe(user: User, agent: string): Promise<string | null | undefined> | undefined {

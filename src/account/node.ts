@@ -43,7 +43,7 @@ function requestOf(light: Request, incoming: Incoming): Request {
   return request;
 }
 
-/** A body that a parser has already taken. */
+/** Serializes again a body that earlier middleware has already parsed. */
 function rewrite({ body, headers }: Incoming): string {
   if (typeof body === 'string' || Buffer.isBuffer(body)) return body.toString();
   return /json/i.test(headers['content-type'] ?? '') ? JSON.stringify(body) : stringify(body as ParsedUrlQueryInput);

@@ -25,7 +25,7 @@ export interface AccountPageOptions extends PageInput {
   readonly signOutUrl?: string | undefined;
   /** The application's name for an agent that `agents` does not list. */
   readonly describeAgent?: ((grant: Grant) => Awaitable<string | null | undefined>) | undefined;
-  /** Says that it is meant that a restart loses what users set. */
+  /** Confirms that it is acceptable for a restart to lose what users set. */
   readonly allowVolatileSettings?: boolean | undefined;
   /** The clock that `quotas` was given, if it was given one. */
   readonly now?: (() => number) | undefined;
@@ -57,7 +57,7 @@ function replacementOf(original: string): z.ZodOptional<z.ZodString> {
 
 const replacements = Object.fromEntries(Object.entries(TEXTS).map(([name, text]) => [name, replacementOf(text)]));
 
-/** The page's options that a config file can hold. What it gives is valid input again. */
+/** The page's options that a config file can hold. The schema's output is valid as its input. */
 export const pageSchema = section({
   agents: z.record(idSchema, textSchema, { error: "must be a mapping from each agent's id to its name" }).optional(),
   brand: section({

@@ -17,7 +17,7 @@ export interface Overview extends Omit<Usage, 'grants'> {
   readonly planShare: Percent;
   /** Whether the whole policy is in shadow mode, where of all settings only a pause or a chosen share of 0% holds. */
   readonly shadow: boolean;
-  /** What a new agent's `maxShare` may turn out to be. */
+  /** The possible values of a new agent's `maxShare`. */
   readonly caps: Caps;
   readonly grants: readonly Agent[];
 }
@@ -30,11 +30,11 @@ export interface Caps {
 export interface Agent extends GrantUsage, Naming {
   readonly status: 'paused' | 'denied' | 'pending' | 'blocked' | 'surplus' | 'limited' | 'active';
   readonly operatorName: string | undefined;
-  /** The last 24 hours, less those with no calls. Missing while the settings store is away. */
+  /** The last 24 hours, without those that had no calls. Undefined while the settings store is failing. */
   readonly history: readonly Calls[] | undefined;
 }
 
-/** So many refusals in this hour and the last, with this much of an allowance in use, make an agent stand out. */
+/** An agent is highlighted after 10 refusals in this hour and the last, if 80% of an allowance is also in use. */
 const MANY_REFUSALS = 10;
 const NEARLY_ALL = 0.8;
 
@@ -65,7 +65,7 @@ export function createReader(options: AccountPageOptions): (user: User) => Promi
   };
 }
 
-/** Shadow limits are the application's own trials, and bind nobody. */
+/** Leaves out shadow limits, which the application is only trying out and which refuse nothing. */
 function enforcedPart(usage: Usage): Usage {
   const isEnforced = (_: unknown, index: number): boolean => !usage.limits[index]?.shadow;
   const grants = usage.grants.map((grant) => ({ ...grant, limits: grant.limits.filter(isEnforced) }));

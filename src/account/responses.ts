@@ -41,7 +41,7 @@ export class Responses {
     };
   }
 
-  /** Whether the page's script is asking. It needs only the content, and cannot go through a sign-in. */
+  /** Whether the request comes from the page's script, which needs only the content and cannot follow a sign-in. */
   isLive(request: Request): boolean {
     return request.headers.has('grantquota-live');
   }

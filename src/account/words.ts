@@ -34,7 +34,9 @@ export class Words {
     return this.#numbers.format(value);
   }
 
-  /** For use among the page's own words, where an agent that calls itself "You" must not pass for the person. */
+  /**
+   * An agent's name for use inside the page's own sentences, where an agent called "You" must not pass for the person.
+   */
   name({ displayName, nameSource }: Agent): string {
     const name = displayName || this.say('unnamed');
     return nameSource === 'agent' || nameSource === 'id' ? this.say('quoted', { name }) : name;

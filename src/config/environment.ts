@@ -9,7 +9,10 @@ const OPEN = '\uFDD0';
 const CLOSE = '\uFDD1';
 const MASKED_REFERENCE = new RegExp(`(\\$?)\\$${OPEN}(.*?)${CLOSE}`, 'g');
 
-/** Hides the braces of each `${NAME}` from YAML, which takes them for its own inside `{ }` and `[ ]`. Offsets stay. */
+/**
+ * Replaces the braces of each `${NAME}`, which YAML would take for syntax inside `{ }` and `[ ]`. Offsets do not
+ * change.
+ */
 export function maskReferences(text: string): string {
   return text.replace(/\$\{([^{}\n]*)\}/g, `$$${OPEN}$1${CLOSE}`);
 }

@@ -32,7 +32,7 @@ function convert(schema: z.core.$ZodType): JsonSchema {
     io: 'input',
     unrepresentable: ({ zodSchema, path }) => {
       if (zodSchema instanceof z.ZodMap) return { type: 'object', additionalProperties: convert(zodSchema.valueType) };
-      // What the config keeps as written is the policy, and text such as a duration.
+      // The values that the config keeps as written are the policy, and strings such as durations.
       return path.at(-1) === 'policy' ? convert(policySchema) : { type: 'string' };
     },
     override: ({ zodSchema, jsonSchema }) => {
@@ -49,7 +49,10 @@ function ignoresCase({ _zod: { def } }: z.core.$ZodCheck<never>): boolean {
   return 'pattern' in def && def.pattern instanceof RegExp && def.pattern.ignoreCase;
 }
 
-/** Zod describes only what a preprocessor gives, so what else it takes is found by trying. Changes `schema` in place. */
+/**
+ * Adds the `SHORTHANDS` that a preprocessor accepts to `schema`, in place. Zod describes only a preprocessor's output,
+ * so each shorthand is tried.
+ */
 function addShorthands(preprocessor: z.ZodPipe, schema: JsonSchema): void {
   const takes = (written: unknown): boolean => preprocessor.safeParse(written).success;
   const anyOf = (schema.anyOf ?? [{ ...schema }]).filter(({ type }) => type !== 'null');

@@ -7,7 +7,7 @@ import { type Environment, fillReferences, maskReferences } from './environment.
 import { ConfigError, errorFor, type PlacedFault } from './error.ts';
 import { placeOf } from './paths.ts';
 import { readText } from './read.ts';
-import { parseFaults, slips } from './syntax.ts';
+import { likelyMistakes, parseFaults } from './syntax.ts';
 
 /** Reads and checks a config file, or throws a `ConfigError` that lists its faults. */
 export async function loadConfig(file: string, environment: Environment = process.env): Promise<Config> {
@@ -21,20 +21,20 @@ export function parseConfig(written: string, file: string, environment: Environm
     if (faults.length > 0) throw errorFor(file, text, faults);
   };
 
-  // `slips` finds repeated keys, in linear time and by name.
+  // `likelyMistakes` finds repeated keys, in linear time and by name.
   const document = parseDocument(text, { merge: true, stringKeys: true, uniqueKeys: false, prettyErrors: false });
   stopAt(parseFaults(document, text));
-  stopAt([...slips(document, text), ...fillReferences(document, environment)]);
+  stopAt([...likelyMistakes(document, text), ...fillReferences(document, environment)]);
 
   let result = configSchema.safeParse(dataOf(document, file));
   if (result.error && retype(document, faultsOf(result.error))) result = configSchema.safeParse(dataOf(document, file));
-  if (result.success) return anchored(result.data, file);
+  if (result.success) return withAbsolutePaths(result.data, file);
   const faults = faultsOf(result.error).map((fault) => ({ ...fault, offset: placeOf(document, fault.path).offset }));
   throw errorFor(file, text, faults);
 }
 
 /** A relative path starts at the config file, so that the same file is found from any working directory. */
-function anchored(config: Config, file: string): Config {
+function withAbsolutePaths(config: Config, file: string): Config {
   const { settings, auth, counters } = config;
   const at = (path: string): string => resolve(dirname(file), path);
   return {
@@ -66,8 +66,8 @@ function dataOf(document: Document, file: string): unknown {
 }
 
 /**
- * The environment has only text. Where the schema refused text that spells a number or a boolean, this makes it one,
- * so that `${LIMIT}` can be a limit while an id made of digits stays text. Returns whether anything changed.
+ * Environment variables are always text. Where the schema refused text that spells a number or a boolean, this converts
+ * the text, so that `${LIMIT}` can be a limit while an id made of digits stays text. Returns whether anything changed.
  */
 function retype(document: Document, faults: readonly Fault[]): boolean {
   let changed = false;

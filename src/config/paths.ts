@@ -12,7 +12,7 @@ export function pathTo(node: Node, ancestors: readonly (Document | Node | Pair)[
 export interface Place {
   /** The value at the path, if the file has one. */
   readonly node: unknown;
-  /** Where its key or list item starts. For a missing key, where the nearest thing above it does. */
+  /** Where the key or list item starts in the text. For a missing key, where its nearest ancestor starts. */
   readonly offset: number;
 }
 

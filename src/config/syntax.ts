@@ -35,12 +35,12 @@ export function parseFaults(document: Document, text: string): PlacedFault[] {
   const offset = Math.min(first.pos[0], text.trimEnd().length);
   const line = text.split('\n')[text.slice(0, offset).split('\n').length - 1] ?? '';
   const key = /^[\s-]*(\w+):\s/.exec(line)?.[1];
-  const message = pasteSlip(line) ?? ADVICE[first.code] ?? `is not valid YAML; ${INDENT}; ${QUOTE}`;
+  const message = pasteMistake(line) ?? ADVICE[first.code] ?? `is not valid YAML; ${INDENT}; ${QUOTE}`;
   return [{ offset, path: key ? [key] : [], message }];
 }
 
 /** Text that YAML accepts, but does not read as its writer meant. */
-export function slips(document: Document, text: string): PlacedFault[] {
+export function likelyMistakes(document: Document, text: string): PlacedFault[] {
   const faults: PlacedFault[] = [];
   const anchors = new Set<string | undefined>();
   visit(document, {
@@ -56,7 +56,7 @@ export function slips(document: Document, text: string): PlacedFault[] {
         const above = ancestors.at(-2);
         const inBraces = role === 'value' && isMap(above) && above.flow === true;
         const slip = role === 'key' ? keySlip(ancestors.at(-1) as Pair<Scalar>) : valueSlip(node, inBraces, text);
-        fault(node, pasteSlip(node.source ?? '') ?? slip);
+        fault(node, pasteMistake(node.source ?? '') ?? slip);
       }
       if (!isMap<Scalar<string>>(node)) return;
       const seen = new Set<string>();
@@ -69,8 +69,8 @@ export function slips(document: Document, text: string): PlacedFault[] {
   return faults;
 }
 
-/** What comes along when YAML is pasted from a web page, a chat or a word processor. */
-function pasteSlip(written: string): string | undefined {
+/** Describes stray characters that come along when YAML is pasted from a web page, a chat or a word processor. */
+function pasteMistake(written: string): string | undefined {
   if (written.startsWith('```')) return 'is a Markdown fence; remove the lines that start with ```';
   if (/(^|[:[,-]\s+)[“”„‘’]/.test(written)) return 'has curly quotes; use straight ones (" or \')';
   if (/^\s*[\u00A0\u202F\u3000]|[:,-][\u00A0\u202F\u3000]|[\u00A0\u202F\u3000]$/.test(written.slice(0, 1000))) {

@@ -3,10 +3,9 @@ import { readText } from './read.ts';
 const POLL_MS = 1000;
 
 /**
- * Calls `onChange` when a file's text has come to differ from `known` and has stayed the same for two looks, so that a
- * write under way is not taken for the result. It is given a function that returns the text, or throws why there is none.
- *
- * It reads by path, since events miss a rename, a swapped symlink or a mounted volume, each on some system.
+ * Calls `onChange` when a file's text differs from `known` and is the same at two checks in a row, so that a
+ * half-written file is not used. `onChange` gets a function that returns the text, or throws why it could not be read.
+ * The file is polled by path, since file events miss renames, swapped symlinks or mounted volumes on some systems.
  */
 export function watchText(
   file: string,

@@ -5,7 +5,7 @@ import { type CallerKind, kindOf, limitOf } from './labels.ts';
 import { tally } from './tally.ts';
 
 export interface MetricsOptions {
-  /** Default: a new one. */
+  /** Default: a new registry. */
   readonly registry?: Registry | undefined;
 }
 

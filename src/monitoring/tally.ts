@@ -1,8 +1,8 @@
 import { Counter, type Registry } from 'prom-client';
 
 /**
- * A counter for the hot path, given its labels' values in one string with spaces between them. prom-client checks and
- * hashes labels at each increment, so it is told of the counts only when it is scraped.
+ * A counter for the hot path. Its labels' values are passed as one string, separated by spaces. prom-client checks and
+ * hashes labels at each increment, so it gets the counts only when metrics are scraped.
  */
 export function tally(registry: Registry, name: string, help: string, labelNames: string[]): (values: string) => void {
   const cells = new Map<string, { count: number }>();

@@ -64,7 +64,7 @@ export function checkGrant(grant: Grant): void {
   checkId(grant.agent, 'agent');
 }
 
-/** A caller must say which it is, so that a missing claim never turns an agent into the person. */
+/** A caller must say which kind it is, so that a missing JWT claim never turns an agent into the person. */
 export function checkCaller(caller: Caller): void {
   if (caller?.address !== undefined && caller.user === undefined && caller.agent === undefined) {
     checkId(caller.address, 'address');
@@ -92,12 +92,14 @@ function describe(value: unknown): string {
   return value.isWellFormed() ? `${value.length} characters long` : 'not well-formed Unicode';
 }
 
-/** A name that came with the credentials outranks the client's own word. */
+/** Adds the name that a client gives itself, unless the caller's credentials already gave a name. */
 export function named(caller: Caller, agentName: string | undefined): Caller {
   return caller.agent === undefined || caller.agentName !== undefined || !agentName ? caller : { ...caller, agentName };
 }
 
-/** One string for each (tenant, user), and never the same for two. The usual id is its own key, which costs nothing. */
+/**
+ * A distinct string for each (tenant, user). With no tenant the key is usually the id itself, so nothing is allocated.
+ */
 export function userKey({ user, tenant }: User): string {
   if (tenant !== undefined) return JSON.stringify([tenant, user]);
   return user[0] === '[' ? JSON.stringify([user]) : user;

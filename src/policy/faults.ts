@@ -24,7 +24,7 @@ function unknownKey(key: string, known: readonly string[]): string {
   return near ? `unknown key; did you mean ${near}?` : `unknown key; the keys here are ${known.join(', ')}`;
 }
 
-/** The known word that `word` is most likely a slip for, if any is close. */
+/** The known word that `word` is most likely a typo of, if any is close. */
 export function suggest(word: string, known: readonly string[]): string | undefined {
   const apart = (other: string): number => distance(word.toLowerCase(), other.toLowerCase());
   return known.filter((other) => apart(other) <= Math.max(2, other.length / 3)).sort((a, b) => apart(a) - apart(b))[0];

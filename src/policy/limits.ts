@@ -3,7 +3,7 @@ import type { Limit, Period } from '../model/limit.ts';
 import { section } from './faults.ts';
 import { durationSchema, formatDuration, unitsSchema } from './values.ts';
 
-/** How long the slot of a process that has died stays taken. A live one renews its slots three times as often. */
+/** How long a dead process's concurrency slots stay taken. A live process renews its slots every third of this, 5 s. */
 export const SLOT_MS = 15_000;
 
 const WINDOW_RULE = 'must be from 100ms to 366d';
@@ -49,7 +49,7 @@ const limitSchema = section({
   return { key: `${unit}/${label}`, name: shown, unit, period, size, shadow };
 });
 
-/** A shadow limit beside an enforced one of the same unit and period is a trial of its successor, with its own counter. */
+/** Gives a shadow limit its own counter and name when an enforced limit has the same unit and period. */
 function separateTrials(limits: LimitSpec[]): LimitSpec[] {
   return limits.map((limit) => {
     const twin = limits.find(({ key, shadow }) => limit.shadow && !shadow && key === limit.key);
@@ -80,7 +80,7 @@ export const limitsSchema = z
     return limits;
   });
 
-/** Limits that span users are leased in blocks, which slots cannot be. */
+/** Limits that span users cannot be concurrency limits, since processes lease their units in blocks. */
 export const sharedLimitsSchema = limitsSchema.refine(
   (limits) => limits.every(({ period }) => period.kind !== 'concurrent'),
   'must not have a concurrent limit; those are per user, so put it under user or a plan',

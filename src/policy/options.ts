@@ -5,7 +5,7 @@ export function functionSchema<T = unknown>(rule = 'must be a function'): z.ZodT
   return z.custom<T>((value) => typeof value === 'function', rule);
 }
 
-/** For the `quotas` option of whatever is built on them. */
+/** The schema for the `quotas` option of middleware, the account page and the like. */
 export function quotasSchema<Quotas extends { readonly policy: Policy }>(): z.ZodType<Quotas, Quotas> {
   return z.custom<Quotas>(
     (value) => typeof Object(value).charge === 'function',

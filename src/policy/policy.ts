@@ -19,13 +19,13 @@ export interface Operator {
   readonly displayName: string | undefined;
   readonly denied: boolean;
   readonly limits: readonly Limit[];
-  /** No agent of it gets more, whatever its user sets. */
+  /** None of this operator's agents gets a larger share, whatever its user sets. */
   readonly maxShare: BasisPoints;
 }
 
 export interface Tenant {
   readonly limits: readonly Limit[];
-  /** Its part of the service's capacity, against other tenants'. */
+  /** The tenant's weight when the service's capacity is divided: weight 2 gets twice as much as weight 1. */
   readonly weight: number;
 }
 
@@ -48,7 +48,7 @@ export interface Policy {
   readonly overhead: Limit;
   /** Whether refusals are only reported. */
   readonly shadow: boolean;
-  /** Every limit above, but for `overhead`. */
+  /** Every limit above, except `overhead`. */
   readonly limits: readonly Limit[];
   /** Every unit in which a cost may be given. */
   readonly units: ReadonlySet<string>;
@@ -123,11 +123,14 @@ export function operatorOfClient(
 ): Operator | undefined {
   const operator = clients.get(client);
   if (operator !== undefined || origins.size === 0) return operator;
-  // Only the one plain spelling of an origin counts, so no parser's reading of the rest matters.
+  // An origin matches only in its exact plain spelling, so differences between URL parsers cannot matter.
   return origins.get(client.slice(0, Math.max(0, client.indexOf('/', 'https://'.length))));
 }
 
-/** `operator` is as a caller gives it. */
+/**
+ * The operator of a call. `operator` is the caller's field: a name, null for unverified, or undefined to go by
+ * `client`.
+ */
 export function operatorOf(policy: Policy, client: string, operator: string | null | undefined): Operator {
   if (operator === null) return policy.unverified;
   return (

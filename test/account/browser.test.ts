@@ -67,17 +67,17 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     const keys = async (...all: string[]) => {
       for (const key of all) await page.keyboard.press(key);
     };
-    const hear = (text: string) => page.getByRole('status').getByText(text).waitFor({ state: 'attached' });
+    const announced = (text: string) => page.getByRole('status').getByText(text).waitFor({ state: 'attached' });
     await keys('Tab', 'Tab', 'Enter');
-    await hear('is paused');
+    await announced('is paused');
     await keys('Enter');
-    await hear('no longer paused');
+    await announced('no longer paused');
     await keys('Tab', 'ArrowLeft');
     expect(await page.locator('.meaning').first().textContent()).toBe('Up to 49 calls per minute');
     await keys('Tab', 'Enter');
-    await hear('share of 49%');
+    await announced('share of 49%');
     await keys('Tab', 'Tab', 'Enter', 'Tab', 'R', 'Enter');
-    await hear('shown as R');
+    await announced('shown as R');
     expect(await app.grant('bot')).toMatchObject({ share: '49%', nickname: 'R', paused: false });
   });
 

@@ -8,7 +8,7 @@ import { chart } from './chart.ts';
 import { faultOf, form, type Html, message, percent, type View } from './parts.ts';
 import { shareForm } from './share.ts';
 
-/** What approving offers where the plan's own default is 0%. */
+/** The share that the approve button offers when the plan's own default is 0%. */
 const OFFERED_SHARE = '25%';
 
 const SEAL = html`<svg viewBox="0 0 16 16" aria-hidden="true"><circle cx="8" cy="8" r="7"/><path d="m5 8.2 2 2 4-4.2"/></svg>`;
@@ -87,7 +87,7 @@ function details(view: View, agent: Agent, key: string): Html {
       <button>${words.say('rename')}</button>
     </div>
     ${message(`${key}-nickname-fault`, 'error', fault?.failure && words.say(fault.failure.text))}`;
-  // An id is compared with others, so what would not show in it is spelled out rather than dropped.
+  // Users compare ids, so characters that might not show are percent-encoded rather than dropped.
   const id = agent.agent.replace(/[^ -~]/gu, encodeURIComponent);
   return html`<details ${fault && 'open'}>
     <summary>${words.say('more')}</summary>
@@ -96,7 +96,10 @@ function details(view: View, agent: Agent, key: string): Html {
   </details>`;
 }
 
-/** It says what is so now, since the address that asks for it may be old or made up. */
+/**
+ * The message after a change. It describes the agent's present state, since the URL that asks for it may be old or made
+ * up.
+ */
 function result(view: View, agent: Agent, key: string): Html {
   const { words, overview, outcome } = view;
   const id = `${key}-result`;

@@ -6,8 +6,8 @@ import type { Html, View } from './parts.ts';
 const HOURS = 24;
 const STEP = 10;
 const HEIGHT = 36;
-/** So that a single call shows beside thousands. */
-const LEAST_HEIGHT = 2;
+/** The least height of a column, so that a single call shows beside thousands. */
+const MIN_HEIGHT = 2;
 
 /** A column for each hour of the last day, with refused calls on top of allowed ones. */
 export function chart({ words, overview }: View, { history }: Agent): Html {
@@ -17,7 +17,7 @@ export function chart({ words, overview }: View, { history }: Agent): Html {
   const first = (Math.floor(overview.now / HOUR_MS) - HOURS + 1) * HOUR_MS;
   const peak = Math.max(1, ...history.map(({ allowed, refused }) => allowed + refused));
   const heightOf = (calls: number): number =>
-    calls && LEAST_HEIGHT + Math.round((calls / peak) * (HEIGHT - 2 * LEAST_HEIGHT));
+    calls && MIN_HEIGHT + Math.round((calls / peak) * (HEIGHT - 2 * MIN_HEIGHT));
   const column = (index: number, base: number, height: number): string =>
     height > 0 ? `M${index * STEP} ${HEIGHT - base}v${-height}h${STEP - 3}v${height}z` : '';
 
@@ -25,7 +25,7 @@ export function chart({ words, overview }: View, { history }: Agent): Html {
   const total = { allowed: 0, refused: 0 };
   for (let index = 0; index < HOURS; index++) {
     const { allowed = 0, refused = 0 } = history.find(({ hour }) => hour === first + index * HOUR_MS) ?? {};
-    paths.idle += column(index, 0, LEAST_HEIGHT);
+    paths.idle += column(index, 0, MIN_HEIGHT);
     paths.allowed += column(index, 0, heightOf(allowed));
     paths.refused += column(index, heightOf(allowed), heightOf(refused));
     total.allowed += allowed;

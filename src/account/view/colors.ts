@@ -3,7 +3,7 @@ import type { Agent } from '../overview.ts';
 const HUES = [0, 1, 2, 3, 4, 5, 6];
 const NAMED_AGENTS = 5;
 
-/** The agents that a limit's bar names. Each surplus grant reports the use of them all, so none of those is one. */
+/** The agents that a limit's bar names. Surplus grants are left out, since each reports the use of them all. */
 export function largestOf(agents: readonly Agent[], limitIndex: number): { agent: Agent; units: number }[] {
   return agents
     .map((agent) => ({ agent, units: agent.surplus ? 0 : (agent.limits[limitIndex]?.used ?? 0) }))
@@ -12,8 +12,11 @@ export function largestOf(agents: readonly Agent[], limitIndex: number): { agent
     .slice(0, NAMED_AGENTS);
 }
 
-/** Each agent's colour, as a class. It goes by order of appearance, so it stays, unless two in the legend would match. */
-export function huesOf(agents: readonly Agent[]): Map<Agent, string> {
+/**
+ * Each agent's colour, as a CSS class. Colours go by order of first appearance, so an agent keeps its colour unless two
+ * agents in the legend would match.
+ */
+export function colorsOf(agents: readonly Agent[]): Map<Agent, string> {
   const named = new Set(largestOf(agents, 0).map(({ agent }) => agent));
   const unused = new Set(HUES);
   const order = agents.toSorted((a, b) => (a.firstSeen ?? 0) - (b.firstSeen ?? 0));

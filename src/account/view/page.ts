@@ -3,7 +3,7 @@ import type { Failure } from '../failure.ts';
 import { isWaiting, keyOf, queryOf } from '../listing.ts';
 import type { Words } from '../words.ts';
 import { agentCard } from './agent.ts';
-import { huesOf } from './hues.ts';
+import { colorsOf } from './colors.ts';
 import { form, type Html, message, type View } from './parts.ts';
 import { HATCHING, quotaCard } from './quota.ts';
 import { shareForm } from './share.ts';
@@ -12,7 +12,7 @@ import { shareForm } from './share.ts';
 const SEARCH_FROM = 7;
 
 export function overviewPage(content: Omit<View, 'hues'>): Html {
-  const view = { ...content, hues: huesOf(content.overview.grants) };
+  const view = { ...content, hues: colorsOf(content.overview.grants) };
   const { words, listing, outcome } = view;
   const isStray = outcome?.key !== undefined && !listing.agents.some(({ agent }) => keyOf(agent) === outcome.key);
   const stray = isStray ? outcome.failure : undefined;

@@ -7,7 +7,7 @@ import type { Words } from '../words.ts';
 
 export type Html = ReturnType<typeof html>;
 
-/** What became of the user's last change. */
+/** The outcome of the user's last change. */
 export interface Outcome {
   readonly control: Control;
   /** The agent's key, unless the change was to the default share. */
@@ -29,7 +29,7 @@ export function percent(part: number, whole: number): string {
   return `${whole > 0 ? Math.min(100, (100 * part) / whole).toFixed(2) : 0}%`;
 }
 
-/** `anchor` is where a browser without the script should be once it has the answer. */
+/** `anchor` is the element to which a browser without the script scrolls after submitting the form. */
 export function form({ listing }: View, anchor: string, control: Control, agent: Agent | undefined, body: Html): Html {
   return html`<form method="post" action="${queryOf(listing.query)}#${anchor}">
     <input type="hidden" name="control" value="${control}">
@@ -43,7 +43,7 @@ export function message(id: string, kind: 'saved' | 'error', content: string | H
   return html`<div id="${id}" class="message ${kind}" data-message>${content}</div>`;
 }
 
-/** The failure, if it is one that belongs beside this control's field. */
+/** The last change's failure, if it belongs beside this control's field. */
 export function faultOf({ outcome }: View, key: string | undefined, control: Control): Outcome | undefined {
   return outcome?.failure && outcome.key === key && outcome.control === control ? outcome : undefined;
 }

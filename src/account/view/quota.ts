@@ -1,6 +1,6 @@
 import { html } from 'hono/html';
 import type { LimitUsage } from '../../engine/usage.ts';
-import { largestOf } from './hues.ts';
+import { largestOf } from './colors.ts';
 import { type Html, percent, type View } from './parts.ts';
 
 interface Segment {

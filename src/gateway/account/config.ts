@@ -35,7 +35,7 @@ const sectionSchema = section({
   signInUrl: urlSchema('https://example.com/login').optional(),
 });
 
-/** `off` becomes null. A union would blur the places of faults inside the section. */
+/** `off` becomes null. With a union instead, errors inside the section would lose their paths. */
 export const accountSchema = z.preprocess(
   (written: 'off' | false | z.input<typeof sectionSchema>) =>
     written === 'off' || written === false ? null : (written ?? {}),

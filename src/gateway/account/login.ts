@@ -38,14 +38,14 @@ export interface Login {
   readonly routes: ReadonlyMap<string, (request: Request) => Response | Promise<Response>>;
 }
 
-/** Signing in and out. It always ends on the account page: no request has a say in where a browser is sent. */
+/** Signing in and out. Both always end on the account page: no request can choose where a browser is sent. */
 export function createLogin({ login, issuer, hook, origin, logger }: LoginOptions): Login {
   const scope = login.scope ?? issuer.provider.loginScope ?? 'openid';
   const client = oidcClient(login.issuer ?? issuer.url, { ...login, scope }, origin + CALLBACK_PATH);
   const site = { secret: login.sessionSecret, origin };
   const attempts = sealedCookie<Attempt>({ ...site, purpose: 'login', lifeMs: ATTEMPT_MS });
   const sessions = sealedCookie<{ account: User }>({ ...site, purpose: 'session', lifeMs: login.sessionMs });
-  // The issuer's own session outlives ours. Without this mark, the next visitor would be let in with no password.
+  // The issuer's session outlives ours. Without this cookie, the next visitor would be signed in with no password.
   const signOuts = sealedCookie<Record<string, never>>({ ...site, purpose: 'signed-out', lifeMs: SIGNED_OUT_MS });
   const warn = throttled(logger.warn.bind(logger));
 
@@ -73,7 +73,7 @@ export function createLogin({ login, issuer, hook, origin, logger }: LoginOption
   async function callback(request: Request): Promise<Response> {
     const attempt = await attempts.open(request);
     const { search, searchParams } = new URL(request.url);
-    // As after the Back button, or with sign-ins begun in two tabs.
+    // This happens after the Back button, or with sign-ins begun in two tabs.
     if (!attempt || attempt.state !== searchParams.get('state')) {
       return (await sessions.open(request)) ? redirect(ACCOUNT_PATH) : notice('failed');
     }

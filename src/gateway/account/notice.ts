@@ -19,7 +19,7 @@ const HEADERS = {
   'x-content-type-options': 'nosniff',
 };
 
-/** A page of the login's own. It holds nothing from the request. */
+/** A short page that the login shows, such as after signing out. It quotes nothing from the request. */
 export function notice(name: keyof typeof NOTICES): Response {
   const [status, title, text, action] = NOTICES[name];
   const html = `<!doctype html>

@@ -12,7 +12,10 @@ export interface Credentials {
   readonly signedIn: User | undefined;
 }
 
-/** Who is on the account page. What calls are charged by comes first, so an agent gains nothing from the login's cookie. */
+/**
+ * Identifies a visitor to the account page. The credentials by which calls are charged come first, so an agent gains
+ * nothing from also having the login's cookie.
+ */
 export async function visitorOf(request: IdentityRequest, credentials: Credentials): Promise<Identity> {
   const { identify, policy, signedIn } = credentials;
   const identity = await identify(request);
