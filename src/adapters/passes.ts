@@ -1,6 +1,5 @@
 import type { Outcome, Pass } from '../http/guard.ts';
 import type { Fields } from '../http/message.ts';
-import type { Payment } from '../http/payment.ts';
 import { reportTo } from '../http/report.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
@@ -35,14 +34,17 @@ export async function admit(
   return earlier ? { outcome } : { outcome, fields: () => passes.get(quotas)?.headers ?? {} };
 }
 
-function paymentsOf(request: object): Payment[] {
-  return [...(passesByRequest.get(request)?.values() ?? [])].flatMap(({ payment }) => payment ?? []);
+function passesOf(request: object): Pass[] {
+  return [...(passesByRequest.get(request)?.values() ?? [])];
 }
 
 export function chargedCaller(request: object): Caller | undefined {
-  return paymentsOf(request).at(-1)?.caller;
+  return passesOf(request).findLast(({ caller }) => caller !== undefined)?.caller;
 }
 
 export function reportTrueCost(request: object, cost: Cost): void {
-  reportTo(paymentsOf(request), cost);
+  reportTo(
+    passesOf(request).flatMap(({ hold }) => hold ?? []),
+    cost,
+  );
 }

@@ -3,7 +3,6 @@ import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
 import type { Quotas } from '../engine/quotas.ts';
-import { OpenHolds } from './open-holds.ts';
 import { openApiDocument } from './openapi.ts';
 import { type Context, OPERATIONS } from './operations.ts';
 import { ApiError, problemResponse } from './problem.ts';
@@ -16,20 +15,17 @@ export interface DecisionApiOptions {
   readonly secret: string;
   /** The page that refusals link to. A function is asked at each refusal. */
   readonly accountUrl?: string | (() => string | undefined) | undefined;
-  /** The most holds that may be open at once. Default: 100,000. */
-  readonly maxHolds?: number | undefined;
   /** Told of failures that are not the client's fault. */
   readonly onError?: ((error: Error) => void) | undefined;
 }
 
-/** Quotas over HTTP, under `/v1`, for programs in any language. Open holds live in the handler, so make it once. */
+/** Quotas over HTTP, under `/v1`, for programs in any language. */
 export function decisionApi(options: DecisionApiOptions): (request: Request) => Promise<Response> {
-  const { quotas, secret, accountUrl, maxHolds = 100_000, onError } = options;
+  const { quotas, secret, accountUrl, onError } = options;
   if (!secret) throw new QuotaError('invalid-options', 'secret must not be empty');
   const expected = digestOf(secret);
   const context: Context = {
     quotas,
-    holds: new OpenHolds(maxHolds, onError),
     accountUrl: typeof accountUrl === 'function' ? accountUrl : () => accountUrl,
   };
 

@@ -6,7 +6,6 @@ import type { Allowed, Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
 import { faultsOf } from '../policy/faults.ts';
 import { formatPercent } from '../policy/values.ts';
-import type { OpenHolds } from './open-holds.ts';
 import { ApiError } from './problem.ts';
 import * as replies from './replies.ts';
 import * as requests from './requests.ts';
@@ -15,7 +14,6 @@ const DEFAULT_LIFETIME_MS = 300_000;
 
 export interface Context {
   readonly quotas: Quotas;
-  readonly holds: OpenHolds;
   readonly accountUrl: () => string | undefined;
 }
 
@@ -47,23 +45,22 @@ export const OPERATIONS = {
     replies.holdReply,
     async ({ caller: written, cost, lifetime = DEFAULT_LIFETIME_MS }, context) => {
       const caller = written as Caller;
-      const { units } = context.quotas.policy;
       const held = await context.quotas.hold(caller, { cost });
       if (!held.allowed) return refusedReply(held, caller, context);
-      return { ...allowedReply(held, caller), hold: context.holds.add({ held, units }, lifetime) };
+      return { ...allowedReply(held, caller), hold: await held.detach(lifetime) };
     },
   ),
   settle: operation(
     "Replace a hold's estimate with the true cost, and free its slot",
     requests.settleRequest,
     replies.closeReply,
-    async ({ hold, cost }, { holds }) => ({ counted: await holds.close(hold, cost) }),
+    async ({ hold, cost }, { quotas }) => ({ counted: await quotas.settle(hold, cost) }),
   ),
   release: operation(
     "Free a hold's slot, and keep its estimate",
     requests.releaseRequest,
     replies.closeReply,
-    async ({ hold }, { holds }) => ({ counted: await holds.close(hold) }),
+    async ({ hold }, { quotas }) => ({ counted: await quotas.release(hold) }),
   ),
   usage: operation(
     "Read a user's settings and use",
@@ -71,9 +68,9 @@ export const OPERATIONS = {
     replies.usageReply,
     async (user, { quotas }) => {
       const usage = await quotas.usage(user);
-      // It would hold only what this process knows, and pass for the whole.
+      // The reply would have only what this process knows, and a client would take that for the whole.
       if (quotas.outages.size > 0)
-        throw new ApiError(503, 'counters-unavailable', 'use could not be read: Redis does not answer');
+        throw new ApiError(503, 'counters-unavailable', 'use could not be read: the counter store does not answer');
       return usage;
     },
   ),

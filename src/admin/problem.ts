@@ -19,6 +19,7 @@ export class ApiError extends Error {
 const STATUSES: Record<ErrorCode, number> = {
   'invalid-caller': 400,
   'invalid-cost': 400,
+  'invalid-hold': 400,
   'invalid-share': 400,
   'invalid-nickname': 400,
   'unknown-plan': 400,

@@ -29,7 +29,9 @@ export const chargeReply = z.union([allowed, refused]);
 export const holdReply = z.union([allowed.extend({ hold: z.string().describe('Settle or release this.') }), refused]);
 
 export const closeReply = z.object({
-  counted: z.boolean().describe('False if the hold was already settled, released or expired. Then nothing changed.'),
+  counted: z
+    .boolean()
+    .describe('False if the hold was already settled or released, or is too old. Then nothing changed.'),
 });
 
 export const doneReply = z.object({});

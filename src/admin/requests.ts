@@ -1,9 +1,8 @@
 import { z } from 'zod';
+import { HOLD_ID, MAX_LIFETIME_MS } from '../engine/saved-holds.ts';
 import { costSchema } from '../policy/cost.ts';
 import { section } from '../policy/faults.ts';
 import { durationSchema, idSchema, MAX_ID_LENGTH, percentSchema } from '../policy/values.ts';
-
-const MAX_LIFETIME_MS = 86_400_000;
 
 const id = idSchema.meta({ minLength: 1, maxLength: MAX_ID_LENGTH });
 const flag = z.boolean({ error: 'must be true or false' });
@@ -29,11 +28,12 @@ const caller = section({
 }).describe('A user with exactly one of agent, person: true and machine: true; or an address alone.');
 
 const cost = costSchema.describe('A number of requests, or whole amounts by unit.');
-const hold = z.string({ error: 'must be the id that /v1/hold gave' });
+const HOLD_RULE = 'must be the id that /v1/hold gave';
+const hold = z.string({ error: HOLD_RULE }).regex(HOLD_ID, HOLD_RULE);
 const share = percentSchema.nullable().describe('A percentage such as "25%", or null for the default.');
 const lifetime = durationSchema
   .refine((lifetimeMs) => !(lifetimeMs > MAX_LIFETIME_MS), 'must be at most 1d')
-  .describe('How long the hold stays open, such as "30s". Default: 5m. At most 1d.');
+  .describe('How long the hold keeps its slot, such as "30s". Default: 5m. At most 1d.');
 
 export const chargeRequest = section({ caller, cost: optional(cost) });
 export const holdRequest = section({ caller, cost: optional(cost), lifetime: optional(lifetime) });

@@ -1,10 +1,10 @@
 import { ACCOUNT_PATH, accountLink, admitsBrowsers, CALLBACK_PATH } from '../gateway/account/config.ts';
 import { type Config, settingsKind } from '../gateway/config.ts';
-import { amountsOf } from '../http/costs.ts';
+import { storeName } from '../gateway/counters-config.ts';
 import type { Route } from '../http/routes.ts';
 import { issuersOf } from '../identity/issuer.ts';
 import { allowanceOf, type Limit } from '../model/limit.ts';
-import type { Cost } from '../policy/cost.ts';
+import { amountsOf, type Cost } from '../policy/cost.ts';
 import { compilePolicy, type Operator, type Plan, type Policy } from '../policy/policy.ts';
 import { formatDuration, formatPercent } from '../policy/values.ts';
 import { table } from './table.ts';
@@ -35,7 +35,7 @@ export function describeConfig(config: Config): string {
 function describeStores({ counters, settings }: Config): string[] {
   const places = { memory: 'memory, and are lost when the gateway stops', postgres: 'PostgreSQL', file: settings };
   return [
-    `Counters are in ${counters === 'embedded' ? "the gateway's own process" : 'Redis'}.`,
+    `Counters are in ${counters === 'embedded' ? "the gateway's own process" : storeName(counters)}.`,
     `Settings are in ${places[settingsKind(settings)]}.`,
   ];
 }

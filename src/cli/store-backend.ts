@@ -5,6 +5,7 @@ import { MemoryCounters } from '../counters/memory/memory-counters.ts';
 import { Saver } from '../counters/memory/saver.ts';
 import { createQuotas, type Quotas } from '../engine/quotas.ts';
 import { type Config, settingsKind } from '../gateway/config.ts';
+import { type StoreConfig, storeName } from '../gateway/counters-config.ts';
 import { openQuotas } from '../gateway/stores.ts';
 import { type User, userKey } from '../policy/caller.ts';
 import { sqlSettings } from '../settings/sql/index.ts';
@@ -41,7 +42,10 @@ export function storeBackend(config: Config, remedy: string): AdminBackend {
   }
 
   return {
-    usage: (user) => (embedded ? savedUsage(config, user) : withQuotas((quotas) => redisUsage(quotas, user))),
+    usage: (user) =>
+      embedded
+        ? savedUsage(config, user)
+        : withQuotas((quotas) => sharedUsage(quotas, storeName(config.counters as StoreConfig), user)),
     share: (grant, share) =>
       withQuotas((quotas) => (share === null ? quotas.resetShare(grant) : quotas.setShare(grant, share))),
     pause: (grant) => withQuotas((quotas) => quotas.pause(grant)),
@@ -55,17 +59,17 @@ async function savedUsage({ policy, settings: url }: Config, user: User): Promis
   const settings = await sqlSettings({ url });
   const counters = new MemoryCounters(Date.now);
   return closing(createQuotas({ policy, counters, settings }), async (quotas) => {
-    await new Saver(settings.checkpoints, counters.pools, Date.now).recall(userKey(user));
+    await new Saver(settings.checkpoints, counters.tables, Date.now).recall(userKey(user));
     return quotas.usage(user);
   });
 }
 
-/** Fails if Redis is down, since the quotas would then answer from this process's own counts, which are all zero. */
-async function redisUsage(quotas: Quotas, user: User): Promise<UsageReport> {
+/** Fails if the counter store is down, since the quotas would then answer from this process's own counts, which are all zero. */
+async function sharedUsage(quotas: Quotas, store: string, user: User): Promise<UsageReport> {
   await quotas.ready();
   const usage = await quotas.usage(user);
   for (const [server, { message }] of quotas.outages)
-    throw new SupportError(`Redis at ${server} does not answer: ${message}`);
+    throw new SupportError(`${store} at ${server} does not answer: ${message}`);
   return usage;
 }
 

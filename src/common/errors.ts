@@ -3,6 +3,7 @@ export type ErrorCode =
   | 'invalid-options'
   | 'invalid-caller'
   | 'invalid-cost'
+  | 'invalid-hold'
   | 'invalid-share'
   | 'invalid-nickname'
   | 'unknown-plan'

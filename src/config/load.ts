@@ -1,7 +1,7 @@
 import { dirname, resolve } from 'node:path';
 import { type Document, isScalar, parseDocument } from 'yaml';
 import { type Config, configSchema, settingsKind } from '../gateway/config.ts';
-import type { RedisConfig } from '../gateway/counters-config.ts';
+import type { StoreConfig } from '../gateway/counters-config.ts';
 import { type Fault, faultsOf } from '../policy/faults.ts';
 import { type Environment, fillReferences, maskReferences } from './environment.ts';
 import { ConfigError, errorFor, type PlacedFault } from './error.ts';
@@ -45,7 +45,7 @@ function withAbsolutePaths(config: Config, file: string): Config {
   };
 }
 
-function withTlsPaths(redis: RedisConfig, at: (path: string) => string): RedisConfig {
+function withTlsPaths(redis: StoreConfig, at: (path: string) => string): StoreConfig {
   if (!redis.tls) return redis;
   const { ca, cert, key } = redis.tls;
   return { ...redis, tls: { ...redis.tls, ca: ca && at(ca), cert: cert && at(cert), key: key && at(key) } };

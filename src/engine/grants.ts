@@ -5,9 +5,9 @@ import type { StoredGrant } from '../settings/store.ts';
 type Grant = Partial<Pick<StoredGrant, 'share' | 'initialShare' | 'paused'>>;
 
 /** Why all of a grant's calls are refused, whatever it has used. */
-export type Bar = 'paused' | 'denied' | 'pending';
+export type BlockReason = 'paused' | 'denied' | 'pending';
 
-/** Before its operator's cap. */
+/** The grant's share, before its operator's cap is applied. */
 export function shareOf({ share, initialShare }: Grant, plan: Plan): BasisPoints {
   return share ?? initialShare ?? plan.agentShare;
 }
@@ -17,7 +17,7 @@ export function isPaused({ paused, share }: Grant): boolean {
   return paused === true || share === 0;
 }
 
-export function barOf(grant: Grant, plan: Plan, operator: Operator): Bar | undefined {
+export function blockReasonOf(grant: Grant, plan: Plan, operator: Operator): BlockReason | undefined {
   if (isPaused(grant)) return 'paused';
   if (operator.denied) return 'denied';
   return shareOf(grant, plan) === 0 ? 'pending' : undefined;

@@ -11,13 +11,14 @@ import type { PolicyInput } from '../policy/schema.ts';
 import { memorySettings } from '../settings/memory.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Calls } from '../settings/store.ts';
-import { Census } from './census.ts';
-import { type Ask, USUAL, USUAL_HOLD } from './claims.ts';
+import type { Request } from './calls.ts';
 import { type Controls, createControls } from './controls.ts';
 import { Decider } from './decider.ts';
 import { type Loop, loopDetector } from './loops.ts';
-import { Slots } from './slots.ts';
+import { closeHold } from './saved-holds.ts';
+import { SlotRenewer } from './slot-renewer.ts';
 import { Streams } from './streams.ts';
+import { TenantShares } from './tenant-shares.ts';
 import { planLastSeen, type Usage, usageOf } from './usage.ts';
 
 export interface QuotasOptions {
@@ -43,7 +44,7 @@ export interface QuotaEvents {
   decision: [caller: Caller, decision: Decision];
   /** An agent looks stuck in a loop. It is emitted once for each episode. */
   loop: [caller: AgentCaller, loop: Loop];
-  /** A Redis server has stopped answering. It is emitted once, however long that lasts. */
+  /** A server of the counter store has stopped answering. It is emitted once, however long that lasts. */
   outage: [server: string, error: Error];
   recovery: [server: string];
 }
@@ -53,7 +54,7 @@ export interface Quotas extends Controls {
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
   readonly events: EventEmitter<QuotaEvents>;
-  /** The Redis servers that do not answer now, and why. */
+  /** The counter store's servers that do not answer now, and why. */
   readonly outages: ReadonlyMap<string, Error>;
   /** Resolves once the counter store has been tried, and rejects if it is set up wrongly. Calls need not wait for it. */
   ready(): Promise<void>;
@@ -61,6 +62,10 @@ export interface Quotas extends Controls {
   charge(caller: Caller, options?: ChargeOptions): Promise<Decision>;
   /** Like `charge`, but the cost is an estimate, and the call takes a concurrency slot until it is settled or released. */
   hold(caller: Caller, options?: ChargeOptions): Promise<Held | Refused>;
+  /** Settles a hold that any process has detached. Resolves to whether it was still open; only then does it count. */
+  settle(id: string, cost: Cost): Promise<boolean>;
+  /** Like `settle`, but the hold keeps its estimate. */
+  release(id: string): Promise<boolean>;
   /** With no `plan`, it is for the plan that the user's agents last called under. */
   usage(user: User): Promise<Usage>;
   /** Each agent's allowed and refused calls by the hour, oldest first. Hours with none are left out. */
@@ -73,7 +78,7 @@ export interface Quotas extends Controls {
   claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean>;
   /** Applies another policy from the next call on, and keeps use. If it throws, the old one stays. */
   setPolicy(policy: PolicyInput): void;
-  /** Frees this process's slots, lets calls under way finish, then closes both stores. */
+  /** Frees this process's slots, lets calls under way finish, then closes both stores. Rejects if use was lost. */
   close(): Promise<void>;
 }
 
@@ -81,16 +86,17 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const policy = compilePolicy(options?.policy);
   const { now = Date.now, settings = memorySettings({ now }) } = options;
   const counters: Counters = options.counters ?? new MemoryCounters(now);
-  const parts = { counters, settings, now, slots: new Slots(counters, now), census: new Census(policy, counters) };
+  const renewer = new SlotRenewer(now);
+  const parts = { counters, settings, now, renewer, tenantShares: new TenantShares(policy, counters) };
   const streams = new Streams(settings);
   const events = new EventEmitter<QuotaEvents>();
   const outages = new Map<string, Error>();
   const detectLoop = loopDetector(now, (caller, loop) => events.emit('loop', caller, loop));
   let decider = deciderFor(policy);
-  /** Whether anyone has ever listened for decisions. Asking the emitter each time would show in a decision's cost. */
-  let isHeard = false;
+  /** Whether anyone has ever listened for decisions. Asking the emitter on each call would slow every decision. */
+  let hasListeners = false;
   (events as EventEmitter).on('newListener', (name) => {
-    isHeard ||= name === 'decision' || name === 'loop';
+    hasListeners ||= name === 'decision' || name === 'loop';
   });
   const erasures = new Set<Promise<void>>();
   let closing: Promise<void> | undefined;
@@ -105,7 +111,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   });
 
   function deciderFor(policy: Policy): Decider {
-    parts.census.policy = policy;
+    parts.tenantShares.setPolicy(policy);
     settings.keepFor?.(Math.max(...policy.limits.map(({ period }) => lengthOf(period))));
     return new Decider(policy, parts);
   }
@@ -130,18 +136,19 @@ export function createQuotas(options: QuotasOptions): Quotas {
     );
   }
 
-  function decide(caller: Caller, options: ChargeOptions | undefined, hold: boolean): Promise<Decision> {
+  function decide(caller: Caller, options: ChargeOptions | undefined, isHold: boolean): Promise<Decision> {
     try {
       checkOpen();
-      const decision = decider.decide(caller, askOf(options, hold));
-      if (isHeard) announce(caller, decision);
+      if (isHold) renewer.renewIfDue();
+      const decision = Promise.resolve(decider.decide(caller, requestOf(options, isHold)));
+      if (hasListeners) announce(caller, decision);
       return decision;
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
-  /** Apart from the caller's own promise, so that a listener's mistake cannot lose a decision that was charged. */
+  /** Listeners get a promise of their own, so that one that throws cannot lose the caller a decision that was charged. */
   function announce(caller: Caller, decision: Promise<Decision>): void {
     decision.then(
       (decided) => {
@@ -165,15 +172,21 @@ export function createQuotas(options: QuotasOptions): Quotas {
     outages,
     ready: () => counters.ready(),
     charge: (caller, options) => decide(caller, options, false),
-    hold(caller, options) {
-      parts.slots.renew();
-      return decide(caller, options, true) as Promise<Held | Refused>;
+    hold: (caller, options) => decide(caller, options, true) as Promise<Held | Refused>,
+    async settle(id, cost) {
+      checkOpen();
+      // A cost that is left out by mistake must not pass for a release.
+      return closeHold(id, cost ?? Number.NaN, decider.holdContext);
+    },
+    async release(id) {
+      checkOpen();
+      return closeHold(id, undefined, decider.holdContext);
     },
     async usage(user) {
       const key = keyOf(user);
-      const book = await settings.read(user);
-      const plan = user.plan === undefined ? planLastSeen(decider.policy, book) : planOf(decider.policy, user.plan);
-      return usageOf(decider.policy, plan, await counters.usage(key, plan.limits), book);
+      const account = await settings.read(user);
+      const plan = user.plan === undefined ? planLastSeen(decider.policy, account) : planOf(decider.policy, user.plan);
+      return usageOf(decider.policy, plan, await counters.usage(key, plan.limits), account);
     },
     async history(user, { hours = 24 } = {}) {
       keyOf(user);
@@ -194,7 +207,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     },
     close() {
       streams.close();
-      closing ??= Promise.all([parts.slots.close(), Promise.allSettled(erasures)])
+      closing ??= Promise.all([renewer.close(), Promise.allSettled(erasures)])
         .then(() => counters.close())
         .finally(() => settings.close());
       return closing;
@@ -202,11 +215,10 @@ export function createQuotas(options: QuotasOptions): Quotas {
   };
 }
 
-function askOf(options: ChargeOptions | undefined, hold: boolean): Ask {
-  if (options === undefined && !hold) return USUAL;
+function requestOf(options: ChargeOptions | undefined, isHold: boolean): Request {
+  if (options === undefined) return { cost: 1, isHold, overhead: 0, slots: 1 };
   const { cost = 1, overhead = 0, slots = 1 } = options ?? {};
-  if (cost === 1 && overhead === 0 && slots === 1) return hold ? USUAL_HOLD : USUAL;
   checkAmount(overhead, 'overhead');
   checkAmount(slots, 'slots');
-  return { cost, hold, overhead, slots: Math.max(1, slots) };
+  return { cost, isHold, overhead, slots: Math.max(1, slots) };
 }

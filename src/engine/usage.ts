@@ -1,9 +1,9 @@
-import type { PoolUse } from '../counters/counters.ts';
 import { allowanceOf, type Period } from '../model/limit.ts';
+import type { PoolUse } from '../model/use.ts';
 import { operatorOf, type Plan, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
 import type { StoredAccount } from '../settings/store.ts';
-import { type Bar, barOf, shareOf } from './grants.ts';
+import { type BlockReason, blockReasonOf, shareOf } from './grants.ts';
 import { agentOf, holderOf, SURPLUS } from './holders.ts';
 
 /** A user's settings, and who holds how much of their quota now. */
@@ -43,7 +43,7 @@ export interface GrantUsage {
   /** It came under a default share of 0%, and waits for the user to give it one. */
   readonly pending: boolean;
   /** The reason with which all of its calls are refused, if they are. */
-  readonly barred: Bar | undefined;
+  readonly barred: BlockReason | undefined;
   /** Whether it shares one allowance with other new agents. Then `limits` shows the use of them all. */
   readonly surplus: boolean;
   readonly nickname: string | undefined;
@@ -73,7 +73,7 @@ export function usageOf(policy: Policy, plan: Plan, pools: readonly PoolUse[], a
     const share = shareOf(grant ?? {}, plan);
     const company = operatorOf(policy, agent, grant?.operator ?? null);
     const { maxShare } = company;
-    const bar = barOf(grant ?? {}, plan, company);
+    const blocked = blockReasonOf(grant ?? {}, plan, company);
     const surplus = grant?.surplus ?? false;
     const limits = plan.limits.map((limit, index) => ({
       name: limit.name,
@@ -86,7 +86,7 @@ export function usageOf(policy: Policy, plan: Plan, pools: readonly PoolUse[], a
     return {
       agent,
       ...state,
-      barred: policy.shadow && bar !== 'paused' ? undefined : bar,
+      barred: policy.shadow && blocked !== 'paused' ? undefined : blocked,
       maxShare: formatPercent(maxShare),
       nickname,
       name,

@@ -11,7 +11,7 @@ import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
 import { durationSchema } from '../policy/values.ts';
 import { accountSchema } from './account/config.ts';
-import { countersSchema } from './counters-config.ts';
+import { countersSchema, isInPostgres } from './counters-config.ts';
 import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';
 
 const LISTEN_RULE = 'must be an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or "[::]:8080"';
@@ -135,14 +135,18 @@ export const configSchema = section({
       if (account?.login && (account.login.issuer ?? auth.issuer) === undefined) {
         faults.push({ path: ['account', 'login', 'issuer'], message: 'is required without auth.issuer' });
       }
-      if (counters !== 'embedded' && settings === undefined)
+      if (counters !== 'embedded' && !isInPostgres(counters) && settings === undefined)
         faults.push({ path: ['settings'], message: SETTINGS_NEEDED });
       if (account?.login && publicUrl === undefined) faults.push({ path: ['publicUrl'], message: PUBLIC_URL_NEEDED });
       addFaults(context, faults);
     },
     { when: ({ issues }) => issues.length === 0 },
   )
-  .transform(({ settings = './grantquota.db', ...rest }) => ({ ...rest, settings }));
+  .transform(({ settings, ...rest }) => {
+    // A fleet that counts in PostgreSQL needs no second database.
+    const beside = rest.counters !== 'embedded' && isInPostgres(rest.counters) ? rest.counters.url : undefined;
+    return { ...rest, settings: settings ?? beside ?? './grantquota.db' };
+  });
 
 /** A checked config, with every default filled in. */
 export type Config = z.output<typeof configSchema>;

@@ -26,6 +26,8 @@ export class Exchange implements Dispatcher.DispatchHandler {
   #controller: Controller | undefined;
   /** While the head waits for the end of the turn: the body so far, with a character for each byte. */
   #unsent: string | undefined;
+  /** How much of the upstream's Content-Length is still to come. */
+  #bytesLeft = Infinity;
   #over = false;
   #awaitsCost = false;
   #linger: NodeJS.Timeout | undefined;
@@ -59,6 +61,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     if (status < 200) return;
     this.#readCost(headers);
     this.#awaitsCost = headers.trailer !== undefined && String(headers.trailer).toLowerCase().includes(COST_FIELD);
+    this.#bytesLeft = Number(headers['content-length'] ?? Infinity);
     this.#response.writeHead(status, responseHeaders(headers, this.#own));
     this.#unsent = '';
     atEndOfTurn(() => this.#flush());
@@ -68,12 +71,14 @@ export class Exchange implements Dispatcher.DispatchHandler {
 
   onResponseData(controller: Controller, chunk: Buffer): void {
     if (this.#over) return;
+    this.#bytesLeft -= chunk.length;
     if (this.#unsent === '' && chunk.length <= SMALL_BYTES) {
       this.#unsent = chunk.toString('latin1');
       return;
     }
     this.#flush();
-    if (this.#response.write(chunk) || controller.paused) return;
+    // The last chunk and the end must be written in one go, so that they wait together for the hold to be settled.
+    if (this.#response.write(chunk) || controller.paused || this.#bytesLeft === 0) return;
     controller.pause();
     // After its end, the connection that `resume` acts on may be serving another call.
     this.#response.once('drain', () => this.#over || controller.resume());

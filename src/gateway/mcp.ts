@@ -61,12 +61,12 @@ export function mcpEndpoint(mcp: McpConfig, config: Config, cancellations: Cance
       raw.resume();
       if (call.kind === 'answer') return call;
       return {
-        kind: 'order',
+        kind: 'priced',
         ...call.price,
         body: call.body ?? null,
-        accept(payment) {
+        accept(caller, hold) {
           const session = request.header('mcp-session-id');
-          if (session && request.response) cancellations.note(call, session, payment, request.response);
+          if (session && request.response) cancellations.note(call, session, caller, hold, request.response);
         },
         refuse: (refused, caller, nowMs) => mcpRefusalAnswer(call, refused, caller, nowMs, refusalOptions),
       };

@@ -15,7 +15,7 @@ export interface Monitor extends Omit<Metrics, 'onShadow'> {
   readonly onShadow: (answer: Answer) => void;
   readonly onUpstreamFailure: (status: number) => void;
   readonly onReload: (applied: boolean) => void;
-  /** Logs each message sparingly, and apart from the others. */
+  /** Logs each message now and then at most, with a throttle of its own. */
   readonly warn: (error: Error) => void;
 }
 
@@ -68,9 +68,14 @@ function logEvents({ events }: Pick<Quotas, 'events'>, logger: Logger): void {
   });
   events.on('loop', (caller, { refusal }) => logLoop(caller, refusal));
   events.on('outage', (server, { message }) =>
-    logger.error({ server, reason: message }, 'Redis is away, so calls are decided without it'),
+    logger.error({ server, reason: message }, `${storeOf(server)} is away, so calls are decided without it`),
   );
-  events.on('recovery', (server) => logger.info({ server }, 'Redis is back'));
+  events.on('recovery', (server) => logger.info({ server }, `${storeOf(server)} is back`));
+}
+
+/** The servers of a Redis Cluster are named by their addresses. */
+function storeOf(server: string): string {
+  return server === 'postgres' ? 'PostgreSQL' : 'Redis';
 }
 
 function refusalLine(log: TopicLine, message: string): (caller: Caller, refused: Refused) => void {

@@ -51,7 +51,7 @@ export function createProxy(options: ProxyOptions): Handler {
 
   function forward(request: NodeRequest<GatewayRequest>, response: ServerResponse, pass: Pass): void {
     const { raw } = request;
-    const onCost = (field: string): void => pass.payment && reportCost(pass.payment, field);
+    const onCost = (field: string): void => pass.hold && reportCost(pass.hold, field);
     const exchange = new Exchange(response, pass.headers, onCost, (error) => {
       // Not the error itself, which may hold bytes of the response, nor the target, which may hold a secret.
       logUpstream({ method: request.method, reason: error.message || error.name }, 'the upstream failed');

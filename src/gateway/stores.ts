@@ -5,7 +5,7 @@ import type { Counters } from '../counters/counters.ts';
 import { createQuotas, type Quotas } from '../engine/quotas.ts';
 import { memorySettings } from '../settings/memory.ts';
 import type { Config } from './config.ts';
-import type { RedisConfig } from './counters-config.ts';
+import { isInPostgres, type StoreConfig } from './counters-config.ts';
 
 export interface OpenOptions {
   readonly logger: Logger;
@@ -24,7 +24,7 @@ export async function openQuotas(
   { logger, embedded, onSettingsHealth }: OpenOptions,
 ): Promise<Quotas> {
   if (url === 'memory') {
-    const shared = counters === 'embedded' ? undefined : await inRedis(counters);
+    const shared = counters === 'embedded' ? undefined : await openShared(counters);
     return createQuotas({ policy, counters: shared, settings: memorySettings() });
   }
   const { sqlSettings, embeddedCounters } = await import('../sql.ts');
@@ -37,7 +37,7 @@ export async function openQuotas(
     },
   });
   try {
-    if (counters !== 'embedded') return createQuotas({ policy, counters: await inRedis(counters), settings });
+    if (counters !== 'embedded') return createQuotas({ policy, counters: await openShared(counters), settings });
     const onError = (error: Error): void => logger.warn({ reason: error.message }, 'the counters could not be saved');
     return createQuotas({ policy, counters: embedded ? embeddedCounters({ settings, onError }) : undefined, settings });
   } catch (error) {
@@ -46,7 +46,12 @@ export async function openQuotas(
   }
 }
 
-async function inRedis({ tls, ...options }: RedisConfig): Promise<Counters> {
+async function openShared({ tls, ...options }: StoreConfig): Promise<Counters> {
+  if (isInPostgres(options)) {
+    const { postgresCounters } = await import('../counters/postgres/index.ts');
+    const { url, prefix, onOutage, timeoutMs } = options;
+    return postgresCounters({ url: url as string, prefix, onOutage, timeoutMs });
+  }
   const { redisCounters } = await import('../counters/redis/index.ts');
   if (!tls) return redisCounters(options);
   const [ca, cert, key] = await Promise.all((['ca', 'cert', 'key'] as const).map((name) => readPem(name, tls[name])));

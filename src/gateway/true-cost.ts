@@ -1,5 +1,5 @@
 import { parseDictionary } from 'structured-headers';
-import type { Payment } from '../http/payment.ts';
+import type { Hold } from '../engine/hold.ts';
 import { MAX_UNITS } from '../model/limit.ts';
 import { amountOf } from '../policy/cost.ts';
 import { type LogLine, throttled } from './throttle.ts';
@@ -12,21 +12,21 @@ const UNESTIMATED =
   'Grantquota-Cost has a unit for which the call had no estimate, so a spent budget cannot stop such calls; ' +
   'add the unit to the cost of the route or tool';
 
-/** Makes a function that passes the upstream's `Grantquota-Cost` on to a payment, and logs what is wrong with it. */
-export function costReporter(warn: LogLine): (payment: Payment, field: string) => void {
+/** Makes a function that passes the upstream's `Grantquota-Cost` on to a hold, and logs what is wrong with it. */
+export function costReporter(warn: LogLine): (hold: Hold, field: string) => void {
   const [logMalformed, logUnknown, logUnestimated] = [throttled(warn), throttled(warn), throttled(warn)];
-  return (payment, field) => {
+  return (hold, field) => {
     const members = membersOf(field);
     if (!members) return logMalformed({}, MALFORMED);
     const amounts: [string, number][] = [];
     for (const [key, amount] of members) {
       // A dictionary's keys have no capitals, but a unit may.
-      const unit = payment.units.has(key) ? key : [...payment.units].find((known) => known.toLowerCase() === key);
+      const unit = hold.units.has(key) ? key : [...hold.units].find((known) => known.toLowerCase() === key);
       if (unit === undefined) logUnknown({ unit: key.slice(0, 40) }, UNKNOWN);
       else amounts.push([unit, amount]);
-      if (unit !== undefined && amountOf(payment.cost, unit) === undefined) logUnestimated({ unit }, UNESTIMATED);
+      if (unit !== undefined && amountOf(hold.estimate, unit) === undefined) logUnestimated({ unit }, UNESTIMATED);
     }
-    if (amounts.length > 0) payment.report(Object.fromEntries(amounts));
+    if (amounts.length > 0) hold.report(Object.fromEntries(amounts));
   };
 }
 

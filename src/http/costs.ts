@@ -1,4 +1,4 @@
-import type { Amounts, Cost } from '../policy/cost.ts';
+import { amountsOf, type Cost } from '../policy/cost.ts';
 import type { Fault } from '../policy/faults.ts';
 
 /** A fault at `path` for each unit of the cost that no limit counts. Every call at that cost would fail. */
@@ -23,11 +23,6 @@ export function unpaidCost(cost: Cost, paid: Cost): Cost {
 
 export function isFree(cost: Cost): boolean {
   return typeof cost === 'number' ? cost === 0 : cost.requests === 0 && Object.keys(cost).length === 1;
-}
-
-/** A cost by unit, with its requests spelt out. */
-export function amountsOf(cost: Cost): Amounts {
-  return typeof cost === 'number' ? { requests: cost } : { requests: 1, ...cost };
 }
 
 function combine(a: Cost, b: Cost, pick: (a: number, b: number) => number): Cost {

@@ -1,7 +1,7 @@
 import type { Refused } from '../model/decision.ts';
 import type { Limit, Scope } from '../model/limit.ts';
+import { OVERHEAD_UNIT } from '../model/limit.ts';
 import type { Caller } from '../policy/caller.ts';
-import { OVERHEAD_UNIT } from '../policy/policy.ts';
 import { formatDuration } from '../policy/values.ts';
 
 const OWNERS: Record<Scope, string> = {

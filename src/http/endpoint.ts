@@ -1,7 +1,8 @@
+import type { Hold } from '../engine/hold.ts';
 import type { Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
+import type { Price } from './charge.ts';
 import type { Answer, GuardRequest } from './message.ts';
-import type { Bill, Payment } from './payment.ts';
 import { type Spelling, spell, spellingsOf } from './spellings.ts';
 
 /** A path whose calls are priced by their bodies, as MCP's are. It always needs credentials, and routes do not apply. */
@@ -10,7 +11,7 @@ export interface Endpoint<Request extends GuardRequest> {
   /** Whether a request to another path is one of its calls all the same, since a server may ignore the path. */
   recognises(request: Request): boolean;
   /** Called only for a known caller. With `keep`, a request that cannot be priced must still be fit to go on. */
-  read(request: Request, keep: boolean): Promise<Order | Unpriced>;
+  read(request: Request, keep: boolean): Promise<PricedRequest | Unpriced>;
   /** Adds to a 401 how to get credentials. */
   challenge(answer: Answer, request: Request): Answer;
 }
@@ -23,14 +24,14 @@ export interface Unpriced extends Answer {
 }
 
 /** A request to an endpoint, read and priced. */
-export interface Order extends Bill {
-  readonly kind: 'order';
+export interface PricedRequest extends Price {
+  readonly kind: 'priced';
   /** The bytes that were priced, with no content coding. */
   readonly body: Buffer | null;
   /** What the client calls itself. */
   readonly agentName?: string | undefined;
-  /** Called once it is paid for. */
-  accept(payment: Payment): void;
+  /** Called once it is admitted. A free request has no hold. */
+  accept(caller: Caller, hold: Hold | undefined): void;
   refuse(refused: Refused, caller: Caller, nowMs: number): Answer;
 }
 

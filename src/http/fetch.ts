@@ -1,6 +1,6 @@
 import type { UnderlyingSource } from 'node:stream/web';
 import { mergeFields } from './merge.ts';
-import { type Answer, type Fields, type OpenResponse, problemAnswer } from './message.ts';
+import { type Answer, type EndTask, type Fields, type OpenResponse, problemAnswer } from './message.ts';
 
 const PAUSED = problemAnswer({
   status: 403,
@@ -30,6 +30,7 @@ export function withFields(response: Response, fields: Fields): Response {
 export class FetchResponse implements OpenResponse {
   readonly #request: Request;
   readonly #listeners: (() => void)[] = [];
+  readonly #endTasks: EndTask[] = [];
   #isOver = false;
   #isCut = false;
   #breakBody: ((reason: unknown) => void) | undefined;
@@ -46,6 +47,10 @@ export class FetchResponse implements OpenResponse {
     this.end();
   }
 
+  beforeEnd(task: EndTask): void {
+    this.#endTasks.push(task);
+  }
+
   onOver(listener: () => void): void {
     if (this.#isOver) listener();
     else this.#listeners.push(listener);
@@ -57,10 +62,10 @@ export class FetchResponse implements OpenResponse {
     for (const listener of this.#listeners.splice(0)) listener();
   }
 
-  /** Runs the handler, and gives its response with a body whose end is heard. */
+  /** Runs the handler, and gives its response with a body whose end is noticed. */
   async follow(handler: () => Response | Promise<Response>): Promise<Response> {
     try {
-      return this.#isCut ? responseOf(PAUSED) : this.#watched(await handler());
+      return this.#isCut ? responseOf(PAUSED) : await this.#watched(await handler());
     } catch (error) {
       this.end();
       throw error;
@@ -69,18 +74,26 @@ export class FetchResponse implements OpenResponse {
 
   readonly #onAbort = (): void => this.end();
 
-  #watched(response: Response): Response {
+  async #runEndTasks(): Promise<void> {
+    await Promise.all(this.#endTasks.splice(0).map((task) => task()));
+  }
+
+  async #watched(response: Response): Promise<Response> {
     const { body } = response;
     // Servers drop the body of a response to HEAD without cancelling it.
-    if (body && !this.#isOver && this.#request.method !== 'HEAD') return new Response(this.#relay(body), response);
+    if (body && !this.#isOver && this.#request.method !== 'HEAD') {
+      return new Response(this.#relay(body, Number(response.headers.get('content-length') ?? Infinity)), response);
+    }
+    await this.#runEndTasks();
     this.end();
     body?.cancel().catch(() => {});
     if (this.#isCut) return responseOf(PAUSED);
     return body ? new Response(null, response) : response;
   }
 
-  #relay(body: ReadableStream<Uint8Array>): ReadableStream<Uint8Array> {
+  #relay(body: ReadableStream<Uint8Array>, length: number): ReadableStream<Uint8Array> {
     const reader = body.getReader();
+    let bytesLeft = length;
     const source: UnderlyingSource<Uint8Array> = {
       start: (controller) => {
         this.#breakBody = (reason) => {
@@ -91,6 +104,8 @@ export class FetchResponse implements OpenResponse {
       pull: async (controller) => {
         try {
           const { done, value } = await reader.read();
+          bytesLeft -= value?.length ?? 0;
+          if ((done || bytesLeft <= 0) && this.#endTasks.length > 0) await this.#runEndTasks();
           if (!done) return controller.enqueue(value);
           controller.close();
         } catch (error) {

@@ -1,18 +1,20 @@
+import type { Hold } from '../engine/hold.ts';
 import { type AddressOf, addressReader } from '../identity/address.ts';
 import type { Identity } from '../identity/identity.ts';
+import type { Decision } from '../model/decision.ts';
 import { type Caller, named } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
+import { chargeRequest, type GuardQuotas, holdOf, type Price } from './charge.ts';
 import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
 import { higherCost, unpaidCost } from './costs.ts';
 import { type Endpoint, pathMatcher } from './endpoint.ts';
 import { rateLimitFields } from './fields.ts';
 import { type Answer, type Fields, type GuardRequest, problemAnswer } from './message.ts';
-import { type Payee, type Payment, pay, type Sale } from './payment.ts';
 import { refusalAnswer } from './refusal.ts';
 import { type Route, type Terms, termsFor } from './routes.ts';
 
 export interface GuardOptions<Request extends GuardRequest> {
-  readonly quotas: Payee;
+  readonly quotas: GuardQuotas;
   readonly identify: (request: Request) => Identity | Promise<Identity>;
   /** The address by which an unknown caller is limited. By default, no proxy is trusted. */
   readonly addressOf?: AddressOf | undefined;
@@ -26,7 +28,7 @@ export interface GuardOptions<Request extends GuardRequest> {
   /** Where a user manages their agents. Refusals point to it. */
   readonly accountUrl?: string | undefined;
   /**
-   * Hears each 400, 401, 503 or the like that shadow mode held back. A quota's refusal is not among them: that is the
+   * Told of each 400, 401, 503 or the like that shadow mode held back. A quota's refusal is not among them: that is the
    * `shadow` of its decision.
    */
   readonly onShadow?: ((answer: Answer) => void) | undefined;
@@ -41,8 +43,8 @@ export interface Pass {
    * shadow mode lets through.
    */
   readonly caller?: Caller;
-  /** Present with `caller`. It ends by itself with the response, and takes reports of the true cost. */
-  readonly payment?: Payment;
+  /** Present with `caller`, unless the request is free. It ends with the response, and takes reports of the true cost. */
+  readonly hold?: Hold | undefined;
   /** If the guard has read the body, these bytes must go on in its place; null if there were none. */
   readonly body?: Buffer | null;
   /** Set if `body` is as the client sent it, so that its Content-Encoding still applies. */
@@ -78,13 +80,17 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
 
   const reply = (request: Request, answer: Answer): Outcome => ({ kind: 'answer', ...withCors(answer, request, cors) });
 
-  function conclude(request: Request, caller: Caller, { decision, payment }: Sale): Outcome {
-    if (!payment) return reply(request, refusalAnswer(decision, caller, now(), accountUrl));
-    return { kind: 'pass', caller, payment, headers: exposed(rateLimitFields(decision, caller, now()), request) };
+  const charge = (request: Request, caller: Caller, price: Price, earlier: Pass): Promise<Decision> =>
+    chargeRequest(quotas, caller, price, request.response, earlier.hold);
+
+  function outcomeOf(request: Request, caller: Caller, decision: Decision): Outcome {
+    if (!decision.allowed) return reply(request, refusalAnswer(decision, caller, now(), accountUrl));
+    const headers = exposed(rateLimitFields(decision, caller, now()), request);
+    return { kind: 'pass', caller, hold: holdOf(decision), headers };
   }
 
   async function turnAway(request: Request, answer: Answer, earlier: Pass): Promise<Outcome> {
-    await earlier.payment?.refund();
+    await earlier.hold?.refund();
     if (!quotas.policy.shadow) return reply(request, answer);
     onShadow?.(answer);
     return UNCOUNTED;
@@ -94,8 +100,8 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   async function ambiguous(request: Request, earlier: Pass): Promise<Outcome> {
     const identity = quotas.policy.shadow ? await identityOf(request, earlier) : undefined;
     if (identity?.kind === 'caller' && identity.caller.agent !== undefined) {
-      const sale = await pay(quotas, identity.caller, { cost: 0 }, request.response, earlier.payment);
-      if (!sale.payment) return conclude(request, identity.caller, sale);
+      const decision = await charge(request, identity.caller, { cost: 0 }, earlier);
+      if (!decision.allowed) return outcomeOf(request, identity.caller, decision);
     }
     return turnAway(request, AMBIGUOUS, earlier);
   }
@@ -104,30 +110,31 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     return caller?.user === undefined ? identify(request) : { kind: 'caller', caller };
   }
 
-  async function topUp(request: Request, paid: Payment, cost: Cost): Promise<Outcome | undefined> {
-    if (unpaidCost(cost, paid.cost) === 0) return undefined;
-    const bill = { cost: higherCost(cost, paid.cost) };
-    return conclude(request, paid.caller, await pay(quotas, paid.caller, bill, request.response, paid));
+  /** For a request that an earlier guard has charged to `caller`: it pays the higher of the two costs. */
+  async function raise(request: Request, caller: Caller, cost: Cost, earlier: Pass): Promise<Outcome> {
+    const paid = earlier.hold?.estimate ?? 0;
+    if (unpaidCost(cost, paid) === 0) return earlier;
+    return outcomeOf(request, caller, await charge(request, caller, { cost: higherCost(cost, paid) }, earlier));
   }
 
   async function atEndpoint(request: Request, endpoint: Endpoint<Request>, earlier: Pass): Promise<Outcome> {
     const identity = await identityOf(request, earlier);
     if (identity.kind !== 'caller') return turnAway(request, endpoint.challenge(challenge(identity), request), earlier);
     const { shadow } = quotas.policy;
-    const order = await endpoint.read(request, shadow);
-    if (order.kind === 'answer') {
-      const { taken, ...answer } = order;
-      const sale = await pay(quotas, identity.caller, UNREADABLE, request.response, earlier.payment);
-      if (!sale.payment) return conclude(request, identity.caller, sale);
+    const priced = await endpoint.read(request, shadow);
+    if (priced.kind === 'answer') {
+      const { taken, ...answer } = priced;
+      const decision = await charge(request, identity.caller, UNREADABLE, earlier);
+      if (!decision.allowed) return outcomeOf(request, identity.caller, decision);
       if (!shadow) return reply(request, answer);
       onShadow?.(answer);
       return taken ? { ...UNCOUNTED, body: taken, verbatim: true } : UNCOUNTED;
     }
-    const caller = named(identity.caller, order.agentName);
-    const sale = await pay(quotas, caller, order, request.response, earlier.payment);
-    if (!sale.payment) return reply(request, order.refuse(sale.decision, caller, now()));
-    order.accept(sale.payment);
-    return { ...(conclude(request, caller, sale) as Pass), body: order.body };
+    const caller = named(identity.caller, priced.agentName);
+    const decision = await charge(request, caller, priced, earlier);
+    if (!decision.allowed) return reply(request, priced.refuse(decision, caller, now()));
+    priced.accept(caller, holdOf(decision));
+    return { ...(outcomeOf(request, caller, decision) as Pass), body: priced.body };
   }
 
   return async (request, earlier = UNCOUNTED) => {
@@ -138,22 +145,22 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     if (!terms) return ambiguous(request, earlier);
     const { access, cost } = terms;
     if (access === 'exempt') return earlier;
-    const paid = earlier.payment;
-    if (paid?.caller.user !== undefined) return (await topUp(request, paid, cost)) ?? earlier;
+    const charged = earlier.caller;
+    if (charged?.user !== undefined) return raise(request, charged, cost, earlier);
 
     const found = identify(request);
     const identity = 'kind' in found ? found : await found;
-    if (identity.kind === 'caller' && !(paid && identity.caller.user === undefined)) {
-      return conclude(request, identity.caller, await pay(quotas, identity.caller, { cost }, request.response, paid));
+    if (identity.kind === 'caller' && !(charged && identity.caller.user === undefined)) {
+      return outcomeOf(request, identity.caller, await charge(request, identity.caller, { cost }, earlier));
     }
     if (identity.kind !== 'caller' && (access === 'required' || identity.kind === 'unreachable')) {
       return turnAway(request, challenge(identity), earlier);
     }
     // An earlier guard let it in as an unknown caller, and it still is one.
-    if (paid) return (await topUp(request, paid, cost)) ?? earlier;
+    if (charged) return raise(request, charged, cost, earlier);
     if (quotas.policy.anonymous === undefined) return UNCOUNTED;
     const caller = { address: addressOf(request) };
-    return conclude(request, caller, await pay(quotas, caller, { cost }, request.response));
+    return outcomeOf(request, caller, await charge(request, caller, { cost }, earlier));
   };
 }
 

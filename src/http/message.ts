@@ -6,10 +6,15 @@ export interface GuardRequest extends IdentityRequest {
   readonly response?: OpenResponse | undefined;
 }
 
+/** It returns nothing if it is done already, and never rejects. */
+export type EndTask = () => Promise<unknown> | undefined;
+
 /** A response that may go on for long, such as an event stream or a WebSocket. */
 export interface OpenResponse {
   /** Breaks it off, in a way that its client cannot take for a proper end. */
   cut(): void;
+  /** Runs `task` when the whole response is ready, and sends the last bytes only after it. A cut response skips it. */
+  beforeEnd(task: EndTask): void;
   /** Calls `listener` when it has ended for any reason; at once, if it has already. */
   onOver(listener: () => void): void;
 }

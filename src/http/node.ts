@@ -1,5 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
+import { beforeLastBytes } from './last-bytes.ts';
 import { mergeFields } from './merge.ts';
 import type { Answer, Fields, GuardRequest } from './message.ts';
 
@@ -22,6 +23,7 @@ export function guardRequestOf<Raw extends IncomingMessage>(
     peer: raw.socket?.remoteAddress,
     response: {
       cut: () => response.destroy(),
+      beforeEnd: (task) => beforeLastBytes(response, task),
       onOver: (listener) => onOver(raw, response, listener),
     },
   };

@@ -1,5 +1,6 @@
+import type { Hold } from '../engine/hold.ts';
 import type { OpenResponse } from '../http/message.ts';
-import type { Payment } from '../http/payment.ts';
+import type { Caller } from '../policy/caller.ts';
 import type { McpCall } from './request.ts';
 import { memberAt } from './rpc.ts';
 
@@ -8,21 +9,21 @@ import { memberAt } from './rpc.ts';
  * the official clients leave its response open, so nothing else would.
  */
 export class Cancellations {
-  readonly #open = new Map<string, Payment>();
+  readonly #open = new Map<string, Hold>();
 
   /** Takes each admitted request of a session. */
-  note({ messages, price }: McpCall, session: string, payment: Payment, response: OpenResponse): void {
-    const { tenant, user, agent } = payment.caller;
+  note({ messages }: McpCall, session: string, caller: Caller, hold: Hold | undefined, response: OpenResponse): void {
+    const { tenant, user, agent } = caller;
     const keyOf = (id: unknown): string => JSON.stringify([tenant, user, agent, session, id]);
     for (const { method, params } of messages) {
-      if (method === 'notifications/cancelled') this.#open.get(keyOf(memberAt(params, 'requestId')))?.cancel();
+      if (method === 'notifications/cancelled') void this.#open.get(keyOf(memberAt(params, 'requestId')))?.freeSlots();
     }
     // The rest of a batch may still be running.
-    if (price.slots === 0 || messages.length > 1) return;
+    if (hold === undefined || messages.length > 1) return;
     const key = keyOf(messages[0]?.id);
-    this.#open.set(key, payment);
+    this.#open.set(key, hold);
     response.onOver(() => {
-      if (this.#open.get(key) === payment) this.#open.delete(key);
+      if (this.#open.get(key) === hold) this.#open.delete(key);
     });
   }
 }

@@ -1,6 +1,5 @@
 import { z } from 'zod';
 import type { Quotas } from '../engine/quotas.ts';
-import { Payment } from '../http/payment.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { type Caller, named } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
@@ -72,8 +71,7 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
     const decision = await (price.slots > 0 ? quotas.hold(caller, price) : quotas.charge(caller, price));
     if (decision.allowed) {
       const signal = context.signal ?? context.mcpReq?.signal;
-      const payment = new Payment(caller, price.cost, decision, quotas.policy.units);
-      return run(payment, signal, () => handler(request, context));
+      return run(decision, signal, () => handler(request, context));
     }
     const error = refusalError(decision, caller, accountUrl);
     if (getsToolResult(request, refusal)) return toolResult(error);

@@ -28,8 +28,7 @@ export function addStatusTool(server: SdkServer, name: string): void {
     );
   }
   (server as ToolRegistry).registerTool(name, TOOL, () => {
-    const { decision, units } = running.getStore() ?? {};
-    const limits = (decision?.limits ?? []).filter(({ limit }) => units?.has(limit.unit)).map(ownFigures);
+    const limits = (running.getStore()?.limits ?? []).map(ownFigures);
     return { content: [{ type: 'text', text: JSON.stringify({ limits }) }], structuredContent: { limits } };
   });
 }

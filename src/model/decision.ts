@@ -64,4 +64,9 @@ export interface Held extends Allowed {
   revise(cost: number | Readonly<Record<string, number>>): Promise<void>;
   /** Frees the call's slots, and leaves it open to be settled later. */
   freeSlots(): Promise<void>;
+  /**
+   * Saves the hold in the counter store, and gives an id with which any process can settle or release it. Its slots
+   * stay taken for `lifetimeMs` at most, whatever becomes of this process. This object does nothing from then on.
+   */
+  detach(lifetimeMs: number): Promise<string>;
 }

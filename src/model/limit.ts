@@ -1,13 +1,13 @@
 /** How long an admitted call holds its units. */
 export type Period =
-  /** If `aligned`, units expire at the end of their grain, and so at the same instant in every counter that has them. */
+  /** If `aligned`, units expire at the end of their bucket, and so at the same instant in every counter that has them. */
   | { readonly kind: 'rolling'; readonly perMs: number; readonly aligned: boolean }
   | { readonly kind: 'calendar'; readonly resets: 'daily' | 'monthly'; readonly timeZone: string }
-  /** Until released. A holder renews its slot, so that of a dead one lapses after `perMs`. */
+  /** Until the slot is freed. A live process renews its slots, so those of a dead process lapse after `perMs`. */
   | { readonly kind: 'concurrent'; readonly perMs: number };
 
 export interface Limit {
-  /** Names the counter. It is made of unit and period alone, so that editing a limit keeps its use. */
+  /** Names the counter, as in `tokens/monthly`. It has only the unit and period, so editing a limit keeps its use. */
   readonly key: string;
   /** Shown to callers after the scope, as in `grant_1m`. */
   readonly name: string;
@@ -24,11 +24,14 @@ export type UserScope = 'grant' | 'agents' | 'user';
 export type SharedScope = 'operator' | 'tenant' | 'service';
 export type Scope = UserScope | SharedScope;
 
+/** The unit of messages that spend no quota, such as MCP handshakes. No policy can name it, and no header shows it. */
+export const OVERHEAD_UNIT = '(overhead)';
+
 /** A part of a whole in hundredths of a percent, so that all arithmetic is on whole numbers. */
 export type BasisPoints = number;
 export const WHOLE: BasisPoints = 10_000;
 
-/** The largest limit or cost. Sums of them stay exact in a double, which is all that Lua has. */
+/** The largest limit or cost. Sums of thousands of such amounts are still exact in a double. */
 export const MAX_UNITS = 1_000_000_000_000;
 
 /** The reserve rounds up, but always leaves agents one unit. */
@@ -41,6 +44,7 @@ export function allowanceOf(limit: Limit, share: BasisPoints): number {
   return share === 0 ? 0 : Math.min(limit.ceiling, Math.max(1, partOf(limit.size, share)));
 }
 
+/** Divides before it multiplies, since `size * part` can be too large to be exact. */
 function partOf(size: number, part: BasisPoints): number {
   const rest = size % WHOLE;
   return ((size - rest) / WHOLE) * part + Math.floor((rest * part) / WHOLE);

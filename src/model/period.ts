@@ -5,14 +5,10 @@ export const DAY_MS = 24 * HOUR_MS;
 
 type Calendar = Extract<Period, { kind: 'calendar' }>;
 
-/** When the units of a call admitted at `at` expire. */
-export function expiryOf(period: Period, at: number): number {
-  if (period.kind === 'calendar') return periodEnd(period, at);
-  return period.kind === 'rolling' && period.aligned ? grainEnd(at + period.perMs, grainOf(period)) : at + period.perMs;
-}
-
-function grainEnd(at: number, grainMs: number): number {
-  return (Math.floor(at / grainMs) + 1) * grainMs - 1;
+/** One calendar day or month, in Unix milliseconds. It includes `startsAt`, and not `endsAt`. */
+export interface Span {
+  readonly startsAt: number;
+  readonly endsAt: number;
 }
 
 /** The longest that units can be held without being renewed. */
@@ -21,30 +17,31 @@ export function lengthOf(period: Period): number {
   return (period.resets === 'daily' ? 25 : 31 * 24 + 1) * HOUR_MS;
 }
 
-/** A rolling counter keeps one entry per twentieth of its window, which bounds its size and wastes 5% at most. */
-export function grainOf(period: Period): number {
-  return period.kind === 'calendar' ? 1 : Math.floor(period.perMs / 20);
+/** The last few spans that were found in each calendar, by its kind and time zone. A search takes about a millisecond. */
+const knownSpans = new Map<string, Span[]>();
+
+/** The day or month that `at` lies in. It searches for the edges, since a day may have 23 or 25 hours. */
+export function spanAround({ resets, timeZone }: Calendar, at: number): Span {
+  const calendar = `${resets} ${timeZone}`;
+  const known = knownSpans.get(calendar) ?? [];
+  const found = known.find(({ startsAt, endsAt }) => startsAt <= at && at < endsAt);
+  if (found) return found;
+
+  const day = resets === 'daily' ? 'numeric' : undefined;
+  const { format } = new Intl.DateTimeFormat('en-US', { timeZone, month: 'numeric', day });
+  const date = format(at);
+  const span = {
+    startsAt: firstTime(at - 32 * DAY_MS, at, (time) => format(time) === date),
+    endsAt: firstTime(at, at + 32 * DAY_MS, (time) => format(time) !== date),
+  };
+  knownSpans.set(calendar, [span, ...known.slice(0, 7)]);
+  return span;
 }
 
-/** The last few answers for each calendar: every time from `from` up to `end` has that end. */
-const knownEnds = new WeakMap<Calendar, { from: number; end: number }[]>();
-
-/** The first instant after `at` with another local date (or month). A search, since a day may have 23 or 25 hours. */
-function periodEnd(period: Calendar, at: number): number {
-  const known = knownEnds.get(period) ?? [];
-  for (const { from, end } of known) if (from <= at && at < end) return end;
-
-  const day = period.resets === 'daily' ? 'numeric' : undefined;
-  const { format } = new Intl.DateTimeFormat('en-US', { timeZone: period.timeZone, month: 'numeric', day });
-  const current = format(at);
-  const end = firstTime(at, at + 32 * DAY_MS, (time) => format(time) !== current);
-  knownEnds.set(period, [{ from: at, end }, ...known.slice(0, 7)]);
-  return end;
-}
-
-/** The first millisecond in (`after`, `latest`] that passes a test which, once passed, stays passed. */
+/** The first millisecond after `after`, and `latest` at most, that passes a test which stays passed from then on. */
 export function firstTime(after: number, latest: number, passes: (time: number) => boolean): number {
-  let [early, late] = [after, latest];
+  let early = after;
+  let late = latest;
   while (late - early > 1) {
     const middle = early + Math.floor((late - early) / 2);
     if (passes(middle)) late = middle;

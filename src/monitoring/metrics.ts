@@ -42,8 +42,12 @@ export function createMetrics({ registry = new Registry() }: MetricsOptions = {}
     ['status'],
   );
   const loops = new Counter(about('loops_total', 'Times that an agent began to look stuck in a loop.'));
-  const away = new Gauge(about('fallback_active', 'Redis servers that calls are being decided without.'));
-  const fallbacks = new Counter(about('fallbacks_total', 'Times that a Redis server stopped answering.'));
+  const away = new Gauge(
+    about('fallback_active', 'Servers of the counter store that calls are being decided without.'),
+  );
+  const fallbacks = new Counter(
+    about('fallbacks_total', 'Times that a server of the counter store stopped answering.'),
+  );
   const settingsUp = new Gauge(about('settings_up', 'Whether the settings store answers.'));
   settingsUp.set(1);
 

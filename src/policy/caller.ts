@@ -105,7 +105,7 @@ export function userKey({ user, tenant }: User): string {
   return user[0] === '[' ? JSON.stringify([user]) : user;
 }
 
-/** Never the key of a user. */
-export function addressKey(address: string): string {
-  return JSON.stringify([null, address]);
+/** The key of the counters that a caller uses. An address's key is never that of a user. */
+export function callerKey(caller: Caller): string {
+  return caller.address === undefined ? userKey(caller) : JSON.stringify([null, caller.address]);
 }

@@ -20,17 +20,21 @@ export function checkCost(cost: Cost, units: ReadonlySet<string>): void {
     checkAmount(cost, 'cost');
     return;
   }
-  for (const [unit, amount] of Object.entries(cost)) {
+  for (const unit of Object.keys(cost)) {
     if (!units.has(unit)) {
       const known = [...units].join(', ');
       throw new QuotaError('invalid-cost', `cost is in ${JSON.stringify(unit)}, but the policy counts only ${known}`);
     }
-    checkAmount(amount, `cost.${unit}`);
+    if (!isAmount(cost[unit])) checkAmount(cost[unit], `cost.${unit}`);
   }
 }
 
+export function isAmount(amount: unknown): boolean {
+  return typeof amount === 'number' && Number.isInteger(amount) && amount >= 0 && amount <= MAX_UNITS;
+}
+
 export function checkAmount(amount: unknown, field: string): void {
-  if (typeof amount === 'number' && Number.isInteger(amount) && amount >= 0 && amount <= MAX_UNITS) return;
+  if (isAmount(amount)) return;
   const found = typeof amount === 'number' ? amount : `of type ${typeof amount}`;
   throw new QuotaError('invalid-cost', `${field} ${COST_RULE}, but is ${found}`);
 }
@@ -40,4 +44,14 @@ export function amountOf(cost: Cost, unit: string): number | undefined {
   if (typeof cost === 'number') return unit === 'requests' ? cost : undefined;
   if (Object.hasOwn(cost, unit)) return cost[unit];
   return unit === 'requests' ? 1 : undefined;
+}
+
+/** An estimate by unit, with its one request spelt out. */
+export function amountsOf(cost: Cost): Amounts {
+  return typeof cost === 'number' ? { requests: cost } : { requests: 1, ...cost };
+}
+
+/** A true cost by unit. A unit that it does not name keeps its estimate, so no request is added. */
+export function totalsOf(cost: Cost): Amounts {
+  return typeof cost === 'number' ? { requests: cost } : cost;
 }

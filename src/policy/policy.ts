@@ -1,5 +1,5 @@
 import { QuotaError } from '../common/errors.ts';
-import { type BasisPoints, ceilingOf, type Limit } from '../model/limit.ts';
+import { type BasisPoints, ceilingOf, type Limit, OVERHEAD_UNIT } from '../model/limit.ts';
 import { parseOrThrow } from './faults.ts';
 import type { LimitSpec } from './limits.ts';
 import { type PolicyInput, type PolicySpec, policySchema } from './schema.ts';
@@ -53,8 +53,6 @@ export interface Policy {
   /** Every unit in which a cost may be given. */
   readonly units: ReadonlySet<string>;
 }
-
-export const OVERHEAD_UNIT = '(overhead)';
 
 export function compilePolicy(input: PolicyInput): Policy {
   const spec = parseOrThrow(policySchema, input, 'policy', 'invalid-policy');

@@ -43,15 +43,6 @@ export class AccountCache {
     return this.#accounts.get(userKey(account));
   }
 
-  get #books(): SweptMap<CachedAccount> {
-    return this.#accounts;
-  }
-
-  atHand(user: string): CachedAccount | undefined {
-    const book = this.#books.get(user);
-    return book?.active && book.user === user ? book : undefined;
-  }
-
   add(cached: CachedAccount): CachedAccount {
     return this.#accounts.set(cached.key, cached);
   }

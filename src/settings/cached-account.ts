@@ -22,11 +22,6 @@ export class CachedGrant implements StoredGrant {
   readonly agent: string;
   /** An account's grants are a linked list, which is smaller than an array and quicker to search when short. */
   next: CachedGrant | undefined = undefined;
-  /** For the counter store: see `GrantBookmark`. */
-  layout = 0;
-  counter = 0;
-  /** For the decider: see `Routine`. Whatever changes the grant must drop it. */
-  routine: unknown = undefined;
   /** Calls since the last `tally`. A call only increments one of these counts, which needs no clock. */
   allowed = 0;
   refused = 0;
@@ -99,8 +94,6 @@ export class CachedAccount implements Account {
   readonly user: string;
   private first: CachedGrant | undefined = undefined;
   private index: GrantIndex<CachedGrant> | undefined = undefined;
-  /** For the counter store: see `Bookmark`. */
-  found: unknown = undefined;
   /** Whether the account is queued in the `AccountCache` to be tallied. */
   active = false;
   readonly tenant: string | undefined;
@@ -163,7 +156,7 @@ export class CachedAccount implements Account {
   }
 
   /** Makes a grant for an agent that `find` does not know. The account does not keep the grant of an unlisted agent. */
-  addNewcomer(agent: string, now: number): CachedGrant {
+  addNewGrant(agent: string, now: number): CachedGrant {
     const kind = this.classifyNext(now);
     const grant = new CachedGrant(agent, now, this.defaultShare, kind !== 'grant');
     if (kind === 'unlisted') return grant;
@@ -177,7 +170,6 @@ export class CachedAccount implements Account {
       return;
     }
     const grant = this.findOrAdd(change.agent, now);
-    grant.routine = undefined;
     if (change.kind === 'pause') grant.paused = change.paused;
     else if (change.kind === 'nickname') grant.nickname = change.nickname;
     else Object.assign(grant, { share: change.share, initialShare: this.defaultShare, surplus: false });
@@ -220,7 +212,6 @@ export class CachedAccount implements Account {
   private merged(from: StoredGrant, stored: boolean): CachedGrant {
     const { agent, firstSeen, initialShare, surplus, share, paused, nickname, lastSeen, name, operator, plan } = from;
     const grant = this.find(agent) ?? new CachedGrant(agent, firstSeen, initialShare, surplus);
-    grant.routine = undefined;
     const calledHereSince = grant.allowed + grant.refused > 0 || (grant.lastSeen ?? 0) > (lastSeen ?? 0);
     if (!calledHereSince) Object.assign(grant, { lastSeen, name, operator, plan });
     return Object.assign(grant, { firstSeen, initialShare, surplus, share, paused, nickname, stored });

@@ -60,14 +60,6 @@ export class CachedSettings implements Settings {
     return this.#poller.isOverdue() ? this.#visitAfterPoll(account) : this.#visitNow(account);
   }
 
-  get #shelf(): AccountCache {
-    return this.#cache;
-  }
-
-  atHand(user: string): CachedAccount | undefined {
-    return this.#shelf.atHand(user);
-  }
-
   async read(account: Account): Promise<CachedAccount> {
     const known = this.#cache.get(account);
     if (known && this.#failing) return known;

@@ -34,15 +34,12 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
     return cached;
   }
 
-  const shelf = cache;
-
   return {
     durable: false,
     keepFor(windowMs) {
       idleMs = Math.max(idleMs, windowMs);
     },
     visit: (account) => cache.visit(open(account)),
-    atHand: (user) => shelf.atHand(user),
     read,
     async change(account, change) {
       const cached = open(account);

@@ -16,8 +16,6 @@ export interface Settings {
    * The account, for judging a call by one of its agents. The result is a promise only when the store must be asked.
    */
   visit(account: Account): CachedAccount | Promise<CachedAccount>;
-  /** The book of a user with no tenant, if it has been visited just now. It checks and loads nothing. */
-  atHand(user: string): CachedAccount | undefined;
   /** The account, for display: read from the store if the store answers, or else from the cache. */
   read(account: Account): Promise<CachedAccount>;
   /** Resolves once the change is stored and applies in this process. */

@@ -2,7 +2,9 @@ import { randomUUID } from 'node:crypto';
 import { afterAll, afterEach, beforeAll, describe, expect } from 'vitest';
 import { redisCounters } from '../../src/counters/redis/index.ts';
 import { createQuotas, memorySettings } from '../../src/index.ts';
+import { postgresCounters } from '../../src/sql.ts';
 import { startCluster } from './cluster.ts';
+import { hasPgBouncer, hasPostgres, startPgBouncer, startPostgres } from './postgres.ts';
 import { hasRedis, hasValkey, startRedis } from './redis.ts';
 
 export const START = Date.UTC(2027, 0, 15, 12);
@@ -10,22 +12,41 @@ export const START = Date.UTC(2027, 0, 15, 12);
 /** Long enough that a busy test machine is never taken for an outage. */
 export const PATIENT = { timeoutMs: 20_000 };
 
+const inRedis = (address) => (id, now) => redisCounters({ ...address, ...PATIENT, prefix: `${id}:`, now });
+const inPostgres = (url) => (id, now) => postgresCounters({ url, ...PATIENT, prefix: `t${id}_`, now });
+
 const server = (program) => async () => {
   const { url, stop } = await startRedis({ program });
-  return { address: { url }, stop };
+  return { counters: inRedis({ url }), stop };
 };
 
 const shards = async () => {
   const { cluster, stop } = await startCluster();
-  return { address: { cluster }, stop };
+  return { counters: inRedis({ cluster }), stop };
 };
 
-/** `effort` scales the runs of a long test. Every server runs the same script, so one of them gets the most. */
+const database = async () => {
+  const { url, stop } = await startPostgres();
+  return { counters: inPostgres(url), stop };
+};
+
+const pooler = async () => {
+  const postgres = await startPostgres();
+  const { port, stop } = await startPgBouncer(postgres.url);
+  return {
+    counters: inPostgres(`postgres://postgres@127.0.0.1:${port}/postgres`),
+    stop: () => stop().then(postgres.stop),
+  };
+};
+
+/** `effort` scales the runs of a long test. All servers share one engine, so one of them gets the most. */
 const STORES = [
-  { name: 'memory', effort: 4, present: true, start: async () => ({ address: undefined, stop() {} }) },
+  { name: 'memory', effort: 4, present: true, start: async () => ({ counters: undefined, stop() {} }) },
   { name: 'Redis', effort: 0.6, present: hasRedis, start: server('redis-server') },
   { name: 'Cluster', effort: 0.3, present: hasRedis, start: shards },
   { name: 'Valkey', effort: 0.15, present: hasValkey, start: server('valkey-server') },
+  { name: 'PostgreSQL', effort: 0.2, present: hasPostgres, start: database },
+  { name: 'PgBouncer', effort: 0.05, present: hasPgBouncer, start: pooler },
 ];
 
 /**
@@ -52,17 +73,17 @@ export function onEveryStore(suite) {
         function open(policy, { at = START, ...options } = {}) {
           const clock = { now: at };
           const now = () => clock.now;
-          const prefix = `${randomUUID()}:`;
+          const id = randomUUID().replaceAll('-', '');
           const settings = memorySettings();
           const create = (changed) => {
-            const counters = store.address && redisCounters({ ...store.address, ...PATIENT, prefix, now });
+            const counters = store.counters?.(id, now);
             const quotas = createQuotas({ policy: changed, counters, settings, now, ...options });
             quotas.events.on('outage', (server, error) => outages.push(`${server}: ${error.message}`));
             opened.push(quotas);
             return quotas;
           };
           const quotas = create(policy);
-          return { quotas, clock, join: (changed = policy) => (store.address ? create(changed) : quotas) };
+          return { quotas, clock, join: (changed = policy) => (store.counters ? create(changed) : quotas) };
         },
         name,
         effort,

@@ -1,10 +1,10 @@
 import type { Checkpoints } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
-import type { Limit } from '../../model/limit.ts';
-import type { Charge, Counters, PoolUse, Verdict } from '../counters.ts';
+import type { Verdict } from '../../model/explain.ts';
+import type { Call, Counters } from '../counters.ts';
+import { digestOf } from '../nonces.ts';
 import { type Expiring, Journal } from './journal.ts';
 import { MemoryCounters } from './memory-counters.ts';
-import { digestOf } from './nonces.ts';
 import { Saver } from './saver.ts';
 
 const SAVE_MS = 500;
@@ -33,18 +33,20 @@ class EmbeddedCounters extends MemoryCounters {
   readonly #now: () => number;
   #unsavedNonces: Expiring[] = [];
   #started = false;
-  #failing = false;
+  /** Why the latest save failed, if it did. */
+  #failure: Error | undefined;
+  #savedAt = Date.now();
   #saving: Promise<void> | undefined;
   #timer: NodeJS.Timeout | undefined;
 
   constructor({ settings, onError, now = Date.now }: EmbeddedCountersOptions) {
     super(now);
-    this.#saver = new Saver(settings.checkpoints, this.pools, now);
+    this.#saver = new Saver(settings.checkpoints, this.tables, now);
     this.#nonces = new Journal(settings.checkpoints, 'nonces', now);
     this.#onError = onError;
     this.#now = now;
     this.#starting = this.#start(settings.checkpoints);
-    // Whoever uses the counters hears of a failure to start.
+    // A failure to start is reported by each call that waits for the start.
     this.#starting.catch(() => {});
   }
 
@@ -52,17 +54,8 @@ class EmbeddedCounters extends MemoryCounters {
     return this.#starting;
   }
 
-  override charge(charge: Charge): Verdict | Promise<Verdict> {
-    return this.#started ? this.decide(charge, 'charge') : this.#starting.then(() => this.decide(charge, 'charge'));
-  }
-
-  override admit(...call: Parameters<MemoryCounters['admit']>): ReturnType<MemoryCounters['admit']> {
-    return this.#started ? super.admit(...call) : undefined;
-  }
-
-  override async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
-    await this.#starting;
-    return super.usage(user, limits);
+  override charge(call: Call): Verdict | Promise<Verdict> {
+    return this.#started ? super.charge(call) : this.#starting.then(() => super.charge(call));
   }
 
   override async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
@@ -79,7 +72,7 @@ class EmbeddedCounters extends MemoryCounters {
   override async forget(user: string): Promise<void> {
     await this.#starting;
     await super.forget(user);
-    // A save under way may have the user's old state in hand.
+    // A save that is under way may still write the user's old state.
     await this.#saving;
     await this.#saver.erase(user).catch((cause) => {
       throw new QuotaError('settings-unavailable', `counters could not be erased: ${cause.message}`, { cause });
@@ -91,8 +84,13 @@ class EmbeddedCounters extends MemoryCounters {
     clearInterval(this.#timer);
     await this.#saving;
     if (this.#started) await this.#save();
+    const { unsaved } = this.#saver;
     await this.#saver.close();
     await super.close();
+    if (this.#failure === undefined) return;
+    const lost = `the use of ${unsaved} users and shared limits, and ${this.#unsavedNonces.length} nonces`;
+    const message = `counters could not be saved (${this.#failure.message}); lost since ${new Date(this.#savedAt).toISOString()}: ${lost}`;
+    throw new QuotaError('counters-unavailable', message, { cause: this.#failure });
   }
 
   async #start(checkpoints: Checkpoints): Promise<void> {
@@ -114,10 +112,11 @@ class EmbeddedCounters extends MemoryCounters {
     try {
       await this.#saver.save();
       await this.#saveNonces();
-      this.#failing = false;
+      this.#failure = undefined;
+      this.#savedAt = Date.now();
     } catch (error) {
-      if (!this.#failing) this.#onError?.(error as Error);
-      this.#failing = true;
+      if (this.#failure === undefined) this.#onError?.(error as Error);
+      this.#failure = error as Error;
       // However long the outage, this list holds no more than the live nonces.
       this.#unsavedNonces = this.#unsavedNonces.filter(({ expiresAt }) => expiresAt > this.#now());
     }

@@ -1,4 +1,4 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as yieldToCalls } from 'node:timers/promises';
 import type { Checkpoint, Checkpoints } from '../../common/checkpoints.ts';
 import { Mutex } from '../../common/mutex.ts';
 
@@ -11,8 +11,8 @@ export interface Expiring {
 }
 
 const PAGE_CHARACTERS = 64_000;
-/** How long making a page may hold up calls. It goes by time, since a collection makes the same work many times slower. */
-const TURN_MS = 3;
+/** How long making a page may hold up calls. It is a time and not a count, since garbage collection slows the work unevenly. */
+const SLICE_MS = 3;
 const PAGES_A_QUERY = 10;
 /** What a page costs to keep and to read, in entries. */
 const PAGE_WEIGHT = 20;
@@ -32,7 +32,7 @@ export class Journal {
   #next = 0;
   #expiresAt = 0;
   #weight = 0;
-  /** Erasing and dropping take turns, or one could put back what another has removed. */
+  /** Erasing and dropping never overlap, or an erasure could write back a page that has just been dropped. */
   readonly #tidying = new Mutex();
 
   constructor(checkpoints: Checkpoints, name: string, now: () => number) {
@@ -46,7 +46,7 @@ export class Journal {
     return this.#weight;
   }
 
-  /** Gives `take` each key's latest entry, and goes on from where the journal ends. Only its one writer may do so. */
+  /** Gives `take` each key's latest entry, and gets ready to append. Only the journal's one writer may call this. */
   async resume(take: (entry: Entry) => void): Promise<void> {
     const seen = new Set<string>();
     this.#next = await this.#end();
@@ -72,11 +72,11 @@ export class Journal {
     return undefined;
   }
 
-  /** It takes from `entries` one page ahead of what is stored. Only one call may be under way. */
+  /** Reads `entries` a page at a time, as the pages are stored. Only one call may be under way. */
   async append(entries: Iterable<Expiring>): Promise<void> {
     let texts: string[] = [];
     let characters = 0;
-    let turnStart = performance.now();
+    let sliceStart = performance.now();
     for (const { entry, expiresAt } of entries) {
       const text = JSON.stringify(entry);
       texts.push(text);
@@ -85,15 +85,15 @@ export class Journal {
       if (characters >= PAGE_CHARACTERS) {
         await this.#write(texts);
         [texts, characters] = [[], 0];
-      } else if (performance.now() - turnStart >= TURN_MS) await nextTurn();
+      } else if (performance.now() - sliceStart >= SLICE_MS) await yieldToCalls();
       else continue;
-      turnStart = performance.now();
+      sliceStart = performance.now();
     }
     if (texts.length > 0) await this.#write(texts);
   }
 
-  /** Returns what to call once every entry that still matters has been appended again. It drops all that is there now. */
-  beginAfresh(): () => void {
+  /** Returns a function that drops the pages that exist now. Call it once every entry that matters has been appended again. */
+  beginRewrite(): () => void {
     const [end, weight] = [this.#next, this.#weight];
     return () => {
       this.#weight -= weight;
@@ -138,7 +138,7 @@ export class Journal {
     }
   }
 
-  /** Those that may have an entry of the key. If pages are dropped meanwhile, what mattered in them is in later ones. */
+  /** The pages that may have an entry of the key. If pages are dropped meanwhile, what mattered in them is in later ones. */
   async *#pagesWith(key: string): AsyncGenerator<Checkpoint> {
     const text = JSON.stringify(key);
     const end = await this.#end();

@@ -1,136 +1,108 @@
-import type { Reading } from '../../model/decision.ts';
-import { correct, type Judgement, judge, read, take } from '../../model/judge.ts';
+import type { AppliedLimit } from '../../model/applied-limit.ts';
+import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/explain.ts';
 import type { Limit } from '../../model/limit.ts';
-import { PERSON, Pool } from '../../model/pool.ts';
-import type { Claim } from '../../model/rules.ts';
-import { admitUsual, surelyFits, takeUsual } from '../../model/usual.ts';
-import {
-  type Charge,
-  type Correction,
-  type Counters,
-  type GrantBookmark,
-  isEnforced,
-  isShared,
-  NO_VIOLATIONS,
-  type PoolUse,
-  type Receipt,
-  type SharedClaim,
-  sharedViolation,
-  type Table,
-  type UserBookmark,
-  type Verdict,
-} from '../counters.ts';
-import { Nonces } from './nonces.ts';
-import { Pools } from './pools.ts';
+import { fits, take, waitMs } from '../../model/rules.ts';
+import { charge, isAdmitted, NOT_COUNTED, openPool } from '../../model/transaction.ts';
+import { applyUpdate, findHold, type Update } from '../../model/update.ts';
+import { type PoolUse, useOf } from '../../model/use.ts';
+import { cautiousClock } from '../cautious-clock.ts';
+import { type Call, type Counters, type SharedLimit, sharedViolation, type Table } from '../counters.ts';
+import { Nonces } from '../nonces.ts';
+import { type KeptState, OwnerTable } from './owner-table.ts';
 
-/** Counters in this process's memory. */
+export type Tables = Readonly<Record<Table, OwnerTable>>;
+
+/** Counters in this process's memory: the model, with no log. */
 export class MemoryCounters implements Counters {
   readonly shared = false;
-  /** A call has one owner in each table, so opening its pool there never sweeps away another that it is using. */
-  readonly pools: Readonly<Record<Table, Pools>>;
-  private readonly now: () => number;
+  /** A call has one owner in each table, so opening that owner never sweeps away another that the call is using. */
+  readonly tables: Tables;
+  private readonly clock: () => number;
   private readonly nonces: Nonces;
 
   constructor(now: () => number = Date.now) {
-    const table = (): Pools => new Pools(now);
-    this.pools = { user: table(), operator: table(), tenant: table(), service: table(), part: table() };
-    this.now = now;
+    const sweepClock = cautiousClock(now);
+    const table = (): OwnerTable => new OwnerTable(sweepClock);
+    this.tables = { user: table(), operator: table(), tenant: table(), service: table(), part: table() };
+    this.clock = now;
     this.nonces = new Nonces(now);
   }
 
-  /** How many owners have pools. */
+  /** How many owners have a state. */
   get size(): number {
-    return Object.values(this.pools).reduce((sum, pools) => sum + pools.size, 0);
+    return Object.values(this.tables).reduce((sum, table) => sum + table.size, 0);
   }
 
   async ready(): Promise<void> {}
 
-  charge(charge: Charge): Verdict | Promise<Verdict> {
-    return this.decide(charge, 'charge');
+  now(): number {
+    return Math.floor(this.clock());
   }
 
-  admit(owner: UserBookmark, grant: GrantBookmark, claim: Claim, shared: SharedClaim | undefined): Reading | undefined {
-    const pool = this.pools.user.open(owner.key, claim.limit.key, owner);
-    if (grant.layout !== pool.layout) {
-      grant.counter = pool.open(grant.agent);
-      grant.layout = pool.layout;
-    }
-    const now = Math.floor(this.now());
-    const spanning = shared && this.pools.operator.open(shared.owner, shared.limit.key, shared);
-    if (spanning && !surelyFits(spanning, shared, now)) return undefined;
-    const reading = admitUsual(pool, grant.counter, claim, now);
-    if (reading && spanning) takeUsual(spanning, shared, now);
-    return reading;
-  }
-
-  /** A `peek` judges the call like a charge, but takes nothing. */
-  decide({ user, holder, claims, shared, bookmark }: Charge, mode: 'charge' | 'peek'): Verdict {
-    const now = Math.floor(this.now());
-    const judgements = new Array<Judgement>(claims.length + shared.length);
+  /** The limits that span users are asked first and charged last, around the transaction on the user's own. */
+  charge(call: Call): Verdict | Promise<Verdict> {
+    const { shared, sharedUnits } = call;
+    const now = this.now();
+    const states = new Array<KeptState>(shared.length);
     let violations = NO_VIOLATIONS;
-    for (let i = 0; i < claims.length; i++) {
-      const claim = claims[i] as Claim;
-      const judgement = judge(this.pools.user.open(user, claim.limit.key, bookmark), holder, claim, now);
-      if (judgement.violation) violations = [...violations, judgement.violation];
-      judgements[i] = judgement;
-    }
     for (let i = 0; i < shared.length; i++) {
-      const claim = shared[i] as SharedClaim;
-      const judgement = judge(this.sharedPool(claim), claim.holder, claim, now);
-      if (judgement.violation) violations = [...violations, sharedViolation(claim, judgement.violation.waitMs)];
-      judgements[claims.length + i] = judgement;
+      const units = sharedUnits[i] as number;
+      if (units === NOT_COUNTED) continue;
+      const { table, owner, holder, limits } = shared[i] as SharedLimit;
+      const limit = limits.at(now)[0] as AppliedLimit;
+      const state = this.tables[table].open(owner);
+      const pool = openPool(state, limit, now);
+      const own = state.findRow(holder);
+      if (fits(state, pool, own, limit, units, now)) states[i] = state;
+      else
+        violations = [
+          ...violations,
+          sharedViolation(shared[i] as SharedLimit, waitMs(state, pool, own, limit, units, now)),
+        ];
     }
 
-    const admitted = mode === 'charge' && (violations === NO_VIOLATIONS || !violations.some(isEnforced));
-    const readings = new Array<Reading>(claims.length);
-    for (let i = 0; i < judgements.length; i++) {
-      const judgement = judgements[i] as Judgement;
-      const { pool, own, claim } = judgement;
-      const taken = admitted && judgement.violation === undefined ? claim.units : 0;
-      take(pool, own, claim.limit, taken, now, now);
-      if (i < claims.length) readings[i] = read(judgement, taken, now);
-      // A call that took nothing leaves no grant behind.
-      if (taken === 0) pool.prune(now);
+    const user = this.tables.user.open(call.user);
+    const limits = call.limits.at(now);
+    const mayPass = violations === NO_VIOLATIONS || !violations.some(isEnforced);
+    const refusals = charge(user, call.holder, limits, call.units, mayPass, now);
+
+    if (mayPass && isAdmitted(limits, refusals)) {
+      for (let i = 0; i < shared.length; i++) {
+        const state = states[i];
+        if (state === undefined) continue;
+        const { holder, limits } = shared[i] as SharedLimit;
+        const limit = limits.at(now)[0] as AppliedLimit;
+        take(state, state.findPool(limit.key), state.findRow(holder), limit, sharedUnits[i] as number, now);
+      }
     }
-    return { at: now, readings, violations };
+    return explain(user, call, refusals, violations, now);
   }
 
-  async amend(
-    charge: Pick<Charge, 'user' | 'holder'>,
-    { at }: Receipt,
-    corrections: readonly Correction[],
-  ): Promise<Receipt> {
-    const now = Math.floor(this.now());
-    for (const { claim, units } of corrections) {
-      const pool = isShared(claim) ? this.sharedPool(claim) : this.pools.user.open(charge.user, claim.limit.key);
-      correct(pool, pool.open(isShared(claim) ? claim.holder : charge.holder), claim.limit, units, at, now);
-    }
-    return { at: now };
+  update(table: Table, owner: string, update: Update): boolean | Promise<boolean> {
+    return applyUpdate(this.tables[table].open(owner), update, this.now());
+  }
+
+  async findHold(user: string, id: string): Promise<string | undefined> {
+    await this.ready();
+    const state = this.tables.user.find(user);
+    return state && findHold(state, id, this.now())?.data;
   }
 
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
-    const now = this.now();
-    return limits.map((limit) => {
-      const pool = this.pools.user.find(user, limit.key) ?? new Pool();
-      const held = pool.grants().map(([agent, grant]) => [agent, pool.heldAt(grant, now)] as const);
-      return { person: pool.heldAt(PERSON, now), grants: new Map(held.filter(([, units]) => units > 0)) };
-    });
+    await this.ready();
+    return limits.map(({ key }) => useOf(this.tables.user.find(user), key, this.now()));
   }
 
   async forget(user: string): Promise<void> {
-    this.pools.user.delete(user);
+    this.tables.user.delete(user);
   }
 
   async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
-    return this.nonces.claim(signer, nonce, lifeMs);
+    return this.nonces.use(signer, nonce, lifeMs);
   }
 
   async close(): Promise<void> {
-    for (const pools of Object.values(this.pools)) pools.clear();
+    for (const table of Object.values(this.tables)) table.clear();
     this.nonces.clear();
-  }
-
-  private sharedPool(claim: SharedClaim): Pool {
-    return this.pools[claim.table].open(claim.owner, claim.limit.key, claim);
   }
 }

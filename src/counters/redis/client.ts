@@ -1,11 +1,12 @@
 import { Cluster, type ClusterOptions, Redis, type RedisOptions } from 'ioredis';
 import type { RedisSettings } from './options.ts';
 
-const backOff = (attempt: number): number => Math.min(50 * attempt, 500);
+/** The first attempt is made at once, since a call may be waiting for it. */
+const backOff = (attempt: number): number => Math.min(50 * (attempt - 1), 500);
 
 const CONNECT_TIMEOUT_MS = 2000;
 
-// A command is sent once or not at all, since one that is resent could charge twice.
+// ioredis never sends a command again by itself. The shard client decides when to.
 const NODE = {
   autoResendUnfulfilledCommands: false,
   maxRetriesPerRequest: 0,

@@ -1,41 +1,40 @@
+import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import type { ConnectionOptions } from 'node:tls';
-import slotOf from 'cluster-key-slot';
 import type { Cluster, Redis } from 'ioredis';
 import type { QuotaError } from '../../common/errors.ts';
-import { checkAccess, checkTls, misconfiguration } from './access.ts';
 import { type Address, openClient } from './client.ts';
-import { SCRIPT } from './script/index.ts';
-
-export type ScriptReply = [now: number, ...replies: unknown[]];
-
-interface Scripted {
-  decideBuffer(keyCount: number, keys: readonly string[], batch: string): Promise<ScriptReply>;
-}
+import { checkTls, misconfiguration } from './faults.ts';
 
 const ONLY_SERVER = 'redis';
 
-/** The ioredis client, reduced to running the one script. Without Cluster there is one server, and one slot. */
+const digests = new Map<string, string>();
+
+/** The ioredis client, reduced to running scripts. Without Cluster there is one server. */
 export class Connection {
   /** The latest error that waiting will not cure. */
   fault: QuotaError | undefined;
-  readonly #client: (Redis | Cluster) & Scripted;
+  readonly #client: Redis | Cluster;
   readonly #cluster: Cluster | undefined;
-  readonly #tags = new Map<number, string>();
-  #tagsTried = 0;
-  #accessChecked = false;
+  /** Behind Sentinel or in a Cluster, a replica is only reached in the middle of a failover. */
+  readonly #followsFailovers: boolean;
+  #connecting: Promise<unknown> | undefined;
 
   constructor(address: Address) {
     const client = openClient(address);
-    client.defineCommand('decide', { lua: SCRIPT });
-    // Whoever sends a command hears of its failure. Without a listener, ioredis would print each one as well.
+    // Whoever sends a command is told of its failure. Without a listener, ioredis would print each one as well.
     for (const event of ['error', 'node error']) client.on(event, (error: Error) => this.#inspect(error));
-    this.#client = client as (Redis | Cluster) & Scripted;
+    this.#client = client;
     this.#cluster = client.isCluster ? (client as Cluster) : undefined;
+    this.#followsFailovers = client.isCluster || Boolean((client as Redis).options.sentinels?.length);
+  }
+
+  get isCluster(): boolean {
+    return this.#cluster !== undefined;
   }
 
   /** Resolves when commands can be sent. Rejects at the first connection error, or when `signal` aborts. */
-  async opened(signal: AbortSignal): Promise<void> {
+  async open(signal: AbortSignal): Promise<void> {
     if (this.#client.status === 'ready') return;
     const { sentinels = [], sentinelTLS } = (this.#client as Redis).options;
     const seeds: ConnectionOptions[] = sentinelTLS
@@ -54,10 +53,6 @@ export class Connection {
     }
   }
 
-  slotOf(key: string): number {
-    return this.#cluster ? slotOf(key) : 0;
-  }
-
   serverOf(slot: number): string {
     return this.#cluster?.slots[slot]?.[0] ?? ONLY_SERVER;
   }
@@ -70,26 +65,25 @@ export class Connection {
     );
   }
 
-  /** A hash tag that puts a key in the slot. */
-  tagOf(slot: number): string {
-    if (this.#cluster === undefined) return '0';
-    while (!this.#tags.has(slot)) {
-      const tag = String(this.#tagsTried++);
-      if (!this.#tags.has(slotOf(tag))) this.#tags.set(slotOf(tag), tag);
+  async run<Reply>(script: string, keys: readonly string[], args: readonly (string | number)[]): Promise<Reply> {
+    if (!digests.has(script)) digests.set(script, createHash('sha1').update(script).digest('hex'));
+    try {
+      return await this.send('evalsha', [digests.get(script) as string, keys.length, ...keys, ...args]);
+    } catch (error) {
+      if (!(error as Error).message.startsWith('NOSCRIPT')) throw error;
+      return this.send('eval', [script, keys.length, ...keys, ...args]);
     }
-    return this.#tags.get(slot) as string;
   }
 
-  run(keys: readonly string[], batch: string): Promise<ScriptReply> {
-    // A Cluster would queue the command until it is back.
-    if (this.#client.status !== 'ready') return Promise.reject(new Error('not connected'));
-    const reply = this.#accessChecked
-      ? this.#client.decideBuffer(keys.length, keys, batch)
-      : this.#runFirst(keys, batch);
-    return reply.catch((error) => {
-      this.#inspect(error);
+  /** If the connection has been lost, this waits for the next attempt to make one. */
+  async send<Reply>(command: string, args: (string | number)[]): Promise<Reply> {
+    if (this.#client.status !== 'ready') await this.#connected();
+    try {
+      return (await this.#client.call(command, args)) as Reply;
+    } catch (error) {
+      this.#inspect(error as Error);
       throw error;
-    });
+    }
   }
 
   /** Drops the connection to a server that is silent or no longer the primary, so that a new one is made. */
@@ -107,15 +101,22 @@ export class Connection {
     this.#client.disconnect();
   }
 
-  async #runFirst(keys: readonly string[], batch: string): Promise<ScriptReply> {
-    await checkAccess(this.#client, keys[0] as string);
-    this.#accessChecked = true;
-    return this.#client.decideBuffer(keys.length, keys, batch);
+  #connected(): Promise<unknown> {
+    if (this.#connecting === undefined) {
+      const over = new AbortController();
+      const closed = once(this.#client, 'close', over).then(() => Promise.reject(new Error('not connected')));
+      this.#connecting = Promise.race([once(this.#client, 'ready', over), closed]).finally(() => {
+        this.#connecting = undefined;
+        over.abort();
+      });
+    }
+    return this.#connecting;
   }
 
   #inspect(error: Error & { lastNodeError?: Error; command?: { name: string } }): void {
     // ioredis would carry on in database 0.
     if (error.command?.name === 'select') this.reconnect(ONLY_SERVER);
+    if (this.#followsFailovers && error.message.startsWith('READONLY')) return;
     this.fault = misconfiguration(error.lastNodeError ?? error) ?? this.fault;
   }
 }

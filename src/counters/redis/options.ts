@@ -2,7 +2,7 @@ import type { ConnectionOptions } from 'node:tls';
 import type { Cluster, Redis } from 'ioredis';
 import { z } from 'zod';
 import { section } from '../../policy/faults.ts';
-import { functionSchema } from '../../policy/options.ts';
+import { nowSchema, onOutageSchema, timeoutMsSchema } from '../log/options.ts';
 
 const URL_RULE = 'must be a redis:// or rediss:// URL, with any special characters of its password percent-encoded';
 
@@ -40,8 +40,7 @@ export const redisShape = {
   prefix: textSchema
     .regex(/^[^{}]*$/, 'must have no braces, which would put all keys in one Cluster slot')
     .default('gq:'),
-  /** What to do while Redis is away: go on enforcing in each process, refuse all, or let all through. */
-  onOutage: z.enum(['local', 'deny', 'allow'], { error: 'must be local, deny or allow' }).default('local'),
+  onOutage: onOutageSchema,
 };
 
 export const optionsSchema = section({
@@ -52,10 +51,8 @@ export const optionsSchema = section({
     .optional(),
   /** For `rediss://` addresses, such as `{ ca }`. */
   tls: z.custom<ConnectionOptions>((tls) => typeof tls === 'object', 'must be options of node:tls').optional(),
-  /** How long Redis may be silent before calls are decided without it. */
-  timeoutMs: z.number().min(10).max(60_000).default(200),
-  /** Replaces Redis's clock, for tests. Whole Unix milliseconds. */
-  now: functionSchema<() => number>().optional(),
+  timeoutMs: timeoutMsSchema.default(200),
+  now: nowSchema,
 })
   .refine(
     ({ url, cluster, sentinel, client }) => [url, cluster, sentinel, client].filter(Boolean).length === 1,

@@ -30,7 +30,7 @@ export function lockedElsewhere(): QuotaError {
   return new QuotaError(
     'store-misconfigured',
     'another process keeps its embedded counters in this database, and each would hand out the whole quota; ' +
-      'stop it, or to run several, keep the counters in Redis',
+      'stop it, or to run several, keep the counters in Redis or PostgreSQL',
   );
 }
 

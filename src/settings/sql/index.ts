@@ -1,5 +1,5 @@
 import type { Checkpoints } from '../../common/checkpoints.ts';
-import { type Location, locationOf } from '../../common/database-url.ts';
+import { type Location, locationOf, TABLE_PREFIX, TABLE_PREFIX_RULE } from '../../common/database-url.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { CachedSettings, type CachedSettingsOptions } from '../cached.ts';
 import type { Settings } from '../settings.ts';
@@ -23,11 +23,8 @@ export interface SqlSettings extends Settings {
 export async function sqlSettings(options: SqlSettingsOptions): Promise<SqlSettings> {
   const location = locationOf(options?.url);
   const { prefix = 'grantquota_', now = Date.now } = options;
-  if (typeof prefix !== 'string' || !/^[a-z][a-z0-9_]{0,39}$/.test(prefix)) {
-    throw new QuotaError(
-      'invalid-options',
-      'settings: prefix must be 1 to 40 lower-case letters, digits or underscores, and start with a letter',
-    );
+  if (typeof prefix !== 'string' || !TABLE_PREFIX.test(prefix)) {
+    throw new QuotaError('invalid-options', `settings: prefix ${TABLE_PREFIX_RULE}`);
   }
   let database: Database | undefined;
   try {

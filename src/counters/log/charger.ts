@@ -1,0 +1,146 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/explain.ts';
+import { changesOf } from '../../model/record.ts';
+import { isAdmitted, preview } from '../../model/transaction.ts';
+import { type Call, type StoreVerdict, wasCharged } from '../counters.ts';
+import type { Backups } from './backups.ts';
+import type { Clock } from './clock.ts';
+import type { Leases, Reservation } from './leases.ts';
+import { RecentRefusals } from './recent-refusals.ts';
+import type { Replica } from './replica.ts';
+import type { Replicas } from './replicas.ts';
+import { ChargeStep, negated, UpdateStep } from './steps.ts';
+
+export interface ChargerParts {
+  readonly replicas: Replicas;
+  readonly leases: Leases;
+  readonly clock: Clock;
+  readonly timeoutMs: number;
+  fault(): Error | undefined;
+  backups(): Backups | undefined;
+}
+
+/**
+ * The way of a call through a store of logs. It takes its units of the shared limits from this process's leases, and then
+ * appends one record to its user's log. If that record is refused, the leased units go back.
+ *
+ * A caller that has just been refused is first judged on the replicas, so a runaway costs the store one read a second.
+ */
+export class Charger {
+  private readonly parts: ChargerParts;
+
+  constructor(parts: ChargerParts) {
+    this.parts = parts;
+  }
+
+  charge(call: Call): StoreVerdict | Promise<StoreVerdict> {
+    const replica = this.parts.replicas.open('user', call.user);
+    const refusal = replica.refusals?.has(call.holder) ? this.previewRefusal(call, replica) : undefined;
+    if (refusal === undefined) return this.reserve(call, replica);
+    const isForSlotsAlone = refusal.violations.every(({ limit }) => limit.shadow || limit.period.kind === 'concurrent');
+    if (replica.refusals?.isTrusted(call.holder, isForSlotsAlone, this.parts.clock.steady())) return refusal;
+    return this.recheck(call, replica);
+  }
+
+  /** The refusal that the replicas give a call, if they give one and the store need not hear of it. */
+  private previewRefusal(call: Call, replica: Replica): Verdict | undefined {
+    const { leases, clock } = this.parts;
+    const now = clock.now();
+    const [state, limits] = [replica.latest, call.limits.at(now)];
+    const refusals = preview(state, call.holder, limits, call.units, now);
+    if (refusals === undefined) return undefined;
+    const shared = leases.preview(call, now);
+    if (isAdmitted(limits, refusals) && !(shared.some(isEnforced) && leases.areSettled(call))) return undefined;
+    return explain(state, call, refusals, shared, now);
+  }
+
+  /** A call that is likely to be refused again only reads the logs, and takes no leased units. */
+  private async recheck(call: Call, replica: Replica): Promise<StoreVerdict> {
+    const { replicas, leases, clock } = this.parts;
+    const askedAt = clock.steady();
+    const [isAnswered] = await Promise.all([replica.sync(), leases.refresh(call)]);
+    const current = replicas.open('user', call.user);
+    const refusal = isAnswered ? this.previewRefusal(call, current) : undefined;
+    if (refusal === undefined) return this.reserve(call, current);
+    current.refusals?.confirm(call.holder, askedAt);
+    return refusal;
+  }
+
+  private reserve(call: Call, replica: Replica): Promise<StoreVerdict> {
+    const reservation = this.parts.leases.reserve(call);
+    if (!(reservation instanceof Promise)) return this.append(call, replica, reservation);
+    return reservation.then((reserved) => this.append(call, this.parts.replicas.open('user', call.user), reserved));
+  }
+
+  /** Even when a shared limit has refused, the user's limits have a say in the remainder and the wait. */
+  private append(call: Call, replica: Replica, reservation: Reservation): Promise<StoreVerdict> {
+    return new Promise((resolve, reject) => {
+      const step = new ChargeStep(call, reservation.violations, (result) => {
+        if (result instanceof Error) {
+          reservation.close(false);
+          reject(result);
+        } else resolve(this.onVerdict(call, replica, reservation, result));
+      });
+      if (reservation.isUnavailable) step.fail(this.parts.clock.now(), this.parts.fault());
+      else replica.submit(step);
+    });
+  }
+
+  private onVerdict(
+    call: Call,
+    replica: Replica,
+    reservation: Reservation,
+    verdict: StoreVerdict,
+  ): StoreVerdict | Promise<StoreVerdict> {
+    const { readings, violations, unavailable } = verdict;
+    const isRefused = violations !== NO_VIOLATIONS && violations.some(isEnforced);
+    if (isRefused || unavailable) {
+      if (isRefused) this.noteRefusal(call, replica);
+      reservation.close(false);
+      return verdict;
+    }
+    if (replica.refusals?.delete(call.holder)) replica.refusals = undefined;
+    for (const { remaining, allowance } of readings) replica.isNearLimit ||= 4 * remaining < allowance;
+
+    // The person never waits for the settings store, and so may get a call or two in before a lost budget is back.
+    const restoring = call.holder === undefined ? undefined : this.parts.backups()?.restoring(replica);
+    return restoring ? this.awaitRestore(restoring, call, reservation, verdict) : admitted(verdict, reservation);
+  }
+
+  private noteRefusal({ holder }: Call, replica: Replica): void {
+    replica.isNearLimit = true;
+    replica.refusals ??= new RecentRefusals();
+    replica.refusals.confirm(holder, replica.syncedAt);
+  }
+
+  /** The call may have been judged against a budget that the store had lost. If so, it is undone and judged again. */
+  private async awaitRestore(
+    restoring: Promise<boolean>,
+    call: Call,
+    reservation: Reservation,
+    verdict: Verdict,
+  ): Promise<StoreVerdict> {
+    const { replicas, timeoutMs } = this.parts;
+    if (!(await Promise.race([restoring, sleep(timeoutMs, false, { ref: false })])))
+      return admitted(verdict, reservation);
+    const { holder, limits, units } = call;
+    const skipped = limits.limits.reduce(
+      (bits, limit, i) => (wasCharged(limit, verdict.violations) ? bits : bits | (1 << i)),
+      0,
+    );
+    const taken = changesOf(
+      { kind: 'charge', holder, limits: limits.at(verdict.at), units, mayPass: true },
+      skipped,
+      verdict.at,
+    );
+    replicas.open('user', call.user).submit(new UpdateStep({ holder, changes: negated(taken) }));
+    reservation.close(false);
+    return this.charge(call);
+  }
+}
+
+function admitted(verdict: Verdict, reservation: Reservation): StoreVerdict {
+  reservation.close(true);
+  const { at, readings, violations } = verdict;
+  return { at, readings, violations, leases: reservation.tickets };
+}

@@ -1,0 +1,145 @@
+// The text of a log. It is a stored format, which every later release must read.
+//
+// An entry is an id, the store's time, a space, the format's number, and then a snapshot or lines of records. A record's
+// fields are parted by tabs, and the holder is JSON, with `null` for the person:
+//
+//   s <snapshot>
+//   c <holder> <units> <limits>                          a charge; with `r`, one that a shared limit has refused
+//   l <holder> <least>,<waiting>,<expected> <limits>     a lease
+//   u <holder> [[key, bucketMs, expiresAt, units]…] [closes, saves]?
+//
+// A record with no <limits> has those of the record before it.
+
+import { QuotaError } from '../../common/errors.ts';
+import { type AppliedLimit, loadLimit, type StoredLimit, storeLimit } from '../../model/applied-limit.ts';
+import { type Holder, OwnerState, type SavedHold } from '../../model/owner-state.ts';
+import { applyRecord, type LogRecord } from '../../model/record.ts';
+import { loadSnapshot, takeSnapshot } from '../../model/snapshot.ts';
+import type { StoredUpdate } from '../../model/update.ts';
+import { loadFormat1 } from './format-1.ts';
+import { ID_LENGTH } from './log-store.ts';
+
+const FORMAT = '2';
+
+type Limits = readonly AppliedLimit[];
+
+/** Both ways, a list of limits is converted once. A process sees few lists, until tenants' shares make more. */
+const textsByLimits = new WeakMap<Limits, string>();
+const limitsByText = new Map<string, Limits>();
+const MOST_LISTS = 1000;
+
+export function encodeRecords(records: readonly LogRecord[]): string {
+  let text = FORMAT;
+  let previous: Limits | undefined;
+  for (const record of records) {
+    if (text !== FORMAT) text += '\n';
+    if (record.kind === 'update') {
+      text += encodeUpdate(record.update);
+      continue;
+    }
+    const holder = encodeHolder(record.holder);
+    if (record.kind === 'charge') text += `${record.mayPass ? 'c' : 'r'}\t${holder}\t${record.units}`;
+    else text += `l\t${holder}\t${record.request.least},${record.request.waiting},${record.request.expected}`;
+    if (record.limits !== previous) text += `\t${encodeLimits(record.limits)}`;
+    previous = record.limits;
+  }
+  return text;
+}
+
+/** A whole entry, which stands in for the entry `id` and all before it. */
+export function snapshotEntry(id: string, state: OwnerState): string {
+  return `${id}0 ${FORMAT}s\t${JSON.stringify(takeSnapshot(state))}`;
+}
+
+export function isSnapshot(entry: string): boolean {
+  return entry.startsWith(`0 ${FORMAT}s`, ID_LENGTH);
+}
+
+/** Applies an entry to `state`. A snapshot is only ever the first entry of a log, so `state` must then be new. */
+export function replay(state: OwnerState, entry: string): void {
+  const space = entry.indexOf(' ', ID_LENGTH);
+  const format = entry[space + 1];
+  const body = entry.slice(space + 2);
+  if (format === '1') loadFormat1(state, body);
+  else if (format !== FORMAT) throw unreadable();
+  else if (body[0] === 's') loadSnapshot(state, JSON.parse(body.slice(2)));
+  else replayRecords(state, body, Number(entry.slice(ID_LENGTH, space)));
+}
+
+export function copyOf(state: OwnerState): OwnerState {
+  return loadSnapshot(new OwnerState(), takeSnapshot(state));
+}
+
+function replayRecords(state: OwnerState, body: string, at: number): void {
+  let limits: Limits = [];
+  for (const line of body.split('\n')) {
+    const [kind, holderText, figures, rest] = line.split('\t') as [string, string, string, string?];
+    const holder: Holder = JSON.parse(holderText) ?? undefined;
+    if (kind === 'u') {
+      applyRecord(state, { kind: 'update', update: decodeUpdate(holder, figures, rest) }, at);
+      continue;
+    }
+    if (rest !== undefined) limits = decodeLimits(rest);
+    const numbers = figures.split(',').map(Number);
+    if (kind === 'c' || kind === 'r') {
+      applyRecord(state, { kind: 'charge', holder, limits, units: numbers, mayPass: kind === 'c' }, at);
+    } else if (kind === 'l') {
+      const [least, waiting, expected] = numbers as [number, number, number];
+      applyRecord(
+        state,
+        { kind: 'lease', holder, limits: limits as [AppliedLimit], request: { least, waiting, expected } },
+        at,
+      );
+    } else throw unreadable();
+  }
+}
+
+function encodeHolder(holder: Holder): string {
+  return holder === undefined ? 'null' : JSON.stringify(holder);
+}
+
+function encodeLimits(limits: Limits): string {
+  let text = textsByLimits.get(limits);
+  if (text === undefined) {
+    text = JSON.stringify(limits.map(storeLimit));
+    textsByLimits.set(limits, text);
+  }
+  return text;
+}
+
+function decodeLimits(text: string): Limits {
+  let limits = limitsByText.get(text);
+  if (limits === undefined) {
+    if (limitsByText.size >= MOST_LISTS) limitsByText.clear();
+    limits = (JSON.parse(text) as StoredLimit[]).map(loadLimit);
+    // Not `text` itself, which is a slice that would keep a whole reply in memory.
+    limitsByText.set(JSON.stringify(limits.map(storeLimit)), limits);
+  }
+  return limits;
+}
+
+/** A limit's key has no character that JSON escapes. */
+function encodeUpdate({ holder, changes, closes, saves }: StoredUpdate): string {
+  let list = '';
+  for (const { limit, expiresAt, units } of changes) {
+    list += `${list && ','}["${limit.key}",${limit.bucketMs},${expiresAt},${units}]`;
+  }
+  const text = `u\t${encodeHolder(holder)}\t[${list}]`;
+  return closes === undefined && saves === undefined ? text : `${text}\t${JSON.stringify([closes, saves])}`;
+}
+
+function decodeUpdate(holder: Holder, list: string, holds: string | undefined): StoredUpdate {
+  const changes = (JSON.parse(list) as [string, number, number, number][]).map(([key, bucketMs, expiresAt, units]) => {
+    return { limit: { key, bucketMs }, expiresAt, units };
+  });
+  if (holds === undefined) return { holder, changes };
+  const [closes, saves] = JSON.parse(holds) as [string | null, SavedHold | null];
+  return { holder, changes, closes: closes ?? undefined, saves: saves ?? undefined };
+}
+
+function unreadable(): QuotaError {
+  return new QuotaError(
+    'store-misconfigured',
+    'these counters were written by a newer grantquota; upgrade this process',
+  );
+}

@@ -1,0 +1,184 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { QuotaError } from '../../common/errors.ts';
+import { isLongLived } from '../../model/applied-limit.ts';
+import type { Limit } from '../../model/limit.ts';
+import { findHold, type Update } from '../../model/update.ts';
+import { type PoolUse, useOf } from '../../model/use.ts';
+import type { Call, Counters, Host, StoreVerdict, Table } from '../counters.ts';
+import { digestOf, Nonces } from '../nonces.ts';
+import { Backups } from './backups.ts';
+import { Charger } from './charger.ts';
+import { Clock } from './clock.ts';
+import { Leases } from './leases.ts';
+import type { LogStore } from './log-store.ts';
+import type { LogOptions } from './options.ts';
+import type { Replica } from './replica.ts';
+import { Replicas } from './replicas.ts';
+import { ShardRouter } from './shard-router.ts';
+import { UpdateStep } from './steps.ts';
+
+/** How long `close` waits for the store to come back, if this process has use that the store lacks. */
+const LAST_CHANCE_MS = 2000;
+
+/** Counters that many processes share through a store of logs. This puts the parts together. */
+export class LogCounters implements Counters {
+  readonly shared = true;
+  readonly #store: LogStore;
+  readonly #clock: Clock;
+  readonly #router: ShardRouter;
+  readonly #replicas: Replicas;
+  readonly #leases: Leases;
+  readonly #charger: Charger;
+  readonly #nonces: Nonces;
+  #backups: Backups | undefined;
+  #host: Host | undefined;
+
+  constructor(store: LogStore, { onOutage, timeoutMs, now }: LogOptions) {
+    const clock = new Clock(now);
+    const router = new ShardRouter(store, clock, timeoutMs, (server, error) => this.#onHealth(server, error));
+    const fault = (): Error | undefined => router.fault;
+    const replicas = new Replicas({
+      clock,
+      onOutage,
+      fault,
+      schedule: (replica) => router.schedule(replica),
+      onRecord: (replica, record, poolsBefore, at) => this.#backups?.note(replica, record, poolsBefore, at),
+    });
+    this.#store = store;
+    this.#clock = clock;
+    this.#router = router;
+    this.#replicas = replicas;
+    this.#leases = new Leases(replicas, clock);
+    this.#charger = new Charger({
+      replicas,
+      leases: this.#leases,
+      clock,
+      timeoutMs,
+      fault,
+      backups: () => this.#backups,
+    });
+    this.#nonces = new Nonces(() => clock.now());
+  }
+
+  attach(host: Host): void {
+    this.#host = host;
+    const nameOf = this.#store.backupName?.bind(this.#store);
+    if (host.checkpoints && nameOf)
+      this.#backups ??= new Backups(host.checkpoints, this.#replicas, this.#clock, nameOf);
+  }
+
+  async ready(): Promise<void> {
+    await this.#router.started;
+    if (this.#router.fault) throw this.#router.fault;
+  }
+
+  now(): number {
+    return this.#clock.now();
+  }
+
+  charge(call: Call): StoreVerdict | Promise<StoreVerdict> {
+    return this.#charger.charge(call);
+  }
+
+  update(table: Table, owner: string, update: Update): Promise<boolean> {
+    const replica = this.#replicas.open(table, owner);
+    // The holder's next call may fit now, so it must queue behind this update.
+    replica.refusals?.delete(update.holder);
+    return new Promise((resolve) => replica.submit(new UpdateStep(update, resolve)));
+  }
+
+  async findHold(user: string, id: string): Promise<string | undefined> {
+    const replica = this.#replicas.open('user', user);
+    const find = (): string | undefined => findHold(replica.latest, id, this.now())?.data;
+    // A saved hold never changes, and the update that closes it finds out whether it is still open.
+    const known = find();
+    if (known !== undefined || (await replica.sync())) return known ?? find();
+    throw this.#unavailable('the hold could not be looked up');
+  }
+
+  async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
+    const replica = this.#replicas.open('user', user);
+    if (!(await replica.sync())) await this.ready();
+    return limits.map(({ key }) => useOf(replica.latest, key, this.now()));
+  }
+
+  async forget(user: string, limits: readonly Limit[]): Promise<void> {
+    // The first read lets this process's earlier records land before the erasure, and the second empties its replica.
+    const sync = (): Promise<boolean> =>
+      this.#replicas
+        .open('user', user)
+        .sync()
+        .catch(() => true);
+    const erase = (): Promise<unknown> =>
+      this.#router.command(
+        (store) => store.slotOf('user', user),
+        (store) => store.erase('user', user),
+      );
+    if (!((await sync()) && (await erase()))) throw this.#unavailable('use could not be erased');
+    await sync();
+    await this.#backups?.forget(
+      user,
+      limits.map(({ key }) => key),
+    );
+  }
+
+  /** A nonce that the store takes is noted here too, so that this process still knows it if the store goes away. */
+  async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
+    if (!this.#nonces.use(signer, nonce, lifeMs)) return false;
+    const digest = digestOf(nonce);
+    const reply = await this.#router.command(
+      (store) => store.nonceSlot(signer, digest),
+      (store) => store.useNonce(signer, digest, Math.ceil(lifeMs), this.#clock.override()),
+    );
+    return reply?.result ?? true;
+  }
+
+  async exchange(topic: string, note: string, lifeMs: number): Promise<string[] | undefined> {
+    const reply = await this.#router.command(
+      (store) => store.noteSlot(topic),
+      (store) => store.exchange(topic, this.#router.process, note, lifeMs, this.#clock.override()),
+    );
+    return reply?.result;
+  }
+
+  async close(): Promise<void> {
+    const deadline = performance.now() + LAST_CHANCE_MS;
+    await this.#drain(deadline);
+    await this.#backups?.close();
+    await this.#drain(deadline);
+    const lost = this.#withUnstoredBudgets().length;
+    await this.#router.close();
+    this.#leases.clear();
+    this.#replicas.clear();
+    this.#nonces.clear();
+    if (lost > 0)
+      throw this.#unavailable(`what ${lost} users and shared limits used of their budgets in the outage is lost`);
+  }
+
+  #onHealth(server: string, error: Error | undefined): void {
+    if (error === undefined) for (const replica of this.#replicas.all()) replica.resume();
+    // A listener that throws must not stop the shard client that is reporting.
+    queueMicrotask(() => this.#host?.onHealth(server, error));
+  }
+
+  async #drain(deadline: number): Promise<void> {
+    const waitsForStore = (): boolean =>
+      !this.#router.isUp &&
+      performance.now() < deadline &&
+      [...this.#replicas.all()].some(({ unstored }) => unstored.length > 0);
+    do {
+      this.#leases.end();
+      await sleep(this.#router.isUp ? 1 : 20);
+    } while (!this.#router.isIdle || waitsForStore());
+  }
+
+  #withUnstoredBudgets(): Replica[] {
+    if (this.#router.isUp) return [];
+    const hasBudget = ({ update }: UpdateStep): boolean => update.changes.some(({ limit }) => isLongLived(limit));
+    return [...this.#replicas.all()].filter(({ unstored }) => unstored.some(hasBudget));
+  }
+
+  #unavailable(what: string): QuotaError {
+    return new QuotaError('counters-unavailable', `${what}: ${this.#store.name} does not answer`);
+  }
+}

@@ -1,0 +1,59 @@
+// While the store is away, a process judges calls on its own, and keeps what it admits to append afterwards as updates.
+
+import { bucketStart } from '../../model/applied-limit.ts';
+import type { Holder, OwnerState } from '../../model/owner-state.ts';
+import { applyRecord, changesOf } from '../../model/record.ts';
+import { applyUpdate, type Change } from '../../model/update.ts';
+import type { OutageMode } from './options.ts';
+import { type JudgedStep, UpdateStep } from './steps.ts';
+
+/** Answers a step without the store, and counts it in `draft`. Gives what it took, which the store must get later. */
+export function judgeInOutage(
+  step: JudgedStep,
+  draft: OwnerState,
+  mode: OutageMode,
+  fault: Error | undefined,
+  now: number,
+): Change[] {
+  if (mode === 'deny' || fault !== undefined) {
+    step.fail(now, fault);
+    return [];
+  }
+  const record = step.recordAt(now);
+  if (mode === 'allow') {
+    const changes = changesOf(record, step.waveThrough(now), now);
+    applyUpdate(draft, { holder: step.holder, changes }, now);
+    return changes;
+  }
+  const outcome = applyRecord(draft, record, now);
+  step.answer(outcome, now, draft);
+  return changesOf(record, outcome, now);
+}
+
+/**
+ * The same updates in fewer steps: one change for each holder, limit and bucket, and none that has expired. So what waits
+ * for the store during an outage is no larger than the counters themselves. All the steps must have been answered.
+ */
+export function merged(steps: readonly UpdateStep[], now: number): UpdateStep[] {
+  const byHolder = new Map<Holder, Map<string, Change>>();
+  const ofSavedHolds: UpdateStep[] = [];
+  for (const step of steps) {
+    const { holder, changes, saves, closes } = step.update;
+    if (saves !== undefined || closes !== undefined) {
+      ofSavedHolds.push(step);
+      continue;
+    }
+    const sums = byHolder.get(holder) ?? new Map<string, Change>();
+    byHolder.set(holder, sums);
+    for (const { limit, expiresAt, units } of changes) {
+      const bucket = `${limit.key} ${bucketStart(expiresAt, limit.bucketMs)}`;
+      const sum = sums.get(bucket) ?? { expiresAt, units: 0 };
+      sums.set(bucket, { limit, expiresAt: Math.max(sum.expiresAt, expiresAt), units: sum.units + units });
+    }
+  }
+  const plain = [...byHolder].flatMap(([holder, sums]) => {
+    const changes = [...sums.values()].filter(({ expiresAt, units }) => units !== 0 && expiresAt > now);
+    return changes.length > 0 ? [new UpdateStep({ holder, changes })] : [];
+  });
+  return plain.concat(ofSavedHolds);
+}

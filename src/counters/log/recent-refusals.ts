@@ -1,0 +1,41 @@
+import type { Holder } from '../../model/owner-state.ts';
+
+/** For so long after the store has confirmed a refusal, this process refuses the caller from its replica alone. */
+export const TRUST_MS = 1000;
+
+/** Another process may free a slot at any moment, so the store is asked this often before a lack of slots is trusted. */
+const SLOT_CHECKS = 3;
+
+const MOST_HOLDERS = 1000;
+
+/** The callers of one user that have been refused, and have not been admitted since. */
+export class RecentRefusals {
+  /** Times are on the steady clock. `checks` counts the confirmations from `since` on. */
+  readonly #byHolder = new Map<Holder, { readonly since: number; checks: number }>();
+
+  has(holder: Holder): boolean {
+    return this.#byHolder.has(holder);
+  }
+
+  isTrusted(holder: Holder, isForSlotsAlone: boolean, now: number): boolean {
+    const refusal = this.#byHolder.get(holder);
+    if (refusal === undefined || Math.abs(now - refusal.since) >= TRUST_MS) return false;
+    return !isForSlotsAlone || refusal.checks >= SLOT_CHECKS;
+  }
+
+  /** The store, as asked at `at`, has refused the holder. */
+  confirm(holder: Holder, at: number): void {
+    const refusal = this.#byHolder.get(holder);
+    if (refusal !== undefined && Math.abs(at - refusal.since) < TRUST_MS) refusal.checks++;
+    else {
+      if (this.#byHolder.size >= MOST_HOLDERS) this.#byHolder.clear();
+      this.#byHolder.set(holder, { since: at, checks: 1 });
+    }
+  }
+
+  /** Returns whether no holder is left. */
+  delete(holder: Holder): boolean {
+    this.#byHolder.delete(holder);
+    return this.#byHolder.size === 0;
+  }
+}

@@ -1,0 +1,299 @@
+import { expiryOf } from '../../model/applied-limit.ts';
+import { OwnerState } from '../../model/owner-state.ts';
+import { applyRecord, changesOf, type JudgedRecord, type LogRecord, WRONG_PERIOD } from '../../model/record.ts';
+import { applyUpdate } from '../../model/update.ts';
+import type { Table } from '../counters.ts';
+import type { Clock } from './clock.ts';
+import { copyOf, encodeRecords, isSnapshot, replay, snapshotEntry } from './entries.ts';
+import { type Append, ENTRY_START, ID_LENGTH, WHOLE_LOG } from './log-store.ts';
+import type { OutageMode } from './options.ts';
+import { judgeInOutage, merged } from './outbox.ts';
+import type { RecentRefusals } from './recent-refusals.ts';
+import { JudgedStep, negated, ReadStep, type Step, UpdateStep } from './steps.ts';
+
+/** A log is compacted once its records have so many characters, or half as many as its snapshot if that is more. */
+const COMPACT_AT = 560;
+/** What the store adds to the records of an entry: an id and a time. */
+const ENTRY_HEAD = ID_LENGTH + 14;
+/** A record is stamped a little after this process's estimate of the store's time, and so expires a little later. */
+const CLOCK_SLACK_MS = 1000;
+/** A burst for one owner goes in parts of this size, so that no reply keeps the event loop for long. */
+const MOST_STEPS = 512;
+/** During an outage, the queue is merged each time that it has grown by this many updates, or has doubled. */
+const MERGE_AT = 32;
+
+/** What all of a process's replicas share. */
+export interface ReplicaContext {
+  readonly clock: Clock;
+  readonly onOutage: OutageMode;
+  /** The reason why the store has never let this process in, if waiting will not cure it. */
+  fault(): Error | undefined;
+  /** Has the replica's next append sent. False if its server is away. */
+  schedule(replica: Replica): boolean;
+  /** Told of each of this process's records once it has been applied, and of how many pools the state had before. */
+  onRecord(replica: Replica, record: JudgedRecord | UpdateStep, poolsBefore: number, at: number): void;
+}
+
+/** An append on its way to the store. */
+export interface Sent extends Append {
+  readonly steps: readonly Step[];
+  /** The store keeps the log until then at least. */
+  readonly keepUntil: number;
+}
+
+/**
+ * This process's copy of one owner's log, and its steps that wait to be appended. One append is under way at a time, and
+ * the steps that come meanwhile go together in the next.
+ *
+ * `state` is always exactly what the log says up to the entry `seen`. It is only a cache: without it, the next append
+ * reads the whole log.
+ */
+export class Replica {
+  readonly table: Table;
+  readonly owner: string;
+  state = new OwnerState();
+  /** On the steady clock: when the append left whose answer last brought `state` up to date. */
+  syncedAt = -Infinity;
+  /** Whether a caller has little left, so that forgetting its use would hand out much in an outage. */
+  isNearLimit = false;
+  refusals: RecentRefusals | undefined = undefined;
+  private readonly context: ReplicaContext;
+  private seen = '';
+  private snapshotSize = 0;
+  private recordsSize = 0;
+  /** An append is `in doubt` if the store fell silent after it was sent. Nothing more is sent until its fate is known. */
+  private status: 'idle' | 'scheduled' | 'sent' | 'in doubt' = 'idle';
+  private queue: Step[] | undefined = undefined;
+  private sent: Sent | undefined = undefined;
+  /** `state` with the updates that the store does not have yet. Calls are judged on it while the store is away. */
+  private draft: OwnerState | undefined = undefined;
+  private mergeAt = MERGE_AT;
+
+  constructor(table: Table, owner: string, context: ReplicaContext) {
+    this.table = table;
+    this.owner = owner;
+    this.context = context;
+  }
+
+  get isIdle(): boolean {
+    return this.status === 'idle';
+  }
+
+  /** The updates that the store may not have yet. */
+  get unstored(): UpdateStep[] {
+    return [...(this.sent?.steps ?? []), ...(this.queue ?? [])].filter((step) => step instanceof UpdateStep);
+  }
+
+  /** What the log says or, in an outage, what this process makes of it. */
+  get latest(): OwnerState {
+    return this.draft ?? this.state;
+  }
+
+  /** Like `latest`, with the updates that are on their way. That takes a copy of the state. */
+  view(): OwnerState {
+    if (this.draft !== undefined) return this.draft;
+    return (this.queue === undefined && this.sent === undefined) || this.unstored.length === 0
+      ? this.state
+      : this.openDraft();
+  }
+
+  submit(step: Step): void {
+    if (step instanceof UpdateStep && this.draft !== undefined) this.addToDraft(this.draft, step);
+    this.schedule();
+    const isAway = this.status === 'idle' || this.status === 'in doubt';
+    if (!isAway || step instanceof UpdateStep) this.enqueue(step);
+    if (isAway) this.answerLocally([step]);
+  }
+
+  /** Brings `state` up to date, and resolves to whether the store answered. */
+  sync(): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      this.submit(new ReadStep((result) => (result instanceof Error ? reject(result) : resolve(result))));
+    });
+  }
+
+  /** For when a server is back. */
+  resume(): void {
+    if (this.queue !== undefined) this.schedule();
+  }
+
+  /** Makes the next append from the steps that wait. */
+  takeAppend(now: number): Sent {
+    const steps = this.queue ?? [];
+    this.queue = steps.length > MOST_STEPS ? steps.splice(MOST_STEPS) : undefined;
+    const records: LogRecord[] = [];
+    let needed = this.state.expiresAt;
+    for (const step of steps) {
+      if (step instanceof ReadStep) continue;
+      const record = step instanceof UpdateStep ? step : step.recordAt(step.retryAt ?? now);
+      records.push(record);
+      needed = Math.max(needed, lastExpiryOf(record, now));
+    }
+    this.status = 'sent';
+    this.sent = {
+      table: this.table,
+      owner: this.owner,
+      seen: this.seen,
+      records: records.length === 0 ? '' : encodeRecords(records),
+      snapshot: this.needsCompaction() ? snapshotEntry(this.seen, this.state) : '',
+      ttlMs: Math.max(0, needed - now) + CLOCK_SLACK_MS,
+      steps,
+      keepUntil: Math.max(needed, now) + CLOCK_SLACK_MS,
+    };
+    return this.sent;
+  }
+
+  /** The store has run the append, in the batch `id` and at the time `at`. */
+  onAnswer(answer: string, id: string, at: number, sentAt: number): void {
+    const sent = this.sent as Sent;
+    if (answer[0] === WHOLE_LOG) this.reset();
+    else if (sent.snapshot !== '') [this.snapshotSize, this.recordsSize] = [sent.snapshot.length, 0];
+    let othersExpireAt = this.state.expiresAt;
+    try {
+      if (answer !== '') othersExpireAt = this.catchUp(answer, id);
+    } catch (error) {
+      this.onUnreadable(sent, at, error as Error);
+      return;
+    }
+
+    this.syncedAt = sentAt;
+    if (sent.records !== '') {
+      this.seen = id;
+      this.recordsSize += ENTRY_HEAD + sent.records.length;
+    }
+    for (const step of sent.steps) {
+      if (step instanceof ReadStep) step.done(true);
+      else this.applyOwn(step, at);
+    }
+    this.draft = undefined;
+    // Each process sees to it that the log outlasts what its own records have put there.
+    const { expiresAt } = this.state;
+    this.finish(this.needsCompaction() || (expiresAt > othersExpireAt && expiresAt > sent.keepUntil));
+  }
+
+  /** The store has said that it never ran the append that was in doubt. */
+  onNotRun(): void {
+    const updates = (this.sent as Sent).steps.filter((step) => step instanceof UpdateStep);
+    if (updates.length > 0) this.queue = [...updates, ...(this.queue ?? [])];
+    this.finish(false);
+  }
+
+  /** The replica's server is away. Whatever waits for it is answered now. */
+  onOutage(): void {
+    const [sent, waiting] = [this.sent?.steps ?? [], this.queue ?? []];
+    this.status = this.sent ? 'in doubt' : 'idle';
+    const updates = waiting.filter((step) => step instanceof UpdateStep);
+    this.queue = updates.length > 0 ? updates : undefined;
+    for (const step of sent) if (step instanceof JudgedStep) step.abandonedRecord = step.record;
+    this.answerLocally([...sent, ...waiting]);
+  }
+
+  /** Answers steps from the draft. The updates among them are in the draft already, so those are answered first. */
+  private answerLocally(steps: readonly Step[]): void {
+    const { clock, onOutage, fault } = this.context;
+    const [draft, now] = [this.openDraft(), clock.now()];
+    for (const step of steps) if (step instanceof UpdateStep) step.answer(step.countedLocally);
+    for (const step of steps) {
+      if (step instanceof ReadStep) step.done(false);
+      else if (step instanceof JudgedStep) {
+        const changes = judgeInOutage(step, draft, onOutage, fault(), now);
+        if (changes.length > 0) this.enqueue(new UpdateStep({ holder: step.holder, changes }));
+      }
+    }
+    if (this.queue === undefined || this.queue.length < this.mergeAt) return;
+    this.queue = merged(this.queue as UpdateStep[], now);
+    this.mergeAt = Math.max(MERGE_AT, 2 * this.queue.length);
+  }
+
+  private schedule(): void {
+    if (this.status === 'idle' && this.context.schedule(this)) this.status = 'scheduled';
+  }
+
+  private enqueue(step: Step): void {
+    if (this.queue === undefined) this.queue = [step];
+    else this.queue.push(step);
+  }
+
+  private finish(needsUpkeep: boolean): void {
+    this.sent = undefined;
+    this.status = 'idle';
+    if (this.queue === undefined && !needsUpkeep) return;
+    this.schedule();
+    if (this.status === 'idle') this.onOutage();
+  }
+
+  private needsCompaction(): boolean {
+    return this.recordsSize > Math.max(COMPACT_AT, this.snapshotSize / 2);
+  }
+
+  private reset(): void {
+    if (this.seen !== '') this.state = new OwnerState();
+    this.seen = '';
+    this.snapshotSize = 0;
+    this.recordsSize = 0;
+  }
+
+  /** Replays entries that this process had not seen. Gives the time by which other processes' use has expired. */
+  private catchUp(answer: string, ownId: string): number {
+    const entries = answer.split(ENTRY_START);
+    for (let i = 1; i < entries.length; i++) {
+      const entry = entries[i] as string;
+      replay(this.state, entry);
+      if (isSnapshot(entry)) this.snapshotSize = entry.length;
+      else this.recordsSize += entry.length;
+    }
+    if (entries.length === 1) return this.state.expiresAt;
+    // A copy of the id, since a slice would keep the whole reply in memory.
+    this.seen = Buffer.from((entries.at(-1) as string).slice(0, ID_LENGTH), 'latin1').toString('latin1');
+    // An entry with this batch's id holds counters of format 1, which the store has just copied for this process.
+    return this.seen === ownId ? 0 : this.state.expiresAt;
+  }
+
+  private applyOwn(step: JudgedStep | UpdateStep, at: number): void {
+    const { state } = this;
+    const poolsBefore = state.keys.length;
+    const record = step instanceof UpdateStep ? step : ((step.abandonedRecord ?? step.record) as JudgedRecord);
+    const outcome = applyRecord(state, record, at);
+    this.context.onRecord(this, record, poolsBefore, at);
+    if (step instanceof UpdateStep) step.answer(outcome as boolean);
+    else if (step.abandonedRecord !== undefined) {
+      // Its caller has been answered from the draft, and what that answer took is in the queue. So this must not count.
+      const changes = negated(changesOf(step.abandonedRecord, outcome, at));
+      if (changes.length > 0) this.enqueue(new UpdateStep({ holder: step.holder, changes }));
+    } else if (outcome === WRONG_PERIOD) {
+      step.retryAt = at;
+      this.enqueue(step);
+    } else step.answer(outcome, at, state);
+  }
+
+  private onUnreadable({ steps }: Sent, at: number, error: Error): void {
+    this.state = new OwnerState();
+    this.draft = undefined;
+    this.reset();
+    for (const step of steps) {
+      if (step instanceof UpdateStep) step.answer(false);
+      else if (step instanceof ReadStep) step.done(error);
+      else if (step.abandonedRecord === undefined) step.fail(at, error);
+    }
+    this.finish(false);
+  }
+
+  private openDraft(): OwnerState {
+    if (this.draft === undefined) {
+      this.draft = copyOf(this.state);
+      for (const step of this.unstored) this.addToDraft(this.draft, step);
+    }
+    return this.draft;
+  }
+
+  private addToDraft(draft: OwnerState, step: UpdateStep): void {
+    step.countedLocally = applyUpdate(draft, step.update, this.context.clock.now());
+  }
+}
+
+function lastExpiryOf(record: LogRecord, now: number): number {
+  let last = 0;
+  if (record.kind === 'update') for (const { expiresAt } of record.update.changes) last = Math.max(last, expiresAt);
+  else for (const limit of record.limits) last = Math.max(last, expiryOf(limit, now));
+  return record.kind === 'update' ? Math.max(last, record.update.saves?.keepUntil ?? 0) : last;
+}

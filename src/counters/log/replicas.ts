@@ -1,0 +1,43 @@
+import { SweptMap } from '../../common/swept-map.ts';
+import { HOUR_MS } from '../../model/period.ts';
+import type { Table } from '../counters.ts';
+import { Replica, type ReplicaContext } from './replica.ts';
+
+/** A replica is kept so long after its last append, or while its use lasts if a caller is near a limit. */
+const KEEP_MS = HOUR_MS;
+/** Even a replica that holds nothing is kept so long, since it knows of recent refusals. */
+const LEAST_KEEP_MS = 2000;
+
+/** A process's replicas. Dropping one loses no use; it only leaves the process less to go on in an outage. */
+export class Replicas {
+  private readonly tables: Readonly<Record<Table, SweptMap<Replica>>>;
+  private readonly context: ReplicaContext;
+
+  constructor(context: ReplicaContext) {
+    const table = (): SweptMap<Replica> => new SweptMap((replica) => this.mayDrop(replica));
+    this.tables = { user: table(), operator: table(), tenant: table(), service: table(), part: table() };
+    this.context = context;
+  }
+
+  /** Use it at once: an idle replica may be dropped while its user waits for something else. */
+  open(table: Table, owner: string): Replica {
+    const replicas = this.tables[table];
+    return replicas.get(owner) ?? replicas.set(owner, new Replica(table, owner, this.context));
+  }
+
+  *all(): Generator<Replica> {
+    for (const table of Object.values(this.tables)) for (const [, replica] of table.entries()) yield replica;
+  }
+
+  clear(): void {
+    for (const table of Object.values(this.tables)) table.clear();
+  }
+
+  private mayDrop(replica: Replica): boolean {
+    const { clock } = this.context;
+    const idleMs = Math.abs(clock.steady() - replica.syncedAt);
+    if (!replica.isIdle || idleMs < LEAST_KEEP_MS) return false;
+    if (replica.view().expiresAt <= clock.now()) return true;
+    return idleMs > KEEP_MS && replica.table === 'user' && !replica.isNearLimit && replica.unstored.length === 0;
+  }
+}

@@ -1,0 +1,144 @@
+// What a process wants done in an owner's log. Each step becomes a record, and gets that record's outcome.
+
+import { type AppliedLimit, expiryOf } from '../../model/applied-limit.ts';
+import type { Violation } from '../../model/decision.ts';
+import { explain, isEnforced, type UserCall } from '../../model/explain.ts';
+import type { Lease, LeaseRequest } from '../../model/lease.ts';
+import type { Holder, OwnerState } from '../../model/owner-state.ts';
+import type { ChargeRecord, JudgedRecord, LeaseRecord, Outcome, UpdateRecord } from '../../model/record.ts';
+import type { Refusals } from '../../model/transaction.ts';
+import type { Change, Update } from '../../model/update.ts';
+import type { SharedLimit, StoreVerdict } from '../counters.ts';
+
+export type Step = JudgedStep | UpdateStep | ReadStep;
+
+/** A step that the rules may refuse. */
+export abstract class JudgedStep<Record extends JudgedRecord = JudgedRecord> {
+  record: Record | undefined = undefined;
+  /** The store's time, if its last record was for the wrong period. */
+  retryAt: number | undefined = undefined;
+  /** The record that had been sent when the store fell silent, and the step was answered without it. */
+  abandonedRecord: Record | undefined = undefined;
+  abstract readonly holder: Holder;
+  abstract recordAt(now: number): Record;
+  /** `state` is as the record left it. */
+  abstract answer(outcome: Outcome, at: number, state: OwnerState): void;
+  /** Admits it with no regard to any limit, and gives the outcome that stands for that. */
+  abstract waveThrough(at: number): Outcome;
+  /** The store is away, and nothing may pass meanwhile; or, with an error, it cannot be used. */
+  abstract fail(at: number, error: Error | undefined): void;
+}
+
+export class ChargeStep extends JudgedStep<ChargeRecord> {
+  readonly holder: Holder;
+  private readonly call: UserCall;
+  private readonly sharedViolations: readonly Violation[];
+  private readonly done: (result: StoreVerdict | Error) => void;
+
+  constructor(call: UserCall, sharedViolations: readonly Violation[], done: ChargeStep['done']) {
+    super();
+    this.holder = call.holder;
+    this.call = call;
+    this.sharedViolations = sharedViolations;
+    this.done = done;
+  }
+
+  recordAt(now: number): ChargeRecord {
+    const { holder, limits, units } = this.call;
+    const mayPass = !this.sharedViolations.some(isEnforced);
+    this.record = { kind: 'charge', holder, limits: limits.at(now), units, mayPass };
+    return this.record;
+  }
+
+  answer(outcome: Outcome, at: number, state: OwnerState): void {
+    this.done(explain(state, this.call, outcome as Refusals, this.sharedViolations, at));
+  }
+
+  waveThrough(at: number): Outcome {
+    this.done({ at, readings: [], violations: this.sharedViolations });
+    return 0;
+  }
+
+  fail(at: number, error: Error | undefined): void {
+    this.done(error ?? { at, readings: [], violations: [], unavailable: true });
+  }
+}
+
+export interface Leased extends Lease {
+  /** The store's time. */
+  readonly at: number;
+  readonly limit: AppliedLimit;
+}
+
+export class LeaseStep extends JudgedStep<LeaseRecord> {
+  readonly holder: Holder;
+  private readonly shared: SharedLimit;
+  private readonly request: LeaseRequest;
+  private readonly done: (leased: Leased | undefined) => void;
+
+  /** `done` gets nothing if the store cannot be asked. */
+  constructor(shared: SharedLimit, request: LeaseRequest, done: LeaseStep['done']) {
+    super();
+    this.holder = shared.holder;
+    this.shared = shared;
+    this.request = request;
+    this.done = done;
+  }
+
+  recordAt(now: number): LeaseRecord {
+    const limits = this.shared.limits.at(now) as [AppliedLimit];
+    this.record = { kind: 'lease', holder: this.holder, limits, request: this.request };
+    return this.record;
+  }
+
+  answer(outcome: Outcome, at: number): void {
+    this.done({ ...(outcome as Lease), at, limit: this.limit });
+  }
+
+  waveThrough(at: number): Outcome {
+    const lease = { units: this.request.waiting, lastsMs: 0, expiresAt: expiryOf(this.limit, at) };
+    this.answer(lease, at);
+    return lease;
+  }
+
+  fail(): void {
+    this.done(undefined);
+  }
+
+  private get limit(): AppliedLimit {
+    return (this.record as LeaseRecord).limits[0];
+  }
+}
+
+/** It is kept until the store has it, however long that takes. In an outage it is answered from this process's draft. */
+export class UpdateStep implements UpdateRecord {
+  readonly kind = 'update';
+  readonly update: Update;
+  /** Whether it counted in the draft. */
+  countedLocally = true;
+  private done: ((counted: boolean) => void) | undefined;
+
+  constructor(update: Update, done?: UpdateStep['done']) {
+    this.update = update;
+    this.done = done;
+  }
+
+  answer(counted: boolean): void {
+    this.done?.(counted);
+    this.done = undefined;
+  }
+}
+
+/** It appends nothing, and only brings the replica up to date. */
+export class ReadStep {
+  /** Told whether the store answered, or why its answer cannot be read. */
+  readonly done: (result: boolean | Error) => void;
+
+  constructor(done: ReadStep['done']) {
+    this.done = done;
+  }
+}
+
+export function negated(changes: readonly Change[]): Change[] {
+  return changes.map((change) => ({ ...change, units: -change.units }));
+}

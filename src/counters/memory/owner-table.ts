@@ -1,0 +1,85 @@
+import { SweptMap } from '../../common/swept-map.ts';
+import { OwnerState } from '../../model/owner-state.ts';
+
+export class KeptState extends OwnerState {
+  readonly owner: string;
+  status: 'saved' | 'unsaved' | 'deleted' = 'saved';
+
+  constructor(owner: string) {
+    super();
+    this.owner = owner;
+  }
+}
+
+/** The states of one kind of owner. An owner is forgotten once all that it has held has expired. */
+export class OwnerTable {
+  /** If this is set, it collects the states that have been opened since they were saved. */
+  unsaved: KeptState[] | undefined = undefined;
+  private readonly states: SweptMap<KeptState>;
+
+  constructor(now: () => number) {
+    this.states = new SweptMap((state) => {
+      if (state.expiresAt > now()) return false;
+      state.status = 'deleted';
+      return true;
+    });
+  }
+
+  get size(): number {
+    return this.states.size;
+  }
+
+  *owners(): Generator<string> {
+    for (const [owner] of this.states.entries()) yield owner;
+  }
+
+  /** For reading only. */
+  find(owner: string): KeptState | undefined {
+    return this.states.get(owner);
+  }
+
+  /** For changing. Opening a new owner's state may forget idle owners of this table. */
+  open(owner: string): KeptState {
+    const state = this.states.get(owner) ?? this.states.set(owner, new KeptState(owner));
+    if (this.unsaved !== undefined) this.markUnsaved(state);
+    return state;
+  }
+
+  /** Has an owner saved again, if it has a state. */
+  touch(owner: string): void {
+    const state = this.states.get(owner);
+    if (state) this.markUnsaved(state);
+  }
+
+  /** Each state counts as saved from when it is given. Those that are not asked for stay unsaved. */
+  *takeUnsaved(): Generator<KeptState> {
+    const due = this.unsaved?.splice(0).filter(({ status }) => status !== 'deleted') ?? [];
+    let taken = 0;
+    try {
+      for (const state of due) {
+        taken++;
+        if (state.status === 'deleted') continue;
+        state.status = 'saved';
+        yield state;
+      }
+    } finally {
+      this.unsaved &&= due.slice(taken).concat(this.unsaved);
+    }
+  }
+
+  delete(owner: string): void {
+    const state = this.states.get(owner);
+    if (state) state.status = 'deleted';
+    this.states.delete(owner);
+  }
+
+  clear(): void {
+    this.states.clear();
+  }
+
+  private markUnsaved(state: KeptState): void {
+    if (state.status !== 'saved') return;
+    state.status = 'unsaved';
+    this.unsaved?.push(state);
+  }
+}

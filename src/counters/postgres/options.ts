@@ -1,0 +1,19 @@
+import { z } from 'zod';
+import { POSTGRES_URL_RULE, postgresAddressOf, TABLE_PREFIX, TABLE_PREFIX_RULE } from '../../common/database-url.ts';
+import { section } from '../../policy/faults.ts';
+import { nowSchema, onOutageSchema, timeoutMsSchema } from '../log/options.ts';
+
+export const optionsSchema = section({
+  url: z
+    .string({ error: POSTGRES_URL_RULE })
+    .trim()
+    .refine((url) => postgresAddressOf(url) !== undefined, POSTGRES_URL_RULE),
+  /** Put before each table's name, so that the database can be your application's. */
+  prefix: z.string({ error: TABLE_PREFIX_RULE }).regex(TABLE_PREFIX, TABLE_PREFIX_RULE).default('grantquota_'),
+  onOutage: onOutageSchema,
+  /** Longer than for Redis, since each answer waits for a disk. */
+  timeoutMs: timeoutMsSchema.default(1000),
+  now: nowSchema,
+});
+
+export type PostgresCountersOptions = z.input<typeof optionsSchema>;

@@ -1,0 +1,166 @@
+import keySlot from 'cluster-key-slot';
+import type { QuotaError } from '../../common/errors.ts';
+import type { Table } from '../counters.ts';
+import type { Batch, LogStore } from '../log/log-store.ts';
+import { MAX_NONCES } from '../nonces.ts';
+import type { Address } from './client.ts';
+import { Connection } from './connection.ts';
+import { APPEND, CANCEL, EXCHANGE, NONCE, PROBE } from './scripts.ts';
+
+/** A signer's nonces are spread over so many keys, so that no key is touched by every signed call. */
+const NONCE_KEYS = 64;
+
+/** Tags of slots all over the range. A server that has them all is no shard of a Cluster. */
+const SCATTERED_TAGS = Array.from({ length: 32 }, (_, tag) => String(tag));
+
+/**
+ * Logs in Redis. A key is the prefix, the number of its format, and a Cluster hash tag in braces. What the tag starts with
+ * is ours, so no id can leave it empty.
+ */
+export class RedisStore implements LogStore {
+  readonly name = 'Redis';
+  readonly #connection: Connection;
+  readonly #prefix: string;
+  /**
+   * A `proxy` is a clustered Redis behind one address. Like a Cluster, it refuses a script whose keys lie in two slots.
+   * Until a first probe has passed, the layout is not known.
+   */
+  #layout: 'one slot' | 'cluster' | 'proxy' | undefined;
+  readonly #tags = new Map<number, string>();
+  #tagsTried = 0;
+
+  constructor(address: Address, prefix: string) {
+    this.#connection = new Connection(address);
+    this.#prefix = prefix;
+  }
+
+  get fault(): QuotaError | undefined {
+    return this.#connection.fault;
+  }
+
+  backupName(table: Table, owner: string): string {
+    return this.#key(1, `${table}:${owner}`);
+  }
+
+  open(signal: AbortSignal): Promise<void> {
+    return this.#connection.open(signal);
+  }
+
+  servers(): Map<string, number> {
+    return this.#connection.servers();
+  }
+
+  slotOf(table: Table, owner: string): number {
+    return this.#hasSlots() ? keySlot(this.#logKey(table, owner)) : 0;
+  }
+
+  serverOf(slot: number): string {
+    return this.#connection.serverOf(slot);
+  }
+
+  async probe(slot: number): Promise<number> {
+    const layout = this.#layout ?? (await this.#inspectServer(slot));
+    const [seconds, micros] = await this.#connection.run<[string, string]>(PROBE, [this.#keyIn(slot, 'probe')], []);
+    this.#layout = layout;
+    return Number(seconds) * 1000 + Math.floor(Number(micros) / 1000);
+  }
+
+  run({ id, slot, lane, now, appends }: Batch): Promise<string> {
+    const keys = [this.#keyIn(slot, `ran:${lane}`)];
+    const args = [String(now ?? ''), id, lane === '' ? '' : '1'];
+    for (const { table, owner, seen, records, snapshot, ttlMs } of appends) {
+      // Version 0.1 could not run behind a proxy, so there is nothing of format 1 there.
+      const mayImport = seen === '' && this.#layout !== 'proxy';
+      keys.push(this.#logKey(table, owner));
+      if (mayImport) keys.push(this.#key(1, `${table}:${owner}`));
+      args.push(mayImport ? '?' : seen, records, snapshot, `${ttlMs}`);
+    }
+    return this.#connection.run(APPEND, keys, args);
+  }
+
+  cancel({ id, slot, lane }: Batch): Promise<string> {
+    return this.#connection.run(CANCEL, [this.#keyIn(slot, `ran:${lane}`)], ['', id]);
+  }
+
+  async erase(table: Table, owner: string): Promise<void> {
+    const format1 = this.#layout === 'proxy' ? [] : [this.#key(1, `${table}:${owner}`)];
+    await this.#connection.send('del', [this.#logKey(table, owner), ...format1]);
+  }
+
+  async useNonce(signer: string, digest: Buffer, lifeMs: number, now: number | undefined): Promise<boolean> {
+    const args = [now ?? '', digest.toString('base64url'), lifeMs, MAX_NONCES / NONCE_KEYS];
+    return (await this.#connection.run(NONCE, [this.#nonceKey(signer, digest)], args)) === 1;
+  }
+
+  nonceSlot(signer: string, digest: Buffer): number {
+    return keySlot(this.#nonceKey(signer, digest));
+  }
+
+  exchange(topic: string, process: string, note: string, lifeMs: number, now: number | undefined): Promise<string[]> {
+    return this.#connection.run(EXCHANGE, [this.#key(2, `notes:${topic}`)], [now ?? '', process, note, lifeMs]);
+  }
+
+  noteSlot(topic: string): number {
+    return keySlot(this.#key(2, `notes:${topic}`));
+  }
+
+  reconnect(server: string): void {
+    this.#connection.reconnect(server);
+  }
+
+  async close(): Promise<void> {
+    this.#connection.close();
+  }
+
+  /** Finds the layout, and tries the commands that no script uses, so that a missing permission shows at the start. */
+  async #inspectServer(slot: number): Promise<'one slot' | 'cluster' | 'proxy'> {
+    const connection = this.#connection;
+    const evalWith = (...keys: string[]): Promise<unknown> =>
+      connection.send('eval', ['return 1', keys.length, ...keys]);
+    await connection.send('info', ['server']);
+    if (connection.isCluster) {
+      await Promise.all([connection.send('asking', []), evalWith(this.#keyIn(slot, 'probe'))]);
+      return 'cluster';
+    }
+    const keys = SCATTERED_TAGS.map((tag) => `${this.#key(2, tag)}:probe`);
+    try {
+      await evalWith(...keys);
+      return 'one slot';
+    } catch (error) {
+      if (!(error as Error).message.includes('CROSSSLOT')) throw error;
+      // A shard of a Cluster answers MOVED for some of these.
+      await Promise.all(keys.map((key) => evalWith(key)));
+      return 'proxy';
+    }
+  }
+
+  #hasSlots(): boolean {
+    return this.#layout === 'proxy' || this.#connection.isCluster;
+  }
+
+  #key(format: 1 | 2, tag: string): string {
+    return `${this.#prefix}${format}:{${tag}}`;
+  }
+
+  /** Proxies do not all find the same tag in a key with several braces, so there an id's braces are escaped. */
+  #logKey(table: Table, owner: string): string {
+    return this.#key(2, `${table}:${this.#layout === 'proxy' ? owner.replace(/[{}%]/g, encodeURIComponent) : owner}`);
+  }
+
+  #nonceKey(signer: string, digest: Buffer): string {
+    return this.#key(1, `nonces:${digest.readUInt8() % NONCE_KEYS}:${signer}`);
+  }
+
+  /** A key of this process's own, in the given slot. */
+  #keyIn(slot: number, name: string): string {
+    return `${this.#key(2, this.#hasSlots() ? this.#tagOf(slot) : '0')}:${name}`;
+  }
+
+  #tagOf(slot: number): string {
+    while (!this.#tags.has(slot)) {
+      const tag = String(this.#tagsTried++);
+      if (!this.#tags.has(keySlot(tag))) this.#tags.set(keySlot(tag), tag);
+    }
+    return this.#tags.get(slot) as string;
+  }
+}

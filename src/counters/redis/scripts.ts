@@ -1,0 +1,146 @@
+// The Lua that runs in Redis. It is text in a module, not files beside it, so that it survives bundling.
+
+import { ID_LENGTH, IDEMPOTENCY_MS, TTL_MARGIN, WHOLE_LOG } from '../log/log-store.ts';
+
+/** ARGV[1] replaces Redis's clock unless it is empty. `now` is Unix milliseconds, as text. */
+const NOW = `
+local call, sub = redis.call, string.sub
+local now = ARGV[1]
+if now == '' then
+  local time = call('TIME')
+  now = time[1] .. sub('00000' .. time[2], -6, -4)
+end
+
+-- It never shortens a key's life. A key that has no expiry gets one.
+local function keep(key, ttlMs)
+  ttlMs = tonumber(ttlMs)
+  if call('PTTL', key) < ttlMs then call('PEXPIRE', key, string.format('%.0f', ttlMs * ${TTL_MARGIN})) end
+end`;
+
+/** Returns if the batch ARGV[2], or a later one, is in the idempotency record KEYS[1]: an id, and then a reply. */
+const UNLESS_RUN = `
+local id = ARGV[2]
+local function unlessRun()
+  local record = call('GET', KEYS[1])
+  if not record or tonumber(sub(record, 9, ${ID_LENGTH}), 36) < tonumber(sub(id, 9), 36) then return nil end
+  return sub(record, 1, ${ID_LENGTH}) == id and sub(record, ${ID_LENGTH + 1}) or ''
+end`;
+
+/**
+ * `LogStore.run`. A log is a list of entries, oldest first.
+ *
+ * KEYS  The idempotency record. Then each log, and after a log whose `seen` is `?`, the owner's hash of format 1.
+ * ARGV  The time, the batch's id, and `1` if it writes. Then for each log: `seen`, `records`, `snapshot` and `ttlMs`.
+ */
+export const APPEND = `${NOW}${UNLESS_RUN}
+local writes = ARGV[3] == '1'
+local earlier = writes and unlessRun()
+if earlier then return earlier end
+
+local function hex(text)
+  return (string.gsub(text, '.', function(byte) return string.format('%02x', string.byte(byte)) end))
+end
+
+local head, reply, k = id .. now .. ' ', { now }, 1
+for a = 4, #ARGV, 4 do
+  k = k + 1
+  local log, seen, records, snapshot, ttl = KEYS[k], ARGV[a], ARGV[a + 1], ARGV[a + 2], ARGV[a + 3]
+
+  -- Walk back from the end to the last entry that the sender has seen.
+  local unseen, index, entry = '', -1, call('LINDEX', log, '-1')
+  while entry and sub(entry, 1, ${ID_LENGTH}) ~= seen do
+    unseen, index = '\\29' .. entry .. unseen, index - 1
+    entry = call('LINDEX', log, index)
+  end
+
+  if seen == '?' then
+    k = k + 1
+    local fields = unseen == '' and call('HGETALL', KEYS[k]) or {}
+    for i = 1, #fields do fields[i] = hex(fields[i]) end
+    if #fields > 0 then
+      unseen = '\\29' .. head .. '1' .. table.concat(fields, ' ')
+      call('RPUSH', log, sub(unseen, 2))
+      keep(log, 3600000)
+    end
+  end
+
+  if entry and snapshot ~= '' then
+    call('LSET', log, index, snapshot)
+    call('LTRIM', log, index, '-1')
+  end
+  if records ~= '' then call('RPUSH', log, head .. records) end
+  if entry or unseen ~= '' or records ~= '' then keep(log, ttl) end
+  reply[#reply + 1] = entry and unseen or '${WHOLE_LOG}' .. unseen
+end
+
+reply = table.concat(reply, '\\30')
+if writes then call('SET', KEYS[1], id .. reply, 'PX', '${IDEMPOTENCY_MS}') end
+return reply`;
+
+/** `LogStore.cancel`. KEYS[1] is the idempotency record, and ARGV[2] the batch's id. */
+export const CANCEL = `local call, sub = redis.call, string.sub${UNLESS_RUN}
+local earlier = unlessRun()
+if not earlier then call('SET', KEYS[1], id, 'PX', ${IDEMPOTENCY_MS}) end
+return earlier or ''`;
+
+/** KEYS[1] is a sorted set of nonces by expiry. After the time, ARGV has a nonce, its life, and how many may be alive. */
+export const NONCE = `${NOW}
+call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
+if call('ZCARD', KEYS[1]) >= tonumber(ARGV[4]) then return 0 end
+if call('ZADD', KEYS[1], 'NX', string.format('%.0f', now + ARGV[3]), ARGV[2]) == 0 then return 0 end
+keep(KEYS[1], ARGV[3])
+return 1`;
+
+/** KEYS[1] is a hash of notes by process, each after its expiry. After the time, ARGV has a process, its note, its life. */
+export const EXCHANGE = `${NOW}
+local notes, fields = {}, call('HGETALL', KEYS[1])
+for i = 1, #fields, 2 do
+  local expiresAt, note = string.match(fields[i + 1], '^(%d+) (.*)$')
+  if tonumber(expiresAt) <= tonumber(now) then
+    call('HDEL', KEYS[1], fields[i])
+  elseif fields[i] ~= ARGV[2] then
+    notes[#notes + 1] = note
+  end
+end
+call('HSET', KEYS[1], ARGV[2], string.format('%.0f ', now + ARGV[4]) .. ARGV[3])
+keep(KEYS[1], ARGV[4])
+return notes`;
+
+/** Each command that the scripts use, in an order in which it works on one key, `@`. */
+const COMMANDS = [
+  'TIME',
+  'DEL @',
+  'RPUSH @ x',
+  'LINDEX @ -1',
+  'LSET @ -1 x',
+  'LTRIM @ 1 0',
+  'DEL @',
+  'HSET @ x x',
+  'HGETALL @',
+  'HDEL @ x',
+  'DEL @',
+  'ZADD @ 0 x',
+  'ZCARD @',
+  'ZREMRANGEBYSCORE @ 0 0',
+  'SET @ x PX 1000',
+  'GET @',
+  'PTTL @',
+  'PEXPIRE @ 1000',
+];
+
+/** Tries every command on KEYS[1], so that none is refused later. Gives the time, or names the missing permissions. */
+export const PROBE = `
+local missing, failure = {}, nil
+for _, command in ipairs({ ${COMMANDS.map((command) => `'${command}'`).join(', ')} }) do
+  local words = {}
+  for word in string.gmatch(command, '%S+') do words[#words + 1] = word == '@' and KEYS[1] or word end
+  local result = redis.pcall((table.unpack or unpack)(words))
+  local err = type(result) == 'table' and result.err
+  if err and (err:find('NOPERM') or err:find('ACL') or err:find('user executing')) then
+    missing[#missing + 1] = '+' .. string.lower(words[1])
+  end
+  failure = failure or err
+end
+if #missing > 0 then return redis.error_reply('NOPERM this user lacks ' .. table.concat(missing, ' ')) end
+if failure then return redis.error_reply(failure) end
+return redis.call('TIME')`;

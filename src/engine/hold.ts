@@ -1,0 +1,150 @@
+import type { Call, StoreVerdict } from '../counters/counters.ts';
+import type { Allowed, Held, Reading, Refused } from '../model/decision.ts';
+import { type Caller, callerKey } from '../policy/caller.ts';
+import { type Amounts, amountsOf, type Cost, checkCost, totalsOf } from '../policy/cost.ts';
+import { Ledger, type LedgerContext, type Written } from './ledger.ts';
+import { checkLifetime, saveHold } from './saved-holds.ts';
+import type { SlotHolder, SlotRenewer } from './slot-renewer.ts';
+
+export interface HoldContext extends LedgerContext {
+  readonly renewer: SlotRenewer;
+  /** The units in which a true cost may be given. */
+  readonly units: ReadonlySet<string>;
+}
+
+/**
+ * An admitted call, from its estimate until its true cost is counted.
+ *
+ *     running ── finish ──▶ finished
+ *        │                     │
+ *        └─────────────────────┴── settle, release, refund or detach ──▶ closed
+ *
+ * A running hold has its slots. A finished one has none, but still takes reports, since a handler may outlast its
+ * response. A hold that was never charged, as in shadow mode, goes the same way and counts nothing.
+ */
+export class Hold implements Held, SlotHolder {
+  readonly allowed = true;
+  readonly remaining: number;
+  readonly limits: readonly Reading[];
+  declare readonly shadow?: Refused;
+  readonly #caller: Caller;
+  readonly #estimate: Cost;
+  readonly #context: HoldContext;
+  readonly #call: Call | undefined;
+  readonly #verdict: StoreVerdict | undefined;
+  #state: 'running' | 'finished' | 'closed' = 'running';
+  /** It is made when it is first needed, since many holds end with nothing to correct. */
+  #ledger: Ledger | undefined;
+  #hasSlots: boolean;
+  #reported: Amounts | undefined;
+  #written: Written;
+
+  constructor(
+    decision: Allowed,
+    caller: Caller,
+    estimate: Cost,
+    context: HoldContext,
+    call?: Call,
+    verdict?: StoreVerdict,
+  ) {
+    this.remaining = decision.remaining;
+    this.limits = decision.limits;
+    if (decision.shadow) this.shadow = decision.shadow;
+    this.#caller = caller;
+    this.#estimate = estimate;
+    this.#context = context;
+    this.#call = call;
+    this.#verdict = verdict;
+    this.#hasSlots = call?.limits.hasSlots ?? false;
+    if (this.#hasSlots) context.renewer.add(this);
+  }
+
+  get caller(): Caller {
+    return this.#caller;
+  }
+
+  get estimate(): Cost {
+    return this.#estimate;
+  }
+
+  get units(): ReadonlySet<string> {
+    return this.#context.units;
+  }
+
+  /** Whether other processes see its use, and so may refuse the caller's next call until its end has been stored. */
+  get isShared(): boolean {
+    return this.#call !== undefined && this.#context.counters.shared;
+  }
+
+  async settle(cost: Cost): Promise<void> {
+    checkCost(cost, this.units);
+    const written = this.#close(totalsOf(cost));
+    if (written) await written;
+  }
+
+  async release(): Promise<void> {
+    await this.#close(undefined);
+  }
+
+  /** Gives back the whole estimate, for a call that is not made after all. */
+  async refund(): Promise<void> {
+    await this.#close(Object.fromEntries(Object.keys(amountsOf(this.#estimate)).map((unit) => [unit, 0])));
+  }
+
+  async revise(cost: Cost): Promise<void> {
+    checkCost(cost, this.units);
+    await this.#correct(totalsOf(cost), false);
+  }
+
+  async freeSlots(): Promise<void> {
+    await this.#correct(undefined, true);
+  }
+
+  /** Takes the true cost in some of `units`. While the call runs, only the latest report in each unit is kept. */
+  report(amounts: Amounts): void {
+    if (this.#state === 'running') this.#reported = { ...this.#reported, ...amounts };
+    else void this.#correct(amounts, false);
+  }
+
+  /** The call's work is over. This counts what was reported and frees the slots, in one update. */
+  finish(): Written {
+    if (this.#state !== 'running') return this.#written;
+    this.#state = 'finished';
+    return this.#correct(this.#reported, true);
+  }
+
+  async detach(lifetimeMs: number): Promise<string> {
+    checkLifetime(lifetimeMs, this.#state !== 'closed');
+    this.#state = 'closed';
+    this.#context.renewer.delete(this);
+    return saveHold(this.#ledgerOf(), lifetimeMs, this.#context);
+  }
+
+  renewSlots(): void {
+    this.#ledgerOf().renewSlots(this.#context);
+  }
+
+  #close(totals: Amounts | undefined): Written {
+    const written = this.#correct(totals, true);
+    this.#state = 'closed';
+    return written;
+  }
+
+  /** Resolves once this correction and all before it are stored. */
+  #correct(totals: Amounts | undefined, freeSlots: boolean): Written {
+    const freesSlots = freeSlots && this.#hasSlots;
+    if (this.#state === 'closed' || (totals === undefined && !freesSlots)) return this.#written;
+    if (freesSlots) {
+      this.#hasSlots = false;
+      this.#context.renewer.delete(this);
+    }
+    this.#written = this.#ledgerOf().correct(totals, freesSlots, this.#context) ?? this.#written;
+    return this.#written;
+  }
+
+  #ledgerOf(): Ledger {
+    const [call, verdict] = [this.#call, this.#verdict];
+    this.#ledger ??= call && verdict ? Ledger.of(call, verdict) : new Ledger(callerKey(this.#caller), []);
+    return this.#ledger;
+  }
+}

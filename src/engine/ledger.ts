@@ -1,0 +1,187 @@
+import {
+  type Call,
+  type Counters,
+  type SharedLimit,
+  type StoreVerdict,
+  type Table,
+  wasCharged,
+} from '../counters/counters.ts';
+import { type AppliedLimit, expiryOf, loadLimit, type StoredLimit, storeLimit } from '../model/applied-limit.ts';
+import { type HeldUnits, moveSlots, setTotal } from '../model/held-units.ts';
+import type { Limit } from '../model/limit.ts';
+import type { Holder, SavedHold } from '../model/owner-state.ts';
+import type { Change } from '../model/update.ts';
+import type { Amounts } from '../policy/cost.ts';
+import type { TenantShares } from './tenant-shares.ts';
+
+export interface LedgerContext {
+  readonly counters: Counters;
+  readonly tenantShares: TenantShares;
+}
+
+/** What a hold has been charged under one limit, and where that is counted. */
+interface Line extends HeldUnits {
+  readonly table: Table;
+  readonly owner: string;
+  readonly holder: Holder;
+  readonly unit: string;
+}
+
+/** A line of a saved hold. It is a stored format, which every later release must read. The user's own key is left out. */
+type StoredLine = [
+  table: Table,
+  owner: string,
+  holder: string | null,
+  unit: string,
+  limit: StoredLimit,
+  entries: number[],
+];
+
+/** Nothing if the store has the result already. */
+export type Written = Promise<unknown> | undefined;
+
+/** What one hold has been charged under each of its caller's limits. It turns a true cost into updates of the store. */
+export class Ledger {
+  readonly user: string;
+  private readonly holder: Holder;
+  private readonly lines: readonly Line[];
+
+  constructor(user: string, lines: readonly Line[]) {
+    this.user = user;
+    this.holder = lines[0]?.holder;
+    this.lines = lines;
+  }
+
+  /** A limit in a unit that the estimate lacked gets a line of 0, so that a true cost in that unit is recorded too. */
+  static of(call: Call, { at, violations, leases }: StoreVerdict): Ledger {
+    const lines: Line[] = [];
+    const applied = call.limits.at(at);
+    for (let i = 0; i < applied.length; i++) {
+      const limit = call.limits.limits[i] as Limit;
+      if (!wasCharged(limit, violations)) continue;
+      lines.push(
+        lineOf('user', call.user, call.holder, limit, applied[i] as AppliedLimit, call.units[i] as number, at),
+      );
+    }
+    for (let i = 0; i < call.shared.length; i++) {
+      const { table, owner, holder, limit, limits } = call.shared[i] as SharedLimit;
+      if (!wasCharged(limit, violations)) continue;
+      const time = leases?.[i]?.at ?? at;
+      lines.push(
+        lineOf(table, owner, holder, limit, limits.at(time)[0] as AppliedLimit, call.sharedUnits[i] as number, time),
+      );
+    }
+    return new Ledger(call.user, lines);
+  }
+
+  static parse(user: string, data: string): Ledger {
+    const lines = (JSON.parse(data) as StoredLine[]).map(([table, owner, holder, unit, limit, entries]): Line => {
+      return {
+        limit: loadLimit(limit),
+        entries,
+        table,
+        owner: table === 'user' ? user : owner,
+        holder: holder ?? undefined,
+        unit,
+      };
+    });
+    return new Ledger(user, lines);
+  }
+
+  get units(): string[] {
+    return this.lines.map(({ unit }) => unit);
+  }
+
+  /** The end of the last budget that a true cost would still correct. */
+  get lastBudgetEnd(): number {
+    return Math.max(0, ...this.lines.map(({ limit }) => (limit.kind === 'calendar' ? limit.endsAt : 0)));
+  }
+
+  /** Makes `totals` the hold's cost in those units. With `freeSlots`, its slots go back in the same update. */
+  correct(totals: Amounts | undefined, freeSlots: boolean, context: LedgerContext): Written {
+    const now = context.counters.now();
+    const changes = this.userChanges(totals, freeSlots, now);
+    const user = changes.length > 0 && context.counters.update('user', this.user, { holder: this.holder, changes });
+    const shared = totals && this.correctShared(totals, now, context);
+    if (!(user instanceof Promise)) return shared;
+    return shared ? Promise.all([user, shared]) : user;
+  }
+
+  /** Like `correct`, for a saved hold. Only the first process to close it counts, and only that one gets true. */
+  async close(id: string, totals: Amounts | undefined, context: LedgerContext): Promise<boolean> {
+    const now = context.counters.now();
+    const update = { holder: this.holder, changes: this.userChanges(totals, true, now), closes: id };
+    const counted = await context.counters.update('user', this.user, update);
+    if (counted && totals) await this.correctShared(totals, now, context);
+    return counted;
+  }
+
+  /** Keeps the hold's slots for their full life from now. */
+  renewSlots({ counters }: LedgerContext): void {
+    const now = counters.now();
+    const changes = this.moveSlots((limit) => expiryOf(limit, now));
+    void counters.update('user', this.user, { holder: this.holder, changes });
+  }
+
+  /** Stores this ledger with the user's counters, and lets its slots lapse at `slotsLapseAt`. */
+  async save(
+    { id, keepUntil }: Omit<SavedHold, 'data'>,
+    slotsLapseAt: number,
+    { counters }: LedgerContext,
+  ): Promise<void> {
+    const changes = this.moveSlots(() => slotsLapseAt);
+    const stored = this.lines.map(({ table, owner, holder, unit, limit, entries }): StoredLine => {
+      return [table, table === 'user' ? '' : owner, holder ?? null, unit, storeLimit(limit), entries];
+    });
+    const saves = { id, keepUntil, data: JSON.stringify(stored) };
+    await counters.update('user', this.user, { holder: this.holder, changes, saves });
+  }
+
+  private userChanges(totals: Amounts | undefined, freeSlots: boolean, now: number): Change[] {
+    const changes: Change[] = [];
+    for (const line of this.lines) {
+      if (line.table !== 'user') break;
+      const total = line.limit.kind === 'concurrent' ? (freeSlots ? 0 : undefined) : totalOf(line, totals);
+      if (total !== undefined) setTotal(line, total, now, changes);
+    }
+    return changes;
+  }
+
+  private correctShared(totals: Amounts, now: number, { counters, tenantShares }: LedgerContext): Written {
+    let pending: Promise<unknown>[] | undefined;
+    for (const line of this.lines) {
+      const { table, owner, holder } = line;
+      const total = table === 'user' ? undefined : totalOf(line, totals);
+      if (total === undefined) continue;
+      const changes: Change[] = [];
+      setTotal(line, total, now, changes);
+      if (table === 'part') for (const change of changes) tenantShares.add(owner, holder, change, now);
+      const written = changes.length > 0 && counters.update(table, owner, { holder, changes });
+      if (written instanceof Promise) pending = [...(pending ?? []), written];
+    }
+    return pending && Promise.all(pending);
+  }
+
+  private moveSlots(expiryFor: (limit: AppliedLimit) => number): Change[] {
+    const changes: Change[] = [];
+    for (const line of this.lines)
+      if (line.limit.kind === 'concurrent') moveSlots(line, expiryFor(line.limit), changes);
+    return changes;
+  }
+}
+
+function lineOf(
+  table: Table,
+  owner: string,
+  holder: Holder,
+  { unit }: Limit,
+  limit: AppliedLimit,
+  units: number,
+  at: number,
+): Line {
+  return { limit, entries: [expiryOf(limit, at), Math.max(0, units)], table, owner, holder, unit };
+}
+
+function totalOf({ unit }: Line, totals: Amounts | undefined): number | undefined {
+  return totals !== undefined && Object.hasOwn(totals, unit) ? totals[unit] : undefined;
+}

@@ -1,0 +1,53 @@
+import { SLOT_MS } from '../policy/limits.ts';
+
+const RENEW_MS = SLOT_MS / 3;
+
+export interface SlotHolder {
+  renewSlots(): void;
+  freeSlots(): Promise<void>;
+}
+
+/** The holds of this process that have slots. It renews them, so that only the slots of a dead process lapse. */
+export class SlotRenewer {
+  readonly #now: () => number;
+  /** All of them are renewed together, at most `RENEW_MS` after they came. Most are gone long before. */
+  readonly #holders = new Set<SlotHolder>();
+  #renewedAt = 0;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(now: () => number) {
+    this.#now = now;
+  }
+
+  add(holder: SlotHolder): void {
+    this.#holders.add(holder);
+    if (this.#timer !== undefined) return;
+    this.#renewedAt = this.#now();
+    this.#timer = setInterval(() => this.#tick(), RENEW_MS / 5).unref();
+  }
+
+  delete(holder: SlotHolder): void {
+    this.#holders.delete(holder);
+  }
+
+  /** Call this before taking a slot. A process that was stopped must not find its own slots lapsed, and take them again. */
+  renewIfDue(): void {
+    if (this.#holders.size === 0) return;
+    const now = this.#now();
+    if (Math.abs(now - this.#renewedAt) < RENEW_MS) return;
+    this.#renewedAt = now;
+    for (const holder of this.#holders) holder.renewSlots();
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.#timer);
+    await Promise.all([...this.#holders].map((holder) => holder.freeSlots()));
+  }
+
+  #tick(): void {
+    this.renewIfDue();
+    if (this.#holders.size > 0) return;
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+  }
+}

@@ -1,0 +1,167 @@
+import type { Call, Counters, SharedLimit, StoreVerdict } from '../counters/counters.ts';
+import { type AppliedLimit, expiryOf } from '../model/applied-limit.ts';
+import { isEnforced } from '../model/explain.ts';
+import { fairShare } from '../model/fair-share.ts';
+import type { Limit } from '../model/limit.ts';
+import { AGENTS, type Holder, OwnerState, PERSON } from '../model/owner-state.ts';
+import { markStarved } from '../model/rules.ts';
+import { NOT_COUNTED, openPool } from '../model/transaction.ts';
+import { applyUpdate, type Change } from '../model/update.ts';
+import type { Policy } from '../policy/policy.ts';
+import { sharedLimit } from './shared-limit.ts';
+
+const MOST_REFRESH_MS = 1000;
+/** This is more than agents get of a user's limit, since a service limit holds units for a twentieth longer. */
+const SHARED_PERCENT = 93;
+/** A process tells the others of this many tenants by name, and of the lighter ones as one. */
+const MOST_NAMED = 200;
+
+/** What a process has seen of a tenant. The lighter tenants together have no name. */
+type Report = [tenant: string | null, weight: number, people: number, agents: number, starved: boolean];
+
+/** What is known of the demand for one service limit. */
+interface Demand {
+  /** What each tenant has used through this process. Each state has this one limit's pool. */
+  readonly tenants: Map<string, OwnerState>;
+  /** The limits that the present shares come to, by tenant, for people and for agents. */
+  readonly limits: Map<string, { people?: SharedLimit; agents?: SharedLimit }>;
+  own: Report[];
+  others: Report[];
+  /** For each unit of a tenant's weight: the most for all of its calls, and for its agents' calls. */
+  shares: { readonly all: number; readonly agents: number };
+  refreshAt: number;
+}
+
+/**
+ * Shares the service's limits among tenants by weight. Each process notes who uses and who wants a limit, and swaps its
+ * notes with the other processes every twentieth of the window. A call only reads the result.
+ */
+export class TenantShares {
+  readonly #demands = new Map<string, Demand>();
+  readonly #counters: Counters;
+  #policy: Policy;
+
+  constructor(policy: Policy, counters: Counters) {
+    this.#policy = policy;
+    this.#counters = counters;
+  }
+
+  setPolicy(policy: Policy): void {
+    this.#policy = policy;
+    for (const { limits } of this.#demands.values()) limits.clear();
+  }
+
+  /** A tenant's fair share of a service limit, as a limit of its own. It always has room for one call of `units`. */
+  limitFor(whole: Limit, tenant: string, holder: Holder, units: number): SharedLimit {
+    const { limits, shares } = this.#demandFor(whole.key);
+    const known = limits.get(tenant) ?? {};
+    const callers = holder === undefined ? 'people' : 'agents';
+    let share = known[callers];
+    if (share === undefined) {
+      const weight = this.#weightOf(tenant);
+      const size = Math.min(whole.size, Math.floor(weight * shares.all));
+      const ceiling = Math.min(size, whole.ceiling, Math.floor(weight * shares.agents));
+      share = sharedLimit('part', tenant, holder, { ...whole, size, ceiling });
+      limits.set(tenant, { ...known, [callers]: share });
+    }
+    const { limit } = share;
+    if (units <= limit.ceiling) return share;
+    return sharedLimit('part', tenant, holder, { ...limit, size: Math.max(limit.size, units), ceiling: units });
+  }
+
+  /** Notes what a call used or wanted of the service's limits. */
+  observe({ shared, sharedUnits }: Call, { at, violations, unavailable }: StoreVerdict): void {
+    if (unavailable) return;
+    const admitted = !violations.some(isEnforced);
+    for (const [i, { table, owner, holder, limits }] of shared.entries()) {
+      const units = sharedUnits[i] as number;
+      if (table !== 'part' || units === NOT_COUNTED) continue;
+      const limit = limits.at(at)[0] as AppliedLimit;
+      const isShort = violations.some(({ scope, limit: { key } }) => scope === 'service' && key === limit.key);
+      // A tenant that its own limits hold back wants no more than it has.
+      if (isShort && violations.every(({ scope, limit }) => scope === 'service' || limit.shadow)) {
+        const state = this.#stateOf(limit.key, owner);
+        markStarved(state, openPool(state, limit, at), AGENTS, limit, at);
+      } else if (admitted) {
+        this.add(owner, holder, { limit, expiresAt: expiryOf(limit, at), units }, at);
+      }
+      const { refreshAt } = this.#demandFor(limit.key);
+      // The second test is for a clock that has been set back.
+      if (at >= refreshAt || at < refreshAt - 2 * MOST_REFRESH_MS) this.#refresh(limit, at);
+    }
+  }
+
+  /** Notes more use by a tenant, or less. */
+  add(tenant: string, holder: Holder, change: Change, now: number): void {
+    const state = this.#stateOf(change.limit.key, tenant);
+    openPool(state, change.limit, now);
+    applyUpdate(state, { holder, changes: [change] }, now);
+  }
+
+  #refresh(applied: AppliedLimit, now: number): void {
+    const { key, kind, bucketMs } = applied;
+    const whole = this.#policy.service.find((limit) => limit.key === key);
+    if (whole === undefined) return;
+    const demand = this.#demandFor(key);
+    demand.refreshAt = now + (kind === 'calendar' ? MOST_REFRESH_MS : Math.min(MOST_REFRESH_MS, bucketMs));
+    demand.own = this.#reportsOf(demand, now);
+    divide(demand, whole);
+    void this.#counters.exchange?.(key, JSON.stringify(demand.own), expiryOf(applied, now) - now).then((notes) => {
+      if (notes) demand.others = notes.flatMap((note) => JSON.parse(note) as Report[]);
+      divide(demand, whole);
+    });
+  }
+
+  #reportsOf({ tenants }: Demand, now: number): Report[] {
+    const reports: Report[] = [];
+    for (const [tenant, state] of tenants) {
+      const [people, agents] = [state.heldAt(0, PERSON, now), state.heldAt(0, AGENTS, now)];
+      const starved = state.starvedUntil(0, AGENTS) > now;
+      if (people + agents === 0 && !starved) tenants.delete(tenant);
+      else reports.push([tenant, this.#weightOf(tenant), people, agents, starved]);
+    }
+    reports.sort((a, b) => Number(b[4]) - Number(a[4]) || b[2] + b[3] - a[2] - a[3]);
+    const lighter = reports.splice(MOST_NAMED);
+    const sum = (column: 1 | 2 | 3): number => lighter.reduce((total, report) => total + report[column], 0);
+    return lighter.length === 0 ? reports : [...reports, [null, sum(1), sum(2), sum(3), false]];
+  }
+
+  #stateOf(key: string, tenant: string): OwnerState {
+    const { tenants } = this.#demandFor(key);
+    const state = tenants.get(tenant) ?? new OwnerState();
+    tenants.set(tenant, state);
+    return state;
+  }
+
+  #demandFor(key: string): Demand {
+    let demand = this.#demands.get(key);
+    if (demand === undefined) {
+      const shares = { all: Infinity, agents: Infinity };
+      demand = { tenants: new Map(), limits: new Map(), own: [], others: [], shares, refreshAt: 0 };
+      this.#demands.set(key, demand);
+    }
+    return demand;
+  }
+
+  #weightOf(tenant: string): number {
+    return (this.#policy.tenants.get(tenant) ?? this.#policy.defaultTenant).weight;
+  }
+}
+
+/** All of a tenant's calls compete for the whole limit, and its agents' calls for what the reserve leaves. */
+function divide(demand: Demand, { size, ceiling }: Limit): void {
+  const merged = new Map<string | null, { weight: number; all: number; agents: number }>();
+  for (const [tenant, weight, people, agents, starved] of [...demand.own, ...demand.others]) {
+    const sum = merged.get(tenant) ?? { weight, all: 0, agents: 0 };
+    sum.all += starved ? Infinity : people + agents;
+    sum.agents += starved ? Infinity : agents;
+    merged.set(tenant, sum);
+  }
+  const shareOf = (capacity: number, column: 'all' | 'agents'): number => {
+    const active = [...merged.values()].filter((sum) => sum[column] > 0);
+    const [wants, weights] = [active.map((sum) => sum[column]), active.map(({ weight }) => weight)];
+    return active.length === 0 ? Infinity : fairShare(capacity, SHARED_PERCENT, wants, weights);
+  };
+  demand.shares = { all: shareOf(size, 'all'), agents: shareOf(ceiling, 'agents') };
+  demand.limits.clear();
+}

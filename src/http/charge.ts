@@ -1,0 +1,70 @@
+import { Hold } from '../engine/hold.ts';
+import type { ChargeOptions, Quotas } from '../engine/quotas.ts';
+import type { Decision } from '../model/decision.ts';
+import type { Caller, Grant } from '../policy/caller.ts';
+import type { Cost } from '../policy/cost.ts';
+import { isFree } from './costs.ts';
+import type { OpenResponse } from './message.ts';
+
+export type GuardQuotas = Pick<Quotas, 'charge' | 'hold' | 'onPause' | 'policy'>;
+
+export interface Price extends ChargeOptions {
+  readonly cost: Cost;
+}
+
+/** The hold of an admitted request. A free request has none. */
+export function holdOf(decision: Decision | undefined): Hold | undefined {
+  return decision instanceof Hold ? decision : undefined;
+}
+
+/**
+ * Charges a request as a hold, unless it is free, and ties the hold to the response. `earlier` is what the same request
+ * holds so far. It is given back first, so that one slot is enough and a wait is true.
+ */
+export async function chargeRequest(
+  quotas: GuardQuotas,
+  caller: Caller,
+  { cost, overhead, slots }: Price,
+  response: OpenResponse | undefined,
+  earlier?: Hold,
+): Promise<Decision> {
+  if (earlier) await earlier.refund();
+  const onDecided = caller.agent !== undefined && response ? watchForPause(quotas, caller, response) : undefined;
+  let decision: Decision | undefined;
+  try {
+    decision = await (isFree(cost)
+      ? quotas.charge(caller, { cost: 0, overhead })
+      : quotas.hold(caller, { cost, overhead, slots }));
+  } finally {
+    onDecided?.(decision?.allowed === true);
+  }
+  const hold = holdOf(decision);
+  if (hold === undefined) return decision;
+  if (response === undefined) await hold.finish();
+  else {
+    // A client may call another process as soon as it has the last byte. By then its slot must be free there too.
+    if (hold.isShared) response.beforeEnd(() => hold.finish());
+    response.onOver(() => void hold.finish());
+  }
+  return hold;
+}
+
+/**
+ * Cuts the response of a call that passes as soon as its grant is paused. Begin it before the charge, since a pause
+ * that lands while the counter store is deciding would otherwise leave a stream open for good. Then tell the function
+ * that it returns whether the call passed, even if the charge failed.
+ */
+function watchForPause(quotas: GuardQuotas, grant: Grant, response: OpenResponse): (passed: boolean) => void {
+  let open = false;
+  let paused = false;
+  const stop = quotas.onPause(grant, () => {
+    paused = true;
+    if (open) response.cut();
+  });
+  return (passed) => {
+    if (!passed) return stop();
+    open = true;
+    if (paused) response.cut();
+    response.onOver(stop);
+  };
+}

@@ -1,0 +1,48 @@
+import { ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import type { EndTask } from './message.ts';
+
+/**
+ * Runs `task` when the application writes the end of a response, and keeps those bytes from the client until the task is
+ * done. The bytes wait in the socket's buffer, so to the application the response ends as usual.
+ */
+export function beforeLastBytes(response: ServerResponse, task: EndTask): void {
+  // An HTTP/2 response shares its socket with others.
+  if (!(response instanceof ServerResponse)) return;
+  const { write, end } = response;
+  let written = 0;
+  let hasRun = false;
+
+  function runTask(): void {
+    if (hasRun) return;
+    hasRun = true;
+    const running = task();
+    if (running && response.socket) corkUntil(response.socket, running);
+  }
+
+  // With a Content-Length, the client is done at that byte, however much later the application calls `end`.
+  response.write = function (this: ServerResponse, ...args: [Uint8Array | string, BufferEncoding]): boolean {
+    const length = this.getHeader('content-length');
+    if (length !== undefined) {
+      written += Buffer.byteLength(args[0], args[1]);
+      if (written >= Number(length)) runTask();
+    }
+    return write.apply(this, args);
+  } as ServerResponse['write'];
+
+  response.end = function (this: ServerResponse, ...args: [Uint8Array | string, BufferEncoding]): ServerResponse {
+    runTask();
+    return end.apply(this, args);
+  } as ServerResponse['end'];
+}
+
+/** A response's `end` uncorks its socket however often it was corked, so `uncork` is put out of action meanwhile. */
+function corkUntil(socket: Socket, done: Promise<unknown>): void {
+  const { uncork } = socket;
+  socket.cork();
+  socket.uncork = () => {};
+  void done.then(() => {
+    socket.uncork = uncork;
+    for (let corks = socket.writableCorked; corks > 0; corks--) socket.uncork();
+  });
+}

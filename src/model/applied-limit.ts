@@ -1,0 +1,121 @@
+import type { Limit, Period } from './limit.ts';
+import { HOUR_MS, spanAround } from './period.ts';
+
+/** A rolling counter groups its units into so many buckets a window. That bounds its size, and wastes 5% at most. */
+export const BUCKETS = 20;
+
+/**
+ * A limit as it applies to one caller, in plain numbers. It is all that the rules see of a policy, and a log stores it
+ * with each call, so every process reaches the same verdict whatever its own policy and time-zone data.
+ */
+export interface AppliedLimit {
+  readonly key: string;
+  readonly kind: Period['kind'] | 'aligned';
+  readonly shadow: boolean;
+  readonly size: number;
+  readonly ceiling: number;
+  /** The most that this caller may hold. */
+  readonly allowance: number;
+  /** 0 for a calendar limit. */
+  readonly perMs: number;
+  readonly bucketMs: number;
+  /** The day or month for which a calendar limit was applied, and the end of the next. Other limits have no edges. */
+  readonly startsAt: number;
+  readonly endsAt: number;
+  readonly nextEndsAt: number;
+}
+
+/** `times` is a calendar limit's three edges, or any other limit's `perMs`. */
+export function appliedLimit(
+  { key, shadow, size, ceiling }: Pick<Limit, 'key' | 'shadow' | 'size' | 'ceiling'>,
+  allowance: number,
+  kind: AppliedLimit['kind'],
+  times: readonly number[],
+): AppliedLimit {
+  const [perMs = 0] = kind === 'calendar' ? [] : times;
+  const [startsAt = -Infinity, endsAt = Infinity, nextEndsAt = Infinity] = kind === 'calendar' ? times : [];
+  const bucketMs = Math.max(1, Math.floor(perMs / BUCKETS));
+  return { key, kind, shadow, size, ceiling, allowance, perMs, bucketMs, startsAt, endsAt, nextEndsAt };
+}
+
+/** When the units of a call admitted at `at` expire. */
+export function expiryOf({ kind, perMs, bucketMs, endsAt }: AppliedLimit, at: number): number {
+  if (kind === 'calendar') return endsAt;
+  return kind === 'aligned' ? bucketStart(at + perMs, bucketMs) + bucketMs - 1 : at + perMs;
+}
+
+export function bucketStart(time: number, bucketMs: number): number {
+  return Math.floor(time / bucketMs) * bucketMs;
+}
+
+/** Whether the limit was applied for the period that `now` lies in. If not, it must be applied again. */
+export function isCurrent({ startsAt, endsAt }: AppliedLimit, now: number): boolean {
+  return startsAt <= now && now < endsAt;
+}
+
+/** Whether use lasts so long that losing it matters: an hour or more. */
+export function isLongLived({ kind, perMs }: AppliedLimit): boolean {
+  return kind === 'calendar' || perMs >= HOUR_MS;
+}
+
+/** The limits that one owner sets for one kind of caller. It is made once, and serves every call of that kind. */
+export class LimitSet {
+  readonly limits: readonly Limit[];
+  readonly hasSlots: boolean;
+  private readonly allowanceOf: (limit: Limit) => number;
+  private applied: readonly AppliedLimit[] = [];
+  private startsAt = Infinity;
+  private endsAt = -Infinity;
+
+  constructor(limits: readonly Limit[], allowanceOf: (limit: Limit) => number) {
+    this.limits = limits;
+    this.hasSlots = limits.some(({ period }) => period.kind === 'concurrent');
+    this.allowanceOf = allowanceOf;
+  }
+
+  /** In the order of `limits`. It is the same list until a day or month ends. */
+  at(now: number): readonly AppliedLimit[] {
+    if (now < this.startsAt || now >= this.endsAt) this.applyAt(now);
+    return this.applied;
+  }
+
+  private applyAt(now: number): void {
+    this.applied = this.limits.map((limit) => apply(limit, this.allowanceOf(limit), now));
+    this.startsAt = Math.max(...this.applied.map(({ startsAt }) => startsAt));
+    this.endsAt = Math.min(...this.applied.map(({ endsAt }) => endsAt));
+  }
+}
+
+function apply(limit: Limit, allowance: number, now: number): AppliedLimit {
+  const { period } = limit;
+  if (period.kind !== 'calendar') {
+    return appliedLimit(limit, allowance, period.kind === 'rolling' && period.aligned ? 'aligned' : period.kind, [
+      period.perMs,
+    ]);
+  }
+  const { startsAt, endsAt } = spanAround(period, now);
+  return appliedLimit(limit, allowance, 'calendar', [startsAt, endsAt, spanAround(period, endsAt).endsAt]);
+}
+
+/** An applied limit as it is stored, in a log's record or a saved hold. Every later release must read it. */
+export type StoredLimit = [
+  key: string,
+  /** The index in `KINDS`, plus 4 for a shadow limit. */
+  flags: number,
+  size: number,
+  ceiling: number,
+  allowance: number,
+  ...times: number[],
+];
+
+const KINDS = ['rolling', 'aligned', 'calendar', 'concurrent'] as const;
+
+export function storeLimit(limit: AppliedLimit): StoredLimit {
+  const { key, kind, shadow, size, ceiling, allowance, perMs, startsAt, endsAt, nextEndsAt } = limit;
+  const times = kind === 'calendar' ? [startsAt, endsAt, nextEndsAt] : [perMs];
+  return [key, KINDS.indexOf(kind) + (shadow ? 4 : 0), size, ceiling, allowance, ...times];
+}
+
+export function loadLimit([key, flags, size, ceiling, allowance, ...times]: StoredLimit): AppliedLimit {
+  return appliedLimit({ key, shadow: flags >= 4, size, ceiling }, allowance, KINDS[flags % 4] ?? 'rolling', times);
+}

@@ -1,0 +1,110 @@
+// What a caller is told once `charge` or `preview` has judged its call. Replaying other processes' calls skips all this.
+
+import { type AppliedLimit, expiryOf, type LimitSet } from './applied-limit.ts';
+import type { Reading, Violation } from './decision.ts';
+import { type Limit, OVERHEAD_UNIT, type UserScope } from './limit.ts';
+import { AGENTS, type Holder, type OwnerState, PERSON, type Pool, type Row } from './owner-state.ts';
+import { isWithinShare, room, waitMs } from './rules.ts';
+import { isRefusedBy, NOT_COUNTED, type Refusals, type Units } from './transaction.ts';
+
+/** A call, as far as its user's limits are concerned. */
+export interface UserCall {
+  readonly holder: Holder;
+  readonly limits: LimitSet;
+  readonly units: Units;
+}
+
+export interface Verdict {
+  /** The store's time. */
+  readonly at: number;
+  /** Under the user's enforced limits, tightest first. */
+  readonly readings: readonly Reading[];
+  /** The call was charged unless one of these is enforced. A shadow limit among them was not charged either way. */
+  readonly violations: readonly Violation[];
+}
+
+export const NO_VIOLATIONS: readonly Violation[] = [];
+
+export function isEnforced(violation: Violation): boolean {
+  return !violation.limit.shadow;
+}
+
+/** `sharedViolations` are those of the limits that span users. */
+export function explain(
+  state: OwnerState,
+  { holder, limits: set, units }: UserCall,
+  refusals: Refusals,
+  sharedViolations: readonly Violation[],
+  now: number,
+): Verdict {
+  const applied = set.at(now);
+  const own = state.findRow(holder);
+  const readings: Reading[] = [];
+  let violations = NO_VIOLATIONS;
+  for (let i = 0; i < applied.length; i++) {
+    const cost = units[i] as number;
+    if (cost === NOT_COUNTED) continue;
+    const limit = applied[i] as AppliedLimit;
+    const written = set.limits[i] as Limit;
+    const pool = state.findPool(limit.key);
+    let wait = Infinity;
+    if (isRefusedBy(refusals, i)) {
+      wait = waitMs(state, pool, own, limit, cost, now);
+      violations = [
+        ...violations,
+        { scope: scopeOf(state, pool, own, limit, cost, now), limit: written, waitMs: wait },
+      ];
+    }
+    if (limit.shadow || written.unit === OVERHEAD_UNIT) continue;
+
+    const held = state.heldAt(pool, own, now);
+    const remaining = room(state, pool, own, limit, now);
+    let resetMs = wait;
+    if (wait === Infinity && remaining === 0) resetMs = waitMs(state, pool, own, limit, 1, now);
+    else if (wait === Infinity) resetMs = (held > 0 ? state.nextExpiry(pool, own, now) : expiryOf(limit, now)) - now;
+    const reading = {
+      limit: written,
+      allowance: limit.allowance,
+      held,
+      used: usedAt(state, pool, now),
+      remaining,
+      resetMs,
+    };
+    insertByTightness(readings, reading, set.limits, units);
+  }
+  return {
+    at: now,
+    readings,
+    violations: sharedViolations.length === 0 ? violations : violations.concat(sharedViolations),
+  };
+}
+
+/** Which of a user's counters is too full for a refused call. */
+function scopeOf(state: OwnerState, pool: Pool, own: Row, limit: AppliedLimit, units: number, now: number): UserScope {
+  if (own === PERSON) return 'user';
+  if (!isWithinShare(state, pool, own, limit, units, now)) return 'grant';
+  return units <= limit.size - usedAt(state, pool, now) ? 'agents' : 'user';
+}
+
+function usedAt(state: OwnerState, pool: Pool, at: number): number {
+  return state.heldAt(pool, PERSON, at) + state.heldAt(pool, AGENTS, at);
+}
+
+/**
+ * The tightest limit has room for the fewest calls like this one; of equals, it is the one that resets last. For so few
+ * readings, `sort` would take a fifth of a decision's time.
+ */
+function insertByTightness(sorted: Reading[], reading: Reading, limits: readonly Limit[], units: Units): void {
+  let at = sorted.length;
+  for (; at > 0; at--) {
+    const other = sorted[at - 1] as Reading;
+    const difference = callsLeft(reading, limits, units) - callsLeft(other, limits, units);
+    if ((difference || other.resetMs - reading.resetMs) >= 0) break;
+    sorted[at] = other;
+  }
+  sorted[at] = reading;
+}
+
+function callsLeft({ limit, remaining }: Reading, limits: readonly Limit[], units: Units): number {
+  return remaining / (units[limits.indexOf(limit)] || 1);
+}

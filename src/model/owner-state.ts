@@ -1,0 +1,291 @@
+import { BUCKETS, bucketStart } from './applied-limit.ts';
+
+/** Who holds units: an agent's id, or `undefined` for the person. */
+export type Holder = string | undefined;
+
+/** Only a user tells agents apart. An operator, a tenant and the service know all agents as this one holder. */
+export const ALL_AGENTS = '';
+
+/** All use of one limit by one owner, as its index in `keys`. */
+export type Pool = number;
+
+/** A holder's index. Each holder has a counter in each pool. */
+export type Row = number;
+export const PERSON: Row = 0;
+/** The sum of the grants. It is starved for as long as any grant is. */
+export const AGENTS: Row = 1;
+export const FIRST_GRANT: Row = 2;
+
+/** The index of a pool or holder that is not there. Such a holder holds nothing. */
+export const ABSENT = -1;
+
+/** A hold that any process may settle. The model only keeps `data`, and makes sure that it is settled once. */
+export interface SavedHold {
+  readonly id: string;
+  readonly keepUntil: number;
+  readonly data: string;
+}
+
+// A counter is four numbers in one array for the whole owner, so a decision reads only a few lines of cache.
+const TOTAL = 0;
+const OLDEST_EXPIRY = 1;
+const NEWEST_EXPIRY = 2;
+const NEWEST_UNITS = 3;
+const EMPTY_COUNTER = [0, Infinity, 0, 0];
+const WIDTH = EMPTY_COUNTER.length;
+
+/** Up to so many agents, lists are searched in order and have no spare room. Beyond, they get an index and room. */
+const FEW_AGENTS = 8;
+
+const NONE: readonly never[] = [];
+
+/**
+ * All that one user, operator or tenant has used: a pool for each limit, and in each pool a counter for the person, for
+ * all agents together and for each grant. It only keeps the figures; rules.ts says who may add to them.
+ *
+ * A counter is a list of entries, `expiresAt, units, expiresAt, units, …`, oldest first. Units that expire in the same
+ * bucket share an entry, which expires with the last of them: never early, and at most one bucket late.
+ */
+export class OwnerState {
+  /** The key of each pool's limit. */
+  keys: readonly string[] = NONE;
+  /** The agent of each row from `FIRST_GRANT` on. */
+  agents: readonly string[] = NONE;
+  /** By then all that it has ever held has expired, so it may be forgotten. A refund does not bring this forward. */
+  expiresAt = 0;
+  /** By id, oldest first. */
+  holds: Map<string, SavedHold> | undefined = undefined;
+  private numbers: readonly number[] = NONE;
+  /** By counter: the entries before its newest. */
+  private older: (readonly number[] | undefined)[] | undefined = undefined;
+  private starved: number[] | undefined = undefined;
+  private rowsByAgent: Map<string, Row> | undefined = undefined;
+
+  get rowCount(): number {
+    return FIRST_GRANT + this.agents.length;
+  }
+
+  findPool(key: string): Pool {
+    const { keys } = this;
+    for (let pool = 0; pool < keys.length; pool++) if (keys[pool] === key) return pool;
+    return ABSENT;
+  }
+
+  openPool(key: string): Pool {
+    const pool = this.findPool(key);
+    if (pool !== ABSENT) return pool;
+    this.reshape(this.keys.concat(key), this.agents);
+    return this.keys.length - 1;
+  }
+
+  findRow(holder: Holder): Row {
+    if (holder === undefined) return PERSON;
+    if (holder === ALL_AGENTS) return AGENTS;
+    if (this.rowsByAgent !== undefined) return this.rowsByAgent.get(holder) ?? ABSENT;
+    const { agents } = this;
+    for (let i = 0; i < agents.length; i++) if (agents[i] === holder) return FIRST_GRANT + i;
+    return ABSENT;
+  }
+
+  /** Adding a grant may drop idle ones, which changes the rows of the others. */
+  openRow(holder: Holder, now: number): Row {
+    const row = this.findRow(holder);
+    return row === ABSENT ? this.addGrant(holder as string, now) : row;
+  }
+
+  /** Units still held at `at`, if nothing is added meanwhile. */
+  heldAt(pool: Pool, row: Row, at: number): number {
+    if (row === ABSENT) return 0;
+    const counter = this.counterOf(pool, row);
+    const { numbers } = this;
+    if (at < (numbers[counter * WIDTH + OLDEST_EXPIRY] as number)) return numbers[counter * WIDTH + TOTAL] as number;
+    return this.heldAfterExpiries(counter, at);
+  }
+
+  /** The first time after `at` when units expire, or `Infinity`. */
+  nextExpiry(pool: Pool, row: Row, at: number): number {
+    const oldest = this.numbers[this.counterOf(pool, row) * WIDTH + OLDEST_EXPIRY] as number;
+    if (at < oldest) return oldest;
+    return this.entries(pool, row).find((value, i) => i % 2 === 0 && value > at) ?? Infinity;
+  }
+
+  /** When all that the pool holds has expired. */
+  lastExpiry(pool: Pool): number {
+    return Math.max(this.newestExpiry(pool, PERSON), this.newestExpiry(pool, AGENTS));
+  }
+
+  starvedUntil(pool: Pool, row: Row): number {
+    return this.starved === undefined || row === ABSENT ? 0 : (this.starved[this.counterOf(pool, row)] ?? 0);
+  }
+
+  setStarvedUntil(pool: Pool, row: Row, until: number): void {
+    this.starved ??= [];
+    this.starved[this.counterOf(pool, row)] = until;
+    this.keepUntil(until);
+  }
+
+  keepUntil(time: number): void {
+    if (time > this.expiresAt) this.expiresAt = time;
+  }
+
+  entries(pool: Pool, row: Row): readonly number[] {
+    const counter = this.counterOf(pool, row);
+    const units = this.numbers[counter * WIDTH + NEWEST_UNITS] as number;
+    return units === 0 ? NONE : [...(this.older?.[counter] ?? NONE), this.newestExpiry(pool, row), units];
+  }
+
+  /** Replaces a counter's entries. Their units must be above 0. */
+  setEntries(pool: Pool, row: Row, entries: readonly number[]): void {
+    const counter = this.counterOf(pool, row);
+    const numbers = this.numbers as number[];
+    let total = 0;
+    for (let i = 1; i < entries.length; i += 2) total += entries[i] as number;
+    const isEmpty = entries.length === 0;
+    const newest = isEmpty ? 0 : (entries[entries.length - 2] as number);
+    numbers[counter * WIDTH + TOTAL] = total;
+    numbers[counter * WIDTH + OLDEST_EXPIRY] = isEmpty ? Infinity : (entries[0] as number);
+    numbers[counter * WIDTH + NEWEST_EXPIRY] = newest;
+    numbers[counter * WIDTH + NEWEST_UNITS] = isEmpty ? 0 : (entries[entries.length - 1] as number);
+    if (entries.length > 2) this.older ??= new Array(this.rowCount * this.keys.length);
+    if (this.older) this.older[counter] = entries.length > 2 ? entries.slice(0, -2) : undefined;
+    this.keepUntil(newest);
+  }
+
+  /** Holds `units` until `expiresAt`. Negative units are taken from the entry of that bucket, down to zero at most. */
+  add(pool: Pool, row: Row, units: number, expiresAt: number, bucketMs: number, now: number): void {
+    const numbers = this.numbers as number[];
+    const start = this.counterOf(pool, row) * WIDTH;
+    const newest = numbers[start + NEWEST_EXPIRY] as number;
+    const newestUnits = (numbers[start + NEWEST_UNITS] as number) + units;
+    if (newestUnits <= 0 || bucketStart(newest, bucketMs) !== bucketStart(expiresAt, bucketMs)) {
+      this.setEntries(pool, row, withUnits(this.entries(pool, row), units, expiresAt, bucketMs, now));
+      return;
+    }
+    (numbers[start + TOTAL] as number) += units;
+    numbers[start + NEWEST_UNITS] = newestUnits;
+    if (units <= 0 || expiresAt <= newest) return;
+    numbers[start + NEWEST_EXPIRY] = expiresAt;
+    if (numbers[start + OLDEST_EXPIRY] === newest) numbers[start + OLDEST_EXPIRY] = expiresAt;
+    this.keepUntil(expiresAt);
+  }
+
+  /** Gives the state exactly these pools and grants. Those that it had keep their counters. */
+  reshape(keys: readonly string[], agents: readonly string[]): void {
+    const before = this.numbers === NONE ? undefined : Object.assign(new OwnerState(), this);
+    this.keys = interned(keys);
+    this.agents = agents.length === 0 ? NONE : agents.slice();
+    this.numbers = emptyCounters(this.rowCount * keys.length);
+    this.older = undefined;
+    this.starved = undefined;
+    this.indexAgents();
+    if (before) this.copyCountersFrom(before);
+  }
+
+  private copyCountersFrom(source: OwnerState): void {
+    for (const [from, key] of source.keys.entries()) {
+      const pool = this.findPool(key);
+      for (let row = 0; row < this.rowCount; row++) {
+        const oldRow = row < FIRST_GRANT ? row : source.findRow(this.agents[row - FIRST_GRANT]);
+        if (oldRow === ABSENT) continue;
+        this.setEntries(pool, row, source.entries(from, oldRow));
+        const until = source.starvedUntil(from, oldRow);
+        if (until > 0) this.setStarvedUntil(pool, row, until);
+      }
+    }
+  }
+
+  private addGrant(agent: string, now: number): Row {
+    // Idle grants are dropped at 8, 16, 32, … agents, so the search for them costs little for each agent added.
+    const count = this.agents.length;
+    if (count >= FEW_AGENTS && (count & (count - 1)) === 0) this.dropIdleGrants(now);
+    const counters = emptyCounters(this.keys.length);
+    if (this.rowsByAgent === undefined) {
+      this.agents = this.agents.concat(agent);
+      this.numbers = this.numbers.concat(counters);
+      this.indexAgents();
+    } else {
+      this.rowsByAgent.set(agent, this.rowCount);
+      (this.agents as string[]).push(agent);
+      (this.numbers as number[]).push(...counters);
+    }
+    return this.rowCount - 1;
+  }
+
+  private dropIdleGrants(now: number): void {
+    const isActive = (row: Row): boolean =>
+      this.keys.some((_, pool) => this.newestExpiry(pool, row) > now || this.starvedUntil(pool, row) > now);
+    const active = this.agents.filter((_, i) => isActive(FIRST_GRANT + i));
+    if (active.length < this.agents.length) this.reshape(this.keys, active);
+  }
+
+  private indexAgents(): void {
+    const { agents } = this;
+    this.rowsByAgent = agents.length > FEW_AGENTS ? new Map(agents.map((id, i) => [id, FIRST_GRANT + i])) : undefined;
+  }
+
+  private counterOf(pool: Pool, row: Row): number {
+    return row * this.keys.length + pool;
+  }
+
+  private newestExpiry(pool: Pool, row: Row): number {
+    return this.numbers[this.counterOf(pool, row) * WIDTH + NEWEST_EXPIRY] as number;
+  }
+
+  private heldAfterExpiries(counter: number, at: number): number {
+    if ((this.numbers[counter * WIDTH + NEWEST_EXPIRY] as number) <= at) return 0;
+    const older = this.older?.[counter] ?? NONE;
+    let held = this.numbers[counter * WIDTH + TOTAL] as number;
+    for (let i = 0; i < older.length && (older[i] as number) <= at; i += 2) held -= older[i + 1] as number;
+    return held;
+  }
+}
+
+/**
+ * A counter's entries once `units` are added to the bucket of `expiresAt`.
+ *
+ * An entry is dropped only if it had expired when the newest entry was made, a window before that one expires. So a
+ * clock that jumps ahead and comes back erases nothing. It stays one bucket more, since the rules look back that far.
+ */
+function withUnits(
+  entries: readonly number[],
+  units: number,
+  expiresAt: number,
+  bucketMs: number,
+  now: number,
+): readonly number[] {
+  if (entries.length === 0) return units > 0 ? [expiresAt, units] : NONE;
+  const dropUpTo = Math.min(now, (entries[entries.length - 2] as number) - BUCKETS * bucketMs) - bucketMs;
+  const start = bucketStart(expiresAt, bucketMs);
+  const result: number[] = [];
+  let isAdded = units <= 0;
+  for (let i = 0; i < entries.length; i += 2) {
+    let expiry = entries[i] as number;
+    let held = entries[i + 1] as number;
+    if (expiry >= start && expiry < start + bucketMs) {
+      if (units > 0) expiry = Math.max(expiry, expiresAt);
+      held += units;
+      isAdded = true;
+    } else if (!isAdded && expiry > expiresAt) {
+      result.push(expiresAt, units);
+      isAdded = true;
+    }
+    if (held > 0 && expiry > dropUpTo) result.push(expiry, held);
+  }
+  if (!isAdded) result.push(expiresAt, units);
+  return result;
+}
+
+function emptyCounters(count: number): number[] {
+  const numbers = new Array<number>(count * WIDTH);
+  for (let i = 0; i < numbers.length; i++) numbers[i] = EMPTY_COUNTER[i % WIDTH] as number;
+  return numbers;
+}
+
+/** Owners under the same limits share one list of keys. A policy has only so many such lists. */
+const keyLists = new Map<string, readonly string[]>();
+
+function interned(keys: readonly string[]): readonly string[] {
+  const name = keys.join(' ');
+  if (!keyLists.has(name)) keyLists.set(name, keys);
+  return keyLists.get(name) as readonly string[];
+}

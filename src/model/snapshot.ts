@@ -1,0 +1,65 @@
+import type { OwnerState, SavedHold } from './owner-state.ts';
+
+/**
+ * An owner's state as JSON, in a log or in the embedded journal. It is a stored format, which every later release must
+ * read. It leaves nothing out, so a process that loads it goes on exactly as the process that took it.
+ */
+export type Snapshot = [
+  expiresAt: number,
+  keys: readonly string[],
+  agents: readonly string[],
+  /**
+   * For each row, and in it for each pool: how many entries the counter has, and then the entries. A count is negative,
+   * less one, if the time until which the counter is starved follows it. Times are milliseconds before `expiresAt`.
+   */
+  counters: readonly number[],
+  holds?: readonly [id: string, keepUntil: number, data: string][],
+];
+
+export function takeSnapshot(state: OwnerState): Snapshot {
+  const { expiresAt, keys, agents, holds } = state;
+  const counters: number[] = [];
+  for (let row = 0; row < state.rowCount; row++) {
+    for (let pool = 0; pool < keys.length; pool++) {
+      const entries = state.entries(pool, row);
+      const starvedUntil = state.starvedUntil(pool, row);
+      if (starvedUntil > 0) counters.push(-1 - entries.length / 2, expiresAt - starvedUntil);
+      else counters.push(entries.length / 2);
+      for (let i = 0; i < entries.length; i += 2)
+        counters.push(expiresAt - (entries[i] as number), entries[i + 1] as number);
+    }
+  }
+  if (!holds?.size) return [expiresAt, keys, agents, counters];
+  return [
+    expiresAt,
+    keys,
+    agents,
+    counters,
+    [...holds.values()].map(({ id, keepUntil, data }) => [id, keepUntil, data]),
+  ];
+}
+
+/** Fills a new state, and returns it. */
+export function loadSnapshot<State extends OwnerState>(state: State, snapshot: Snapshot): State {
+  const [expiresAt, keys, agents, counters, holds] = snapshot;
+  state.reshape(keys, agents);
+  state.keepUntil(expiresAt);
+  let next = 0;
+  const read = (): number => counters[next++] as number;
+  for (let row = 0; row < state.rowCount; row++) {
+    for (let pool = 0; pool < keys.length; pool++) {
+      let count = read();
+      if (count < 0) {
+        state.setStarvedUntil(pool, row, expiresAt - read());
+        count = -1 - count;
+      }
+      if (count === 0) continue;
+      const entries: number[] = [];
+      for (; count > 0; count--) entries.push(expiresAt - read(), read());
+      state.setEntries(pool, row, entries);
+    }
+  }
+  if (holds)
+    state.holds = new Map(holds.map(([id, keepUntil, data]): [string, SavedHold] => [id, { id, keepUntil, data }]));
+  return state;
+}

@@ -1,0 +1,100 @@
+// The one transaction over all of a call's limits on one owner: every limit is asked, and then all are charged or none.
+
+import type { AppliedLimit } from './applied-limit.ts';
+import { isAheadOfClock, rewind } from './clock-step.ts';
+import { ABSENT, type Holder, type OwnerState, type Pool } from './owner-state.ts';
+import { fits, markStarved, starvationEnd, starves, take } from './rules.ts';
+
+/** A call's cost under each of a list of limits. */
+export type Units = readonly number[];
+
+/** In `Units`, for a limit that the call does not count under. A cost of 0 does count, and gets a reading. */
+export const NOT_COUNTED = -1;
+
+/** The limits that have no room for a call: bit `i` stands for the limit at index `i`. */
+export type Refusals = number;
+
+export function isRefusedBy(refusals: Refusals, index: number): boolean {
+  return (refusals & (1 << index)) !== 0;
+}
+
+/** Whether no limit refused but shadow limits. */
+export function isAdmitted(limits: readonly AppliedLimit[], refusals: Refusals): boolean {
+  return refusals === 0 || limits.every(({ shadow }, i) => shadow || !isRefusedBy(refusals, i));
+}
+
+/** Makes a limit's pool ready for the rules. */
+export function openPool(state: OwnerState, limit: AppliedLimit, now: number): Pool {
+  const pool = state.openPool(limit.key);
+  if (isAheadOfClock(state, pool, limit, now)) rewind(state, pool, limit, now);
+  return pool;
+}
+
+/**
+ * Judges a call, and charges it if it is admitted. A shadow limit that would have refused is not charged. If `mayPass`
+ * is false, a limit of another owner has refused the call already, and nothing is charged.
+ */
+export function charge(
+  state: OwnerState,
+  holder: Holder,
+  limits: readonly AppliedLimit[],
+  units: Units,
+  mayPass: boolean,
+  now: number,
+): Refusals {
+  // A grant gets its row only when there is something to keep, so refused calls under new ids leave nothing behind.
+  let own = state.findRow(holder);
+  let refusals: Refusals = 0;
+  for (let i = 0; i < limits.length; i++) {
+    const limit = limits[i] as AppliedLimit;
+    const cost = units[i] as number;
+    if (cost === NOT_COUNTED) continue;
+    const pool = openPool(state, limit, now);
+    if (fits(state, pool, own, limit, cost, now)) continue;
+    refusals |= 1 << i;
+    if (!starves(state, pool, own, limit, cost, now)) continue;
+    own = state.openRow(holder, now);
+    markStarved(state, pool, own, limit, now);
+  }
+  if (!mayPass || !isAdmitted(limits, refusals)) return refusals;
+
+  for (let i = 0; i < limits.length; i++) {
+    const limit = limits[i] as AppliedLimit;
+    const cost = units[i] as number;
+    if (cost <= 0 || isRefusedBy(refusals, i)) continue;
+    if (own === ABSENT) own = state.openRow(holder, now);
+    take(state, state.findPool(limit.key), own, limit, cost, now);
+  }
+  return refusals;
+}
+
+/** An agent that keeps being refused has its starvation extended about this often. */
+const STARVATION_STEP_MS = 1000;
+
+/**
+ * The limits that would refuse a call, found without changing anything. Nothing if even a refusal would leave a mark on
+ * the state that matters, such as an agent that is newly starved; only `charge` can judge such a call.
+ */
+export function preview(
+  state: OwnerState,
+  holder: Holder,
+  limits: readonly AppliedLimit[],
+  units: Units,
+  now: number,
+): Refusals | undefined {
+  const own = state.findRow(holder);
+  let refusals: Refusals = 0;
+  for (let i = 0; i < limits.length; i++) {
+    const limit = limits[i] as AppliedLimit;
+    const cost = units[i] as number;
+    if (cost === NOT_COUNTED) continue;
+    const pool = state.findPool(limit.key);
+    if (pool === ABSENT || isAheadOfClock(state, pool, limit, now)) return undefined;
+    if (fits(state, pool, own, limit, cost, now)) continue;
+    refusals |= 1 << i;
+    const extensionMs = starvationEnd(limit, now) - state.starvedUntil(pool, own);
+    const matters = extensionMs > Math.min(STARVATION_STEP_MS, limit.perMs / 2);
+    if (matters && starves(state, pool, own, limit, cost, now)) return undefined;
+  }
+  return refusals;
+}

@@ -1,0 +1,56 @@
+import type { AppliedLimit } from './applied-limit.ts';
+import { ABSENT, type Holder, type OwnerState, type SavedHold } from './owner-state.ts';
+import { count } from './rules.ts';
+
+/** The most saved holds of one user. One more drops the oldest, whose estimate then stands. */
+export const MAX_SAVED_HOLDS = 10_000;
+
+/** More units until `expiresAt`, or fewer. A log stores only the limit's key and bucket. */
+export interface Change<Limit = AppliedLimit> {
+  readonly limit: Limit;
+  readonly expiresAt: number;
+  readonly units: number;
+}
+
+/**
+ * A fact about one holder's use, which no rule can refuse: a true cost, a slot that is freed or renewed, what is left of
+ * a lease, or what a process admitted while the store was away.
+ */
+export interface Update<Limit = AppliedLimit> {
+  readonly holder: Holder;
+  readonly changes: readonly Change<Limit>[];
+  readonly saves?: SavedHold | undefined;
+  /** The id of a saved hold that this update settles. If that hold is gone, the update does nothing. */
+  readonly closes?: string | undefined;
+}
+
+export type StoredUpdate = Update<Pick<AppliedLimit, 'key' | 'bucketMs'>>;
+
+/** Returns whether the update counted. */
+export function applyUpdate(state: OwnerState, { holder, changes, saves, closes }: StoredUpdate, now: number): boolean {
+  if (closes !== undefined && !(findHold(state, closes, now) && state.holds?.delete(closes))) return false;
+  for (const { limit, expiresAt, units } of changes) {
+    // A refund of units that are gone, as after `forget`, leaves nothing behind.
+    const isAdded = units > 0 && expiresAt > now;
+    const pool = isAdded ? state.openPool(limit.key) : state.findPool(limit.key);
+    const own = isAdded ? state.openRow(holder, now) : state.findRow(holder);
+    if (pool !== ABSENT && own !== ABSENT) count(state, pool, own, units, expiresAt, limit.bucketMs, now);
+  }
+  if (saves !== undefined) saveHold(state, saves, now);
+  return true;
+}
+
+export function findHold(state: OwnerState, id: string, now: number): SavedHold | undefined {
+  const hold = state.holds?.get(id);
+  return hold && hold.keepUntil > now ? hold : undefined;
+}
+
+function saveHold(state: OwnerState, hold: SavedHold, now: number): void {
+  state.holds ??= new Map();
+  for (const { id, keepUntil } of state.holds.values()) {
+    if (keepUntil > now && state.holds.size < MAX_SAVED_HOLDS) break;
+    state.holds.delete(id);
+  }
+  state.holds.set(hold.id, hold);
+  state.keepUntil(hold.keepUntil);
+}
