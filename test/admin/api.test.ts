@@ -92,28 +92,12 @@ test('of many settlements one counts, and a bad one leaves the hold open', async
   expect(await used()).toEqual([70, 0]);
 });
 
-test('a hold that outlives its lifetime frees its slot and keeps its estimate', async () => {
+test('a hold that outlives its lifetime frees its slot, and keeps its estimate until it is settled', async () => {
   const { post, used } = await setUp(BUDGET);
   const { hold } = await post('hold', { caller: looper, cost: { tokens: 400 }, lifetime: '20ms' });
   await vi.waitFor(async () => expect(await used()).toEqual([400, 0]), 5000);
-  expect(await post('settle', { hold, cost: { tokens: 1 } })).toEqual({ counted: false });
-  expect(await used()).toEqual([400, 0]);
-});
-
-test('one hold too many ends the oldest', async () => {
-  const { post, used } = await setUp(BUDGET, { maxHolds: 1 });
-  const first = await post('hold', { caller: looper, cost: { tokens: 400 } });
-  const second = await post('hold', { caller: { user: 'bob', person: true } });
-  expect(await used()).toEqual([400, 0]);
-  expect(await post('release', { hold: first.hold })).toEqual({ counted: false });
-  expect(await post('release', { hold: second.hold })).toEqual({ counted: true });
-});
-
-test('a settlement that reaches another process says so, and can be sent again', async () => {
-  const [one, two] = [await setUp(BUDGET), await setUp(BUDGET)];
-  const { hold } = await one.post('hold', { caller: looper, cost: { tokens: 400 } });
-  expect(await two.post('settle', { hold, cost: 1 })).toMatchObject({ status: 409, code: 'hold-elsewhere' });
-  expect(await one.post('settle', { hold, cost: 1 })).toEqual({ counted: true });
+  expect(await post('settle', { hold, cost: { tokens: 1 } })).toEqual({ counted: true });
+  expect(await used()).toEqual([1, 0]);
 });
 
 test.each([

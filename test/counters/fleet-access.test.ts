@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { Cluster } from 'ioredis';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { redisCounters } from '../../src/counters/redis/index.ts';
-import { SCRIPT } from '../../src/counters/redis/script/index.ts';
+import * as scripts from '../../src/counters/redis/scripts.ts';
 import { createQuotas, memorySettings } from '../../src/index.ts';
 import { startCluster } from '../support/cluster.ts';
 import { startNode } from '../support/nodes.ts';
@@ -75,8 +75,12 @@ async function expectLoud(options, message) {
   await quotas.close();
 }
 
-test('the manual’s rules have every command of the script', () => {
-  const commands = [...SCRIPT.matchAll(/call\('(\w+)'/g)].map(([, name]) => `+${name.toLowerCase()}`);
+test('the manual’s rules have every command of the scripts', () => {
+  const commands = [
+    ...Object.values(scripts)
+      .join()
+      .matchAll(/call\('(\w+)'/g),
+  ].map(([, name]) => `+${name.toLowerCase()}`);
   expect(commands).toContain('+hset');
   expect(RULES).toEqual(expect.arrayContaining(commands));
 });
@@ -185,7 +189,7 @@ for (const program of ['redis-server', 'valkey-server']) {
       const { quotas, outages } = open({ client });
       expect(await send(quotas, agent('a', 'own'), 9)).toBe(5);
       await quotas.close();
-      expect(await client.exists('gq:1:{user:own}')).toBe(1);
+      expect(await client.exists('gq:2:{user:own}')).toBe(1);
       expect(outages).toEqual([]);
     });
   });

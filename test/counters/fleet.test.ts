@@ -76,7 +76,7 @@ describe.skipIf(!hasRedis)('a fleet', () => {
     for (const key of calls.flat()) touches[key] = (touches[key] ?? 0) + 1;
     for (const kind of ['operator', 'tenant', 'service']) expect(Object.keys(touches).join()).toContain(`{${kind}:`);
     expect(Math.max(...Object.values(touches))).toBeLessThan(90);
-    for (const keys of await onShards('KEYS', 'gq:1:{user:*')) expect(keys.length).toBeGreaterThan(250);
+    for (const keys of await onShards('KEYS', 'gq:2:{user:*')) expect(keys.length).toBeGreaterThan(250);
     if (process.env.FIGURES) console.log('most touches of one key', Math.max(...Object.values(touches)));
   });
 
@@ -110,7 +110,7 @@ describe.skipIf(!hasRedis)('a fleet', () => {
         expect([...keys].join()).toContain(kind);
       }
     }, 20_000);
-    for (const key of keys) expect(key).toMatch(/^shop:1:\{/);
+    for (const key of keys) expect(key).toMatch(/^shop:(2:\{|1:\{nonces:)/);
     for (const node of shards.nodes) {
       expect(await node.call('INFO', 'keyspace')).toMatch(/keys=(\d+),expires=\1,/);
     }

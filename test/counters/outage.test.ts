@@ -298,7 +298,7 @@ describe.skipIf(!hasRedis)('during an outage', () => {
       quotas,
       relay,
       () => quotas.charge(A, tokens(4)),
-      () => watcher.exists('gq:1:{operator:acme}'),
+      () => watcher.exists('gq:2:{operator:acme}'),
     );
     expect(await send(quotas, A, 9, tokens(1))).toBe(6);
   });

@@ -99,34 +99,37 @@ describe.skipIf(!hasRedis)('Redis counters', () => {
     const quotas = open(withOperator(1000), { prefix: 'shop:', now: () => now });
     await send(quotas, A, 60);
     const keys = await redis.keys('*');
-    expect(keys).toEqual(expect.arrayContaining(['shop:1:{operator:acme}', 'shop:1:{user:u}']));
+    expect(keys).toEqual(expect.arrayContaining(['shop:2:{operator:acme}', 'shop:2:{user:u}']));
     for (const key of keys) expect(await redis.pttl(key)).not.toBe(-1);
 
-    await redis.persist('shop:1:{user:u}');
+    await redis.persist('shop:2:{user:u}');
     now += 60_000;
     expect(await send(quotas, A, 1)).toBe(1);
-    expect(await redis.pttl('shop:1:{user:u}')).toBeGreaterThan(0);
+    expect(await redis.pttl('shop:2:{user:u}')).toBeGreaterThan(0);
   });
 
   test('a shorter limit does not shorten the life of a longer one’s use', async () => {
     const quotas = open({ ...TEN, plans: { daily: { user: [{ limit: 10, per: '1d' }] } } });
     await quotas.charge({ ...A, plan: 'daily' });
     await quotas.charge(A);
-    expect(await redis.pttl('gq:1:{user:u}')).toBeGreaterThan(86_000_000);
+    expect(await redis.pttl('gq:2:{user:u}')).toBeGreaterThan(86_000_000);
   });
 
-  test('an agent that mints ids cannot grow its user’s hash without bound', async () => {
+  test('an agent that mints ids cannot grow its user’s log without bound', async () => {
     let now = START;
     const quotas = open(TEN, { now: () => now });
     for (let id = 0; id < 2000; id++, now += 500) await quotas.charge(agent(`minted-${id}`));
-    expect(await redis.hlen('gq:1:{user:u}')).toBeLessThanOrEqual(60);
+    const log = (await redis.lrange('gq:2:{user:u}', 0, -1)).join();
+    expect(log).toContain('minted-');
+    expect(log.match(/minted-/g).length).toBeLessThanOrEqual(60);
+    expect(log.length).toBeLessThan(2000);
   });
 
   test('the application’s own client lends its address, and stays open', async () => {
     const quotas = open(TEN, { url: undefined, client: redis });
     expect(await send(quotas, A, 9)).toBe(5);
     await quotas.close();
-    expect(await redis.exists('gq:1:{user:u}')).toBe(1);
+    expect(await redis.exists('gq:2:{user:u}')).toBe(1);
   });
 
   test('no setting can change until the settings store is named', async () => {

@@ -1,7 +1,8 @@
 import fc from 'fast-check';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
 import { Saver } from '../../src/counters/memory/saver.ts';
+import { LimitSet } from '../../src/model/applied-limit.ts';
 import { compilePolicy } from '../../src/policy/policy.ts';
 import { sqlSettings } from '../../src/sql.ts';
 import { databases, query } from '../settings/databases.ts';
@@ -13,8 +14,10 @@ const { limits } = compilePolicy({
     { limit: 500, resets: 'daily' },
   ],
 }).defaultPlan;
-const claims = limits.map((limit) => ({ limit, units: 3, allowance: limit.ceiling }));
-const call = (counters, user, holder = 'a') => counters.decide({ user, holder, claims, shared: [] }, 'charge');
+const limitSet = new LimitSet(limits, ({ ceiling }) => ceiling);
+const callAs = (counters, user, holder) =>
+  counters.charge({ user, holder, limits: limitSet, units: [3, 3], shared: [], sharedUnits: [] });
+const call = (counters, user) => callAs(counters, user, 'a');
 const users = (count, from = 0) => Array.from({ length: count }, (_, id) => `user-${from + id}`);
 const useOf = (counters, all) => Promise.all(all.map((user) => counters.usage(user, limits)));
 
@@ -28,7 +31,7 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
     function open(checkpoints = settings.checkpoints) {
       const counters = new MemoryCounters(now);
       onTestFinished(() => counters.close());
-      return { counters, saver: new Saver(checkpoints, counters.pools, now) };
+      return { counters, saver: new Saver(checkpoints, counters.tables, now) };
     }
     async function start(checkpoints?) {
       const process = open(checkpoints);
@@ -58,8 +61,7 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
       let live = await start({ ...checkpoints, save });
       for (const { afterMs, from, count, holder, failsAt, next } of [...steps, { ...steps[0], next: 'restart' }]) {
         clock.now += afterMs;
-        for (const user of users(count, from))
-          live.counters.decide({ user, holder: holder ?? undefined, claims, shared: [] }, 'charge');
+        for (const user of users(count, from)) callAs(live.counters, user, holder ?? undefined);
         writesLeft = failsAt ?? Infinity;
         await live.saver.save().catch(() => {});
         writesLeft = Infinity;
@@ -118,13 +120,17 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
 
   test('are freed once idle even while they cannot be saved', async () => {
     const { clock, checkpoints, start } = await setUp();
+    // The days really pass: a clock that only jumps is not believed.
+    const steady = performance.now.bind(performance);
+    const spy = vi.spyOn(performance, 'now').mockImplementation(() => steady() + clock.now - START);
+    onTestFinished(() => spy.mockRestore());
     const { counters, saver } = await start({ ...checkpoints, save: () => Promise.reject(new Error('away')) });
     for (let day = 0; day < 10; day++, clock.now += 86_400_000) {
       for (const user of users(1000, 1000 * day)) call(counters, user);
       await expect(saver.save()).rejects.toThrow('away');
     }
     expect(counters.size).toBeLessThan(3000);
-    expect(counters.pools.user.unsaved.length).toBeLessThan(6000);
+    expect(counters.tables.user.unsaved.length).toBeLessThan(6000);
   });
 
   test('are found by another process even if their page is dropped while it reads', async () => {

@@ -29,7 +29,7 @@ export interface Append {
   readonly records: string;
   /** Unless this is '', it is a whole entry that replaces `seen` and all before it, if `seen` is still in the log. */
   readonly snapshot: string;
-  /** If the log would expire sooner than this from now, it is kept for `TTL_MARGIN` times as long. */
+  /** With `records`: if the log would expire sooner than this from now, it is kept for `TTL_MARGIN` times as long. */
   readonly ttlMs: number;
 }
 

@@ -22,6 +22,8 @@ const MOST_STEPS = 512;
 /** During an outage, the queue is merged each time that it has grown by this many updates, or has doubled. */
 const MERGE_AT = 32;
 
+const NO_CHANGE = { holder: undefined, changes: [] };
+
 /** What all of a process's replicas share. */
 export interface ReplicaContext {
   readonly clock: Clock;
@@ -138,7 +140,7 @@ export class Replica {
       snapshot: this.needsCompaction() ? snapshotEntry(this.seen, this.state) : '',
       ttlMs: Math.max(0, needed - now) + CLOCK_SLACK_MS,
       steps,
-      keepUntil: Math.max(needed, now) + CLOCK_SLACK_MS,
+      keepUntil: records.length === 0 ? 0 : Math.max(needed, now) + CLOCK_SLACK_MS,
     };
     return this.sent;
   }
@@ -166,9 +168,9 @@ export class Replica {
       else this.applyOwn(step, at);
     }
     this.draft = undefined;
-    // Each process sees to it that the log outlasts what its own records have put there.
-    const { expiresAt } = this.state;
-    this.finish(this.needsCompaction() || (expiresAt > othersExpireAt && expiresAt > sent.keepUntil));
+    // A refusal may starve an agent for longer than the log was to be kept. Any further record extends its life.
+    if (this.state.expiresAt > Math.max(othersExpireAt, sent.keepUntil)) this.enqueue(new UpdateStep(NO_CHANGE));
+    this.finish(this.needsCompaction());
   }
 
   /** The store has said that it never ran the append that was in doubt. */
@@ -214,10 +216,10 @@ export class Replica {
     else this.queue.push(step);
   }
 
-  private finish(needsUpkeep: boolean): void {
+  private finish(mustCompact: boolean): void {
     this.sent = undefined;
     this.status = 'idle';
-    if (this.queue === undefined && !needsUpkeep) return;
+    if (this.queue === undefined && !mustCompact) return;
     this.schedule();
     if (this.status === 'idle') this.onOutage();
   }

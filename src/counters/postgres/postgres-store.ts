@@ -62,8 +62,7 @@ export class PostgresStore implements LogStore {
   /** It also makes the tables, so a process can start while the database is away. */
   async probe(): Promise<number> {
     const [prefix, connections] = [this.#prefix, this.#connections];
-    const found = await connections.query('select 1 where to_regproc($1) is not null', [functionName(prefix)]);
-    if (found.rowCount === 0) await connections.query(schemaOf(prefix));
+    await connections.query(schemaOf(prefix));
     await connections.query(probeOf(prefix));
     if (this.#pruning === undefined) this.#pruneIn(0);
     return Number((await connections.query<{ now: string }>(`select ${CLOCK} as now`)).rows[0]?.now);

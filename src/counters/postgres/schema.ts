@@ -11,10 +11,12 @@ export const TABLES = ['logs', 'batches', 'nonces', 'notes'] as const;
 
 export const functionName = (prefix: string): string => `${prefix}append_2`;
 
-/** Statements that run as one transaction. Several processes may run them at once. */
+/** One statement. Of several processes that run it at once, only the first does anything, or locks any table. */
 export function schemaOf(p: string): string {
   return `
-select pg_advisory_xact_lock(hashtext('${p}counters'));
+do $setup$ begin
+perform pg_advisory_xact_lock(hashtext('${p}counters'));
+if exists (select from pg_proc where proname = '${functionName(p)}' and pg_function_is_visible(oid)) then return; end if;
 
 -- Rows are rewritten with every call, so pages keep room for that. The snapshot is apart from the later entries, so that
 -- a large one is not rewritten with them.
@@ -60,8 +62,8 @@ begin
       as j(n integer, key text, seen text, records text, snapshot text, ttl bigint)
     order by j.key collate "C"
   loop
-    kept_until := real_time + a.ttl * ${TTL_MARGIN};
     if a.records <> '' then
+      kept_until := real_time + a.ttl * ${TTL_MARGIN};
       entry := chr(29) || batch_id || stamp || ' ' || a.records;
       insert into ${p}logs as l values (a.key, '', entry, kept_until)
       on conflict (key) do update set
@@ -70,7 +72,6 @@ begin
       returning substr(l.snapshot, 1, ${ID_LENGTH}), left(l.entries, -length(entry)) into snapshot_id, earlier;
     else
       entry := '';
-      update ${p}logs l set expires_at = kept_until where l.key = a.key and l.expires_at < real_time + a.ttl;
       select substr(l.snapshot, 1, ${ID_LENGTH}), l.entries into snapshot_id, earlier from ${p}logs l where l.key = a.key for update;
       earlier := coalesce(earlier, '');
     end if;
@@ -103,5 +104,6 @@ begin
     update ${p}batches b set id = batch_id, reply = result, expires_at = real_time + ${IDEMPOTENCY_MS} where b.key = lane;
   end if;
   return result;
-end $$;`;
+end $$;
+end $setup$`;
 }

@@ -68,8 +68,10 @@ for a = 4, #ARGV, 4 do
     call('LSET', log, index, snapshot)
     call('LTRIM', log, index, '-1')
   end
-  if records ~= '' then call('RPUSH', log, head .. records) end
-  if entry or unseen ~= '' or records ~= '' then keep(log, ttl) end
+  if records ~= '' then
+    call('RPUSH', log, head .. records)
+    keep(log, ttl)
+  end
   reply[#reply + 1] = entry and unseen or '${WHOLE_LOG}' .. unseen
 end
 
