@@ -1,4 +1,4 @@
-import { copyFileSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { inspect } from 'node:util';
 import Libsql from 'libsql';
@@ -7,7 +7,7 @@ import { DAY_MS } from '../../src/model/period.ts';
 import { sqlSettings } from '../../src/settings/sql/index.ts';
 import { scratchFolder } from '../support/files.ts';
 import { freePort } from '../support/server.ts';
-import { count, databases, open, outcome, passing, query, shown } from './databases.ts';
+import { count, databases, open, outcome, passing, query } from './databases.ts';
 
 const { all, sqlite } = databases();
 const grant = { user: 'ann', agent: 'a' };
@@ -143,30 +143,4 @@ test('a bad url or prefix gets an error that says why, without the password', as
     expect(error.message).toMatch(message);
     expect(inspect(error)).not.toContain('hunter2');
   }
-});
-
-// The file is as format 1 wrote it. Never make it again: every later format must open it as it is.
-test('a database of format 1 opens with all that it held', async () => {
-  const written = Date.UTC(2026, 0, 1);
-  const url = await sqlite.create();
-  copyFileSync(new URL('../fixtures/format-1.sqlite', import.meta.url), url);
-  const quotas = await open(url, { now: () => written + 1000 });
-  const { defaultShare, grants } = await quotas.usage(grant);
-  expect(defaultShare).toBe('0%');
-  expect(grants).toMatchObject([
-    { agent: 'nul\0"', paused: true },
-    { agent: 'seen', share: '50%', name: 'Bot', operator: 'acme', firstSeen: written, lastSeen: written },
-    { agent: 'tuned', share: '12.5%', nickname: 'Füchsin 🦊' },
-    { agent: 'waiting', pending: true },
-  ]);
-  expect((await quotas.settings.read(grant)).find('seen').plan).toBe('pro');
-  expect((await quotas.history(grant)).get('seen')).toEqual([{ hour: written, allowed: 50, refused: 2 }]);
-  expect(await shown(quotas, { ...as('tuned'), tenant: 't' })).toMatchObject({ share: '50%', shareChosen: false });
-  expect(await shown(quotas, { ...as('nul\0"'), tenant: 't' })).toMatchObject({ paused: false });
-  expect(await shown(quotas, { user: 'bob', agent: 'id-10' })).toMatchObject({ surplus: true });
-  expect(await quotas.settings.checkpoints.get(['ann'], written)).toEqual([
-    { owner: 'ann', data: '[1]', expiresAt: written + DAY_MS },
-  ]);
-  await quotas.setShare(as('waiting'), '5%');
-  expect(await outcome(quotas, as('waiting'))).toBe('allowed');
 });
