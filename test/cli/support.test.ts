@@ -73,9 +73,12 @@ test.skipIf(!hasRedis)('with Redis the commands need no gateway, and fail when R
   expect(await blind('usage', 'ann')).toEqual(refusal(/Redis at .* does not answer/));
   expect(await blind('forget', 'ann', '--yes')).toEqual(refusal(/could not be erased: Redis does not answer/));
   expect((await blind('pause', 'ann', 'looper')).code).toBe(0);
-  await vi.waitFor(async () => expect((await charge()).reason).toBe('paused'), 5000);
+  // A cost of 0 shows whether the agent is paused, and cannot spend its share however long that takes.
+  await vi.waitFor(async () => expect((await charge(looper, 0)).reason).toBe('paused'), 5000);
+  expect((await charge()).reason).toBe('paused');
   await blind('resume', 'ann', 'looper');
-  await vi.waitFor(async () => expect((await charge()).allowed).toBe(true), 5000);
+  await vi.waitFor(async () => expect((await charge(looper, 0)).allowed).toBe(true), 5000);
+  expect((await charge()).allowed).toBe(true);
 });
 
 test("an agent's id and name cannot command the terminal", async () => {
