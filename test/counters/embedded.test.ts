@@ -1,5 +1,4 @@
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
 import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
@@ -74,7 +73,11 @@ test('a user who is forgotten while a save has them in hand stays forgotten', as
   const forgotten = new Promise((resolve) => {
     vi.spyOn(settings.checkpoints, 'save').mockImplementationOnce(async (rows) => {
       resolve(quotas.forget({ user: 'u' }));
-      await sleep(100);
+      // An erasure that did not wait for this save would be over after these trips to the same database.
+      for (let trip = 0; trip < 20; trip++) {
+        await settings.checkpoints.get(['nobody'], START);
+        await settings.checkpoints.remove(['nobody']);
+      }
       return save(rows);
     });
   });

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { redisCounters } from '../../src/counters/redis/index.ts';
@@ -96,7 +95,8 @@ describe.skipIf(!hasRedis)('a fleet', () => {
   });
 
   test('every key of every kind has the prefix and format, and expires', async () => {
-    const quotas = open(everyScope(), { cluster: shards.cluster, ...PATIENT, prefix: 'shop:' });
+    // The loop below charges a call each time round, and must not run out.
+    const quotas = open(everyScope({ user: 1e6 }), { cluster: shards.cluster, ...PATIENT, prefix: 'shop:' });
     await quotas.hold(member('holding'));
     await (await quotas.hold(member('released'))).release();
     await quotas.charge({ address: '192.0.2.1' });
@@ -157,11 +157,17 @@ describe.skipIf(!hasRedis)('a fleet', () => {
 
   test.each(Object.keys(MODES))('on %s, calls wait for a first connection that outlasts the timeout', async (mode) => {
     expect(await send(open({ user: hourly(10) }, { ...MODES[mode](), ...PATIENT }), agent('a'), 3)).toBe(3);
+    // This process is connected already, and has a longer timeout. When it gives up, the other's timeout has passed.
+    const counters = redisCounters({ ...MODES[mode](), prefix: 'witness:', timeoutMs: 700, onOutage: 'deny' });
+    const witness = createQuotas({ policy: { user: hourly(10) }, counters });
+    opened.push(witness);
+    await witness.ready();
     const servers = [...shards.nodes, watched.nodes[0]];
     for (const { pid } of servers) process.kill(pid, 'SIGSTOP');
     const passed = burst(open({ user: hourly(10) }, { ...MODES[mode](), timeoutMs: 500 }), agent('a'), 9);
-    await sleep(800);
+    const { reason } = await witness.charge(agent('a'));
     for (const { pid } of servers) process.kill(pid, 'SIGCONT');
+    expect(reason).toBe('unavailable');
     expect(await passed).toBe(2);
   });
 

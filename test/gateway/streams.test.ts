@@ -2,21 +2,29 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import type { Writable } from 'node:stream';
 import { buffer, text } from 'node:stream/consumers';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { startSite } from '../support/gateway.ts';
 
 const MIB = 1 << 20;
 const manual = () => {};
 
-/** Writes until the stream takes no more, or 128 MiB have gone in, and gives the number of bytes. */
-async function fill(stream: Writable) {
+/**
+ * Writes until the stream takes no more, or 128 MiB have gone in, and gives the number of bytes. No event says that a
+ * stream has stalled. It is taken to have if the gateway answers 50 other requests while a write is still waiting.
+ */
+async function fill(stream: Writable, call: (path: string) => Promise<unknown>) {
   const chunk = Buffer.alloc(MIB);
   let bytes = 0;
+  let stalled: boolean;
   do {
     stream.write(chunk);
     bytes += MIB;
-  } while (bytes < 128 * MIB && (await Promise.race([once(stream, 'drain'), sleep(300)])));
+    stalled = true;
+    stream.once('drain', () => {
+      stalled = false;
+    });
+    for (let answers = 0; stalled && answers < 50; answers++) await call('/_quota/health');
+  } while (bytes < 128 * MIB && !stalled);
   return bytes;
 }
 
@@ -57,11 +65,15 @@ test('a response that breaks in the packet of its head reaches the client as beg
 
 test('a stream may stay quiet for longer than every timeout', async () => {
   const timeouts = { response: '500ms', upload: '500ms' };
-  const { call } = await startSite({ timeouts }, (_, response) => {
-    response.flushHeaders();
-    setTimeout(() => response.end('late'), 2000);
-  });
-  expect((await call()).body).toBe('late');
+  const { upstream, stream, call } = await startSite({ timeouts }, manual);
+  const opening = stream();
+  const [, source] = await once(upstream, 'request');
+  source.flushHeaders();
+  const quiet = await opening;
+  // The timers belong to undici and Node, and cannot be moved. Once a later call has timed out, their time has passed.
+  expect((await call()).status).toBe(504);
+  source.end('late');
+  expect(await text(quiet)).toBe('late');
 });
 
 test('a request body streams while its response does', async () => {
@@ -81,20 +93,20 @@ test.for([1, 8 * MIB])('a body of %i bytes arrives whole both ways', async (size
 });
 
 test('a client that does not read holds the upstream back', async () => {
-  const { upstream, stream } = await startSite({}, manual);
+  const { upstream, stream, call } = await startSite({}, manual);
   const opening = stream();
   const [, source] = await once(upstream, 'request');
-  const bytes = await fill(source);
+  const bytes = await fill(source, call);
   expect(bytes).toBeLessThan(64 * MIB);
   source.end();
   expect((await buffer(await opening)).length).toBe(bytes);
 });
 
 test('an upstream that does not read holds the client back', async () => {
-  const { upstream, open } = await startSite({}, manual);
+  const { upstream, open, call } = await startSite({}, manual);
   const outgoing = open('/', { method: 'POST' });
   const arriving = once(upstream, 'request');
-  const bytes = await fill(outgoing);
+  const bytes = await fill(outgoing, call);
   expect(bytes).toBeLessThan(64 * MIB);
   const [incoming, response] = await arriving;
   outgoing.end();

@@ -94,7 +94,7 @@ export async function startNode(
   };
 }
 
-/** Asks every node again and again, until each one's reply passes. */
+/** Asks every node again and again, until each one's reply passes. Redis has no event for these changes. */
 export async function untilAll(
   nodes: readonly RedisNode[],
   command: [string, ...string[]],
