@@ -2,15 +2,17 @@ import { once } from 'node:events';
 import { connect, createServer, type Socket } from 'node:net';
 
 /**
- * A TCP relay in front of a loopback server, which a test can make lose replies, delay requests or cut connections.
+ * A TCP relay in front of a loopback server, which a test can make lose replies, delay requests, or cut or refuse
+ * connections.
  * As on a real network, a connection that has lost or delayed some bytes passes no later ones that way.
  */
 export async function startRelay(port: number) {
   const sockets = new Set<Socket>();
   /** By connection to the server, which stays open for them. */
   const delayed = new Map<Socket, Buffer[]>();
-  const relay = { dropReplies: false, delayRequests: false };
+  const relay = { dropReplies: false, delayRequests: false, refuseConnections: false };
   const server = createServer((client) => {
+    if (relay.refuseConnections) return void client.destroy();
     const upstream = connect(port, '127.0.0.1');
     let deaf = false;
     for (const [socket, other] of [
