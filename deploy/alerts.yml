@@ -7,13 +7,13 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} is deciding calls without Redis."
+          summary: "{{ $labels.instance }} is deciding calls without its counter store."
 
       - alert: GrantquotaRedisFlapping
         expr: increase(grantquota_fallbacks_total[15m]) > 3
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} keeps losing Redis. Check its latency against counters.timeout."
+          summary: "{{ $labels.instance }} keeps losing its counter store. Check its latency against counters.timeout."
 
       - alert: GrantquotaSettingsDown
         expr: grantquota_settings_up == 0

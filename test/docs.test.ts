@@ -22,7 +22,7 @@ function tokensOf(page: string): Token[] {
 }
 
 const manual = readdirSync(join(ROOT, 'docs'), { recursive: true, encoding: 'utf8' }).map((name) => `docs/${name}`);
-const pages = ['README.md', 'SECURITY.md', ...manual.filter((page) => page.endsWith('.md'))];
+const pages = ['README.md', 'CHANGELOG.md', 'SECURITY.md', ...manual.filter((page) => page.endsWith('.md'))];
 
 const samples = pages.flatMap((page) =>
   tokensOf(page)

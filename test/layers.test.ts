@@ -59,6 +59,17 @@ test('no import points up the layers', () => {
   expect(imports.filter(([from, to]) => rowOf(to) < rowOf(from)).map((edge) => edge.join(' -> '))).toEqual([]);
 });
 
+test('counters and settings do not import each other', () => {
+  const between = imports.map(([from, to]) => [partOf(from), partOf(to)].sort().join(' and '));
+  expect(between).not.toContain('counters and settings');
+});
+
+test('every file that the architecture page names exists', () => {
+  const named = [...read('docs/architecture.md').matchAll(/`([\w/-]+\.ts)`/g)].map(([, file]) => file);
+  expect(named).toContain('model/rules.ts');
+  expect(named.filter((file) => !files.includes(file))).toEqual([]);
+});
+
 test('no files import each other in a circle', () => {
   expect(cyclesIn(imports)).toEqual([]);
 });

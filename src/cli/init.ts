@@ -65,7 +65,7 @@ policy:
 #   listen: 127.0.0.1:9464
 
 # Shares, pauses and use are kept in grantquota.db, beside this file.
-# Gateways that share a quota need Redis or Valkey, and PostgreSQL.
+# Gateways that share a quota need PostgreSQL, as counters: postgres://…, or Redis or Valkey beside it.
 # counters: redis://127.0.0.1:6379
 # settings: postgres://grantquota@127.0.0.1:5432/grantquota
 `;
