@@ -9,5 +9,7 @@ export default defineConfig({
     maxWorkers: Math.max(3, availableParallelism() - 1),
     testTimeout: 60_000,
     hookTimeout: 60_000,
+    // The default is a second, which a busy machine can outlast.
+    expect: { poll: { timeout: 5000 } },
   },
 });

@@ -87,7 +87,7 @@ describe.skipIf(!hasRedis)('on Redis', () => {
     for (let step = 0; step < 5; step++) {
       clock.holder = clock.now += 6000;
       expect((await holder.get()).status).toBe(429);
-      await vi.waitFor(async () => expect(await holder.used()).toEqual([1]));
+      await vi.waitFor(async () => expect(await holder.used()).toEqual([1]), 5000);
       expect((await other.get()).status).toBe(429);
     }
     const statuses = [];

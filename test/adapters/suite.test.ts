@@ -143,7 +143,7 @@ describe.each(Object.entries(FRAMEWORKS))('%s', (_name, start) => {
     const { get, used } = await serve({ policy: { user: [ONE_SLOT] }, handle });
     await (await get()).body.cancel();
     await expect.poll(used).toEqual([0]);
-    await vi.waitFor(() => expect(open[0].cancel).toHaveBeenCalled());
+    await vi.waitFor(() => expect(open[0].cancel).toHaveBeenCalled(), 5000);
   });
 
   test('a HEAD request frees its slot', async () => {
@@ -161,7 +161,7 @@ describe.each(Object.entries(FRAMEWORKS))('%s', (_name, start) => {
     const response = await get();
     await quotas.pause(A);
     await expect(response.text()).rejects.toThrow('terminated');
-    await vi.waitFor(() => expect(open[0].cancel).toHaveBeenCalled());
+    await vi.waitFor(() => expect(open[0].cancel).toHaveBeenCalled(), 5000);
     expect([(await get()).status, await used()]).toEqual([403, [0]]);
   });
 

@@ -84,7 +84,7 @@ test('a client that aborts just before an announced trailer pays it', async () =
     response.write('[DONE]');
   });
   (await stream('/chat')).destroy();
-  await vi.waitFor(async () => expect(await used()).toEqual([100, 0]), { interval: 5 });
+  await vi.waitFor(async () => expect(await used()).toEqual([100, 0]), { interval: 5, timeout: 5000 });
   upstream.addTrailers({ 'grantquota-cost': 'tokens=400' });
   upstream.end();
   await expect.poll(used).toEqual([400, 0]);

@@ -96,5 +96,5 @@ test.for(Object.keys(WAYS))('in the %s, a call that passed or was refused leaves
   expect((await fetch(url, { headers })).status).toBe(200);
   await quotas.pause(A1);
   expect((await fetch(url, { headers })).status).toBe(403);
-  await vi.waitFor(() => expect(stop).toHaveBeenCalledTimes(2));
+  await vi.waitFor(() => expect(stop).toHaveBeenCalledTimes(2), 5000);
 });

@@ -145,8 +145,9 @@ describe.each([
     await server.connect(far);
     await client.connect(near);
     const uses = (...expected) =>
-      vi.waitFor(async () =>
-        expect((await quotas.usage({ user: 'u' })).limits.map(({ used }) => used)).toEqual(expected),
+      vi.waitFor(
+        async () => expect((await quotas.usage({ user: 'u' })).limits.map(({ used }) => used)).toEqual(expected),
+        5000,
       );
     return { call, uses };
   }

@@ -66,7 +66,7 @@ test('a read from just before a new grant was stored does not drop it', async ()
   vi.spyOn(store, 'load').mockReturnValueOnce(new Promise((resolve) => (answer = resolve)));
   const reading = shown(quotas, grant);
   await vi.advanceTimersByTimeAsync(1200);
-  await vi.waitFor(async () => expect(await count(url, 'grants')).toBe(1));
+  await vi.waitFor(async () => expect(await count(url, 'grants')).toBe(1), 5000);
   answer(past);
   expect((await reading).firstSeen).toBeDefined();
 });
