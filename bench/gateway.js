@@ -1,24 +1,38 @@
 // Each gateway runs on the first core. wrk and the upstream, an nginx that answers at once, share the second.
 
 import { execFile } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
+import { isDeepStrictEqual, promisify } from 'node:util';
 import { exportJWK, generateKeyPair, SignJWT } from 'jose';
+import { findProgram, installHint } from '../test/support/programs.ts';
 import { startRedis } from '../test/support/redis.ts';
 import { freePort, startServer } from '../test/support/server.ts';
-import { LIMITS } from './contenders.js';
+import { numberFrom, profilePath } from './environment.js';
 import { compare, inRounds, list, median } from './figures.js';
-import { AGENTS } from './load.js';
+import { AGENTS, countsOf, estimateOf, expectedCounts, LIMITS, policyOf, trueCostOf } from './workloads.js';
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const onCore = (core, command, ready) => startServer('taskset', ['-c', String(core), ...command], { ready });
 
-export async function gateways() {
+/** A metered call's path gives its estimate, and the upstream reports the number in its query as the true cost. */
+const PATHS = ['/chat', '/embed', '/search', '/summary'];
+const ESTIMATES = Object.fromEntries(PATHS.map((path, index) => [path, estimateOf(7 * index)]));
+const SECRET = randomUUID();
+
+/** Starts a token issuer and an upstream. Each of the `callers` is one user's agent, which always makes the same call. */
+async function setUp(users) {
+  const nginxPath = findProgram('nginx');
+  if (!nginxPath) throw new Error(`nginx is missing. Install it with: ${installHint('nginx')}`);
+  await promisify(execFile)('sh', ['-c', 'command -v wrk']).catch(() => {
+    throw new Error('wrk is missing. Install it with: sudo apt-get install wrk');
+  });
   const folder = mkdtempSync(join(tmpdir(), 'grantquota-bench-'));
   let files = 0;
   const file = (text) => {
@@ -32,105 +46,166 @@ export async function gateways() {
   await once(issuer, 'listening');
   const origin = `http://127.0.0.1:${issuer.address().port}`;
   const auth = { issuer: origin, jwks: `${origin}/jwks`, audience: 'api', firstParty: [] };
-  const sign = (sub, client_id) =>
-    new SignJWT({ sub, client_id, iss: origin, aud: 'api' })
+  async function callerOf(_, id) {
+    const user = `user-${id}`;
+    const token = await new SignJWT({ sub: user, client_id: AGENTS[id % 3], iss: origin, aud: 'api' })
       .setExpirationTime('1h')
       .setProtectedHeader({ alg: 'RS256' })
       .sign(privateKey);
-  const tokens = await Promise.all(Array.from({ length: 10_000 }, (_, id) => sign(`user-${id}`, AGENTS[id % 3])));
+    return { user, token, path: PATHS[id % PATHS.length], trueCost: trueCostOf(id) };
+  }
+  const callers = await Promise.all(Array.from({ length: users }, callerOf));
 
-  const nginx = (core, http) => {
+  function nginx(core, http) {
+    const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((use) => `${use}_temp_path ${folder};`);
     const config = `daemon off; master_process off; pid ${file('')}; error_log stderr notice; events {}
-      http { access_log off; keepalive_requests 1000000000; client_body_temp_path ${folder}; proxy_temp_path ${folder}; ${http} }`;
-    return onCore(core, ['nginx', '-e', 'stderr', '-c', file(config)], /nginx\/|getrlimit/);
-  };
-  const upstreamPort = await freePort();
-  const upstream = `http://127.0.0.1:${upstreamPort}`;
-  const api = await nginx(1, `server { listen 127.0.0.1:${upstreamPort}; return 200 '{"ok":true}'; }`);
+      http { access_log off; keepalive_requests 1000000000; ${temporary.join(' ')} ${http} }`;
+    return onCore(core, [nginxPath, '-e', 'stderr', '-c', file(config)], /nginx\/|getrlimit/);
+  }
 
-  const serve = (port, { limit = LIMITS.user, ...more } = {}) => {
-    const operators = { acme: { clients: AGENTS, limits: [{ limit: LIMITS.operator, per: '1m' }] } };
-    const policy = { user: [{ limit, per: '1m' }], operators };
-    const config = { listen: `127.0.0.1:${port}`, upstream, auth, policy, settings: `${file('')}.db`, ...more };
-    return onCore(
-      0,
-      ['node', here('../dist/cli/main.js'), 'serve', '--config', file(JSON.stringify(config))],
-      /listening/,
-    );
-  };
+  const [plainPort, meteredPort] = [await freePort(), await freePort()];
+  const api = await nginx(
+    1,
+    `server { listen 127.0.0.1:${plainPort}; return 200 '{"ok":true}'; }
+    server { listen 127.0.0.1:${meteredPort}; add_header Grantquota-Cost "tokens=$arg_n"; return 200 '{"ok":true}'; }`,
+  );
+  const upstreamFor = (workload) => `http://127.0.0.1:${workload === 'metered' ? meteredPort : plainPort}`;
+
+  function node(profile, args) {
+    const flags = profile && ['--cpu-prof', '--cpu-prof-dir', dirname(profile), '--cpu-prof-name', basename(profile)];
+    return onCore(0, ['node', ...(flags ?? []), ...args], /"listening"|^listening/m);
+  }
+
   const starters = {
-    grantquota: serve,
-    'Fastify, jose, three limiters': (port) =>
-      onCore(0, ['node', here('./workers/fastify.js'), JSON.stringify({ port, upstream, auth })], /listening/),
-    'nginx limit_req, no token check': (port) =>
+    grantquota({ port, adminPort, profile, counters, ...options }) {
+      const routes = PATHS.map((path) => ({ match: `GET ${path}`, cost: { tokens: ESTIMATES[path] } }));
+      const config = {
+        listen: `127.0.0.1:${port}`,
+        admin: { listen: `127.0.0.1:${adminPort}`, secret: SECRET },
+        upstream: upstreamFor(options.workload),
+        auth,
+        policy: policyOf(options),
+        routes: options.workload === 'metered' ? routes : undefined,
+        settings: `${file('')}.db`,
+        counters,
+      };
+      return node(profile, [here('../dist/cli/main.js'), 'serve', '--config', file(JSON.stringify(config))]);
+    },
+    fastify({ profile, ...options }) {
+      const config = { ...options, upstream: upstreamFor(options.workload), auth, estimates: ESTIMATES };
+      return node(profile, [here('./workers/fastify.js'), JSON.stringify(config)]);
+    },
+    nginx: ({ port }) =>
       nginx(
         0,
         `limit_req_zone $http_authorization zone=grant:32m rate=100000r/s;
-        upstream api { server 127.0.0.1:${upstreamPort}; keepalive 64; }
+        upstream api { server 127.0.0.1:${plainPort}; keepalive 64; }
         server { listen 127.0.0.1:${port}; location / { limit_req zone=grant burst=1000 nodelay;
           proxy_http_version 1.1; proxy_set_header Connection ""; proxy_pass http://api; } }`,
       ),
   };
 
-  async function wrk(port, bearers, connections, seconds, pauseMs) {
+  async function start(name, options) {
+    const ports = { port: await freePort(), adminPort: await freePort() };
+    return { ...ports, ...(await starters[name]({ ...ports, ...options })) };
+  }
+
+  /** The callers call in turn, for whole seconds. */
+  async function wrk({ port }, callers, connections, seconds, pauseMs) {
+    const lines = callers.map(({ path, trueCost, token }) => `${path}?n=${trueCost} ${token}`);
     const script = file(`local requests, n = {}, 0
-      function init() for token in io.lines("${file(bearers.join('\n'))}") do
-        requests[#requests + 1] = wrk.format("GET", "/items", { Authorization = "Bearer " .. token }) end end
+      function init() for line in io.lines("${file(lines.join('\n'))}") do
+        local target, token = line:match("(%S+) (%S+)")
+        requests[#requests + 1] = wrk.format("GET", target, { Authorization = "Bearer " .. token }) end end
       function request() n = n % #requests + 1; return requests[n] end
       ${pauseMs ? `function delay() return ${pauseMs} end` : ''}
       function done(all, latency) io.write(string.format('\\n[%d,%f,%d,%d,%f]', all.requests,
         all.requests / all.duration * 1e6, all.errors.status, all.errors.read + all.errors.timeout, latency:percentile(99) / 1000)) end`);
-    const command = [
-      '-c',
-      '1',
-      'wrk',
-      '-t1',
-      `-c${connections}`,
-      `-d${seconds}s`,
-      '-s',
-      script,
-      `http://127.0.0.1:${port}`,
-    ];
-    const { stdout } = await promisify(execFile)('taskset', command);
+    const args = ['-t1', `-c${connections}`, `-d${Math.ceil(seconds)}s`, '-s', script, `http://127.0.0.1:${port}`];
+    const { stdout } = await promisify(execFile)('taskset', ['-c', '1', 'wrk', ...args]);
     const [calls, rate, refused, failed, p99Ms] = JSON.parse(stdout.split('\n').at(-1));
     return { calls, rate, refused, failed, p99Ms };
   }
 
-  function allPassed(run) {
-    if (run.refused + run.failed > 0) throw new Error(`${run.refused} requests were refused, and ${run.failed} failed`);
-    return run;
+  async function stop() {
+    await api.stop();
+    issuer.close();
+    rmSync(folder, { recursive: true });
   }
 
-  /** By what the first token's grant is told that it has left. */
-  async function checkCounted(port, rounds) {
-    const { headers } = await fetch(`http://127.0.0.1:${port}`, { headers: { authorization: `Bearer ${tokens[0]}` } });
-    const counted = LIMITS.grant - Number(/;r=(\d+)/.exec(headers.get('ratelimit'))[1]) - 1;
-    if (counted < rounds) throw new Error(`${counted} of at least ${rounds} calls were counted`);
-  }
+  return { callers, start, wrk, stop };
+}
 
-  const rates = await inRounds(Object.keys(starters), async (name) => {
-    const port = await freePort();
-    const gateway = await starters[name](port);
-    const isNode = !name.startsWith('nginx');
-    // Long enough to verify every token, and for grantquota to store every first sighting.
-    const warmUp = await wrk(port, tokens, 64, isNode ? 12 : 1);
-    const { calls, rate } = allPassed(await wrk(port, tokens, 64, 8));
-    if (isNode) await checkCounted(port, Math.floor(warmUp.calls / tokens.length) + Math.floor(calls / tokens.length));
-    await gateway.stop();
-    return rate;
+function allPassed(run) {
+  if (run.refused + run.failed > 0) throw new Error(`${run.refused} requests were refused, and ${run.failed} failed`);
+  return run;
+}
+
+/**
+ * Throws unless the caller's user has a call counted for each time that the `runs` of wrk went through all `callers`,
+ * the true cost of each call, and no slot. The call that is under way when a run ends may keep its estimate.
+ */
+async function checkCounted({ adminPort }, workload, { user, path, trueCost }, runs, callers) {
+  const response = await fetch(`http://127.0.0.1:${adminPort}/v1/usage`, {
+    method: 'POST',
+    headers: { authorization: `Bearer ${SECRET}`, 'content-type': 'application/json' },
+    body: JSON.stringify({ user }),
   });
-  const comparison = compare('Gateway on one core, RS256 tokens', 'requests a second', rates);
+  const counts = countsOf(await response.json());
+  const least = runs.reduce((sum, { calls }) => sum + Math.floor(calls / callers.length), 0);
+  const isRight = Array.from({ length: runs.length + 1 }).some((_, brokenOff) => {
+    const tokens = (counts.rate - brokenOff) * trueCost + brokenOff * ESTIMATES[path];
+    return brokenOff <= counts.rate - least && isDeepStrictEqual(counts, expectedCounts(workload, counts.rate, tokens));
+  });
+  if (!isRight) throw new Error(`after ${least} or more calls of ${trueCost}, ${user} has ${JSON.stringify(counts)}`);
+}
 
+/** Node saves a CPU profile only when it exits by itself. */
+async function saveProfile({ pid }, path) {
+  rmSync(path, { force: true });
+  process.kill(pid, 'SIGTERM');
+  for (let waitedS = 0; waitedS < 60 && existsSync(`/proc/${pid}`); waitedS++) await sleep(1000);
+}
+
+export async function gateways() {
+  const { callers, start, wrk, stop } = await setUp(10_000);
+  const table = {
+    title: 'Gateway on one core, RS256 tokens',
+    unit: 'requests a second',
+    namesFor: (workload) => ['grantquota', 'fastify', ...(workload === 'rate' ? ['nginx'] : [])],
+  };
+  return compare(table, async (name, workload) => {
+    const isNode = name !== 'nginx';
+    const profile = isNode ? profilePath('gateway', workload, name) : undefined;
+    const gateway = await start(name, { workload, windowS: numberFrom('WINDOW', 60), profile });
+    try {
+      // Long enough to verify every token, and for grantquota to store every grant.
+      const runs = [await wrk(gateway, callers, 64, isNode ? 8 : 1)];
+      if (runs[0].calls < callers.length) runs.push(await wrk(gateway, callers, 64, 20));
+      runs.push(allPassed(await wrk(gateway, callers, 64, numberFrom('DURATION', 4))));
+      // wrk takes the first request to check its script, and does not send it. So the sample starts at the second.
+      const sample = isNode ? callers.filter((_, id) => id % 500 === 1) : [];
+      for (const caller of sample) await checkCounted(gateway, workload, caller, runs, callers);
+      if (profile) await saveProfile(gateway, profile);
+      return runs.at(-1).rate;
+    } finally {
+      await gateway.stop();
+    }
+  }).finally(stop);
+}
+
+/** How long quiet users wait while a runaway sends all that it can. */
+export async function flood() {
+  const { callers, start, wrk, stop } = await setUp(200);
   const redis = await startRedis();
-  const port = await freePort();
-  const gateway = await serve(port, { limit: 100, counters: redis.url });
-  const [runaway, ...quiet] = tokens.slice(0, 200);
-  await wrk(port, [runaway], 16, 2);
-  await wrk(port, quiet, 1, 2, 2);
+  const gateway = await start('grantquota', { limits: { ...LIMITS, rate: 100 }, counters: redis.url });
+  const [runaway, ...quiet] = callers;
+  await wrk(gateway, [runaway], 16, 2);
+  await wrk(gateway, quiet, 1, 2, 2);
   const runs = await inRounds(['alone', 'beside'], async (name) => {
     const [calm, flood] = await Promise.all([
-      wrk(port, quiet, 1, 3, 5),
-      name === 'beside' && wrk(port, [runaway], 16, 3),
+      wrk(gateway, quiet, 1, 3, 5),
+      name === 'beside' && wrk(gateway, [runaway], 16, 3),
     ]);
     return { p99Ms: allPassed(calm).p99Ms, refusals: flood.rate };
   });
@@ -139,9 +214,6 @@ export async function gateways() {
     'p99 beside a runaway on 16 connections, ms': median(runs.get('beside').map(({ p99Ms }) => p99Ms)),
     'the runaway’s refusals a second': median(runs.get('beside').map(({ refusals }) => refusals)),
   });
-
-  await Promise.all([gateway, redis, api].map((server) => server.stop()));
-  issuer.close();
-  rmSync(folder, { recursive: true });
-  return comparison;
+  await Promise.all([gateway.stop(), redis.stop()]);
+  await stop();
 }

@@ -1,56 +1,128 @@
-// npm run bench [-- part…]. With no part it runs all but the two long ones, `scale` and `soak`. `chart` also redraws the chart in the manual.
+// npm run bench [-- part…]. With no part it runs all but the long ones: `growth`, `scale` and `soak`.
+// `chart` also redraws the chart in the manual, from the comparisons that were run.
+//
+//   WORKLOADS   some of rate, daily and metered, with commas between
+//   CONTENDERS  some of grantquota, flexible and tuned; for `gateway`, of grantquota, fastify and nginx
+//   CASES       a regular expression that picks among the titles in `growth`, `cost` and `scale`, such as '32 instances'
+//   ROUNDS      how often each figure is measured: 3, or 1 in `growth`
+//   DURATION    the seconds for which it is measured: 2, or 4 in `gateway` and 5 in `growth`
+//   WINDOW      the seconds in the rate's window. A run must end within one window, or its calls cannot be read back.
+//   PROFILE     a folder for CPU profiles
+//
+// One figure:  WORKLOADS=metered CONTENDERS=grantquota ROUNDS=1 npx tsx bench/run.js redis
+// One worker:  node --cpu-prof bench/workers/decisions.js '{"workload":"metered","seconds":10}'
 
 import { execFile } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import { startPostgres } from '../test/support/postgres.ts';
 import { startRedis } from '../test/support/redis.ts';
 import { chart } from './chart.js';
-import { CONTENDERS } from './contenders.js';
-import { compare, format, inRounds, list } from './figures.js';
-import { gateways } from './gateway.js';
+import { chosen, isChosenCase, numberFrom, profilePath } from './environment.js';
+import { compare, format, inRounds, list, median } from './figures.js';
+import { flood, gateways } from './gateway.js';
 import { runaways } from './runaways.js';
+import { WORKLOADS } from './workloads.js';
 
-/** Runs a worker in a fresh process, and with a fresh Redis if it asks for one. */
-async function work(worker, { onRedis, ...options }) {
-  const redis = onRedis ? await startRedis() : undefined;
+const STORES = { redis: startRedis, postgres: () => startPostgres({ fsync: true }) };
+
+/** Runs a worker in a fresh process, and with a fresh store if it names one. */
+async function work(worker, { store, seconds = 2, windowS = 60, ...rest }) {
+  const server = await STORES[store]?.();
   const file = fileURLToPath(new URL(`./workers/${worker}.js`, import.meta.url));
-  const running = promisify(execFile)('node', ['--expose-gc', file, JSON.stringify({ ...options, url: redis?.url })]);
-  return JSON.parse((await running.finally(() => redis?.stop())).stdout);
+  const times = { seconds: numberFrom('DURATION', seconds), windowS: numberFrom('WINDOW', windowS) };
+  const options = JSON.stringify({ ...rest, ...times, url: server?.url });
+  const running = promisify(execFile)('node', ['--expose-gc', file, options]);
+  return JSON.parse((await running.finally(() => server?.stop())).stdout);
 }
 
-const decisions = (options, names = Object.keys(CONTENDERS)) =>
-  inRounds(names, (name) => work('decisions', { name, ...options }));
+/** A part that compares grantquota with its peers. */
+function comparison(title, { names = ['grantquota', 'flexible', 'tuned'], worker = 'decisions', ...options }) {
+  const lowerIsBetter = options.measure === 'latency';
+  const table = { title, unit: lowerIsBetter ? 'median µs' : 'calls a second', namesFor: () => names, lowerIsBetter };
+  return (part) =>
+    compare(table, (name, workload) =>
+      work(worker, { name, workload, profile: profilePath(part, workload, name), ...options }),
+    );
+}
+
+const BUSY_REDIS = { store: 'redis', inFlight: 128 };
+
+const GROWTH = [
+  ['1 instance, 10,000 users', 'decisions', {}],
+  ['8 instances', 'decisions', { instances: 8 }],
+  ['32 instances', 'decisions', { instances: 32 }],
+  ['100,000 users', 'decisions', { users: 100_000 }],
+  ...[false, true].flatMap((refused) =>
+    [100, 1000, 10_000].map((agents) => [
+      `one user with ${format(agents)} agents, ${refused ? 'refused' : 'admitted'}`,
+      'agents',
+      { agents, refused },
+    ]),
+  ),
+];
 
 const PARTS = {
   runaways,
-  memory: async () => compare('Decisions in memory', 'a second', await decisions({ inFlight: 1 })),
-  async cached() {
-    compare('Decisions in memory, for 100 users', 'a second', await decisions({ users: 100, inFlight: 1 }));
-  },
-  redis: async () =>
-    compare('Decisions on Redis, 128 in flight', 'a second', await decisions({ onRedis: true, inFlight: 128 })),
-  async latency() {
-    const results = await decisions(
-      { onRedis: true, inFlight: 1 },
-      Object.keys(CONTENDERS).filter((name) => !name.includes('× 1')),
-    );
-    compare('One call at a time on Redis', 'median µs', results, { lowerIsBetter: true });
-  },
-  async refusals() {
-    compare(
-      'Refusing a runaway on Redis',
-      'a second',
-      await inRounds(['grantquota'], () => work('refusals', { onRedis: true })),
-    );
-  },
+  memory: comparison('In memory', { inFlight: 1 }),
+  redis: comparison('On Redis, 128 in flight', BUSY_REDIS),
+  // Eight instances take longer to warm up, and the run must end within a window.
+  instances: comparison('On Redis, over eight instances', { ...BUSY_REDIS, instances: 8, windowS: 120 }),
+  'one-user': comparison('On Redis, all for one user', { ...BUSY_REDIS, users: 1 }),
+  latency: comparison('On Redis, one call at a time', { store: 'redis', inFlight: 1, measure: 'latency' }),
+  postgres: comparison('On PostgreSQL, 128 in flight', {
+    store: 'postgres',
+    inFlight: 128,
+    names: ['grantquota', 'flexible'],
+  }),
   gateway: gateways,
+  flood,
+  refusals: comparison('Refusing a runaway on Redis', { store: 'redis', worker: 'refusals', names: ['grantquota'] }),
+  async cost() {
+    for (const workload of chosen('WORKLOADS', ['rate', 'metered'], WORKLOADS)) {
+      for (const store of ['memory', 'redis']) {
+        const title = `A light user with one grant, ${workload}, on ${store} counters`;
+        if (!isChosenCase(title)) continue;
+        const { heap, redis, batchedUs, aloneUs } = await work('light-users', { workload, store, windowS: 300 });
+        list(title, {
+          'bytes of heap after one call': heap.first,
+          'bytes of heap at most, within ten calls': heap.most,
+          ...(store === 'redis' && {
+            'bytes in Redis after one call': redis.first,
+            'bytes in Redis at most, within ten calls': redis.most,
+            'µs of Redis CPU a call, 128 in flight': batchedUs,
+            'µs of Redis CPU a call, one at a time': aloneUs,
+          }),
+        });
+      }
+      const title = `A busy user, ${workload}`;
+      if (!isChosenCase(title)) continue;
+      const { largestBytes, idleKeys } = await work('busy-user', { workload, store: 'redis', seconds: 5 });
+      list(title, {
+        'bytes in its largest key, at most': largestBytes,
+        ...(idleKeys !== undefined && { 'keys left once all users are idle': idleKeys }),
+      });
+    }
+  },
+  async growth() {
+    console.log(`\n${'µs of CPU for a metered call on Redis'.padEnd(44)}   process     Redis`);
+    for (const [title, worker, size] of GROWTH.filter(([title]) => isChosenCase(title))) {
+      const options = { ...BUSY_REDIS, workload: 'metered', measure: 'cpu', seconds: 5, windowS: 600, ...size };
+      const measure = () => work(worker, { ...options, profile: profilePath('growth', title) });
+      const runs = (await inRounds([title], measure, 1)).get(title);
+      const column = (name) => format(median(runs.map((run) => run[name]))).padStart(10);
+      console.log(`  ${title.padEnd(42)}${column('processUs')}${column('redisUs')}`);
+    }
+  },
   async scale() {
     for (const embedded of [false, true]) {
       for (const users of [100_000, 1_000_000]) {
+        const title = `${format(users)} users with one grant each, ${embedded ? 'embedded counters' : 'in memory'}`;
+        if (!isChosenCase(title)) continue;
         const { decisionNs, bytesPerUser, idleBytes, calling, expiring } = await work('scale', { users, embedded });
-        list(`${format(users)} users with one grant each, ${embedded ? 'embedded counters' : 'in memory'}`, {
+        list(title, {
           'ns a decision': decisionNs,
           'bytes of heap a user': bytesPerUser,
           ...(embedded && {
@@ -63,15 +135,6 @@ const PARTS = {
       }
     }
   },
-  async cost() {
-    const figures = await work('redis-cost', { onRedis: true });
-    list('What Redis spends', {
-      'bytes a user with one light grant': figures.bytesPerUser,
-      'µs of CPU a call, in batches': figures.batchedUs,
-      'µs of CPU a call, one to a script call': figures.aloneUs,
-      'keys left once idle': figures.idleKeys,
-    });
-  },
   async soak() {
     console.log(
       `\nMB of heap, each minute of a soak\n  ${(await work('soak', { minutes: 10 })).map(format).join('  ')}`,
@@ -79,17 +142,16 @@ const PARTS = {
   },
 };
 
-const LONG = ['scale', 'soak'];
+const LONG = ['growth', 'scale', 'soak'];
 const asked = process.argv.slice(2).filter((name) => name !== 'chart');
 const unknown = asked.find((name) => !Object.hasOwn(PARTS, name));
 if (unknown) throw new Error(`there is no part ${unknown}; the parts are ${Object.keys(PARTS).join(', ')}`);
 
-console.log(
-  `Node ${process.version}, ${cpus().length} × ${cpus()[0].model}. Ratios say how many times better grantquota is.`,
-);
+console.log(`Node ${process.version}, ${cpus().length} × ${cpus()[0].model}.`);
+console.log('A ratio says how many times better grantquota is than the faster peer.');
 const comparisons = [];
 for (const name of asked.length > 0 ? asked : Object.keys(PARTS).filter((part) => !LONG.includes(part))) {
-  comparisons.push(await PARTS[name]());
+  comparisons.push(await PARTS[name](name));
 }
 if (process.argv.includes('chart')) {
   writeFileSync(new URL('../docs/images/performance.svg', import.meta.url), chart(comparisons.filter(Boolean)));

@@ -1,27 +1,44 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import { CONTENDERS } from '../contenders.js';
+// One contender on one workload. `measure` is `rate` (calls a second), `latency` (median µs) or `cpu` (µs a call).
+
+import { Redis } from 'ioredis';
+import { CONTENDERS, spread } from '../contenders.js';
 import { median } from '../figures.js';
-import { createLoad, finish, options, settle } from '../load.js';
+import { createLoad, finish, options, profiled, untilQuiet } from '../load.js';
+import { cpuPerCall } from '../meters.js';
 
-const { name, url, users = 10_000, inFlight } = options();
-const load = createLoad(await CONTENDERS[name]({ url }), users);
+const { name = 'grantquota', workload, url, windowS, profile, ...rest } = options();
+const { users = 10_000, instances: instanceCount = 1, inFlight = 1, seconds = 3, measure = 'rate' } = rest;
 
-// Every grant calls twice, and first sightings get time to be stored, so that what is measured is a running service.
-await load.run(60_000, 128);
-if (name.startsWith('grantquota')) await sleep(2000).then(() => settle(2));
-await load.rateOver(2, inFlight);
+const instances = [];
+while (instances.length < instanceCount) instances.push(await CONTENDERS[name]({ workload, url, windowS }));
+const load = createLoad(spread(instances), { workload, users });
 
-let result;
-if (inFlight === 1 && url) {
-  const latencies = [];
-  for (let i = 0; i < 20_000; i++) {
-    const start = performance.now();
-    await load.next();
-    latencies.push(1000 * (performance.now() - start));
-  }
-  result = median(latencies);
-} else {
-  result = await load.rateOver(3, inFlight);
+// What is measured is a running service. So every grant has called and been stored, and every instance has read every
+// user's settings. The peer keeps nothing in the process unless it counts there, so on a store it needs none of that.
+if (name === 'grantquota' || !url) await load.run({ calls: load.grants, inFlight: 128 });
+if (name === 'grantquota') {
+  if (instanceCount > 1) for (const instance of instances) await load.introduceUsersTo(instance);
+  if (users > 1) await untilQuiet(1.5, 60);
 }
+await load.run({ seconds: 1, inFlight });
+
+const MEASURES = {
+  async rate() {
+    const run = await load.run({ seconds, inFlight });
+    return run.calls / run.seconds;
+  },
+  async latency() {
+    const latenciesUs = [];
+    await load.run({ seconds, inFlight }, async () => {
+      const start = performance.now();
+      await load.next();
+      latenciesUs.push(1000 * (performance.now() - start));
+    });
+    return median(latenciesUs);
+  },
+  cpu: () => cpuPerCall(new Redis(url), () => load.run({ seconds, inFlight })),
+};
+
+const result = await profiled(profile, MEASURES[measure]);
 await load.verify();
 finish(result);

@@ -3,15 +3,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { grantquota } from '../contenders.js';
 import { createLoad, finish, options } from '../load.js';
+import { heapBytes } from '../meters.js';
 
-const load = createLoad(await grantquota({ embedded: true }), 10_000);
+const load = createLoad(await grantquota({ embedded: true }), { users: 10_000 });
 const start = performance.now();
 const heapMb = [];
 for (let tenth = 1; tenth <= options().minutes * 600; tenth++) {
-  await load.run(1000, 16);
+  await load.run({ calls: 1000, inFlight: 16 });
   await sleep(Math.max(0, start + 100 * tenth - performance.now()));
   if (tenth % 600 > 0) continue;
-  global.gc();
-  heapMb.push(process.memoryUsage().heapUsed / 2 ** 20);
+  heapMb.push(heapBytes() / 2 ** 20);
 }
 finish(heapMb);

@@ -22,15 +22,26 @@ export interface PostgresServer extends ServerProcess {
 const isRoot = process.getuid?.() === 0;
 const NOBODY = 65534;
 
-/** Starts an empty PostgreSQL on loopback. It accepts connections once this resolves. */
-export async function startPostgres(): Promise<PostgresServer> {
+/** Starts an empty PostgreSQL on loopback. It accepts connections once this resolves. Benchmarks turn `fsync` on. */
+export async function startPostgres({ fsync = false } = {}): Promise<PostgresServer> {
   const bin = dirname(locate('postgres'));
   const cwd = folderForServer();
   const port = await freePort();
   const init = ['-D', 'data', '-U', 'postgres', '-A', 'trust', '-E', 'UTF8', '--no-locale', '--no-sync'];
   await promisify(execFile)(...unprivileged(join(bin, 'initdb'), init), { cwd });
   // Without fsync a commit still outlasts the server's crash, though not the machine's.
-  const settings = ['-D', 'data', '-h', '127.0.0.1', '-p', String(port), '-k', '', '-c', 'fsync=off'];
+  const settings = [
+    '-D',
+    'data',
+    '-h',
+    '127.0.0.1',
+    '-p',
+    String(port),
+    '-k',
+    '',
+    '-c',
+    `fsync=${fsync ? 'on' : 'off'}`,
+  ];
   const start = () =>
     startServer(...unprivileged(join(bin, 'postgres'), settings), { cwd, ready: /ready to accept connections/ });
 
