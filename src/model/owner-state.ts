@@ -26,12 +26,11 @@ export interface SavedHold {
   readonly data: string;
 }
 
-// A counter is four numbers in one array for the whole owner, so a decision reads only a few lines of cache.
+// A counter is three numbers in one array for the whole owner, so a decision reads only a few lines of cache.
 const TOTAL = 0;
 const OLDEST_EXPIRY = 1;
 const NEWEST_EXPIRY = 2;
-const NEWEST_UNITS = 3;
-const EMPTY_COUNTER = [0, Infinity, 0, 0];
+const EMPTY_COUNTER = [0, Infinity, 0];
 const WIDTH = EMPTY_COUNTER.length;
 
 /** Up to so many agents, lists are searched in order and have no spare room. Beyond, they get an index and room. */
@@ -130,7 +129,7 @@ export class OwnerState {
 
   entries(pool: Pool, row: Row): readonly number[] {
     const counter = this.counterOf(pool, row);
-    const units = this.numbers[counter * WIDTH + NEWEST_UNITS] as number;
+    const units = this.newestUnits(counter);
     return units === 0 ? NONE : [...(this.older?.[counter] ?? NONE), this.newestExpiry(pool, row), units];
   }
 
@@ -145,7 +144,6 @@ export class OwnerState {
     numbers[counter * WIDTH + TOTAL] = total;
     numbers[counter * WIDTH + OLDEST_EXPIRY] = isEmpty ? Infinity : (entries[0] as number);
     numbers[counter * WIDTH + NEWEST_EXPIRY] = newest;
-    numbers[counter * WIDTH + NEWEST_UNITS] = isEmpty ? 0 : (entries[entries.length - 1] as number);
     if (entries.length > 2) this.older ??= new Array(this.rowCount * this.keys.length);
     if (this.older) this.older[counter] = entries.length > 2 ? entries.slice(0, -2) : undefined;
     this.keepUntil(newest);
@@ -154,15 +152,15 @@ export class OwnerState {
   /** Holds `units` until `expiresAt`. Negative units are taken from the entry of that bucket, down to zero at most. */
   add(pool: Pool, row: Row, units: number, expiresAt: number, bucketMs: number, now: number): void {
     const numbers = this.numbers as number[];
-    const start = this.counterOf(pool, row) * WIDTH;
+    const counter = this.counterOf(pool, row);
+    const start = counter * WIDTH;
     const newest = numbers[start + NEWEST_EXPIRY] as number;
-    const newestUnits = (numbers[start + NEWEST_UNITS] as number) + units;
-    if (newestUnits <= 0 || bucketStart(newest, bucketMs) !== bucketStart(expiresAt, bucketMs)) {
+    const emptiesNewest = units <= 0 && this.newestUnits(counter) + units <= 0;
+    if (emptiesNewest || bucketStart(newest, bucketMs) !== bucketStart(expiresAt, bucketMs)) {
       this.setEntries(pool, row, withUnits(this.entries(pool, row), units, expiresAt, bucketMs, now));
       return;
     }
     (numbers[start + TOTAL] as number) += units;
-    numbers[start + NEWEST_UNITS] = newestUnits;
     if (units <= 0 || expiresAt <= newest) return;
     numbers[start + NEWEST_EXPIRY] = expiresAt;
     if (numbers[start + OLDEST_EXPIRY] === newest) numbers[start + OLDEST_EXPIRY] = expiresAt;
@@ -229,6 +227,13 @@ export class OwnerState {
 
   private newestExpiry(pool: Pool, row: Row): number {
     return this.numbers[this.counterOf(pool, row) * WIDTH + NEWEST_EXPIRY] as number;
+  }
+
+  private newestUnits(counter: number): number {
+    const older = this.older?.[counter] ?? NONE;
+    let units = this.numbers[counter * WIDTH + TOTAL] as number;
+    for (let i = 1; i < older.length; i += 2) units -= older[i] as number;
+    return units;
   }
 
   private heldAfterExpiries(counter: number, at: number): number {

@@ -1,7 +1,7 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Checkpoint, Checkpoints } from '../../common/checkpoints.ts';
 import { type AppliedLimit, expiryOf, isLongLived } from '../../model/applied-limit.ts';
-import { ABSENT, AGENTS, ALL_AGENTS, FIRST_GRANT, type OwnerState, PERSON } from '../../model/owner-state.ts';
+import { AGENTS, ALL_AGENTS, FIRST_GRANT, type OwnerState, PERSON, type Pool } from '../../model/owner-state.ts';
 import type { JudgedRecord } from '../../model/record.ts';
 import type { Table } from '../counters.ts';
 import type { Clock } from './clock.ts';
@@ -9,13 +9,14 @@ import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
 import { UpdateStep } from './steps.ts';
 
-const CHECK_MS = 1000;
-/** A pool is copied once this process has moved it by this part of its limit, or has left it uncopied for so long. */
-const MOST_UNSAVED_PART = 0.005;
-const MOST_UNSAVED_MS = 30_000;
-const COPIES_A_WRITE = 200;
+const ROUND_MS = 1000;
+/** Every owner that has changed is copied in each thirtieth round. */
+const ROUNDS_TO_SAVE_ALL = 30;
+/** An owner is copied in the next round once this process has moved its use by half a percent, in millionths of a limit. */
+const URGENT_MILLIONTHS = 5000;
+const OWNERS_A_WRITE = 200;
 
-/** A stored format, which every later release must read. */
+/** One owner's use of one limit. It is a stored format, which every later release must read. */
 interface Copy {
   /** The store's time when it was taken. */
   readonly at: number;
@@ -23,16 +24,20 @@ interface Copy {
   readonly held: [holder: string | null, units: number, expiresAt?: number][];
 }
 
-/** One owner's pool under one long-lived limit. */
-interface Budget {
-  readonly table: Table;
-  readonly owner: string;
+/** A pool that a record of this process has begun, and whose copy is yet to be looked up. */
+interface NewPool {
+  readonly replica: Replica;
   readonly limit: AppliedLimit;
+  readonly begunAt: number;
 }
 
-interface Unsaved extends Budget {
-  readonly since: number;
-  moved: number;
+export interface BackupParts {
+  readonly checkpoints: Checkpoints;
+  readonly replicas: Replicas;
+  readonly clock: Clock;
+  /** How long a call waits for a copy. */
+  readonly timeoutMs: number;
+  nameOf(table: Table, owner: string): string;
 }
 
 /**
@@ -40,50 +45,42 @@ interface Unsaved extends Budget {
  * is either the first of a period, or the first after a loss. Only one record can be, and its process adds the copy back.
  */
 export class Backups {
-  readonly #checkpoints: Checkpoints;
-  readonly #replicas: Replicas;
-  readonly #clock: Clock;
-  readonly #nameOf: (table: Table, owner: string) => string;
-  /** Oldest first. */
-  readonly #unsaved = new Map<Replica, Unsaved[]>();
-  /** The replicas that have moved too far to wait for their turn. */
+  readonly #parts: BackupParts;
+  /** The long-lived limits that this process has counted under, by key. */
+  readonly #limits = new Map<string, AppliedLimit>();
+  /** By how much each owner's use has moved since it was copied. */
+  readonly #unsaved = new Map<Replica, number>();
   readonly #urgent = new Set<Replica>();
-  /** By the name of the copy. These are not saved, since that would overwrite the copy. */
-  readonly #missing = new Map<string, Budget & { readonly begunAt: number }>();
-  /** The look-up that each replica waits for. It gives the replicas that had a copy. */
-  readonly #restoring = new Map<Replica, Promise<Set<Replica>>>();
-  #nextLookUp: Promise<Set<Replica>> | undefined;
+  /** By the name of the copy. These are not saved yet, since that would overwrite the copy. */
+  readonly #newPools = new Map<string, NewPool>();
+  /** The look-up that each replica waits for. It gives the replicas that had a copy, or none if it takes too long. */
+  readonly #restoring = new Map<Replica, Promise<ReadonlySet<Replica>>>();
+  #nextLookUp: Promise<ReadonlySet<Replica>> | undefined;
+  readonly #lookUps = new Set<Promise<unknown>>();
   readonly #timer: NodeJS.Timeout;
+  #rounds = 0;
   #saving: Promise<void> | undefined;
 
-  constructor(
-    checkpoints: Checkpoints,
-    replicas: Replicas,
-    clock: Clock,
-    nameOf: (table: Table, owner: string) => string,
-  ) {
-    this.#checkpoints = checkpoints;
-    this.#replicas = replicas;
-    this.#clock = clock;
-    this.#nameOf = nameOf;
+  constructor(parts: BackupParts) {
+    this.#parts = parts;
     this.#timer = setInterval(() => {
-      this.#saving ??= this.#save(MOST_UNSAVED_MS).finally(() => {
+      this.#saving ??= this.#save(++this.#rounds % ROUNDS_TO_SAVE_ALL === 0).finally(() => {
         this.#saving = undefined;
       });
-    }, CHECK_MS).unref();
+    }, ROUND_MS).unref();
   }
 
   /** See `ReplicaContext.onRecord`. */
   note(replica: Replica, record: JudgedRecord | UpdateStep, poolsBefore: number, at: number): void {
     if (record.kind === 'update') {
       for (const { limit, units } of record.update.changes)
-        this.#noteLimit(replica, limit, Math.abs(units), poolsBefore, at);
+        this.#noteUse(replica, limit, Math.abs(units), poolsBefore, at);
       return;
     }
     for (let i = 0; i < record.limits.length; i++) {
       const units =
         record.kind === 'charge' ? record.units[i] : Math.max(record.request.waiting, record.request.expected);
-      this.#noteLimit(replica, record.limits[i] as AppliedLimit, units as number, poolsBefore, at);
+      this.#noteUse(replica, record.limits[i] as AppliedLimit, units as number, poolsBefore, at);
     }
   }
 
@@ -93,121 +90,122 @@ export class Backups {
   }
 
   async forget(user: string, keys: readonly string[]): Promise<void> {
-    await Promise.all([this.#saving, ...this.#restoring.values()]);
     const names = [...new Set(keys)].map((key) => this.#copyName('user', user, key));
-    for (const name of names) this.#missing.delete(name);
-    await this.#checkpoints.remove(names);
+    for (const name of names) this.#newPools.delete(name);
+    await this.#saving;
+    await this.#parts.checkpoints.remove(names);
   }
 
   async close(): Promise<void> {
     clearInterval(this.#timer);
-    await Promise.all([this.#saving, ...this.#restoring.values()]);
-    await this.#save(-Infinity);
+    await Promise.all([this.#saving, ...this.#lookUps]);
+    await this.#save(true);
   }
 
-  #noteLimit(replica: Replica, limit: AppliedLimit, units: number, poolsBefore: number, at: number): void {
+  #noteUse(replica: Replica, limit: AppliedLimit, units: number, poolsBefore: number, at: number): void {
     if (!isLongLived(limit)) return;
     const { table, owner, state } = replica;
     if (state.keys.length > poolsBefore && state.findPool(limit.key) >= poolsBefore) {
-      this.#missing.set(this.#copyName(table, owner, limit.key), { table, owner, limit, begunAt: at });
-      this.#nextLookUp ??= nextTurn().then(() => this.#restore());
+      this.#newPools.set(this.#copyName(table, owner, limit.key), { replica, limit, begunAt: at });
+      this.#nextLookUp ??= this.#lookUpSoon();
       this.#restoring.set(replica, this.#nextLookUp);
     }
-    if (units > 0) this.#markUnsaved(replica, limit, units);
+    if (units <= 0) return;
+    if (this.#limits.get(limit.key) !== limit) this.#limits.set(limit.key, limit);
+    this.#markUnsaved(replica, Math.ceil((1e6 * units) / Math.max(1, limit.size)));
   }
 
-  #markUnsaved(replica: Replica, limit: AppliedLimit, units: number): void {
-    const all = this.#unsaved.get(replica);
-    let unsaved = all?.find((other) => other.limit.key === limit.key);
-    if (unsaved === undefined) {
-      unsaved = { table: replica.table, owner: replica.owner, limit, since: performance.now(), moved: 0 };
-      this.#unsaved.set(replica, (all ?? []).concat(unsaved));
-    }
-    unsaved.moved += units;
-    if (unsaved.moved >= MOST_UNSAVED_PART * limit.size) this.#urgent.add(replica);
+  #markUnsaved(replica: Replica, millionths: number): void {
+    const moved = Math.min(URGENT_MILLIONTHS, millionths + (this.#unsaved.get(replica) ?? 0));
+    this.#unsaved.set(replica, moved);
+    if (moved === URGENT_MILLIONTHS) this.#urgent.add(replica);
   }
 
+  /** The pools that begin in one turn of the event loop are looked up together. */
+  #lookUpSoon(): Promise<ReadonlySet<Replica>> {
+    const restoring = nextTurn().then(() => {
+      this.#nextLookUp = undefined;
+      return this.#restore();
+    });
+    this.#lookUps.add(restoring);
+    const over = new AbortController();
+    const timeout = sleep(this.#parts.timeoutMs, new Set<Replica>(), { ref: false, signal: over.signal });
+    const awaited = Promise.race([restoring, timeout]).finally(() => {
+      over.abort();
+      for (const [replica, lookUp] of this.#restoring) if (lookUp === awaited) this.#restoring.delete(replica);
+    });
+    void restoring.finally(() => this.#lookUps.delete(restoring));
+    return awaited;
+  }
+
+  /** Adds back the copies of the new pools. If they cannot be read, the next round tries again. */
   async #restore(): Promise<Set<Replica>> {
-    const lookUp = this.#nextLookUp;
-    this.#nextLookUp = undefined;
-    const names = [...this.#missing.keys()];
-    const copies = await this.#checkpoints.get(names, this.#clock.now()).catch(() => undefined);
+    const { checkpoints, replicas, clock } = this.#parts;
+    const names = [...this.#newPools.keys()];
+    const copies = await checkpoints.get(names, clock.now()).catch(() => undefined);
     const restored = new Set<Replica>();
     for (const { owner: name, data, expiresAt: copyExpiresAt } of copies ?? []) {
-      const budget = this.#missing.get(name);
+      const pool = this.#newPools.get(name);
       const { at, held } = JSON.parse(data) as Copy;
       // A copy from after the pool began is another process's copy of that same pool, and would count its use twice.
-      if (budget === undefined || at >= budget.begunAt) continue;
-      const replica = this.#replicas.open(budget.table, budget.owner);
+      if (pool === undefined || at >= pool.begunAt) continue;
+      const replica = replicas.open(pool.replica.table, pool.replica.owner);
       for (const [holder, units, expiresAt = copyExpiresAt] of held) {
         replica.submit(
-          new UpdateStep({ holder: holder ?? undefined, changes: [{ limit: budget.limit, expiresAt, units }] }),
+          new UpdateStep({ holder: holder ?? undefined, changes: [{ limit: pool.limit, expiresAt, units }] }),
         );
-        restored.add(replica);
+        restored.add(pool.replica);
       }
     }
-    // If the look-up has failed, the next round of saving tries again.
-    if (copies) for (const name of names) this.#missing.delete(name);
-    for (const [replica, awaited] of this.#restoring) if (awaited === lookUp) this.#restoring.delete(replica);
+    if (copies) for (const name of names) this.#newPools.delete(name);
     return restored;
   }
 
-  /** Saves the urgent pools, and those that have been unsaved for `ageMs`. What fails is tried again in the next round. */
-  async #save(ageMs: number): Promise<void> {
-    if (this.#missing.size > 0 && this.#restoring.size === 0 && !this.#nextLookUp) await this.#restore();
-    const due = new Set(this.#urgent);
-    this.#urgent.clear();
-    for (const [replica, [first]] of this.#unsaved) {
-      if (performance.now() - (first as Unsaved).since < ageMs) break;
-      due.add(replica);
-    }
-    const replicas = [...due];
-    for (let i = 0; i < replicas.length; i += COPIES_A_WRITE) {
-      const budgets = replicas.slice(i, i + COPIES_A_WRITE).flatMap((replica) => {
-        const unsaved = this.#unsaved.get(replica) ?? [];
-        this.#unsaved.delete(replica);
-        return unsaved;
-      });
-      const copies = await Promise.all(budgets.map((budget) => this.#copy(budget)));
+  /** What fails is tried again in the next round. */
+  async #save(all: boolean): Promise<void> {
+    if (this.#newPools.size > 0 && this.#lookUps.size === 0) await this.#restore();
+    const due = [...(all ? this.#unsaved.keys() : this.#urgent)];
+    for (let i = 0; i < due.length; i += OWNERS_A_WRITE) {
+      const copies = await Promise.all(due.slice(i, i + OWNERS_A_WRITE).map((replica) => this.#copy(replica)));
       try {
-        await this.#checkpoints.save(copies.flat());
+        await this.#parts.checkpoints.save(copies.flat());
       } catch {
-        for (const budget of budgets) this.#tryAgain(budget);
-        for (const replica of replicas.slice(i + COPIES_A_WRITE)) this.#urgent.add(replica);
+        for (const replica of due.slice(i)) this.#markUnsaved(replica, URGENT_MILLIONTHS);
         return;
       }
     }
   }
 
   /** The log is read first, since another process may have forgotten the user, whose use a copy would bring back. */
-  async #copy(budget: Budget): Promise<Checkpoint[]> {
-    const { table, owner, limit } = budget;
-    const name = this.#copyName(table, owner, limit.key);
-    const replica = this.#replicas.open(table, owner);
-    if (!(await replica.sync().catch(() => false)) || this.#missing.has(name)) {
-      this.#tryAgain(budget);
-      return [];
-    }
-    const at = this.#clock.now();
-    const held = heldIn(replica.latest, limit.key, at);
-    if (held === undefined) return [];
-    const expiresAt = held.reduce((last, entry) => Math.max(last, entry[2] ?? 0), expiryOf(limit, at));
-    return [{ owner: name, data: JSON.stringify({ at, held } satisfies Copy), expiresAt }];
-  }
-
-  #tryAgain({ table, owner, limit }: Budget): void {
-    this.#markUnsaved(this.#replicas.open(table, owner), limit, limit.size);
+  async #copy(changed: Replica): Promise<Checkpoint[]> {
+    const { table, owner } = changed;
+    this.#unsaved.delete(changed);
+    this.#urgent.delete(changed);
+    const replica = this.#parts.replicas.open(table, owner);
+    const isRead = await replica.sync().catch(() => false);
+    const at = this.#parts.clock.now();
+    // The view has restored use that is still on its way to the store, which the copy must keep.
+    const state = replica.view();
+    return state.keys.flatMap((key, pool) => {
+      const limit = this.#limits.get(key);
+      if (limit === undefined) return [];
+      const name = this.#copyName(table, owner, key);
+      if (!isRead || this.#newPools.has(name)) {
+        this.#markUnsaved(replica, URGENT_MILLIONTHS);
+        return [];
+      }
+      const held = heldIn(state, pool, at);
+      const expiresAt = Math.max(state.lastExpiry(pool), expiryOf(limit, at));
+      return { owner: name, data: JSON.stringify({ at, held } satisfies Copy), expiresAt };
+    });
   }
 
   #copyName(table: Table, owner: string, key: string): string {
-    return `budget ${key} ${this.#nameOf(table, owner)}`;
+    return `budget ${key} ${this.#parts.nameOf(table, owner)}`;
   }
 }
 
-/** Nothing if the log has no such pool. */
-function heldIn(state: OwnerState, key: string, now: number): Copy['held'] | undefined {
-  const pool = state.findPool(key);
-  if (pool === ABSENT) return undefined;
+function heldIn(state: OwnerState, pool: Pool, now: number): Copy['held'] {
   const held: Copy['held'] = [];
   for (let row = PERSON; row < state.rowCount; row++) {
     // A user's grants add up to this row. Other owners have no grants.

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/explain.ts';
 import { changesOf } from '../../model/record.ts';
 import { isAdmitted, preview } from '../../model/transaction.ts';
@@ -15,7 +14,6 @@ export interface ChargerParts {
   readonly replicas: Replicas;
   readonly leases: Leases;
   readonly clock: Clock;
-  readonly timeoutMs: number;
   fault(): Error | undefined;
   backups(): Backups | undefined;
 }
@@ -120,9 +118,7 @@ export class Charger {
     reservation: Reservation,
     verdict: Verdict,
   ): Promise<StoreVerdict> {
-    const { replicas, timeoutMs } = this.parts;
-    if (!(await Promise.race([restoring, sleep(timeoutMs, false, { ref: false })])))
-      return admitted(verdict, reservation);
+    if (!(await restoring)) return admitted(verdict, reservation);
     const { holder, limits, units } = call;
     const skipped = limits.limits.reduce(
       (bits, limit, i) => (wasCharged(limit, verdict.violations) ? bits : bits | (1 << i)),
@@ -133,7 +129,7 @@ export class Charger {
       skipped,
       verdict.at,
     );
-    replicas.open('user', call.user).submit(new UpdateStep({ holder, changes: negated(taken) }));
+    this.parts.replicas.open('user', call.user).submit(new UpdateStep({ holder, changes: negated(taken) }));
     reservation.close(false);
     return this.charge(call);
   }

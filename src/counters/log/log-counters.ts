@@ -24,6 +24,7 @@ const LAST_CHANCE_MS = 2000;
 export class LogCounters implements Counters {
   readonly shared = true;
   readonly #store: LogStore;
+  readonly #timeoutMs: number;
   readonly #clock: Clock;
   readonly #router: ShardRouter;
   readonly #replicas: Replicas;
@@ -45,6 +46,7 @@ export class LogCounters implements Counters {
       onRecord: (replica, record, poolsBefore, at) => this.#backups?.note(replica, record, poolsBefore, at),
     });
     this.#store = store;
+    this.#timeoutMs = timeoutMs;
     this.#clock = clock;
     this.#router = router;
     this.#replicas = replicas;
@@ -53,7 +55,6 @@ export class LogCounters implements Counters {
       replicas,
       leases: this.#leases,
       clock,
-      timeoutMs,
       fault,
       backups: () => this.#backups,
     });
@@ -62,9 +63,15 @@ export class LogCounters implements Counters {
 
   attach(host: Host): void {
     this.#host = host;
-    const nameOf = this.#store.backupName?.bind(this.#store);
-    if (host.checkpoints && nameOf)
-      this.#backups ??= new Backups(host.checkpoints, this.#replicas, this.#clock, nameOf);
+    const [{ checkpoints }, nameOf] = [host, this.#store.backupName?.bind(this.#store)];
+    if (checkpoints === undefined || nameOf === undefined) return;
+    this.#backups ??= new Backups({
+      checkpoints,
+      nameOf,
+      replicas: this.#replicas,
+      clock: this.#clock,
+      timeoutMs: this.#timeoutMs,
+    });
   }
 
   async ready(): Promise<void> {

@@ -19,8 +19,11 @@ const ENTRY_HEAD = ID_LENGTH + 14;
 const CLOCK_SLACK_MS = 1000;
 /** A burst for one owner goes in parts of this size, so that no reply keeps the event loop for long. */
 const MOST_STEPS = 512;
-/** During an outage, the queue is merged each time that it has grown by this many updates, or has doubled. */
-const MERGE_AT = 32;
+/** During an outage, the queue is merged once it has so many updates for each holder and saved hold. */
+const MERGE_AT = 8;
+
+/** Long ago on any clock. Unlike `-Infinity`, a small integer takes no memory of its own. */
+const NEVER = -1e9;
 
 const NO_CHANGE = { holder: undefined, changes: [] };
 
@@ -55,7 +58,7 @@ export class Replica {
   readonly owner: string;
   state = new OwnerState();
   /** On the steady clock: when the append left whose answer last brought `state` up to date. */
-  syncedAt = -Infinity;
+  syncedAt = NEVER;
   /** Whether a caller has little left, so that forgetting its use would hand out much in an outage. */
   isNearLimit = false;
   refusals: RecentRefusals | undefined = undefined;
@@ -69,7 +72,6 @@ export class Replica {
   private sent: Sent | undefined = undefined;
   /** `state` with the updates that the store does not have yet. Calls are judged on it while the store is away. */
   private draft: OwnerState | undefined = undefined;
-  private mergeAt = MERGE_AT;
 
   constructor(table: Table, owner: string, context: ReplicaContext) {
     this.table = table;
@@ -158,7 +160,7 @@ export class Replica {
       return;
     }
 
-    this.syncedAt = sentAt;
+    this.syncedAt = Math.floor(sentAt);
     if (sent.records !== '') {
       this.seen = id;
       this.recordsSize += ENTRY_HEAD + sent.records.length;
@@ -202,9 +204,9 @@ export class Replica {
         if (changes.length > 0) this.enqueue(new UpdateStep({ holder: step.holder, changes }));
       }
     }
-    if (this.queue === undefined || this.queue.length < this.mergeAt) return;
-    this.queue = merged(this.queue as UpdateStep[], now);
-    this.mergeAt = Math.max(MERGE_AT, 2 * this.queue.length);
+    if (this.queue !== undefined && this.queue.length > MERGE_AT * (draft.rowCount + (draft.holds?.size ?? 0))) {
+      this.queue = merged(this.queue as UpdateStep[], now);
+    }
   }
 
   private schedule(): void {
