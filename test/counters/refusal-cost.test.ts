@@ -1,0 +1,121 @@
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { PostgresStore } from '../../src/counters/postgres/postgres-store.ts';
+import { memorySettings } from '../../src/index.ts';
+import { callRedis, newPrefix, onRedisAndPostgres, openProcess } from '../support/shared-stores.ts';
+import { agent, person, START } from '../support/stores.ts';
+import { startTap } from '../support/tap.ts';
+
+const A = agent('a');
+const tokens = (amount) => ({ cost: { tokens: amount } });
+
+/** How often Redis has run each command since its statistics were reset, those in scripts included. */
+async function commandsRun(url) {
+  const stats = await callRedis(url, 'INFO', 'commandstats');
+  const all = [...stats.matchAll(/cmdstat_(\S+):calls=(\d+)/g)].map(([, name, calls]) => [name, Number(calls)]);
+  return Object.fromEntries(all.filter(([name]) => !/^(config|info|client|hello)/.test(name)));
+}
+
+onRedisAndPostgres((store) => {
+  /** Gives a function that says how many scripts or batches the store has run since. */
+  async function countTrips() {
+    if (store.name === 'PostgreSQL') {
+      const run = vi.spyOn(PostgresStore.prototype, 'run');
+      onTestFinished(() => run.mockRestore());
+      return async () => run.mock.calls.length;
+    }
+    await callRedis(store.url, 'CONFIG', 'RESETSTAT');
+    return () => commandsRun(store.url).then(({ evalsha = 0 }) => evalsha);
+  }
+
+  describe.each([
+    ['a rolling limit', { per: '1h' }],
+    ['a budget', { resets: 'monthly' }],
+  ])('retries that each have another estimate, under %s,', (_, period) => {
+    const limit = (size) => ({ limit: size, unit: 'tokens', ...period });
+    const user = [limit(100_000), { concurrent: 10 }];
+    const operators = { acme: { clients: ['a'], limits: [limit(20_000)] } };
+    /** Each leaves agent a less than 100 tokens. */
+    const SPENT = [
+      { scope: 'grant', policy: { user }, spending: [[A, 49_950]] },
+      { scope: 'user', policy: { user }, spending: [[person(), 99_950]] },
+      {
+        scope: 'agents',
+        policy: { user },
+        spending: [
+          [agent('b'), 50_000],
+          [agent('c'), 26_000],
+          [agent('d'), 3500],
+          [agent('e'), 450],
+        ],
+      },
+      { scope: 'operator', policy: { user, operators }, spending: [[agent('a', 'other'), 19_950]] },
+    ];
+
+    async function spend({ policy, spending }) {
+      const clock = { now: START };
+      const options = { url: store.url, prefix: newPrefix(), now: () => clock.now };
+      const spender = openProcess(policy, options);
+      for (const [caller, amount] of spending)
+        expect((await spender.charge(caller, tokens(amount))).allowed).toBe(true);
+      await spender.close();
+      return { quotas: openProcess(policy, options), clock };
+    }
+
+    test.each(SPENT)('cost the store a few trips a second when the $scope limit refuses them', async (spent) => {
+      const { quotas, clock } = await spend(spent);
+      const trips = await countTrips();
+      const scopes = new Set();
+      // For two seconds, rising at first and then falling, so that no earlier refusal implies the next.
+      for (let retry = 0; retry < 2000; retry++, clock.now++) {
+        scopes.add((await quotas.hold(A, tokens(retry < 1000 ? 5000 + retry : 3000 - retry))).scope);
+      }
+      expect([...scopes]).toEqual([spent.scope]);
+      expect(await trips()).toBeLessThanOrEqual(8);
+    });
+
+    test.each(SPENT)('do not keep out an estimate that the $scope limit has room for', async (spent) => {
+      const { quotas } = await spend(spent);
+      for (const estimate of [5000, 200, 100]) expect((await quotas.hold(A, tokens(estimate))).allowed).toBe(false);
+      expect((await quotas.hold(A, tokens(10))).allowed).toBe(true);
+    });
+  });
+
+  test('a refusal for a user with 10,000 agents costs the store about as much as any call', async () => {
+    const tap = await startTap(store.url);
+    const settings = memorySettings();
+    const policy = { user: [{ limit: 1_000_000, per: '1h' }] };
+    const quotas = openProcess(policy, { url: tap.url, prefix: newPrefix(), now: () => START, settings });
+    const agents = Array.from({ length: 10_000 }, (_, i) => agent(`agent-${i}`));
+    for (const grant of agents) await quotas.setShare(grant, '1%');
+    await Promise.all(agents.map((caller) => quotas.charge(caller)));
+    await quotas.charge(agents[0], { cost: 9999 });
+    expect((await quotas.usage({ user: 'u' })).grants.filter(({ limits }) => limits[0].used > 0)).toHaveLength(10_000);
+
+    async function costOf(caller, cost = 1) {
+      if (store.name === 'Redis') await callRedis(store.url, 'CONFIG', 'RESETSTAT');
+      tap.bytes = 0;
+      const { scope } = await quotas.charge(caller, { cost });
+      const { bytes } = tap;
+      const counts = store.name === 'Redis' ? Object.values(await commandsRun(store.url)) : [];
+      return { scope, bytes, commands: counts.reduce((sum, calls) => sum + calls, 0) };
+    }
+    await quotas.charge(person('light'));
+    const usual = await costOf(person('light'));
+    const byShare = await costOf(agents[0]);
+    await quotas.charge(person(), { cost: 980_001 });
+    const byUser = await costOf(agents[1]);
+    const whileStarved = await costOf(agents[2]);
+
+    expect([usual, byShare, byUser, whileStarved].map(({ scope }) => scope)).toEqual([
+      undefined,
+      'grant',
+      'user',
+      'user',
+    ]);
+    for (const { bytes, commands } of [byShare, byUser, whileStarved]) {
+      // Starving an agent makes the log last longer, which takes one more trip.
+      expect(commands).toBeLessThanOrEqual(2 * usual.commands);
+      expect(bytes).toBeLessThan(3 * usual.bytes);
+    }
+  });
+});
