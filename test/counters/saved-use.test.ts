@@ -1,0 +1,142 @@
+import { once } from 'node:events';
+import { join } from 'node:path';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { createQuotas } from '../../src/index.ts';
+import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
+import { scratchFolder } from '../support/files.ts';
+import { hasRedis, startRedis } from '../support/redis.ts';
+import { callRedis, EVENTUALLY, openProcess, usedBy } from '../support/shared-stores.ts';
+import { agent, burst, START, send } from '../support/stores.ts';
+
+const A = agent('a');
+const PERIODS = [{ per: '30d' }, { per: '1d' }, { resets: 'monthly' }];
+const policyOf = (period) => ({ user: [{ limit: 100, ...period }] });
+
+/** A SQLite file and a clock. `openSettings` gives a spy on saving, which fails while `disk.isFull`. */
+function database() {
+  const url = join(scratchFolder(), 'quotas.db');
+  const [clock, disk] = [{ now: START }, { isFull: false }];
+  const now = () => clock.now;
+  async function openSettings() {
+    const settings = await sqlSettings({ url, now });
+    const { save } = settings.checkpoints;
+    const spy = vi.spyOn(settings.checkpoints, 'save').mockImplementation((checkpoints) => {
+      return disk.isFull ? Promise.reject(new Error('the disk is full')) : save(checkpoints);
+    });
+    /** Waits for a save from now on that is `fulfilled` or `rejected`. */
+    async function nextSave(type = 'fulfilled') {
+      const from = spy.mock.calls.length;
+      await expect.poll(() => spy.mock.settledResults.slice(from).map(({ type }) => type), EVENTUALLY).toContain(type);
+    }
+    return { settings, nextSave };
+  }
+  return { clock, now, disk, openSettings };
+}
+
+async function redis() {
+  const server = await startRedis();
+  onTestFinished(server.stop);
+  return server;
+}
+
+describe.skipIf(!hasRedis).each(PERIODS)('a share of 50 under %o', (period) => {
+  test('lets 50 pass in all when Redis freezes, and Redis has them afterwards', async () => {
+    const { url, pid } = await redis();
+    const options = { url, now: () => START };
+    const quotas = openProcess(policyOf(period), { ...options, timeoutMs: 200 });
+    expect(await send(quotas, A, 30)).toBe(30);
+    process.kill(pid, 'SIGSTOP');
+    expect(await send(quotas, A, 50)).toBe(20);
+    const recovered = once(quotas.events, 'recovery');
+    process.kill(pid, 'SIGCONT');
+    await recovered;
+    const other = openProcess(policyOf(period), options);
+    await expect.poll(() => usedBy(other), EVENTUALLY).toEqual([50]);
+    expect(await send(quotas, A, 5)).toBe(0);
+  });
+
+  test('lets 50 pass in all when Redis is flushed, in this process and in the next', async () => {
+    const { url } = await redis();
+    const { clock, now, openSettings } = database();
+    const { settings, nextSave } = await openSettings();
+    const quotas = openProcess(policyOf(period), { url, now, settings });
+    await quotas.charge(A, { cost: 30 });
+    await nextSave();
+    clock.now += 5000;
+    await callRedis(url, 'FLUSHALL');
+    expect(await send(quotas, A, 50)).toBe(20);
+    await quotas.close();
+
+    clock.now += 5000;
+    await callRedis(url, 'FLUSHALL');
+    const next = openProcess(policyOf(period), { url, now, settings: (await openSettings()).settings });
+    expect(await burst(next, A, 20)).toBe(0);
+    expect(await usedBy(next)).toEqual([50]);
+  });
+});
+
+test.skipIf(!hasRedis)('use that comes back after a flush leaves a 30-day window when it would have', async () => {
+  const DAY = 86_400_000;
+  const { url } = await redis();
+  const { clock, now, openSettings } = database();
+  const start = async () =>
+    openProcess(policyOf({ per: '30d' }), { url, now, settings: (await openSettings()).settings });
+  const first = await start();
+  await first.charge(A, { cost: 20 });
+  clock.now += 10 * DAY;
+  await first.charge(A, { cost: 30 });
+  await first.close();
+  clock.now += DAY;
+  await callRedis(url, 'FLUSHALL');
+
+  const quotas = await start();
+  expect((await quotas.charge(A)).retryAfterMs).toBe(19 * DAY);
+  clock.now += 19 * DAY;
+  expect(await send(quotas, A, 30)).toBe(20);
+});
+
+describe('a refund to zero while saves fail', () => {
+  async function refundWhileFull(quotas, disk, nextSave) {
+    const held = await quotas.hold(A, { cost: 40 });
+    await nextSave();
+    disk.isFull = true;
+    await held.settle(0);
+    await nextSave('rejected');
+    // New users make the sweeper look at the user who now holds nothing.
+    for (const user of ['v', 'w', 'x']) await quotas.charge(agent('a', user));
+    disk.isFull = false;
+    await quotas.close();
+  }
+
+  test.each([{ per: '1m' }, { resets: 'monthly' }])(
+    'outlasts a restart of embedded counters, under %o',
+    async (period) => {
+      const { now, disk, openSettings } = database();
+      async function start() {
+        const { settings, nextSave } = await openSettings();
+        const quotas = createQuotas({
+          policy: policyOf(period),
+          settings,
+          counters: embeddedCounters({ settings, now }),
+          now,
+        });
+        onTestFinished(() => quotas.close());
+        return { quotas, nextSave };
+      }
+      const { quotas, nextSave } = await start();
+      await refundWhileFull(quotas, disk, nextSave);
+      expect(await usedBy((await start()).quotas)).toEqual([0]);
+    },
+  );
+
+  test.skipIf(!hasRedis)('outlasts a flush of Redis', async () => {
+    const { url } = await redis();
+    const { clock, now, disk, openSettings } = database();
+    const policy = policyOf({ per: '30d' });
+    const { settings, nextSave } = await openSettings();
+    await refundWhileFull(openProcess(policy, { url, now, settings }), disk, nextSave);
+    clock.now += 5000;
+    await callRedis(url, 'FLUSHALL');
+    expect(await send(openProcess(policy, { url, now, settings: (await openSettings()).settings }), A, 60)).toBe(50);
+  });
+});
