@@ -1,5 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Context, Env, Handler, MiddlewareHandler } from 'hono';
+import onHeaders from 'on-headers';
 import { FetchResponse, withFields } from '../http/fetch.ts';
 import { createGuard } from '../http/guard.ts';
 import { mergeFields } from '../http/merge.ts';
@@ -30,6 +31,8 @@ export function quotaMiddleware<E extends Env = Env>(input: HonoOptions<E>): Mid
     // Under @hono/node-server the connection tells when a response is over, even if other middleware replaces it.
     const { incoming, outgoing } = (c.env ?? {}) as { incoming?: IncomingMessage; outgoing?: ServerResponse };
     const response = incoming && outgoing ? guardRequestOf(incoming, outgoing).response : new FetchResponse(c.req.raw);
+    // This makes the response's Content-Length known to `beforeLastBytes`.
+    if (outgoing) onHeaders(outgoing, () => {});
     const address = peerOf(c) ?? incoming?.socket?.remoteAddress;
     const wrapped = { ...identityRequestOf(c.req.raw), peer: address, response, source: c };
     const { outcome, fields } = await admit(c, options.quotas, (earlier) => guard(wrapped, earlier));

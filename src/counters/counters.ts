@@ -61,8 +61,11 @@ export interface Counters {
   /** The store's time, or this process's best estimate of it, in whole Unix milliseconds. */
   now(): number;
   charge(call: Call): StoreVerdict | Promise<StoreVerdict>;
-  /** Applies the update exactly once, and says whether it counted. It never rejects. */
-  update(table: Table, owner: string, update: Update): boolean | Promise<boolean>;
+  /**
+   * Applies the update exactly once, and says whether it counted. It never rejects. In an outage that answer is a guess,
+   * and `onCounted` is called only once the store has counted it.
+   */
+  update(table: Table, owner: string, update: Update, onCounted?: () => void): boolean | Promise<boolean>;
   /** The `data` of a user's saved hold, unless it has been settled. Rejects if the store is away and it is not known. */
   findHold(user: string, id: string): Promise<string | undefined>;
   /** One for each of `limits`, in order. */

@@ -111,8 +111,11 @@ export class Ledger {
   async close(id: string, totals: Amounts | undefined, context: LedgerContext): Promise<boolean> {
     const now = context.counters.now();
     const update = { holder: this.holder, changes: this.userChanges(totals, true, now), closes: id };
-    const counted = await context.counters.update('user', this.user, update);
-    if (counted && totals) await this.correctShared(totals, now, context);
+    let shared: Written;
+    const counted = await context.counters.update('user', this.user, update, () => {
+      shared = totals && this.correctShared(totals, context.counters.now(), context);
+    });
+    await shared;
     return counted;
   }
 

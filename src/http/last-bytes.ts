@@ -5,12 +5,16 @@ import type { EndTask } from './message.ts';
 /**
  * Runs `task` when the application writes the end of a response, and keeps those bytes from the client until the task is
  * done. The bytes wait in the socket's buffer, so to the application the response ends as usual.
+ *
+ * It goes by the Content-Length that `getHeader` gives, which leaves out headers that were only passed to `writeHead`.
+ * The adapters use on-headers, which sets those too, and the gateway writes its last chunk together with the end.
  */
 export function beforeLastBytes(response: ServerResponse, task: EndTask): void {
   // An HTTP/2 response shares its socket with others.
   if (!(response instanceof ServerResponse)) return;
-  const { write, end } = response;
+  const { write, end, flushHeaders } = response;
   let written = 0;
+  let length: number | undefined;
   let hasRun = false;
 
   function runTask(): void {
@@ -22,18 +26,28 @@ export function beforeLastBytes(response: ServerResponse, task: EndTask): void {
 
   // With a Content-Length, the client is done at that byte, however much later the application calls `end`.
   response.write = function (this: ServerResponse, ...args: [Uint8Array | string, BufferEncoding]): boolean {
-    const length = this.getHeader('content-length');
-    if (length !== undefined) {
+    length ??= contentLengthOf(this);
+    if (length !== Infinity) {
       written += Buffer.byteLength(args[0], args[1]);
-      if (written >= Number(length)) runTask();
+      if (written >= length) runTask();
     }
     return write.apply(this, args);
   } as ServerResponse['write'];
+
+  // A response with no body is whole with its head.
+  response.flushHeaders = function (this: ServerResponse): void {
+    if (this.req.method === 'HEAD' || [204, 304].includes(this.statusCode) || contentLengthOf(this) === 0) runTask();
+    flushHeaders.call(this);
+  };
 
   response.end = function (this: ServerResponse, ...args: [Uint8Array | string, BufferEncoding]): ServerResponse {
     runTask();
     return end.apply(this, args);
   } as ServerResponse['end'];
+}
+
+function contentLengthOf(response: ServerResponse): number {
+  return Number(response.getHeader('content-length') ?? Infinity);
 }
 
 /** A response's `end` uncorks its socket however often it was corked, so `uncork` is put out of action meanwhile. */

@@ -5,8 +5,8 @@ import { type AppliedLimit, expiryOf } from './applied-limit.ts';
 import type { OwnerState, Pool } from './owner-state.ts';
 import { starvationEnd } from './rules.ts';
 
-/** Processes date their updates by an estimate of the store's clock, which may run ahead by up to about this much. */
-const TOLERANCE_MS = 1000;
+/** A lease is counted as of its end, up to a second ahead. And records may be stamped a little out of order. */
+const TOLERANCE_MS = 2000;
 
 /**
  * Whether the pool holds units for longer than any call made up to `now` could. Slots are left alone, since their
@@ -14,7 +14,7 @@ const TOLERANCE_MS = 1000;
  */
 export function isAheadOfClock(state: OwnerState, pool: Pool, limit: AppliedLimit, now: number): boolean {
   if (limit.kind === 'concurrent') return false;
-  const latest = limit.kind === 'calendar' ? limit.nextEndsAt : now + limit.perMs + limit.bucketMs + TOLERANCE_MS;
+  const latest = limit.kind === 'calendar' ? limit.nextEndsAt : expiryOf(limit, now + TOLERANCE_MS);
   return state.lastExpiry(pool) > latest;
 }
 

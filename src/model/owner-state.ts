@@ -210,8 +210,10 @@ export class OwnerState {
   }
 
   private dropIdleGrants(now: number): void {
+    // A grant stays while the agents' counter has its units, so a clock that jumps ahead and comes back drops none.
+    const since = this.keys.map((_, pool) => Math.min(now, this.nextExpiry(pool, AGENTS, 0) - 1));
     const isActive = (row: Row): boolean =>
-      this.keys.some((_, pool) => this.newestExpiry(pool, row) > now || this.starvedUntil(pool, row) > now);
+      since.some((time, pool) => this.newestExpiry(pool, row) > time || this.starvedUntil(pool, row) > now);
     const active = this.agents.filter((_, i) => isActive(FIRST_GRANT + i));
     if (active.length < this.agents.length) this.reshape(this.keys, active);
   }
@@ -259,7 +261,9 @@ function withUnits(
   now: number,
 ): readonly number[] {
   if (entries.length === 0) return units > 0 ? [expiresAt, units] : NONE;
-  const dropUpTo = Math.min(now, (entries[entries.length - 2] as number) - BUCKETS * bucketMs) - bucketMs;
+  // A refund drops nothing, since the newest entry may be one that was made while the clock was ahead.
+  const madeAt = units < 0 ? -Infinity : (entries[entries.length - 2] as number) - BUCKETS * bucketMs;
+  const dropUpTo = Math.min(now, madeAt) - bucketMs;
   const start = bucketStart(expiresAt, bucketMs);
   const result: number[] = [];
   let isAdded = units <= 0;

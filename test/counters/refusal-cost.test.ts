@@ -113,8 +113,8 @@ onRedisAndPostgres((store) => {
       'user',
     ]);
     for (const { bytes, commands } of [byShare, byUser, whileStarved]) {
-      // Starving an agent makes the log last longer, which takes one more trip.
-      expect(commands).toBeLessThanOrEqual(2 * usual.commands);
+      // Starving an agent makes the log last longer, which takes one more record and a PEXPIRE.
+      expect(commands).toBeLessThanOrEqual(2 * usual.commands + 1);
       expect(bytes).toBeLessThan(3 * usual.bytes);
     }
   });

@@ -87,11 +87,11 @@ export class LogCounters implements Counters {
     return this.#charger.charge(call);
   }
 
-  update(table: Table, owner: string, update: Update): Promise<boolean> {
+  update(table: Table, owner: string, update: Update, onCounted?: () => void): Promise<boolean> {
     const replica = this.#replicas.open(table, owner);
     // The holder's next call may fit now, so it must queue behind this update.
     replica.refusals?.delete(update.holder);
-    return new Promise((resolve) => replica.submit(new UpdateStep(update, resolve)));
+    return new Promise((resolve) => replica.submit(new UpdateStep(update, resolve, onCounted)));
   }
 
   async findHold(user: string, id: string): Promise<string | undefined> {

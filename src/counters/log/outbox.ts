@@ -34,15 +34,21 @@ export function judgeInOutage(
  * The same updates in fewer steps: one change for each holder, limit and bucket, and none that has expired. So what waits
  * for the store during an outage is no larger than the counters themselves. All the steps must have been answered.
  */
-export function merged(steps: readonly UpdateStep[], now: number): UpdateStep[] {
+export function merged(steps: readonly UpdateStep[], draft: OwnerState, now: number): UpdateStep[] {
   const byHolder = new Map<Holder, Map<string, Change>>();
   const ofSavedHolds: UpdateStep[] = [];
+  /** Holds that were saved and have gone again during the outage. No other process knows them, so nor need the store. */
+  const neverStored = new Set<string>();
   for (const step of steps) {
     const { holder, changes, saves, closes } = step.update;
-    if (saves !== undefined || closes !== undefined) {
+    if (saves !== undefined && !draft.holds?.has(saves.id)) neverStored.add(saves.id);
+    const id = saves?.id ?? closes;
+    if (id !== undefined && !neverStored.has(id)) {
       ofSavedHolds.push(step);
       continue;
     }
+    if (!step.countedLocally) continue;
+    step.onCounted?.();
     const sums = byHolder.get(holder) ?? new Map<string, Change>();
     byHolder.set(holder, sums);
     for (const { limit, expiresAt, units } of changes) {

@@ -204,9 +204,9 @@ export class Replica {
         if (changes.length > 0) this.enqueue(new UpdateStep({ holder: step.holder, changes }));
       }
     }
-    if (this.queue !== undefined && this.queue.length > MERGE_AT * (draft.rowCount + (draft.holds?.size ?? 0))) {
-      this.queue = merged(this.queue as UpdateStep[], now);
-    }
+    const savedHolds = (this.state.holds?.size ?? 0) + (draft.holds?.size ?? 0);
+    if (this.queue === undefined || this.queue.length <= MERGE_AT * (draft.rowCount + savedHolds)) return;
+    this.queue = merged(this.queue as UpdateStep[], draft, now);
   }
 
   private schedule(): void {
@@ -259,8 +259,10 @@ export class Replica {
     const record = step instanceof UpdateStep ? step : ((step.abandonedRecord ?? step.record) as JudgedRecord);
     const outcome = applyRecord(state, record, at);
     this.context.onRecord(this, record, poolsBefore, at);
-    if (step instanceof UpdateStep) step.answer(outcome as boolean);
-    else if (step.abandonedRecord !== undefined) {
+    if (step instanceof UpdateStep) {
+      if (outcome) step.onCounted?.();
+      step.answer(outcome as boolean);
+    } else if (step.abandonedRecord !== undefined) {
       // Its caller has been answered from the draft, and what that answer took is in the queue. So this must not count.
       const changes = negated(changesOf(step.abandonedRecord, outcome, at));
       if (changes.length > 0) this.enqueue(new UpdateStep({ holder: step.holder, changes }));

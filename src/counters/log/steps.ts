@@ -114,11 +114,13 @@ export class LeaseStep extends JudgedStep<LeaseRecord> {
 export class UpdateStep implements UpdateRecord {
   readonly kind = 'update';
   readonly update: Update;
+  readonly onCounted: (() => void) | undefined;
   /** Whether it counted in the draft. */
   countedLocally = true;
   private done: ((counted: boolean) => void) | undefined;
 
-  constructor(update: Update, done?: UpdateStep['done']) {
+  constructor(update: Update, done?: UpdateStep['done'], onCounted?: () => void) {
+    this.onCounted = onCounted;
     this.update = update;
     this.done = done;
   }

@@ -78,8 +78,10 @@ export class MemoryCounters implements Counters {
     return explain(user, call, refusals, violations, now);
   }
 
-  update(table: Table, owner: string, update: Update): boolean | Promise<boolean> {
-    return applyUpdate(this.tables[table].open(owner), update, this.now());
+  update(table: Table, owner: string, update: Update, onCounted?: () => void): boolean | Promise<boolean> {
+    const counted = applyUpdate(this.tables[table].open(owner), update, this.now());
+    if (counted) onCounted?.();
+    return counted;
   }
 
   async findHold(user: string, id: string): Promise<string | undefined> {

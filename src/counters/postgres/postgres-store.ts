@@ -12,6 +12,8 @@ const ROWS_A_DELETE = 1000;
 /** It fails on a standby, without a permission, or where a batch would fail for another's sake. It writes no row. */
 const probeOf = (p: string): string => `
   ${TABLES.map((table) => `update ${p}${table} set key = key where false; delete from ${p}${table} where false;`).join('\n')}
+  ${TABLES.map((table) => `insert into ${p}${table} select * from ${p}${table} where false;`).join('\n')}
+  select ${functionName(p)}('', '', null, '[]');
   do $$ begin
     if current_setting('transaction_isolation') <> 'read committed' then
       raise serialization_failure using message = 'its transactions are ' || current_setting('transaction_isolation');

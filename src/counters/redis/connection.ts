@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConnectionOptions } from 'node:tls';
 import type { Cluster, Redis } from 'ioredis';
 import type { QuotaError } from '../../common/errors.ts';
@@ -82,6 +83,7 @@ export class Connection {
       return (await this.#client.call(command, args)) as Reply;
     } catch (error) {
       this.#inspect(error as Error);
+      if ((error as Error).name !== 'ReplyError') await this.#lossesNoticed();
       throw error;
     }
   }
@@ -99,6 +101,13 @@ export class Connection {
 
   close(): void {
     this.#client.disconnect();
+  }
+
+  /** ioredis takes a connection that the server has ended for ready a moment longer. A second try would fail on it too. */
+  async #lossesNoticed(): Promise<void> {
+    const isEnding = ({ status, stream }: Redis): boolean => status === 'ready' && !stream.writable;
+    do await sleep(1);
+    while ((this.#cluster?.nodes() ?? [this.#client as Redis]).some(isEnding));
   }
 
   #connected(): Promise<unknown> {
