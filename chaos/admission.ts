@@ -33,7 +33,7 @@ const ROLLING: readonly Counter[] = [
   ]),
 ];
 
-/** Redis's clock counts whole milliseconds, and may be slewed against the record's. */
+/** The store's clock counts whole milliseconds, and may be slewed against the record's. */
 const CLOCK_SLACK_MS = 5;
 
 export function samplesOf(record: StageRecord): Sample[] {

@@ -1,8 +1,10 @@
 // The promises, judged from the record alone.
 
+import { isDeepStrictEqual } from 'node:util';
 import { type Sample, samplesOf } from './admission.ts';
-import { type Call, type Fault, overlap, type StageRecord } from './record.ts';
-import { ESTIMATE, METER, SAVER, SPENDERS } from './workload.ts';
+import { compactionsIn } from './compaction.ts';
+import { type Call, type Fault, overlap, type QuietLog, type StageRecord } from './record.ts';
+import { CROWD, ESTIMATE, METER, SAVER, WORKLOADS } from './workload.ts';
 
 export interface Finding {
   readonly promise: string;
@@ -13,12 +15,17 @@ export interface Finding {
 const HUNG_MS = 10_000;
 /** A killed primary may not have passed on the writes of so long before. A lease's writes stand for two seconds' calls. */
 const UNREPLICATED_MS = { user: 100, lease: 2100 };
+/**
+ * In characters. A snapshot and the records that make a compaction due are under 2,000 together. Beyond that point each
+ * process appends one entry at most, since its next request compacts. An entry has up to 200 for each hold under way.
+ */
+const MOST_LOG_SIZE = 2000 + CROWD.workers * CROWD.holdsEach * 200;
 
 /** These hold however busy the machine is. */
 export function check(record: StageRecord): Finding[] {
-  return [answers, chargedOnce, slotsFreed, overAdmission, staysSpent, settingsKept, recovery].flatMap((judge) =>
-    judge(record),
-  );
+  const always = [answers, chargedOnce, slotsFreed, viewsAgree, noDeadlock, settingsKept];
+  const own = record.workload === 'crowd' ? [compaction] : [overAdmission, staysSpent, recovery, rolledBack];
+  return [...always, ...own].flatMap((judge) => judge(record));
 }
 
 /** These need a machine that is otherwise idle. */
@@ -28,7 +35,7 @@ export function checkTiming(record: StageRecord): Finding[] {
   const needless = outages.filter(({ start }) => !causes.some((fault) => overlap(fault, { start, end: start })));
   const seen = [`${needless.length} outages with no such fault`, ...new Set(needless.map(({ cause }) => cause))];
   return [
-    { promise: 'only a Redis that is away starts the fallback', kept: needless.length === 0, seen: seen.join('; ') },
+    { promise: 'only a store that is away starts the fallback', kept: needless.length === 0, seen: seen.join('; ') },
     ...faults.filter(({ kind }) => kind === 'freeze').flatMap((fault) => latencies(record, fault)),
   ];
 }
@@ -42,14 +49,15 @@ function answers({ calls }: StageRecord): Finding {
   return { promise: 'no call hangs or throws', kept: calls.length > 0 && failed.length === 0, seen: counts.join(', ') };
 }
 
-function chargedOnce({ calls, faults, audit }: StageRecord): Finding {
-  const budgets = [...SPENDERS, METER].map((owner) => {
+function chargedOnce({ workload, calls, faults, rollback, audit }: StageRecord): Finding {
+  const failovers = faults
+    .filter(({ kind }) => kind === 'failover')
+    .map(({ start }) => rollback ?? { cutAt: start, killedAt: start });
+  const budgets = [...WORKLOADS[workload].spenders, METER].map((owner) => {
     const spent = calls.filter((call) => call.tokens && (call.user === owner || call.agent === owner));
     const lagMs = owner === METER ? UNREPLICATED_MS.lease : UNREPLICATED_MS.user;
     const atRisk = spent.filter(({ start, end, releasedAt = end }) =>
-      faults.some(
-        (fault) => fault.kind === 'failover' && start <= fault.start + 5 && releasedAt >= fault.start - lagMs,
-      ),
+      failovers.some(({ cutAt, killedAt }) => start <= killedAt + 5 && releasedAt >= cutAt - lagMs),
     );
     const recorded = sum(spent.map(({ tokens = 0 }) => tokens));
     const slack = sum(atRisk.map(({ tokens = 0 }) => Math.max(tokens, ESTIMATE)));
@@ -61,7 +69,7 @@ function chargedOnce({ calls, faults, audit }: StageRecord): Finding {
   return {
     promise: 'every budget is charged once for each call',
     kept: budgets.every(({ recorded, off, slack }) => recorded > 0 && Math.abs(off) <= slack),
-    seen: `${sum(budgets.map(({ recorded }) => recorded))} tokens recorded; Redis differs for ${wrong.join(', ') || 'none'}`,
+    seen: `${sum(budgets.map(({ recorded }) => recorded))} tokens recorded; the store differs for ${wrong.join(', ') || 'none'}`,
   };
 }
 
@@ -69,6 +77,65 @@ function chargedOnce({ calls, faults, audit }: StageRecord): Finding {
 function slotsFreed({ faults, audit: { slots } }: StageRecord): Finding[] {
   if (faults.some(({ kind }) => kind === 'failover')) return [];
   return [{ promise: 'no slot stays taken', kept: slots === 0, seen: `${slots} taken at the end` }];
+}
+
+function viewsAgree({ workload, views, audit }: StageRecord): Finding {
+  const wrong = views.filter((view) => !isDeepStrictEqual(view, audit.view)).length;
+  return {
+    promise: 'every process sees the same use as a new process',
+    kept: views.length === WORKLOADS[workload].workers && wrong === 0,
+    seen: `${wrong} of ${views.length} differ`,
+  };
+}
+
+function noDeadlock({ audit: { deadlocks } }: StageRecord): Finding[] {
+  if (deadlocks === undefined) return [];
+  return [{ promise: 'PostgreSQL sees no deadlock', kept: deadlocks === 0, seen: `it counted ${deadlocks}` }];
+}
+
+function compaction({ calls, sightings }: StageRecord): Finding[] {
+  const counts = WORKLOADS.crowd.spenders.map((spender) =>
+    compactionsIn(sightings.filter(({ user }) => user === spender)),
+  );
+  const largest = sightings.reduce((most, { size }) => Math.max(most, size), 0);
+  return [
+    {
+      // Without such races, the exact totals would prove nothing about compaction.
+      promise: 'each log is compacted while other processes append to it',
+      kept: counts.every(({ raced }) => raced > 0),
+      seen: `${sum(counts.map(({ all }) => all))} compactions seen, ${sum(counts.map(({ raced }) => raced))} surely in a race`,
+    },
+    {
+      promise: 'a busy log stays small',
+      kept: largest > 0 && largest <= MOST_LOG_SIZE,
+      seen: `largest of ${sightings.length} readings: ${largest} characters, bound ${MOST_LOG_SIZE}, in ${calls.length} holds`,
+    },
+  ];
+}
+
+function rolledBack({ rollback }: StageRecord): Finding[] {
+  if (rollback === undefined) return [];
+  const { quiet } = rollback;
+  const lostItsEnd = ({ atKill, atPromotion }: QuietLog): boolean => !atPromotion.includes(atKill.at(-1) as string);
+  const shortened = quiet.filter(({ atKill, atPromotion }) => atPromotion.length < atKill.length);
+  const growth = shortened.map(({ atKill, regrown }) => regrown.length - atKill.length);
+  const wrong = quiet.filter(({ views, expected }) => views.some((tokens) => tokens !== expected));
+  return [
+    {
+      promise: 'logs are shortened, and grow back to their length and beyond',
+      kept: quiet.every(lostItsEnd) && growth.includes(0) && growth.some((entries) => entries > 0),
+      seen: quiet
+        .map(({ atKill, atPromotion, regrown }) => `${atKill.length}→${atPromotion.length}→${regrown.length}`)
+        .join(', '),
+    },
+    {
+      promise: 'no process goes on from entries that a log has lost',
+      kept: wrong.length === 0,
+      seen:
+        wrong.map(({ user, views, expected }) => `${user} has ${expected}, seen as ${views.join(', ')}`).join('; ') ||
+        `all ${quiet.length} quiet users are exact in every view`,
+    },
+  ];
 }
 
 function overAdmission(record: StageRecord): Finding[] {
@@ -82,7 +149,7 @@ function overAdmission(record: StageRecord): Finding[] {
   };
   return [
     judge(
-      'no limit is exceeded while Redis is healthy',
+      'no limit is exceeded while the store is healthy',
       samples.filter(({ bound, limit }) => bound === limit),
     ),
     judge(
@@ -113,7 +180,7 @@ function recovery({ faults, outages }: StageRecord): Finding[] {
     return {
       promise: `service returns by itself: ${fault.name}`,
       // A fault that nobody felt would prove nothing.
-      kept: fault.recoveryMs < Infinity && (felt > 0 || fault.kind === 'harmless'),
+      kept: fault.recoveryMs < Infinity && (felt > 0 || fault.kind === 'harmless' || fault.kind === 'reset'),
       seen: `it lasted ${ms(fault.end - fault.start)} and made ${felt} outages; all well ${ms(fault.recoveryMs)} later`,
     };
   });

@@ -3,13 +3,14 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { createQuotas, type Quotas } from 'grantquota';
-import { redisCounters } from 'grantquota/redis';
 import { listen } from '../src/cli/demo/listen.ts';
 import { SLOT_MS } from '../src/policy/limits.ts';
 import { type Issuer, startIssuer } from '../test/support/issuer.ts';
+import { startPostgres } from '../test/support/postgres.ts';
 import { startRedis } from '../test/support/redis.ts';
 import { freePort, startServer } from '../test/support/server.ts';
 import type { Finding } from './checks.ts';
+import { openCounters, PATIENT } from './counters.ts';
 import { eventually } from './fleet.ts';
 import { now } from './record.ts';
 
@@ -24,16 +25,19 @@ const policy = {
  * Kills a gateway that has all of a user's slots and a lease on an operator's limit. It resolves once the gateway is
  * dead, so that other work can go on while the slots lapse.
  */
-export async function killGateway(): Promise<{ readonly findings: Promise<Finding[]> }> {
-  const [redis, issuer, folder] = await Promise.all([startRedis(), startIssuer(), mkdtemp(join(tmpdir(), 'chaos-'))]);
+export async function killGateway(store: 'redis' | 'postgres'): Promise<{ readonly findings: Promise<Finding[]> }> {
+  const startStore = store === 'redis' ? startRedis : startPostgres;
+  const [server, issuer, folder] = await Promise.all([startStore(), startIssuer(), mkdtemp(join(tmpdir(), 'chaos-'))]);
   const upstream = await listen(({ url }, response) => (url === '/stream' ? response.write('…') : response.end()));
-  const survivor = createQuotas({ policy, counters: redisCounters({ url: redis.url, timeoutMs: 20_000 }) });
+  const { url } = server;
+  const counters = openCounters(store === 'redis' ? { redis: { url } } : { postgres: { url } }, PATIENT);
+  const survivor = createQuotas({ policy, counters });
   const stop = async (): Promise<void> => {
     await survivor.close();
-    await Promise.all([redis.stop(), issuer.close(), upstream.close(), rm(folder, { recursive: true })]);
+    await Promise.all([server.stop(), issuer.close(), upstream.close(), rm(folder, { recursive: true })]);
   };
   try {
-    const stores = { counters: { url: redis.url, timeout: '20s' }, settings: 'memory' };
+    const stores = { counters: store === 'redis' ? { url, timeout: '20s' } : url, settings: 'memory' };
     const passed = await serveAndDie({ ...stores, upstream: upstream.url }, issuer, folder);
     return { findings: aftermath(survivor, passed).finally(stop) };
   } catch (error) {

@@ -1,4 +1,4 @@
-// npm run chaos -- [--seed 7] [--record folder] [gateway] [single] [cluster] [sentinel]
+// npm run chaos -- [--seed 7] [--record folder] [stages…]
 
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -9,7 +9,8 @@ import { runStage, type StageName } from './run.ts';
 import { STAGES } from './stages.ts';
 import { CALLS_PER_SECOND, WORKERS } from './workload.ts';
 
-const ALL = [...Object.keys(STAGES), 'gateway'];
+const GATEWAYS = { gateway: 'redis', 'gateway-postgres': 'postgres' } as const;
+const ALL = [...Object.keys(STAGES), ...Object.keys(GATEWAYS)];
 
 function seedOf(text: string): number {
   if (!/^\d{1,6}$/.test(text)) throw new InvalidArgumentError('It must be a whole number below a million.');
@@ -33,8 +34,11 @@ function report(title: string, findings: readonly Finding[]): void {
   broken += findings.filter(({ kept }) => !kept).length;
 }
 
-console.log(`Seed ${seed}. ${WORKERS} processes make about ${CALLS_PER_SECOND} calls a second each.`);
-const gateway = names.includes('gateway') ? await killGateway() : undefined;
+console.log(`Seed ${seed}. Under faults, ${WORKERS} processes make about ${CALLS_PER_SECOND} calls a second each.`);
+const gateways = new Map<string, Promise<Finding[]>>();
+for (const [name, store] of Object.entries(GATEWAYS)) {
+  if (names.includes(name)) gateways.set(name, (await killGateway(store)).findings);
+}
 for (const name of names.filter((name): name is StageName => name in STAGES)) {
   const record = await runStage(name, seed);
   report(name, [...check(record), ...checkTiming(record)]);
@@ -42,6 +46,6 @@ for (const name of names.filter((name): name is StageName => name in STAGES)) {
   await mkdir(folder, { recursive: true });
   await writeFile(join(folder, `${name}.json`), JSON.stringify(record));
 }
-if (gateway) report('gateway', await gateway.findings);
+for (const [name, findings] of gateways) report(name, await findings);
 console.log(broken === 0 ? '\nEvery promise was kept.' : `\nBroken: ${broken}.`);
 process.exitCode = broken === 0 ? 0 : 1;

@@ -1,20 +1,26 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createQuotas } from 'grantquota';
-import { redisCounters } from 'grantquota/redis';
 import { sqlSettings } from 'grantquota/sql';
-import { Redis } from 'ioredis';
+import { watchLogs } from './compaction.ts';
+import { openCounters, PATIENT, viewOf } from './counters.ts';
 import { Fleet } from './fleet.ts';
+import { agentsTokensIn, type LogReader } from './logs.ts';
 import { type Audit, type Diary, type Fault, now, type StageRecord } from './record.ts';
-import { METER_KEY, type Stage } from './stages.ts';
-import { METER, noonZone, policyIn, SPENDERS, WINDOW_MS } from './workload.ts';
+import type { Stage } from './stage.ts';
+import { CROWD, METER, noonZone, policyIn, WINDOW_MS, WORKLOADS } from './workload.ts';
 
 /** Puts the fleet through a stage's faults, with a calm window before and after each. */
 export async function play(stage: Stage, postgres: string, seed: number): Promise<StageRecord> {
   const timeZone = noonZone();
-  const fleet = new Fleet({ seed, redis: stage.redis, postgres, timeZone });
+  const { counters, workload = 'mixed' } = stage;
+  const fleet = new Fleet({ seed, workload, counters, postgres, timeZone });
   try {
     await fleet.start();
     await sleep(WINDOW_MS);
+    // What a failover loses may be spent again, so the saver's budget must be spent before any fault.
+    if (workload === 'mixed') await fleet.untilSaverRefused();
+    const sightings =
+      workload === 'crowd' ? await withLogs(stage, (logs) => watchLogs(logs, WORKLOADS.crowd.spenders, CROWD.ms)) : [];
     const faults: Fault[] = [];
     for (const [name, kind, inject] of stage.faults) {
       const start = now();
@@ -23,42 +29,55 @@ export async function play(stage: Stage, postgres: string, seed: number): Promis
       faults.push({ name, kind, start, end, recoveryMs: (await fleet.recovered(end)) ? now() - end : Infinity });
       await sleep(WINDOW_MS);
     }
+    const views = await fleet.pause();
     const diary = await fleet.close();
-    return { ...diary, faults, audit: await audit(stage, postgres, timeZone, diary) };
+    const stored = await audit(stage, postgres, timeZone, diary);
+    const deadlocks = await stage.deadlocks?.();
+    return {
+      ...diary,
+      workload,
+      faults,
+      views,
+      sightings,
+      rollback: stage.rollback?.(),
+      audit: { ...stored, deadlocks },
+    };
   } finally {
     fleet.kill();
   }
 }
 
-async function audit(stage: Stage, postgres: string, timeZone: string, { settings }: Diary): Promise<Audit> {
+async function audit(
+  stage: Stage,
+  postgres: string,
+  timeZone: string,
+  { settings }: Diary,
+): Promise<Omit<Audit, 'deadlocks'>> {
+  const { spenders, plan } = WORKLOADS[stage.workload ?? 'mixed'];
   const quotas = createQuotas({
-    policy: policyIn(timeZone),
-    counters: redisCounters({ ...stage.redis, timeoutMs: 20_000 }),
+    policy: policyIn(timeZone, stage.workload),
+    counters: openCounters(stage.counters, PATIENT),
     settings: await sqlSettings({ url: postgres }),
   });
   try {
-    const tokens: Record<string, number> = { [METER]: await meteredTokens(stage) };
+    // No method shows an operator's use, so its log is replayed.
+    const meterLog = await withLogs(stage, (logs) => logs.read(`operator:${METER}`));
+    const tokens: Record<string, number> = { [METER]: agentsTokensIn(meterLog) };
     const shares: Record<string, string | undefined> = {};
     let slots = 0;
-    for (const user of SPENDERS) {
-      const [budget, concurrent] = (await quotas.usage({ user, plan: 'spender' })).limits;
+    for (const user of spenders) {
+      const [budget, concurrent] = (await quotas.usage({ user, plan })).limits;
       tokens[user] = budget?.used ?? 0;
       slots += concurrent?.used ?? 0;
     }
     for (const { user } of settings) shares[user] = (await quotas.usage({ user })).grants[0]?.share;
-    return { tokens, slots, shares };
+    return { tokens, slots, shares, view: await viewOf(quotas, spenders, plan) };
   } finally {
     await quotas.close();
   }
 }
 
-/** No method shows an operator's use, so this reads the total that starts its counter. */
-async function meteredTokens(stage: Stage): Promise<number> {
-  for (const node of await stage.primaries()) {
-    if (((await node.call('KEYS', METER_KEY)) as string[]).length === 0) continue;
-    const redis = new Redis(node.url);
-    const counter = await redis.hgetBuffer(METER_KEY, 'a tokens/daily').finally(() => redis.disconnect());
-    return counter?.readDoubleLE() ?? 0;
-  }
-  return 0;
+async function withLogs<Result>(stage: Stage, use: (logs: LogReader) => Promise<Result>): Promise<Result> {
+  const logs = await stage.openLogs();
+  return use(logs).finally(logs.close);
 }

@@ -1,54 +1,47 @@
-// The servers that the fleet runs on, and what is done to them.
+// Every stage by its name, and the plain stages on Redis.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import slotOf from 'cluster-key-slot';
-import type { RedisCountersOptions } from 'grantquota/redis';
 import { type ClusterNode, startCluster } from '../test/support/cluster.ts';
 import { type RedisNode, startNode } from '../test/support/nodes.ts';
 import type { PostgresServer } from '../test/support/postgres.ts';
 import { startRelay } from '../test/support/relay.ts';
 import { startSentinel } from '../test/support/sentinel.ts';
+import { PATIENT } from './counters.ts';
 import { eventually } from './fleet.ts';
-import type { FaultKind } from './record.ts';
+import { redisKey, redisLogs } from './logs.ts';
+import * as onPostgres from './postgres-stages.ts';
+import { rollback } from './rollback.ts';
+import { dropReplies, type Stage } from './stage.ts';
 import { METER, type Random } from './workload.ts';
 
-export interface Stage {
-  readonly redis: RedisCountersOptions;
-  /** Each resolves when the servers are fit for use again. */
-  readonly faults: readonly (readonly [name: string, kind: FaultKind, inject: () => Promise<unknown>])[];
-  primaries(): Promise<RedisNode[]>;
-  stop(): Promise<void>;
-}
+const METER_KEY = redisKey(`operator:${METER}`);
 
-export const METER_KEY = `gq:1:{operator:${METER}}`;
-
-export const STAGES = { single, cluster, sentinel } as const;
+export const STAGES = {
+  single,
+  cluster,
+  sentinel,
+  rollback,
+  postgres: onPostgres.direct,
+  pgbouncer: onPostgres.pooled,
+  'one-database': onPostgres.oneDatabase,
+  compaction: crowded,
+  'compaction-postgres': onPostgres.crowded,
+} as const;
 
 async function single(random: Random, postgres: PostgresServer): Promise<Stage> {
   const node = await startNode({});
   const relay = await startRelay(node.port);
 
-  /** Redis runs the commands. The first connections are then reset, and the last are left silent. */
-  async function dropReplies(): Promise<void> {
-    for (const resets of [true, true, true, false]) {
-      await sleep(400 + random() * 200);
-      relay.dropReplies = true;
-      await sleep(50 + random() * 100);
-      relay.dropReplies = false;
-      if (resets) relay.cut();
-    }
-    await sleep(500);
-  }
-
   return {
-    redis: { url: `redis://127.0.0.1:${relay.port}` },
+    counters: { redis: { url: `redis://127.0.0.1:${relay.port}` } },
     faults: [
       ['flushed scripts', 'harmless', () => flushScripts([node])],
       ['frozen Redis', 'freeze', () => freeze([node], 2000 + random() * 1000)],
-      ['dropped replies', 'silence', dropReplies],
+      ['dropped replies', 'silence', () => dropReplies(relay, random)],
       ['restarted PostgreSQL', 'harmless', () => postgres.crash().then(() => sleep(1000).then(postgres.restart))],
     ],
-    primaries: async () => [node],
+    openLogs: async () => redisLogs([node]),
     stop() {
       relay.stop();
       return node.stop();
@@ -67,7 +60,7 @@ async function cluster(random: Random): Promise<Stage> {
   }
 
   return {
-    redis: { cluster },
+    counters: { redis: { cluster } },
     faults: [
       ['flushed scripts', 'harmless', () => flushScripts(nodes)],
       ['resharding', 'harmless', async () => reshard(await primaries())],
@@ -75,7 +68,7 @@ async function cluster(random: Random): Promise<Stage> {
       ['all shards frozen', 'freeze', async () => freeze(await primaries(), 600 + random() * 100)],
       ['primary killed', 'failover', killPrimary],
     ],
-    primaries,
+    openLogs: () => primaries().then(redisLogs),
     stop,
   };
 }
@@ -83,7 +76,23 @@ async function cluster(random: Random): Promise<Stage> {
 async function sentinel(): Promise<Stage> {
   const { sentinel, nodes, primaries, stop } = await startSentinel();
   const killPrimary = (): Promise<void> => failOver(nodes[0] as RedisNode, primaries, 1);
-  return { redis: { sentinel }, faults: [['primary killed', 'failover', killPrimary]], primaries, stop };
+  return {
+    counters: { redis: { sentinel } },
+    faults: [['primary killed', 'failover', killPrimary]],
+    openLogs: () => primaries().then(redisLogs),
+    stop,
+  };
+}
+
+async function crowded(): Promise<Stage> {
+  const node = await startNode({});
+  return {
+    counters: { redis: { url: node.url, ...PATIENT } },
+    workload: 'crowd',
+    faults: [],
+    openLogs: async () => redisLogs([node]),
+    stop: node.stop,
+  };
 }
 
 async function flushScripts(nodes: readonly RedisNode[]): Promise<void> {
@@ -98,7 +107,7 @@ async function freeze(nodes: readonly RedisNode[], ms: number): Promise<void> {
   for (const { pid } of nodes) process.kill(pid, 'SIGCONT');
 }
 
-async function failOver(victim: RedisNode, primaries: Stage['primaries'], count: number): Promise<void> {
+async function failOver(victim: RedisNode, primaries: () => Promise<RedisNode[]>, count: number): Promise<void> {
   await victim.kill();
   if (!(await eventually(async () => (await primaries()).length === count))) throw new Error('no replica took over');
 }

@@ -1,32 +1,49 @@
-// One process of the fleet. It calls at a steady rate, whatever the answers, and writes everything down.
+// One process of the fleet. It makes the calls of its workload, whatever the answers, and writes everything down.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createQuotas } from 'grantquota';
-import { type RedisCountersOptions, redisCounters } from 'grantquota/redis';
 import { sqlSettings } from 'grantquota/sql';
-import { type Call, type Diary, now, type Outage } from './record.ts';
-import { CALLS_PER_SECOND, ESTIMATE, nextCaller, policyIn, seeded } from './workload.ts';
+import { type CountersAddress, openCounters, viewOf } from './counters.ts';
+import { type Call, type Diary, now, type Outage, type View } from './record.ts';
+import {
+  CALLS_PER_SECOND,
+  CROWD,
+  ESTIMATE,
+  nextCaller,
+  policyIn,
+  SAVER,
+  seeded,
+  WORKLOADS,
+  type WorkloadName,
+} from './workload.ts';
 
 export interface Orders {
   readonly worker: number;
   readonly seed: number;
-  readonly redis: RedisCountersOptions;
+  readonly workload: WorkloadName;
+  readonly counters: CountersAddress;
+  /** Where the settings are. */
   readonly postgres: string;
   readonly timeZone: string;
 }
 
 export interface Status {
   readonly inOutage: boolean;
+  /** How many it has had so far. */
+  readonly outages: number;
+  /** Whether it has refused the saver, whose budget is then spent. */
+  readonly hasRefusedSaver: boolean;
   /** When the latest change that was acknowledged began. */
   readonly storedAt: number;
 }
 
-/** Each gets one reply: `pause` and `status` a `Status`, and `close` the diary. */
-export type Command = 'start' | 'status' | 'pause' | 'close';
+/** Each gets one reply: `view` a `View`, `close` the diary, and the others a `Status`. */
+export type Command = 'start' | 'status' | 'pause' | 'view' | 'close';
 
 const PATIENCE_MS = 10_000;
 
-const { worker, seed, redis, postgres, timeZone }: Orders = JSON.parse(process.argv[2] as string);
+const { worker, seed, workload, counters, postgres, timeZone }: Orders = JSON.parse(process.argv[2] as string);
+const { spenders, plan } = WORKLOADS[workload];
 const random = seeded(seed + worker);
 const diary: Diary = { calls: [], outages: [], settings: [] };
 const open = new Map<string, Outage>();
@@ -34,10 +51,12 @@ const underWay = new Set<Promise<void>>();
 const timers: NodeJS.Timeout[] = [];
 let storedAt = 0;
 let changes = 0;
+let isPaused = false;
+let hasRefusedSaver = false;
 
 const quotas = createQuotas({
-  policy: policyIn(timeZone),
-  counters: redisCounters(redis),
+  policy: policyIn(timeZone, workload),
+  counters: openCounters(counters),
   settings: await sqlSettings({ url: postgres }),
 });
 quotas.events.on('outage', (server, { message }) => {
@@ -52,12 +71,12 @@ quotas.events.on('recovery', (server) => {
 await quotas.ready();
 
 async function call(): Promise<void> {
-  const caller = nextCaller(random);
-  const [tokens, holdMs] = [1 + Math.floor(random() * 2 * ESTIMATE), random() * 100];
+  const caller = nextCaller(random, workload);
+  const [tokens, holdMs] = [1 + Math.floor(random() * 2 * ESTIMATE), random() * (workload === 'crowd' ? 3 : 100)];
   const entry: Call = { worker, user: caller.user, agent: caller.agent, start: now(), end: Infinity, outcome: 'hung' };
   diary.calls.push(entry);
   try {
-    const held = caller.plan === 'spender' ? await quotas.hold(caller, { cost: { tokens: ESTIMATE } }) : undefined;
+    const held = caller.plan === plan ? await quotas.hold(caller, { cost: { tokens: ESTIMATE } }) : undefined;
     const decision = held ?? (await quotas.charge(caller));
     entry.end = now();
     if (held?.allowed) {
@@ -66,6 +85,7 @@ async function call(): Promise<void> {
       await held.settle({ tokens });
     }
     entry.outcome = decision.reason ?? 'allowed';
+    hasRefusedSaver ||= caller.user === SAVER && entry.outcome === 'exhausted';
   } catch (error) {
     entry.outcome = `threw: ${(error as Error).message}`;
   }
@@ -83,6 +103,10 @@ async function changeShare(): Promise<void> {
   }
 }
 
+async function callUntilPaused(): Promise<void> {
+  while (!isPaused) await call();
+}
+
 function repeat(work: () => Promise<void>, everyMs: number): void {
   const begin = (): void => {
     const working = work().finally(() => underWay.delete(working));
@@ -91,18 +115,22 @@ function repeat(work: () => Promise<void>, everyMs: number): void {
   timers.push(setInterval(begin, everyMs));
 }
 
-async function obey(command: Command): Promise<Status | Diary> {
+async function obey(command: Command): Promise<Status | View | Diary> {
   if (command === 'start') {
-    repeat(call, 1000 / CALLS_PER_SECOND);
+    if (workload === 'mixed') repeat(call, 1000 / CALLS_PER_SECOND);
+    else for (let i = 0; i < CROWD.holdsEach; i++) underWay.add(callUntilPaused());
     repeat(changeShare, 250);
   } else if (command === 'pause') {
+    isPaused = true;
     for (const timer of timers) clearInterval(timer);
     await Promise.race([Promise.all(underWay), sleep(PATIENCE_MS, undefined, { ref: false })]);
+  } else if (command === 'view') {
+    return viewOf(quotas, spenders, plan);
   } else if (command === 'close') {
     await quotas.close();
     return diary;
   }
-  return { inOutage: open.size > 0, storedAt };
+  return { inOutage: open.size > 0, outages: diary.outages.length, hasRefusedSaver, storedAt };
 }
 
 process.on('message', async (command: Command) => {

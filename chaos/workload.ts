@@ -17,19 +17,31 @@ export const METER = 'meter';
 /** It spends a small budget at the start, and goes on asking. */
 export const SAVER = 'saver';
 
+/** In the `crowd` workload, each of so many processes keeps so many holds under way for `ms`, all for a few users. */
+export const CROWD = { workers: 8, holdsEach: 6, ms: 5000 } as const;
+
+/** `mixed` has all the callers above, at a steady rate. `crowd` calls as fast as it is answered, and is never refused. */
+export const WORKLOADS = {
+  mixed: { workers: WORKERS, spenders: SPENDERS, plan: 'spender' },
+  crowd: { workers: CROWD.workers, spenders: SPENDERS.slice(0, 3), plan: 'crowd' },
+} as const;
+
+export type WorkloadName = keyof typeof WORKLOADS;
+
 /** A zone in which it is about noon, so that no budget resets during a run. */
 export function noonZone(): string {
   const hours = new Date().getUTCHours() - 12;
   return `Etc/GMT${hours < 0 ? '' : '+'}${hours}`;
 }
 
-export function policyIn(timeZone: string): PolicyInput {
+export function policyIn(timeZone: string, workload: WorkloadName = 'mixed'): PolicyInput {
   const per = `${WINDOW_MS}ms`;
   const budget = { limit: 1e9, unit: 'tokens', resets: 'daily', timeZone } as const;
   return {
     user: [{ limit: LIMITS.user, per }],
     plans: {
       spender: { user: [budget, { concurrent: LIMITS.slots }] },
+      crowd: { user: [budget, { concurrent: 1000 }] },
       saver: { user: [{ limit: LIMITS.savings, resets: 'daily', timeZone }] },
     },
     operators: {
@@ -37,7 +49,7 @@ export function policyIn(timeZone: string): PolicyInput {
       [METER]: { clients: [METER], limits: [budget] },
     },
     tenant: { limits: [{ limit: LIMITS.tenant, per }] },
-    service: [{ limit: 10_000, per }],
+    service: [{ limit: workload === 'crowd' ? 1e9 : 10_000, per }],
   };
 }
 
@@ -52,12 +64,12 @@ export function seeded(seed: number): Random {
   };
 }
 
-export function nextCaller(random: Random): Caller & { user: string } {
+export function nextCaller(random: Random, workload: WorkloadName): Caller & { user: string } {
   const pick = <Item>(items: readonly Item[]): Item => items[Math.floor(random() * items.length)] as Item;
   const kind = random();
-  if (kind < 0.05) return { user: SAVER, plan: 'saver', person: true };
-  if (kind < 0.35) {
-    const spender = { user: pick(SPENDERS), plan: 'spender' };
+  if (kind < 0.05 && workload === 'mixed') return { user: SAVER, plan: 'saver', person: true };
+  if (kind < 0.35 || workload === 'crowd') {
+    const spender = { user: pick(WORKLOADS[workload].spenders), plan: WORKLOADS[workload].plan };
     return random() < 0.5 ? { ...spender, person: true } : { ...spender, agent: METER };
   }
   const user = pick(LOOPERS);
