@@ -2,22 +2,30 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { check } from '../chaos/checks.ts';
 import { killGateway } from '../chaos/gateway.ts';
 import { runStage } from '../chaos/run.ts';
-import { LIMITS, SAVER, SPENDERS, WINDOW_MS, WORKERS } from '../chaos/workload.ts';
+import { LIMITS, METER, SAVER, SPENDERS, WINDOW_MS, WORKERS } from '../chaos/workload.ts';
 import { hasPostgres } from './support/postgres.ts';
 import { hasRedis } from './support/redis.ts';
 
 const broken = (findings) => findings.filter(({ kept }) => !kept);
 
 describe.skipIf(!hasRedis || !hasPostgres)('the short chaos run', () => {
-  let record;
+  const records = {};
   let gateway;
 
   beforeAll(async () => {
-    [record, gateway] = await Promise.all([runStage('single', 1), killGateway().then(({ findings }) => findings)]);
+    [records.single, records['one-database'], gateway] = await Promise.all([
+      runStage('single', 1),
+      runStage('one-database', 1),
+      killGateway('redis').then(({ findings }) => findings),
+    ]);
   }, 180_000);
 
   test('four processes keep every promise through faults of Redis and PostgreSQL', () => {
-    expect(broken(check(record))).toEqual([]);
+    expect(broken(check(records.single))).toEqual([]);
+  });
+
+  test('they do so too with their counters in PostgreSQL', () => {
+    expect(broken(check(records['one-database']))).toEqual([]);
   });
 
   test('a killed gateway’s leases and slots do no lasting harm', () => {
@@ -30,10 +38,12 @@ describe.skipIf(!hasRedis || !hasPostgres)('the short chaos run', () => {
     calls.sort((a, b) => a.start - b.start);
   };
 
-  test.each([
+  const spoilers = [
     ['a call that hangs', /hangs/, ({ calls }) => Object.assign(calls[0], { outcome: 'hung' })],
     ['a token too many', /charged once/, ({ audit }) => audit.tokens[SPENDERS[0]]++],
     ['a token too few', /charged once/, ({ audit }) => audit.tokens[SPENDERS[0]]--],
+    ['an operator’s token too few', /charged once/, ({ audit }) => audit.tokens[METER]--],
+    ['a process that sees other use', /same use/, ({ views }) => views[1][SPENDERS[0]].agents++],
     ['a slot left taken', /slot/, ({ audit }) => audit.slots++],
     ['a call too many', /healthy/, ({ calls }) => admit(calls, calls[0].start - 2 * WINDOW_MS, LIMITS.grant + 1)],
     [
@@ -52,8 +62,13 @@ describe.skipIf(!hasRedis || !hasPostgres)('the short chaos run', () => {
     ],
     ['a lost setting', /setting/, ({ audit, settings }) => delete audit.shares[settings[0].user]],
     ['a process that never returns', /returns/, ({ faults }) => Object.assign(faults[1], { recoveryMs: Infinity })],
-  ])('the checks notice %s', (_, promise, spoil) => {
-    const spoiled = structuredClone(record);
+  ];
+
+  test.each([
+    ...['single', 'one-database'].flatMap((stage) => spoilers.map(([what, ...rest]) => [what, stage, ...rest])),
+    ['a deadlock', 'one-database', /deadlock/, ({ audit }) => audit.deadlocks++],
+  ])('the checks notice %s, in the stage %s', (_, stage, promise, spoil) => {
+    const spoiled = structuredClone(records[stage]);
     spoil(spoiled);
     expect(broken(check(spoiled)).map((finding) => finding.promise)).toContainEqual(expect.stringMatching(promise));
   });
