@@ -54,11 +54,9 @@ let changes = 0;
 let isPaused = false;
 let hasRefusedSaver = false;
 
-const quotas = createQuotas({
-  policy: policyIn(timeZone, workload),
-  counters: openCounters(counters),
-  settings: await sqlSettings({ url: postgres }),
-});
+// The counters connect at once. Nothing is awaited between that and the listeners, so that no outage is missed.
+const settings = await sqlSettings({ url: postgres });
+const quotas = createQuotas({ policy: policyIn(timeZone, workload), counters: openCounters(counters), settings });
 quotas.events.on('outage', (server, { message }) => {
   const outage = { worker, cause: message, start: now(), end: Infinity };
   diary.outages.push(outage);
