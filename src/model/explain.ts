@@ -39,7 +39,9 @@ export function explain(
 ): Verdict {
   const applied = set.at(now);
   const own = state.findRow(holder);
-  const readings: Reading[] = [];
+  // An empty array would get room for 17 readings at its first.
+  const readings = new Array<Reading>(applied.length);
+  let count = 0;
   let violations = NO_VIOLATIONS;
   for (let i = 0; i < applied.length; i++) {
     const cost = units[i] as number;
@@ -70,8 +72,9 @@ export function explain(
       remaining,
       resetMs,
     };
-    insertByTightness(readings, reading, set.limits, units);
+    insertByTightness(readings, count++, reading, set.limits, units);
   }
+  if (count < readings.length) readings.length = count;
   return {
     at: now,
     readings,
@@ -94,8 +97,14 @@ function usedAt(state: OwnerState, pool: Pool, at: number): number {
  * The tightest limit has room for the fewest calls like this one; of equals, it is the one that resets last. For so few
  * readings, `sort` would take a fifth of a decision's time.
  */
-function insertByTightness(sorted: Reading[], reading: Reading, limits: readonly Limit[], units: Units): void {
-  let at = sorted.length;
+function insertByTightness(
+  sorted: Reading[],
+  count: number,
+  reading: Reading,
+  limits: readonly Limit[],
+  units: Units,
+): void {
+  let at = count;
   for (; at > 0; at--) {
     const other = sorted[at - 1] as Reading;
     const difference = callsLeft(reading, limits, units) - callsLeft(other, limits, units);

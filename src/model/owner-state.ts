@@ -170,8 +170,8 @@ export class OwnerState {
   /** Gives the state exactly these pools and grants. Those that it had keep their counters. */
   reshape(keys: readonly string[], agents: readonly string[]): void {
     const before = this.numbers === NONE ? undefined : Object.assign(new OwnerState(), this);
-    this.keys = interned(keys);
-    this.agents = agents.length === 0 ? NONE : agents.slice();
+    this.keys = shared(keys);
+    this.agents = agents.length > FEW_AGENTS ? agents.slice() : shared(agents);
     this.numbers = emptyCounters(this.rowCount * keys.length);
     this.older = undefined;
     this.starved = undefined;
@@ -194,11 +194,12 @@ export class OwnerState {
 
   private addGrant(agent: string, now: number): Row {
     // Idle grants are dropped at 8, 16, 32, … agents, so the search for them costs little for each agent added.
-    const count = this.agents.length;
+    let count = this.agents.length;
     if (count >= FEW_AGENTS && (count & (count - 1)) === 0) this.dropIdleGrants(now);
+    count = this.agents.length;
     const counters = emptyCounters(this.keys.length);
     if (this.rowsByAgent === undefined) {
-      this.agents = this.agents.concat(agent);
+      this.agents = count < FEW_AGENTS ? shared(this.agents.concat(agent)) : this.agents.concat(agent);
       this.numbers = this.numbers.concat(counters);
       this.indexAgents();
     } else {
@@ -290,11 +291,18 @@ function emptyCounters(count: number): number[] {
   return numbers;
 }
 
-/** Owners under the same limits share one list of keys. A policy has only so many such lists. */
-const keyLists = new Map<string, readonly string[]>();
+/**
+ * Many users have the same limits, and the same few agents. Sharing those lists saves memory, and keeps them in the
+ * processor's cache.
+ */
+const sharedLists = new Map<string, readonly string[]>();
+const MOST_SHARED_LISTS = 1000;
 
-function interned(keys: readonly string[]): readonly string[] {
-  const name = keys.join(' ');
-  if (!keyLists.has(name)) keyLists.set(name, keys);
-  return keyLists.get(name) as readonly string[];
+function shared(list: readonly string[]): readonly string[] {
+  const name = JSON.stringify(list);
+  const known = sharedLists.get(name);
+  if (known !== undefined) return known;
+  if (sharedLists.size >= MOST_SHARED_LISTS) sharedLists.clear();
+  sharedLists.set(name, list);
+  return list;
 }

@@ -133,6 +133,31 @@ describe.each(STORES.filter(({ present }) => present))(
         expect([await usedIn(server), await usedIn(server, 'other')]).toEqual([5, 2]);
       });
 
+      test('one silent connection is an outage, however well the others answer', async () => {
+        const relay = await relayed(await start());
+        const quotas = open(relay.url, { timeoutMs: 500 });
+        await Promise.all(Array.from({ length: 100 }, (_, id) => quotas.charge(person(`user-${id}`))));
+        const noticed = once(quotas.events, 'outage');
+        relay.delayRequests = true;
+        const stuck = quotas.charge(A);
+        await expect.poll(relay.isDelaying, { timeout: 20_000 }).toBe(true);
+        relay.delayRequests = false;
+        const others = setInterval(() => quotas.charge(person('another')), 20);
+        const [[, error]] = await Promise.all([noticed, stuck]).finally(() => clearInterval(others));
+        expect(error.message).toBe('no answer within 500 ms');
+      });
+
+      test('an outage that begins before the counters are given to createQuotas is reported too', async () => {
+        const relay = await relayed(await start());
+        relay.refuseConnections = true;
+        const early = counters({ url: relay.url });
+        await early.ready();
+        const quotas = createQuotas({ policy: TEN, counters: early });
+        onTestFinished(() => quotas.close());
+        await once(quotas.events, 'outage');
+        expect(quotas.outages.size).toBe(1);
+      });
+
       test('a blocked event loop is not an outage', async () => {
         const server = await start();
         const quotas = open(server.url, { timeoutMs: 400 });

@@ -33,6 +33,8 @@ export class LogCounters implements Counters {
   readonly #nonces: Nonces;
   #backups: Backups | undefined;
   #host: Host | undefined;
+  /** By server. An outage may begin before there is a host to tell. */
+  readonly #outages = new Map<string, Error>();
 
   constructor(store: LogStore, { onOutage, timeoutMs, now }: LogOptions) {
     const clock = new Clock(now);
@@ -63,6 +65,7 @@ export class LogCounters implements Counters {
 
   attach(host: Host): void {
     this.#host = host;
+    for (const [server, error] of this.#outages) queueMicrotask(() => host.onHealth(server, error));
     const [{ checkpoints }, nameOf] = [host, this.#store.backupName?.bind(this.#store)];
     if (checkpoints === undefined || nameOf === undefined) return;
     this.#backups ??= new Backups({
@@ -163,9 +166,12 @@ export class LogCounters implements Counters {
   }
 
   #onHealth(server: string, error: Error | undefined): void {
+    if (error === undefined) this.#outages.delete(server);
+    else this.#outages.set(server, error);
     if (error === undefined) for (const replica of this.#replicas.all()) replica.resume();
     // A listener that throws must not stop the shard client that is reporting.
-    queueMicrotask(() => this.#host?.onHealth(server, error));
+    const host = this.#host;
+    queueMicrotask(() => host?.onHealth(server, error));
   }
 
   async #drain(deadline: number): Promise<void> {

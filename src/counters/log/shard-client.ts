@@ -46,7 +46,7 @@ export class BatchIds {
 }
 
 interface Flight {
-  readonly batch: Batch;
+  batch: Batch;
   readonly replicas: readonly Replica[];
   readonly sentAt: number;
 }
@@ -67,6 +67,8 @@ export class ShardClient {
   readonly #inDoubt = new Set<Flight>();
   /** For each command under way that is not a batch: how to give up on it. */
   readonly #commands = new Set<() => void>();
+  /** Every request under way, oldest first. */
+  readonly #awaited = new Set<unknown>();
   #appendsInFlight = 0;
   #willFlush = false;
 
@@ -75,7 +77,7 @@ export class ShardClient {
     this.#context = context;
     this.#breaker = new Breaker(
       {
-        isWaiting: () => this.#inFlight.size + this.#commands.size > 0,
+        isWaiting: () => this.#awaited.size > 0,
         onSuspect: context.onSuspect,
         onOpen: (error) => {
           this.#giveUp();
@@ -95,7 +97,7 @@ export class ShardClient {
 
   /** Whether nothing is waiting for an answer. */
   get isIdle(): boolean {
-    return this.#queue.length + this.#inFlight.size + this.#commands.size === 0;
+    return this.#queue.length + this.#awaited.size === 0;
   }
 
   /** Only while it is up. */
@@ -194,21 +196,42 @@ export class ShardClient {
         this.#deliver(flight, reply);
         if (this.#queue.length > 0) this.#flushSoon();
       },
+      () => this.#sendAgain(flight),
     );
   }
 
   /**
-   * One failure is no outage: the server may have closed an idle connection while this process was not running. So each
-   * request is tried a second time, which is harmless for a batch, since the store remembers having run it.
+   * A batch that the store has not run goes again under a new id. A failed primary may have run it, and shown it to other
+   * processes. If they found the same id in the new primary's log, they would go on from entries that it has lost.
    */
-  #withRetry<T>(request: () => Promise<T>, isAwaited: () => boolean, onResult: (result: T) => void): void {
+  async #sendAgain(flight: Flight): Promise<string> {
+    const { store, ids } = this.#context;
+    const reply = flight.batch.lane === '' ? '' : await store.cancel(flight.batch);
+    if (reply !== '' || !this.#inFlight.has(flight)) return reply;
+    flight.batch = { ...flight.batch, id: ids.next() };
+    return store.run(flight.batch);
+  }
+
+  /**
+   * One failure is no outage: the server may have closed an idle connection while this process was not running. So each
+   * request is tried a second time.
+   */
+  #withRetry<T>(
+    request: () => Promise<T>,
+    isAwaited: () => boolean,
+    onResult: (result: T) => void,
+    retry = request,
+  ): void {
     const succeed = (result: T): void => {
       if (!isAwaited()) return;
-      this.#breaker.answered();
+      // With a pool of connections, answers to later requests must not hide that one connection is silent.
+      if (this.#awaited.values().next().value === request) this.#breaker.answered();
+      this.#awaited.delete(request);
       onResult(result);
     };
+    this.#awaited.add(request);
     this.#breaker.sent();
-    request().then(succeed, () => isAwaited() && request().then(succeed, (error) => isAwaited() && this.fail(error)));
+    request().then(succeed, () => isAwaited() && retry().then(succeed, (error) => isAwaited() && this.fail(error)));
   }
 
   /** `reply` is '' for a batch that was never run. */
@@ -235,7 +258,7 @@ export class ShardClient {
     const waiting = [...this.#inFlight, ...this.#queue].flatMap(({ replicas }) => replicas);
     for (const flight of this.#inFlight) this.#inDoubt.add(flight);
     for (const giveUp of this.#commands) giveUp();
-    for (const pending of [this.#inFlight, this.#filling, this.#commands]) pending.clear();
+    for (const pending of [this.#inFlight, this.#filling, this.#commands, this.#awaited]) pending.clear();
     this.#appendsInFlight = 0;
     this.#queue = [];
     for (const replica of waiting) replica.onOutage();

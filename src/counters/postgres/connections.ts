@@ -1,7 +1,8 @@
 import type pg from 'pg';
 import { QuotaError } from '../../common/errors.ts';
 
-const CONNECT_MS = 2000;
+/** Calls go in batches, so a few connections are enough, and a fleet stays within the server's limit. */
+const MOST_CONNECTIONS = 4;
 /** A connection whose query has gone unanswered for so long is closed. The breaker has given up on it long before. */
 const LEAST_QUERY_MS = 5000;
 
@@ -65,8 +66,9 @@ export class Connections {
       const pool = new Pool({
         connectionString: this.#url,
         fallback_application_name: 'grantquota',
-        connectionTimeoutMillis: Math.max(CONNECT_MS, this.#queryMs),
+        connectionTimeoutMillis: this.#queryMs,
         query_timeout: this.#queryMs,
+        max: MOST_CONNECTIONS,
         allowExitOnIdle: true,
       });
       // A lost connection fails its query, or the next one. With no listener, its event would end the process.
