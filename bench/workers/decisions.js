@@ -1,5 +1,6 @@
 // One contender on one workload. `measure` is `rate` (calls a second), `latency` (median µs) or `cpu` (µs a call).
 
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { CONTENDERS, spread } from '../contenders.js';
 import { median } from '../figures.js';
@@ -18,7 +19,8 @@ const load = createLoad(spread(instances), { workload, users });
 if (name === 'grantquota' || !url) await load.run({ calls: load.grants, inFlight: 128 });
 if (name === 'grantquota') {
   if (instanceCount > 1) for (const instance of instances) await load.introduceUsersTo(instance);
-  if (users > 1) await untilQuiet(1.5, 60);
+  // New grants are stored at 2,000 users a second, or within ten seconds.
+  if (users > 1) await sleep(1000 + Math.min(users / 2, 10_000)).then(() => untilQuiet(0.5, 60));
 }
 await load.run({ seconds: 1, inFlight });
 

@@ -1,3 +1,4 @@
+import type { Place } from '../common/bag.ts';
 import type { Call, StoreVerdict } from '../counters/counters.ts';
 import type { Allowed, Held, Reading, Refused } from '../model/decision.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
@@ -35,7 +36,8 @@ export class Hold implements Held, SlotHolder {
   #state: 'running' | 'finished' | 'closed' = 'running';
   /** It is made when it is first needed, since many holds end with nothing to correct. */
   #ledger: Ledger | undefined;
-  #hasSlots: boolean;
+  /** Its place with the renewer, for as long as it has slots. */
+  #slots: Place<SlotHolder> | undefined;
   #reported: Amounts | undefined;
   #written: Written;
 
@@ -55,8 +57,7 @@ export class Hold implements Held, SlotHolder {
     this.#context = context;
     this.#call = call;
     this.#verdict = verdict;
-    this.#hasSlots = call?.limits.hasSlots ?? false;
-    if (this.#hasSlots) context.renewer.add(this);
+    if (call?.limits.hasSlots) this.#slots = context.renewer.add(this);
   }
 
   get caller(): Caller {
@@ -116,7 +117,7 @@ export class Hold implements Held, SlotHolder {
   async detach(lifetimeMs: number): Promise<string> {
     checkLifetime(lifetimeMs, this.#state !== 'closed');
     this.#state = 'closed';
-    this.#context.renewer.delete(this);
+    this.#stopRenewing();
     return saveHold(this.#ledgerOf(), lifetimeMs, this.#context);
   }
 
@@ -132,18 +133,21 @@ export class Hold implements Held, SlotHolder {
 
   /** Resolves once this correction and all before it are stored. */
   #correct(totals: Amounts | undefined, freeSlots: boolean): Written {
-    const freesSlots = freeSlots && this.#hasSlots;
+    const freesSlots = freeSlots && this.#slots !== undefined;
     if (this.#state === 'closed' || (totals === undefined && !freesSlots)) return this.#written;
-    if (freesSlots) {
-      this.#hasSlots = false;
-      this.#context.renewer.delete(this);
-    }
+    if (freesSlots) this.#stopRenewing();
     this.#written = this.#ledgerOf().correct(totals, freesSlots, this.#context) ?? this.#written;
     return this.#written;
   }
 
+  #stopRenewing(): void {
+    if (this.#slots !== undefined) this.#context.renewer.delete(this.#slots);
+    this.#slots = undefined;
+  }
+
   #ledgerOf(): Ledger {
-    const [call, verdict] = [this.#call, this.#verdict];
+    const call = this.#call;
+    const verdict = this.#verdict;
     this.#ledger ??= call && verdict ? Ledger.of(call, verdict) : new Ledger(callerKey(this.#caller), []);
     return this.#ledger;
   }

@@ -1,3 +1,4 @@
+import { Bag, type Place } from '../common/bag.ts';
 import { SLOT_MS } from '../policy/limits.ts';
 
 const RENEW_MS = SLOT_MS / 3;
@@ -11,7 +12,7 @@ export interface SlotHolder {
 export class SlotRenewer {
   readonly #now: () => number;
   /** All of them are renewed together, at most `RENEW_MS` after they came. Most are gone long before. */
-  readonly #holders = new Set<SlotHolder>();
+  readonly #holders = new Bag<SlotHolder>();
   #renewedAt = 0;
   #timer: NodeJS.Timeout | undefined;
 
@@ -19,15 +20,13 @@ export class SlotRenewer {
     this.#now = now;
   }
 
-  add(holder: SlotHolder): void {
-    this.#holders.add(holder);
-    if (this.#timer !== undefined) return;
-    this.#renewedAt = this.#now();
-    this.#timer = setInterval(() => this.#tick(), RENEW_MS / 5).unref();
+  add(holder: SlotHolder): Place<SlotHolder> {
+    if (this.#timer === undefined) this.#start();
+    return this.#holders.add(holder);
   }
 
-  delete(holder: SlotHolder): void {
-    this.#holders.delete(holder);
+  delete(place: Place<SlotHolder>): void {
+    this.#holders.delete(place);
   }
 
   /** Call this before taking a slot. A process that was stopped must not find its own slots lapsed, and take them again. */
@@ -36,12 +35,17 @@ export class SlotRenewer {
     const now = this.#now();
     if (Math.abs(now - this.#renewedAt) < RENEW_MS) return;
     this.#renewedAt = now;
-    for (const holder of this.#holders) holder.renewSlots();
+    for (const holder of this.#holders.items) holder.renewSlots();
   }
 
   async close(): Promise<void> {
     clearInterval(this.#timer);
-    await Promise.all([...this.#holders].map((holder) => holder.freeSlots()));
+    await Promise.all(this.#holders.items.map((holder) => holder.freeSlots()));
+  }
+
+  #start(): void {
+    this.#renewedAt = this.#now();
+    this.#timer = setInterval(() => this.#tick(), RENEW_MS / 5).unref();
   }
 
   #tick(): void {

@@ -1,5 +1,7 @@
+import { Bag, type Place } from '../common/bag.ts';
 import { type Grant, userKey } from '../policy/caller.ts';
 import type { Settings } from '../settings/settings.ts';
+import type { Account } from '../settings/store.ts';
 import { isPaused } from './grants.ts';
 
 const RETRY_MS = 1000;
@@ -7,49 +9,82 @@ const RETRY_MS = 1000;
 interface Stream {
   readonly grant: Grant;
   readonly end: () => void;
+  place: Place<Stream> | undefined;
 }
 
 /** Responses that agents have open, so that pausing an agent can end them, whichever process pauses it. */
 export class Streams {
-  /** By user id alone, since a tenant's account inherits a pause from the same user with no tenant. */
-  readonly #byUser = new Map<string, Set<Stream>>();
+  /** They are not kept by user, since every request adds one, and settings seldom change. */
+  readonly #open = new Bag<Stream>();
   readonly #settings: Settings;
-  readonly close: () => void;
+  /** The users whose streams are to be checked. A tenant's account inherits a pause from the same user with no tenant. */
+  #changed: Set<string> | 'all' | undefined;
+  /** Streams whose settings could not be read. */
+  readonly #unchecked = new Set<Stream>();
+  #retry: NodeJS.Timeout | undefined;
+  readonly #stopWatching: () => void;
 
   constructor(settings: Settings) {
     this.#settings = settings;
-    this.close = settings.watch((account) => {
-      for (const user of account === 'all' ? this.#byUser.keys() : [account.user]) this.#check(user);
-    });
+    this.#stopWatching = settings.watch((account) => this.#onChange(account));
   }
 
   /** Returns what to call when the response is over. */
   add(grant: Grant, end: () => void): () => void {
-    const stream = { grant, end };
-    const open = this.#byUser.get(grant.user) ?? new Set();
-    this.#byUser.set(grant.user, open.add(stream));
+    const stream: Stream = { grant, end, place: undefined };
+    stream.place = this.#open.add(stream);
     return () => this.#remove(stream);
   }
 
-  #remove(stream: Stream): boolean {
-    const open = this.#byUser.get(stream.grant.user);
-    const removed = open?.delete(stream) ?? false;
-    if (open?.size === 0) this.#byUser.delete(stream.grant.user);
-    return removed;
+  close(): void {
+    this.#stopWatching();
+    clearTimeout(this.#retry);
   }
 
-  #check(user: string): void {
-    const accounts = new Map([...(this.#byUser.get(user) ?? [])].map(({ grant }) => [userKey(grant), grant]));
-    for (const [key, account] of accounts) {
-      this.#settings.read(account).then(
-        (book) => {
-          for (const stream of this.#byUser.get(user) ?? []) {
-            const grant = userKey(stream.grant) === key ? book.find(stream.grant.agent) : undefined;
+  #remove({ place }: Stream): boolean {
+    return this.#open.delete(place as Place<Stream>);
+  }
+
+  #onChange(account: Account | 'all'): void {
+    if (this.#open.size === 0) return;
+    if (this.#changed === undefined) queueMicrotask(() => this.#checkChanged());
+    if (account === 'all' || this.#changed === 'all') this.#changed = 'all';
+    else this.#changed = (this.#changed ?? new Set<string>()).add(account.user);
+  }
+
+  #checkChanged(): void {
+    const changed = this.#changed;
+    this.#changed = undefined;
+    this.#check(this.#open.items.filter(({ grant }) => changed === 'all' || changed?.has(grant.user)));
+  }
+
+  /** Reads each account once. Those that cannot be read are tried again together. */
+  #check(streams: readonly Stream[]): void {
+    const byAccount = new Map<string, Stream[]>();
+    for (const stream of streams) {
+      const key = userKey(stream.grant);
+      if (!byAccount.get(key)?.push(stream)) byAccount.set(key, [stream]);
+    }
+    for (const same of byAccount.values()) {
+      this.#settings.read((same[0] as Stream).grant).then(
+        (account) => {
+          for (const stream of same) {
+            const grant = account.find(stream.grant.agent);
             if (grant && isPaused(grant) && this.#remove(stream)) queueMicrotask(stream.end);
           }
         },
-        () => setTimeout(() => this.#check(user), RETRY_MS).unref(),
+        () => this.#checkLater(same),
       );
     }
+  }
+
+  #checkLater(streams: readonly Stream[]): void {
+    for (const stream of streams) this.#unchecked.add(stream);
+    this.#retry ??= setTimeout(() => {
+      this.#retry = undefined;
+      const due = [...this.#unchecked].filter(({ place }) => (place as Place<Stream>).index >= 0);
+      this.#unchecked.clear();
+      this.#check(due);
+    }, RETRY_MS).unref();
   }
 }

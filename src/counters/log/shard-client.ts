@@ -1,11 +1,12 @@
+import type { BatchIds } from './batch-ids.ts';
 import { Breaker } from './breaker.ts';
 import type { Clock } from './clock.ts';
-import { ANSWER_START, type Batch, ID_LENGTH, type LogStore } from './log-store.ts';
+import { ANSWER_START, type Batch, type LogStore } from './log-store.ts';
 import type { Replica } from './replica.ts';
 
 /** Small enough that the store works on one batch while this process prepares the next. */
 const BATCH_SIZE = 32;
-const MAX_IN_FLIGHT = 1024;
+const MAX_APPENDS_IN_FLIGHT = 1024;
 
 /** What all of a process's shard clients share. */
 export interface ShardContext {
@@ -18,37 +19,20 @@ export interface ShardContext {
   onSuspect(): void;
 }
 
-/** Names a process's batches, and their idempotency records. */
-export class BatchIds {
-  readonly process: string;
-  #serial = 0;
-  /** By slot. A lane is used again once its batch is accounted for, so a process has only a few in each slot. */
-  readonly #lanes = new Map<number, { count: number; readonly free: string[] }>();
-
-  constructor(process: string) {
-    this.process = process;
-  }
-
-  next(): string {
-    return this.process + (++this.#serial).toString(36).padStart(ID_LENGTH - this.process.length, '0');
-  }
-
-  takeLane(slot: number): string {
-    const lanes = this.#lanes.get(slot) ?? { count: 0, free: [] };
-    this.#lanes.set(slot, lanes);
-    return lanes.free.pop() ?? `${this.process}:${lanes.count++}`;
-  }
-
-  freeLane({ slot, lane }: Batch): void {
-    const lanes = lane === '' ? undefined : this.#lanes.get(slot);
-    if (lanes && lanes.free.push(lane) === lanes.count) this.#lanes.delete(slot);
-  }
-}
-
+/** A batch that has been sent. */
 interface Flight {
   batch: Batch;
   readonly replicas: readonly Replica[];
   readonly sentAt: number;
+  isGivenUp: boolean;
+}
+
+/** Something that the server has been asked. It ends with exactly one of `onResult` and `onGiveUp`. */
+interface Request<Result> {
+  send(): Promise<Result>;
+  sendAgain(): Promise<Result>;
+  onResult(result: Result): void;
+  onGiveUp(): void;
 }
 
 /**
@@ -60,15 +44,12 @@ export class ShardClient {
   readonly #breaker: Breaker;
   /** A slot that the server had, where probes go. After a failover they reach its successor. */
   #slot: number;
-  /** Batches to be sent, and for each slot the one that still has room. */
+  /** Batches to be sent, and by slot the one that still has room. */
   #queue: { readonly slot: number; readonly replicas: Replica[] }[] = [];
-  readonly #filling = new Map<number, Replica[]>();
-  readonly #inFlight = new Set<Flight>();
+  #filling: (Replica[] | undefined)[] = [];
+  /** Oldest first. */
+  #awaited: Request<unknown>[] = [];
   readonly #inDoubt = new Set<Flight>();
-  /** For each command under way that is not a batch: how to give up on it. */
-  readonly #commands = new Set<() => void>();
-  /** Every request under way, oldest first. */
-  readonly #awaited = new Set<unknown>();
   #appendsInFlight = 0;
   #willFlush = false;
 
@@ -77,7 +58,7 @@ export class ShardClient {
     this.#context = context;
     this.#breaker = new Breaker(
       {
-        isWaiting: () => this.#awaited.size > 0,
+        isWaiting: () => this.#awaited.length > 0,
         onSuspect: context.onSuspect,
         onOpen: (error) => {
           this.#giveUp();
@@ -97,41 +78,34 @@ export class ShardClient {
 
   /** Whether nothing is waiting for an answer. */
   get isIdle(): boolean {
-    return this.#queue.length + this.#awaited.size === 0;
+    return this.#queue.length + this.#awaited.length === 0;
   }
 
   /** Only while it is up. */
   schedule(replica: Replica, slot: number): void {
-    let replicas = this.#filling.get(slot);
-    if (replicas === undefined) {
-      replicas = [];
-      this.#filling.set(slot, replicas);
-      this.#queue.push({ slot, replicas });
-      this.#flushSoon();
-    }
-    // A full batch goes when the next one starts, since the last replica has yet to be given its step.
-    if (replicas.length < BATCH_SIZE) replicas.push(replica);
-    else {
-      this.#filling.delete(slot);
+    // A full batch goes only now, since its last replica was given its step after it had been scheduled.
+    if (this.#filling[slot]?.length === BATCH_SIZE) {
+      this.#filling[slot] = undefined;
       this.#flush();
-      this.schedule(replica, slot);
     }
+    if (this.#filling[slot]?.push(replica)) return;
+    const replicas = [replica];
+    this.#filling[slot] = replicas;
+    this.#queue.push({ slot, replicas });
+    this.#flushSoon();
   }
 
   /** Runs a command that is not a batch. Gives nothing if the server is away, though it may have run the command. */
   command<T>(run: (store: LogStore) => Promise<T>): Promise<{ readonly result: T } | undefined> {
     if (!this.#breaker.isUp) return Promise.resolve(undefined);
+    const send = (): Promise<T> => run(this.#context.store);
     return new Promise((resolve) => {
-      const giveUp = (): void => resolve(undefined);
-      this.#commands.add(giveUp);
-      this.#withRetry(
-        () => run(this.#context.store),
-        () => this.#commands.has(giveUp),
-        (result) => {
-          this.#commands.delete(giveUp);
-          resolve({ result });
-        },
-      );
+      this.#ask({
+        send,
+        sendAgain: send,
+        onResult: (result) => resolve({ result }),
+        onGiveUp: () => resolve(undefined),
+      });
     });
   }
 
@@ -168,12 +142,12 @@ export class ShardClient {
   #flush(): void {
     let sent = 0;
     for (const { slot, replicas } of this.#queue) {
-      if (this.#appendsInFlight >= MAX_IN_FLIGHT) break;
-      if (this.#filling.get(slot) === replicas) this.#filling.delete(slot);
+      if (this.#appendsInFlight >= MAX_APPENDS_IN_FLIGHT) break;
+      if (this.#filling[slot] === replicas) this.#filling[slot] = undefined;
       this.#send(slot, replicas);
       sent++;
     }
-    this.#queue.splice(0, sent);
+    this.#queue = this.#queue.slice(sent);
   }
 
   #send(slot: number, replicas: readonly Replica[]): void {
@@ -181,23 +155,29 @@ export class ShardClient {
     const now = clock.now();
     const appends = replicas.map((replica) => replica.takeAppend(now));
     const lane = appends.some(({ records }) => records !== '') ? ids.takeLane(slot) : '';
-    const batch = { id: ids.next(), slot, lane, now: clock.override(), appends };
-    const flight = { batch, replicas, sentAt: clock.steady() };
-    this.#inFlight.add(flight);
+    const flight = {
+      batch: { id: ids.next(), slot, lane, now: clock.override(), appends },
+      replicas,
+      sentAt: clock.steady(),
+      isGivenUp: false,
+    };
     this.#appendsInFlight += replicas.length;
     this.#slot = slot;
-    this.#withRetry(
-      () => store.run(batch),
-      () => this.#inFlight.has(flight),
-      (reply) => {
-        this.#inFlight.delete(flight);
+    this.#ask<string>({
+      send: () => store.run(flight.batch),
+      sendAgain: () => this.#sendAgain(flight),
+      onResult: (reply) => {
         this.#appendsInFlight -= replicas.length;
         clock.adjust(Number.parseInt(reply, 10), flight.sentAt);
         this.#deliver(flight, reply);
         if (this.#queue.length > 0) this.#flushSoon();
       },
-      () => this.#sendAgain(flight),
-    );
+      onGiveUp: () => {
+        flight.isGivenUp = true;
+        this.#inDoubt.add(flight);
+        for (const replica of replicas) replica.onOutage();
+      },
+    });
   }
 
   /**
@@ -205,33 +185,37 @@ export class ShardClient {
    * processes. If they found the same id in the new primary's log, they would go on from entries that it has lost.
    */
   async #sendAgain(flight: Flight): Promise<string> {
-    const { store, ids } = this.#context;
-    const reply = flight.batch.lane === '' ? '' : await store.cancel(flight.batch);
-    if (reply !== '' || !this.#inFlight.has(flight)) return reply;
-    flight.batch = { ...flight.batch, id: ids.next() };
-    return store.run(flight.batch);
+    const { batch } = flight;
+    const reply = await this.#cancel(batch);
+    if (reply !== '' || flight.isGivenUp) return reply;
+    flight.batch = { ...batch, id: this.#context.ids.next() };
+    return this.#context.store.run(flight.batch);
   }
 
-  /**
-   * One failure is no outage: the server may have closed an idle connection while this process was not running. So each
-   * request is tried a second time.
-   */
-  #withRetry<T>(
-    request: () => Promise<T>,
-    isAwaited: () => boolean,
-    onResult: (result: T) => void,
-    retry = request,
-  ): void {
-    const succeed = (result: T): void => {
-      if (!isAwaited()) return;
+  /** Gives the batch's reply, or '' if it has not been run. One that only reads counts as not run. */
+  async #cancel(batch: Batch): Promise<string> {
+    return batch.lane === '' ? '' : this.#context.store.cancel(batch);
+  }
+
+  /** One failure is no outage: the server may have closed an idle connection while this process was not running. */
+  #ask<Result>(request: Request<Result>): void {
+    const isAwaited = (): boolean => this.#awaited.includes(request);
+    const succeed = (result: Result): void => {
+      const index = this.#awaited.indexOf(request);
+      if (index < 0) return;
       // With a pool of connections, answers to later requests must not hide that one connection is silent.
-      if (this.#awaited.values().next().value === request) this.#breaker.answered();
-      this.#awaited.delete(request);
-      onResult(result);
+      if (index === 0) this.#breaker.answered();
+      this.#awaited.splice(index, 1);
+      request.onResult(result);
     };
-    this.#awaited.add(request);
+    this.#awaited.push(request);
     this.#breaker.sent();
-    request().then(succeed, () => isAwaited() && retry().then(succeed, (error) => isAwaited() && this.fail(error)));
+    request
+      .send()
+      .then(
+        succeed,
+        () => isAwaited() && request.sendAgain().then(succeed, (error) => isAwaited() && this.fail(error)),
+      );
   }
 
   /** `reply` is '' for a batch that was never run. */
@@ -248,19 +232,16 @@ export class ShardClient {
 
   async #resolveDoubts(): Promise<void> {
     const resolving = [...this.#inDoubt].map(async (flight) => {
-      const reply = flight.batch.lane === '' ? '' : await this.#context.store.cancel(flight.batch);
+      const reply = await this.#cancel(flight.batch);
       if (this.#inDoubt.delete(flight)) this.#deliver(flight, reply);
     });
     await Promise.all(resolving);
   }
 
   #giveUp(): void {
-    const waiting = [...this.#inFlight, ...this.#queue].flatMap(({ replicas }) => replicas);
-    for (const flight of this.#inFlight) this.#inDoubt.add(flight);
-    for (const giveUp of this.#commands) giveUp();
-    for (const pending of [this.#inFlight, this.#filling, this.#commands, this.#awaited]) pending.clear();
-    this.#appendsInFlight = 0;
-    this.#queue = [];
-    for (const replica of waiting) replica.onOutage();
+    const [awaited, queue] = [this.#awaited, this.#queue];
+    [this.#awaited, this.#queue, this.#filling, this.#appendsInFlight] = [[], [], [], 0];
+    for (const request of awaited) request.onGiveUp();
+    for (const { replicas } of queue) for (const replica of replicas) replica.onOutage();
   }
 }

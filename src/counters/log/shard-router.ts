@@ -1,10 +1,11 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import type { QuotaError } from '../../common/errors.ts';
+import { BatchIds } from './batch-ids.ts';
 import type { Clock } from './clock.ts';
 import type { LogStore } from './log-store.ts';
 import type { Replica } from './replica.ts';
-import { BatchIds, ShardClient, type ShardContext } from './shard-client.ts';
+import { ShardClient, type ShardContext } from './shard-client.ts';
 
 const CONNECT_MS = 2000;
 

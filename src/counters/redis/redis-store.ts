@@ -67,15 +67,15 @@ export class RedisStore implements LogStore {
 
   run({ id, slot, lane, now, appends }: Batch): Promise<string> {
     const keys = [this.#keyIn(slot, `ran:${lane}`)];
-    const args = [String(now ?? ''), id, lane === '' ? '' : '1'];
+    let text = '';
     for (const { table, owner, seen, records, snapshot, ttlMs } of appends) {
       // Version 0.1 could not run behind a proxy, so there is nothing of format 1 there.
       const mayImport = seen === '' && this.#layout !== 'proxy';
       keys.push(this.#logKey(table, owner));
       if (mayImport) keys.push(this.#key(1, `${table}:${owner}`));
-      args.push(mayImport ? '?' : seen, records, snapshot, `${ttlMs}`);
+      text += `${mayImport ? '?' : seen}\x1e${ttlMs}\x1e${records}\x1e${snapshot}\x1e`;
     }
-    return this.#connection.run(APPEND, keys, args);
+    return this.#connection.run(APPEND, keys, [now ?? '', id, lane === '' ? '' : '1', text, appends.length]);
   }
 
   cancel({ id, slot, lane }: Batch): Promise<string> {

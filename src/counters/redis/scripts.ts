@@ -30,7 +30,8 @@ end`;
  * `LogStore.run`. A log is a list of entries, oldest first.
  *
  * KEYS  The idempotency record. Then each log, and after a log whose `seen` is `?`, the owner's hash of format 1.
- * ARGV  The time, the batch's id, and `1` if it writes. Then for each log: `seen`, `records`, `snapshot` and `ttlMs`.
+ * ARGV  The time, the batch's id, and `1` if it writes. Then one text, which has for each log `seen`, `ttlMs`,
+ *       `records` and `snapshot`, each before a character 30. (The client spends more on an argument than Lua on finding it.)
  */
 export const APPEND = `${NOW}${UNLESS_RUN}
 local writes = ARGV[3] == '1'
@@ -41,10 +42,15 @@ local function hex(text)
   return (string.gsub(text, '.', function(byte) return string.format('%02x', string.byte(byte)) end))
 end
 
-local head, reply, k = id .. now .. ' ', { now }, 1
-for a = 4, #ARGV, 4 do
+local text, find, from = ARGV[4], string.find, 1
+local head, reply, keys, k = id .. now .. ' ', { now }, KEYS, 1
+for answer = 2, tonumber(ARGV[5]) + 1 do
   k = k + 1
-  local log, seen, records, snapshot, ttl = KEYS[k], ARGV[a], ARGV[a + 1], ARGV[a + 2], ARGV[a + 3]
+  local a = find(text, '\\30', from, true)
+  local b = find(text, '\\30', a + 1, true)
+  local c = find(text, '\\30', b + 1, true)
+  local log, seen, ttl = keys[k], sub(text, from, a - 1), sub(text, a + 1, b - 1)
+  from = find(text, '\\30', c + 1, true) + 1
 
   -- Walk back from the end to the last entry that the sender has seen.
   local unseen, index, entry = '', -1, call('LINDEX', log, '-1')
@@ -64,15 +70,15 @@ for a = 4, #ARGV, 4 do
     end
   end
 
-  if entry and snapshot ~= '' then
-    call('LSET', log, index, snapshot)
+  if entry and from > c + 2 then
+    call('LSET', log, index, sub(text, c + 1, from - 2))
     call('LTRIM', log, index, '-1')
   end
-  if records ~= '' then
-    call('RPUSH', log, head .. records)
+  if c > b + 1 then
+    call('RPUSH', log, head .. sub(text, b + 1, c - 1))
     keep(log, ttl)
   end
-  reply[#reply + 1] = entry and unseen or '${WHOLE_LOG}' .. unseen
+  reply[answer] = entry and unseen or '${WHOLE_LOG}' .. unseen
 end
 
 reply = table.concat(reply, '\\30')
