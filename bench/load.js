@@ -47,10 +47,11 @@ export function createLoad(contender, { workload = 'rate', users: userCount, age
     return { calls: sent - first, seconds: (performance.now() - start) / 1000 };
   }
 
-  /** Every user calls once through this instance. */
-  function introduceUsersTo(instance) {
+  /** Every grant calls once through this instance. */
+  function introduceGrantsTo(instance) {
     let id = 0;
-    return run({ calls: userCount, inFlight: 128 }, () => send(instance, users[id++], agents[id % agents.length]));
+    const sendNext = () => send(instance, users[Math.floor(id / agents.length)], agents[id++ % agents.length]);
+    return run({ calls: grants, inFlight: 128 }, sendNext);
   }
 
   /**
@@ -73,7 +74,7 @@ export function createLoad(contender, { workload = 'rate', users: userCount, age
     }
   }
 
-  return { grants, next, run, introduceUsersTo, verify };
+  return { grants, next, run, introduceGrantsTo, verify };
 }
 
 /** Waits until work off the hot path has died down for some seconds, or for `atMostS`. */

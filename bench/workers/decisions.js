@@ -14,11 +14,10 @@ const instances = [];
 while (instances.length < instanceCount) instances.push(await CONTENDERS[name]({ workload, url, windowS }));
 const load = createLoad(spread(instances), { workload, users });
 
-// What is measured is a running service. So every grant has called and been stored, and every instance has read every
-// user's settings. The peer keeps nothing in the process unless it counts there, so on a store it needs none of that.
-if (name === 'grantquota' || !url) await load.run({ calls: load.grants, inFlight: 128 });
+// What is measured is a running service. So every grant has called and been stored, and every instance has seen every
+// grant. The peer keeps nothing in the process unless it counts there, so on a store it needs none of that.
+if (name === 'grantquota' || !url) for (const instance of instances) await load.introduceGrantsTo(instance);
 if (name === 'grantquota') {
-  if (instanceCount > 1) for (const instance of instances) await load.introduceUsersTo(instance);
   // New grants are stored at 2,000 users a second, or within ten seconds.
   if (users > 1) await sleep(1000 + Math.min(users / 2, 10_000)).then(() => untilQuiet(0.5, 60));
 }

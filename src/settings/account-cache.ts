@@ -26,7 +26,7 @@ export interface AccountCacheOptions {
  * tallies those counts: it moves them into the history of the present hour.
  */
 export class AccountCache {
-  /** How many times an account has become active. If this stands still, no agent is calling. */
+  /** Counts agents' calls, and wraps around. If this stands still, no agent is calling. */
   visits = 0;
   readonly #accounts: SweptMap<CachedAccount>;
   readonly #options: AccountCacheOptions;
@@ -57,9 +57,9 @@ export class AccountCache {
 
   /** Notes that an agent of this account is calling, and so queues the account to be tallied. */
   visit(cached: CachedAccount): CachedAccount {
+    this.visits = (this.visits + 1) | 0;
     if (!cached.active) {
       cached.active = true;
-      this.visits++;
       this.#active.add(cached);
       this.#timer ??= setTimeout(() => this.#tick(), FIRST_TICK_MS).unref();
     }

@@ -19,6 +19,9 @@ const MAX_REST_MS = 1000;
 const RETRY_MS = 1000;
 const ACCOUNTS_PER_WRITE = 50;
 
+/** How many writers in this process are writing counts. They share one processor, so each rests that much longer. */
+let pacedWriters = 0;
+
 type QueueName = NonNullable<CachedAccount['writeQueue']>;
 
 export interface HistoryWriterOptions {
@@ -101,8 +104,10 @@ export class HistoryWriter {
     return setInterval(async () => {
       if (draining || this.#waiting[queue].size === 0) return;
       draining = true;
+      if (restFactor > 0) pacedWriters++;
       // The poll for changes is what reports a failing store.
       await this.#drain(queue, restFactor).catch(() => sleep(RETRY_MS, undefined, { ref: false }));
+      if (restFactor > 0) pacedWriters--;
       draining = false;
     }, intervalMs).unref();
   }
@@ -116,8 +121,10 @@ export class HistoryWriter {
       await this.record(batch);
       const tookMs = performance.now() - start;
       if (restFactor === 0) await setImmediate();
-      else
-        await sleep(Math.min(MAX_REST_MS, restFactor * tookMs * (await this.#busyness())), undefined, { ref: false });
+      else {
+        const restMs = Math.min(MAX_REST_MS, restFactor * tookMs * (await this.#busyness()));
+        await sleep(pacedWriters * restMs, undefined, { ref: false });
+      }
     }
   }
 

@@ -72,26 +72,39 @@ export function copyOf(state: OwnerState): OwnerState {
 
 function replayRecords(state: OwnerState, body: string, at: number): void {
   let limits: Limits = [];
-  for (const line of body.split('\n')) {
-    const [kind, holderText, figures, rest] = line.split('\t') as [string, string, string, string?];
-    const holder: Holder = JSON.parse(holderText) ?? undefined;
-    if (kind === 'u') {
-      applyRecord(state, { kind: 'update', update: decodeUpdate(holder, figures, rest) }, at);
-      continue;
-    }
-    if (rest !== undefined) limits = decodeLimits(rest);
-    const numbers = figures.split(',').map(Number);
-    if (kind === 'c' || kind === 'r') {
-      applyRecord(state, { kind: 'charge', holder, limits, units: numbers, mayPass: kind === 'c' }, at);
-    } else if (kind === 'l') {
-      const [least, waiting, expected] = numbers as [number, number, number];
-      applyRecord(
-        state,
-        { kind: 'lease', holder, limits: limits as [AppliedLimit], request: { least, waiting, expected } },
-        at,
-      );
-    } else throw unreadable();
+  for (let start = 0; start < body.length; ) {
+    // Fields are found by position, since splitting every line would double the cost of a replay.
+    const end = indexOrEnd(body, '\n', start, body.length);
+    const holderEnd = body.indexOf('\t', start + 2);
+    const figuresEnd = indexOrEnd(body, '\t', holderEnd + 1, end);
+    const kind = body[start];
+    const holder: Holder = JSON.parse(body.slice(start + 2, holderEnd)) ?? undefined;
+    const figures = body.slice(holderEnd + 1, figuresEnd);
+    const rest = figuresEnd < end ? body.slice(figuresEnd + 1, end) : undefined;
+    if (kind !== 'u' && rest !== undefined) limits = decodeLimits(rest);
+    applyRecord(state, decodeRecord(kind, holder, figures, rest, limits), at);
+    start = end + 1;
   }
+}
+
+function indexOrEnd(text: string, separator: string, from: number, end: number): number {
+  const index = text.indexOf(separator, from);
+  return index < 0 || index > end ? end : index;
+}
+
+function decodeRecord(
+  kind: string | undefined,
+  holder: Holder,
+  figures: string,
+  rest: string | undefined,
+  limits: Limits,
+): LogRecord {
+  if (kind === 'u') return { kind: 'update', update: decodeUpdate(holder, figures, rest) };
+  if (kind !== 'c' && kind !== 'r' && kind !== 'l') throw unreadable();
+  const numbers: number[] = JSON.parse(`[${figures}]`);
+  if (kind !== 'l') return { kind: 'charge', holder, limits, units: numbers, mayPass: kind === 'c' };
+  const [least, waiting, expected] = numbers as [number, number, number];
+  return { kind: 'lease', holder, limits: limits as [AppliedLimit], request: { least, waiting, expected } };
 }
 
 function encodeHolder(holder: Holder): string {
