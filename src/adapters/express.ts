@@ -6,7 +6,7 @@ import { addFields, guardRequestOf, type NodeRequest, sendAnswer } from '../http
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { guardOptions, type MiddlewareOptions } from './options.ts';
-import { type Admission, admit, chargedCaller, reportTrueCost } from './passes.ts';
+import { type Admission, admit, chargedCaller, reportTrueCost } from './request-state.ts';
 
 export type { MiddlewareOptions };
 

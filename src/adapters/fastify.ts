@@ -11,7 +11,7 @@ import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow } from '../policy/faults.ts';
 import { guardOptions, type MiddlewareOptions } from './options.ts';
-import { admit, chargedCaller, reportTrueCost } from './passes.ts';
+import { admit, chargedCaller, reportTrueCost } from './request-state.ts';
 
 export { type AccountPluginOptions, accountPlugin } from './fastify-account.ts';
 

@@ -5,7 +5,7 @@ import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
-import { admit, chargedCaller, reportTrueCost } from './passes.ts';
+import { admit, chargedCaller, reportTrueCost } from './request-state.ts';
 
 export interface FetchOptions<Source extends Request = Request, Rest extends unknown[] = []>
   extends MiddlewareOptions<Source>,

@@ -11,7 +11,7 @@ import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { type MountOptions, mountedPage } from './account.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
-import { admit, chargedCaller, reportTrueCost } from './passes.ts';
+import { admit, chargedCaller, reportTrueCost } from './request-state.ts';
 
 export interface HonoOptions<E extends Env = Env> extends MiddlewareOptions<Context<E>>, PeerOption<[c: Context<E>]> {}
 

@@ -11,7 +11,7 @@ import type { Policy } from '../policy/policy.ts';
 import { sharedLimit } from './shared-limit.ts';
 
 const MOST_REFRESH_MS = 1000;
-/** This is more than agents get of a user's limit, since a service limit holds units for a twentieth longer. */
+/** This is more than agents get of a user's limit, since a service limit holds units for one bucket longer. */
 const SHARED_PERCENT = 93;
 /** A process tells the others of this many tenants by name, and of the lighter ones as one. */
 const MOST_NAMED = 200;
@@ -34,7 +34,7 @@ interface Demand {
 
 /**
  * Shares the service's limits among tenants by weight. Each process notes who uses and who wants a limit, and swaps its
- * notes with the other processes every twentieth of the window. A call only reads the result.
+ * notes with the other processes once for each bucket of the window. A call only reads the result.
  */
 export class TenantShares {
   readonly #demands = new Map<string, Demand>();

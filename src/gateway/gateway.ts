@@ -6,8 +6,8 @@ import { Cancellations } from '../mcp/cancellations.ts';
 import { accountLink } from './account/config.ts';
 import { startAdmin } from './admin.ts';
 import type { Config } from './config.ts';
-import { createFront } from './front.ts';
 import { createMonitor } from './monitor.ts';
+import { createPipeline } from './pipeline.ts';
 import { type Handler, type Listener, listen } from './server.ts';
 import { openQuotas } from './stores.ts';
 import { createUpstreams } from './upstream.ts';
@@ -38,29 +38,36 @@ export async function startGateway(config: Config, { logger, fetch }: GatewayOpt
   const monitor = createMonitor(logger);
   const quotas = await openQuotas(config, { logger, embedded: true, onSettingsHealth: monitor.onSettingsHealth });
   monitor.observe(quotas);
-  const lasting = { quotas, upstreams: createUpstreams(), cancellations: new Cancellations(), monitor, logger, fetch };
+  const sharedParts = {
+    quotas,
+    upstreams: createUpstreams(),
+    cancellations: new Cancellations(),
+    monitor,
+    logger,
+    fetch,
+  };
   let [main, admin]: (Listener | undefined)[] = [];
 
   async function stop(drainMs: number): Promise<void> {
     await Promise.all([main?.drain(drainMs), admin?.drain(drainMs)]);
-    await lasting.upstreams.close().finally(() => quotas.close());
+    await sharedParts.upstreams.close().finally(() => quotas.close());
   }
 
   try {
     await quotas.ready();
-    let front = await createFront(config, lasting);
-    const handle: Handler = (request, response) => front.handle(request, response);
+    let pipeline = await createPipeline(config, sharedParts);
+    const handle: Handler = (request, response) => pipeline.handle(request, response);
     main = await listen(config.listen, config.timeouts.uploadMs, handle);
-    const accountUrl = (): string | undefined => accountLink(front.config);
+    const accountUrl = (): string | undefined => accountLink(pipeline.config);
     if (config.admin) admin = await startAdmin(config.admin, { quotas, monitor, accountUrl });
 
     const reload: Gateway['reload'] = async (read) => {
       try {
         const next = await read();
         checkReloadable(config, next);
-        const prepared = await createFront(next, lasting, front);
+        const prepared = await createPipeline(next, sharedParts, pipeline);
         quotas.setPolicy(next.policy);
-        front = prepared;
+        pipeline = prepared;
       } catch (error) {
         logger.error({ reason: (error as Error).message }, 'the config was not reloaded; the last good one stays');
         monitor.onReload(false);
@@ -78,7 +85,7 @@ export async function startGateway(config: Config, { logger, fetch }: GatewayOpt
       adminUrl: admin?.url,
       quotas,
       reload: (read) => (reloading = reloading.then(() => !closing && reload(read))),
-      close: () => (closing ??= stop(front.config.timeouts.drainMs)),
+      close: () => (closing ??= stop(pipeline.config.timeouts.drainMs)),
     };
   } catch (error) {
     await stop(0);

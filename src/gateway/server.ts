@@ -72,7 +72,7 @@ export async function listen(at: Address, uploadMs: number, handle: Handler, key
   const latest = new Map<Socket, ServerResponse | undefined>();
 
   const accept: Handler = (request, response) => {
-    // A pipelined request waits its turn: until its response has the socket, it would not hear the client leave.
+    // A pipelined request waits its turn: until its response has the socket, it gets no event when the client leaves.
     if (response.socket === null)
       return void response.once('socket', () => process.nextTick(accept, request, response));
     if (request.socket.destroyed) return;

@@ -54,7 +54,7 @@ function onOver({ socket }: IncomingMessage, response: Watched, listener: () => 
 function onClose(socket: Socket | undefined, response: ServerResponse, listener: () => void): void {
   if (response.socket || !socket) response.once('close', listener);
   else {
-    // A pipelined response that is still waiting for the socket does not hear its client leave.
+    // A pipelined response that is still waiting for the socket gets no event when its client leaves.
     const over = (): void => {
       socket.off('close', over);
       response.off('close', over);

@@ -40,7 +40,7 @@ export class Charger {
     return this.recheck(call, replica);
   }
 
-  /** The refusal that the replicas give a call, if they give one and the store need not hear of it. */
+  /** The refusal that the replicas give a call, if they give one and the store need not be told of it. */
   private previewRefusal(call: Call, replica: Replica): Verdict | undefined {
     const { leases, clock } = this.parts;
     const now = clock.now();

@@ -17,14 +17,14 @@ import type { Handler } from './server.ts';
 import type { Upstreams } from './upstream.ts';
 
 /** What handles requests under one config. A reload makes another, and a request keeps the one that it began with. */
-export interface Front {
+export interface Pipeline {
   readonly config: Config;
   readonly identify: Identify;
   readonly handle: Handler;
 }
 
 /** What lasts as long as the gateway. */
-export interface Lasting {
+export interface SharedParts {
   readonly quotas: Quotas;
   readonly upstreams: Upstreams;
   readonly cancellations: Cancellations;
@@ -36,8 +36,8 @@ export interface Lasting {
 const IDENTITY_KEYS = ['auth', 'publicUrl', 'trustedProxies', 'ipv6Prefix'] as const;
 
 /** Changes nothing that is in use. If callers are identified as by `earlier`, its tokens and keys stay cached. */
-export async function createFront(config: Config, lasting: Lasting, earlier?: Front): Promise<Front> {
-  const { quotas, upstreams, monitor, logger, fetch } = lasting;
+export async function createPipeline(config: Config, sharedParts: SharedParts, earlier?: Pipeline): Promise<Pipeline> {
+  const { quotas, upstreams, monitor, logger, fetch } = sharedParts;
   const { onShadow, onUpstreamFailure, warn: onError } = monitor;
   const { auth, routes, cors } = config;
   const hook = await loadHook(auth.hook);
@@ -46,7 +46,7 @@ export async function createFront(config: Config, lasting: Lasting, earlier?: Fr
     earlier && IDENTITY_KEYS.every((key) => isDeepStrictEqual(config[key], earlier.config[key]))
       ? earlier.identify
       : identifierFrom({ auth, quotas, hook, addressOf, origin: config.publicUrl, fetch, onError });
-  const mcp = config.mcp && mcpEndpoint(config.mcp, config, lasting.cancellations);
+  const mcp = config.mcp && mcpEndpoint(config.mcp, config, sharedParts.cancellations);
   const accountUrl = accountLink(config);
   const guard = createGuard({ quotas, identify, addressOf, routes, endpoint: mcp, cors, accountUrl, onShadow });
   const mount = config.account && (await import('./account/mount.ts'));

@@ -4,12 +4,12 @@ import { reportTo } from '../http/report.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 
-/** Each request's latest pass, by its quotas. All middleware shares it, so nothing is charged twice. */
-const passesByRequest = new WeakMap<object, Map<object, Pass>>();
+/** Each request's latest admission, by its quotas. All middleware shares it, so nothing is charged twice. */
+const admittedByRequest = new WeakMap<object, Map<object, Pass>>();
 
 export interface Admission {
   readonly outcome: Outcome;
-  /** The headers for the response, once all middleware has run. Only a request's first pass has it, so they come once. */
+  /** The headers for the response, once all middleware has run. Only a request's first admission has it, so they come once. */
   readonly fields?: () => Fields;
 }
 
@@ -19,32 +19,32 @@ export async function admit(
   quotas: object,
   judge: (earlier: Pass | undefined) => Promise<Outcome>,
 ): Promise<Admission> {
-  const passes = passesByRequest.get(request) ?? new Map<object, Pass>();
-  passesByRequest.set(request, passes);
-  const earlier = passes.get(quotas);
+  const admitted = admittedByRequest.get(request) ?? new Map<object, Pass>();
+  admittedByRequest.set(request, admitted);
+  const earlier = admitted.get(quotas);
   const outcome = await judge(earlier).catch((cause: unknown) => {
     // Express takes a falsy value, or the word "route", for leave to go on, and Hono handles nothing but an Error.
     throw cause instanceof Error ? cause : new Error('the caller function failed', { cause });
   });
   if (outcome.kind === 'answer') {
-    passes.delete(quotas);
+    admitted.delete(quotas);
     return { outcome };
   }
-  passes.set(quotas, outcome);
-  return earlier ? { outcome } : { outcome, fields: () => passes.get(quotas)?.headers ?? {} };
+  admitted.set(quotas, outcome);
+  return earlier ? { outcome } : { outcome, fields: () => admitted.get(quotas)?.headers ?? {} };
 }
 
-function passesOf(request: object): Pass[] {
-  return [...(passesByRequest.get(request)?.values() ?? [])];
+function admissionsOf(request: object): Pass[] {
+  return [...(admittedByRequest.get(request)?.values() ?? [])];
 }
 
 export function chargedCaller(request: object): Caller | undefined {
-  return passesOf(request).findLast(({ caller }) => caller !== undefined)?.caller;
+  return admissionsOf(request).findLast(({ caller }) => caller !== undefined)?.caller;
 }
 
 export function reportTrueCost(request: object, cost: Cost): void {
   reportTo(
-    passesOf(request).flatMap(({ hold }) => hold ?? []),
+    admissionsOf(request).flatMap(({ hold }) => hold ?? []),
     cost,
   );
 }
