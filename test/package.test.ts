@@ -64,7 +64,15 @@ test('publint has nothing to say about the tarball', async () => {
 test('the tarball has a fresh build and the manual, and nothing else', async () => {
   const files = (await run(work, 'tar', '-tzf', tarball)).trim().split('\n');
   const top = new Set(files.map((file) => file.split('/')[1]));
-  expect([...top].sort()).toEqual(['LICENSE', 'README.md', 'SECURITY.md', 'dist', 'docs', 'package.json']);
+  expect([...top].sort()).toEqual([
+    'CHANGELOG.md',
+    'LICENSE',
+    'README.md',
+    'SECURITY.md',
+    'dist',
+    'docs',
+    'package.json',
+  ]);
   expect(files).not.toContain('package/dist/stale.js');
 });
 

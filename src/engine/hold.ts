@@ -36,8 +36,9 @@ export class Hold implements Held, SlotHolder {
   #state: 'running' | 'finished' | 'closed' = 'running';
   /** It is made when it is first needed, since many holds end with nothing to correct. */
   #ledger: Ledger | undefined;
-  /** Its place with the renewer, for as long as it has slots. */
-  #slots: Place<SlotHolder> | undefined;
+  #hasSlots: boolean;
+  /** Its place with the renewer, for as long as it has slots or a report that is not counted yet. */
+  #place: Place<SlotHolder> | undefined;
   #reported: Amounts | undefined;
   #written: Written;
 
@@ -57,7 +58,8 @@ export class Hold implements Held, SlotHolder {
     this.#context = context;
     this.#call = call;
     this.#verdict = verdict;
-    if (call?.limits.hasSlots) this.#slots = context.renewer.add(this);
+    this.#hasSlots = call?.limits.hasSlots === true;
+    if (this.#hasSlots) this.#place = context.renewer.add(this);
   }
 
   get caller(): Caller {
@@ -98,51 +100,55 @@ export class Hold implements Held, SlotHolder {
   }
 
   async freeSlots(): Promise<void> {
+    if (this.#reported === undefined) this.#leaveRenewer();
     await this.#correct(undefined, true);
   }
 
   /** Takes the true cost in some of `units`. While the call runs, only the latest report in each unit is kept. */
   report(amounts: Amounts): void {
-    if (this.#state === 'running') this.#reported = { ...this.#reported, ...amounts };
-    else void this.#correct(amounts, false);
+    if (this.#state !== 'running') return void this.#correct(amounts, false);
+    this.#reported = { ...this.#reported, ...amounts };
+    this.#place ??= this.#context.renewer.add(this);
   }
 
   /** The call's work is over. This counts what was reported and frees the slots, in one update. */
   finish(): Written {
     if (this.#state !== 'running') return this.#written;
     this.#state = 'finished';
+    this.#leaveRenewer();
     return this.#correct(this.#reported, true);
   }
 
   async detach(lifetimeMs: number): Promise<string> {
     checkLifetime(lifetimeMs, this.#state !== 'closed');
     this.#state = 'closed';
-    this.#stopRenewing();
+    this.#leaveRenewer();
     return saveHold(this.#ledgerOf(), lifetimeMs, this.#context);
   }
 
   renewSlots(): void {
-    this.#ledgerOf().renewSlots(this.#context);
+    if (this.#hasSlots) this.#ledgerOf().renewSlots(this.#context);
   }
 
   #close(totals: Amounts | undefined): Written {
     const written = this.#correct(totals, true);
     this.#state = 'closed';
+    this.#leaveRenewer();
     return written;
   }
 
   /** Resolves once this correction and all before it are stored. */
   #correct(totals: Amounts | undefined, freeSlots: boolean): Written {
-    const freesSlots = freeSlots && this.#slots !== undefined;
+    const freesSlots = freeSlots && this.#hasSlots;
     if (this.#state === 'closed' || (totals === undefined && !freesSlots)) return this.#written;
-    if (freesSlots) this.#stopRenewing();
+    if (freesSlots) this.#hasSlots = false;
     this.#written = this.#ledgerOf().correct(totals, freesSlots, this.#context) ?? this.#written;
     return this.#written;
   }
 
-  #stopRenewing(): void {
-    if (this.#slots !== undefined) this.#context.renewer.delete(this.#slots);
-    this.#slots = undefined;
+  #leaveRenewer(): void {
+    if (this.#place !== undefined) this.#context.renewer.delete(this.#place);
+    this.#place = undefined;
   }
 
   #ledgerOf(): Ledger {

@@ -5,10 +5,13 @@ const RENEW_MS = SLOT_MS / 3;
 
 export interface SlotHolder {
   renewSlots(): void;
-  freeSlots(): Promise<void>;
+  finish(): unknown;
 }
 
-/** The holds of this process that have slots. It renews them, so that only the slots of a dead process lapse. */
+/**
+ * The holds of this process that have slots, or a reported cost that is not counted yet. It renews their slots, so that
+ * only the slots of a dead process lapse, and finishes them when it is closed.
+ */
 export class SlotRenewer {
   readonly #now: () => number;
   /** All of them are renewed together, at most `RENEW_MS` after they came. Most are gone long before. */
@@ -40,7 +43,7 @@ export class SlotRenewer {
 
   async close(): Promise<void> {
     clearInterval(this.#timer);
-    await Promise.all(this.#holders.items.map((holder) => holder.freeSlots()));
+    await Promise.all(this.#holders.items.map((holder) => holder.finish()));
   }
 
   #start(): void {

@@ -50,13 +50,19 @@ function contentLengthOf(response: ServerResponse): number {
   return Number(response.getHeader('content-length') ?? Infinity);
 }
 
+/** For each socket, how many tasks it waits for, and its own `uncork`. A response may have several holds. */
+const waits = new WeakMap<Socket, { tasks: number; readonly uncork: Socket['uncork'] }>();
+
 /** A response's `end` uncorks its socket however often it was corked, so `uncork` is put out of action meanwhile. */
 function corkUntil(socket: Socket, done: Promise<unknown>): void {
-  const { uncork } = socket;
+  const waiting = waits.get(socket) ?? { tasks: 0, uncork: socket.uncork };
+  waits.set(socket, waiting);
+  waiting.tasks++;
   socket.cork();
   socket.uncork = () => {};
   void done.then(() => {
-    socket.uncork = uncork;
+    if (--waiting.tasks > 0) return;
+    socket.uncork = waiting.uncork;
     for (let corks = socket.writableCorked; corks > 0; corks--) socket.uncork();
   });
 }

@@ -3,7 +3,8 @@ import { join } from 'node:path';
 import { inspect } from 'node:util';
 import pg from 'pg';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { TABLES } from '../../src/counters/postgres/schema.ts';
+import { ID_LENGTH } from '../../src/counters/log/log-store.ts';
+import { CLOCK, TABLES } from '../../src/counters/postgres/schema.ts';
 import { postgresCounters } from '../../src/sql.ts';
 import { createDatabase, hasPostgres, queryPostgres, startPostgres } from '../support/postgres.ts';
 import { countersAt, EVENTUALLY, newPrefix, openProcess, usedBy } from '../support/shared-stores.ts';
@@ -124,6 +125,26 @@ describe.skipIf(!hasPostgres)('postgresCounters', () => {
     expect(await Promise.all(inOrder(1).map((user) => usedBy(processes[0], user)))).toEqual(times(61, () => [20, 140]));
     await Promise.all(processes.map((quotas) => quotas.close()));
     expect({ outages, deadlocks: await deadlocksIn(url) }).toEqual({ outages: [], deadlocks: 0 });
+  });
+
+  test('a batch that has waited long for a lock is stamped after that wait', async () => {
+    const url = await createDatabase(server.url);
+    const { processes, outages } = fleet(1, TEN, { url, timeoutMs: 20_000 });
+    await processes[0].charge(A);
+    const locker = new pg.Client(url);
+    onTestFinished(() => locker.end());
+    await locker.connect();
+    await locker.query('begin; select from grantquota_logs for update');
+    const charging = processes[0].charge(A);
+    await expect.poll(() => sql('select 1 from pg_locks where not granted'), EVENTUALLY).not.toEqual([]);
+    await locker.query('select pg_sleep(1.1)');
+    const [{ released }] = (await locker.query(`select ${CLOCK} as released`)).rows;
+    await locker.query('commit');
+    await charging;
+    const [{ entries }] = await queryPostgres(url, 'select entries from grantquota_logs');
+    const stamp = Number.parseInt(entries.split('\x1d').at(-1).slice(ID_LENGTH), 10);
+    expect(stamp).toBeGreaterThanOrEqual(Number(released));
+    expect({ used: await usedBy(processes[0]), outages }).toEqual({ used: [2], outages: [] });
   });
 
   test('expired rows are removed from every table, and live ones are kept', async () => {

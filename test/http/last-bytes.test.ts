@@ -1,13 +1,13 @@
 import { once } from 'node:events';
-import { request } from 'node:http';
+import { Agent, request } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import express from 'express';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { quotaMiddleware } from '../../src/adapters/express.ts';
 import { FRAMEWORKS, listen } from '../adapters/frameworks.ts';
 import { startSite } from '../support/gateway.ts';
-import { newPrefix, onRedisAndPostgres, openProcess } from '../support/shared-stores.ts';
+import { newPrefix, onRedisAndPostgres, openProcess, usedBy } from '../support/shared-stores.ts';
 import { agent } from '../support/stores.ts';
 import { startTap } from '../support/tap.ts';
 
@@ -130,6 +130,26 @@ onRedisAndPostgres((store) => {
 
     test('after `send` with 4 MB', async () => {
       await expectSlotFree(start, (_, response) => response.send(Buffer.alloc(4 * MB)), { chunks: [4 * MB] });
+    });
+
+    test('after a response with two holds, and the connection serves the next request', async () => {
+      const { ways, slowDown } = await twoWays();
+      const [slow, quick] = ways.map((way) => openProcess(policy, way));
+      const other = openProcess(policy, { url: store.url, prefix: newPrefix() });
+      await Promise.all([slow, quick, other].map((quotas) => quotas.ready()));
+      const keepAlive = new Agent({ keepAlive: true, maxSockets: 1 });
+      onTestFinished(() => keepAlive.destroy());
+      for (const order of [
+        [slow, other],
+        [other, slow],
+      ]) {
+        const app = express().use(order.map((quotas) => quotaMiddleware({ quotas, caller })));
+        const url = await listen(app.use((_, response) => void slowDown() || response.send('ok')));
+        for (let call = 0; call < 2; call++) {
+          expect(await readWhole(url, { agent: keepAlive })).toEqual({ status: 200, bytes: 2 });
+          expect(await usedBy(quick)).toEqual([0]);
+        }
+      }
     });
 
     test('after the last byte of a response that the handler never ends', async () => {

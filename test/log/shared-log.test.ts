@@ -155,6 +155,32 @@ onRedisAndPostgres((store) => {
     expect((await one.charge(agent('a', 'other'))).allowed).toBe(true);
   });
 
+  test('an entry of a newer format in the log of a shared limit fails each call under that limit', async () => {
+    const address = { url: store.url, prefix: newPrefix() };
+    const limits = [{ limit: 1000, per: '1h' }];
+    const open = () => openProcess({ user: limits, service: limits }, { ...address, now: () => START });
+    const first = open();
+    await first.charge(A);
+    await first.close();
+    const newer = `newer0000000001${START} 3c\t"a"\t1`;
+    if (store.name === 'Redis') {
+      const [key] = await callRedis(store.url, 'KEYS', `${address.prefix}2:{service:*}`);
+      await callRedis(store.url, 'RPUSH', key, newer);
+    } else {
+      await queryPostgres(store.url, `update ${address.prefix}logs set entries = entries || chr(29) || $$${newer}$$`);
+    }
+    await expect(open().charge(agent('a', 'new user'))).rejects.toThrow(/newer grantquota/);
+  });
+
+  test.each([[[]], [[{ concurrent: 1 }]]])('closing counts what open holds have reported, beside %j', async (slots) => {
+    const address = { url: store.url, prefix: newPrefix() };
+    const open = () => openProcess({ user: [{ limit: 9000, unit: 'tokens', per: '1h' }, ...slots] }, address);
+    const quotas = open();
+    (await quotas.hold(A, { cost: { tokens: 10 } })).report({ tokens: 5000 });
+    await quotas.close();
+    expect(await usedBy(open())).toEqual([5000, ...slots.map(() => 0)]);
+  });
+
   test.each([1, 2])(
     '%i of its processes decide random calls as memory does',
     async (count) => {

@@ -14,7 +14,6 @@ export interface ChargerParts {
   readonly replicas: Replicas;
   readonly leases: Leases;
   readonly clock: Clock;
-  fault(): Error | undefined;
   backups(): Backups | undefined;
 }
 
@@ -79,7 +78,7 @@ export class Charger {
           reject(result);
         } else resolve(this.onVerdict(call, replica, reservation, result));
       });
-      if (reservation.isUnavailable) step.fail(this.parts.clock.now(), this.parts.fault());
+      if (reservation.isUnavailable) step.fail(this.parts.clock.now(), reservation.error);
       else replica.submit(step);
     });
   }

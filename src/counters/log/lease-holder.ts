@@ -18,8 +18,8 @@ export interface Ticket {
   giveBack(units: number): void;
 }
 
-/** `undefined` means that the store is away, and nothing may pass meanwhile. */
-export type Taken = Ticket | Violation | undefined;
+/** `undefined` means that the store is away, and nothing may pass meanwhile. An error says why it cannot be used. */
+export type Taken = Ticket | Violation | Error | undefined;
 
 /** Units that the store has counted in advance, for calls that begin by `validUntil` on the steady clock. */
 interface Block extends Ticket {
@@ -151,12 +151,12 @@ export class LeaseHolder {
     const sentAt = this.#clock.steady();
     const waiting = this.#waiting.reduce((sum, { units }) => sum + units, 0);
     const expected = sentAt - this.#lastEndedAt < MAX_LEASE_MS ? 2 * this.#lastSpent : 0;
-    const leased = await new Promise<Leased | undefined>((resolve) => {
+    const leased = await new Promise<Leased | Error | undefined>((resolve) => {
       this.#replica().submit(new LeaseStep(shared, { least, waiting, expected }, resolve));
     });
     this.#isRenewing = false;
-    if (leased === undefined) {
-      for (const { resolve } of this.#waiting.splice(0)) resolve(undefined);
+    if (leased === undefined || leased instanceof Error) {
+      for (const { resolve } of this.#waiting.splice(0)) resolve(leased);
       return;
     }
     this.#refusedAt = leased.units === 0 ? sentAt : -Infinity;

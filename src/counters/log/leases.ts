@@ -12,6 +12,8 @@ export class Reservation {
   violations = NO_VIOLATIONS;
   /** The store is away, and nothing may pass meanwhile. */
   isUnavailable = false;
+  /** Why the store cannot be used, if waiting will not cure it. */
+  error: Error | undefined = undefined;
   /** In the order of the call's shared limits. */
   readonly tickets: (Ticket | undefined)[];
   private readonly call: Call;
@@ -22,7 +24,7 @@ export class Reservation {
   }
 
   add(index: number, taken: Taken): void {
-    if (taken === undefined) this.isUnavailable = true;
+    if (taken === undefined || taken instanceof Error) [this.isUnavailable, this.error] = [true, taken];
     else if ('keep' in taken) this.tickets[index] = taken;
     else this.violations = [...this.violations, taken];
   }

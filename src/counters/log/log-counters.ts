@@ -39,11 +39,10 @@ export class LogCounters implements Counters {
   constructor(store: LogStore, { onOutage, timeoutMs, now }: LogOptions) {
     const clock = new Clock(now);
     const router = new ShardRouter(store, clock, timeoutMs, (server, error) => this.#onHealth(server, error));
-    const fault = (): Error | undefined => router.fault;
     const replicas = new Replicas({
       clock,
       onOutage,
-      fault,
+      fault: () => router.fault,
       schedule: (replica) => router.schedule(replica),
       onRecord: (replica, record, poolsBefore, at) => this.#backups?.note(replica, record, poolsBefore, at),
     });
@@ -57,7 +56,6 @@ export class LogCounters implements Counters {
       replicas,
       leases: this.#leases,
       clock,
-      fault,
       backups: () => this.#backups,
     });
     this.#nonces = new Nonces(() => clock.now());

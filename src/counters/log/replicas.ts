@@ -37,7 +37,10 @@ export class Replicas {
     const { clock } = this.context;
     const idleMs = Math.abs(clock.steady() - replica.syncedAt);
     if (!replica.isIdle || idleMs < LEAST_KEEP_MS) return false;
-    if (replica.view().expiresAt <= clock.now()) return true;
+    const now = clock.now();
+    // A refund of use that this replica has not seen shows in no view, but must still reach the store.
+    if (replica.unstored.some(({ update }) => update.changes.some(({ expiresAt }) => expiresAt > now))) return false;
+    if (replica.view().expiresAt <= now) return true;
     return idleMs > KEEP_MS && replica.table === 'user' && !replica.isNearLimit && replica.unstored.length === 0;
   }
 }

@@ -13,7 +13,7 @@ export interface ShardContext {
   readonly store: LogStore;
   readonly clock: Clock;
   readonly timeoutMs: number;
-  readonly ids: BatchIds;
+  ids: BatchIds;
   onHealth(server: string, error?: Error): void;
   /** A server has been silent for a part of the timeout. */
   onSuspect(): void;
@@ -22,6 +22,8 @@ export interface ShardContext {
 /** A batch that has been sent. */
 interface Flight {
   batch: Batch;
+  /** What named the batch and its lane. */
+  readonly ids: BatchIds;
   readonly replicas: readonly Replica[];
   readonly sentAt: number;
   isGivenUp: boolean;
@@ -151,12 +153,14 @@ export class ShardClient {
   }
 
   #send(slot: number, replicas: readonly Replica[]): void {
+    this.#context.ids = this.#context.ids.orSuccessor();
     const { store, clock, ids } = this.#context;
     const now = clock.now();
     const appends = replicas.map((replica) => replica.takeAppend(now));
     const lane = appends.some(({ records }) => records !== '') ? ids.takeLane(slot) : '';
     const flight = {
       batch: { id: ids.next(), slot, lane, now: clock.override(), appends },
+      ids,
       replicas,
       sentAt: clock.steady(),
       isGivenUp: false,
@@ -188,7 +192,7 @@ export class ShardClient {
     const { batch } = flight;
     const reply = await this.#cancel(batch);
     if (reply !== '' || flight.isGivenUp) return reply;
-    flight.batch = { ...batch, id: this.#context.ids.next() };
+    flight.batch = { ...batch, id: flight.ids.next() };
     return this.#context.store.run(flight.batch);
   }
 
@@ -219,8 +223,8 @@ export class ShardClient {
   }
 
   /** `reply` is '' for a batch that was never run. */
-  #deliver({ batch, replicas, sentAt }: Flight, reply: string): void {
-    this.#context.ids.freeLane(batch);
+  #deliver({ batch, ids, replicas, sentAt }: Flight, reply: string): void {
+    ids.freeLane(batch);
     const answers = reply.split(ANSWER_START);
     const at = Number(answers[0]);
     for (let i = 0; i < replicas.length; i++) {

@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import type { QuotaError } from '../../common/errors.ts';
 import { BatchIds } from './batch-ids.ts';
@@ -25,7 +24,7 @@ export class ShardRouter {
       store,
       clock,
       timeoutMs,
-      ids: new BatchIds(randomBytes(6).toString('base64url')),
+      ids: new BatchIds(),
       // A call may go to several servers in turn. If all are cut off, it should not wait out a timeout for each.
       onSuspect: () => {
         for (const shard of this.#shards.values()) shard.poke();
@@ -40,7 +39,7 @@ export class ShardRouter {
 
   /** Tells this process from all others. */
   get process(): string {
-    return this.#context.ids.process;
+    return this.#context.ids.name;
   }
 
   /** Set while the store has never let this process in, for a reason that waiting will not cure. */

@@ -74,9 +74,9 @@ export class LeaseStep extends JudgedStep<LeaseRecord> {
   readonly holder: Holder;
   private readonly shared: SharedLimit;
   private readonly request: LeaseRequest;
-  private readonly done: (leased: Leased | undefined) => void;
+  private readonly done: (leased: Leased | Error | undefined) => void;
 
-  /** `done` gets nothing if the store cannot be asked. */
+  /** `done` gets nothing if the store is away, and an error if it cannot be used. */
   constructor(shared: SharedLimit, request: LeaseRequest, done: LeaseStep['done']) {
     super();
     this.holder = shared.holder;
@@ -101,8 +101,8 @@ export class LeaseStep extends JudgedStep<LeaseRecord> {
     return lease;
   }
 
-  fail(): void {
-    this.done(undefined);
+  fail(_at: number, error: Error | undefined): void {
+    this.done(error);
   }
 
   private get limit(): AppliedLimit {

@@ -6,6 +6,9 @@ import { ID_LENGTH, IDEMPOTENCY_MS, TTL_MARGIN, WHOLE_LOG } from '../log/log-sto
 /** The database's time in Unix milliseconds. */
 export const CLOCK = 'floor(extract(epoch from clock_timestamp()) * 1000)::bigint';
 
+/** A batch that takes longer is rolled back, and its process sends it again. */
+const MAX_STAMP_AGE_MS = 1000;
+
 /** Every table has a text `key`, and an `expires_at` in Unix milliseconds after which its row may be deleted. */
 export const TABLES = ['logs', 'batches', 'nonces', 'notes'] as const;
 
@@ -99,7 +102,13 @@ begin
     end if;
   end loop;
 
-  if cardinality(answers) > 0 then result := stamp || chr(30) || array_to_string(answers, chr(30)); end if;
+  if cardinality(answers) > 0 then
+    -- After a long wait for a lock, the stamp would be so far behind other entries that it looked like a clock set back.
+    if given_time is null and ${CLOCK} - stamp > ${MAX_STAMP_AGE_MS} then
+      raise exception 'a batch waited too long for a lock';
+    end if;
+    result := stamp || chr(30) || array_to_string(answers, chr(30));
+  end if;
   if lane <> '' then
     update ${p}batches b set id = batch_id, reply = result, expires_at = real_time + ${IDEMPOTENCY_MS} where b.key = lane;
   end if;

@@ -32,6 +32,7 @@ end`;
  * KEYS  The idempotency record. Then each log, and after a log whose `seen` is `?`, the owner's hash of format 1.
  * ARGV  The time, the batch's id, and `1` if it writes. Then one text, which has for each log `seen`, `ttlMs`,
  *       `records` and `snapshot`, each before a character 30. (The client spends more on an argument than Lua on finding it.)
+ *       Last, how many logs there are.
  */
 export const APPEND = `${NOW}${UNLESS_RUN}
 local writes = ARGV[3] == '1'

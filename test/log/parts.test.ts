@@ -1,0 +1,32 @@
+import { expect, onTestFinished, test } from 'vitest';
+import { BatchIds } from '../../src/counters/log/batch-ids.ts';
+import { Clock } from '../../src/counters/log/clock.ts';
+import { ID_LENGTH } from '../../src/counters/log/log-store.ts';
+import { Replicas } from '../../src/counters/log/replicas.ts';
+import { UpdateStep } from '../../src/counters/log/steps.ts';
+import { START } from '../support/stores.ts';
+
+test('batch ids keep their length when the serials run out, under a new name and in new lanes', () => {
+  const young = new BatchIds();
+  expect(young.orSuccessor()).toBe(young);
+  const old = new BatchIds(36 ** 7 - 1);
+  const next = old.orSuccessor();
+  expect(next.next()).toHaveLength(ID_LENGTH);
+  expect(next.takeLane(0)).not.toBe(old.takeLane(0));
+});
+
+test('in an outage, a refund of use that this process has not seen is kept until that use expires', () => {
+  let now = START;
+  const replicas = new Replicas({ clock: new Clock(() => now), onOutage: 'local', schedule: () => false });
+  onTestFinished(() => replicas.clear());
+  const limit = { key: 'tokens/1h', kind: 'rolling', perMs: 3_600_000, bucketMs: 180_000 };
+  const changes = [{ limit, expiresAt: START + 60_000, units: -5 }];
+  replicas.open('user', 'u').submit(new UpdateStep({ holder: 'a', changes }));
+  const unstoredAfter = (ms) => {
+    now += ms;
+    // Each new replica sweeps two others.
+    for (let user = 0; user < 10; user++) replicas.open('user', `${now} ${user}`);
+    return replicas.open('user', 'u').unstored.length;
+  };
+  expect([unstoredAfter(30_000), unstoredAfter(30_000)]).toEqual([1, 0]);
+});
