@@ -102,9 +102,11 @@ async function withFaults(
 }
 
 /** PostgreSQL has a process for each connection, all children of `pid`. */
-async function freeze({ pid }: PostgresServer, ms: number): Promise<void> {
-  // Listing takes a while, so it comes first and all stop together. The second list has any that started meanwhile.
-  let pids = [pid, ...(await childrenOf(pid))];
+async function freeze({ pid, url }: PostgresServer, ms: number): Promise<void> {
+  // The first list comes by SQL, since starting `pgrep` would stall this process's relay before the freeze has begun.
+  // The second list has any process that started meanwhile.
+  const backends = await queryPostgres(url, 'select pid from pg_stat_activity where pid <> pg_backend_pid()');
+  let pids = [pid, ...backends.map((row) => Number(row.pid))];
   try {
     signal(pids, 'SIGSTOP');
     pids = [pid, ...(await childrenOf(pid))];
