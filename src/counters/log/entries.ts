@@ -73,7 +73,7 @@ export function copyOf(state: OwnerState): OwnerState {
 function replayRecords(state: OwnerState, body: string, at: number): void {
   let limits: Limits = [];
   for (let start = 0; start < body.length; ) {
-    // Fields are found by position, since splitting every line would double the cost of a replay.
+    // Fields are found by position, so that a replay does not allocate an array of them for every line.
     const end = indexOrEnd(body, '\n', start, body.length);
     const holderEnd = body.indexOf('\t', start + 2);
     const figuresEnd = indexOrEnd(body, '\t', holderEnd + 1, end);
