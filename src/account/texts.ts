@@ -18,6 +18,7 @@ export const TEXTS = {
   calls: 'calls',
   rolling: '{amount} per {period}',
   daily: '{amount} per day',
+  weekly: '{amount} per week',
   monthly: '{amount} per month',
   concurrent: '{amount} at once',
   resetsDaily: 'Resets at midnight, {zone}.',

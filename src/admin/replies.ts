@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { RESETS } from '../model/limit.ts';
 
 const units = z.int().nonnegative();
 const percent = z.templateLiteral([z.number(), '%']);
@@ -38,7 +39,7 @@ export const doneReply = z.object({});
 
 const period = z.union([
   z.object({ kind: z.literal('rolling'), perMs: units, aligned: z.boolean() }),
-  z.object({ kind: z.literal('calendar'), resets: z.enum(['daily', 'monthly']), timeZone: z.string() }),
+  z.object({ kind: z.literal('calendar'), resets: z.enum(RESETS), timeZone: z.string() }),
   z.object({ kind: z.literal('concurrent'), perMs: units }),
 ]);
 

@@ -16,7 +16,7 @@ import {
   type User,
   userKey,
 } from '../policy/caller.ts';
-import { type Cost, checkAmount, checkReports } from '../policy/cost.ts';
+import { type Amounts, type Cost, checkAmount, checkReports } from '../policy/cost.ts';
 import { compilePolicy, type Policy, planOf } from '../policy/policy.ts';
 import type { PolicyInput } from '../policy/schema.ts';
 import { memorySettings } from '../settings/memory.ts';
@@ -53,6 +53,11 @@ export interface QuotasOptions {
 export interface ChargeOptions {
   /** Default: one request. */
   readonly cost?: Cost | undefined;
+  /**
+   * For a hold whose true cost may be far above `cost`: the most that it can be in each unit, or `Infinity` if nothing
+   * bounds it. That much is reserved while the call runs, or what the caller has left if that is less.
+   */
+  readonly upTo?: Amounts | undefined;
   /** How many messages the call has that spend no quota. They count against the caller's flood limit. */
   readonly overhead?: number | undefined;
   /** How many slots a hold takes, for a batch of calls that run side by side. Default 1, which is also the least. */

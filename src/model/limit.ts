@@ -1,8 +1,10 @@
+export const RESETS = ['daily', 'weekly', 'monthly'] as const;
+
 /** How long an admitted call holds its units. */
 export type Period =
   /** If `aligned`, units expire at the end of their bucket, and so at the same instant in every counter that has them. */
   | { readonly kind: 'rolling'; readonly perMs: number; readonly aligned: boolean }
-  | { readonly kind: 'calendar'; readonly resets: 'daily' | 'monthly'; readonly timeZone: string }
+  | { readonly kind: 'calendar'; readonly resets: (typeof RESETS)[number]; readonly timeZone: string }
   /** Until the slot is freed. A live process renews its slots, so those of a dead process lapse after `perMs`. */
   | { readonly kind: 'concurrent'; readonly perMs: number };
 

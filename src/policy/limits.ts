@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { Limit, Period } from '../model/limit.ts';
+import { type Limit, type Period, RESETS } from '../model/limit.ts';
 import { section } from './faults.ts';
 import { timeZoneSchema } from './time-zone.ts';
 import { durationWith, formatDuration, unitsRule, unitsSchema } from './values.ts';
@@ -42,7 +42,7 @@ export function isLimit(entry: LimitEntry): entry is LimitSpec {
 const limitSchema = section({
   limit: sizeSchema.optional(),
   per: windowSchema.optional(),
-  resets: z.enum(['daily', 'monthly'], { error: 'must be daily or monthly' }).optional(),
+  resets: z.enum(RESETS, { error: 'must be daily, weekly or monthly' }).optional(),
   timeZone: timeZoneSchema.optional(),
   concurrent: sizeSchema.optional(),
   unit: wordSchema.default('requests'),
