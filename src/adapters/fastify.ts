@@ -10,6 +10,7 @@ import { addFields, guardRequestOf } from '../http/node.ts';
 import { type Terms, termsSchema } from '../http/routes.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
+import { costSchema } from '../policy/cost.ts';
 import { addFaults, parseOrThrow } from '../policy/faults.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
 import { admit, chargedCaller, refundUnserved, reportTrueCost } from './request-state.ts';
@@ -94,7 +95,11 @@ function termsReader({ quotas, cost: usual = 1 }: QuotaPluginOptions): (route: F
     if (quota === undefined) return undefined;
     if (!known.has(quota)) {
       parseOrThrow(byUrl, { [url]: { config: { quota } } }, 'routes', 'invalid-options');
-      known.set(quota, { access: quota.access ?? 'required', cost: quota.cost ?? usual, reports: quota.reports });
+      known.set(quota, {
+        access: quota.access ?? 'required',
+        cost: costSchema.parse(quota.cost ?? usual),
+        reports: quota.reports,
+      });
     }
     return known.get(quota);
   };

@@ -17,7 +17,7 @@ import {
 } from '../identity/address.ts';
 import type { Identify } from '../identity/identifier.ts';
 import type { Caller } from '../policy/caller.ts';
-import { type Cost, costSchema } from '../policy/cost.ts';
+import { costSchema, type WrittenCost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
 
@@ -31,7 +31,7 @@ export interface MiddlewareOptions<Request> extends AddressInput {
   readonly identify?: Identify | undefined;
   readonly routes?: readonly RouteInput[] | undefined;
   /** The cost of a request for which no route gives one. Default 1. */
-  readonly cost?: Cost | undefined;
+  readonly cost?: WrittenCost | undefined;
   /** How many requests one caller may have open at once through this middleware. Default 512. */
   readonly maxOpen?: number | undefined;
   /** The origins whose scripts may read refusals. Not needed behind the application's own CORS middleware. */

@@ -86,8 +86,12 @@ function keySlip({ key: { source = '' }, value }: Pair<Scalar>): string | undefi
 
 function valueSlip({ source = '', range }: Scalar, inBraces: boolean, text: string): string | undefined {
   const end = range?.[1] ?? 0;
-  if (inBraces && /^\d+$/.test(source) && /^,\d/.test(text.slice(end, end + 2))) {
-    return 'is cut short by its comma, which ends a value inside { }; write 1000 for 1,000 and 12.5% for 12,5%';
+  if (inBraces && /^(\$\s*)?\d+$/.test(source) && /^,\d/.test(text.slice(end, end + 2))) {
+    const advice = source.startsWith('$')
+      ? '$1000 for $1,000 and $2.50 for $2,50'
+      : '1000 for 1,000 and 12.5% for 12,5%';
+    return `is cut short by its comma, which ends a value inside { }; write ${advice}`;
   }
+  if (/^\$\s*[1-9]\d{0,2}\.000$/.test(source)) return `${source} is ambiguous; write $1 or $1000 for $1.000`;
   return /^\d{1,3}\.\d{3}$/.test(source) ? `${source} is ambiguous; write a whole number in digits alone` : undefined;
 }

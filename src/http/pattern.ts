@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { suggest } from '../policy/faults.ts';
 import { type Spelling, spell, spellingsOf } from './spellings.ts';
 
-/** A route's `match`. In its segments, a parameter is `:`. */
+/** A route's `match`. In its segments, a parameter is `:`, and so `:model:countTokens` is `::countTokens`. */
 export interface Pattern extends Spelling {
   /** As it was written. */
   readonly text: string;
@@ -19,7 +19,7 @@ export const patternSchema = z.string({ error: MATCH_RULE }).transform((text, co
   const [, word, path = ''] = /^(?:([a-z-]+)\s+)?(\/\S*)$/i.exec(text.trim()) ?? [];
   const method = word?.toUpperCase();
   const wildcard = path.endsWith('/*');
-  const stem = (wildcard ? path.slice(0, -2) : path).replace(/(?<=\/):[\p{L}\p{N}_-]+(?=\/|$)/gu, PARAMETER);
+  const stem = (wildcard ? path.slice(0, -2) : path).replace(/(?<=\/):[\p{L}\p{N}_-]+(?=\/|$|(?<![_-]):)/gu, PARAMETER);
   const fault = path !== '' && text.isWellFormed() ? (methodFault(method) ?? pathFault(stem)) : MATCH_RULE;
   if (fault) {
     context.addIssue(fault);
@@ -37,7 +37,9 @@ function methodFault(method: string | undefined): string | undefined {
 function pathFault(stem: string): string | undefined {
   if (stem.includes('*'))
     return 'may have * only as its whole last segment, as in /static/*; :name matches one segment';
-  if (/[{}<>()]|\/:[^/]/.test(stem)) return 'must write a parameter as a whole segment, as in /reports/:id';
+  if (/[{}<>()]|\/:(?!(:[\w-]+)?(\/|$))/.test(stem)) {
+    return 'must write a parameter as a whole segment, as in /reports/:id, or before an action, as in /models/:model:countTokens';
+  }
   if (/[?#]/.test(stem)) return 'must be a path alone, with no ? or #; a route matches whatever the query is';
   if (spellingsOf(stem || '/')?.length === 1) return undefined;
   return 'must be a plain path, with no doubled or encoded slash, dot segment, backslash, semicolon or stray %';
@@ -53,11 +55,24 @@ export function surelyMatches({ exact: wanted, wildcard }: Pattern, { exact }: S
   const fits = wildcard
     ? wanted.length === 0 || exact.slice(wanted.length).some(Boolean)
     : exact.length === wanted.length;
-  return fits && wanted.every((segment, at) => (segment === PARAMETER ? exact[at] !== '' : segment === exact[at]));
+  return fits && wanted.every((segment, at) => surelyFits(segment, exact[at] ?? ''));
+}
+
+function surelyFits(wanted: string, segment: string): boolean {
+  if (!wanted.startsWith(PARAMETER)) return wanted === segment;
+  if (wanted === PARAMETER) return segment !== '';
+  // With a second colon, as in `m:generateContent:countTokens`, routers differ on which is the action.
+  const actionAt = segment.search(/:|%(25)?3a/i);
+  return actionAt > 0 && segment.slice(actionAt) === wanted.slice(PARAMETER.length);
 }
 
 /** Whether a lenient router might. */
 export function mayMatch({ folded: wanted, wildcard }: Pattern, { folded }: Spelling): boolean {
   const fits = wildcard ? folded.length >= wanted.length : folded.length === wanted.length;
-  return fits && wanted.every((segment, at) => segment === PARAMETER || segment === folded[at]);
+  return fits && wanted.every((segment, at) => mayFit(segment, folded[at] ?? ''));
+}
+
+function mayFit(wanted: string, segment: string): boolean {
+  if (wanted === PARAMETER || wanted === segment) return true;
+  return wanted.startsWith(`${PARAMETER}:`) && `${segment}:`.includes(`${wanted.slice(PARAMETER.length)}:`);
 }

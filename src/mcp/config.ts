@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { isFree, reportsFaults, unitFaults } from '../http/costs.ts';
-import { amountOf, amountsOf, type Cost, costSchema, reportsSchema } from '../policy/cost.ts';
+import { amountOf, amountsOf, type Cost, costSchema, reportsSchema, type WrittenCost } from '../policy/cost.ts';
 import { type Fault, section } from '../policy/faults.ts';
 import { taskLimitsSchema } from './task-limits.ts';
 
@@ -10,7 +10,7 @@ const SIZE_RULE = 'must be a size from 1 KiB to 256 MiB, such as 4 MiB, or a num
 const SCOPE_RULE = 'must be one OAuth scope, with no space, quote or backslash';
 
 export interface ToolPrice {
-  readonly cost: Cost;
+  readonly cost: WrittenCost;
   /** The units that it may report beyond those of `cost`. Default: all. */
   readonly reports?: readonly string[] | undefined;
 }

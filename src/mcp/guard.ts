@@ -4,7 +4,7 @@ import type { Quotas } from '../engine/quotas.ts';
 import { takeHold } from '../http/charge.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { type Caller, named } from '../policy/caller.ts';
-import type { Cost } from '../policy/cost.ts';
+import type { WrittenCost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
 import { priceFaults, pricingShape, type RefusalMode, type ToolPrice } from './config.ts';
@@ -28,7 +28,7 @@ export interface McpOptions {
   /** What each tool costs, or is estimated to. A cost of 0 makes a tool free. */
   readonly tools?: Readonly<Record<string, ToolPrice>> | undefined;
   /** The cost of other tools, of prompts and of resources. Default 1. */
-  readonly cost?: Cost | undefined;
+  readonly cost?: WrittenCost | undefined;
   /** How a tool call is refused. Default `error`. */
   readonly refusal?: RefusalMode | undefined;
   /** How many tasks a caller may have open (default 100), and how long each keeps its slot at most (default `1h`). */

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { MAX_UNITS } from '../model/limit.ts';
+import { dollarsSchema, MONEY_UNIT, type Money, moneyRuleFor, soundsLikeDollars } from './money.ts';
 import { unitsSchema } from './values.ts';
 
 export type Amounts = Readonly<Record<string, number>>;
@@ -10,9 +11,20 @@ export type Cost = number | Amounts;
 
 const COST_RULE = `must be a whole number from 0 to ${MAX_UNITS}`;
 
-export const costSchema: z.ZodType<Cost, Cost> = z.union([unitsSchema(0), z.record(z.string(), unitsSchema(0))], {
-  error: COST_RULE,
-});
+/** A cost as it is written for a route or a tool, where `$0.01` stands for `{ microusd: 10000 }`. */
+export type WrittenCost = Cost | Money;
+
+export const costSchema: z.ZodType<Cost, WrittenCost> = z.union(
+  [
+    unitsSchema(0),
+    z.record(z.string(), unitsSchema(0)),
+    dollarsSchema.transform((millionths) => ({ [MONEY_UNIT]: millionths })),
+  ],
+  { error: ({ input }) => moneyRuleFor(input) ?? COST_RULE },
+);
+
+/** On the cost of a call to a model that has no price, this key has the model's name, in place of an amount of money. */
+export const UNPRICED: unique symbol = Symbol.for('grantquota.unpriced');
 
 const REPORTS_RULE = 'must be a list of units, such as [tokens], or [] for none';
 
@@ -30,13 +42,41 @@ export function checkCost(cost: Cost, units: ReadonlySet<string>): void {
     checkAmount(cost, 'cost');
     return;
   }
+  if (UNPRICED in cost && units.has(MONEY_UNIT) && cost[MONEY_UNIT] === undefined) {
+    throw new QuotaError('invalid-cost', unpricedMessage(String(cost[UNPRICED])));
+  }
   for (const unit of Object.keys(cost)) {
-    if (!units.has(unit)) {
-      const known = [...units].join(', ');
-      throw new QuotaError('invalid-cost', `cost is in ${JSON.stringify(unit)}, but the policy counts only ${known}`);
-    }
+    if (!units.has(unit) && !isSpare(unit, cost, units)) throw uncountedError(unit, units);
     if (!isAmount(cost[unit])) checkAmount(cost[unit], `cost.${unit}`);
   }
+}
+
+/** What to tell whoever calls a model that has no price, under a budget in money. */
+export function unpricedMessage(model: string): string {
+  const name = JSON.stringify(model.slice(0, 200));
+  return (
+    `the model ${name} has no known price, and the policy counts money; add it under prices, ` +
+    `in dollars for a million tokens, such as prices: { ${name}: { input: "$2", output: "$10" } }`
+  );
+}
+
+/**
+ * A model call's cost is given both in tokens and in money, and a policy may count just one of the two. But money is not
+ * dropped beside a unit such as `usd`, whose limit was surely meant to count it.
+ */
+function isSpare(unit: string, cost: Amounts, units: ReadonlySet<string>): boolean {
+  if (unit === 'tokens') return MONEY_UNIT in cost && units.has(MONEY_UNIT);
+  return unit === MONEY_UNIT && 'tokens' in cost && units.has('tokens') && ![...units].some(soundsLikeDollars);
+}
+
+function uncountedError(unit: string, units: ReadonlySet<string>): QuotaError {
+  const known = [...units];
+  const hint =
+    unit === MONEY_UNIT || known.some(soundsLikeDollars) ? '; a limit counts money if it is written as limit: $20' : '';
+  return new QuotaError(
+    'invalid-cost',
+    `cost is in ${JSON.stringify(unit)}, but the policy counts only ${known.join(', ')}${hint}`,
+  );
 }
 
 export function isAmount(amount: unknown): boolean {
@@ -46,7 +86,8 @@ export function isAmount(amount: unknown): boolean {
 export function checkAmount(amount: unknown, field: string): void {
   if (isAmount(amount)) return;
   const found = typeof amount === 'number' ? amount : `of type ${typeof amount}`;
-  throw new QuotaError('invalid-cost', `${field} ${COST_RULE}, but is ${found}`);
+  const hint = moneyRuleFor(amount) ? `; here, money is in millionths, so $0.01 is { ${MONEY_UNIT}: 10000 }` : '';
+  throw new QuotaError('invalid-cost', `${field} ${COST_RULE}, but is ${found}${hint}`);
 }
 
 /** The cost in one unit, if the call is priced in it. */

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { type Limit, type Period, RESETS } from '../model/limit.ts';
-import { section } from './faults.ts';
+import { addFaults, section } from './faults.ts';
+import { dollarsSchema, MONEY_UNIT, moneyRuleFor, soundsLikeDollars } from './money.ts';
 import { timeZoneSchema } from './time-zone.ts';
 import { durationWith, formatDuration, unitsRule, unitsSchema } from './values.ts';
 
@@ -13,9 +14,17 @@ const LIST_RULE = 'must be a list of limits, such as [{ limit: 100, per: 1m }]';
 const KIND_RULE =
   'must be one of { limit: 100, per: 1m }, { limit: 5000, resets: daily } (with a timeZone if you like) or { concurrent: 4 }';
 
-const wordSchema = z.string({ error: WORD_RULE }).regex(/^[\w-]{1,40}$/, WORD_RULE);
+const wordSchema = z.string({ error: WORD_RULE }).regex(/^[\w-]{1,40}$/, {
+  error: ({ input }) => (input === '$' ? 'must be left out for money; write limit: $20' : WORD_RULE),
+});
 
-const sizeSchema = z.union([unitsSchema(1), z.literal('unlimited')], { error: `${unitsRule(1)}, or unlimited` });
+const SIZE_RULE = `${unitsRule(1)}, or unlimited; for money, write dollars such as $20`;
+
+const budgetSchema = dollarsSchema.transform((millionths) => ({ millionths }));
+
+const sizeSchema = z.union([unitsSchema(1), z.literal('unlimited'), budgetSchema], {
+  error: ({ input }) => moneyRuleFor(input) ?? SIZE_RULE,
+});
 
 const windowSchema = durationWith('resets: monthly in place of per for calendar months, or 30d for any 30 days').refine(
   (perMs) => perMs >= 100 && perMs <= 366 * 86_400_000,
@@ -45,11 +54,20 @@ const limitSchema = section({
   resets: z.enum(RESETS, { error: 'must be daily, weekly or monthly' }).optional(),
   timeZone: timeZoneSchema.optional(),
   concurrent: sizeSchema.optional(),
-  unit: wordSchema.default('requests'),
+  unit: wordSchema.optional(),
   name: wordSchema.optional(),
   shadow: z.boolean({ error: 'must be true or false' }).default(false),
-}).transform(({ limit, per, resets, timeZone, concurrent, unit, name, shadow }, context): LimitEntry => {
-  const size = limit ?? concurrent;
+}).transform(({ limit, per, resets, timeZone, concurrent, unit: writtenUnit, name, shadow }, context): LimitEntry => {
+  const written = limit ?? concurrent;
+  const isMoney = typeof written === 'object';
+  const size = isMoney ? written.millionths : written;
+  const unit = isMoney ? MONEY_UNIT : (writtenUnit ?? 'requests');
+  if (size === 0) addFaults(context, [{ path: [limit ? 'limit' : 'concurrent'], message: 'must be more than $0' }]);
+  if (isMoney && writtenUnit !== undefined && writtenUnit !== MONEY_UNIT && !soundsLikeDollars(writtenUnit)) {
+    addFaults(context, [
+      { path: ['unit'], message: `is ${writtenUnit}, but the limit is in dollars; remove one of the two` },
+    ]);
+  }
   const kinds = [per, resets, concurrent].filter((value) => value !== undefined).length;
   if (size === 'unlimited' && kinds === 0) return { size, unit, key: undefined };
   if (size === undefined || kinds !== 1 || (limit && concurrent) || (timeZone && !resets)) {

@@ -4,16 +4,49 @@ import { MAX_UNITS } from '../model/limit.ts';
 /** Money is counted in whole millionths of a US dollar. */
 export const MONEY_UNIT = 'microusd';
 
+/** Dollars as they are written in a policy or a cost, such as `$20` or `$0.15`. */
+export type Money = `$${string}`;
+
 const MILLION = 1_000_000;
 const MONEY_RULE = `must be dollars from $0 to ${formatMoney(MAX_UNITS)}, with at most six decimals, such as $20 or $0.15`;
 
 /** Dollars as people write them, such as `$2.50`, in millionths. */
 export const moneySchema = z.string({ error: MONEY_RULE }).transform((text, context): number => {
-  const [, dollars, decimals = ''] = /^\$\s*(\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.(\d{1,6}))?$/.exec(text.trim()) ?? [];
+  const [, dollars, decimals = ''] =
+    /^\$\s*(\d+|[1-9]\d{0,2}(?:,\d{3})+|(?=\.))(?:\.(\d{1,6}))?$/.exec(text.trim()) ?? [];
   const amount = Number(dollars?.replaceAll(',', '')) * MILLION + Number(decimals.padEnd(6, '0'));
   if (!(amount <= MAX_UNITS)) context.addIssue(MONEY_RULE);
   return amount;
 });
+
+/** As one alternative of a union, this shows TypeScript and editors what money looks like. */
+export const dollarsSchema = z
+  .templateLiteral(['$', z.string().regex(/[\d\s.].*/)])
+  .pipe(moneySchema as z.ZodType<number, Money>);
+
+/** The rule that a value breaks if it was meant as money, as `20 USD` or `€20` was. */
+export function moneyRuleFor(written: unknown): string | undefined {
+  if (typeof written !== 'string') return undefined;
+  if (written.startsWith('${')) return 'has $$ before {, which is not filled in; put the dollar sign in the variable';
+  if (written.startsWith('$')) return MONEY_RULE;
+  if (/\$|usd|dollar/i.test(written)) return 'must have the dollar sign first and no other word, as in $20';
+  return /\p{Sc}|eur|gbp/iu.test(written) ? 'must be in US dollars, such as $20, since prices are' : undefined;
+}
+
+/** Whether a unit's name says dollars. Like any name but `microusd`, it is a unit of the application's own. */
+export function soundsLikeDollars(unit: string): boolean {
+  return /^(usd|dollars?)$/i.test(unit);
+}
+
+/** A number of units with no word after it: `1500`, or `$0.0015` if the unit is money. */
+export function formatFigure(amount: number, unit: string): string {
+  return unit === MONEY_UNIT ? formatMoney(amount) : `${amount}`;
+}
+
+/** Such as `1500 tokens` or `$20`. */
+export function formatAmount(amount: number, unit: string): string {
+  return unit === MONEY_UNIT ? formatMoney(amount) : `${amount} ${unit}`;
+}
 
 /** The exact amount, as in `$20`, `$2.50` or `$0.000125`. */
 export function formatMoney(millionths: number): string {

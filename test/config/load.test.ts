@@ -184,3 +184,20 @@ test.each([
 ])('the fault in `%s` does not show the secret', async (line) => {
   expect(await faultIn(`${CLEAN}${line}\n`, { SECRET: 'nothing://:hunter2@cache' })).not.toContain('hunter2');
 });
+
+describe('a limit in dollars', () => {
+  const budget = (limit) => edit('limit: 100', `limit: ${limit}`);
+
+  test.each(['$1000', '$1000.00', '"$1,000"', '$ 1000', '${BUDGET}'])('may be written as %s', async (limit) => {
+    const { policy } = await load(budget(limit), { BUDGET: '$1,000' });
+    expect(compilePolicy(policy).limits).toMatchObject([{ size: 1_000_000_000, unit: 'microusd' }]);
+  });
+
+  test.each([
+    ['$1,000', /cut short by its comma.*write \$1000 for \$1,000/],
+    ['$1.000', /is ambiguous/],
+    ['$${BUDGET}', /put the dollar sign in the variable/],
+  ])('is refused with the cause if written as %s', async (limit, fault) => {
+    expect(await faultOf(configFile(budget(limit)), { BUDGET: '20' })).toMatch(fault);
+  });
+});

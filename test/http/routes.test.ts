@@ -158,3 +158,42 @@ test('an origin is read as a browser would send it, and one with a path is a fau
     expect(corsSchema.safeParse({ origins: [origin] }).error?.issues[0].message).toContain('scheme and host');
   }
 });
+
+describe('an action after a colon is part of the route', () => {
+  const gemini = router([
+    { match: 'POST /models/big-2.5:generateContent', cost: 20 },
+    { match: 'POST /models/:model:countTokens', cost: 0 },
+    { match: 'POST /models/:model:generateContent', cost: 5 },
+    { match: 'POST /models/:model:streamGenerateContent', cost: 7 },
+  ]);
+
+  test.each([
+    ['small:countTokens', 0],
+    ['small:generateContent', 5],
+    ['small:streamGenerateContent?alt=sse', 7],
+    ['big-2.5:generateContent', 20],
+    ['big-2.5:countTokens', 0],
+    ['small', 1],
+    ['small:generateContents', 1],
+  ])('%s costs %i', (name, cost) => expect(gemini(`POST /models/${name}`)).toBe(`required ${cost}`));
+
+  test.each([
+    ['small%3AgenerateContent', 5],
+    ['small%253ageneratecontent', 5],
+    ['big-2.5%3AgenerateContent', 20],
+    ['tuned:8b:generateContent', 5],
+    ['small:generateContent:countTokens', 5],
+    ['small%3AgenerateContent:countTokens', 5],
+    ['small:generateContent;:countTokens', 5],
+    ['small:generateContent%3F:countTokens', 5],
+    ['small:embedContent:countTokens', 1],
+    ['small%3AcountTokens', 1],
+    [':countTokens', 1],
+  ])('%s could be read in several ways, and costs the highest, %i', (name, cost) => {
+    expect(gemini(`POST /models/${name}`)).toBe(`required ${cost}`);
+  });
+
+  test.each(['/models/:model:', '/models/:model:a:b', '/models/:model.json'])('%s is no pattern', (match) => {
+    expect(() => router([{ match }])).toThrow(/or before an action/);
+  });
+});
