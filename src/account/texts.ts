@@ -22,6 +22,7 @@ export const TEXTS = {
   monthly: '{amount} per month',
   concurrent: '{amount} at once',
   resetsDaily: 'Resets at midnight, {zone}.',
+  resetsWeekly: 'Resets on Monday, {zone}.',
   resetsMonthly: 'Resets on the first of the month, {zone}.',
 
   agents: 'Your agents',

@@ -1,4 +1,6 @@
 import type { LimitUsage } from '../engine/usage.ts';
+import { MONEY_UNIT } from '../policy/money.ts';
+import { MONEY_FORMATS } from './dollars.ts';
 import type { Agent } from './overview.ts';
 import { PLACEHOLDER, TEXTS, type TextName, type Texts } from './texts.ts';
 
@@ -9,17 +11,23 @@ const TIME_UNITS = [
   ['second', 1000],
 ] as const;
 
+const RESET_TEXTS = { daily: 'resetsDaily', weekly: 'resetsWeekly', monthly: 'resetsMonthly' } as const;
+
 /** Texts, figures and times in the page's language. All of it is plain text, to be escaped where it is shown. */
 export class Words {
   readonly locale: string;
   readonly #texts: Partial<Record<TextName, string | undefined>>;
   readonly #numbers: Intl.NumberFormat;
+  readonly #dollars: Intl.NumberFormat;
+  readonly #smallDollars: Intl.NumberFormat;
   readonly #times: Intl.RelativeTimeFormat;
 
   constructor(locale: string, texts: { [Name in keyof Texts]?: string | undefined }) {
     this.locale = locale;
     this.#texts = texts;
     this.#numbers = new Intl.NumberFormat(locale);
+    this.#dollars = new Intl.NumberFormat(locale, MONEY_FORMATS.usual);
+    this.#smallDollars = new Intl.NumberFormat(locale, MONEY_FORMATS.small);
     this.#times = new Intl.RelativeTimeFormat(locale);
   }
 
@@ -34,6 +42,12 @@ export class Words {
     return this.#numbers.format(value);
   }
 
+  /** So many of a limit's units, with no word after them: "1,500", or "$1.50" for money. */
+  figure({ unit }: LimitUsage, units: number): string {
+    if (unit !== MONEY_UNIT) return this.number(units);
+    return (units < MONEY_FORMATS.smallBelow ? this.#smallDollars : this.#dollars).format(units / 1e6);
+  }
+
   /**
    * An agent's name for use inside the page's own sentences, where an agent called "You" must not pass for the person.
    */
@@ -43,14 +57,22 @@ export class Words {
   }
 
   /** Such as "50 calls per minute". `figure` stands in for the number. */
-  amount({ unit, period }: LimitUsage, units: number, figure: string = this.number(units)): string {
-    const amount = `${figure} ${unit === 'requests' ? this.say(units === 1 ? 'call' : 'calls') : unit.replaceAll('_', ' ')}`;
+  amount(limit: LimitUsage, units: number, figure: string = this.figure(limit, units)): string {
+    const { unit, period } = limit;
+    const noun = unit === 'requests' ? this.say(units === 1 ? 'call' : 'calls') : unit.replaceAll('_', ' ');
+    const amount = unit === MONEY_UNIT ? figure : `${figure} ${noun}`;
     if (period.kind === 'rolling') return this.say('rolling', { amount, period: this.#window(period.perMs) });
     return this.say(period.kind === 'calendar' ? period.resets : 'concurrent', { amount });
   }
 
+  /** When a budget starts afresh. A rate never does. */
+  resets({ period }: LimitUsage): string | undefined {
+    if (period.kind !== 'calendar') return undefined;
+    return this.say(RESET_TEXTS[period.resets], { zone: this.#zone(period.timeZone) });
+  }
+
   /** Such as "Eastern Time" for America/New_York. */
-  zone(timeZone: string): string {
+  #zone(timeZone: string): string {
     if (timeZone === 'UTC') return timeZone;
     const format = new Intl.DateTimeFormat(this.locale, { timeZone, timeZoneName: 'longGeneric' });
     return format.formatToParts().find(({ type }) => type === 'timeZoneName')?.value ?? timeZone;

@@ -6,6 +6,7 @@ import type { Route } from '../http/routes.ts';
 import { issuersOf } from '../identity/issuer.ts';
 import { allowanceOf, type Limit } from '../model/limit.ts';
 import { amountsOf, type Cost } from '../policy/cost.ts';
+import { figureOf, formatAmount, unitLabel } from '../policy/money.ts';
 import { compilePolicy, type Operator, type Plan, type Policy } from '../policy/policy.ts';
 import { formatDuration, formatPercent } from '../policy/values.ts';
 import { describeValues } from './config-values.ts';
@@ -61,8 +62,9 @@ function describeAccount(config: Config): string[] {
 export function describePlan(title: string, { limits, agentShare }: Plan): string[] {
   if (limits.length === 0) return [title, '  unlimited'];
   const rows = limits.map((limit) => {
-    const { size, ceiling } = limit;
-    return [describeUnitAndPeriod(limit), size, size - ceiling, ceiling, allowanceOf(limit, agentShare)];
+    const { size, ceiling, unit } = limit;
+    const amounts = [size, size - ceiling, ceiling, allowanceOf(limit, agentShare)];
+    return [withPeriod(unitLabel(unit), limit), ...amounts.map((amount) => figureOf(amount, unit))];
   });
   const header = ['limit', 'user', 'reserve', 'agents together', `each agent (${formatPercent(agentShare)})`];
   return [title, ...table([header, ...rows])];
@@ -87,7 +89,7 @@ function describeAnonymous({ anonymous }: Policy): string {
 }
 
 export function describeLimits(limits: readonly Limit[]): string {
-  return limits.map((limit) => `${limit.size} ${describeUnitAndPeriod(limit)}`).join(', ') || 'none';
+  return limits.map((limit) => withPeriod(formatAmount(limit.size, limit.unit), limit)).join(', ') || 'none';
 }
 
 function describeRoutes(routes: readonly Route[]): string[] {
@@ -126,12 +128,12 @@ function describeMcp({ mcp, auth, publicUrl }: Config, { overhead }: Policy): st
 function costOf(cost: Cost): string | number {
   if (typeof cost === 'number') return cost;
   return Object.entries(amountsOf(cost))
-    .map(([unit, amount]) => `${amount} ${unit}`)
+    .map(([unit, amount]) => formatAmount(amount, unit))
     .join(', ');
 }
 
-function describeUnitAndPeriod({ unit, period, shadow }: Limit): string {
-  const what = shadow ? `${unit} (shadow)` : unit;
+function withPeriod(counted: string, { period, shadow }: Limit): string {
+  const what = shadow ? `${counted} (shadow)` : counted;
   if (period.kind === 'rolling') return `${what} per ${formatDuration(period.perMs)}`;
   return period.kind === 'calendar' ? `${what} ${period.resets} (${period.timeZone})` : `${what} at once`;
 }

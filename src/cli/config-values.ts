@@ -3,6 +3,7 @@ import { HIDDEN, redactUrl } from '../common/redact.ts';
 import type { Config } from '../gateway/config.ts';
 import { DEFAULT_MAX_OPEN } from '../http/open-requests.ts';
 import { IPV6_PREFIX } from '../identity/address.ts';
+import { figureOf, formatMoney, MONEY_UNIT } from '../policy/money.ts';
 import { policySchema } from '../policy/schema.ts';
 import { formatDuration, formatPercent } from '../policy/values.ts';
 import { printable } from './printable.ts';
@@ -40,6 +41,7 @@ function lineOf(value: unknown, path: Path): string {
   const line = (shown: string, at = path): string => `${z.core.toDotPath(at)}: ${shown}`;
   if (value === null) return line(path[0] === 'policy' ? 'unlimited' : 'off');
   if (typeof value === 'string') return line(SECRET_KEY.test(key) ? HIDDEN : JSON.stringify(redactUrl(value)));
+  if (typeof value === 'number' && (key === MONEY_UNIT || path[0] === 'prices')) return line(formatMoney(value));
   // A cost's keys are units, which may have any name.
   if (typeof value !== 'number' || /cost$/i.test(String(path.at(-2)))) return line(String(value));
   if (key.endsWith('Ms')) return line(formatDuration(value), [...path.slice(0, -1), key.slice(0, -2)]);
@@ -55,6 +57,7 @@ function shortFormOf(value: object, path: Path): unknown {
   if (path[0] === 'routes' && path.at(-1) === 'match') return text;
   if (path[0] !== 'policy' || typeof path.at(-1) !== 'number' || size === undefined) return undefined;
   const { kind, perMs, resets, timeZone } = Object(period);
-  if (kind === 'concurrent') return { concurrent: size, unit, name, shadow };
-  return { limit: size, perMs, resets, timeZone, unit, name, shadow };
+  const written = typeof size === 'number' ? figureOf(size, String(unit)) : size;
+  if (kind === 'concurrent') return { concurrent: written, unit, name, shadow };
+  return { limit: written, perMs, resets, timeZone, unit, name, shadow };
 }

@@ -24,7 +24,8 @@ policy:
   # Each user's quota, for the person and their agents together. Every limit in the list applies.
   user:
     - { limit: 100, per: 1m }
-    # A budget in a unit of your own, and a limit on calls in flight.
+    # Budgets in money and in a unit of your own, and a limit on calls in flight.
+    # - { limit: $20, resets: monthly }
     # - { limit: 2000000, unit: tokens, resets: monthly, timeZone: Europe/Berlin }
     # - { concurrent: 10 }
   # The most of that quota that one agent may use.

@@ -1,3 +1,4 @@
+import { figureOf, unitLabel } from '../policy/money.ts';
 import type { UsageReport } from './admin-backend.ts';
 import { printable } from './printable.ts';
 import { table } from './table.ts';
@@ -6,12 +7,8 @@ export function describeUsage(whose: string, report: UsageReport): string {
   const { plan, defaultShare, tooManyNewAgents, limits, grants } = report;
   const limitRows = limits.map(({ name, unit, shadow, limit, reserve, used, person, agents }) => [
     shadow ? `${name} (shadow)` : name,
-    unit,
-    limit,
-    reserve,
-    used,
-    person,
-    agents,
+    unitLabel(unit),
+    ...[limit, reserve, used, person, agents].map((amount) => figureOf(amount, unit)),
   ]);
   const grantRows = grants.map((grant) => [
     printable(grant.agent),
@@ -19,7 +16,7 @@ export function describeUsage(whose: string, report: UsageReport): string {
     Number.parseFloat(grant.share) > Number.parseFloat(grant.maxShare)
       ? `${grant.share} (capped at ${grant.maxShare})`
       : grant.share,
-    ...grant.limits.map(({ used, limit, own }) => `${used}/${limit}${own === undefined ? '' : ` (own ${own})`}`),
+    ...grant.limits.map((use, index) => describeUse(use, limits[index]?.unit)),
     grant.lastSeen === undefined ? '-' : `${new Date(grant.lastSeen).toISOString().slice(0, 19)}Z`,
     printable(grant.nickname ?? grant.name ?? ''),
   ]);
@@ -34,4 +31,9 @@ export function describeUsage(whose: string, report: UsageReport): string {
       ? 'Too many agents have appeared in a day. Any further one is refused until `grantquota share` gives it a share.'
       : `New agents get ${defaultShare}.`,
   ].join('\n');
+}
+
+function describeUse({ used, limit, own }: UsageReport['grants'][number]['limits'][number], unit?: string): string {
+  const part = own === undefined ? '' : ` (own ${figureOf(own, unit)})`;
+  return `${figureOf(used, unit)}/${figureOf(limit, unit)}${part}`;
 }

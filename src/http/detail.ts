@@ -2,6 +2,7 @@ import type { Refused } from '../model/decision.ts';
 import type { Limit, Scope } from '../model/limit.ts';
 import { OVERHEAD_UNIT } from '../model/limit.ts';
 import type { Caller } from '../policy/caller.ts';
+import { formatAmount } from '../policy/money.ts';
 import { formatDuration } from '../policy/values.ts';
 
 const OWNERS: Record<Scope, string> = {
@@ -12,6 +13,8 @@ const OWNERS: Record<Scope, string> = {
   tenant: "the limit for the user's organisation",
   service: "the service's capacity",
 };
+
+const CALENDARS = { daily: 'per calendar day', weekly: 'per calendar week', monthly: 'per calendar month' };
 
 /** A refusal in words that a model can act on: which limit, how long to wait, and what the user can do. */
 export function detailOf(
@@ -58,7 +61,7 @@ function limitOf({ scope, violations, limits }: Refused, caller: Caller): string
   const reading = limits.find(({ limit }) => limit.key === key);
   if (!reading || (scope !== 'grant' && scope !== 'user')) return owner;
   const { limit, allowance } = reading;
-  return `${owner} (${scope === 'grant' ? allowance : limit.size} ${limit.unit} ${periodOf(limit)})`;
+  return `${owner} (${formatAmount(scope === 'grant' ? allowance : limit.size, limit.unit)} ${periodOf(limit)})`;
 }
 
 function ownerOf(scope: Scope, { address, machine }: Caller): string {
@@ -69,5 +72,5 @@ function ownerOf(scope: Scope, { address, machine }: Caller): string {
 function periodOf({ period }: Limit): string {
   if (period.kind === 'concurrent') return 'at once';
   if (period.kind === 'rolling') return `per ${formatDuration(period.perMs)}`;
-  return period.resets === 'daily' ? 'per calendar day' : 'per calendar month';
+  return CALENDARS[period.resets];
 }

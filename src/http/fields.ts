@@ -111,6 +111,9 @@ function stateOf({ remaining, resetMs }: Member): string {
   return `;r=${remaining};t=${seconds};a=${remaining};w=${seconds}`;
 }
 
+/** Months differ in length, and a policy should read the same on every response. */
+const CALENDAR_WINDOWS = { daily: ';w=86400', weekly: ';w=604800', monthly: '' };
+
 function termsOf({ unit, period }: Limit): string {
   switch (period.kind) {
     case 'concurrent':
@@ -118,8 +121,7 @@ function termsOf({ unit, period }: Limit): string {
     case 'rolling':
       return `${unitOf(unit)};w=${wholeSeconds(period.perMs)}`;
     case 'calendar':
-      // Months differ in length, and a policy should read the same on every response.
-      return period.resets === 'daily' ? `${unitOf(unit)};w=86400` : unitOf(unit);
+      return `${unitOf(unit)}${CALENDAR_WINDOWS[period.resets]}`;
   }
 }
 

@@ -3,7 +3,7 @@ import { checkProof, NEEDS_PROOF, type ProofOptions } from './dpop.ts';
 import { type Awaitable, andThen, type CredentialResult, type IdentityRequest, invalid, NOBODY } from './identity.ts';
 import type { Auth } from './schema.ts';
 import { createSessions } from './session.ts';
-import { bearerTokens, cookieTokens, FOREIGN, type TokenOptions } from './tokens.ts';
+import { bearerTokens, cookieTokens, FOREIGN, type TokenOptions, tokenRecogniser } from './tokens.ts';
 
 const UNKNOWN_SCHEME = invalid('The Authorization header must hold a bearer token.');
 const BEARER = /^bearer\s/i;
@@ -11,9 +11,19 @@ const DPOP = /^dpop\s/i;
 /** Browsers send these by themselves, for a proxy in front that asks for a password. */
 const BROWSER_SCHEME = /^(?:basic|digest|negotiate) /i;
 
+/** Where the clients of Anthropic and Gemini send what they are given as an API key. */
+const SDK_KEY_HEADERS = ['x-api-key', 'x-goog-api-key'];
+
+/** The lower-case names of all request headers that may carry a caller's credentials. */
+export function credentialHeaders({ cookie, session }: Auth): Set<string> {
+  const cookies = cookie || session?.cookies.length ? ['cookie'] : [];
+  return new Set(['authorization', 'dpop', ...SDK_KEY_HEADERS, ...(session?.headers ?? []), ...cookies]);
+}
+
 /**
- * Finds the subject of a request's credentials: from its token, else its API key, else its cookies. A token or key
- * decides even when it is bad, so an agent gains nothing from also having the user's cookie.
+ * Finds the subject of a request's credentials: from its token, else its API key, else its cookies, else a
+ * token that an SDK sent as its key. The first two decide even when they are bad, so an agent gains nothing from also
+ * having the user's cookie.
  */
 export function credentialReader(
   auth: Auth,
@@ -22,6 +32,7 @@ export function credentialReader(
   const bearer = bearerTokens(auth, options);
   const cookie = auth.cookie && { name: auth.cookie.name, lookUp: cookieTokens(auth, auth.cookie, options) };
   const sessions = auth.session && createSessions(auth.session, options);
+  const looksLikeToken = tokenRecogniser(auth);
 
   function byToken(request: IdentityRequest, token: string): Awaitable<CredentialResult> {
     const found = andThen(bearer(token, request), unlessBound);
@@ -42,13 +53,23 @@ export function credentialReader(
     );
   }
 
+  /** A service may have keys of its own in these headers. They are passed over, and never shown to an issuer. */
+  function bySdkKey(request: IdentityRequest): Awaitable<CredentialResult> | undefined {
+    for (const name of SDK_KEY_HEADERS) {
+      const token = request.header(name);
+      if (token && looksLikeToken(token)) return andThen(bearer(token, request), unlessBound);
+    }
+    return undefined;
+  }
+
   return (request) => {
     const authorization = request.header('authorization') ?? '';
     if (BEARER.test(authorization)) return byToken(request, authorization.slice('bearer'.length).trim());
     if (DPOP.test(authorization)) return byProvenToken(request, authorization.slice('dpop'.length).trim());
     const keyed = sessions?.byKey(request);
     if (keyed) return keyed;
-    return authorization === '' || BROWSER_SCHEME.test(authorization) ? byCookie(request) : UNKNOWN_SCHEME;
+    if (authorization !== '' && !BROWSER_SCHEME.test(authorization)) return UNKNOWN_SCHEME;
+    return andThen(byCookie(request), (result) => (result.kind === 'none' ? (bySdkKey(request) ?? result) : result));
   };
 }
 

@@ -64,6 +64,17 @@ export function bearerTokens(auth: Auth, options: TokenOptions): CachedCheck<Ide
   return cachedCheck(check, options);
 }
 
+/** Makes a test of whether text looks like a token of one of the issuers. It verifies nothing, and asks nobody. */
+export function tokenRecogniser(auth: Auth): (text: string) => boolean {
+  const issuers = issuersOf(auth);
+  const starts = issuers.flatMap(({ introspection }) => introspection?.startsWith ?? []);
+  return (text) => {
+    const claims = unverifiedClaims(text);
+    if (!claims) return starts.some((start) => text.startsWith(start));
+    return issuers.some((issuer) => issuer.iss === claims.iss || isIssuedBy(issuer, claims));
+  };
+}
+
 /** Finds the subject of the JWT in a cookie. An agent's access token counts as the agent there too. */
 export function cookieTokens(
   auth: Auth,

@@ -38,9 +38,14 @@ export function soundsLikeDollars(unit: string): boolean {
   return /^(usd|dollars?)$/i.test(unit);
 }
 
-/** A number of units with no word after it: `1500`, or `$0.0015` if the unit is money. */
-export function formatFigure(amount: number, unit: string): string {
-  return unit === MONEY_UNIT ? formatMoney(amount) : `${amount}`;
+/** A number of units as a policy would have it: `1500`, or `$0.0015` if the unit is money. */
+export function figureOf(amount: number, unit: string | undefined): number | string {
+  return unit === MONEY_UNIT ? formatMoney(amount) : amount;
+}
+
+/** A unit's name for people, beside figures from `figureOf`. */
+export function unitLabel(unit: string): string {
+  return unit === MONEY_UNIT ? 'money' : unit;
 }
 
 /** Such as `1500 tokens` or `$20`. */

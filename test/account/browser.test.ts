@@ -30,6 +30,16 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     };
   }
 
+  test('a share of a budget in money is previewed as money', async () => {
+    const app = await site({}, { user: [{ limit: '$25', resets: 'monthly' }] });
+    await app.call('bot');
+    const { field, see } = await open(app);
+    await field.fill('42');
+    await see('Up to $10.50 per month');
+    await field.fill('0.01');
+    await see('Up to $0.0025 per month');
+  });
+
   test.each([true, false])('a user reins in an agent (JavaScript: %s)', async (javaScriptEnabled) => {
     const app = await site();
     await app.call('bot', 10);

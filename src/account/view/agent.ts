@@ -67,9 +67,9 @@ function statusLine({ words }: View, { status, share, maxShare }: Agent): Html |
 function meter({ words }: View, limit: LimitUsage, use: Agent['limits'][number] | undefined): Html {
   const { used = 0, limit: allowance = 0, own } = use ?? {};
   return html`<div class="use">
-    <p><b>${words.number(used)}</b> ${words.say('usedOf', { limit: words.amount(limit, allowance) })}</p>
+    <p><b>${words.figure(limit, used)}</b> ${words.say('usedOf', { limit: words.amount(limit, allowance) })}</p>
     <svg class="meter" aria-hidden="true"><rect width="${percent(used, allowance)}" height="100%"/></svg>
-    ${own !== undefined && html`<p class="note">${words.say('useOwn', { count: own })}</p>`}
+    ${own !== undefined && html`<p class="note">${words.say('useOwn', { count: words.figure(limit, own) })}</p>`}
   </div>`;
 }
 

@@ -15,14 +15,11 @@ export function quotaCard(view: View): Html {
 
   function limitBar(limit: LimitUsage, index: number): Html {
     const segments = segmentsOf(view, limit, index);
-    const { period } = limit;
-    const resets =
-      period.kind === 'calendar' &&
-      words.say(period.resets === 'daily' ? 'resetsDaily' : 'resetsMonthly', { zone: words.zone(period.timeZone) });
+    const resets = words.resets(limit);
     const entry = ({ label, units, hue }: Segment): Html =>
-      html`<li><i class="swatch ${hue}"></i><bdi>${label}</bdi> <b>${words.number(units)}</b></li>`;
+      html`<li><i class="swatch ${hue}"></i><bdi>${label}</bdi> <b>${words.figure(limit, units)}</b></li>`;
     return html`<div class="limit ${index === 0 ? 'first' : ''}">
-      <p class="figure"><b>${words.number(limit.used)}</b>
+      <p class="figure"><b>${words.figure(limit, limit.used)}</b>
         ${words.say('used', { limit: words.amount(limit, limit.limit) })}${resets && html`. ${resets}`}</p>
       ${bar(segments)}
       <ul class="${index === 0 ? 'legend' : 'unseen'}">${segments.map(entry)}</ul>

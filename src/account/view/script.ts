@@ -1,3 +1,5 @@
+import { MONEY_FORMATS } from '../dollars.ts';
+
 /**
  * Runs in the browser. The server renders everything; this fetches it again and changes only what differs, so that
  * focus, typing and a screen reader's place all stay. It is text, so that no build step can alter what the CSP hashes.
@@ -9,6 +11,7 @@ const main = document.querySelector('main');
 const alert = document.getElementById('alert');
 const announcer = document.getElementById('announcer');
 const numbers = new Intl.NumberFormat(document.documentElement.lang);
+const MONEY_FORMATS = ${JSON.stringify(MONEY_FORMATS)};
 /** Forms with input that is not saved yet. */
 const edited = new Set([...document.querySelectorAll('form:has(.error:not(:empty))')]);
 let saves = 0;
@@ -57,6 +60,11 @@ async function load(query, options) {
   const template = document.createElement('template');
   template.innerHTML = await response.text();
   return template.content;
+}
+
+function dollars(millionths) {
+  const { usual, small, smallBelow } = MONEY_FORMATS;
+  return (millionths / 1e6).toLocaleString(document.documentElement.lang, millionths < smallBelow ? small : usual);
 }
 
 function warn(text) {
@@ -123,7 +131,8 @@ main.addEventListener('input', ({ target }) => {
     const { size, most, one, other } = amount.dataset;
     const part = Number((BigInt(size) * BigInt(Math.round(share * 100))) / 10000n);
     const units = share && Math.min(most, Math.max(1, part));
-    amount.textContent = units === 1 ? one : other.replace('#', numbers.format(units));
+    const figure = 'money' in amount.dataset ? dollars(units) : numbers.format(units);
+    amount.textContent = units === 1 ? one : other.replace('#', () => figure);
   }
 });
 

@@ -1,6 +1,7 @@
 import { html } from 'hono/html';
 import type { LimitUsage } from '../../engine/usage.ts';
 import { allowanceOf } from '../../model/limit.ts';
+import { MONEY_UNIT } from '../../policy/money.ts';
 import type { Percent } from '../../policy/values.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
@@ -32,7 +33,7 @@ export function shareForm(view: View, agent: Agent | undefined, share: Percent, 
         Math.round(Number.parseFloat(percent) * 100),
       );
     const most = unitsAt(highest);
-    return html`<span data-size="${size}" data-most="${most}" data-one="${words.amount(limit, 1)}"
+    return html`<span data-size="${size}" data-most="${most}" ${limit.unit === MONEY_UNIT && 'data-money'} data-one="${words.amount(limit, 1)}"
       data-other="${words.amount(limit, 2, '#')}">${words.amount(limit, Math.min(most, unitsAt(share)))}</span>`;
   }
 

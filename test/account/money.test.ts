@@ -1,0 +1,29 @@
+import { expect, test } from 'vitest';
+import { site } from './site.ts';
+
+async function textAfter(microusd, options = {}) {
+  const app = await site(options, { user: [{ limit: '$2,000', resets: 'weekly' }] });
+  await app.quotas.charge({ user: 'ada', agent: 'bot' }, { cost: { microusd } });
+  const [, main] = (await (await app.get()).text()).split(/<\/?main/);
+  return main.replace(/<[^>]*>/g, '').replace(/\s+/g, ' ');
+}
+
+test.each([
+  [1, '$0.000001'],
+  [4249, '$0.0042'],
+  [99_600, '$0.10'],
+  [500_000, '$0.50'],
+  [3_141_592, '$3.14'],
+  [20_000_000, '$20'],
+])('%i millionths are shown as %s', async (microusd, shown) => {
+  const text = await textAfter(microusd);
+  expect(text).toContain(`${shown} of $2,000 per week in use. Resets on Monday, UTC.`);
+  expect(text).toContain(`“bot” ${shown}`);
+  expect(text).toContain(`${shown} of $1,000 per week`);
+  expect(text).toContain('you keep $400 per week');
+  expect(text).not.toContain('microusd');
+});
+
+test("money is written as in the page's language", async () => {
+  expect(await textAfter(2_500_000, { brand: { locale: 'de' } })).toContain('2,50 $ of 2.000 $ per week');
+});

@@ -1,0 +1,77 @@
+import Anthropic from '@anthropic-ai/sdk';
+import { GoogleGenAI } from '@google/genai';
+import OpenAI from 'openai';
+import { describe, expect, test } from 'vitest';
+import { problem } from '../../src/gateway/answers.ts';
+import { challenge } from '../../src/http/guard.ts';
+import { startSite } from '../support/gateway.ts';
+
+const messages = [{ role: 'user', content: 'Hello' }];
+
+/** Each makes one call with the client's default retries, and gives its key as the client does by itself. */
+const CLIENTS = {
+  openai: (baseURL, apiKey, fetch) =>
+    new OpenAI({ baseURL, apiKey, fetch }).chat.completions.create({ model: 'm', messages }),
+  anthropic: (baseURL, apiKey, fetch) =>
+    new Anthropic({ baseURL, apiKey, authToken: null, fetch }).messages.create({ model: 'm', max_tokens: 9, messages }),
+  gemini: (baseUrl, apiKey, fetch) =>
+    new GoogleGenAI({ apiKey, vertexai: false, httpOptions: { baseUrl, fetch } }).models.generateContent({
+      model: 'm',
+      contents: 'Hello',
+    }),
+};
+
+describe.each(Object.entries(CLIENTS))('the %s client', (_, ask) => {
+  async function start(cost) {
+    const site = await startSite(
+      { policy: { user: [{ limit: '$20', resets: 'weekly' }] }, routes: [{ match: '/*', cost }] },
+      (_, response) => response.setHeader('content-type', 'application/json').end('{}'),
+    );
+    async function call(key = site.authorization.replace('Bearer ', '')) {
+      let tries = 0;
+      const counting = (...args) => {
+        tries++;
+        return fetch(...args);
+      };
+      const error = await ask(site.gateway.url, key, counting).then(
+        () => undefined,
+        (thrown) => thrown,
+      );
+      return { tries, status: error?.status, message: error?.message };
+    }
+    return { ...site, call };
+  }
+
+  const once = (status, words) => ({ tries: 1, status, message: expect.stringContaining(words) });
+
+  test('takes a token as its API key, shows why it is refused, and does not retry in vain', async () => {
+    const { call, used, gateway, reload } = await start('$6');
+    expect(await call()).toEqual({ tries: 1 });
+    expect(await used()).toEqual([6_000_000]);
+    expect(await call('sk-wrong')).toMatchObject({ tries: 1, status: 401 });
+
+    await reload({ routes: [{ match: '/*', cost: '$11' }] });
+    expect(await call()).toEqual(once(429, '($10 per calendar week) ever allows. Do not retry'));
+
+    await reload({ policy: { user: [{ limit: '$20', per: '1h' }] } });
+    await call();
+    expect(await call()).toEqual(once(429, "left of this agent's share of the user's quota ($10 per 1h). Retry in"));
+
+    await gateway.quotas.pause({ user: 'u1', agent: 'a1' });
+    expect(await call()).toEqual(once(403, 'The user has paused this agent'));
+  });
+
+  test.each([
+    [problem(400, 'The body must be JSON.'), 'The body must be JSON.'],
+    [problem(413, 'The body is too large.'), 'The body is too large.'],
+    [challenge({ kind: 'invalid', detail: 'The token has expired.' }), 'The token has expired.'],
+    [challenge({ kind: 'unreachable' }), 'The credentials cannot be checked at the moment'],
+  ])('shows the words of any other answer (%#)', async ({ status, headers, body }, words) => {
+    // The wait is cut short, since a client retries a 503.
+    const answer = async () => new Response(body, { status, headers: { ...headers, 'retry-after-ms': '1' } });
+    await expect(ask('http://gateway.invalid', 'key', answer)).rejects.toMatchObject({
+      status,
+      message: expect.stringContaining(words),
+    });
+  });
+});
