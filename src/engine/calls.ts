@@ -3,9 +3,10 @@ import { LimitSet } from '../model/applied-limit.ts';
 import { allowanceOf, type BasisPoints, type Limit, MAX_UNITS, OVERHEAD_UNIT } from '../model/limit.ts';
 import { ALL_AGENTS, type Holder } from '../model/owner-state.ts';
 import { NO_ESTIMATE, NOT_COUNTED } from '../model/transaction.ts';
-import { amountOf, type Cost } from '../policy/cost.ts';
+import { type Amounts, amountOf, type Cost } from '../policy/cost.ts';
 import type { Operator, Plan, Policy, Tenant } from '../policy/policy.ts';
 import { Memo } from './memo.ts';
+import { reservationsFor, wantedIn } from './reserving.ts';
 import { sharedLimit, tallyOf } from './shared-limit.ts';
 import type { TenantShares } from './tenant-shares.ts';
 import type { UnservedCallers } from './unserved.ts';
@@ -13,6 +14,8 @@ import type { UnservedCallers } from './unserved.ts';
 /** What a call asks for, whoever makes it. */
 export interface Request {
   readonly cost: Cost;
+  /** The most that a hold may come to cost. */
+  readonly upTo?: Amounts | undefined;
   /** Whether the cost is an estimate, and the call takes a slot until it is settled. */
   readonly isHold: boolean;
   /** How many messages it has that spend no quota. */
@@ -55,6 +58,10 @@ export class Calls {
   private readonly agentOverhead: Limit;
   private readonly userLimits = this.memoOfUserLimits(false);
   private readonly userLimitsWithOverhead = this.memoOfUserLimits(true);
+  /** By the units that a hold reserves, with commas between. */
+  private readonly reserving = new Memo(
+    (set: LimitSet) => new Memo((units: string) => set.with(reservationsFor(set.limits, units.split(',')))),
+  );
   private readonly tallies = new Memo(
     (operator: Operator) => new Memo((tenant: Tenant | undefined) => this.compileTallies(operator, tenant)),
   );
@@ -84,9 +91,11 @@ export class Calls {
       : NONE;
     const meetsFloodLimit = request.overhead > 0 || (request.isHold && this.unserved.has(caller));
     const userLimits = meetsFloodLimit ? this.userLimitsWithOverhead : this.userLimits;
-    const limits = userLimits.get(plan).get(tallies).get(share);
+    const own = userLimits.get(plan).get(tallies).get(share);
+    const limits = request.upTo === undefined ? own : this.reserving.get(own).get(Object.keys(request.upTo).join());
     const units = new Array<number>(limits.limits.length);
-    for (let i = 0; i < units.length; i++) units[i] = unitsOf(limits.limits[i] as Limit, request);
+    for (let i = 0; i < own.limits.length; i++) units[i] = unitsOf(own.limits[i] as Limit, request);
+    for (let i = own.limits.length; i < units.length; i++) units[i] = reservedOf(limits.limits[i] as Limit, request);
 
     const shared = this.sharedLimitsOf(caller, request);
     const sharedUnits = new Array<number>(shared.length);
@@ -143,12 +152,20 @@ export class Calls {
   }
 }
 
-function unitsOf({ unit, period }: Limit, { cost, isHold, overhead, slots, reports, isPaid }: Request): number {
+/** A probe is judged like the call that it comes ahead of, but leaves the reserving to that call. */
+function reservedOf({ unit }: Limit, { cost, upTo = {}, isPaid, isProbe }: Request): number {
+  if (isPaid) return NOT_COUNTED;
+  return isProbe ? 0 : wantedIn(unit, cost, upTo);
+}
+
+function unitsOf({ unit, period }: Limit, { cost, upTo, isHold, overhead, slots, reports, isPaid }: Request): number {
   if (unit === OVERHEAD_UNIT) return overhead || NO_ESTIMATE;
   if (isPaid && period.kind !== 'concurrent') return NOT_COUNTED;
   const amount = amountOf(cost, unit);
   if (amount === undefined) {
-    const mayReport = isHold && period.kind !== 'concurrent' && (reports?.includes(unit) ?? true);
+    const isNamed =
+      reports === undefined || reports.includes(unit) || (upTo !== undefined && Object.hasOwn(upTo, unit));
+    const mayReport = isHold && period.kind !== 'concurrent' && isNamed;
     return mayReport ? NO_ESTIMATE : NOT_COUNTED;
   }
   // An estimate of 0 holds 1, so that it cannot skip a spent budget.

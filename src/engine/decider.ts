@@ -11,6 +11,7 @@ import { Calls, type Request, type ResolvedCaller } from './calls.ts';
 import { decisionOf, inShadow, refusal, UNLIMITED } from './decision.ts';
 import { blockReasonOf, refusalWithoutGrant, shareOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
+import { checkUpTo } from './reserving.ts';
 import { UnservedCallers } from './unserved.ts';
 
 const MAX_NAME_LENGTH = 200;
@@ -47,6 +48,7 @@ export class Decider {
   decide(caller: Caller, request: Request): Decided {
     checkCaller(caller);
     checkCost(request.cost, this.policy.units);
+    if (request.upTo !== undefined) checkUpTo(request.upTo, request.cost, this.policy.units);
     if (caller.agent === undefined) return this.decideWithoutSettings(caller, request);
     const plan = planOf(this.policy, caller.plan);
     const account = this.parts.settings.visit(caller);

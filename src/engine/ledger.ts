@@ -8,9 +8,10 @@ import {
 } from '../counters/counters.ts';
 import { type AppliedLimit, expiryOf, loadLimit, type StoredLimit, storeLimit } from '../model/applied-limit.ts';
 import { type HeldUnits, moveSlots, setTotal } from '../model/held-units.ts';
-import { type Limit, OVERHEAD_UNIT } from '../model/limit.ts';
+import { type Limit, OVERHEAD_UNIT, reservedKeyOf } from '../model/limit.ts';
 import type { Holder, SavedHold } from '../model/owner-state.ts';
 import { HOUR_MS } from '../model/period.ts';
+import { isReservation, withNothingReserved } from '../model/reservations.ts';
 import type { Change } from '../model/update.ts';
 import type { Amounts } from '../policy/cost.ts';
 import type { TenantShares } from './tenant-shares.ts';
@@ -58,15 +59,13 @@ export class Ledger {
   }
 
   /** A limit in a unit that the estimate lacked gets a line of 0, so that a true cost in that unit is recorded too. */
-  static of(call: Call, { at, violations, leases }: StoreVerdict): Ledger {
+  static of(call: Call, { at, violations, leases, applied, units }: StoreVerdict): Ledger {
     const lines: Line[] = [];
-    const applied = call.limits.at(at);
+    const taken = units ?? withNothingReserved(applied, call.units);
     for (let i = 0; i < applied.length; i++) {
       const limit = call.limits.limits[i] as Limit;
       if (!wasCharged(limit, violations)) continue;
-      lines.push(
-        lineOf('user', call.user, call.holder, limit, applied[i] as AppliedLimit, call.units[i] as number, at),
-      );
+      lines.push(lineOf('user', call.user, call.holder, limit, applied[i] as AppliedLimit, taken[i] as number, at));
     }
     for (let i = 0; i < call.shared.length; i++) {
       const { table, owner, holder, limit, limits } = call.shared[i] as SharedLimit;
@@ -188,7 +187,10 @@ export class Ledger {
     const changes: Change[] = [];
     for (const line of this.lines) {
       if (line.table !== 'user') break;
-      const total = line.limit.kind === 'concurrent' ? (freeSlots ? 0 : undefined) : totalOf(line, totals);
+      let total: number | undefined;
+      if (line.limit.kind !== 'concurrent') total = totalOf(line, totals);
+      else if (freeSlots) total = 0;
+      else if (isReservation(line.limit)) total = stillReserved(line, changes);
       if (total !== undefined) setTotal(line, total, now, changes);
     }
     return changes;
@@ -227,6 +229,12 @@ function lineOf(
   at: number,
 ): Line {
   return { limit, entries: [expiryOf(limit, at), Math.max(0, units)], table, owner, holder, unit };
+}
+
+/** What `changes` add to a running call's cost comes out of its reservation. */
+function stillReserved({ limit, entries }: Line, changes: readonly Change[]): number {
+  const spent = changes.find((change) => change.units > 0 && reservedKeyOf(change.limit.key) === limit.key);
+  return Math.max(0, (entries[1] as number) - (spent?.units ?? 0));
 }
 
 function isShortRate({ unit, limit }: Line): boolean {

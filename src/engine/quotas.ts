@@ -30,6 +30,7 @@ import { Flusher, type WaitUntil } from './flusher.ts';
 import { Hold } from './hold.ts';
 import { type Loop, loopDetector } from './loops.ts';
 import { createProbe } from './probe.ts';
+import { reservationOf } from './reserving.ts';
 import { resumeHold } from './resume.ts';
 import { closeHold } from './saved-holds.ts';
 import { SlotRenewer } from './slot-renewer.ts';
@@ -237,7 +238,8 @@ export function createQuotas(options: QuotasOptions): Quotas {
       const key = keyOf(user);
       const account = await readWithTenantless(settings, user);
       const plan = user.plan === undefined ? planLastSeen(decider.policy, account) : planOf(decider.policy, user.plan);
-      return usageOf(decider.policy, plan, await counters.usage(key, plan.limits), account, now());
+      const pools = await counters.usage(key, [...plan.limits, ...plan.limits.map(reservationOf)]);
+      return usageOf(decider.policy, plan, pools, account, now());
     },
     async history(user, { hours = 24 } = {}) {
       keyOf(user);
@@ -289,9 +291,12 @@ function endOf(decision: Decision): Promise<unknown> | undefined {
 
 function requestOf(options: ChargeOptions | undefined, isHold: boolean, { units }: Policy): Request {
   if (options === undefined) return { cost: 1, isHold, overhead: 0, slots: 1 };
-  const { cost = 1, overhead = 0, slots = 1, reports } = options ?? {};
+  const { cost = 1, upTo, overhead = 0, slots = 1, reports } = options ?? {};
   checkAmount(overhead, 'overhead');
   checkAmount(slots, 'slots');
   if (reports !== undefined) checkReports(reports, units);
-  return { cost, isHold, overhead, slots: Math.max(1, slots), reports };
+  if (upTo !== undefined && !isHold) {
+    throw new QuotaError('invalid-cost', 'upTo is only for hold, since the cost of a charge is final');
+  }
+  return { cost, upTo, isHold, overhead, slots: Math.max(1, slots), reports };
 }

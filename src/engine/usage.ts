@@ -32,6 +32,8 @@ export interface LimitUsage {
   readonly used: number;
   readonly person: number;
   readonly agents: number;
+  /** What running calls have reserved with `upTo`, if anything. It is no part of `used`. */
+  readonly reserved?: number;
 }
 
 export interface GrantUsage {
@@ -68,9 +70,11 @@ export interface GrantLimitUsage {
   readonly used: number;
   /** Only for a surplus agent: how much of `used` is its own. */
   readonly own?: number;
+  /** What its running calls have reserved with `upTo`, if anything. It is no part of `used`. */
+  readonly reserved?: number;
 }
 
-/** `pools` are those of the plan's limits, in order. */
+/** `pools` are those of the plan's limits in order, and then those of what is reserved under each. */
 export function usageOf(
   policy: Policy,
   plan: Plan,
@@ -78,10 +82,11 @@ export function usageOf(
   account: StoredAccount,
   now: number,
 ): Usage {
+  const reservedPools = pools.slice(plan.limits.length);
   const limits = plan.limits.map(({ name, unit, period, size, ceiling, shadow }, index): LimitUsage => {
-    const { person, grants, surplus } = pools[index] as PoolUse;
-    const agents = [...grants.values()].reduce((sum, units) => sum + units, surplus);
-    const use = { used: person + agents, person, agents };
+    const [pool, reserved] = [pools[index] as PoolUse, reservedPools[index] as PoolUse];
+    const [person, agents] = [pool.person, heldByAgents(pool)];
+    const use = { used: person + agents, person, agents, ...ifReserved(reserved.person + heldByAgents(reserved)) };
     return { name, unit, period, shadow: shadow || policy.shadow, limit: size, reserve: size - ceiling, ...use };
   });
   const known = new Map(account.grants.map((grant) => [grant.agent, grant]));
@@ -98,6 +103,7 @@ export function usageOf(
       name: limit.name,
       limit: allowanceOf(limit, Math.min(share, maxShare)),
       ...useBy(agent, surplus, pools[index] as PoolUse),
+      ...ifReserved(heldBy(agent, reservedPools[index] as PoolUse)),
     }));
     const { paused = false, nickname, name, operator, firstSeen, lastSeen } = grant ?? {};
     const shareChosen = grant?.share !== undefined;
@@ -121,8 +127,20 @@ export function usageOf(
   return { plan: plan.name, defaultShare, defaultShareChosen, tooManyNewAgents, limits, grants };
 }
 
+function heldByAgents({ grants, surplus }: PoolUse): number {
+  return [...grants.values()].reduce((sum, units) => sum + units, surplus);
+}
+
+function heldBy(agent: string, { grants, portions }: PoolUse): number {
+  return (grants.get(agent) ?? 0) + (portions.get(agent) ?? 0);
+}
+
+function ifReserved(reserved: number): { readonly reserved?: number } {
+  return reserved > 0 ? { reserved } : {};
+}
+
 function useBy(agent: string, isSurplus: boolean, pool: PoolUse): Pick<GrantLimitUsage, 'used' | 'own'> {
-  const own = (pool.grants.get(agent) ?? 0) + (pool.portions.get(agent) ?? 0);
+  const own = heldBy(agent, pool);
   return isSurplus ? { used: Math.max(own, pool.surplus), own } : { used: own };
 }
 

@@ -1,4 +1,4 @@
-import type { Limit, Period } from './limit.ts';
+import { isReservedKey, type Limit, type Period } from './limit.ts';
 import { HOUR_MS, spanAround } from './period.ts';
 
 /** A rolling counter groups its units into so many buckets a window. That bounds its size, and wastes 5% at most. */
@@ -12,7 +12,7 @@ export interface AppliedLimit {
   readonly key: string;
   readonly kind: Period['kind'] | 'aligned';
   readonly shadow: boolean;
-  /** It only counts: see `Limit.tallyOf`. */
+  /** It only counts, and refuses nothing: see `Limit.tallyOf` and reservations.ts. */
   readonly isTally: boolean;
   readonly size: number;
   readonly ceiling: number;
@@ -81,6 +81,11 @@ export class LimitSet {
     return this.applied;
   }
 
+  /** This set, with further counters after its limits. */
+  with(counters: readonly Limit[]): LimitSet {
+    return new LimitSet([...this.limits, ...counters], this.allowanceOf);
+  }
+
   private applyAt(now: number): void {
     this.applied = this.limits.map((limit) => apply(limit, this.allowanceOf(limit), now));
     this.startsAt = Math.max(...this.applied.map(({ startsAt }) => startsAt));
@@ -90,7 +95,7 @@ export class LimitSet {
 
 function apply(limit: Limit, allowance: number, now: number): AppliedLimit {
   const { period } = limit;
-  const figures = { ...limit, isTally: limit.tallyOf !== undefined };
+  const figures = { ...limit, isTally: limit.tallyOf !== undefined || isReservedKey(limit.key) };
   if (period.kind !== 'calendar') {
     const kind = period.kind === 'rolling' && period.aligned ? 'aligned' : period.kind;
     return appliedLimit(figures, allowance, kind, [period.perMs]);

@@ -9,7 +9,7 @@ export interface Reading {
   readonly held: number;
   /** Units held by the person and all agents together. */
   readonly used: number;
-  /** What this caller can really spend now, in one call or many. */
+  /** What this caller can really spend now, in one call or many. What running calls have reserved is not in it. */
   readonly remaining: number;
   /** If this limit refused the call or has nothing left, the wait; else the time until the caller's oldest use expires. */
   readonly resetMs: number;
@@ -31,6 +31,8 @@ export interface Violation {
   readonly limit: Limit;
   /** `Infinity` if the call can never fit. */
   readonly waitMs: number;
+  /** Set if the call would fit but for what running calls have reserved with `upTo`. The wait is then only a hint. */
+  readonly reserved?: true;
 }
 
 export type Reason = 'exhausted' | 'too-costly' | 'paused' | 'pending' | 'denied' | 'unavailable';
@@ -73,11 +75,11 @@ export type Decision = Allowed | Refused;
 export interface Held extends Allowed {
   /** Replaces the estimate in each unit given, and frees the call's slots. */
   settle(cost: number | Readonly<Record<string, number>>): Promise<void>;
-  /** Frees the call's slots, and keeps the estimate. */
+  /** Frees the call's slots and what it has reserved, and keeps the estimate. */
   release(): Promise<void>;
   /** Replaces the cost so far in each unit given, and leaves the call open. */
   revise(cost: number | Readonly<Record<string, number>>): Promise<void>;
-  /** Frees the call's slots, and leaves it open to be settled later. */
+  /** Frees the call's slots and what it has reserved, and leaves it open to be settled later. */
   freeSlots(): Promise<void>;
   /**
    * Saves the hold in the counter store, and gives an id with which any process can settle or release it. Its slots

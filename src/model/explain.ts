@@ -4,9 +4,18 @@ import { type AppliedLimit, expiryOf, type LimitSet } from './applied-limit.ts';
 import type { Reading, SharedReading, Violation } from './decision.ts';
 import { type Limit, OVERHEAD_UNIT, type UserScope } from './limit.ts';
 import { AGENTS, type Holder, type OwnerState, PERSON, type Pool, type Row } from './owner-state.ts';
-import { isWithinShare, room, waitMs } from './rules.ts';
+import { withReserved } from './reservations.ts';
+import { fits, isWithinShare, room, SLOT_WAIT_MS, waitMs } from './rules.ts';
 import { asSeenBy } from './surplus.ts';
-import { isRefusedBy, NO_ESTIMATE, NOT_COUNTED, type Refusals, roomNeeded, type Units } from './transaction.ts';
+import {
+  isRefusedBy,
+  type Judgement,
+  NO_ESTIMATE,
+  NOT_COUNTED,
+  refusalsOf,
+  roomNeededUnder,
+  type Units,
+} from './transaction.ts';
 
 /** A call, as far as its user's limits are concerned. */
 export interface UserCall {
@@ -24,6 +33,10 @@ export interface Verdict {
   readonly shared?: SharedReading | undefined;
   /** The call was charged unless one of these is enforced. A shadow limit among them was not charged either way. */
   readonly violations: readonly Violation[];
+  /** The user's limits, as they were applied to the call. */
+  readonly applied: readonly AppliedLimit[];
+  /** For a hold with `upTo`: the call's units, with what it has reserved in place of what it wanted to. */
+  readonly units?: Units | undefined;
 }
 
 export const NO_VIOLATIONS: readonly Violation[] = [];
@@ -46,12 +59,13 @@ export function tightestReading({ readings, violations }: Verdict): Reading | un
 export function explain(
   user: OwnerState,
   { holder, limits: set, units }: UserCall,
-  refusals: Refusals,
+  applied: readonly AppliedLimit[],
+  judgement: Judgement,
   sharedViolations: readonly Violation[],
   now: number,
 ): Verdict {
   const state = asSeenBy(user, holder);
-  const applied = set.at(now);
+  const refusals = refusalsOf(judgement);
   const own = state.findRow(holder);
   // An empty array would get room for 17 readings at its first.
   const readings = new Array<Reading>(applied.length);
@@ -59,18 +73,16 @@ export function explain(
   let slotCount = 0;
   let violations = NO_VIOLATIONS;
   for (let i = 0; i < applied.length; i++) {
-    const cost = roomNeeded(units[i] as number);
     const limit = applied[i] as AppliedLimit;
-    if (cost === NOT_COUNTED || limit.isTally) continue;
+    if (units[i] === NOT_COUNTED || limit.isTally) continue;
     const written = set.limits[i] as Limit;
     const pool = state.findPool(limit.key);
     let wait = Infinity;
     if (isRefusedBy(refusals, i)) {
-      wait = waitMs(state, pool, own, limit, cost, now);
-      violations = [
-        ...violations,
-        { scope: scopeOf(state, pool, own, limit, cost, now), limit: written, waitMs: wait },
-      ];
+      const cost = roomNeededUnder(state, own, applied, units, i, now);
+      const violation = violationOf(state, pool, own, limit, written, cost, now);
+      wait = violation.waitMs;
+      violations = [...violations, violation];
     } else if (units[i] === NO_ESTIMATE) {
       // Such a remainder does not count down from call to call, and would hide the limit that does.
       continue;
@@ -78,9 +90,9 @@ export function explain(
     if (limit.shadow || written.unit === OVERHEAD_UNIT) continue;
 
     const held = state.heldAt(pool, own, now);
-    const remaining = room(state, pool, own, limit, now);
+    const remaining = room(withReserved(state, limit, now), pool, own, limit, now);
     let resetMs = wait;
-    if (wait === Infinity && remaining === 0) resetMs = waitMs(state, pool, own, limit, 1, now);
+    if (wait === Infinity && remaining === 0) resetMs = violationOf(state, pool, own, limit, written, 1, now).waitMs;
     else if (wait === Infinity) resetMs = (held > 0 ? state.nextExpiry(pool, own, now) : expiryOf(limit, now)) - now;
     const reading = {
       limit: written,
@@ -101,7 +113,38 @@ export function explain(
     at: now,
     readings,
     violations: sharedViolations.length === 0 ? violations : violations.concat(sharedViolations),
+    applied,
+    units: typeof judgement === 'number' ? undefined : judgement.units,
   };
+}
+
+function violationOf(
+  state: OwnerState,
+  pool: Pool,
+  own: Row,
+  limit: AppliedLimit,
+  written: Limit,
+  units: number,
+  now: number,
+): Violation {
+  if (!isOnlyReserved(state, pool, own, limit, units, now)) {
+    const scope = scopeOf(state, pool, own, limit, units, now);
+    return { scope, limit: written, waitMs: waitMs(state, pool, own, limit, units, now) };
+  }
+  const scope = scopeOf(withReserved(state, limit, now), pool, own, limit, units, now);
+  return { scope, limit: written, waitMs: SLOT_WAIT_MS, reserved: true };
+}
+
+/** For a call that does not fit now: whether it would, but for what running calls have reserved. */
+function isOnlyReserved(
+  state: OwnerState,
+  pool: Pool,
+  own: Row,
+  limit: AppliedLimit,
+  units: number,
+  now: number,
+): boolean {
+  return withReserved(state, limit, now) !== state && fits(state, pool, own, limit, units, now);
 }
 
 /** Which of a user's counters is too full for a refused call. */

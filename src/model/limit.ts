@@ -24,6 +24,18 @@ export interface Limit {
   readonly tallyOf?: { readonly scope: SharedScope; readonly key: string };
 }
 
+/** No unit or period has a `+` in its name. It is stored, so every later release must read it. */
+const RESERVED = '+reserved';
+
+/** Names the counter of what is reserved under the limit with this key. See reservations.ts. */
+export function reservedKeyOf(key: string): string {
+  return key + RESERVED;
+}
+
+export function isReservedKey(key: string): boolean {
+  return key.endsWith(RESERVED);
+}
+
 export type UserScope = 'grant' | 'agents' | 'user';
 export type SharedScope = 'operator' | 'tenant' | 'service';
 export type Scope = UserScope | SharedScope;

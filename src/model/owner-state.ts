@@ -1,5 +1,6 @@
 import { BUCKETS, bucketStart } from './applied-limit.ts';
 import { agentOf, isPortion, isSurplusCaller, judgedAs, SURPLUS } from './holders.ts';
+import { isReservedKey } from './limit.ts';
 
 /** Who holds units: an agent as holders.ts names it, or `undefined` for the person. */
 export type Holder = string | undefined;
@@ -86,6 +87,8 @@ export class OwnerState {
   largeCalls: Map<string, LargeCall> | undefined = undefined;
   /** By agent, the rows that are surplus agents' portions, if there are any. See surplus.ts. */
   portions: Map<string, Row> | undefined = undefined;
+  /** Whether it has a pool of reserved units. See reservations.ts. */
+  mayHaveReserved = false;
   private numbers: readonly number[] = NONE;
   /** By counter: the entries before its newest. */
   private older: (readonly number[] | undefined)[] | undefined = undefined;
@@ -203,6 +206,7 @@ export class OwnerState {
   reshape(keys: readonly string[], agents: readonly string[]): void {
     const before = this.numbers === NONE ? undefined : Object.assign(new OwnerState(), this);
     this.keys = shared(keys);
+    this.mayHaveReserved = keys.some(isReservedKey);
     this.agents = agents.length > FEW_AGENTS ? agents.slice() : shared(agents);
     this.numbers = emptyCounters(this.rowCount * keys.length);
     this.older = undefined;
@@ -217,6 +221,7 @@ export class OwnerState {
   protected shareCountersOf(source: OwnerState): void {
     this.keys = source.keys;
     this.agents = source.agents;
+    this.mayHaveReserved = source.mayHaveReserved;
     this.numbers = source.numbers;
     this.older = source.older;
     this.starved = source.starved;

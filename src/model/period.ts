@@ -5,37 +5,63 @@ export const DAY_MS = 24 * HOUR_MS;
 
 type Calendar = Extract<Period, { kind: 'calendar' }>;
 
-/** One calendar day or month, in Unix milliseconds. It includes `startsAt`, and not `endsAt`. */
+/** One calendar day, week or month, in Unix milliseconds. It includes `startsAt`, and not `endsAt`. */
 export interface Span {
   readonly startsAt: number;
   readonly endsAt: number;
 }
 
+const MOST_DAYS = { daily: 1, weekly: 7, monthly: 31 };
+
 /** The longest that units can be held without being renewed. */
 export function lengthOf(period: Period): number {
   if (period.kind !== 'calendar') return period.perMs;
-  return (period.resets === 'daily' ? 25 : 31 * 24 + 1) * HOUR_MS;
+  return MOST_DAYS[period.resets] * DAY_MS + HOUR_MS;
 }
 
 /** The last few spans that were found in each calendar, by its kind and time zone. A search takes about a millisecond. */
 const knownSpans = new Map<string, Span[]>();
 
-/** The day or month that `at` lies in. It searches for the edges, since a day may have 23 or 25 hours. */
-export function spanAround({ resets, timeZone }: Calendar, at: number): Span {
-  const calendar = `${resets} ${timeZone}`;
+/**
+ * The day, week or month that `at` lies in. A week starts on Monday, and a month on its day `renewsOn`, or on its last day
+ * if it has fewer. This searches for the edges, since a day may have 23 or 25 hours.
+ */
+export function spanAround({ resets, timeZone }: Calendar, at: number, renewsOn = 1): Span {
+  const calendar = `${resets} ${renewsOn} ${timeZone}`;
   const known = knownSpans.get(calendar) ?? [];
   const found = known.find(({ startsAt, endsAt }) => startsAt <= at && at < endsAt);
   if (found) return found;
 
-  const day = resets === 'daily' ? 'numeric' : undefined;
-  const { format } = new Intl.DateTimeFormat('en-US', { timeZone, month: 'numeric', day });
-  const date = format(at);
+  const numberAt = (time: number): number => periodNumber(resets, dateIn(timeZone, time), renewsOn);
+  const number = numberAt(at);
   const span = {
-    startsAt: firstTime(at - 32 * DAY_MS, at, (time) => format(time) === date),
-    endsAt: firstTime(at, at + 32 * DAY_MS, (time) => format(time) !== date),
+    startsAt: firstTime(at - 32 * DAY_MS, at, (time) => numberAt(time) === number),
+    endsAt: firstTime(at, at + 32 * DAY_MS, (time) => numberAt(time) !== number),
   };
   knownSpans.set(calendar, [span, ...known.slice(0, 7)]);
   return span;
+}
+
+/** A date on the wall calendar. January is 1. */
+type LocalDate = [month: number, day: number, year: number];
+
+const dateFormats = new Map<string, Intl.DateTimeFormat>();
+
+function dateIn(timeZone: string, at: number): LocalDate {
+  const format = dateFormats.get(timeZone) ?? new Intl.DateTimeFormat('en-US', { timeZone });
+  dateFormats.set(timeZone, format);
+  return format.format(at).split('/').map(Number) as LocalDate;
+}
+
+/** It is the same for all dates of one period, and one more in the next. */
+function periodNumber(resets: Calendar['resets'], [month, day, year]: LocalDate, renewsOn: number): number {
+  if (resets === 'monthly') {
+    const lastDay = new Date(Date.UTC(year, month, 0)).getUTCDate();
+    return 12 * year + month - (day < Math.min(renewsOn, lastDay) ? 1 : 0);
+  }
+  const days = Date.UTC(year, month - 1, day) / DAY_MS;
+  // Day 0, 1 January 1970, was three days after a Monday.
+  return resets === 'daily' ? days : Math.floor((days + 3) / 7);
 }
 
 /** The first millisecond after `after`, and `latest` at most, that passes a test which stays passed from then on. */

@@ -1,7 +1,8 @@
 import { type AppliedLimit, expiryOf, isCurrent } from './applied-limit.ts';
 import { type Lease, type LeaseRequest, lease } from './lease.ts';
 import type { Holder, OwnerState } from './owner-state.ts';
-import { charge, isAdmitted, isRefusedBy, type Refusals, type Units } from './transaction.ts';
+import { withNothingReserved } from './reservations.ts';
+import { charge, isAdmitted, isRefusedBy, type Judgement, refusalsOf, type Units } from './transaction.ts';
 import { applyUpdate, type Change, type StoredUpdate } from './update.ts';
 
 export interface ChargeRecord {
@@ -32,7 +33,7 @@ export type JudgedRecord = ChargeRecord | LeaseRecord;
 /** A record that was written for one day or month and stamped in another does nothing. Its writer sends it again. */
 export const WRONG_PERIOD = 'wrong period';
 
-export type Outcome = Refusals | Lease | boolean | typeof WRONG_PERIOD;
+export type Outcome = Judgement | Lease | boolean | typeof WRONG_PERIOD;
 
 /** Every process applies the same records at the same times, and so reaches the same state and the same outcomes. */
 export function applyRecord(state: OwnerState, record: LogRecord, at: number): Outcome {
@@ -50,8 +51,10 @@ export function changesOf(record: JudgedRecord, outcome: Outcome, at: number): C
     const { units, expiresAt } = outcome as Lease;
     return units === 0 ? [] : [{ limit: record.limits[0], expiresAt, units }];
   }
-  const { limits, units, mayPass } = record;
-  const refusals = outcome as Refusals;
+  const { limits, mayPass } = record;
+  const judgement = outcome as Judgement;
+  const refusals = refusalsOf(judgement);
+  const units = typeof judgement === 'number' ? withNothingReserved(limits, record.units) : judgement.units;
   if (!mayPass || !isAdmitted(limits, refusals)) return [];
   return limits
     .map((limit, i) => ({ limit, expiresAt: expiryOf(limit, at), units: units[i] as number }))

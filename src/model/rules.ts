@@ -9,8 +9,8 @@ import { endLargeCall, largeCallAhead, setLargeCall } from './large-call.ts';
 import { AGENTS, FIRST_GRANT, type OwnerState, PERSON, type Pool, type Row } from './owner-state.ts';
 import { firstTime } from './period.ts';
 
-/** Nobody knows when a slot will be freed, so its wait is a hint. */
-const SLOT_WAIT_MS = 1000;
+/** Nobody knows when a slot or a reservation will be freed, so its wait is a hint. */
+export const SLOT_WAIT_MS = 1000;
 
 /** Refusals cost an agent nothing, so this is what bounds a pool when an agent calls under ever new ids. */
 const MAX_STARVED = 32;

@@ -4,7 +4,8 @@ import { type AppliedLimit, expiryOf } from './applied-limit.ts';
 import { isAheadOfClock, rewind } from './clock-step.ts';
 import { isSurplusCaller } from './holders.ts';
 import { isAnyLargeCallWaiting } from './large-call.ts';
-import { ABSENT, type Holder, type OwnerState, type Pool } from './owner-state.ts';
+import { ABSENT, type Holder, type OwnerState, type Pool, type Row } from './owner-state.ts';
+import { capReservations, fitsBesideReserved, hasReservations, roomNeededToReserve } from './reservations.ts';
 import { fits, isLargeCall, makeRoom, markStarved, starvationEnd, starves, take } from './rules.ts';
 import { asSeenBy, countPortion } from './surplus.ts';
 
@@ -22,8 +23,29 @@ export function roomNeeded(units: number): number {
   return units === NO_ESTIMATE ? 1 : units;
 }
 
+/** Like `roomNeeded`, under the user's limit at `index`. Its pool must be open. */
+export function roomNeededUnder(
+  state: OwnerState,
+  own: Row,
+  limits: readonly AppliedLimit[],
+  units: Units,
+  index: number,
+  now: number,
+): number {
+  const cost = roomNeeded(units[index] as number);
+  if (cost <= 1 || !hasReservations(limits)) return cost;
+  return roomNeededToReserve(state, own, limits, limits[index] as AppliedLimit, cost, now);
+}
+
 /** The limits that have no room for a call: bit `i` stands for the limit at index `i`. Only tallies come after 31. */
 export type Refusals = number;
+
+/** What came of a call. For a hold with `upTo`, `units` are the call's, with what it got in place of what it wanted. */
+export type Judgement = Refusals | { readonly refusals: Refusals; readonly units: Units };
+
+export function refusalsOf(judgement: Judgement): Refusals {
+  return typeof judgement === 'number' ? judgement : judgement.refusals;
+}
 
 export function isRefusedBy(refusals: Refusals, index: number): boolean {
   return index < 32 && (refusals & (1 << index)) !== 0;
@@ -52,20 +74,35 @@ export function charge(
   units: Units,
   mayPass: boolean,
   now: number,
+): Judgement {
+  if (!hasReservations(limits)) return chargeUnits(state, holder, limits, units, mayPass, now);
+  for (const [i, limit] of limits.entries()) if (units[i] !== NOT_COUNTED) openPool(state, limit, now);
+  const capped = capReservations(state, holder, limits, units, now);
+  return { refusals: chargeUnits(state, holder, limits, capped, mayPass, now), units: capped };
+}
+
+function chargeUnits(
+  state: OwnerState,
+  holder: Holder,
+  limits: readonly AppliedLimit[],
+  units: Units,
+  mayPass: boolean,
+  now: number,
 ): Refusals {
   // A grant gets its row only when there is something to keep, so refused calls under new ids leave nothing behind.
   let own = state.findRow(holder);
   let refusals: Refusals = 0;
   for (let i = 0; i < limits.length; i++) {
     const limit = limits[i] as AppliedLimit;
-    const cost = roomNeeded(units[i] as number);
-    if (cost === NOT_COUNTED) continue;
+    if (units[i] === NOT_COUNTED) continue;
     const pool = openPool(state, limit, now);
     if (limit.isTally) continue;
     const seen = asSeenBy(state, holder);
-    if (fits(seen, pool, own, limit, cost, now)) continue;
+    const cost = roomNeededUnder(seen, own, limits, units, i, now);
+    const fitsBesideUse = fits(seen, pool, own, limit, cost, now);
+    if (fitsBesideUse && fitsBesideReserved(seen, pool, own, limit, cost, now)) continue;
     refusals |= 1 << i;
-    if (!starves(seen, pool, own, limit, cost, now)) continue;
+    if (fitsBesideUse || !starves(seen, pool, own, limit, cost, now)) continue;
     own = state.openRow(holder, now);
     markStarved(state, pool, own, limit, now);
     if (isLargeCall(asSeenBy(state, holder), pool, own, limit, cost, now)) makeRoom(state, own, limit, cost, now);
@@ -104,12 +141,14 @@ export function preview(
   let refusals: Refusals = 0;
   for (let i = 0; i < limits.length; i++) {
     const limit = limits[i] as AppliedLimit;
-    const cost = roomNeeded(units[i] as number);
-    if (cost === NOT_COUNTED || limit.isTally) continue;
+    if (units[i] === NOT_COUNTED || limit.isTally) continue;
     const pool = state.findPool(limit.key);
     if (pool === ABSENT || isAheadOfClock(state, pool, limit, now)) return undefined;
-    if (fits(state, pool, own, limit, cost, now)) continue;
+    const cost = roomNeededUnder(state, own, limits, units, i, now);
+    const fitsBesideUse = fits(state, pool, own, limit, cost, now);
+    if (fitsBesideUse && fitsBesideReserved(state, pool, own, limit, cost, now)) continue;
     refusals |= 1 << i;
+    if (fitsBesideUse) continue;
     const extensionMs = starvationEnd(limit, now) - state.starvedUntil(pool, own);
     const matters = extensionMs > Math.min(STARVATION_STEP_MS, limit.perMs / 2);
     const isNewLargeCall = !isAnyLargeCallWaiting(state, limit, now) && isLargeCall(state, pool, own, limit, cost, now);

@@ -7,6 +7,11 @@ export interface User {
   readonly user: string;
   readonly tenant?: string | undefined;
   readonly plan?: string | undefined;
+  /**
+   * The day of the month, from 1 to 31, on which the user's own monthly budgets start afresh. Without it, they keep the
+   * day that they have, which at first is the 1st.
+   */
+  readonly renewsOn?: number | undefined;
 }
 
 /** One user's permission to one agent. */
@@ -54,6 +59,7 @@ export interface AnonymousCaller {
   readonly address: string;
   readonly user?: undefined;
   readonly tenant?: undefined;
+  readonly renewsOn?: undefined;
   readonly person?: undefined;
   readonly agent?: undefined;
   readonly machine?: undefined;
@@ -68,6 +74,13 @@ const MACHINE_PREFIX = '(machine)';
 export function checkUser(user: User): void {
   checkId(user?.user, 'user');
   if (user.tenant !== undefined) checkId(user.tenant, 'tenant');
+  if (user.renewsOn !== undefined) checkRenewsOn(user.renewsOn);
+}
+
+function checkRenewsOn(day: unknown): void {
+  if (typeof day === 'number' && Number.isInteger(day) && day >= 1 && day <= 31) return;
+  const found = typeof day === 'number' || day === null ? day : `of type ${typeof day}`;
+  throw new QuotaError('invalid-caller', `renewsOn must be a day of the month from 1 to 31, but is ${found}`);
 }
 
 export function checkGrant(grant: Grant): void {
@@ -132,8 +145,8 @@ export function userKey({ user: id, tenant }: User): string {
 export function accountOfCaller(caller: User | MachineCaller): User {
   if ((caller as MachineCaller | undefined)?.machine !== true) return caller;
   checkUser(caller);
-  const { user, tenant, plan } = caller;
-  return { user: user.startsWith(MACHINE_PREFIX) ? user : MACHINE_PREFIX + user, tenant, plan };
+  const { user, tenant, plan, renewsOn } = caller;
+  return { user: user.startsWith(MACHINE_PREFIX) ? user : MACHINE_PREFIX + user, tenant, plan, renewsOn };
 }
 
 /** The key of the counters that a caller uses. A user, a machine and an address never have the same key. */

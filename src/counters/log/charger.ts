@@ -35,7 +35,9 @@ export class Charger {
     const replica = this.parts.replicas.open('user', call.user);
     const refusal = replica.refusals?.has(call.holder) ? this.previewRefusal(call, replica) : undefined;
     if (refusal === undefined) return this.reserve(call, replica);
-    const isForSlotsAlone = refusal.violations.every(({ limit }) => limit.shadow || limit.period.kind === 'concurrent');
+    const isForSlotsAlone = refusal.violations.every(
+      ({ limit, reserved }) => reserved || limit.shadow || limit.period.kind === 'concurrent',
+    );
     if (replica.refusals?.isTrusted(call.holder, isForSlotsAlone, this.parts.clock.steady())) return refusal;
     return this.recheck(call, replica);
   }
@@ -49,7 +51,7 @@ export class Charger {
     if (refusals === undefined) return undefined;
     const shared = leases.preview(call, replica, now);
     if (isAdmitted(limits, refusals) && !leases.isCertain(shared, call, replica, now)) return undefined;
-    return leases.withReading(explain(state, call, refusals, shared, now), call, replica);
+    return leases.withReading(explain(state, call, limits, refusals, shared, now), call, replica);
   }
 
   /** A call that is likely to be refused again only reads the logs, and takes no leased units. */
@@ -108,10 +110,10 @@ export class Charger {
 
   private admit(call: Call, replica: Replica, reservation: Reservation, verdict: StoreVerdict): StoreVerdict {
     reservation.close(true);
-    const { at, readings, shared, violations } = verdict.unjudged
+    const { at, readings, shared, violations, applied, units } = verdict.unjudged
       ? verdict
       : this.parts.leases.withReading(verdict, call, replica);
-    return { at, readings, shared, violations, leases: reservation.tickets };
+    return { at, readings, shared, violations, applied, units, leases: reservation.tickets };
   }
 
   private noteRefusal({ holder }: Call, replica: Replica): void {
@@ -129,14 +131,15 @@ export class Charger {
     verdict: Verdict,
   ): Promise<StoreVerdict> {
     if (!(await restoring)) return this.admit(call, replica, reservation, verdict);
-    const { holder, limits, units } = call;
+    const { holder, limits } = call;
+    const units = verdict.units ?? call.units;
     const skipped = limits.limits.reduce(
       (bits, limit, i) => (wasCharged(limit, verdict.violations) ? bits : bits | (1 << i)),
       0,
     );
     const taken = changesOf(
-      { kind: 'charge', holder, limits: limits.at(verdict.at), units, mayPass: true },
-      skipped,
+      { kind: 'charge', holder, limits: verdict.applied, units, mayPass: true },
+      verdict.units ? { refusals: skipped, units } : skipped,
       verdict.at,
     );
     this.parts.replicas.open('user', call.user).submit(new UpdateStep({ holder, changes: negated(taken) }));

@@ -4,7 +4,7 @@ import type { Holder } from '../../model/owner-state.ts';
 /** For so long after the store has confirmed a refusal, this process refuses the caller from its replica alone. */
 export const TRUST_MS = 1000;
 
-/** Another process may free a slot at any moment, so the store is asked this often before a lack of slots is trusted. */
+/** Another process may free a slot or a reservation at any moment, so the store is asked this often before that refusal is trusted. */
 const SLOT_CHECKS = 3;
 
 const MOST_HOLDERS = 1000;

@@ -136,7 +136,7 @@ class OnDemandCounters implements Counters {
       return (await this.#open()).charge(call);
     } catch (error) {
       if (!(error instanceof QuotaError && error.code === 'settings-unavailable')) throw error;
-      return { at: this.now(), readings: [], violations: [], unavailable: true };
+      return { at: this.now(), readings: [], violations: [], applied: [], unavailable: true };
     }
   }
 

@@ -1,6 +1,7 @@
 // What the embedded journal holds for an owner. These are stored formats, which every later release must read.
 
-import type { OwnerState } from '../../model/owner-state.ts';
+import { isReservedKey } from '../../model/limit.ts';
+import { OwnerState } from '../../model/owner-state.ts';
 import { loadSnapshot, type Snapshot, takeSnapshot } from '../../model/snapshot.ts';
 import type { Table } from '../counters.ts';
 import type { Entry, Expiring } from './journal.ts';
@@ -19,8 +20,19 @@ export function entryKey(table: Table, owner: string): Key {
 }
 
 export function entryOf(table: Table, state: KeptState): Expiring {
-  const entry: Format2 = [entryKey(table, state.owner), takeSnapshot(state)];
+  const entry: Format2 = [entryKey(table, state.owner), takeSnapshot(withoutReserved(state))];
   return { entry, expiresAt: state.expiresAt };
+}
+
+/** The calls that have reserved units end with this process. */
+function withoutReserved(state: OwnerState): OwnerState {
+  if (!state.mayHaveReserved) return state;
+  const copy = Object.assign(new OwnerState(), state);
+  copy.reshape(
+    state.keys.filter((key) => !isReservedKey(key)),
+    state.agents,
+  );
+  return copy;
 }
 
 /** Puts an entry into tables that hold nothing of that owner yet. */
