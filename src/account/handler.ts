@@ -68,7 +68,7 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     }
     if (!methodsOf(endpoint).includes(request.method)) throw new Failure('wrong-method');
     if (!isRead && isCrossSite(request, options.origin, endpoint ? 'json' : 'form')) throw new Failure('cross-site');
-    c.set('user', { user: visitor.user, tenant: visitor.tenant, plan: visitor.plan });
+    c.set('user', { user: visitor.user, tenant: visitor.tenant, plan: visitor.plan, renewsOn: visitor.renewsOn });
     return next();
   });
 

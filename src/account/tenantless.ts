@@ -22,7 +22,8 @@ export async function activityOf(
 
   const [usage, histories] = await read(user);
   if (user.tenant === undefined) return [usage, histories];
-  const [outside, outsideHistories] = (await read({ user: user.user, plan: usage.plan }).catch(orNothing)) ?? [];
+  const [outside, outsideHistories] =
+    (await read({ ...user, tenant: undefined, plan: usage.plan }).catch(orNothing)) ?? [];
   const tenantless = new Map(outside?.grants.map((grant) => [grant.agent, grant]));
   const grants = usage.grants.map((grant) => {
     const there = tenantless.get(grant.agent);

@@ -24,6 +24,7 @@ export const TEXTS = {
   resetsDaily: 'Resets at midnight, {zone}.',
   resetsWeekly: 'Resets on Monday, {zone}.',
   resetsMonthly: 'Resets on the first of the month, {zone}.',
+  resetsOn: 'Resets on {date}, {zone}.',
 
   agents: 'Your agents',
   emptyTitle: 'No agents yet',

@@ -66,9 +66,17 @@ export class Words {
   }
 
   /** When a budget starts afresh. A rate never does. */
-  resets({ period }: LimitUsage): string | undefined {
+  resets({ period, resetsAt }: LimitUsage): string | undefined {
     if (period.kind !== 'calendar') return undefined;
-    return this.say(RESET_TEXTS[period.resets], { zone: this.#zone(period.timeZone) });
+    const { resets, timeZone } = period;
+    const zone = this.#zone(timeZone);
+    if (resets === 'monthly' && resetsAt !== undefined) {
+      const end = new Date(resetsAt);
+      const date = end.toLocaleDateString(this.locale, { timeZone, month: 'long', day: 'numeric' });
+      const isFirst = end.toLocaleDateString('en-US', { timeZone, day: 'numeric' }) === '1';
+      if (!isFirst) return this.say('resetsOn', { date, zone });
+    }
+    return this.say(RESET_TEXTS[resets], { zone });
   }
 
   /** Such as "Eastern Time" for America/New_York. */

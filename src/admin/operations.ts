@@ -43,9 +43,9 @@ export const OPERATIONS = {
     'Charge an estimate, and take a concurrency slot',
     requests.holdRequest,
     replies.holdReply,
-    async ({ caller: written, cost, reports, lifetime = DEFAULT_LIFETIME_MS }, context) => {
+    async ({ caller: written, cost, upTo, reports, lifetime = DEFAULT_LIFETIME_MS }, context) => {
       const caller = written as Caller;
-      const held = await context.quotas.hold(caller, { cost, reports });
+      const held = await context.quotas.hold(caller, { cost, upTo, reports });
       if (!held.allowed) return refusedReply(held, caller, context);
       return { ...allowedReply(held, caller), hold: await held.detach(lifetime) };
     },

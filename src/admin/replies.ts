@@ -43,16 +43,20 @@ const period = z.union([
   z.object({ kind: z.literal('concurrent'), perMs: units }),
 ]);
 
+const reserved = units.optional().describe('What running calls have reserved with `upTo`. It is no part of `used`.');
+
 const limitUsage = z.object({
   name: z.string(),
-  unit: z.string(),
+  unit: z.string().describe('Money has the unit microusd: millionths of a US dollar.'),
   period,
+  resetsAt: z.number().optional().describe('Only for a budget: when its present period ends, in Unix milliseconds.'),
   shadow: z.boolean(),
   limit: units,
   reserve: units,
   used: units,
   person: units,
   agents: units,
+  reserved,
 });
 
 const grantLimitUsage = z.object({
@@ -60,6 +64,7 @@ const grantLimitUsage = z.object({
   limit: units,
   used: units.describe('For a surplus agent, this includes what the others that share its allowance hold.'),
   own: units.optional().describe('Only for a surplus agent: how much of `used` is its own.'),
+  reserved,
 });
 
 const grantUsage = z.object({

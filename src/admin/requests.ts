@@ -12,6 +12,13 @@ function optional<T>(schema: z.ZodType<T>): z.ZodType<T | undefined> {
   return schema.nullish().transform((value) => value ?? undefined);
 }
 
+const DAY_RULE = 'must be a day of the month, from 1 to 31';
+const renewsOn = z
+  .int({ error: DAY_RULE })
+  .min(1, DAY_RULE)
+  .max(31, DAY_RULE)
+  .describe("The day of the month on which the user's monthly budgets start afresh.");
+
 const user = { user: id, tenant: optional(id) };
 const grant = { ...user, agent: id };
 
@@ -19,6 +26,7 @@ const caller = section({
   user: optional(id),
   tenant: optional(id),
   plan: optional(id),
+  renewsOn: optional(renewsOn),
   agent: optional(id),
   agentName: optional(z.string({ error: 'must be text' })),
   person: optional(flag),
@@ -27,7 +35,8 @@ const caller = section({
   address: optional(id),
 }).describe('A user with exactly one of agent, person: true and machine: true; or an address alone.');
 
-const cost = costSchema.describe('A number of requests, or whole amounts by unit.');
+const cost = costSchema.describe('A number of requests, whole amounts by unit, or dollars such as "$0.01".');
+const upTo = costSchema.describe('The most that it may cost. So much is reserved while it runs, or else what is left.');
 const reports = reportsSchema.describe('The units that it may be settled in, beyond those of cost. Default: all.');
 const HOLD_RULE = 'must be the id that /v1/hold gave';
 const hold = z.string({ error: HOLD_RULE }).regex(HOLD_ID, HOLD_RULE);
@@ -40,12 +49,13 @@ export const chargeRequest = section({ caller, cost: optional(cost) });
 export const holdRequest = section({
   caller,
   cost: optional(cost),
+  upTo: optional(upTo),
   reports: optional(reports),
   lifetime: optional(lifetime),
 });
 export const settleRequest = section({ hold, cost });
 export const releaseRequest = section({ hold });
-export const usageRequest = section({ ...user, plan: optional(id) });
+export const usageRequest = section({ ...user, plan: optional(id), renewsOn: optional(renewsOn) });
 export const userRequest = section(user);
 export const grantRequest = section(grant);
 export const shareRequest = section({ ...grant, share });

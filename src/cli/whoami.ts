@@ -76,6 +76,7 @@ function describeCaller(caller: KnownCaller, policy: Policy): { accepted: boolea
     operator: operator && (operator.name ?? 'unverified'),
     tenant: caller.tenant,
     plan: caller.plan ?? 'default',
+    renews: caller.renewsOn && `on day ${caller.renewsOn} of the month`,
   };
   const lines = table(Object.entries(facts).flatMap(([key, fact]) => (fact === undefined ? [] : [[key, fact]])));
   if (operator?.denied) return { accepted: false, lines: [...lines, '', 'Refused with 403: its operator is denied.'] };

@@ -32,6 +32,9 @@ export function detailOf(
       if (refused.violations[0]?.limit.unit === OVERHEAD_UNIT) {
         return `Too many handshakes, lists and other free messages, or calls that never reached the service.${wait}`;
       }
+      if (refused.violations.length > 0 && refused.violations.every(({ reserved }) => reserved)) {
+        return `What is left of ${limitOf(refused, caller)} is held for calls that are still running.${wait} A call holds less if it bounds its output, as with max_tokens.`;
+      }
       return `Too little is left of ${limitOf(refused, caller)}.${wait}${raise}`;
     case 'too-costly':
       return `This call costs more than ${limitOf(refused, caller)} ever allows. Do not retry: waiting will not help.${raise}`;
@@ -61,7 +64,7 @@ function limitOf({ scope, violations, limits }: Refused, caller: Caller): string
   const reading = limits.find(({ limit }) => limit.key === key);
   if (!reading || (scope !== 'grant' && scope !== 'user')) return owner;
   const { limit, allowance } = reading;
-  return `${owner} (${formatAmount(scope === 'grant' ? allowance : limit.size, limit.unit)} ${periodOf(limit)})`;
+  return `${owner} (${formatAmount(scope === 'grant' ? allowance : limit.size, limit.unit)} ${periodOf(limit, caller)})`;
 }
 
 function ownerOf(scope: Scope, { address, machine }: Caller): string {
@@ -69,8 +72,8 @@ function ownerOf(scope: Scope, { address, machine }: Caller): string {
   return scope === 'user' && machine ? "this client's quota" : OWNERS[scope];
 }
 
-function periodOf({ period }: Limit): string {
+function periodOf({ period }: Limit, { renewsOn }: Caller): string {
   if (period.kind === 'concurrent') return 'at once';
   if (period.kind === 'rolling') return `per ${formatDuration(period.perMs)}`;
-  return CALENDARS[period.resets];
+  return period.resets === 'monthly' && renewsOn !== undefined ? 'per billing month' : CALENDARS[period.resets];
 }

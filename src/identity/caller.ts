@@ -1,5 +1,6 @@
 import type { KnownCaller } from '../policy/caller.ts';
 import { operatorOfClient, type Policy } from '../policy/policy.ts';
+import { UNREADABLE_DAY } from './claims.ts';
 import type { Subject } from './identity.ts';
 
 /** The agent of a request that has the person's credentials and a signature that proves nothing. */
@@ -12,12 +13,14 @@ export function callerOf(subject: Subject, policy: Policy): KnownCaller {
   const { account, role } = subject;
   const { user, tenant } = account;
   const plan = account.plan === undefined ? undefined : policy.plans.get(account.plan)?.name;
-  if (role === 'person') return { user, tenant, plan, person: true };
+  const renewsOn = account.renewsOn === UNREADABLE_DAY ? undefined : account.renewsOn;
+  if (role === 'person') return { user, tenant, plan, renewsOn, person: true };
   // Never undefined, which would let an agent id that equals a listed client spend that operator's quota.
   const operator = operatorNameOf(subject, policy) ?? null;
-  if (role === 'machine') return { user, tenant, plan, machine: true, operator, client: clientUnless(user, subject) };
+  if (role === 'machine')
+    return { user, tenant, plan, renewsOn, machine: true, operator, client: clientUnless(user, subject) };
   const { agent, name: agentName } = role;
-  return { user, tenant, plan, agent, agentName, operator, client: clientUnless(agent, subject) };
+  return { user, tenant, plan, renewsOn, agent, agentName, operator, client: clientUnless(agent, subject) };
 }
 
 /** The subject's client, unless it is the same as the caller's own `id`. */
@@ -38,8 +41,8 @@ function operatorNameOf({ client, operator }: Subject, policy: Policy): string |
 /** The caller of a signed request, which is never the person. `operator` is null unless the signature verified. */
 export function signedBy(caller: KnownCaller, operator: string | null, policy: Policy): KnownCaller {
   if (!caller.person) return { ...caller, operator };
-  const { user, tenant, plan } = caller;
-  if (operator === null) return { user, tenant, plan, agent: UNVERIFIED_AGENT, operator };
+  const { user, tenant, plan, renewsOn } = caller;
+  if (operator === null) return { user, tenant, plan, renewsOn, agent: UNVERIFIED_AGENT, operator };
   const agentName = policy.operators.get(operator)?.displayName;
-  return { user, tenant, plan, agent: `(signed:${operator})`, agentName, operator };
+  return { user, tenant, plan, renewsOn, agent: `(signed:${operator})`, agentName, operator };
 }

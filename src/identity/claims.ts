@@ -31,6 +31,15 @@ export function asId(value: unknown): string | undefined {
   return isId(text) ? text : undefined;
 }
 
+/** Stands for a `renewsOn` that is no day of the month. It is reported and then dropped, so that it locks nobody out. */
+export const UNREADABLE_DAY = 0;
+
+/** A claim as a day of the month, such as 15 or "05". */
+export function asDay(value: unknown): number | undefined {
+  if (value === undefined || value === null || value === '') return undefined;
+  return Number(/^\s*(0?[1-9]|[12]\d|3[01])\s*$/.exec(asId(value) ?? '')?.[1] ?? UNREADABLE_DAY);
+}
+
 /** The id at `path`, if present. Any other value there is an error, since ignoring it would change who is charged. */
 export function idAt(claims: Claims, path: string | undefined): string | undefined {
   const value = path === undefined ? undefined : claimAt(claims, path);
@@ -59,8 +68,13 @@ export function accountIn(claims: Claims, issuer: Issuer, userClaim: string): Pa
   // Many issuers let anyone type any address into their profile.
   if (userClaim === 'email' && String(claims.email_verified) === 'false')
     throw new BadClaims('email', 'is not verified');
-  const { tenant = issuer.provider.tenant, plan } = issuer.names;
-  return { user: read(userClaim), tenant: read(tenant), plan: plan && asId(claimAt(claims, plan)) };
+  const { tenant = issuer.provider.tenant, plan, renewsOn } = issuer.names;
+  return {
+    user: read(userClaim),
+    tenant: read(tenant),
+    plan: plan && asId(claimAt(claims, plan)),
+    renewsOn: asDay(renewsOn && claimAt(claims, renewsOn)),
+  };
 }
 
 export function audiencesIn({ aud }: Claims): unknown[] {

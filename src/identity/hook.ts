@@ -1,21 +1,28 @@
 import { once } from 'node:events';
 import type { User } from '../policy/caller.ts';
 import { ID_RULE } from '../policy/values.ts';
-import { asId, BadClaims } from './claims.ts';
+import { asDay, asId, BadClaims } from './claims.ts';
 import type { Awaitable, Claims } from './identity.ts';
 
 const DEADLINE_MS = 5000;
 
-/** `user`, `tenant` and `plan` are what the claims give without the hook, with the issuer's prefix. */
+/** `user`, `tenant`, `plan` and `renewsOn` are what the claims give without the hook, with the issuer's prefix. */
 export interface HookContext extends Partial<User> {
   readonly issuer: string;
 }
 
 type Id = string | number;
-type HookResult = Id | { readonly user: Id; readonly tenant?: Id | undefined; readonly plan?: string | undefined };
+type HookResult =
+  | Id
+  | {
+      readonly user: Id;
+      readonly tenant?: Id | undefined;
+      readonly plan?: string | undefined;
+      readonly renewsOn?: number | string | undefined;
+    };
 
 /**
- * Maps verified claims to the application's own user. If the hook returns only an id, the claims' tenant and plan are
+ * Maps verified claims to the application's own user. If the hook returns only an id, the rest of what the claims give is
  * kept. Returning nothing means that there is no such user (401). Throwing means that the look-up failed (503).
  */
 export type UserHook = (claims: Claims, context: HookContext) => Awaitable<HookResult | null | undefined>;
@@ -32,5 +39,5 @@ export async function askHook(hook: UserHook, claims: Claims, context: HookConte
   const [user, tenant, plan] = [named.user, named.tenant, named.plan].map(asId);
   if (user === undefined) throw new Error(`the user hook's user ${ID_RULE}`);
   if (tenant === undefined && (named.tenant ?? '') !== '') throw new Error(`the user hook's tenant ${ID_RULE}`);
-  return { user, tenant, plan };
+  return { user, tenant, plan, renewsOn: asDay(named.renewsOn) };
 }

@@ -2,6 +2,7 @@ import type { Quotas } from '../engine/quotas.ts';
 import type { KnownCaller } from '../policy/caller.ts';
 import type { AddressOf } from './address.ts';
 import { callerOf, signedBy } from './caller.ts';
+import { UNREADABLE_DAY } from './claims.ts';
 import { credentialReader } from './credentials.ts';
 import type { UserHook } from './hook.ts';
 import {
@@ -20,6 +21,8 @@ import { createSignatureVerifier, isSigned, unverified } from './signatures/inde
 
 const MAX_REPORTED_PLANS = 100;
 const MAX_REPORTED_AGENT_LENGTH = 100;
+const BAD_DAY =
+  "a user's renewsOn is not a day of the month from 1 to 31, so their budgets keep the day that they have";
 const NO_ORIGIN = unverified('No signature is checked unless publicUrl is set.');
 
 export interface IdentifierParts extends Partial<Dependencies> {
@@ -67,6 +70,7 @@ export function identifierFrom(parts: IdentifierParts): Identify {
     if (result.kind !== 'subject') return result;
     const caller = callerOf(result, quotas.policy);
     if (caller.plan === undefined && result.account.plan !== undefined) reportPlan(result.account.plan);
+    if (result.account.renewsOn === UNREADABLE_DAY && isDue(BAD_DAY)) onError(new Error(BAD_DAY));
     reportNearMisses(result, quotas.policy);
     // Where the credentials have verified an operator, a signature has nothing to add.
     const settled = !caller.person && caller.operator !== null;

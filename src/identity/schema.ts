@@ -38,7 +38,7 @@ const nameSchema = z.string({ error: NAME_RULE }).regex(/^[\w!#$%&'*+.^`|~-]+$/,
 const providerNames = Object.keys(PROVIDERS) as ProviderName[];
 
 const claim = idSchema.optional();
-const claimsSchema = section({ user: claim, agent: claim, tenant: claim, plan: claim });
+const claimsSchema = section({ user: claim, agent: claim, tenant: claim, plan: claim, renewsOn: claim });
 
 const lookups = {
   cache: durationSchema.refine((cacheMs) => !(cacheMs > 3_600_000), 'must be at most 1h').prefault('30s'),

@@ -1,5 +1,5 @@
 import { parseCookie } from 'cookie';
-import { asId, claimAt, idAt } from './claims.ts';
+import { asDay, asId, claimAt, idAt } from './claims.ts';
 import { type Checked, cachedCheck } from './credential-cache.ts';
 import {
   type Awaitable,
@@ -70,7 +70,8 @@ function resultIn(answer: Claims, { claims: names = {} }: SessionSpec, isCookie:
   const user = idAt(answer, names.user ?? 'user');
   if (user === undefined) return isCookie ? NOBODY : UNKNOWN_KEY;
   const tenant = idAt(answer, names.tenant ?? 'tenant');
-  const account = { user, tenant, plan: asId(claimAt(answer, names.plan ?? 'plan')) };
+  const plan = asId(claimAt(answer, names.plan ?? 'plan'));
+  const account = { user, tenant, plan, renewsOn: asDay(claimAt(answer, names.renewsOn ?? 'renewsOn')) };
   const subject = { kind: 'subject', account, operator: idAt(answer, 'operator') } as const;
   const agent = idAt(answer, names.agent ?? 'agent');
   if (agent !== undefined) return { ...subject, role: { agent, name: asId(answer.agentName) } };

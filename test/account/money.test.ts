@@ -27,3 +27,13 @@ test.each([
 test("money is written as in the page's language", async () => {
   expect(await textAfter(2_500_000, { brand: { locale: 'de' } })).toContain('2,50 $ of 2.000 $ per week');
 });
+
+test.each([
+  [undefined, 'Resets on the first of the month, UTC.'],
+  [15, 'Resets on June 15, UTC.'],
+  [31, 'Resets on June 30, UTC.'],
+])('a user whose billing day is %s reads "%s"', async (renewsOn, words) => {
+  const app = await site({}, { user: [{ limit: '$20', resets: 'monthly' }] });
+  const page = await app.get('', { 'x-user': JSON.stringify({ user: 'ada', renewsOn }) });
+  expect(await page.text()).toContain(words);
+});

@@ -128,3 +128,36 @@ test('slots are sent only when they refuse', () => {
   const { headers } = refuse('grant', { limits: [{ ...reading, limit: slots }] }, slots);
   expect(headers['ratelimit-policy']).toContain('"grant_slots";q=50;qu="concurrent-requests"');
 });
+
+describe('a budget in money', () => {
+  const budget = (resets) => {
+    const period = { kind: 'calendar', resets, timeZone: 'UTC' };
+    return { ...limit, key: `microusd/${resets}`, name: `microusd_${resets}`, unit: 'microusd', period, size: 20e6 };
+  };
+  const refusal = (limit, violation = {}, caller = AGENT) => {
+    const violations = [{ scope: 'grant', limit, waitMs: 1000, ...violation }];
+    const limits = [{ ...reading, limit, allowance: 2_500_000 }];
+    const refused = { allowed: false, reason: 'exhausted', scope: 'grant', retryAfterMs: 1000, violations, limits };
+    const { headers, body } = refusalAnswer(refused, caller, NOW_MS);
+    return { headers, detail: JSON.parse(body).detail };
+  };
+
+  test('is dollars in words, and whole millionths in headers', () => {
+    const { headers, detail } = refusal(budget('weekly'));
+    expect(detail).toContain('($2.50 per calendar week)');
+    expect(headers['ratelimit-policy']).toContain(
+      '"grant_microusd_weekly";q=2500000;grantquota-unit="microusd";w=604800',
+    );
+  });
+
+  test('is not called a calendar month where it follows a billing day', () => {
+    expect(refusal(budget('monthly')).detail).toContain('per calendar month');
+    expect(refusal(budget('monthly'), {}, { ...AGENT, renewsOn: 15 }).detail).toContain('per billing month');
+  });
+
+  test('is not called spent while it is only reserved, and invites a retry', () => {
+    const { headers, detail } = refusal(budget('monthly'), { reserved: true });
+    expect(detail).toMatch(/is held for calls that are still running\. Retry in 1 second\. .*bounds its output/);
+    expect(headers['x-should-retry']).toBeUndefined();
+  });
+});
