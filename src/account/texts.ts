@@ -22,7 +22,9 @@ export const TEXTS = {
   monthly: '{amount} per month',
   concurrent: '{amount} at once',
   resetsDaily: 'Resets at midnight, {zone}.',
+  resetsWeekly: 'Resets on Monday, {zone}.',
   resetsMonthly: 'Resets on the first of the month, {zone}.',
+  resetsOn: 'Resets on {date}, {zone}.',
 
   agents: 'Your agents',
   emptyTitle: 'No agents yet',
