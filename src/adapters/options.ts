@@ -7,7 +7,7 @@ import type { GuardOptions } from '../http/guard.ts';
 import type { Answer, GuardRequest } from '../http/message.ts';
 import { maxOpenSchema } from '../http/open-requests.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
-import { messageCostFaults, type RouteInput, routeFaults, routesSchema } from '../http/routes.ts';
+import { messageCostFaults, meterFaults, type RouteInput, routeFaults, routesSchema } from '../http/routes.ts';
 import {
   type AddressInput,
   type AddressOf,
@@ -86,6 +86,10 @@ function hasLeft({ response }: GuardRequest): boolean {
   return isOver;
 }
 
+const METER_NEEDS_GATEWAY =
+  "works only in the gateway, which sees the provider's response; give the route a cost as its estimate, and pass " +
+  'llmCost(response) from grantquota/llm to reportCost';
+
 const optionsSchema = section({
   quotas: quotasSchema<Quotas>(),
   caller: functionSchema('must be a function from a request to its caller').optional(),
@@ -103,7 +107,7 @@ const optionsSchema = section({
       const message = 'must be a function from a request to its caller, or else give identify, but not both';
       context.addIssue({ code: 'custom', path: ['caller'], message });
     }
-    addFaults(context, messageCostFaults(routes));
+    addFaults(context, [...messageCostFaults(routes), ...meterFaults(routes, METER_NEEDS_GATEWAY)]);
     addFaults(context, [...routeFaults(routes, policy.units), ...unitFaults(cost, policy.units, ['cost'])]);
   },
   { when: ({ issues }) => issues.length === 0 },

@@ -40,6 +40,7 @@ function lineOf(value: unknown, path: Path): string {
   const key = String(path.findLast((step) => typeof step === 'string'));
   const line = (shown: string, at = path): string => `${z.core.toDotPath(at)}: ${shown}`;
   if (value === null) return line(path[0] === 'policy' ? 'unlimited' : 'off');
+  if (path[0] === 'upstreamHeaders') return line(HIDDEN);
   if (typeof value === 'string') return line(SECRET_KEY.test(key) ? HIDDEN : JSON.stringify(redactUrl(value)));
   if (typeof value === 'number' && (key === MONEY_UNIT || path[0] === 'prices')) return line(formatMoney(value));
   // A cost's keys are units, which may have any name.

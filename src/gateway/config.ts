@@ -6,6 +6,7 @@ import { accountUrlSchema } from '../http/refusal.ts';
 import { routeFaults, routesSchema } from '../http/routes.ts';
 import { addressShape } from '../identity/address.ts';
 import { authSchema, originSchema } from '../identity/schema.ts';
+import { pricesSchema } from '../llm/prices.ts';
 import { mcpSchema, priceFaults } from '../mcp/config.ts';
 import { addFaults, faultsOf, section } from '../policy/faults.ts';
 import { compilePolicy } from '../policy/policy.ts';
@@ -14,6 +15,8 @@ import { durationSchema } from '../policy/values.ts';
 import { accountSchema } from './account/config.ts';
 import { countersSchema, isInPostgres } from './counters-config.ts';
 import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';
+import { meteredRouteFaults } from './llm/config.ts';
+import { upstreamHeadersSchema } from './third-party.ts';
 
 const LISTEN_RULE = 'must be an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or "[::]:8080"';
 
@@ -67,10 +70,14 @@ export function settingsKind(settings: string): 'memory' | 'postgres' | 'file' {
 
 const timeoutSchema = durationSchema.refine((timeoutMs) => !(timeoutMs > 86_400_000), 'must be at most 1d');
 
+const RESPONSE_MS = 300_000;
+/** A model may think for minutes before its first byte. OpenAI's and Anthropic's clients wait this long. */
+const METERED_RESPONSE_MS = 600_000;
+
 const timeoutsSchema = section({
   connect: timeoutSchema.prefault('5s'),
   upload: timeoutSchema.prefault('5m'),
-  response: timeoutSchema.prefault('5m'),
+  response: timeoutSchema.optional(),
   report: timeoutSchema.prefault('5s'),
   // Longer than most load balancers keep an idle connection (60 s), so they never reuse one that we are closing.
   clientIdle: timeoutSchema.prefault('75s'),
@@ -113,7 +120,8 @@ const NOT_BOTH = 'cannot be used with upstream, since your own proxy forwards th
 export const configSchema = section({
   listen: listenSchema.prefault('127.0.0.1:8080'),
   upstream: originSchema('http://127.0.0.1:3000').optional(),
-  preserveHost: z.boolean({ error: 'must be true or false' }).default(true),
+  upstreamHeaders: upstreamHeadersSchema.optional(),
+  preserveHost: z.boolean({ error: 'must be true or false' }).optional(),
   forwardAuth: forwardAuthSchema.optional(),
   publicUrl: originSchema('https://api.example.com').optional(),
   admin: adminSchema.prefault({}),
@@ -128,6 +136,7 @@ export const configSchema = section({
   accountUrl: accountUrlSchema.optional(),
   policy: writtenPolicySchema,
   routes: routesSchema.prefault([]),
+  prices: pricesSchema.optional(),
   // In YAML, `mcp:` with nothing under it is null.
   mcp: z.preprocess((written: z.input<typeof mcpSchema>) => written ?? {}, mcpSchema).optional(),
 })
@@ -140,8 +149,10 @@ export const configSchema = section({
   .superRefine(
     (config, context) => {
       const { counters, settings, account, publicUrl, routes, policy, auth, mcp } = config;
-      const { units, signatureAgents } = compilePolicy(policy);
+      const compiled = compilePolicy(policy);
+      const { units, signatureAgents } = compiled;
       const faults = [...routeFaults(routes, units), ...forwardAuthFaults(config)];
+      if (!config.forwardAuth) faults.push(...meteredRouteFaults(routes, compiled));
       if (config.upstream && config.forwardAuth) faults.push({ path: ['forwardAuth'], message: NOT_BOTH });
       if (mcp) faults.push(...priceFaults(mcp, units, ['mcp']));
       if (mcp && /^\/_quota(\/|$)/i.test(mcp.path)) faults.push({ path: ['mcp', 'path'], message: OWN_PATH });
@@ -160,7 +171,15 @@ export const configSchema = section({
   .transform(({ settings, ...rest }) => {
     // A fleet that counts in PostgreSQL needs no second database.
     const beside = rest.counters !== 'embedded' && isInPostgres(rest.counters) ? rest.counters.url : undefined;
-    return { ...rest, settings: settings ?? beside ?? './grantquota.db' };
+    const isMetered = rest.routes.some(({ meter }) => meter);
+    const { responseMs = isMetered ? METERED_RESPONSE_MS : RESPONSE_MS } = rest.timeouts;
+    return {
+      ...rest,
+      // A third party answers only to its own name.
+      preserveHost: rest.preserveHost ?? rest.upstreamHeaders === undefined,
+      timeouts: { ...rest.timeouts, responseMs },
+      settings: settings ?? beside ?? './grantquota.db',
+    };
   });
 
 /** A checked config, with every default filled in. */

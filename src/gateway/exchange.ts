@@ -3,7 +3,8 @@ import type { Duplex, Readable } from 'node:stream';
 import type { Dispatcher } from 'undici';
 import { fieldsForStatus } from '../http/merge.ts';
 import type { Fields } from '../http/message.ts';
-import { keepOpen } from '../http/node.ts';
+import { keepOpen, wasCut } from '../http/node.ts';
+import { isEventStream } from '../mcp/response-reader.ts';
 import type { MessageMeter } from './message-meter.ts';
 import { responseHeaders, type UpstreamHeaders } from './response-headers.ts';
 import { COST_FIELD } from './true-cost.ts';
@@ -34,8 +35,15 @@ export interface Watcher {
 export interface ExchangeOptions {
   /** The guard's headers for the response. */
   readonly fields: Fields;
+  /** Matches the names of the upstream's headers that the client must not get. */
+  readonly hiddenFields: RegExp | undefined;
   /** How long to wait for the cost once the client has left. It is 0 for a call that pays nothing. */
   readonly reportWaitMs: number;
+  /**
+   * Set if the cost is in the response's body. Once the client has left, a response that is not an event stream is read
+   * on for this long, since no part of it tells what the whole will cost.
+   */
+  readonly wholeResponseWaitMs: number | undefined;
   /** Whether to wait for a trailer that was not announced, if the head had no cost. */
   readonly expectsReport: boolean;
   onCost(field: string): void;
@@ -65,6 +73,8 @@ export class Exchange implements Dispatcher.DispatchHandler {
   #awaitsCost = true;
   /** Whether the headers have come, with no word of a cost in a trailer. */
   #isCostUnannounced = false;
+  #isEventStream = false;
+  #lingerTimer: NodeJS.Timeout | undefined;
   /** Set while the response is read on, with no client, only for its cost. It ends that wait. */
   #endLinger: (() => void) | undefined;
 
@@ -104,13 +114,18 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.#readCost(headers);
     this.watcher?.onHead(status, headers);
     this.#isCostUnannounced = !String(headers.trailer).toLowerCase().includes(COST_FIELD);
-    this.#awaitsCost = this.#mayEndWithCost(headers);
+    if (this.#options.wholeResponseWaitMs === undefined) this.#awaitsCost = this.#mayEndWithCost(headers);
+    else {
+      this.#isEventStream = isEventStream(headers['content-type']);
+      if (this.#endLinger && this.#isEventStream) this.#startLingerTimer();
+    }
     if (this.#endLinger && !this.#awaitsCost) {
       this.abort();
       return;
     }
     this.#bytesLeft = Number(headers['content-length'] ?? Infinity);
-    this.#response.writeHead(status, responseHeaders(headers, fieldsForStatus(status, this.#options.fields)));
+    const { fields, hiddenFields } = this.#options;
+    this.#response.writeHead(status, responseHeaders(headers, fieldsForStatus(status, fields), hiddenFields));
     this.#unsent = '';
     atEndOfTurn(() => this.#flush());
     // These are whole already. undici would take the Content-Length that a 304 may carry for a body cut short.
@@ -148,7 +163,8 @@ export class Exchange implements Dispatcher.DispatchHandler {
     const client = this.#response.socket;
     if (client && !this.#over && String(headers.upgrade).toLowerCase() === 'websocket') {
       this.#over = true;
-      openTunnel(client, upstream, responseHeaders(headers, this.#options.fields), this.meter);
+      const { fields, hiddenFields } = this.#options;
+      openTunnel(client, upstream, responseHeaders(headers, fields, hiddenFields), this.meter);
     } else {
       upstream.destroy();
       this.#fail(new Error('the upstream switched to a protocol other than WebSocket'));
@@ -172,20 +188,24 @@ export class Exchange implements Dispatcher.DispatchHandler {
 
   /** Puts off cancelling the call if its cost may still come, so that hanging up saves nothing on work that was done. */
   #lingerForCost(): boolean {
-    const { reportWaitMs } = this.#options;
-    const { readableEnded, errored } = this.#response.req.socket;
-    // Otherwise the gateway cut the call, as for a pause, and the work must stop now.
-    const hasClientLeft = readableEnded || errored !== null;
-    if (!hasClientLeft || !this.#awaitsCost || reportWaitMs === 0) return false;
-    const isShort = this.watcher?.readsOn !== undefined || this.#isCostUnannounced;
-    const waitMs = isShort ? Math.min(reportWaitMs, SHORT_REPORT_WAIT_MS) : reportWaitMs;
-    const timer = setTimeout(() => this.abort(), waitMs).unref();
+    // After a pause the work must stop now.
+    if (wasCut(this.#response) || !this.#awaitsCost || this.#options.reportWaitMs === 0) return false;
+    this.#startLingerTimer();
     const close = keepOpen(this.#response, () => this.abort());
     this.#endLinger = () => {
-      clearTimeout(timer);
+      clearTimeout(this.#lingerTimer);
       close();
     };
     return true;
+  }
+
+  #startLingerTimer(): void {
+    const { reportWaitMs, wholeResponseWaitMs } = this.#options;
+    const isShort = this.watcher?.readsOn !== undefined || this.#isCostUnannounced;
+    const usualMs = isShort ? Math.min(reportWaitMs, SHORT_REPORT_WAIT_MS) : reportWaitMs;
+    const waitMs = this.#isEventStream ? usualMs : (wholeResponseWaitMs ?? usualMs);
+    clearTimeout(this.#lingerTimer);
+    this.#lingerTimer = setTimeout(() => this.abort(), waitMs).unref();
   }
 
   #mayEndWithCost(headers: UpstreamHeaders): boolean {

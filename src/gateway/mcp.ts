@@ -1,4 +1,3 @@
-import type { IncomingHttpHeaders } from 'node:http';
 import type { Endpoint } from '../http/endpoint.ts';
 import type { Answer, GuardRequest } from '../http/message.ts';
 import type { NodeRequest } from '../http/node.ts';
@@ -116,13 +115,6 @@ export function mcpEndpoint(
       return { ...answer, headers: { ...answer.headers, 'cache-control': 'no-store' } };
     },
   };
-}
-
-/** A request's headers as they apply to its body once read. */
-export function decodedHeaders(headers: IncomingHttpHeaders, body: Buffer | null): IncomingHttpHeaders {
-  const { 'content-length': _length, 'content-encoding': coding, ...rest } = headers;
-  if (coding !== undefined) for (const name of ['content-digest', 'repr-digest', 'digest']) delete rest[name];
-  return body ? { ...rest, 'content-length': String(body.length) } : rest;
 }
 
 /** The official servers answer at any path, but run no call that lacks both of these marks. */

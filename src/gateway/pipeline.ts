@@ -9,6 +9,7 @@ import { accountLink } from './account/config.ts';
 import type { Config } from './config.ts';
 import { createForwardAuth } from './forward-auth/handler.ts';
 import { loadHook } from './hook.ts';
+import { createLlmMeter } from './llm/route-meter.ts';
 import { mcpEndpoint } from './mcp.ts';
 import type { McpState } from './mcp-post.ts';
 import type { Monitor } from './monitor.ts';
@@ -51,6 +52,7 @@ export async function createPipeline(config: Config, sharedParts: SharedParts, e
       ? earlier.identify
       : identifierFrom({ auth, quotas, hook, addressOf, origin: config.publicUrl, fetch, onError });
   const mcp = config.mcp && mcpEndpoint(config.mcp, config, sharedParts);
+  const meter = routes.some((route) => route.meter) ? await createLlmMeter(config, sharedParts) : undefined;
   const accountUrl = accountLink(config);
   const guard = createGuard({
     quotas,
@@ -58,6 +60,8 @@ export async function createPipeline(config: Config, sharedParts: SharedParts, e
     addressOf,
     routes,
     endpoint: mcp,
+    meter,
+    isOnlyGate: config.upstreamHeaders !== undefined,
     cors,
     accountUrl,
     maxOpen,
@@ -72,6 +76,6 @@ export async function createPipeline(config: Config, sharedParts: SharedParts, e
   }
   const upstream = upstreams.to(config.upstream, config.timeouts);
   const peerOf = createPeers(config.trustedProxies);
-  const handle = createProxy({ quotas, guard, upstream, peerOf, account, mcp, config, logger, onUpstreamFailure });
+  const handle = createProxy({ quotas, guard, upstream, peerOf, account, mcp, meter, config, logger, onUpstreamFailure });
   return { config, identify, handle };
 }

@@ -12,12 +12,15 @@ import { BROKEN, NOT_A_PATH, problem } from './answers.ts';
 import type { Config } from './config.ts';
 import { endpointAnswer } from './endpoints.ts';
 import { Exchange } from './exchange.ts';
-import { decodedHeaders, type McpEndpoint } from './mcp.ts';
+import { MeteredResponse, meteredFields } from './llm/response.ts';
+import type { LlmMeter } from './llm/route-meter.ts';
+import type { McpEndpoint } from './mcp.ts';
 import { messageMeter } from './message-meter.ts';
 import type { Peer } from './peer.ts';
 import { Refusals } from './refusals.ts';
-import { requestHeaders } from './request-headers.ts';
+import { decodedHeaders, requestHeaders } from './request-headers.ts';
 import type { GatewayRequest, Handler } from './server.ts';
+import { ACCOUNT_FIELDS, thirdPartyFields, withoutKey } from './third-party.ts';
 import { throttled } from './throttle.ts';
 import { costReporter } from './true-cost.ts';
 import { bodyOf, releasedOnceSent, type Upstream } from './upstream.ts';
@@ -32,7 +35,8 @@ export interface ProxyOptions {
   /** Serves the account page's paths, unless the page is off. */
   readonly account: AccountHandler | undefined;
   readonly mcp: McpEndpoint | undefined;
-  readonly config: Pick<Config, 'cors' | 'preserveHost' | 'timeouts'>;
+  readonly meter: LlmMeter | undefined;
+  readonly config: Pick<Config, 'auth' | 'cors' | 'preserveHost' | 'timeouts' | 'upstreamHeaders'>;
   readonly logger: Logger;
   readonly onUpstreamFailure: (status: number) => void;
 }
@@ -42,10 +46,13 @@ const BAD_GATEWAY = problem(502, 'The service could not be reached, or gave no v
 const TIMED_OUT = problem(504, 'The service did not respond in time.');
 const HEAD_TOO_LARGE = problem(502, `The service's response has more than ${MAX_HEADER_BYTES / 1024} KiB of headers.`);
 
+const UNREADABLE_USAGE = 'a metered response could not be decompressed; its call paid only for what was read';
+
 /** Answers a request itself, or sends it upstream, as the guard decides. */
 export function createProxy(options: ProxyOptions): Handler {
-  const { quotas, guard, upstream, peerOf, account, mcp, config, logger, onUpstreamFailure } = options;
-  const { cors, preserveHost, timeouts } = config;
+  const { quotas, guard, upstream, peerOf, account, mcp, meter, config, logger, onUpstreamFailure } = options;
+  const { auth, cors, preserveHost, timeouts, upstreamHeaders } = config;
+  const forThirdParty = upstreamHeaders && thirdPartyFields(upstreamHeaders, auth.session?.headers);
   const logUpstream = throttled(logger.warn.bind(logger));
   const logBroken = throttled(logger.error.bind(logger));
   const reportCost = costReporter(logger.warn.bind(logger));
@@ -65,8 +72,11 @@ export function createProxy(options: ProxyOptions): Handler {
   ): void {
     const { raw } = request;
     const { hold } = pass;
+    const metered = meter?.take(request);
     const exchange = new Exchange(response, {
       fields: pass.headers,
+      hiddenFields: forThirdParty && ACCOUNT_FIELDS,
+      wholeResponseWaitMs: metered && timeouts.responseMs,
       reportWaitMs: hold ? timeouts.reportMs : 0,
       expectsReport: typeof hold?.estimate === 'object',
       onCost: (field) => hold && reportCost(hold, field),
@@ -85,8 +95,21 @@ export function createProxy(options: ProxyOptions): Handler {
     const headers = read === undefined || pass.verbatim ? raw.headers : decodedHeaders(raw.headers, read);
     const body = read === undefined ? bodyOf(raw, response) : read && releasedOnceSent(read);
     const hop = { peer: peerOf(raw.socket), httpVersion: raw.httpVersion, preserveHost };
-    const fields = requestHeaders(headers, hop, pass.caller);
-    upstream.send(raw, mcp?.watch(request, pass, { exchange, upstream, fields }) ?? fields, body, exchange);
+    let fields = requestHeaders(headers, hop, pass.caller);
+    if (forThirdParty) {
+      fields = forThirdParty(fields, request.method);
+      raw.url = withoutKey(request.target);
+    }
+    if (metered && hold) {
+      const handler = new MeteredResponse(exchange, metered.call, {
+        onCost(cost, field) {
+          hold.report(cost);
+          if (field !== undefined) reportCost(hold, field);
+        },
+        onUnreadable: (reason) => logUpstream({ reason }, UNREADABLE_USAGE),
+      });
+      upstream.send(raw, meteredFields(fields, metered.needsPlainBody), body, exchange, handler);
+    } else upstream.send(raw, mcp?.watch(request, pass, { exchange, upstream, fields }) ?? fields, body, exchange);
   }
 
   return async (raw, response) => {

@@ -40,6 +40,13 @@ export function requestHeaders(headers: IncomingHttpHeaders, hop: Hop, caller: C
   return fields;
 }
 
+/** A request's headers as they apply to its body once read. */
+export function decodedHeaders(headers: IncomingHttpHeaders, body: Buffer | null): IncomingHttpHeaders {
+  const { 'content-length': _length, 'content-encoding': coding, ...rest } = headers;
+  if (coding !== undefined) for (const name of ['content-digest', 'repr-digest', 'digest']) delete rest[name];
+  return body ? { ...rest, 'content-length': String(body.length) } : rest;
+}
+
 function addForwarding(fields: string[], headers: IncomingHttpHeaders, { address, trusted }: Peer): void {
   const believed: IncomingHttpHeaders = trusted ? headers : {};
   const chain = believed['x-forwarded-for'];

@@ -6,7 +6,8 @@ import { hopByHop } from './hop-by-hop.ts';
 export type UpstreamHeaders = Readonly<Record<string, string | string[] | undefined>>;
 
 /** The fields to send to the client, as a flat list of names and values: the upstream's, merged with the guard's. */
-export function responseHeaders(upstream: UpstreamHeaders, guard: Fields): string[] {
+export function responseHeaders(all: UpstreamHeaders, guard: Fields, hidden?: RegExp): string[] {
+  const upstream = hidden ? withoutHeaders(all, hidden) : all;
   const fields: string[] = [];
   const own = mergeFields(guard, (name) => upstream[name]?.toString());
   for (const name in own) fields.push(name, own[name] as string);
@@ -23,4 +24,11 @@ export function responseHeaders(upstream: UpstreamHeaders, guard: Fields): strin
   const length = upstream['content-length'];
   if (typeof length === 'string') fields.push('content-length', length);
   return fields;
+}
+
+/** The same headers, less those whose names match. */
+export function withoutHeaders(headers: UpstreamHeaders, names: RegExp): UpstreamHeaders {
+  const kept: Record<string, UpstreamHeaders[string]> = {};
+  for (const name in headers) if (!names.test(name)) kept[name] = headers[name];
+  return kept;
 }

@@ -4,8 +4,7 @@ import type { Quotas } from '../engine/quotas.ts';
 import type { OpenResponse } from '../http/message.ts';
 import type { NodeRequest } from '../http/node.ts';
 import { groupKey } from '../http/open-requests.ts';
-import { type Body, SMALL_BODY_BYTES } from '../mcp/body.ts';
-import { BadMessage, INVALID_REQUEST } from '../mcp/rpc.ts';
+import { BadBody, type Body, SMALL_BODY_BYTES } from '../http/body.ts';
 import type { Refused } from '../model/decision.ts';
 import { OVERHEAD_UNIT } from '../model/limit.ts';
 import type { Caller } from '../policy/caller.ts';
@@ -57,7 +56,7 @@ export class RefusedUnread extends Error {
 /**
  * One request's body, which the gateway reads in order to price it. A small one is just read. A large one first waits for
  * its caller's turn, and is read only if the caller could pay for a call. Reading throws `RefusedUnread` if not, and
- * `BadMessage` if the client stalls, its turn does not come, or its memory is needed.
+ * `BadBody` if the client stalls, its turn does not come, or its memory is needed.
  */
 export class Upload implements Body, Buffered {
   readonly group: string;
@@ -132,7 +131,7 @@ export class Upload implements Body, Buffered {
   }
 
   evict(): void {
-    this.#failure ??= fault(503, 'The gateway has no room for this body at the moment. Retry in 1 second.');
+    this.#failure ??= new BadBody(503, 'The gateway has no room for this body at the moment. Retry in 1 second.');
     this.#wake?.();
   }
 
@@ -164,7 +163,7 @@ export class Upload implements Body, Buffered {
       this.#wake?.();
     });
     if (!hasTurn && !(await this.#sleep(QUEUE_MS))) {
-      throw fault(429, 'Too many large bodies from this caller are on their way at once. Retry in 1 second.');
+      throw new BadBody(429, 'Too many large bodies from this caller are on their way at once. Retry in 1 second.');
     }
     if (this.#failure) throw this.#failure;
 
@@ -188,7 +187,7 @@ export class Upload implements Body, Buffered {
       raw.on('readable', wake);
       const isAwake = await this.#sleep(STALL_MS);
       raw.off('readable', wake);
-      if (!isAwake) throw fault(408, 'The client stopped sending its body.');
+      if (!isAwake) throw new BadBody(408, 'The client stopped sending its body.');
     }
   }
 
@@ -204,8 +203,4 @@ export class Upload implements Body, Buffered {
   }
 }
 
-const ENDED = fault(400, 'The connection closed before the body had been read.');
-
-function fault(status: number, message: string): BadMessage {
-  return new BadMessage(INVALID_REQUEST, message, { status });
-}
+const ENDED = new BadBody(400, 'The connection closed before the body had been read.');

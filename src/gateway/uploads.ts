@@ -20,6 +20,8 @@ export class Uploads {
   /** The bytes of each, oldest first. */
   readonly #buffered = new Map<Buffered, number>();
   #totalBytes = 0;
+  /** It only grows, so that a body with a low limit does not evict those with a higher one. */
+  #maxBytes = MAX_BYTES;
   /** For each caller, what starts each of its large bodies, in order of arrival. The first `TURNS` have started. */
   readonly #queues = new Map<string, (() => void)[]>();
 
@@ -27,7 +29,8 @@ export class Uploads {
   grow(upload: Buffered, bytes: number, maxBody: number): void {
     this.#buffered.set(upload, (this.#buffered.get(upload) ?? 0) + bytes);
     this.#totalBytes += bytes;
-    while (this.#totalBytes > Math.max(MAX_BYTES, 2 * TURNS * maxBody)) {
+    this.#maxBytes = Math.max(this.#maxBytes, 2 * TURNS * maxBody);
+    while (this.#totalBytes > this.#maxBytes) {
       const victim = this.#victim();
       this.delete(victim);
       victim.evict();

@@ -2,14 +2,17 @@ import type { ServerResponse } from 'node:http';
 import { PassThrough, Readable } from 'node:stream';
 import { buildConnector, type Dispatcher, Pool } from 'undici';
 import { MAX_HEADER_BYTES } from '../http/message.ts';
-import { SMALL_BODY_BYTES } from '../mcp/body.ts';
+import { SMALL_BODY_BYTES } from '../http/body.ts';
 import type { Exchange } from './exchange.ts';
 import { dropContinues } from './interim.ts';
 import type { GatewayRequest } from './server.ts';
 
 export interface Upstream {
-  /** If the request meets the close of a kept connection, and is safe to repeat, it is sent once more on a new one. */
-  send(request: GatewayRequest, headers: string[], body: Body, exchange: Exchange): void;
+  /**
+   * If the request meets the close of a kept connection, and is safe to repeat, it is sent once more on a new one.
+   * A `handler` gets the response in place of the exchange, and must pass it on.
+   */
+  send(request: GatewayRequest, headers: string[], body: Body, exchange: Exchange, handler?: Dispatcher.DispatchHandler): void;
   /** For a request of the gateway's own. */
   request(options: Dispatcher.RequestOptions): Promise<Dispatcher.ResponseData>;
   /** Gives requests under way so long to end, such as those whose client has left and whose cost is still to come. */
@@ -72,18 +75,18 @@ function connectUpstream(origin: string, timeouts: Timeouts): Upstream {
   const retryPool = new Pool(origin, { ...poolOptions, pipelining: 0 });
   const servername = new URL(origin).hostname;
   return {
-    send({ method = 'GET', url: path = '/', upgrade }, headers, body, exchange) {
+    send({ method = 'GET', url: path = '/', upgrade }, headers, body, exchange, handler = exchange) {
       // Without a fixed `servername`, undici would take it from the client's Host, and reconnect when that changes.
       const options = { method, path, headers, body, servername, upgrade: upgrade ? 'websocket' : null };
       if (body instanceof Readable) exchange.streamedBody = body;
       else if (IDEMPOTENT.has(method)) {
         exchange.retry = (error) => {
           if (!closesOfKept.has(error)) return false;
-          retryPool.dispatch(options, exchange);
+          retryPool.dispatch(options, handler);
           return true;
         };
       }
-      pool.dispatch(options, exchange);
+      pool.dispatch(options, handler);
     },
     request: (options) => pool.request({ ...options, ...{ servername } }),
     close: (graceMs) => Promise.all([closePool(pool, graceMs), closePool(retryPool, graceMs)]),

@@ -39,7 +39,7 @@ export function takeHold(
 export async function chargeRequest(
   quotas: GuardQuotas,
   caller: Caller,
-  { cost, overhead, slots, reports, resumes, outlivesResponse }: Price,
+  { cost, upTo, overhead, slots, reports, resumes, outlivesResponse }: Price,
   response: OpenResponse | undefined,
   earlier?: Hold,
 ): Promise<Decision> {
@@ -50,7 +50,7 @@ export async function chargeRequest(
   try {
     decision = await (isFree(cost)
       ? quotas.charge(caller, { cost: 0, overhead })
-      : takeHold(quotas, caller, { cost, overhead, slots, reports }, resumes));
+      : takeHold(quotas, caller, { cost, upTo, overhead, slots, reports }, resumes));
   } finally {
     onDecided?.(decision?.allowed === true);
   }

@@ -3,6 +3,7 @@ import type { Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Price } from './charge.ts';
 import type { Answer, GuardRequest } from './message.ts';
+import type { Terms } from './routes.ts';
 import { type Spelling, spell, spellingsOf } from './spellings.ts';
 
 /** A path whose calls are priced by their bodies, as MCP's are. It always needs credentials, and routes do not apply. */
@@ -11,10 +12,20 @@ export interface Endpoint<Request extends GuardRequest> {
   /** Whether a request to another path is one of its calls all the same, since a server may ignore the path. */
   recognises(request: Request): boolean;
   /** Called only for a known caller. With `keep`, a request that cannot be priced must still be fit to go on. */
-  read(request: Request, caller: Caller, keep: boolean): Promise<PricedRequest | Unpriced | Unread>;
+  read(request: Request, caller: Caller, keep: boolean): Promise<BodyPrice>;
   /** Adds to a 401 how to get credentials. */
   challenge(answer: Answer, request: Request): Answer;
 }
+
+/** Prices by their bodies the calls to routes that have `meter`. */
+export interface RouteMeter<Request extends GuardRequest> {
+  /** Whether this request to such a route is metered. If not, it is an ordinary call, as one that lists models is. */
+  applies(request: Request): boolean;
+  /** As `Endpoint.read`. The price includes the cost in `terms`. */
+  read(request: Request, caller: Caller, keep: boolean, terms: Terms): Promise<BodyPrice>;
+}
+
+export type BodyPrice = PricedRequest | Unpriced | Unread;
 
 /** The answer to a request that cannot be priced. */
 export interface Unpriced extends Answer {
@@ -29,7 +40,7 @@ export interface Unread {
   readonly answer: Answer;
 }
 
-/** A request to an endpoint, read and priced. */
+/** A request that has been read and priced. */
 export interface PricedRequest extends Price {
   readonly kind: 'priced';
   /** Called when it has passed or been refused, so that what was kept for reading it can be freed. */
@@ -37,11 +48,11 @@ export interface PricedRequest extends Price {
   /** The bytes that were priced, with no content coding. */
   readonly body: Buffer | null;
   /** Whether its response is a stream that stays open for as long as the client likes. */
-  readonly listens: boolean;
+  readonly listens?: boolean;
   /** What the client calls itself. */
   readonly agentName?: string | undefined;
   /** Called before it is charged. It gives the endpoint's own refusal, if any, and never does in shadow mode. */
-  open(caller: Caller): Answer | undefined;
+  open?(caller: Caller): Answer | undefined;
   /** Called once it is admitted. A free request has no hold. */
   accept(hold: Hold | undefined): void;
   refuse(refused: Refused, caller: Caller, nowMs: number): Answer;

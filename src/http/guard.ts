@@ -7,12 +7,13 @@ import type { Cost } from '../policy/cost.ts';
 import { chargeRequest, type GuardQuotas, holdOf, type Price } from './charge.ts';
 import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
 import { higherCost, unpaidCost } from './costs.ts';
-import { type Endpoint, pathMatcher } from './endpoint.ts';
+import { type BodyPrice, type Endpoint, pathMatcher, type RouteMeter } from './endpoint.ts';
 import { rateLimitFields } from './fields.ts';
 import { type Answer, type Fields, type GuardRequest, problemAnswer } from './message.ts';
 import { DEFAULT_MAX_OPEN, maxOf, type OpenRequests, openRequests, tooManyOpen } from './open-requests.ts';
 import { refusalAnswer } from './refusal.ts';
 import { type Route, type Terms, termsFor } from './routes.ts';
+import { spellingsOf } from './spellings.ts';
 
 export interface GuardOptions<Request extends GuardRequest> {
   readonly quotas: GuardQuotas;
@@ -25,6 +26,9 @@ export interface GuardOptions<Request extends GuardRequest> {
   /** The cost of a request for which no route gives one. */
   readonly cost?: Cost | undefined;
   readonly endpoint?: Endpoint<Request> | undefined;
+  readonly meter?: RouteMeter<Request> | undefined;
+  /** Set if nothing behind the guard checks credentials. Shadow mode then lets no unknown caller past a 401. */
+  readonly isOnlyGate?: boolean;
   /** How many requests one caller may have open at once. */
   readonly maxOpen?: number | undefined;
   /** Where they are counted, if that must outlast this guard. */
@@ -90,7 +94,7 @@ const AMBIGUOUS = problemAnswer({
 /** The one path from a request to its outcome. Every way in translates to and from this, and decides nothing. */
 export function createGuard<Request extends GuardRequest>(options: GuardOptions<Request>): Guard<Request> {
   const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = Date.now } = options;
-  const { addressOf = addressReader({}), endpoint, termsOf, onShadow } = options;
+  const { addressOf = addressReader({}), endpoint, meter, isOnlyGate, termsOf, onShadow } = options;
   const { maxOpen = DEFAULT_MAX_OPEN, open = openRequests(quotas), onTooManyOpen } = options;
   const isEndpoint = endpoint ? pathMatcher(endpoint.path) : () => false;
 
@@ -140,20 +144,18 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   }
 
   /** A request that an earlier guard let in is counted as open there. */
-  function admit(
-    request: Request,
-    caller: Caller,
-    { cost, reports, messageCost }: Terms,
-    earlier: Pass,
-  ): Promise<Outcome> {
+  function admit(request: Request, caller: Caller, terms: Terms, earlier: Pass): Promise<Outcome> {
+    const { cost, reports, messageCost } = terms;
     const judge = async (): Promise<Outcome> =>
-      outcomeOf(request, caller, await charge(request, caller, { cost, reports }, earlier), messageCost);
+      terms.meter && meter?.applies(request)
+        ? chargeByBody(request, caller, await meter.read(request, caller, quotas.policy.shadow, terms), earlier)
+        : outcomeOf(request, caller, await charge(request, caller, { cost, reports }, earlier), messageCost);
     return earlier.caller ? judge() : ifRoom('requests', request, caller, judge);
   }
 
   async function turnAway(request: Request, answer: Answer, earlier: Pass): Promise<Outcome> {
     await earlier.hold?.refund();
-    if (!quotas.policy.shadow) return reply(request, answer);
+    if (!quotas.policy.shadow || isOnlyGate) return reply(request, answer);
     onShadow?.(answer);
     return UNCOUNTED;
   }
@@ -186,17 +188,20 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   async function atEndpoint(request: Request, endpoint: Endpoint<Request>, earlier: Pass): Promise<Outcome> {
     const identity = await identityOf(request, earlier);
     if (identity.kind !== 'caller') return turnAway(request, endpoint.challenge(challenge(identity), request), earlier);
-    return ifRoom('requests', request, identity.caller, () => priceByBody(request, endpoint, identity.caller, earlier));
+    const { caller } = identity;
+    return ifRoom('requests', request, caller, async () =>
+      chargeByBody(request, caller, await endpoint.read(request, caller, quotas.policy.shadow), earlier),
+    );
   }
 
-  async function priceByBody(
-    request: Request,
-    endpoint: Endpoint<Request>,
-    sender: Caller,
-    earlier: Pass,
-  ): Promise<Outcome> {
+  /** An MCP header or an odd spelling must not take a call to a metered route past its meter. */
+  function isMeteredInstead(request: Request): boolean {
+    if (!meter || (isEndpoint(request.target) && spellingsOf(request.target)?.length === 1)) return false;
+    return termsFor(routes, request, defaultCost)?.meter !== undefined;
+  }
+
+  async function chargeByBody(request: Request, sender: Caller, priced: BodyPrice, earlier: Pass): Promise<Outcome> {
     const { shadow } = quotas.policy;
-    const priced = await endpoint.read(request, sender, shadow);
     if (priced.kind === 'unread') return reply(request, priced.answer, sender);
     if (priced.kind === 'answer') {
       const { taken, ...answer } = priced;
@@ -208,7 +213,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     }
     const caller = named(sender, priced.agentName);
     const judge = async (): Promise<Outcome> => {
-      const refusal = priced.open(caller);
+      const refusal = priced.open?.(caller);
       if (refusal) {
         priced.onDecided(false);
         return reply(request, refusal, caller);
@@ -225,7 +230,10 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   return async (request, earlier = UNCOUNTED) => {
     if (isPreflight(request)) return earlier;
     const byBody = endpoint?.recognises(request) || isEndpoint(request.target);
-    if (endpoint && byBody) return atEndpoint(request, endpoint, earlier);
+    if (endpoint && byBody) {
+      if (!isMeteredInstead(request)) return atEndpoint(request, endpoint, earlier);
+      if (isEndpoint(request.target)) return ambiguous(request, earlier);
+    }
     const terms = byBody === undefined ? undefined : (termsOf?.(request) ?? termsFor(routes, request, defaultCost));
     if (!terms) return ambiguous(request, earlier);
     const { access } = terms;

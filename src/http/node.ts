@@ -37,8 +37,9 @@ export function guardRequestOf<Raw extends IncomingMessage>(
 const WAITING = Symbol('grantquota.waiting');
 
 const ON_CUT = Symbol('grantquota.onCut');
+const WAS_CUT = Symbol('grantquota.wasCut');
 
-type Watched = ServerResponse & { [WAITING]?: (() => void)[] | undefined; [ON_CUT]?: () => void };
+type Watched = ServerResponse & { [WAITING]?: (() => void)[] | undefined; [ON_CUT]?: () => void; [WAS_CUT]?: true };
 
 /**
  * Keeps a request open, with its slot and its place under `maxOpen`, while its work goes on with no client. Call it ahead
@@ -52,7 +53,13 @@ export function keepOpen(response: Watched, onCut: () => void): () => void {
   };
 }
 
+/** Whether the guard has broken a response off, as for a pause. */
+export function wasCut(response: Watched): boolean {
+  return response[WAS_CUT] === true;
+}
+
 function cut(response: Watched): void {
+  response[WAS_CUT] = true;
   response.destroy();
   response[ON_CUT]?.();
 }

@@ -17,6 +17,8 @@ export interface Terms {
   readonly reports?: Reports;
   /** The cost of each message, if the request opens a WebSocket. With none, messages count as overhead. */
   readonly messageCost?: Cost | undefined;
+  /** Set if the gateway reads the tokens and money of a call from its bodies, and adds them to `cost`. */
+  readonly meter?: 'llm' | undefined;
 }
 
 const termsShape = {
@@ -35,7 +37,13 @@ const EXEMPT_RULE = {
 /** A route's terms, where a framework does the matching. */
 export const termsSchema = section(termsShape).refine(isCoherent, EXEMPT_RULE);
 
-const routeSchema = section({ match: patternSchema, ...termsShape, messageCost: costSchema.optional() })
+const routeSchema = section({
+  match: patternSchema,
+  ...termsShape,
+  messageCost: costSchema.optional(),
+  meter: z.literal('llm', { error: 'must be llm' }).optional(),
+})
+  .refine(({ access, meter }) => access !== 'exempt' || !meter, { ...EXEMPT_RULE, path: ['meter'] })
   .refine(isCoherent, EXEMPT_RULE)
   .refine(({ access, messageCost }) => isCoherent({ access, cost: messageCost }), {
     ...EXEMPT_RULE,
@@ -65,6 +73,11 @@ export function messageCostFaults(routes: readonly Route[]): Fault[] {
   );
 }
 
+/** A fault for each metered route, for the ways in that see no bodies. `message` says what to do instead. */
+export function meterFaults(routes: readonly Route[], message: string): Fault[] {
+  return routes.flatMap(({ meter }, index) => (meter ? { path: ['routes', index, 'meter'], message } : []));
+}
+
 /**
  * The terms of the first route that matches, or undefined if the path is too ambiguous to judge.
  * How the application reads a path is unknown here. So every route that may match counts, down to the first that
@@ -79,15 +92,21 @@ export function termsFor(routes: readonly Route[], request: GuardRequest, defaul
   const candidates: Terms[] = [];
   for (const method of methods) {
     for (const spelling of spellings) {
-      const sure = routes.some(({ match, access, cost = defaultCost, reports, messageCost }) => {
-        if (!matchesMethod(match, method) || !mayMatch(match, spelling)) return false;
-        candidates.push(access === 'exempt' ? { access, cost: 0 } : { access, cost, reports, messageCost });
+      const sure = routes.some(({ match, access, cost = defaultCost, reports, messageCost, meter }) => {
+        // A metered route takes WebSockets whatever its method, or they would be a way round its meter.
+        const takesMethod = matchesMethod(match, method) || (meter !== undefined && isHandshake(request));
+        if (!takesMethod || !mayMatch(match, spelling)) return false;
+        candidates.push(access === 'exempt' ? { access, cost: 0 } : { access, cost, reports, messageCost, meter });
         return surelyMatches(match, spelling);
       });
       if (!sure) candidates.push(unmatched);
     }
   }
   return candidates.reduce(stricter);
+}
+
+function isHandshake(request: GuardRequest): boolean {
+  return request.header('upgrade')?.toLowerCase() === 'websocket';
 }
 
 function stricter(a: Terms, b: Terms): Terms {
@@ -97,6 +116,7 @@ function stricter(a: Terms, b: Terms): Terms {
     cost: higherCost(a.cost, b.cost),
     reports: allReports(a.reports, b.reports),
     messageCost: higherMessageCost(a.messageCost, b.messageCost),
+    meter: a.meter ?? b.meter,
   };
 }
 

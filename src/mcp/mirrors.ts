@@ -1,4 +1,4 @@
-import type { HeaderOf } from './body.ts';
+import type { HeaderOf } from '../http/body.ts';
 import { envelopeAt, type Message } from './message.ts';
 import { BadMessage, HEADER_MISMATCH, memberAt } from './rpc.ts';
 

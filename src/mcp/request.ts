@@ -1,11 +1,11 @@
-import type { Answer, Fields } from '../http/message.ts';
-import { type Body, type HeaderOf, readJsonBytes, readUpTo } from './body.ts';
+import type { Answer } from '../http/message.ts';
+import { BadBody, type Body, type HeaderOf, readJsonBytes, readUpTo } from '../http/body.ts';
 import type { McpConfig } from './config.ts';
 import { parseBody } from './json.ts';
 import { type Message, messageFrom } from './message.ts';
 import { checkMirrors, isModern } from './mirrors.ts';
 import { type Price, priceOf } from './price.ts';
-import { BadMessage, errorResponse, INVALID_REQUEST, jsonAnswer } from './rpc.ts';
+import { BadMessage, errorResponse, INVALID_REQUEST, jsonAnswer, PARSE_ERROR } from './rpc.ts';
 
 /** An HTTP request to the MCP endpoint, read and priced. */
 export interface McpCall {
@@ -19,17 +19,11 @@ export interface McpCall {
   readonly modern: boolean;
 }
 
-const FIELDS_BY_STATUS: Record<number, Fields> = {
-  408: { connection: 'close' },
-  429: { 'retry-after': '1' },
-  503: { 'retry-after': '1' },
-};
-
 const BODILESS = new Set(['GET', 'HEAD', 'DELETE', 'OPTIONS']);
 
 /**
  * Reads and prices a request. After an answer, part of the body may be unread.
- * Rejects only if `body` does, with something other than a `BadMessage`.
+ * Rejects only if `body` does, with something other than a `BadBody`.
  */
 export async function readMcpRequest(
   request: { readonly method: string; readonly header: HeaderOf },
@@ -52,10 +46,15 @@ export async function readMcpRequest(
     for (const message of messages) checkMirrors(message, header);
     return { kind: 'call', body: Buffer.from(text), price: priceOf(messages, config), messages, batch, modern };
   } catch (error) {
-    if (!(error instanceof BadMessage)) throw error;
-    return {
-      kind: 'answer',
-      ...jsonAnswer(error.status, errorResponse(error.id, error), FIELDS_BY_STATUS[error.status]),
-    };
+    return { kind: 'answer', ...answerTo(error) };
   }
+}
+
+/** Throws again any error that is no fault of the request. */
+function answerTo(error: unknown): Answer {
+  if (error instanceof BadMessage) return jsonAnswer(error.status, errorResponse(error.id, error));
+  if (!(error instanceof BadBody)) throw error;
+  const { status, message, headers } = error;
+  const code = status === 400 ? PARSE_ERROR : INVALID_REQUEST;
+  return jsonAnswer(status, errorResponse(undefined, { code, message }), headers);
 }

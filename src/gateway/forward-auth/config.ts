@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { messageCostFaults, type Route } from '../../http/routes.ts';
+import { messageCostFaults, meterFaults, type Route } from '../../http/routes.ts';
 import { type Fault, section } from '../../policy/faults.ts';
 import { isLimit, type LimitEntry } from '../../policy/limits.ts';
 import { type PolicyInput, type PolicySpec, policySchema } from '../../policy/schema.ts';
@@ -20,12 +20,14 @@ interface Checked {
   readonly trustedProxies: readonly unknown[];
   readonly policy: PolicyInput;
   readonly mcp?: unknown;
+  readonly upstreamHeaders?: unknown;
   readonly routes?: readonly Route[];
 }
 
 const PROXY_NEEDED =
   'is required with forwardAuth, since only the proxy may say what a request was; write its address, such as [127.0.0.1]';
 const NEEDS_BODY = "needs the request's body, which forwardAuth never sees; remove it, or use upstream instead";
+const NEEDS_UPSTREAM = 'has no effect with forwardAuth, which forwards nothing; set the headers in your own proxy';
 const NEEDS_END =
   'is a concurrent limit, but forwardAuth never learns when a response ends; remove it, or use upstream instead';
 
@@ -34,9 +36,11 @@ const needsReport = (unit: string): string =>
   `add ${unit} to forwardAuth.fixedUnits if the routes' costs are final`;
 
 /** What a config asks for that forward-auth cannot do. Empty without `forwardAuth`. */
-export function forwardAuthFaults({ forwardAuth, trustedProxies, policy, mcp, routes = [] }: Checked): Fault[] {
+export function forwardAuthFaults(config: Checked): Fault[] {
+  const { forwardAuth, trustedProxies, policy, mcp, routes = [] } = config;
   if (!forwardAuth) return [];
-  const faults = messageCostFaults(routes);
+  const faults = [...messageCostFaults(routes), ...meterFaults(routes, NEEDS_BODY)];
+  if (config.upstreamHeaders) faults.push({ path: ['upstreamHeaders'], message: NEEDS_UPSTREAM });
   if (trustedProxies.length === 0) faults.push({ path: ['trustedProxies'], message: PROXY_NEEDED });
   if (mcp) faults.push({ path: ['mcp'], message: NEEDS_BODY });
   const fixed = new Set(['requests', ...forwardAuth.fixedUnits]);

@@ -1,6 +1,6 @@
 import { promisify } from 'node:util';
 import { brotliDecompress, gunzip, inflate } from 'node:zlib';
-import { BadMessage, INVALID_REQUEST, PARSE_ERROR } from './rpc.ts';
+import type { Fields } from './message.ts';
 
 /** Takes a lower-case name. */
 export type HeaderOf = (name: string) => string | undefined;
@@ -15,6 +15,24 @@ export interface Body extends AsyncIterable<Uint8Array> {
   parse?<Parsed>(parse: () => Parsed): Parsed;
 }
 
+const FIELDS_BY_STATUS: Record<number, Fields> = {
+  408: { connection: 'close' },
+  429: { 'retry-after': '1' },
+  503: { 'retry-after': '1' },
+};
+
+/** Why a body cannot be read, with the status and headers of the answer to its request. */
+export class BadBody extends Error {
+  readonly status: number;
+  readonly headers: Fields;
+
+  constructor(status: number, message: string) {
+    super(message);
+    this.status = status;
+    this.headers = FIELDS_BY_STATUS[status] ?? {};
+  }
+}
+
 type Decompress = (bytes: Buffer, options: { maxOutputLength: number }) => Promise<Buffer>;
 
 const DECOMPRESSORS = new Map<string, Decompress>([
@@ -26,16 +44,15 @@ const DECOMPRESSORS = new Map<string, Decompress>([
 /** Under any other type or charset, a server might read the same bytes as another message. */
 const JSON_TYPE = /^application\/json\s*(;\s*(charset=("?)utf-?8\3\s*)?)?$/i;
 
-/** A JSON body's bytes, decompressed. It throws as soon as there are too many, before or after decompression. */
+/** A JSON body's bytes, decompressed. It throws `BadBody` as soon as there are too many, before or after decompression. */
 export async function readJsonBytes(body: Body, header: HeaderOf, maxBytes: number): Promise<Buffer> {
-  const tooLarge = (when = ''): BadMessage =>
-    new BadMessage(INVALID_REQUEST, `The body is larger than the limit of ${maxBytes} bytes${when}.`, { status: 413 });
+  const tooLarge = (when = ''): BadBody => new BadBody(413, `The body is larger than the limit of ${maxBytes} bytes${when}.`);
   if (!JSON_TYPE.test(header('content-type') ?? ''))
-    throw unsupported('Content-Type must be application/json, in UTF-8.');
+    throw new BadBody(415, 'Content-Type must be application/json, in UTF-8.');
   const encoding = header('content-encoding')?.toLowerCase() || 'identity';
   const decompress = DECOMPRESSORS.get(encoding);
   if (!decompress && encoding !== 'identity')
-    throw unsupported('Content-Encoding must be gzip, deflate, br or absent.');
+    throw new BadBody(415, 'Content-Encoding must be gzip, deflate, br or absent.');
 
   const bytes = Number(header('content-length')) > maxBytes ? undefined : await readUpTo(body, maxBytes);
   if (!bytes) throw tooLarge();
@@ -45,7 +62,7 @@ export async function readJsonBytes(body: Body, header: HeaderOf, maxBytes: numb
   const unpackUpTo = (maxOutputLength: number): Promise<Buffer | undefined> =>
     decompress(bytes, { maxOutputLength }).catch((error: NodeJS.ErrnoException) => {
       if (error.code === 'ERR_BUFFER_TOO_LARGE') return undefined;
-      throw new BadMessage(PARSE_ERROR, `The body is not valid ${encoding}, as its Content-Encoding says.`);
+      throw new BadBody(400, `The body is not valid ${encoding}, as its Content-Encoding says.`);
     });
   const unpack = async (): Promise<Buffer> =>
     (await unpackUpTo(maxBytes)) ?? Promise.reject(tooLarge(' once it is decompressed'));
@@ -64,8 +81,4 @@ export async function readUpTo(body: AsyncIterable<Uint8Array>, maxBytes: number
     chunks.push(next.value);
   }
   return Buffer.concat(chunks);
-}
-
-function unsupported(message: string): BadMessage {
-  return new BadMessage(INVALID_REQUEST, message, { status: 415 });
 }

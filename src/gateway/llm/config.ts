@@ -1,0 +1,33 @@
+import type { Route } from '../../http/routes.ts';
+import { amountOf } from '../../policy/cost.ts';
+import type { Fault } from '../../policy/faults.ts';
+import { MONEY_UNIT } from '../../policy/money.ts';
+import type { Policy } from '../../policy/policy.ts';
+
+/** The units in which the meter gives a cost. */
+export const METERED_UNITS = ['tokens', MONEY_UNIT];
+
+const NOTHING_COUNTED =
+  'has no effect, since the policy counts neither tokens nor money; add a limit such as { limit: $20, resets: monthly } ' +
+  'or { limit: 2000000, unit: tokens, resets: monthly }';
+const NEVER_BILLED = 'has no effect, since only a POST is metered; write POST, or the path alone';
+const UNKNOWN_UNLIMITED =
+  'would let unknown callers use models without any limit; remove it, or give them limits in policy.anonymous';
+const OWN_ESTIMATE = 'cannot have tokens or money beside meter, which works them out from each request; remove them';
+const NO_WEBSOCKETS =
+  'has no effect beside meter, which refuses WebSockets; give them a route of their own, above this one';
+
+/** What is wrong with the metered routes of a gateway. */
+export function meteredRouteFaults(routes: readonly Route[], { units, anonymous }: Policy): Fault[] {
+  return routes.flatMap(({ meter, match, access, cost = 1, messageCost }, index) => {
+    if (!meter) return [];
+    const checks: [key: string, isWrong: boolean, message: string][] = [
+      ['meter', !METERED_UNITS.some((unit) => units.has(unit)), NOTHING_COUNTED],
+      ['meter', (match.method ?? 'POST') !== 'POST', NEVER_BILLED],
+      ['access', access === 'optional' && anonymous === undefined, UNKNOWN_UNLIMITED],
+      ['cost', METERED_UNITS.some((unit) => amountOf(cost, unit) !== undefined), OWN_ESTIMATE],
+      ['messageCost', messageCost !== undefined, NO_WEBSOCKETS],
+    ];
+    return checks.flatMap(([key, isWrong, message]) => (isWrong ? { path: ['routes', index, key], message } : []));
+  });
+}

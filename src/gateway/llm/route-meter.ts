@@ -1,0 +1,130 @@
+import { STATUS_CODES } from 'node:http';
+import { BadBody, readJsonBytes } from '../../http/body.ts';
+import { higherCost } from '../../http/costs.ts';
+import type { PricedRequest, RouteMeter, Unpriced } from '../../http/endpoint.ts';
+import { type Fields, problemAnswer } from '../../http/message.ts';
+import type { NodeRequest } from '../../http/node.ts';
+import { refusalAnswer } from '../../http/refusal.ts';
+import type { Terms } from '../../http/routes.ts';
+import { methodsOf, spellingsOf } from '../../http/spellings.ts';
+import type { MeteredCall } from '../../llm/meter.ts';
+import type { Amounts, Cost } from '../../policy/cost.ts';
+import { MONEY_UNIT } from '../../policy/money.ts';
+import { compilePolicy } from '../../policy/policy.ts';
+import { accountLink } from '../account/config.ts';
+import type { Config } from '../config.ts';
+import type { GatewayRequest } from '../server.ts';
+import { RefusedUnread, Upload, type UploadOptions } from '../upload.ts';
+import { METERED_UNITS } from './config.ts';
+
+type Request = NodeRequest<GatewayRequest>;
+
+/** A million tokens of text take about 4 MiB, which leaves room for many images. */
+const MAX_BODY_BYTES = 32 * 1024 * 1024;
+
+const NO_WEBSOCKET = 'This route is metered, and takes no WebSocket, since its use could not be counted.';
+const NO_OVERRIDE = 'This route is metered, and takes no method override.';
+
+/** Query parameters with which Google's APIs leave the usage out of a response, or answer in something other than JSON. */
+const HIDES_USAGE = /^\$?(fields=|callback=|alt=(?!(sse|json)$))/i;
+const NO_PARTIAL = 'This route is metered, so it needs the whole response, in JSON. Remove fields, callback or alt from the query.';
+
+export interface Admitted {
+  readonly call: MeteredCall;
+  /** Whether a chunk must be taken out of the response, which is then best not compressed. */
+  readonly needsPlainBody: boolean;
+}
+
+export interface LlmMeter extends RouteMeter<Request> {
+  /** The call that a request makes, if it was metered and has passed. It is given only once. */
+  take(request: Request): Admitted | undefined;
+}
+
+/** Prices the requests to routes with `meter: llm`. It loads the table of prices, so make it only if there are any. */
+export async function createLlmMeter(
+  config: Config,
+  { quotas, uploads }: Pick<UploadOptions, 'quotas' | 'uploads'>,
+): Promise<LlmMeter> {
+  const { createMeter } = await import('../../llm/meter.ts');
+  const countsMoney = compilePolicy(config.policy).units.has(MONEY_UNIT);
+  const meter = await createMeter({ prices: config.prices, countsMoney });
+  const { uploadMs } = config.timeouts;
+  const accountUrl = accountLink(config);
+  const admitted = new WeakMap<Request, Admitted>();
+
+  /** Leaves out the units that the present policy does not count, since to name one is an error. */
+  function counted(amounts: Amounts): Amounts {
+    const kept: Record<string, number> = {};
+    for (const unit in amounts) if (quotas.policy.units.has(unit)) kept[unit] = amounts[unit] as number;
+    return kept;
+  }
+
+  const plus = (routeCost: Cost, amounts: Amounts): Cost => higherCost(routeCost, { requests: 0, ...counted(amounts) });
+  const least = Object.fromEntries(METERED_UNITS.map((unit) => [unit, 1]));
+
+  async function price(request: Request, upload: Upload, { cost, reports }: Terms): Promise<PricedRequest | Unpriced> {
+    const body = await readJsonBytes(upload, request.header, MAX_BODY_BYTES);
+    const call = upload.parse(() => meter.read(request.target, body));
+    if ('fault' in call) return unpriced(call.fault);
+    request.raw.resume();
+    return {
+      kind: 'priced',
+      cost: plus(cost, call.cost),
+      upTo: counted(call.upTo),
+      reports,
+      body: call.body,
+      onDecided: (passed) => upload.end(passed),
+      accept: () => admitted.set(request, { call, needsPlainBody: call.body !== body }),
+      refuse: (refused, caller, nowMs) => refusalAnswer(refused, caller, nowMs, accountUrl),
+    };
+  }
+
+  return {
+    applies(request) {
+      if (request.raw.upgrade) return true;
+      if (!methodsOf(request).has('POST')) return false;
+      // A path that is free in one spelling may be a paid one in another.
+      return !meter.isFree(request.target) || spellingsOf(request.target)?.length !== 1;
+    },
+    async read(request, caller, keep, terms) {
+      const message = whyUnmeterable(request);
+      if (message) return unpriced({ status: 400, message });
+      const upload = new Upload(request, caller, {
+        quotas,
+        uploads,
+        uploadMs,
+        maxBody: MAX_BODY_BYTES,
+        leastCost: plus(terms.cost, least),
+        leastReports: terms.reports,
+      });
+      const result = await price(request, upload, terms).catch((error) => {
+        if (error instanceof BadBody) return unpriced(error);
+        if (!(error instanceof RefusedUnread)) throw error;
+        return { kind: 'unread', answer: refusalAnswer(error.refused, caller, Date.now(), accountUrl) } as const;
+      });
+      if (result.kind === 'priced') return result;
+      const kept = keep && result.kind === 'answer' ? upload.putBack() : {};
+      upload.end(false);
+      return { ...result, ...kept };
+    },
+    take(request) {
+      const found = admitted.get(request);
+      admitted.delete(request);
+      return found;
+    },
+  };
+}
+
+function whyUnmeterable(request: Request): string | undefined {
+  if (request.raw.upgrade) return NO_WEBSOCKET;
+  if (methodsOf(request).size > 1) return NO_OVERRIDE;
+  const queryAt = request.target.indexOf('?');
+  if (queryAt < 0) return undefined;
+  const query = [...new URLSearchParams(request.target.slice(queryAt))];
+  return query.some((pair) => HIDES_USAGE.test(pair.join('='))) ? NO_PARTIAL : undefined;
+}
+
+function unpriced(fault: { status: number; message: string; code?: string; headers?: Fields }): Unpriced {
+  const { status, message: detail, code, headers } = fault;
+  return { kind: 'answer', ...problemAnswer({ status, title: STATUS_CODES[status] as string, detail, code }, headers) };
+}

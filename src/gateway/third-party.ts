@@ -1,0 +1,70 @@
+import { unescape as decode } from 'node:querystring';
+import { z } from 'zod';
+import { hopByHop } from './hop-by-hop.ts';
+
+const HEADERS_RULE = `must map header names to values, such as { authorization: "Bearer \${OPENAI_API_KEY}" }`;
+const VALUE_RULE = 'must be one line of ASCII text; put a number or a date in quotes';
+
+const nameSchema = z
+  .string()
+  .regex(/^[\w!#$%&'*+.^`|~-]+$/, 'must be the name of a header, with no space or colon')
+  .toLowerCase()
+  .refine(
+    (name) => !hopByHop(undefined).has(name) && !/^(host|expect|(accept|content)-encoding|content-length)$/.test(name),
+    'is a header that the gateway sets itself; remove it',
+  );
+
+/** Headers for every request to the upstream, such as its key. To give any marks the upstream as a third party. */
+export const upstreamHeadersSchema = z.record(
+  nameSchema,
+  z.string({ error: VALUE_RULE }).trim().regex(/^[ -~]+$/, VALUE_RULE),
+  { error: HEADERS_RULE },
+);
+
+/** The names of request headers that a third party must not get. */
+const PRIVATE_FIELDS = new RegExp(
+  [
+    // Credentials, with those that a proxy in front may add.
+    /auth|cookie|secret|jwt|oidc|api[-_]?key|token$|^dpop$|^signature/,
+    // Who the caller is, and where.
+    /^grantquota-|forwarded|[-_]ip(v6)?$|^cf-|^referer$|^baggage$|user(-?(id|name|email))?$/,
+    // The choice of an account at the provider, which is for whoever owns the key.
+    /^openai-(organization|project)$|^x-goog-user-project$/,
+  ]
+    .map(({ source }) => source)
+    .join('|'),
+);
+
+/** The names of response headers that describe the account behind the key. A client would take its limits for ours. */
+export const ACCOUNT_FIELDS = /ratelimit|^(set-cookie|alt-svc|openai-(organization|project)|anthropic-\w+-id)$/;
+
+/**
+ * Makes a function that fits a flat list of request fields for a third party: without what is private to the caller, and
+ * with `added` in its place. `keyNames` are further headers that hold callers' keys.
+ */
+export function thirdPartyFields(
+  added: Readonly<Record<string, string>>,
+  keyNames: readonly string[] = [],
+): (fields: readonly string[], method: string) => string[] {
+  const replaced = new Set([...Object.keys(added), ...keyNames]);
+  const addedFields = Object.entries(added).flat();
+  return (fields, method) => {
+    // The response to a TRACE repeats the request, and would show the key to the caller.
+    const kept = method === 'TRACE' ? [] : [...addedFields];
+    for (let at = 0; at < fields.length; at += 2) {
+      const name = fields[at] as string;
+
+      if (!replaced.has(name) && !PRIVATE_FIELDS.test(name)) kept.push(name, fields[at + 1] as string);
+    }
+    return kept;
+  };
+}
+
+/** A target without the query parameters in which clients put a credential. The rest keeps its bytes. */
+export function withoutKey(target: string): string {
+  const queryAt = target.indexOf('?');
+  if (queryAt < 0) return target;
+  const pairs = target.slice(queryAt + 1).split('&');
+  const kept = pairs.filter((pair) => !/^(key|api[-_]key|access_token)=/i.test(decode(pair)));
+  return kept.length > 0 ? target.slice(0, queryAt + 1) + kept.join('&') : target.slice(0, queryAt);
+}
