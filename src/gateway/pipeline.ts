@@ -76,6 +76,17 @@ export async function createPipeline(config: Config, sharedParts: SharedParts, e
   }
   const upstream = upstreams.to(config.upstream, config.timeouts);
   const peerOf = createPeers(config.trustedProxies);
-  const handle = createProxy({ quotas, guard, upstream, peerOf, account, mcp, meter, config, logger, onUpstreamFailure });
+  const handle = createProxy({
+    quotas,
+    guard,
+    upstream,
+    peerOf,
+    account,
+    mcp,
+    meter,
+    config,
+    logger,
+    onUpstreamFailure,
+  });
   return { config, identify, handle };
 }

@@ -17,7 +17,10 @@ const nameSchema = z
 /** Headers for every request to the upstream, such as its key. To give any marks the upstream as a third party. */
 export const upstreamHeadersSchema = z.record(
   nameSchema,
-  z.string({ error: VALUE_RULE }).trim().regex(/^[ -~]+$/, VALUE_RULE),
+  z
+    .string({ error: VALUE_RULE })
+    .trim()
+    .regex(/^[ -~]+$/, VALUE_RULE),
   { error: HEADERS_RULE },
 );
 

@@ -1,10 +1,10 @@
 import type { ServerResponse } from 'node:http';
 import type { Hold } from '../engine/hold.ts';
 import type { Quotas } from '../engine/quotas.ts';
+import { BadBody, type Body, SMALL_BODY_BYTES } from '../http/body.ts';
 import type { OpenResponse } from '../http/message.ts';
 import type { NodeRequest } from '../http/node.ts';
 import { groupKey } from '../http/open-requests.ts';
-import { BadBody, type Body, SMALL_BODY_BYTES } from '../http/body.ts';
 import type { Refused } from '../model/decision.ts';
 import { OVERHEAD_UNIT } from '../model/limit.ts';
 import type { Caller } from '../policy/caller.ts';

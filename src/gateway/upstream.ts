@@ -1,8 +1,8 @@
 import type { ServerResponse } from 'node:http';
 import { PassThrough, Readable } from 'node:stream';
 import { buildConnector, type Dispatcher, Pool } from 'undici';
-import { MAX_HEADER_BYTES } from '../http/message.ts';
 import { SMALL_BODY_BYTES } from '../http/body.ts';
+import { MAX_HEADER_BYTES } from '../http/message.ts';
 import type { Exchange } from './exchange.ts';
 import { dropContinues } from './interim.ts';
 import type { GatewayRequest } from './server.ts';
@@ -12,7 +12,13 @@ export interface Upstream {
    * If the request meets the close of a kept connection, and is safe to repeat, it is sent once more on a new one.
    * A `handler` gets the response in place of the exchange, and must pass it on.
    */
-  send(request: GatewayRequest, headers: string[], body: Body, exchange: Exchange, handler?: Dispatcher.DispatchHandler): void;
+  send(
+    request: GatewayRequest,
+    headers: string[],
+    body: Body,
+    exchange: Exchange,
+    handler?: Dispatcher.DispatchHandler,
+  ): void;
   /** For a request of the gateway's own. */
   request(options: Dispatcher.RequestOptions): Promise<Dispatcher.ResponseData>;
   /** Gives requests under way so long to end, such as those whose client has left and whose cost is still to come. */

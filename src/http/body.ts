@@ -46,7 +46,8 @@ const JSON_TYPE = /^application\/json\s*(;\s*(charset=("?)utf-?8\3\s*)?)?$/i;
 
 /** A JSON body's bytes, decompressed. It throws `BadBody` as soon as there are too many, before or after decompression. */
 export async function readJsonBytes(body: Body, header: HeaderOf, maxBytes: number): Promise<Buffer> {
-  const tooLarge = (when = ''): BadBody => new BadBody(413, `The body is larger than the limit of ${maxBytes} bytes${when}.`);
+  const tooLarge = (when = ''): BadBody =>
+    new BadBody(413, `The body is larger than the limit of ${maxBytes} bytes${when}.`);
   if (!JSON_TYPE.test(header('content-type') ?? ''))
     throw new BadBody(415, 'Content-Type must be application/json, in UTF-8.');
   const encoding = header('content-encoding')?.toLowerCase() || 'identity';

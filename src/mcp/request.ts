@@ -1,5 +1,5 @@
-import type { Answer } from '../http/message.ts';
 import { BadBody, type Body, type HeaderOf, readJsonBytes, readUpTo } from '../http/body.ts';
+import type { Answer } from '../http/message.ts';
 import type { McpConfig } from './config.ts';
 import { parseBody } from './json.ts';
 import { type Message, messageFrom } from './message.ts';

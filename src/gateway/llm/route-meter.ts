@@ -27,7 +27,8 @@ const NO_OVERRIDE = 'This route is metered, and takes no method override.';
 
 /** Query parameters with which Google's APIs leave the usage out of a response, or answer in something other than JSON. */
 const HIDES_USAGE = /^\$?(fields=|callback=|alt=(?!(sse|json)$))/i;
-const NO_PARTIAL = 'This route is metered, so it needs the whole response, in JSON. Remove fields, callback or alt from the query.';
+const NO_PARTIAL =
+  'This route is metered, so it needs the whole response, in JSON. Remove fields, callback or alt from the query.';
 
 export interface Admitted {
   readonly call: MeteredCall;
