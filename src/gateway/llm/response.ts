@@ -168,7 +168,7 @@ export class MeteredResponse implements Dispatcher.DispatchHandler, Controller {
     if (chunk?.length) this.#exchange.onResponseData(this, chunk);
   }
 
-  /** Stops or starts the upstream's bytes. A response that is whole is not paused, or undici would not end it. */
+  /** Stops or starts the upstream's bytes. Once they have all come, there is nothing to hold back. */
   #pace(): void {
     const mustWait = this.paused || this.#decoder?.writableNeedDrain;
     if (!mustWait) this.#upstream?.resume();
