@@ -1,7 +1,13 @@
-import type { Amounts } from '../policy/cost.ts';
-import type { Prices } from './prices.ts';
+import { type MeteredCall, readCall } from './call.ts';
+import { endpointOf } from './endpoints.ts';
+import { BadRequest, type Fault } from './fault.ts';
+import { PriceList, type Prices } from './prices.ts';
+import { fixedReader } from './usage-reader.ts';
 
+export type { MeteredCall } from './call.ts';
+export type { Fault } from './fault.ts';
 export { type Prices, pricesSchema } from './prices.ts';
+export type { UsageReader } from './usage-reader.ts';
 
 export interface MeterOptions {
   readonly prices?: Prices | undefined;
@@ -12,37 +18,31 @@ export interface MeterOptions {
 export interface Meter {
   /** Whether the provider bills nothing for a POST to this path. Such a call costs no tokens, and needs no `read`. */
   isFree(path: string): boolean;
-  /** Reads a POST. `path` is the one that the provider will get, with or without its query. `body` is not compressed. */
+  /** Reads a POST. `path` is the one that the provider will get, with its query. `body` is not compressed. */
   read(path: string, body: Buffer): MeteredCall | { readonly fault: Fault };
 }
 
-/** Why a request is not sent on. The message quotes nothing of the prompt. */
-export interface Fault {
-  readonly status: number;
-  readonly code: string;
-  readonly message: string;
-}
-
-export interface MeteredCall {
-  /** What to send to the provider: the client's own buffer, unless usage had to be asked for. */
-  readonly body: Buffer;
-  /** An estimate of the input. It is also the bill of a call that the client leaves before any response. */
-  readonly cost: Amounts;
-  /** The most that the call can cost. An amount is `Infinity` where nothing bounds it. */
-  readonly upTo: Amounts;
-  response(status: number, contentType: string | undefined): UsageReader;
-}
-
-export interface UsageReader {
-  /** Whether `write` may give other bytes than it got. If not, the client can be sent the provider's bytes as they came. */
-  readonly alters: boolean;
-  /** Takes the next bytes of the decompressed body, and gives the bytes for the client, which may be none. */
-  write(chunk: Buffer): Buffer;
-  /** Call when the body has ended or broken off. Gives the bytes that were still held back. */
-  end(): Buffer;
-  /** The bill for what has been written so far. */
-  cost(): Amounts;
-}
+const UNKNOWN_ENDPOINT =
+  'Calls to this path cannot be metered. The meter reads chat completions, completions, responses, embeddings, messages, ' +
+  'generateContent and embedContent. To allow another path, the operator can give it a route with a fixed cost.';
 
 /** Loads the table of prices, which is large, so call it only if some route is metered. */
-export declare function createMeter(options: MeterOptions): Promise<Meter>;
+export async function createMeter({ prices = {}, countsMoney }: MeterOptions): Promise<Meter> {
+  const { bundledTable } = await import('./price-table.ts');
+  const list = new PriceList(prices, bundledTable);
+  const nothing = { tokens: 0, ...(countsMoney && { microusd: 0 }) };
+  return {
+    isFree: (path) => endpointOf(path) === 'free',
+    read(path, body) {
+      const endpoint = endpointOf(path);
+      if (endpoint === 'free') return { body, cost: nothing, upTo: nothing, response: () => fixedReader(nothing) };
+      try {
+        if (!endpoint) throw new BadRequest('cannot-meter', UNKNOWN_ENDPOINT);
+        return readCall(endpoint, body, list, countsMoney);
+      } catch (error) {
+        if (error instanceof BadRequest) return { fault: error.fault };
+        throw error;
+      }
+    },
+  };
+}

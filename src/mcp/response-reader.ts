@@ -1,7 +1,9 @@
 import { StringDecoder } from 'node:string_decoder';
 import { createParser } from 'eventsource-parser';
-import { Outliner } from './outline.ts';
+import { Outliner } from '../common/outline.ts';
 
+/** The keys whose objects and arrays say which request a message answers, and how a task stands. */
+const KEPT_KEY = /"(?:result|params|task|tasks)"\s*:\s*$/;
 /** An outline is usually a few hundred characters. A longer message than this is skipped. */
 const MAX_OUTLINE_LENGTH = 256 * 1024;
 
@@ -26,7 +28,7 @@ export function responseReader(contentType: unknown, listener: ResponseListener)
   const parser = isEventStream(contentType) ? eventParser(listener) : isJson(contentType) && jsonParser(listener);
   if (!parser) return undefined;
   const decoder = new StringDecoder();
-  const outliner = new Outliner();
+  const outliner = new Outliner(KEPT_KEY);
   return { write: (chunk) => parser.feed(outliner.feed(decoder.write(chunk))), end: () => parser.end?.() };
 }
 

@@ -1,20 +1,21 @@
-/** The keys whose objects and arrays say which request a message answers, and how a task stands. */
-const KEPT_KEY = /"(?:result|params|task|tasks)"\s*:\s*$/;
 const MAX_STRING_LENGTH = 4096;
 
 const IN_STRING = /["\\\r\n]/g;
 const OUTSIDE_STRING = /["{}[\]]/g;
 
 /**
- * Shortens a stream of JSON-RPC messages as it passes, so that a result of any size can be parsed in little memory.
- * Long strings become `null`, as do objects and arrays under any key but those of `KEPT_KEY`. Text between messages,
- * such as the fields of an event stream, passes unchanged.
+ * Shortens a stream of JSON messages as it passes, so that a message of any size can be parsed in little memory.
+ * Long strings become `null`, as do objects and arrays under any key but the kept ones. Text between messages,
+ * such as the fields of an event stream, passes unchanged. With `result` kept:
  *
  *     {"result":{"content":[…10 MB…]},"id":7}   becomes   {"result":{"content":null},"id":7}
  *
- * Reading only a message's start would not do: the official servers write the id last.
+ * Reading only a message's start would not do: MCP servers write the id last, and LLM providers the usage.
  */
 export class Outliner {
+  readonly #keptKey: RegExp;
+  /** How many of the kept objects are open. */
+  #depth = 0;
   /** The string that is being read, from its opening quote. It stops growing once it is too long. */
   #string: string | undefined;
   #isEscaped = false;
@@ -24,11 +25,25 @@ export class Outliner {
   /** The end of the output so far, in which to find the key of a value. */
   #tail = '';
 
-  /** Takes the next piece of text, and gives the next piece of the outline. */
-  feed(text: string): string {
+  /** `keptKey` matches the end of a text such as `"result": `, of which it sees the last 32 characters. */
+  constructor(keptKey: RegExp) {
+    this.#keptKey = keptKey;
+  }
+
+  /**
+   * Takes the next piece of text, and gives the next piece of the outline. If there is an `onClose`, it gets the outline
+   * up to the end of each outermost object instead, and the position in `text` after that object.
+   */
+  feed(text: string, onClose?: (outline: string, end: number) => void): string {
     for (let at = 0; at < text.length; ) {
+      const wasOpen = this.#depth > 0;
       at = this.#string === undefined ? this.#readStructure(text, at) : this.#readString(text, at);
+      if (wasOpen && this.#depth === 0) onClose?.(this.#takeOutput(), at);
     }
+    return this.#takeOutput();
+  }
+
+  #takeOutput(): string {
     const output = this.#output;
     this.#output = '';
     return output;
@@ -41,10 +56,14 @@ export class Outliner {
     const opens = mark === '{' || mark === '[';
     if (mark === '"') this.#string = mark;
     else if (this.#skippedDepth > 0) this.#skippedDepth += opens ? 1 : -mark.length;
-    else if (opens && /"\s*:\s*$/.test(this.#tail) && !KEPT_KEY.test(this.#tail)) {
+    else if (opens && /"\s*:\s*$/.test(this.#tail) && !this.#keptKey.test(this.#tail)) {
       this.#skippedDepth = 1;
       this.#write('null');
-    } else this.#write(mark);
+    } else {
+      if (mark === '{') this.#depth++;
+      if (mark === '}' && this.#depth > 0) this.#depth--;
+      this.#write(mark);
+    }
     return at + 1;
   }
 

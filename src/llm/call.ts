@@ -1,0 +1,100 @@
+import { MAX_UNITS } from '../model/limit.ts';
+import type { Amounts } from '../policy/cost.ts';
+import { type Asked, microusdOf, tokensOf, type Used } from './bill.ts';
+import type { Endpoint } from './endpoints.ts';
+import { inputSize } from './estimate.ts';
+import { BadRequest, quoted } from './fault.ts';
+import type { RequestFacts } from './formats/format.ts';
+import { exactCost, type Price, type PriceList, priceKey, rateOf, ratesFor, roundUpToMicrousd } from './prices.ts';
+import { parseRequest } from './request-body.ts';
+import { Tally } from './tally.ts';
+import { INPUT_KINDS, type Kind, OUTPUT_KINDS } from './usage.ts';
+import { eventStreamReader, fixedReader, jsonReader, type UsageReader } from './usage-reader.ts';
+
+export interface MeteredCall {
+  /** What to send to the provider: the client's own buffer, unless usage had to be asked for. */
+  readonly body: Buffer;
+  /** An estimate of the input. It is also the bill of a call that the client leaves before any response. */
+  readonly cost: Amounts;
+  /** The most that the call can cost. An amount is `Infinity` where nothing bounds it. */
+  readonly upTo: Amounts;
+  response(status: number, contentType: string | undefined): UsageReader;
+}
+
+const MAX_FALLBACKS = 16;
+
+/** Throws `BadRequest` if the call must not be sent on. */
+export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, countsMoney: boolean): MeteredCall {
+  const settings = parseRequest(body);
+  const facts = endpoint.format.request(settings, endpoint.query);
+  const { fallbacks = [], tier, answers = 1, askingForUsage } = facts;
+  if (fallbacks.length > MAX_FALLBACKS) {
+    throw new BadRequest('invalid-body', `The body names more than the limit of ${MAX_FALLBACKS} fallback models.`);
+  }
+  const model = endpoint.model ?? settings.name('model') ?? fallbacks[0] ?? '';
+  const models = [model, ...fallbacks];
+  const prices = countsMoney ? models.flatMap((name) => requirePrices(list, name, facts)) : undefined;
+  const asked: Asked = { model, tier, hasFallbacks: fallbacks.length > 0 };
+
+  const input = inputSize(settings.value);
+  const window = Math.max(...models.map((name) => list.contextWindow(name) ?? Infinity));
+  const mostInput = input.hasUnseen ? Math.max(input.most, window) : input.most;
+  const mostOutput = Math.min(facts.maxOutput ?? window, window) * answers;
+
+  function bill(used: Used): Amounts {
+    const tokens = tokensOf(used);
+    if (!countsMoney) return { tokens };
+    // The response may name a tier with no price. What was asked for always has one.
+    const microusd = microusdOf(list, used, asked) ?? microusdOf(list, { ...used, tier: undefined }, asked) ?? 0;
+    return { tokens, microusd };
+  }
+
+  return {
+    body: askingForUsage === undefined ? body : Buffer.from(askingForUsage),
+    cost: bill({ usage: { input: input.estimate } }),
+    upTo: upperBound(mostInput, mostOutput, prices),
+    response(status, contentType = '') {
+      if (status < 200 || status > 299) return fixedReader(bill({ usage: {} }));
+      const tally = new Tally(endpoint.format);
+      const cost = () => bill(tally.used(input.estimate, mostOutput));
+      return /^\s*text\/event-stream\b/i.test(contentType)
+        ? eventStreamReader(tally, cost, askingForUsage !== undefined)
+        : jsonReader(tally, cost);
+    },
+  };
+}
+
+/** The model's price at the tier that was asked for, and at the standard tier, which the provider may serve instead. */
+function requirePrices(list: PriceList, model: string, { tier, maxOutput }: RequestFacts): Price[] {
+  if (model === '')
+    throw new BadRequest('unpriced-model', 'The request must name its model, so that it can be priced.');
+  return (tier ? [undefined, tier] : [undefined]).map((each) => {
+    const price = list.find(model, each);
+    if (price && (price.rates.output !== undefined || maxOutput === 0)) return price;
+    const key = quoted(priceKey(model, each));
+    const advice = `add the key ${key} under prices, with input and output in dollars for a million tokens`;
+    throw new BadRequest(
+      'unpriced-model',
+      `The model ${key} has no price. Use another, or ask the operator to ${advice}.`,
+    );
+  });
+}
+
+/** Counts every token as the dearest kind that it could turn out to be. */
+function upperBound(input: number, output: number, prices: readonly Price[] | undefined): Amounts {
+  const tokens = orInfinity(input + output);
+  if (!prices) return { tokens };
+  const costs = prices.map((price) => {
+    const rates = ratesFor(price, input);
+    const dearest = (kinds: readonly Kind[]) => kinds.reduce((a, b) => (rateOf(rates, b) > rateOf(rates, a) ? b : a));
+    // A count with no bound makes the cost unbounded too, unless its rate is $0.
+    const count = (most: number) => Math.min(most, Number.MAX_VALUE);
+    const usage = { [dearest(INPUT_KINDS)]: count(input), [dearest(OUTPUT_KINDS)]: count(output) };
+    return roundUpToMicrousd(exactCost(usage, price));
+  });
+  return { tokens, microusd: orInfinity(Math.max(...costs)) };
+}
+
+function orInfinity(amount: number): number {
+  return amount > MAX_UNITS ? Infinity : amount;
+}
