@@ -1,8 +1,8 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
-import type { LimitSet } from '../model/applied-limit.ts';
 import type { Violation } from '../model/decision.ts';
 import type { UserCall, Verdict } from '../model/explain.ts';
 import type { Limit, SharedScope } from '../model/limit.ts';
+import type { LimitSet } from '../model/limit-set.ts';
 import type { Holder, SavedHold } from '../model/owner-state.ts';
 import { NOT_COUNTED, type Units } from '../model/transaction.ts';
 import type { Update } from '../model/update.ts';

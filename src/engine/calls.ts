@@ -1,6 +1,6 @@
 import type { Call, SharedLimit } from '../counters/counters.ts';
-import { LimitSet } from '../model/applied-limit.ts';
 import { allowanceOf, type BasisPoints, type Limit, MAX_UNITS, OVERHEAD_UNIT } from '../model/limit.ts';
+import { LimitSet } from '../model/limit-set.ts';
 import { ALL_AGENTS, type Holder } from '../model/owner-state.ts';
 import { NO_ESTIMATE, NOT_COUNTED } from '../model/transaction.ts';
 import { type Amounts, amountOf, type Cost } from '../policy/cost.ts';
@@ -41,6 +41,7 @@ export interface ResolvedCaller {
   /** Only the person has no operator. */
   readonly operator: Operator | undefined;
   readonly tenant: string | undefined;
+  readonly renewsOn: number | undefined;
 }
 
 const NONE: readonly never[] = [];
@@ -85,7 +86,7 @@ export class Calls {
   }
 
   callOf(caller: ResolvedCaller, request: Request): Call {
-    const { user, holder, plan, share, operator, tenant } = caller;
+    const { user, holder, plan, share, operator, tenant, renewsOn } = caller;
     const tallies = operator
       ? this.tallies.get(operator).get(tenant === undefined ? tenant : this.tenantOf(tenant))
       : NONE;
@@ -100,7 +101,7 @@ export class Calls {
     const shared = this.sharedLimitsOf(caller, request);
     const sharedUnits = new Array<number>(shared.length);
     for (let i = 0; i < shared.length; i++) sharedUnits[i] = unitsOf((shared[i] as SharedLimit).limit, request);
-    return { user, holder, limits, units, shared, sharedUnits, tenant };
+    return { user, holder, limits, units, shared, sharedUnits, tenant, renewsOn };
   }
 
   private sharedLimitsOf({ operator, tenant }: ResolvedCaller, request: Request): readonly SharedLimit[] {

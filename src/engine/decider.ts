@@ -71,6 +71,7 @@ export class Decider {
       share: undefined,
       operator: isAnonymous ? NO_OPERATOR : operator,
       tenant: isAnonymous ? undefined : caller.tenant,
+      renewsOn: caller.renewsOn,
     };
     return this.charge(this.calls.callOf(resolved, request), caller, request, undefined);
   }
@@ -96,7 +97,8 @@ export class Decider {
       return this.finish(refusal(blocked, blocked === 'denied' ? 'operator' : 'grant'), caller, request, grant);
     }
     const share = Math.min(shareOf(grant, plan), operator.maxShare);
-    const resolved = { user: account.key, holder: holderOf(grant), plan, share, operator, tenant: caller.tenant };
+    const { tenant, renewsOn } = caller;
+    const resolved = { user: account.key, holder: holderOf(grant), plan, share, operator, tenant, renewsOn };
     return this.charge(this.calls.callOf(resolved, request), caller, request, grant);
   }
 

@@ -56,7 +56,8 @@ export interface ChargeOptions {
   readonly cost?: Cost | undefined;
   /**
    * For a hold whose true cost may be far above `cost`: the most that it can be in each unit, or `Infinity` if nothing
-   * bounds it. That much is reserved while the call runs, or what the caller has left if that is less.
+   * bounds it. That much is reserved while the call runs, or what the caller has left if that is less. It
+   * includes `cost`. Limits that span users reserve nothing.
    */
   readonly upTo?: Amounts | undefined;
   /** How many messages the call has that spend no quota. They count against the caller's flood limit. */
@@ -239,7 +240,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       const account = await readWithTenantless(settings, user);
       const plan = user.plan === undefined ? planLastSeen(decider.policy, account) : planOf(decider.policy, user.plan);
       const pools = await counters.usage(key, [...plan.limits, ...plan.limits.map(reservationOf)]);
-      return usageOf(decider.policy, plan, pools, account, now());
+      return usageOf(decider.policy, plan, pools, account, user.renewsOn, now());
     },
     async history(user, { hours = 24 } = {}) {
       keyOf(user);

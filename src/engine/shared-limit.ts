@@ -1,6 +1,6 @@
 import { type SharedLimit, scopeOfTable } from '../counters/counters.ts';
-import { LimitSet } from '../model/applied-limit.ts';
 import type { Limit, SharedScope } from '../model/limit.ts';
+import { LimitSet } from '../model/limit-set.ts';
 import type { Holder } from '../model/owner-state.ts';
 
 /** `holder` is the person, who may use all of the limit, or `ALL_AGENTS`, who must leave the reserve and headroom. */

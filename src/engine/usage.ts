@@ -1,4 +1,5 @@
 import { allowanceOf, type Period } from '../model/limit.ts';
+import { periodAround } from '../model/renewal.ts';
 import type { PoolUse } from '../model/use.ts';
 import { operatorOf, type Plan, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
@@ -24,6 +25,8 @@ export interface LimitUsage {
   readonly name: string;
   readonly unit: string;
   readonly period: Period;
+  /** Only for a budget: when its present period ends, in Unix milliseconds. */
+  readonly resetsAt?: number;
   /** Whether it only reports what it would refuse. */
   readonly shadow: boolean;
   readonly limit: number;
@@ -80,6 +83,7 @@ export function usageOf(
   plan: Plan,
   pools: readonly PoolUse[],
   account: StoredAccount,
+  renewsOn: number | undefined,
   now: number,
 ): Usage {
   const reservedPools = pools.slice(plan.limits.length);
@@ -87,7 +91,17 @@ export function usageOf(
     const [pool, reserved] = [pools[index] as PoolUse, reservedPools[index] as PoolUse];
     const [person, agents] = [pool.person, heldByAgents(pool)];
     const use = { used: person + agents, person, agents, ...ifReserved(reserved.person + heldByAgents(reserved)) };
-    return { name, unit, period, shadow: shadow || policy.shadow, limit: size, reserve: size - ceiling, ...use };
+    const end = period.kind === 'calendar' && { resetsAt: periodAround(period, pool.lastEnd, renewsOn, now).endsAt };
+    return {
+      name,
+      unit,
+      period,
+      ...end,
+      shadow: shadow || policy.shadow,
+      limit: size,
+      reserve: size - ceiling,
+      ...use,
+    };
   });
   const known = new Map(account.grants.map((grant) => [grant.agent, grant]));
   const holders = pools.flatMap((pool) => [...pool.grants.keys(), ...pool.portions.keys()]);

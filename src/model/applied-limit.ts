@@ -1,5 +1,5 @@
-import { isReservedKey, type Limit, type Period } from './limit.ts';
-import { HOUR_MS, spanAround } from './period.ts';
+import type { Period } from './limit.ts';
+import { HOUR_MS } from './period.ts';
 
 /** A rolling counter groups its units into so many buckets a window. That bounds its size, and wastes 5% at most. */
 export const BUCKETS = 20;
@@ -21,13 +21,15 @@ export interface AppliedLimit {
   /** 0 for a calendar limit. */
   readonly perMs: number;
   readonly bucketMs: number;
-  /** The day or month for which a calendar limit was applied, and the end of the next. Other limits have no edges. */
+  /** The period for which a calendar limit was applied, and the end of the next. Other limits have no edges. */
   readonly startsAt: number;
   readonly endsAt: number;
   readonly nextEndsAt: number;
+  /** Only for a monthly budget: the `lastPeriodEnd` from which its edges were worked out. See renewal.ts. */
+  readonly follows: number | undefined;
 }
 
-/** `times` is a calendar limit's three edges, or any other limit's `perMs`. */
+/** `times` is a calendar limit's three edges and perhaps `follows`, or any other limit's `perMs`. */
 export function appliedLimit(
   { key, shadow, isTally, size, ceiling }: Pick<AppliedLimit, 'key' | 'shadow' | 'isTally' | 'size' | 'ceiling'>,
   allowance: number,
@@ -35,9 +37,23 @@ export function appliedLimit(
   times: readonly number[],
 ): AppliedLimit {
   const [perMs = 0] = kind === 'calendar' ? [] : times;
-  const [startsAt = -Infinity, endsAt = Infinity, nextEndsAt = Infinity] = kind === 'calendar' ? times : [];
+  const [startsAt = -Infinity, endsAt = Infinity, nextEndsAt = Infinity, follows] = kind === 'calendar' ? times : [];
   const bucketMs = Math.max(1, Math.floor(perMs / BUCKETS));
-  return { key, kind, shadow, isTally, size, ceiling, allowance, perMs, bucketMs, startsAt, endsAt, nextEndsAt };
+  return {
+    key,
+    kind,
+    shadow,
+    isTally,
+    size,
+    ceiling,
+    allowance,
+    perMs,
+    bucketMs,
+    startsAt,
+    endsAt,
+    nextEndsAt,
+    follows,
+  };
 }
 
 /** When the units of a call admitted at `at` expire. */
@@ -60,50 +76,6 @@ export function isLongLived({ kind, isTally, perMs }: AppliedLimit): boolean {
   return !isTally && (kind === 'calendar' || perMs >= HOUR_MS);
 }
 
-/** The limits that one owner sets for one kind of caller. It is made once, and serves every call of that kind. */
-export class LimitSet {
-  readonly limits: readonly Limit[];
-  readonly hasSlots: boolean;
-  private readonly allowanceOf: (limit: Limit) => number;
-  private applied: readonly AppliedLimit[] = [];
-  private startsAt = Infinity;
-  private endsAt = -Infinity;
-
-  constructor(limits: readonly Limit[], allowanceOf: (limit: Limit) => number) {
-    this.limits = limits;
-    this.hasSlots = limits.some(({ period }) => period.kind === 'concurrent');
-    this.allowanceOf = allowanceOf;
-  }
-
-  /** In the order of `limits`. It is the same list until a day or month ends. */
-  at(now: number): readonly AppliedLimit[] {
-    if (now < this.startsAt || now >= this.endsAt) this.applyAt(now);
-    return this.applied;
-  }
-
-  /** This set, with further counters after its limits. */
-  with(counters: readonly Limit[]): LimitSet {
-    return new LimitSet([...this.limits, ...counters], this.allowanceOf);
-  }
-
-  private applyAt(now: number): void {
-    this.applied = this.limits.map((limit) => apply(limit, this.allowanceOf(limit), now));
-    this.startsAt = Math.max(...this.applied.map(({ startsAt }) => startsAt));
-    this.endsAt = Math.min(...this.applied.map(({ endsAt }) => endsAt));
-  }
-}
-
-function apply(limit: Limit, allowance: number, now: number): AppliedLimit {
-  const { period } = limit;
-  const figures = { ...limit, isTally: limit.tallyOf !== undefined || isReservedKey(limit.key) };
-  if (period.kind !== 'calendar') {
-    const kind = period.kind === 'rolling' && period.aligned ? 'aligned' : period.kind;
-    return appliedLimit(figures, allowance, kind, [period.perMs]);
-  }
-  const { startsAt, endsAt } = spanAround(period, now);
-  return appliedLimit(figures, allowance, 'calendar', [startsAt, endsAt, spanAround(period, endsAt).endsAt]);
-}
-
 /** An applied limit as it is stored, in a log's record or a saved hold. Every later release must read it. */
 export type StoredLimit = [
   key: string,
@@ -120,6 +92,7 @@ const KINDS = ['rolling', 'aligned', 'calendar', 'concurrent'] as const;
 export function storeLimit(limit: AppliedLimit): StoredLimit {
   const { key, kind, shadow, isTally, size, ceiling, allowance, perMs, startsAt, endsAt, nextEndsAt } = limit;
   const times = kind === 'calendar' ? [startsAt, endsAt, nextEndsAt] : [perMs];
+  if (limit.follows !== undefined) times.push(limit.follows);
   return [key, KINDS.indexOf(kind) + (shadow ? 4 : 0) + (isTally ? 8 : 0), size, ceiling, allowance, ...times];
 }
 

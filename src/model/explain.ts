@@ -1,8 +1,9 @@
 // What a caller is told once `charge` or `preview` has judged its call. Replaying other processes' calls skips all this.
 
-import { type AppliedLimit, expiryOf, type LimitSet } from './applied-limit.ts';
+import { type AppliedLimit, expiryOf } from './applied-limit.ts';
 import type { Reading, SharedReading, Violation } from './decision.ts';
 import { type Limit, OVERHEAD_UNIT, type UserScope } from './limit.ts';
+import type { LimitSet } from './limit-set.ts';
 import { AGENTS, type Holder, type OwnerState, PERSON, type Pool, type Row } from './owner-state.ts';
 import { withReserved } from './reservations.ts';
 import { fits, isWithinShare, room, SLOT_WAIT_MS, waitMs } from './rules.ts';
@@ -22,6 +23,7 @@ export interface UserCall {
   readonly holder: Holder;
   readonly limits: LimitSet;
   readonly units: Units;
+  readonly renewsOn?: number | undefined;
 }
 
 export interface Verdict {

@@ -232,6 +232,7 @@ export class OwnerState {
   private copyCountersFrom(source: OwnerState): void {
     for (const [from, key] of source.keys.entries()) {
       const pool = this.findPool(key);
+      if (pool === ABSENT) continue;
       for (let row = 0; row < this.rowCount; row++) {
         const oldRow = row < FIRST_GRANT ? row : source.findRow(this.agents[row - FIRST_GRANT]);
         if (oldRow === ABSENT) continue;

@@ -3,7 +3,7 @@ import type { Period } from './limit.ts';
 export const HOUR_MS = 3_600_000;
 export const DAY_MS = 24 * HOUR_MS;
 
-type Calendar = Extract<Period, { kind: 'calendar' }>;
+export type Calendar = Extract<Period, { kind: 'calendar' }>;
 
 /** One calendar day, week or month, in Unix milliseconds. It includes `startsAt`, and not `endsAt`. */
 export interface Span {
@@ -11,12 +11,15 @@ export interface Span {
   readonly endsAt: number;
 }
 
-const MOST_DAYS = { daily: 1, weekly: 7, monthly: 31 };
+/** Each has an hour more if the clocks go back in it. */
+export const LONGEST_MONTH_MS = 31 * DAY_MS + HOUR_MS;
+const LONGEST_MS = { daily: DAY_MS + HOUR_MS, weekly: 7 * DAY_MS + HOUR_MS };
 
 /** The longest that units can be held without being renewed. */
 export function lengthOf(period: Period): number {
   if (period.kind !== 'calendar') return period.perMs;
-  return MOST_DAYS[period.resets] * DAY_MS + HOUR_MS;
+  // A change of the day on which it renews can stretch a month to nearly two.
+  return period.resets === 'monthly' ? 2 * LONGEST_MONTH_MS : LONGEST_MS[period.resets];
 }
 
 /** The last few spans that were found in each calendar, by its kind and time zone. A search takes about a millisecond. */
@@ -40,6 +43,10 @@ export function spanAround({ resets, timeZone }: Calendar, at: number, renewsOn 
   };
   knownSpans.set(calendar, [span, ...known.slice(0, 7)]);
   return span;
+}
+
+export function dayOfMonth({ timeZone }: Calendar, at: number): number {
+  return dateIn(timeZone, at)[1];
 }
 
 /** A date on the wall calendar. January is 1. */

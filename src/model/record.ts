@@ -1,6 +1,7 @@
 import { type AppliedLimit, expiryOf, isCurrent } from './applied-limit.ts';
 import { type Lease, type LeaseRequest, lease } from './lease.ts';
 import type { Holder, OwnerState } from './owner-state.ts';
+import { followsLastPeriod } from './renewal.ts';
 import { withNothingReserved } from './reservations.ts';
 import { charge, isAdmitted, isRefusedBy, type Judgement, refusalsOf, type Units } from './transaction.ts';
 import { applyUpdate, type Change, type StoredUpdate } from './update.ts';
@@ -30,7 +31,7 @@ export interface UpdateRecord {
 export type LogRecord = JudgedRecord | UpdateRecord;
 export type JudgedRecord = ChargeRecord | LeaseRecord;
 
-/** A record that was written for one day or month and stamped in another does nothing. Its writer sends it again. */
+/** A record that was written for one period and stamped in another does nothing. Its writer sends it again. */
 export const WRONG_PERIOD = 'wrong period';
 
 export type Outcome = Judgement | Lease | boolean | typeof WRONG_PERIOD;
@@ -39,9 +40,9 @@ export type Outcome = Judgement | Lease | boolean | typeof WRONG_PERIOD;
 export function applyRecord(state: OwnerState, record: LogRecord, at: number): Outcome {
   if (record.kind === 'update') return applyUpdate(state, record.update, at);
   for (const limit of record.limits) if (!isCurrent(limit, at)) return WRONG_PERIOD;
-  return record.kind === 'charge'
-    ? charge(state, record.holder, record.limits, record.units, record.mayPass, at)
-    : lease(state, record.holder, record.limits[0], record.request, at);
+  if (record.kind === 'lease') return lease(state, record.holder, record.limits[0], record.request, at);
+  for (const limit of record.limits) if (!followsLastPeriod(state, limit, at)) return WRONG_PERIOD;
+  return charge(state, record.holder, record.limits, record.units, record.mayPass, at);
 }
 
 /** What a record took, given its outcome at `at`. */

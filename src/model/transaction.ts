@@ -5,6 +5,7 @@ import { isAheadOfClock, rewind } from './clock-step.ts';
 import { isSurplusCaller } from './holders.ts';
 import { isAnyLargeCallWaiting } from './large-call.ts';
 import { ABSENT, type Holder, type OwnerState, type Pool, type Row } from './owner-state.ts';
+import { rememberedUntil } from './renewal.ts';
 import { capReservations, fitsBesideReserved, hasReservations, roomNeededToReserve } from './reservations.ts';
 import { fits, isLargeCall, makeRoom, markStarved, starvationEnd, starves, take } from './rules.ts';
 import { asSeenBy, countPortion } from './surplus.ts';
@@ -97,6 +98,7 @@ function chargeUnits(
     if (units[i] === NOT_COUNTED) continue;
     const pool = openPool(state, limit, now);
     if (limit.isTally) continue;
+    state.keepUntil(rememberedUntil(limit));
     const seen = asSeenBy(state, holder);
     const cost = roomNeededUnder(seen, own, limits, units, i, now);
     const fitsBesideUse = fits(seen, pool, own, limit, cost, now);

@@ -1,5 +1,6 @@
 import { agentOf, isPortion, SURPLUS } from './holders.ts';
 import { ABSENT, FIRST_GRANT, type OwnerState, PERSON } from './owner-state.ts';
+import { lastPeriodEnd } from './renewal.ts';
 
 /** Who holds how much under one of a user's limits. Agents that hold nothing are left out. */
 export interface PoolUse {
@@ -10,10 +11,18 @@ export interface PoolUse {
   readonly surplus: number;
   /** By agent: its portion of `surplus`. Version 0.1 recorded none, so these may add up to less. */
   readonly portions: ReadonlyMap<string, number>;
+  /** For a budget: see `lastPeriodEnd`. */
+  readonly lastEnd: number;
 }
 
 export function useOf(state: OwnerState | undefined, key: string, now: number): PoolUse {
-  const use = { person: 0, grants: new Map<string, number>(), surplus: 0, portions: new Map<string, number>() };
+  const use = {
+    person: 0,
+    grants: new Map<string, number>(),
+    surplus: 0,
+    portions: new Map<string, number>(),
+    lastEnd: lastPeriodEnd(state, key, now),
+  };
   const pool = state?.findPool(key) ?? ABSENT;
   if (state === undefined || pool === ABSENT) return use;
   use.person = state.heldAt(pool, PERSON, now);

@@ -96,13 +96,11 @@ onEveryStore((open) => {
   });
 
   test('a pool that spans users takes the estimate and then the true cost, and stays open meanwhile', async () => {
-    const { quotas, clock } = open({ user: [BUDGET], service: [{ ...BUDGET, limit: 3000 }] });
+    const { quotas, join } = open({ user: [BUDGET], service: [{ ...BUDGET, limit: 3000 }] });
     const held = await quotas.hold(person(), call(100));
     expect((await quotas.hold(person('v'), call(100))).allowed).toBe(true);
     await held.settle({ tokens: 2900 });
-    // Units that a process has leased stay its own for up to a second.
-    clock.now += 1000;
-    expect(await quotas.hold(person('w'), call(100))).toMatchObject({ allowed: false, scope: 'service' });
+    expect(await join().hold(person('w'), call(100))).toMatchObject({ allowed: false, scope: 'service' });
   });
 
   test('a shadow limit only reports a reservation, and a probe makes none', async () => {

@@ -165,3 +165,55 @@ describe('a refund to zero while saves fail', () => {
     expect(await send(openProcess(policy, { url, now, settings: (await openSettings()).settings }), A, 60)).toBe(50);
   });
 });
+
+test('a restart keeps a user’s period, even one that is over, and drops what was reserved', async () => {
+  const { clock, now, openSettings } = database();
+  async function restart(before) {
+    await before?.close();
+    return createQuotas({ policy: policyOf({ resets: 'monthly' }), settings: (await openSettings()).settings, now });
+  }
+  let quotas = await restart();
+  await (await quotas.hold({ ...A, renewsOn: 20 }, { upTo: { requests: Infinity } })).detach(60_000);
+  quotas = await restart(quotas);
+  expect((await quotas.usage({ user: 'u' })).limits).toMatchObject([{ used: 1, resetsAt: Date.UTC(2027, 0, 20) }]);
+  expect(await send(quotas, A, 50)).toBe(49);
+
+  clock.now = Date.UTC(2027, 0, 21);
+  quotas = await restart(quotas);
+  await quotas.charge({ ...A, renewsOn: 22 });
+  expect((await quotas.usage({ user: 'u' })).limits).toMatchObject([{ used: 1, resetsAt: Date.UTC(2027, 1, 22) }]);
+  await quotas.close();
+});
+
+test.skipIf(!hasRedis)('a flush of Redis keeps a user’s period, and drops what was reserved', async () => {
+  const { url } = await redis();
+  const { clock, now, openSettings } = database();
+  const { settings, nextSave } = await openSettings();
+  const quotas = openProcess(policyOf({ resets: 'monthly' }), { url, now, settings });
+  await quotas.hold({ ...A, renewsOn: 10 }, { cost: 30, upTo: { requests: Infinity } });
+  await nextSave();
+  clock.now += 1000;
+  await callRedis(url, 'FLUSHALL');
+  await quotas.hold({ ...A, renewsOn: 16 }, { upTo: { requests: 5 } });
+  const { limits } = await quotas.usage({ user: 'u' });
+  expect(limits).toMatchObject([{ used: 31, reserved: 4, resetsAt: Date.UTC(2027, 1, 10) }]);
+});
+
+test.skipIf(!hasRedis).for([
+  ['local', { used: 10, reserved: 40 }],
+  ['allow', { used: 10 }],
+])('what a hold reserves in an outage under onOutage: %s is freed afterwards', async ([onOutage, during]) => {
+  const { url, pid } = await redis();
+  const quotas = openProcess(policyOf({ resets: 'monthly' }), { url, now: () => START, timeoutMs: 200, onOutage });
+  const figures = async () =>
+    (await quotas.usage({ user: 'u' })).limits.map(({ used, reserved }) => ({ used, reserved }));
+  await quotas.ready();
+  process.kill(pid, 'SIGSTOP');
+  const held = await quotas.hold(A, { cost: 10, upTo: { requests: Infinity } });
+  const recovered = once(quotas.events, 'recovery');
+  process.kill(pid, 'SIGCONT');
+  await recovered;
+  await expect.poll(figures, EVENTUALLY).toEqual([during]);
+  await held.settle(20);
+  expect(await figures()).toEqual([{ used: 20 }]);
+});

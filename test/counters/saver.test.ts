@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
 import { Saver } from '../../src/counters/memory/saver.ts';
-import { LimitSet } from '../../src/model/applied-limit.ts';
+import { LimitSet } from '../../src/model/limit-set.ts';
 import { erasureOf } from '../../src/policy/erasure.ts';
 import { compilePolicy } from '../../src/policy/policy.ts';
 import { sqlSettings } from '../../src/sql.ts';

@@ -46,7 +46,8 @@ export class Charger {
   private previewRefusal(call: Call, replica: Replica): Verdict | undefined {
     const { leases, clock } = this.parts;
     const now = clock.now();
-    const [state, limits] = [replica.latest, call.limits.at(now)];
+    const state = replica.latest;
+    const limits = call.limits.forUser(state, call.renewsOn, now);
     const refusals = preview(state, call.holder, limits, call.units, now);
     if (refusals === undefined) return undefined;
     const shared = leases.preview(call, replica, now);

@@ -19,7 +19,7 @@ export function judgeInOutage(
     step.fail(now, fault);
     return [];
   }
-  const record = step.recordAt(now);
+  const record = step.recordAt(now, draft);
   if (mode === 'allow') {
     const changes = changesOf(record, step.waveThrough(now), now);
     applyUpdate(draft, { holder: step.holder, changes }, now);

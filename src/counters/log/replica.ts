@@ -1,6 +1,7 @@
 import { expiryOf } from '../../model/applied-limit.ts';
 import { OwnerState } from '../../model/owner-state.ts';
 import { applyRecord, changesOf, type JudgedRecord, type LogRecord, WRONG_PERIOD } from '../../model/record.ts';
+import { rememberedUntil } from '../../model/renewal.ts';
 import { applyUpdate } from '../../model/update.ts';
 import type { Table } from '../counters.ts';
 import type { Clock } from './clock.ts';
@@ -134,7 +135,7 @@ export class Replica {
     let needed = this.state.expiresAt;
     for (const step of steps) {
       if (step instanceof ReadStep) continue;
-      const record = step instanceof UpdateStep ? step : step.recordAt(step.retryAt ?? now);
+      const record = step instanceof UpdateStep ? step : step.recordAt(step.retryAt ?? now, this.state);
       records.push(record);
       needed = Math.max(needed, lastExpiryOf(record, now));
     }
@@ -305,6 +306,6 @@ export class Replica {
 function lastExpiryOf(record: LogRecord, now: number): number {
   let last = 0;
   if (record.kind === 'update') for (const { expiresAt } of record.update.changes) last = Math.max(last, expiresAt);
-  else for (const limit of record.limits) last = Math.max(last, expiryOf(limit, now));
+  else for (const limit of record.limits) last = Math.max(last, expiryOf(limit, now), rememberedUntil(limit));
   return record.kind === 'update' ? Math.max(last, record.update.saves?.keepUntil ?? 0) : last;
 }

@@ -20,7 +20,8 @@ export abstract class JudgedStep<Record extends JudgedRecord = JudgedRecord> {
   /** The record that had been sent when the store fell silent, and the step was answered without it. */
   abandonedRecord: Record | undefined = undefined;
   abstract readonly holder: Holder;
-  abstract recordAt(now: number): Record;
+  /** `state` is the owner's, as far as this process knows it. */
+  abstract recordAt(now: number, state: OwnerState): Record;
   /** `state` is as the record left it. */
   abstract answer(outcome: Outcome, at: number, state: OwnerState): void;
   /** Admits it with no regard to any limit, and gives the outcome that stands for that. */
@@ -43,11 +44,11 @@ export class ChargeStep extends JudgedStep<ChargeRecord> {
     this.done = done;
   }
 
-  recordAt(now: number): ChargeRecord {
-    const { holder, limits } = this.call;
+  recordAt(now: number, state: OwnerState): ChargeRecord {
+    const { holder, limits, renewsOn } = this.call;
     const units = userUnitsOf(this.call, this.sharedViolations);
     const mayPass = !this.sharedViolations.some(isEnforced);
-    this.record = { kind: 'charge', holder, limits: limits.at(now), units, mayPass };
+    this.record = { kind: 'charge', holder, limits: limits.forUser(state, renewsOn, now), units, mayPass };
     return this.record;
   }
 

@@ -79,7 +79,7 @@ export class MemoryCounters implements Counters {
       violations = [...violations, sharedViolation(limit, pool.waitMs(units, now))];
     }
 
-    const limits = call.limits.at(now);
+    const limits = call.limits.forUser(user, call.renewsOn, now);
     const mayPass = violations === NO_VIOLATIONS || !violations.some(isEnforced);
     const judgement = charge(user, call.holder, limits, userUnitsOf(call, violations), mayPass, now);
     if (mayPass && isAdmitted(limits, refusalsOf(judgement))) {

@@ -1,0 +1,53 @@
+// A user's monthly budget starts afresh on a day that its callers name, and they may name another at any time. So that
+// this creates no quota, periods follow one another: one in progress runs to its end, and the next is at least a month.
+//
+// Nothing is stored for this but the use itself, which expires when its period ends. So whatever keeps use keeps the period.
+
+import type { AppliedLimit } from './applied-limit.ts';
+import { ABSENT, type OwnerState } from './owner-state.ts';
+import { type Calendar, dayOfMonth, LONGEST_MONTH_MS, type Span, spanAround } from './period.ts';
+
+/** When the last period ends, or ended, in which the budget with this key was used. 0 if that has no bearing on `now`. */
+export function lastPeriodEnd(state: OwnerState | undefined, key: string, now: number): number {
+  const pool = state?.findPool(key) ?? ABSENT;
+  const endsAt = state === undefined || pool === ABSENT ? 0 : state.lastExpiry(pool);
+  // No period is two months long, so a later end comes from a clock that was wrong.
+  return now - LONGEST_MONTH_MS < endsAt && endsAt < now + 2 * LONGEST_MONTH_MS ? endsAt : 0;
+}
+
+/**
+ * The period of a user's budget that `now` lies in, given its `lastPeriodEnd`. With no `renewsOn`, a monthly budget keeps
+ * the day of that end. From a period that ended on 1 March, a change to the 10th gives one from 1 March to 10 April.
+ */
+export function periodAround(calendar: Calendar, lastEnd: number, renewsOn: number | undefined, now: number): Span {
+  if (calendar.resets !== 'monthly') return spanAround(calendar, now);
+  const lastDay = lastEnd === 0 ? undefined : dayOfMonth(calendar, lastEnd);
+  // An end that is not at midnight is from before the policy changed its time zone.
+  if (lastDay === undefined || spanAround(calendar, lastEnd, lastDay).startsAt !== lastEnd) {
+    return spanAround(calendar, now, renewsOn);
+  }
+  if (now < lastEnd) return { startsAt: spanAround(calendar, now, lastDay).startsAt, endsAt: lastEnd };
+  const day = renewsOn ?? lastDay;
+  const month = spanAround(calendar, now, day);
+  if (month.startsAt >= lastEnd) return month;
+  return { startsAt: lastEnd, endsAt: spanAround(calendar, month.endsAt, day).endsAt };
+}
+
+/**
+ * Whether a limit's period is right for this state. A process may have applied the limit before it had read of the user's
+ * last period. This needs no time-zone data, so every process that replays a log agrees on it.
+ */
+export function followsLastPeriod(
+  state: OwnerState,
+  { key, follows, startsAt, endsAt }: AppliedLimit,
+  now: number,
+): boolean {
+  if (follows === undefined) return true;
+  const lastEnd = lastPeriodEnd(state, key, now);
+  return lastEnd === endsAt || lastEnd === follows || (follows === 0 && lastEnd === startsAt);
+}
+
+/** A user's state is kept until then after a call under this limit, since the next period depends on this one's end. */
+export function rememberedUntil({ follows, endsAt }: AppliedLimit): number {
+  return follows === undefined ? 0 : endsAt + LONGEST_MONTH_MS;
+}
