@@ -1,7 +1,7 @@
 import { type AppliedLimit, appliedLimit, isCurrent } from './applied-limit.ts';
 import { isReservedKey, type Limit } from './limit.ts';
 import type { OwnerState } from './owner-state.ts';
-import { followsLastPeriod, lastPeriodEnd, periodAround } from './renewal.ts';
+import { followsLastPeriod, lastPeriodEnd, periodAround, renews } from './renewal.ts';
 
 /** Users who renew on the same day share a list of limits, so there are a few for each day of the month. */
 const MOST_LISTS = 200;
@@ -78,9 +78,4 @@ export class LimitSet {
     const edges = [startsAt, endsAt, periodAround(period, endsAt, renewsOn, endsAt).endsAt];
     return appliedLimit(figures, this.allowanceOf(limit), 'calendar', renews(limit) ? [...edges, lastEnd] : edges);
   }
-}
-
-/** A tally follows the calendar, as does the limit that it counts. */
-function renews({ period, tallyOf }: Limit): boolean {
-  return period.kind === 'calendar' && period.resets === 'monthly' && tallyOf === undefined;
 }

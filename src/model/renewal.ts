@@ -4,8 +4,14 @@
 // Nothing is stored for this but the use itself, which expires when its period ends. So whatever keeps use keeps the period.
 
 import type { AppliedLimit } from './applied-limit.ts';
+import type { Limit } from './limit.ts';
 import { ABSENT, type OwnerState } from './owner-state.ts';
 import { type Calendar, dayOfMonth, LONGEST_MONTH_MS, type Span, spanAround } from './period.ts';
+
+/** Whether a user's limit has months of the user's own. A tally follows the calendar, as does the limit that it counts. */
+export function renews({ period, tallyOf }: Limit): boolean {
+  return period.kind === 'calendar' && period.resets === 'monthly' && tallyOf === undefined;
+}
 
 /** When the last period ends, or ended, in which the budget with this key was used. 0 if that has no bearing on `now`. */
 export function lastPeriodEnd(state: OwnerState | undefined, key: string, now: number): number {

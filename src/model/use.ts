@@ -1,6 +1,7 @@
 import { agentOf, isPortion, SURPLUS } from './holders.ts';
+import type { Limit } from './limit.ts';
 import { ABSENT, FIRST_GRANT, type OwnerState, PERSON } from './owner-state.ts';
-import { lastPeriodEnd } from './renewal.ts';
+import { lastPeriodEnd, renews } from './renewal.ts';
 
 /** Who holds how much under one of a user's limits. Agents that hold nothing are left out. */
 export interface PoolUse {
@@ -11,17 +12,18 @@ export interface PoolUse {
   readonly surplus: number;
   /** By agent: its portion of `surplus`. Version 0.1 recorded none, so these may add up to less. */
   readonly portions: ReadonlyMap<string, number>;
-  /** For a budget: see `lastPeriodEnd`. */
+  /** For a monthly budget, its `lastPeriodEnd`. Otherwise 0. */
   readonly lastEnd: number;
 }
 
-export function useOf(state: OwnerState | undefined, key: string, now: number): PoolUse {
+export function useOf(state: OwnerState | undefined, limit: Limit, now: number): PoolUse {
+  const { key } = limit;
   const use = {
     person: 0,
     grants: new Map<string, number>(),
     surplus: 0,
     portions: new Map<string, number>(),
-    lastEnd: lastPeriodEnd(state, key, now),
+    lastEnd: renews(limit) ? lastPeriodEnd(state, key, now) : 0,
   };
   const pool = state?.findPool(key) ?? ABSENT;
   if (state === undefined || pool === ABSENT) return use;

@@ -116,7 +116,7 @@ export class LogCounters implements Counters {
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     const replica = this.#replicas.open('user', user);
     if (!(await replica.sync())) await this.ready();
-    return limits.map(({ key }) => useOf(replica.latest, key, this.now()));
+    return limits.map((limit) => useOf(replica.latest, limit, this.now()));
   }
 
   async forget(user: User): Promise<void> {

@@ -111,7 +111,7 @@ export class MemoryCounters implements Counters {
 
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     await this.ready();
-    return limits.map(({ key }) => useOf(this.tables.user.find(user), key, this.now()));
+    return limits.map((limit) => useOf(this.tables.user.find(user), limit, this.now()));
   }
 
   forget(user: User): Promise<void> {
