@@ -111,13 +111,15 @@ export async function setUp(users) {
     return { ...ports, ...(await starters[name]({ ...ports, ...options })) };
   }
 
-  /** The callers call in turn, for whole seconds. */
-  async function wrk({ port }, callers, connections, seconds, pauseMs) {
-    const lines = callers.map(({ path, trueCost, token }) => `${path}?n=${trueCost} ${token}`);
+  /** The callers call in turn, for whole seconds. With `post`, they all send its JSON `body` to its `path`. */
+  async function wrk({ port, post }, callers, connections, seconds, pauseMs) {
+    const lines = callers.map(({ path, trueCost, token }) => `${post?.path ?? `${path}?n=${trueCost}`} ${token}`);
     const script = file(`local requests, n = {}, 0
+      local body = ${post ? `io.open("${file(post.body)}"):read("*a")` : 'nil'}
       function init() for line in io.lines("${file(lines.join('\n'))}") do
         local target, token = line:match("(%S+) (%S+)")
-        requests[#requests + 1] = wrk.format("GET", target, { Authorization = "Bearer " .. token }) end end
+        requests[#requests + 1] = wrk.format(body and "POST" or "GET", target,
+          { Authorization = "Bearer " .. token, ["Content-Type"] = body and "application/json" }, body) end end
       function request() n = n % #requests + 1; return requests[n] end
       ${pauseMs ? `function delay() return ${pauseMs} end` : ''}
       function done(all, latency) io.write(string.format('\\n[%d,%f,%d,%d,%f,%f]', all.requests,
@@ -135,7 +137,7 @@ export async function setUp(users) {
     rmSync(folder, { recursive: true });
   }
 
-  return { callers, start, wrk, stop };
+  return { callers, file, start, wrk, stop };
 }
 
 export function allPassed(run) {
@@ -143,17 +145,21 @@ export function allPassed(run) {
   return run;
 }
 
-/**
- * Throws unless the caller's user has a call counted for each time that the `runs` of wrk went through all `callers`,
- * the true cost of each call, and no slot. The call that is under way when a run ends may keep its estimate.
- */
-async function checkCounted({ adminPort }, workload, { user, path, trueCost }, runs, callers) {
+export async function usageOf({ adminPort }, user) {
   const response = await fetch(`http://127.0.0.1:${adminPort}/v1/usage`, {
     method: 'POST',
     headers: { authorization: `Bearer ${SECRET}`, 'content-type': 'application/json' },
     body: JSON.stringify({ user }),
   });
-  const counts = countsOf(await response.json());
+  return response.json();
+}
+
+/**
+ * Throws unless the caller's user has a call counted for each time that the `runs` of wrk went through all `callers`,
+ * the true cost of each call, and no slot. The call that is under way when a run ends may keep its estimate.
+ */
+async function checkCounted(gateway, workload, { user, path, trueCost }, runs, callers) {
+  const counts = countsOf(await usageOf(gateway, user));
   const least = runs.reduce((sum, { calls }) => sum + Math.floor(calls / callers.length), 0);
   const isRight = Array.from({ length: runs.length + 1 }).some((_, brokenOff) => {
     const tokens = (counts.rate - brokenOff) * trueCost + brokenOff * ESTIMATES[path];

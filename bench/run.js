@@ -3,7 +3,7 @@
 //
 //   WORKLOADS   some of rate, daily and metered, with commas between
 //   CONTENDERS  some of grantquota, flexible and tuned; for `gateway`, of grantquota, fastify and nginx
-//   CASES       a regular expression that picks among the titles in `growth`, `cost`, `scale` and `isolation`, such as '32 instances'
+//   CASES       a regular expression that picks among the titles in `growth`, `cost`, `scale`, `isolation` and `llm`, such as '32 instances'
 //   ROUNDS      how often each figure is measured: 3, or 1 in `growth`
 //   DURATION    the seconds for which it is measured: 2, or 3 in `isolation`, 4 in `gateway` and 5 in `growth`
 //   WINDOW      the seconds in the rate's window. A run must end within one window, or its calls cannot be read back.
@@ -24,6 +24,7 @@ import { chosen, isChosenCase, numberFrom, profilePath } from './environment.js'
 import { compare, format, inRounds, list, median } from './figures.js';
 import { flood, gateways } from './gateway.js';
 import { isolation } from './isolation.js';
+import { llm } from './llm.js';
 import { runaways } from './runaways.js';
 import { WORKLOADS } from './workloads.js';
 
@@ -79,6 +80,7 @@ const PARTS = {
     names: ['grantquota', 'flexible'],
   }),
   gateway: gateways,
+  llm,
   flood,
   isolation,
   refusals: comparison('Refusing a runaway on Redis', { store: 'redis', worker: 'refusals', names: ['grantquota'] }),
