@@ -18,12 +18,10 @@ async function stream(response, { head, text, tail }) {
 }
 
 createServer((request, response) => {
-  let asksForUsage = false;
-  request.on('data', (chunk) => {
-    asksForUsage ||= chunk.includes('include_usage');
-  });
+  const chunks = [];
+  request.on('data', (chunk) => chunks.push(chunk));
   request.on('end', () => {
-    if (request.url.endsWith('?stream')) stream(response, asksForUsage ? withUsage : withoutUsage);
-    else response.setHeader('content-type', 'application/json').end(whole);
+    if (!request.url.endsWith('?stream')) response.setHeader('content-type', 'application/json').end(whole);
+    else stream(response, Buffer.concat(chunks).includes('include_usage') ? withUsage : withoutUsage);
   });
 }).listen(port, '127.0.0.1', () => console.log('listening'));

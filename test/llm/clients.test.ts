@@ -203,11 +203,11 @@ describe('each client shows the words of a refusal', () => {
 });
 
 /** Each user's agent may spend 5,000 tokens. With two gateways, calls go to each in turn. */
-async function startFleet(size: number, config = {}) {
+async function startFleet(size: number) {
   const redis = size > 1 ? await startRedis() : undefined;
   onTestFinished(async () => redis?.stop());
   const counters = redis && { url: redis.url, timeout: '20s' };
-  const shared = { policy: policyOf({ tokens: 10_000 }), counters, ...config };
+  const shared = { policy: policyOf({ tokens: 10_000 }), counters };
   const first = await startMeteredSite(shared);
   const sites = redis ? [first, await startMeteredSite({ ...shared, auth: first.issuer.auth })] : [first];
   const { apiKey } = await first.agentOf('ann');
@@ -216,7 +216,7 @@ async function startFleet(size: number, config = {}) {
     const site = sites[calls++ % sites.length];
     return site.callModel({ url: site.gateway.url, apiKey }, call, answer);
   }
-  return { sites, send, redis, bill: () => first.billOf('ann') };
+  return { send, bill: () => first.billOf('ann') };
 }
 
 for (const [where, size] of [
@@ -231,7 +231,10 @@ for (const [where, size] of [
       const opened = new Promise<void>((resolve) => (open = resolve));
       const calls = Array.from({ length: 24 }, async () => {
         const { call } = plain({ api: 'chat', stream: true }, { maxTokens, retries: 0 });
-        const { error } = await fleet.send(call, () => (judged++, opened.then(() => script)));
+        const { error } = await fleet.send(call, () => {
+ judged++;
+ return opened.then(() => script);
+ });
         if (error) judged++;
         return error?.status ?? 200;
       });
