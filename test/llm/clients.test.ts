@@ -232,9 +232,9 @@ for (const [where, size] of [
       const calls = Array.from({ length: 24 }, async () => {
         const { call } = plain({ api: 'chat', stream: true }, { maxTokens, retries: 0 });
         const { error } = await fleet.send(call, () => {
- judged++;
- return opened.then(() => script);
- });
+          judged++;
+          return opened.then(() => script);
+        });
         if (error) judged++;
         return error?.status ?? 200;
       });
