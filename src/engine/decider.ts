@@ -11,6 +11,7 @@ import { Calls, type Request, type ResolvedCaller } from './calls.ts';
 import { decisionOf, inShadow, refusal, UNLIMITED } from './decision.ts';
 import { blockReasonOf, refusalWithoutGrant, shareOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
+import { checkUpTo } from './reserving.ts';
 import { UnservedCallers } from './unserved.ts';
 
 const MAX_NAME_LENGTH = 200;
@@ -47,6 +48,7 @@ export class Decider {
   decide(caller: Caller, request: Request): Decided {
     checkCaller(caller);
     checkCost(request.cost, this.policy.units);
+    if (request.upTo !== undefined) checkUpTo(request.upTo, request.cost, this.policy.units);
     if (caller.agent === undefined) return this.decideWithoutSettings(caller, request);
     const plan = planOf(this.policy, caller.plan);
     const account = this.parts.settings.visit(caller);
@@ -69,6 +71,7 @@ export class Decider {
       share: undefined,
       operator: isAnonymous ? NO_OPERATOR : operator,
       tenant: isAnonymous ? undefined : caller.tenant,
+      renewsOn: caller.renewsOn,
     };
     return this.charge(this.calls.callOf(resolved, request), caller, request, undefined);
   }
@@ -94,7 +97,8 @@ export class Decider {
       return this.finish(refusal(blocked, blocked === 'denied' ? 'operator' : 'grant'), caller, request, grant);
     }
     const share = Math.min(shareOf(grant, plan), operator.maxShare);
-    const resolved = { user: account.key, holder: holderOf(grant), plan, share, operator, tenant: caller.tenant };
+    const { tenant, renewsOn } = caller;
+    const resolved = { user: account.key, holder: holderOf(grant), plan, share, operator, tenant, renewsOn };
     return this.charge(this.calls.callOf(resolved, request), caller, request, grant);
   }
 

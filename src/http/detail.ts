@@ -2,6 +2,7 @@ import type { Refused } from '../model/decision.ts';
 import type { Limit, Scope } from '../model/limit.ts';
 import { OVERHEAD_UNIT } from '../model/limit.ts';
 import type { Caller } from '../policy/caller.ts';
+import { formatAmount } from '../policy/money.ts';
 import { formatDuration } from '../policy/values.ts';
 
 const OWNERS: Record<Scope, string> = {
@@ -12,6 +13,8 @@ const OWNERS: Record<Scope, string> = {
   tenant: "the limit for the user's organisation",
   service: "the service's capacity",
 };
+
+const CALENDARS = { daily: 'per calendar day', weekly: 'per calendar week', monthly: 'per calendar month' };
 
 /** A refusal in words that a model can act on: which limit, how long to wait, and what the user can do. */
 export function detailOf(
@@ -28,6 +31,9 @@ export function detailOf(
       // No share bears on the flood limit, so the usual advice to raise it would mislead.
       if (refused.violations[0]?.limit.unit === OVERHEAD_UNIT) {
         return `Too many handshakes, lists and other free messages, or calls that never reached the service.${wait}`;
+      }
+      if (refused.violations.length > 0 && refused.violations.every(({ reserved }) => reserved)) {
+        return `What is left of ${limitOf(refused, caller)} is held for calls that are still running.${wait} A call holds less if it bounds its output, as with max_tokens.`;
       }
       return `Too little is left of ${limitOf(refused, caller)}.${wait}${raise}`;
     case 'too-costly':
@@ -58,7 +64,7 @@ function limitOf({ scope, violations, limits }: Refused, caller: Caller): string
   const reading = limits.find(({ limit }) => limit.key === key);
   if (!reading || (scope !== 'grant' && scope !== 'user')) return owner;
   const { limit, allowance } = reading;
-  return `${owner} (${scope === 'grant' ? allowance : limit.size} ${limit.unit} ${periodOf(limit)})`;
+  return `${owner} (${formatAmount(scope === 'grant' ? allowance : limit.size, limit.unit)} ${periodOf(limit, caller)})`;
 }
 
 function ownerOf(scope: Scope, { address, machine }: Caller): string {
@@ -66,8 +72,8 @@ function ownerOf(scope: Scope, { address, machine }: Caller): string {
   return scope === 'user' && machine ? "this client's quota" : OWNERS[scope];
 }
 
-function periodOf({ period }: Limit): string {
+function periodOf({ period }: Limit, { renewsOn }: Caller): string {
   if (period.kind === 'concurrent') return 'at once';
   if (period.kind === 'rolling') return `per ${formatDuration(period.perMs)}`;
-  return period.resets === 'daily' ? 'per calendar day' : 'per calendar month';
+  return period.resets === 'monthly' && renewsOn !== undefined ? 'per billing month' : CALENDARS[period.resets];
 }

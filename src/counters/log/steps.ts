@@ -6,7 +6,7 @@ import { explain, isEnforced, type UserCall } from '../../model/explain.ts';
 import type { Lease, LeaseRequest } from '../../model/lease.ts';
 import type { Holder, OwnerState } from '../../model/owner-state.ts';
 import type { ChargeRecord, JudgedRecord, LeaseRecord, Outcome, UpdateRecord } from '../../model/record.ts';
-import type { Refusals } from '../../model/transaction.ts';
+import type { Judgement } from '../../model/transaction.ts';
 import type { Change, Update } from '../../model/update.ts';
 import { type SharedLimit, type StoreVerdict, userUnitsOf } from '../counters.ts';
 
@@ -20,7 +20,8 @@ export abstract class JudgedStep<Record extends JudgedRecord = JudgedRecord> {
   /** The record that had been sent when the store fell silent, and the step was answered without it. */
   abandonedRecord: Record | undefined = undefined;
   abstract readonly holder: Holder;
-  abstract recordAt(now: number): Record;
+  /** `state` is the owner's, as far as this process knows it. */
+  abstract recordAt(now: number, state: OwnerState): Record;
   /** `state` is as the record left it. */
   abstract answer(outcome: Outcome, at: number, state: OwnerState): void;
   /** Admits it with no regard to any limit, and gives the outcome that stands for that. */
@@ -43,25 +44,29 @@ export class ChargeStep extends JudgedStep<ChargeRecord> {
     this.done = done;
   }
 
-  recordAt(now: number): ChargeRecord {
-    const { holder, limits } = this.call;
+  recordAt(now: number, state: OwnerState): ChargeRecord {
+    const { holder, limits, renewsOn } = this.call;
     const units = userUnitsOf(this.call, this.sharedViolations);
     const mayPass = !this.sharedViolations.some(isEnforced);
-    this.record = { kind: 'charge', holder, limits: limits.at(now), units, mayPass };
+    this.record = { kind: 'charge', holder, limits: limits.forUser(state, renewsOn, now), units, mayPass };
     return this.record;
   }
 
   answer(outcome: Outcome, at: number, state: OwnerState): void {
-    this.done(explain(state, this.call, outcome as Refusals, this.sharedViolations, at));
+    this.done(explain(state, this.call, this.applied, outcome as Judgement, this.sharedViolations, at));
   }
 
   waveThrough(at: number): Outcome {
-    this.done({ at, readings: [], violations: this.sharedViolations, unjudged: true });
+    this.done({ at, readings: [], violations: this.sharedViolations, applied: this.applied, unjudged: true });
     return 0;
   }
 
   fail(at: number, error: Error | undefined): void {
-    this.done(error ?? { at, readings: [], violations: [], unavailable: true });
+    this.done(error ?? { at, readings: [], violations: [], applied: [], unavailable: true });
+  }
+
+  private get applied(): readonly AppliedLimit[] {
+    return (this.record as ChargeRecord).limits;
   }
 }
 

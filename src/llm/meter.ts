@@ -1,0 +1,48 @@
+import { type MeteredCall, readCall } from './call.ts';
+import { endpointOf } from './endpoints.ts';
+import { BadRequest, type Fault } from './fault.ts';
+import { PriceList, type Prices } from './prices.ts';
+import { fixedReader } from './usage-reader.ts';
+
+export type { MeteredCall } from './call.ts';
+export type { Fault } from './fault.ts';
+export { type Prices, pricesSchema } from './prices.ts';
+export type { UsageReader } from './usage-reader.ts';
+
+export interface MeterOptions {
+  readonly prices?: Prices | undefined;
+  /** Whether any limit counts money. If so, a model with no price is refused. If not, amounts are in tokens alone. */
+  readonly countsMoney: boolean;
+}
+
+export interface Meter {
+  /** Whether the provider bills nothing for a POST to this path. Such a call costs no tokens, and needs no `read`. */
+  isFree(path: string): boolean;
+  /** Reads a POST. `path` is the one that the provider will get, with its query. `body` is not compressed. */
+  read(path: string, body: Buffer): MeteredCall | { readonly fault: Fault };
+}
+
+const UNKNOWN_ENDPOINT =
+  'Calls to this path cannot be metered. The meter reads chat completions, completions, responses, embeddings, messages, ' +
+  'generateContent and embedContent. To allow another path, the operator can give it a route with a fixed cost.';
+
+/** Loads the table of prices, which is large, so call it only if some route is metered. */
+export async function createMeter({ prices = {}, countsMoney }: MeterOptions): Promise<Meter> {
+  const { bundledTable } = await import('./price-table.ts');
+  const list = new PriceList(prices, bundledTable);
+  const nothing = { tokens: 0, ...(countsMoney && { microusd: 0 }) };
+  return {
+    isFree: (path) => endpointOf(path) === 'free',
+    read(path, body) {
+      const endpoint = endpointOf(path);
+      if (endpoint === 'free') return { body, cost: nothing, upTo: nothing, response: () => fixedReader(nothing) };
+      try {
+        if (!endpoint) throw new BadRequest('cannot-meter', UNKNOWN_ENDPOINT);
+        return readCall(endpoint, body, list, countsMoney);
+      } catch (error) {
+        if (error instanceof BadRequest) return { fault: error.fault };
+        throw error;
+      }
+    },
+  };
+}
