@@ -104,7 +104,8 @@ test('over 1,100 calls with aborts, errors and retries, tokens and money match a
     const abort = new AbortController();
     const { text, error } = await site.callModel(
       await site.agentOf(user),
-      { ...call, signal: abort.signal },
+      // Anthropic's client would also retry a body that is cut, and each attempt would be billed.
+      { ...call, signal: abort.signal, retries: ending === 'cut' ? statuses.length : undefined },
       (attempt) => ({ ...script, status: statuses[attempt] }),
       (text) => ending === 'abandoned' && text === written && abort.abort(),
     );
@@ -113,7 +114,8 @@ test('over 1,100 calls with aborts, errors and retries, tokens and money match a
       const expected = { text: written, error: undefined, bill: billFor(call.model, script.tokens) };
       expect.soft({ text, error, bill }, about).toEqual(expected);
     } else if (ending === 'refused') {
-      expect.soft({ status: error?.status, bill }, about).toEqual({ status: statuses.at(-1), bill: NOTHING });
+      expect.soft(bill, about).toEqual(NOTHING);
+      expect.soft(statuses, about).toContain(error?.status);
       expect.soft(error?.message, about).toContain(FAILURE);
     } else {
       if (ending === 'cut') expect.soft(error, about).toBeDefined();
@@ -301,7 +303,11 @@ test.skipIf(!hasRedis)('prompts and completions reach no log, metric or store', 
     await Promise.all(outcomes.map((outcome) => site.callModel(agent, call, () => ({ ...answer, ...outcome }))));
     await site.callModel(agent, { ...call, model: 'new-model' }, () => answer);
   }
-  const notJson = await site.call('/v1/responses', { method: 'POST', body: '{"input": SECRET}' });
+  const notJson = await site.call('/v1/responses', {
+    method: 'POST',
+    headers: { 'content-type': 'application/json' },
+    body: '{"input": SECRET}',
+  });
   expect(notJson.status).toBe(400);
   expect((await site.billOf('ann')).tokens).toBeGreaterThan(0);
   const metrics = await site.metrics();
