@@ -96,7 +96,7 @@ function describeRoutes(routes: readonly Route[]): string[] {
   const rows = routes.map((route) => [
     route.match.text,
     route.access,
-    route.access === 'exempt' ? 0 : costOf(route.cost ?? 1),
+    route.access === 'exempt' ? 0 : `${costOf(route.cost ?? 1)}${route.meter ? ', and metered' : ''}`,
   ]);
   return ['Routes', ...table([['match', 'access', 'cost'], ...rows, ['any other', 'required', 1]])];
 }

@@ -15,7 +15,7 @@ import { durationSchema } from '../policy/values.ts';
 import { accountSchema } from './account/config.ts';
 import { countersSchema, isInPostgres } from './counters-config.ts';
 import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';
-import { meteredRouteFaults } from './llm/config.ts';
+import { METER_THE_REST, meteredRouteFaults } from './llm/config.ts';
 import { upstreamHeadersSchema } from './third-party.ts';
 
 const LISTEN_RULE = 'must be an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or "[::]:8080"';
@@ -177,6 +177,7 @@ export const configSchema = section({
       ...rest,
       // A third party answers only to its own name.
       preserveHost: rest.preserveHost ?? rest.upstreamHeaders === undefined,
+      routes: isMetered && rest.upstreamHeaders ? [...rest.routes, ...METER_THE_REST] : rest.routes,
       timeouts: { ...rest.timeouts, responseMs },
       settings: settings ?? beside ?? './grantquota.db',
     };

@@ -7,6 +7,7 @@ import { withCors } from '../http/cors.ts';
 import type { Guard, Pass } from '../http/guard.ts';
 import { type Answer, type GuardRequest, MAX_HEADER_BYTES } from '../http/message.ts';
 import { guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
+import { credentialHeaders } from '../identity/credentials.ts';
 import { isAccountTarget } from './account/config.ts';
 import { BROKEN, NOT_A_PATH, problem } from './answers.ts';
 import type { Config } from './config.ts';
@@ -52,7 +53,7 @@ const UNREADABLE_USAGE = 'a metered response could not be decompressed; its call
 export function createProxy(options: ProxyOptions): Handler {
   const { quotas, guard, upstream, peerOf, account, mcp, meter, config, logger, onUpstreamFailure } = options;
   const { auth, cors, preserveHost, timeouts, upstreamHeaders } = config;
-  const forThirdParty = upstreamHeaders && thirdPartyFields(upstreamHeaders, auth.session?.headers);
+  const forThirdParty = upstreamHeaders && thirdPartyFields(upstreamHeaders, credentialHeaders(auth));
   const logUpstream = throttled(logger.warn.bind(logger));
   const logBroken = throttled(logger.error.bind(logger));
   const reportCost = costReporter(logger.warn.bind(logger));

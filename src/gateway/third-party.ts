@@ -43,13 +43,13 @@ export const ACCOUNT_FIELDS = /ratelimit|^(set-cookie|alt-svc|openai-(organizati
 
 /**
  * Makes a function that fits a flat list of request fields for a third party: without what is private to the caller, and
- * with `added` in its place. `keyNames` are further headers that hold callers' keys.
+ * with `added` in its place. `credentialNames` are the headers by which this gateway identifies callers.
  */
 export function thirdPartyFields(
   added: Readonly<Record<string, string>>,
-  keyNames: readonly string[] = [],
+  credentialNames: Iterable<string>,
 ): (fields: readonly string[], method: string) => string[] {
-  const replaced = new Set([...Object.keys(added), ...keyNames]);
+  const replaced = new Set([...Object.keys(added), ...credentialNames]);
   const addedFields = Object.entries(added).flat();
   return (fields, method) => {
     // The response to a TRACE repeats the request, and would show the key to the caller.

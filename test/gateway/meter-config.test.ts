@@ -14,7 +14,11 @@ const base = {
   policy,
   routes: [route],
 };
-const forwardAuth = { upstream: undefined, forwardAuth: { proxy: 'nginx', fixedUnits: ['tokens'] }, trustedProxies: ['::1'] };
+const forwardAuth = {
+  upstream: undefined,
+  forwardAuth: { proxy: 'nginx', fixedUnits: ['tokens'] },
+  trustedProxies: ['::1'],
+};
 
 test.for([
   ['routes.0.meter', /exempt/, { routes: [{ ...route, access: 'exempt' }] }],
@@ -29,12 +33,16 @@ test.for([
   ['upstreamHeaders.a', /one line/, { upstreamHeaders: { a: 'b\r\nc: d' } }],
 ])('a config has a fault at %s that says %s', ([path, message, changes]) => {
   const faults = faultsOf(configSchema.safeParse({ ...base, ...changes }).error);
-  expect(faults.map((fault) => [fault.path.join('.'), fault.message])).toEqual([[path, expect.stringMatching(message)]]);
+  expect(faults.map((fault) => [fault.path.join('.'), fault.message])).toEqual([
+    [path, expect.stringMatching(message)],
+  ]);
 });
 
 test('middleware with a metered route points to llmCost', async () => {
   const quotas = createQuotas({ policy });
-  expect(() => guardOptions({ quotas, caller: () => undefined, routes: [route] }, (request) => request)).toThrow(/meter: .*llmCost/);
+  expect(() => guardOptions({ quotas, caller: () => undefined, routes: [route] }, (request) => request)).toThrow(
+    /meter: .*llmCost/,
+  );
   await quotas.close();
 });
 
@@ -55,8 +63,21 @@ describe('upstreamHeaders', () => {
 
   test("they replace the caller's credentials, identity and address", async () => {
     const site = await startSite({ upstreamHeaders, trustedProxies: ['127.0.0.1'] });
-    const names = ['x-api-key', 'x-goog-api-key', 'api-key', 'cookie', 'x-custom', 'x-real-ip', 'x-auth-request-email', 'openai-project'];
-    const headers = { ...Object.fromEntries(names.map((name) => [name, 'theirs'])), 'anthropic-beta': 'b', 'user-agent': 'sdk' };
+    const names = [
+      'x-api-key',
+      'x-goog-api-key',
+      'api-key',
+      'cookie',
+      'x-custom',
+      'x-real-ip',
+      'x-auth-request-email',
+      'openai-project',
+    ];
+    const headers = {
+      ...Object.fromEntries(names.map((name) => [name, 'theirs'])),
+      'anthropic-beta': 'b',
+      'user-agent': 'sdk',
+    };
     await site.call('/v1/models?key=theirs&alt=sse&%6Bey=theirs&q=a%20b', { headers });
     expect(site.seen[0].url).toBe('/v1/models?alt=sse&q=a%20b');
     expect(site.seen[0].headers).toEqual({
@@ -71,7 +92,13 @@ describe('upstreamHeaders', () => {
   });
 
   test("the client sees our limits, and nothing of the provider's account", async () => {
-    const theirs = ['x-ratelimit-remaining', 'x-ratelimit-limit-tokens', 'anthropic-ratelimit-tokens-limit', 'openai-organization', 'set-cookie'];
+    const theirs = [
+      'x-ratelimit-remaining',
+      'x-ratelimit-limit-tokens',
+      'anthropic-ratelimit-tokens-limit',
+      'openai-organization',
+      'set-cookie',
+    ];
     const site = await startSite({ upstreamHeaders }, (_, response) => {
       response.writeHead(429, { ...Object.fromEntries(theirs.map((name) => [name, '0'])), 'retry-after': '3' }).end();
     });

@@ -1,10 +1,26 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { buffer, json, text } from 'node:stream/consumers';
-import { brotliCompressSync, createGzip, deflateSync, gzipSync } from 'node:zlib';
+import { brotliCompressSync, constants, createGzip, deflateSync, gzipSync } from 'node:zlib';
 import OpenAI from 'openai';
-import { describe, expect, test } from 'vitest';
-import { ASK, answer, CHAT, DONE, event, JSON_TYPE, POST, SSE, startMetered, USAGE, WHOLE, words } from '../support/metered.ts';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { scratchFolder } from '../support/files.ts';
+import {
+  ASK,
+  answer,
+  CHAT,
+  DONE,
+  event,
+  JSON_TYPE,
+  POST,
+  SSE,
+  startMetered,
+  USAGE,
+  WHOLE,
+  words,
+} from '../support/metered.ts';
+import { hasRedis, startRedis } from '../support/redis.ts';
+import { startRelay } from '../support/relay.ts';
 
 const BILL = [150, 700, 0];
 const NOTHING = [0, 0, 0];
@@ -27,7 +43,9 @@ describe('a whole response', () => {
   });
 
   test('that is megabytes of gzip reaches a slow client whole, and its usage is read', async () => {
-    const sent = gzipSync(JSON.stringify({ choices: [{ message: { content: randomBytes(3 << 20).toString('hex') } }], usage: USAGE }));
+    const sent = gzipSync(
+      JSON.stringify({ choices: [{ message: { content: randomBytes(3 << 20).toString('hex') } }], usage: USAGE }),
+    );
     const site = await startMetered({}, (_, response) => {
       response.writeHead(200, { ...JSON_TYPE, 'content-encoding': 'gzip' }).end(sent);
     });
@@ -47,6 +65,25 @@ describe('a whole response', () => {
     expect((await site.ask()).body).toBe('garbage');
     expect((await site.used())[0]).toBeGreaterThan(0);
     expect(site.logs.join()).toContain('could not be decompressed');
+  });
+
+  test.skipIf(!hasRedis)('is kept from its client until shared counters have its bill', async () => {
+    const redis = await startRedis();
+    const relay = await startRelay(redis.port);
+    const site = await startMetered({ counters: { url: `redis://127.0.0.1:${relay.port}`, timeout: '10s' } });
+    onTestFinished(() => Promise.all([relay.stop(), redis.stop()]));
+    const { request, upstream } = await site.begin();
+    let isWhole = false;
+    const read = once(request, 'response').then(async ([response]) => (isWhole = !!(await buffer(response))));
+    relay.delayRequests = true;
+    const sent = gzipSync(WHOLE);
+    upstream.writeHead(200, { ...JSON_TYPE, 'content-encoding': 'gzip', 'content-length': sent.length }).end(sent);
+    await expect.poll(relay.isDelaying).toBe(true);
+    await site.metrics();
+    expect(isWhole).toBe(false);
+    relay.delayRequests = false;
+    await Promise.all([relay.deliver(), read]);
+    expect(await site.used()).toEqual(BILL);
   });
 
   test("the upstream's own Grantquota-Cost wins in the units that it names", async () => {
@@ -116,6 +153,20 @@ describe('a stream', () => {
     await expect.poll(site.used).toEqual(BILL);
   });
 
+  test.for(['identity', 'gzip'])('in %s that shutdown cuts has paid after a restart', async (coding) => {
+    const config = { settings: `${scratchFolder()}/quota.db`, timeouts: { drain: '1ms' } };
+    const site = await startMetered(config);
+    const { request, upstream } = await site.begin({ stream: true });
+    const sent = words('word '.repeat(400));
+    upstream.writeHead(200, { ...SSE, 'content-encoding': coding });
+    upstream.write(coding === 'gzip' ? gzipSync(sent, { finishFlush: constants.Z_SYNC_FLUSH }) : sent);
+    await once((await once(request, 'response'))[0], 'data');
+    await site.gateway.close();
+    const [tokens] = await (await startMetered(config)).used();
+    expect(tokens).toBeGreaterThan(300);
+    expect(tokens).toBeLessThan(1000);
+  });
+
   test('that begins after its client has left is cancelled', async () => {
     const site = await startMetered({ timeouts: { report: '20ms' } });
     const { upstream, hangUp } = await site.begin({ stream: true });
@@ -180,7 +231,9 @@ describe('a request', () => {
     ['overrides its method', { 'x-http-method-override': 'GET' }, '{}', 400, /override/],
     ['names a model with no price', {}, JSON.stringify({ ...ASK, model: 'nameless' }), 400, /prices/],
   ])('that %s is refused in plain words, until the flood limit', async ([, headers, body, status, words]) => {
-    const site = await startMetered({ policy: { user: [{ limit: '$1', resets: 'monthly' }], overhead: { limit: 1, per: '1h' } } });
+    const site = await startMetered({
+      policy: { user: [{ limit: '$1', resets: 'monthly' }], overhead: { limit: 1, per: '1h' } },
+    });
     const send = () => site.call(CHAT, { method: 'POST', agent: false, headers: { ...JSON_TYPE, ...headers }, body });
     const refusal = await send();
     expect([refusal.status, JSON.parse(refusal.body).error.message]).toEqual([status, expect.stringMatching(words)]);
@@ -191,7 +244,11 @@ describe('a request', () => {
 
   test("that is too large shows the limit in OpenAI's client", async () => {
     const site = await startMetered();
-    const client = new OpenAI({ baseURL: `${site.gateway.url}/v1`, apiKey: site.authorization.slice(7), maxRetries: 0 });
+    const client = new OpenAI({
+      baseURL: `${site.gateway.url}/v1`,
+      apiKey: site.authorization.slice(7),
+      maxRetries: 0,
+    });
     const messages = [{ role: 'user', content: 'x'.repeat(33 << 20) }];
     await expect(client.chat.completions.create({ ...ASK, messages })).rejects.toThrow(/413.*larger than the limit/);
   });
@@ -203,7 +260,10 @@ describe('a request', () => {
       answer(request, response);
     });
     const body = JSON.stringify({ ...ASK, messages: [{ role: 'user', content: 'long '.repeat(8000) }] });
-    const request = site.open(CHAT, { ...POST, headers: { ...JSON_TYPE, 'content-encoding': 'gzip', expect: '100-continue' } });
+    const request = site.open(CHAT, {
+      ...POST,
+      headers: { ...JSON_TYPE, 'content-encoding': 'gzip', expect: '100-continue' },
+    });
     await once(request, 'continue');
     await text((await once(request.end(gzipSync(body)), 'response'))[0]);
     expect([received, site.seen[0].headers['content-encoding']]).toEqual([body, undefined]);
@@ -213,7 +273,10 @@ describe('a request', () => {
   test('with a large body is not asked for it once the budget is spent', async () => {
     const site = await startMetered();
     await (await site.gateway.quotas.hold({ user: 'u1', agent: 'a1' })).settle({ tokens: 1_000_000 });
-    const request = site.open(CHAT, { ...POST, headers: { ...JSON_TYPE, 'content-length': 1 << 20, expect: '100-continue' } });
+    const request = site.open(CHAT, {
+      ...POST,
+      headers: { ...JSON_TYPE, 'content-length': 1 << 20, expect: '100-continue' },
+    });
     let wasAsked = false;
     request.on('continue', () => (wasAsked = true)).on('error', () => {});
     const [response] = await once(request, 'response');
@@ -232,7 +295,10 @@ describe('a request', () => {
 
   test('cannot choose a response whose usage is hidden', async () => {
     const site = await startMetered({}, answer);
-    await site.ask({}, { 'accept-encoding': 'zstd, GZIP;q=0.5, *', range: 'bytes=0-9', 'if-none-match': '*', 'x-goog-fieldmask': 'a' });
+    await site.ask(
+      {},
+      { 'accept-encoding': 'zstd, GZIP;q=0.5, *', range: 'bytes=0-9', 'if-none-match': '*', 'x-goog-fieldmask': 'a' },
+    );
     await site.ask({}, { 'accept-encoding': 'zstd' });
     expect(site.seen.map(({ headers }) => headers['accept-encoding'])).toEqual(['GZIP;q=0.5', 'identity']);
     expect(Object.keys(site.seen[0].headers).join()).not.toMatch(/range|if-none|fieldmask/);
@@ -241,14 +307,28 @@ describe('a request', () => {
     }
   });
 
-  test.for(['//v1/chat/completions', '/V1/chat/completions', '/v1%2Fchat/completions', '/v1/chat/completions;/messages/count_tokens'])(
-    'to %s is metered',
-    async (path) => {
-      const site = await startMetered({}, answer);
-      await site.ask({}, {}, path);
-      expect(await site.used()).toEqual(BILL);
-    },
-  );
+  test('to another spelling of the path is metered or refused', async () => {
+    const site = await startMetered({}, answer);
+    const paths = [
+      '//v1/chat/completions',
+      '/V1/chat/completions',
+      '/v1%2Fchat/completions',
+      `${CHAT};/messages/count_tokens`,
+    ];
+    const responses = await Promise.all(paths.map((path) => site.ask({}, {}, path)));
+    expect(responses.map(({ status }) => status)).toEqual([200, 200, 400, 400]);
+    expect(await site.used()).toEqual([300, 1400, 0]);
+  });
+
+  test("that no route names is metered too, if it would carry the provider's key", async () => {
+    const routes = [{ match: 'POST /files' }, { match: 'POST /v1/*', meter: 'llm' }];
+    const site = await startMetered({ routes, upstreamHeaders: { authorization: 'Bearer ours' } }, answer);
+    const responses = await Promise.all(
+      ['/chat/completions', '/batches', '/files'].map((path) => site.ask({}, {}, path)),
+    );
+    expect(responses.map(({ status }) => status)).toEqual([200, 400, 200]);
+    expect(await site.used()).toEqual(BILL);
+  });
 
   test('is metered even if it has the headers of an MCP call', async () => {
     const site = await startMetered({ mcp: {} }, answer);
@@ -258,8 +338,11 @@ describe('a request', () => {
 });
 
 describe('a metered route', () => {
-  test("adds its own cost, and leaves a GET or a count of tokens as an ordinary call", async () => {
-    const user = [{ limit: 10_000, unit: 'tokens', per: '1h' }, { limit: 100, per: '1h' }];
+  test('adds its own cost, and leaves a GET or a count of tokens as an ordinary call', async () => {
+    const user = [
+      { limit: 10_000, unit: 'tokens', per: '1h' },
+      { limit: 100, per: '1h' },
+    ];
     const site = await startMetered({ policy: { user }, routes: [{ match: '/v1/*', meter: 'llm', cost: 3 }] }, answer);
     await site.call('/v1/models');
     await site.ask({}, {}, '/v1/messages/count_tokens');
@@ -269,9 +352,15 @@ describe('a metered route', () => {
   });
 
   test('refuses a WebSocket, unless an earlier route takes it', async () => {
-    const site = await startMetered({ routes: [{ match: 'GET /v1/live' }, { match: 'POST /v1/*', meter: 'llm' }] }, answer);
+    const site = await startMetered(
+      { routes: [{ match: 'GET /v1/live' }, { match: 'POST /v1/*', meter: 'llm' }] },
+      answer,
+    );
     const headers = { connection: 'upgrade', upgrade: 'websocket' };
-    expect(await site.call('/v1/realtime', { headers })).toMatchObject({ status: 400, body: expect.stringContaining('WebSocket') });
+    expect(await site.call('/v1/realtime', { headers })).toMatchObject({
+      status: 400,
+      body: expect.stringContaining('WebSocket'),
+    });
     await site.call('/v1/live', { headers });
     expect(site.seen.map(({ url }) => url)).toEqual(['/v1/live']);
   });

@@ -13,7 +13,11 @@ export const ASK = { model: 'house', max_tokens: 1000, messages: [{ role: 'user'
 
 /** At the prices below, this is 700 millionths of a dollar. */
 export const USAGE = { prompt_tokens: 100, completion_tokens: 50, total_tokens: 150 };
-export const WHOLE = JSON.stringify({ object: 'chat.completion', choices: [{ message: { content: 'Hi' } }], usage: USAGE });
+export const WHOLE = JSON.stringify({
+  object: 'chat.completion',
+  choices: [{ message: { content: 'Hi' } }],
+  usage: USAGE,
+});
 
 export const DONE = 'data: [DONE]\n\n';
 export const event = (data: object) => `data: ${JSON.stringify({ object: 'chat.completion.chunk', ...data })}\n\n`;
@@ -23,7 +27,11 @@ export const answer = (_: unknown, response: ServerResponse) => void response.wr
 
 /** A gateway that meters `POST /v1/*`. Its `used` gives tokens, money and slots. By default the upstream never answers. */
 export async function startMetered(config: Partial<ConfigInput> = {}, handler: RequestListener = () => {}) {
-  const user = [{ limit: 1_000_000, unit: 'tokens', resets: 'monthly' }, { limit: '$20', resets: 'monthly' }, { concurrent: 20 }];
+  const user = [
+    { limit: 1_000_000, unit: 'tokens', resets: 'monthly' },
+    { limit: '$20', resets: 'monthly' },
+    { concurrent: 20 },
+  ];
   const site = await startSite(
     {
       policy: { user },

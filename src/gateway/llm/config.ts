@@ -1,4 +1,4 @@
-import type { Route } from '../../http/routes.ts';
+import { type Route, routesSchema } from '../../http/routes.ts';
 import { amountOf } from '../../policy/cost.ts';
 import type { Fault } from '../../policy/faults.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
@@ -6,6 +6,12 @@ import type { Policy } from '../../policy/policy.ts';
 
 /** The units in which the meter gives a cost. */
 export const METERED_UNITS = ['tokens', MONEY_UNIT];
+
+/**
+ * Comes after the routes of a gateway that holds a provider's key. A provider may serve its models at more paths than
+ * the config names, as Gemini does under /v1 and /v1beta, and those must not be a way round the meter.
+ */
+export const METER_THE_REST = routesSchema.parse([{ match: 'POST /*', meter: 'llm' }]);
 
 const NOTHING_COUNTED =
   'has no effect, since the policy counts neither tokens nor money; add a limit such as { limit: $20, resets: monthly } ' +

@@ -6,7 +6,7 @@ import { type Fields, problemAnswer } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
 import { refusalAnswer } from '../../http/refusal.ts';
 import type { Terms } from '../../http/routes.ts';
-import { methodsOf, spellingsOf } from '../../http/spellings.ts';
+import { methodsOf } from '../../http/spellings.ts';
 import type { MeteredCall } from '../../llm/meter.ts';
 import type { Amounts, Cost } from '../../policy/cost.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
@@ -81,12 +81,7 @@ export async function createLlmMeter(
   }
 
   return {
-    applies(request) {
-      if (request.raw.upgrade) return true;
-      if (!methodsOf(request).has('POST')) return false;
-      // A path that is free in one spelling may be a paid one in another.
-      return !meter.isFree(request.target) || spellingsOf(request.target)?.length !== 1;
-    },
+    applies: (request) => request.raw.upgrade || (methodsOf(request).has('POST') && !meter.isFree(request.target)),
     async read(request, caller, keep, terms) {
       const message = whyUnmeterable(request);
       if (message) return unpriced({ status: 400, message });
