@@ -48,6 +48,7 @@ export async function startGateway(config: Config, { logger, fetch }: GatewayOpt
     mcp: { calls: new OpenCalls(quotas), sessions: new McpSessions<McpPost>() },
     open: openRequests(quotas),
     uploads: new Uploads(),
+    decoding: new Set<Promise<void>>(),
     monitor,
     logger,
     fetch,
@@ -57,7 +58,10 @@ export async function startGateway(config: Config, { logger, fetch }: GatewayOpt
   async function stop(drainMs: number): Promise<void> {
     const deadline = performance.now() + drainMs;
     await Promise.all([main?.drain(drainMs), admin?.drain(drainMs)]);
-    await sharedParts.upstreams.close(Math.max(0, deadline - performance.now())).finally(() => quotas.close());
+    await sharedParts.upstreams
+      .close(Math.max(0, deadline - performance.now()))
+      .then(() => Promise.all(sharedParts.decoding))
+      .finally(() => quotas.close());
   }
 
   try {

@@ -14,7 +14,7 @@ import { mcpEndpoint } from './mcp.ts';
 import type { McpState } from './mcp-post.ts';
 import type { Monitor } from './monitor.ts';
 import { createPeers } from './peer.ts';
-import { createProxy } from './proxy.ts';
+import { createProxy, type ProxyOptions } from './proxy.ts';
 import type { Handler } from './server.ts';
 import type { Uploads } from './uploads.ts';
 import type { Upstreams } from './upstream.ts';
@@ -33,6 +33,7 @@ export interface SharedParts {
   readonly mcp: McpState;
   readonly open: OpenRequests;
   readonly uploads: Uploads;
+  readonly decoding: ProxyOptions['decoding'];
   readonly monitor: Monitor;
   readonly logger: Logger;
   readonly fetch: typeof fetch | undefined;
@@ -42,7 +43,7 @@ const IDENTITY_KEYS = ['auth', 'publicUrl', 'trustedProxies', 'ipv6Prefix'] as c
 
 /** Changes nothing that is in use. If callers are identified as by `earlier`, its tokens and keys stay cached. */
 export async function createPipeline(config: Config, sharedParts: SharedParts, earlier?: Pipeline): Promise<Pipeline> {
-  const { quotas, upstreams, open, monitor, logger, fetch } = sharedParts;
+  const { quotas, upstreams, open, decoding, monitor, logger, fetch } = sharedParts;
   const { onShadow, onTooManyOpen, onUpstreamFailure, warn: onError } = monitor;
   const { auth, routes, cors, maxOpen } = config;
   const hook = await loadHook(auth.hook);
@@ -84,6 +85,7 @@ export async function createPipeline(config: Config, sharedParts: SharedParts, e
     account,
     mcp,
     meter,
+    decoding,
     config,
     logger,
     onUpstreamFailure,

@@ -2,6 +2,7 @@ import type { ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Logger } from 'pino';
 import { errors } from 'undici';
+import type { Hold } from '../engine/hold.ts';
 import type { Quotas } from '../engine/quotas.ts';
 import { withCors } from '../http/cors.ts';
 import type { Guard, Pass } from '../http/guard.ts';
@@ -13,7 +14,7 @@ import { BROKEN, NOT_A_PATH, problem } from './answers.ts';
 import type { Config } from './config.ts';
 import { endpointAnswer } from './endpoints.ts';
 import { Exchange } from './exchange.ts';
-import { MeteredResponse, meteredFields } from './llm/response.ts';
+import { MeteredResponse, type MeterListener, meteredFields } from './llm/response.ts';
 import type { LlmMeter } from './llm/route-meter.ts';
 import type { McpEndpoint } from './mcp.ts';
 import { messageMeter } from './message-meter.ts';
@@ -37,6 +38,8 @@ export interface ProxyOptions {
   readonly account: AccountHandler | undefined;
   readonly mcp: McpEndpoint | undefined;
   readonly meter: LlmMeter | undefined;
+  /** Takes the metered responses whose last bytes are still being decompressed. Shutdown waits for their cost. */
+  readonly decoding: Set<Promise<void>>;
   readonly config: Pick<Config, 'auth' | 'cors' | 'preserveHost' | 'timeouts' | 'upstreamHeaders'>;
   readonly logger: Logger;
   readonly onUpstreamFailure: (status: number) => void;
@@ -51,7 +54,7 @@ const UNREADABLE_USAGE = 'a metered response could not be decompressed; its call
 
 /** Answers a request itself, or sends it upstream, as the guard decides. */
 export function createProxy(options: ProxyOptions): Handler {
-  const { quotas, guard, upstream, peerOf, account, mcp, meter, config, logger, onUpstreamFailure } = options;
+  const { quotas, guard, upstream, peerOf, account, mcp, meter, decoding, config, logger, onUpstreamFailure } = options;
   const { auth, cors, preserveHost, timeouts, upstreamHeaders } = config;
   const forThirdParty = upstreamHeaders && thirdPartyFields(upstreamHeaders, credentialHeaders(auth));
   const logUpstream = throttled(logger.warn.bind(logger));
@@ -63,6 +66,20 @@ export function createProxy(options: ProxyOptions): Handler {
     // Only a broken connection can tell a client that a response it has begun to read is not whole.
     if (response.headersSent) response.destroy();
     else sendAnswer(response, withCors(answer, request, cors));
+  }
+
+  function billTo(hold: Hold): MeterListener {
+    return {
+      onCost(cost, field) {
+        hold.report(cost);
+        if (field !== undefined) reportCost(hold, field);
+      },
+      onUnreadable: (reason) => logUpstream({ reason }, UNREADABLE_USAGE),
+      onDecodingRest(decoded) {
+        decoding.add(decoded);
+        void decoded.then(() => decoding.delete(decoded));
+      },
+    };
   }
 
   /** A body that has been read is kept apart from `pass`, which lives as long as the response. */
@@ -102,13 +119,7 @@ export function createProxy(options: ProxyOptions): Handler {
       raw.url = withoutKey(request.target);
     }
     if (metered && hold) {
-      const handler = new MeteredResponse(exchange, metered.call, {
-        onCost(cost, field) {
-          hold.report(cost);
-          if (field !== undefined) reportCost(hold, field);
-        },
-        onUnreadable: (reason) => logUpstream({ reason }, UNREADABLE_USAGE),
-      });
+      const handler = new MeteredResponse(exchange, metered.call, billTo(hold));
       upstream.send(raw, meteredFields(fields, metered.needsPlainBody), body, exchange, handler);
     } else upstream.send(raw, mcp?.watch(request, pass, { exchange, upstream, fields }) ?? fields, body, exchange);
   }

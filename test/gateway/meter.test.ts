@@ -121,8 +121,8 @@ describe('a stream', () => {
     gzip.write(words('word '.repeat(400)));
     gzip.flush();
     const [response] = await once(request, 'response');
-    let bytes = 0;
-    await new Promise((resolve) => response.on('data', (chunk) => (bytes += chunk.length) > 10 && resolve()));
+    // The first chunk may be the gzip header alone.
+    await new Promise((resolve) => response.on('data', (chunk) => chunk.length > 10 && resolve()));
     upstream.destroy();
     await once(response, 'error');
     expect((await site.used())[0]).toBeGreaterThan(300);

@@ -39,6 +39,8 @@ export interface MeterListener {
   /** Called once, before the client has the last byte. `field` is the upstream's own `Grantquota-Cost` header. */
   onCost(cost: Amounts, field: string | undefined): void;
   onUnreadable(reason: string): void;
+  /** The upstream's response is over, but its cost will be known only when `decoded` resolves. */
+  onDecodingRest(decoded: Promise<void>): void;
 }
 
 /**
@@ -179,8 +181,11 @@ export class MeteredResponse implements Dispatcher.DispatchHandler, Controller {
     // From now on its connection may be serving another call.
     this.#upstream = undefined;
     const decoder = this.#decoder;
-    if (decoder && !decoder.closed) decoder.once('close', next).end();
-    else next();
+    if (!decoder || decoder.closed) next();
+    else {
+      this.#listener.onDecodingRest(new Promise((resolve) => decoder.once('close', resolve)));
+      decoder.once('close', next).end();
+    }
   }
 
   #finishReading(): void {
