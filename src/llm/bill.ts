@@ -52,5 +52,6 @@ function candidates(list: PriceList, used: Used, asked: Asked, tier: string | un
 }
 
 function highestCost(usage: Usage, prices: readonly Price[]): bigint {
+  // biome-ignore lint/complexity/useMathMinMax: Math.max does not take a bigint
   return prices.map((price) => exactCost(usage, price)).reduce((most, cost) => (cost > most ? cost : most));
 }

@@ -10,6 +10,8 @@ export interface Endpoint {
   readonly query: string;
 }
 
+const MAX_PATH_LENGTH = 1024;
+
 const FREE =
   /(?:\/messages\/count_tokens|\/responses\/input_tokens|\/responses\/[^/]+\/cancel|\/moderations|:countTokens|:computeTokens)$/;
 
@@ -30,7 +32,7 @@ export function endpointOf(target: string): Endpoint | 'free' | undefined {
   const [written = '', ...query] = target.split('?');
   const path = written.replace(/%3A/gi, ':').replace(/%40/g, '@').replace(/\/$/, '');
   // With other escapes, `;`, `#` or `..`, a server might take the path for another that costs more.
-  if (/[^\w.:/@~+-]|\/\.\.?(?:\/|$)/.test(path)) return undefined;
+  if (path.length > MAX_PATH_LENGTH || /[^\w.:/@~+-]|\/\.\.?(?:\/|$)/.test(path)) return undefined;
   if (FREE.test(path)) return 'free';
   const format = FORMATS.find(([pattern]) => pattern.test(path))?.[1];
   const [, deployment, model] = MODEL_IN_PATH.exec(path) ?? [];

@@ -13,7 +13,7 @@ const keys = (list: string): ReadonlySet<string> => new Set(list.split(' '));
 const LEADS_TO_PARTS = keys('messages contents content parts output source requests system');
 /** A part's key for an image, a sound or a document: inline, or by its address or id. */
 const FILE = keys(
-  'image_url input_audio audio_url video_url file file_id file_url file_data fileData inline_data inlineData',
+  'image_url audio input_audio audio_url video_url file file_id file_url file_data fileData inline_data inlineData',
 );
 /** A request's keys for input that the provider stores or fetches. */
 const STORED = keys(

@@ -1,11 +1,12 @@
 import { z } from 'zod';
+import { section } from '../policy/faults.ts';
 import { moneySchema } from '../policy/money.ts';
 import { inputTokens, type Kind, type Usage } from './usage.ts';
 
 /** Dollars for a million tokens, by model. A key such as `gpt-5:priority` prices one service tier. */
 export const pricesSchema = z.record(
   z.string(),
-  z.strictObject({
+  section({
     input: moneySchema,
     cachedInput: moneySchema.optional(),
     cacheWrite: moneySchema.optional(),

@@ -3,7 +3,7 @@ import { createParser } from 'eventsource-parser';
 import { Outliner } from '../common/outline.ts';
 
 /** The keys whose objects and arrays say which request a message answers, and how a task stands. */
-const KEPT_KEY = /"(?:result|params|task|tasks)"\s*:\s*$/;
+export const KEPT_KEY = /"(?:result|params|task|tasks)"\s*:\s*$/;
 /** An outline is usually a few hundred characters. A longer message than this is skipped. */
 const MAX_OUTLINE_LENGTH = 256 * 1024;
 

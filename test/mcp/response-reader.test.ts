@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Outliner } from '../../src/mcp/outline.ts';
-import { responseReader } from '../../src/mcp/response-reader.ts';
+import { Outliner } from '../../src/common/outline.ts';
+import { KEPT_KEY, responseReader } from '../../src/mcp/response-reader.ts';
 
 function read(type: string, body: string, chunkBytes: number) {
   const messages = [];
@@ -33,7 +33,7 @@ test('the id and the task are found beside any content, wherever the body is cut
 });
 
 test('long text and long lists leave nothing in the outline', () => {
-  const outliner = new Outliner();
+  const outliner = new Outliner(KEPT_KEY);
   const pieces = ['{"result":{"text":"', ...Array(100).fill('a\\"'.repeat(10_000)), '","rows":['];
   pieces.push(...Array(100).fill('{"result":[1]},'.repeat(1000)), '0]},"id":7}');
   expect(pieces.map((piece) => outliner.feed(piece)).join('')).toBe('{"result":{"text":null,"rows":null},"id":7}');

@@ -1,0 +1,1 @@
+export { type LlmCost, type LlmCostOptions, llmCost } from './llm-cost.ts';
