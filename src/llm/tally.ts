@@ -10,6 +10,7 @@ export class Tally {
   #reported: Record<string, unknown> = Object.create(null);
   #model: string | undefined;
   #tier: string | undefined;
+  #searches = 0;
   #failed = false;
   #hasOutput = false;
   /** Output since the last report of usage: its text, the events that had text, and bytes that could not be read. */
@@ -24,6 +25,7 @@ export class Tally {
     const facts = this.#format.message(message);
     this.#model = asText(facts.model) ?? this.#model;
     this.#tier = asText(facts.tier) ?? this.#tier;
+    if (facts.searches) this.#searches = Math.max(this.#searches + facts.searches.added, facts.searches.listed);
     this.#failed ||= facts.failed;
     if (isObject(facts.usage) && this.#addUsage(facts.usage) && !facts.isOpening) {
       this.#hasOutput = true;
@@ -43,6 +45,7 @@ export class Tally {
     if (this.#failed && !this.#hasOutput) return { usage: {} };
     const usage = { ...this.#format.usage(this.#reported) };
     if (inputTokens(usage) === 0) usage.input = inputEstimate;
+    usage.webSearches ??= this.#searches;
     const { textBytes, events, unreadBytes } = this.#unreported;
     usage.output =
       (usage.output ?? 0) +

@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
 import { llmCost } from '../../src/llm/index.ts';
 import { createMeter, pricesSchema } from '../../src/llm/meter.ts';
-import { answer, CHAT, call, faultOf, MESSAGES, PRICES } from './support.ts';
+import { answer, CHAT, call, faultOf, MESSAGES, PRICES, RESPONSES, SSE, sse } from './support.ts';
 
 const usage = { prompt_tokens: 1000, completion_tokens: 100 };
 const billed = (request, response = {}, path = CHAT, using = undefined) =>
@@ -48,6 +48,17 @@ test("Anthropic's hour-long cache, searches and compaction are billed", () => {
     web_searches: 2,
   };
   expect(llmCost({ type: 'message', model, usage })).toEqual({ tokens: 1135, microusd: listed(model, counts) });
+});
+
+test("OpenAI's web searches are billed once each, whole or streamed", () => {
+  const model = 'gpt-5.4';
+  const output = ['search', 'open_page', 'search'].map((type) => ({ type: 'web_search_call', action: { type } }));
+  const response = { model, output, usage: { input_tokens: 1000, output_tokens: 100 } };
+  const expected = listed(model, { ...response.usage, web_searches: 2 });
+  expect(llmCost(response).microusd).toBe(expected);
+  const items = output.map((item) => ({ type: 'response.output_item.done', item }));
+  const stream = sse([...items, { type: 'response.completed', response }]);
+  expect(answer(call(RESPONSES, { model }), stream, { type: SSE }).cost.microusd).toBe(expected);
 });
 
 test("Gemini's images are billed as images", () => {
@@ -122,7 +133,9 @@ describe('llmCost', () => {
     const cost = llmCost({ model: 'unheard-of', usage });
     expect({ ...cost }).toEqual({ tokens: 1100, [Symbol.for('grantquota.unpriced')]: 'unheard-of' });
     const quotas = createQuotas({ policy: { user: [{ limit: '$20', resets: 'monthly' }] } });
-    await expect(async () => quotas.charge({ user: 'u' }, { cost })).rejects.toThrow('"unheard-of" has no known price');
+    await expect(async () => quotas.charge({ user: 'u', agent: 'a' }, { cost })).rejects.toThrow(
+      '"unheard-of" has no known price',
+    );
     await quotas.close();
   });
 

@@ -34,6 +34,8 @@ export interface MessageFacts {
   readonly isOpening?: boolean;
   /** The part that holds newly generated text. */
   readonly output?: unknown;
+  /** Web searches that the usage does not count: those that this event adds, and all that the response lists. */
+  readonly searches?: { readonly added: number; readonly listed: number };
   readonly failed: boolean;
   /** Whether this is the chunk that `askingForUsage` adds to a stream. */
   readonly isOnlyUsage?: boolean;

@@ -50,6 +50,10 @@ export const responses: Format = {
       usage: response.usage,
       // Other events repeat the text of the deltas.
       output: message.type === undefined ? message.output : message.delta,
+      searches: {
+        added: message.type === 'response.output_item.done' ? countSearches([message.item]) : 0,
+        listed: countSearches(response.output),
+      },
       failed: message.type === 'error' || response.status === 'failed' || Boolean(response.error),
     };
   },
@@ -61,6 +65,12 @@ export const embeddings: Format = {
   message: ({ model, usage, error }) => ({ model, usage, failed: Boolean(error) }),
   usage: (usage) => ({ input: asCount(usage.prompt_tokens) || asCount(usage.total_tokens) }),
 };
+
+/** The web search tool also opens pages, for which there is no fee. */
+function countSearches(items: unknown): number {
+  const calls = asObjects(items).filter(({ type }) => type === 'web_search_call');
+  return calls.filter(({ action }) => (asObject(action).type ?? 'search') === 'search').length;
+}
 
 function askForUsage(body: Settings): string | undefined {
   const options = body.object('stream_options');
