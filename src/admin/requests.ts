@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { HOLD_ID, MAX_LIFETIME_MS } from '../engine/saved-holds.ts';
-import { costSchema, reportsSchema } from '../policy/cost.ts';
+import { costSchema, reportsSchema, upToSchema } from '../policy/cost.ts';
 import { section } from '../policy/faults.ts';
 import { durationSchema, idSchema, MAX_ID_LENGTH, percentSchema } from '../policy/values.ts';
 
@@ -36,7 +36,7 @@ const caller = section({
 }).describe('A user with exactly one of agent, person: true and machine: true; or an address alone.');
 
 const cost = costSchema.describe('A number of requests, whole amounts by unit, or dollars such as "$0.01".');
-const upTo = costSchema.describe('The most that it may cost. So much is reserved while it runs, or else what is left.');
+const upTo = upToSchema.describe('The most that it may cost. So much is reserved while it runs, or else what is left.');
 const reports = reportsSchema.describe('The units that it may be settled in, beyond those of cost. Default: all.');
 const HOLD_RULE = 'must be the id that /v1/hold gave';
 const hold = z.string({ error: HOLD_RULE }).regex(HOLD_ID, HOLD_RULE);

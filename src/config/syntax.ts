@@ -92,6 +92,5 @@ function valueSlip({ source = '', range }: Scalar, inBraces: boolean, text: stri
       : '1000 for 1,000 and 12.5% for 12,5%';
     return `is cut short by its comma, which ends a value inside { }; write ${advice}`;
   }
-  if (/^\$\s*[1-9]\d{0,2}\.000$/.test(source)) return `${source} is ambiguous; write $1 or $1000 for $1.000`;
   return /^\d{1,3}\.\d{3}$/.test(source) ? `${source} is ambiguous; write a whole number in digits alone` : undefined;
 }

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { MAX_UNITS } from '../model/limit.ts';
-import { dollarsSchema, MONEY_UNIT, type Money, moneyRuleFor, soundsLikeDollars } from './money.ts';
+import { MONEY_UNIT, type Money, moneyCostSchema, moneyRuleFor, soundsLikeDollars } from './money.ts';
 import { unitsSchema } from './values.ts';
 
 export type Amounts = Readonly<Record<string, number>>;
@@ -14,14 +14,16 @@ const COST_RULE = `must be a whole number from 0 to ${MAX_UNITS}`;
 /** A cost as it is written for a route or a tool, where `$0.01` stands for `{ microusd: 10000 }`. */
 export type WrittenCost = Cost | Money;
 
-export const costSchema: z.ZodType<Cost, WrittenCost> = z.union(
-  [
-    unitsSchema(0),
-    z.record(z.string(), unitsSchema(0)),
-    dollarsSchema.transform((millionths) => ({ [MONEY_UNIT]: millionths })),
-  ],
-  { error: ({ input }) => moneyRuleFor(input) ?? COST_RULE },
-);
+const byUnitSchema = z.record(z.string(), unitsSchema(0));
+
+export const costSchema: z.ZodType<Cost, WrittenCost> = z.union([unitsSchema(0), byUnitSchema, moneyCostSchema], {
+  error: ({ input }) => moneyRuleFor(input) ?? COST_RULE,
+});
+
+/** The most that a hold may cost. Unlike a cost, it is never a bare number. */
+export const upToSchema: z.ZodType<Amounts, Amounts | Money> = z.union([byUnitSchema, moneyCostSchema], {
+  error: ({ input }) => moneyRuleFor(input) ?? 'must be amounts by unit, such as { tokens: 4096 }, or dollars',
+});
 
 /** On the cost of a call to a model that has no price, this key has the model's name, in place of an amount of money. */
 export const UNPRICED: unique symbol = Symbol.for('grantquota.unpriced');

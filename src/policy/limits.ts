@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { type Limit, type Period, RESETS } from '../model/limit.ts';
 import { addFaults, section } from './faults.ts';
-import { dollarsSchema, MONEY_UNIT, moneyRuleFor, soundsLikeDollars } from './money.ts';
+import { MONEY_UNIT, moneyLimitSchema, moneyRuleFor, soundsLikeDollars } from './money.ts';
 import { timeZoneSchema } from './time-zone.ts';
 import { durationWith, formatDuration, unitsRule, unitsSchema } from './values.ts';
 
@@ -20,9 +20,7 @@ const wordSchema = z.string({ error: WORD_RULE }).regex(/^[\w-]{1,40}$/, {
 
 const SIZE_RULE = `${unitsRule(1)}, or unlimited; for money, write dollars such as $20`;
 
-const budgetSchema = dollarsSchema.transform((millionths) => ({ millionths }));
-
-const sizeSchema = z.union([unitsSchema(1), z.literal('unlimited'), budgetSchema], {
+const sizeSchema = z.union([unitsSchema(1), z.literal('unlimited'), moneyLimitSchema], {
   error: ({ input }) => moneyRuleFor(input) ?? SIZE_RULE,
 });
 

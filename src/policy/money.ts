@@ -20,15 +20,30 @@ export const moneySchema = z.string({ error: MONEY_RULE }).transform((text, cont
 });
 
 /** As one alternative of a union, this shows TypeScript and editors what money looks like. */
-export const dollarsSchema = z
-  .templateLiteral(['$', z.string().regex(/[\d\s.].*/)])
-  .pipe(moneySchema as z.ZodType<number, Money>);
+const dollarTextSchema = z.templateLiteral(['$', z.string().regex(/[\d\s.].*/)]);
+
+const millionthsSchema = moneySchema as z.ZodType<number, Money>;
+
+/** Dollars as a cost, in which `$0.01` is `{ microusd: 10000 }`. */
+export const moneyCostSchema = dollarTextSchema
+  .pipe(millionthsSchema)
+  .transform((amount) => ({ [MONEY_UNIT]: amount }));
+
+/** In much of the world, `$1.500` is fifteen hundred dollars. */
+const AMBIGUOUS = /^\$\s*[1-9]\d{0,2}\.\d{3}$/;
+const AMBIGUOUS_RULE = 'is ambiguous; write $1.50 or $1500 for $1.500';
+
+/** Dollars as the size of a limit. */
+export const moneyLimitSchema = dollarTextSchema
+  .refine((text) => !AMBIGUOUS.test(text), AMBIGUOUS_RULE)
+  .pipe(millionthsSchema)
+  .transform((millionths) => ({ millionths }));
 
 /** The rule that a value breaks if it was meant as money, as `20 USD` or `€20` was. */
 export function moneyRuleFor(written: unknown): string | undefined {
   if (typeof written !== 'string') return undefined;
   if (written.startsWith('${')) return 'has $$ before {, which is not filled in; put the dollar sign in the variable';
-  if (written.startsWith('$')) return MONEY_RULE;
+  if (written.startsWith('$')) return AMBIGUOUS.test(written) ? AMBIGUOUS_RULE : MONEY_RULE;
   if (/\$|usd|dollar/i.test(written)) return 'must have the dollar sign first and no other word, as in $20';
   return /\p{Sc}|eur|gbp/iu.test(written) ? 'must be in US dollars, such as $20, since prices are' : undefined;
 }

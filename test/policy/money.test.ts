@@ -29,6 +29,7 @@ test.each([
   [{ limit: '$20/month' }, /\.limit: must be dollars from/],
   [{ limit: '$0.0000001' }, /at most six decimals/],
   [{ limit: '$2000000' }, /to \$1,000,000/],
+  [{ limit: '$1.500' }, /\.limit: is ambiguous/],
   [{ limit: '$0' }, /\.limit: must be more than \$0$/],
   [{ limit: 0.5 }, /for money, write dollars such as \$20$/],
   [{ limit: '$20', unit: 'tokens' }, /\.unit: is tokens, but the limit is in dollars/],
