@@ -88,12 +88,12 @@ export async function llm() {
   };
 
   async function throughput({ users, connections }, post) {
-    async function measure(name) {
+    async function measure(name, forSeconds = seconds) {
       const before = cpuUs(gateways[name]);
-      const run = allPassed(await wrk({ ...gateways[name], post }, callers.slice(0, users), connections, seconds));
+      const run = allPassed(await wrk({ ...gateways[name], post }, callers.slice(0, users), connections, forSeconds));
       return { rate: run.rate, cpuUs: (cpuUs(gateways[name]) - before) / run.calls };
     }
-    for (const name in gateways) await measure(name);
+    for (const name in gateways) await measure(name, 2 * seconds);
     const runs = [...(await inRounds(Object.keys(gateways), measure)).values()];
     const [rates, cpus] = ['rate', 'cpuUs'].map((key) => runs.map((some) => median(some.map((run) => run[key]))));
     const percent = (part, whole) => `${Math.round((100 * part) / whole)}%`;

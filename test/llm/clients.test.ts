@@ -198,7 +198,10 @@ describe('each client shows the words of a refusal', () => {
     for (const api of ['chat', 'anthropic', 'gemini'] as const) {
       const { call, script } = plain({ api }, { prompt });
       const { error } = await site.callModel(await site.agentOf('ann'), call, () => script);
-      expect(error, api).toMatchObject({ status: 413, message: expect.stringMatching(/32 MiB/) });
+      expect(error, api).toMatchObject({
+        status: 413,
+        message: expect.stringMatching(/larger than the limit of (33554432 bytes|32 MiB)/),
+      });
     }
     expect(site.seen).toEqual([]);
   });
