@@ -194,7 +194,7 @@ describe('each client shows the words of a refusal', () => {
 
   test('when the request is too large', async () => {
     const site = await startMeteredSite();
-    const prompt = words(9 * 2 ** 20);
+    const prompt = words(8 * 2 ** 20);
     for (const api of ['chat', 'anthropic', 'gemini'] as const) {
       const { call, script } = plain({ api }, { prompt });
       const { error } = await site.callModel(await site.agentOf('ann'), call, () => script);
@@ -301,7 +301,7 @@ test.skipIf(!hasRedis)('prompts and completions reach no log, metric or store', 
   const agent = await site.agentOf('ann');
   const outcomes: Partial<Script>[] = [{}, { status: 400 }, { stop: 'error' }, { stop: 'cut' }];
   for (const kind of KINDS) {
-    const { call, script } = plain(kind, { prompt: 'A SECRET prompt' });
+    const { call, script } = plain(kind, { prompt: 'A SECRET prompt', retries: 0 });
     const answer = { ...script, pieces: ['A SECRET completion'] };
     await Promise.all(outcomes.map((outcome) => site.callModel(agent, call, () => ({ ...answer, ...outcome }))));
     await site.callModel(agent, { ...call, model: 'new-model' }, () => answer);
