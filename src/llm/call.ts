@@ -27,19 +27,21 @@ const MAX_FALLBACKS = 16;
 export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, countsMoney: boolean): MeteredCall {
   const settings = parseRequest(body);
   const facts = endpoint.format.request(settings, endpoint.query);
-  const { fallbacks = [], tier, answers = 1, askingForUsage } = facts;
+  const { fallbacks = [], tier, maxOutput, answers = 1, askingForUsage } = facts;
+  // No closure here may refer to the request's text, which would keep it in memory until the response ends.
+  const hidesUsage = askingForUsage !== undefined;
   if (fallbacks.length > MAX_FALLBACKS) {
     throw new BadRequest('invalid-body', `The body names more than the limit of ${MAX_FALLBACKS} fallback models.`);
   }
   const model = endpoint.model ?? settings.name('model') ?? fallbacks[0] ?? '';
   const models = [model, ...fallbacks];
-  const prices = countsMoney ? models.flatMap((name) => requirePrices(list, name, facts)) : undefined;
+  const prices = countsMoney ? models.flatMap((name) => requirePrices(list, name, { tier, maxOutput })) : undefined;
   const asked: Asked = { model, tier, hasFallbacks: fallbacks.length > 0 };
 
   const input = inputSize(settings.value);
   const window = Math.max(...models.map((name) => list.contextWindow(name) ?? Infinity));
   const mostInput = input.hasUnseen ? Math.max(input.most, window) : input.most;
-  const mostOutput = Math.min(facts.maxOutput ?? window, window) * answers;
+  const mostOutput = Math.min(maxOutput ?? window, window) * answers;
 
   function bill(used: Used): Amounts {
     const tokens = tokensOf(used);
@@ -50,7 +52,7 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
   }
 
   return {
-    body: askingForUsage === undefined ? body : Buffer.from(askingForUsage),
+    body: hidesUsage ? Buffer.from(askingForUsage) : body,
     cost: bill({ usage: { input: input.estimate } }),
     upTo: upperBound(mostInput, mostOutput, prices),
     response(status, contentType = '') {
@@ -58,7 +60,7 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
       const tally = new Tally(endpoint.format);
       const cost = () => bill(tally.used(input.estimate, mostOutput));
       return /^\s*text\/event-stream\b/i.test(contentType)
-        ? eventStreamReader(tally, cost, askingForUsage !== undefined)
+        ? eventStreamReader(tally, cost, hidesUsage)
         : jsonReader(tally, cost);
     },
   };

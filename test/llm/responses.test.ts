@@ -185,19 +185,27 @@ test('impossible counts never give a negative or unusable amount', () => {
   expect(billed({ prompt_tokens: 1e300 })).toEqual({ tokens: 1e12, microusd: 1e12 });
 });
 
+function memory() {
+  setFlagsFromString('--expose-gc');
+  runInNewContext('gc')();
+  const { heapUsed, external } = process.memoryUsage();
+  return heapUsed + external;
+}
+
+test('waiting for a response does not keep the prompt in memory', () => {
+  const start = () => call(CHAT, { model: 'house', stream: true, prompt: 'x'.repeat(500_000) }).response;
+  const before = memory();
+  const waiting = Array.from({ length: 30 }, start);
+  memory(); // Buffers are freed after the collection that finds them.
+  expect((memory() - before) / waiting.length).toBeLessThan(200_000);
+});
+
 test.each([
   ['a list of embeddings', '/v1/embeddings', JSON_TYPE, '{"data":[', '{"embedding":[0.25,0.5]},', '{}],'],
   ['one event', CHAT, SSE, 'data: {"choices":["', 'words ', '"],'],
   ['a long stream', CHAT, SSE, '', sse([chatChunk('words '.repeat(100))]), 'data: {'],
   ['a JSON list', CHAT, JSON_TYPE, '[', `${JSON.stringify(chatChunk('words '.repeat(100)))},`, '{'],
 ])('memory does not grow with %s', (_name, path, type, start, middle, end) => {
-  setFlagsFromString('--expose-gc');
-  const collect = runInNewContext('gc');
-  const memory = () => {
-    collect();
-    const { heapUsed, external } = process.memoryUsage();
-    return heapUsed + external;
-  };
   const reader = call(path, { model: 'house', stream: true }).response(200, type);
   const chunk = Buffer.from(middle.repeat(Math.ceil(50_000 / middle.length)));
   reader.write(Buffer.from(start));
