@@ -3,8 +3,10 @@ import { isReservedKey, type Limit } from './limit.ts';
 import type { OwnerState } from './owner-state.ts';
 import { followsLastPeriod, lastPeriodEnd, periodAround, renews } from './renewal.ts';
 
-/** Users who renew on the same day share a list of limits, so there are a few for each day of the month. */
-const MOST_LISTS = 200;
+type Applied = readonly AppliedLimit[];
+
+/** Users whose periods are the same share a list. Callers with no `renewsOn` need about two for each day of the month. */
+const MOST_LISTS = 100;
 
 /** The limits that one owner sets for one kind of caller. It is made once, and serves every call of that kind. */
 export class LimitSet {
@@ -13,11 +15,11 @@ export class LimitSet {
   private readonly allowanceOf: (limit: Limit) => number;
   /** The indexes of the limits whose period is the user's own. */
   private readonly renewing: readonly number[];
-  private applied: readonly AppliedLimit[] = [];
+  private applied: Applied = [];
   private startsAt = Infinity;
   private endsAt = -Infinity;
-  /** For users whose month is not the calendar's, by their day and the ends of their last periods. */
-  private appliedByRenewal: Map<string, readonly AppliedLimit[]> | undefined = undefined;
+  /** For users whose month is not the calendar's, by `renewsOn`, newest first. */
+  private appliedByDay: Map<number | undefined, readonly Applied[]> | undefined = undefined;
 
   constructor(limits: readonly Limit[], allowanceOf: (limit: Limit) => number) {
     this.limits = limits;
@@ -27,19 +29,16 @@ export class LimitSet {
   }
 
   /** In the order of `limits`, with the calendar's own months. It is the same list until a period ends. */
-  at(now: number): readonly AppliedLimit[] {
+  at(now: number): Applied {
     if (now < this.startsAt || now >= this.endsAt) this.applyAt(now);
     return this.applied;
   }
 
   /** Like `at`, with the months of the user whose state this is. See renewal.ts. */
-  forUser(state: OwnerState, renewsOn: number | undefined, now: number): readonly AppliedLimit[] {
+  forUser(state: OwnerState, renewsOn: number | undefined, now: number): Applied {
     const applied = this.at(now);
-    for (let i = 0; i < this.renewing.length; i++) {
-      const limit = applied[this.renewing[i] as number] as AppliedLimit;
-      if (renewsOn !== undefined || !followsLastPeriod(state, limit, now)) return this.renewed(state, renewsOn, now);
-    }
-    return applied;
+    if (this.renewing.length === 0) return applied;
+    return renewsOn === undefined && this.suits(applied, state, now) ? applied : this.renewed(state, renewsOn, now);
   }
 
   /** This set, with further counters after its limits. */
@@ -53,18 +52,25 @@ export class LimitSet {
     this.endsAt = Math.min(...this.applied.map(({ endsAt }) => endsAt));
   }
 
-  private renewed(state: OwnerState, renewsOn: number | undefined, now: number): readonly AppliedLimit[] {
-    const lastEnds = this.limits.map((limit) => (renews(limit) ? lastPeriodEnd(state, limit.key, now) : 0));
-    const name = `${renewsOn} ${lastEnds}`;
-    const known = this.appliedByRenewal?.get(name);
-    if (known?.every((limit) => isCurrent(limit, now))) return known;
-    const applied = this.limits.map((limit, i) =>
-      this.apply(limit, lastEnds[i] as number, renews(limit) ? renewsOn : undefined, now),
+  private renewed(state: OwnerState, renewsOn: number | undefined, now: number): Applied {
+    this.appliedByDay ??= new Map();
+    const known = this.appliedByDay.get(renewsOn) ?? [];
+    for (const applied of known) if (this.suits(applied, state, now) && areCurrent(applied, now)) return applied;
+    const applied = this.limits.map((limit) =>
+      renews(limit)
+        ? this.apply(limit, lastPeriodEnd(state, limit.key, now), renewsOn, now)
+        : this.apply(limit, 0, undefined, now),
     );
-    if (this.appliedByRenewal === undefined || this.appliedByRenewal.size >= MOST_LISTS)
-      this.appliedByRenewal = new Map();
-    this.appliedByRenewal.set(name, applied);
+    this.appliedByDay.set(renewsOn, [applied, ...known.slice(0, MOST_LISTS - 1)]);
     return applied;
+  }
+
+  private suits(applied: Applied, state: OwnerState, now: number): boolean {
+    const { renewing } = this;
+    for (let i = 0; i < renewing.length; i++) {
+      if (!followsLastPeriod(state, applied[renewing[i] as number] as AppliedLimit, now)) return false;
+    }
+    return true;
   }
 
   private apply(limit: Limit, lastEnd: number, renewsOn: number | undefined, now: number): AppliedLimit {
@@ -78,4 +84,8 @@ export class LimitSet {
     const edges = [startsAt, endsAt, periodAround(period, endsAt, renewsOn, endsAt).endsAt];
     return appliedLimit(figures, this.allowanceOf(limit), 'calendar', renews(limit) ? [...edges, lastEnd] : edges);
   }
+}
+
+function areCurrent(applied: Applied, now: number): boolean {
+  return applied.every((limit) => isCurrent(limit, now));
 }

@@ -21,8 +21,13 @@ export function hasReservations(limits: Limits): boolean {
 }
 
 /** The state in which what is reserved under the limit counts as used. That is `state` itself if nothing is reserved. */
-export function withReserved(state: OwnerState, { key }: AppliedLimit, now: number): OwnerState {
-  const pool = state.mayHaveReserved ? state.findPool(reservedKeyOf(key)) : ABSENT;
+export function withReserved(state: OwnerState, limit: AppliedLimit, now: number): OwnerState {
+  return state.mayHaveReserved ? viewOf(state, limit, now) : state;
+}
+
+/** This is apart from `withReserved`, which every call passes and so should be small enough to inline. */
+function viewOf(state: OwnerState, { key }: AppliedLimit, now: number): OwnerState {
+  const pool = state.findPool(reservedKeyOf(key));
   if (pool === ABSENT || state.heldAt(pool, PERSON, now) + state.heldAt(pool, AGENTS, now) === 0) return state;
   return new ReservedView(state, pool, now);
 }

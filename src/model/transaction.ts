@@ -76,7 +76,19 @@ export function charge(
   mayPass: boolean,
   now: number,
 ): Judgement {
-  if (!hasReservations(limits)) return chargeUnits(state, holder, limits, units, mayPass, now);
+  return hasReservations(limits)
+    ? chargeAndReserve(state, holder, limits, units, mayPass, now)
+    : chargeUnits(state, holder, limits, units, mayPass, now);
+}
+
+function chargeAndReserve(
+  state: OwnerState,
+  holder: Holder,
+  limits: readonly AppliedLimit[],
+  units: Units,
+  mayPass: boolean,
+  now: number,
+): Judgement {
   for (const [i, limit] of limits.entries()) if (units[i] !== NOT_COUNTED) openPool(state, limit, now);
   const capped = capReservations(state, holder, limits, units, now);
   return { refusals: chargeUnits(state, holder, limits, capped, mayPass, now), units: capped };
@@ -98,7 +110,7 @@ function chargeUnits(
     if (units[i] === NOT_COUNTED) continue;
     const pool = openPool(state, limit, now);
     if (limit.isTally) continue;
-    state.keepUntil(rememberedUntil(limit));
+    if (limit.follows !== undefined) state.keepUntil(rememberedUntil(limit));
     const seen = asSeenBy(state, holder);
     const cost = roomNeededUnder(seen, own, limits, units, i, now);
     const fitsBesideUse = fits(seen, pool, own, limit, cost, now);
