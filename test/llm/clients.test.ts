@@ -3,8 +3,9 @@ import { join } from 'node:path';
 import { Redis } from 'ioredis';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { type Random, seeded } from '../../chaos/workload.ts';
+import { llmCost } from '../../src/llm/index.ts';
 import { scratchFolder } from '../support/files.ts';
-import { billFor, MODELS, NO_TOKENS } from '../support/providers/bill.ts';
+import { billFor, MODELS, NO_TOKENS, PRICES } from '../support/providers/bill.ts';
 import { ATTEMPTS, type Call, gemini } from '../support/providers/clients.ts';
 import { type Api, FAILURE, inputOf, totalOf } from '../support/providers/formats.ts';
 import type { Script } from '../support/providers/server.ts';
@@ -102,7 +103,7 @@ test('over 1,100 calls with aborts, errors and retries, tokens and money match a
     const about = `${user}: ${call.api}, ${call.model}, ${call.stream ? 'streamed' : 'whole'}, ${script.encoding}, ${ending}`;
     const written = script.pieces.join('');
     const abort = new AbortController();
-    const { text, error } = await site.callModel(
+    const { parts, text, error } = await site.callModel(
       await site.agentOf(user),
       // Anthropic's client would also retry a body that is cut, and each attempt would be billed.
       { ...call, signal: abort.signal, retries: ending === 'cut' ? statuses.length : undefined },
@@ -113,6 +114,7 @@ test('over 1,100 calls with aborts, errors and retries, tokens and money match a
     if (ending === 'finished') {
       const expected = { text: written, error: undefined, bill: billFor(call.model, script.tokens) };
       expect.soft({ text, error, bill }, about).toEqual(expected);
+      if (!call.stream) expect.soft(llmCost(parts[0], { prices: PRICES }), about).toEqual(expected.bill);
     } else if (ending === 'refused') {
       expect.soft(bill, about).toEqual(NOTHING);
       expect.soft(statuses, about).toContain(error?.status);
