@@ -162,6 +162,19 @@ test('a client gets what the provider would give it directly, even a byte at a t
   );
 });
 
+test('a client that leaves before a whole response still pays what that reports', async () => {
+  const site = await startMeteredSite();
+  for (const api of APIS) {
+    const { call, script } = plain({ api });
+    const abort = new AbortController();
+    await site.callModel(await site.agentOf(api), { ...call, signal: abort.signal }, () => {
+      abort.abort();
+      return { ...script, writeSize: () => 10 };
+    });
+    expect(await site.billOf(api), api).toEqual(billFor(call.model, script.tokens));
+  }
+});
+
 test('counting Gemini’s tokens costs none', async () => {
   const site = await startMeteredSite();
   const { call, script } = plain({ api: 'gemini' });
@@ -265,6 +278,37 @@ for (const [where, size] of [
       const fleet = await startFleet(size);
       expect(await race(fleet, undefined, longest)).toBe(1);
       expect((await fleet.bill()).tokens).toBe(1000);
+    });
+
+    test('while a call may spend all that is left, units that other calls give back let no further one in', async () => {
+      const fleet = await startFleet(size);
+      /** Resolves once the call is refused or has reached the provider, with a function that lets it finish. */
+      const begin = (maxTokens: number, visible: number) =>
+        new Promise<() => Promise<unknown>>((resolve) => {
+          const { call, script } = plain({ api: 'chat' }, { maxTokens, prompt: 'Hi', retries: 0 });
+          const answer = { ...script, tokens: { ...NO_TOKENS, fresh: 5, visible } };
+          const done = fleet.send(
+            call,
+            () =>
+              new Promise((send) =>
+                resolve(() => {
+                  send(answer);
+                  return done;
+                }),
+              ),
+          );
+          done.then(() => resolve(() => done));
+        });
+      const [short, long] = [[], []];
+      while (short.length < 8) short.push(await begin(500, 1));
+      for (const finish of short) {
+        long.push(await begin(4000, 4000));
+        await finish();
+      }
+      for (const finish of long) await finish();
+      const { tokens } = await fleet.bill();
+      expect(tokens).toBeGreaterThan(4000);
+      expect(tokens).toBeLessThan(5000 + 4005);
     });
 
     test.each([undefined, 16_000])(
