@@ -3,8 +3,9 @@ import { join } from 'node:path';
 import { Redis } from 'ioredis';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { type Random, seeded } from '../../chaos/workload.ts';
+import { llmCost } from '../../src/llm/index.ts';
 import { scratchFolder } from '../support/files.ts';
-import { billFor, MODELS, NO_TOKENS } from '../support/providers/bill.ts';
+import { billFor, MODELS, NO_TOKENS, PRICES } from '../support/providers/bill.ts';
 import { ATTEMPTS, type Call, gemini } from '../support/providers/clients.ts';
 import { type Api, FAILURE, inputOf, totalOf } from '../support/providers/formats.ts';
 import type { Script } from '../support/providers/server.ts';
@@ -102,7 +103,7 @@ test('over 1,100 calls with aborts, errors and retries, tokens and money match a
     const about = `${user}: ${call.api}, ${call.model}, ${call.stream ? 'streamed' : 'whole'}, ${script.encoding}, ${ending}`;
     const written = script.pieces.join('');
     const abort = new AbortController();
-    const { text, error } = await site.callModel(
+    const { parts, text, error } = await site.callModel(
       await site.agentOf(user),
       // Anthropic's client would also retry a body that is cut, and each attempt would be billed.
       { ...call, signal: abort.signal, retries: ending === 'cut' ? statuses.length : undefined },
@@ -113,6 +114,7 @@ test('over 1,100 calls with aborts, errors and retries, tokens and money match a
     if (ending === 'finished') {
       const expected = { text: written, error: undefined, bill: billFor(call.model, script.tokens) };
       expect.soft({ text, error, bill }, about).toEqual(expected);
+      if (!call.stream) expect.soft(llmCost(parts[0], { prices: PRICES }), about).toEqual(expected.bill);
     } else if (ending === 'refused') {
       expect.soft(bill, about).toEqual(NOTHING);
       expect.soft(statuses, about).toContain(error?.status);
@@ -158,6 +160,19 @@ test('a client gets what the provider would give it directly, even a byte at a t
       expect(await site.billOf(`user-${index}`), about).toEqual(billFor(call.model, script.tokens));
     }),
   );
+});
+
+test('a client that leaves before a whole response still pays what that reports', async () => {
+  const site = await startMeteredSite();
+  for (const api of APIS) {
+    const { call, script } = plain({ api });
+    const abort = new AbortController();
+    await site.callModel(await site.agentOf(api), { ...call, signal: abort.signal }, () => {
+      abort.abort();
+      return { ...script, writeSize: () => 10 };
+    });
+    expect(await site.billOf(api), api).toEqual(billFor(call.model, script.tokens));
+  }
 });
 
 test('counting Gemini’s tokens costs none', async () => {
@@ -263,6 +278,37 @@ for (const [where, size] of [
       const fleet = await startFleet(size);
       expect(await race(fleet, undefined, longest)).toBe(1);
       expect((await fleet.bill()).tokens).toBe(1000);
+    });
+
+    test('while a call may spend all that is left, units that other calls give back let no further one in', async () => {
+      const fleet = await startFleet(size);
+      /** Resolves once the call is refused or has reached the provider, with a function that lets it finish. */
+      const begin = (maxTokens: number, visible: number) =>
+        new Promise<() => Promise<unknown>>((resolve) => {
+          const { call, script } = plain({ api: 'chat' }, { maxTokens, prompt: 'Hi', retries: 0 });
+          const answer = { ...script, tokens: { ...NO_TOKENS, fresh: 5, visible } };
+          const done = fleet.send(
+            call,
+            () =>
+              new Promise((send) =>
+                resolve(() => {
+                  send(answer);
+                  return done;
+                }),
+              ),
+          );
+          done.then(() => resolve(() => done));
+        });
+      const [short, long] = [[], []];
+      while (short.length < 8) short.push(await begin(500, 1));
+      for (const finish of short) {
+        long.push(await begin(4000, 4000));
+        await finish();
+      }
+      for (const finish of long) await finish();
+      const { tokens } = await fleet.bill();
+      expect(tokens).toBeGreaterThan(4000);
+      expect(tokens).toBeLessThan(5000 + 4005);
     });
 
     test.each([undefined, 16_000])(
