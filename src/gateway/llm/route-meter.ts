@@ -1,6 +1,5 @@
 import { STATUS_CODES } from 'node:http';
 import { BadBody, readJsonBytes } from '../../http/body.ts';
-import { higherCost } from '../../http/costs.ts';
 import type { PricedRequest, RouteMeter, Unpriced } from '../../http/endpoint.ts';
 import { type Fields, problemAnswer } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
@@ -8,7 +7,7 @@ import { refusalAnswer } from '../../http/refusal.ts';
 import type { Terms } from '../../http/routes.ts';
 import { methodsOf } from '../../http/spellings.ts';
 import type { MeteredCall } from '../../llm/meter.ts';
-import type { Amounts, Cost } from '../../policy/cost.ts';
+import { type Amounts, amountsOf, type Cost } from '../../policy/cost.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { compilePolicy } from '../../policy/policy.ts';
 import { accountLink } from '../account/config.ts';
@@ -60,7 +59,7 @@ export async function createLlmMeter(
     return kept;
   }
 
-  const plus = (routeCost: Cost, amounts: Amounts): Cost => higherCost(routeCost, { requests: 0, ...counted(amounts) });
+  const plus = (routeCost: Cost, amounts: Amounts): Cost => ({ ...amountsOf(routeCost), ...counted(amounts) });
   const least = Object.fromEntries(METERED_UNITS.map((unit) => [unit, 1]));
 
   async function price(request: Request, upload: Upload, { cost, reports }: Terms): Promise<PricedRequest | Unpriced> {
@@ -81,7 +80,7 @@ export async function createLlmMeter(
   }
 
   return {
-    applies: (request) => request.raw.upgrade || (methodsOf(request).has('POST') && !meter.isFree(request.target)),
+    applies: (request) => request.raw.upgrade || (mayBePost(request) && !meter.isFree(request.target)),
     async read(request, caller, keep, terms) {
       const message = whyUnmeterable(request);
       if (message) return unpriced({ status: 400, message });
@@ -109,6 +108,10 @@ export async function createLlmMeter(
       return found;
     },
   };
+}
+
+function mayBePost(request: Request): boolean {
+  return request.method === 'POST' || methodsOf(request).has('POST');
 }
 
 function whyUnmeterable(request: Request): string | undefined {
