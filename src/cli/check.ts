@@ -41,11 +41,16 @@ function describeStores({ counters, settings }: Config): string[] {
   ];
 }
 
-function describeRunning({ admin, forwardAuth }: Config, { shadow }: Policy): string[] {
+function describeRunning({ admin, forwardAuth, upstreamHeaders, routes }: Config, { shadow }: Policy): string[] {
   const lines: string[] = [];
   if (forwardAuth) lines.push(`The gateway answers checks from ${forwardAuth.proxy}, and forwards nothing itself.`);
   if (admin?.secret) lines.push('The decision API is on, at the admin address.');
-  if (shadow) lines.push('Shadow mode is on: no limit is enforced, and calls with no valid token are let through.');
+  if (upstreamHeaders && routes.some(({ meter }) => meter))
+    lines.push('Metered routes pass on only model calls and the list of models. Anything else needs its own route.');
+  const unknownCallers = upstreamHeaders
+    ? 'but calls still need a valid token'
+    : 'and calls with no valid token are let through';
+  if (shadow) lines.push(`Shadow mode is on: no limit is enforced, ${unknownCallers}.`);
   return lines;
 }
 
@@ -98,7 +103,8 @@ function describeRoutes(routes: readonly Route[]): string[] {
     route.access,
     route.access === 'exempt' ? 0 : `${costOf(route.cost ?? 1)}${route.meter ? ', and metered' : ''}`,
   ]);
-  return ['Routes', ...table([['match', 'access', 'cost'], ...rows, ['any other', 'required', 1]])];
+  if (routes.at(-1)?.match.text !== '/*') rows.push(['any other', 'required', '1']);
+  return ['Routes', ...table([['match', 'access', 'cost'], ...rows])];
 }
 
 function describeTenancy({ defaultTenant, tenants, service }: Policy): string[][] {

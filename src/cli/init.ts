@@ -46,6 +46,8 @@ policy:
 #   - { match: /static/*, access: exempt }
 #   # An estimate. Your API reports the true cost in a header or trailer, as in Grantquota-Cost: tokens=1234
 #   - { match: POST /chat, cost: { tokens: 4000 } }
+#   # Calls to OpenAI, Anthropic or Gemini, charged the tokens and money that each response reports.
+#   - { match: POST /v1/*, meter: llm }
 
 # An MCP server at the upstream. Its tools draw on the same quota; handshakes and lists are free.
 # mcp:

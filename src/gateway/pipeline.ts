@@ -9,6 +9,7 @@ import { accountLink } from './account/config.ts';
 import type { Config } from './config.ts';
 import { createForwardAuth } from './forward-auth/handler.ts';
 import { loadHook } from './hook.ts';
+import { onlyModelCalls } from './llm/only-model-calls.ts';
 import { createLlmMeter } from './llm/route-meter.ts';
 import { mcpEndpoint } from './mcp.ts';
 import type { McpState } from './mcp-post.ts';
@@ -54,6 +55,7 @@ export async function createPipeline(config: Config, sharedParts: SharedParts, e
       : identifierFrom({ auth, quotas, hook, addressOf, origin: config.publicUrl, fetch, onError });
   const mcp = config.mcp && mcpEndpoint(config.mcp, config, sharedParts);
   const meter = routes.some((route) => route.meter) ? await createLlmMeter(config, sharedParts) : undefined;
+  const isThirdParty = config.upstreamHeaders !== undefined;
   const accountUrl = accountLink(config);
   const guard = createGuard({
     quotas,
@@ -61,8 +63,8 @@ export async function createPipeline(config: Config, sharedParts: SharedParts, e
     addressOf,
     routes,
     endpoint: mcp,
-    meter,
-    isOnlyGate: config.upstreamHeaders !== undefined,
+    meter: meter && isThirdParty ? onlyModelCalls(meter) : meter,
+    isOnlyGate: isThirdParty,
     cors,
     accountUrl,
     maxOpen,

@@ -6,7 +6,7 @@ import type { Hold } from '../engine/hold.ts';
 import type { Quotas } from '../engine/quotas.ts';
 import { withCors } from '../http/cors.ts';
 import type { Guard, Pass } from '../http/guard.ts';
-import { type Answer, type GuardRequest, MAX_HEADER_BYTES } from '../http/message.ts';
+import { type Answer, type GuardRequest, MAX_HEADER_BYTES, readableBy } from '../http/message.ts';
 import { guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
 import { credentialHeaders } from '../identity/credentials.ts';
 import { isAccountTarget } from './account/config.ts';
@@ -23,6 +23,7 @@ import { Refusals } from './refusals.ts';
 import { decodedHeaders, requestHeaders } from './request-headers.ts';
 import type { GatewayRequest, Handler } from './server.ts';
 import { ACCOUNT_FIELDS, thirdPartyFields, withoutKey } from './third-party.ts';
+import { KeyRefused, ThirdPartyExchange } from './third-party-exchange.ts';
 import { throttled } from './throttle.ts';
 import { costReporter } from './true-cost.ts';
 import { bodyOf, releasedOnceSent, type Upstream } from './upstream.ts';
@@ -57,6 +58,7 @@ export function createProxy(options: ProxyOptions): Handler {
   const { quotas, guard, upstream, peerOf, account, mcp, meter, decoding, config, logger, onUpstreamFailure } = options;
   const { auth, cors, preserveHost, timeouts, upstreamHeaders } = config;
   const forThirdParty = upstreamHeaders && thirdPartyFields(upstreamHeaders, credentialHeaders(auth));
+  const UpstreamExchange = forThirdParty ? ThirdPartyExchange : Exchange;
   const logUpstream = throttled(logger.warn.bind(logger));
   const logBroken = throttled(logger.error.bind(logger));
   const reportCost = costReporter(logger.warn.bind(logger));
@@ -65,7 +67,7 @@ export function createProxy(options: ProxyOptions): Handler {
   function reply(request: GuardRequest, response: ServerResponse, answer: Answer): void {
     // Only a broken connection can tell a client that a response it has begun to read is not whole.
     if (response.headersSent) response.destroy();
-    else sendAnswer(response, withCors(answer, request, cors));
+    else sendAnswer(response, withCors(readableBy(request, answer), request, cors));
   }
 
   function billTo(hold: Hold): MeterListener {
@@ -91,7 +93,7 @@ export function createProxy(options: ProxyOptions): Handler {
     const { raw } = request;
     const { hold } = pass;
     const metered = meter?.take(request);
-    const exchange = new Exchange(response, {
+    const exchange = new UpstreamExchange(response, {
       fields: pass.headers,
       hiddenFields: forThirdParty && ACCOUNT_FIELDS,
       wholeResponseWaitMs: metered && timeouts.responseMs,
@@ -148,6 +150,7 @@ export function createProxy(options: ProxyOptions): Handler {
 }
 
 function answerToFailure(error: Error): Answer {
+  if (error instanceof KeyRefused) return error.answer;
   if (error instanceof errors.HeadersTimeoutError || error instanceof errors.ConnectTimeoutError) return TIMED_OUT;
   return error instanceof errors.HeadersOverflowError ? HEAD_TOO_LARGE : BAD_GATEWAY;
 }

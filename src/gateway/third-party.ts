@@ -24,19 +24,24 @@ export const upstreamHeadersSchema = z.record(
   { error: HEADERS_RULE },
 );
 
-/** The names of request headers that a third party must not get. */
-const PRIVATE_FIELDS = new RegExp(
-  [
-    // Credentials, with those that a proxy in front may add.
-    /auth|cookie|secret|jwt|oidc|api[-_]?key|token$|^dpop$|^signature/,
-    // Who the caller is, and where.
-    /^grantquota-|forwarded|[-_]ip(v6)?$|^cf-|^referer$|^baggage$|user(-?(id|name|email))?$/,
-    // The choice of an account at the provider, which is for whoever owns the key.
-    /^openai-(organization|project)$|^x-goog-user-project$/,
+/** The only request headers that a third party gets. Any other may be a credential, or say who the caller is. */
+const SHARED_FIELDS = new RegExp(
+  `^(${[
+    // What is sent, and what is wanted back.
+    /accept(-.+)?|content-.+|(repr-)?digest|range|if-.+|cache-control|last-event-id|idempotency-key/,
+    // The software on the way.
+    /host|via|user-agent|x-stainless-.+|x-goog-api-client|x-(client-)?request-id/,
+    // Versions and features of the API.
+    /.+-(version|beta)|mcp-.+|sec-websocket-.+|x-goog-upload-.+/,
+    // Calls from browsers.
+    /origin|access-control-request-.+|anthropic-dangerous-direct-browser-access/,
   ]
     .map(({ source }) => source)
-    .join('|'),
+    .join('|')})$`,
 );
+
+/** The response to a TRACE repeats the request, key and all. An OPTIONS may be a preflight, whose caller is unknown. */
+const METHODS_WITHOUT_KEY = new Set(['TRACE', 'OPTIONS']);
 
 /** The names of response headers that describe the account behind the key. A client would take its limits for ours. */
 export const ACCOUNT_FIELDS = /ratelimit|^(set-cookie|alt-svc|openai-(organization|project)|anthropic-\w+-id)$/;
@@ -52,12 +57,10 @@ export function thirdPartyFields(
   const replaced = new Set([...Object.keys(added), ...credentialNames]);
   const addedFields = Object.entries(added).flat();
   return (fields, method) => {
-    // The response to a TRACE repeats the request, and would show the key to the caller.
-    const kept = method === 'TRACE' ? [] : [...addedFields];
+    const kept = METHODS_WITHOUT_KEY.has(method) ? [] : [...addedFields];
     for (let at = 0; at < fields.length; at += 2) {
       const name = fields[at] as string;
-
-      if (!replaced.has(name) && !PRIVATE_FIELDS.test(name)) kept.push(name, fields[at + 1] as string);
+      if (!replaced.has(name) && SHARED_FIELDS.test(name)) kept.push(name, fields[at + 1] as string);
     }
     return kept;
   };

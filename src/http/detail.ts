@@ -16,6 +16,12 @@ const OWNERS: Record<Scope, string> = {
 
 const CALENDARS = { daily: 'per calendar day', weekly: 'per calendar week', monthly: 'per calendar month' };
 
+const WAIT_UNITS = [
+  ['day', 86_400],
+  ['hour', 3600],
+  ['minute', 60],
+] as const;
+
 /** A refusal in words that a model can act on: which limit, how long to wait, and what the user can do. */
 export function detailOf(
   refused: Refused,
@@ -55,7 +61,11 @@ export function detailOf(
 
 /** A sentence to add to others, so it begins with a space. */
 export function retryAdvice(waitSeconds: number | undefined): string {
-  return waitSeconds === undefined ? '' : ` Retry in ${waitSeconds} second${waitSeconds === 1 ? '' : 's'}.`;
+  if (waitSeconds === undefined) return '';
+  const [unit, seconds] = WAIT_UNITS.find(([, size]) => waitSeconds > 2 * size) ?? ['second', 1];
+  // Rounded up, so that whoever waits this long is not early.
+  const count = Math.ceil(waitSeconds / seconds);
+  return ` Retry in ${count} ${unit}${count === 1 ? '' : 's'}.`;
 }
 
 function limitOf({ scope, violations, limits }: Refused, caller: Caller): string {

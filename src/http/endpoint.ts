@@ -34,7 +34,7 @@ export interface Unpriced extends Answer {
   readonly taken?: Buffer;
 }
 
-/** A request whose caller's quota refused it before its body was read. */
+/** A request that was refused before its body was read. Shadow mode does not let it through. */
 export interface Unread {
   readonly kind: 'unread';
   readonly answer: Answer;

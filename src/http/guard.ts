@@ -9,7 +9,7 @@ import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
 import { higherCost, unpaidCost } from './costs.ts';
 import { type BodyPrice, type Endpoint, pathMatcher, type RouteMeter } from './endpoint.ts';
 import { rateLimitFields } from './fields.ts';
-import { type Answer, type Fields, type GuardRequest, problemAnswer } from './message.ts';
+import { type Answer, type Fields, type GuardRequest, problemAnswer, readableBy } from './message.ts';
 import { DEFAULT_MAX_OPEN, maxOf, type OpenRequests, openRequests, tooManyOpen } from './open-requests.ts';
 import { refusalAnswer } from './refusal.ts';
 import { type Route, type Terms, termsFor } from './routes.ts';
@@ -100,7 +100,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
 
   const reply = (request: Request, answer: Answer, caller?: Caller): Outcome => ({
     kind: 'answer',
-    ...withCors(answer, request, cors),
+    ...withCors(readableBy(request, answer), request, cors),
     caller,
   });
 

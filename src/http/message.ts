@@ -49,3 +49,9 @@ export function problemAnswer(problem: Problem, headers: Fields = {}): Answer {
     body: JSON.stringify({ ...problem, error: { message: problem.detail } }),
   };
 }
+
+/** Google's clients parse an error only if its type is `application/json`, and otherwise show it as escaped text. */
+export function readableBy(request: GuardRequest, answer: Answer): Answer {
+  if (request.header('x-goog-api-client') === undefined) return answer;
+  return { ...answer, headers: { ...answer.headers, 'content-type': 'application/json' } };
+}

@@ -12,8 +12,7 @@ export interface Endpoint {
 
 const MAX_PATH_LENGTH = 1024;
 
-const FREE =
-  /(?:\/messages\/count_tokens|\/responses\/input_tokens|\/responses\/[^/]+\/cancel|\/moderations|:countTokens|:computeTokens)$/;
+const FREE = /(?:\/messages\/count_tokens|\/responses\/input_tokens|\/moderations|:countTokens|:computeTokens)$/;
 
 /** Only the end of a path counts, since compatible servers each have their own prefix. */
 const FORMATS: readonly (readonly [RegExp, Format])[] = [

@@ -47,6 +47,11 @@ export function priceKey(model: string, tier: string | undefined): string {
   return tier && !ORDINARY_TIER.test(tier) ? `${model}:${tier}` : model;
 }
 
+/** Gemini takes a model's name with or without `models/`. */
+function normalKey(key: string): string {
+  return key.toLowerCase().replace(/^models\//, '');
+}
+
 /** The configured prices, over the bundled table. */
 export class PriceList {
   readonly #configured: ReadonlyMap<string, Price>;
@@ -54,7 +59,7 @@ export class PriceList {
 
   constructor(prices: Prices, table: Table) {
     const entries = Object.entries(prices);
-    this.#configured = new Map(entries.map(([key, rates]) => [key.toLowerCase(), { rates, isConfigured: true }]));
+    this.#configured = new Map(entries.map(([key, rates]) => [normalKey(key), { rates, isConfigured: true }]));
     this.#table = table;
   }
 
@@ -73,7 +78,7 @@ export class PriceList {
   /** A price for `gpt-5` also serves `gpt-5-2025-08-07`, unless the table lists that as a model of its own. */
   #findConfigured(model: string, suffix: string): Price | undefined {
     if (this.#configured.size === 0) return undefined;
-    const under = (name: string) => this.#configured.get((name + suffix).toLowerCase());
+    const under = (name: string) => this.#configured.get(normalKey(name + suffix));
     return under(model) ?? under(this.#table(model)?.id ?? model.replace(DATE_SUFFIX, ''));
   }
 }

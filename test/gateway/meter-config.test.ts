@@ -23,6 +23,11 @@ const forwardAuth = {
 test.for([
   ['routes.0.meter', /exempt/, { routes: [{ ...route, access: 'exempt' }] }],
   ['routes.0.meter', /neither tokens nor money/, { policy: { user: [{ limit: 5, per: '1m' }] } }],
+  [
+    'routes.0.meter',
+    /unit usd.*limit: \$20/,
+    { policy: { user: [...policy.user, { limit: 20, unit: 'usd', per: '1h' }] } },
+  ],
   ['routes.0.meter', /only a POST/, { routes: [{ ...route, match: 'GET /v1/*' }] }],
   ['routes.0.meter', /forwardAuth never sees/, forwardAuth],
   ['routes.0.access', /policy.anonymous/, { routes: [{ ...route, access: 'optional' }] }],
@@ -72,6 +77,9 @@ describe('upstreamHeaders', () => {
       'x-real-ip',
       'x-auth-request-email',
       'openai-project',
+      'openai-organization',
+      'x-session',
+      'x-tenant-id',
     ];
     const headers = {
       ...Object.fromEntries(names.map((name) => [name, 'theirs'])),
@@ -107,9 +115,9 @@ describe('upstreamHeaders', () => {
     expect(headers).toMatchObject({ 'retry-after': '3', 'x-ratelimit-remaining': expect.any(String) });
   });
 
-  test('a TRACE, whose response repeats the request, goes without them', async () => {
+  test.for(['TRACE', 'OPTIONS'])('%s goes without them', async (method) => {
     const site = await startSite({ upstreamHeaders });
-    await site.call('/', { method: 'TRACE' });
+    await site.call('/', { method });
     expect(site.seen[0].rawHeaders.join()).not.toMatch(/sk-|Bearer/);
   });
 

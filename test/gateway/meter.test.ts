@@ -326,7 +326,7 @@ describe('a request', () => {
     const responses = await Promise.all(
       ['/chat/completions', '/batches', '/files'].map((path) => site.ask({}, {}, path)),
     );
-    expect(responses.map(({ status }) => status)).toEqual([200, 400, 200]);
+    expect(responses.map(({ status }) => status)).toEqual([200, 403, 200]);
     expect(await site.used()).toEqual(BILL);
   });
 

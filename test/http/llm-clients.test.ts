@@ -59,6 +59,7 @@ describe.each(Object.entries(CLIENTS))('the %s client', (_, ask) => {
 
     await gateway.quotas.pause({ user: 'u1', agent: 'a1' });
     expect(await call()).toEqual(once(403, 'The user has paused this agent'));
+    expect((await call()).message).not.toContain('\\"');
   });
 
   test.each([

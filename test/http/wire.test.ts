@@ -1,5 +1,6 @@
 import { parseList } from 'structured-headers';
 import { describe, expect, test } from 'vitest';
+import { retryAdvice } from '../../src/http/detail.ts';
 import { rateLimitFields } from '../../src/http/fields.ts';
 import { mergeFields } from '../../src/http/merge.ts';
 import { refusalAnswer } from '../../src/http/refusal.ts';
@@ -160,4 +161,15 @@ describe('a budget in money', () => {
     expect(detail).toMatch(/is held for calls that are still running\. Retry in 1 second\. .*bounds its output/);
     expect(headers['x-should-retry']).toBeUndefined();
   });
+});
+
+test.for([
+  [1, '1 second'],
+  [120, '120 seconds'],
+  [121, '3 minutes'],
+  [7201, '3 hours'],
+  [90_000, '25 hours'],
+  [2_570_188, '30 days'],
+])('a wait of %i seconds is told as %s, which is never too early', ([seconds, words]) => {
+  expect(retryAdvice(seconds)).toBe(` Retry in ${words}.`);
 });

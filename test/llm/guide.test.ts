@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync, symlinkSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:http';
+import { createServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -13,6 +13,7 @@ import { NO_TOKENS } from '../support/providers/bill.ts';
 import { mockProviders, PROVIDER_KEY } from '../support/providers/server.ts';
 import { freePort } from '../support/server.ts';
 import { EVENTUALLY } from '../support/shared-stores.ts';
+import { makeCertificates } from '../support/tls.ts';
 
 const fromRoot = (path: string) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
 
@@ -48,21 +49,26 @@ function openShell(cwd: string, env: Record<string, string>) {
   };
 }
 
-test('the guide gives each user $20 a month, and each agent half', async () => {
+test('the guide gives each user $20 a month, and each agent half, in front of a provider on https', async () => {
   // At $0.15 and $0.60 for a million, each call costs $5.
   const tokens = { ...NO_TOKENS, fresh: 20_000_000, visible: 3_333_333 };
-  const provider = createServer(mockProviders(() => ({ pieces: ['Hello from the model.'], tokens })));
+  const { pem, files, remove } = makeCertificates();
+  onTestFinished(remove);
+  const provider = createServer(
+    pem,
+    mockProviders(() => ({ pieces: ['Hello from the model.'], tokens })),
+  );
   await once(provider.listen(0, '127.0.0.1'), 'listening');
   onTestFinished(() => provider.close().closeAllConnections());
   const folder = scratchFolder();
   symlinkSync(fromRoot('node_modules'), join(folder, 'node_modules'), 'junction');
   const [start, run] = followGuide(folder, {
-    'https://api.openai.com': `http://127.0.0.1:${(provider.address() as AddressInfo).port}`,
+    'https://api.openai.com': `https://127.0.0.1:${(provider.address() as AddressInfo).port}`,
     8080: String(await freePort()),
     3001: String(await freePort()),
   });
-  expect(readFileSync(join(folder, 'grantquota.yaml'), 'utf8')).toMatch(/^upstream: http:\/\/127\.0\.0\.1:/m);
-  const type = openShell(folder, { OPENAI_API_KEY: PROVIDER_KEY });
+  expect(readFileSync(join(folder, 'grantquota.yaml'), 'utf8')).toMatch(/^upstream: https:\/\/127\.0\.0\.1:/m);
+  const type = openShell(folder, { OPENAI_API_KEY: PROVIDER_KEY, NODE_EXTRA_CA_CERTS: files.ca });
   const [agent, usage] = run.split('\n');
 
   await type(start, '"listening"');

@@ -50,6 +50,16 @@ test("Anthropic's hour-long cache, searches and compaction are billed", () => {
   expect(llmCost({ type: 'message', model, usage })).toEqual({ tokens: 1135, microusd: listed(model, counts) });
 });
 
+test.for([
+  ['house', 'models/house'],
+  ['models/house', 'house'],
+  ['llama3.1:8b', 'llama3.1:8b'],
+  ['ft:gpt-4o-2024-08-06:acme::AbC', 'ft:gpt-4o-2024-08-06:acme::AbC'],
+])('a price under %s serves the model %s', ([key, model]) => {
+  const response = { model, usage: { prompt_tokens: 100, completion_tokens: 10 } };
+  expect(llmCost(response, { prices: { [key]: { input: '$1', output: '$7' } } }).microusd).toBe(170);
+});
+
 test("OpenAI's web searches are billed once each, whole or streamed", () => {
   const model = 'gpt-5.4';
   const output = ['search', 'open_page', 'search'].map((type) => ({ type: 'web_search_call', action: { type } }));

@@ -1,7 +1,7 @@
 import { type Route, routesSchema } from '../../http/routes.ts';
 import { amountOf } from '../../policy/cost.ts';
 import type { Fault } from '../../policy/faults.ts';
-import { MONEY_UNIT } from '../../policy/money.ts';
+import { MONEY_UNIT, soundsLikeDollars } from '../../policy/money.ts';
 import type { Policy } from '../../policy/policy.ts';
 
 /** The units in which the meter gives a cost. */
@@ -10,8 +10,9 @@ export const METERED_UNITS = ['tokens', MONEY_UNIT];
 /**
  * Comes after the routes of a gateway that holds a provider's key. A provider may serve its models at more paths than
  * the config names, as Gemini does under /v1 and /v1beta, and those must not be a way round the meter.
+ * It takes every method, so that `onlyModelCalls` sees each request that no route allows.
  */
-export const METER_THE_REST = routesSchema.parse([{ match: 'POST /*', meter: 'llm' }]);
+export const METER_THE_REST = routesSchema.parse([{ match: '/*', meter: 'llm' }]);
 
 const NOTHING_COUNTED =
   'has no effect, since the policy counts neither tokens nor money; add a limit such as { limit: $20, resets: monthly } ' +
@@ -25,10 +26,13 @@ const NO_WEBSOCKETS =
 
 /** What is wrong with the metered routes of a gateway. */
 export function meteredRouteFaults(routes: readonly Route[], { units, anonymous }: Policy): Fault[] {
+  const dollarUnit = units.has(MONEY_UNIT) ? undefined : [...units].find(soundsLikeDollars);
+  const notCharged = `never charges the unit ${dollarUnit}; to count money, write that limit with a dollar sign and no unit, as in limit: $20`;
   return routes.flatMap(({ meter, match, access, cost = 1, messageCost }, index) => {
     if (!meter) return [];
     const checks: [key: string, isWrong: boolean, message: string][] = [
-      ['meter', !METERED_UNITS.some((unit) => units.has(unit)), NOTHING_COUNTED],
+      ['meter', dollarUnit !== undefined, notCharged],
+      ['meter', !dollarUnit && !METERED_UNITS.some((unit) => units.has(unit)), NOTHING_COUNTED],
       ['meter', (match.method ?? 'POST') !== 'POST', NEVER_BILLED],
       ['access', access === 'optional' && anonymous === undefined, UNKNOWN_UNLIMITED],
       ['cost', METERED_UNITS.some((unit) => amountOf(cost, unit) !== undefined), OWN_ESTIMATE],

@@ -23,7 +23,7 @@ export const policyOf = ({ tokens = 1e9, money = '$1000' } = {}) => ({
 export async function startMeteredSite(config: Partial<ConfigInput> = {}) {
   const answers: { answer: Answer; attempts: number }[] = [];
   const providers = mockProviders((request) => {
-    const entry = answers[Number(request.headers['x-call'])];
+    const entry = answers[Number(request.headers['x-request-id'])];
     return entry.answer(entry.attempts++);
   });
   const site = await startSite(
@@ -46,7 +46,7 @@ export async function startMeteredSite(config: Partial<ConfigInput> = {}) {
   );
 
   /** The headers that make the mock give this answer. */
-  const headersFor = (answer: Answer) => ({ 'x-call': String(answers.push({ answer, attempts: 0 }) - 1) });
+  const headersFor = (answer: Answer) => ({ 'x-request-id': String(answers.push({ answer, attempts: 0 }) - 1) });
 
   return {
     ...site,
