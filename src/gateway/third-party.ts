@@ -4,6 +4,7 @@ import { hopByHop } from './hop-by-hop.ts';
 
 const HEADERS_RULE = `must map header names to values, such as { authorization: "Bearer \${OPENAI_API_KEY}" }`;
 const VALUE_RULE = 'must be one line of ASCII text; put a number or a date in quotes';
+const BRACES_RULE = `has a variable with no braces, which is not filled in; write it as \${NAME}`;
 
 const nameSchema = z
   .string()
@@ -20,7 +21,8 @@ export const upstreamHeadersSchema = z.record(
   z
     .string({ error: VALUE_RULE })
     .trim()
-    .regex(/^[ -~]+$/, VALUE_RULE),
+    .regex(/^[ -~]+$/, VALUE_RULE)
+    .refine((value) => !/(^|\s)\$[A-Z_][A-Z\d_]*$/.test(value), BRACES_RULE),
   { error: HEADERS_RULE },
 );
 

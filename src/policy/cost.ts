@@ -45,7 +45,7 @@ export function checkCost(cost: Cost, units: ReadonlySet<string>): void {
     return;
   }
   if (UNPRICED in cost && units.has(MONEY_UNIT) && cost[MONEY_UNIT] === undefined) {
-    throw new QuotaError('invalid-cost', unpricedMessage(String(cost[UNPRICED])));
+    throw new QuotaError('invalid-cost', unpricedMessage(JSON.stringify(String(cost[UNPRICED]).slice(0, 200))));
   }
   for (const unit of Object.keys(cost)) {
     if (!units.has(unit) && !isSpare(unit, cost, units)) throw uncountedError(unit, units);
@@ -53,12 +53,11 @@ export function checkCost(cost: Cost, units: ReadonlySet<string>): void {
   }
 }
 
-/** What to tell whoever calls a model that has no price, under a budget in money. */
-export function unpricedMessage(model: string): string {
-  const name = JSON.stringify(model.slice(0, 200));
+/** What to tell whoever calls a model that has no price, under a budget in money. `key` is the model's, in quotes. */
+export function unpricedMessage(key: string): string {
   return (
-    `the model ${name} has no known price, and the policy counts money; add it under prices, ` +
-    `in dollars for a million tokens, such as prices: { ${name}: { input: "$2", output: "$10" } }`
+    `The model ${key} has no price. Use another, or have the operator add the key ${key} under prices, ` +
+    'in dollars for a million tokens, such as { input: "$2", output: "$10" }.'
   );
 }
 

@@ -35,6 +35,7 @@ test.for([
   ['routes.0.messageCost', /refuses WebSockets/, { routes: [{ ...route, messageCost: 1 }] }],
   ['upstreamHeaders', /forwards nothing/, { ...forwardAuth, routes: [], upstreamHeaders: {} }],
   ['upstreamHeaders.Host', /sets itself/, { upstreamHeaders: { Host: 'a' } }],
+  ['upstreamHeaders.a', /no braces/, { upstreamHeaders: { a: 'Bearer $OPENAI_API_KEY' } }],
   ['upstreamHeaders.a', /one line/, { upstreamHeaders: { a: 'b\r\nc: d' } }],
 ])('a config has a fault at %s that says %s', ([path, message, changes]) => {
   const faults = faultsOf(configSchema.safeParse({ ...base, ...changes }).error);

@@ -144,7 +144,7 @@ describe('llmCost', () => {
     expect({ ...cost }).toEqual({ tokens: 1100, [Symbol.for('grantquota.unpriced')]: 'unheard-of' });
     const quotas = createQuotas({ policy: { user: [{ limit: '$20', resets: 'monthly' }] } });
     await expect(async () => quotas.charge({ user: 'u', agent: 'a' }, { cost })).rejects.toThrow(
-      '"unheard-of" has no known price',
+      '"unheard-of" has no price',
     );
     await quotas.close();
   });

@@ -95,8 +95,8 @@ describe("a model call's cost", () => {
     });
 
     test.each([
-      [[MONEY], NO_PRICE, /"house-model" has no known price.*prices: \{ "house-model":/],
-      [[TOKENS, MONEY], NO_PRICE, /no known price/],
+      [[MONEY], NO_PRICE, /"house-model" has no price.*"house-model" under prices/],
+      [[TOKENS, MONEY], NO_PRICE, /has no price/],
       [[{ limit: 5, per: '1m' }], BOTH, /counts only requests$/],
       [[MONEY], { tokens: 30 }, /cost is in "tokens"/],
       [[TOKENS], { microusd: 700 }, /cost is in "microusd".*limit: \$20/],
