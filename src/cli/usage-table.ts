@@ -33,7 +33,11 @@ export function describeUsage(whose: string, report: UsageReport): string {
   ].join('\n');
 }
 
-function describeUse({ used, limit, own }: UsageReport['grants'][number]['limits'][number], unit?: string): string {
+function describeUse(
+  { used, limit, own, reserved }: UsageReport['grants'][number]['limits'][number],
+  unit?: string,
+): string {
   const part = own === undefined ? '' : ` (own ${figureOf(own, unit)})`;
-  return `${figureOf(used, unit)}/${figureOf(limit, unit)}${part}`;
+  const running = reserved === undefined ? '' : ` + ${figureOf(reserved, unit)} held by running calls`;
+  return `${figureOf(used, unit)}/${figureOf(limit, unit)}${part}${running}`;
 }

@@ -36,3 +36,12 @@ test('usage shows what was spent to the millionth', async () => {
   expect(text).toMatch(/money +\$25 +\$5 +\$1\.250001 +\$0 +\$1\.250001\n/);
   expect(text).toContain('$1.250001/$12.50');
 });
+
+test('usage shows what running calls hold, which explains why an agent with money left is refused', async () => {
+  const quotas = createQuotas({ policy: config.policy });
+  onTestFinished(() => quotas.close());
+  await quotas.hold({ user: 'ann', agent: 'bot' }, { cost: { microusd: 500_000 }, upTo: { microusd: Infinity } });
+  expect(describeUsage('user ann', await quotas.usage({ user: 'ann' }))).toContain(
+    '$0.50/$12.50 + $12 held by running calls',
+  );
+});

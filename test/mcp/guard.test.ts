@@ -82,6 +82,19 @@ describe.each(SERVERS.flatMap((sdk) => CLIENTS.map((kind) => [sdk, kind])))(
       ]);
     });
 
+    test("the status tool's text gives money in dollars", async () => {
+      const { call } = await setUp(
+        { cost: '$0.25', statusTool: 'quota' },
+        { user: [{ limit: '$20', per: '1h' }], agentShare: '50%' },
+      );
+      await call('echo');
+      const { content, structuredContent } = await call('quota');
+      expect(JSON.parse(content[0].text).limits).toMatchObject([
+        { allowance: '$10', spent: '$0.25', remaining: '$9.75' },
+      ]);
+      expect(structuredContent.limits).toMatchObject([{ unit: 'microusd', spent: 250_000 }]);
+    });
+
     test('a cancelled call gives up its slot when it stops', async () => {
       const { call, client, server } = await setUp({}, { user: [{ concurrent: 2 }], agentShare: '50%' });
       const abort = new AbortController();
