@@ -2,7 +2,6 @@ import { MAX_UNITS } from '../model/limit.ts';
 import type { Amounts } from '../policy/cost.ts';
 import { type Asked, microusdOf, tokensOf, type Used } from './bill.ts';
 import type { Endpoint } from './endpoints.ts';
-import { inputSize } from './estimate.ts';
 import { BadRequest, quoted } from './fault.ts';
 import type { RequestFacts } from './formats/format.ts';
 import { exactCost, type Price, type PriceList, priceKey, rateOf, ratesFor, roundUpToMicrousd } from './prices.ts';
@@ -25,7 +24,7 @@ const MAX_FALLBACKS = 16;
 
 /** Throws `BadRequest` if the call must not be sent on. */
 export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, countsMoney: boolean): MeteredCall {
-  const settings = parseRequest(body);
+  const { settings, input } = parseRequest(body);
   const facts = endpoint.format.request(settings, endpoint.query);
   const { fallbacks = [], tier, maxOutput, answers = 1, askingForUsage } = facts;
   // No closure here may refer to the request's text, which would keep it in memory until the response ends.
@@ -38,7 +37,6 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
   const prices = countsMoney ? models.flatMap((name) => requirePrices(list, name, { tier, maxOutput })) : undefined;
   const asked: Asked = { model, tier, hasFallbacks: fallbacks.length > 0 };
 
-  const input = inputSize(settings.value);
   const window = Math.max(...models.map((name) => list.contextWindow(name) ?? Infinity));
   const mostInput = input.hasUnseen ? Math.max(input.most, window) : input.most;
   const mostOutput = Math.min(maxOutput ?? window, window) * answers;
@@ -52,7 +50,7 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
   }
 
   return {
-    body: hidesUsage ? Buffer.from(askingForUsage) : body,
+    body: askingForUsage ?? body,
     cost: bill({ usage: { input: input.estimate } }),
     upTo: upperBound(mostInput, mostOutput, prices),
     response(status, contentType = '') {

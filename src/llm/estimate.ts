@@ -1,4 +1,4 @@
-import { isObject, type JsonObject } from './json.ts';
+import { type JsonScanner, TextSize } from './json-scanner.ts';
 
 /** About right for English. No tokenizer makes more than one token of a byte. */
 export const BYTES_PER_TOKEN = 4;
@@ -31,51 +31,112 @@ export interface InputSize {
 }
 
 /** Sizes a request of any format, since they all lay out their messages in much the same way. */
-export function inputSize(request: JsonObject): InputSize {
-  let bytes = 0;
-  let values = 0;
-  let files = 0;
-  let hasUnseen = isObject(request.prompt);
+export class InputSizer {
+  readonly #json: JsonScanner;
+  readonly #size = new TextSize();
+  #files = 0;
+  #hasTools = false;
+  #hasUnseen = false;
 
-  function add(value: unknown, mayBePart: boolean): void {
-    values++;
-    if (typeof value === 'string') bytes += Buffer.byteLength(value);
-    else if (typeof value === 'number') bytes += Math.max(BYTES_PER_TOKEN, String(value).length);
-    else if (Array.isArray(value)) for (const item of value) add(item, mayBePart);
-    else if (isObject(value)) addObject(value, mayBePart);
+  constructor(json: JsonScanner) {
+    this.#json = json;
   }
 
-  function addObject(object: JsonObject, mayBePart: boolean): void {
-    if (mayBePart && object.type === 'item_reference') hasUnseen = true;
-    for (const key of Object.keys(object)) {
-      const value = object[key];
-      if (!mayBePart) bytes += Buffer.byteLength(key);
-      if (mayBePart && value && isFile(object, key)) files++;
-      else add(value, mayBePart && LEADS_TO_PARTS.has(key));
+  /** Passes the value of one of the request's own keys. */
+  addMember(key: string): void {
+    const json = this.#json;
+    if (json.isAtEmpty) json.skip(this.#size);
+    else if (key === 'input' || LEADS_TO_PARTS.has(key)) this.#addParts();
+    else if (key === 'tools' || key === 'functions') this.#addTools();
+    else {
+      this.#hasUnseen ||= STORED.has(key) || (key === 'prompt' && json.isAtObject);
+      json.skip(this.#size);
     }
   }
 
-  for (const [key, value] of Object.entries(request)) {
-    if (value && STORED.has(key)) hasUnseen = true;
-    add(value, key === 'input' || LEADS_TO_PARTS.has(key));
+  total(): InputSize {
+    const { bytes, denseBytes, values } = this.#size;
+    const forFiles = this.#files * TOKENS_PER_FILE;
+    return {
+      // Digits, symbols and other scripts make up to a token a byte. Counted twice, they come to at least half of that.
+      estimate: Math.max(1, Math.ceil((bytes + denseBytes) / BYTES_PER_TOKEN)) + forFiles,
+      // Each value may bring a role's marker or some punctuation with it.
+      most: bytes + 4 * values + forFiles + (this.#hasTools ? TOKENS_FOR_TOOLS : 0) + 1,
+      hasUnseen: this.#hasUnseen || this.#files > 0,
+    };
   }
-  const tools = [request.tools ?? request.functions ?? []].flat();
-  return {
-    estimate: Math.max(1, Math.ceil(bytes / BYTES_PER_TOKEN)) + files * TOKENS_PER_FILE,
-    // Each value may bring a role's marker or some punctuation with it.
-    most: bytes + 4 * values + files * TOKENS_PER_FILE + (tools.length > 0 ? TOKENS_FOR_TOOLS : 0) + 1,
-    hasUnseen: hasUnseen || files > 0 || tools.some(isRunByProvider),
-  };
+
+  #addParts(): void {
+    const json = this.#json;
+    if (json.isAtObject) this.#addPart();
+    else if (json.isAtList) this.#addList(() => this.#addParts());
+    else json.skip(this.#size);
+  }
+
+  #addPart(): void {
+    const json = this.#json;
+    let type: string | undefined;
+    // Whether these are text or a file depends on the part's type, which may come after them.
+    let data: TextSize | undefined;
+    let url: TextSize | undefined;
+    this.#size.values++;
+    json.members((key) => {
+      if (key === 'type') type = json.text(this.#size);
+      else if (LEADS_TO_PARTS.has(key)) this.#addParts();
+      else if (json.isAtEmpty) json.skip(this.#size);
+      else if (FILE.has(key)) {
+        this.#files++;
+        json.skip();
+      } else if (key === 'data') data = this.#measure(data);
+      else if (key === 'url') url = this.#measure(url);
+      else json.skip(this.#size);
+    });
+    if (data) this.#addFileOrText(type === 'base64', data);
+    if (url) this.#addFileOrText(type === 'url', url);
+    this.#hasUnseen ||= type === 'item_reference';
+  }
+
+  #measure(size = new TextSize()): TextSize {
+    this.#json.skip(size);
+    return size;
+  }
+
+  #addFileOrText(isFile: boolean, size: TextSize): void {
+    if (isFile) this.#files++;
+    else this.#size.add(size);
+  }
+
+  #addTools(): void {
+    if (this.#json.isAtList) this.#addList(() => this.#addTool());
+    else this.#addTool();
+  }
+
+  #addTool(): void {
+    const json = this.#json;
+    let type: string | undefined;
+    const keys: string[] = [];
+    this.#hasTools = true;
+    if (json.isAtObject) {
+      this.#size.values++;
+      json.members((key) => {
+        keys.push(key);
+        this.#size.bytes += Buffer.byteLength(key);
+        if (key === 'type') type = json.text(this.#size);
+        else json.skip(this.#size);
+      });
+    } else json.skip(this.#size);
+    this.#hasUnseen ||= isRunByProvider(type, keys);
+  }
+
+  #addList(addItem: () => void): void {
+    this.#size.values++;
+    this.#json.items(addItem);
+  }
 }
 
-function isFile(part: JsonObject, key: string): boolean {
-  return FILE.has(key) || (key === 'data' && part.type === 'base64') || (key === 'url' && part.type === 'url');
-}
-
-function isRunByProvider(tool: unknown): boolean {
-  if (!isObject(tool)) return false;
-  if (tool.type) return tool.type !== 'function' && tool.type !== 'custom';
-  return !('name' in tool) && !Object.keys(tool).every((key) => DECLARATIONS.has(key));
+function isRunByProvider(type: string | undefined, keys: readonly string[]): boolean {
+  if (type) return type !== 'function' && type !== 'custom';
+  return !keys.includes('name') && !keys.every((key) => DECLARATIONS.has(key));
 }
 
 const GENERATED_TEXT = keys(

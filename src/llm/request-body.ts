@@ -1,33 +1,32 @@
-import { endOfString } from '../common/json-text.ts';
-import { BadRequest, quoted } from './fault.ts';
-import { asObject, isObject, type JsonObject } from './json.ts';
+import { isUtf8 } from 'node:buffer';
+import { memoize } from '../common/memoize.ts';
+import { type InputSize, InputSizer } from './estimate.ts';
+import { quoted } from './fault.ts';
+import { isObject } from './json.ts';
+import { invalid, JsonScanner, notJson } from './json-scanner.ts';
 
-const MAX_DEPTH = 128;
-/** More would keep `JSON.parse` busy for too long. The longest lists that providers take are of 300,000 token ids. */
-const MAX_VALUES = 1_000_000;
 /** Of the request itself, or of an object of settings such as `generationConfig`. */
 const MAX_KEYS = 256;
 
-const utf8 = new TextDecoder('utf-8', { fatal: true });
+const EMPTY_OBJECT = Buffer.from('{}');
 
 interface Member {
   readonly key: string;
-  /** Where its value lies in the text. */
+  /** Where its value lies in the bytes. */
   readonly start: number;
-  end: number;
+  readonly end: number;
 }
 
-export function parseRequest(body: Buffer): Settings {
-  try {
-    const text = utf8.decode(body);
-    const members = membersOf(text);
-    const value: unknown = JSON.parse(text);
-    if (isObject(value)) return new Settings(text, value, members);
-  } catch (error) {
-    // The parser's own message would quote the prompt.
-    if (error instanceof BadRequest) throw error;
-  }
-  throw invalid('The body must be one JSON object, in UTF-8.');
+/** Checks a body, finds its settings and sizes its input, all in one pass. */
+export function parseRequest(body: Buffer): { settings: Settings; input: InputSize } {
+  if (!isUtf8(body)) throw notJson();
+  const hasByteOrderMark = body[0] === 0xef && body[1] === 0xbb && body[2] === 0xbf;
+  const bytes = hasByteOrderMark ? body.subarray(3) : body;
+  const json = new JsonScanner(bytes);
+  const sizer = new InputSizer(json);
+  const members = membersOf(json, (key) => sizer.addMember(key));
+  json.end();
+  return { settings: new Settings(bytes, members), input: sizer.total() };
 }
 
 /**
@@ -35,20 +34,18 @@ export function parseRequest(body: Buffer): Settings {
  * equal keys counts, and some ignore letter case and underscores, so a setting must be there once, spelt as documented.
  */
 export class Settings {
-  readonly value: JsonObject;
-  readonly #text: string;
+  readonly #bytes: Buffer;
   readonly #members: ReadonlyMap<string, Member>;
 
-  constructor(text: string, value: JsonObject, members: ReadonlyMap<string, Member> = membersOf(text)) {
-    this.#text = text;
-    this.value = value;
+  constructor(bytes: Buffer, members: ReadonlyMap<string, Member>) {
+    this.#bytes = bytes;
     this.#members = members;
   }
 
   /** The value under `key` or its other accepted spelling. `null` counts as missing. */
   get(key: string, otherKey?: string): unknown {
     const member = this.#find(key, otherKey);
-    return (member && this.value[member.key]) ?? undefined;
+    return (member && JSON.parse(this.#bytes.toString('utf8', member.start, member.end))) ?? undefined;
   }
 
   /** Some servers take `"true"` or `1` for true, and others do not. */
@@ -82,16 +79,21 @@ export class Settings {
     const member = this.#find(key, otherKey);
     const value = this.get(key, otherKey);
     if (value !== undefined && !isObject(value)) throw invalid(`${key} must be an object.`);
-    return new Settings(member && value ? this.#text.slice(member.start, member.end) : '{}', asObject(value));
+    const bytes = member && value ? this.#bytes.subarray(member.start, member.end) : EMPTY_OBJECT;
+    const json = new JsonScanner(bytes);
+    return new Settings(
+      bytes,
+      membersOf(json, () => json.skip()),
+    );
   }
 
-  /** This object's text with one key set to `json`. Every other character stays, so long numbers keep their digits. */
-  textWith(key: string, json: string): string {
-    const text = this.#text;
+  /** This object's JSON with one key set to `json`. Every other byte stays, so long numbers keep their digits. */
+  bytesWith(key: string, json: string): Buffer {
+    const bytes = this.#bytes;
     const member = this.#find(key);
-    if (member) return text.slice(0, member.start) + json + text.slice(member.end);
-    const end = text.lastIndexOf('}');
-    return `${text.slice(0, end)}${this.#members.size > 0 ? ',' : ''}"${key}":${json}${text.slice(end)}`;
+    const { start, end } = member ?? { start: bytes.lastIndexOf('}'), end: bytes.lastIndexOf('}') };
+    const text = member ? json : `${this.#members.size > 0 ? ',' : ''}"${key}":${json}`;
+    return Buffer.concat([bytes.subarray(0, start), Buffer.from(text), bytes.subarray(end)]);
   }
 
   #find(key: string, otherKey?: string): Member | undefined {
@@ -101,53 +103,19 @@ export class Settings {
   }
 }
 
-/** The members of the outermost object, by folded key. This also finds what `JSON.parse` would hide or be slow over. */
-function membersOf(text: string): Map<string, Member> {
+/** The members of the next object, by folded key. `passValue` moves the scanner past each value. */
+function membersOf(json: JsonScanner, passValue: (key: string) => void): Map<string, Member> {
   const members = new Map<string, Member>();
-  let member: Member | undefined;
-  let depth = 0;
-  let values = 0;
-  let lastString = 0;
-  for (let at = 0; at < text.length; at++) {
-    switch (text[at]) {
-      case '"':
-        lastString = at;
-        at = endOfString(text, at);
-        break;
-      case '{':
-      case '[':
-        values++;
-        if (++depth > MAX_DEPTH) throw invalid(`The body is nested deeper than the limit of ${MAX_DEPTH} levels.`);
-        break;
-      case '}':
-      case ']':
-        if (--depth > 0) break;
-        if (member) member.end = at;
-        return members;
-      case ',':
-        if (++values > MAX_VALUES) throw invalid(`The body has more than the limit of ${MAX_VALUES} values.`);
-        if (depth === 1 && member) member.end = at;
-        break;
-      case ':':
-        if (depth !== 1) break;
-        member = { key: JSON.parse(text.slice(lastString, at)), start: at + 1, end: text.length };
-        addMember(members, member);
-    }
-  }
+  json.members((key) => {
+    const folded = fold(key);
+    if (members.has(folded)) throw invalid(`The key ${quoted(key)} is repeated. Send each key once.`);
+    if (members.size === MAX_KEYS) throw invalid(`The body has more than the limit of ${MAX_KEYS} keys.`);
+    const start = json.position;
+    passValue(key);
+    members.set(folded, { key, start, end: json.position });
+  });
   return members;
 }
 
-function addMember(members: Map<string, Member>, member: Member): void {
-  const key = fold(member.key);
-  if (members.has(key)) throw invalid(`The key ${quoted(member.key)} is repeated. Send each key once.`);
-  if (members.set(key, member).size > MAX_KEYS) throw invalid(`The body has more than the limit of ${MAX_KEYS} keys.`);
-}
-
 /** Upper case, because Go's parser even takes the long s (ſ) for an s. Lower case first, for the Kelvin sign. */
-function fold(key: string): string {
-  return key.toLowerCase().toUpperCase().replace(/[_-]/g, '');
-}
-
-function invalid(message: string): BadRequest {
-  return new BadRequest('invalid-body', message);
-}
+const fold = memoize((key) => key.toLowerCase().toUpperCase().replace(/[_-]/g, ''));

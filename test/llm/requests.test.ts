@@ -90,9 +90,21 @@ describe('the estimate', () => {
   const base64 = 'A'.repeat(400_000);
   const user = (part) => ({ model: 'gpt-4o', max_tokens: 1, messages: [{ role: 'user', content: [part] }] });
 
-  test('counts four bytes of text as a token, and holds a token for each byte', () => {
+  test.each([
+    ['words', 'the ', 1000],
+    ['digits', '1234', 2000],
+    ['capitals and symbols', 'X+Q/', 2000],
+    ['Chinese', '語', 1500],
+    ['Chinese in escapes', '\\u8a9e', 1500],
+    ['emoji in escapes', '\\ud83d\\ude00', 2000],
+  ])('counts 1,000 times some %s (%s) as %d tokens, also for a stream that is broken off', (_name, text, tokens) => {
+    const metered = call(CHAT, `{"model":"house","messages":[{"content":"${text.repeat(1000)}"}]}`);
+    expect(metered.cost.tokens).toBeCloseTo(tokens, -1);
+    expect(answer(metered, '', { type: SSE }).cost).toEqual(metered.cost);
+  });
+
+  test('holds a token for each byte', () => {
     const { cost, upTo } = call(CHAT, { ...user({ text: '語'.repeat(4000) }), model: 'house' });
-    expect(cost.tokens).toBeCloseTo(3000, -1);
     expect(cost.microusd).toBe(cost.tokens * 2);
     expect(upTo.tokens).toBeGreaterThan(12_000);
     expect(upTo.tokens).toBeLessThan(12_100);
@@ -102,6 +114,7 @@ describe('the estimate', () => {
     [CHAT, user({ image_url: { url: `data:image/png;base64,${base64}` } })],
     [CHAT, user({ input_audio: { data: base64 } })],
     [MESSAGES, user({ source: { type: 'base64', data: base64 } })],
+    [MESSAGES, user({ source: { data: base64, type: 'base64' } })],
     [RESPONSES, { model: 'gpt-4o', input: [{ content: [{ file_data: base64 }] }] }],
     [GEMINI, { contents: [{ parts: [{ inline_data: { data: base64 } }] }] }],
   ])('does not take a file for text (%#)', (path, body) => {

@@ -22,7 +22,7 @@ export interface RequestFacts {
   readonly maxOutput: number | undefined;
   readonly answers?: number;
   /** The body to send instead, if the client's would bring no usage. */
-  readonly askingForUsage?: string | undefined;
+  readonly askingForUsage?: Buffer | undefined;
 }
 
 export interface MessageFacts {

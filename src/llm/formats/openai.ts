@@ -72,10 +72,10 @@ function countSearches(items: unknown): number {
   return calls.filter(({ action }) => (asObject(action).type ?? 'search') === 'search').length;
 }
 
-function askForUsage(body: Settings): string | undefined {
+function askForUsage(body: Settings): Buffer | undefined {
   const options = body.object('stream_options');
   if (options.flag('include_usage')) return undefined;
-  return body.textWith('stream_options', options.textWith('include_usage', 'true'));
+  return body.bytesWith('stream_options', options.bytesWith('include_usage', 'true').toString());
 }
 
 function refuseFlag(body: Settings, key: string): void {
