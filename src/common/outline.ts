@@ -3,6 +3,12 @@ const MAX_STRING_LENGTH = 4096;
 const IN_STRING = /["\\\r\n]/g;
 const OUTSIDE_STRING = /["{}[\]]/g;
 
+/** Gets the text of the objects and arrays that are left out under one key, from after their opening bracket. */
+export interface Tap {
+  readonly key: RegExp;
+  write(text: string): void;
+}
+
 /**
  * Shortens a stream of JSON messages as it passes, so that a message of any size can be parsed in little memory.
  * Long strings become `null`, as do objects and arrays under any key but the kept ones. Text between messages,
@@ -14,6 +20,7 @@ const OUTSIDE_STRING = /["{}[\]]/g;
  */
 export class Outliner {
   readonly #keptKey: RegExp;
+  readonly #tap: Tap | undefined;
   /** How many of the kept objects are open. */
   #depth = 0;
   /** The string that is being read, from its opening quote. It stops growing once it is too long. */
@@ -21,12 +28,14 @@ export class Outliner {
   #isEscaped = false;
   /** How many objects and arrays are open in the value that is being left out. */
   #skippedDepth = 0;
+  #isTapped = false;
   #output = '';
   /** The end of the output so far, in which to find the key of a value. */
   #tail = '';
 
-  /** `keptKey` matches the end of a text such as `"result": `, of which it sees the last 32 characters. */
-  constructor(keptKey: RegExp) {
+  /** `keptKey` and `tap.key` match the end of a text such as `"result": `, of which they see the last 32 characters. */
+  constructor(keptKey: RegExp, tap?: Tap) {
+    this.#tap = tap;
     this.#keptKey = keptKey;
   }
 
@@ -37,7 +46,10 @@ export class Outliner {
   feed(text: string, onClose?: (outline: string, end: number) => void): string {
     for (let at = 0; at < text.length; ) {
       const wasOpen = this.#depth > 0;
+      const tap = this.#isTapped && this.#skippedDepth > 0 ? this.#tap : undefined;
+      const start = at;
       at = this.#string === undefined ? this.#readStructure(text, at) : this.#readString(text, at);
+      tap?.write(text.slice(start, at));
       if (wasOpen && this.#depth === 0) onClose?.(this.#takeOutput(), at);
     }
     return this.#takeOutput();
@@ -58,6 +70,7 @@ export class Outliner {
     else if (this.#skippedDepth > 0) this.#skippedDepth += opens ? 1 : -mark.length;
     else if (opens && /"\s*:\s*$/.test(this.#tail) && !this.#keptKey.test(this.#tail)) {
       this.#skippedDepth = 1;
+      this.#isTapped = this.#tap?.key.test(this.#tail) ?? false;
       this.#write('null');
     } else {
       if (mark === '{') this.#depth++;

@@ -1,12 +1,15 @@
-import { Outliner } from '../common/outline.ts';
+import { Outliner, type Tap } from '../common/outline.ts';
 import { isObject, type JsonObject } from './json.ts';
 
 /** A longer object is read from its outline. */
 export const MAX_OBJECT_LENGTH = 64 * 1024;
 
-/** The keys that lead to usage and errors, in any format. */
+/** The keys that lead to usage, errors and web searches, in any format. */
 const KEPT_KEY =
-  /(?:"(?:response|message|error|usage|usageMetadata|cache_creation|server_tool_use|iterations)|_details|Details)"\s*:\s*$/;
+  /(?:"(?:response|message|error|usage|usageMetadata|cache_creation|server_tool_use|iterations|action)|_details|Details)"\s*:\s*$/;
+
+/** The key of the list in which OpenAI's Responses API records each web search. */
+const OUTPUT_KEY = /"output"\s*:\s*$/;
 
 /** `fullSize` is given if the object is only an outline: see `Outliner`. */
 export type OnObject = (object: JsonObject, fullSize?: number) => void;
@@ -14,14 +17,17 @@ export type OnObject = (object: JsonObject, fullSize?: number) => void;
 /** Finds the outermost JSON objects in a text, in bounded memory: one alone, or many in a list or on separate lines. */
 export class ObjectReader {
   readonly #onObject: OnObject;
+  readonly #onOutputItem: OnObject | undefined;
   #outliner: Outliner | undefined;
   /** The length, text and outline of what has come since the last object. The last two stop growing at the limit. */
   #length = 0;
   #text = '';
   #outline = '';
 
-  constructor(onObject: OnObject) {
+  /** An outline leaves out its object's `output` list, which can be of any length. `onOutputItem` gets those items first. */
+  constructor(onObject: OnObject, onOutputItem?: OnObject) {
     this.#onObject = onObject;
+    this.#onOutputItem = onOutputItem;
   }
 
   write(text: string): void {
@@ -29,7 +35,7 @@ export class ObjectReader {
     const isWhole =
       !this.#outliner && text.length <= MAX_OBJECT_LENGTH && /^\s*\{/.test(text) && text.trimEnd().endsWith('}');
     if (isWhole && this.#parse(text)) return;
-    this.#outliner ??= new Outliner(KEPT_KEY);
+    this.#outliner ??= new Outliner(KEPT_KEY, this.#onOutputItem && outputTap(this.#onOutputItem));
     let start = 0;
     const rest = this.#outliner.feed(text, (outline, end) => {
       this.#append(text.slice(start, end), outline);
@@ -70,4 +76,9 @@ export class ObjectReader {
     if (isObject(object)) this.#onObject(object, fullSize);
     return true;
   }
+}
+
+function outputTap(onItem: OnObject): Tap {
+  const items = new ObjectReader(onItem);
+  return { key: OUTPUT_KEY, write: (text) => items.write(text) };
 }

@@ -35,6 +35,11 @@ export class Tally {
     return facts;
   }
 
+  /** Counts the searches in one item of a response's `output`, in case the response is too large to be read whole. */
+  addOutputItem(item: JsonObject): void {
+    this.#searches += this.#format.message({ output: [item] }).searches?.listed ?? 0;
+  }
+
   addUnread(bytes: number): void {
     this.#unreported.unreadBytes += bytes;
     this.#hasOutput ||= bytes > 0 && !this.#failed;

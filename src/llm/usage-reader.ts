@@ -24,7 +24,10 @@ export function fixedReader(cost: Amounts): UsageReader {
 
 /** For a whole response, and for Gemini's stream in the form of a JSON list. */
 export function jsonReader(tally: Tally, cost: () => Amounts): UsageReader {
-  const objects = new ObjectReader((object, fullSize) => tally.add(object, fullSize));
+  const objects = new ObjectReader(
+    (object, fullSize) => tally.add(object, fullSize),
+    (item) => tally.addOutputItem(item),
+  );
   return {
     alters: false,
     write(chunk) {

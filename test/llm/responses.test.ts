@@ -216,3 +216,22 @@ test.each([
   reader.end();
   expect(reader.cost().tokens).toBe(path === CHAT ? 8 : 7);
 });
+
+test.each([
+  ['short', 1, 1],
+  ['of long items', 100_000, 1],
+  ['of many items', 10, 1000],
+])("OpenAI's web searches are billed in a whole response that is %s", (_name, length, messages) => {
+  const text = TRICKY + 'x'.repeat(length);
+  const searches = ['search', 'open_page', 'search'].map((type) => ({
+    action: { sources: [{ url: text }], type },
+    type: 'web_search_call',
+  }));
+  const output = [...searches, ...Array(messages).fill({ type: 'message', content: [{ text }] })];
+  const billed = (response, size) =>
+    answer(call(RESPONSES, { model: 'gpt-5' }), { ...response, usage: responsesUsage }, { sizes: [size] }).cost;
+  const { tokens, microusd } = billed({}, Infinity);
+  for (const size of [7, 997, Infinity]) {
+    expect(billed({ metadata: { output: searches }, output }, size)).toEqual({ tokens, microusd: microusd + 20_000 });
+  }
+});
