@@ -4,6 +4,15 @@ import type { Settings } from '../request-body.ts';
 import { divide, type Usage } from '../usage.ts';
 import type { Format } from './format.ts';
 
+const usageKeys = (input: string, output: string) => ({
+  input,
+  output,
+  inputDetails: `${input}_details`,
+  outputDetails: `${output}_details`,
+});
+const CHAT_KEYS = usageKeys('prompt_tokens', 'completion_tokens');
+const RESPONSES_KEYS = usageKeys('input_tokens', 'output_tokens');
+
 /** Chat Completions, and the older Completions. */
 export const chat: Format = {
   request(body) {
@@ -30,7 +39,7 @@ export const chat: Format = {
     failed: Boolean(error),
     isOnlyUsage: isObject(usage) && !error && Array.isArray(choices) && choices.length === 0,
   }),
-  usage: (usage) => usageOf(usage, 'prompt_tokens', 'completion_tokens'),
+  usage: (usage) => usageOf(usage, CHAT_KEYS),
 };
 
 export const responses: Format = {
@@ -57,7 +66,7 @@ export const responses: Format = {
       failed: message.type === 'error' || response.status === 'failed' || Boolean(response.error),
     };
   },
-  usage: (usage) => usageOf(usage, 'input_tokens', 'output_tokens'),
+  usage: (usage) => usageOf(usage, RESPONSES_KEYS),
 };
 
 export const embeddings: Format = {
@@ -91,17 +100,16 @@ export function fallbacksOf(body: Settings): string[] {
   return named.map(asText).filter((model) => model !== undefined);
 }
 
-function usageOf(usage: JsonObject, inputKey: string, outputKey: string): Usage {
-  const input = asCount(usage[inputKey]);
+function usageOf(usage: JsonObject, keys: typeof CHAT_KEYS): Usage {
+  const input = asCount(usage[keys.input]);
   // Some compatible servers count reasoning only in the total.
-  const output = Math.max(asCount(usage[outputKey]), input > 0 ? asCount(usage.total_tokens) - input : 0);
-  const details = asObject(usage[`${inputKey}_details`]);
-  return {
-    ...divide(input, 'input', {
-      audioInput: asCount(details.audio_tokens),
-      cacheWrite: asCount(details.cache_write_tokens),
-      cachedInput: asCount(details.cached_tokens),
-    }),
-    ...divide(output, 'output', { audioOutput: asCount(asObject(usage[`${outputKey}_details`]).audio_tokens) }),
-  };
+  const output = Math.max(asCount(usage[keys.output]), input > 0 ? asCount(usage.total_tokens) - input : 0);
+  const details = asObject(usage[keys.inputDetails]);
+  const inputs = divide(input, 'input', {
+    audioInput: asCount(details.audio_tokens),
+    cacheWrite: asCount(details.cache_write_tokens),
+    cachedInput: asCount(details.cached_tokens),
+  });
+  const audioOutput = asCount(asObject(usage[keys.outputDetails]).audio_tokens);
+  return Object.assign(inputs, divide(output, 'output', { audioOutput }));
 }
