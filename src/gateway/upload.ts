@@ -93,12 +93,20 @@ export class Upload implements Body, Buffered {
     if (raw.awaitsContinue) this.#response.writeContinue();
     raw.awaitsContinue = false;
     for (let chunk = await this.#read(); chunk !== null; chunk = await this.#read()) {
-      this.#taken.push(chunk);
-      this.#bytes += chunk.length;
-      this.#options.uploads.grow(this, chunk.length + CHUNK_OVERHEAD_BYTES, this.#options.maxBody);
+      this.#take(chunk);
       if (this.#bytes > SMALL_BODY_BYTES) await this.#admitLarge();
       yield chunk;
     }
+  }
+
+  readAtOnce(): Buffer | undefined {
+    const raw = this.#raw;
+    if (this.#failure || !raw.complete || raw.awaitsContinue || raw.readableLength > SMALL_BODY_BYTES) return undefined;
+    const bytes = raw.read() as Buffer | null;
+    if (bytes === null) return undefined;
+    this.#take(bytes);
+    if (this.#failure) throw this.#failure;
+    return bytes;
   }
 
   async unpackLarge(unpack: () => Promise<Buffer>): Promise<Buffer> {
@@ -148,6 +156,12 @@ export class Upload implements Body, Buffered {
     if (this.#leaveQueue && this.#restMs > 0) setTimeout(this.#leaveQueue, this.#restMs).unref();
     else this.#leaveQueue?.();
     this.#leaveQueue = undefined;
+  }
+
+  #take(chunk: Buffer): void {
+    this.#taken.push(chunk);
+    this.#bytes += chunk.length;
+    this.#options.uploads.grow(this, chunk.length + CHUNK_OVERHEAD_BYTES, this.#options.maxBody);
   }
 
   /** Does nothing the second time. */

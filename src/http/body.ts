@@ -9,6 +9,8 @@ export type HeaderOf = (name: string) => string | undefined;
 export const SMALL_BODY_BYTES = 16 * 1024;
 
 export interface Body extends AsyncIterable<Uint8Array> {
+  /** The whole body, if it is small and has all arrived. That saves the promises of iterating over it. */
+  readAtOnce?(): Buffer | undefined;
   /** Asked to run `unpack` when the body decompresses to more than `SMALL_BODY_BYTES`. It may throw instead. */
   unpackLarge?(unpack: () => Promise<Buffer>): Promise<Buffer>;
   /** Asked to run the parser, so that it can tell how long that takes. */
@@ -55,8 +57,9 @@ export async function readJsonBytes(body: Body, header: HeaderOf, maxBytes: numb
   if (!decompress && encoding !== 'identity')
     throw new BadBody(415, 'Content-Encoding must be gzip, deflate, br or absent.');
 
-  const bytes = Number(header('content-length')) > maxBytes ? undefined : await readUpTo(body, maxBytes);
-  if (!bytes) throw tooLarge();
+  const bytes =
+    Number(header('content-length')) > maxBytes ? undefined : (body.readAtOnce?.() ?? (await readUpTo(body, maxBytes)));
+  if (!bytes || bytes.length > maxBytes) throw tooLarge();
   if (!decompress) return bytes;
 
   /** Nothing if there is more. */

@@ -4,7 +4,16 @@ import { type Asked, microusdOf, tokensOf, type Used } from './bill.ts';
 import type { Endpoint } from './endpoints.ts';
 import { BadRequest, quoted } from './fault.ts';
 import type { RequestFacts } from './formats/format.ts';
-import { exactCost, type Price, type PriceList, priceKey, rateOf, ratesFor, roundUpToMicrousd } from './prices.ts';
+import {
+  exactCost,
+  type Price,
+  type PriceList,
+  priceKey,
+  type Rates,
+  rateOf,
+  ratesFor,
+  roundUpToMicrousd,
+} from './prices.ts';
 import { parseRequest } from './request-body.ts';
 import { Tally } from './tally.ts';
 import { INPUT_KINDS, type Kind, OUTPUT_KINDS } from './usage.ts';
@@ -86,13 +95,18 @@ function upperBound(input: number, output: number, prices: readonly Price[] | un
   if (!prices) return { tokens };
   const costs = prices.map((price) => {
     const rates = ratesFor(price, input);
-    const dearest = (kinds: readonly Kind[]) => kinds.reduce((a, b) => (rateOf(rates, b) > rateOf(rates, a) ? b : a));
     // A count with no bound makes the cost unbounded too, unless its rate is $0.
     const count = (most: number) => Math.min(most, Number.MAX_VALUE);
-    const usage = { [dearest(INPUT_KINDS)]: count(input), [dearest(OUTPUT_KINDS)]: count(output) };
+    const usage: Partial<Record<Kind, number>> = {};
+    usage[dearest(rates, INPUT_KINDS)] = count(input);
+    usage[dearest(rates, OUTPUT_KINDS)] = count(output);
     return roundUpToMicrousd(exactCost(usage, price));
   });
   return { tokens, microusd: orInfinity(Math.max(...costs)) };
+}
+
+function dearest(rates: Rates, kinds: readonly Kind[]): Kind {
+  return kinds.reduce((a, b) => (rateOf(rates, b) > rateOf(rates, a) ? b : a));
 }
 
 function orInfinity(amount: number): number {

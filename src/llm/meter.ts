@@ -1,3 +1,4 @@
+import { memoize } from '../common/memoize.ts';
 import { type MeteredCall, readCall } from './call.ts';
 import { endpointOf } from './endpoints.ts';
 import { BadRequest, type Fault } from './fault.ts';
@@ -31,10 +32,11 @@ export async function createMeter({ prices = {}, countsMoney }: MeterOptions): P
   const { bundledTable } = await import('./price-table.ts');
   const list = new PriceList(prices, bundledTable);
   const nothing = { tokens: 0, ...(countsMoney && { microusd: 0 }) };
+  const endpointAt = memoize(endpointOf);
   return {
-    isFree: (path) => endpointOf(path) === 'free',
+    isFree: (path) => endpointAt(path) === 'free',
     read(path, body) {
-      const endpoint = endpointOf(path);
+      const endpoint = endpointAt(path);
       if (endpoint === 'free') return { body, cost: nothing, upTo: nothing, response: () => fixedReader(nothing) };
       try {
         if (!endpoint) throw new BadRequest('cannot-meter', UNKNOWN_ENDPOINT);

@@ -2,12 +2,12 @@ import type { Used } from './bill.ts';
 import { BYTES_PER_TOKEN, generatedLength } from './estimate.ts';
 import type { Format, MessageFacts } from './formats/format.ts';
 import { asText, isObject, type JsonObject } from './json.ts';
-import { inputTokens, outputTokens } from './usage.ts';
+import { inputTokens, type Kind, outputTokens } from './usage.ts';
 
 /** Adds up the messages of one response. What the provider has reported counts as it stands, and the rest is estimated. */
 export class Tally {
   readonly #format: Format;
-  #reported: Record<string, unknown> = Object.create(null);
+  #reported: Record<string, unknown> = {};
   #model: string | undefined;
   #tier: string | undefined;
   #searches = 0;
@@ -48,7 +48,7 @@ export class Tally {
   /** `maxOutput` caps the guess for unread bytes, which may be an image and not text. */
   used(inputEstimate: number, maxOutput: number): Used {
     if (this.#failed && !this.#hasOutput) return { usage: {} };
-    const usage = { ...this.#format.usage(this.#reported) };
+    const usage: Partial<Record<Kind, number>> = Object.assign({}, this.#format.usage(this.#reported));
     if (inputTokens(usage) === 0) usage.input = inputEstimate;
     usage.webSearches ??= this.#searches;
     const { textBytes, events, unreadBytes } = this.#unreported;
@@ -61,7 +61,9 @@ export class Tally {
 
   /** Says whether the report counts any output. */
   #addUsage(usage: JsonObject): boolean {
-    for (const key of Object.keys(usage)) this.#reported[key] = usage[key] ?? this.#reported[key];
+    for (const key of Object.keys(usage)) {
+      if (key !== '__proto__' && usage[key] != null) this.#reported[key] = usage[key];
+    }
     return outputTokens(this.#format.usage(usage)) > 0;
   }
 

@@ -16,7 +16,10 @@ import type { GatewayRequest } from '../server.ts';
 import { RefusedUnread, Upload, type UploadOptions } from '../upload.ts';
 import { METERED_UNITS } from './config.ts';
 
-type Request = NodeRequest<GatewayRequest>;
+/** Kept on the request, because a WeakMap entry for every request is work for the collector. */
+const ADMITTED = Symbol('grantquota.admitted');
+
+type Request = NodeRequest<GatewayRequest> & { [ADMITTED]?: Admitted | undefined };
 
 /** A million tokens of text take about 4 MiB, which leaves room for many images. */
 const MAX_BODY_BYTES = 32 * 1024 * 1024;
@@ -50,16 +53,14 @@ export async function createLlmMeter(
   const meter = await createMeter({ prices: config.prices, countsMoney });
   const { uploadMs } = config.timeouts;
   const accountUrl = accountLink(config);
-  const admitted = new WeakMap<Request, Admitted>();
 
-  /** Leaves out the units that the present policy does not count, since to name one is an error. */
-  function counted(amounts: Amounts): Amounts {
-    const kept: Record<string, number> = {};
-    for (const unit in amounts) if (quotas.policy.units.has(unit)) kept[unit] = amounts[unit] as number;
-    return kept;
+  /** Adds amounts to `all`, but not those in units that the present policy does not count, since to name one is an error. */
+  function counted(amounts: Amounts, all: Record<string, number> = {}): Amounts {
+    for (const unit in amounts) if (quotas.policy.units.has(unit)) all[unit] = amounts[unit] as number;
+    return all;
   }
 
-  const plus = (routeCost: Cost, amounts: Amounts): Cost => ({ ...amountsOf(routeCost), ...counted(amounts) });
+  const plus = (routeCost: Cost, amounts: Amounts): Cost => counted(amounts, Object.assign({}, amountsOf(routeCost)));
   const least = Object.fromEntries(METERED_UNITS.map((unit) => [unit, 1]));
 
   async function price(request: Request, upload: Upload, { cost, reports }: Terms): Promise<PricedRequest | Unpriced> {
@@ -74,7 +75,9 @@ export async function createLlmMeter(
       reports,
       body: call.body,
       onDecided: (passed) => upload.end(passed),
-      accept: () => admitted.set(request, { call, needsPlainBody: call.body !== body }),
+      accept() {
+        request[ADMITTED] = { call, needsPlainBody: call.body !== body };
+      },
       refuse: (refused, caller, nowMs) => refusalAnswer(refused, caller, nowMs, accountUrl),
     };
   }
@@ -103,8 +106,8 @@ export async function createLlmMeter(
       return { ...result, ...kept };
     },
     take(request) {
-      const found = admitted.get(request);
-      admitted.delete(request);
+      const found = request[ADMITTED];
+      if (found) request[ADMITTED] = undefined;
       return found;
     },
   };
