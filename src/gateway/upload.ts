@@ -93,19 +93,22 @@ export class Upload implements Body, Buffered {
     if (raw.awaitsContinue) this.#response.writeContinue();
     raw.awaitsContinue = false;
     for (let chunk = await this.#read(); chunk !== null; chunk = await this.#read()) {
-      this.#take(chunk);
+      this.#taken.push(chunk);
+      this.#bytes += chunk.length;
+      this.#options.uploads.grow(this, chunk.length + CHUNK_OVERHEAD_BYTES, this.#options.maxBody);
       if (this.#bytes > SMALL_BODY_BYTES) await this.#admitLarge();
       yield chunk;
     }
   }
 
+  /** These bytes are in memory already and wait for no more, so they are not counted among the `uploads`. */
   readAtOnce(): Buffer | undefined {
     const raw = this.#raw;
     if (this.#failure || !raw.complete || raw.awaitsContinue || raw.readableLength > SMALL_BODY_BYTES) return undefined;
     const bytes = raw.read() as Buffer | null;
     if (bytes === null) return undefined;
-    this.#take(bytes);
-    if (this.#failure) throw this.#failure;
+    this.#taken.push(bytes);
+    this.#bytes = bytes.length;
     return bytes;
   }
 
@@ -156,12 +159,6 @@ export class Upload implements Body, Buffered {
     if (this.#leaveQueue && this.#restMs > 0) setTimeout(this.#leaveQueue, this.#restMs).unref();
     else this.#leaveQueue?.();
     this.#leaveQueue = undefined;
-  }
-
-  #take(chunk: Buffer): void {
-    this.#taken.push(chunk);
-    this.#bytes += chunk.length;
-    this.#options.uploads.grow(this, chunk.length + CHUNK_OVERHEAD_BYTES, this.#options.maxBody);
   }
 
   /** Does nothing the second time. */
