@@ -42,6 +42,8 @@ export function requestHeaders(headers: IncomingHttpHeaders, hop: Hop, caller: C
 
 /** A request's headers as they apply to its body once read. */
 export function decodedHeaders(headers: IncomingHttpHeaders, body: Buffer | null): IncomingHttpHeaders {
+  // Most bodies go on just as they came.
+  if (body && headers['content-length'] === String(body.length) && !('content-encoding' in headers)) return headers;
   const { 'content-length': _length, 'content-encoding': coding, ...rest } = headers;
   if (coding !== undefined) for (const name of ['content-digest', 'repr-digest', 'digest']) delete rest[name];
   return body ? { ...rest, 'content-length': String(body.length) } : rest;

@@ -222,7 +222,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
       priced.onDecided(decision.allowed);
       if (!decision.allowed) return reply(request, priced.refuse(decision, caller, now()), caller);
       priced.accept(holdOf(decision));
-      return { ...(outcomeOf(request, caller, decision) as Pass), body: priced.body };
+      return Object.assign(outcomeOf(request, caller, decision) as Pass, { body: priced.body });
     };
     return priced.listens ? ifRoom('listening streams', request, caller, judge) : judge();
   }
