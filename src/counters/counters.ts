@@ -1,7 +1,7 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
 import type { Violation } from '../model/decision.ts';
 import type { UserCall, Verdict } from '../model/explain.ts';
-import type { Limit, SharedScope } from '../model/limit.ts';
+import { type Limit, reservedKeyOf, type SharedScope } from '../model/limit.ts';
 import type { LimitSet } from '../model/limit-set.ts';
 import type { Holder, SavedHold } from '../model/owner-state.ts';
 import { NOT_COUNTED, type Units } from '../model/transaction.ts';
@@ -99,13 +99,19 @@ export interface Counters {
   close(): Promise<void>;
 }
 
-/** For a limit of an admitted call. A shadow limit that would have refused the call was not charged for it. */
+/** For a limit of an admitted call. A shadow limit that would have refused the call was not charged for it, and reserves nothing. */
 export function wasCharged(limit: Limit, violations: readonly Violation[]): boolean {
   if (violations.length === 0) return true;
   const { tallyOf } = limit;
   return !violations.some((violation) =>
-    tallyOf ? violation.scope === tallyOf.scope && violation.limit.key === tallyOf.key : violation.limit === limit,
+    tallyOf
+      ? violation.scope === tallyOf.scope && violation.limit.key === tallyOf.key
+      : violation.limit === limit || (isUsers(violation) && reservedKeyOf(violation.limit.key) === limit.key),
   );
+}
+
+function isUsers({ scope }: Violation): boolean {
+  return scope === 'grant' || scope === 'agents' || scope === 'user';
 }
 
 /** What a call counts in its user's state, given what its limits that span users have said. */

@@ -9,7 +9,7 @@ import { type Call, type SharedLimit, scopeOfTable } from './counters.ts';
  * own limits. `pools` has one for each of the call's shared limits that counts it.
  */
 export function withSharedReading(verdict: Verdict, call: Call, pools: readonly (SharedPool | undefined)[]): Verdict {
-  const { at, readings, violations, applied, units } = verdict;
+  const { at, readings, violations, applied } = verdict;
   const tightest = tightestReading(verdict);
   let fewestCalls = tightest ? callsLeft(tightest, call.limits.limits, call.units) : Infinity;
   let shared: SharedReading | undefined;
@@ -31,5 +31,5 @@ export function withSharedReading(verdict: Verdict, call: Call, pools: readonly 
       resetMs: remaining > 0 ? pool.resetMs(at) : pool.waitMs(1, at),
     };
   }
-  return shared === undefined ? verdict : { at, readings, shared, violations, applied, units };
+  return shared === undefined ? verdict : { at, readings, shared, violations, applied };
 }

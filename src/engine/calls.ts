@@ -6,7 +6,7 @@ import { NO_ESTIMATE, NOT_COUNTED } from '../model/transaction.ts';
 import { type Amounts, amountOf, type Cost } from '../policy/cost.ts';
 import type { Operator, Plan, Policy, Tenant } from '../policy/policy.ts';
 import { Memo } from './memo.ts';
-import { reservationsFor, wantedIn } from './reserving.ts';
+import { reservationsFor, reservedIn } from './reserving.ts';
 import { sharedLimit, tallyOf } from './shared-limit.ts';
 import type { TenantShares } from './tenant-shares.ts';
 import type { UnservedCallers } from './unserved.ts';
@@ -156,7 +156,7 @@ export class Calls {
 /** A probe is judged like the call that it comes ahead of, but leaves the reserving to that call. */
 function reservedOf({ unit }: Limit, { cost, upTo = {}, isPaid, isProbe }: Request): number {
   if (isPaid) return NOT_COUNTED;
-  return isProbe ? 0 : wantedIn(unit, cost, upTo);
+  return isProbe ? 0 : reservedIn(unit, cost, upTo);
 }
 
 function unitsOf({ unit, period }: Limit, { cost, upTo, isHold, overhead, slots, reports, isPaid }: Request): number {

@@ -11,7 +11,7 @@ import { type HeldUnits, moveSlots, setTotal } from '../model/held-units.ts';
 import { type Limit, OVERHEAD_UNIT, reservedKeyOf } from '../model/limit.ts';
 import type { Holder, SavedHold } from '../model/owner-state.ts';
 import { HOUR_MS } from '../model/period.ts';
-import { isReservation, withNothingReserved } from '../model/reservations.ts';
+import { isReservation } from '../model/reservations.ts';
 import type { Change } from '../model/update.ts';
 import type { Amounts } from '../policy/cost.ts';
 import type { TenantShares } from './tenant-shares.ts';
@@ -59,13 +59,14 @@ export class Ledger {
   }
 
   /** A limit in a unit that the estimate lacked gets a line of 0, so that a true cost in that unit is recorded too. */
-  static of(call: Call, { at, violations, leases, applied, units }: StoreVerdict): Ledger {
+  static of(call: Call, { at, violations, leases, applied }: StoreVerdict): Ledger {
     const lines: Line[] = [];
-    const taken = units ?? withNothingReserved(applied, call.units);
     for (let i = 0; i < applied.length; i++) {
       const limit = call.limits.limits[i] as Limit;
       if (!wasCharged(limit, violations)) continue;
-      lines.push(lineOf('user', call.user, call.holder, limit, applied[i] as AppliedLimit, taken[i] as number, at));
+      lines.push(
+        lineOf('user', call.user, call.holder, limit, applied[i] as AppliedLimit, call.units[i] as number, at),
+      );
     }
     for (let i = 0; i < call.shared.length; i++) {
       const { table, owner, holder, limit, limits } = call.shared[i] as SharedLimit;
@@ -231,10 +232,12 @@ function lineOf(
   return { limit, entries: [expiryOf(limit, at), Math.max(0, units)], table, owner, holder, unit };
 }
 
-/** What `changes` add to a running call's cost comes out of its reservation. */
+/** What `changes` add to a running call's cost comes out of its reservation, and what they take off goes back into it. */
 function stillReserved({ limit, entries }: Line, changes: readonly Change[]): number {
-  const spent = changes.find((change) => change.units > 0 && reservedKeyOf(change.limit.key) === limit.key);
-  return Math.max(0, (entries[1] as number) - (spent?.units ?? 0));
+  let units = entries[1] as number;
+  if (units === 0) return 0;
+  for (const change of changes) if (reservedKeyOf(change.limit.key) === limit.key) units -= change.units;
+  return Math.max(0, units);
 }
 
 function isShortRate({ unit, limit }: Line): boolean {

@@ -37,6 +37,8 @@ export function loopDetector(
   let episodes: LRUCache<string, Episode> | undefined;
   return (caller, refusal) => {
     if (refusal.allowed || caller.agent === undefined || refusal.reason === 'unavailable') return;
+    // Parallel calls that wait their turn behind running ones are each refused every second, and are no loop.
+    if (refusal.violations.length > 0 && refusal.violations.every(({ reserved }) => reserved)) return;
     episodes ??= new LRUCache({ max: MAX_GRANTS });
     const key = JSON.stringify([caller.tenant, caller.user, caller.agent]);
     const [nowMs, waitMs] = [now(), refusal.retryAfterMs ?? Infinity];

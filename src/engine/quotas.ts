@@ -56,7 +56,7 @@ export interface ChargeOptions {
   readonly cost?: Cost | undefined;
   /**
    * For a hold whose true cost may be far above `cost`: the most that it can be in each unit, or `Infinity` if nothing
-   * bounds it. That much is reserved while the call runs, or what the caller has left if that is less. It
+   * bounds it. That much is reserved while the call runs, but a call is never refused for its own bound. It
    * includes `cost`. Limits that span users reserve nothing.
    */
   readonly upTo?: Amounts | undefined;

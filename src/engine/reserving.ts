@@ -18,8 +18,8 @@ export function reservationsFor(limits: readonly Limit[], units: readonly string
     .map(reservationOf);
 }
 
-/** What a hold would reserve in a unit, if its caller had enough left. An estimate of 0 already holds 1. */
-export function wantedIn(unit: string, cost: Cost, upTo: Amounts): number {
+/** What a hold reserves in a unit. An estimate of 0 already holds 1. */
+export function reservedIn(unit: string, cost: Cost, upTo: Amounts): number {
   const estimate = amountOf(cost, unit);
   const held = estimate === undefined ? 0 : Math.max(1, estimate);
   return Math.max(0, Math.min(MAX_UNITS, upTo[unit] as number) - held);

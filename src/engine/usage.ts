@@ -87,22 +87,6 @@ export function usageOf(
   now: number,
 ): Usage {
   const reservedPools = pools.slice(plan.limits.length);
-  const limits = plan.limits.map(({ name, unit, period, size, ceiling, shadow }, index): LimitUsage => {
-    const [pool, reserved] = [pools[index] as PoolUse, reservedPools[index] as PoolUse];
-    const [person, agents] = [pool.person, heldByAgents(pool)];
-    const use = { used: person + agents, person, agents, ...ifReserved(reserved.person + heldByAgents(reserved)) };
-    const end = period.kind === 'calendar' && { resetsAt: periodAround(period, pool.lastEnd, renewsOn, now).endsAt };
-    return {
-      name,
-      unit,
-      period,
-      ...end,
-      shadow: shadow || policy.shadow,
-      limit: size,
-      reserve: size - ceiling,
-      ...use,
-    };
-  });
   const known = new Map(account.grants.map((grant) => [grant.agent, grant]));
   const holders = pools.flatMap((pool) => [...pool.grants.keys(), ...pool.portions.keys()]);
   const grants = [...new Set([...known.keys(), ...holders])].sort().map((agent): GrantUsage => {
@@ -113,12 +97,12 @@ export function usageOf(
     const blocked = blockReasonOf(grant ?? {}, plan, company);
     // Another process may have admitted an agent that it has yet to store.
     const surplus = grant?.surplus ?? pools.some(({ portions }) => portions.has(agent));
-    const limits = plan.limits.map((limit, index) => ({
-      name: limit.name,
-      limit: allowanceOf(limit, Math.min(share, maxShare)),
-      ...useBy(agent, surplus, pools[index] as PoolUse),
-      ...ifReserved(heldBy(agent, reservedPools[index] as PoolUse)),
-    }));
+    const limits = plan.limits.map((limit, index) => {
+      const allowance = allowanceOf(limit, Math.min(share, maxShare));
+      const use = useBy(agent, surplus, pools[index] as PoolUse);
+      const reserved = heldBy(agent, reservedPools[index] as PoolUse);
+      return { name: limit.name, limit: allowance, ...use, ...ifReserved(reserved, allowance - use.used) };
+    });
     const { paused = false, nickname, name, operator, firstSeen, lastSeen } = grant ?? {};
     const shareChosen = grant?.share !== undefined;
     const state = { share: formatPercent(share), shareChosen, paused, pending: share === 0 && !shareChosen, surplus };
@@ -138,6 +122,24 @@ export function usageOf(
   const defaultShare = formatPercent(account.defaultShare ?? plan.agentShare);
   const defaultShareChosen = account.defaultShare !== undefined;
   const tooManyNewAgents = classifyNewGrant(account.grants, now) === 'refused';
+  const limits = plan.limits.map(({ name, unit, period, size, ceiling, shadow }, index): LimitUsage => {
+    const pool = pools[index] as PoolUse;
+    const [person, agents] = [pool.person, heldByAgents(pool)];
+    const byAgents = grants.reduce((sum, grant) => sum + (grant.limits[index]?.reserved ?? 0), 0);
+    const reserved = (reservedPools[index] as PoolUse).person + Math.min(byAgents, Math.max(0, ceiling - agents));
+    const use = { used: person + agents, person, agents, ...ifReserved(reserved, size - person - agents) };
+    const end = period.kind === 'calendar' && { resetsAt: periodAround(period, pool.lastEnd, renewsOn, now).endsAt };
+    return {
+      name,
+      unit,
+      period,
+      ...end,
+      shadow: shadow || policy.shadow,
+      limit: size,
+      reserve: size - ceiling,
+      ...use,
+    };
+  });
   return { plan: plan.name, defaultShare, defaultShareChosen, tooManyNewAgents, limits, grants };
 }
 
@@ -149,7 +151,9 @@ function heldBy(agent: string, { grants, portions }: PoolUse): number {
   return (grants.get(agent) ?? 0) + (portions.get(agent) ?? 0);
 }
 
-function ifReserved(reserved: number): { readonly reserved?: number } {
+/** A call reserves its whole bound, which may be far more than is left. */
+function ifReserved(units: number, left: number): { readonly reserved?: number } {
+  const reserved = Math.min(units, left);
   return reserved > 0 ? { reserved } : {};
 }
 

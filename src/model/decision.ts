@@ -9,7 +9,7 @@ export interface Reading {
   readonly held: number;
   /** Units held by the person and all agents together. */
   readonly used: number;
-  /** What this caller can really spend now, in one call or many. What running calls have reserved is not in it. */
+  /** What this caller can spend, in one call or many. It includes what is reserved, unless that refused this call. */
   readonly remaining: number;
   /** If this limit refused the call or has nothing left, the wait; else the time until the caller's oldest use expires. */
   readonly resetMs: number;

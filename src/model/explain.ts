@@ -8,15 +8,7 @@ import { AGENTS, type Holder, type OwnerState, PERSON, type Pool, type Row } fro
 import { withReserved } from './reservations.ts';
 import { fits, isWithinShare, room, SLOT_WAIT_MS, waitMs } from './rules.ts';
 import { asSeenBy } from './surplus.ts';
-import {
-  isRefusedBy,
-  type Judgement,
-  NO_ESTIMATE,
-  NOT_COUNTED,
-  refusalsOf,
-  roomNeededUnder,
-  type Units,
-} from './transaction.ts';
+import { isRefusedBy, NO_ESTIMATE, NOT_COUNTED, type Refusals, roomNeededUnder, type Units } from './transaction.ts';
 
 /** A call, as far as its user's limits are concerned. */
 export interface UserCall {
@@ -37,8 +29,6 @@ export interface Verdict {
   readonly violations: readonly Violation[];
   /** The user's limits, as they were applied to the call. */
   readonly applied: readonly AppliedLimit[];
-  /** For a hold with `upTo`: the call's units, with what it has reserved in place of what it wanted to. */
-  readonly units?: Units | undefined;
 }
 
 export const NO_VIOLATIONS: readonly Violation[] = [];
@@ -62,12 +52,11 @@ export function explain(
   user: OwnerState,
   { holder, limits: set, units }: UserCall,
   applied: readonly AppliedLimit[],
-  judgement: Judgement,
+  refusals: Refusals,
   sharedViolations: readonly Violation[],
   now: number,
 ): Verdict {
   const state = asSeenBy(user, holder);
-  const refusals = refusalsOf(judgement);
   const own = state.findRow(holder);
   // An empty array would get room for 17 readings at its first.
   const readings = new Array<Reading>(applied.length);
@@ -80,11 +69,14 @@ export function explain(
     const written = set.limits[i] as Limit;
     const pool = state.findPool(limit.key);
     let wait = Infinity;
+    let seen = state;
     if (isRefusedBy(refusals, i)) {
       const cost = roomNeededUnder(state, own, applied, units, i, now);
       const violation = violationOf(state, pool, own, limit, written, cost, now);
       wait = violation.waitMs;
       violations = [...violations, violation];
+      // Reserved units come back in moments, as slots do, so they too are left out of a remainder only if they refused.
+      if (violation.reserved) seen = withReserved(state, own, limit, now);
     } else if (units[i] === NO_ESTIMATE) {
       // Such a remainder does not count down from call to call, and would hide the limit that does.
       continue;
@@ -92,9 +84,9 @@ export function explain(
     if (limit.shadow || written.unit === OVERHEAD_UNIT) continue;
 
     const held = state.heldAt(pool, own, now);
-    const remaining = room(withReserved(state, limit, now), pool, own, limit, now);
+    const remaining = room(seen, pool, own, limit, now);
     let resetMs = wait;
-    if (wait === Infinity && remaining === 0) resetMs = violationOf(state, pool, own, limit, written, 1, now).waitMs;
+    if (wait === Infinity && remaining === 0) resetMs = waitMs(state, pool, own, limit, 1, now);
     else if (wait === Infinity) resetMs = (held > 0 ? state.nextExpiry(pool, own, now) : expiryOf(limit, now)) - now;
     const reading = {
       limit: written,
@@ -116,7 +108,6 @@ export function explain(
     readings,
     violations: sharedViolations.length === 0 ? violations : violations.concat(sharedViolations),
     applied,
-    units: typeof judgement === 'number' ? undefined : judgement.units,
   };
 }
 
@@ -129,24 +120,12 @@ function violationOf(
   units: number,
   now: number,
 ): Violation {
-  if (!isOnlyReserved(state, pool, own, limit, units, now)) {
-    const scope = scopeOf(state, pool, own, limit, units, now);
-    return { scope, limit: written, waitMs: waitMs(state, pool, own, limit, units, now) };
+  const view = state.mayHaveReserved ? withReserved(state, own, limit, now) : state;
+  if (view !== state && fits(state, pool, own, limit, units, now)) {
+    return { scope: scopeOf(view, pool, own, limit, units, now), limit: written, waitMs: SLOT_WAIT_MS, reserved: true };
   }
-  const scope = scopeOf(withReserved(state, limit, now), pool, own, limit, units, now);
-  return { scope, limit: written, waitMs: SLOT_WAIT_MS, reserved: true };
-}
-
-/** For a call that does not fit now: whether it would, but for what running calls have reserved. */
-function isOnlyReserved(
-  state: OwnerState,
-  pool: Pool,
-  own: Row,
-  limit: AppliedLimit,
-  units: number,
-  now: number,
-): boolean {
-  return withReserved(state, limit, now) !== state && fits(state, pool, own, limit, units, now);
+  const scope = scopeOf(state, pool, own, limit, units, now);
+  return { scope, limit: written, waitMs: waitMs(state, pool, own, limit, units, now) };
 }
 
 /** Which of a user's counters is too full for a refused call. */

@@ -1,12 +1,15 @@
 // A hold with `upTo` reserves what it may yet spend, so that parallel calls cannot each spend the same units. Reserved
 // units are not use. They are counted in a pool of their own beside the limit's, and are renewed, freed and lapse as slots
 // do. A call must fit beside them, but one that does not is only told to try again soon, and starves nobody.
+//
+// A call reserves its whole bound, even if less is left. So units that come free go to that call first, and its caller's
+// next call passes only when every earlier bound fits. Other callers count no more of it than the agent's allowance.
 
-import type { AppliedLimit } from './applied-limit.ts';
-import { isReservedKey, reservedKeyOf } from './limit.ts';
-import { ABSENT, AGENTS, type Holder, OwnerState, PERSON, type Pool, type Row } from './owner-state.ts';
+import { type AppliedLimit, expiryOf } from './applied-limit.ts';
+import { isPortion } from './holders.ts';
+import { reservedKeyOf } from './limit.ts';
+import { ABSENT, AGENTS, FIRST_GRANT, OwnerState, PERSON, type Pool, type Row } from './owner-state.ts';
 import { fits, room } from './rules.ts';
-import { asSeenBy } from './surplus.ts';
 
 type Limits = readonly AppliedLimit[];
 
@@ -15,21 +18,11 @@ export function isReservation({ kind, isTally }: AppliedLimit): boolean {
   return isTally && kind === 'concurrent';
 }
 
-/** Whether these are the limits of a hold with `upTo`. Its reservations come last. */
-export function hasReservations(limits: Limits): boolean {
-  return limits.length > 0 && isReservation(limits[limits.length - 1] as AppliedLimit);
-}
-
-/** The state in which what is reserved under the limit counts as used. That is `state` itself if nothing is reserved. */
-export function withReserved(state: OwnerState, limit: AppliedLimit, now: number): OwnerState {
-  return state.mayHaveReserved ? viewOf(state, limit, now) : state;
-}
-
-/** This is apart from `withReserved`, which every call passes and so should be small enough to inline. */
-function viewOf(state: OwnerState, { key }: AppliedLimit, now: number): OwnerState {
-  const pool = state.findPool(reservedKeyOf(key));
+/** The state in which the holder in row `own` finds what is reserved under the limit used. It is `state` if nothing is. */
+export function withReserved(state: OwnerState, own: Row, limit: AppliedLimit, now: number): OwnerState {
+  const pool = state.findPool(reservedKeyOf(limit.key));
   if (pool === ABSENT || state.heldAt(pool, PERSON, now) + state.heldAt(pool, AGENTS, now) === 0) return state;
-  return new ReservedView(state, pool, now);
+  return new ReservedView(state, reservedByRow(state, own, limit, now));
 }
 
 /** For a call that fits beside what has been used: whether it also fits beside what is reserved. */
@@ -41,13 +34,12 @@ export function fitsBesideReserved(
   units: number,
   now: number,
 ): boolean {
-  const view = withReserved(state, limit, now);
-  return view === state || fits(view, pool, own, limit, units, now);
+  return !state.mayHaveReserved || fits(withReserved(state, own, limit, now), pool, own, limit, units, now);
 }
 
 /**
- * How many units must be free for a hold with `upTo` that costs `cost`. Under a budget it needs no more than is left, so
- * that the last of the budget can be spent. It is charged in full all the same, which leaves nothing for another.
+ * How many units must be free for a call that costs `cost`. Under a budget, a hold with `upTo` needs no more than is left,
+ * so that the last of the budget can be spent. It is charged in full all the same, which leaves nothing for another.
  */
 export function roomNeededToReserve(
   state: OwnerState,
@@ -58,52 +50,67 @@ export function roomNeededToReserve(
   now: number,
 ): number {
   if (limit.kind !== 'calendar' || cost > limit.allowance) return cost;
-  const reservedKey = reservedKeyOf(limit.key);
-  if (!limits.some(({ key }) => key === reservedKey)) return cost;
+  if (!limits.some((other) => isReservation(other) && other.key === reservedKeyOf(limit.key))) return cost;
   return Math.min(cost, Math.max(1, room(state, state.findPool(limit.key), own, limit, now)));
 }
 
-/** A call's units, with each reservation cut down to what the caller has left after the call's own cost. */
-export function capReservations(
-  user: OwnerState,
-  holder: Holder,
+/** Which of a call's limits a reservation is made under. */
+export function indexOfReserved(limits: Limits, reservation: AppliedLimit): number {
+  return limits.findIndex(({ key }) => reservedKeyOf(key) === reservation.key);
+}
+
+/** Records the allowance of an agent that has just reserved, since other callers' limits do not say what it is. */
+export function noteAllowance(
+  state: OwnerState,
+  own: Row,
   limits: Limits,
-  units: readonly number[],
+  reservation: AppliedLimit,
   now: number,
-): number[] {
-  const state = asSeenBy(user, holder);
-  return units.map((wanted, i) => {
-    const { key } = limits[i] as AppliedLimit;
-    if (wanted <= 0 || !isReservedKey(key)) return wanted;
-    const index = limits.findIndex((limit) => reservedKeyOf(limit.key) === key);
-    const limit = limits[index] as AppliedLimit;
-    const left = room(withReserved(state, limit, now), state.findPool(limit.key), state.findRow(holder), limit, now);
-    return Math.max(0, Math.min(wanted, left - Math.max(0, units[index] as number)));
-  });
+): void {
+  if (own < FIRST_GRANT) return;
+  const { key, allowance } = limits[indexOfReserved(limits, reservation)] as AppliedLimit;
+  state.setEntries(state.openPool(allowanceKeyOf(key)), own, [expiryOf(reservation, now), allowance]);
 }
 
-/** The units of a call that passed without being judged, so that nobody knows what it has left to reserve. */
-export function withNothingReserved(limits: Limits, units: readonly number[]): readonly number[] {
-  return hasReservations(limits)
-    ? units.map((cost, i) => (isReservation(limits[i] as AppliedLimit) ? 0 : cost))
-    : units;
+/** Names a pool that counts nothing. A grant's one entry there is its allowance, and holds whether it has expired or not. */
+function allowanceKeyOf(key: string): string {
+  return reservedKeyOf(`${key}+allowance`);
 }
 
-/** It is for reading one limit's pool, at or after the time for which it was made. */
+/** What is reserved in each row, as far as it stands in the way of the holder in row `own`. */
+function reservedByRow(state: OwnerState, own: Row, limit: AppliedLimit, now: number): Map<Row, number> {
+  const used = state.findPool(limit.key);
+  const reserved = state.findPool(reservedKeyOf(limit.key));
+  const allowances = state.findPool(allowanceKeyOf(limit.key));
+  const leftOf = (most: number, row: Row): number => Math.max(0, most - state.heldAt(used, row, now));
+
+  const byRow = new Map([PERSON, own].map((row) => [row, state.heldAt(reserved, row, now)]));
+  let agents = 0;
+  for (let row = FIRST_GRANT; row < state.rowCount; row++) {
+    let units = state.heldAt(reserved, row, now);
+    if (units === 0 || isPortion(state.agents[row - FIRST_GRANT])) continue;
+    // A call that was admitted while the store was away has noted no allowance.
+    const noted = allowances === ABSENT ? undefined : state.entries(allowances, row)[1];
+    if (row !== own) units = Math.min(units, leftOf(noted ?? limit.allowance, row));
+    byRow.set(row, units);
+    agents += units;
+  }
+  return byRow.set(AGENTS, Math.min(agents, leftOf(limit.ceiling, AGENTS)));
+}
+
+/** It is for reading one limit's pool, at the time for which it was made. */
 class ReservedView extends OwnerState {
   private readonly source: OwnerState;
-  private readonly reserved: Pool;
-  private readonly now: number;
+  private readonly reservedByRow: ReadonlyMap<Row, number>;
 
-  constructor(source: OwnerState, reserved: Pool, now: number) {
+  constructor(source: OwnerState, reservedByRow: ReadonlyMap<Row, number>) {
     super();
     this.shareCountersOf(source);
     this.source = source;
-    this.reserved = reserved;
-    this.now = now;
+    this.reservedByRow = reservedByRow;
   }
 
   override heldAt(pool: Pool, row: Row, at: number): number {
-    return this.source.heldAt(pool, row, at) + this.source.heldAt(this.reserved, row, this.now);
+    return this.source.heldAt(pool, row, at) + (this.reservedByRow.get(row) ?? 0);
   }
 }

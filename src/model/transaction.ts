@@ -6,7 +6,13 @@ import { isSurplusCaller } from './holders.ts';
 import { isAnyLargeCallWaiting } from './large-call.ts';
 import { ABSENT, type Holder, type OwnerState, type Pool, type Row } from './owner-state.ts';
 import { rememberedUntil } from './renewal.ts';
-import { capReservations, fitsBesideReserved, hasReservations, roomNeededToReserve } from './reservations.ts';
+import {
+  fitsBesideReserved,
+  indexOfReserved,
+  isReservation,
+  noteAllowance,
+  roomNeededToReserve,
+} from './reservations.ts';
 import { fits, isLargeCall, makeRoom, markStarved, starvationEnd, starves, take } from './rules.ts';
 import { asSeenBy, countPortion } from './surplus.ts';
 
@@ -34,22 +40,23 @@ export function roomNeededUnder(
   now: number,
 ): number {
   const cost = roomNeeded(units[index] as number);
-  if (cost <= 1 || !hasReservations(limits)) return cost;
+  // A hold's reservations come last.
+  if (cost <= 1 || !isReservation(limits[limits.length - 1] as AppliedLimit)) return cost;
   return roomNeededToReserve(state, own, limits, limits[index] as AppliedLimit, cost, now);
 }
 
 /** The limits that have no room for a call: bit `i` stands for the limit at index `i`. Only tallies come after 31. */
 export type Refusals = number;
 
-/** What came of a call. For a hold with `upTo`, `units` are the call's, with what it got in place of what it wanted. */
-export type Judgement = Refusals | { readonly refusals: Refusals; readonly units: Units };
-
-export function refusalsOf(judgement: Judgement): Refusals {
-  return typeof judgement === 'number' ? judgement : judgement.refusals;
-}
-
 export function isRefusedBy(refusals: Refusals, index: number): boolean {
   return index < 32 && (refusals & (1 << index)) !== 0;
+}
+
+/** For an admitted call. A shadow limit that would have refused it is not charged, and nothing is reserved under it. */
+export function isCharged(limits: readonly AppliedLimit[], refusals: Refusals, index: number): boolean {
+  if (refusals === 0) return true;
+  const limit = limits[index] as AppliedLimit;
+  return !isRefusedBy(refusals, isReservation(limit) ? indexOfReserved(limits, limit) : index);
 }
 
 /** Whether no limit refused but shadow limits. */
@@ -69,32 +76,6 @@ export function openPool(state: OwnerState, limit: AppliedLimit, now: number): P
  * is false, a limit of another owner has refused the call already, and nothing is charged.
  */
 export function charge(
-  state: OwnerState,
-  holder: Holder,
-  limits: readonly AppliedLimit[],
-  units: Units,
-  mayPass: boolean,
-  now: number,
-): Judgement {
-  return hasReservations(limits)
-    ? chargeAndReserve(state, holder, limits, units, mayPass, now)
-    : chargeUnits(state, holder, limits, units, mayPass, now);
-}
-
-function chargeAndReserve(
-  state: OwnerState,
-  holder: Holder,
-  limits: readonly AppliedLimit[],
-  units: Units,
-  mayPass: boolean,
-  now: number,
-): Judgement {
-  for (const [i, limit] of limits.entries()) if (units[i] !== NOT_COUNTED) openPool(state, limit, now);
-  const capped = capReservations(state, holder, limits, units, now);
-  return { refusals: chargeUnits(state, holder, limits, capped, mayPass, now), units: capped };
-}
-
-function chargeUnits(
   state: OwnerState,
   holder: Holder,
   limits: readonly AppliedLimit[],
@@ -126,9 +107,10 @@ function chargeUnits(
   for (let i = 0; i < limits.length; i++) {
     const limit = limits[i] as AppliedLimit;
     const cost = units[i] as number;
-    if (cost <= 0 || isRefusedBy(refusals, i)) continue;
+    if (cost <= 0 || !isCharged(limits, refusals, i)) continue;
     if (own === ABSENT) own = state.openRow(holder, now);
     take(state, state.findPool(limit.key), own, limit, cost, now);
+    if (isReservation(limit)) noteAllowance(state, own, limits, limit, now);
     if (!isSurplusCaller(holder)) continue;
     countPortion(state, state.findPool(limit.key), holder, cost, expiryOf(limit, now), limit.bucketMs, now);
     own = state.findRow(holder);

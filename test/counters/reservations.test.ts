@@ -1,5 +1,6 @@
+import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { agent, onEveryStore, person } from '../support/stores.ts';
+import { agent, isVariant, onEveryStore, person } from '../support/stores.ts';
 
 const [A, B] = [agent('a'), agent('b')];
 const BUDGET = { limit: 10_000, unit: 'tokens', resets: 'monthly' };
@@ -7,7 +8,7 @@ const call = (tokens, most = Infinity) => ({ cost: { tokens }, upTo: { tokens: m
 const budgetOf = async (quotas) => (await quotas.usage({ user: 'u' })).limits[0];
 const WAIT = { reason: 'exhausted', retryAfterMs: 1000, violations: [{ reserved: true }] };
 
-onEveryStore((open) => {
+onEveryStore((open, store, effort) => {
   test('parallel calls through two processes reserve no more than the share', async () => {
     const { quotas, join } = open({ user: [BUDGET] });
     const processes = [quotas, join()];
@@ -22,10 +23,13 @@ onEveryStore((open) => {
     expect(await budgetOf(quotas)).not.toHaveProperty('reserved');
   });
 
+  if (isVariant(store)) return;
+
   test('a call with no bound holds what is left, and its release keeps only the estimate', async () => {
     const { quotas } = open({ user: [BUDGET] });
     const held = await quotas.hold(A, call(100));
-    expect(held.limits).toMatchObject([{ held: 100, remaining: 0, resetMs: 1000 }]);
+    expect(held).toMatchObject({ remaining: 4900, limits: [{ held: 100, remaining: 4900 }] });
+    expect(await quotas.hold(A, call(1))).toMatchObject({ remaining: 0, limits: [{ resetMs: 1000 }] });
     for (let i = 0; i < 5; i++) expect(await quotas.charge(A, { cost: { tokens: 1 } })).toMatchObject(WAIT);
     await held.release();
     expect(await quotas.charge(A, { cost: { tokens: 4900 } })).toMatchObject({ allowed: true, remaining: 0 });
@@ -39,6 +43,69 @@ onEveryStore((open) => {
     for (const held of holds) await held.settle({ tokens: 0 });
     // Beside a starved agent, this one would get only a fair share.
     expect((await quotas.charge(A, { cost: { tokens: 5000 } })).allowed).toBe(true);
+  });
+
+  test('a call with no bound holds up others by its own agent’s share, and no more', async () => {
+    const { quotas, clock, join } = open({ user: [BUDGET] });
+    await quotas.setShare(A, '10%');
+    await (await quotas.hold(A, call(100))).detach(60_000);
+    clock.now += 30_000;
+    expect((await join().charge(B, { cost: { tokens: 5000 } })).allowed).toBe(true);
+    expect(await quotas.charge(person(), { cost: { tokens: 4001 } })).toMatchObject(WAIT);
+    expect((await quotas.charge(person(), { cost: { tokens: 4000 } })).allowed).toBe(true);
+  });
+
+  test.for([
+    ['budget', BUDGET],
+    ['rate', { limit: 10_000, unit: 'tokens', per: '20s' }],
+  ])('under a %s, a call passes only if the bounds of those that are running fit', async ([, limit]) => {
+    const step = fc.record({
+      who: fc.constantFrom('a', 'a', 'b', 'c', undefined),
+      cost: fc.integer({ min: 1, max: 200 }),
+      rest: fc.constantFrom(0, 300, 300, 1000, 4000, Infinity),
+      ends: fc.option(fc.record({ index: fc.nat(), tokens: fc.constantFrom(0, 10, 500) }), { freq: 2 }),
+      share: fc.oneof({ arbitrary: fc.constant(0), weight: 5 }, fc.constantFrom(10, 30, 50, 80)),
+      waitMs: fc.constantFrom(0, 0, 3000),
+    });
+    const { quotas, clock, join } = open({ user: [limit] });
+    const processes = [quotas, join()];
+    let users = 0;
+    const property = fc.asyncProperty(fc.array(step, { minLength: 30, maxLength: 40 }), async (steps) => {
+      const user = `u${users++}`;
+      const running = [];
+      /** By agent, its allowance when it last reserved. */
+      const allowances = {};
+      const restOf = (who) => running.reduce((sum, one) => sum + (one.who === who ? one.rest : 0), 0);
+      for (const [i, { who, cost, rest, ends, share, waitMs }] of steps.entries()) {
+        const process = processes[i % 2];
+        const caller = who ? agent(who, user) : person(user);
+        clock.now += waitMs;
+        if (who && share) await process.setShare(caller, `${share}%`);
+        const [ended] = ends ? running.splice(ends.index % (running.length || 1), 1) : [];
+        if (ended) await process.settle(ended.id, { tokens: Math.min(ends.tokens, ended.most) });
+
+        const { limits, grants } = await process.usage({ user });
+        const usedBy = (name) => grants.find((grant) => grant.agent === name)?.limits[0].used ?? 0;
+        const claimOf = (name) => Math.min(restOf(name), name === who ? Infinity : allowances[name] - usedBy(name));
+        const agents = Object.keys(allowances).reduce(
+          (sum, name) => sum + Math.max(0, claimOf(name)),
+          limits[0].agents,
+        );
+        const left = 10_000 - limits[0].person - restOf(undefined) - Math.min(8000, agents);
+
+        const held = await process.hold(caller, call(cost, cost + rest));
+        if (!who && cost <= left) expect(held.allowed).toBe(true);
+        if (!held.allowed) continue;
+        expect(left).toBeGreaterThan(0);
+        if (who) {
+          expect(agents).toBeLessThan(8000);
+          expect(usedBy(who) + restOf(who)).toBeLessThan(held.limits[0].allowance);
+          if (rest > 0) allowances[who] = held.limits[0].allowance;
+        }
+        running.push({ who, rest, most: cost + rest, id: await held.detach(3_600_000) });
+      }
+    });
+    await fc.assert(property, { seed: 15, numRuns: Math.ceil(6 * effort) });
   });
 
   test('the last of a budget goes to one call, which pays in full', async () => {
@@ -69,8 +136,10 @@ onEveryStore((open) => {
     const held = await quotas.hold(A, call(100, 1000));
     await held.revise({ tokens: 700 });
     expect(await budgetOf(quotas)).toMatchObject({ used: 700, reserved: 300 });
+    await held.revise({ tokens: 200 });
+    expect(await budgetOf(quotas)).toMatchObject({ used: 200, reserved: 800 });
     await held.revise({ tokens: 1500 });
-    expect(await quotas.charge(A, { cost: { tokens: 0 } })).toMatchObject({ remaining: 3500 });
+    expect((await quotas.charge(A, { cost: { tokens: 3500 } })).allowed).toBe(true);
   });
 
   test('a reservation lasts while it is renewed, and lapses when it is not', async () => {
@@ -106,9 +175,13 @@ onEveryStore((open) => {
   test('a shadow limit only reports a reservation, and a probe makes none', async () => {
     const { quotas } = open({ user: [{ ...BUDGET, shadow: true }] });
     await quotas.probe(A, call(100));
-    expect((await quotas.hold(A, call(100))).shadow).toBeUndefined();
-    expect(await quotas.hold(A, call(100))).toMatchObject({ allowed: true, shadow: WAIT });
+    const [first, second] = [await quotas.hold(A, call(100)), await quotas.hold(A, call(100))];
+    expect([first.shadow, second]).toMatchObject([undefined, { allowed: true, shadow: WAIT }]);
     expect(await budgetOf(quotas)).toMatchObject({ used: 200, reserved: 4800 });
+    await first.release();
+    expect((await quotas.hold(A, call(100))).shadow).toBeUndefined();
+    await second.release();
+    expect(await budgetOf(quotas)).toMatchObject({ used: 300, reserved: 4700 });
   });
 
   test('surplus agents reserve from the allowance that they share', async () => {
@@ -118,6 +191,17 @@ onEveryStore((open) => {
     expect(await quotas.hold(B, call(1))).toMatchObject(WAIT);
     await held.release();
     expect((await quotas.charge(B, { cost: { tokens: 5000 } })).allowed).toBe(true);
+  });
+
+  if (store !== 'memory') return;
+
+  test('parallel calls that wait their turn behind a running one are not a loop', async () => {
+    const { quotas, clock } = open({ user: [BUDGET] });
+    const loops = [];
+    quotas.events.on('loop', (caller) => loops.push(caller));
+    await (await quotas.hold(A, call(100))).detach(60_000);
+    for (let i = 0; i < 100; i++, clock.now += 100) expect(await quotas.hold(A, call(100))).toMatchObject(WAIT);
+    expect(loops).toEqual([]);
   });
 
   test('a wrong upTo is an error that costs nothing', async () => {

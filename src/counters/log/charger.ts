@@ -111,10 +111,10 @@ export class Charger {
 
   private admit(call: Call, replica: Replica, reservation: Reservation, verdict: StoreVerdict): StoreVerdict {
     reservation.close(true);
-    const { at, readings, shared, violations, applied, units } = verdict.unjudged
+    const { at, readings, shared, violations, applied } = verdict.unjudged
       ? verdict
       : this.parts.leases.withReading(verdict, call, replica);
-    return { at, readings, shared, violations, applied, units, leases: reservation.tickets };
+    return { at, readings, shared, violations, applied, leases: reservation.tickets };
   }
 
   private noteRefusal({ holder }: Call, replica: Replica): void {
@@ -132,15 +132,14 @@ export class Charger {
     verdict: Verdict,
   ): Promise<StoreVerdict> {
     if (!(await restoring)) return this.admit(call, replica, reservation, verdict);
-    const { holder, limits } = call;
-    const units = verdict.units ?? call.units;
+    const { holder, limits, units } = call;
     const skipped = limits.limits.reduce(
       (bits, limit, i) => (wasCharged(limit, verdict.violations) ? bits : bits | (1 << i)),
       0,
     );
     const taken = changesOf(
       { kind: 'charge', holder, limits: verdict.applied, units, mayPass: true },
-      verdict.units ? { refusals: skipped, units } : skipped,
+      skipped,
       verdict.at,
     );
     this.parts.replicas.open('user', call.user).submit(new UpdateStep({ holder, changes: negated(taken) }));

@@ -6,7 +6,7 @@ import { explain, isEnforced, type UserCall } from '../../model/explain.ts';
 import type { Lease, LeaseRequest } from '../../model/lease.ts';
 import type { Holder, OwnerState } from '../../model/owner-state.ts';
 import type { ChargeRecord, JudgedRecord, LeaseRecord, Outcome, UpdateRecord } from '../../model/record.ts';
-import type { Judgement } from '../../model/transaction.ts';
+import type { Refusals } from '../../model/transaction.ts';
 import type { Change, Update } from '../../model/update.ts';
 import { type SharedLimit, type StoreVerdict, userUnitsOf } from '../counters.ts';
 
@@ -53,7 +53,7 @@ export class ChargeStep extends JudgedStep<ChargeRecord> {
   }
 
   answer(outcome: Outcome, at: number, state: OwnerState): void {
-    this.done(explain(state, this.call, this.applied, outcome as Judgement, this.sharedViolations, at));
+    this.done(explain(state, this.call, this.applied, outcome as Refusals, this.sharedViolations, at));
   }
 
   waveThrough(at: number): Outcome {

@@ -3,7 +3,7 @@ import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/ex
 import type { Limit } from '../../model/limit.ts';
 import { AGENTS, type SavedHold } from '../../model/owner-state.ts';
 import { SharedPool } from '../../model/shared-pool.ts';
-import { charge, isAdmitted, NOT_COUNTED, openPool, refusalsOf, roomNeeded } from '../../model/transaction.ts';
+import { charge, isAdmitted, NOT_COUNTED, openPool, roomNeeded } from '../../model/transaction.ts';
 import { applyUpdate, findHold, findHolds, type Update } from '../../model/update.ts';
 import { type PoolUse, useOf } from '../../model/use.ts';
 import type { User } from '../../policy/caller.ts';
@@ -81,14 +81,14 @@ export class MemoryCounters implements Counters {
 
     const limits = call.limits.forUser(user, call.renewsOn, now);
     const mayPass = violations === NO_VIOLATIONS || !violations.some(isEnforced);
-    const judgement = charge(user, call.holder, limits, userUnitsOf(call, violations), mayPass, now);
-    if (mayPass && isAdmitted(limits, refusalsOf(judgement))) {
+    const refusals = charge(user, call.holder, limits, userUnitsOf(call, violations), mayPass, now);
+    if (mayPass && isAdmitted(limits, refusals)) {
       for (let i = 0; i < shared.length; i++) {
         const units = sharedUnits[i] as number;
         if (units > 0 && wasCharged((shared[i] as SharedLimit).limit, violations)) pools[i]?.take(units, now);
       }
     }
-    return withSharedReading(explain(user, call, limits, judgement, violations, now), call, pools);
+    return withSharedReading(explain(user, call, limits, refusals, violations, now), call, pools);
   }
 
   update(table: Table, owner: string, update: Update, onCounted?: () => void): boolean | Promise<boolean> {
