@@ -166,7 +166,7 @@ describe('a refund to zero while saves fail', () => {
   });
 });
 
-test('a restart keeps a user’s period, even one that is over, and drops what was reserved', async () => {
+test('a restart keeps a user’s period, even one that is over, and what a detached hold has reserved', async () => {
   const { clock, now, openSettings } = database();
   async function restart(before) {
     await before?.close();
@@ -176,6 +176,8 @@ test('a restart keeps a user’s period, even one that is over, and drops what w
   await (await quotas.hold({ ...A, renewsOn: 20 }, { upTo: { requests: Infinity } })).detach(60_000);
   quotas = await restart(quotas);
   expect((await quotas.usage({ user: 'u' })).limits).toMatchObject([{ used: 1, resetsAt: Date.UTC(2027, 0, 20) }]);
+  expect((await quotas.charge(A)).violations).toMatchObject([{ reserved: true }]);
+  clock.now += 60_000;
   expect(await send(quotas, A, 50)).toBe(49);
 
   clock.now = Date.UTC(2027, 0, 21);
@@ -199,21 +201,21 @@ test.skipIf(!hasRedis)('a flush of Redis keeps a user’s period, and drops what
   expect(limits).toMatchObject([{ used: 31, reserved: 4, resetsAt: Date.UTC(2027, 1, 10) }]);
 });
 
-test.skipIf(!hasRedis).for([
-  ['local', { used: 10, reserved: 40 }],
-  ['allow', { used: 10 }],
-])('what a hold reserves in an outage under onOutage: %s is freed afterwards', async ([onOutage, during]) => {
-  const { url, pid } = await redis();
-  const quotas = openProcess(policyOf({ resets: 'monthly' }), { url, now: () => START, timeoutMs: 200, onOutage });
-  const figures = async () =>
-    (await quotas.usage({ user: 'u' })).limits.map(({ used, reserved }) => ({ used, reserved }));
-  await quotas.ready();
-  process.kill(pid, 'SIGSTOP');
-  const held = await quotas.hold(A, { cost: 10, upTo: { requests: Infinity } });
-  const recovered = once(quotas.events, 'recovery');
-  process.kill(pid, 'SIGCONT');
-  await recovered;
-  await expect.poll(figures, EVENTUALLY).toEqual([during]);
-  await held.settle(20);
-  expect(await figures()).toEqual([{ used: 20 }]);
-});
+test.skipIf(!hasRedis).for(['local', 'allow'])(
+  'what a hold reserves in an outage under onOutage: %s is freed afterwards',
+  async (onOutage) => {
+    const { url, pid } = await redis();
+    const quotas = openProcess(policyOf({ resets: 'monthly' }), { url, now: () => START, timeoutMs: 200, onOutage });
+    const figures = async () =>
+      (await quotas.usage({ user: 'u' })).limits.map(({ used, reserved }) => ({ used, reserved }));
+    await quotas.ready();
+    process.kill(pid, 'SIGSTOP');
+    const held = await quotas.hold(A, { cost: 10, upTo: { requests: Infinity } });
+    const recovered = once(quotas.events, 'recovery');
+    process.kill(pid, 'SIGCONT');
+    await recovered;
+    await expect.poll(figures, EVENTUALLY).toEqual([{ used: 10, reserved: 40 }]);
+    await held.settle(20);
+    expect(await figures()).toEqual([{ used: 20 }]);
+  },
+);

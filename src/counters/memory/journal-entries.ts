@@ -1,7 +1,6 @@
 // What the embedded journal holds for an owner. These are stored formats, which every later release must read.
 
-import { isReservedKey } from '../../model/limit.ts';
-import { OwnerState } from '../../model/owner-state.ts';
+import type { OwnerState } from '../../model/owner-state.ts';
 import { loadSnapshot, type Snapshot, takeSnapshot } from '../../model/snapshot.ts';
 import type { Table } from '../counters.ts';
 import type { Entry, Expiring } from './journal.ts';
@@ -20,19 +19,8 @@ export function entryKey(table: Table, owner: string): Key {
 }
 
 export function entryOf(table: Table, state: KeptState): Expiring {
-  const entry: Format2 = [entryKey(table, state.owner), takeSnapshot(withoutReserved(state))];
+  const entry: Format2 = [entryKey(table, state.owner), takeSnapshot(state)];
   return { entry, expiresAt: state.expiresAt };
-}
-
-/** The calls that have reserved units end with this process. */
-function withoutReserved(state: OwnerState): OwnerState {
-  if (!state.mayHaveReserved) return state;
-  const copy = Object.assign(new OwnerState(), state);
-  copy.reshape(
-    state.keys.filter((key) => !isReservedKey(key)),
-    state.agents,
-  );
-  return copy;
 }
 
 /** Puts an entry into tables that hold nothing of that owner yet. */
