@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { agent, isVariant, onEveryStore, person } from '../support/stores.ts';
+import { agent, MAIN_STORES, onEveryStore, person } from '../support/stores.ts';
 
 const DAY = 86_400_000;
 const MONTHLY = { limit: 100, resets: 'monthly' };
@@ -31,8 +31,6 @@ onEveryStore((open, store, effort) => {
     const autumn = await periodEnds(open(policy, { at: Date.UTC(2027, 10, 1, 4) }), [person()]);
     expect(autumn).toEqual(['2027-11-08T05:00:00.000Z']);
   });
-
-  if (isVariant(store)) return;
 
   test.for([
     ['the 31st is the last day of a shorter month', [31, 31, 31, 31], ['01-31', '02-28', '03-31', '04-30']],
@@ -126,4 +124,4 @@ onEveryStore((open, store, effort) => {
     const charging = open({ user: [MONTHLY] }).quotas.charge(on(day));
     await expect(charging).rejects.toThrow('renewsOn must be a day of the month from 1 to 31');
   });
-});
+}, MAIN_STORES);

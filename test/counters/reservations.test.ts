@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { agent, isVariant, onEveryStore, person } from '../support/stores.ts';
+import { agent, MAIN_STORES, onEveryStore, person } from '../support/stores.ts';
 
 const [A, B] = [agent('a'), agent('b')];
 const BUDGET = { limit: 10_000, unit: 'tokens', resets: 'monthly' };
@@ -22,8 +22,6 @@ onEveryStore((open, store, effort) => {
     expect(await budgetOf(quotas)).toMatchObject({ used: 1500 });
     expect(await budgetOf(quotas)).not.toHaveProperty('reserved');
   });
-
-  if (isVariant(store)) return;
 
   test('a call with no bound holds what is left, and its release keeps only the estimate', async () => {
     const { quotas } = open({ user: [BUDGET] });
@@ -217,4 +215,4 @@ onEveryStore((open, store, effort) => {
     await expect(quotas.charge(A, call(10))).rejects.toThrow('upTo is only for hold');
     expect(await budgetOf(quotas)).toMatchObject({ used: 0 });
   });
-});
+}, MAIN_STORES);

@@ -49,6 +49,9 @@ const STORES = [
   { name: 'PgBouncer', effort: 0.05, present: hasPgBouncer, start: pooler },
 ];
 
+/** One store of each kind, for a suite that should not wait for the other servers to start. */
+export const MAIN_STORES = STORES.filter(({ name }) => ['memory', 'Redis', 'PostgreSQL'].includes(name));
+
 /** Valkey and PgBouncer change only what lies under the log, so long simulations of the rules leave them out. */
 export const isVariant = (store) => store === 'Valkey' || store === 'PgBouncer';
 
@@ -57,8 +60,8 @@ export const isVariant = (store) => store === 'Valkey' || store === 'PgBouncer';
  * `join()` gives another process's view of the same counters (in memory, the same view).
  * An outage fails the test, since the fallback could give the right answers in the store's place.
  */
-export function onEveryStore(suite) {
-  for (const { name, effort, present, start } of STORES) {
+export function onEveryStore(suite, stores = STORES) {
+  for (const { name, effort, present, start } of stores) {
     describe.skipIf(!present)(`on ${name}`, () => {
       let store;
       const opened = [];
