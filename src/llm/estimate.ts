@@ -1,3 +1,4 @@
+import type { JsonObject } from './json.ts';
 import { type JsonScanner, TextSize } from './json-scanner.ts';
 
 /** About right for English. No tokenizer makes more than one token of a byte. */
@@ -154,7 +155,12 @@ export function generatedLength(value: unknown, key = 'text', depth = 0): number
   }
   if (depth > MAX_DEPTH) return 0;
   let length = 0;
-  for (const [innerKey, inner] of Object.entries(value)) {
+  if (Array.isArray(value)) {
+    for (const item of value) length += generatedLength(item, isArguments ? key : '', depth + 1) + Number(isArguments);
+    return length;
+  }
+  for (const innerKey in value) {
+    const inner = (value as JsonObject)[innerKey];
     length += generatedLength(inner, isArguments ? key : innerKey, depth + 1) + (isArguments ? innerKey.length : 0);
   }
   return length;

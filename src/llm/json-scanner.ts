@@ -20,9 +20,11 @@ const END = -1;
 const byteTable = (of: (character: string) => number | boolean): Uint8Array =>
   Uint8Array.from({ length: 256 }, (_, byte) => Number(of(String.fromCharCode(byte))));
 
-const NOT_TEXT = 2;
+/** More than four dense bytes come to. */
+const NOT_TEXT = 5;
 /** For a byte in a string: 1 if it is dense (see `TextSize`), 0 if not, and `NOT_TEXT` if it does not stand for itself. */
 const IN_STRING = byteTable((each) => (each < ' ' || '"\\'.includes(each) ? NOT_TEXT : !/[a-z ]/.test(each)));
+const kindAt = (bytes: Buffer, at: number): number => IN_STRING[bytes[at] as number] as number;
 const IS_SPACE = byteTable((each) => ' \t\r\n'.includes(each));
 const IS_SHORT_ESCAPE = byteTable((each) => '"\\/bfnrt'.includes(each));
 const IS_DIGIT = byteTable((each) => /\d/.test(each));
@@ -176,13 +178,18 @@ export class JsonScanner {
     this.#expect(QUOTE);
     const bytes = this.#bytes;
     const { length } = bytes;
-    const kinds = IN_STRING;
     let dense = 0;
     /** How much longer the escapes are than what they stand for. */
     let excess = 0;
     for (let at = this.#at; at < length; at++) {
+      // Plain text goes four bytes at a time.
+      for (; at + 4 < length; at += 4) {
+        const sum = kindAt(bytes, at) + kindAt(bytes, at + 1) + kindAt(bytes, at + 2) + kindAt(bytes, at + 3);
+        if (sum >= NOT_TEXT) break;
+        dense += sum;
+      }
       const byte = bytes[at] as number;
-      const kind = kinds[byte] as number;
+      const kind = kindAt(bytes, at);
       if (kind !== NOT_TEXT) dense += kind;
       else if (byte === QUOTE) {
         size.bytes += at - this.#at - excess;
