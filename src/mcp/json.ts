@@ -1,4 +1,3 @@
-import { endOfString } from '../common/json-text.ts';
 import { BadMessage, INVALID_REQUEST, PARSE_ERROR } from './rpc.ts';
 
 const MAX_DEPTH = 128;
@@ -61,6 +60,16 @@ function checkShape(text: string): void {
       }
     }
   }
+}
+
+/** The place of the closing quote, or the end of the text. Searching is many times faster than a loop over each character. */
+function endOfString(text: string, start: number): number {
+  for (let at = text.indexOf('"', start + 1); at !== -1; at = text.indexOf('"', at + 1)) {
+    let backslashes = 0;
+    while (text[at - 1 - backslashes] === '\\') backslashes++;
+    if (backslashes % 2 === 0) return at;
+  }
+  return text.length;
 }
 
 function addKey(keys: Set<string>, key: string): void {
