@@ -101,6 +101,17 @@ export class Upload implements Body, Buffered {
     }
   }
 
+  /** These bytes are in memory already and wait for no more, so they are not counted among the `uploads`. */
+  readAtOnce(): Buffer | undefined {
+    const raw = this.#raw;
+    if (this.#failure || !raw.complete || raw.awaitsContinue || raw.readableLength > SMALL_BODY_BYTES) return undefined;
+    const bytes = raw.read() as Buffer | null;
+    if (bytes === null) return undefined;
+    this.#taken.push(bytes);
+    this.#bytes = bytes.length;
+    return bytes;
+  }
+
   async unpackLarge(unpack: () => Promise<Buffer>): Promise<Buffer> {
     await this.#admitLarge();
     return this.#options.uploads.unpacking.run(async () => {

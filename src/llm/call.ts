@@ -2,10 +2,18 @@ import { MAX_UNITS } from '../model/limit.ts';
 import type { Amounts } from '../policy/cost.ts';
 import { type Asked, microusdOf, tokensOf, type Used } from './bill.ts';
 import type { Endpoint } from './endpoints.ts';
-import { inputSize } from './estimate.ts';
 import { BadRequest, quoted } from './fault.ts';
 import type { RequestFacts } from './formats/format.ts';
-import { exactCost, type Price, type PriceList, priceKey, rateOf, ratesFor, roundUpToMicrousd } from './prices.ts';
+import {
+  exactCost,
+  type Price,
+  type PriceList,
+  priceKey,
+  type Rates,
+  rateOf,
+  ratesFor,
+  roundUpToMicrousd,
+} from './prices.ts';
 import { parseRequest } from './request-body.ts';
 import { Tally } from './tally.ts';
 import { INPUT_KINDS, type Kind, OUTPUT_KINDS } from './usage.ts';
@@ -25,7 +33,7 @@ const MAX_FALLBACKS = 16;
 
 /** Throws `BadRequest` if the call must not be sent on. */
 export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, countsMoney: boolean): MeteredCall {
-  const settings = parseRequest(body);
+  const { settings, input } = parseRequest(body);
   const facts = endpoint.format.request(settings, endpoint.query);
   const { fallbacks = [], tier, maxOutput, answers = 1, askingForUsage } = facts;
   // No closure here may refer to the request's text, which would keep it in memory until the response ends.
@@ -38,7 +46,6 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
   const prices = countsMoney ? models.flatMap((name) => requirePrices(list, name, { tier, maxOutput })) : undefined;
   const asked: Asked = { model, tier, hasFallbacks: fallbacks.length > 0 };
 
-  const input = inputSize(settings.value);
   const window = Math.max(...models.map((name) => list.contextWindow(name) ?? Infinity));
   const mostInput = input.hasUnseen ? Math.max(input.most, window) : input.most;
   const mostOutput = Math.min(maxOutput ?? window, window) * answers;
@@ -52,7 +59,7 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
   }
 
   return {
-    body: hidesUsage ? Buffer.from(askingForUsage) : body,
+    body: askingForUsage ?? body,
     cost: bill({ usage: { input: input.estimate } }),
     upTo: upperBound(mostInput, mostOutput, prices),
     response(status, contentType = '') {
@@ -88,13 +95,18 @@ function upperBound(input: number, output: number, prices: readonly Price[] | un
   if (!prices) return { tokens };
   const costs = prices.map((price) => {
     const rates = ratesFor(price, input);
-    const dearest = (kinds: readonly Kind[]) => kinds.reduce((a, b) => (rateOf(rates, b) > rateOf(rates, a) ? b : a));
     // A count with no bound makes the cost unbounded too, unless its rate is $0.
     const count = (most: number) => Math.min(most, Number.MAX_VALUE);
-    const usage = { [dearest(INPUT_KINDS)]: count(input), [dearest(OUTPUT_KINDS)]: count(output) };
+    const usage: Partial<Record<Kind, number>> = {};
+    usage[dearest(rates, INPUT_KINDS)] = count(input);
+    usage[dearest(rates, OUTPUT_KINDS)] = count(output);
     return roundUpToMicrousd(exactCost(usage, price));
   });
   return { tokens, microusd: orInfinity(Math.max(...costs)) };
+}
+
+function dearest(rates: Rates, kinds: readonly Kind[]): Kind {
+  return kinds.reduce((a, b) => (rateOf(rates, b) > rateOf(rates, a) ? b : a));
 }
 
 function orInfinity(amount: number): number {
