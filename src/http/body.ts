@@ -49,7 +49,7 @@ const JSON_TYPE = /^application\/json\s*(;\s*(charset=("?)utf-?8\3\s*)?)?$/i;
 /** A JSON body's bytes, decompressed. It throws `BadBody` as soon as there are too many, before or after decompression. */
 export async function readJsonBytes(body: Body, header: HeaderOf, maxBytes: number): Promise<Buffer> {
   const tooLarge = (when = ''): BadBody =>
-    new BadBody(413, `The body is larger than the limit of ${maxBytes} bytes${when}.`);
+    new BadBody(413, `The body is larger than the limit of ${formatBytes(maxBytes)}${when}.`);
   if (!JSON_TYPE.test(header('content-type') ?? ''))
     throw new BadBody(415, 'Content-Type must be application/json, in UTF-8.');
   const encoding = header('content-encoding')?.toLowerCase() || 'identity';
@@ -85,4 +85,10 @@ export async function readUpTo(body: AsyncIterable<Uint8Array>, maxBytes: number
     chunks.push(next.value);
   }
   return Buffer.concat(chunks);
+}
+
+/** The exact size in the largest unit that divides it, such as `32 MiB`. */
+function formatBytes(bytes: number): string {
+  if (bytes % 2 ** 20 === 0) return `${bytes / 2 ** 20} MiB`;
+  return bytes % 1024 === 0 ? `${bytes / 1024} KiB` : `${bytes} bytes`;
 }

@@ -1,5 +1,5 @@
 import { MAX_UNITS } from '../model/limit.ts';
-import type { Amounts } from '../policy/cost.ts';
+import { type Amounts, unpricedMessage } from '../policy/cost.ts';
 import { type Asked, microusdOf, tokensOf, type Used } from './bill.ts';
 import type { Endpoint } from './endpoints.ts';
 import { BadRequest, quoted } from './fault.ts';
@@ -34,7 +34,7 @@ const MAX_FALLBACKS = 16;
 /** Throws `BadRequest` if the call must not be sent on. */
 export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, countsMoney: boolean): MeteredCall {
   const { settings, input } = parseRequest(body);
-  const facts = endpoint.format.request(settings, endpoint.query);
+  const facts = endpoint.format.request(settings);
   const { fallbacks = [], tier, maxOutput, answers = 1, askingForUsage } = facts;
   // No closure here may refer to the request's text, which would keep it in memory until the response ends.
   const hidesUsage = askingForUsage !== undefined;
@@ -80,12 +80,7 @@ function requirePrices(list: PriceList, model: string, { tier, maxOutput }: Requ
   return (tier ? [undefined, tier] : [undefined]).map((each) => {
     const price = list.find(model, each);
     if (price && (price.rates.output !== undefined || maxOutput === 0)) return price;
-    const key = quoted(priceKey(model, each));
-    const advice = `add the key ${key} under prices, with input and output in dollars for a million tokens`;
-    throw new BadRequest(
-      'unpriced-model',
-      `The model ${key} has no price. Use another, or ask the operator to ${advice}.`,
-    );
+    throw new BadRequest('unpriced-model', unpricedMessage(quoted(priceKey(model, each))));
   });
 }
 

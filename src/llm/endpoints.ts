@@ -7,7 +7,6 @@ export interface Endpoint {
   readonly format: Format;
   /** The model that the path names, for Gemini and Azure. The provider then ignores any in the body. */
   readonly model: string | undefined;
-  readonly query: string;
 }
 
 const MAX_PATH_LENGTH = 1024;
@@ -28,12 +27,12 @@ const MODEL_IN_PATH = /\/(?:deployments|engines)\/(.+?)\/(?:chat\/)?\w+$|\/([^/:
 
 /** What a POST to this path does, if it is known. */
 export function endpointOf(target: string): Endpoint | 'free' | undefined {
-  const [written = '', ...query] = target.split('?');
+  const [written = ''] = target.split('?', 1);
   const path = written.replace(/%3A/gi, ':').replace(/%40/g, '@').replace(/\/$/, '');
   // With other escapes, `;`, `#` or `..`, a server might take the path for another that costs more.
   if (path.length > MAX_PATH_LENGTH || /[^\w.:/@~+-]|\/\.\.?(?:\/|$)/.test(path)) return undefined;
   if (FREE.test(path)) return 'free';
   const format = FORMATS.find(([pattern]) => pattern.test(path))?.[1];
   const [, deployment, model] = MODEL_IN_PATH.exec(path) ?? [];
-  return format && { format, model: deployment ?? model, query: query.join('?') };
+  return format && { format, model: deployment ?? model };
 }

@@ -227,7 +227,7 @@ describe('a request', () => {
     ['is not JSON', {}, '{"model": secret words', 400, /JSON/],
     ['is a form', { 'content-type': 'multipart/form-data' }, 'secret words', 415, /application\/json/],
     ['is in an unknown coding', { 'content-encoding': 'zstd' }, '{}', 415, /gzip/],
-    ['says that it is too large', { 'content-length': 40 << 20 }, '{', 413, /33554432 bytes/],
+    ['says that it is too large', { 'content-length': 40 << 20 }, '{', 413, /32 MiB/],
     ['overrides its method', { 'x-http-method-override': 'GET' }, '{}', 400, /override/],
     ['names a model with no price', {}, JSON.stringify({ ...ASK, model: 'nameless' }), 400, /prices/],
   ])('that %s is refused in plain words, until the flood limit', async ([, headers, body, status, words]) => {
@@ -305,6 +305,7 @@ describe('a request', () => {
     for (const query of ['fields=candidates', '%24fields=a', 'alt=proto', 'callback=f']) {
       expect((await site.ask({}, {}, `${CHAT}?${query}`)).status).toBe(400);
     }
+    expect((await site.ask({}, {}, `${CHAT}?%24alt=json%3Benum-encoding%3Dint`)).status).toBe(200);
   });
 
   test('to another spelling of the path is metered or refused', async () => {

@@ -215,7 +215,7 @@ describe('each client shows the words of a refusal', () => {
       const { error } = await site.callModel(await site.agentOf('ann'), call, () => script);
       expect(error, api).toMatchObject({
         status: 413,
-        message: expect.stringMatching(/larger than the limit of (33554432 bytes|32 MiB)/),
+        message: expect.stringMatching(/larger than the limit of 32 MiB/),
       });
     }
     expect(site.seen).toEqual([]);

@@ -42,8 +42,6 @@ test.each([
   [CHAT, '{"model":["house"]}', 'model must be text'],
   [GEMINI, '{"generationConfig":{},"generation_config":{}}', 'is repeated'],
   [GEMINI, '{"generationConfig":{"maxOutputTokens":1,"max_output_tokens":9}}', 'is repeated'],
-  [`${GEMINI}?%24fields=candidates`, '{}', 'cannot have fields'],
-  [`${GEMINI}?alt=proto`, '{}', 'alt must be'],
   [RESPONSES, '{"model":"house","background":true}', 'Leave background out'],
 ])('%s refuses %s, which could hide part of the bill', (path, body, words) => {
   expect(faultOf(path, body)).toMatchObject({ status: 400, message: expect.stringContaining(words) });

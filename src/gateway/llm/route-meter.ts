@@ -28,7 +28,7 @@ const NO_WEBSOCKET = 'This route is metered, and takes no WebSocket, since its u
 const NO_OVERRIDE = 'This route is metered, and takes no method override.';
 
 /** Query parameters with which Google's APIs leave the usage out of a response, or answer in something other than JSON. */
-const HIDES_USAGE = /^\$?(fields=|callback=|alt=(?!(sse|json)$))/i;
+const HIDES_USAGE = /^\$?(fields=|callback=|alt=(?!(sse|json)(;|$)))/i;
 const NO_PARTIAL =
   'This route is metered, so it needs the whole response, in JSON. Remove fields, callback or alt from the query.';
 

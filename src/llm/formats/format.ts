@@ -5,7 +5,7 @@ import type { Usage } from '../usage.ts';
 /** Where one API puts the facts that decide a bill. */
 export interface Format {
   /** Throws `BadRequest` if the call cannot be metered. */
-  request(body: Settings, query: string): RequestFacts;
+  request(body: Settings): RequestFacts;
   /** Reads a whole response, or one event of a stream. */
   message(message: JsonObject): MessageFacts;
   /** Reads the provider's `usage` object. */

@@ -1,4 +1,3 @@
-import { BadRequest } from '../fault.ts';
 import { asCount, asObject, asObjects } from '../json.ts';
 import { divide } from '../usage.ts';
 import type { Format } from './format.ts';
@@ -11,8 +10,7 @@ const TIERS = new Map<unknown, string>([
 
 /** generateContent and streamGenerateContent. Requests may spell each key in camel case or snake case. */
 export const gemini: Format = {
-  request(body, query) {
-    checkQuery(query);
+  request(body) {
     const config = body.object('generationConfig', 'generation_config');
     return {
       tier: body.name('serviceTier', 'service_tier'),
@@ -48,23 +46,8 @@ export const gemini: Format = {
 /** embedContent and batchEmbedContents, whose responses may have no usage. */
 export const geminiEmbeddings: Format = {
   ...gemini,
-  request(_body, query) {
-    checkQuery(query);
-    return { maxOutput: 0 };
-  },
+  request: () => ({ maxOutput: 0 }),
 };
-
-/** Google's APIs let a query leave fields out of the response, or ask for it in binary. */
-function checkQuery(query: string): void {
-  for (const [key, value] of new URLSearchParams(query)) {
-    if (/^\$?fields$/i.test(key) || (/^\$?alt$/i.test(key) && !/^(?:sse$|json\b)/.test(value))) {
-      throw new BadRequest(
-        'cannot-meter',
-        'A metered call cannot have fields in its query, and alt must be sse or json.',
-      );
-    }
-  }
-}
 
 function tokensOf(modality: string, details: unknown): number {
   return asCount(asObjects(details).find((detail) => detail.modality === modality)?.tokenCount);
