@@ -1,7 +1,11 @@
 import { sql } from 'kysely';
 import { QuotaError } from '../../common/errors.ts';
+import { createAdjustmentTables } from './adjustments/schema.ts';
 import type { Database } from './database.ts';
+import { createDemandTables } from './demand/schema.ts';
+import { createEventTables } from './events/schema.ts';
 import { lowerCaseEmails } from './lower-case-emails.ts';
+import { createReportTables } from './reports/schema.ts';
 import type { Queries } from './tables.ts';
 
 /** Entry `i` upgrades format `i` to format `i + 1`. Add to this list, and never edit what is in it. */
@@ -42,6 +46,10 @@ const MIGRATIONS: readonly ((prefix: string, dialect: Database['dialect']) => st
     (dialect === 'postgres' ? [`${p}state`, `${p}claim`] : []).map(
       (table) => `alter table ${table} drop constraint if exists ${table}_pkey,
         add column if not exists id integer not null default 1, add primary key (id)`,
+    ),
+  (p, dialect) =>
+    [createAdjustmentTables, createReportTables, createDemandTables, createEventTables].flatMap((create) =>
+      create(p, dialect),
     ),
 ];
 

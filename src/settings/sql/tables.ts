@@ -1,6 +1,10 @@
 import { hash } from 'node:crypto';
 import type { ColumnType, Kysely } from 'kysely';
 import type { Account } from '../store.ts';
+import type { AdjustmentTables } from './adjustments/schema.ts';
+import type { DemandTables } from './demand/schema.ts';
+import type { EventTables } from './events/schema.ts';
+import type { ReportTables } from './reports/schema.ts';
 
 /** pg reads a bigint as a string. */
 type Big = ColumnType<number | string, number, number>;
@@ -33,7 +37,7 @@ export interface GrantRow extends AccountColumns {
 }
 
 /** The tables, named without the prefix. Times are Unix milliseconds, and flags are 0 or 1. */
-export interface Tables {
+export interface Tables extends AdjustmentTables, ReportTables, DemandTables, EventTables {
   /** One row. Every format has this table, with `format` in it. */
   state: { format: number; last_change: Big };
   defaults: AccountColumns & { share: number };
