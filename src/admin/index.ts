@@ -4,7 +4,8 @@ import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
 import type { Quotas } from '../engine/quotas.ts';
 import { openApiDocument } from './openapi.ts';
-import { type Context, OPERATIONS } from './operations.ts';
+import type { Context } from './operation.ts';
+import { OPERATIONS } from './operations.ts';
 import { ApiError, problemResponse } from './problem.ts';
 
 const MAX_BODY_BYTES = 32_768;

@@ -1,29 +1,14 @@
-import { z } from 'zod';
-import type { Quotas } from '../engine/quotas.ts';
+import type { z } from 'zod';
 import { rateLimitFields } from '../http/fields.ts';
 import { refusalAnswer } from '../http/refusal.ts';
 import type { Allowed, Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
-import { faultsOf } from '../policy/faults.ts';
 import { formatPercent } from '../policy/values.ts';
-import { ApiError } from './problem.ts';
+import { type Context, change, operation, readCounters } from './operation.ts';
 import * as replies from './replies.ts';
 import * as requests from './requests.ts';
 
 const DEFAULT_LIFETIME_MS = 300_000;
-
-export interface Context {
-  readonly quotas: Quotas;
-  readonly accountUrl: () => string | undefined;
-}
-
-/** One `POST /v1/<name>`. The routes and the OpenAPI document are both made from these. */
-export interface Operation {
-  readonly summary: string;
-  readonly request: z.ZodType;
-  readonly reply: z.ZodType;
-  run(body: unknown, context: Context): Promise<unknown>;
-}
 
 type ChargeReply = z.output<typeof replies.chargeReply>;
 
@@ -62,17 +47,8 @@ export const OPERATIONS = {
     replies.closeReply,
     async ({ hold }, { quotas }) => ({ counted: await quotas.release(hold) }),
   ),
-  usage: operation(
-    "Read a user's settings and use",
-    requests.usageRequest,
-    replies.usageReply,
-    async (user, { quotas }) => {
-      const usage = await quotas.usage(user);
-      // The reply would have only what this process knows, and a client would take that for the whole.
-      if (quotas.outages.size > 0)
-        throw new ApiError(503, 'counters-unavailable', 'use could not be read: the counter store does not answer');
-      return usage;
-    },
+  usage: operation("Read a user's settings and use", requests.usageRequest, replies.usageReply, (user, { quotas }) =>
+    readCounters(quotas, () => quotas.usage(user)),
   ),
   share: change("Set or reset an agent's share", requests.shareRequest, ({ share, ...grant }, quotas) =>
     share === null ? quotas.resetShare(grant) : quotas.setShare(grant, formatPercent(share)),
@@ -89,29 +65,9 @@ export const OPERATIONS = {
   ),
 };
 
-function operation<Body, Reply>(
-  summary: string,
-  request: z.ZodType<Body>,
-  reply: z.ZodType<Reply>,
-  act: (body: Body, context: Context) => Promise<NoInfer<Reply>>,
-): Operation {
-  return { summary, request, reply, run: async (body, context) => act(parse(request, body), context) };
-}
-
-function change<Body>(
-  summary: string,
-  request: z.ZodType<Body>,
-  act: (body: Body, quotas: Quotas) => Promise<void>,
-): Operation {
-  return operation(summary, request, replies.doneReply, (body, { quotas }) => act(body, quotas).then(() => ({})));
-}
-
-function parse<Body>(schema: z.ZodType<Body>, body: unknown): Body {
-  const result = schema.safeParse(body);
-  if (result.success) return result.data;
-  const lines = faultsOf(result.error).map(({ path, message }) => `${z.core.toDotPath(path) || 'body'}: ${message}`);
-  throw new ApiError(400, 'invalid-request', lines.join('\n'));
-}
+export type OperationName = keyof typeof OPERATIONS;
+export type RequestOf<Name extends OperationName> = z.input<(typeof OPERATIONS)[Name]['request']>;
+export type ReplyOf<Name extends OperationName> = z.output<(typeof OPERATIONS)[Name]['reply']>;
 
 function allowedReply(decision: Allowed, caller: Caller): Extract<ChargeReply, { allowed: true }> {
   const { remaining, shadow } = decision;

@@ -7,8 +7,13 @@ import { durationSchema, idSchema, MAX_ID_LENGTH, percentSchema } from '../polic
 const id = idSchema.meta({ minLength: 1, maxLength: MAX_ID_LENGTH });
 const flag = z.boolean({ error: 'must be true or false' });
 
+type Optional<Schema extends z.ZodType> = z.ZodPipe<
+  z.ZodOptional<z.ZodNullable<Schema>>,
+  z.ZodType<NonNullable<z.output<Schema>> | undefined>
+>;
+
 /** Most languages write an absent value as null. */
-function optional<T>(schema: z.ZodType<T>): z.ZodType<T | undefined> {
+function optional<Schema extends z.ZodType>(schema: Schema): Optional<Schema> {
   return schema.nullish().transform((value) => value ?? undefined);
 }
 

@@ -1,18 +1,7 @@
-import type { z } from 'zod';
-import type { usageReply } from '../admin/replies.ts';
-import type { Grant, User } from '../policy/caller.ts';
+import type { OperationName, ReplyOf, RequestOf } from '../admin/operations.ts';
 
-export type UsageReport = z.output<typeof usageReply>;
-
-/** What the support commands need. One implementation calls a running gateway, and the other opens its stores. */
-export interface AdminBackend {
-  usage(user: User): Promise<UsageReport>;
-  /** `null` gives the agent the user's default share. */
-  share(grant: Grant, share: string | null): Promise<void>;
-  pause(grant: Grant): Promise<void>;
-  resume(grant: Grant): Promise<void>;
-  forget(user: User): Promise<void>;
-}
+/** Runs one of the decision API's operations: through a running gateway, or on stores that this process has opened. */
+export type AdminBackend = <Name extends OperationName>(name: Name, body: RequestOf<Name>) => Promise<ReplyOf<Name>>;
 
 /** A support command could not do its work. The message is printed as it is, with no stack trace. */
 export class SupportError extends Error {

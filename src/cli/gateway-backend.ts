@@ -1,6 +1,6 @@
 import { isIPv6 } from 'node:net';
-import type { z } from 'zod';
-import { doneReply, problemReply, usageReply } from '../admin/replies.ts';
+import { OPERATIONS, type OperationName, type ReplyOf } from '../admin/operations.ts';
+import { problemReply } from '../admin/replies.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 
 /** Longer than the 10 seconds that the gateway waits for a write to its settings. */
@@ -15,7 +15,7 @@ export function gatewayBackend(secret: string, listen: { readonly host: string; 
   const host = LOOPBACKS[listen.host] ?? listen.host;
   const origin = `http://${isIPv6(host) ? `[${host}]` : host}:${listen.port}`;
 
-  async function post<Reply>(name: string, body: object, schema: z.ZodType<Reply>): Promise<Reply> {
+  return async <Name extends OperationName>(name: Name, body: unknown) => {
     const response = await fetch(`${origin}/v1/${name}`, {
       method: 'POST',
       headers: { authorization: `Bearer ${secret}`, 'content-type': 'application/json' },
@@ -28,20 +28,11 @@ export function gatewayBackend(secret: string, listen: { readonly host: string; 
       throw new SupportError(`the gateway at ${origin} did not answer, so the outcome is unknown: ${message}`);
     });
     const answer: unknown = await response.json().catch(() => undefined);
-    const reply = schema.safeParse(answer);
-    if (response.ok && reply.success) return reply.data;
+    const reply = OPERATIONS[name].reply.safeParse(answer);
+    if (response.ok && reply.success) return reply.data as ReplyOf<Name>;
     if (response.status === 401)
       throw new SupportError(`the gateway at ${origin} has another admin.secret; check admin.listen too`);
     const unknown = `${origin} has no decision API (status ${response.status}); restart the gateway with this config`;
     throw new SupportError(problemReply.safeParse(answer).data?.detail ?? unknown);
-  }
-
-  const change = async (name: string, body: object): Promise<void> => void (await post(name, body, doneReply));
-  return {
-    usage: (user) => post('usage', user, usageReply),
-    share: (grant, share) => change('share', { ...grant, share }),
-    pause: (grant) => change('pause', grant),
-    resume: (grant) => change('resume', grant),
-    forget: (user) => change('forget', user),
   };
 }

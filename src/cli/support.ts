@@ -1,11 +1,9 @@
-import { loadConfig } from '../config/load.ts';
 import type { Grant, User } from '../policy/caller.ts';
 import { parseOrThrow } from '../policy/faults.ts';
 import { formatPercent, percentSchema } from '../policy/values.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
-import { gatewayBackend, NoGateway } from './gateway-backend.ts';
+import { withBackend } from './backends.ts';
 import { printable } from './printable.ts';
-import { storeBackend } from './store-backend.ts';
 import { describeUsage } from './usage-table.ts';
 
 export interface SupportOptions {
@@ -16,7 +14,7 @@ export interface SupportOptions {
 
 export async function usage(id: string, options: SupportOptions & { readonly plan?: string }): Promise<void> {
   const user = { user: id, tenant: options.tenant };
-  const report = await withBackend(options, (backend) => backend.usage({ ...user, plan: options.plan }));
+  const report = await withBackend(options.config, (backend) => backend('usage', { ...user, plan: options.plan }));
   print(options, { ...user, ...report }, describeUsage(nameOf(user), report));
 }
 
@@ -24,13 +22,13 @@ export async function share(user: string, agent: string, written: string, option
   const grant = { user, tenant: options.tenant, agent };
   const share =
     written === 'default' ? null : formatPercent(parseOrThrow(percentSchema, written, 'share', 'invalid-share'));
-  await change(grant, options, (backend) => backend.share(grant, share));
+  await change(grant, options, (backend) => backend('share', { ...grant, share }));
   print(options, { ...grant, share }, `Gave ${nameOf(grant)} ${share ? `a share of ${share}` : 'the default share'}.`);
 }
 
 export async function setPaused(user: string, agent: string, paused: boolean, options: SupportOptions): Promise<void> {
   const grant = { user, tenant: options.tenant, agent };
-  await change(grant, options, (backend) => (paused ? backend.pause(grant) : backend.resume(grant)));
+  await change(grant, options, (backend) => backend(paused ? 'pause' : 'resume', grant));
   print(options, { ...grant, paused }, `${paused ? 'Paused' : 'Resumed'} ${nameOf(grant)}.`);
 }
 
@@ -38,7 +36,7 @@ export async function forget(id: string, options: SupportOptions & { readonly ye
   const user = { user: id, tenant: options.tenant };
   const what = `the settings, history and counters of ${nameOf(user)}${user.tenant === undefined ? ' in every tenant' : ''}`;
   if (!options.yes) throw new SupportError(`This erases ${what} for good, pauses included. Add --yes to go on.`);
-  await withBackend(options, (backend) => backend.forget(user));
+  await withBackend(options.config, (backend) => backend('forget', user));
   print(options, { ...user, forgotten: true }, `Erased ${what}.`);
 }
 
@@ -46,33 +44,19 @@ export async function forget(id: string, options: SupportOptions & { readonly ye
  * Makes a change, and warns if the agent has never called. Its id may be mistyped, but that is no error, since an agent
  * can be given settings before its first call.
  */
-function change(grant: Grant, options: SupportOptions, work: (backend: AdminBackend) => Promise<void>): Promise<void> {
-  return withBackend(options, async (backend) => {
+function change(
+  grant: Grant,
+  options: SupportOptions,
+  work: (backend: AdminBackend) => Promise<unknown>,
+): Promise<void> {
+  return withBackend(options.config, async (backend) => {
     await work(backend);
     // The change stands even if use cannot be read.
-    const report = await backend.usage({ user: grant.user, tenant: grant.tenant }).catch(() => undefined);
+    const report = await backend('usage', { user: grant.user, tenant: grant.tenant }).catch(() => undefined);
     const known = report?.grants.find(({ agent }) => agent === grant.agent);
     if (known && known.lastSeen === undefined && known.limits.every(({ used }) => used === 0)) {
       console.error(`No call by ${nameOf(grant)} is on record. Check the ids with \`grantquota usage\`.`);
     }
-  });
-}
-
-/**
- * Runs `work` through the running gateway if counters or settings live in its memory and its admin API can be reached.
- * Otherwise `work` goes straight to the stores.
- */
-async function withBackend<T>(options: SupportOptions, work: (backend: AdminBackend) => Promise<T>): Promise<T> {
-  const config = await loadConfig(options.config);
-  const { admin, counters, settings } = config;
-  const livesInGateway = counters === 'embedded' || settings === 'memory';
-  if (!livesInGateway || !admin?.secret || !admin.listen?.port) {
-    const remedy = `set admin.secret, and admin.listen with a fixed port, in ${options.config} and restart the gateway`;
-    return work(storeBackend(config, remedy));
-  }
-  return work(gatewayBackend(admin.secret, admin.listen)).catch((error) => {
-    if (!(error instanceof NoGateway)) throw error;
-    return work(storeBackend(config, `run this where it runs (${error.message})`));
   });
 }
 

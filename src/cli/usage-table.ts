@@ -1,9 +1,9 @@
+import type { ReplyOf } from '../admin/operations.ts';
 import { figureOf, unitLabel } from '../policy/money.ts';
-import type { UsageReport } from './admin-backend.ts';
 import { printable } from './printable.ts';
 import { table } from './table.ts';
 
-export function describeUsage(whose: string, report: UsageReport): string {
+export function describeUsage(whose: string, report: ReplyOf<'usage'>): string {
   const { plan, defaultShare, tooManyNewAgents, limits, grants } = report;
   const limitRows = limits.map(({ name, unit, shadow, limit, reserve, used, person, agents }) => [
     shadow ? `${name} (shadow)` : name,
@@ -34,7 +34,7 @@ export function describeUsage(whose: string, report: UsageReport): string {
 }
 
 function describeUse(
-  { used, limit, own, reserved }: UsageReport['grants'][number]['limits'][number],
+  { used, limit, own, reserved }: ReplyOf<'usage'>['grants'][number]['limits'][number],
   unit?: string,
 ): string {
   const part = own === undefined ? '' : ` (own ${figureOf(own, unit)})`;

@@ -1,0 +1,54 @@
+import { z } from 'zod';
+import type { Quotas } from '../engine/quotas.ts';
+import { faultsOf } from '../policy/faults.ts';
+import { ApiError } from './problem.ts';
+import { doneReply } from './replies.ts';
+
+export interface Context {
+  readonly quotas: Quotas;
+  readonly accountUrl: () => string | undefined;
+}
+
+/** One `POST /v1/<name>`. The routes, the OpenAPI document and the support commands are all made from these. */
+export interface Operation<Request = unknown, Reply = unknown> {
+  readonly summary: string;
+  readonly request: z.ZodType<unknown, Request>;
+  readonly reply: z.ZodType<Reply>;
+  /** Checks `body` against `request`, and acts on it. */
+  run(body: unknown, context: Context): Promise<Reply>;
+}
+
+export function operation<Request, Body, Reply>(
+  summary: string,
+  request: z.ZodType<Body, Request>,
+  reply: z.ZodType<Reply>,
+  act: (body: Body, context: Context) => Promise<NoInfer<Reply>>,
+): Operation<Request, Reply> {
+  return { summary, request, reply, run: async (body, context) => act(parse(request, body), context) };
+}
+
+/** An operation whose reply is empty. */
+export function change<Request, Body>(
+  summary: string,
+  request: z.ZodType<Body, Request>,
+  act: (body: Body, quotas: Quotas) => Promise<unknown>,
+): Operation<Request, object> {
+  return operation(summary, request, doneReply, (body, { quotas }) => act(body, quotas).then(() => ({})));
+}
+
+/** Fails while the counter store is down. `read` then gives only what this process knows, which would pass for the whole. */
+export async function readCounters<T>(quotas: Quotas, read: () => Promise<T>): Promise<T> {
+  await quotas.ready();
+  const result = await read();
+  for (const [server, { message }] of quotas.outages) {
+    throw new ApiError(503, 'counters-unavailable', `the counter store at ${server} does not answer: ${message}`);
+  }
+  return result;
+}
+
+function parse<Body>(schema: z.ZodType<Body>, body: unknown): Body {
+  const result = schema.safeParse(body);
+  if (result.success) return result.data;
+  const lines = faultsOf(result.error).map(({ path, message }) => `${z.core.toDotPath(path) || 'body'}: ${message}`);
+  throw new ApiError(400, 'invalid-request', lines.join('\n'));
+}
