@@ -41,7 +41,7 @@ export async function readCounters<T>(quotas: Quotas, read: () => Promise<T>): P
   await quotas.ready();
   const result = await read();
   for (const [server, { message }] of quotas.outages) {
-    throw new ApiError(503, 'counters-unavailable', `the counter store at ${server} does not answer: ${message}`);
+    throw new ApiError(503, 'counters-unavailable', `the counter store (${server}) does not answer: ${message}`);
   }
   return result;
 }

@@ -69,7 +69,7 @@ describe.skipIf(!hasPostgres)('with only `counters: postgres://…`', () => {
     const file = await offlineConfig(`counters: ${withPassword(tap.url)}\nsettings: ${url}`);
     const { code, stdout, stderr } = await runCli(['usage', 'ann', '-c', file]);
     expect({ code, stdout }).toEqual({ code: 1, stdout: '' });
-    expect(stderr).toMatch(/^the counter store at .* does not answer/);
+    expect(stderr).toMatch(/^the counter store .* does not answer/);
     expect(stderr).not.toContain(PASSWORD);
   });
 });

@@ -72,7 +72,7 @@ test.skipIf(!hasRedis)('with Redis the commands need no gateway, and fail when R
   await blind('forget', 'ann', '--yes');
   expect((await charge()).remaining).toBe(4);
   await redis.stop();
-  expect(await blind('usage', 'ann')).toEqual(refusal(/counter store at 127.* does not answer/));
+  expect(await blind('usage', 'ann')).toEqual(refusal(/counter store \(redis\) does not answer/));
   expect(await blind('forget', 'ann', '--yes')).toEqual(refusal(/could not be erased: Redis does not answer/));
   expect((await blind('pause', 'ann', 'looper')).code).toBe(0);
   // A cost of 0 shows whether the agent is paused, and cannot spend its share however long that takes.
