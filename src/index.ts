@@ -9,6 +9,8 @@ export {
   type Quotas,
   type QuotasOptions,
 } from './engine/quotas.ts';
+export { type ExportFormat, exportReport } from './engine/reports/export.ts';
+export type * from './engine/reports/types.ts';
 export type { GrantUsage, LimitUsage, Usage } from './engine/usage.ts';
 export type { Allowed, Decision, Held, Reading, Reason, Refused, SharedReading, Violation } from './model/decision.ts';
 export type { Limit, Period, Scope } from './model/limit.ts';

@@ -1,0 +1,70 @@
+import type { Amounts } from '../../policy/cost.ts';
+
+/** A `Date`, Unix milliseconds, or ISO 8601 text such as `2027-01-31` (UTC) or `2027-01-31T09:00Z`. */
+export type Time = Date | number | string;
+
+/** Calls, and what the allowed ones truly cost. A unit with no use is left out. Money is in `microusd`. */
+export interface Use {
+  readonly allowed: number;
+  readonly refused: number;
+  readonly units: Amounts;
+}
+
+/** Whose use it is. The person has no `agent`, and the machine `42` is the user `(machine)42`. */
+export interface UseIds {
+  readonly tenant?: string | undefined;
+  readonly user?: string | undefined;
+  readonly agent?: string | undefined;
+  readonly operator?: string | undefined;
+}
+
+/**
+ * Each id that is given must match. A range that starts within the last 48 hours is widened to whole UTC hours, and any
+ * other to whole UTC days.
+ */
+export interface UseFilter extends UseIds {
+  /** Default: 30 days before `to`. */
+  readonly from?: Time | undefined;
+  /** The first moment that is left out. Default: up to and including now. */
+  readonly to?: Time | undefined;
+}
+
+export type ReportBy = 'agent' | 'user' | 'operator' | 'tenant' | 'grant';
+
+export interface ReportOptions extends UseFilter {
+  readonly by: ReportBy;
+  /** `calls` (the default), `allowed`, `refused` or a unit. The most comes first, and rows with none are left out. */
+  readonly sort?: string | undefined;
+  /** Keeps the rows whose id contains this text, in either case of A to Z. For a grant, the user's or the agent's id. */
+  readonly search?: string | undefined;
+  /** The most rows to give. Default: all. */
+  readonly limit?: number | undefined;
+}
+
+/** It has the id named by `by`. A user also has their `tenant`, and a grant has every id that applies. */
+export interface ReportRow extends UseIds, Use {}
+
+export interface TimelineRow extends Use {
+  /** The hour or day, in Unix milliseconds. */
+  readonly start: number;
+  readonly end: number;
+}
+
+/** An agent's use in the hour that starts at `hour`, in Unix milliseconds. */
+export interface HistoryRow extends Use {
+  readonly hour: number;
+}
+
+export interface UseRecord extends UseIds, Partial<Use> {
+  readonly at: Time;
+  readonly user: string;
+}
+
+export interface Reports {
+  /** Ranks agents, users, operators, tenants or grants by their use. */
+  report(options: ReportOptions): Promise<ReportRow[]>;
+  /** Use in each hour or day of the range, oldest first, including those with none. */
+  timeline(filter?: UseFilter): Promise<TimelineRow[]>;
+  /** Adds past use to reports, as for a demo, and charges no limit. `requests` defaults to `allowed`. */
+  importUse(records: Iterable<UseRecord>): Promise<void>;
+}
