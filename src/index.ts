@@ -1,6 +1,8 @@
 export { type ErrorCode, QuotaError } from './common/errors.ts';
 export type { Counters } from './counters/counters.ts';
 export { type MemoryCountersOptions, memoryCounters } from './counters/memory/memory-counters.ts';
+export type { AdjustmentFilter, AuditFilter, OverrideTerms, TopUpOptions } from './engine/adjustments/controls.ts';
+export type { ChangeOptions } from './engine/controls.ts';
 export type { Loop } from './engine/loops.ts';
 export {
   type ChargeOptions,
@@ -12,6 +14,7 @@ export {
 export type { GrantUsage, LimitUsage, Usage } from './engine/usage.ts';
 export type { Allowed, Decision, Held, Reading, Reason, Refused, SharedReading, Violation } from './model/decision.ts';
 export type { Limit, Period, Scope } from './model/limit.ts';
+export type { Adjustment, AuditEntry, Block, Override, TopUp } from './policy/adjustment.ts';
 export type {
   AgentCaller,
   AnonymousCaller,
@@ -23,5 +26,6 @@ export type {
 } from './policy/caller.ts';
 export type { Cost } from './policy/cost.ts';
 export type { PolicyInput } from './policy/schema.ts';
+export type { BlockTarget, Target } from './policy/target.ts';
 export { memorySettings } from './settings/memory.ts';
 export type { Settings } from './settings/settings.ts';

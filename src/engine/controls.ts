@@ -6,18 +6,23 @@ import type { Change } from '../settings/store.ts';
 
 export const MAX_NICKNAME_LENGTH = 60;
 
+export interface ChangeOptions {
+  /** Who makes the change, for the audit log. */
+  readonly by?: string | undefined;
+}
+
 /** What a user can change. Each resolves once the change is stored, and it applies from the next call. */
 export interface Controls {
   /** Sets the most of the user's quota that this agent may use, such as `'25%'`. */
-  setShare(grant: Grant, share: string): Promise<void>;
+  setShare(grant: Grant, share: string, options?: ChangeOptions): Promise<void>;
   /** Gives the agent the user's present default share. */
-  resetShare(grant: Grant): Promise<void>;
+  resetShare(grant: Grant, options?: ChangeOptions): Promise<void>;
   /** Sets the share of agents that have not appeared yet. Without `share`, the plan's applies again. */
-  setDefaultShare(user: User, share: string | undefined): Promise<void>;
+  setDefaultShare(user: User, share: string | undefined, options?: ChangeOptions): Promise<void>;
   /** An empty nickname removes it. */
-  setNickname(grant: Grant, nickname: string): Promise<void>;
-  pause(grant: Grant): Promise<void>;
-  resume(grant: Grant): Promise<void>;
+  setNickname(grant: Grant, nickname: string, options?: ChangeOptions): Promise<void>;
+  pause(grant: Grant, options?: ChangeOptions): Promise<void>;
+  resume(grant: Grant, options?: ChangeOptions): Promise<void>;
 }
 
 const NICKNAME_RULE = `must be one line of text, of at most ${MAX_NICKNAME_LENGTH} characters`;

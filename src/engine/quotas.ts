@@ -22,6 +22,7 @@ import type { PolicyInput } from '../policy/schema.ts';
 import { memorySettings } from '../settings/memory.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Calls } from '../settings/store.ts';
+import type { AdjustmentControls } from './adjustments/controls.ts';
 import type { Request } from './calls.ts';
 import { type Controls, createControls } from './controls.ts';
 import { Decider } from './decider.ts';
@@ -77,7 +78,7 @@ export interface QuotaEvents {
   recovery: [server: string];
 }
 
-export interface Quotas extends Controls {
+export interface Quotas extends Controls, AdjustmentControls {
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
@@ -212,6 +213,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   }
 
   return {
+    ...({} as AdjustmentControls),
     ...createControls(async (user, change) => {
       checkSettingsNamed();
       await changeWithTenantless(settings, canonicalUser(user), change);

@@ -1,6 +1,7 @@
 import { allowanceOf, type Period } from '../model/limit.ts';
 import { periodAround } from '../model/renewal.ts';
 import type { PoolUse } from '../model/use.ts';
+import type { Block, Override, TopUp } from '../policy/adjustment.ts';
 import { operatorOf, type Plan, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
 import { classifyNewGrant } from '../settings/new-grants.ts';
@@ -19,6 +20,12 @@ export interface Usage {
   readonly limits: readonly LimitUsage[];
   /** Every agent that is known or holds units, in order of id. */
   readonly grants: readonly GrantUsage[];
+  /** The override that `plan` and `limits` follow: the user's, or else the tenant's if that names a plan. */
+  readonly override?: Override;
+  /** The top-ups that `limits` include, if any, newest first. */
+  readonly topUps?: readonly TopUp[];
+  /** The block of the user, or of the user's tenant. */
+  readonly block?: Block;
 }
 
 export interface LimitUsage {
@@ -30,6 +37,8 @@ export interface LimitUsage {
   /** Whether it only reports what it would refuse. */
   readonly shadow: boolean;
   readonly limit: number;
+  /** How much of `limit` comes from top-ups, if any does. */
+  readonly toppedUp?: number;
   readonly reserve: number;
   /** `person` plus `agents`. */
   readonly used: number;

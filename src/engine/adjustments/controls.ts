@@ -1,0 +1,65 @@
+import type { Adjustment, AuditEntry, Subject, TopUp, WrittenLimits } from '../../policy/adjustment.ts';
+import type { Grant, User } from '../../policy/caller.ts';
+import type { Amounts } from '../../policy/cost.ts';
+import type { Money } from '../../policy/money.ts';
+import type { BlockTarget, Target } from '../../policy/target.ts';
+import type { ChangeOptions } from '../controls.ts';
+
+/** It needs a `plan`, `limits`, or both. */
+export interface OverrideTerms {
+  /** The plan for the user, or for every user of the tenant, whatever their calls name. An operator has no plan. */
+  readonly plan?: string | undefined;
+  /**
+   * Each replaces the limit of the same unit and period, or is added, and the other limits stay. A tenant's or an
+   * operator's are those that span its users.
+   */
+  readonly limits?: WrittenLimits | undefined;
+  /** A date, Unix milliseconds, or ISO 8601 text with an offset. */
+  readonly until?: Date | number | string | undefined;
+}
+
+export interface TopUpOptions extends ChangeOptions {
+  /** Such as a payment's id. A top-up is made once for each id. Without it, every call makes one. */
+  readonly id?: string | undefined;
+}
+
+export interface AdjustmentFilter {
+  /** Only what concerns this target. A user with no `tenant` is found in every tenant. */
+  readonly target?: BlockTarget | undefined;
+  /** Only what concerns this tenant, or a user in it. */
+  readonly tenant?: string | undefined;
+  /** Default 100, and at most 1,000. */
+  readonly limit?: number | undefined;
+}
+
+export interface AuditFilter extends Omit<AdjustmentFilter, 'target'> {
+  /** Only entries whose target has all of these fields. */
+  readonly target?: Subject | undefined;
+  /** For the next page: the `number` of the last entry of this one. */
+  readonly before?: number | undefined;
+}
+
+/** What staff can change. Each resolves once the change is stored, and every process applies it within a second. */
+export interface AdjustmentControls {
+  /** Replaces the target's earlier override, if any. Use so far is kept. */
+  override(target: Target, terms: OverrideTerms, options?: ChangeOptions): Promise<void>;
+  clearOverride(target: Target, options?: ChangeOptions): Promise<void>;
+  /**
+   * Raises each of the target's budgets in these units, until that budget's present period ends. Resolves to the
+   * top-up, with `repeated` set if its `id` had been used for it already.
+   */
+  topUp(
+    target: Target | User,
+    amounts: Amounts | Money,
+    options?: TopUpOptions,
+  ): Promise<TopUp & { readonly repeated: boolean }>;
+  /** Refuses all of the target's calls as `denied`, in shadow mode too, and cuts its open responses. */
+  block(target: BlockTarget, options?: ChangeOptions): Promise<void>;
+  unblock(target: BlockTarget, options?: ChangeOptions): Promise<void>;
+  /** Takes the grant off the user's list until its agent calls again. Its use still counts, and its settings stay. */
+  revoke(grant: Grant, options?: ChangeOptions): Promise<void>;
+  /** The overrides, top-ups and blocks that are in force, newest first. */
+  adjustments(filter?: AdjustmentFilter): Promise<Adjustment[]>;
+  /** Who changed what, newest first: staff's changes and users' own. */
+  auditLog(filter?: AuditFilter): Promise<AuditEntry[]>;
+}

@@ -1,0 +1,61 @@
+import type { z } from 'zod';
+import type { Amounts } from './cost.ts';
+import type { limitsSchema } from './limits.ts';
+import type { BlockTarget, Target } from './target.ts';
+import type { Percent } from './values.ts';
+
+/** A list of limits as a policy has it, such as `[{ limit: 500, per: '1m' }]`. */
+export type WrittenLimits = z.input<typeof limitsSchema>;
+
+/** When a change was made, in Unix milliseconds, and by whom if that was given. */
+export interface Made {
+  readonly at: number;
+  readonly by?: string | undefined;
+}
+
+export interface Override extends Made {
+  readonly kind: 'override';
+  readonly target: Target;
+  readonly plan?: string | undefined;
+  readonly limits?: WrittenLimits | undefined;
+  /** Unix milliseconds. Without it, the override lasts until it is cleared. */
+  readonly until?: number | undefined;
+}
+
+export interface TopUp extends Made {
+  readonly kind: 'top-up';
+  readonly target: Target;
+  readonly id: string;
+  /** By unit. Money is in `microusd`. */
+  readonly amounts: Amounts;
+  /** When the last of the periods that it adds to ends, in Unix milliseconds. */
+  readonly until: number;
+}
+
+export interface Block extends Made {
+  readonly kind: 'block';
+  readonly target: BlockTarget;
+}
+
+/** An exception to the policy, for one user, tenant, operator or client id. */
+export type Adjustment = Override | TopUp | Block;
+
+/** Whom a change concerns. A change to a grant has both `user` and `agent`, and a blocked client id only `agent`. */
+export interface Subject {
+  readonly user?: string | undefined;
+  readonly tenant?: string | undefined;
+  readonly operator?: string | undefined;
+  readonly agent?: string | undefined;
+}
+
+/** What was done. `action` is the name of the method that did it. */
+export type Action =
+  | ({ readonly action: 'override' } & Pick<Override, 'plan' | 'limits' | 'until'>)
+  | ({ readonly action: 'topUp' } & Pick<TopUp, 'id' | 'amounts'>)
+  | { readonly action: 'setShare'; readonly share: Percent }
+  | { readonly action: 'setDefaultShare'; readonly share?: Percent | undefined }
+  | { readonly action: 'setNickname'; readonly nickname?: string | undefined }
+  | { readonly action: 'clearOverride' | 'block' | 'unblock' | 'revoke' | 'pause' | 'resume' | 'resetShare' };
+
+/** One line of the audit log. Later entries have higher numbers. */
+export type AuditEntry = { readonly number: number; readonly target: Subject } & Made & Action;
