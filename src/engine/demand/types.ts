@@ -1,0 +1,56 @@
+import type { Period } from '../../model/limit.ts';
+
+export interface DemandQuery {
+  /** Unix milliseconds, widened to whole days in UTC. Default: seven days before `to`. The last 35 days are kept. */
+  readonly from?: number | undefined;
+  /** The first instant that is left out. Default: the end of today. */
+  readonly to?: number | undefined;
+  /** Only this tenant's users. */
+  readonly tenant?: string | undefined;
+  /** Only this plan's limits, or with null the policy's own. Default: all. */
+  readonly plan?: string | null | undefined;
+  /** Only the limits with this name. */
+  readonly name?: string | undefined;
+  /** A size to try, in each limit's own unit. The answer is each limit's `asked`. */
+  readonly size?: number | undefined;
+}
+
+export interface SizeOutcome {
+  readonly size: number;
+  /** How many users would have met a limit of this size: their peak demand was above it. */
+  readonly met: number;
+}
+
+/** What users wanted of one limit. A user's peak demand is the smallest size that had room for all of their calls. */
+export interface LimitDemand {
+  /** Undefined for the policy's own limits. */
+  readonly plan: string | undefined;
+  readonly name: string;
+  readonly unit: string;
+  readonly period: Period;
+  /** False for a limit that is enforced now, and was in shadow mode on some of these days. */
+  readonly shadow: boolean;
+  /** How many users made a call that counts under it. */
+  readonly users: number;
+  /** For the size in the policy. */
+  readonly present: SizeOutcome;
+  /** For the query's `size`, if it has one. */
+  readonly asked: SizeOutcome | undefined;
+  /** Up to 20 round sizes, smallest first. Nobody would have met the last. Empty with no users. */
+  readonly sizes: readonly SizeOutcome[];
+  /** The smallest sizes that had room for 50, 90, 95, 99, 99.9 and 100 percent of the users. Empty with no users. */
+  readonly percentiles: readonly (SizeOutcome & { readonly percent: number })[];
+}
+
+export interface Demand {
+  /** The whole days that the figures cover, in Unix milliseconds. `to` is left out. */
+  readonly from: number;
+  readonly to: number;
+  /** Each limit on users that is in shadow mode, or was on these days, in the policy's order. */
+  readonly limits: readonly LimitDemand[];
+}
+
+export interface DemandReports {
+  /** What users wanted of the limits in shadow mode, and how many of them would have met a limit of any size. */
+  demand(query?: DemandQuery): Promise<Demand>;
+}
