@@ -4,7 +4,7 @@ import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
 import type { Quotas } from '../engine/quotas.ts';
 import { openApiDocument } from './openapi.ts';
-import type { Context } from './operation.ts';
+import type { Context, Operation } from './operation.ts';
 import { OPERATIONS } from './operations.ts';
 import { ApiError, problemResponse } from './problem.ts';
 
@@ -43,8 +43,11 @@ export function decisionApi(options: DecisionApiOptions): (request: Request) => 
   });
   app.use(bodyLimit({ maxSize: MAX_BODY_BYTES, onError: tooLarge }));
   app.get('/v1/openapi.json', (c) => c.json(openApiDocument()));
-  for (const [name, { run }] of Object.entries(OPERATIONS)) {
-    app.post(`/v1/${name}`, async (c) => c.json((await run(await c.req.json().catch(notJson), context)) as object));
+  for (const [name, { run, textType }] of Object.entries<Operation>(OPERATIONS)) {
+    app.post(`/v1/${name}`, async (c) => {
+      const reply = await run(await c.req.json().catch(notJson), context);
+      return textType ? c.body(reply as string, 200, { 'content-type': textType }) : c.json(reply as object);
+    });
     app.all(`/v1/${name}`, () => {
       throw new ApiError(405, 'wrong-method', 'use POST, with a JSON body', { allow: 'POST' });
     });

@@ -1,6 +1,7 @@
 import { z } from 'zod';
+import type { Operation } from './operation.ts';
 import { OPERATIONS } from './operations.ts';
-import { problemReply } from './replies.ts';
+import { problemReply } from './replies/index.ts';
 
 /** OpenAPI 3.1 takes JSON Schema 2020-12 as it is. Replies are written as open objects, so that they can grow. */
 function content(type: string, schema: z.ZodType): object {
@@ -9,13 +10,13 @@ function content(type: string, schema: z.ZodType): object {
 }
 
 export function openApiDocument(): object {
-  const paths = Object.entries(OPERATIONS).map(([name, { summary, request, reply }]) => {
+  const paths = Object.entries<Operation>(OPERATIONS).map(([name, { summary, request, reply, textType }]) => {
     const post = {
       operationId: name,
       summary,
       requestBody: { required: true, content: content('application/json', request) },
       responses: {
-        200: { description: 'Done, or decided either way.', content: content('application/json', reply) },
+        200: { description: 'Done, or decided either way.', content: content(textType ?? 'application/json', reply) },
         default: { $ref: '#/components/responses/Problem' },
       },
     };

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import type { Quotas } from '../engine/quotas.ts';
 import { faultsOf } from '../policy/faults.ts';
 import { ApiError } from './problem.ts';
-import { doneReply } from './replies.ts';
+import { doneReply } from './replies/index.ts';
 
 export interface Context {
   readonly quotas: Quotas;
@@ -14,6 +14,8 @@ export interface Operation<Request = unknown, Reply = unknown> {
   readonly summary: string;
   readonly request: z.ZodType<unknown, Request>;
   readonly reply: z.ZodType<Reply>;
+  /** The media type of a reply that is text. Without it, the reply is JSON. */
+  readonly textType?: string;
   /** Checks `body` against `request`, and acts on it. */
   run(body: unknown, context: Context): Promise<Reply>;
 }

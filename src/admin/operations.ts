@@ -4,8 +4,10 @@ import { refusalAnswer } from '../http/refusal.ts';
 import type { Allowed, Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
 import { formatPercent } from '../policy/values.ts';
+import { ADJUSTMENT_OPERATIONS } from './adjustments.ts';
+import { REPORT_OPERATIONS } from './reports.ts';
 import { type Context, change, operation, readCounters } from './operation.ts';
-import * as replies from './replies.ts';
+import * as replies from './replies/index.ts';
 import * as requests from './requests.ts';
 
 const DEFAULT_LIFETIME_MS = 300_000;
@@ -50,19 +52,25 @@ export const OPERATIONS = {
   usage: operation("Read a user's settings and use", requests.usageRequest, replies.usageReply, (user, { quotas }) =>
     readCounters(quotas, () => quotas.usage(user)),
   ),
-  share: change("Set or reset an agent's share", requests.shareRequest, ({ share, ...grant }, quotas) =>
-    share === null ? quotas.resetShare(grant) : quotas.setShare(grant, formatPercent(share)),
+  share: change("Set or reset an agent's share", requests.shareRequest, ({ share, by, ...grant }, quotas) =>
+    share === null ? quotas.resetShare(grant, { by }) : quotas.setShare(grant, formatPercent(share), { by }),
   ),
-  pause: change('Pause an agent', requests.grantRequest, (grant, quotas) => quotas.pause(grant)),
-  resume: change('Resume an agent', requests.grantRequest, (grant, quotas) => quotas.resume(grant)),
+  pause: change('Pause an agent', requests.grantRequest, ({ by, ...grant }, quotas) => quotas.pause(grant, { by })),
+  resume: change('Resume an agent', requests.grantRequest, ({ by, ...grant }, quotas) => quotas.resume(grant, { by })),
+  revoke: change("Take an agent off a user's list", requests.grantRequest, ({ by, ...grant }, quotas) =>
+    quotas.revoke(grant, { by }),
+  ),
   'default-share': change(
     'Set or reset the share of agents that have not appeared yet',
     requests.defaultShareRequest,
-    ({ share, ...user }, quotas) => quotas.setDefaultShare(user, share === null ? undefined : formatPercent(share)),
+    ({ share, by, ...user }, quotas) =>
+      quotas.setDefaultShare(user, share === null ? undefined : formatPercent(share), { by }),
   ),
   forget: change("Erase a user's settings, history and counters", requests.userRequest, (user, quotas) =>
     quotas.forget(user),
   ),
+  ...ADJUSTMENT_OPERATIONS,
+  ...REPORT_OPERATIONS,
 };
 
 export type OperationName = keyof typeof OPERATIONS;

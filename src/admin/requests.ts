@@ -1,4 +1,6 @@
 import { z } from 'zod';
+import { IDS_BY } from '../engine/reports/export.ts';
+import type { ReportBy } from '../engine/reports/types.ts';
 import { HOLD_ID, MAX_LIFETIME_MS } from '../engine/saved-holds.ts';
 import { costSchema, reportsSchema, upToSchema } from '../policy/cost.ts';
 import { section } from '../policy/faults.ts';
@@ -24,8 +26,9 @@ const renewsOn = z
   .max(31, DAY_RULE)
   .describe("The day of the month on which the user's monthly budgets start afresh.");
 
+const by = optional(id).describe('Who makes the change, for the audit log.');
 const user = { user: id, tenant: optional(id) };
-const grant = { ...user, agent: id };
+const grant = { ...user, agent: id, by };
 
 const caller = section({
   user: optional(id),
@@ -64,4 +67,72 @@ export const usageRequest = section({ ...user, plan: optional(id), renewsOn: opt
 export const userRequest = section(user);
 export const grantRequest = section(grant);
 export const shareRequest = section({ ...grant, share });
-export const defaultShareRequest = section({ ...user, share });
+export const defaultShareRequest = section({ ...user, share, by });
+
+// The schemas below check only each value's type. The library has the rules.
+
+const text = z.string({ error: 'must be text' });
+const count = z.number({ error: 'must be a number' });
+const time = z
+  .union([z.number(), z.string()], { error: 'must be ISO 8601 text, such as 2027-01-31T09:00Z, or Unix milliseconds' })
+  .describe('ISO 8601 text, such as "2027-01-31T09:00Z", or Unix milliseconds.');
+
+const target = { user: optional(id), tenant: optional(id), operator: optional(id) };
+const anyTarget = { ...target, agent: optional(id) };
+const range = { from: optional(time), to: optional(time) };
+
+const LIMITS_RULE = 'must be a list of limits as in a policy, such as [{ "limit": 500, "per": "1m" }]';
+const limits = z
+  .array(z.record(z.string(), z.unknown(), { error: LIMITS_RULE }), { error: LIMITS_RULE })
+  .transform((list) => list.map((limit) => Object.fromEntries(Object.entries(limit).filter(([, v]) => v !== null))))
+  .describe('Limits as in a policy, such as [{ "limit": 500, "per": "1m" }].');
+const amounts = z
+  .union([z.record(z.string(), count), z.string()], {
+    error: 'must be amounts by unit, such as { "tokens": 500000 }, or dollars such as "$5"',
+  })
+  .describe('Whole amounts by unit, or dollars such as "$5".');
+
+export const overrideRequest = section({
+  ...target,
+  plan: optional(id),
+  limits: optional(limits),
+  until: optional(time),
+  by,
+});
+export const clearOverrideRequest = section({ ...target, by });
+export const topUpRequest = section({
+  ...target,
+  plan: optional(id),
+  renewsOn: optional(renewsOn),
+  amounts,
+  id: optional(id).describe("Such as a payment's id. A top-up is made once for each id, so it is safe to retry."),
+  by,
+});
+export const blockRequest = section({ ...anyTarget, by });
+export const adjustmentsRequest = section({ ...anyTarget, limit: optional(count) });
+export const auditLogRequest = section({
+  ...anyTarget,
+  limit: optional(count),
+  before: optional(count).describe('For the next page: the `number` of the last entry of this one.'),
+});
+
+export const REPORT_KINDS = Object.keys(IDS_BY) as ReportBy[];
+
+export const reportRequest = section({
+  by: z.enum(REPORT_KINDS, { error: `must be one of ${REPORT_KINDS.join(', ')}` }),
+  ...range,
+  ...anyTarget,
+  search: optional(text),
+  sort: optional(text).describe('calls (the default), allowed, refused or a unit.'),
+  limit: optional(count),
+});
+export const timelineRequest = section({ ...range, ...anyTarget });
+export const demandRequest = section({
+  ...range,
+  tenant: optional(id),
+  plan: optional(id),
+  name: optional(text).describe('Only the limits with this name.'),
+  size: optional(count).describe("A size to try, in each limit's own unit."),
+});
+export const poolsRequest = section({ tenant: optional(id) });
+export const loopsRequest = section({ tenant: optional(id), user: optional(id) });

@@ -1,6 +1,6 @@
 import { isIPv6 } from 'node:net';
 import { OPERATIONS, type OperationName, type ReplyOf } from '../admin/operations.ts';
-import { problemReply } from '../admin/replies.ts';
+import { problemReply } from '../admin/replies/index.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 
 /** Longer than the 10 seconds that the gateway waits for a write to its settings. */

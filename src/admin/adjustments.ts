@@ -1,0 +1,53 @@
+import type { Subject, WrittenLimits } from '../policy/adjustment.ts';
+import type { Money } from '../policy/money.ts';
+import type { BlockTarget, Target } from '../policy/target.ts';
+import type { Amounts } from '../policy/cost.ts';
+import { change, operation } from './operation.ts';
+import * as replies from './replies/index.ts';
+import * as requests from './requests.ts';
+
+/** Staff's exceptions to the policy. The quotas check what the casts assume, such as that the ids name one target. */
+export const ADJUSTMENT_OPERATIONS = {
+  override: change(
+    'Give a user, tenant or operator another plan or other limits',
+    requests.overrideRequest,
+    ({ plan, limits, until, by, ...target }, quotas) =>
+      quotas.override(target as Target, { plan, limits: limits as WrittenLimits | undefined, until }, { by }),
+  ),
+  'clear-override': change('End an override', requests.clearOverrideRequest, ({ by, ...target }, quotas) =>
+    quotas.clearOverride(target as Target, { by }),
+  ),
+  'top-up': operation(
+    'Add to the budgets of a user, tenant or operator, for the present period',
+    requests.topUpRequest,
+    replies.topUpReply,
+    ({ amounts, id, by, ...target }, { quotas }) => quotas.topUp(target as Target, amounts as Amounts | Money, { id, by }),
+  ),
+  block: change(
+    'Refuse every call of a client id, operator, user or tenant',
+    requests.blockRequest,
+    ({ by, ...target }, quotas) => quotas.block(target as BlockTarget, { by }),
+  ),
+  unblock: change('End a block', requests.blockRequest, ({ by, ...target }, quotas) =>
+    quotas.unblock(target as BlockTarget, { by }),
+  ),
+  adjustments: operation(
+    'List the overrides, top-ups and blocks that are in force, newest first',
+    requests.adjustmentsRequest,
+    replies.adjustmentsReply,
+    async ({ limit, ...ids }, { quotas }) => ({ adjustments: await quotas.adjustments({ ...filterOf(ids), limit }) }),
+  ),
+  'audit-log': operation(
+    'List who changed what, newest first',
+    requests.auditLogRequest,
+    replies.auditLogReply,
+    async ({ limit, before, ...ids }, { quotas }) => ({
+      entries: await quotas.auditLog({ ...filterOf(ids), limit, before }),
+    }),
+  ),
+};
+
+/** A tenant alone finds its users' entries as well as its own. */
+function filterOf(ids: Subject): { readonly target: BlockTarget } | { readonly tenant: string | undefined } {
+  return (ids.user ?? ids.agent ?? ids.operator) === undefined ? { tenant: ids.tenant } : { target: ids as BlockTarget };
+}

@@ -1,0 +1,63 @@
+import { z } from 'zod';
+import { block, override, topUp } from './adjustments.ts';
+import { percent, period, time, unit, units } from './parts.ts';
+
+const reserved = units.optional().describe('What running calls have reserved with `upTo`. It is no part of `used`.');
+
+const limitUsage = z.object({
+  name: z.string(),
+  unit,
+  period,
+  resetsAt: z.number().optional().describe('Only for a budget: when its present period ends, in Unix milliseconds.'),
+  shadow: z.boolean(),
+  limit: units,
+  toppedUp: units.optional().describe('How much of `limit` comes from top-ups.'),
+  reserve: units,
+  used: units,
+  person: units,
+  agents: units,
+  reserved,
+});
+
+const grantLimitUsage = z.object({
+  name: z.string(),
+  limit: units,
+  used: units.describe('For a surplus agent, this includes what the others that share its allowance hold.'),
+  own: units.optional().describe('Only for a surplus agent: how much of `used` is its own.'),
+  reserved,
+});
+
+const grantUsage = z.object({
+  agent: z.string(),
+  share: percent,
+  shareChosen: z.boolean(),
+  maxShare: percent,
+  paused: z.boolean(),
+  pending: z.boolean(),
+  barred: z
+    .enum(['paused', 'denied', 'pending'])
+    .optional()
+    .describe('The reason with which all of its calls are refused.'),
+  surplus: z.boolean().describe('Whether it shares one allowance with other new agents.'),
+  nickname: z.string().optional(),
+  name: z.string().optional().describe('What the agent last called itself. Escape it before you show it.'),
+  operator: z.string().optional(),
+  firstSeen: time.optional(),
+  lastSeen: time.optional(),
+  limits: z.array(grantLimitUsage).readonly(),
+});
+
+export const usageReply = z.object({
+  plan: z.string().optional(),
+  defaultShare: percent,
+  defaultShareChosen: z.boolean(),
+  tooManyNewAgents: z
+    .boolean()
+    .describe('Whether an agent that is not in `grants` is refused until it is given a share.'),
+  limits: z.array(limitUsage).readonly(),
+  grants: z.array(grantUsage).readonly(),
+  override: override.optional().describe("The override that `plan` and `limits` follow: the user's or the tenant's."),
+  topUps: z.array(topUp).readonly().optional().describe('The top-ups that `limits` include.'),
+  block: block.optional().describe("The block of the user, or of the user's tenant."),
+});
+
