@@ -3,7 +3,9 @@ export type { Counters } from './counters/counters.ts';
 export { type MemoryCountersOptions, memoryCounters } from './counters/memory/memory-counters.ts';
 export type { AdjustmentFilter, AuditFilter, OverrideTerms, TopUpOptions } from './engine/adjustments/controls.ts';
 export type { ChangeOptions } from './engine/controls.ts';
+export type { Demand, DemandQuery, LimitDemand, SizeOutcome } from './engine/demand/types.ts';
 export type { Loop } from './engine/loops.ts';
+export type { PoolUsage } from './engine/pools/types.ts';
 export {
   type ChargeOptions,
   createQuotas,

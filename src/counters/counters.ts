@@ -3,7 +3,7 @@ import type { Violation } from '../model/decision.ts';
 import type { UserCall, Verdict } from '../model/explain.ts';
 import { type Limit, reservedKeyOf, type SharedScope } from '../model/limit.ts';
 import type { LimitSet } from '../model/limit-set.ts';
-import type { Holder, SavedHold } from '../model/owner-state.ts';
+import type { Holder, OwnerState, SavedHold } from '../model/owner-state.ts';
 import { NOT_COUNTED, type Units } from '../model/transaction.ts';
 import type { Update } from '../model/update.ts';
 import type { PoolUse } from '../model/use.ts';
@@ -51,6 +51,15 @@ export interface StoreVerdict extends Verdict {
   readonly unjudged?: true;
 }
 
+/** Gets the owner's state as an update left it at `at`. It must not change or keep that state. */
+export type OnCounted = (state: OwnerState, at: number) => void;
+
+/** An operator or tenant by name. The service, and all unverified agents together, have the empty name. */
+export interface SharedOwner {
+  readonly table: SharedScope;
+  readonly owner: string;
+}
+
 /** What a store may use of the quotas that it serves. */
 export interface Host {
   /** Present where settings are in SQL. */
@@ -76,13 +85,15 @@ export interface Counters {
    * Applies the update exactly once, and says whether it counted. It never rejects. In an outage that answer is a guess,
    * and `onCounted` is called only once the store has counted it.
    */
-  update(table: Table, owner: string, update: Update, onCounted?: () => void): boolean | Promise<boolean>;
+  update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean>;
   /** The `data` of a user's saved hold, unless it has been settled. Rejects if the store is away and it is not known. */
   findHold(user: string, id: string): Promise<string | undefined>;
   /** A user's saved holds whose ids begin with `prefix`. If the store is away, those that this process knows. */
   findHolds(user: string, prefix: string): Promise<SavedHold[]>;
   /** One for each of `limits`, in order. */
   usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]>;
+  /** The present state of each, for reading at once. It counts units that are leased. Rejects if the store is away. */
+  readShared(owners: readonly SharedOwner[]): Promise<(OwnerState | undefined)[]>;
   /** Erases a user's counters. With no tenant, it erases them in every tenant too. */
   forget(user: User): Promise<void>;
   /** Follows `forget`, once the settings have announced the erasure. Resolves when no other process keeps the use. */

@@ -36,10 +36,12 @@ export class Decider {
   readonly holdContext: HoldContext;
   private readonly parts: Parts;
   private readonly calls: Calls;
+  private readonly hasShadow: boolean;
 
   constructor(policy: Policy, parts: Parts) {
     this.policy = policy;
     this.parts = parts;
+    this.hasShadow = policy.shadow || policy.limits.some(({ shadow }) => shadow);
     const unserved = new UnservedCallers(lengthOf(policy.overhead.period), parts.now);
     this.calls = new Calls(policy, parts.tenantShares, unserved);
     this.holdContext = { ...parts, units: policy.units, unserved };
@@ -73,7 +75,7 @@ export class Decider {
       tenant: isAnonymous ? undefined : caller.tenant,
       renewsOn: caller.renewsOn,
     };
-    return this.charge(this.calls.callOf(resolved, request), caller, request, undefined);
+    return this.charge(resolved, caller, request, undefined);
   }
 
   /** Settings that cannot be read may hold a pause, so the agent does not pass. */
@@ -99,35 +101,47 @@ export class Decider {
     const share = Math.min(shareOf(grant, plan), operator.maxShare);
     const { tenant, renewsOn } = caller;
     const resolved = { user: account.key, holder: holderOf(grant), plan, share, operator, tenant, renewsOn };
-    return this.charge(this.calls.callOf(resolved, request), caller, request, grant);
+    return this.charge(resolved, caller, request, grant);
   }
 
-  private charge(call: Call, caller: Caller, request: Request, grant: CachedGrant | undefined): Decided {
+  private charge(resolved: ResolvedCaller, caller: Caller, request: Request, grant: CachedGrant | undefined): Decided {
+    const call = this.calls.callOf(resolved, request);
     const verdict = this.parts.counters.charge(call);
-    if (verdict instanceof Promise) return this.awaitVerdict(verdict, call, caller, request, grant);
-    return this.onVerdict(verdict, call, caller, request, grant);
+    if (verdict instanceof Promise) return this.awaitVerdict(verdict, call, resolved, caller, request, grant);
+    return this.onVerdict(verdict, call, resolved, caller, request, grant);
   }
 
   /** This is apart from `charge`, where its closure would be allocated even for a verdict that is at hand. */
   private awaitVerdict(
     pending: Promise<StoreVerdict>,
     call: Call,
+    resolved: ResolvedCaller,
     caller: Caller,
     request: Request,
     grant: CachedGrant | undefined,
   ): Decided {
-    return pending.then((verdict) => this.onVerdict(verdict, call, caller, request, grant));
+    return pending.then((verdict) => this.onVerdict(verdict, call, resolved, caller, request, grant));
   }
 
   private onVerdict(
     verdict: StoreVerdict,
     call: Call,
+    resolved: ResolvedCaller,
     caller: Caller,
     request: Request,
     grant?: CachedGrant,
   ): Decision {
     if (this.policy.service.length > 0) this.parts.tenantShares.observe(call, verdict);
     const decision = decisionOf(verdict);
+    if (
+      this.hasShadow &&
+      (decision.allowed || this.policy.shadow) &&
+      !request.isProbe &&
+      caller.address === undefined
+    ) {
+      const counted = this.parts.demand.count(resolved, call, verdict, this.policy.shadow);
+      if (counted) return this.finish(decision, caller, request, grant, counted.call, counted.verdict);
+    }
     return this.finish(decision, caller, request, grant, decision.allowed ? call : undefined, verdict);
   }
 

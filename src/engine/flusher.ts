@@ -3,6 +3,7 @@ import { Mutex } from '../common/mutex.ts';
 import type { Counters } from '../counters/counters.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Account } from '../settings/store.ts';
+import type { PeakWriter } from './demand/peak-writer.ts';
 
 /** A host's way to keep a function running after its response, until the promise has settled. */
 export type WaitUntil = (promise: Promise<void>) => void;
@@ -15,19 +16,21 @@ export class Flusher {
   readonly #waitUntil: WaitUntil;
   readonly #counters: Counters;
   readonly #settings: Settings;
+  readonly #peaks: PeakWriter;
   readonly #flushing = new Mutex();
   /** The flush that has not begun yet. All calls that end before it begins share it. */
   #next: { readonly accounts: Account[]; readonly done: Promise<unknown> } | undefined;
   #hasWarned = false;
   #isClosed = false;
 
-  constructor(waitUntil: WaitUntil, counters: Counters, settings: Settings) {
+  constructor(waitUntil: WaitUntil, counters: Counters, settings: Settings, peaks: PeakWriter) {
     if (typeof waitUntil !== 'function') {
       throw new QuotaError('invalid-options', "createQuotas: waitUntil must be a function, such as Next.js's `after`");
     }
     this.#waitUntil = waitUntil;
     this.#counters = counters;
     this.#settings = settings;
+    this.#peaks = peaks;
   }
 
   /**
@@ -63,6 +66,6 @@ export class Flusher {
   #flushStores(): Promise<unknown> {
     const accounts = this.#next?.accounts ?? [];
     this.#next = undefined;
-    return Promise.allSettled([this.#counters.flush?.(), this.#settings.flush?.(accounts)]);
+    return Promise.allSettled([this.#counters.flush?.(), this.#settings.flush?.(accounts), this.#peaks.flush()]);
   }
 }

@@ -14,11 +14,13 @@ import { HOUR_MS } from '../model/period.ts';
 import { isReservation } from '../model/reservations.ts';
 import type { Change } from '../model/update.ts';
 import type { Amounts } from '../policy/cost.ts';
+import type { DemandCounter } from './demand/counter.ts';
 import type { TenantShares } from './tenant-shares.ts';
 
 export interface LedgerContext {
   readonly counters: Counters;
   readonly tenantShares: TenantShares;
+  readonly demand: DemandCounter;
 }
 
 /** What a hold has been charged under one limit, and where that is counted. */
@@ -119,7 +121,10 @@ export class Ledger {
   correct(totals: Totals | undefined, freeSlots: boolean, context: LedgerContext): Written {
     const now = context.counters.now();
     const changes = this.userChanges(totals, freeSlots, now);
-    const user = changes.length > 0 && context.counters.update('user', this.user, { holder: this.holder, changes });
+    const update = { holder: this.holder, changes };
+    const user =
+      changes.length > 0 &&
+      context.counters.update('user', this.user, update, context.demand.observerOf(this.user, update));
     const shared = totals && this.correctShared(totals, now, context);
     if (!(user instanceof Promise)) return shared;
     return shared ? Promise.all([user, shared]) : user;
@@ -130,7 +135,8 @@ export class Ledger {
     const now = context.counters.now();
     const update = { holder: this.holder, changes: this.userChanges(totals, true, now), closes: id };
     let shared: Written;
-    const counted = await context.counters.update('user', this.user, update, () => {
+    const counted = await context.counters.update('user', this.user, update, (state, at) => {
+      context.demand.observerOf(this.user, update)?.(state, at);
       shared = totals && this.correctShared(totals, context.counters.now(), context);
     });
     await shared;

@@ -26,10 +26,16 @@ import type { AdjustmentControls } from './adjustments/controls.ts';
 import type { Request } from './calls.ts';
 import { type Controls, createControls } from './controls.ts';
 import { Decider } from './decider.ts';
+import { DemandCounter } from './demand/counter.ts';
+import { PeakWriter } from './demand/peak-writer.ts';
+import { demandOf } from './demand/report.ts';
+import type { DemandReports } from './demand/types.ts';
 import { Erasures } from './erasures.ts';
 import { Flusher, type WaitUntil } from './flusher.ts';
 import { Hold } from './hold.ts';
 import { type Loop, loopDetector } from './loops.ts';
+import { operatorsAndService, poolsOf, tenantOwner } from './pools/report.ts';
+import type { PoolReports } from './pools/types.ts';
 import { createProbe } from './probe.ts';
 import { reservationOf } from './reserving.ts';
 import { resumeHold } from './resume.ts';
@@ -78,7 +84,7 @@ export interface QuotaEvents {
   recovery: [server: string];
 }
 
-export interface Quotas extends Controls, AdjustmentControls {
+export interface Quotas extends Controls, DemandReports, PoolReports, AdjustmentControls {
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
@@ -133,9 +139,12 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const counters: Counters = options.counters ?? defaultCounters(settings.checkpoints, now);
   const erasures = new Erasures(counters, settings);
   const renewer = new SlotRenewer(now);
-  const flusher = options.waitUntil === undefined ? undefined : new Flusher(options.waitUntil, counters, settings);
+  const peaks = new PeakWriter(settings, erasures);
+  const demand = new DemandCounter(counters, peaks);
+  const flusher =
+    options.waitUntil === undefined ? undefined : new Flusher(options.waitUntil, counters, settings, peaks);
   const tenantShares = new TenantShares(policy, counters);
-  const parts = { counters, settings, now, renewer, erasures, flusher, checkOpen, tenantShares };
+  const parts = { counters, settings, now, renewer, erasures, flusher, checkOpen, tenantShares, demand };
   const streams = new Streams(settings);
   const events = new EventEmitter<QuotaEvents>();
   const outages = new Map<string, Error>();
@@ -248,6 +257,19 @@ export function createQuotas(options: QuotasOptions): Quotas {
       keyOf(user);
       return settings.history(canonicalUser(user), (Math.floor(now() / HOUR_MS) - hours + 1) * HOUR_MS);
     },
+    async demand(query = {}) {
+      checkOpen();
+      await peaks.flushIfQuick();
+      return demandOf(decider.policy, settings.demand, query, counters.now());
+    },
+    async pools({ tenant } = {}) {
+      checkOpen();
+      const { policy } = decider;
+      const tenants = (tenant === undefined ? [...policy.tenants.keys()] : [tenant]).map((name) =>
+        tenantOwner(policy, name),
+      );
+      return poolsOf(tenant === undefined ? [...operatorsAndService(policy), ...tenants] : tenants, counters, policy);
+    },
     async forget(caller) {
       const user = accountOfCaller(caller);
       keyOf(user);
@@ -282,6 +304,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       streams.close();
       closing ??= Promise.all([renewer.close(), flusher?.close(), erasures.close()])
         .then(() => counters.close())
+        .finally(() => peaks.close())
         .finally(() => settings.close());
       return closing;
     },

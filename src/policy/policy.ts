@@ -10,6 +10,8 @@ export interface Plan {
   /** The policy's own limits are the plan with no name. */
   readonly name: string | undefined;
   readonly limits: readonly Limit[];
+  /** The part of each limit that agents never get. */
+  readonly reserve: BasisPoints;
   /** The share of an agent for which the user has set none. */
   readonly agentShare: BasisPoints;
 }
@@ -59,7 +61,7 @@ export function compilePolicy(input: PolicyInput): Policy {
   const spec = parseOrThrow(policySchema, input, 'policy', 'invalid-policy');
   const plan = (name: string | undefined, written: PolicySpec['plans'][string]): Plan => {
     const { user, reserve = spec.reserve, agentShare = spec.agentShare } = written;
-    return { name, limits: withReserve(user, reserve), agentShare };
+    return { name, limits: withReserve(user, reserve), reserve, agentShare };
   };
   const defaultPlan = plan(undefined, spec);
   const plans = mapOf(spec.plans, plan);

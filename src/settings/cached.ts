@@ -5,6 +5,7 @@ import { type Erasure, erasureOf } from '../policy/erasure.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { AccountCache } from './account-cache.ts';
 import { CachedAccount, sumByHour } from './cached-account.ts';
+import type { DemandStore } from './demand/store.ts';
 import { HistoryWriter } from './history-writer.ts';
 import { Poller } from './poller.ts';
 import type { Settings, Watcher } from './settings.ts';
@@ -24,6 +25,10 @@ export interface CachedSettingsOptions {
 /** Settings in a store, with the accounts in use cached in memory. While the store fails, cached settings apply. */
 export class CachedSettings implements Settings {
   readonly durable = true;
+  readonly demand: DemandStore = {
+    record: (peaks) => this.#whileUp('saved', () => this.#store.demand.record(peaks)),
+    highest: (query) => this.#whileUp('read', () => this.#store.demand.highest(query)),
+  };
   readonly #store: SettingsStore;
   readonly #now: () => number;
   readonly #onHealth: CachedSettingsOptions['onHealth'];
@@ -136,6 +141,12 @@ export class CachedSettings implements Settings {
     await within(WRITE_MS, 'saved', this.#historyWriter.close()).catch((error) => this.#report(error));
     this.#cache.clear();
     await this.#store.close();
+  }
+
+  /** Work that waits for a silent store would pile up. */
+  async #whileUp<T>(verb: string, work: () => Promise<T>): Promise<T> {
+    if (this.#failing) throw unavailable(verb);
+    return within(WRITE_MS, verb, work());
   }
 
   #visitNow(account: Account): CachedAccount | Promise<CachedAccount> {

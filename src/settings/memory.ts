@@ -1,6 +1,7 @@
 import { erasureOf } from '../policy/erasure.ts';
 import { AccountCache } from './account-cache.ts';
 import { CachedAccount } from './cached-account.ts';
+import { MemoryDemand } from './demand/memory.ts';
 import { RETENTION_MS } from './new-grants.ts';
 import type { Settings } from './settings.ts';
 import type { Account, Change } from './store.ts';
@@ -16,6 +17,7 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
   /** The choices that an account has made in its tenant, by `subjectOf`. It inherits all others. */
   const ownChoices = new WeakMap<CachedAccount, Set<string>>();
   let hasTenants = false;
+  const demand = new MemoryDemand(now);
   const cache = new AccountCache({
     now,
     isIdle: (cached) =>
@@ -47,6 +49,7 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
 
   return {
     durable: false,
+    demand,
     keepFor(windowMs) {
       idleMs = Math.max(idleMs, windowMs);
     },
@@ -66,9 +69,13 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
     },
     async forget(account) {
       for (const cached of [...cache.all()].filter(erasureOf(account))) cache.delete(cached);
+      demand.erase(erasureOf(account));
     },
     watch: (listener) => cache.watch(listener),
-    close: async () => cache.clear(),
+    async close() {
+      cache.clear();
+      demand.clear();
+    },
   };
 }
 

@@ -1,5 +1,6 @@
 import type { BasisPoints } from '../model/limit.ts';
 import type { Erasure } from '../policy/erasure.ts';
+import type { DemandStore } from './demand/store.ts';
 
 /** The owner of some settings: a user, in a tenant or in none. */
 export interface Account {
@@ -82,6 +83,7 @@ export interface Report extends Origin, LastCall {
 
 /** Durable storage for settings. `CachedSettings` sits in front, so a call by a cached account uses none of this. */
 export interface SettingsStore {
+  readonly demand: DemandStore;
   /**
    * An account in a tenant inherits each choice that it has not made itself from the same user with no tenant, so
    * that turning tenants on drops nothing.

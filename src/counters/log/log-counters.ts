@@ -2,12 +2,21 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { QuotaError } from '../../common/errors.ts';
 import { isLongLived } from '../../model/applied-limit.ts';
 import type { Limit } from '../../model/limit.ts';
-import type { SavedHold } from '../../model/owner-state.ts';
+import type { OwnerState, SavedHold } from '../../model/owner-state.ts';
 import { findHold, findHolds, type Update } from '../../model/update.ts';
 import { type PoolUse, useOf } from '../../model/use.ts';
 import { type User, userKey } from '../../policy/caller.ts';
 import { coversKey, type Erasure, erasureOf } from '../../policy/erasure.ts';
-import { type Call, type Counters, type Host, NOTICE_DELAY_MS, type StoreVerdict, type Table } from '../counters.ts';
+import {
+  type Call,
+  type Counters,
+  type Host,
+  NOTICE_DELAY_MS,
+  type OnCounted,
+  type SharedOwner,
+  type StoreVerdict,
+  type Table,
+} from '../counters.ts';
 import { digestOf, Nonces } from '../nonces.ts';
 import { Backups } from './backups.ts';
 import { Charger } from './charger.ts';
@@ -91,7 +100,7 @@ export class LogCounters implements Counters {
     return this.#charger.charge(call);
   }
 
-  update(table: Table, owner: string, update: Update, onCounted?: () => void): Promise<boolean> {
+  update(table: Table, owner: string, update: Update, onCounted?: OnCounted): Promise<boolean> {
     const replica = this.#replicas.open(table, owner);
     // The holder's next call may fit now, so it must queue behind this update.
     replica.refusals?.delete(update.holder);
@@ -117,6 +126,14 @@ export class LogCounters implements Counters {
     const replica = this.#replicas.open('user', user);
     if (!(await replica.sync())) await this.ready();
     return limits.map((limit) => useOf(replica.latest, limit, this.now()));
+  }
+
+  async readShared(owners: readonly SharedOwner[]): Promise<OwnerState[]> {
+    const replicas = owners.map(({ table, owner }) => this.#replicas.open(table, owner));
+    const answered = await Promise.all(replicas.map((replica) => replica.sync()));
+    if (answered.every(Boolean)) return replicas.map(({ latest }) => latest);
+    await this.ready();
+    throw this.#unavailable('the shared limits could not be read');
   }
 
   async forget(user: User): Promise<void> {

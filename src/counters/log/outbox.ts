@@ -48,7 +48,7 @@ export function merged(steps: readonly UpdateStep[], draft: OwnerState, now: num
       continue;
     }
     if (!step.countedLocally) continue;
-    step.onCounted?.();
+    step.onCounted?.(draft, now);
     const sums = byHolder.get(holder) ?? new Map<string, Change>();
     byHolder.set(holder, sums);
     for (const { limit, expiresAt, units } of changes) {

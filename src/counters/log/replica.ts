@@ -266,7 +266,7 @@ export class Replica {
     const outcome = applyRecord(state, record, at);
     this.context.onRecord(this, record, poolsBefore, at);
     if (step instanceof UpdateStep) {
-      if (outcome) step.onCounted?.();
+      if (outcome) step.onCounted?.(state, at);
       step.answer(outcome as boolean);
     } else if (step.abandonedRecord !== undefined) {
       // Its caller has been answered from the draft, and what that answer took is in the queue. So this must not count.

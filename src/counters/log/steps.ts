@@ -8,7 +8,7 @@ import type { Holder, OwnerState } from '../../model/owner-state.ts';
 import type { ChargeRecord, JudgedRecord, LeaseRecord, Outcome, UpdateRecord } from '../../model/record.ts';
 import type { Refusals } from '../../model/transaction.ts';
 import type { Change, Update } from '../../model/update.ts';
-import { type SharedLimit, type StoreVerdict, userUnitsOf } from '../counters.ts';
+import { type OnCounted, type SharedLimit, type StoreVerdict, userUnitsOf } from '../counters.ts';
 
 export type Step = JudgedStep | UpdateStep | ReadStep;
 
@@ -120,12 +120,12 @@ export class LeaseStep extends JudgedStep<LeaseRecord> {
 export class UpdateStep implements UpdateRecord {
   readonly kind = 'update';
   readonly update: Update;
-  readonly onCounted: (() => void) | undefined;
+  readonly onCounted: OnCounted | undefined;
   /** Whether it counted in the draft. */
   countedLocally = true;
   private done: ((counted: boolean) => void) | undefined;
 
-  constructor(update: Update, done?: UpdateStep['done'], onCounted?: () => void) {
+  constructor(update: Update, done?: UpdateStep['done'], onCounted?: OnCounted) {
     this.onCounted = onCounted;
     this.update = update;
     this.done = done;

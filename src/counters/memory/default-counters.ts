@@ -3,12 +3,20 @@ import type { Checkpoints } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { Mutex } from '../../common/mutex.ts';
 import type { Limit } from '../../model/limit.ts';
-import type { SavedHold } from '../../model/owner-state.ts';
+import type { OwnerState, SavedHold } from '../../model/owner-state.ts';
 import type { Update } from '../../model/update.ts';
 import type { PoolUse } from '../../model/use.ts';
 import type { User } from '../../policy/caller.ts';
 import { type Erasure, erasureOf } from '../../policy/erasure.ts';
-import { type Call, type Counters, NOTICE_DELAY_MS, type StoreVerdict, type Table } from '../counters.ts';
+import {
+  type Call,
+  type Counters,
+  NOTICE_DELAY_MS,
+  type OnCounted,
+  type SharedOwner,
+  type StoreVerdict,
+  type Table,
+} from '../counters.ts';
 import { embeddedCounters } from './embedded-counters.ts';
 import { MemoryCounters } from './memory-counters.ts';
 import { Saver } from './saver.ts';
@@ -53,7 +61,7 @@ class OnDemandCounters implements Counters {
   }
 
   /** An update follows a charge or `findHold`, so the counters are open unless another process has taken them over. */
-  update(table: Table, owner: string, update: Update, onCounted?: () => void): boolean | Promise<boolean> {
+  update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean> {
     return this.#counters?.update(table, owner, update, onCounted) ?? false;
   }
 
@@ -73,8 +81,17 @@ class OnDemandCounters implements Counters {
     await this.#locking.idle();
     if (this.#counters) return this.#counters.usage(user, limits);
     return this.#withSaved(async (saver, counters) => {
-      await saver.recall(user);
+      await saver.recall([{ table: 'user', owner: user }]);
       return counters.usage(user, limits);
+    });
+  }
+
+  async readShared(owners: readonly SharedOwner[]): Promise<(OwnerState | undefined)[]> {
+    await this.#locking.idle();
+    if (this.#counters) return this.#counters.readShared(owners);
+    return this.#withSaved(async (saver, counters) => {
+      await saver.recall(owners);
+      return counters.readShared(owners);
     });
   }
 

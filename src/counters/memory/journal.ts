@@ -63,14 +63,15 @@ export class Journal {
     }
   }
 
-  /** A key's latest entry. Another process may be writing meanwhile. */
-  async find(key: string): Promise<Entry | undefined> {
-    const text = JSON.stringify(key);
-    for await (const page of this.#pagesWith(({ data }) => data.includes(text))) {
-      const entry = entriesOf(page).findLast(([other]) => other === key);
-      if (entry) return entry;
+  /** The latest entry of each key that has one. Another process may be writing meanwhile. */
+  async find(keys: readonly string[]): Promise<Entry[]> {
+    const missing = new Map(keys.map((key) => [key, JSON.stringify(key)]));
+    const found: Entry[] = [];
+    for await (const page of this.#pagesWith(({ data }) => [...missing.values()].some((text) => data.includes(text)))) {
+      for (const entry of entriesOf(page).toReversed()) if (missing.delete(entry[0])) found.push(entry);
+      if (missing.size === 0) break;
     }
-    return undefined;
+    return found;
   }
 
   /** Reads `entries` a page at a time, as the pages are stored. Only one call may be under way. */

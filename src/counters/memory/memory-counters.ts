@@ -1,7 +1,7 @@
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/explain.ts';
 import type { Limit } from '../../model/limit.ts';
-import { AGENTS, type SavedHold } from '../../model/owner-state.ts';
+import { AGENTS, type OwnerState, type SavedHold } from '../../model/owner-state.ts';
 import { SharedPool } from '../../model/shared-pool.ts';
 import { charge, isAdmitted, NOT_COUNTED, openPool, roomNeeded } from '../../model/transaction.ts';
 import { applyUpdate, findHold, findHolds, type Update } from '../../model/update.ts';
@@ -12,7 +12,9 @@ import { cautiousClock } from '../cautious-clock.ts';
 import {
   type Call,
   type Counters,
+  type OnCounted,
   type SharedLimit,
+  type SharedOwner,
   sharedViolation,
   type Table,
   tenantInBudget,
@@ -91,9 +93,11 @@ export class MemoryCounters implements Counters {
     return withSharedReading(explain(user, call, limits, refusals, violations, now), call, pools);
   }
 
-  update(table: Table, owner: string, update: Update, onCounted?: () => void): boolean | Promise<boolean> {
-    const counted = applyUpdate(this.tables[table].open(owner), update, this.now());
-    if (counted) onCounted?.();
+  update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean> {
+    const state = this.tables[table].open(owner);
+    const now = this.now();
+    const counted = applyUpdate(state, update, now);
+    if (counted) onCounted?.(state, now);
     return counted;
   }
 
@@ -112,6 +116,11 @@ export class MemoryCounters implements Counters {
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     await this.ready();
     return limits.map((limit) => useOf(this.tables.user.find(user), limit, this.now()));
+  }
+
+  async readShared(owners: readonly SharedOwner[]): Promise<(OwnerState | undefined)[]> {
+    await this.ready();
+    return owners.map(({ table, owner }) => this.tables[table].find(owner));
   }
 
   forget(user: User): Promise<void> {

@@ -37,10 +37,10 @@ export class Saver {
     for (const table of Object.values(this.#tables)) table.unsaved = [];
   }
 
-  /** Fills in one user alone, from a journal that another process may be writing. */
-  async recall(user: string): Promise<void> {
-    const entry = await this.#journal.find(entryKey('user', user));
-    if (entry) restore(this.#tables, entry);
+  /** Fills in these owners alone, from a journal that another process may be writing. */
+  async recall(owners: readonly { readonly table: Table; readonly owner: string }[]): Promise<void> {
+    const keys = owners.map(({ table, owner }) => entryKey(table, owner));
+    for (const entry of await this.#journal.find(keys)) restore(this.#tables, entry);
   }
 
   /** What it fails to save is left for the next call. Only one call may be under way. */

@@ -19,6 +19,7 @@ export function keepPruned(database: Database, now: () => number): () => Promise
     () => pruneRows(database, 'checkpoints', 'owner_key', 'expires_at', now()),
     () => pruneRows(database, 'changes', 'number', 'expires_at', now()),
     () => pruneRows(database, 'calls', 'account_key, agent_key, hour', 'hour', now() - RETENTION_MS - HOUR_MS),
+    () => pruneRows(database, 'demand', 'limit_key, account_key', 'expires_at', now()),
     () => pruneGrants(database, now()),
   ];
   let stopped = false;
@@ -46,7 +47,7 @@ export function keepPruned(database: Database, now: () => number): () => Promise
 /** Deletes one batch of expired rows. Returns whether there were any. */
 async function pruneRows(
   database: Database,
-  table: 'checkpoints' | 'changes' | 'calls',
+  table: 'checkpoints' | 'changes' | 'calls' | 'demand',
   key: string,
   time: 'expires_at' | 'hour',
   until: number,

@@ -3,6 +3,7 @@ import type { Account, Calls, Change, SettingsStore } from '../store.ts';
 import { type AccountRows, lockOf, newGrantRow, readAccounts, writeGrants } from './accounts.ts';
 import { append, ChangeLog } from './change-log.ts';
 import type { Database } from './database.ts';
+import { DEMAND_LOCK, demandIn } from './demand/store.ts';
 import { createLoader } from './loader.ts';
 import { keepPruned } from './prune.ts';
 import { record } from './record.ts';
@@ -13,6 +14,7 @@ export async function openStore(database: Database, now: () => number): Promise<
   const log = await ChangeLog.follow(database);
   const stopPruning = keepPruned(database, now);
   return {
+    demand: demandIn(database, log),
     load: createLoader(database.read),
     loadGrants: async (account, agents) =>
       (await readAccounts(database.read, [account], () => agents))[0]?.grants ?? [],
@@ -32,7 +34,8 @@ export async function openStore(database: Database, now: () => number): Promise<
       });
     },
     history: (account, since) => history(database.read, account, since),
-    forget: (account) => database.write([lockOf(account)], (queries) => forget(queries, log, account, now())),
+    forget: (account) =>
+      database.write([lockOf(account), DEMAND_LOCK], (queries) => forget(queries, log, account, now())),
     async purge() {
       // Counters that have expired can no longer be read, and so were not erased, but they still have ids.
       await database.write(['checkpoints'], (queries) =>
@@ -95,6 +98,7 @@ async function forget(queries: Queries, log: ChangeLog, account: Account, now: n
       : sql<boolean>`account_key = ${accountKey(account)}`;
   const keys = sql<string>`(select account_key from ${sql.table('grants')} where ${ofErased})`;
   await queries.deleteFrom('calls').where('account_key', 'in', keys).execute();
-  for (const table of ['defaults', 'grants'] as const) await queries.deleteFrom(table).where(ofErased).execute();
+  for (const table of ['defaults', 'grants', 'demand'] as const)
+    await queries.deleteFrom(table).where(ofErased).execute();
   await log.erase(queries, account, ofErased, now);
 }

@@ -1,7 +1,29 @@
-/** The tables of what callers wanted in shadow mode. */
-export type DemandTables = Record<never, never>;
+import { KEPT_DAYS } from '../../demand/store.ts';
+import type { AccountColumns } from '../tables.ts';
+
+export type DayColumn = `day_${number}`;
+
+/**
+ * The table of what callers wanted in shadow mode. It has one row for each limit and user, with a column for each day
+ * that is kept, so that a month of 100,000 users is read from 100,000 rows and not three million. See store.ts.
+ */
+export interface DemandTables {
+  demand: AccountColumns & { limit_key: string; expires_at: number } & Record<DayColumn, number>;
+}
+
+/** The columns are used in turn, so a day takes over the column of the day five weeks before. */
+export const columnOf = (day: number): DayColumn => `day_${day % KEPT_DAYS}`;
 
 /** A part of the migration to format 3. */
-export function createDemandTables(_prefix: string, _dialect: 'sqlite' | 'postgres'): string[] {
-  return [];
+export function createDemandTables(p: string, dialect: 'sqlite' | 'postgres'): string[] {
+  const days = Array.from({ length: KEPT_DAYS }, (_, day) => `${columnOf(day)} bigint not null default 0`);
+  // Both are for reading a limit's rows in the order of their keys.
+  const [collation, layout] = dialect === 'sqlite' ? ['', 'without rowid'] : ['collate "C"', ''];
+  return [
+    `create table ${p}demand (
+      limit_key text not null, account_key text ${collation} not null, user_id text not null, tenant_id text,
+      expires_at double precision not null, ${days.join(', ')},
+      primary key (limit_key, account_key)) ${layout}`,
+    `create index ${p}demand_expiry on ${p}demand (expires_at)`,
+  ];
 }
