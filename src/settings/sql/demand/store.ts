@@ -18,6 +18,12 @@ const SIZE_BITS = 40n;
 /** SQLite reads on the event loop, so it reads a few milliseconds' worth of rows at a time. */
 const USERS_PER_READ = 5000;
 
+/** Some users' peaks, with commas between, and the key of the last user that was read. Null stands for none. */
+interface Page {
+  readonly sizes: string | null;
+  readonly last: string | null;
+}
+
 const startOf = (day: number): bigint => BigInt(day) << SIZE_BITS;
 
 export function demandIn(database: Database, log: ChangeLog): DemandStore {
@@ -54,26 +60,14 @@ export function demandIn(database: Database, log: ChangeLog): DemandStore {
   }
 
   /** The sizes come as one text, since a driver takes longer over a row than the database does. */
-  async function readAfter(
-    accountKey: string,
-    query: PeakQuery,
-  ): Promise<{ last: string | null; sizes: string | null }> {
-    const { key, tenant } = query;
-    const size =
-      tenant === undefined
-        ? highestOf(query)
-        : sql`case when tenant_id = ${escaped(tenant)} then ${highestOf(query)} end`;
-    const page = database.read
-      .selectFrom('demand')
-      .select(['account_key', size.as('size')])
-      .where('limit_key', '=', keyOf(key))
-      .where('account_key', '>', accountKey)
-      .orderBy('account_key')
-      .limit(USERS_PER_READ);
-    return database.read
-      .selectFrom(page.as('page'))
-      .select([sql<string>`max(account_key)`.as('last'), sql<string>`string_agg(cast(size as text), ',')`.as('sizes')])
-      .executeTakeFirstOrThrow();
+  async function readAfter(accountKey: string, query: PeakQuery): Promise<Page> {
+    const isWanted = query.tenant === undefined ? sql`true` : sql`tenant_id = ${escaped(query.tenant)}`;
+    const users = sql`select account_key, case when ${isWanted} then ${highestOf(query)} end as size
+      from ${sql.table('demand')} where limit_key = ${keyOf(query.key)} and account_key > ${accountKey}
+      order by account_key limit ${sql.lit(USERS_PER_READ)}`;
+    const page = sql<Page>`select max(account_key) as last, string_agg(cast(size as text), ',') as sizes
+      from (${users}) as users`;
+    return (await page.execute(database.read)).rows[0] as Page;
   }
 
   return {
