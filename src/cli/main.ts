@@ -4,10 +4,10 @@ import { Command, InvalidArgumentError, Option } from 'commander';
 import { QuotaError } from '../common/errors.ts';
 import { ConfigError } from '../config/error.ts';
 import { loadConfig } from '../config/load.ts';
-import { SupportError } from './admin-backend.ts';
+import { SupportError } from './support/admin-backend.ts';
 import { describeConfig } from './check.ts';
 import { init } from './init.ts';
-import type { SupportOptions } from './support.ts';
+import { addSupportCommands } from './support/commands.ts';
 
 interface FileOptions {
   readonly config: string;
@@ -76,37 +76,7 @@ program
     console.log(JSON.stringify(configJsonSchema(), null, 2));
   });
 
-supportCommand('usage <user>', "print a user's limits, agents and use")
-  .option('--plan <name>', "the user's plan (default: that of their agents' last call)")
-  .action(async (user: string, options: SupportOptions) => (await import('./support.ts')).usage(user, options));
-
-supportCommand('share <user> <agent> <share>', 'set the share of an agent, such as 25%, or "default"').action(
-  async (user: string, agent: string, share: string, options: SupportOptions) =>
-    (await import('./support.ts')).share(user, agent, share, options),
-);
-
-supportCommand('pause <user> <agent>', "refuse an agent's calls for a user").action(
-  async (user: string, agent: string, options: SupportOptions) =>
-    (await import('./support.ts')).setPaused(user, agent, true, options),
-);
-
-supportCommand('resume <user> <agent>', 'end a pause').action(
-  async (user: string, agent: string, options: SupportOptions) =>
-    (await import('./support.ts')).setPaused(user, agent, false, options),
-);
-
-supportCommand('forget <user>', "erase a user's settings, history and counters")
-  .option('--yes', 'confirm it, since it cannot be undone')
-  .action(async (user: string, options: SupportOptions) => (await import('./support.ts')).forget(user, options));
-
-function supportCommand(nameAndArguments: string, summary: string): Command {
-  return program
-    .command(nameAndArguments)
-    .description(summary)
-    .addOption(configOption)
-    .option('--tenant <id>', "the user's tenant")
-    .option('--json', 'print JSON');
-}
+addSupportCommands(program, configOption);
 
 function parseSeconds(text: string): number {
   const seconds = Number(text);
@@ -118,6 +88,7 @@ try {
   await program.parseAsync();
 } catch (error) {
   // Anything else is a bug, for which the stack trace is wanted.
-  if (!(error instanceof ConfigError || error instanceof QuotaError || error instanceof SupportError)) throw error;
-  program.error(error.message);
+  const expected = [ConfigError, QuotaError, SupportError, InvalidArgumentError];
+  if (!expected.some((kind) => error instanceof kind)) throw error;
+  program.error((error as Error).message);
 }

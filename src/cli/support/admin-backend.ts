@@ -1,4 +1,4 @@
-import type { OperationName, ReplyOf, RequestOf } from '../admin/operations.ts';
+import type { OperationName, ReplyOf, RequestOf } from '../../admin/operations.ts';
 
 /** Runs one of the decision API's operations: through a running gateway, or on stores that this process has opened. */
 export type AdminBackend = <Name extends OperationName>(name: Name, body: RequestOf<Name>) => Promise<ReplyOf<Name>>;

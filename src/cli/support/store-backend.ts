@@ -1,9 +1,9 @@
 import { existsSync } from 'node:fs';
 import { pino } from 'pino';
-import { OPERATIONS, type OperationName, type ReplyOf } from '../admin/operations.ts';
-import { ApiError } from '../admin/problem.ts';
-import { type Config, settingsKind } from '../gateway/config.ts';
-import { openQuotas } from '../gateway/stores.ts';
+import { OPERATIONS, type OperationName, type ReplyOf } from '../../admin/operations.ts';
+import { ApiError } from '../../admin/problem.ts';
+import { type Config, settingsKind } from '../../gateway/config.ts';
+import { openQuotas } from '../../gateway/stores.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 
 /**

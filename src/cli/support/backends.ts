@@ -1,7 +1,5 @@
-import { loadConfig } from '../config/load.ts';
+import { loadConfig } from '../../config/load.ts';
 import type { AdminBackend } from './admin-backend.ts';
-import { gatewayBackend, NoGateway } from './gateway-backend.ts';
-import { withStores } from './store-backend.ts';
 
 /**
  * Runs `work` through the running gateway if counters or settings live in its memory and its admin API can be reached.
@@ -9,6 +7,9 @@ import { withStores } from './store-backend.ts';
  */
 export async function withBackend<T>(file: string, work: (backend: AdminBackend) => Promise<T>): Promise<T> {
   const config = await loadConfig(file);
+  // These load the engine, which other commands do without.
+  const { gatewayBackend, NoGateway } = await import('./gateway-backend.ts');
+  const { withStores } = await import('./store-backend.ts');
   const { admin, counters, settings } = config;
   const livesInGateway = counters === 'embedded' || settings === 'memory';
   if (!livesInGateway || !admin?.secret || !admin.listen?.port) {

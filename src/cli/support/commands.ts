@@ -1,0 +1,115 @@
+import { userInfo } from 'node:os';
+import { Argument, type Command, Option } from 'commander';
+import { IDS_BY } from '../../engine/reports/export.ts';
+import type { Subject } from '../../policy/adjustment.ts';
+import * as adjustments from './adjustments.ts';
+import { parseAmount, parseCount, parseLimit, parseOnce, timeParser } from './arguments.ts';
+import type { ChangeOptions } from './output.ts';
+import * as reports from './reports.ts';
+import * as users from './users.ts';
+
+const ID_HELP = {
+  user: 'a user',
+  tenant: "a tenant, or the user's tenant",
+  operator: 'an operator',
+  agent: "an agent's client id",
+} satisfies Record<keyof Subject, string>;
+
+type IdName = keyof typeof ID_HELP;
+
+const TARGET: readonly IdName[] = ['user', 'tenant', 'operator'];
+const ANY_ID: readonly IdName[] = [...TARGET, 'agent'];
+
+/** Adds the commands that read and change a gateway's quotas. */
+export function addSupportCommands(program: Command, configOption: Option): void {
+  function command(usage: string, summary: string, ids: readonly IdName[] = ['tenant']): Command {
+    const added = program.command(usage).description(summary).addOption(configOption);
+    for (const id of ids) added.option(`--${id} <id>`, ID_HELP[id], parseOnce);
+    return added.option('--json', 'print JSON');
+  }
+
+  function change(usage: string, summary: string, ids?: readonly IdName[]): Command {
+    return command(usage, summary, ids).option('--by <name>', 'who makes the change, for the audit log', osUser());
+  }
+
+  program.commandsGroup('Look at use:');
+
+  command('top', 'print who is heaviest now, loops, and how full the shared pools are').action(reports.top);
+
+  command('usage <user>', "print a user's limits, agents and use").addOption(planOption()).action(users.usage);
+
+  withRange(command('report', 'rank use over a range of time, or export it', ANY_ID), '30d')
+    .addOption(new Option('--by <what>', 'what each row is').choices([...Object.keys(IDS_BY), 'time']).default('user'))
+    .option('--sort <column>', 'calls (the default), allowed, refused, money or a unit')
+    .option('--limit <n>', 'the most rows to print (default: all)', parseCount)
+    .addOption(new Option('--csv', 'print CSV').conflicts('json'))
+    .action(reports.report);
+
+  withRange(command('demand', 'print what users wanted of the limits in shadow mode'), '7d')
+    .option('--plan <name>', "only this plan's limits")
+    .option('--size <amount>', "a size to try, such as '500 requests' or '$20'", parseAmount)
+    .action(reports.demand);
+
+  command('adjustments', 'list the overrides, top-ups and blocks in force', ANY_ID)
+    .option('--limit <n>', 'the most rows to print', parseCount, 100)
+    .action(adjustments.adjustments);
+
+  command('changes', 'list who changed what', ANY_ID)
+    .option('--limit <n>', 'the most rows to print', parseCount, 100)
+    .option('--before <n>', 'the next page, as the last one says', parseCount)
+    .action(adjustments.changes);
+
+  program.commandsGroup('Make a change:');
+
+  change('override', 'give a user, tenant or operator another plan or other limits', TARGET)
+    .option('--plan <name>', 'the plan')
+    .option(
+      '--limit <limit>',
+      "such as '500 requests/1m', '$50/month' or '4 concurrent'; repeat it for more",
+      (text, earlier: object[] = []) => [...earlier, parseLimit(text)],
+    )
+    .option('--until <time>', 'such as 7d or 2027-01-31 (default: until it is cleared)', timeParser(1))
+    .addOption(new Option('--clear', 'end the override').conflicts(['plan', 'limit', 'until']))
+    .action(adjustments.override);
+
+  change('top-up', 'add to budgets, for the present period', TARGET)
+    // It is optional only so that an amount which the shell has removed gets an error that says so.
+    .addArgument(new Argument('[amount...]', "such as '$5', in single quotes, or 500k tokens"))
+    .usage('[options] <amount>')
+    .option('--id <id>', "such as a payment's id; a top-up is made once for each", parseOnce)
+    .addOption(planOption())
+    .action((words: string[], options: adjustments.TopUpOptions) => adjustments.topUp(parseAmount(words.join(' ')), options));
+
+  change('block', 'refuse every call of a client id, operator, user or tenant', ANY_ID).action((options: ChangeOptions) =>
+    adjustments.setBlocked(true, options),
+  );
+  change('unblock', 'end a block', ANY_ID).action((options: ChangeOptions) => adjustments.setBlocked(false, options));
+
+  change('share <user> <agent> <share>', 'set the share of an agent, such as 25%, or "default"').action(users.share);
+  change('pause <user> <agent>', "refuse an agent's calls for a user").action(users.pause);
+  change('resume <user> <agent>', 'end a pause').action(users.resume);
+  change('revoke <user> <agent>', "take an agent off a user's list, until it calls again").action(users.revoke);
+
+  command('forget <user>', "erase a user's settings, history and counters")
+    .option('--yes', 'confirm it, since it cannot be undone')
+    .action(users.forget);
+}
+
+function planOption(): Option {
+  return new Option('--plan <name>', "the user's plan (default: that of their agents' last call)");
+}
+
+function withRange(command: Command, usualLength: string): Command {
+  return command
+    .option('--from <time>', `a UTC date such as 2027-01-01, or how long ago (default: ${usualLength})`, timeParser(-1))
+    .option('--to <time>', 'the first moment that is left out (default: now)', timeParser(-1));
+}
+
+function osUser(): string {
+  try {
+    return userInfo().username;
+  } catch {
+    // A container may run as a user id that has no name.
+    return `uid ${process.getuid?.()}`;
+  }
+}
