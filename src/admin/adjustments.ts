@@ -1,7 +1,7 @@
 import type { Subject, WrittenLimits } from '../policy/adjustment.ts';
+import type { Amounts } from '../policy/cost.ts';
 import type { Money } from '../policy/money.ts';
 import type { BlockTarget, Target } from '../policy/target.ts';
-import type { Amounts } from '../policy/cost.ts';
 import { change, operation } from './operation.ts';
 import * as replies from './replies/index.ts';
 import * as requests from './requests.ts';
@@ -21,7 +21,8 @@ export const ADJUSTMENT_OPERATIONS = {
     'Add to the budgets of a user, tenant or operator, for the present period',
     requests.topUpRequest,
     replies.topUpReply,
-    ({ amounts, id, by, ...target }, { quotas }) => quotas.topUp(target as Target, amounts as Amounts | Money, { id, by }),
+    ({ amounts, id, by, ...target }, { quotas }) =>
+      quotas.topUp(target as Target, amounts as Amounts | Money, { id, by }),
   ),
   block: change(
     'Refuse every call of a client id, operator, user or tenant',
@@ -49,5 +50,7 @@ export const ADJUSTMENT_OPERATIONS = {
 
 /** A tenant alone finds its users' entries as well as its own. */
 function filterOf(ids: Subject): { readonly target: BlockTarget } | { readonly tenant: string | undefined } {
-  return (ids.user ?? ids.agent ?? ids.operator) === undefined ? { tenant: ids.tenant } : { target: ids as BlockTarget };
+  return (ids.user ?? ids.agent ?? ids.operator) === undefined
+    ? { tenant: ids.tenant }
+    : { target: ids as BlockTarget };
 }

@@ -5,9 +5,9 @@ import type { Allowed, Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
 import { formatPercent } from '../policy/values.ts';
 import { ADJUSTMENT_OPERATIONS } from './adjustments.ts';
-import { REPORT_OPERATIONS } from './reports.ts';
 import { type Context, change, operation, readCounters } from './operation.ts';
 import * as replies from './replies/index.ts';
+import { REPORT_OPERATIONS } from './reports.ts';
 import * as requests from './requests.ts';
 
 const DEFAULT_LIFETIME_MS = 300_000;

@@ -12,8 +12,11 @@ export const REPORT_OPERATIONS = {
     async (options, { quotas }) => ({ rows: await quotas.report(options) }),
   ),
   'report.csv': {
-    ...operation('The report as a file for a spreadsheet', requests.reportRequest, z.string(), async (options, { quotas }) =>
-      exportReport(await quotas.report(options), options.by, 'csv'),
+    ...operation(
+      'The report as a file for a spreadsheet',
+      requests.reportRequest,
+      z.string(),
+      async (options, { quotas }) => exportReport(await quotas.report(options), options.by, 'csv'),
     ),
     textType: 'text/csv; charset=utf-8',
   },

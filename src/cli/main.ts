@@ -4,9 +4,9 @@ import { Command, InvalidArgumentError, Option } from 'commander';
 import { QuotaError } from '../common/errors.ts';
 import { ConfigError } from '../config/error.ts';
 import { loadConfig } from '../config/load.ts';
-import { SupportError } from './support/admin-backend.ts';
 import { describeConfig } from './check.ts';
 import { init } from './init.ts';
+import { SupportError } from './support/admin-backend.ts';
 import { addSupportCommands } from './support/commands.ts';
 
 interface FileOptions {

@@ -30,4 +30,3 @@ export const closeReply = z.object({
     .boolean()
     .describe('False if the hold was already settled or released, or is too old. Then nothing changed.'),
 });
-

@@ -7,14 +7,17 @@ export const reason = z.enum(['exhausted', 'too-costly', 'paused', 'pending', 'd
 export const scope = z.enum(['grant', 'agents', 'user', 'operator', 'tenant', 'service']);
 export const time = z.number().describe('Unix milliseconds.');
 export const unit = z.string().describe('Money has the unit microusd: millionths of a US dollar.');
-export const amounts = z.record(z.string(), units).describe('By unit. Money is in microusd: millionths of a US dollar.');
+export const amounts = z
+  .record(z.string(), units)
+  .describe('By unit. Money is in microusd: millionths of a US dollar.');
 
 /** Whom a row concerns. */
-export const ids = z.object({ tenant: z.string(), user: z.string(), agent: z.string(), operator: z.string() }).partial();
+export const ids = z
+  .object({ tenant: z.string(), user: z.string(), agent: z.string(), operator: z.string() })
+  .partial();
 
 export const period = z.union([
   z.object({ kind: z.literal('rolling'), perMs: units, aligned: z.boolean() }),
   z.object({ kind: z.literal('calendar'), resets: z.enum(RESETS), timeZone: z.string() }),
   z.object({ kind: z.literal('concurrent'), perMs: units }),
 ]);
-

@@ -60,4 +60,3 @@ export const usageReply = z.object({
   topUps: z.array(topUp).readonly().optional().describe('The top-ups that `limits` include.'),
   block: block.optional().describe("The block of the user, or of the user's tenant."),
 });
-

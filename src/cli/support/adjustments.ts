@@ -2,8 +2,8 @@ import type { Subject } from '../../policy/adjustment.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 import type { Amount } from './arguments.ts';
 import { withBackend } from './backends.ts';
-import { describeAmounts, describeTerms } from './terms.ts';
 import { type ChangeOptions, formatTime, idsOf, nameOf, print, type SupportOptions, tableOr } from './output.ts';
+import { describeAmounts, describeTerms } from './terms.ts';
 import { describeLimits } from './usage-table.ts';
 
 /** A change names its target with these, and never with `agent` unless it is a block. */
@@ -21,7 +21,9 @@ export async function override(options: OverrideOptions): Promise<void> {
   const target = targetOf(options);
   if (!clear && plan === undefined && !limits) throw new SupportError('Give --plan, --limit or --clear.');
   const [stored, limitsNow] = await withBackend(options.config, async (backend) => {
-    await (clear ? backend('clear-override', { ...target, by }) : backend('override', { ...target, plan, limits, until, by }));
+    await (clear
+      ? backend('clear-override', { ...target, by })
+      : backend('override', { ...target, plan, limits, until, by }));
     const { adjustments } = await backend('adjustments', target);
     const own = adjustments.find((found) => found.kind === 'override' && nameOf(found.target) === nameOf(target));
     return [own, await limitsOf(target, backend)] as const;
@@ -40,10 +42,14 @@ export interface TopUpOptions extends TargetOptions {
 export async function topUp({ unit, size }: Amount, options: TopUpOptions): Promise<void> {
   const { plan, id, by } = options;
   const target = targetOf(options);
-  const [made, limitsNow] = await withBackend(options.config, async (backend) => [
-    await backend('top-up', { ...target, plan, amounts: { [unit]: size }, id, by }),
-    await limitsOf({ ...target, plan }, backend),
-  ] as const);
+  const [made, limitsNow] = await withBackend(
+    options.config,
+    async (backend) =>
+      [
+        await backend('top-up', { ...target, plan, amounts: { [unit]: size }, id, by }),
+        await limitsOf({ ...target, plan }, backend),
+      ] as const,
+  );
   const what = `${nameOf(target)} ${describeAmounts(made.amounts)} more, until ${formatTime(made.until)}`;
   print(options, made, () => [
     made.repeated ? `Nothing was added: top-up ${made.id} already gave ${what}.` : `Gave ${what} (top-up ${made.id}).`,
@@ -75,7 +81,13 @@ export interface ListOptions extends SupportOptions, Subject {
 export async function adjustments(options: ListOptions): Promise<void> {
   const { limit } = options;
   const reply = await withBackend(options.config, (backend) => backend('adjustments', { ...idsOf(options), limit }));
-  const rows = reply.adjustments.map((row) => [formatTime(row.at), row.by ?? '-', row.kind, nameOf(row.target), describeTerms(row)]);
+  const rows = reply.adjustments.map((row) => [
+    formatTime(row.at),
+    row.by ?? '-',
+    row.kind,
+    nameOf(row.target),
+    describeTerms(row),
+  ]);
   print(options, reply, () => [
     ...tableOr('No override, top-up or block is in force.', ['made', 'by', 'kind', 'for', 'terms'], rows),
     ...(rows.length === limit ? ['', 'There may be more. Raise --limit, or name a target.'] : []),
@@ -84,7 +96,9 @@ export async function adjustments(options: ListOptions): Promise<void> {
 
 export async function changes(options: ListOptions): Promise<void> {
   const { limit, before } = options;
-  const reply = await withBackend(options.config, (backend) => backend('audit-log', { ...idsOf(options), limit, before }));
+  const reply = await withBackend(options.config, (backend) =>
+    backend('audit-log', { ...idsOf(options), limit, before }),
+  );
   const rows = reply.entries.map((entry) => [
     formatTime(entry.at),
     entry.by ?? '-',

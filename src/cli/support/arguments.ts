@@ -1,6 +1,6 @@
 import { InvalidArgumentError } from 'commander';
 import type { RESETS } from '../../model/limit.ts';
-import { MONEY_UNIT, moneyLimitSchema, moneyRuleFor, type Money } from '../../policy/money.ts';
+import { MONEY_UNIT, type Money, moneyLimitSchema, moneyRuleFor } from '../../policy/money.ts';
 import { durationSchema } from '../../policy/values.ts';
 
 /** Money, or a whole number of a unit. */
@@ -50,7 +50,8 @@ export function parseLimit(written: string): Record<string, string | number> {
   if (slots) return { concurrent: slots === 'unlimited' ? slots : Number(slots) };
 
   const [, amount, period, timeZone] =
-    /^(.*?)(?:\s*\/\s*|\s+per\s+|\s+an?\s+|\s+(?=(?:daily|weekly|monthly)\b))(.+?)(?:\s+in\s+(\S+))?$/i.exec(text) ?? [];
+    /^(.*?)(?:\s*\/\s*|\s+per\s+|\s+an?\s+|\s+(?=(?:daily|weekly|monthly)\b))(.+?)(?:\s+in\s+(\S+))?$/i.exec(text) ??
+    [];
   if (amount === undefined || period === undefined) throw new InvalidArgumentError(LIMIT_RULE);
   const resets = CALENDAR.get(period.toLowerCase());
   const when = resets ? { resets } : { per: /^\d/.test(period) ? period : `1 ${period}` };

@@ -78,10 +78,12 @@ export function addSupportCommands(program: Command, configOption: Option): void
     .usage('[options] <amount>')
     .option('--id <id>', "such as a payment's id; a top-up is made once for each", parseOnce)
     .addOption(planOption())
-    .action((words: string[], options: adjustments.TopUpOptions) => adjustments.topUp(parseAmount(words.join(' ')), options));
+    .action((words: string[], options: adjustments.TopUpOptions) =>
+      adjustments.topUp(parseAmount(words.join(' ')), options),
+    );
 
-  change('block', 'refuse every call of a client id, operator, user or tenant', ANY_ID).action((options: ChangeOptions) =>
-    adjustments.setBlocked(true, options),
+  change('block', 'refuse every call of a client id, operator, user or tenant', ANY_ID).action(
+    (options: ChangeOptions) => adjustments.setBlocked(true, options),
   );
   change('unblock', 'end a block', ANY_ID).action((options: ChangeOptions) => adjustments.setBlocked(false, options));
 

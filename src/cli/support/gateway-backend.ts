@@ -32,7 +32,9 @@ export function gatewayBackend(secret: string, listen: { readonly host: string; 
       signal: AbortSignal.timeout(TIMEOUT_MS),
     }).catch(noAnswer);
     answered = true;
-    const answer: unknown = await response.json().catch((error) => (error instanceof SyntaxError ? undefined : noAnswer(error)));
+    const answer: unknown = await response
+      .json()
+      .catch((error) => (error instanceof SyntaxError ? undefined : noAnswer(error)));
     const reply = OPERATIONS[name].reply.safeParse(answer);
     if (response.ok && reply.success) return reply.data as ReplyOf<Name>;
     if (response.status === 401)

@@ -47,11 +47,15 @@ async function timeline(options: ReportOptions): Promise<void> {
 export async function top(options: SupportOptions): Promise<void> {
   const { tenant } = options;
   const from = (Math.floor(Date.now() / HOUR_MS) - 1) * HOUR_MS;
-  const [{ rows }, { loops }, { pools }] = await withBackend(options.config, async (backend) => [
-    await backend('report', { by: 'grant', from, tenant, limit: TOP_ROWS }),
-    await backend('loops', { tenant }),
-    await backend('pools', { tenant }),
-  ] as const);
+  const [{ rows }, { loops }, { pools }] = await withBackend(
+    options.config,
+    async (backend) =>
+      [
+        await backend('report', { by: 'grant', from, tenant, limit: TOP_ROWS }),
+        await backend('loops', { tenant }),
+        await backend('pools', { tenant }),
+      ] as const,
+  );
   const loopRows = loops.map((loop) => [nameOf(loop), loop.retries, formatTime(loop.sinceMs), loop.refusal.reason]);
   const poolRows = pools.map(({ scope, owner, name, unit, shadow, limit, used }) => [
     `${scope} ${owner ?? (scope === 'operator' ? '(unverified)' : '')}`,
@@ -64,10 +68,18 @@ export async function top(options: SupportOptions): Promise<void> {
     `Most calls since ${formatTime(from)}`,
     ...describeReport(rows, 'grant'),
     '',
-    ...tableOr('No agent is stuck in a loop.', ['stuck in a loop', 'retries', 'since', 'refusal'], loopRows.slice(0, TOP_ROWS)),
+    ...tableOr(
+      'No agent is stuck in a loop.',
+      ['stuck in a loop', 'retries', 'since', 'refusal'],
+      loopRows.slice(0, TOP_ROWS),
+    ),
     ...rest(loops),
     '',
-    ...tableOr('There is no shared pool.', ['shared pool', 'limit', 'size', 'used', 'full'], poolRows.slice(0, TOP_ROWS)),
+    ...tableOr(
+      'There is no shared pool.',
+      ['shared pool', 'limit', 'size', 'used', 'full'],
+      poolRows.slice(0, TOP_ROWS),
+    ),
     ...rest(pools),
   ]);
 }
@@ -114,7 +126,11 @@ function describeReport(rows: readonly ReportRow[], by: ReportBy): string[] {
 }
 
 /** A table with the columns `head`, and then the calls and each unit that was used. */
-function describeUse<Row extends Use>(rows: readonly Row[], head: readonly string[], cellsOf: (row: Row) => string[]): string[] {
+function describeUse<Row extends Use>(
+  rows: readonly Row[],
+  head: readonly string[],
+  cellsOf: (row: Row) => string[],
+): string[] {
   const units = [...new Set(rows.flatMap((row) => Object.keys(row.units)))].sort();
   const cells = rows.map((row) => {
     const amounts = new Map(Object.entries(row.units));

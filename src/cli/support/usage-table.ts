@@ -1,7 +1,7 @@
 import type { ReplyOf } from '../../admin/operations.ts';
 import { figureOf, unitLabel } from '../../policy/money.ts';
-import { describeAdjustment } from './terms.ts';
 import { formatTime, tableOr } from './output.ts';
+import { describeAdjustment } from './terms.ts';
 
 export function describeUsage(whose: string, report: ReplyOf<'usage'>): string[] {
   const { plan, defaultShare, tooManyNewAgents, limits, grants, block, override, topUps = [] } = report;

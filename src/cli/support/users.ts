@@ -1,9 +1,9 @@
 import type { Grant } from '../../policy/caller.ts';
 import { parseOrThrow } from '../../policy/faults.ts';
 import { formatPercent, percentSchema } from '../../policy/values.ts';
+import { printable } from '../printable.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 import { withBackend } from './backends.ts';
-import { printable } from '../printable.ts';
 import { type ChangeOptions, nameOf, print, type SupportOptions } from './output.ts';
 import { describeUsage } from './usage-table.ts';
 
@@ -18,7 +18,9 @@ export async function share(user: string, agent: string, written: string, option
   const share =
     written === 'default' ? null : formatPercent(parseOrThrow(percentSchema, written, 'share', 'invalid-share'));
   await change(grant, options, (backend) => backend('share', { ...grant, share, by: options.by }));
-  print(options, { ...grant, share }, () => [`Gave ${nameOf(grant)} ${share ? `a share of ${share}` : 'the default share'}.`]);
+  print(options, { ...grant, share }, () => [
+    `Gave ${nameOf(grant)} ${share ? `a share of ${share}` : 'the default share'}.`,
+  ]);
 }
 
 export async function pause(user: string, agent: string, options: ChangeOptions): Promise<void> {
