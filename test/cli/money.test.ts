@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { describeConfig } from '../../src/cli/check.ts';
-import { describeUsage } from '../../src/cli/usage-table.ts';
+import { describeUsage } from '../../src/cli/support/usage-table.ts';
 import { parseConfig } from '../../src/config/load.ts';
 import { createQuotas } from '../../src/index.ts';
 
@@ -32,7 +32,7 @@ test('usage shows what was spent to the millionth', async () => {
   const quotas = createQuotas({ policy: config.policy });
   onTestFinished(() => quotas.close());
   await quotas.charge({ user: 'ann', agent: 'bot' }, { cost: { microusd: 1_250_001 } });
-  const text = describeUsage('user ann', await quotas.usage({ user: 'ann' }));
+  const text = describeUsage('user ann', await quotas.usage({ user: 'ann' })).join('\n');
   expect(text).toMatch(/money +\$25 +\$5 +\$1\.250001 +\$0 +\$1\.250001\n/);
   expect(text).toContain('$1.250001/$12.50');
 });
@@ -41,7 +41,7 @@ test('usage shows what running calls hold, which explains why an agent with mone
   const quotas = createQuotas({ policy: config.policy });
   onTestFinished(() => quotas.close());
   await quotas.hold({ user: 'ann', agent: 'bot' }, { cost: { microusd: 500_000 }, upTo: { microusd: Infinity } });
-  expect(describeUsage('user ann', await quotas.usage({ user: 'ann' }))).toContain(
+  expect(describeUsage('user ann', await quotas.usage({ user: 'ann' })).join('\n')).toContain(
     '$0.50/$12.50 + $12 held by running calls',
   );
 });

@@ -62,7 +62,7 @@ function sizeOf(text: string): Record<string, string | number> {
   const unlimited = /^unlimited\s+(\S+)$/.exec(text)?.[1];
   if (unlimited) return { limit: 'unlimited', unit: unlimited === 'money' ? MONEY_UNIT : unlimited };
   const { unit, size } = parseAmount(text);
-  return { limit: size, unit };
+  return text.startsWith('$') ? { limit: text } : { limit: size, unit };
 }
 
 /** A time such as `2027-01-31`, or a duration such as `7d` that is counted from now: ahead, or with -1 back. */

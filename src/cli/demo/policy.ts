@@ -1,0 +1,39 @@
+import type { PolicyInput } from '../../policy/schema.ts';
+
+export const CALLS_A_MINUTE = 300;
+
+/** The made-up customers. `offset` is their working day's hours ahead of UTC. */
+export const TENANTS = [
+  { tenant: 'brightwater', offset: 1, users: 'grace liam noor oskar priya quinn rosa sven tomas uma vera wim xena yusuf' },
+  { tenant: 'foxglove', offset: -5, users: 'mateo bea carlos dana eli farah gus hana ivan june kofi lena' },
+  { tenant: 'kestrel-labs', offset: 8, users: 'mei arjun chen daria emre fumiko goro hye-jin isha jun' },
+].map(({ users, ...rest }) => ({ ...rest, users: users.split(' ') }));
+
+/** The made-up agents, with the calls that each makes for a heavy user in a busy hour. */
+export const AGENTS = [
+  { agent: 'code-reviewer', operator: 'orbit', calls: 70, tokensPerCall: 1800, microusdPerToken: 5 },
+  { agent: 'inbox-sorter', operator: 'lumen', calls: 160, tokensPerCall: 350, microusdPerToken: 1 },
+  { agent: 'researcher', operator: 'orbit', calls: 30, tokensPerCall: 3600, microusdPerToken: 6 },
+  { agent: 'meeting-notes', operator: 'lumen', calls: 45, tokensPerCall: 1400, microusdPerToken: 3 },
+  { agent: 'home-script', operator: null, calls: 90, tokensPerCall: 200, microusdPerToken: 2 },
+];
+
+function userLimits(times: number): PolicyInput['user'] {
+  return [
+    { limit: CALLS_A_MINUTE * times, per: '1m' },
+    { limit: 5_000_000 * times, unit: 'tokens', resets: 'daily' },
+    { limit: `$${25 * times}`, resets: 'daily' },
+  ];
+}
+
+export const POLICY: PolicyInput = {
+  user: userLimits(1),
+  agentShare: '50%',
+  reserve: '20%',
+  plans: { pro: { user: userLimits(4) } },
+  operators: {
+    orbit: { displayName: 'Orbit', limits: [{ limit: '$120', resets: 'daily' }] },
+    lumen: { displayName: 'Lumen', limits: [{ limit: 20_000_000, unit: 'tokens', resets: 'daily' }] },
+  },
+  tenant: { limits: [{ limit: '$80', resets: 'daily' }] },
+};
