@@ -1,6 +1,6 @@
 import { InvalidArgumentError } from 'commander';
 import type { RESETS } from '../../model/limit.ts';
-import { MONEY_UNIT, type Money, moneyLimitSchema, moneyRuleFor } from '../../policy/money.ts';
+import { MONEY_UNIT, moneyLimitSchema, moneyRuleFor } from '../../policy/money.ts';
 import { durationSchema } from '../../policy/values.ts';
 
 /** Money, or a whole number of a unit. */
@@ -19,15 +19,14 @@ const AMOUNT_RULE =
 /** A bare number is refused, since it is what a shell leaves of dollars: an unquoted `$25` arrives as `5`. */
 export function parseAmount(written: string): Amount {
   const text = written.trim();
-  const moneyRule = moneyRuleFor(text);
-  if (moneyRule) {
-    const money = moneyLimitSchema.safeParse(text as Money);
-    if (money.success) return { unit: MONEY_UNIT, size: money.data.millionths };
-    if (!NUMBER_AND_UNIT.test(text)) throw new InvalidArgumentError(`The amount ${moneyRule}.`);
-  }
   const [, whole, decimals = '', suffix = '', unit] = NUMBER_AND_UNIT.exec(text) ?? [];
-  if (whole === undefined || unit === undefined) throw new InvalidArgumentError(AMOUNT_RULE);
-  return { unit, size: Number(`${whole.replaceAll(',', '')}${decimals}e${EXPONENTS[suffix.toLowerCase()] ?? 0}`) };
+  if (whole !== undefined && unit !== undefined) {
+    return { unit, size: Number(`${whole.replaceAll(',', '')}${decimals}e${EXPONENTS[suffix.toLowerCase()] ?? 0}`) };
+  }
+  const money = moneyLimitSchema.safeParse(text).data;
+  if (money) return { unit: MONEY_UNIT, size: money.millionths };
+  const moneyRule = moneyRuleFor(text);
+  throw new InvalidArgumentError(moneyRule ? `The amount ${moneyRule}.` : AMOUNT_RULE);
 }
 
 const CALENDAR = new Map<string, (typeof RESETS)[number]>([

@@ -1,0 +1,110 @@
+import { userInfo } from 'node:os';
+import { dirname, join } from 'node:path';
+import { expect, test, vi } from 'vitest';
+import { createQuotas } from '../../src/index.ts';
+import { sqlSettings } from '../../src/sql.ts';
+import { adminConfig, SECRET, serve } from '../admin/serve.ts';
+import { runCli, startCli } from '../support/cli.ts';
+import { configFile } from '../support/files.ts';
+
+const policy = {
+  user: [
+    { limit: 10, per: '1h' },
+    { limit: '$20', resets: 'monthly' },
+    { limit: 3, per: '1d', shadow: true },
+  ],
+  tenant: { limits: [{ limit: '$100', resets: 'monthly' }] },
+};
+
+async function setUp() {
+  const { text, url } = await adminConfig();
+  const file = configFile(text.replace(/^policy:.*/m, () => `policy: ${JSON.stringify(policy)}`));
+  const run = (...args) => runCli([...args, '-c', file]);
+  async function printed(...args) {
+    const { code, stdout, stderr } = await run(...args);
+    expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
+    return stdout;
+  }
+  async function post(name, body) {
+    const headers = { authorization: `Bearer ${SECRET}` };
+    return (await fetch(`${url}/v1/${name}`, { method: 'POST', headers, body: JSON.stringify(body) })).json();
+  }
+  async function withDatabase(work) {
+    const quotas = createQuotas({ policy, settings: await sqlSettings({ url: join(dirname(file), 'grantquota.db') }) });
+    return work(quotas).finally(() => quotas.close());
+  }
+  return { file, run, printed, post, withDatabase };
+}
+
+test('through a gateway, staff find a runaway, block it, top a user up, and see who did so', async () => {
+  const { file, printed, post } = await setUp();
+  await serve(file);
+  const caller = { user: 'ann', tenant: 'acme', agent: 'loop\u001b[2J' };
+  for (let i = 0; i < 45; i++) await post('charge', { caller, cost: '$0.25' });
+  await vi.waitFor(async () => expect((await post('loops', {})).loops).toHaveLength(1), 5000);
+  const top = await printed('top');
+  expect(top).toMatch(/acme +ann +loop\\u001b\[2J +5 +40 +\$1\.25 +5\n/);
+  expect(top).toMatch(/agent loop\\u001b\[2J of user ann in tenant acme +\d+ .* exhausted/);
+  expect(top).toMatch(/tenant acme .* \$100 +\$1\.25 +1%/);
+
+  const [, topUp] = await Promise.all([
+    printed('block', '--agent', caller.agent),
+    printed('top-up', '--user', 'ann', '$5', '--id', 'payment-1', '--by', 'sam'),
+  ]);
+  expect(topUp).toMatch(/^Gave user ann \$5 more, until .*money +\$25 /s);
+  expect((await post('charge', { caller: { ...caller, user: 'bob' } })).reason).toBe('denied');
+  const changes = await printed('changes');
+  expect(changes).toMatch(/sam +top-up +user ann +\$5, id payment-1/);
+  expect(changes).toMatch(new RegExp(`${userInfo().username} +block +agent loop\\\\u001b`));
+});
+
+test('with no gateway, each change is in the database by the time that its command ends', async () => {
+  const { printed, withDatabase } = await setUp();
+  const ann = { user: 'ann' };
+  await withDatabase(async (quotas) => {
+    await quotas.charge({ ...ann, agent: 'old' });
+    await quotas.charge({ user: 'bob', person: true }, { cost: 8 });
+    await quotas.block({ user: 'bob' });
+  });
+  const [override, , , demand] = await Promise.all([
+    printed('override', '--user', 'ann', '--limit', '500 requests/1h', '--limit', '$50/month', '--until', '7d'),
+    printed('revoke', 'ann', 'old'),
+    printed('unblock', '--user', 'bob'),
+    printed('demand', '--size', '5 requests'),
+  ]);
+  expect(override).toMatch(/^Gave user ann 500 requests\/1h, \$50\/month, until .*1h +requests +500 /s);
+  expect(demand).toMatch(/Users: 2.*asked for +5 +1\n/s);
+  await withDatabase(async (quotas) => {
+    const [kept, ...others] = await quotas.adjustments();
+    expect([kept.target, others]).toEqual([ann, []]);
+    expect((kept.until - Date.now()) / 86_400_000).toBeCloseTo(7, 1);
+    expect((await quotas.usage(ann)).grants).toEqual([]);
+  });
+  const [usage, listed] = await Promise.all([printed('usage', 'ann'), printed('adjustments', '--json')]);
+  expect(usage).toContain('Override: 500 requests/1h, $50/month, until ');
+  expect(JSON.parse(listed).adjustments).toMatchObject([{ kind: 'override', by: userInfo().username }]);
+});
+
+test('an export arrives whole through a pipe, stays text, and ends quietly if its reader stops', async () => {
+  const { file, printed, withDatabase } = await setUp();
+  const at = Date.now();
+  const records = Array.from({ length: 1000 }, (_, i) => ({ at, user: `${i}`.padEnd(400, 'x'), allowed: 1 }));
+  records.push({ at, user: '=a\u001b[2J', allowed: 2, units: { microusd: 1_500_000 } });
+  await withDatabase((quotas) => quotas.importUse(records));
+
+  const cutShort = startCli(['report', '--csv', '-c', file]);
+  cutShort.child.stdout.once('data', () => cutShort.child.stdout.destroy());
+  const lines = (await printed('report', '--by', 'user', '--from', '2d', '--csv')).split('\r\n');
+  expect(lines).toHaveLength(1003);
+  expect(lines[1]).toBe(",'=a\\u001b[2J,2,0,1.500000,2");
+  expect(await cutShort.ended).toMatchObject({ code: 0, stderr: '' });
+});
+
+test('an amount that the shell has eaten, or a second target, is explained', async () => {
+  const { run } = await setUp();
+  const refusal = (pattern) => ({ code: 1, stdout: '', stderr: expect.stringMatching(pattern) });
+  expect(await Promise.all([run('top-up', '--user', 'ann'), run('block', '--agent', 'a', '--agent', 'b')])).toEqual([
+    refusal(/^Write a number.*a shell takes the \$5/),
+    refusal(/only once/),
+  ]);
+});
