@@ -41,6 +41,8 @@ export interface ResolvedCaller {
   /** Only the person has no operator. */
   readonly operator: Operator | undefined;
   readonly tenant: string | undefined;
+  /** The tenant's limits, if an override or a top-up has changed the policy's. */
+  readonly adjustedTenant: Tenant | undefined;
   readonly renewsOn: number | undefined;
 }
 
@@ -70,7 +72,10 @@ export class Calls {
     limits.map((limit) => sharedLimit('operator', name ?? '', ALL_AGENTS, limit)),
   );
   private readonly tenantLimits = new Memo(
-    (holder: Holder) => new Memo((tenant: string) => this.compileTenant(tenant, holder)),
+    (holder: Holder) =>
+      new Memo(
+        (adjusted: Tenant | undefined) => new Memo((tenant: string) => this.compileTenant(tenant, adjusted, holder)),
+      ),
   );
   private readonly serviceLimits = new Memo((holder: Holder) =>
     this.policy.service.map((limit) => sharedLimit('service', '', holder, limit)),
@@ -86,9 +91,9 @@ export class Calls {
   }
 
   callOf(caller: ResolvedCaller, request: Request): Call {
-    const { user, holder, plan, share, operator, tenant, renewsOn } = caller;
+    const { user, holder, plan, share, operator, tenant, adjustedTenant, renewsOn } = caller;
     const tallies = operator
-      ? this.tallies.get(operator).get(tenant === undefined ? tenant : this.tenantOf(tenant))
+      ? this.tallies.get(operator).get(tenant === undefined ? tenant : (adjustedTenant ?? this.tenantOf(tenant)))
       : NONE;
     const meetsFloodLimit = request.overhead > 0 || (request.isHold && this.unserved.has(caller));
     const userLimits = meetsFloodLimit ? this.userLimitsWithOverhead : this.userLimits;
@@ -104,10 +109,15 @@ export class Calls {
     return { user, holder, limits, units, shared, sharedUnits, tenant, renewsOn };
   }
 
-  private sharedLimitsOf({ operator, tenant }: ResolvedCaller, request: Request): readonly SharedLimit[] {
+  private sharedLimitsOf(
+    { operator, tenant, adjustedTenant }: ResolvedCaller,
+    request: Request,
+  ): readonly SharedLimit[] {
     let shared: readonly SharedLimit[] = operator === undefined ? NONE : this.operatorLimits.get(operator);
     const holder = operator === undefined ? undefined : ALL_AGENTS;
-    if (tenant !== undefined && this.hasTenantLimits) shared = shared.concat(this.tenantLimits.get(holder).get(tenant));
+    if (tenant !== undefined && (this.hasTenantLimits || adjustedTenant !== undefined)) {
+      shared = shared.concat(this.tenantLimits.get(holder).get(adjustedTenant).get(tenant));
+    }
     const { service } = this.policy;
     if (service.length === 0) return shared;
     const shares = service.map((limit) =>
@@ -144,8 +154,8 @@ export class Calls {
     ];
   }
 
-  private compileTenant(tenant: string, holder: Holder): SharedLimit[] {
-    return this.tenantOf(tenant).limits.map((limit) => sharedLimit('tenant', tenant, holder, limit));
+  private compileTenant(tenant: string, adjusted: Tenant | undefined, holder: Holder): SharedLimit[] {
+    return (adjusted ?? this.tenantOf(tenant)).limits.map((limit) => sharedLimit('tenant', tenant, holder, limit));
   }
 
   private tenantOf(name: string): Tenant {

@@ -1,8 +1,11 @@
 import { z } from 'zod';
+import type { Action, Made } from '../policy/adjustment.ts';
 import { checkGrant, checkUser, type Grant, type User } from '../policy/caller.ts';
-import { parseOrThrow } from '../policy/faults.ts';
-import { percentSchema } from '../policy/values.ts';
-import type { Change } from '../settings/store.ts';
+import { parseOrThrow, section } from '../policy/faults.ts';
+import { parseSubject } from '../policy/target.ts';
+import { formatPercent, idSchema, percentSchema } from '../policy/values.ts';
+import type { NewEntry } from '../settings/adjustments/store.ts';
+import type { Change, Revocation } from '../settings/store.ts';
 
 export const MAX_NICKNAME_LENGTH = 60;
 
@@ -23,6 +26,11 @@ export interface Controls {
   setNickname(grant: Grant, nickname: string, options?: ChangeOptions): Promise<void>;
   pause(grant: Grant, options?: ChangeOptions): Promise<void>;
   resume(grant: Grant, options?: ChangeOptions): Promise<void>;
+  /**
+   * Takes the grant off the user's list until its agent calls again. Its use and any pause stay, and a share above the
+   * default goes back to the default.
+   */
+  revoke(grant: Grant, options?: ChangeOptions): Promise<void>;
 }
 
 const NICKNAME_RULE = `must be one line of text, of at most ${MAX_NICKNAME_LENGTH} characters`;
@@ -33,27 +41,68 @@ const nicknameSchema = z
   .max(MAX_NICKNAME_LENGTH, NICKNAME_RULE)
   .refine((text) => text.isWellFormed() && !/\p{Cc}/u.test(text), NICKNAME_RULE);
 
-export function createControls(save: (user: User, change: Change) => Promise<void>): Controls {
+const changeOptionsSchema = section({ by: idSchema.optional() }).prefault({});
+
+export function madeBy(options: ChangeOptions | undefined, at: number): Made {
+  const { by } = parseOrThrow(changeOptionsSchema, options, 'options', 'invalid-options');
+  return by === undefined ? { at } : { at, by };
+}
+
+export interface ControlContext {
+  readonly now: () => number;
+  readonly save: (user: User, change: Change, entry: NewEntry) => Promise<void>;
+  /** Nothing if the user's list does not have the grant. */
+  readonly revocationOf: (grant: Grant) => Promise<Revocation | undefined>;
+}
+
+export function createControls({ now, save, revocationOf }: ControlContext): Controls {
   const parseShare = (share: string): number => parseOrThrow(percentSchema, share, 'share', 'invalid-share');
 
-  async function change(grant: Grant, make: (agent: string) => Change): Promise<void> {
+  function saveAs(action: Action, user: User, change: Change, options: ChangeOptions | undefined): Promise<void> {
+    const agent = change.kind === 'default-share' ? undefined : change.agent;
+    const target = parseSubject({ user: user.user, tenant: user.tenant, agent });
+    return save(user, change, { ...action, target, ...madeBy(options, now()) });
+  }
+
+  async function setPaused(grant: Grant, paused: boolean, options: ChangeOptions | undefined): Promise<void> {
     checkGrant(grant);
-    await save(grant, make(grant.agent));
+    const change = { kind: 'pause', agent: grant.agent, paused } as const;
+    await saveAs({ action: paused ? 'pause' : 'resume' }, grant, change, options);
   }
 
   return {
-    setShare: (grant, share) => change(grant, (agent) => ({ kind: 'share', agent, share: parseShare(share) })),
-    resetShare: (grant) => change(grant, (agent) => ({ kind: 'share', agent, share: undefined })),
-    async setDefaultShare(user, share) {
-      checkUser(user);
-      await save(user, { kind: 'default-share', share: share === undefined ? undefined : parseShare(share) });
+    async setShare(grant, written, options) {
+      checkGrant(grant);
+      const share = parseShare(written);
+      const action = { action: 'setShare', share: formatPercent(share) } as const;
+      await saveAs(action, grant, { kind: 'share', agent: grant.agent, share }, options);
     },
-    setNickname: (grant, text) =>
-      change(grant, (agent) => {
-        const nickname = parseOrThrow(nicknameSchema, text, 'nickname', 'invalid-nickname') || undefined;
-        return { kind: 'nickname', agent, nickname };
-      }),
-    pause: (grant) => change(grant, (agent) => ({ kind: 'pause', agent, paused: true })),
-    resume: (grant) => change(grant, (agent) => ({ kind: 'pause', agent, paused: false })),
+    async resetShare(grant, options) {
+      checkGrant(grant);
+      await saveAs({ action: 'resetShare' }, grant, { kind: 'share', agent: grant.agent, share: undefined }, options);
+    },
+    async setDefaultShare(user, written, options) {
+      checkUser(user);
+      const share = written === undefined ? undefined : parseShare(written);
+      const action = {
+        action: 'setDefaultShare',
+        ...(share !== undefined && { share: formatPercent(share) }),
+      } as const;
+      await saveAs(action, user, { kind: 'default-share', share }, options);
+    },
+    async setNickname(grant, text, options) {
+      checkGrant(grant);
+      const nickname = parseOrThrow(nicknameSchema, text, 'nickname', 'invalid-nickname') || undefined;
+      const action = { action: 'setNickname', ...(nickname && { nickname }) } as const;
+      await saveAs(action, grant, { kind: 'nickname', agent: grant.agent, nickname }, options);
+    },
+    pause: (grant, options) => setPaused(grant, true, options),
+    resume: (grant, options) => setPaused(grant, false, options),
+    async revoke(grant, options) {
+      checkGrant(grant);
+      // Storing a grant that is not listed would let its agent in past the daily limit on new ones.
+      const revocation = await revocationOf(grant);
+      if (revocation) await saveAs({ action: 'revoke' }, grant, revocation, options);
+    },
   };
 }

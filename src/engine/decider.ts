@@ -2,13 +2,22 @@ import type { Call, StoreVerdict } from '../counters/counters.ts';
 import type { Decision } from '../model/decision.ts';
 import { holderOf } from '../model/holders.ts';
 import { lengthOf } from '../model/period.ts';
-import { type AgentCaller, type Caller, callerKey, checkCaller } from '../policy/caller.ts';
+import {
+  type AgentCaller,
+  type AnonymousCaller,
+  type Caller,
+  callerKey,
+  checkCaller,
+  type MachineCaller,
+  type PersonCaller,
+} from '../policy/caller.ts';
 import { checkCost } from '../policy/cost.ts';
 import { type Operator, operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
 import type { CachedAccount, CachedGrant } from '../settings/cached-account.ts';
 import type { Settings } from '../settings/settings.ts';
+import { AdjustedPolicy } from './adjustments/adjusted-policy.ts';
 import { Calls, type Request, type ResolvedCaller } from './calls.ts';
-import { decisionOf, inShadow, refusal, UNLIMITED } from './decision.ts';
+import { decisionOf, inShadow, refusal, refusalByBlock, UNLIMITED } from './decision.ts';
 import { blockReasonOf, refusalWithoutGrant, shareOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
 import { checkUpTo } from './reserving.ts';
@@ -33,12 +42,14 @@ const NO_OPERATOR: Operator = { name: undefined, displayName: undefined, denied:
  */
 export class Decider {
   readonly policy: Policy;
+  readonly adjusted: AdjustedPolicy;
   readonly holdContext: HoldContext;
   private readonly parts: Parts;
   private readonly calls: Calls;
 
   constructor(policy: Policy, parts: Parts) {
     this.policy = policy;
+    this.adjusted = new AdjustedPolicy(policy, parts.settings.adjustments.inForce, parts.now);
     this.parts = parts;
     const unserved = new UnservedCallers(lengthOf(policy.overhead.period), parts.now);
     this.calls = new Calls(policy, parts.tenantShares, unserved);
@@ -49,28 +60,52 @@ export class Decider {
     checkCaller(caller);
     checkCost(request.cost, this.policy.units);
     if (request.upTo !== undefined) checkUpTo(request.upTo, request.cost, this.policy.units);
-    if (caller.agent === undefined) return this.decideWithoutSettings(caller, request);
+    if (caller.address !== undefined) return this.decideForAddress(caller, request);
+    if (caller.agent === undefined) {
+      // A machine must not outrun a block that was made while this process was frozen. The person never waits.
+      const overdue = caller.machine ? this.parts.settings.catchUp?.() : undefined;
+      return overdue ? this.awaitPoll(overdue, caller, request) : this.decideWithoutGrant(caller, request);
+    }
     const plan = planOf(this.policy, caller.plan);
     const account = this.parts.settings.visit(caller);
     if (account instanceof Promise) return this.awaitSettings(account, caller, plan, request);
     return this.decideForAgent(account, caller, plan, request);
   }
 
-  /** Only agents have settings, so no other caller ever waits for them. */
-  private decideWithoutSettings(caller: Exclude<Caller, AgentCaller>, request: Request): Decided {
-    const { policy } = this;
-    const operator = caller.machine ? operatorOf(policy, caller.user, caller.operator) : undefined;
-    if (operator?.denied) return this.finish(refusal('denied', 'operator'), caller, request);
-    const isAnonymous = caller.address !== undefined;
-    const plan = isAnonymous ? policy.anonymous : planOf(policy, caller.plan);
+  private decideForAddress(caller: AnonymousCaller, request: Request): Decided {
+    const plan = this.policy.anonymous;
     if (plan === undefined) return this.finish(UNLIMITED, caller, request);
     const resolved: ResolvedCaller = {
       user: callerKey(caller),
       holder: undefined,
       plan,
       share: undefined,
-      operator: isAnonymous ? NO_OPERATOR : operator,
-      tenant: isAnonymous ? undefined : caller.tenant,
+      operator: NO_OPERATOR,
+      tenant: undefined,
+      adjustedTenant: undefined,
+      renewsOn: caller.renewsOn,
+    };
+    return this.charge(this.calls.callOf(resolved, request), caller, request, undefined);
+  }
+
+  private awaitPoll(poll: Promise<void>, caller: PersonCaller | MachineCaller, request: Request): Decided {
+    return poll.then(() => this.decideWithoutGrant(caller, request));
+  }
+
+  private decideWithoutGrant(caller: PersonCaller | MachineCaller, request: Request): Decided {
+    const { policy, adjusted } = this;
+    const operator = caller.machine ? operatorOf(policy, caller.user, caller.operator) : undefined;
+    const block = adjusted.blockOf(caller, operator);
+    if (block !== undefined) return this.finish(refusalByBlock(block), caller, request);
+    if (operator?.denied) return this.finish(refusal('denied', 'operator'), caller, request);
+    const resolved: ResolvedCaller = {
+      user: callerKey(caller),
+      holder: undefined,
+      plan: adjusted.planOf(caller, planOf(policy, caller.plan)),
+      share: undefined,
+      operator: operator && adjusted.operatorOf(operator),
+      tenant: caller.tenant,
+      adjustedTenant: adjusted.tenantIfAdjusted(caller.tenant),
       renewsOn: caller.renewsOn,
     };
     return this.charge(this.calls.callOf(resolved, request), caller, request, undefined);
@@ -80,26 +115,50 @@ export class Decider {
   private awaitSettings(loading: Promise<CachedAccount>, caller: AgentCaller, plan: Plan, request: Request): Decided {
     return loading.then(
       (account) => this.decideForAgent(account, caller, plan, request),
-      () => this.finish(refusal('unavailable', 'grant'), caller, request),
+      () => {
+        const block = this.adjusted.blockOf(caller, operatorOf(this.policy, caller.agent, caller.operator));
+        return this.finish(block ? refusalByBlock(block) : refusal('unavailable', 'grant'), caller, request);
+      },
     );
   }
 
-  private decideForAgent(account: CachedAccount, caller: AgentCaller, plan: Plan, request: Request): Decided {
+  private decideForAgent(account: CachedAccount, caller: AgentCaller, named: Plan, request: Request): Decided {
+    const { adjusted } = this;
     const grant = account.find(caller.agent) ?? account.addNewGrant(caller.agent, this.parts.now());
     const operator = operatorOf(this.policy, caller.agent, caller.operator);
-    if (grant === undefined) return this.finish(refusalWithoutGrant(operator), caller, request);
+    const block = adjusted.blockOf(caller, operator);
+    if (grant === undefined) {
+      return this.finish(block ? refusalByBlock(block) : refusalWithoutGrant(operator), caller, request);
+    }
     if (grant.plan !== caller.plan) grant.plan = caller.plan;
     if (grant.operator !== operator.name) grant.operator = operator.name;
     if (caller.agentName !== undefined && caller.agentName !== grant.name) grant.name = nameOf(caller) ?? grant.name;
+    if (block !== undefined) return this.finish(refusalByBlock(block), caller, request, grant);
+    if (grant.revoked) this.listAgain(account, grant);
 
+    const plan = adjusted.planOf(caller, named);
     const blocked = blockReasonOf(grant, plan, operator);
     if (blocked !== undefined) {
       return this.finish(refusal(blocked, blocked === 'denied' ? 'operator' : 'grant'), caller, request, grant);
     }
-    const share = Math.min(shareOf(grant, plan), operator.maxShare);
-    const { tenant, renewsOn } = caller;
-    const resolved = { user: account.key, holder: holderOf(grant), plan, share, operator, tenant, renewsOn };
+    const resolved: ResolvedCaller = {
+      user: account.key,
+      holder: holderOf(grant),
+      plan,
+      share: Math.min(shareOf(grant, plan), operator.maxShare),
+      operator: adjusted.operatorOf(operator),
+      tenant: caller.tenant,
+      adjustedTenant: adjusted.tenantIfAdjusted(caller.tenant),
+      renewsOn: caller.renewsOn,
+    };
     return this.charge(this.calls.callOf(resolved, request), caller, request, grant);
+  }
+
+  /** A user must see every agent that calls. If this write fails, the first call after the account's next load repeats it. */
+  private listAgain({ user, tenant }: CachedAccount, grant: CachedGrant): void {
+    grant.revoked = false;
+    const saved = this.parts.settings.change({ user, tenant }, { kind: 'return', agent: grant.agent }).catch(() => {});
+    this.parts.flusher?.after(saved);
   }
 
   private charge(call: Call, caller: Caller, request: Request, grant: CachedGrant | undefined): Decided {

@@ -1,8 +1,17 @@
 const MOST_KEYS = 10_000;
 
-/** Makes each key's value once, or again after many other keys. Asking for the same key twice running costs one comparison. */
+interface Table<Value> {
+  get(key: unknown): Value | undefined;
+  set(key: unknown, value: Value): unknown;
+}
+
+/**
+ * Makes each key's value once. A value is dropped with its key if that is an object, and otherwise after many other keys.
+ * Asking for the same key twice running costs one comparison.
+ */
 export class Memo<Key, Value> {
-  private readonly known = new Map<Key, Value>();
+  private byValue: Map<unknown, Value> | undefined = undefined;
+  private byObject: WeakMap<object, Value> | undefined = undefined;
   private readonly make: (key: Key) => Value;
   private lastKey: Key | null = null;
   private last: Value | undefined;
@@ -17,11 +26,18 @@ export class Memo<Key, Value> {
   }
 
   private load(key: Key): void {
+    const known = this.tableFor(key);
     this.lastKey = key;
-    this.last = this.known.get(key);
+    this.last = known.get(key);
     if (this.last !== undefined) return;
-    if (this.known.size >= MOST_KEYS) this.known.clear();
+    if (known === this.byValue && this.byValue.size >= MOST_KEYS) this.byValue.clear();
     this.last = this.make(key);
-    this.known.set(key, this.last);
+    known.set(key, this.last);
+  }
+
+  private tableFor(key: Key): Table<Value> {
+    if (typeof key === 'object') this.byObject ??= new WeakMap();
+    else this.byValue ??= new Map();
+    return (typeof key === 'object' ? this.byObject : this.byValue) as Table<Value>;
   }
 }

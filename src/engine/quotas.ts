@@ -12,17 +12,19 @@ import {
   canonicalUser,
   checkUser,
   type Grant,
+  type KnownCaller,
   type MachineCaller,
   type User,
   userKey,
 } from '../policy/caller.ts';
 import { type Amounts, type Cost, checkAmount, checkReports } from '../policy/cost.ts';
-import { compilePolicy, type Policy, planOf } from '../policy/policy.ts';
+import { compilePolicy, type Policy } from '../policy/policy.ts';
 import type { PolicyInput } from '../policy/schema.ts';
 import { memorySettings } from '../settings/memory.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Calls } from '../settings/store.ts';
 import type { AdjustmentControls } from './adjustments/controls.ts';
+import { createAdjustmentControls } from './adjustments/create.ts';
 import type { Request } from './calls.ts';
 import { type Controls, createControls } from './controls.ts';
 import { Decider } from './decider.ts';
@@ -31,14 +33,13 @@ import { Flusher, type WaitUntil } from './flusher.ts';
 import { Hold } from './hold.ts';
 import { type Loop, loopDetector } from './loops.ts';
 import { createProbe } from './probe.ts';
-import { reservationOf } from './reserving.ts';
 import { resumeHold } from './resume.ts';
 import { closeHold } from './saved-holds.ts';
 import { SlotRenewer } from './slot-renewer.ts';
 import { type CutReason, Streams } from './streams.ts';
 import { TenantShares } from './tenant-shares.ts';
-import { changeWithTenantless, readWithTenantless } from './tenantless.ts';
-import { planLastSeen, type Usage, usageOf } from './usage.ts';
+import { changeWithTenantless } from './tenantless.ts';
+import { readUsage, revocationOf, type Usage } from './usage.ts';
 
 export interface QuotasOptions {
   readonly policy: PolicyInput;
@@ -102,10 +103,10 @@ export interface Quotas extends Controls, AdjustmentControls {
   /** Erases a user's settings, history and counters. With no `tenant`, it erases them in every tenant too. */
   forget(user: User | MachineCaller): Promise<void>;
   /**
-   * Calls `end` once if the grant is paused, through any process, or if `setPolicy` denies the caller's operator. Call
-   * what it returns when the response is over.
+   * Calls `end` once if any process pauses the grant or blocks the caller, or if `setPolicy` denies the caller's operator.
+   * Call what it returns when the response is over.
    */
-  onPause(caller: AgentCaller | MachineCaller, end: (reason: CutReason) => void): () => void;
+  onPause(caller: KnownCaller, end: (reason: CutReason) => void): () => void;
   /**
    * For the gateway, ahead of a call whose price is not known yet. It is a hold that takes no slot, and history and
    * listeners hear of it only if it is refused, so that the call itself is not counted twice.
@@ -136,7 +137,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const flusher = options.waitUntil === undefined ? undefined : new Flusher(options.waitUntil, counters, settings);
   const tenantShares = new TenantShares(policy, counters);
   const parts = { counters, settings, now, renewer, erasures, flusher, checkOpen, tenantShares };
-  const streams = new Streams(settings);
+  const streams = new Streams(settings, () => decider);
   const events = new EventEmitter<QuotaEvents>();
   const outages = new Map<string, Error>();
   const detectLoop = loopDetector(now, (caller, loop) => events.emit('loop', caller, loop));
@@ -213,11 +214,18 @@ export function createQuotas(options: QuotasOptions): Quotas {
   }
 
   return {
-    ...({} as AdjustmentControls),
-    ...createControls(async (user, change) => {
-      checkSettingsNamed();
-      await changeWithTenantless(settings, canonicalUser(user), change);
+    ...createControls({
+      now,
+      async save(user, change, entry) {
+        checkSettingsNamed();
+        await changeWithTenantless(settings, canonicalUser(user), change, entry);
+      },
+      revocationOf(grant) {
+        checkSettingsNamed();
+        return revocationOf(grant, decider, parts);
+      },
     }),
+    ...createAdjustmentControls({ ...parts, decider: () => decider, checkSettingsNamed }),
     get policy() {
       return decider.policy;
     },
@@ -238,11 +246,8 @@ export function createQuotas(options: QuotasOptions): Quotas {
     },
     async usage(caller) {
       const user = accountOfCaller(caller);
-      const key = keyOf(user);
-      const account = await readWithTenantless(settings, user);
-      const plan = user.plan === undefined ? planLastSeen(decider.policy, account) : planOf(decider.policy, user.plan);
-      const pools = await counters.usage(key, [...plan.limits, ...plan.limits.map(reservationOf)]);
-      return usageOf(decider.policy, plan, pools, account, user.renewsOn, now());
+      keyOf(user);
+      return readUsage(user, decider, parts);
     },
     async history(user, { hours = 24 } = {}) {
       keyOf(user);
@@ -254,7 +259,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       checkSettingsNamed();
       await erasures.forget(canonicalUser(user));
     },
-    onPause: (caller, end) => streams.add(caller, decider.policy, end),
+    onPause: (caller, end) => streams.add(caller, end),
     async probe(caller, options) {
       checkOpen();
       const decision = await probe(decider, caller, requestOf(options, true, decider.policy));
@@ -276,7 +281,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     claimNonce: (signer, nonce, lifeMs) => flushAfter(counters.claimNonce(signer, nonce, lifeMs)),
     setPolicy(written) {
       decider = deciderFor(compilePolicy(written));
-      streams.endDenied(decider.policy);
+      streams.endDenied();
     },
     close() {
       streams.close();

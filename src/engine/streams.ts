@@ -1,9 +1,10 @@
 import { Bag, type Place } from '../common/bag.ts';
-import { type AgentCaller, type MachineCaller, userKey } from '../policy/caller.ts';
+import { type KnownCaller, userKey } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
-import { operatorOf, operatorOfClient, type Policy } from '../policy/policy.ts';
+import { type Operator, operatorOf, operatorOfClient, type Policy } from '../policy/policy.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Account } from '../settings/store.ts';
+import type { Decider } from './decider.ts';
 import { isPaused } from './grants.ts';
 
 const RETRY_MS = 1000;
@@ -12,7 +13,7 @@ const RETRY_MS = 1000;
 export type CutReason = 'paused' | 'denied';
 
 interface Stream {
-  readonly caller: AgentCaller | MachineCaller;
+  readonly caller: KnownCaller;
   /** The policy under which it was opened. */
   readonly policy: Policy;
   readonly end: (reason: CutReason) => void;
@@ -20,8 +21,8 @@ interface Stream {
 }
 
 /**
- * Responses that agents and machines have open. They are ended when any process pauses the agent, or when a new policy
- * denies the operator.
+ * Responses that callers have open. They are ended when any process pauses the agent or blocks the caller, or when a new
+ * policy denies the operator.
  */
 export class Streams {
   /** They are not kept by user, since every request adds one, and settings seldom change. */
@@ -32,27 +33,38 @@ export class Streams {
   /** Streams whose settings could not be read. */
   readonly #unchecked = new Set<Stream>();
   #retry: NodeJS.Timeout | undefined;
-  readonly #stopWatching: () => void;
+  readonly #decider: () => Decider;
+  #hasNewBlocks = false;
+  readonly #stopWatching: (() => void)[];
 
-  constructor(settings: Settings) {
+  /** `decider` gives that of the present policy. */
+  constructor(settings: Settings, decider: () => Decider) {
+    this.#decider = decider;
     this.#settings = settings;
-    this.#stopWatching = settings.watch((account) => this.#onChange(account));
+    this.#stopWatching = [
+      settings.watch((account) => this.#onChange(account)),
+      settings.adjustments.inForce.onBlock(() => this.#onBlock()),
+    ];
   }
 
   /** Returns what to call when the response is over. */
-  add(caller: Stream['caller'], policy: Policy, end: Stream['end']): () => void {
-    const stream: Stream = { caller, policy, end, place: undefined };
+  add(caller: Stream['caller'], end: Stream['end']): () => void {
+    const stream: Stream = { caller, policy: this.#decider().policy, end, place: undefined };
     stream.place = this.#open.add(stream);
     return () => this.#remove(stream);
   }
 
-  endDenied(policy: Policy): void {
-    if (policy.shadow) return;
-    for (const stream of this.#open.items.filter((open) => isDenied(open, policy))) this.#end(stream, 'denied');
+  endDenied(): void {
+    const { policy, adjusted } = this.#decider();
+    const denied = this.#open.items.filter((stream) => {
+      const operator = presentOperatorOf(stream, policy);
+      return (operator?.denied && !policy.shadow) || adjusted.blockOf(stream.caller, operator) !== undefined;
+    });
+    for (const stream of denied) this.#end(stream, 'denied');
   }
 
   close(): void {
-    this.#stopWatching();
+    for (const stop of this.#stopWatching) stop();
     clearTimeout(this.#retry);
   }
 
@@ -62,6 +74,16 @@ export class Streams {
 
   #remove({ place }: Stream): boolean {
     return this.#open.delete(place as Place<Stream>);
+  }
+
+  /** One poll may bring many blocks, and the streams are searched once for them all. */
+  #onBlock(): void {
+    if (this.#hasNewBlocks) return;
+    this.#hasNewBlocks = true;
+    queueMicrotask(() => {
+      this.#hasNewBlocks = false;
+      this.endDenied();
+    });
   }
 
   #onChange(account: Account | 'all'): void {
@@ -75,7 +97,7 @@ export class Streams {
     const changed = this.#changed;
     this.#changed = undefined;
     const isDue = ({ caller }: Stream): boolean =>
-      !caller.machine && (changed === 'all' || !!changed?.has(canonicalUserId(caller.user)));
+      caller.agent !== undefined && (changed === 'all' || !!changed?.has(canonicalUserId(caller.user)));
     this.#check(this.#open.items.filter(isDue));
   }
 
@@ -111,8 +133,9 @@ export class Streams {
 }
 
 /** An operator that came from the old policy's lists of clients is looked up again, since the lists may have changed. */
-function isDenied({ caller, policy: old }: Stream, policy: Policy): boolean {
+function presentOperatorOf({ caller, policy: old }: Stream, policy: Policy): Operator | undefined {
+  if (caller.person) return undefined;
   const client = caller.client ?? caller.agent ?? caller.user;
   const wasByLists = caller.operator === (operatorOfClient(old, client)?.name ?? null);
-  return operatorOf(policy, client, wasByLists ? undefined : caller.operator).denied;
+  return operatorOf(policy, client, wasByLists ? undefined : caller.operator);
 }

@@ -3,6 +3,7 @@
 
 import { DAY_MS } from '../model/period.ts';
 import type { User } from '../policy/caller.ts';
+import type { NewEntry } from '../settings/adjustments/store.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Change, StoredAccount, StoredGrant } from '../settings/store.ts';
 
@@ -20,9 +21,14 @@ async function tenantlessGrants(settings: Settings, user: User): Promise<StoredG
 }
 
 /** Saves a change in the user's account, and also with no tenant if it concerns an agent that calls there. */
-export async function changeWithTenantless(settings: Settings, user: User, change: Change): Promise<void> {
+export async function changeWithTenantless(
+  settings: Settings,
+  user: User,
+  change: Change,
+  entry: NewEntry,
+): Promise<void> {
   const grants = await tenantlessGrants(settings, user);
-  await settings.change(user, change);
+  await settings.change(user, change, entry);
   if (grants.some(({ agent }) => change.kind === 'default-share' || agent === change.agent)) {
     await settings.change({ user: user.user }, change);
   }
@@ -37,7 +43,9 @@ export async function readWithTenantless(settings: Settings, user: User): Promis
   for (const outside of grants) {
     const inside = byAgent.get(outside.agent);
     // An agent that was paused before its first call with no tenant is running there, and must not look paused.
-    if (inside === undefined || (inside.paused && !outside.paused)) byAgent.set(outside.agent, outside);
+    // The same goes for one that was revoked.
+    if (inside === undefined || (inside.paused && !outside.paused) || (inside.revoked && !outside.revoked))
+      byAgent.set(outside.agent, outside);
   }
   return { defaultShare: account.defaultShare, grants: [...byAgent.values()] };
 }

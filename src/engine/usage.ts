@@ -1,12 +1,19 @@
+import type { Counters } from '../counters/counters.ts';
 import { allowanceOf, type Period } from '../model/limit.ts';
 import { periodAround } from '../model/renewal.ts';
 import type { PoolUse } from '../model/use.ts';
 import type { Block, Override, TopUp } from '../policy/adjustment.ts';
-import { operatorOf, type Plan, type Policy } from '../policy/policy.ts';
+import { type Grant, type User, userKey } from '../policy/caller.ts';
+import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
+import { shownTopUp } from '../settings/adjustments/store.ts';
 import { classifyNewGrant } from '../settings/new-grants.ts';
-import type { StoredAccount } from '../settings/store.ts';
+import type { Settings } from '../settings/settings.ts';
+import type { Revocation, StoredAccount } from '../settings/store.ts';
+import type { Decider } from './decider.ts';
 import { type BlockReason, blockReasonOf, shareOf } from './grants.ts';
+import { reservationOf } from './reserving.ts';
+import { readWithTenantless } from './tenantless.ts';
 
 /** A user's settings, and who holds how much of their quota now. */
 export interface Usage {
@@ -18,7 +25,7 @@ export interface Usage {
   /** So many agents have appeared in a day that any further one is refused until the user gives it a share. */
   readonly tooManyNewAgents: boolean;
   readonly limits: readonly LimitUsage[];
-  /** Every agent that is known or holds units, in order of id. */
+  /** Every agent that is known or holds units, in order of id, but for those that are revoked. */
   readonly grants: readonly GrantUsage[];
   /** The override that `plan` and `limits` follow: the user's, or else the tenant's if that names a plan. */
   readonly override?: Override;
@@ -86,15 +93,57 @@ export interface GrantLimitUsage {
   readonly reserved?: number;
 }
 
+export interface UsageSources {
+  readonly counters: Counters;
+  readonly settings: Settings;
+  readonly now: () => number;
+}
+
+export async function readUsage(user: User, decider: Decider, sources: UsageSources): Promise<Usage> {
+  return (await readUsageAndPlan(user, decider, sources)).usage;
+}
+
+/** The change that revokes a grant, if the user's list has it. */
+export async function revocationOf(
+  grant: Grant,
+  decider: Decider,
+  sources: UsageSources,
+): Promise<Revocation | undefined> {
+  const { usage, plan } = await readUsageAndPlan(grant, decider, sources);
+  const listed = usage.grants.find(({ agent }) => agent === grant.agent);
+  return listed && { kind: 'revoke', agent: listed.agent, planShare: plan.agentShare, surplus: listed.surplus };
+}
+
+async function readUsageAndPlan(
+  user: User,
+  decider: Decider,
+  { counters, settings, now }: UsageSources,
+): Promise<{ usage: Usage; plan: Plan }> {
+  const [account] = await Promise.all([readWithTenantless(settings, user), settings.catchUp?.()]);
+  const named = user.plan === undefined ? planLastSeen(decider.policy, account) : planOf(decider.policy, user.plan);
+  const { owner: plan = named, override, topUps = [], toppedUp = [] } = decider.adjusted.adjustUser(user, named) ?? {};
+  const pools = await counters.usage(userKey(user), [...plan.limits, ...plan.limits.map(reservationOf)]);
+  const block = decider.adjusted.blockOfUser(user);
+  const usage = usageOf(decider, plan, pools, account, user, now());
+  const limits = usage.limits.map((limit, i) => (toppedUp[i] ? { ...limit, toppedUp: toppedUp[i] } : limit));
+  const adjustments = {
+    ...(override && { override }),
+    ...(topUps.length > 0 && { topUps: topUps.map(shownTopUp).sort((a, b) => b.at - a.at) }),
+    ...(block && { block }),
+  };
+  return { usage: { ...usage, limits, ...structuredClone(adjustments) }, plan };
+}
+
 /** `pools` are those of the plan's limits in order, and then those of what is reserved under each. */
-export function usageOf(
-  policy: Policy,
+function usageOf(
+  { policy, adjusted }: Decider,
   plan: Plan,
   pools: readonly PoolUse[],
   account: StoredAccount,
-  renewsOn: number | undefined,
+  user: User,
   now: number,
 ): Usage {
+  const userBlock = adjusted.blockOfUser(user);
   const reservedPools = pools.slice(plan.limits.length);
   const known = new Map(account.grants.map((grant) => [grant.agent, grant]));
   const holders = pools.flatMap((pool) => [...pool.grants.keys(), ...pool.portions.keys()]);
@@ -104,6 +153,8 @@ export function usageOf(
     const company = operatorOf(policy, agent, grant?.operator ?? null);
     const { maxShare } = company;
     const blocked = blockReasonOf(grant ?? {}, plan, company);
+    const barred = policy.shadow && blocked !== 'paused' ? undefined : blocked;
+    const block = userBlock ?? adjusted.blockOfClient(agent, grant?.operator);
     // Another process may have admitted an agent that it has yet to store.
     const surplus = grant?.surplus ?? pools.some(({ portions }) => portions.has(agent));
     const limits = plan.limits.map((limit, index) => {
@@ -118,7 +169,7 @@ export function usageOf(
     return {
       agent,
       ...state,
-      barred: policy.shadow && blocked !== 'paused' ? undefined : blocked,
+      barred: block ? 'denied' : barred,
       maxShare: formatPercent(maxShare),
       nickname,
       name,
@@ -137,7 +188,9 @@ export function usageOf(
     const byAgents = grants.reduce((sum, grant) => sum + (grant.limits[index]?.reserved ?? 0), 0);
     const reserved = (reservedPools[index] as PoolUse).person + Math.min(byAgents, Math.max(0, ceiling - agents));
     const use = { used: person + agents, person, agents, ...ifReserved(reserved, size - person - agents) };
-    const end = period.kind === 'calendar' && { resetsAt: periodAround(period, pool.lastEnd, renewsOn, now).endsAt };
+    const end = period.kind === 'calendar' && {
+      resetsAt: periodAround(period, pool.lastEnd, user.renewsOn, now).endsAt,
+    };
     return {
       name,
       unit,
@@ -149,7 +202,8 @@ export function usageOf(
       ...use,
     };
   });
-  return { plan: plan.name, defaultShare, defaultShareChosen, tooManyNewAgents, limits, grants };
+  const listed = grants.filter(({ agent }) => !known.get(agent)?.revoked);
+  return { plan: plan.name, defaultShare, defaultShareChosen, tooManyNewAgents, limits, grants: listed };
 }
 
 function heldByAgents({ grants, surplus }: PoolUse): number {

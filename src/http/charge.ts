@@ -2,7 +2,7 @@ import type { Hold } from '../engine/hold.ts';
 import type { ChargeOptions, Quotas } from '../engine/quotas.ts';
 import type { CutReason } from '../engine/streams.ts';
 import type { Decision } from '../model/decision.ts';
-import type { AgentCaller, Caller, MachineCaller } from '../policy/caller.ts';
+import type { Caller, KnownCaller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { isFree } from './costs.ts';
 import type { OpenResponse } from './message.ts';
@@ -44,8 +44,7 @@ export async function chargeRequest(
   earlier?: Hold,
 ): Promise<Decision> {
   if (earlier) await earlier.refund();
-  const canBeCut = caller.agent !== undefined || caller.machine === true;
-  const onDecided = canBeCut && response ? watchForPause(quotas, caller, response) : undefined;
+  const onDecided = caller.user !== undefined && response ? watchForPause(quotas, caller, response) : undefined;
   let decision: Decision | undefined;
   try {
     decision = await (isFree(cost)
@@ -66,15 +65,11 @@ export async function chargeRequest(
 }
 
 /**
- * Cuts the response of a call that passes as soon as its grant is paused or its operator denied. Begin it before the
+ * Cuts the response of a call that passes as soon as its grant is paused or its caller denied. Begin it before the
  * charge, since a pause that lands while the counter store is deciding would otherwise leave a stream open for good.
  * Then tell the function that it returns whether the call passed, even if the charge failed.
  */
-function watchForPause(
-  quotas: GuardQuotas,
-  caller: AgentCaller | MachineCaller,
-  response: OpenResponse,
-): (passed: boolean) => void {
+function watchForPause(quotas: GuardQuotas, caller: KnownCaller, response: OpenResponse): (passed: boolean) => void {
   let open = false;
   let cutFor: CutReason | undefined;
   const stop = quotas.onPause(caller, (reason) => {

@@ -53,7 +53,7 @@ export function detailOf(
       }
       return `The user has not approved this agent yet. Do not retry until the user approves it${where}.`;
     case 'denied':
-      return "This service does not accept this agent's operator. Do not retry.";
+      return `${deniedOf(refused.scope, caller)} Do not retry.`;
     case 'unavailable':
       return `The service cannot check quotas at the moment. This is not caused by your calls.${wait}`;
   }
@@ -66,6 +66,12 @@ export function retryAdvice(waitSeconds: number | undefined): string {
   // Rounded up, so that whoever waits this long is not early.
   const count = Math.ceil(waitSeconds / seconds);
   return ` Retry in ${count} ${unit}${count === 1 ? '' : 's'}.`;
+}
+
+function deniedOf(scope: Scope, { machine }: Caller): string {
+  if (scope === 'operator') return "This service does not accept this agent's operator.";
+  if (scope === 'tenant') return "This service has blocked the user's organisation.";
+  return `This service has blocked this ${scope === 'user' && !machine ? "user's account" : 'client'}.`;
 }
 
 function limitOf({ scope, violations, limits }: Refused, caller: Caller): string {

@@ -5,7 +5,7 @@ import { type Answer, type EndTask, type Fields, type OpenResponse, problemAnswe
 
 const CUT_DETAILS: Record<CutReason, string> = {
   paused: 'The user paused this agent while the request was under way.',
-  denied: "This service stopped accepting this agent's operator while the request was under way.",
+  denied: 'This service stopped accepting this caller while the request was under way.',
 };
 
 /** One chunk and its end. So a body that was whole from the start is over even if nobody reads it. */

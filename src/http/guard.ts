@@ -160,10 +160,10 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     return UNCOUNTED;
   }
 
-  /** Even in shadow mode, no way of writing a request takes an agent past its user's pause. */
+  /** Even in shadow mode, no way of writing a request takes a caller past a pause or a block. */
   async function ambiguous(request: Request, earlier: Pass): Promise<Outcome> {
     const identity = quotas.policy.shadow ? await identityOf(request, earlier) : undefined;
-    if (identity?.kind === 'caller' && identity.caller.agent !== undefined) {
+    if (identity?.kind === 'caller' && identity.caller.user !== undefined) {
       const decision = await charge(request, identity.caller, { cost: 0 }, earlier);
       if (!decision.allowed) return outcomeOf(request, identity.caller, decision);
     }

@@ -97,7 +97,9 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
       if (!decision.allowed) return refuse(refusalError(decision, caller, accountUrl));
       const outcome = await call.run(decision, handler);
       if ('result' in outcome) return outcome.result;
-      const refused = refusalFor(outcome.cutFor, outcome.cutFor === 'denied' ? 'operator' : 'grant');
+      // A free call learns whether it is the operator, the client, the user or the tenant that is denied.
+      const again = outcome.cutFor === 'denied' ? await quotas.charge(caller, { cost: 0 }) : undefined;
+      const refused = again?.reason === 'denied' ? again : refusalFor(outcome.cutFor, 'grant');
       return refuse(refusalError(refused, caller, accountUrl));
     } finally {
       call.abandonIfNotRun();

@@ -20,7 +20,7 @@ export type AskServer = (method: 'tasks/get' | 'tasks/cancel', taskId: string) =
 
 export interface CallOptions extends Origin {
   readonly limits: TaskLimits;
-  /** Called if the agent is paused, or the caller's operator denied, while the call is open. */
+  /** Called if the agent is paused, or the caller denied, while the call is open. */
   onPause(reason: CutReason): void;
   /** Called once, when the work is over. What it returns is awaited. */
   onEnd(): unknown;
@@ -62,7 +62,7 @@ export class OpenCall {
     const askedTtl = memberAt(request.params, 'task', 'ttl') ?? Infinity;
     this.#shortestTtlMs = typeof askedTtl === 'number' && askedTtl >= UNSEEN_MS ? 0 : UNSEEN_MS;
     const { caller } = options;
-    if (caller.agent !== undefined || caller.machine) {
+    if (caller.user !== undefined) {
       this.#cleanups.push(calls.quotas.onPause(caller, (reason) => this.#pause(reason)));
     }
   }

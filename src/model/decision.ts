@@ -65,6 +65,8 @@ export interface Refused extends Figures {
   readonly scope: Scope;
   /** Present only where waiting helps. */
   readonly retryAfterMs?: number;
+  /** Set if it is `denied` by a block. `scope` then says of what: `grant` for a client id, `operator`, `user` or `tenant`. */
+  readonly blocked?: true;
   /** Every limit that refused, longest wait first. */
   readonly violations: readonly Violation[];
 }

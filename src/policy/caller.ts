@@ -149,6 +149,11 @@ export function accountOfCaller(caller: User | MachineCaller): User {
   return { user: user.startsWith(MACHINE_PREFIX) ? user : MACHINE_PREFIX + user, tenant, plan, renewsOn };
 }
 
+/** A machine's own id, even where the caller gives that of its account. */
+export function clientOfMachine({ user }: User): string {
+  return user.startsWith(MACHINE_PREFIX) ? user.slice(MACHINE_PREFIX.length) : user;
+}
+
 /** The key of the counters that a caller uses. A user, a machine and an address never have the same key. */
 export function callerKey(caller: Caller): string {
   return caller.address === undefined ? userKey(accountOfCaller(caller)) : JSON.stringify([null, caller.address]);

@@ -12,6 +12,8 @@ export interface Plan {
   readonly limits: readonly Limit[];
   /** The share of an agent for which the user has set none. */
   readonly agentShare: BasisPoints;
+  /** The part of each limit that is kept for the person. */
+  readonly reserve: BasisPoints;
 }
 
 export interface Operator {
@@ -28,6 +30,8 @@ export interface Tenant {
   readonly limits: readonly Limit[];
   /** The tenant's weight when the service's capacity is divided: weight 2 gets twice as much as weight 1. */
   readonly weight: number;
+  /** The part of each limit that is kept for people. */
+  readonly reserve: BasisPoints;
 }
 
 /** A checked policy, with every default filled in and every limit in whole numbers. */
@@ -59,7 +63,7 @@ export function compilePolicy(input: PolicyInput): Policy {
   const spec = parseOrThrow(policySchema, input, 'policy', 'invalid-policy');
   const plan = (name: string | undefined, written: PolicySpec['plans'][string]): Plan => {
     const { user, reserve = spec.reserve, agentShare = spec.agentShare } = written;
-    return { name, limits: withReserve(user, reserve), agentShare };
+    return { name, limits: withReserve(user, reserve), agentShare, reserve };
   };
   const defaultPlan = plan(undefined, spec);
   const plans = mapOf(spec.plans, plan);
@@ -74,9 +78,10 @@ export function compilePolicy(input: PolicyInput): Policy {
       ),
     );
 
-  const defaultTenant = { limits: withReserve(spec.tenant.limits, spec.reserve), weight: 1 };
+  const defaultTenant = { limits: withReserve(spec.tenant.limits, spec.reserve), weight: 1, reserve: spec.reserve };
   const tenants = mapOf(spec.tenant.overrides, (_, { limits, weight }): Tenant => {
-    return { limits: limits === undefined ? defaultTenant.limits : withReserve(limits, spec.reserve), weight };
+    const own = limits === undefined ? defaultTenant.limits : withReserve(limits, spec.reserve);
+    return { ...defaultTenant, limits: own, weight };
   });
   const service = withReserve(spec.service, spec.reserve).map((limit): Limit => {
     return limit.period.kind === 'rolling' ? { ...limit, period: { ...limit.period, aligned: true } } : limit;

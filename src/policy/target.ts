@@ -1,8 +1,58 @@
-/** Whose limits an override or a top-up changes. */
+import { z } from 'zod';
+import { QuotaError } from '../common/errors.ts';
+import type { Subject } from './adjustment.ts';
+import { accountOfCaller, checkUser, type User } from './caller.ts';
+import { parseOrThrow, section } from './faults.ts';
+import { canonicalUserId } from './letter-case.ts';
+import { idSchema } from './values.ts';
+
+/** Whose limits an override or a top-up changes. A user with no `tenant` is that user in every tenant. */
 export type Target =
-  | { readonly user: string; readonly tenant?: string | undefined }
+  | { readonly user: string; readonly tenant?: string | undefined; readonly machine?: true | undefined }
   | { readonly tenant: string }
   | { readonly operator: string };
 
 /** `agent` is a client id, which is blocked for every user. */
 export type BlockTarget = Target | { readonly agent: string };
+
+const id = idSchema.optional();
+
+/** The last keys are those of a caller, so that the object that is charged can be a target too. */
+const subjectSchema = section({
+  user: id,
+  tenant: id,
+  operator: id,
+  agent: id,
+  machine: z.boolean({ error: 'must be true or false' }).optional(),
+  person: z.unknown().optional(),
+  plan: z.unknown().optional(),
+  renewsOn: z.unknown().optional(),
+});
+
+/** The ids that are given, with a user's as it is stored. */
+export function parseSubject(written: unknown): Subject {
+  const { user, tenant, operator, agent, machine } = parseOrThrow(subjectSchema, written, 'target', 'invalid-target');
+  const account = user === undefined ? undefined : accountOfCaller({ user, machine } as User);
+  const ids = { user: account && canonicalUserId(account.user), tenant, operator, agent };
+  if (account) checkUser({ ...(written as User), user: account.user });
+  return Object.fromEntries(Object.entries(ids).filter(([, value]) => value !== undefined));
+}
+
+const TARGETS = ['user', 'user, tenant', 'tenant', 'operator'];
+
+export function parseTarget(written: unknown): Target {
+  return oneOf(TARGETS, written) as Target;
+}
+
+export function parseBlockTarget(written: unknown): BlockTarget {
+  return oneOf([...TARGETS, 'agent'], written) as BlockTarget;
+}
+
+function oneOf(shapes: readonly string[], written: unknown): Subject {
+  const subject = parseSubject(written);
+  const shape = Object.keys(subject).join(', ');
+  if (shapes.includes(shape)) return subject;
+  const hint = subject.user && subject.agent ? "; for one user's agent, use pause or setShare" : '';
+  const rule = `must be one of ${shapes.map((keys) => `{ ${keys} }`).join(', ')}`;
+  throw new QuotaError('invalid-target', `target ${rule}, but ${shape ? `is { ${shape} }` : 'names nobody'}${hint}`);
+}

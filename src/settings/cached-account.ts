@@ -3,8 +3,8 @@ import { HOUR_MS } from '../model/period.ts';
 import { userKey } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { GrantIndex } from './grant-index.ts';
-import { classifyNewGrant, type NewGrantKind, RETENTION_MS } from './new-grants.ts';
-import type { Account, Calls, Change, Report, StoredAccount, StoredGrant } from './store.ts';
+import { classifyNewGrant, losesShare, type NewGrantKind, RETENTION_MS } from './new-grants.ts';
+import type { Account, Calls, Change, Report, Revocation, StoredAccount, StoredGrant } from './store.ts';
 
 /** An account with more grants than this gets a `GrantIndex`. Up to here a list is as quick, and far smaller. */
 const MAX_UNINDEXED = 16;
@@ -30,6 +30,7 @@ export class CachedGrant implements StoredGrant {
   share: BasisPoints | undefined = undefined;
   initialShare: BasisPoints | undefined;
   paused = false;
+  revoked = false;
   surplus: boolean;
   operator: string | undefined = undefined;
   plan: string | undefined = undefined;
@@ -173,10 +174,12 @@ export class CachedAccount implements Account {
       this.defaultShare = change.share;
       return;
     }
-    const grant = this.findOrAdd(change.agent, now);
+    const grant = this.findOrAdd(change.agent, now, change.kind === 'revoke' && change.surplus);
     if (change.kind === 'pause') grant.paused = change.paused;
+    else if (change.kind === 'revoke') this.revoke(grant, change);
+    else if (change.kind === 'return') grant.revoked = false;
     else if (change.kind === 'nickname') grant.nickname = change.nickname;
-    else Object.assign(grant, { share: change.share, initialShare: this.defaultShare, surplus: false });
+    else Object.assign(grant, { share: change.share, initialShare: this.defaultShare, surplus: false, revoked: false });
     this.index?.update(grant);
   }
 
@@ -225,11 +228,26 @@ export class CachedAccount implements Account {
     const grant = this.find(agent) ?? new CachedGrant(agent, firstSeen, initialShare, surplus);
     const calledHereSince = grant.allowed + grant.refused > 0 || (grant.lastSeen ?? 0) > (lastSeen ?? 0);
     if (!calledHereSince) Object.assign(grant, { lastSeen, name, operator, plan });
-    return Object.assign(grant, { firstSeen, initialShare, surplus, share, paused, nickname, stored });
+    return Object.assign(grant, {
+      firstSeen,
+      initialShare,
+      surplus,
+      share,
+      paused,
+      nickname,
+      revoked: from.revoked,
+      stored,
+    });
   }
 
-  private findOrAdd(agent: string, now: number): CachedGrant {
-    return this.find(agent) ?? this.add(new CachedGrant(agent, now, this.defaultShare, false));
+  private revoke(grant: CachedGrant, change: Revocation): void {
+    grant.revoked = true;
+    if (losesShare(grant, this.defaultShare, change))
+      [grant.share, grant.initialShare] = [undefined, this.defaultShare];
+  }
+
+  private findOrAdd(agent: string, now: number, surplus = false): CachedGrant {
+    return this.find(agent) ?? this.add(new CachedGrant(agent, now, this.defaultShare, surplus));
   }
 
   private add(grant: CachedGrant): CachedGrant {

@@ -1,19 +1,18 @@
 import { beforeExit } from '../common/before-exit.ts';
-import { QuotaError } from '../common/errors.ts';
 import { userKey } from '../policy/caller.ts';
 import { type Erasure, erasureOf } from '../policy/erasure.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { AccountCache } from './account-cache.ts';
+import type { SharedAdjustments } from './adjustments/shared.ts';
+import type { NewEntry } from './adjustments/store.ts';
 import { CachedAccount, sumByHour } from './cached-account.ts';
+import { READ_MS, unavailable, WRITE_MS, within } from './deadline.ts';
 import { HistoryWriter } from './history-writer.ts';
 import { Poller } from './poller.ts';
 import type { Settings, Watcher } from './settings.ts';
 import type { Account, Calls, Change, ChangedAccount, SettingsStore } from './store.ts';
 
 const IDLE_MS = 600_000;
-/** How long a caller waits for a read or a write. After that the caller gets an error, though the query runs on. */
-const READ_MS = 2000;
-const WRITE_MS = 10_000;
 
 export interface CachedSettingsOptions {
   readonly now?: (() => number) | undefined;
@@ -24,6 +23,7 @@ export interface CachedSettingsOptions {
 /** Settings in a store, with the accounts in use cached in memory. While the store fails, cached settings apply. */
 export class CachedSettings implements Settings {
   readonly durable = true;
+  readonly adjustments: SharedAdjustments;
   readonly #store: SettingsStore;
   readonly #now: () => number;
   readonly #onHealth: CachedSettingsOptions['onHealth'];
@@ -47,6 +47,7 @@ export class CachedSettings implements Settings {
 
   constructor(store: SettingsStore, { now = Date.now, onHealth }: CachedSettingsOptions = {}) {
     this.#store = store;
+    this.adjustments = store.adjustments;
     this.#now = now;
     this.#onHealth = onHealth;
     this.#historyWriter = new HistoryWriter(store, {
@@ -69,6 +70,10 @@ export class CachedSettings implements Settings {
     return this.#poller.isOverdue() ? this.#visitAfterPoll(account) : this.#visitNow(account);
   }
 
+  catchUp(): Promise<void> | undefined {
+    return this.#poller.isOverdue() ? this.#poller.catchUp() : undefined;
+  }
+
   async read(account: Account): Promise<CachedAccount> {
     const known = this.#cache.get(account);
     if (known && this.#failing) return known;
@@ -77,8 +82,8 @@ export class CachedSettings implements Settings {
     return cached;
   }
 
-  async change(account: Account, change: Change): Promise<void> {
-    await within(WRITE_MS, 'saved', this.#commit(account, change));
+  async change(account: Account, change: Change, entry?: NewEntry): Promise<void> {
+    await within(WRITE_MS, 'saved', this.#commit(account, change, entry));
   }
 
   async history(account: Account, since: number): Promise<Map<string, Calls[]>> {
@@ -102,6 +107,7 @@ export class CachedSettings implements Settings {
     const forgetting = this.#historyWriter.exclusively(async () => {
       await this.#store.forget(account);
       this.#erase(erasureOf(account));
+      this.adjustments.inForce.erase(erasureOf(account));
     });
     await within(WRITE_MS, 'erased', forgetting);
   }
@@ -125,6 +131,8 @@ export class CachedSettings implements Settings {
     const known = new Set(accounts.flatMap((account) => this.#cache.get(account) ?? []));
     for (const cached of known) this.#cache.tally(cached);
     await within(WRITE_MS, 'saved', this.#historyWriter.record([...known]));
+    // The person's calls wait for no poll, so a process that gets no others would never learn of a block.
+    await this.catchUp();
   }
 
   async close(): Promise<void> {
@@ -154,7 +162,7 @@ export class CachedSettings implements Settings {
     return this.#cache.visit(await within(READ_MS, 'read', this.#load(account)));
   }
 
-  async #commit(account: Account, change: Change): Promise<void> {
+  async #commit(account: Account, change: Change, entry: NewEntry | undefined): Promise<void> {
     // Store new grants first, with the default share that they appeared under. A change of share needs the grant's row,
     // and a change of default share must not reach agents that have already called.
     const known = this.#cache.get(account);
@@ -162,7 +170,7 @@ export class CachedSettings implements Settings {
       this.#cache.tally(known);
       await this.#historyWriter.record([known]);
     }
-    await this.#store.change(account, change);
+    await this.#store.change(account, change, entry);
     // The change applies here at once, even if the store fails before the account can be loaded again.
     const cached = this.#cache.get(account);
     cached?.apply(change, this.#now());
@@ -270,7 +278,8 @@ export class CachedSettings implements Settings {
 
   async #poll(): Promise<void> {
     // An answer that comes after its deadline still counts, since the store will not give it again.
-    const polled = this.#store.changed().then(({ changed, erasures }) => {
+    const polled = this.#store.changed().then(({ changed, erasures, adjusted }) => {
+      this.adjustments.invalidate(changed === 'all' ? changed : adjusted);
       for (const erasure of erasures) {
         this.#erase(erasure);
         for (const listener of this.#erasureListeners) listener(erasure);
@@ -278,7 +287,7 @@ export class CachedSettings implements Settings {
       this.#invalidate(changed);
     });
     await within(READ_MS, 'read', polled);
-    await this.#refresh();
+    await Promise.all([this.#refresh(), within(READ_MS, 'read', this.adjustments.refresh())]);
   }
 
   #report(error: Error | undefined): void {
@@ -286,16 +295,4 @@ export class CachedSettings implements Settings {
     this.#failing = error !== undefined;
     this.#onHealth?.(error);
   }
-}
-
-function unavailable(verb: string, cause?: unknown): QuotaError {
-  const why = (cause instanceof Error && cause.message) || 'the database does not answer';
-  return new QuotaError('settings-unavailable', `settings could not be ${verb}: ${why}`, { cause });
-}
-
-function within<T>(deadlineMs: number, verb: string, work: Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(unavailable(verb)), deadlineMs);
-    work.then(resolve, (cause) => reject(unavailable(verb, cause))).finally(() => clearTimeout(timer));
-  });
 }

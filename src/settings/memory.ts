@@ -1,5 +1,7 @@
 import { erasureOf } from '../policy/erasure.ts';
 import { AccountCache } from './account-cache.ts';
+import { Adjustments } from './adjustments/adjustments.ts';
+import { MemoryAdjustmentStore } from './adjustments/memory.ts';
 import { CachedAccount } from './cached-account.ts';
 import { RETENTION_MS } from './new-grants.ts';
 import type { Settings } from './settings.ts';
@@ -21,6 +23,9 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
     isIdle: (cached) =>
       (!cached.hasGrants || cached.usedAt + idleMs <= now()) && !cached.chosen && !ownChoices.has(cached),
   });
+
+  const adjustmentStore = new MemoryAdjustmentStore(now);
+  const adjustments = new Adjustments(adjustmentStore, now);
 
   function create(account: Account): CachedAccount {
     const cached = new CachedAccount(account, now());
@@ -47,12 +52,14 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
 
   return {
     durable: false,
+    adjustments,
     keepFor(windowMs) {
       idleMs = Math.max(idleMs, windowMs);
     },
     visit: (account) => cache.visit(open(account)),
     read,
-    async change(account, change) {
+    async change(account, change, entry) {
+      if (entry) adjustmentStore.log(entry);
       const cached = open(account);
       cached.apply(change, now());
       if (cached.tenant !== undefined)
@@ -66,6 +73,8 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
     },
     async forget(account) {
       for (const cached of [...cache.all()].filter(erasureOf(account))) cache.delete(cached);
+      adjustmentStore.forget(account);
+      adjustments.inForce.erase(erasureOf(account));
     },
     watch: (listener) => cache.watch(listener),
     close: async () => cache.clear(),
@@ -73,5 +82,6 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
 }
 
 function subjectOf(change: Change): string {
-  return change.kind === 'default-share' ? change.kind : `${change.kind} ${change.agent}`;
+  if (change.kind === 'default-share') return change.kind;
+  return `${change.kind === 'return' ? 'revoke' : change.kind} ${change.agent}`;
 }

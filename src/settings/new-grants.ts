@@ -1,5 +1,6 @@
+import type { BasisPoints } from '../model/limit.ts';
 import { DAY_MS } from '../model/period.ts';
-import type { Choices, Origin } from './store.ts';
+import type { Choices, Origin, Revocation } from './store.ts';
 
 export type KnownGrant = Origin & Pick<Choices, 'share'>;
 
@@ -25,6 +26,18 @@ export function classifyNewGrant(known: readonly KnownGrant[], now: number): New
   const surplus = recent.filter((grant) => grant.surplus).length;
   if (recent.length - surplus < OWN_ALLOWANCES_PER_DAY) return 'grant';
   return recent.length < NEW_AGENTS_PER_DAY ? 'surplus' : 'refused';
+}
+
+/**
+ * Whether revoking a grant puts it back to the default share: only if it has more. So its agent, should it call again, has
+ * no more than before, nor more than a new agent, and waits for approval if new agents do.
+ */
+export function losesShare(
+  grant: KnownGrant,
+  defaultShare: BasisPoints | undefined,
+  { planShare }: Revocation,
+): boolean {
+  return (grant.share ?? grant.initialShare ?? planShare) > (defaultShare ?? planShare);
 }
 
 export function countsAsNew({ firstSeen, share }: KnownGrant, now: number): boolean {

@@ -1,5 +1,7 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
 import type { Erasure } from '../policy/erasure.ts';
+import type { Adjustments } from './adjustments/adjustments.ts';
+import type { NewEntry } from './adjustments/store.ts';
 import type { CachedAccount } from './cached-account.ts';
 import type { Account, Calls, Change } from './store.ts';
 
@@ -9,6 +11,8 @@ export type Watcher = (account: Account | 'all') => void;
 export interface Settings {
   /** Whether the settings outlast a restart. */
   readonly durable: boolean;
+  /** Overrides, top-ups and blocks, and the audit log. */
+  readonly adjustments: Adjustments;
   /** Where counters can be saved, if the settings are in SQL. */
   readonly checkpoints?: Checkpoints;
   /** Gives the policy's longest window. An idle account must be kept at least that long, since its use still counts. */
@@ -17,10 +21,12 @@ export interface Settings {
    * The account, for judging a call by one of its agents. The result is a promise only when the store must be asked.
    */
   visit(account: Account): CachedAccount | Promise<CachedAccount>;
+  /** A promise only if other processes' changes are overdue here, as after a freeze. It never rejects. */
+  catchUp?(): Promise<void> | undefined;
   /** The account, for display: read from the store if the store answers, or else from the cache. */
   read(account: Account): Promise<CachedAccount>;
-  /** Resolves once the change is stored and applies in this process. */
-  change(account: Account, change: Change): Promise<void>;
+  /** Resolves once the change is stored and applies in this process. `entry` goes in the audit log. */
+  change(account: Account, change: Change, entry?: NewEntry): Promise<void>;
   /** Each agent's calls in the hours from `since` on, oldest first. */
   history(account: Account, since: number): Promise<Map<string, Calls[]>>;
   /** Erases an account. With no tenant, it erases the user's account in every tenant too. */

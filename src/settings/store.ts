@@ -1,5 +1,7 @@
 import type { BasisPoints } from '../model/limit.ts';
 import type { Erasure } from '../policy/erasure.ts';
+import type { SharedAdjustments } from './adjustments/shared.ts';
+import type { NewEntry } from './adjustments/store.ts';
 
 /** The owner of some settings: a user, in a tenant or in none. */
 export interface Account {
@@ -17,6 +19,8 @@ export interface News {
   readonly changed: readonly ChangedAccount[] | 'all';
   /** What other processes have erased. */
   readonly erasures: readonly Erasure[];
+  /** The keys of the adjustments that any process has changed. If `changed` is `'all'`, any may have. */
+  readonly adjusted: readonly string[];
 }
 
 /** What a user has chosen for one agent. */
@@ -24,6 +28,8 @@ export interface Choices {
   readonly share: BasisPoints | undefined;
   readonly paused: boolean;
   readonly nickname: string | undefined;
+  /** The grant is left off the user's list, until its agent calls again or is given a share. */
+  readonly revoked: boolean;
 }
 
 /** What is fixed when a grant first appears. */
@@ -56,11 +62,23 @@ export interface StoredAccount {
   readonly grants: readonly StoredGrant[];
 }
 
+export interface Revocation {
+  readonly kind: 'revoke';
+  readonly agent: string;
+  /** The `agentShare` of the user's plan. */
+  readonly planShare: BasisPoints;
+  /** What the grant is stored as, if the process that admitted its agent has yet to store it. */
+  readonly surplus: boolean;
+}
+
 export type Change =
   /** With no share, the grant goes back to the user's present default. */
   | { readonly kind: 'share'; readonly agent: string; readonly share: BasisPoints | undefined }
   | { readonly kind: 'pause'; readonly agent: string; readonly paused: boolean }
   | { readonly kind: 'nickname'; readonly agent: string; readonly nickname: string | undefined }
+  | Revocation
+  /** The agent of a revoked grant has called again. */
+  | { readonly kind: 'return'; readonly agent: string }
   | { readonly kind: 'default-share'; readonly share: BasisPoints | undefined };
 
 /** A grant's calls in the hour that starts at `hour`, in Unix milliseconds. */
@@ -82,6 +100,8 @@ export interface Report extends Origin, LastCall {
 
 /** Durable storage for settings. `CachedSettings` sits in front, so a call by a cached account uses none of this. */
 export interface SettingsStore {
+  /** They have been loaded by the time that the store is open. */
+  readonly adjustments: SharedAdjustments;
   /**
    * An account in a tenant inherits each choice that it has not made itself from the same user with no tenant, so
    * that turning tenants on drops nothing.
@@ -92,7 +112,7 @@ export interface SettingsStore {
   /**
    * Resolves once the change is committed. A grant that is not stored yet is created with the present default share.
    */
-  change(account: Account, change: Change): Promise<void>;
+  change(account: Account, change: Change, entry?: NewEntry): Promise<void>;
   /**
    * What has happened since the last successful call, or since the store was opened.
    */

@@ -3,6 +3,7 @@ import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
+import { SharedAdjustments } from '../../src/settings/adjustments/shared.ts';
 import { CachedSettings } from '../../src/settings/cached.ts';
 import { hasPostgres } from '../support/postgres.ts';
 import { databases, open, outcome, query } from './databases.ts';
@@ -49,11 +50,12 @@ describe('waiting for a poll', () => {
     vi.useFakeTimers();
     const state = { pollMs: 0, paused: false };
     const store = {
+      adjustments: new SharedAdjustments({ read: async () => new Map() }, Date.now),
       load: async () => ({ grants: [{ agent: 'a', firstSeen: 0, surplus: false, paused: state.paused }] }),
       changed: vi.fn(async () => {
         const changed = state.paused ? [{ user: 'ann' }] : [];
         if (state.pollMs > 0) await new Promise((resolve) => setTimeout(resolve, state.pollMs));
-        return { changed, erasures: [] };
+        return { changed, adjusted: [], erasures: [] };
       }),
       record: async () => {},
       close: async () => {},

@@ -1,5 +1,5 @@
 import type { Adjustment, AuditEntry, Subject, TopUp, WrittenLimits } from '../../policy/adjustment.ts';
-import type { Grant, User } from '../../policy/caller.ts';
+import type { User } from '../../policy/caller.ts';
 import type { Amounts } from '../../policy/cost.ts';
 import type { Money } from '../../policy/money.ts';
 import type { BlockTarget, Target } from '../../policy/target.ts';
@@ -56,8 +56,6 @@ export interface AdjustmentControls {
   /** Refuses all of the target's calls as `denied`, in shadow mode too, and cuts its open responses. */
   block(target: BlockTarget, options?: ChangeOptions): Promise<void>;
   unblock(target: BlockTarget, options?: ChangeOptions): Promise<void>;
-  /** Takes the grant off the user's list until its agent calls again. Its use still counts, and its settings stay. */
-  revoke(grant: Grant, options?: ChangeOptions): Promise<void>;
   /** The overrides, top-ups and blocks that are in force, newest first. */
   adjustments(filter?: AdjustmentFilter): Promise<Adjustment[]>;
   /** Who changed what, newest first: staff's changes and users' own. */

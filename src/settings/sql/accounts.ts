@@ -85,6 +85,7 @@ function grantOf(agent: string, row: GrantRow, inherited: GrantRow | undefined):
     surplus: shareSource.surplus === 1,
     share: shareOf(shareSource.share),
     paused: (row.paused ?? inherited?.paused) === 1,
+    revoked: (row.revoked ?? inherited?.revoked) === 1,
     nickname: fromColumn(row.nickname ?? inherited?.nickname ?? null),
     lastSeen: row.last_seen ?? undefined,
     name: fromColumn(row.name),
@@ -111,6 +112,7 @@ export function newGrantRow(account: Account, agent: string, origin: Origin & Pa
     surplus: Number(origin.surplus),
     share: null,
     paused: null,
+    revoked: null,
     nickname: null,
     last_seen: origin.lastSeen ?? null,
     name: toColumn(origin.name),
@@ -124,6 +126,7 @@ const MUTABLE = [
   'surplus',
   'share',
   'paused',
+  'revoked',
   'nickname',
   'last_seen',
   'name',
@@ -133,6 +136,8 @@ const MUTABLE = [
 
 /** Writes whole rows, so the caller must have read them while holding their users' locks. */
 export async function writeGrants(queries: Queries, rows: readonly GrantRow[]): Promise<void> {
+  // Rows that are being upgraded from format 1 lack the later columns.
+  const columns = MUTABLE.filter((column) => rows[0]?.[column] !== undefined);
   for (const page of pages(rows)) {
     await queries
       .insertInto('grants')
@@ -140,7 +145,7 @@ export async function writeGrants(queries: Queries, rows: readonly GrantRow[]): 
       .onConflict((conflict) =>
         conflict
           .columns(['account_key', 'agent_key'])
-          .doUpdateSet(({ ref }) => Object.fromEntries(MUTABLE.map((column) => [column, ref(`excluded.${column}`)]))),
+          .doUpdateSet(({ ref }) => Object.fromEntries(columns.map((column) => [column, ref(`excluded.${column}`)]))),
       )
       .execute();
   }

@@ -22,6 +22,12 @@ export function append(queries: Queries, accounts: readonly Account[], now: numb
   return appendEntries(queries, accounts.map(accountColumns), now, change);
 }
 
+/** Like `append`, for the adjustments under these keys. */
+export function appendAdjusted(queries: Queries, keys: readonly string[], now: number): Promise<void> {
+  const entries = keys.map((account_key) => ({ ...NO_IDS, account_key }));
+  return appendEntries(queries, entries, now, undefined);
+}
+
 async function appendEntries(
   queries: Queries,
   accounts: readonly AccountColumns[],
@@ -79,11 +85,11 @@ export class ChangeLog {
   async read(): Promise<News> {
     const after = this.#seen;
     const last = await lastChange(this.#database);
-    if (last === after) return { changed: [], erasures: [] };
-    const changed = await this.#changedBetween(after, last);
+    if (last === after) return { changed: [], adjusted: [], erasures: [] };
+    const changes = await this.#changesBetween(after, last);
     const erasures = await this.erasuresBetween(this.#database.read, after, last);
     this.#seen = last;
-    return { changed, erasures };
+    return { ...changes, erasures };
   }
 
   /** The erasures by other processes after entry `after`, up to entry `last`. */
@@ -113,19 +119,24 @@ export class ChangeLog {
     await appendEntries(queries, [{ ...NO_IDS, account_key: accountKey(account) }], now, erased);
   }
 
-  async #changedBetween(after: number, last: number): Promise<News['changed']> {
+  async #changesBetween(after: number, last: number): Promise<Omit<News, 'erasures'>> {
+    const all = { changed: 'all', adjusted: [] } as const;
     // Numbers go back when a backup is restored.
-    if (last < after || last - after > MAX_ENTRIES_PER_POLL) return 'all';
+    if (last < after || last - after > MAX_ENTRIES_PER_POLL) return all;
     const entries = await this.#database.read
       .selectFrom('changes')
-      .select(['user_id', 'tenant_id', 'change'])
+      .select(['account_key', 'user_id', 'tenant_id', 'change'])
       .where('number', '>', after)
       .where('number', '<=', last)
       .execute();
-    if (entries.length !== last - after) return 'all';
-    return entries
+    if (entries.length !== last - after) return all;
+    const changed = entries
       .filter(({ user_id }) => user_id !== NO_IDS.user_id)
       .map((entry) => ({ ...accountOf(entry), agent: JSON.parse(entry.change ?? '{}').agent }));
+    const adjusted = entries
+      .filter(({ account_key, user_id, change }) => user_id === NO_IDS.user_id && change === null && account_key !== '')
+      .map(({ account_key }) => account_key);
+    return { changed, adjusted };
   }
 }
 

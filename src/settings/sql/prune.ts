@@ -5,7 +5,7 @@ import { RETENTION_MS } from '../new-grants.ts';
 import { lockOf } from './accounts.ts';
 import { append } from './change-log.ts';
 import type { Database } from './database.ts';
-import { accountOf, PAGE } from './tables.ts';
+import { accountOf, PAGE, type Tables } from './tables.ts';
 
 const EVERY_MS = 60_000;
 /** Each grant needs its user's lock, and PostgreSQL by default has room for 64 locks per transaction. */
@@ -19,6 +19,9 @@ export function keepPruned(database: Database, now: () => number): () => Promise
     () => pruneRows(database, 'checkpoints', 'owner_key', 'expires_at', now()),
     () => pruneRows(database, 'changes', 'number', 'expires_at', now()),
     () => pruneRows(database, 'calls', 'account_key, agent_key, hour', 'hour', now() - RETENTION_MS - HOUR_MS),
+    () => pruneRows(database, 'adjustments', 'adjustment_key', 'expires_at', now()),
+    () => pruneRows(database, 'top_up_receipts', 'adjustment_key', 'expires_at', now()),
+    () => pruneRows(database, 'audit', 'number', 'expires_at', now()),
     () => pruneGrants(database, now()),
   ];
   let stopped = false;
@@ -46,7 +49,7 @@ export function keepPruned(database: Database, now: () => number): () => Promise
 /** Deletes one batch of expired rows. Returns whether there were any. */
 async function pruneRows(
   database: Database,
-  table: 'checkpoints' | 'changes' | 'calls',
+  table: keyof Tables,
   key: string,
   time: 'expires_at' | 'hour',
   until: number,

@@ -1,7 +1,11 @@
 import { sql } from 'kysely';
+import { SharedAdjustments } from '../adjustments/shared.ts';
+import { losesShare } from '../new-grants.ts';
 import type { Account, Calls, Change, SettingsStore } from '../store.ts';
 import { type AccountRows, lockOf, newGrantRow, readAccounts, writeGrants } from './accounts.ts';
-import { append, ChangeLog } from './change-log.ts';
+import { audit } from './adjustments/audit.ts';
+import { adjustmentsIn, forgetAdjustments } from './adjustments/store.ts';
+import { append, appendAdjusted, ChangeLog } from './change-log.ts';
 import type { Database } from './database.ts';
 import { createLoader } from './loader.ts';
 import { keepPruned } from './prune.ts';
@@ -11,16 +15,21 @@ import { accountColumns, accountKey, escaped, type Queries, RESET, unescaped } f
 /** Opens the settings store. The database must have been migrated. */
 export async function openStore(database: Database, now: () => number): Promise<SettingsStore> {
   const log = await ChangeLog.follow(database);
+  const adjustments = new SharedAdjustments(adjustmentsIn(database, now), now);
+  // After `follow`, so that the first poll gives whatever changes during this read.
+  await adjustments.refresh();
   const stopPruning = keepPruned(database, now);
   return {
+    adjustments,
     load: createLoader(database.read),
     loadGrants: async (account, agents) =>
       (await readAccounts(database.read, [account], () => agents))[0]?.grants ?? [],
     changed: () => log.read(),
-    change: (account, change) =>
+    change: (account, change, entry) =>
       database.write([lockOf(account)], async (queries) => {
         await apply(queries, account, change, now());
         await append(queries, [account], now(), change);
+        if (entry) await audit(queries, entry);
       }),
     record(reports) {
       const { seen } = log;
@@ -61,11 +70,18 @@ async function apply(queries: Queries, account: Account, change: Change, now: nu
     AccountRows,
   ];
   const inherited = grants.find(({ agent }) => agent === change.agent);
-  const origin = inherited ?? { firstSeen: now, initialShare: defaultShare, surplus: false };
+  // The user has been erased since the call.
+  if (change.kind === 'return' && inherited === undefined) return;
+  const surplus = change.kind === 'revoke' && change.surplus;
+  const origin = inherited ?? { firstSeen: now, initialShare: defaultShare, surplus, share: undefined };
   const row = own.get(change.agent) ?? newGrantRow(account, change.agent, origin);
+  const reset = { share: RESET, initial_share: defaultShare ?? null, surplus: Number(origin.surplus) };
   if (change.kind === 'pause') row.paused = Number(change.paused);
   else if (change.kind === 'nickname') row.nickname = escaped(change.nickname ?? '');
-  else Object.assign(row, { share: change.share ?? RESET, initial_share: defaultShare ?? null, surplus: 0 });
+  else if (change.kind === 'share')
+    Object.assign(row, { ...reset, share: change.share ?? RESET, surplus: 0, revoked: 0 });
+  else row.revoked = Number(change.kind === 'revoke');
+  if (change.kind === 'revoke' && losesShare(origin, defaultShare, change)) Object.assign(row, reset);
   await writeGrants(queries, [row]);
 }
 
@@ -96,5 +112,6 @@ async function forget(queries: Queries, log: ChangeLog, account: Account, now: n
   const keys = sql<string>`(select account_key from ${sql.table('grants')} where ${ofErased})`;
   await queries.deleteFrom('calls').where('account_key', 'in', keys).execute();
   for (const table of ['defaults', 'grants'] as const) await queries.deleteFrom(table).where(ofErased).execute();
+  await appendAdjusted(queries, await forgetAdjustments(queries, account), now);
   await log.erase(queries, account, ofErased, now);
 }

@@ -28,6 +28,7 @@ export interface GrantRow extends AccountColumns {
   surplus: number;
   share: number | null;
   paused: number | null;
+  revoked: number | null;
   /** Empty once the user has removed it. */
   nickname: string | null;
   last_seen: number | null;
@@ -43,7 +44,10 @@ export interface Tables extends AdjustmentTables, ReportTables, DemandTables, Ev
   defaults: AccountColumns & { share: number };
   grants: GrantRow;
   calls: { account_key: string; agent_key: string; hour: number; allowed: number; refused: number };
-  /** `change` is JSON, or null where the entry only tells processes to read the account again. An erasure leaves `user_id` empty. */
+  /**
+   * `change` is JSON, or null where the entry only tells processes to read the account again. An erasure leaves
+   * `user_id` empty. So does a change to an adjustment, whose key is in `account_key`.
+   */
   changes: AccountColumns & { number: Big; made_at: number; expires_at: number; change: string | null };
   checkpoints: { owner_key: string; owner: string; data: string; expires_at: number };
   /** One row: which process holds the lock on the checkpoints, on PostgreSQL. */

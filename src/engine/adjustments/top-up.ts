@@ -1,0 +1,70 @@
+import { QuotaError } from '../../common/errors.ts';
+import type { Counters } from '../../counters/counters.ts';
+import type { Limit } from '../../model/limit.ts';
+import { renews } from '../../model/renewal.ts';
+import type { TopUp } from '../../policy/adjustment.ts';
+import { type User, userKey } from '../../policy/caller.ts';
+import { unitLabel } from '../../policy/money.ts';
+import { operatorOf, type Plan, type Policy, planOf } from '../../policy/policy.ts';
+import type { StoredTopUp } from '../../settings/adjustments/store.ts';
+import type { Settings } from '../../settings/settings.ts';
+import type { Decider } from '../decider.ts';
+import { readWithTenantless } from '../tenantless.ts';
+import { planLastSeen } from '../usage.ts';
+import { topUpEnd } from './limits.ts';
+
+export interface TopUpStores {
+  readonly counters: Counters;
+  readonly settings: Settings;
+}
+
+/** Checks that the target has a budget in each unit, and finds its present periods. `plan` and `renewsOn` are a user's. */
+export async function withPeriods(
+  topUp: Omit<TopUp, 'until'>,
+  { plan, renewsOn }: Pick<User, 'plan' | 'renewsOn'>,
+  { policy, adjusted }: Decider,
+  { counters, settings }: TopUpStores,
+): Promise<StoredTopUp> {
+  const { target, amounts } = topUp;
+  if (!('user' in target)) {
+    const owner =
+      'tenant' in target
+        ? adjusted.tenantOf(target.tenant)
+        : adjusted.operatorOf(operatorOf(policy, '', target.operator));
+    return ending({ ...topUp, lastEnds: {} }, owner.limits, `the ${'tenant' in target ? 'tenant' : 'operator'}`);
+  }
+  const limitsOn = (named: Plan): readonly Limit[] => adjusted.planOf(target, named).limits;
+  const onAnyPlan = plansOf(policy).flatMap(limitsOn);
+  // The user may change plans before the month is over, so the months of every plan are read.
+  const monthly = onAnyPlan.filter((limit) => renews(limit) && Object.hasOwn(amounts, limit.unit));
+  const months = [...new Map(monthly.map((limit) => [limit.key, limit])).values()];
+  const pools = months.length > 0 ? await counters.usage(userKey(target), months) : [];
+  const lastEnds = Object.fromEntries(months.map(({ key }, index) => [key, pools[index]?.lastEnd ?? 0]));
+  const timed = { ...topUp, lastEnds, renewsOn };
+
+  if (plan !== undefined) return ending(timed, limitsOn(planOf(policy, plan)), "the user's plan");
+  const account = await readWithTenantless(settings, target);
+  // Only agents' calls leave a record of their plan.
+  if (account.grants.every(({ lastSeen }) => lastSeen === undefined)) return ending(timed, onAnyPlan, 'the user');
+  const whose = policy.plans.size > 0 ? "the plan that the user's agents last called under" : 'the user';
+  return ending(timed, limitsOn(planLastSeen(policy, account)), whose);
+}
+
+function plansOf({ defaultPlan, plans }: Policy): Plan[] {
+  return [defaultPlan, ...plans.values()];
+}
+
+function ending(topUp: Omit<StoredTopUp, 'until'>, limits: readonly Limit[], whose: string): StoredTopUp {
+  const budgets = limits.filter(({ period }) => period.kind === 'calendar');
+  const units = new Set(budgets.map(({ unit }) => unit));
+  const missing = Object.keys(topUp.amounts).find((unit) => !units.has(unit));
+  if (missing !== undefined) {
+    const others = units.size > 0 ? `its budgets are in ${[...units].map(unitLabel).join(', ')}` : 'it has none at all';
+    throw new QuotaError(
+      'invalid-top-up',
+      `${whose} has no daily, weekly or monthly budget in ${JSON.stringify(unitLabel(missing))}; ${others}. ` +
+        'To raise a rate, use an override',
+    );
+  }
+  return { ...topUp, until: Math.max(...budgets.map((limit) => topUpEnd(topUp, limit, undefined))) };
+}

@@ -1,0 +1,70 @@
+import { DAY_MS } from '../../model/period.ts';
+import type { Action, AuditEntry, Block, Made, Override, Subject, TopUp } from '../../policy/adjustment.ts';
+
+/** How long the audit log keeps an entry, and a top-up's id is remembered: 13 months. */
+export const AUDIT_MS = 397 * DAY_MS;
+
+/**
+ * The audit log keeps so many entries of each trail. A trail is one author's changes to one account or other target, so a
+ * user who makes changes without end pushes out only their own.
+ */
+export const ENTRIES_PER_TRAIL = 1000;
+
+export function trailOf({ target: { user, tenant, operator, agent }, by }: NewEntry): (string | undefined)[] {
+  return [tenant, user, operator, user === undefined ? agent : undefined, by];
+}
+
+/** A top-up, with what is needed to tell in which period of any budget it was made. */
+export interface StoredTopUp extends TopUp {
+  /** By the key of each of the user's monthly budgets: its `lastPeriodEnd` at the time. See model/renewal.ts. */
+  readonly lastEnds: Readonly<Record<string, number>>;
+  readonly renewsOn?: number | undefined;
+}
+
+/** A top-up as the library's users see it. */
+export function shownTopUp({ lastEnds: _, renewsOn: __, ...topUp }: StoredTopUp): TopUp {
+  return topUp;
+}
+
+export type StoredAdjustment = Override | StoredTopUp | Block;
+
+/** The longest that a budget's period can be is two months. */
+const TOP_UP_MS = 63 * DAY_MS;
+
+/** From then on an adjustment can have no effect, and is dropped. */
+export function expiryOf(adjustment: StoredAdjustment): number {
+  if (adjustment.kind === 'top-up') return adjustment.at + TOP_UP_MS;
+  return (adjustment.kind === 'override' ? adjustment.until : undefined) ?? Number.MAX_SAFE_INTEGER;
+}
+
+/** What is remembered of a top-up's id. It outlasts the top-up, and names nobody, so `forget` leaves it. */
+export interface Receipt extends Pick<TopUp, 'at' | 'until'> {
+  /** Of the id, the target and the amounts. */
+  readonly digest: string;
+}
+
+export type NewEntry = { readonly target: Subject } & Made & Action;
+
+export interface AuditQuery {
+  /** An entry's target must have each of these fields. */
+  readonly subject: Subject;
+  readonly before: number | undefined;
+  readonly limit: number;
+}
+
+/** Where adjustments and the audit log are kept. Each write stores its entry of the log too, or nothing. */
+export interface AdjustmentStore {
+  /** Replaces what is stored under `key`, or with no `adjustment` removes it. */
+  write(key: string, adjustment: StoredAdjustment | undefined, entry: NewEntry): Promise<void>;
+  /** Stores a top-up, unless `key` has a receipt already. Then it gives that one. */
+  writeOnce(key: string, topUp: StoredTopUp, receipt: Receipt, entry: NewEntry): Promise<Receipt | undefined>;
+  receipt(key: string): Promise<Receipt | undefined>;
+  /** Newest first. */
+  auditLog(query: AuditQuery): Promise<AuditEntry[]>;
+}
+
+/** A store that other processes write to as well. */
+export interface SharedAdjustmentStore extends AdjustmentStore {
+  /** What is stored under these keys, by key. */
+  read(keys: readonly string[] | 'all'): Promise<Map<string, StoredAdjustment>>;
+}

@@ -1,0 +1,105 @@
+import { setImmediate } from 'node:timers/promises';
+import {
+  AUDIT_MS,
+  expiryOf,
+  type NewEntry,
+  type Receipt,
+  type SharedAdjustmentStore,
+  type StoredAdjustment,
+} from '../../adjustments/store.ts';
+import type { Account } from '../../store.ts';
+import { lockOf } from '../accounts.ts';
+import { appendAdjusted } from '../change-log.ts';
+import type { Database } from '../database.ts';
+import { accountKey, keyOf, pages, type Queries } from '../tables.ts';
+import { audit, forgetInAudit, readAudit } from './audit.ts';
+
+/** How many are read at once when all are. On SQLite that blocks for a few milliseconds. */
+const ROWS_PER_READ = 2000;
+
+export function adjustmentsIn(database: Database, now: () => number): SharedAdjustmentStore {
+  /** The user's lock puts a write wholly before or after a `forget`. */
+  const locksOf = (key: string, { target: { user } }: NewEntry): string[] =>
+    user === undefined ? [key] : [key, lockOf({ user })];
+
+  return {
+    write: (key, adjustment, entry) =>
+      database.write(locksOf(key, entry), (queries) => write(queries, key, adjustment, entry)),
+    writeOnce: (key, topUp, { digest, at, until }, entry) =>
+      database.write(locksOf(key, entry), async (queries) => {
+        const earlier = await readReceipt(queries, key);
+        if (earlier) return earlier;
+        const receipt = { adjustment_key: key, digest, made_at: at, ends_at: until, expires_at: at + AUDIT_MS };
+        await queries.insertInto('top_up_receipts').values(receipt).execute();
+        await write(queries, key, topUp, entry);
+        return undefined;
+      }),
+    receipt: (key) => readReceipt(database.read, key),
+    auditLog: (query) => readAudit(database.read, query, now()),
+    async read(keys) {
+      const found = new Map<string, StoredAdjustment>();
+      for await (const rows of readPages(database.read, keys)) {
+        for (const { adjustment_key, data } of rows) found.set(adjustment_key, JSON.parse(data));
+      }
+      return found;
+    },
+  };
+}
+
+/** Erases a user's adjustments and entries in the audit log. Gives the keys of those adjustments. */
+export async function forgetAdjustments(queries: Queries, account: Account): Promise<string[]> {
+  await forgetInAudit(queries, account);
+  const erased = await queries
+    .deleteFrom('adjustments')
+    .where('user_key', '=', keyOf(account.user))
+    .$if(account.tenant !== undefined, (query) => query.where('account_key', '=', accountKey(account)))
+    .returning('adjustment_key')
+    .execute();
+  return erased.map(({ adjustment_key }) => adjustment_key);
+}
+
+async function write(
+  queries: Queries,
+  key: string,
+  adjustment: StoredAdjustment | undefined,
+  entry: NewEntry,
+): Promise<void> {
+  await queries.deleteFrom('adjustments').where('adjustment_key', '=', key).execute();
+  if (adjustment !== undefined) {
+    const { user, tenant } = entry.target;
+    const ids = user === undefined ? {} : { user_key: keyOf(user), account_key: accountKey({ user, tenant }) };
+    const row = { adjustment_key: key, ...ids, expires_at: expiryOf(adjustment), data: JSON.stringify(adjustment) };
+    await queries.insertInto('adjustments').values(row).execute();
+  }
+  await appendAdjusted(queries, [key], entry.at);
+  await audit(queries, entry);
+}
+
+function readReceipt(queries: Queries, key: string): Promise<Receipt | undefined> {
+  return queries
+    .selectFrom('top_up_receipts')
+    .select(['digest', 'made_at as at', 'ends_at as until'])
+    .where('adjustment_key', '=', key)
+    .executeTakeFirst();
+}
+
+async function* readPages(
+  queries: Queries,
+  keys: readonly string[] | 'all',
+): AsyncGenerator<{ adjustment_key: string; data: string }[]> {
+  const select = queries.selectFrom('adjustments').select(['adjustment_key', 'data']);
+  if (keys !== 'all') {
+    for (const page of pages(keys)) yield await select.where('adjustment_key', 'in', page).execute();
+    return;
+  }
+  for (let after: string | undefined = ''; after !== undefined; ) {
+    const rows: { adjustment_key: string; data: string }[] = await select
+      .where('adjustment_key', '>', after)
+      .orderBy('adjustment_key')
+      .limit(ROWS_PER_READ)
+      .execute();
+    yield rows;
+    after = rows[ROWS_PER_READ - 1]?.adjustment_key;
+    if (after !== undefined) await setImmediate();
+  }
+}
