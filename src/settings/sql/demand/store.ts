@@ -3,6 +3,7 @@
 
 import { setImmediate } from 'node:timers/promises';
 import { type RawBuilder, sql } from 'kysely';
+import { MAX_UNITS } from '../../../model/limit.ts';
 import { DAY_MS } from '../../../model/period.ts';
 import { type DemandStore, KEPT_DAYS, type Peak, type PeakQuery } from '../../demand/store.ts';
 import type { ChangeLog } from '../change-log.ts';
@@ -15,19 +16,20 @@ export const DEMAND_LOCK = 'demand';
 
 /** 2^40 is above `MAX_UNITS`. */
 const SIZE_BITS = 40n;
-/** SQLite reads on the event loop, so it reads a few milliseconds' worth of rows at a time. */
-const USERS_PER_READ = 5000;
-
-/** Some users' peaks, with commas between, and the key of the last user that was read. Null stands for none. */
-interface Page {
-  readonly sizes: string | null;
-  readonly last: string | null;
-}
+/**
+ * SQLite reads on the event loop, so it reads users in 16 parts. An account's key is a digest in base64url, and each part
+ * has the keys between two of these.
+ */
+const KEY_EDGES = [...'-37BFJNRVZcgkosw~'];
 
 const startOf = (day: number): bigint => BigInt(day) << SIZE_BITS;
 
 export function demandIn(database: Database, log: ChangeLog): DemandStore {
   const greatest = sql.raw(database.dialect === 'sqlite' ? 'max' : 'greatest');
+  const parts =
+    database.dialect === 'sqlite'
+      ? KEY_EDGES.slice(1).map((end, i) => sql`account_key >= ${KEY_EDGES[i]} and account_key < ${end}`)
+      : [sql`true`];
 
   async function raise(queries: Queries, day: number, peaks: readonly Peak[]): Promise<void> {
     const column = columnOf(day);
@@ -60,14 +62,12 @@ export function demandIn(database: Database, log: ChangeLog): DemandStore {
   }
 
   /** The sizes come as one text, since a driver takes longer over a row than the database does. */
-  async function readAfter(accountKey: string, query: PeakQuery): Promise<Page> {
-    const isWanted = query.tenant === undefined ? sql`true` : sql`tenant_id = ${escaped(query.tenant)}`;
-    const users = sql`select account_key, case when ${isWanted} then ${highestOf(query)} end as size
-      from ${sql.table('demand')} where limit_key = ${keyOf(query.key)} and account_key > ${accountKey}
-      order by account_key limit ${sql.lit(USERS_PER_READ)}`;
-    const page = sql<Page>`select max(account_key) as last, string_agg(cast(size as text), ',') as sizes
-      from (${users}) as users`;
-    return (await page.execute(database.read)).rows[0] as Page;
+  async function read(query: PeakQuery, part: RawBuilder<unknown>): Promise<number[]> {
+    const ofTenant = query.tenant === undefined ? sql`true` : sql`tenant_id = ${escaped(query.tenant)}`;
+    const { rows } = await sql<{ sizes: string | null }>`
+      select string_agg(cast(${highestOf(query)} as text), ',') as sizes from ${sql.table('demand')}
+      where limit_key = ${keyOf(query.key)} and ${part} and ${ofTenant}`.execute(database.read);
+    return JSON.parse(`[${rows[0]?.sizes ?? ''}]`);
   }
 
   return {
@@ -83,13 +83,13 @@ export function demandIn(database: Database, log: ChangeLog): DemandStore {
       });
     },
     async highest(query) {
-      const parts: number[][] = [];
-      for (let page = await readAfter('', query); page.last !== null; page = await readAfter(page.last, query)) {
-        parts.push(JSON.parse(`[${page.sizes ?? ''}]`));
+      const sizes: number[] = [];
+      for (const part of parts) {
+        // A larger value is of a day to come, and was written while a clock was ahead.
+        for (const size of await read(query, part)) if (size > 0 && size <= MAX_UNITS) sizes.push(size);
         await setImmediate();
       }
-      // A value from a day to come was written while a clock was ahead.
-      return parts.flat().filter((size) => size > 0 && size < 2 ** Number(SIZE_BITS));
+      return sizes;
     },
   };
 }
