@@ -1,11 +1,11 @@
 import { QuotaError } from '../common/errors.ts';
+import type { HistoryRow } from '../engine/reports/types.ts';
 import type { GrantUsage, Usage } from '../engine/usage.ts';
 import { WHOLE } from '../model/limit.ts';
 import { HOUR_MS } from '../model/period.ts';
 import type { User } from '../policy/caller.ts';
 import { operatorOf, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
-import type { Calls } from '../settings/store.ts';
 import { createNamer, type Naming } from './names.ts';
 import type { AccountPageOptions } from './options.ts';
 import { activityOf } from './tenantless.ts';
@@ -32,7 +32,7 @@ export interface Agent extends GrantUsage, Naming {
   readonly status: 'paused' | 'denied' | 'pending' | 'blocked' | 'surplus' | 'limited' | 'active';
   readonly operatorName: string | undefined;
   /** The last 24 hours, without those that had no calls. Undefined while the settings store is failing. */
-  readonly history: readonly Calls[] | undefined;
+  readonly history: readonly HistoryRow[] | undefined;
 }
 
 /** An agent is highlighted after 10 refusals in this hour and the last, if 80% of an allowance is also in use. */
@@ -77,7 +77,7 @@ function capsOf({ operators, unverified }: Policy): Caps {
   return { lowest: formatPercent(Math.min(...caps)), highest: formatPercent(Math.max(...caps)) };
 }
 
-function statusOf(policy: Policy, grant: GrantUsage, usage: Usage, recent: readonly Calls[]): Agent['status'] {
+function statusOf(policy: Policy, grant: GrantUsage, usage: Usage, recent: readonly HistoryRow[]): Agent['status'] {
   if (grant.barred === 'paused' && !grant.paused) return 'blocked';
   if (grant.barred || policy.shadow) return grant.barred ?? 'active';
   if (grant.surplus) return 'surplus';

@@ -1,10 +1,10 @@
 import type { Quotas } from '../engine/quotas.ts';
+import type { HistoryRow } from '../engine/reports/types.ts';
 import type { GrantUsage, Usage } from '../engine/usage.ts';
 import type { User } from '../policy/caller.ts';
-import type { Calls } from '../settings/store.ts';
 
 /** `histories` is undefined if they cannot be read. */
-export type Activity = readonly [usage: Usage, histories: Map<string, Calls[]> | undefined];
+export type Activity = readonly [usage: Usage, histories: Map<string, HistoryRow[]> | undefined];
 
 /**
  * A user's usage and history for their page. An agent whose token names no tenant is counted outside the person's

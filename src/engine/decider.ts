@@ -20,6 +20,8 @@ import { Calls, type Request, type ResolvedCaller } from './calls.ts';
 import { decisionOf, inShadow, refusal, refusalByBlock, UNLIMITED } from './decision.ts';
 import { blockReasonOf, refusalWithoutGrant, shareOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
+import { countCall, tallyFor } from './reports/counting.ts';
+import { HeldUse } from './reports/held-use.ts';
 import { checkUpTo } from './reserving.ts';
 import { UnservedCallers } from './unserved.ts';
 
@@ -190,7 +192,7 @@ export class Decider {
     return this.finish(decision, caller, request, grant, decision.allowed ? call : undefined, verdict);
   }
 
-  /** Applies shadow mode, counts the call in its grant's history, and opens a hold if one was asked for. */
+  /** Applies shadow mode, counts the call for reports, and opens a hold if one was asked for. */
   private finish(
     judged: Decision,
     caller: Caller,
@@ -200,12 +202,11 @@ export class Decider {
     verdict?: StoreVerdict,
   ): Decision {
     const decision = this.policy.shadow ? inShadow(judged) : judged;
-    if (grant !== undefined) {
-      if (!decision.allowed) grant.refused++;
-      else if (!request.isProbe) grant.allowed++;
-    }
+    const tally = tallyFor(this.parts.settings.use, this.policy, caller, grant, verdict?.at ?? this.parts.now());
+    countCall(tally, decision, request);
     if (!request.isHold || !decision.allowed) return decision;
-    return new Hold(decision, caller, request.cost, this.holdContext, charged, verdict);
+    const use = new HeldUse(tally, request.isPaid ? 0 : request.cost);
+    return new Hold(decision, caller, request.cost, this.holdContext, use, charged, verdict);
   }
 }
 

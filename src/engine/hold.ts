@@ -6,6 +6,7 @@ import { type Amounts, amountsOf, type Cost, checkCost, totalsOf } from '../poli
 import { type ErasureMark, type Erasures, isErasedSince } from './erasures.ts';
 import type { Flusher } from './flusher.ts';
 import { Ledger, type LedgerContext, type Totals, type Written } from './ledger.ts';
+import type { HeldUse } from './reports/held-use.ts';
 import { checkLifetime, saveHold } from './saved-holds.ts';
 import { type Round, saveRound } from './saved-rounds.ts';
 import type { SlotHolder, SlotRenewer } from './slot-renewer.ts';
@@ -30,7 +31,7 @@ export interface HoldContext extends LedgerContext {
  *        └─────────────────────┴── settle, release, a refund or detach ──▶ closed
  *
  * A running hold has its slots. A finished one has none, but still takes reports, since a handler may outlast its
- * response. A hold that was never charged, as in shadow mode, goes the same way and counts nothing.
+ * response. A hold that was never charged, as in shadow mode, goes the same way and counts only in reports.
  */
 export class Hold implements Held, SlotHolder {
   readonly allowed = true;
@@ -41,6 +42,7 @@ export class Hold implements Held, SlotHolder {
   readonly #caller: Caller;
   readonly #estimate: Cost;
   readonly #context: HoldContext;
+  readonly #use: HeldUse;
   readonly #call: Call | undefined;
   readonly #verdict: StoreVerdict | undefined;
   readonly #opened: ErasureMark;
@@ -61,6 +63,7 @@ export class Hold implements Held, SlotHolder {
     caller: Caller,
     estimate: Cost,
     context: HoldContext,
+    use: HeldUse,
     call?: Call,
     verdict?: StoreVerdict,
   ) {
@@ -71,6 +74,7 @@ export class Hold implements Held, SlotHolder {
     this.#caller = caller;
     this.#estimate = estimate;
     this.#context = context;
+    this.#use = use;
     this.#call = call;
     this.#verdict = verdict;
     this.#opened = context.erasures.mark;
@@ -238,7 +242,8 @@ export class Hold implements Held, SlotHolder {
   #ledgerOf(): Ledger {
     const call = this.#call;
     const verdict = this.#verdict;
-    this.#ledger ??= call && verdict ? Ledger.of(call, verdict) : new Ledger(callerKey(this.#caller), []);
+    this.#ledger ??=
+      call && verdict ? Ledger.of(call, verdict, this.#use) : new Ledger(callerKey(this.#caller), [], this.#use);
     if (isErasedSince(this.#opened, this.#ledger.user)) this.#ledger.dropUser();
     return this.#ledger;
   }

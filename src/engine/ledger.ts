@@ -14,10 +14,13 @@ import { HOUR_MS } from '../model/period.ts';
 import { isReservation } from '../model/reservations.ts';
 import type { Change } from '../model/update.ts';
 import type { Amounts } from '../policy/cost.ts';
+import type { Settings } from '../settings/settings.ts';
+import { HeldUse, type StoredUse } from './reports/held-use.ts';
 import type { TenantShares } from './tenant-shares.ts';
 
 export interface LedgerContext {
   readonly counters: Counters;
+  readonly settings: Settings;
   readonly tenantShares: TenantShares;
 }
 
@@ -50,16 +53,18 @@ export class Ledger {
   readonly user: string;
   private readonly holder: Holder;
   private lines: readonly Line[];
+  private readonly use: HeldUse;
   isUserErased = false;
 
-  constructor(user: string, lines: readonly Line[]) {
+  constructor(user: string, lines: readonly Line[], use: HeldUse) {
+    this.use = use;
     this.user = user;
     this.holder = lines[0]?.holder;
     this.lines = lines;
   }
 
   /** A limit in a unit that the estimate lacked gets a line of 0, so that a true cost in that unit is recorded too. */
-  static of(call: Call, { at, violations, leases, applied }: StoreVerdict): Ledger {
+  static of(call: Call, { at, violations, leases, applied }: StoreVerdict, use: HeldUse): Ledger {
     const lines: Line[] = [];
     for (let i = 0; i < applied.length; i++) {
       const limit = call.limits.limits[i] as Limit;
@@ -76,11 +81,12 @@ export class Ledger {
         lineOf(table, owner, holder, limit, limits.at(time)[0] as AppliedLimit, call.sharedUnits[i] as number, time),
       );
     }
-    return new Ledger(call.user, lines);
+    return new Ledger(call.user, lines, use);
   }
 
   static parse(user: string, data: string): Ledger {
-    const lines = (JSON.parse(data) as StoredLine[]).map(([table, owner, holder, unit, limit, entries]): Line => {
+    const [use, ...stored] = JSON.parse(data) as [StoredUse, ...StoredLine[]];
+    const lines = stored.map(([table, owner, holder, unit, limit, entries]): Line => {
       return {
         limit: loadLimit(limit),
         entries,
@@ -90,7 +96,7 @@ export class Ledger {
         unit,
       };
     });
-    return new Ledger(user, lines);
+    return new Ledger(user, lines, HeldUse.load(user, use));
   }
 
   /** For a user who has been erased: nothing more is stored under their key. Limits that span users are still corrected. */
@@ -118,6 +124,7 @@ export class Ledger {
   /** Makes `totals` the hold's cost in those units. With `freeSlots`, its slots go back in the same update. */
   correct(totals: Totals | undefined, freeSlots: boolean, context: LedgerContext): Written {
     const now = context.counters.now();
+    this.correctUse(totals, context);
     const changes = this.userChanges(totals, freeSlots, now);
     const user = changes.length > 0 && context.counters.update('user', this.user, { holder: this.holder, changes });
     const shared = totals && this.correctShared(totals, now, context);
@@ -131,6 +138,7 @@ export class Ledger {
     const update = { holder: this.holder, changes: this.userChanges(totals, true, now), closes: id };
     let shared: Written;
     const counted = await context.counters.update('user', this.user, update, () => {
+      this.correctUse(totals, context);
       shared = totals && this.correctShared(totals, context.counters.now(), context);
     });
     await shared;
@@ -160,7 +168,7 @@ export class Ledger {
     const stored = this.lines.map(({ table, owner, holder, unit, limit, entries }): StoredLine => {
       return [table, table === 'user' ? '' : owner, holder ?? null, unit, storeLimit(limit), entries];
     });
-    return JSON.stringify(stored);
+    return JSON.stringify([this.use.store(), ...stored]);
   }
 
   /** Moves to a new ledger what it has been charged, except slots, overhead and `units`. Those lines start again at 0. */
@@ -168,7 +176,7 @@ export class Ledger {
     const isMoved = ({ limit, unit }: Line): boolean =>
       limit.kind !== 'concurrent' && unit !== OVERHEAD_UNIT && !units.includes(unit);
     const moved = this.lines.filter(isMoved).map((line) => ({ ...line, entries: line.entries.splice(0) }));
-    return new Ledger(this.user, moved);
+    return new Ledger(this.user, moved, this.use.splitOff(units));
   }
 
   /** This ledger, with the entries of `earlier` under each limit that both have. */
@@ -181,7 +189,12 @@ export class Ledger {
     return new Ledger(
       this.user,
       this.lines.map((line) => earlierLine(line) ?? line),
+      earlier.use,
     );
+  }
+
+  private correctUse(totals: Totals | undefined, { settings }: LedgerContext): void {
+    if (totals !== undefined && !this.isUserErased) this.use.correct(totals, settings.use);
   }
 
   private userChanges(totals: Totals | undefined, freeSlots: boolean, now: number): Change[] {

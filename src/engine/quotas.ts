@@ -4,7 +4,7 @@ import { checkRuntime } from '../common/runtime.ts';
 import type { Counters } from '../counters/counters.ts';
 import { defaultCounters } from '../counters/memory/default-counters.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
-import { HOUR_MS, lengthOf } from '../model/period.ts';
+import { lengthOf } from '../model/period.ts';
 import {
   type AgentCaller,
   accountOfCaller,
@@ -22,7 +22,6 @@ import { compilePolicy, type Policy } from '../policy/policy.ts';
 import type { PolicyInput } from '../policy/schema.ts';
 import { memorySettings } from '../settings/memory.ts';
 import type { Settings } from '../settings/settings.ts';
-import type { Calls } from '../settings/store.ts';
 import type { AdjustmentControls } from './adjustments/controls.ts';
 import { createAdjustmentControls } from './adjustments/create.ts';
 import type { Request } from './calls.ts';
@@ -33,6 +32,8 @@ import { Flusher, type WaitUntil } from './flusher.ts';
 import { Hold } from './hold.ts';
 import { type Loop, loopDetector } from './loops.ts';
 import { createProbe } from './probe.ts';
+import { createReports } from './reports/reports.ts';
+import type { Reports } from './reports/types.ts';
 import { resumeHold } from './resume.ts';
 import { closeHold } from './saved-holds.ts';
 import { SlotRenewer } from './slot-renewer.ts';
@@ -79,7 +80,7 @@ export interface QuotaEvents {
   recovery: [server: string];
 }
 
-export interface Quotas extends Controls, AdjustmentControls {
+export interface Quotas extends Reports, Controls, AdjustmentControls {
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
@@ -98,8 +99,6 @@ export interface Quotas extends Controls, AdjustmentControls {
   release(id: string): Promise<boolean>;
   /** With no `plan`, it is for the plan that the user's agents last called under. */
   usage(user: User | MachineCaller): Promise<Usage>;
-  /** Each agent's allowed and refused calls by the hour, oldest first. Hours with none are left out. */
-  history(user: User, options?: { readonly hours?: number }): Promise<Map<string, Calls[]>>;
   /** Erases a user's settings, history and counters. With no `tenant`, it erases them in every tenant too. */
   forget(user: User | MachineCaller): Promise<void>;
   /**
@@ -226,6 +225,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       },
     }),
     ...createAdjustmentControls({ ...parts, decider: () => decider, checkSettingsNamed }),
+    ...createReports({ use: settings.use, now, units: () => decider.policy.units, checkOpen }),
     get policy() {
       return decider.policy;
     },
@@ -248,10 +248,6 @@ export function createQuotas(options: QuotasOptions): Quotas {
       const user = accountOfCaller(caller);
       keyOf(user);
       return readUsage(user, decider, parts);
-    },
-    async history(user, { hours = 24 } = {}) {
-      keyOf(user);
-      return settings.history(canonicalUser(user), (Math.floor(now() / HOUR_MS) - hours + 1) * HOUR_MS);
     },
     async forget(caller) {
       const user = accountOfCaller(caller);

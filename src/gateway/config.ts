@@ -12,6 +12,7 @@ import { addFaults, faultsOf, section } from '../policy/faults.ts';
 import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
 import { durationSchema } from '../policy/values.ts';
+import { MAX_REPORT_DAYS, REPORT_DAYS_RULE } from '../settings/reports/store.ts';
 import { accountSchema } from './account/config.ts';
 import { countersSchema, isInPostgres } from './counters-config.ts';
 import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';
@@ -132,6 +133,7 @@ export const configSchema = section({
   auth: authSchema,
   counters: countersSchema.default('embedded'),
   settings: settingsSchema.optional(),
+  reportDays: z.int(REPORT_DAYS_RULE).min(1, REPORT_DAYS_RULE).max(MAX_REPORT_DAYS, REPORT_DAYS_RULE).optional(),
   account: accountSchema.prefault({}),
   accountUrl: accountUrlSchema.optional(),
   policy: writtenPolicySchema,

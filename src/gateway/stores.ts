@@ -20,16 +20,17 @@ export interface OpenOptions {
 
 /** Quotas on the stores that the config names. A store's code is loaded only if it is used. */
 export async function openQuotas(
-  { policy, counters, settings: url }: Pick<Config, 'policy' | 'counters' | 'settings'>,
+  { policy, counters, settings: url, reportDays }: Pick<Config, 'reportDays' | 'policy' | 'counters' | 'settings'>,
   { logger, embedded, onSettingsHealth }: OpenOptions,
 ): Promise<Quotas> {
   if (url === 'memory') {
     const shared = counters === 'embedded' ? undefined : await openShared(counters);
-    return createQuotas({ policy, counters: shared, settings: memorySettings() });
+    return createQuotas({ policy, counters: shared, settings: memorySettings({ reportDays }) });
   }
   const { sqlSettings, embeddedCounters } = await import('../sql.ts');
   const settings = await sqlSettings({
     url,
+    reportDays,
     onHealth(error) {
       if (error) logger.error({ reason: error.message }, 'the settings store is failing');
       else logger.info('the settings store is back');

@@ -14,7 +14,10 @@ const LIST_RULE = 'must be a list of limits, such as [{ limit: 100, per: 1m }]';
 const KIND_RULE =
   'must be one of { limit: 100, per: 1m }, { limit: 5000, resets: daily } (with a timeZone if you like) or { concurrent: 4 }';
 
-const wordSchema = z.string({ error: WORD_RULE }).regex(/^[\w-]{1,40}$/, {
+/** The name of a unit or a limit. */
+export const WORD = /^[\w-]{1,40}$/;
+
+const wordSchema = z.string({ error: WORD_RULE }).regex(WORD, {
   error: ({ input }) => (input === '$' ? 'must be left out for money; write limit: $20' : WORD_RULE),
 });
 

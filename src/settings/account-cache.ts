@@ -6,7 +6,7 @@ import type { Watcher } from './settings.ts';
 import type { Account } from './store.ts';
 
 /**
- * A timer tallies `BATCH` accounts at each tick. Ticks come sooner as more accounts wait, so that all are tallied
+ * A timer stamps `BATCH` accounts at each tick. Ticks come sooner as more accounts wait, so that all are stamped
  * within `ROUND_MS`: every 100 ms up to 20,000 accounts, and every 20 ms at 100,000.
  */
 const BATCH = 200;
@@ -17,13 +17,13 @@ const FIRST_TICK_MS = 1000;
 export interface AccountCacheOptions {
   readonly now: () => number;
   readonly isIdle: (cached: CachedAccount) => boolean;
-  /** Called with each account whose calls have just been tallied. */
-  readonly onTally?: (cached: CachedAccount) => void;
+  /** Called with each account whose calls have just been stamped. */
+  readonly onStamp?: (cached: CachedAccount) => void;
 }
 
 /**
- * The accounts that this process has in memory. A call only increments a count on its grant. Off the hot path, a timer
- * tallies those counts: it moves them into the history of the present hour.
+ * The accounts that this process has in memory. A call only sets a flag on its grant. Off the hot path, a timer
+ * stamps those grants with the time, as their `lastSeen`.
  */
 export class AccountCache {
   /** Counts agents' calls, and wraps around. If this stands still, no agent is calling. */
@@ -36,7 +36,7 @@ export class AccountCache {
 
   constructor(options: AccountCacheOptions) {
     this.#options = options;
-    this.#accounts = new SweptMap((cached) => !this.#awaitsTally(cached) && options.isIdle(cached));
+    this.#accounts = new SweptMap((cached) => !this.#awaitsStamp(cached) && options.isIdle(cached));
   }
 
   get(account: Account): CachedAccount | undefined {
@@ -55,7 +55,7 @@ export class AccountCache {
     for (const [, cached] of this.#accounts.entries()) yield cached;
   }
 
-  /** Notes that an agent of this account is calling, and so queues the account to be tallied. */
+  /** Notes that an agent of this account is calling, and so queues the account to be stamped. */
   visit(cached: CachedAccount): CachedAccount {
     this.visits = (this.visits + 1) | 0;
     if (!cached.active) {
@@ -66,17 +66,17 @@ export class AccountCache {
     return cached;
   }
 
-  tallyAll(): void {
+  stampAll(): void {
     for (const cached of this.all()) {
-      if (!this.#awaitsTally(cached)) continue;
+      if (!this.#awaitsStamp(cached)) continue;
       cached.active = false;
-      this.tally(cached);
+      this.stamp(cached);
     }
   }
 
-  tally(cached: CachedAccount): void {
-    cached.tally(this.#options.now());
-    this.#options.onTally?.(cached);
+  stamp(cached: CachedAccount): void {
+    cached.stamp(this.#options.now());
+    this.#options.onStamp?.(cached);
   }
 
   watch(listener: Watcher): () => void {
@@ -95,16 +95,16 @@ export class AccountCache {
     this.#accounts.clear();
   }
 
-  /** A call that was in flight when its account was tallied is counted afterwards, so this queues the account again. */
-  #awaitsTally(cached: CachedAccount): boolean {
-    if (!cached.active && cached.hasUntalliedCalls) this.visit(cached);
+  /** A call that was in flight when its account was stamped sets its flag afterwards, so this queues the account again. */
+  #awaitsStamp(cached: CachedAccount): boolean {
+    if (!cached.active && cached.hasUnstampedCalls) this.visit(cached);
     return cached.active;
   }
 
   #tick(): void {
     for (const cached of this.#active.take(BATCH)) {
       cached.active = false;
-      this.tally(cached);
+      this.stamp(cached);
     }
     const waitMs = Math.max(MIN_TICK_MS, Math.min(MAX_TICK_MS, (ROUND_MS * BATCH) / this.#active.size));
     this.#timer = this.#active.size > 0 ? setTimeout(() => this.#tick(), waitMs).unref() : undefined;

@@ -4,28 +4,21 @@ import { userKey } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { GrantIndex } from './grant-index.ts';
 import { classifyNewGrant, losesShare, type NewGrantKind, RETENTION_MS } from './new-grants.ts';
-import type { Account, Calls, Change, Report, Revocation, StoredAccount, StoredGrant } from './store.ts';
+import type { Tally } from './reports/tally.ts';
+import type { Account, Change, Report, Revocation, StoredAccount, StoredGrant } from './store.ts';
 
 /** An account with more grants than this gets a `GrantIndex`. Up to here a list is as quick, and far smaller. */
 const MAX_UNINDEXED = 16;
-
-/** A grant's calls in one hour. A linked list of these takes under half the memory of an array of `Calls`. */
-interface HourCounts {
-  /** Since 1970. Unlike a time in milliseconds, this is an integer small enough for V8 to store inline. */
-  readonly hours: number;
-  allowed: number;
-  refused: number;
-  readonly earlier: HourCounts | undefined;
-}
 
 /** A grant as this process knows it: what is stored, and what has happened here since. */
 export class CachedGrant implements StoredGrant {
   readonly agent: string;
   /** An account's grants are a linked list, which is smaller than an array and quicker to search when short. */
   next: CachedGrant | undefined = undefined;
-  /** Calls since the last `tally`. A call only increments one of these counts, which needs no clock. */
-  allowed = 0;
-  refused = 0;
+  /** Where its latest call was counted for reports. */
+  use: Tally | undefined = undefined;
+  /** Whether it has called since the last `stamp`. */
+  hasCalled = false;
   name: string | undefined = undefined;
   share: BasisPoints | undefined = undefined;
   initialShare: BasisPoints | undefined;
@@ -37,7 +30,8 @@ export class CachedGrant implements StoredGrant {
   nickname: string | undefined = undefined;
   firstSeen: number;
   lastSeen: number | undefined = undefined;
-  private latestHour: HourCounts | undefined = undefined;
+  /** Whether `lastSeen` has yet to be written to a store. */
+  hasUnwrittenCall = false;
   /** Whether the store has a row for this grant. */
   stored = false;
 
@@ -53,39 +47,15 @@ export class CachedGrant implements StoredGrant {
     return this.share !== undefined || this.paused || this.nickname !== undefined;
   }
 
-  /** Tallied calls that have not been written to a store, oldest first. */
-  get calls(): readonly Calls[] {
-    const calls: Calls[] = [];
-    for (let counts = this.latestHour; counts !== undefined; counts = counts.earlier)
-      calls.push({ hour: counts.hours * HOUR_MS, allowed: counts.allowed, refused: counts.refused });
-    return calls.reverse();
-  }
-
-  set calls(calls: readonly Calls[]) {
-    this.latestHour = undefined;
-    for (const { hour, allowed, refused } of calls)
-      this.latestHour = { hours: (hour / HOUR_MS) | 0, allowed, refused, earlier: this.latestHour };
-  }
-
   get needsWriting(): boolean {
-    return !this.stored || this.latestHour !== undefined;
+    return !this.stored || this.hasUnwrittenCall;
   }
 
-  /** Moves `allowed` and `refused` into the present hour of `calls`, which keeps the last 30 days. */
-  tally(now: number): void {
-    if (this.allowed + this.refused === 0) return;
-    const hours = Math.floor(now / HOUR_MS);
-    const { allowed, refused, latestHour } = this;
-    if (latestHour?.hours === hours) {
-      latestHour.allowed += allowed;
-      latestHour.refused += refused;
-    } else {
-      const calls = sumByHour(this.calls, [{ hour: hours * HOUR_MS, allowed, refused }]);
-      this.calls = calls.filter(({ hour }) => hour > now - RETENTION_MS - HOUR_MS);
-    }
+  stamp(now: number): void {
+    if (!this.hasCalled) return;
     this.lastSeen = now;
-    this.allowed = 0;
-    this.refused = 0;
+    this.hasCalled = false;
+    this.hasUnwrittenCall = true;
   }
 }
 
@@ -96,12 +66,12 @@ export class CachedAccount implements Account {
   readonly user: string;
   private first: CachedGrant | undefined = undefined;
   private index: GrantIndex<CachedGrant> | undefined = undefined;
-  /** Whether the account is queued in the `AccountCache` to be tallied. */
+  /** Whether the account is queued in the `AccountCache` to be stamped. */
   active = false;
   readonly tenant: string | undefined;
   defaultShare: BasisPoints | undefined = undefined;
-  /** The queue of the `HistoryWriter` in which the account is waiting, if any. */
-  writeQueue: 'newGrants' | 'counts' | undefined = undefined;
+  /** The queue of the `GrantWriter` in which the account is waiting, if any. */
+  writeQueue: 'newGrants' | 'lastCalls' | undefined = undefined;
   usedAt: number;
 
   constructor({ user, tenant }: Account, now: number) {
@@ -122,10 +92,10 @@ export class CachedAccount implements Account {
     return this.first !== undefined;
   }
 
-  /** Whether any call has been counted since the last `tally`. */
-  get hasUntalliedCalls(): boolean {
+  /** Whether any agent has called since the last `stamp`. */
+  get hasUnstampedCalls(): boolean {
     let grant = this.first;
-    while (grant !== undefined && grant.allowed + grant.refused === 0) grant = grant.next;
+    while (grant !== undefined && !grant.hasCalled) grant = grant.next;
     return grant !== undefined;
   }
 
@@ -204,8 +174,8 @@ export class CachedAccount implements Account {
     else this.add(grant);
   }
 
-  tally(now: number): void {
-    for (let grant = this.first; grant !== undefined; grant = grant.next) grant.tally(now);
+  stamp(now: number): void {
+    for (let grant = this.first; grant !== undefined; grant = grant.next) grant.stamp(now);
     this.usedAt = now;
   }
 
@@ -215,9 +185,9 @@ export class CachedAccount implements Account {
   }
 
   reportOf(grant: CachedGrant): Report {
-    const { agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, stored, calls } = grant;
+    const { agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, stored } = grant;
     const account = { user: this.user, tenant: this.tenant };
-    return { account, agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, stored, calls };
+    return { account, agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, stored };
   }
 
   // These are not `#private`, since such methods add a hidden field to every account.
@@ -226,7 +196,7 @@ export class CachedAccount implements Account {
   private merged(from: StoredGrant, stored: boolean): CachedGrant {
     const { agent, firstSeen, initialShare, surplus, share, paused, nickname, lastSeen, name, operator, plan } = from;
     const grant = this.find(agent) ?? new CachedGrant(agent, firstSeen, initialShare, surplus);
-    const calledHereSince = grant.allowed + grant.refused > 0 || (grant.lastSeen ?? 0) > (lastSeen ?? 0);
+    const calledHereSince = grant.hasCalled || (grant.lastSeen ?? 0) > (lastSeen ?? 0);
     if (!calledHereSince) Object.assign(grant, { lastSeen, name, operator, plan });
     return Object.assign(grant, {
       firstSeen,
@@ -270,16 +240,4 @@ export class CachedAccount implements Account {
     );
     if (this.index !== undefined) this.index.prunedAt = now;
   }
-}
-
-/** Merges two lists of calls, adding up those of the same hour. The result is oldest first. */
-export function sumByHour(a: readonly Calls[], b: readonly Calls[]): Calls[] {
-  const sums = [...a];
-  for (const { hour, allowed, refused } of b) {
-    const index = sums.findIndex((calls) => calls.hour === hour);
-    const before = sums[index];
-    if (before) sums[index] = { hour, allowed: before.allowed + allowed, refused: before.refused + refused };
-    else sums.push({ hour, allowed, refused });
-  }
-  return sums.sort((x, y) => x.hour - y.hour);
 }

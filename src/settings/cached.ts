@@ -5,12 +5,13 @@ import { canonicalUserId } from '../policy/letter-case.ts';
 import { AccountCache } from './account-cache.ts';
 import type { SharedAdjustments } from './adjustments/shared.ts';
 import type { NewEntry } from './adjustments/store.ts';
-import { CachedAccount, sumByHour } from './cached-account.ts';
+import { CachedAccount } from './cached-account.ts';
 import { READ_MS, unavailable, WRITE_MS, within } from './deadline.ts';
-import { HistoryWriter } from './history-writer.ts';
+import { GrantWriter } from './grant-writer.ts';
 import { Poller } from './poller.ts';
+import { BufferedUse } from './reports/buffered.ts';
 import type { Settings, Watcher } from './settings.ts';
-import type { Account, Calls, Change, ChangedAccount, SettingsStore } from './store.ts';
+import type { Account, Change, ChangedAccount, SettingsStore } from './store.ts';
 
 const IDLE_MS = 600_000;
 
@@ -24,11 +25,12 @@ export interface CachedSettingsOptions {
 export class CachedSettings implements Settings {
   readonly durable = true;
   readonly adjustments: SharedAdjustments;
+  readonly use: BufferedUse;
   readonly #store: SettingsStore;
   readonly #now: () => number;
   readonly #onHealth: CachedSettingsOptions['onHealth'];
   readonly #cache: AccountCache;
-  readonly #historyWriter: HistoryWriter;
+  readonly #grantWriter: GrantWriter;
   readonly #poller: Poller;
   /** Loads in flight, by account. A write marks a load `outdated`: it may have read old rows, and so is repeated. */
   readonly #loads = new Map<string, { account: Account; outdated: boolean; done: Promise<CachedAccount> }>();
@@ -50,19 +52,20 @@ export class CachedSettings implements Settings {
     this.adjustments = store.adjustments;
     this.#now = now;
     this.#onHealth = onHealth;
-    this.#historyWriter = new HistoryWriter(store, {
+    this.#grantWriter = new GrantWriter(store, {
       onStored: (cached) => this.#invalidateLoad(cached),
       visits: () => this.#cache.visits,
     });
+    this.use = new BufferedUse(store.use, { visits: () => this.#cache.visits, isFailing: () => this.#failing });
     this.#cache = new AccountCache({
       now,
       isIdle: (cached) => cached.usedAt + IDLE_MS <= now() && !this.#failing && cached.writeQueue === undefined,
-      onTally: (cached) => this.#historyWriter.add(cached),
+      onStamp: (cached) => this.#grantWriter.add(cached),
     });
     this.#poller = new Poller({ now, poll: () => this.#poll(), onResult: (error) => this.#report(error) });
     this.#cancelExitSave = beforeExit(() => {
-      this.#cache.tallyAll();
-      return this.#historyWriter.flush();
+      this.#cache.stampAll();
+      return Promise.all([this.#grantWriter.flush(), this.use.flush()]);
     });
   }
 
@@ -78,7 +81,7 @@ export class CachedSettings implements Settings {
     const known = this.#cache.get(account);
     if (known && this.#failing) return known;
     const cached = await within(READ_MS, 'read', this.#load(account)).catch((error) => known ?? Promise.reject(error));
-    this.#cache.tally(cached);
+    this.#cache.stamp(cached);
     return cached;
   }
 
@@ -86,29 +89,13 @@ export class CachedSettings implements Settings {
     await within(WRITE_MS, 'saved', this.#commit(account, change, entry));
   }
 
-  async history(account: Account, since: number): Promise<Map<string, Calls[]>> {
-    // Reads that wait for a silent store would pile up behind the history writer's mutex.
-    if (this.#failing) throw unavailable('read');
-    const cached = this.#cache.get(account);
-    if (cached) this.#cache.tally(cached);
-    // Each call must be counted either in the store or in the cache, so no write may move calls during this read.
-    const reading = this.#historyWriter.exclusively(async () => {
-      const history = await this.#store.history(account, since);
-      for (const { agent, calls } of cached?.grants ?? []) {
-        const recent = calls.filter(({ hour }) => hour >= since);
-        history.set(agent, sumByHour(history.get(agent) ?? [], recent));
-      }
-      return history;
-    });
-    return within(READ_MS, 'read', reading);
-  }
-
   async forget(account: Account): Promise<void> {
-    const forgetting = this.#historyWriter.exclusively(async () => {
+    const erase = async (): Promise<void> => {
       await this.#store.forget(account);
       this.#erase(erasureOf(account));
       this.adjustments.inForce.erase(erasureOf(account));
-    });
+    };
+    const forgetting = this.#grantWriter.exclusively(() => this.use.exclusively(erase));
     await within(WRITE_MS, 'erased', forgetting);
   }
 
@@ -126,11 +113,11 @@ export class CachedSettings implements Settings {
   }
 
   async flush(accounts: readonly Account[]): Promise<void> {
-    // Writes that wait for a silent store would pile up behind the history writer's mutex.
+    // Writes that wait for a silent store would pile up behind the writers' mutexes.
     if (this.#failing) return;
     const known = new Set(accounts.flatMap((account) => this.#cache.get(account) ?? []));
-    for (const cached of known) this.#cache.tally(cached);
-    await within(WRITE_MS, 'saved', this.#historyWriter.record([...known]));
+    for (const cached of known) this.#cache.stamp(cached);
+    await Promise.all([within(WRITE_MS, 'saved', this.#grantWriter.record([...known])), this.use.flush()]);
     // The person's calls wait for no poll, so a process that gets no others would never learn of a block.
     await this.catchUp();
   }
@@ -140,8 +127,9 @@ export class CachedSettings implements Settings {
     this.#closed = true;
     this.#poller.stop();
     this.#cancelExitSave();
-    this.#cache.tallyAll();
-    await within(WRITE_MS, 'saved', this.#historyWriter.close()).catch((error) => this.#report(error));
+    this.#cache.stampAll();
+    const closing = [within(WRITE_MS, 'saved', this.#grantWriter.close()), this.use.close()];
+    await Promise.all(closing.map((saving) => saving.catch((error) => this.#report(error))));
     this.#cache.clear();
     await this.#store.close();
   }
@@ -167,8 +155,8 @@ export class CachedSettings implements Settings {
     // and a change of default share must not reach agents that have already called.
     const known = this.#cache.get(account);
     if (known?.hasUnstoredGrants) {
-      this.#cache.tally(known);
-      await this.#historyWriter.record([known]);
+      this.#cache.stamp(known);
+      await this.#grantWriter.record([known]);
     }
     await this.#store.change(account, change, entry);
     // The change applies here at once, even if the store fails before the account can be loaded again.
@@ -211,6 +199,7 @@ export class CachedSettings implements Settings {
   }
 
   #erase(erasure: Erasure): void {
+    this.use.erase(erasure);
     const accounts = this.#cachedOrLoading().filter(erasure);
     for (const account of accounts) this.#cache.get(account)?.erase();
     this.#invalidate(accounts.map(({ user, tenant }) => ({ user, tenant })));

@@ -4,15 +4,19 @@ import { Adjustments } from './adjustments/adjustments.ts';
 import { MemoryAdjustmentStore } from './adjustments/memory.ts';
 import { CachedAccount } from './cached-account.ts';
 import { RETENTION_MS } from './new-grants.ts';
+import { MemoryUse } from './reports/memory.ts';
+import { type RetentionOptions, reportDaysOf } from './reports/store.ts';
 import type { Settings } from './settings.ts';
 import type { Account, Change } from './store.ts';
 
-export interface MemorySettingsOptions {
+export interface MemorySettingsOptions extends RetentionOptions {
   readonly now?: (() => number) | undefined;
 }
 
 /** Settings that apply in this process alone, and are lost when it ends. */
-export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): Settings {
+export function memorySettings(options: MemorySettingsOptions = {}): Settings {
+  const { now = Date.now } = options;
+  const use = new MemoryUse(now, reportDaysOf(options));
   /** How long after its agents' last call an account that has chosen nothing is kept: as long as its history or use. */
   let idleMs = RETENTION_MS;
   /** The choices that an account has made in its tenant, by `subjectOf`. It inherits all others. */
@@ -39,7 +43,7 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
 
   async function read(account: Account): Promise<CachedAccount> {
     const cached = open(account);
-    cache.tally(cached);
+    cache.stamp(cached);
     return cached;
   }
 
@@ -52,6 +56,7 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
 
   return {
     durable: false,
+    use,
     adjustments,
     keepFor(windowMs) {
       idleMs = Math.max(idleMs, windowMs);
@@ -67,12 +72,9 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
       else if (hasTenants) passToTenants(cached, change);
       cache.notifyWatchers(cached);
     },
-    async history(account, since) {
-      const { grants } = await read(account);
-      return new Map(grants.map(({ agent, calls }) => [agent, calls.filter(({ hour }) => hour >= since)]));
-    },
     async forget(account) {
       for (const cached of [...cache.all()].filter(erasureOf(account))) cache.delete(cached);
+      use.erase(erasureOf(account));
       adjustmentStore.forget(account);
       adjustments.inForce.erase(erasureOf(account));
     },

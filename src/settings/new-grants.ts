@@ -4,7 +4,7 @@ import type { Choices, Origin, Revocation } from './store.ts';
 
 export type KnownGrant = Origin & Pick<Choices, 'share'>;
 
-/** How long counts of calls are kept, and how long a grant that the user never changed is kept after its last call. */
+/** How long a grant that the user never changed is kept after its last call. */
 export const RETENTION_MS = 30 * DAY_MS;
 
 /** The most agents that join a user's list in a day without the user's approval. */

@@ -3,7 +3,8 @@ import type { Erasure } from '../policy/erasure.ts';
 import type { Adjustments } from './adjustments/adjustments.ts';
 import type { NewEntry } from './adjustments/store.ts';
 import type { CachedAccount } from './cached-account.ts';
-import type { Account, Calls, Change } from './store.ts';
+import type { UseStore } from './reports/store.ts';
+import type { Account, Change } from './store.ts';
 
 export type Watcher = (account: Account | 'all') => void;
 
@@ -13,6 +14,7 @@ export interface Settings {
   readonly durable: boolean;
   /** Overrides, top-ups and blocks, and the audit log. */
   readonly adjustments: Adjustments;
+  readonly use: UseStore;
   /** Where counters can be saved, if the settings are in SQL. */
   readonly checkpoints?: Checkpoints;
   /** Gives the policy's longest window. An idle account must be kept at least that long, since its use still counts. */
@@ -27,8 +29,6 @@ export interface Settings {
   read(account: Account): Promise<CachedAccount>;
   /** Resolves once the change is stored and applies in this process. `entry` goes in the audit log. */
   change(account: Account, change: Change, entry?: NewEntry): Promise<void>;
-  /** Each agent's calls in the hours from `since` on, oldest first. */
-  history(account: Account, since: number): Promise<Map<string, Calls[]>>;
   /** Erases an account. With no tenant, it erases the user's account in every tenant too. */
   forget(account: Account): Promise<void>;
   /** Removes what erased data has left behind in files. */
@@ -37,7 +37,7 @@ export interface Settings {
   onErasedElsewhere?(listener: (erasure: Erasure) => void): () => void;
   /** Calls `listener` with each account that any process may have changed. Returns a function that unsubscribes. */
   watch(listener: Watcher): () => void;
-  /** Stores these accounts' new grants and history now, and not on a timer. For a process about to be frozen. */
+  /** Stores these accounts' new grants, and everybody's use, now, and not on a timer. For a process about to be frozen. */
   flush?(accounts: readonly Account[]): Promise<void>;
   close(): Promise<void>;
 }

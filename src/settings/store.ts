@@ -2,6 +2,7 @@ import type { BasisPoints } from '../model/limit.ts';
 import type { Erasure } from '../policy/erasure.ts';
 import type { SharedAdjustments } from './adjustments/shared.ts';
 import type { NewEntry } from './adjustments/store.ts';
+import type { UseDatabase } from './reports/buffered.ts';
 
 /** The owner of some settings: a user, in a tenant or in none. */
 export interface Account {
@@ -81,21 +82,12 @@ export type Change =
   | { readonly kind: 'return'; readonly agent: string }
   | { readonly kind: 'default-share'; readonly share: BasisPoints | undefined };
 
-/** A grant's calls in the hour that starts at `hour`, in Unix milliseconds. */
-export interface Calls {
-  readonly hour: number;
-  readonly allowed: number;
-  readonly refused: number;
-}
-
-/** What a process has to write about a grant: its origin, its latest call, and the calls since the last write. */
+/** What a process has to write about a grant: its origin and its latest call. */
 export interface Report extends Origin, LastCall {
   readonly account: Account;
   readonly agent: string;
   /** Whether the process believes that the grant is stored already. */
   readonly stored: boolean;
-  /** These are added to the stored counts. */
-  readonly calls: readonly Calls[];
 }
 
 /** Durable storage for settings. `CachedSettings` sits in front, so a call by a cached account uses none of this. */
@@ -124,8 +116,7 @@ export interface SettingsStore {
    * Reports are dropped if their account is under an erasure that `changed` has yet to give.
    */
   record(reports: readonly Report[]): Promise<void>;
-  /** Each agent's calls in the hours from `since` on, oldest first. */
-  history(account: Account, since: number): Promise<Map<string, Calls[]>>;
+  readonly use: UseDatabase;
   /** Erases all that is stored of an account, and with no tenant, of the user's accounts in every tenant. */
   forget(account: Account): Promise<void>;
   /** See `Settings.purge`. */

@@ -1,17 +1,9 @@
 import { setImmediate } from 'node:timers/promises';
 import { MONEY_UNIT } from '../../policy/money.ts';
+import { IDS_BY } from '../../settings/reports/use.ts';
 import type { ReportBy, ReportRow } from './types.ts';
 
 export type ExportFormat = 'csv' | 'json';
-
-/** The ids that the rows of each report have. */
-export const IDS_BY = {
-  agent: ['agent'],
-  user: ['tenant', 'user'],
-  operator: ['operator'],
-  tenant: ['tenant'],
-  grant: ['tenant', 'user', 'agent', 'operator'],
-} as const;
 
 /** Calls are served between pieces of this many rows. */
 const ROWS_PER_PIECE = 1000;

@@ -1,22 +1,10 @@
-import type { Amounts } from '../../policy/cost.ts';
+import type { User } from '../../policy/caller.ts';
+import type { ReportBy, Use, UseIds } from '../../settings/reports/use.ts';
+
+export type { ReportBy, Use, UseIds };
 
 /** A `Date`, Unix milliseconds, or ISO 8601 text such as `2027-01-31` (UTC) or `2027-01-31T09:00Z`. */
 export type Time = Date | number | string;
-
-/** Calls, and what the allowed ones truly cost. A unit with no use is left out. Money is in `microusd`. */
-export interface Use {
-  readonly allowed: number;
-  readonly refused: number;
-  readonly units: Amounts;
-}
-
-/** Whose use it is. The person has no `agent`, and the machine `42` is the user `(machine)42`. */
-export interface UseIds {
-  readonly tenant?: string | undefined;
-  readonly user?: string | undefined;
-  readonly agent?: string | undefined;
-  readonly operator?: string | undefined;
-}
 
 /**
  * Each id that is given must match. A range that starts within the last 48 hours is widened to whole UTC hours, and any
@@ -28,8 +16,6 @@ export interface UseFilter extends UseIds {
   /** The first moment that is left out. Default: up to and including now. */
   readonly to?: Time | undefined;
 }
-
-export type ReportBy = 'agent' | 'user' | 'operator' | 'tenant' | 'grant';
 
 export interface ReportOptions extends UseFilter {
   readonly by: ReportBy;
@@ -65,6 +51,8 @@ export interface Reports {
   report(options: ReportOptions): Promise<ReportRow[]>;
   /** Use in each hour or day of the range, oldest first, including those with none. */
   timeline(filter?: UseFilter): Promise<TimelineRow[]>;
+  /** Each agent's use by the hour, oldest first, for up to 30 days. Hours with none are left out. Default: 24 hours. */
+  history(user: User, options?: { readonly hours?: number }): Promise<Map<string, HistoryRow[]>>;
   /** Adds past use to reports, as for a demo, and charges no limit. `requests` defaults to `allowed`. */
   importUse(records: Iterable<UseRecord>): Promise<void>;
 }

@@ -1,4 +1,4 @@
-import { type CompiledQuery, type Dialect, Kysely, OperationNodeTransformer, TableNode } from 'kysely';
+import { type CompiledQuery, type Dialect, Kysely, OperationNodeTransformer, type RawBuilder, TableNode } from 'kysely';
 import { QuotaError } from '../../common/errors.ts';
 import type { Queries } from './tables.ts';
 
@@ -10,6 +10,8 @@ export interface Database {
   readonly dialect: 'sqlite' | 'postgres';
   /** For reading, outside any transaction. */
   readonly read: Queries;
+  /** Like `read`, for a select that may take long. It does not hold up the event loop. */
+  scan<Row>(select: RawBuilder<Row>): Promise<Row[]>;
   /** Runs a transaction, and resolves once it is durable. Transactions that share any of `locks` run one at a time. */
   write<T>(locks: readonly string[], work: (queries: Queries) => Promise<T>): Promise<T>;
   /**

@@ -4,13 +4,14 @@ import { QuotaError } from '../../common/errors.ts';
 import { adviceFor } from '../../common/postgres/errors.ts';
 import { checkRuntime } from '../../common/runtime.ts';
 import { CachedSettings, type CachedSettingsOptions } from '../cached.ts';
+import { type RetentionOptions, reportDaysOf } from '../reports/store.ts';
 import type { Settings } from '../settings.ts';
 import { checkpointsIn } from './checkpoints.ts';
 import type { Database } from './database.ts';
 import { migrate } from './migrations.ts';
 import { openStore } from './store.ts';
 
-export interface SqlSettingsOptions extends CachedSettingsOptions {
+export interface SqlSettingsOptions extends CachedSettingsOptions, RetentionOptions {
   /** The path of a SQLite file, or `postgres://…`. */
   readonly url: string;
   /** Put before each table's name. Default: `grantquota_`. */
@@ -29,11 +30,12 @@ export async function sqlSettings(options: SqlSettingsOptions): Promise<SqlSetti
   if (typeof prefix !== 'string' || !TABLE_PREFIX.test(prefix)) {
     throw new QuotaError('invalid-options', `settings: prefix ${TABLE_PREFIX_RULE}`);
   }
+  const reportDays = reportDaysOf(options);
   let database: Database | undefined;
   try {
     database = await open(location, prefix);
-    await migrate(database, prefix);
-    const settings = new CachedSettings(await openStore(database, now), options);
+    await migrate(database, prefix, now);
+    const settings = new CachedSettings(await openStore(database, now, reportDays), options);
     return Object.assign(settings, { checkpoints: checkpointsIn(database) });
   } catch (cause) {
     await database?.close();

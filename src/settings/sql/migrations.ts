@@ -5,6 +5,7 @@ import type { Database } from './database.ts';
 import { createDemandTables } from './demand/schema.ts';
 import { createEventTables } from './events/schema.ts';
 import { lowerCaseEmails } from './lower-case-emails.ts';
+import { moveCalls } from './reports/move-calls.ts';
 import { createReportTables } from './reports/schema.ts';
 import type { Queries } from './tables.ts';
 
@@ -56,7 +57,7 @@ const MIGRATIONS: readonly ((prefix: string, dialect: Database['dialect']) => st
 const FORMAT = MIGRATIONS.length;
 
 /** Upgrades the tables to the present format, in one transaction. Tables that are up to date are only read. */
-export async function migrate(database: Database, prefix: string): Promise<void> {
+export async function migrate(database: Database, prefix: string, now = Date.now): Promise<void> {
   async function formatOf(queries: Queries): Promise<number> {
     if (!(await database.hasTable(queries, 'state'))) return 0;
     const { format } = await queries.selectFrom('state').select('format').executeTakeFirstOrThrow();
@@ -77,6 +78,7 @@ export async function migrate(database: Database, prefix: string): Promise<void>
     if (format === 1) await lowerCaseEmails(queries);
     for (const statement of MIGRATIONS.slice(format).flatMap((migration) => migration(prefix, database.dialect)))
       await sql.raw(statement).execute(queries);
+    if (format < 3) await moveCalls(queries, database.dialect, now());
     await queries.updateTable('state').set({ format: FORMAT }).execute();
   });
 }

@@ -15,11 +15,13 @@ export function openPostgres(url: string, prefix: string): Database {
     queriesOn(new PostgresDialect({ pool: { connect, end: async () => {} } }), prefix);
   const queries = queriesThrough(async () => discardedWhenBroken(await pool.connect()));
   const reader = retryingReader(pool);
+  const read = queriesThrough(async () => reader);
   const checkpointLock = new CheckpointLock(queries);
 
   return {
     dialect: 'postgres',
-    read: queriesThrough(async () => reader),
+    read,
+    scan: async (select) => (await select.execute(read)).rows,
     write: (locks, work) =>
       queries
         .transaction()

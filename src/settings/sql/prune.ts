@@ -1,10 +1,10 @@
 import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
-import { HOUR_MS } from '../../model/period.ts';
 import { RETENTION_MS } from '../new-grants.ts';
 import { lockOf } from './accounts.ts';
 import { append } from './change-log.ts';
 import type { Database } from './database.ts';
+import { pruneUse } from './reports/prune.ts';
 import { accountOf, PAGE, type Tables } from './tables.ts';
 
 const EVERY_MS = 60_000;
@@ -14,11 +14,11 @@ const GRANTS_PER_BATCH = 50;
 const CHECKPOINTS_PER_BATCH = 50;
 
 /** Deletes expired rows in small batches, now and every minute. Returns a function that stops the pruning. */
-export function keepPruned(database: Database, now: () => number): () => Promise<void> {
+export function keepPruned(database: Database, now: () => number, reportDays: number): () => Promise<void> {
   const steps = [
     () => pruneRows(database, 'checkpoints', 'owner_key', 'expires_at', now()),
     () => pruneRows(database, 'changes', 'number', 'expires_at', now()),
-    () => pruneRows(database, 'calls', 'account_key, agent_key, hour', 'hour', now() - RETENTION_MS - HOUR_MS),
+    () => pruneUse(database, now(), reportDays),
     () => pruneRows(database, 'adjustments', 'adjustment_key', 'expires_at', now()),
     () => pruneRows(database, 'top_up_receipts', 'adjustment_key', 'expires_at', now()),
     () => pruneRows(database, 'audit', 'number', 'expires_at', now()),

@@ -4,7 +4,7 @@ import { classifyNewGrant, type KnownGrant } from '../new-grants.ts';
 import type { Account, Report, StoredGrant } from '../store.ts';
 import { type AccountRows, newGrantRow, readAccounts, writeGrants } from './accounts.ts';
 import { append } from './change-log.ts';
-import { type GrantRow, pages, type Queries, type Tables, toColumn } from './tables.ts';
+import { type GrantRow, type Queries, toColumn } from './tables.ts';
 
 /** See `SettingsStore.record`. The caller must hold the locks of the reports' users. */
 export async function record(queries: Queries, reports: readonly Report[], now: number): Promise<void> {
@@ -12,16 +12,11 @@ export async function record(queries: Queries, reports: readonly Report[], now: 
   const grantsByAccount = await readStoredGrants(queries, accounts, reports);
 
   const grants: GrantRow[] = [];
-  const calls: Tables['calls'][] = [];
   for (const report of reports) {
     const row = (grantsByAccount.get(userKey(report.account)) as StoredGrants).rowFor(report, now);
     grants.push(withLastCall(row, report));
-    const { account_key, agent_key } = row;
-    for (const { hour, allowed, refused } of report.calls)
-      calls.push({ account_key, agent_key, hour, allowed, refused });
   }
   await writeGrants(queries, grants);
-  await addCalls(queries, calls);
   await append(
     queries,
     accounts.filter((account) => grantsByAccount.get(userKey(account))?.differs),
@@ -107,19 +102,4 @@ function withLastCall(row: GrantRow, { lastSeen, name, operator, plan }: Report)
     operator: toColumn(operator),
     plan: toColumn(plan),
   };
-}
-
-async function addCalls(queries: Queries, rows: readonly Tables['calls'][]): Promise<void> {
-  for (const page of pages(rows)) {
-    await queries
-      .insertInto('calls')
-      .values(page)
-      .onConflict((conflict) =>
-        conflict.columns(['account_key', 'agent_key', 'hour']).doUpdateSet((column) => ({
-          allowed: column('calls.allowed', '+', column.ref('excluded.allowed')),
-          refused: column('calls.refused', '+', column.ref('excluded.refused')),
-        })),
-      )
-      .execute();
-  }
 }

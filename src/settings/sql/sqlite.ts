@@ -15,6 +15,7 @@ import AsyncLibsql from 'libsql/promise';
 import { LRUCache } from 'lru-cache';
 import { Mutex } from '../../common/mutex.ts';
 import { type Database, lockedElsewhere, queriesOn, TIMEOUT_MS } from './database.ts';
+import { Scanner } from './sqlite-scanner.ts';
 import type { Queries } from './tables.ts';
 
 /**
@@ -27,6 +28,7 @@ export function openSqlite(path: string, prefix: string): Database {
   const reader = new Reader(path);
   const writer = new Writer(path, reader);
   const writes = queriesThrough(writer, prefix);
+  const scanner = new Scanner(path);
   const writing = new Mutex();
   let lock: Libsql.Database | undefined;
 
@@ -47,6 +49,7 @@ export function openSqlite(path: string, prefix: string): Database {
   return {
     dialect: 'sqlite',
     read: queriesThrough(reader, prefix),
+    scan: (select) => scanner.run(select.compile(writes)),
     write: (_locks, work) => transact(work, 'full'),
     writeUnsynced: (_locks, work) => transact(work, 'normal'),
     async hasTable(queries, name) {
@@ -81,7 +84,7 @@ export function openSqlite(path: string, prefix: string): Database {
         await retryWhileLocked(() => writer.emptyWal());
       }),
     async close() {
-      await writing.idle();
+      await Promise.all([writing.idle(), scanner.close()]);
       for (const connection of [reader, writer, lock]) connection?.close();
     },
   };

@@ -1,7 +1,8 @@
 import { sql } from 'kysely';
 import { SharedAdjustments } from '../adjustments/shared.ts';
 import { losesShare } from '../new-grants.ts';
-import type { Account, Calls, Change, SettingsStore } from '../store.ts';
+import { DEFAULT_REPORT_DAYS } from '../reports/store.ts';
+import type { Account, Change, SettingsStore } from '../store.ts';
 import { type AccountRows, lockOf, newGrantRow, readAccounts, writeGrants } from './accounts.ts';
 import { audit } from './adjustments/audit.ts';
 import { adjustmentsIn, forgetAdjustments } from './adjustments/store.ts';
@@ -10,15 +11,22 @@ import type { Database } from './database.ts';
 import { createLoader } from './loader.ts';
 import { keepPruned } from './prune.ts';
 import { record } from './record.ts';
-import { accountColumns, accountKey, escaped, type Queries, RESET, unescaped } from './tables.ts';
+import { eraseUse } from './reports/erase.ts';
+import { USE_LOCK } from './reports/schema.ts';
+import { useIn } from './reports/store.ts';
+import { accountColumns, accountKey, escaped, type Queries, RESET } from './tables.ts';
 
 /** Opens the settings store. The database must have been migrated. */
-export async function openStore(database: Database, now: () => number): Promise<SettingsStore> {
+export async function openStore(
+  database: Database,
+  now: () => number,
+  reportDays = DEFAULT_REPORT_DAYS,
+): Promise<SettingsStore> {
   const log = await ChangeLog.follow(database);
   const adjustments = new SharedAdjustments(adjustmentsIn(database, now), now);
   // After `follow`, so that the first poll gives whatever changes during this read.
   await adjustments.refresh();
-  const stopPruning = keepPruned(database, now);
+  const stopPruning = keepPruned(database, now, reportDays);
   return {
     adjustments,
     load: createLoader(database.read),
@@ -40,8 +48,12 @@ export async function openStore(database: Database, now: () => number): Promise<
         await record(queries, kept, now());
       });
     },
-    history: (account, since) => history(database.read, account, since),
-    forget: (account) => database.write([lockOf(account)], (queries) => forget(queries, log, account, now())),
+    use: useIn(database, log, now, reportDays),
+    forget: (account) =>
+      database.write([lockOf(account), USE_LOCK], async (queries) => {
+        await eraseUse(queries, database.dialect, account, now());
+        await forget(queries, log, account, now());
+      }),
     async purge() {
       // Counters that have expired can no longer be read, and so were not erased, but they still have ids.
       await database.write(['checkpoints'], (queries) =>
@@ -85,32 +97,11 @@ async function apply(queries: Queries, account: Account, change: Change, now: nu
   await writeGrants(queries, [row]);
 }
 
-async function history(queries: Queries, account: Account, since: number): Promise<Map<string, Calls[]>> {
-  const rows = await queries
-    .selectFrom('calls')
-    .innerJoin('grants', (join) =>
-      join.onRef('grants.account_key', '=', 'calls.account_key').onRef('grants.agent_key', '=', 'calls.agent_key'),
-    )
-    .select(['agent_id', 'hour', 'allowed', 'refused'])
-    .where('calls.account_key', '=', accountKey(account))
-    .where('hour', '>=', since)
-    .orderBy('hour')
-    .execute();
-  const byAgent = new Map<string, Calls[]>();
-  for (const { agent_id, ...calls } of rows) {
-    const agent = unescaped(agent_id);
-    if (!byAgent.get(agent)?.push(calls)) byAgent.set(agent, [calls]);
-  }
-  return byAgent;
-}
-
 async function forget(queries: Queries, log: ChangeLog, account: Account, now: number): Promise<void> {
   const ofErased =
     account.tenant === undefined
       ? sql<boolean>`user_id = ${escaped(account.user)}`
       : sql<boolean>`account_key = ${accountKey(account)}`;
-  const keys = sql<string>`(select account_key from ${sql.table('grants')} where ${ofErased})`;
-  await queries.deleteFrom('calls').where('account_key', 'in', keys).execute();
   for (const table of ['defaults', 'grants'] as const) await queries.deleteFrom(table).where(ofErased).execute();
   await appendAdjusted(queries, await forgetAdjustments(queries, account), now);
   await log.erase(queries, account, ofErased, now);

@@ -43,6 +43,7 @@ export interface Tables extends AdjustmentTables, ReportTables, DemandTables, Ev
   state: { format: number; last_change: Big };
   defaults: AccountColumns & { share: number };
   grants: GrantRow;
+  /** Only until the migration to format 3 has moved its rows. */
   calls: { account_key: string; agent_key: string; hour: number; allowed: number; refused: number };
   /**
    * `change` is JSON, or null where the entry only tells processes to read the account again. An erasure leaves

@@ -1,0 +1,70 @@
+import { QuotaError } from '../../common/errors.ts';
+import type { Account } from '../store.ts';
+import type { Tally, TallyKey } from './tally.ts';
+import type { Measures, ReportBy, UseIds } from './use.ts';
+
+/** For how long reports go by the hour. */
+export const RECENT_HOURS = 48;
+/** For how long `history` has each grant's hours. */
+export const HISTORY_HOURS = 30 * 24;
+
+/** Any 13 months. */
+export const DEFAULT_REPORT_DAYS = 397;
+export const MAX_REPORT_DAYS = 3660;
+export const REPORT_DAYS_RULE = `must be a whole number of days from 1 to ${MAX_REPORT_DAYS}`;
+
+export interface RetentionOptions {
+  /** For how many days use is kept for reports. Default: 397, which is 13 months. */
+  readonly reportDays?: number | undefined;
+}
+
+export function reportDaysOf({ reportDays = DEFAULT_REPORT_DAYS }: RetentionOptions): number {
+  if (Number.isInteger(reportDays) && reportDays >= 1 && reportDays <= MAX_REPORT_DAYS) return reportDays;
+  throw new QuotaError('invalid-options', `settings: reportDays ${REPORT_DAYS_RULE}`);
+}
+
+export type Step = 'hour' | 'day';
+
+/** The number of the hour or day that contains `hour`. All are counted from 1970, in UTC. */
+export const periodOf = (hour: number, step: Step): number => (step === 'hour' ? hour : Math.floor(hour / 24));
+
+/** The use that has all of `ids`, in the hours or days from `first` to `last`. */
+export interface Selection {
+  readonly ids: UseIds;
+  readonly step: Step;
+  readonly first: number;
+  readonly last: number;
+}
+
+export interface Ranking extends Selection {
+  readonly by: ReportBy;
+  /** Rows are ranked by the sum of these measures, which must be above 0. */
+  readonly sortBy: readonly string[];
+  readonly search: string | undefined;
+  readonly limit: number | undefined;
+}
+
+export interface RankedRow {
+  readonly ids: UseIds;
+  readonly measures: Measures;
+}
+
+/** By the number of the hour or day. */
+export type Timeline = Map<number, Measures>;
+
+export interface UseReader {
+  /** The most comes first. */
+  rank(ranking: Ranking): Promise<RankedRow[]>;
+  timeline(selection: Selection): Promise<Timeline>;
+  /** By agent. An account with no tenant has only the use that had none. */
+  history(account: Account, firstHour: number, lastHour: number): Promise<Map<string, Timeline>>;
+}
+
+/** Everybody's use over time. */
+export interface UseStore extends UseReader {
+  readonly reportDays: number;
+  /** The tally to add use to, for as long as it `isOpen`. */
+  tallyOf(key: TallyKey): Tally;
+  /** Stores what has been added to tallies now, and not on a timer. */
+  flush(): Promise<void>;
+}

@@ -1,0 +1,149 @@
+import { type RawBuilder, sql } from 'kysely';
+import type { RankedRow, Ranking, Selection, Timeline, UseReader } from '../../reports/store.ts';
+import {
+  addTo,
+  entryOf,
+  IDS_BY,
+  type Id,
+  type Measures,
+  mainIdOf,
+  rowKeyOf,
+  searchedIdsOf,
+} from '../../reports/use.ts';
+import type { Database } from '../database.ts';
+import { escaped, pages, unescaped } from '../tables.ts';
+import {
+  type Amounts,
+  BLOCK_LENGTH,
+  blockOf,
+  COLUMNS,
+  GRANT_LEVEL,
+  LEVELS,
+  type SeriesColumns,
+  STEPS,
+} from './schema.ts';
+import { allOf, BLOCKS, columnOf, idsOf, levelWith, numbers, range, SERIES, seriesWith } from './series.ts';
+
+type Span = Omit<Selection, 'ids'>;
+type BlockSums = Amounts & { block: number; measure: string };
+
+const COLUMN_SUMS = sql.raw(COLUMNS.map((column) => `sum(${column}) as ${column}`).join(', '));
+
+export function createReader(database: Database): UseReader {
+  return {
+    async rank(ranking) {
+      const { by } = ranking;
+      const level = levelWith([...IDS_BY[by], ...(Object.keys(ranking.ids) as Id[])]);
+      const ranked: RankedRow[] = [];
+      for (const page of pages(await database.scan(topRows(ranking, level, database.dialect)))) {
+        const rows = page.map((row): RankedRow => ({ ids: idsOf(row), measures: new Map() }));
+        const byKey = new Map(rows.map((row) => [rowKeyOf(row.ids, by), row.measures]));
+        for (const sum of await database.scan(sumsOf(rows, ranking, level)))
+          byKey.get(rowKeyOf(idsOf(sum), by))?.set(sum.measure, sum.amount);
+        ranked.push(...rows);
+      }
+      return ranked;
+    },
+
+    async timeline(selection) {
+      const level = levelWith(Object.keys(selection.ids) as Id[]);
+      const sums = await database.scan(sql<BlockSums>`select b.block, b.measure, ${COLUMN_SUMS}
+        from ${blocksOf(seriesWith(level, selection.ids), level, selection)} group by b.block, b.measure`);
+      const timeline: Timeline = new Map();
+      for (const row of sums) spread(row, selection, timeline);
+      return timeline;
+    },
+
+    async history({ user, tenant }, first, last) {
+      const span = { step: 'hour', first, last } as const;
+      const series = [seriesWith(GRANT_LEVEL, { user, tenant }), sql`s.agent_id is not null`];
+      if (tenant === undefined) series.push(sql`s.tenant_id is null`);
+      const sums = await database.scan(sql<BlockSums & { agent_id: string }>`
+        select s.agent_id, b.block, b.measure, ${COLUMN_SUMS}
+        from ${blocksOf(allOf(series), GRANT_LEVEL, span)} group by s.agent_id, b.block, b.measure`);
+      const byAgent = new Map<string, Timeline>();
+      for (const row of sums) {
+        const timeline = entryOf(byAgent, unescaped(row.agent_id), (): Timeline => new Map());
+        spread(row, span, timeline);
+      }
+      return byAgent;
+    },
+  };
+}
+
+/** The ids of a report's rows, in order. It reads only the measures that they are ranked by. */
+function topRows(ranking: Ranking, level: number, dialect: Database['dialect']): RawBuilder<Partial<SeriesColumns>> {
+  const { by, ids, search, sortBy, limit } = ranking;
+  const filters = [seriesWith(level, ids), ...(search === undefined ? [] : [matching(search, by, dialect)])];
+  const isFiltered = search !== undefined || Object.keys(ids).length > 0;
+  const blocks = isFiltered
+    ? blocksOf(allOf(filters), level, ranking)
+    : sql`${BLOCKS} b where ${within(level, ranking)}`;
+  const limited = limit === undefined ? sql`` : sql`limit ${sql.lit(limit)}`;
+  // Where each series is one row of the report, ids are looked up for the top rows alone.
+  const isRowPerSeries = LEVELS[level]?.length === IDS_BY[by].length;
+  const scores = sql`select b.series, sum(${amountIn(ranking)}) as score
+    from ${blocks} and b.measure in (${sql.join(sortBy)})
+    group by b.series ${isRowPerSeries ? sql`order by score desc ${limitWithSpare(limit)}` : sql``}`;
+  const columns = sql.join(IDS_BY[by].map(columnOf));
+  return sql`select ${columns} from (${scores}) as scores cross join ${SERIES} s
+    where s.id = scores.series and ${columnOf(mainIdOf(by))} is not null
+    group by ${columns} having sum(score) > 0 order by sum(score) desc, ${columns} ${limited}`;
+}
+
+/** One series may be left out afterwards: the total of all use that has no operator. */
+function limitWithSpare(limit: number | undefined): RawBuilder<unknown> {
+  return limit === undefined ? sql`` : sql`limit ${sql.lit(limit + 1)}`;
+}
+
+/** Every measure of `rows`, and perhaps of other rows with the same main id. */
+function sumsOf(
+  rows: readonly RankedRow[],
+  ranking: Ranking,
+  level: number,
+): RawBuilder<Partial<SeriesColumns> & { measure: string; amount: number }> {
+  const main = mainIdOf(ranking.by);
+  const series = seriesWith(level, { ...ranking.ids, [main]: rows.map(({ ids }) => ids[main]) });
+  const columns = sql.join(IDS_BY[ranking.by].map(columnOf));
+  return sql`select ${columns}, b.measure, sum(${amountIn(ranking)}) as amount
+    from ${blocksOf(series, level, ranking)} group by ${columns}, b.measure`;
+}
+
+function matching(search: string, by: Ranking['by'], dialect: Database['dialect']): RawBuilder<boolean> {
+  const pattern = `%${escaped(search).replace(/[%_!]/g, '!$&')}%`;
+  const like = sql.raw(dialect === 'sqlite' ? 'like' : 'collate "C" ilike');
+  const matches = searchedIdsOf(by).map((id) => sql`${columnOf(id)} ${like} ${pattern} escape '!'`);
+  return sql`(${sql.join(matches, sql` or `)})`;
+}
+
+/** The series `s` that meet a condition, with their blocks `b`. A cross join makes SQLite begin with the series. */
+function blocksOf(series: RawBuilder<boolean>, level: number, span: Span): RawBuilder<unknown> {
+  return sql`${SERIES} s cross join ${BLOCKS} b where ${series} and b.series = s.id and ${within(level, span)}`;
+}
+
+function within(level: number, { step, first, last }: Span): RawBuilder<boolean> {
+  return sql`b.level = ${sql.lit(level)} and b.step = ${sql.lit(STEPS[step])}
+    and b.block in ${numbers(range(blockOf(first), blockOf(last)))}`;
+}
+
+/** The sum of those columns of a block that lie within the span. */
+function amountIn({ first, last }: Span): RawBuilder<number> {
+  const sumOf = (block: number): string =>
+    COLUMNS.filter((_, i) => block * BLOCK_LENGTH + i >= first && block * BLOCK_LENGTH + i <= last)
+      .map((column) => `coalesce(${column}, 0)`)
+      .join(' + ');
+  const [firstBlock, lastBlock] = [blockOf(first), blockOf(last)];
+  const between = lastBlock - firstBlock > 1 ? `else ${sumOf(firstBlock + 1)}` : '';
+  const edges = [...new Set([firstBlock, lastBlock])].map((block) => `when ${block} then ${sumOf(block)}`);
+  return sql.raw(`case b.block ${edges.join(' ')} ${between} end`);
+}
+
+/** Puts each of a block's amounts that lies within the span in its place on the timeline. */
+function spread(row: BlockSums, { first, last }: Span, timeline: Timeline): void {
+  for (const [i, column] of COLUMNS.entries()) {
+    const [period, amount] = [row.block * BLOCK_LENGTH + i, row[column]];
+    if (!amount || period < first || period > last) continue;
+    const measures = entryOf(timeline, period, (): Measures => new Map());
+    addTo(measures, row.measure, amount);
+  }
+}

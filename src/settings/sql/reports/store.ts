@@ -1,0 +1,43 @@
+import { randomUUID } from 'node:crypto';
+import { DAY_MS } from '../../../model/period.ts';
+import { coversKey } from '../../../policy/erasure.ts';
+import type { UseDatabase } from '../../reports/buffered.ts';
+import type { ChangeLog } from '../change-log.ts';
+import type { Database } from '../database.ts';
+import { createReader } from './read.ts';
+import { USE_LOCK } from './schema.ts';
+import { Additions } from './write.ts';
+
+/** For how long a batch whose reply was lost can be sent again without counting twice. */
+const WRITER_MS = 30 * DAY_MS;
+
+export function useIn(database: Database, log: ChangeLog, now: () => number, reportDays: number): UseDatabase {
+  const writer = randomUUID();
+  return {
+    ...createReader(database),
+    reportDays,
+    add({ serial, tallies }) {
+      const { seen } = log;
+      return (database.writeUnsynced ?? database.write)([USE_LOCK], async (queries) => {
+        const erasures = await log.erasuresBetween(queries, seen);
+        const latest = { serial, expires_at: now() + WRITER_MS };
+        const { numInsertedOrUpdatedRows } = await queries
+          .insertInto('use_writers')
+          .values({ writer, ...latest })
+          .onConflict((conflict) =>
+            conflict.column('writer').doUpdateSet(latest).where('use_writers.serial', '<', serial),
+          )
+          .executeTakeFirstOrThrow();
+        if (numInsertedOrUpdatedRows === 0n) return;
+
+        const additions = new Additions(now());
+        for (const tally of tallies) {
+          const amounts = tally.measures();
+          if (amounts.length > 0 && !erasures.some((erasure) => coversKey(erasure, tally.account)))
+            additions.addHour(tally.ids, tally.hour, amounts);
+        }
+        await additions.write(queries, database.dialect);
+      });
+    },
+  };
+}
