@@ -4,7 +4,7 @@ import { checkRuntime } from '../common/runtime.ts';
 import type { Counters } from '../counters/counters.ts';
 import { defaultCounters } from '../counters/memory/default-counters.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
-import { HOUR_MS, lengthOf } from '../model/period.ts';
+import { lengthOf } from '../model/period.ts';
 import {
   type AgentCaller,
   accountOfCaller,
@@ -12,17 +12,18 @@ import {
   canonicalUser,
   checkUser,
   type Grant,
+  type KnownCaller,
   type MachineCaller,
   type User,
   userKey,
 } from '../policy/caller.ts';
 import { type Amounts, type Cost, checkAmount, checkReports } from '../policy/cost.ts';
-import { compilePolicy, type Policy, planOf } from '../policy/policy.ts';
+import { compilePolicy, type Policy } from '../policy/policy.ts';
 import type { PolicyInput } from '../policy/schema.ts';
 import { memorySettings } from '../settings/memory.ts';
 import type { Settings } from '../settings/settings.ts';
-import type { Calls } from '../settings/store.ts';
 import type { AdjustmentControls } from './adjustments/controls.ts';
+import { createAdjustmentControls } from './adjustments/create.ts';
 import type { Request } from './calls.ts';
 import { type Controls, createControls } from './controls.ts';
 import { Decider } from './decider.ts';
@@ -34,17 +35,18 @@ import { Erasures } from './erasures.ts';
 import { Flusher, type WaitUntil } from './flusher.ts';
 import { Hold } from './hold.ts';
 import { type Loop, loopDetector } from './loops.ts';
-import { operatorsAndService, poolsOf, tenantOwner } from './pools/report.ts';
+import { createPoolReports } from './pools/pools.ts';
 import type { PoolReports } from './pools/types.ts';
 import { createProbe } from './probe.ts';
-import { reservationOf } from './reserving.ts';
+import { createReports } from './reports/reports.ts';
+import type { Reports } from './reports/types.ts';
 import { resumeHold } from './resume.ts';
 import { closeHold } from './saved-holds.ts';
 import { SlotRenewer } from './slot-renewer.ts';
 import { type CutReason, Streams } from './streams.ts';
 import { TenantShares } from './tenant-shares.ts';
-import { changeWithTenantless, readWithTenantless } from './tenantless.ts';
-import { planLastSeen, type Usage, usageOf } from './usage.ts';
+import { changeWithTenantless } from './tenantless.ts';
+import { readUsage, revocationOf, type Usage } from './usage.ts';
 
 export interface QuotasOptions {
   readonly policy: PolicyInput;
@@ -84,7 +86,7 @@ export interface QuotaEvents {
   recovery: [server: string];
 }
 
-export interface Quotas extends Controls, DemandReports, PoolReports, AdjustmentControls {
+export interface Quotas extends Reports, DemandReports, PoolReports, Controls, AdjustmentControls {
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
@@ -103,15 +105,13 @@ export interface Quotas extends Controls, DemandReports, PoolReports, Adjustment
   release(id: string): Promise<boolean>;
   /** With no `plan`, it is for the plan that the user's agents last called under. */
   usage(user: User | MachineCaller): Promise<Usage>;
-  /** Each agent's allowed and refused calls by the hour, oldest first. Hours with none are left out. */
-  history(user: User, options?: { readonly hours?: number }): Promise<Map<string, Calls[]>>;
   /** Erases a user's settings, history and counters. With no `tenant`, it erases them in every tenant too. */
   forget(user: User | MachineCaller): Promise<void>;
   /**
-   * Calls `end` once if the grant is paused, through any process, or if `setPolicy` denies the caller's operator. Call
-   * what it returns when the response is over.
+   * Calls `end` once if any process pauses the grant or blocks the caller, or if `setPolicy` denies the caller's operator.
+   * Call what it returns when the response is over.
    */
-  onPause(caller: AgentCaller | MachineCaller, end: (reason: CutReason) => void): () => void;
+  onPause(caller: KnownCaller, end: (reason: CutReason) => void): () => void;
   /**
    * For the gateway, ahead of a call whose price is not known yet. It is a hold that takes no slot, and history and
    * listeners hear of it only if it is refused, so that the call itself is not counted twice.
@@ -145,10 +145,11 @@ export function createQuotas(options: QuotasOptions): Quotas {
     options.waitUntil === undefined ? undefined : new Flusher(options.waitUntil, counters, settings, peaks);
   const tenantShares = new TenantShares(policy, counters);
   const parts = { counters, settings, now, renewer, erasures, flusher, checkOpen, tenantShares, demand };
-  const streams = new Streams(settings);
+  const streams = new Streams(settings, () => decider);
   const events = new EventEmitter<QuotaEvents>();
   const outages = new Map<string, Error>();
   const detectLoop = loopDetector(now, (caller, loop) => events.emit('loop', caller, loop));
+  const reports = createReports({ use: settings.use, now, units: () => decider.policy.units, checkOpen });
   const probe = createProbe(now);
   let decider = deciderFor(policy);
   let closing: Promise<void> | undefined;
@@ -222,11 +223,20 @@ export function createQuotas(options: QuotasOptions): Quotas {
   }
 
   return {
-    ...({} as AdjustmentControls),
-    ...createControls(async (user, change) => {
-      checkSettingsNamed();
-      await changeWithTenantless(settings, canonicalUser(user), change);
+    ...createControls({
+      now,
+      async save(user, change, entry) {
+        checkSettingsNamed();
+        await changeWithTenantless(settings, canonicalUser(user), change, entry);
+      },
+      revocationOf(grant) {
+        checkSettingsNamed();
+        return revocationOf(grant, decider, parts);
+      },
     }),
+    ...createAdjustmentControls({ ...parts, decider: () => decider, checkSettingsNamed }),
+    ...reports,
+    ...createPoolReports({ ...parts, report: reports.report, decider: () => decider }),
     get policy() {
       return decider.policy;
     },
@@ -247,28 +257,13 @@ export function createQuotas(options: QuotasOptions): Quotas {
     },
     async usage(caller) {
       const user = accountOfCaller(caller);
-      const key = keyOf(user);
-      const account = await readWithTenantless(settings, user);
-      const plan = user.plan === undefined ? planLastSeen(decider.policy, account) : planOf(decider.policy, user.plan);
-      const pools = await counters.usage(key, [...plan.limits, ...plan.limits.map(reservationOf)]);
-      return usageOf(decider.policy, plan, pools, account, user.renewsOn, now());
-    },
-    async history(user, { hours = 24 } = {}) {
       keyOf(user);
-      return settings.history(canonicalUser(user), (Math.floor(now() / HOUR_MS) - hours + 1) * HOUR_MS);
+      return readUsage(user, decider, parts);
     },
     async demand(query = {}) {
       checkOpen();
       await peaks.flushIfQuick();
       return demandOf(decider.policy, settings.demand, query, counters.now());
-    },
-    async pools({ tenant } = {}) {
-      checkOpen();
-      const { policy } = decider;
-      const tenants = (tenant === undefined ? [...policy.tenants.keys()] : [tenant]).map((name) =>
-        tenantOwner(policy, name),
-      );
-      return poolsOf(tenant === undefined ? [...operatorsAndService(policy), ...tenants] : tenants, counters, policy);
     },
     async forget(caller) {
       const user = accountOfCaller(caller);
@@ -276,7 +271,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       checkSettingsNamed();
       await erasures.forget(canonicalUser(user));
     },
-    onPause: (caller, end) => streams.add(caller, decider.policy, end),
+    onPause: (caller, end) => streams.add(caller, end),
     async probe(caller, options) {
       checkOpen();
       const decision = await probe(decider, caller, requestOf(options, true, decider.policy));
@@ -298,7 +293,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     claimNonce: (signer, nonce, lifeMs) => flushAfter(counters.claimNonce(signer, nonce, lifeMs)),
     setPolicy(written) {
       decider = deciderFor(compilePolicy(written));
-      streams.endDenied(decider.policy);
+      streams.endDenied();
     },
     close() {
       streams.close();

@@ -1,20 +1,20 @@
 import { beforeExit } from '../common/before-exit.ts';
-import { QuotaError } from '../common/errors.ts';
 import { userKey } from '../policy/caller.ts';
 import { type Erasure, erasureOf } from '../policy/erasure.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { AccountCache } from './account-cache.ts';
-import { CachedAccount, sumByHour } from './cached-account.ts';
+import type { SharedAdjustments } from './adjustments/shared.ts';
+import type { NewEntry } from './adjustments/store.ts';
+import { CachedAccount } from './cached-account.ts';
+import { READ_MS, unavailable, WRITE_MS, within } from './deadline.ts';
 import type { DemandStore } from './demand/store.ts';
-import { HistoryWriter } from './history-writer.ts';
+import { GrantWriter } from './grant-writer.ts';
 import { Poller } from './poller.ts';
+import { BufferedUse } from './reports/buffered.ts';
 import type { Settings, Watcher } from './settings.ts';
-import type { Account, Calls, Change, ChangedAccount, SettingsStore } from './store.ts';
+import type { Account, Change, ChangedAccount, SettingsStore } from './store.ts';
 
 const IDLE_MS = 600_000;
-/** How long a caller waits for a read or a write. After that the caller gets an error, though the query runs on. */
-const READ_MS = 2000;
-const WRITE_MS = 10_000;
 
 export interface CachedSettingsOptions {
   readonly now?: (() => number) | undefined;
@@ -29,11 +29,13 @@ export class CachedSettings implements Settings {
     record: (peaks) => this.#whileUp('saved', () => this.#store.demand.record(peaks)),
     highest: (query) => this.#whileUp('read', () => this.#store.demand.highest(query)),
   };
+  readonly adjustments: SharedAdjustments;
+  readonly use: BufferedUse;
   readonly #store: SettingsStore;
   readonly #now: () => number;
   readonly #onHealth: CachedSettingsOptions['onHealth'];
   readonly #cache: AccountCache;
-  readonly #historyWriter: HistoryWriter;
+  readonly #grantWriter: GrantWriter;
   readonly #poller: Poller;
   /** Loads in flight, by account. A write marks a load `outdated`: it may have read old rows, and so is repeated. */
   readonly #loads = new Map<string, { account: Account; outdated: boolean; done: Promise<CachedAccount> }>();
@@ -52,21 +54,23 @@ export class CachedSettings implements Settings {
 
   constructor(store: SettingsStore, { now = Date.now, onHealth }: CachedSettingsOptions = {}) {
     this.#store = store;
+    this.adjustments = store.adjustments;
     this.#now = now;
     this.#onHealth = onHealth;
-    this.#historyWriter = new HistoryWriter(store, {
+    this.#grantWriter = new GrantWriter(store, {
       onStored: (cached) => this.#invalidateLoad(cached),
       visits: () => this.#cache.visits,
     });
+    this.use = new BufferedUse(store.use, { visits: () => this.#cache.visits, isFailing: () => this.#failing });
     this.#cache = new AccountCache({
       now,
       isIdle: (cached) => cached.usedAt + IDLE_MS <= now() && !this.#failing && cached.writeQueue === undefined,
-      onTally: (cached) => this.#historyWriter.add(cached),
+      onStamp: (cached) => this.#grantWriter.add(cached),
     });
     this.#poller = new Poller({ now, poll: () => this.#poll(), onResult: (error) => this.#report(error) });
     this.#cancelExitSave = beforeExit(() => {
-      this.#cache.tallyAll();
-      return this.#historyWriter.flush();
+      this.#cache.stampAll();
+      return Promise.all([this.#grantWriter.flush(), this.use.flush()]);
     });
   }
 
@@ -74,40 +78,29 @@ export class CachedSettings implements Settings {
     return this.#poller.isOverdue() ? this.#visitAfterPoll(account) : this.#visitNow(account);
   }
 
+  catchUp(): Promise<void> | undefined {
+    return this.#poller.isOverdue() ? this.#poller.catchUp() : undefined;
+  }
+
   async read(account: Account): Promise<CachedAccount> {
     const known = this.#cache.get(account);
     if (known && this.#failing) return known;
     const cached = await within(READ_MS, 'read', this.#load(account)).catch((error) => known ?? Promise.reject(error));
-    this.#cache.tally(cached);
+    this.#cache.stamp(cached);
     return cached;
   }
 
-  async change(account: Account, change: Change): Promise<void> {
-    await within(WRITE_MS, 'saved', this.#commit(account, change));
-  }
-
-  async history(account: Account, since: number): Promise<Map<string, Calls[]>> {
-    // Reads that wait for a silent store would pile up behind the history writer's mutex.
-    if (this.#failing) throw unavailable('read');
-    const cached = this.#cache.get(account);
-    if (cached) this.#cache.tally(cached);
-    // Each call must be counted either in the store or in the cache, so no write may move calls during this read.
-    const reading = this.#historyWriter.exclusively(async () => {
-      const history = await this.#store.history(account, since);
-      for (const { agent, calls } of cached?.grants ?? []) {
-        const recent = calls.filter(({ hour }) => hour >= since);
-        history.set(agent, sumByHour(history.get(agent) ?? [], recent));
-      }
-      return history;
-    });
-    return within(READ_MS, 'read', reading);
+  async change(account: Account, change: Change, entry?: NewEntry): Promise<void> {
+    await within(WRITE_MS, 'saved', this.#commit(account, change, entry));
   }
 
   async forget(account: Account): Promise<void> {
-    const forgetting = this.#historyWriter.exclusively(async () => {
+    const erase = async (): Promise<void> => {
       await this.#store.forget(account);
       this.#erase(erasureOf(account));
-    });
+      this.adjustments.inForce.erase(erasureOf(account));
+    };
+    const forgetting = this.#grantWriter.exclusively(() => this.use.exclusively(erase));
     await within(WRITE_MS, 'erased', forgetting);
   }
 
@@ -125,11 +118,13 @@ export class CachedSettings implements Settings {
   }
 
   async flush(accounts: readonly Account[]): Promise<void> {
-    // Writes that wait for a silent store would pile up behind the history writer's mutex.
+    // Writes that wait for a silent store would pile up behind the writers' mutexes.
     if (this.#failing) return;
     const known = new Set(accounts.flatMap((account) => this.#cache.get(account) ?? []));
-    for (const cached of known) this.#cache.tally(cached);
-    await within(WRITE_MS, 'saved', this.#historyWriter.record([...known]));
+    for (const cached of known) this.#cache.stamp(cached);
+    await Promise.all([within(WRITE_MS, 'saved', this.#grantWriter.record([...known])), this.use.flush()]);
+    // The person's calls wait for no poll, so a process that gets no others would never learn of a block.
+    await this.catchUp();
   }
 
   async close(): Promise<void> {
@@ -137,8 +132,9 @@ export class CachedSettings implements Settings {
     this.#closed = true;
     this.#poller.stop();
     this.#cancelExitSave();
-    this.#cache.tallyAll();
-    await within(WRITE_MS, 'saved', this.#historyWriter.close()).catch((error) => this.#report(error));
+    this.#cache.stampAll();
+    const closing = [within(WRITE_MS, 'saved', this.#grantWriter.close()), this.use.close()];
+    await Promise.all(closing.map((saving) => saving.catch((error) => this.#report(error))));
     this.#cache.clear();
     await this.#store.close();
   }
@@ -165,15 +161,15 @@ export class CachedSettings implements Settings {
     return this.#cache.visit(await within(READ_MS, 'read', this.#load(account)));
   }
 
-  async #commit(account: Account, change: Change): Promise<void> {
+  async #commit(account: Account, change: Change, entry: NewEntry | undefined): Promise<void> {
     // Store new grants first, with the default share that they appeared under. A change of share needs the grant's row,
     // and a change of default share must not reach agents that have already called.
     const known = this.#cache.get(account);
     if (known?.hasUnstoredGrants) {
-      this.#cache.tally(known);
-      await this.#historyWriter.record([known]);
+      this.#cache.stamp(known);
+      await this.#grantWriter.record([known]);
     }
-    await this.#store.change(account, change);
+    await this.#store.change(account, change, entry);
     // The change applies here at once, even if the store fails before the account can be loaded again.
     const cached = this.#cache.get(account);
     cached?.apply(change, this.#now());
@@ -214,6 +210,7 @@ export class CachedSettings implements Settings {
   }
 
   #erase(erasure: Erasure): void {
+    this.use.erase(erasure);
     const accounts = this.#cachedOrLoading().filter(erasure);
     for (const account of accounts) this.#cache.get(account)?.erase();
     this.#invalidate(accounts.map(({ user, tenant }) => ({ user, tenant })));
@@ -281,7 +278,8 @@ export class CachedSettings implements Settings {
 
   async #poll(): Promise<void> {
     // An answer that comes after its deadline still counts, since the store will not give it again.
-    const polled = this.#store.changed().then(({ changed, erasures }) => {
+    const polled = this.#store.changed().then(({ changed, erasures, adjusted }) => {
+      this.adjustments.invalidate(changed === 'all' ? changed : adjusted);
       for (const erasure of erasures) {
         this.#erase(erasure);
         for (const listener of this.#erasureListeners) listener(erasure);
@@ -289,7 +287,7 @@ export class CachedSettings implements Settings {
       this.#invalidate(changed);
     });
     await within(READ_MS, 'read', polled);
-    await this.#refresh();
+    await Promise.all([this.#refresh(), within(READ_MS, 'read', this.adjustments.refresh())]);
   }
 
   #report(error: Error | undefined): void {
@@ -297,16 +295,4 @@ export class CachedSettings implements Settings {
     this.#failing = error !== undefined;
     this.#onHealth?.(error);
   }
-}
-
-function unavailable(verb: string, cause?: unknown): QuotaError {
-  const why = (cause instanceof Error && cause.message) || 'the database does not answer';
-  return new QuotaError('settings-unavailable', `settings could not be ${verb}: ${why}`, { cause });
-}
-
-function within<T>(deadlineMs: number, verb: string, work: Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(unavailable(verb)), deadlineMs);
-    work.then(resolve, (cause) => reject(unavailable(verb, cause))).finally(() => clearTimeout(timer));
-  });
 }

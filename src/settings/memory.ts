@@ -1,17 +1,23 @@
 import { erasureOf } from '../policy/erasure.ts';
 import { AccountCache } from './account-cache.ts';
+import { Adjustments } from './adjustments/adjustments.ts';
+import { MemoryAdjustmentStore } from './adjustments/memory.ts';
 import { CachedAccount } from './cached-account.ts';
 import { MemoryDemand } from './demand/memory.ts';
 import { RETENTION_MS } from './new-grants.ts';
+import { MemoryUse } from './reports/memory.ts';
+import { type RetentionOptions, reportDaysOf } from './reports/store.ts';
 import type { Settings } from './settings.ts';
 import type { Account, Change } from './store.ts';
 
-export interface MemorySettingsOptions {
+export interface MemorySettingsOptions extends RetentionOptions {
   readonly now?: (() => number) | undefined;
 }
 
 /** Settings that apply in this process alone, and are lost when it ends. */
-export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): Settings {
+export function memorySettings(options: MemorySettingsOptions = {}): Settings {
+  const { now = Date.now } = options;
+  const use = new MemoryUse(now, reportDaysOf(options));
   /** How long after its agents' last call an account that has chosen nothing is kept: as long as its history or use. */
   let idleMs = RETENTION_MS;
   /** The choices that an account has made in its tenant, by `subjectOf`. It inherits all others. */
@@ -23,6 +29,9 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
     isIdle: (cached) =>
       (!cached.hasGrants || cached.usedAt + idleMs <= now()) && !cached.chosen && !ownChoices.has(cached),
   });
+
+  const adjustmentStore = new MemoryAdjustmentStore(now);
+  const adjustments = new Adjustments(adjustmentStore, now);
 
   function create(account: Account): CachedAccount {
     const cached = new CachedAccount(account, now());
@@ -36,7 +45,7 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
 
   async function read(account: Account): Promise<CachedAccount> {
     const cached = open(account);
-    cache.tally(cached);
+    cache.stamp(cached);
     return cached;
   }
 
@@ -50,12 +59,15 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
   return {
     durable: false,
     demand,
+    use,
+    adjustments,
     keepFor(windowMs) {
       idleMs = Math.max(idleMs, windowMs);
     },
     visit: (account) => cache.visit(open(account)),
     read,
-    async change(account, change) {
+    async change(account, change, entry) {
+      if (entry) adjustmentStore.log(entry);
       const cached = open(account);
       cached.apply(change, now());
       if (cached.tenant !== undefined)
@@ -63,13 +75,12 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
       else if (hasTenants) passToTenants(cached, change);
       cache.notifyWatchers(cached);
     },
-    async history(account, since) {
-      const { grants } = await read(account);
-      return new Map(grants.map(({ agent, calls }) => [agent, calls.filter(({ hour }) => hour >= since)]));
-    },
     async forget(account) {
       for (const cached of [...cache.all()].filter(erasureOf(account))) cache.delete(cached);
       demand.erase(erasureOf(account));
+      use.erase(erasureOf(account));
+      adjustmentStore.forget(account);
+      adjustments.inForce.erase(erasureOf(account));
     },
     watch: (listener) => cache.watch(listener),
     async close() {
@@ -80,5 +91,6 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
 }
 
 function subjectOf(change: Change): string {
-  return change.kind === 'default-share' ? change.kind : `${change.kind} ${change.agent}`;
+  if (change.kind === 'default-share') return change.kind;
+  return `${change.kind === 'return' ? 'revoke' : change.kind} ${change.agent}`;
 }

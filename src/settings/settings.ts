@@ -1,8 +1,11 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
 import type { Erasure } from '../policy/erasure.ts';
+import type { Adjustments } from './adjustments/adjustments.ts';
+import type { NewEntry } from './adjustments/store.ts';
 import type { CachedAccount } from './cached-account.ts';
 import type { DemandStore } from './demand/store.ts';
-import type { Account, Calls, Change } from './store.ts';
+import type { UseStore } from './reports/store.ts';
+import type { Account, Change } from './store.ts';
 
 export type Watcher = (account: Account | 'all') => void;
 
@@ -10,6 +13,9 @@ export type Watcher = (account: Account | 'all') => void;
 export interface Settings {
   /** Whether the settings outlast a restart. */
   readonly durable: boolean;
+  /** Overrides, top-ups and blocks, and the audit log. */
+  readonly adjustments: Adjustments;
+  readonly use: UseStore;
   /** Where counters can be saved, if the settings are in SQL. */
   readonly checkpoints?: Checkpoints;
   readonly demand: DemandStore;
@@ -19,12 +25,12 @@ export interface Settings {
    * The account, for judging a call by one of its agents. The result is a promise only when the store must be asked.
    */
   visit(account: Account): CachedAccount | Promise<CachedAccount>;
+  /** A promise only if other processes' changes are overdue here, as after a freeze. It never rejects. */
+  catchUp?(): Promise<void> | undefined;
   /** The account, for display: read from the store if the store answers, or else from the cache. */
   read(account: Account): Promise<CachedAccount>;
-  /** Resolves once the change is stored and applies in this process. */
-  change(account: Account, change: Change): Promise<void>;
-  /** Each agent's calls in the hours from `since` on, oldest first. */
-  history(account: Account, since: number): Promise<Map<string, Calls[]>>;
+  /** Resolves once the change is stored and applies in this process. `entry` goes in the audit log. */
+  change(account: Account, change: Change, entry?: NewEntry): Promise<void>;
   /** Erases an account. With no tenant, it erases the user's account in every tenant too. */
   forget(account: Account): Promise<void>;
   /** Removes what erased data has left behind in files. */
@@ -33,7 +39,7 @@ export interface Settings {
   onErasedElsewhere?(listener: (erasure: Erasure) => void): () => void;
   /** Calls `listener` with each account that any process may have changed. Returns a function that unsubscribes. */
   watch(listener: Watcher): () => void;
-  /** Stores these accounts' new grants and history now, and not on a timer. For a process about to be frozen. */
+  /** Stores these accounts' new grants, and everybody's use, now, and not on a timer. For a process about to be frozen. */
   flush?(accounts: readonly Account[]): Promise<void>;
   close(): Promise<void>;
 }

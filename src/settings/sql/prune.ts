@@ -1,11 +1,11 @@
 import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
-import { HOUR_MS } from '../../model/period.ts';
 import { RETENTION_MS } from '../new-grants.ts';
 import { lockOf } from './accounts.ts';
 import { append } from './change-log.ts';
 import type { Database } from './database.ts';
-import { accountOf, PAGE } from './tables.ts';
+import { pruneUse } from './reports/prune.ts';
+import { accountOf, PAGE, type Tables } from './tables.ts';
 
 const EVERY_MS = 60_000;
 /** Each grant needs its user's lock, and PostgreSQL by default has room for 64 locks per transaction. */
@@ -14,12 +14,15 @@ const GRANTS_PER_BATCH = 50;
 const CHECKPOINTS_PER_BATCH = 50;
 
 /** Deletes expired rows in small batches, now and every minute. Returns a function that stops the pruning. */
-export function keepPruned(database: Database, now: () => number): () => Promise<void> {
+export function keepPruned(database: Database, now: () => number, reportDays: number): () => Promise<void> {
   const steps = [
     () => pruneRows(database, 'checkpoints', 'owner_key', 'expires_at', now()),
     () => pruneRows(database, 'changes', 'number', 'expires_at', now()),
-    () => pruneRows(database, 'calls', 'account_key, agent_key, hour', 'hour', now() - RETENTION_MS - HOUR_MS),
     () => pruneRows(database, 'demand', 'limit_key, account_key', 'expires_at', now()),
+    () => pruneUse(database, now(), reportDays),
+    () => pruneRows(database, 'adjustments', 'adjustment_key', 'expires_at', now()),
+    () => pruneRows(database, 'top_up_receipts', 'adjustment_key', 'expires_at', now()),
+    () => pruneRows(database, 'audit', 'number', 'expires_at', now()),
     () => pruneGrants(database, now()),
   ];
   let stopped = false;
@@ -47,7 +50,7 @@ export function keepPruned(database: Database, now: () => number): () => Promise
 /** Deletes one batch of expired rows. Returns whether there were any. */
 async function pruneRows(
   database: Database,
-  table: 'checkpoints' | 'changes' | 'calls' | 'demand',
+  table: keyof Tables,
   key: string,
   time: 'expires_at' | 'hour',
   until: number,
