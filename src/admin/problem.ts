@@ -28,7 +28,7 @@ const STATUSES: Record<ErrorCode, number> = {
   'top-up-conflict': 409,
   'unknown-plan': 400,
   'invalid-policy': 500,
-  'invalid-options': 500,
+  'invalid-options': 400,
   'settings-required': 500,
   'store-misconfigured': 500,
   'unsupported-runtime': 500,

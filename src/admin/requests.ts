@@ -1,10 +1,10 @@
 import { z } from 'zod';
-import { IDS_BY } from '../engine/reports/export.ts';
 import type { ReportBy } from '../engine/reports/types.ts';
 import { HOLD_ID, MAX_LIFETIME_MS } from '../engine/saved-holds.ts';
 import { costSchema, reportsSchema, upToSchema } from '../policy/cost.ts';
 import { section } from '../policy/faults.ts';
 import { durationSchema, idSchema, MAX_ID_LENGTH, percentSchema } from '../policy/values.ts';
+import { IDS_BY } from '../settings/reports/use.ts';
 
 const id = idSchema.meta({ minLength: 1, maxLength: MAX_ID_LENGTH });
 const flag = z.boolean({ error: 'must be true or false' });

@@ -7,11 +7,12 @@ import { startGateway } from '../../gateway/gateway.ts';
 import { stopSignal } from '../signals.ts';
 import { startApi } from './api.ts';
 import { createCallers, keepCalling, LOOPING_CLIENT, PERSON_CLIENT, POLITE_CLIENT } from './callers.ts';
+import { addMadeUpHistory } from './history.ts';
 import { AUDIENCE, PAGE_CLIENT, startIssuer, USER } from './issuer.ts';
 import { freeOrigin } from './listen.ts';
+import { CALLS_A_MINUTE, POLICY } from './policy.ts';
 import { watch } from './screen.ts';
 
-const CALLS_A_MINUTE = 300;
 const EXPORT_COST = 5;
 
 /** Runs the real gateway between three callers and a sample API, until `seconds` have passed or a signal stops it. */
@@ -29,10 +30,11 @@ export async function demo({ seconds }: { readonly seconds?: number }): Promise<
       login: { clientId: PAGE_CLIENT, sessionSecret: randomUUID(), session: '1d' },
       agents: { [LOOPING_CLIENT]: 'Looping agent', [POLITE_CLIENT]: 'Polite agent' },
     },
-    policy: { user: [{ limit: CALLS_A_MINUTE, per: '1m' }], agentShare: '50%', reserve: '20%' },
+    policy: POLICY,
     routes: [{ match: 'POST /export', cost: EXPORT_COST }],
   });
   const gateway = await startGateway(config, { logger: pino({ level: 'error' }, process.stderr) });
+  await addMadeUpHistory(gateway.quotas, Date.now());
   console.log(introduction(gateway.url, issuer.url));
 
   const callers = createCallers();

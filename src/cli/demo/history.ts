@@ -1,7 +1,7 @@
 import type { Quotas } from '../../engine/quotas.ts';
 import type { UseRecord } from '../../engine/reports/types.ts';
 import { DAY_MS, HOUR_MS } from '../../model/period.ts';
-import type { AgentCaller, PersonCaller } from '../../policy/caller.ts';
+import type { AgentCaller, PersonCaller, User } from '../../policy/caller.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { AGENTS, TENANTS } from './policy.ts';
 
@@ -28,7 +28,11 @@ export async function addMadeUpHistory(quotas: Quotas, now: number): Promise<voi
   const weeks = habits.map((habit) => weekOf(habit, now, random));
   await quotas.importUse(weeks.flat());
 
-  await quotas.override({ user: 'grace', tenant: 'brightwater' }, { plan: 'pro', until: now + 14 * DAY_MS }, { by: BY });
+  await quotas.override(
+    { user: 'grace', tenant: 'brightwater' },
+    { plan: 'pro', until: now + 14 * DAY_MS },
+    { by: BY },
+  );
   await quotas.topUp({ user: 'mateo', tenant: 'foxglove' }, '$5', { id: 'payment-1041', by: BY });
   await quotas.block({ agent: 'scraper-9000' }, { by: BY });
   for (const [index, { caller }] of habits.entries()) await spendToday(quotas, caller, weeks[index] ?? [], now);
@@ -41,7 +45,13 @@ function habitsOf(random: () => number): Habit[] {
       const appetite = (0.7 + 0.6 * random()) / (1 + rank / 2);
       const agents = AGENTS.filter((_, index) => index === rank % AGENTS.length || random() < 0.3);
       return [
-        { caller: { user, tenant, person: true }, callsAtNoon: 20 * appetite, tokensPerCall: 700, microusdPerToken: 4, offset },
+        {
+          caller: { user, tenant, person: true },
+          callsAtNoon: 20 * appetite,
+          tokensPerCall: 700,
+          microusdPerToken: 4,
+          offset,
+        },
         ...agents.map(({ agent, operator, calls, tokensPerCall, microusdPerToken }) => ({
           caller: { user, tenant, agent, operator },
           callsAtNoon: calls * appetite * (0.5 + random()),
@@ -55,7 +65,7 @@ function habitsOf(random: () => number): Habit[] {
 }
 
 function weekOf(habit: Habit, now: number, random: () => number): UseRecord[] {
-  const { user, tenant, agent, operator } = habit.caller;
+  const { user, tenant, agent, operator } = habit.caller as Partial<AgentCaller> & User;
   return Array.from({ length: HOURS }, (_, hoursAgo) => {
     const at = now - hoursAgo * HOUR_MS;
     const partOfHour = hoursAgo === 0 ? (now % HOUR_MS) / HOUR_MS : 1;
@@ -78,10 +88,17 @@ function activityAt(localTime: number): number {
 }
 
 /** Imported use is charged to no limit. A probe is the reverse: it fills the budgets, and adds nothing to reports. */
-async function spendToday(quotas: Quotas, caller: MadeUpCaller, week: readonly UseRecord[], now: number): Promise<void> {
+async function spendToday(
+  quotas: Quotas,
+  caller: MadeUpCaller,
+  week: readonly UseRecord[],
+  now: number,
+): Promise<void> {
   const today = week.filter(({ at }) => Number(at) >= now - (now % DAY_MS));
   const sum = (unit: string): number => today.reduce((total, { units }) => total + (units?.[unit] ?? 0), 0);
-  const held = await quotas.probe(caller, { cost: { requests: 0, tokens: sum('tokens'), [MONEY_UNIT]: sum(MONEY_UNIT) } });
+  const held = await quotas.probe(caller, {
+    cost: { requests: 0, tokens: sum('tokens'), [MONEY_UNIT]: sum(MONEY_UNIT) },
+  });
   if (held.allowed) await held.release();
 }
 

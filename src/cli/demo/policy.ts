@@ -4,7 +4,11 @@ export const CALLS_A_MINUTE = 300;
 
 /** The made-up customers. `offset` is their working day's hours ahead of UTC. */
 export const TENANTS = [
-  { tenant: 'brightwater', offset: 1, users: 'grace liam noor oskar priya quinn rosa sven tomas uma vera wim xena yusuf' },
+  {
+    tenant: 'brightwater',
+    offset: 1,
+    users: 'grace liam noor oskar priya quinn rosa sven tomas uma vera wim xena yusuf',
+  },
   { tenant: 'foxglove', offset: -5, users: 'mateo bea carlos dana eli farah gus hana ivan june kofi lena' },
   { tenant: 'kestrel-labs', offset: 8, users: 'mei arjun chen daria emre fumiko goro hye-jin isha jun' },
 ].map(({ users, ...rest }) => ({ ...rest, users: users.split(' ') }));

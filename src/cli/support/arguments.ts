@@ -43,7 +43,7 @@ const LIMIT_RULE =
   "'4 concurrent'. Without single quotes, a shell takes the $5 of an amount for a variable, and removes it.";
 
 /** A limit as people write it, in the form that a policy has. `/day` is a calendar day, and `/1d` is any 24 hours. */
-export function parseLimit(written: string): Record<string, string | number> {
+export function parseLimit(written: string): Record<string, unknown> {
   const text = written.trim();
   const slots = /^(\d+|unlimited)\s+concurrent$/.exec(text)?.[1];
   if (slots) return { concurrent: slots === 'unlimited' ? slots : Number(slots) };
@@ -57,7 +57,7 @@ export function parseLimit(written: string): Record<string, string | number> {
   return { ...sizeOf(amount), ...when, ...(timeZone && { timeZone }) };
 }
 
-function sizeOf(text: string): Record<string, string | number> {
+function sizeOf(text: string): Record<string, unknown> {
   const unlimited = /^unlimited\s+(\S+)$/.exec(text)?.[1];
   if (unlimited) return { limit: 'unlimited', unit: unlimited === 'money' ? MONEY_UNIT : unlimited };
   const { unit, size } = parseAmount(text);

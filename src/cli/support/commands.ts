@@ -1,7 +1,7 @@
 import { userInfo } from 'node:os';
 import { Argument, type Command, Option } from 'commander';
-import { IDS_BY } from '../../engine/reports/export.ts';
 import type { Subject } from '../../policy/adjustment.ts';
+import { IDS_BY } from '../../settings/reports/use.ts';
 import * as adjustments from './adjustments.ts';
 import { parseAmount, parseCount, parseLimit, parseOnce, timeParser } from './arguments.ts';
 import type { ChangeOptions } from './output.ts';

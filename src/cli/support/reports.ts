@@ -1,9 +1,10 @@
 import type { ReplyOf } from '../../admin/operations.ts';
-import { exportReport, IDS_BY } from '../../engine/reports/export.ts';
+import { exportReport } from '../../engine/reports/export.ts';
 import type { ReportBy, ReportRow, Use } from '../../engine/reports/types.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import type { Subject } from '../../policy/adjustment.ts';
 import { figureOf, MONEY_UNIT, unitLabel } from '../../policy/money.ts';
+import { IDS_BY } from '../../settings/reports/use.ts';
 import { printable } from '../printable.ts';
 import { SupportError } from './admin-backend.ts';
 import type { Amount } from './arguments.ts';
