@@ -10,15 +10,8 @@ import { MONEY_UNIT, moneyLimitSchema, moneyRuleFor, unitLabel } from '../../pol
 import { type Policy, planOf } from '../../policy/policy.ts';
 import type { BlockTarget, Target } from '../../policy/target.ts';
 import { idSchema, unitsRule, unitsSchema } from '../../policy/values.ts';
+import { time } from '../reports/reports.ts';
 import type { OverrideTerms } from './controls.ts';
-
-const UNTIL_RULE = 'must be a Date, Unix milliseconds, or text such as 2030-01-31T18:00:00Z';
-/** The last time that a Date can hold. */
-const MAX_TIME = 8.64e15;
-
-const untilSchema = z
-  .union([z.date(), z.number().max(MAX_TIME), z.iso.datetime({ offset: true }), z.iso.date()], { error: UNTIL_RULE })
-  .transform((time) => new Date(time).getTime());
 
 /** A misspelt operator would be adjusted in vain, so it must be the policy's. This gives it the policy's spelling. */
 export function knownTarget<T extends BlockTarget>(target: T, { operators }: Policy): T {
@@ -38,7 +31,7 @@ export function parseOverride(
   const schema = section({
     plan: idSchema.optional(),
     limits: ('user' in target ? limitsSchema : sharedLimitsSchema).optional(),
-    until: untilSchema.optional(),
+    until: time.optional(),
   }).superRefine(
     ({ plan, limits, until }, context) => {
       addFaults(context, limits?.flatMap((entry, index) => limitFaults(entry, index, policy)) ?? []);
