@@ -5,7 +5,7 @@ import { createQuotas } from '../../src/index.ts';
 import { SECRET as secret } from './serve.ts';
 
 export const authorization = `Bearer ${secret}`;
-const ajv = new Ajv2020();
+const ajv = new Ajv2020({ allowUnionTypes: true });
 
 /** Every exchange made through `post` is checked against the served OpenAPI document. */
 export async function setUp(policy = { user: [{ limit: 10, per: '1h' }] }, options = {}, stores = {}) {
