@@ -1,0 +1,168 @@
+import { randomUUID } from 'node:crypto';
+import { Mutex } from '../../common/mutex.ts';
+import type { Refused } from '../../model/decision.ts';
+import type { AgentCaller } from '../../policy/caller.ts';
+import type { Erasure } from '../../policy/erasure.ts';
+import { canonicalUserId } from '../../policy/letter-case.ts';
+import { BATCH, type EventStore, type Retries } from '../../settings/events/store.ts';
+import { isLoop, LoopDetector, QUIET_MS, type Streak } from './loop-detector.ts';
+import type { Noticed } from './publisher.ts';
+import type { ActiveLoop, Loop, LoopFilter } from './types.ts';
+
+const SAVE_EVERY_MS = 1000;
+/** A burst of refused calls is over within this time, and so is never stored. */
+const BURST_MS = 1000;
+/** A loop is over after three of its usual gaps with no retry, but no sooner than this. */
+const LEAST_REST_MS = 10_000;
+const MAX_UNSAVED = 10_000;
+
+export interface LoopParts {
+  readonly store: EventStore;
+  readonly now: () => number;
+  /** Whether a listener or a webhook would hear of a loop. */
+  isWanted(): boolean;
+  publish(event: Noticed): void;
+  emit(caller: AgentCaller, loop: Loop): void;
+}
+
+/**
+ * Finds loops across processes. Each stores the retries that it has seen once a second, and a loop is their sum, so it
+ * is found even if a load balancer spreads it thin.
+ */
+export class Loops {
+  readonly #parts: LoopParts;
+  readonly #process = randomUUID();
+  readonly #detector = new LoopDetector();
+  readonly #unsaved = new Set<Streak>();
+  readonly #saving = new Mutex();
+  #timer: NodeJS.Timeout | undefined;
+  #savedAt = -Infinity;
+  #isBusy = false;
+  #isClosed = false;
+
+  constructor(parts: LoopParts) {
+    this.#parts = parts;
+  }
+
+  onRefusal(caller: AgentCaller, refusal: Refused): void {
+    const streak = this.#detector.count(caller, refusal, this.#parts.now());
+    if (streak === undefined || !isWorthSaving(streak)) return;
+    if (!streak.isReported && isLoop(streak)) this.#report(streak, streak);
+    if (this.#unsaved.size < MAX_UNSAVED) this.#unsaved.add(streak);
+    if (this.#timer === undefined && !this.#isClosed) this.#schedule();
+  }
+
+  async list({ tenant, user }: LoopFilter): Promise<ActiveLoop[]> {
+    await this.#save();
+    const filter = { tenant, user: user === undefined ? undefined : canonicalUserId(user) };
+    const loops = loopsOf(await this.#parts.store.findRetries(filter, this.#parts.now()));
+    return [...loops.values()].sort((a, b) => b.retries - a.retries);
+  }
+
+  /** Saves if the timer is overdue, as in a process that was frozen. */
+  async flush(): Promise<void> {
+    if (!this.#isBusy && Math.abs(this.#parts.now() - this.#savedAt) >= SAVE_EVERY_MS) await this.#save();
+  }
+
+  /** Resolves once no write under way can bring the erased users back. */
+  erase(erasure: Erasure): Promise<void> {
+    this.#detector.erase(erasure);
+    for (const streak of this.#unsaved) if (erasure(retriesOf(streak))) this.#unsaved.delete(streak);
+    return this.#saving.idle();
+  }
+
+  close(): Promise<void> {
+    this.#isClosed = true;
+    clearTimeout(this.#timer);
+    return this.#save();
+  }
+
+  #schedule(): void {
+    this.#timer = setTimeout(async () => {
+      await this.#save();
+      this.#timer = undefined;
+      if (this.#unsaved.size > 0 && !this.#isClosed) this.#schedule();
+    }, SAVE_EVERY_MS).unref();
+  }
+
+  /** It never rejects. If a write fails, the loop's next retry brings newer figures anyway. */
+  #save(): Promise<void> {
+    return this.#saving.run(async () => {
+      this.#isBusy = true;
+      try {
+        for (let left = this.#unsaved.size; left > 0; left -= BATCH) await this.#saveBatch();
+      } catch {
+        this.#unsaved.clear();
+      }
+      this.#isBusy = false;
+    });
+  }
+
+  async #saveBatch(): Promise<void> {
+    const { store, now, isWanted } = this.#parts;
+    const streaks: Streak[] = [];
+    for (const streak of this.#unsaved) {
+      this.#unsaved.delete(streak);
+      if (isWorthSaving(streak) && streaks.push(streak) === BATCH) break;
+    }
+    if (streaks.length === 0) return;
+    this.#savedAt = now();
+    const lastMs = Math.min(...streaks.map((streak) => streak.lastMs));
+    await store.saveRetries(this.#process, streaks.map(retriesOf), lastMs + QUIET_MS, now());
+
+    const unreported = streaks.filter(({ isReported }) => !isReported);
+    if (unreported.length === 0 || !isWanted()) return;
+    const loops = loopsOf(await store.findRetries({ keys: unreported.map(eventKeyOf) }, now()));
+    for (const streak of unreported) {
+      const loop = loops.get(eventKeyOf(streak));
+      if (loop && !streak.isReported) this.#report(streak, loop);
+    }
+  }
+
+  #report(streak: Streak, { retries, sinceMs }: Pick<Loop, 'retries' | 'sinceMs'>): void {
+    if (!this.#parts.isWanted()) return;
+    streak.isReported = true;
+    const { caller, refusal: latest } = streak;
+    const { key, user, tenant, agent, refusal, lastMs } = retriesOf(streak);
+    this.#parts.publish({
+      type: 'loop',
+      key,
+      account: { user, tenant },
+      expiresAt: lastMs + QUIET_MS,
+      data: { user, tenant, agent, retries, sinceMs, refusal },
+      emit: () => this.#parts.emit(caller, { retries, sinceMs, refusal: latest }),
+    });
+  }
+}
+
+function isWorthSaving({ retries, sinceMs, lastMs }: Streak): boolean {
+  return retries > 0 && lastMs - sinceMs >= BURST_MS;
+}
+
+const eventKeyOf = ({ key }: Streak): string => `loop ${key}`;
+
+function retriesOf(streak: Streak): Retries {
+  const { caller, refusal, retries, sinceMs, lastMs } = streak;
+  const restMs = Math.min(QUIET_MS, Math.max(LEAST_REST_MS, (3 * (lastMs - sinceMs)) / retries));
+  return {
+    key: eventKeyOf(streak),
+    user: canonicalUserId(caller.user),
+    tenant: caller.tenant,
+    agent: caller.agent,
+    retries,
+    sinceMs,
+    lastMs,
+    expiresAt: lastMs + restMs,
+    refusal: { reason: refusal.reason, scope: refusal.scope, limit: refusal.violations[0]?.limit.name },
+  };
+}
+
+/** Adds up the processes' retries for each grant, and keeps the sums that make a loop. */
+function loopsOf(all: readonly Retries[]): Map<string, ActiveLoop> {
+  const sums = new Map<string, ActiveLoop>();
+  for (const { key, expiresAt: _, ...part } of all.toSorted((a, b) => a.lastMs - b.lastMs)) {
+    const { retries = 0, sinceMs = Infinity } = sums.get(key) ?? {};
+    sums.set(key, { ...part, retries: retries + part.retries, sinceMs: Math.min(sinceMs, part.sinceMs) });
+  }
+  return new Map([...sums].filter(([, sum]) => isLoop(sum)));
+}

@@ -1,0 +1,155 @@
+import type { EventEmitter } from 'node:events';
+import { z } from 'zod';
+import { QuotaError } from '../../common/errors.ts';
+import type { Call, Counters, StoreVerdict } from '../../counters/counters.ts';
+import type { Refused } from '../../model/decision.ts';
+import { DAY_MS } from '../../model/period.ts';
+import { type AgentCaller, type Caller, canonicalUser } from '../../policy/caller.ts';
+import type { Erasure } from '../../policy/erasure.ts';
+import { parseOrThrow, section } from '../../policy/faults.ts';
+import type { Policy } from '../../policy/policy.ts';
+import { idSchema } from '../../policy/values.ts';
+import type { Settings } from '../../settings/settings.ts';
+import { nameOf } from '../grants.ts';
+import type { Ledger, Written } from '../ledger.ts';
+import type { EventType } from '../webhooks/schema.ts';
+import { Webhooks } from '../webhooks/webhooks.ts';
+import { grantKey } from './loop-detector.ts';
+import { Loops } from './loops.ts';
+import { DEFAULT_THRESHOLDS, eventsShape } from './options.ts';
+import { Publisher } from './publisher.ts';
+import { isEnforcedBudget, Thresholds } from './thresholds.ts';
+import type { ActiveLoop, EventOptions, FleetEvents, LoopFilter, WebhookAttempt } from './types.ts';
+
+/** An agent that is still waiting after so long is reported again. */
+const APPROVAL_MS = 30 * DAY_MS;
+
+const optionsSchema = z.object(eventsShape);
+const filterSchema = section({ tenant: idSchema.optional(), user: idSchema.optional() });
+
+export interface NotifierParts {
+  readonly emitter: Pick<EventEmitter<FleetEvents>, 'emit' | 'listenerCount'>;
+  readonly counters: Counters;
+  readonly settings: Settings;
+  readonly now: () => number;
+  policy(): Policy;
+}
+
+/** Turns calls into events for listeners and webhooks. No call ever waits for it. */
+export class Notifier {
+  readonly #parts: NotifierParts;
+  readonly #webhooks: Webhooks;
+  readonly #publisher: Publisher;
+  readonly #thresholds: Thresholds;
+  readonly #loops: Loops;
+
+  constructor(parts: NotifierParts) {
+    const { emitter, counters, settings, now } = parts;
+    const store = settings.events;
+    this.#parts = parts;
+    this.#webhooks = new Webhooks({ store, now, report: (attempt) => this.#onAttempt(attempt) });
+    this.#publisher = new Publisher(store, this.#webhooks, now);
+    this.#thresholds = new Thresholds(counters, this.#publisher, (threshold) => emitter.emit('threshold', threshold));
+    this.#loops = new Loops({
+      store,
+      now,
+      isWanted: () => this.#wants('loop'),
+      publish: (event) => this.#publisher.publish(event),
+      emit: (caller, loop) => emitter.emit('loop', caller, loop),
+    });
+  }
+
+  configure(options: EventOptions): void {
+    const parsed = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
+    this.#thresholds.percents = (parsed.thresholds ?? DEFAULT_THRESHOLDS).toSorted((a, b) => a - b);
+    this.#webhooks.set(parsed.webhooks ?? []);
+  }
+
+  /** In shadow mode no budget is enforced, so nobody is warned of one. */
+  get watchesBudgets(): boolean {
+    const isWanted = this.#webhooks.wants.threshold || this.#parts.emitter.listenerCount('threshold') > 0;
+    return isWanted && !this.#parts.policy().shadow;
+  }
+
+  /** A hold's estimate may yet be refunded, so its budgets are looked at only in `afterHold`. */
+  onVerdict(call: Call, verdict: StoreVerdict, isAllowed: boolean, isHold: boolean): void {
+    if (!isAllowed) this.#thresholds.afterRefusal(call, verdict);
+    else if (!isHold) this.#thresholds.afterCall(call, verdict);
+  }
+
+  /** For a hold whose cost is known, and is stored once `written` resolves. */
+  afterHold(call: Call, verdict: StoreVerdict, written: Written): void {
+    if (written) void written.then(() => this.#thresholds.afterCall(call, verdict));
+    else this.#thresholds.afterCall(call, verdict);
+  }
+
+  /** A saved hold has only its limits' keys and sizes, so their names come from the policy. */
+  afterSavedHold({ lines }: Ledger): void {
+    for (const { table, owner, holder, limit: applied } of lines) {
+      if (!isEnforcedBudget(table, applied)) continue;
+      const { key, size, ceiling } = applied;
+      const alike = this.#parts.policy().limits.filter((limit) => limit.key === key);
+      const named = alike.find((limit) => limit.size === size) ?? alike[0];
+      if (named) this.#thresholds.check({ table, owner, holder, applied, limit: { ...named, size, ceiling } });
+    }
+  }
+
+  onRefusal(caller: Caller, refusal: Refused): void {
+    if (caller.agent === undefined) return;
+    this.#loops.onRefusal(caller, refusal);
+    // With another scope, the user has had too many new agents, and this one is not listed for approval.
+    if (refusal.reason === 'pending' && refusal.scope === 'grant' && this.#wants('approval')) this.#onPending(caller);
+  }
+
+  async loops(filter: LoopFilter = {}): Promise<ActiveLoop[]> {
+    return this.#loops.list(parseOrThrow(filterSchema, filter, 'loops', 'invalid-options')).catch((cause: Error) => {
+      throw new QuotaError('settings-unavailable', `loops could not be read: ${cause.message}`, { cause });
+    });
+  }
+
+  /** Does now what would be left to timers. For a process about to be frozen. It never rejects. */
+  async flush(): Promise<void> {
+    await this.#loops.flush();
+    await this.#publisher.flush();
+    await this.#webhooks.flush();
+  }
+
+  /** Drops what this process keeps of erased users, and resolves once no write under way can bring them back. */
+  async erase(erasure: Erasure): Promise<void> {
+    await this.#loops.erase(erasure);
+    await this.#publisher.erase(erasure);
+  }
+
+  async close(): Promise<void> {
+    await this.#loops.close();
+    await this.#publisher.close();
+    await this.#webhooks.close();
+  }
+
+  #wants(type: EventType): boolean {
+    return this.#webhooks.wants[type] || this.#parts.emitter.listenerCount(type) > 0;
+  }
+
+  #onPending(caller: AgentCaller): void {
+    const [key, now] = [`approval ${grantKey(caller)}`, this.#parts.now()];
+    if (this.#publisher.knows(key, now)) return;
+    const { user, tenant } = canonicalUser(caller);
+    const approval = { user, tenant, agent: caller.agent, agentName: nameOf(caller) };
+    this.#publisher.publish({
+      type: 'approval',
+      key,
+      account: { user, tenant },
+      expiresAt: now + APPROVAL_MS,
+      data: approval,
+      emit: () => this.#parts.emitter.emit('approval', approval),
+    });
+  }
+
+  /** A listener that throws must not stop the sender. With no listener, a lost delivery is still not passed over. */
+  #onAttempt(attempt: WebhookAttempt): void {
+    queueMicrotask(() => {
+      if (this.#parts.emitter.emit('webhook', attempt) || attempt.outcome !== 'dropped') return;
+      process.emitWarning(`grantquota gave up ${attempt.count} of its deliveries to ${attempt.url}: ${attempt.reason}`);
+    });
+  }
+}

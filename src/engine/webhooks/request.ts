@@ -1,0 +1,70 @@
+// One attempt at a delivery, in the form of https://www.standardwebhooks.com.
+
+import { createHmac } from 'node:crypto';
+import { redactUrls } from '../../common/redact.ts';
+import type { Delivery } from '../../settings/events/store.ts';
+import { type EventType, signingKeyOf } from './schema.ts';
+
+export const TIMEOUT_MS = 15_000;
+const MAX_BODY_BYTES = 20_000;
+/** JSON may need six bytes for a character, and a payload has at most a few texts that callers choose. */
+const CLIPPED_LENGTH = 500;
+
+export interface Failure {
+  readonly reason: string;
+  /** Absent if the receiver gave no answer. */
+  readonly status?: number;
+  readonly retryAfterMs?: number;
+}
+
+/** A body that would be too large has its long texts cut, and says so. */
+export function bodyOf(type: EventType, data: object, now: number): string {
+  const payload = { type, timestamp: new Date(now).toISOString(), data };
+  const body = JSON.stringify(payload);
+  if (Buffer.byteLength(body) < MAX_BODY_BYTES) return body;
+  return JSON.stringify({ ...payload, truncated: true }, (_key, value) =>
+    typeof value === 'string' ? value.slice(0, CLIPPED_LENGTH).toWellFormed() : value,
+  );
+}
+
+/** Resolves to nothing if the receiver took the delivery. It never rejects. */
+export async function post(
+  { url, id, body }: Delivery,
+  secret: string,
+  now: number,
+  controller: AbortController,
+): Promise<Failure | undefined> {
+  const timestamp = String(Math.floor(now / 1000));
+  const signature = createHmac('sha256', signingKeyOf(secret)).update(`${id}.${timestamp}.${body}`).digest('base64');
+  const timer = setTimeout(() => controller.abort(new Error(`no answer in ${TIMEOUT_MS / 1000} s`)), TIMEOUT_MS);
+  try {
+    const response = await fetch(url, {
+      method: 'POST',
+      headers: {
+        'content-type': 'application/json',
+        'user-agent': 'grantquota',
+        'webhook-id': id,
+        'webhook-timestamp': timestamp,
+        'webhook-signature': `v1,${signature}`,
+      },
+      body,
+      redirect: 'manual',
+      signal: controller.signal,
+    });
+    // Only the status matters, so a body that is huge or never ends costs nothing.
+    response.body?.cancel().catch(() => {});
+    const { ok, status, headers } = response;
+    if (ok) return undefined;
+    return { reason: `status ${status}`, status, retryAfterMs: waitOf(headers.get('retry-after') ?? '', now) };
+  } catch (error) {
+    const { message, code } = ((error as Error).cause ?? error) as NodeJS.ErrnoException;
+    return { reason: redactUrls(message || String(code)) };
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** `Retry-After` has seconds or a date. */
+function waitOf(retryAfter: string, now: number): number {
+  return (/^\d+$/.test(retryAfter) ? Number(retryAfter) * 1000 : Date.parse(retryAfter) - now) || 0;
+}

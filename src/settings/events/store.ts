@@ -1,0 +1,69 @@
+import type { Reason } from '../../model/decision.ts';
+import type { Scope } from '../../model/limit.ts';
+import { DAY_MS } from '../../model/period.ts';
+import type { Account } from '../store.ts';
+
+/** A delivery is given up after three days. One whose URL no process has any more is deleted a day later. */
+export const RETRY_FOR_MS = 3 * DAY_MS;
+export const KEEP_DELIVERY_MS = RETRY_FOR_MS + DAY_MS;
+
+/** Something that has happened, which several processes may notice. */
+export interface StoredEvent {
+  /** The same in every process that notices it. */
+  readonly key: string;
+  /** The user whose erasure removes it, unless it is about a shared pool. */
+  readonly account: Account | undefined;
+  /** Until then, another event with this key is a duplicate. */
+  readonly expiresAt: number;
+  readonly deliveries: readonly Pick<Delivery, 'id' | 'url' | 'body'>[];
+}
+
+/** One event on its way to one webhook. */
+export interface Delivery {
+  readonly id: string;
+  readonly url: string;
+  readonly body: string;
+  readonly createdAt: number;
+  /** How many times it has been leased. */
+  readonly attempts: number;
+}
+
+/** What one process has seen of an agent's retries. */
+export interface Retries extends Account {
+  /** The key of the event that reports this grant's loop. */
+  readonly key: string;
+  readonly agent: string;
+  readonly retries: number;
+  readonly sinceMs: number;
+  readonly lastMs: number;
+  /** With no further retry, they no longer count after this time. */
+  readonly expiresAt: number;
+  readonly refusal: { readonly reason: Reason; readonly scope: Scope; readonly limit?: string | undefined };
+}
+
+export interface RetriesFilter {
+  readonly tenant?: string | undefined;
+  readonly user?: string | undefined;
+  /** A few hundred at most. */
+  readonly keys?: readonly string[] | undefined;
+}
+
+/** The most events or retries in one write. PostgreSQL takes a lock for each user, and by default has room for 64. */
+export const BATCH = 50;
+
+/** What processes share so that each event fires once, and its deliveries outlast a restart. */
+export interface EventStore {
+  /** Stores the events that are no duplicates, each with its deliveries in the same transaction, and returns them. */
+  add<Event extends StoredEvent>(events: readonly Event[], now: number): Promise<Event[]>;
+  /** Replaces what `process` saved for these grants, and keeps their events, if still alive, until `keepEventsUntil`. */
+  saveRetries(process: string, retries: readonly Retries[], keepEventsUntil: number, now: number): Promise<void>;
+  /** Every process's retries that have not expired. */
+  findRetries(filter: RetriesFilter, now: number): Promise<Retries[]>;
+  /** Takes up to `count` of the deliveries that are due. No other process gets them before `until`. */
+  lease(url: string, count: number, until: number, now: number): Promise<Delivery[]>;
+  /** Sets the time of the next attempt, unless the delivery has been leased again meanwhile. */
+  postpone(delivery: Delivery, dueAt: number): Promise<void>;
+  remove(delivery: Delivery): Promise<void>;
+  /** Drops the oldest deliveries to a URL, so that `keep` remain. Resolves to how many it dropped. */
+  trim(url: string, keep: number): Promise<number>;
+}

@@ -1,0 +1,182 @@
+import { setImmediate } from 'node:timers/promises';
+import { sql } from 'kysely';
+import type { Delivery, EventStore, Retries, RetriesFilter, StoredEvent } from '../../events/store.ts';
+import type { Account } from '../../store.ts';
+import { lockOf } from '../accounts.ts';
+import type { ChangeLog } from '../change-log.ts';
+import type { Database } from '../database.ts';
+import { accountKey, escaped, keyOf, PAGE, pages, type Queries, toColumn } from '../tables.ts';
+import type { EventTables } from './schema.ts';
+
+/** Events in the settings database. */
+export class SqlEventStore implements EventStore {
+  readonly #database: Database;
+  readonly #log: ChangeLog;
+
+  constructor(database: Database, log: ChangeLog) {
+    this.#database = database;
+    this.#log = log;
+  }
+
+  add<Event extends StoredEvent>(events: readonly Event[], now: number): Promise<Event[]> {
+    return this.#writeUnlessErased(
+      events,
+      ({ account }) => account,
+      async (queries, kept) => {
+        const byKey = new Map(kept.map((event) => [keyOf(event.key), event]));
+        const rows = Array.from(byKey, ([event_key, { account, expiresAt }]) => {
+          return { event_key, ...ownerColumns(account), expires_at: expiresAt };
+        });
+        const inserted = await queries
+          .insertInto('events')
+          .values(rows)
+          .onConflict((conflict) =>
+            conflict
+              .column('event_key')
+              .doUpdateSet(({ ref }) => ({ expires_at: ref('excluded.expires_at') }))
+              .where('events.expires_at', '<=', now),
+          )
+          .returning('event_key')
+          .execute();
+        const newKeys = new Set(inserted.map(({ event_key }) => event_key));
+        const added = [...byKey].flatMap(([key, event]) => (newKeys.has(key) ? [event] : []));
+        for (const page of pages(added.flatMap((event) => deliveryRows(event, now))))
+          await queries.insertInto('deliveries').values(page).execute();
+        return added;
+      },
+    );
+  }
+
+  async saveRetries(process: string, all: readonly Retries[], keepEventsUntil: number, now: number): Promise<void> {
+    await this.#writeUnlessErased(
+      all,
+      (retries) => retries,
+      async (queries, kept) => {
+        const rows = kept.map((retries) => retriesRow(process, retries));
+        const keys = rows.map(({ event_key }) => event_key);
+        await queries
+          .insertInto('retries')
+          .values(rows)
+          .onConflict((conflict) =>
+            conflict
+              .columns(['event_key', 'process'])
+              .doUpdateSet(({ ref }) => ({ data: ref('excluded.data'), expires_at: ref('excluded.expires_at') })),
+          )
+          .execute();
+        await queries
+          .updateTable('events')
+          .set({ expires_at: keepEventsUntil })
+          .where('event_key', 'in', keys)
+          .where((where) => where.between('expires_at', now + 1, keepEventsUntil))
+          .execute();
+        return kept;
+      },
+      this.#database.writeUnsynced,
+    );
+  }
+
+  async findRetries({ tenant, user, keys }: RetriesFilter, now: number): Promise<Retries[]> {
+    let query = this.#database.read.selectFrom('retries').select('data').where('expires_at', '>', now);
+    if (tenant !== undefined) query = query.where('tenant_id', '=', escaped(tenant));
+    if (user !== undefined) query = query.where('user_id', '=', escaped(user));
+    const digests = keys?.map((key) => keyOf(key));
+    if (digests !== undefined) query = query.where('event_key', 'in', digests);
+    return (await query.execute()).map(({ data }) => JSON.parse(data));
+  }
+
+  async lease(url: string, count: number, until: number, now: number): Promise<Delivery[]> {
+    const urlKey = keyOf(url);
+    const due = sql<string>`select id from ${sql.table('deliveries')}
+      where url_key = ${urlKey} and due_at <= ${now} order by due_at limit ${sql.lit(count)}`;
+    // Most polls find nothing, and so take no lock.
+    if ((await due.execute(this.#database.read)).rows.length === 0) return [];
+    const rows = await this.#writeDeliveries(url, (queries) =>
+      queries
+        .updateTable('deliveries')
+        .set({ due_at: until, attempts: sql`attempts + 1` })
+        .where('url_key', '=', urlKey)
+        .where('id', 'in', sql<string>`(${due})`)
+        .returning(['id', 'body', 'attempts', 'created_at as createdAt'])
+        .execute(),
+    );
+    return rows.map((row) => ({ ...row, url }));
+  }
+
+  async postpone({ url, id, attempts }: Delivery, dueAt: number): Promise<void> {
+    await this.#writeDeliveries(url, (queries) =>
+      queries
+        .updateTable('deliveries')
+        .set({ due_at: dueAt })
+        .where((where) => where.and({ url_key: keyOf(url), id, attempts }))
+        .execute(),
+    );
+  }
+
+  async remove({ url, id }: Delivery): Promise<void> {
+    await this.#delete(url, [id]);
+  }
+
+  async trim(url: string, keep: number): Promise<number> {
+    const ofUrl = this.#database.read.selectFrom('deliveries').where('url_key', '=', keyOf(url));
+    for (let dropped = 0; ; await setImmediate()) {
+      const { count } = await ofUrl.select(({ fn }) => fn.countAll().as('count')).executeTakeFirstOrThrow();
+      const excess = Math.min(PAGE, Number(count) - keep);
+      if (excess <= 0) return dropped;
+      const oldest = await ofUrl.select('id').orderBy('created_at').limit(excess).execute();
+      const ids = oldest.map(({ id }) => id);
+      if (ids.length > 0) dropped += await this.#delete(url, ids);
+    }
+  }
+
+  async #delete(url: string, ids: readonly string[]): Promise<number> {
+    const deleted = await this.#writeDeliveries(url, (queries) =>
+      queries.deleteFrom('deliveries').where('url_key', '=', keyOf(url)).where('id', 'in', ids).returning('id').execute(),
+    );
+    return deleted.length;
+  }
+
+  /** If a power cut undoes such a write, a delivery is only sent again. */
+  #writeDeliveries<T>(url: string, work: (queries: Queries) => Promise<T>): Promise<T> {
+    return (this.#database.writeUnsynced ?? this.#database.write)([`deliveries:${keyOf(url)}`], work);
+  }
+
+  /** Leaves out the items of users whom another process has erased since this process last polled. */
+  #writeUnlessErased<Item>(
+    items: readonly Item[],
+    accountOf: (item: Item) => Account | undefined,
+    work: (queries: Queries, kept: readonly Item[]) => Promise<readonly Item[]>,
+    write = this.#database.write,
+  ): Promise<Item[]> {
+    const { seen } = this.#log;
+    const locks = items.map(accountOf).map((account) => (account ? lockOf(account) : 'pool events'));
+    return write(locks, async (queries) => {
+      const erasures = await this.#log.erasuresBetween(queries, seen);
+      const kept = items.filter((item) => {
+        const account = accountOf(item);
+        return !(account && erasures.some((erasure) => erasure(account)));
+      });
+      return kept.length === 0 ? [] : [...(await work(queries, kept))];
+    });
+  }
+}
+
+function ownerColumns(account: Account | undefined): { account_key: string | null; user_id: string | null } {
+  return { account_key: account ? accountKey(account) : null, user_id: toColumn(account?.user) };
+}
+
+function deliveryRows({ account, deliveries }: StoredEvent, now: number): EventTables['deliveries'][] {
+  return deliveries.map(({ url, id, body }) => {
+    return { url_key: keyOf(url), id, ...ownerColumns(account), body, attempts: 0, created_at: now, due_at: now };
+  });
+}
+
+function retriesRow(process: string, retries: Retries): EventTables['retries'] {
+  return {
+    event_key: keyOf(retries.key),
+    process,
+    ...ownerColumns(retries),
+    tenant_id: toColumn(retries.tenant),
+    data: JSON.stringify(retries),
+    expires_at: retries.expiresAt,
+  };
+}
