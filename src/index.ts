@@ -4,7 +4,15 @@ export { type MemoryCountersOptions, memoryCounters } from './counters/memory/me
 export type { AdjustmentFilter, AuditFilter, OverrideTerms, TopUpOptions } from './engine/adjustments/controls.ts';
 export type { ChangeOptions } from './engine/controls.ts';
 export type { Demand, DemandQuery, LimitDemand, SizeOutcome } from './engine/demand/types.ts';
-export type { Loop } from './engine/loops.ts';
+export type {
+  ActiveLoop,
+  Approval,
+  EventOptions,
+  Loop,
+  LoopFilter,
+  Threshold,
+  WebhookAttempt,
+} from './engine/events/types.ts';
 export type { PoolUsage } from './engine/pools/types.ts';
 export {
   type ChargeOptions,
@@ -16,6 +24,7 @@ export {
 export { type ExportFormat, exportReport } from './engine/reports/export.ts';
 export type * from './engine/reports/types.ts';
 export type { GrantUsage, LimitUsage, Usage } from './engine/usage.ts';
+export type { WebhookOptions } from './engine/webhooks/schema.ts';
 export type { Allowed, Decision, Held, Reading, Reason, Refused, SharedReading, Violation } from './model/decision.ts';
 export type { Limit, Period, Scope } from './model/limit.ts';
 export type { Adjustment, AuditEntry, Block, Override, TopUp } from './policy/adjustment.ts';

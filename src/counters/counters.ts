@@ -6,7 +6,7 @@ import type { LimitSet } from '../model/limit-set.ts';
 import type { Holder, OwnerState, SavedHold } from '../model/owner-state.ts';
 import { NOT_COUNTED, type Units } from '../model/transaction.ts';
 import type { Update } from '../model/update.ts';
-import type { PoolUse } from '../model/use.ts';
+import type { PoolUse, UseTotals } from '../model/use.ts';
 import type { User } from '../policy/caller.ts';
 import type { Erasure } from '../policy/erasure.ts';
 
@@ -94,6 +94,8 @@ export interface Counters {
   usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]>;
   /** The present state of each, for reading at once. It counts units that are leased. Rejects if the store is away. */
   readShared(owners: readonly SharedOwner[]): Promise<(OwnerState | undefined)[]>;
+  /** A limit's use as this process last saw it, less what it has leased and not spent. It never asks the store. */
+  knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals;
   /** Erases a user's counters. With no tenant, it erases them in every tenant too. */
   forget(user: User): Promise<void>;
   /** Follows `forget`, once the settings have announced the erasure. Resolves when no other process keeps the use. */
@@ -134,6 +136,10 @@ export function userUnitsOf({ limits, units }: UserCall, sharedViolations: reado
 /** The tenant whose use of this limit adds to the caller's headroom. Tenants share a rolling limit by fair shares alone. */
 export function tenantInBudget({ tenant }: Call, { table, tallyKey }: SharedLimit): string | undefined {
   return table === 'service' && tallyKey !== undefined ? tenant : undefined;
+}
+
+export function sharedLimitId(table: Table, owner: string, holder: Holder, key: string): string {
+  return `${table} ${holder === undefined ? 'people' : 'agents'} ${key} ${owner}`;
 }
 
 export function scopeOfTable(table: SharedLimit['table']): SharedScope {

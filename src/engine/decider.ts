@@ -9,12 +9,10 @@ import type { CachedAccount, CachedGrant } from '../settings/cached-account.ts';
 import type { Settings } from '../settings/settings.ts';
 import { Calls, type Request, type ResolvedCaller } from './calls.ts';
 import { decisionOf, inShadow, refusal, UNLIMITED } from './decision.ts';
-import { blockReasonOf, refusalWithoutGrant, shareOf } from './grants.ts';
+import { blockReasonOf, nameOf, refusalWithoutGrant, shareOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
 import { checkUpTo } from './reserving.ts';
 import { UnservedCallers } from './unserved.ts';
-
-const MAX_NAME_LENGTH = 200;
 
 /** What outlasts a change of policy. */
 export interface Parts extends Omit<HoldContext, 'units' | 'unserved'> {
@@ -133,6 +131,8 @@ export class Decider {
   ): Decision {
     if (this.policy.service.length > 0) this.parts.tenantShares.observe(call, verdict);
     const decision = decisionOf(verdict);
+    const { notifier } = this.parts;
+    if (notifier.watchesBudgets) notifier.onVerdict(call, verdict, decision.allowed, request.isHold);
     if (
       this.hasShadow &&
       (decision.allowed || this.policy.shadow) &&
@@ -159,12 +159,8 @@ export class Decider {
       if (!decision.allowed) grant.refused++;
       else if (!request.isProbe) grant.allowed++;
     }
+    if (!decision.allowed) this.parts.notifier.onRefusal(caller, decision);
     if (!request.isHold || !decision.allowed) return decision;
     return new Hold(decision, caller, request.cost, this.holdContext, charged, verdict);
   }
-}
-
-/** A name is the agent's own word, so a bad one is trimmed or ignored, and never fails its call. */
-function nameOf({ agentName }: AgentCaller): string | undefined {
-  return typeof agentName === 'string' ? agentName.slice(0, MAX_NAME_LENGTH).toWellFormed() || undefined : undefined;
 }

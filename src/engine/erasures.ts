@@ -20,14 +20,18 @@ export class Erasures {
   mark: ErasureMark = { next: undefined };
   readonly #counters: Counters;
   readonly #settings: Settings;
+  readonly #dropPending: (erasure: Erasure) => Promise<void>;
   readonly #running = new Set<Promise<void>>();
   readonly #unsubscribe: (() => void) | undefined;
 
-  constructor(counters: Counters, settings: Settings) {
+  /** `dropPending` resolves once none of this process's pending writes can bring the erased users back. */
+  constructor(counters: Counters, settings: Settings, dropPending: (erasure: Erasure) => Promise<void>) {
+    this.#dropPending = dropPending;
     this.#counters = counters;
     this.#settings = settings;
     this.#unsubscribe = settings.onErasedElsewhere?.((erasure) => {
       this.#note(erasure);
+      void dropPending(erasure);
       // The process that is erasing checks the outcome, and reports a failure.
       this.#track(counters.onErasedElsewhere?.(erasure) ?? Promise.resolve()).catch(() => {});
     });
@@ -46,6 +50,7 @@ export class Erasures {
     this.#note(erasureOf(user));
     // In this order, so that a failure never leaves an agent that was paused free to call.
     await this.#counters.forget(user);
+    await this.#dropPending(erasureOf(user));
     await this.#settings.forget(user);
     if (this.#settings.durable) await this.#counters.finishForgetting?.(user);
     await this.#settings.purge?.();

@@ -4,6 +4,7 @@ import type { Counters } from '../counters/counters.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Account } from '../settings/store.ts';
 import type { PeakWriter } from './demand/peak-writer.ts';
+import type { Notifier } from './events/notifier.ts';
 
 /** A host's way to keep a function running after its response, until the promise has settled. */
 export type WaitUntil = (promise: Promise<void>) => void;
@@ -17,13 +18,14 @@ export class Flusher {
   readonly #counters: Counters;
   readonly #settings: Settings;
   readonly #peaks: PeakWriter;
+  readonly #notifier: Notifier;
   readonly #flushing = new Mutex();
   /** The flush that has not begun yet. All calls that end before it begins share it. */
   #next: { readonly accounts: Account[]; readonly done: Promise<unknown> } | undefined;
   #hasWarned = false;
   #isClosed = false;
 
-  constructor(waitUntil: WaitUntil, counters: Counters, settings: Settings, peaks: PeakWriter) {
+  constructor(waitUntil: WaitUntil, counters: Counters, settings: Settings, peaks: PeakWriter, notifier: Notifier) {
     if (typeof waitUntil !== 'function') {
       throw new QuotaError('invalid-options', "createQuotas: waitUntil must be a function, such as Next.js's `after`");
     }
@@ -31,6 +33,7 @@ export class Flusher {
     this.#counters = counters;
     this.#settings = settings;
     this.#peaks = peaks;
+    this.#notifier = notifier;
   }
 
   /**
@@ -60,7 +63,8 @@ export class Flusher {
     if (this.#isClosed) return;
     this.#next ??= { accounts: [], done: this.#flushing.run(() => this.#flushStores()) };
     if (account) this.#next.accounts.push(account);
-    await this.#next.done;
+    // A slow webhook must not hold up the next flush of the stores.
+    await Promise.all([this.#next.done, this.#notifier.flush()]);
   }
 
   #flushStores(): Promise<unknown> {

@@ -1,8 +1,11 @@
 import type { Refused } from '../model/decision.ts';
 import type { BasisPoints } from '../model/limit.ts';
+import type { AgentCaller } from '../policy/caller.ts';
 import type { Operator, Plan } from '../policy/policy.ts';
 import type { StoredGrant } from '../settings/store.ts';
 import { refusal } from './decision.ts';
+
+const MAX_NAME_LENGTH = 200;
 
 type Grant = Partial<Pick<StoredGrant, 'share' | 'initialShare' | 'paused'>>;
 
@@ -28,4 +31,9 @@ export function blockReasonOf(grant: Grant, plan: Plan, operator: Operator): Blo
 /** For an agent that gets no grant, since its user has had too many new agents. The scope tells it from a listed one. */
 export function refusalWithoutGrant(operator: Operator): Refused {
   return operator.denied ? refusal('denied', 'operator') : refusal('pending', 'agents');
+}
+
+/** A name is the agent's own word, so a bad one is trimmed or ignored, and never fails its call. */
+export function nameOf({ agentName }: AgentCaller): string | undefined {
+  return typeof agentName === 'string' ? agentName.slice(0, MAX_NAME_LENGTH).toWellFormed() || undefined : undefined;
 }

@@ -4,6 +4,7 @@ import type { Allowed, Held, Reading, Refused, SharedReading } from '../model/de
 import { type Caller, callerKey } from '../policy/caller.ts';
 import { type Amounts, amountsOf, type Cost, checkCost, totalsOf } from '../policy/cost.ts';
 import { type ErasureMark, type Erasures, isErasedSince } from './erasures.ts';
+import type { Notifier } from './events/notifier.ts';
 import type { Flusher } from './flusher.ts';
 import { Ledger, type LedgerContext, type Totals, type Written } from './ledger.ts';
 import { checkLifetime, saveHold } from './saved-holds.ts';
@@ -14,6 +15,7 @@ import type { UnservedCallers } from './unserved.ts';
 export interface HoldContext extends LedgerContext {
   readonly renewer: SlotRenewer;
   readonly erasures: Erasures;
+  readonly notifier: Notifier;
   readonly flusher?: Flusher | undefined;
   /** Throws once the quotas have been closed, when a true cost could no longer be stored. */
   checkOpen(): void;
@@ -111,12 +113,12 @@ export class Hold implements Held, SlotHolder {
   async settle(cost: Cost): Promise<void> {
     checkCost(cost, this.units);
     this.checkCanCount();
-    const written = this.#close(totalsOf(cost));
+    const written = this.#checkBudgets(this.#close(totalsOf(cost)));
     if (written) await written;
   }
 
   async release(): Promise<void> {
-    await this.#close(undefined);
+    await this.#checkBudgets(this.#close(undefined));
   }
 
   /** Gives back the whole estimate, for a call that is not made after all. */
@@ -142,7 +144,7 @@ export class Hold implements Held, SlotHolder {
   async revise(cost: Cost): Promise<void> {
     checkCost(cost, this.units);
     this.checkCanCount();
-    await this.#correct(totalsOf(cost), false);
+    await this.#checkBudgets(this.#correct(totalsOf(cost), false));
   }
 
   async freeSlots(): Promise<void> {
@@ -152,7 +154,7 @@ export class Hold implements Held, SlotHolder {
 
   /** Takes the true cost in some of `units`. While the call runs, only the latest report in each unit is kept. */
   report(amounts: Amounts): void {
-    if (this.#state !== 'running') return void this.#correct(amounts, false);
+    if (this.#state !== 'running') return void this.#checkBudgets(this.#correct(amounts, false));
     this.#reported = { ...this.#reported, ...amounts };
     this.#place ??= this.#context.renewer.add(this);
   }
@@ -167,7 +169,7 @@ export class Hold implements Held, SlotHolder {
     if (this.#state !== 'running') return this.#written;
     this.#state = 'finished';
     this.#leaveRenewer();
-    return this.#end(this.#correct(this.#reported, true));
+    return this.#end(this.#checkBudgets(this.#correct(this.#reported, true)));
   }
 
   async detach(lifetimeMs: number): Promise<string> {
@@ -228,6 +230,13 @@ export class Hold implements Held, SlotHolder {
     // A handler may report after its response, when the flush at the hold's end is already over.
     if (this.#state === 'finished' && this.#onEnd === undefined) this.#context.flusher?.after(this.#written);
     return this.#written;
+  }
+
+  /** For when the hold's cost is no longer an estimate. */
+  #checkBudgets(written: Written): Written {
+    const { notifier } = this.#context;
+    if (notifier.watchesBudgets && this.#call && this.#verdict) notifier.afterHold(this.#call, this.#verdict, written);
+    return written;
   }
 
   #leaveRenewer(): void {

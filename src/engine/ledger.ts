@@ -51,7 +51,7 @@ export type Written = Promise<unknown> | undefined;
 export class Ledger {
   readonly user: string;
   private readonly holder: Holder;
-  private lines: readonly Line[];
+  lines: readonly Line[];
   isUserErased = false;
 
   constructor(user: string, lines: readonly Line[]) {

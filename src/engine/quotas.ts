@@ -31,9 +31,11 @@ import { PeakWriter } from './demand/peak-writer.ts';
 import { demandOf } from './demand/report.ts';
 import type { DemandReports } from './demand/types.ts';
 import { Erasures } from './erasures.ts';
+import { Notifier } from './events/notifier.ts';
+import { checkEventOptions } from './events/options.ts';
+import type { EventMethods, EventOptions, NotifierEvents } from './events/types.ts';
 import { Flusher, type WaitUntil } from './flusher.ts';
 import { Hold } from './hold.ts';
-import { type Loop, loopDetector } from './loops.ts';
 import { operatorsAndService, poolsOf, tenantOwner } from './pools/report.ts';
 import type { PoolReports } from './pools/types.ts';
 import { createProbe } from './probe.ts';
@@ -46,7 +48,7 @@ import { TenantShares } from './tenant-shares.ts';
 import { changeWithTenantless, readWithTenantless } from './tenantless.ts';
 import { planLastSeen, type Usage, usageOf } from './usage.ts';
 
-export interface QuotasOptions {
+export interface QuotasOptions extends EventOptions {
   readonly policy: PolicyInput;
   /** Default: process memory. With SQL settings it is saved there, and only one process may charge. */
   readonly counters?: Counters | undefined;
@@ -75,16 +77,14 @@ export interface ChargeOptions {
   readonly reports?: readonly string[] | undefined;
 }
 
-export interface QuotaEvents {
+export interface QuotaEvents extends NotifierEvents {
   decision: [caller: Caller, decision: Decision];
-  /** An agent looks stuck in a loop. It is emitted once for each episode. */
-  loop: [caller: AgentCaller, loop: Loop];
   /** A server of the counter store has stopped answering. It is emitted once, however long that lasts. */
   outage: [server: string, error: Error];
   recovery: [server: string];
 }
 
-export interface Quotas extends Controls, DemandReports, PoolReports, AdjustmentControls {
+export interface Quotas extends Controls, EventMethods, DemandReports, PoolReports, AdjustmentControls {
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
@@ -135,24 +135,26 @@ export interface Quotas extends Controls, DemandReports, PoolReports, Adjustment
 export function createQuotas(options: QuotasOptions): Quotas {
   checkRuntime();
   const policy = compilePolicy(options?.policy);
+  const eventOptions = checkEventOptions(options);
   const { now = Date.now, settings = memorySettings({ now }) } = options;
   const counters: Counters = options.counters ?? defaultCounters(settings.checkpoints, now);
-  const erasures = new Erasures(counters, settings);
+  const events = new EventEmitter<QuotaEvents>();
+  const notifier: Notifier = new Notifier({ emitter: events, counters, settings, now, policy: () => decider.policy });
+  const erasures = new Erasures(counters, settings, (erasure) => notifier.erase(erasure));
   const renewer = new SlotRenewer(now);
   const peaks = new PeakWriter(settings, erasures);
   const demand = new DemandCounter(counters, peaks);
   const flusher =
-    options.waitUntil === undefined ? undefined : new Flusher(options.waitUntil, counters, settings, peaks);
+    options.waitUntil === undefined ? undefined : new Flusher(options.waitUntil, counters, settings, peaks, notifier);
   const tenantShares = new TenantShares(policy, counters);
-  const parts = { counters, settings, now, renewer, erasures, flusher, checkOpen, tenantShares, demand };
+  const parts = { counters, settings, now, renewer, erasures, flusher, checkOpen, tenantShares, demand, notifier };
   const streams = new Streams(settings);
-  const events = new EventEmitter<QuotaEvents>();
   const outages = new Map<string, Error>();
-  const detectLoop = loopDetector(now, (caller, loop) => events.emit('loop', caller, loop));
   const probe = createProbe(now);
   let decider = deciderFor(policy);
   let closing: Promise<void> | undefined;
 
+  notifier.configure(eventOptions);
   counters.attach?.({
     checkpoints: settings.checkpoints,
     onHealth(server, error) {
@@ -200,7 +202,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
 
   /** Tells listeners of a decision, and keeps a host that freezes awake until the call is over. */
   function follow(caller: Caller, decision: Promise<Decision>): Promise<Decision> {
-    if (events.listenerCount('decision') > 0 || events.listenerCount('loop') > 0) announce(caller, decision);
+    if (events.listenerCount('decision') > 0) announce(caller, decision);
     flusher?.after(decision.then(endOf), caller.agent === undefined ? undefined : caller);
     return decision;
   }
@@ -213,10 +215,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   /** Listeners get a promise of their own, so that one that throws cannot lose the caller a decision that was charged. */
   function announce(caller: Caller, decision: Promise<Decision>): void {
     decision.then(
-      (decided) => {
-        events.emit('decision', caller, decided);
-        if (events.listenerCount('loop') > 0) detectLoop(caller, decided);
-      },
+      (decided) => events.emit('decision', caller, decided),
       () => {},
     );
   }
@@ -270,6 +269,14 @@ export function createQuotas(options: QuotasOptions): Quotas {
       );
       return poolsOf(tenant === undefined ? [...operatorsAndService(policy), ...tenants] : tenants, counters, policy);
     },
+    async loops(filter) {
+      checkOpen();
+      return notifier.loops(filter);
+    },
+    setEventOptions(options) {
+      checkOpen();
+      notifier.configure(checkEventOptions(options));
+    },
     async forget(caller) {
       const user = accountOfCaller(caller);
       keyOf(user);
@@ -305,6 +312,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       closing ??= Promise.all([renewer.close(), flusher?.close(), erasures.close()])
         .then(() => counters.close())
         .finally(() => peaks.close())
+        .finally(() => notifier.close())
         .finally(() => settings.close());
       return closing;
     },

@@ -4,6 +4,7 @@ import { randomBytes } from 'node:crypto';
 import { QuotaError } from '../common/errors.ts';
 import { DAY_MS } from '../model/period.ts';
 import { type Cost, checkCost, totalsOf } from '../policy/cost.ts';
+import type { Notifier } from './events/notifier.ts';
 import { Ledger, type LedgerContext } from './ledger.ts';
 
 export const MAX_LIFETIME_MS = DAY_MS;
@@ -35,7 +36,7 @@ export async function saveHold(ledger: Ledger, lifetimeMs: number, context: Ledg
 export async function closeHold(
   holdId: string,
   cost: Cost | undefined,
-  context: LedgerContext & { readonly units: ReadonlySet<string> },
+  context: LedgerContext & { readonly units: ReadonlySet<string>; readonly notifier: Notifier },
 ): Promise<boolean> {
   const [, id, encodedUser] = (typeof holdId === 'string' && HOLD_ID.exec(holdId)) || [];
   if (id === undefined || encodedUser === undefined) {
@@ -47,5 +48,7 @@ export async function closeHold(
   const ledger = Ledger.parse(user, data);
   // The policy may have dropped a unit since the hold was made.
   if (cost !== undefined) checkCost(cost, new Set([...context.units, ...ledger.units]));
-  return ledger.close(id, cost === undefined ? undefined : totalsOf(cost), context);
+  const counted = await ledger.close(id, cost === undefined ? undefined : totalsOf(cost), context);
+  if (counted && context.notifier.watchesBudgets) context.notifier.afterSavedHold(ledger);
+  return counted;
 }

@@ -1,4 +1,4 @@
-import { type SharedLimit, scopeOfTable } from '../counters/counters.ts';
+import { type SharedLimit, scopeOfTable, sharedLimitId } from '../counters/counters.ts';
 import type { Limit, SharedScope } from '../model/limit.ts';
 import { LimitSet } from '../model/limit-set.ts';
 import type { Holder } from '../model/owner-state.ts';
@@ -9,7 +9,7 @@ export function sharedLimit(table: SharedLimit['table'], owner: string, holder: 
   // Fair shares divide a rolling service limit among tenants, so its users leave headroom only in their tenant's part.
   const needsHeadroom = !isPerson && (table !== 'service' || limit.period.kind === 'calendar');
   return {
-    id: `${table} ${isPerson ? 'people' : 'agents'} ${limit.key} ${owner}`,
+    id: sharedLimitId(table, owner, holder, limit.key),
     table,
     owner,
     holder,

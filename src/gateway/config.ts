@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { isPostgresUrl } from '../common/database-url.ts';
+import { eventsShape } from '../engine/events/options.ts';
 import { corsSchema } from '../http/cors.ts';
 import { maxOpenSchema } from '../http/open-requests.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
@@ -137,6 +138,7 @@ export const configSchema = section({
   policy: writtenPolicySchema,
   routes: routesSchema.prefault([]),
   prices: pricesSchema.optional(),
+  ...eventsShape,
   // In YAML, `mcp:` with nothing under it is null.
   mcp: z.preprocess((written: z.input<typeof mcpSchema>) => written ?? {}, mcpSchema).optional(),
 })

@@ -66,6 +66,8 @@ export async function startGateway(config: Config, { logger, fetch }: GatewayOpt
 
   try {
     await quotas.ready();
+    // Set here and not with the stores, which support commands open too, and those must send nothing.
+    quotas.setEventOptions(config);
     let pipeline = await createPipeline(config, sharedParts);
     const handle: Handler = (request, response) => pipeline.handle(request, response);
     main = await listen(config.listen, config.timeouts, handle);
@@ -79,6 +81,7 @@ export async function startGateway(config: Config, { logger, fetch }: GatewayOpt
         checkReloadable(config, next);
         const prepared = await createPipeline(next, sharedParts, pipeline);
         quotas.setPolicy(next.policy);
+        quotas.setEventOptions(next);
         pipeline = prepared;
       } catch (error) {
         logger.error({ reason: (error as Error).message }, 'the config was not reloaded; the last good one stays');

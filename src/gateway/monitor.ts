@@ -85,6 +85,13 @@ function logEvents({ events }: Pick<Quotas, 'events'>, logger: Logger): void {
     if (decision.allowed && decision.shadow) logShadow(caller, decision.shadow);
   });
   events.on('loop', (caller, { refusal }) => logLoop(caller, refusal));
+  const logFailed = throttledByTopic(logger.warn.bind(logger), MINUTE_MS);
+  const logDropped = throttledByTopic(logger.error.bind(logger), MINUTE_MS);
+  events.on('webhook', ({ outcome, url, id, reason, count }) => {
+    if (outcome === 'failed') logFailed(url, { url, id, reason }, 'a webhook delivery failed, and will be retried');
+    if (outcome === 'dropped')
+      logDropped(url, { url, id, reason, deliveries: count }, 'a webhook delivery was given up');
+  });
   events.on('outage', (server, { message }) =>
     logger.error({ server, reason: message }, `${storeOf(server)} is away, so calls are decided without it`),
   );

@@ -1,7 +1,8 @@
 import { agentOf, isPortion, SURPLUS } from './holders.ts';
 import type { Limit } from './limit.ts';
-import { ABSENT, FIRST_GRANT, type OwnerState, PERSON } from './owner-state.ts';
+import { ABSENT, AGENTS, FIRST_GRANT, type Holder, type OwnerState, PERSON } from './owner-state.ts';
 import { lastPeriodEnd, renews } from './renewal.ts';
+import { asSeenBy } from './surplus.ts';
 
 /** Who holds how much under one of a user's limits. Agents that hold nothing are left out. */
 export interface PoolUse {
@@ -34,4 +35,25 @@ export function useOf(state: OwnerState | undefined, limit: Limit, now: number):
     else if (units > 0) (isPortion(holder) ? use.portions : use.grants).set(agentOf(holder), units);
   }
   return use;
+}
+
+/** What is held under one limit: by everybody, by all agents, and by one holder. */
+export interface UseTotals {
+  readonly used: number;
+  readonly agents: number;
+  readonly held: number;
+}
+
+export const NO_USE: UseTotals = { used: 0, agents: 0, held: 0 };
+
+export function totalsIn(owner: OwnerState | undefined, holder: Holder, key: string, now: number): UseTotals {
+  if (owner === undefined || owner.findPool(key) === ABSENT) return NO_USE;
+  const state = asSeenBy(owner, holder);
+  const pool = state.findPool(key);
+  const agents = state.heldAt(pool, AGENTS, now);
+  return {
+    used: agents + state.heldAt(pool, PERSON, now),
+    agents,
+    held: state.heldAt(pool, state.findRow(holder), now),
+  };
 }

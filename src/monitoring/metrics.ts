@@ -42,6 +42,12 @@ export function createMetrics({ registry = new Registry() }: MetricsOptions = {}
     ['status'],
   );
   const loops = new Counter(about('loops_total', 'Times that an agent began to look stuck in a loop.'));
+  const deliveries = new Counter({
+    ...about('webhook_deliveries_total', 'Attempts to deliver an event to a webhook.'),
+    labelNames: ['outcome'],
+  });
+  // A series that first appears at 1 shows no increase.
+  for (const outcome of ['delivered', 'failed', 'dropped']) deliveries.inc({ outcome }, 0);
   const away = new Gauge(
     about('fallback_active', 'Servers of the counter store that calls are being decided without.'),
   );
@@ -61,6 +67,7 @@ export function createMetrics({ registry = new Registry() }: MetricsOptions = {}
         if (decision.allowed && decision.shadow) spared(`${kind} ${causeOf(decision.shadow)}`);
       });
       events.on('loop', () => loops.inc());
+      events.on('webhook', ({ outcome, count }) => deliveries.inc({ outcome }, count));
       events.on('outage', (server) => {
         fallbacks.inc();
         if (!servers.has(server)) away.inc();

@@ -6,6 +6,7 @@ import { canonicalUserId } from '../policy/letter-case.ts';
 import { AccountCache } from './account-cache.ts';
 import { CachedAccount, sumByHour } from './cached-account.ts';
 import type { DemandStore } from './demand/store.ts';
+import type { EventStore } from './events/store.ts';
 import { HistoryWriter } from './history-writer.ts';
 import { Poller } from './poller.ts';
 import type { Settings, Watcher } from './settings.ts';
@@ -29,6 +30,7 @@ export class CachedSettings implements Settings {
     record: (peaks) => this.#whileUp('saved', () => this.#store.demand.record(peaks)),
     highest: (query) => this.#whileUp('read', () => this.#store.demand.highest(query)),
   };
+  readonly events: EventStore;
   readonly #store: SettingsStore;
   readonly #now: () => number;
   readonly #onHealth: CachedSettingsOptions['onHealth'];
@@ -52,6 +54,7 @@ export class CachedSettings implements Settings {
 
   constructor(store: SettingsStore, { now = Date.now, onHealth }: CachedSettingsOptions = {}) {
     this.#store = store;
+    this.events = store.events;
     this.#now = now;
     this.#onHealth = onHealth;
     this.#historyWriter = new HistoryWriter(store, {

@@ -2,6 +2,7 @@ import { erasureOf } from '../policy/erasure.ts';
 import { AccountCache } from './account-cache.ts';
 import { CachedAccount } from './cached-account.ts';
 import { MemoryDemand } from './demand/memory.ts';
+import { MemoryEventStore } from './events/memory.ts';
 import { RETENTION_MS } from './new-grants.ts';
 import type { Settings } from './settings.ts';
 import type { Account, Change } from './store.ts';
@@ -18,6 +19,7 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
   const ownChoices = new WeakMap<CachedAccount, Set<string>>();
   let hasTenants = false;
   const demand = new MemoryDemand(now);
+  const events = new MemoryEventStore(now);
   const cache = new AccountCache({
     now,
     isIdle: (cached) =>
@@ -50,6 +52,7 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
   return {
     durable: false,
     demand,
+    events,
     keepFor(windowMs) {
       idleMs = Math.max(idleMs, windowMs);
     },
@@ -70,11 +73,13 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
     async forget(account) {
       for (const cached of [...cache.all()].filter(erasureOf(account))) cache.delete(cached);
       demand.erase(erasureOf(account));
+      events.erase(erasureOf(account));
     },
     watch: (listener) => cache.watch(listener),
     async close() {
       cache.clear();
       demand.clear();
+      events.clear();
     },
   };
 }

@@ -2,6 +2,7 @@ import type { Checkpoints } from '../common/checkpoints.ts';
 import type { Erasure } from '../policy/erasure.ts';
 import type { CachedAccount } from './cached-account.ts';
 import type { DemandStore } from './demand/store.ts';
+import type { EventStore } from './events/store.ts';
 import type { Account, Calls, Change } from './store.ts';
 
 export type Watcher = (account: Account | 'all') => void;
@@ -13,6 +14,7 @@ export interface Settings {
   /** Where counters can be saved, if the settings are in SQL. */
   readonly checkpoints?: Checkpoints;
   readonly demand: DemandStore;
+  readonly events: EventStore;
   /** Gives the policy's longest window. An idle account must be kept at least that long, since its use still counts. */
   keepFor?(windowMs: number): void;
   /**

@@ -1,6 +1,7 @@
 import type { BasisPoints } from '../model/limit.ts';
 import type { Erasure } from '../policy/erasure.ts';
 import type { DemandStore } from './demand/store.ts';
+import type { EventStore } from './events/store.ts';
 
 /** The owner of some settings: a user, in a tenant or in none. */
 export interface Account {
@@ -84,6 +85,7 @@ export interface Report extends Origin, LastCall {
 /** Durable storage for settings. `CachedSettings` sits in front, so a call by a cached account uses none of this. */
 export interface SettingsStore {
   readonly demand: DemandStore;
+  readonly events: EventStore;
   /**
    * An account in a tenant inherits each choice that it has not made itself from the same user with no tenant, so
    * that turning tenants on drops nothing.

@@ -69,5 +69,8 @@ test('only so many grants are followed, and a looping one stays among them', asy
   }
   await call(100, 100);
   await call(100, 100, idle);
-  expect(loops.map(({ caller }) => caller.user)).toEqual(['u1', 'u2', 'u2']);
+  expect(loops.map(({ caller }) => caller.user)).toEqual(['u1', 'u2']);
+  await call(1, 0);
+  const retries = Object.fromEntries((await quotas.loops()).map(({ user, retries }) => [user, retries]));
+  expect(retries).toEqual({ u1: 208, u2: 99 });
 });

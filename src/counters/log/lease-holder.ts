@@ -82,6 +82,11 @@ export class LeaseHolder implements PoolOwner {
     return !isBusy && this.#clock.steady() > Math.max(this.#lastEndedAt + MAX_LEASE_MS, this.#refusedAt + TRUST_MS);
   }
 
+  /** Units that the store counts, and no admitted call has taken. */
+  get unspent(): number {
+    return (this.#block?.left ?? 0) + this.#undecided;
+  }
+
   /** Whether the limit's log has been read within the last second. */
   get isFresh(): boolean {
     return this.#replica().isFresh;
@@ -129,7 +134,7 @@ export class LeaseHolder implements PoolOwner {
     const state = this.view();
     const pool = state.findPool(limit.key);
     if (pool === ABSENT) return 0;
-    return Math.max(0, state.heldAt(pool, AGENTS, now) - (this.#block?.left ?? 0) - this.#undecided);
+    return Math.max(0, state.heldAt(pool, AGENTS, now) - this.unspent);
   }
 
   view(): OwnerState {

@@ -86,6 +86,11 @@ export class Leases {
     for (const [, holder] of this.#holders.entries()) holder.end();
   }
 
+  /** What this process has leased of the shared limit with this id, and no admitted call has taken. */
+  unspent(id: string): number {
+    return this.#holders.get(id)?.unspent ?? 0;
+  }
+
   clear(): void {
     this.#holders.clear();
   }

@@ -2,9 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { QuotaError } from '../../common/errors.ts';
 import { isLongLived } from '../../model/applied-limit.ts';
 import type { Limit } from '../../model/limit.ts';
-import type { OwnerState, SavedHold } from '../../model/owner-state.ts';
+import { ALL_AGENTS, type Holder, type OwnerState, type SavedHold } from '../../model/owner-state.ts';
 import { findHold, findHolds, type Update } from '../../model/update.ts';
-import { type PoolUse, useOf } from '../../model/use.ts';
+import { type PoolUse, totalsIn, type UseTotals, useOf } from '../../model/use.ts';
 import { type User, userKey } from '../../policy/caller.ts';
 import { coversKey, type Erasure, erasureOf } from '../../policy/erasure.ts';
 import {
@@ -15,6 +15,7 @@ import {
   type OnCounted,
   type SharedOwner,
   type StoreVerdict,
+  sharedLimitId,
   type Table,
 } from '../counters.ts';
 import { digestOf, Nonces } from '../nonces.ts';
@@ -134,6 +135,17 @@ export class LogCounters implements Counters {
     if (answered.every(Boolean)) return replicas.map(({ latest }) => latest);
     await this.ready();
     throw this.#unavailable('the shared limits could not be read');
+  }
+
+  knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals {
+    const replica = this.#replicas.open(table, owner);
+    if (table === 'user') return totalsIn(replica.latest, holder, key, this.now());
+    // The rest of a lease that has ended may still be on its way back.
+    const { used, agents, held } = totalsIn(replica.view(), holder, key, this.now());
+    const ofPeople = this.#leases.unspent(sharedLimitId(table, owner, undefined, key));
+    const ofAgents = this.#leases.unspent(sharedLimitId(table, owner, ALL_AGENTS, key));
+    const own = holder === undefined ? ofPeople : ofAgents;
+    return { used: used - ofPeople - ofAgents, agents: agents - ofAgents, held: held - own };
   }
 
   async forget(user: User): Promise<void> {

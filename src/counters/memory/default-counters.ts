@@ -3,9 +3,9 @@ import type { Checkpoints } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { Mutex } from '../../common/mutex.ts';
 import type { Limit } from '../../model/limit.ts';
-import type { OwnerState, SavedHold } from '../../model/owner-state.ts';
+import type { Holder, OwnerState, SavedHold } from '../../model/owner-state.ts';
 import type { Update } from '../../model/update.ts';
-import type { PoolUse } from '../../model/use.ts';
+import { NO_USE, type PoolUse, type UseTotals } from '../../model/use.ts';
 import type { User } from '../../policy/caller.ts';
 import { type Erasure, erasureOf } from '../../policy/erasure.ts';
 import {
@@ -93,6 +93,10 @@ class OnDemandCounters implements Counters {
       await saver.recall(owners);
       return counters.readShared(owners);
     });
+  }
+
+  knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals {
+    return this.#counters?.knownUse(table, owner, holder, key) ?? NO_USE;
   }
 
   async forget(user: User): Promise<void> {

@@ -1,11 +1,11 @@
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/explain.ts';
 import type { Limit } from '../../model/limit.ts';
-import { AGENTS, type OwnerState, type SavedHold } from '../../model/owner-state.ts';
+import { AGENTS, type Holder, type OwnerState, type SavedHold } from '../../model/owner-state.ts';
 import { SharedPool } from '../../model/shared-pool.ts';
 import { charge, isAdmitted, NOT_COUNTED, openPool, roomNeeded } from '../../model/transaction.ts';
 import { applyUpdate, findHold, findHolds, type Update } from '../../model/update.ts';
-import { type PoolUse, useOf } from '../../model/use.ts';
+import { type PoolUse, totalsIn, type UseTotals, useOf } from '../../model/use.ts';
 import type { User } from '../../policy/caller.ts';
 import { coversKey, type Erasure, erasureOf } from '../../policy/erasure.ts';
 import { cautiousClock } from '../cautious-clock.ts';
@@ -121,6 +121,10 @@ export class MemoryCounters implements Counters {
   async readShared(owners: readonly SharedOwner[]): Promise<(OwnerState | undefined)[]> {
     await this.ready();
     return owners.map(({ table, owner }) => this.tables[table].find(owner));
+  }
+
+  knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals {
+    return totalsIn(this.tables[table].find(owner), holder, key, this.now());
   }
 
   forget(user: User): Promise<void> {

@@ -57,6 +57,11 @@ export class LoopDetector {
     return streak;
   }
 
+  /** False once the streak has been erased, dropped or replaced. */
+  has(streak: Streak): boolean {
+    return this.#streaks?.peek(streak.key) === streak;
+  }
+
   erase(erasure: Erasure): void {
     for (const { key, caller } of [...(this.#streaks?.values() ?? [])])
       if (erasure({ ...caller, user: canonicalUserId(caller.user) })) this.#streaks?.delete(key);

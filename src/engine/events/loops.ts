@@ -115,7 +115,7 @@ export class Loops {
     const loops = loopsOf(await store.findRetries({ keys: unreported.map(eventKeyOf) }, now()));
     for (const streak of unreported) {
       const loop = loops.get(eventKeyOf(streak));
-      if (loop && !streak.isReported) this.#report(streak, loop);
+      if (loop && !streak.isReported && this.#detector.has(streak)) this.#report(streak, loop);
     }
   }
 

@@ -1,5 +1,4 @@
 import type { EventEmitter } from 'node:events';
-import { z } from 'zod';
 import { QuotaError } from '../../common/errors.ts';
 import type { Call, Counters, StoreVerdict } from '../../counters/counters.ts';
 import type { Refused } from '../../model/decision.ts';
@@ -16,19 +15,18 @@ import type { EventType } from '../webhooks/schema.ts';
 import { Webhooks } from '../webhooks/webhooks.ts';
 import { grantKey } from './loop-detector.ts';
 import { Loops } from './loops.ts';
-import { DEFAULT_THRESHOLDS, eventsShape } from './options.ts';
+import { DEFAULT_THRESHOLDS } from './options.ts';
 import { Publisher } from './publisher.ts';
 import { isEnforcedBudget, Thresholds } from './thresholds.ts';
-import type { ActiveLoop, EventOptions, FleetEvents, LoopFilter, WebhookAttempt } from './types.ts';
+import type { ActiveLoop, EventOptions, LoopFilter, NotifierEvents, WebhookAttempt } from './types.ts';
 
 /** An agent that is still waiting after so long is reported again. */
 const APPROVAL_MS = 30 * DAY_MS;
 
-const optionsSchema = z.object(eventsShape);
 const filterSchema = section({ tenant: idSchema.optional(), user: idSchema.optional() });
 
 export interface NotifierParts {
-  readonly emitter: Pick<EventEmitter<FleetEvents>, 'emit' | 'listenerCount'>;
+  readonly emitter: Pick<EventEmitter<NotifierEvents>, 'emit' | 'listenerCount'>;
   readonly counters: Counters;
   readonly settings: Settings;
   readonly now: () => number;
@@ -59,10 +57,10 @@ export class Notifier {
     });
   }
 
-  configure(options: EventOptions): void {
-    const parsed = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
-    this.#thresholds.percents = (parsed.thresholds ?? DEFAULT_THRESHOLDS).toSorted((a, b) => a - b);
-    this.#webhooks.set(parsed.webhooks ?? []);
+  /** The options must have been checked. */
+  configure({ thresholds = DEFAULT_THRESHOLDS, webhooks = [] }: EventOptions): void {
+    this.#thresholds.percents = thresholds.toSorted((a, b) => a - b);
+    this.#webhooks.set(webhooks);
   }
 
   /** In shadow mode no budget is enforced, so nobody is warned of one. */
@@ -116,8 +114,7 @@ export class Notifier {
 
   /** Drops what this process keeps of erased users, and resolves once no write under way can bring them back. */
   async erase(erasure: Erasure): Promise<void> {
-    await this.#loops.erase(erasure);
-    await this.#publisher.erase(erasure);
+    await Promise.all([this.#loops.erase(erasure), this.#publisher.erase(erasure)]);
   }
 
   async close(): Promise<void> {

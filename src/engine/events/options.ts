@@ -1,5 +1,7 @@
 import { z } from 'zod';
+import { parseOrThrow } from '../../policy/faults.ts';
 import { webhooksSchema } from '../webhooks/schema.ts';
+import type { EventOptions } from './types.ts';
 
 export const DEFAULT_THRESHOLDS = [80, 100];
 
@@ -15,3 +17,9 @@ export const eventsShape = {
   thresholds: z.array(percentSchema, { error: 'must be a list of percentages, such as [80, 100]' }).optional(),
   webhooks: webhooksSchema.optional(),
 };
+
+const optionsSchema = z.object(eventsShape);
+
+export function checkEventOptions(options: EventOptions): EventOptions {
+  return parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
+}

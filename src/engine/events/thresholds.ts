@@ -1,4 +1,4 @@
-import { type Call, type Counters, scopeOfTable, type StoreVerdict, type Table } from '../../counters/counters.ts';
+import { type Call, type Counters, type StoreVerdict, scopeOfTable, type Table } from '../../counters/counters.ts';
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import type { Violation } from '../../model/decision.ts';
 import { agentOf, judgedAs } from '../../model/holders.ts';
@@ -68,8 +68,12 @@ export class Thresholds {
     let [spent, allowance] = [used, applied.size];
     if (scope === 'grant') [spent, allowance] = [held, applied.allowance];
     if (scope === 'agents') [spent, allowance] = [agents, applied.ceiling];
-    const left = Math.min(allowance - spent, table !== 'user' && holder !== undefined ? applied.ceiling - agents : Infinity);
-    if (left < allowance / 2 && left < Math.max(units, allowance / 10)) this.#reach(budget, scope, spent, allowance, 100);
+    const left = Math.min(
+      allowance - spent,
+      table !== 'user' && holder !== undefined ? applied.ceiling - agents : Infinity,
+    );
+    if (left < allowance / 2 && left < Math.max(units, allowance / 10))
+      this.#reach(budget, scope, spent, allowance, 100);
   }
 
   #reach(budget: Budget, scope: Scope, used: number, allowance: number, reached = (100 * used) / allowance): void {
@@ -109,7 +113,8 @@ function forEachBudget(call: Call, verdict: StoreVerdict, visit: (budget: Budget
   }
   for (const [i, { table, owner, holder, limit, limits }] of call.shared.entries()) {
     const [applied, units] = [limits.at(verdict.at)[0] as AppliedLimit, call.sharedUnits[i] as number];
-    if (units !== NOT_COUNTED && isEnforcedBudget(table, applied)) visit({ table, owner, holder, limit, applied }, units);
+    if (units !== NOT_COUNTED && isEnforcedBudget(table, applied))
+      visit({ table, owner, holder, limit, applied }, units);
   }
 }
 

@@ -1,5 +1,7 @@
 import type { Reason, Refused } from '../../model/decision.ts';
 import type { Limit, Scope } from '../../model/limit.ts';
+import type { AgentCaller } from '../../policy/caller.ts';
+import type { WebhookOptions } from '../webhooks/schema.ts';
 
 /** A budget's use has reached one of the `thresholds`. */
 export interface Threshold {
@@ -60,7 +62,36 @@ export interface LoopFilter {
   readonly user?: string | undefined;
 }
 
+/** What became of this process's attempt to deliver an event to a webhook. */
+export interface WebhookAttempt {
+  /** With its query hidden. */
+  readonly url: string;
+  /** A delivery that has `failed` is tried again, and one that is `dropped` is not. */
+  readonly outcome: 'delivered' | 'failed' | 'dropped';
+  /** 1, unless the oldest deliveries were dropped from a full backlog. Those have no `id` here. */
+  readonly count: number;
+  readonly id?: string | undefined;
+  readonly reason?: string | undefined;
+}
+
+/** `threshold`, `loop` and `approval` are each emitted in only one of the processes that share the settings. */
+export interface NotifierEvents {
+  threshold: [threshold: Threshold];
+  /** An agent looks stuck in a loop. It is emitted once for each episode. */
+  loop: [caller: AgentCaller, loop: Loop];
+  approval: [approval: Approval];
+  webhook: [attempt: WebhookAttempt];
+}
+
+export interface EventOptions {
+  /** The percentages of a budget at which `threshold` fires. Default: 80 and 100. */
+  readonly thresholds?: readonly number[] | undefined;
+  readonly webhooks?: readonly WebhookOptions[] | undefined;
+}
+
 export interface EventMethods {
+  /** Replaces both options. If it throws, the old ones stay. */
+  setEventOptions(options: EventOptions): void;
   /** The loops going on now in all processes that share the settings, most retries first. */
   loops(filter?: LoopFilter): Promise<ActiveLoop[]>;
 }

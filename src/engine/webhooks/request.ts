@@ -6,9 +6,6 @@ import type { Delivery } from '../../settings/events/store.ts';
 import { type EventType, signingKeyOf } from './schema.ts';
 
 export const TIMEOUT_MS = 15_000;
-const MAX_BODY_BYTES = 20_000;
-/** JSON may need six bytes for a character, and a payload has at most a few texts that callers choose. */
-const CLIPPED_LENGTH = 500;
 
 export interface Failure {
   readonly reason: string;
@@ -17,14 +14,9 @@ export interface Failure {
   readonly retryAfterMs?: number;
 }
 
-/** A body that would be too large has its long texts cut, and says so. */
+/** Under 20 kB: `data` has at most three ids of 512 characters and a short name, and JSON needs up to six bytes for each. */
 export function bodyOf(type: EventType, data: object, now: number): string {
-  const payload = { type, timestamp: new Date(now).toISOString(), data };
-  const body = JSON.stringify(payload);
-  if (Buffer.byteLength(body) < MAX_BODY_BYTES) return body;
-  return JSON.stringify({ ...payload, truncated: true }, (_key, value) =>
-    typeof value === 'string' ? value.slice(0, CLIPPED_LENGTH).toWellFormed() : value,
-  );
+  return JSON.stringify({ type, timestamp: new Date(now).toISOString(), data });
 }
 
 /** Resolves to nothing if the receiver took the delivery. It never rejects. */

@@ -10,6 +10,11 @@ import {
   type StoredEvent,
 } from './store.ts';
 
+interface Fired {
+  readonly account: Account | undefined;
+  expiresAt: number;
+}
+
 interface Queued extends Delivery {
   readonly account: Account | undefined;
   attempts: number;
@@ -18,14 +23,14 @@ interface Queued extends Delivery {
 
 /** Events in this process's memory. */
 export class MemoryEventStore implements EventStore {
-  readonly #events: SweptMap<{ readonly account: Account | undefined; expiresAt: number }>;
+  readonly #events: SweptMap<Fired>;
   readonly #retries: SweptMap<Retries>;
   /** By URL and then by id, oldest first. */
   readonly #queues = new Map<string, Map<string, Queued>>();
 
   constructor(now: () => number) {
     const isExpired = ({ expiresAt }: { readonly expiresAt: number }): boolean => expiresAt <= now();
-    this.#events = new SweptMap(isExpired);
+    this.#events = new SweptMap<Fired>(isExpired);
     this.#retries = new SweptMap<Retries>(isExpired);
   }
 

@@ -1,11 +1,12 @@
 import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
 import { HOUR_MS } from '../../model/period.ts';
+import { KEEP_DELIVERY_MS } from '../events/store.ts';
 import { RETENTION_MS } from '../new-grants.ts';
 import { lockOf } from './accounts.ts';
 import { append } from './change-log.ts';
 import type { Database } from './database.ts';
-import { accountOf, PAGE } from './tables.ts';
+import { accountOf, PAGE, type Tables } from './tables.ts';
 
 const EVERY_MS = 60_000;
 /** Each grant needs its user's lock, and PostgreSQL by default has room for 64 locks per transaction. */
@@ -20,6 +21,9 @@ export function keepPruned(database: Database, now: () => number): () => Promise
     () => pruneRows(database, 'changes', 'number', 'expires_at', now()),
     () => pruneRows(database, 'calls', 'account_key, agent_key, hour', 'hour', now() - RETENTION_MS - HOUR_MS),
     () => pruneRows(database, 'demand', 'limit_key, account_key', 'expires_at', now()),
+    () => pruneRows(database, 'events', 'event_key', 'expires_at', now()),
+    () => pruneRows(database, 'retries', 'event_key, process', 'expires_at', now()),
+    () => pruneRows(database, 'deliveries', 'url_key, id', 'created_at', now() - KEEP_DELIVERY_MS),
     () => pruneGrants(database, now()),
   ];
   let stopped = false;
@@ -47,9 +51,9 @@ export function keepPruned(database: Database, now: () => number): () => Promise
 /** Deletes one batch of expired rows. Returns whether there were any. */
 async function pruneRows(
   database: Database,
-  table: 'checkpoints' | 'changes' | 'calls' | 'demand',
+  table: keyof Tables,
   key: string,
-  time: 'expires_at' | 'hour',
+  time: 'expires_at' | 'created_at' | 'hour',
   until: number,
 ): Promise<boolean> {
   const expired = sql<boolean>`${sql.ref(time)} <= ${until}`;

@@ -4,6 +4,8 @@ import { type AccountRows, lockOf, newGrantRow, readAccounts, writeGrants } from
 import { append, ChangeLog } from './change-log.ts';
 import type { Database } from './database.ts';
 import { DEMAND_LOCK, demandIn } from './demand/store.ts';
+import { EVENT_TABLES } from './events/schema.ts';
+import { SqlEventStore } from './events/store.ts';
 import { createLoader } from './loader.ts';
 import { keepPruned } from './prune.ts';
 import { record } from './record.ts';
@@ -15,6 +17,7 @@ export async function openStore(database: Database, now: () => number): Promise<
   const stopPruning = keepPruned(database, now);
   return {
     demand: demandIn(database, log),
+    events: new SqlEventStore(database, log),
     load: createLoader(database.read),
     loadGrants: async (account, agents) =>
       (await readAccounts(database.read, [account], () => agents))[0]?.grants ?? [],
@@ -98,7 +101,7 @@ async function forget(queries: Queries, log: ChangeLog, account: Account, now: n
       : sql<boolean>`account_key = ${accountKey(account)}`;
   const keys = sql<string>`(select account_key from ${sql.table('grants')} where ${ofErased})`;
   await queries.deleteFrom('calls').where('account_key', 'in', keys).execute();
-  for (const table of ['defaults', 'grants', 'demand'] as const)
+  for (const table of ['defaults', 'grants', 'demand', ...EVENT_TABLES] as const)
     await queries.deleteFrom(table).where(ofErased).execute();
   await log.erase(queries, account, ofErased, now);
 }

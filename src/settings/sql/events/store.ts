@@ -24,22 +24,25 @@ export class SqlEventStore implements EventStore {
       ({ account }) => account,
       async (queries, kept) => {
         const byKey = new Map(kept.map((event) => [keyOf(event.key), event]));
+        const duplicates = await queries
+          .selectFrom('events')
+          .select('event_key')
+          .where('event_key', 'in', [...byKey.keys()])
+          .where('expires_at', '>', now)
+          .execute();
+        for (const { event_key } of duplicates) byKey.delete(event_key);
+        if (byKey.size === 0) return [];
         const rows = Array.from(byKey, ([event_key, { account, expiresAt }]) => {
           return { event_key, ...ownerColumns(account), expires_at: expiresAt };
         });
-        const inserted = await queries
+        await queries
           .insertInto('events')
           .values(rows)
           .onConflict((conflict) =>
-            conflict
-              .column('event_key')
-              .doUpdateSet(({ ref }) => ({ expires_at: ref('excluded.expires_at') }))
-              .where('events.expires_at', '<=', now),
+            conflict.column('event_key').doUpdateSet(({ ref }) => ({ expires_at: ref('excluded.expires_at') })),
           )
-          .returning('event_key')
           .execute();
-        const newKeys = new Set(inserted.map(({ event_key }) => event_key));
-        const added = [...byKey].flatMap(([key, event]) => (newKeys.has(key) ? [event] : []));
+        const added = [...byKey.values()];
         for (const page of pages(added.flatMap((event) => deliveryRows(event, now))))
           await queries.insertInto('deliveries').values(page).execute();
         return added;
@@ -85,21 +88,29 @@ export class SqlEventStore implements EventStore {
   }
 
   async lease(url: string, count: number, until: number, now: number): Promise<Delivery[]> {
-    const urlKey = keyOf(url);
-    const due = sql<string>`select id from ${sql.table('deliveries')}
-      where url_key = ${urlKey} and due_at <= ${now} order by due_at limit ${sql.lit(count)}`;
-    // Most polls find nothing, and so take no lock.
-    if ((await due.execute(this.#database.read)).rows.length === 0) return [];
-    const rows = await this.#writeDeliveries(url, (queries) =>
+    const findDue = (queries: Queries): Promise<Omit<Delivery, 'url'>[]> =>
       queries
+        .selectFrom('deliveries')
+        .select(['id', 'body', 'attempts', 'created_at as createdAt'])
+        .where('url_key', '=', keyOf(url))
+        .where('due_at', '<=', now)
+        .orderBy('due_at')
+        .limit(count)
+        .execute();
+    // Most polls find nothing, and so take no lock.
+    if ((await findDue(this.#database.read)).length === 0) return [];
+    return this.#writeDeliveries(url, async (queries) => {
+      const due = await findDue(queries);
+      const ids = due.map(({ id }) => id);
+      if (ids.length === 0) return [];
+      await queries
         .updateTable('deliveries')
         .set({ due_at: until, attempts: sql`attempts + 1` })
-        .where('url_key', '=', urlKey)
-        .where('id', 'in', sql<string>`(${due})`)
-        .returning(['id', 'body', 'attempts', 'created_at as createdAt'])
-        .execute(),
-    );
-    return rows.map((row) => ({ ...row, url }));
+        .where('url_key', '=', keyOf(url))
+        .where('id', 'in', ids)
+        .execute();
+      return due.map((row) => ({ ...row, url, attempts: row.attempts + 1 }));
+    });
   }
 
   async postpone({ url, id, attempts }: Delivery, dueAt: number): Promise<void> {
@@ -124,15 +135,15 @@ export class SqlEventStore implements EventStore {
       if (excess <= 0) return dropped;
       const oldest = await ofUrl.select('id').orderBy('created_at').limit(excess).execute();
       const ids = oldest.map(({ id }) => id);
-      if (ids.length > 0) dropped += await this.#delete(url, ids);
+      if (ids.length > 0) await this.#delete(url, ids);
+      dropped += ids.length;
     }
   }
 
-  async #delete(url: string, ids: readonly string[]): Promise<number> {
-    const deleted = await this.#writeDeliveries(url, (queries) =>
-      queries.deleteFrom('deliveries').where('url_key', '=', keyOf(url)).where('id', 'in', ids).returning('id').execute(),
+  async #delete(url: string, ids: readonly string[]): Promise<void> {
+    await this.#writeDeliveries(url, (queries) =>
+      queries.deleteFrom('deliveries').where('url_key', '=', keyOf(url)).where('id', 'in', ids).execute(),
     );
-    return deleted.length;
   }
 
   /** If a power cut undoes such a write, a delivery is only sent again. */
@@ -140,7 +151,7 @@ export class SqlEventStore implements EventStore {
     return (this.#database.writeUnsynced ?? this.#database.write)([`deliveries:${keyOf(url)}`], work);
   }
 
-  /** Leaves out the items of users whom another process has erased since this process last polled. */
+  /** Locks the items' users, and leaves out those whom another process has erased since this process last polled. */
   #writeUnlessErased<Item>(
     items: readonly Item[],
     accountOf: (item: Item) => Account | undefined,
