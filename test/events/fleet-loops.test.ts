@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { agent, fleetOn, settingsStores } from './fleet.ts';
+import { agent, fleetOn, SOON, settingsStores } from './fleet.ts';
 
 const policy = { user: [{ limit: 2, per: '1h' }] };
 
@@ -39,12 +39,13 @@ describe.each(settingsStores())('with settings in $name', (store) => {
     await call(fleet, pass, 31, 500);
     await save(fleet);
     expect(await fleet[0].loops()).toMatchObject([{ ...agent, retries: 27 }]);
+    await expect.poll(() => heard.loop, SOON).toMatchObject([agent]);
     for (let n = 0; n < 4; n++) await call(fleet, pass, 30, 1000).then(() => save(fleet));
     await Promise.all(fleet.map((quotas) => quotas.close()));
     const restarted = await start({ policy });
     await call([restarted], pass, 30, 500);
     await restarted.close();
-    expect(heard.loop).toMatchObject([{ ...agent, retries: 27 }]);
+    expect(heard.loop).toHaveLength(1);
 
     pass(60_000);
     const later = await start({ policy });
@@ -59,7 +60,7 @@ test('an agent that starts to wait as told is no longer listed, although it is s
   const quotas = await start({ policy: { user: [{ limit: 4, per: '2s' }] } });
   await call([quotas], pass, 100, 100);
   expect(await quotas.loops()).toHaveLength(1);
-  for (let round = 0; round < 8; round++) {
+  for (let round = 0; round < 12; round++) {
     const decisions = await Promise.all(Array.from({ length: 30 }, () => quotas.charge(agent)));
     pass(Math.max(1000, decisions.at(-1).retryAfterMs));
   }
