@@ -1,5 +1,7 @@
 import { erasureOf } from '../policy/erasure.ts';
 import { AccountCache } from './account-cache.ts';
+import { Adjustments } from './adjustments/adjustments.ts';
+import { MemoryAdjustmentStore } from './adjustments/memory.ts';
 import { CachedAccount } from './cached-account.ts';
 import { MemoryDemand } from './demand/memory.ts';
 import { MemoryEventStore } from './events/memory.ts';
@@ -25,6 +27,9 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
     isIdle: (cached) =>
       (!cached.hasGrants || cached.usedAt + idleMs <= now()) && !cached.chosen && !ownChoices.has(cached),
   });
+
+  const adjustmentStore = new MemoryAdjustmentStore(now);
+  const adjustments = new Adjustments(adjustmentStore, now);
 
   function create(account: Account): CachedAccount {
     const cached = new CachedAccount(account, now());
@@ -53,12 +58,14 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
     durable: false,
     demand,
     events,
+    adjustments,
     keepFor(windowMs) {
       idleMs = Math.max(idleMs, windowMs);
     },
     visit: (account) => cache.visit(open(account)),
     read,
-    async change(account, change) {
+    async change(account, change, entry) {
+      if (entry) adjustmentStore.log(entry);
       const cached = open(account);
       cached.apply(change, now());
       if (cached.tenant !== undefined)
@@ -74,6 +81,8 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
       for (const cached of [...cache.all()].filter(erasureOf(account))) cache.delete(cached);
       demand.erase(erasureOf(account));
       events.erase(erasureOf(account));
+      adjustmentStore.forget(account);
+      adjustments.inForce.erase(erasureOf(account));
     },
     watch: (listener) => cache.watch(listener),
     async close() {
@@ -85,5 +94,6 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
 }
 
 function subjectOf(change: Change): string {
-  return change.kind === 'default-share' ? change.kind : `${change.kind} ${change.agent}`;
+  if (change.kind === 'default-share') return change.kind;
+  return `${change.kind === 'return' ? 'revoke' : change.kind} ${change.agent}`;
 }

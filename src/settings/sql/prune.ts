@@ -24,6 +24,9 @@ export function keepPruned(database: Database, now: () => number): () => Promise
     () => pruneRows(database, 'events', 'event_key', 'expires_at', now()),
     () => pruneRows(database, 'retries', 'event_key, process', 'expires_at', now()),
     () => pruneRows(database, 'deliveries', 'url_key, id', 'created_at', now() - KEEP_DELIVERY_MS),
+    () => pruneRows(database, 'adjustments', 'adjustment_key', 'expires_at', now()),
+    () => pruneRows(database, 'top_up_receipts', 'adjustment_key', 'expires_at', now()),
+    () => pruneRows(database, 'audit', 'number', 'expires_at', now()),
     () => pruneGrants(database, now()),
   ];
   let stopped = false;

@@ -17,11 +17,11 @@ export const columnOf = (day: number): DayColumn => `day_${day % KEPT_DAYS}`;
 /** A part of the migration to format 3. */
 export function createDemandTables(p: string, dialect: 'sqlite' | 'postgres'): string[] {
   const days = Array.from({ length: KEPT_DAYS }, (_, day) => `${columnOf(day)} bigint not null default 0`);
-  // Both are for reading a limit's rows in the order of their keys.
-  const [collation, layout] = dialect === 'sqlite' ? ['', 'without rowid'] : ['collate "C"', ''];
+  // This keeps a limit's rows together in the file.
+  const layout = dialect === 'sqlite' ? 'without rowid' : '';
   return [
     `create table ${p}demand (
-      limit_key text not null, account_key text ${collation} not null, user_id text not null, tenant_id text,
+      limit_key text not null, account_key text not null, user_id text not null, tenant_id text,
       expires_at double precision not null, ${days.join(', ')},
       primary key (limit_key, account_key)) ${layout}`,
     `create index ${p}demand_expiry on ${p}demand (expires_at)`,
