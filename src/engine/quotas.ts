@@ -6,7 +6,6 @@ import { defaultCounters } from '../counters/memory/default-counters.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
 import { HOUR_MS, lengthOf } from '../model/period.ts';
 import {
-  type AgentCaller,
   accountOfCaller,
   type Caller,
   canonicalUser,
@@ -140,7 +139,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const { now = Date.now, settings = memorySettings({ now }) } = options;
   const counters: Counters = options.counters ?? defaultCounters(settings.checkpoints, now);
   const events = new EventEmitter<QuotaEvents>();
-  const notifier: Notifier = new Notifier({ emitter: events, counters, settings, now, policy: () => decider.policy });
+  const notifier: Notifier = new Notifier({ emitter: events, counters, settings, now, policies: () => decider });
   const erasures = new Erasures(counters, settings, (erasure) => notifier.erase(erasure));
   const renewer = new SlotRenewer(now);
   const peaks = new PeakWriter(settings, erasures);

@@ -46,6 +46,20 @@ test("a grant's share has its own thresholds, which start afresh when the share 
   expect(await fired()).toEqual(['grant 50', 'grant 100']);
 });
 
+test('a budget fires again once a top-up or an override has changed its size', async () => {
+  const { quotas, fired } = await setUp();
+  await quotas.charge(person, { cost: 100 });
+  await fired();
+  await quotas.topUp({ user: 'u1' }, { requests: 100 }, { id: 'payment-1' });
+  await quotas.charge(person, { cost: 59 });
+  expect(await fired()).toEqual([]);
+  await quotas.charge(person);
+  expect(await fired()).toEqual(['user 80']);
+  await quotas.override({ user: 'u1' }, { limits: [{ limit: 10, resets: 'weekly' }] });
+  await quotas.settle(await (await quotas.hold(person)).detach(1000), 10);
+  expect(await fired()).toEqual(['user 80', 'user 100']);
+});
+
 test('an estimate or a reservation fires nothing, and the true cost does', async () => {
   const { quotas, fired } = await setUp();
   const held = await quotas.hold(person, { cost: 90, upTo: { requests: 100 } });

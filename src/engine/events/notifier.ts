@@ -6,7 +6,6 @@ import { DAY_MS } from '../../model/period.ts';
 import { type AgentCaller, type Caller, canonicalUser } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import { parseOrThrow, section } from '../../policy/faults.ts';
-import type { Policy } from '../../policy/policy.ts';
 import { idSchema } from '../../policy/values.ts';
 import type { Settings } from '../../settings/settings.ts';
 import { nameOf } from '../grants.ts';
@@ -17,7 +16,8 @@ import { grantKey } from './loop-detector.ts';
 import { Loops } from './loops.ts';
 import { DEFAULT_THRESHOLDS } from './options.ts';
 import { Publisher } from './publisher.ts';
-import { isEnforcedBudget, Thresholds } from './thresholds.ts';
+import { budgetsOf, type Policies } from './saved-budgets.ts';
+import { Thresholds } from './thresholds.ts';
 import type { ActiveLoop, EventOptions, LoopFilter, NotifierEvents, WebhookAttempt } from './types.ts';
 
 /** An agent that is still waiting after so long is reported again. */
@@ -30,7 +30,7 @@ export interface NotifierParts {
   readonly counters: Counters;
   readonly settings: Settings;
   readonly now: () => number;
-  policy(): Policy;
+  policies(): Policies;
 }
 
 /** Turns calls into events for listeners and webhooks. No call ever waits for it. */
@@ -66,7 +66,7 @@ export class Notifier {
   /** In shadow mode no budget is enforced, so nobody is warned of one. */
   get watchesBudgets(): boolean {
     const isWanted = this.#webhooks.wants.threshold || this.#parts.emitter.listenerCount('threshold') > 0;
-    return isWanted && !this.#parts.policy().shadow;
+    return isWanted && !this.#parts.policies().policy.shadow;
   }
 
   /** A hold's estimate may yet be refunded, so its budgets are looked at only in `afterHold`. */
@@ -81,15 +81,8 @@ export class Notifier {
     else this.#thresholds.afterCall(call, verdict);
   }
 
-  /** A saved hold has only its limits' keys and sizes, so their names come from the policy. */
-  afterSavedHold({ lines }: Ledger): void {
-    for (const { table, owner, holder, limit: applied } of lines) {
-      if (!isEnforcedBudget(table, applied)) continue;
-      const { key, size, ceiling } = applied;
-      const alike = this.#parts.policy().limits.filter((limit) => limit.key === key);
-      const named = alike.find((limit) => limit.size === size) ?? alike[0];
-      if (named) this.#thresholds.check({ table, owner, holder, applied, limit: { ...named, size, ceiling } });
-    }
+  afterSavedHold(ledger: Ledger): void {
+    for (const budget of budgetsOf(ledger, this.#parts.policies())) this.#thresholds.check(budget);
   }
 
   onRefusal(caller: Caller, refusal: Refused): void {
