@@ -213,7 +213,7 @@ describe('in one process', () => {
 
   test.each([
     [{ size: 1.5 }, 'demand.size: must be a whole number'],
-    [{ from: 'Monday' }, 'demand.from: must be a time'],
+    [{ from: 'Monday' }, 'demand.from: must be a Date'],
     [{ from: START, to: START - 1 }, 'demand.from: must be earlier than to'],
     [{ tennant: 'acme' }, 'did you mean tenant?'],
     [{ plan: 'gold' }, 'no plan "gold"'],

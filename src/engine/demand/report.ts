@@ -5,17 +5,17 @@ import { DAY_MS } from '../../model/period.ts';
 import { parseOrThrow, section } from '../../policy/faults.ts';
 import { type Plan, type Policy, planOf } from '../../policy/policy.ts';
 import { type DemandStore, KEPT_DAYS } from '../../settings/demand/store.ts';
+import { time } from '../reports/reports.ts';
 import { Distribution } from './distribution.ts';
 import type { Demand, DemandQuery, LimitDemand } from './types.ts';
 
 const DEFAULT_DAYS = 7;
 
-const time = z.number({ error: 'must be a time in Unix milliseconds' }).optional();
 const text = z.string({ error: 'must be text' }).optional();
 const SIZE_RULE = { error: `must be a whole number from 1 to ${MAX_UNITS}` };
 const querySchema = section({
-  from: time,
-  to: time,
+  from: time.optional(),
+  to: time.optional(),
   tenant: text,
   plan: text.nullable(),
   name: text,

@@ -1,10 +1,11 @@
 import type { Period } from '../../model/limit.ts';
+import type { Time } from '../reports/types.ts';
 
 export interface DemandQuery {
-  /** Unix milliseconds, widened to whole days in UTC. Default: seven days before `to`. The last 35 days are kept. */
-  readonly from?: number | undefined;
+  /** The range is widened to whole days in UTC. Default: seven days before `to`. The last 35 days are kept. */
+  readonly from?: Time | undefined;
   /** The first instant that is left out. Default: the end of today. */
-  readonly to?: number | undefined;
+  readonly to?: Time | undefined;
   /** Only this tenant's users. */
   readonly tenant?: string | undefined;
   /** Only this plan's limits, or with null the policy's own. Default: all. */

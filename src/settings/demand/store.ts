@@ -1,11 +1,11 @@
-import type { Account } from '../store.ts';
+import type { User } from '../../policy/caller.ts';
 
 /** Five weeks, so that a monthly budget's last day is still there when its month is over. */
 export const KEPT_DAYS = 35;
 
 /** The smallest size of one limit that had room for a user's calls on one day. */
 export interface Peak {
-  readonly account: Account;
+  readonly account: User;
   /** As `demandKeyOf` spells it. */
   readonly key: string;
   /** Days since 1970, in UTC. */

@@ -1,5 +1,4 @@
 import { KEPT_DAYS } from '../../demand/store.ts';
-import type { AccountColumns } from '../tables.ts';
 
 export type DayColumn = `day_${number}`;
 
@@ -8,7 +7,14 @@ export type DayColumn = `day_${number}`;
  * that is kept, so that a month of 100,000 users is read from 100,000 rows and not three million. See store.ts.
  */
 export interface DemandTables {
-  demand: AccountColumns & { limit_key: string; expires_at: number } & Record<DayColumn, number>;
+  demand: {
+    limit_key: string;
+    account_key: string;
+    user_id: string;
+    tenant_id: string | null;
+    expires_at: number;
+    [day: DayColumn]: number;
+  };
 }
 
 /** The columns are used in turn, so a day takes over the column of the day five weeks before. */
