@@ -18,14 +18,12 @@ import type { Settings } from '../settings/settings.ts';
 import { AdjustedPolicy } from './adjustments/adjusted-policy.ts';
 import { Calls, type Request, type ResolvedCaller } from './calls.ts';
 import { decisionOf, inShadow, refusal, refusalByBlock, UNLIMITED } from './decision.ts';
-import { blockReasonOf, refusalWithoutGrant, shareOf } from './grants.ts';
+import { blockReasonOf, nameOf, refusalWithoutGrant, shareOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
 import { countCall, tallyFor } from './reports/counting.ts';
 import { HeldUse } from './reports/held-use.ts';
 import { checkUpTo } from './reserving.ts';
 import { UnservedCallers } from './unserved.ts';
-
-const MAX_NAME_LENGTH = 200;
 
 /** What outlasts a change of policy. */
 export interface Parts extends Omit<HoldContext, 'units' | 'unserved'> {
@@ -194,6 +192,8 @@ export class Decider {
   ): Decision {
     if (this.policy.service.length > 0) this.parts.tenantShares.observe(call, verdict);
     const decision = decisionOf(verdict);
+    const { notifier } = this.parts;
+    if (notifier.watchesBudgets) notifier.onVerdict(call, verdict, decision.allowed, request.isHold);
     if (
       this.hasShadow &&
       (decision.allowed || this.policy.shadow) &&
@@ -216,15 +216,11 @@ export class Decider {
     verdict?: StoreVerdict,
   ): Decision {
     const decision = this.policy.shadow ? inShadow(judged) : judged;
+    if (!decision.allowed) this.parts.notifier.onRefusal(caller, decision);
     const tally = tallyFor(this.parts.settings.use, this.policy, caller, grant, verdict?.at ?? this.parts.now());
     countCall(tally, decision, request);
     if (!request.isHold || !decision.allowed) return decision;
     const use = new HeldUse(tally, request.isPaid ? 0 : request.cost);
     return new Hold(decision, caller, request.cost, this.holdContext, use, charged, verdict);
   }
-}
-
-/** A name is the agent's own word, so a bad one is trimmed or ignored, and never fails its call. */
-function nameOf({ agentName }: AgentCaller): string | undefined {
-  return typeof agentName === 'string' ? agentName.slice(0, MAX_NAME_LENGTH).toWellFormed() || undefined : undefined;
 }

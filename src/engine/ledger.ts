@@ -54,7 +54,7 @@ export type Written = Promise<unknown> | undefined;
 export class Ledger {
   readonly user: string;
   private readonly holder: Holder;
-  private lines: readonly Line[];
+  lines: readonly Line[];
   private readonly use: HeldUse;
   isUserErased = false;
 

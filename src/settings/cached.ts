@@ -8,6 +8,7 @@ import type { NewEntry } from './adjustments/store.ts';
 import { CachedAccount } from './cached-account.ts';
 import { READ_MS, unavailable, WRITE_MS, within } from './deadline.ts';
 import type { DemandStore } from './demand/store.ts';
+import type { EventStore } from './events/store.ts';
 import { GrantWriter } from './grant-writer.ts';
 import { Poller } from './poller.ts';
 import { BufferedUse } from './reports/buffered.ts';
@@ -29,6 +30,7 @@ export class CachedSettings implements Settings {
     record: (peaks) => this.#whileUp('saved', () => this.#store.demand.record(peaks)),
     highest: (query) => this.#whileUp('read', () => this.#store.demand.highest(query)),
   };
+  readonly events: EventStore;
   readonly adjustments: SharedAdjustments;
   readonly use: BufferedUse;
   readonly #store: SettingsStore;
@@ -54,6 +56,7 @@ export class CachedSettings implements Settings {
 
   constructor(store: SettingsStore, { now = Date.now, onHealth }: CachedSettingsOptions = {}) {
     this.#store = store;
+    this.events = store.events;
     this.adjustments = store.adjustments;
     this.#now = now;
     this.#onHealth = onHealth;

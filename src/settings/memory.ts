@@ -4,6 +4,7 @@ import { Adjustments } from './adjustments/adjustments.ts';
 import { MemoryAdjustmentStore } from './adjustments/memory.ts';
 import { CachedAccount } from './cached-account.ts';
 import { MemoryDemand } from './demand/memory.ts';
+import { MemoryEventStore } from './events/memory.ts';
 import { RETENTION_MS } from './new-grants.ts';
 import { MemoryUse } from './reports/memory.ts';
 import { type RetentionOptions, reportDaysOf } from './reports/store.ts';
@@ -24,6 +25,7 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
   const ownChoices = new WeakMap<CachedAccount, Set<string>>();
   let hasTenants = false;
   const demand = new MemoryDemand(now);
+  const events = new MemoryEventStore(now);
   const cache = new AccountCache({
     now,
     isIdle: (cached) =>
@@ -59,6 +61,7 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
   return {
     durable: false,
     demand,
+    events,
     use,
     adjustments,
     keepFor(windowMs) {
@@ -78,6 +81,7 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
     async forget(account) {
       for (const cached of [...cache.all()].filter(erasureOf(account))) cache.delete(cached);
       demand.erase(erasureOf(account));
+      events.erase(erasureOf(account));
       use.erase(erasureOf(account));
       adjustmentStore.forget(account);
       adjustments.inForce.erase(erasureOf(account));
@@ -86,6 +90,7 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
     async close() {
       cache.clear();
       demand.clear();
+      events.clear();
     },
   };
 }

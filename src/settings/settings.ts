@@ -4,6 +4,7 @@ import type { Adjustments } from './adjustments/adjustments.ts';
 import type { NewEntry } from './adjustments/store.ts';
 import type { CachedAccount } from './cached-account.ts';
 import type { DemandStore } from './demand/store.ts';
+import type { EventStore } from './events/store.ts';
 import type { UseStore } from './reports/store.ts';
 import type { Account, Change } from './store.ts';
 
@@ -19,6 +20,7 @@ export interface Settings {
   /** Where counters can be saved, if the settings are in SQL. */
   readonly checkpoints?: Checkpoints;
   readonly demand: DemandStore;
+  readonly events: EventStore;
   /** Gives the policy's longest window. An idle account must be kept at least that long, since its use still counts. */
   keepFor?(windowMs: number): void;
   /**

@@ -1,5 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
+import { KEEP_DELIVERY_MS } from '../events/store.ts';
 import { RETENTION_MS } from '../new-grants.ts';
 import { lockOf } from './accounts.ts';
 import { append } from './change-log.ts';
@@ -19,6 +20,9 @@ export function keepPruned(database: Database, now: () => number, reportDays: nu
     () => pruneRows(database, 'checkpoints', 'owner_key', 'expires_at', now()),
     () => pruneRows(database, 'changes', 'number', 'expires_at', now()),
     () => pruneRows(database, 'demand', 'limit_key, account_key', 'expires_at', now()),
+    () => pruneRows(database, 'events', 'event_key', 'expires_at', now()),
+    () => pruneRows(database, 'retries', 'event_key, process', 'expires_at', now()),
+    () => pruneRows(database, 'deliveries', 'url_key, id', 'created_at', now() - KEEP_DELIVERY_MS),
     () => pruneUse(database, now(), reportDays),
     () => pruneRows(database, 'adjustments', 'adjustment_key', 'expires_at', now()),
     () => pruneRows(database, 'top_up_receipts', 'adjustment_key', 'expires_at', now()),
@@ -52,7 +56,7 @@ async function pruneRows(
   database: Database,
   table: keyof Tables,
   key: string,
-  time: 'expires_at' | 'hour',
+  time: 'expires_at' | 'created_at' | 'hour',
   until: number,
 ): Promise<boolean> {
   const expired = sql<boolean>`${sql.ref(time)} <= ${until}`;

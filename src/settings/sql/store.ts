@@ -9,6 +9,8 @@ import { adjustmentsIn, forgetAdjustments } from './adjustments/store.ts';
 import { append, appendAdjusted, ChangeLog } from './change-log.ts';
 import type { Database } from './database.ts';
 import { DEMAND_LOCK, demandIn } from './demand/store.ts';
+import { EVENT_TABLES } from './events/schema.ts';
+import { SqlEventStore } from './events/store.ts';
 import { createLoader } from './loader.ts';
 import { keepPruned } from './prune.ts';
 import { record } from './record.ts';
@@ -30,6 +32,7 @@ export async function openStore(
   const stopPruning = keepPruned(database, now, reportDays);
   return {
     demand: demandIn(database, log),
+    events: new SqlEventStore(database, log),
     adjustments,
     load: createLoader(database.read),
     loadGrants: async (account, agents) =>
@@ -104,7 +107,7 @@ async function forget(queries: Queries, log: ChangeLog, account: Account, now: n
     account.tenant === undefined
       ? sql<boolean>`user_id = ${escaped(account.user)}`
       : sql<boolean>`account_key = ${accountKey(account)}`;
-  for (const table of ['defaults', 'grants', 'demand'] as const)
+  for (const table of ['defaults', 'grants', 'demand', ...EVENT_TABLES] as const)
     await queries.deleteFrom(table).where(ofErased).execute();
   await appendAdjusted(queries, await forgetAdjustments(queries, account), now);
   await log.erase(queries, account, ofErased, now);
