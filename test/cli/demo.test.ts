@@ -30,11 +30,14 @@ test('only the looping agent is refused, and the printed curl lines show what th
   );
 });
 
-test('the printed page signs in by itself, a pause there stops the looping agent, and no file is left', async () => {
+test('the printed pages open by themselves, a pause stops the looping agent, and no file is left', async () => {
   const cwd = scratchFolder();
   const demo = startCli(['demo'], { cwd });
   const [page] = await demo.printed(/http\S+\/_quota\/account/);
   await demo.printed(/polite agent: [1-9]/);
+  const [consoleUrl] = await demo.printed(/http:\/\/127\.0\.0\.1:\d+\/console/);
+  const overview = await (await fetch(consoleUrl)).text();
+  for (const text of ['made up', 'brightwater', 'orbit', 'lumen', 'grace']) expect(overview).toContain(text);
   const ada = visitor();
   await ada.visit(await ada.signIn(page, 'ada', `${page}/callback`));
   expect(await (await ada.visit(page)).text()).toMatch(/(?=.*Looping agent)(?=.*Polite agent)/s);

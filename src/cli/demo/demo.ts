@@ -3,7 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { pino } from 'pino';
 import { ACCOUNT_PATH, CALLBACK_PATH } from '../../gateway/account/config.ts';
 import { configSchema } from '../../gateway/config.ts';
-import { startGateway } from '../../gateway/gateway.ts';
+import { CONSOLE_PATH } from '../../gateway/endpoints.ts';
+import { type Gateway, startGateway } from '../../gateway/gateway.ts';
 import { stopSignal } from '../signals.ts';
 import { startApi } from './api.ts';
 import { createCallers, keepCalling, LOOPING_CLIENT, PERSON_CLIENT, POLITE_CLIENT } from './callers.ts';
@@ -23,6 +24,7 @@ export async function demo({ seconds }: { readonly seconds?: number }): Promise<
   const config = configSchema.parse({
     listen: new URL(publicUrl).host,
     publicUrl,
+    admin: { listen: '127.0.0.1:0' },
     upstream: api.url,
     auth: { issuer: issuer.url, audience: AUDIENCE, jwks: `${issuer.url}/jwks.json`, firstParty: [PERSON_CLIENT] },
     settings: 'memory',
@@ -33,9 +35,9 @@ export async function demo({ seconds }: { readonly seconds?: number }): Promise<
     policy: POLICY,
     routes: [{ match: 'POST /export', cost: EXPORT_COST }],
   });
-  const gateway = await startGateway(config, { logger: pino({ level: 'error' }, process.stderr) });
+  const gateway = await startGateway(config, { logger: pino({ level: 'error' }, process.stderr), demo: true });
   await addMadeUpHistory(gateway.quotas, Date.now());
-  console.log(introduction(gateway.url, issuer.url));
+  console.log(introduction(gateway, issuer.url));
 
   const callers = createCallers();
   const ending = new AbortController();
@@ -55,7 +57,7 @@ export async function demo({ seconds }: { readonly seconds?: number }): Promise<
   issuer.close();
 }
 
-function introduction(gatewayUrl: string, issuerUrl: string): string {
+function introduction({ url: gatewayUrl, adminUrl }: Gateway, issuerUrl: string): string {
   const as = (client: string): string => `-H "Authorization: Bearer $(curl -s ${issuerUrl}/token/${client})"`;
   return `The user ${USER} may make ${CALLS_A_MINUTE} calls a minute. One agent may use half of them, and a fifth
 is kept for the person. One of ${USER}'s two agents is stuck in a loop.
@@ -63,6 +65,10 @@ is kept for the person. One of ${USER}'s two agents is stuck in a loop.
 See it as ${USER} does, and lower that agent's share or pause it:
 
   ${gatewayUrl}${ACCOUNT_PATH}
+
+See it as your staff do, beside other users whose week of history is made up:
+
+  ${adminUrl}${CONSOLE_PATH}
 
 Or try these in another terminal:
 
