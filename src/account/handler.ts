@@ -1,8 +1,10 @@
 import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
+import { isCrossSite } from '../pages/cross-site.ts';
+import { FORM_TYPE, MAX_BODY_BYTES, mediaTypeOf } from '../pages/forms.ts';
+import { pathOf } from '../pages/page.ts';
 import type { Caller, User } from '../policy/caller.ts';
 import { applyChange, CONTROLS, changeOfForm, parseChange } from './changes.ts';
-import { isCrossSite } from './cross-site.ts';
 import { Failure } from './failure.ts';
 import { keyOf, listingOf, queryOf } from './listing.ts';
 import { type AccountPage, type AccountPageOptions, checkOptions } from './options.ts';
@@ -12,7 +14,6 @@ import { failurePage, overviewPage } from './view/page.ts';
 import type { Outcome } from './view/parts.ts';
 import { Words } from './words.ts';
 
-const MAX_BODY_BYTES = 8192;
 const API_PATH = new RegExp(`/api/(usage|${CONTROLS.join('|')})$`);
 
 /** `endpoint` names the API endpoint requested, and is undefined for the page itself. */
@@ -58,7 +59,7 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     const isRead = request.method === 'GET' || request.method === 'HEAD';
     const visitor = await options.user(request);
     if (visitor && !isPerson(visitor)) throw new Failure('agent-refused');
-    const path = new URL(request.url).pathname.replace(/\/$/, '');
+    const path = pathOf(request);
     const own = endpoint ? `${basePath}/api/${endpoint}` : basePath;
     if (basePath !== undefined && path !== own) throw new Failure('not-found');
     if (!visitor) {
@@ -78,8 +79,8 @@ export function accountPage(input: AccountPageOptions): AccountPage {
 
   const bounded = bodyLimit({ maxSize: MAX_BODY_BYTES, onError: () => Promise.reject(new Failure('too-large')) });
   app.post('*', bounded, async ({ req, env: { request, endpoint }, var: { user } }) => {
-    const type = endpoint ? 'application/json' : 'application/x-www-form-urlencoded';
-    if (req.header('content-type')?.split(';')[0]?.trim().toLowerCase() !== type) {
+    const type = endpoint ? 'application/json' : FORM_TYPE;
+    if (mediaTypeOf(request) !== type) {
       throw new Failure('wrong-type', `Content-Type must be ${type}`);
     }
     if (!endpoint) return submit(request, user, new URLSearchParams(await req.text()));
@@ -99,7 +100,7 @@ export function accountPage(input: AccountPageOptions): AccountPage {
   });
 
   return async (request) => {
-    const path = new URL(request.url).pathname.replace(/\/$/, '');
+    const path = pathOf(request);
     return app.fetch(request, { request, endpoint: path === basePath ? undefined : API_PATH.exec(path)?.[1] });
   };
 }

@@ -1,15 +1,15 @@
 import { z } from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import type { Quotas } from '../engine/quotas.ts';
+import { PLACEHOLDER } from '../pages/formats.ts';
+import { type Awaitable, addressOptions, type Page } from '../pages/page.ts';
 import type { Caller, Grant, User } from '../policy/caller.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
 import { idSchema } from '../policy/values.ts';
-import { PLACEHOLDER, TEXTS, type TextName } from './texts.ts';
+import { TEXTS, type TextName } from './texts.ts';
 
-type Awaitable<T> = T | Promise<T>;
-
-export type AccountPage = (request: Request) => Promise<Response>;
+export type AccountPage = Page;
 
 export interface AccountPageOptions extends PageInput {
   readonly quotas: Quotas;
@@ -72,22 +72,11 @@ export const pageSchema = section({
 export type PageInput = z.input<typeof pageSchema>;
 export type Brand = NonNullable<PageInput['brand']>;
 
-const PATH_RULE = 'must be a path that starts with a slash, such as /settings/agents';
-const ORIGIN_RULE = 'must be an http or https address, such as https://app.example.com';
-
 const optionsSchema = section({
   ...pageSchema.shape,
   quotas: quotasSchema<Quotas>(),
   user: functionSchema(),
-  basePath: z
-    .string({ error: PATH_RULE })
-    .regex(/^\/(?!\/)[^?#]*$/, PATH_RULE)
-    .transform((path) => new URL(path, 'http://page').pathname.replace(/\/$/, ''))
-    .optional(),
-  origin: z
-    .url({ protocol: /^https?$/, error: ORIGIN_RULE })
-    .transform((url) => new URL(url).origin)
-    .optional(),
+  ...addressOptions,
   signIn: functionSchema().optional(),
   signOutUrl: textSchema.optional(),
   describeAgent: functionSchema().optional(),

@@ -1,3 +1,5 @@
+import { COMMON_TEXTS } from '../pages/formats.ts';
+
 /** Every word on the page. A replacement may use the `{placeholders}` of the text that it replaces. */
 export const TEXTS = {
   title: 'Agents',
@@ -14,13 +16,7 @@ export const TEXTS = {
   free: 'Free',
   reserve: 'Kept for you',
   reserveHelp: 'Whatever your agents do, you keep {amount} for your own use.',
-  call: 'call',
-  calls: 'calls',
-  rolling: '{amount} per {period}',
-  daily: '{amount} per day',
-  weekly: '{amount} per week',
-  monthly: '{amount} per month',
-  concurrent: '{amount} at once',
+  ...COMMON_TEXTS,
   resetsDaily: 'Resets at midnight, {zone}.',
   resetsWeekly: 'Resets on Monday, {zone}.',
   resetsMonthly: 'Resets on the first of the month, {zone}.',
@@ -44,7 +40,6 @@ export const TEXTS = {
   selfReported: 'Self-reported name',
   unnamed: 'Unnamed agent',
   lastSeen: 'Last seen {when}',
-  justNow: 'just now',
   neverSeen: 'Not seen lately',
   paused: 'Paused',
   pausedHelp: 'Its calls are refused until you resume it.',
@@ -116,5 +111,3 @@ export const TEXTS = {
 
 export type TextName = keyof typeof TEXTS;
 export type Texts = Record<TextName, string>;
-
-export const PLACEHOLDER = /\{(\w+)\}/g;

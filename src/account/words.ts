@@ -1,51 +1,15 @@
 import type { LimitUsage } from '../engine/usage.ts';
-import { MONEY_UNIT } from '../policy/money.ts';
-import { MONEY_FORMATS } from './dollars.ts';
+import { Formats } from '../pages/formats.ts';
 import type { Agent } from './overview.ts';
-import { PLACEHOLDER, TEXTS, type TextName, type Texts } from './texts.ts';
-
-const TIME_UNITS = [
-  ['day', 86_400_000],
-  ['hour', 3_600_000],
-  ['minute', 60_000],
-  ['second', 1000],
-] as const;
+import { TEXTS, type TextName, type Texts } from './texts.ts';
 
 const RESET_TEXTS = { daily: 'resetsDaily', weekly: 'resetsWeekly', monthly: 'resetsMonthly' } as const;
 
-/** Texts, figures and times in the page's language. All of it is plain text, to be escaped where it is shown. */
-export class Words {
-  readonly locale: string;
-  readonly #texts: Partial<Record<TextName, string | undefined>>;
-  readonly #numbers: Intl.NumberFormat;
-  readonly #dollars: Intl.NumberFormat;
-  readonly #smallDollars: Intl.NumberFormat;
-  readonly #times: Intl.RelativeTimeFormat;
-
-  constructor(locale: string, texts: { [Name in keyof Texts]?: string | undefined }) {
-    this.locale = locale;
-    this.#texts = texts;
-    this.#numbers = new Intl.NumberFormat(locale);
-    this.#dollars = new Intl.NumberFormat(locale, MONEY_FORMATS.usual);
-    this.#smallDollars = new Intl.NumberFormat(locale, MONEY_FORMATS.small);
-    this.#times = new Intl.RelativeTimeFormat(locale);
-  }
-
-  say(name: TextName, values: Record<string, string | number> = {}): string {
-    return (this.#texts[name] ?? TEXTS[name]).replace(PLACEHOLDER, (placeholder, key: string) => {
-      const value = values[key] ?? placeholder;
-      return typeof value === 'number' ? this.number(value) : value;
-    });
-  }
-
-  number(value: number): string {
-    return this.#numbers.format(value);
-  }
-
-  /** So many of a limit's units, with no word after them: "1,500", or "$1.50" for money. */
-  figure({ unit }: LimitUsage, units: number): string {
-    if (unit !== MONEY_UNIT) return this.number(units);
-    return (units < MONEY_FORMATS.smallBelow ? this.#smallDollars : this.#dollars).format(units / 1e6);
+/** The account page's texts, with the application's replacements. */
+export class Words extends Formats<TextName> {
+  constructor(locale: string, replacements: { [Name in keyof Texts]?: string | undefined }) {
+    const given = Object.entries(replacements).filter(([, text]) => text !== undefined);
+    super(locale, { ...TEXTS, ...Object.fromEntries(given) });
   }
 
   /**
@@ -54,15 +18,6 @@ export class Words {
   name({ displayName, nameSource }: Agent): string {
     const name = displayName || this.say('unnamed');
     return nameSource === 'agent' || nameSource === 'id' ? this.say('quoted', { name }) : name;
-  }
-
-  /** Such as "50 calls per minute". `figure` stands in for the number. */
-  amount(limit: LimitUsage, units: number, figure: string = this.figure(limit, units)): string {
-    const { unit, period } = limit;
-    const noun = unit === 'requests' ? this.say(units === 1 ? 'call' : 'calls') : unit.replaceAll('_', ' ');
-    const amount = unit === MONEY_UNIT ? figure : `${figure} ${noun}`;
-    if (period.kind === 'rolling') return this.say('rolling', { amount, period: this.#window(period.perMs) });
-    return this.say(period.kind === 'calendar' ? period.resets : 'concurrent', { amount });
   }
 
   /** When a budget starts afresh. A rate never does. */
@@ -87,16 +42,6 @@ export class Words {
   }
 
   lastSeen(at: number | undefined, now: number): string {
-    if (at === undefined) return this.say('neverSeen');
-    const [unit, unitMs] = TIME_UNITS.find(([, size]) => now - at >= size) ?? ['second', 1000];
-    const when = unit === 'second' ? this.say('justNow') : this.#times.format(-Math.floor((now - at) / unitMs), unit);
-    return this.say('lastSeen', { when });
-  }
-
-  #window(perMs: number): string {
-    const [unit, unitMs] = TIME_UNITS.find(([, size]) => perMs % size === 0) ?? ['second', 1000];
-    const format = new Intl.NumberFormat(this.locale, { style: 'unit', unit, unitDisplay: 'long' });
-    const alone = perMs === unitMs && format.formatToParts(1).find(({ type }) => type === 'unit')?.value;
-    return alone || format.format(perMs / unitMs);
+    return at === undefined ? this.say('neverSeen') : this.say('lastSeen', { when: this.ago(at, now) });
   }
 }

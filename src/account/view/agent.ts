@@ -1,11 +1,12 @@
 import { html } from 'hono/html';
 import { MAX_NICKNAME_LENGTH } from '../../engine/controls.ts';
 import type { LimitUsage } from '../../engine/usage.ts';
+import { type Html, percent } from '../../pages/html.ts';
 import type { Control } from '../changes.ts';
 import { isWaiting, keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { chart } from './chart.ts';
-import { faultOf, form, type Html, message, percent, type View } from './parts.ts';
+import { faultOf, form, message, type View } from './parts.ts';
 import { offeredShare, shareForm } from './share.ts';
 
 const SEAL = html`<svg viewBox="0 0 16 16" aria-hidden="true"><circle cx="8" cy="8" r="7"/><path d="m5 8.2 2 2 4-4.2"/></svg>`;

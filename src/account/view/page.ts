@@ -1,4 +1,5 @@
 import { html } from 'hono/html';
+import type { Html } from '../../pages/html.ts';
 import { MAX_ID_LENGTH } from '../../policy/values.ts';
 import { mayApproveById } from '../changes.ts';
 import type { Failure } from '../failure.ts';
@@ -6,7 +7,7 @@ import { isWaiting, keyOf, queryOf } from '../listing.ts';
 import type { Words } from '../words.ts';
 import { agentCard } from './agent.ts';
 import { colorsOf } from './colors.ts';
-import { form, type Html, message, type View } from './parts.ts';
+import { form, message, type View } from './parts.ts';
 import { HATCHING, quotaCard } from './quota.ts';
 import { offeredShare, shareForm } from './share.ts';
 

@@ -1,11 +1,10 @@
 import { html } from 'hono/html';
+import type { Html } from '../../pages/html.ts';
 import type { Control } from '../changes.ts';
 import type { Failure } from '../failure.ts';
 import { type Listing, queryOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
 import type { Words } from '../words.ts';
-
-export type Html = ReturnType<typeof html>;
 
 /** The outcome of the user's last change. */
 export interface Outcome {
@@ -23,10 +22,6 @@ export interface View {
   readonly listing: Listing;
   readonly hues: ReadonlyMap<Agent, string>;
   readonly outcome: Outcome | undefined;
-}
-
-export function percent(part: number, whole: number): string {
-  return `${whole > 0 ? Math.min(100, (100 * part) / whole).toFixed(2) : 0}%`;
 }
 
 /** `anchor` is the element to which a browser without the script scrolls after submitting the form. */

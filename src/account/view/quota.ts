@@ -1,7 +1,8 @@
 import { html } from 'hono/html';
 import type { LimitUsage } from '../../engine/usage.ts';
+import { type Html, percent } from '../../pages/html.ts';
 import { largestOf } from './colors.ts';
-import { type Html, percent, type View } from './parts.ts';
+import type { View } from './parts.ts';
 
 interface Segment {
   readonly label: string;

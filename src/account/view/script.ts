@@ -1,4 +1,4 @@
-import { MONEY_FORMATS } from '../dollars.ts';
+import { MONEY_FORMATS } from '../../pages/dollars.ts';
 
 /**
  * Runs in the browser. The server renders everything; this fetches it again and changes only what differs, so that

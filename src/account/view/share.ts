@@ -1,11 +1,12 @@
 import { html } from 'hono/html';
 import type { LimitUsage } from '../../engine/usage.ts';
 import { allowanceOf } from '../../model/limit.ts';
+import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import type { Percent } from '../../policy/values.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
-import { faultOf, form, type Html, message, type View } from './parts.ts';
+import { faultOf, form, message, type View } from './parts.ts';
 
 /** The share that an approve button offers: the first of the user's default, the plan's and 25% that is not 0%. */
 export function offeredShare({ defaultShare, planShare }: Overview): Percent {

@@ -1,54 +1,10 @@
-import type { Brand } from '../options.ts';
+import { baseStyle, type Theme } from '../../pages/style.ts';
 
-const LIGHT = { accent: '#4f46e5', background: '#f7f7f8', surface: '#ffffff', text: '#18181b' };
-const DARK = { accent: '#a5a8ff', background: '#0e0e11', surface: '#18181c', text: '#f1f1f3' };
-
-export function styleSheet({ light, dark }: Brand): string {
-  return `:root { color-scheme: light dark; ${variables(LIGHT, light)}
-  --danger: #b91c1c; --alarm: #e5484d; --warning: #8a4b00; --good: #11693a; }
-@media (prefers-color-scheme: dark) { :root { ${variables(DARK, dark)}
-  --danger: #ff9c9c; --alarm: #f2555a; --warning: #f5c26b; --good: #74dba3; } }${RULES}`;
-}
-
-function variables(defaults: typeof LIGHT, chosen: Brand['light']): string {
-  const colors = Object.entries(defaults).map(([name, color]) => `--${name}: ${chosen?.[name as 'text'] ?? color};`);
-  return `${colors.join(' ')} --on-accent: ${inkOn(chosen?.accent ?? defaults.accent)};`;
-}
-
-/** Black or white, whichever has the higher WCAG contrast on the colour. */
-function inkOn(color: string): string {
-  const luminance = [0.2126, 0.7152, 0.0722].reduce((sum, weight, index) => {
-    const channel = Number.parseInt(color.slice(1 + 2 * index, 3 + 2 * index), 16) / 255;
-    return sum + weight * (channel <= 0.04045 ? channel / 12.92 : ((channel + 0.055) / 1.055) ** 2.4);
-  }, 0);
-  return luminance > 0.179 ? '#000' : '#fff';
+export function styleSheet(theme: Theme): string {
+  return baseStyle(theme) + RULES;
 }
 
 const RULES = `
-:root {
-  --muted: color-mix(in srgb, var(--text) 68%, var(--surface));
-  --edge: color-mix(in srgb, var(--text) 24%, var(--surface));
-  --line: color-mix(in srgb, var(--text) 10%, var(--surface));
-  --wash: color-mix(in srgb, var(--text) 4%, var(--surface));
-}
-.hue0 { --hue: #6e6ade; } .hue1 { --hue: #12a594; } .hue2 { --hue: #e59a1a; } .hue3 { --hue: #2f95e8; }
-.hue4 { --hue: #c65cc4; } .hue5 { --hue: #7aa826; } .hue6 { --hue: #b0805a; }
-.person { --hue: var(--text); } .others { --hue: #94949e; } .free { --hue: var(--line); } .refused { --hue: var(--alarm); }
-
-* { box-sizing: border-box; margin: 0; }
-body { background: var(--background); color: var(--text); font: 0.875rem/1.5 Inter, system-ui, sans-serif; }
-ul { list-style: none; padding: 0; }
-a { color: inherit; text-underline-offset: 3px; }
-b { font-weight: 600; font-variant-numeric: tabular-nums; }
-h1 { font-size: 1.75rem; font-weight: 650; letter-spacing: -0.025em; line-height: 1.3; }
-h2, h3 { font-size: 1rem; font-weight: 600; letter-spacing: -0.01em; }
-code { font: 0.8125rem ui-monospace, monospace; overflow-wrap: anywhere; }
-svg { display: block; }
-rect, path { fill: var(--hue); }
-:focus-visible { outline: 2px solid var(--accent); outline-offset: 2px; }
-[id] { scroll-margin: 1rem; }
-.unseen { position: absolute; width: 1px; height: 1px; overflow: hidden; clip-path: inset(50%); }
-
 header { background: var(--surface); border-bottom: 1px solid var(--line); }
 header > div, main { max-width: 60rem; margin: auto; padding: 0 1.5rem; }
 header > div { display: flex; align-items: center; justify-content: space-between; min-height: 3.5rem; }
@@ -58,18 +14,7 @@ main { padding-block: 2.25rem 4rem; }
 .title p, .about p, .empty p, p.empty, .figure, .use, .toolbar h2 span, nav p { color: var(--muted); }
 .figure b, .use b { color: var(--text); }
 
-button, input { font: inherit; color: inherit; }
-button, input:not([type=range]) {
-  min-height: 2.25rem; padding: 0 0.875rem; background: var(--surface); border: 1px solid var(--edge); border-radius: 0.5rem;
-}
-input { min-width: 0; }
-input::placeholder { color: var(--muted); }
-input[aria-invalid=true][name] { border-color: var(--alarm); box-shadow: 0 0 0 1px var(--alarm); }
-button { font-weight: 500; cursor: pointer; flex: none; max-width: 100%; }
-button:hover { background: var(--wash); }
 button.approve, button.resume { background: var(--accent); border-color: var(--accent); color: var(--on-accent); }
-button.quiet { min-height: 1.75rem; padding: 0; border: 0; background: none; color: var(--muted); font-size: 0.8125rem; }
-button.quiet:hover, summary:hover { color: var(--text); }
 #live::before { content: ''; display: inline-block; width: 0.5rem; height: 0.5rem; margin-right: 0.5rem; border: 1px solid; border-radius: 50%; }
 #live[aria-pressed=true]::before { background: #30a46c; border-color: #30a46c; }
 body:not(.scripted) :is(#live, [type=range]) { display: none; }
@@ -79,12 +24,10 @@ body:not(.scripted) :is(#live, [type=range]) { display: none; }
 }
 [type=range]::-webkit-slider-thumb { appearance: none; width: 1rem; height: 1rem; border-radius: 50%; background: var(--accent); box-shadow: 0 0 0 3px var(--surface); }
 [type=range]::-moz-range-thumb { width: 1rem; height: 1rem; border: 0; border-radius: 50%; background: var(--accent); }
-.row { display: flex; align-items: center; gap: 0.5rem; }
 .percent { position: relative; }
 .percent input[name] { width: 4.75rem; padding: 0 1.625rem 0 0.25rem; text-align: right; }
 .percent span { position: absolute; right: 0.625rem; top: 50%; translate: 0 -50%; color: var(--muted); }
 
-.card { padding: 1.25rem 1.5rem; background: var(--surface); border: 1px solid var(--line); border-radius: 0.875rem; box-shadow: 0 1px 2px #0000000a; }
 .caption, .note, .meaning, .facts, .foot { color: var(--muted); font-size: 0.8125rem; }
 .caption { display: block; margin-bottom: 0.375rem; font-size: 0.75rem; font-weight: 500; }
 .note, .meaning { margin-top: 0.375rem; }
@@ -105,7 +48,6 @@ p.foot { margin-top: 1rem; padding-top: 0.875rem; border-top: 1px solid var(--li
 .legend li { display: flex; align-items: center; gap: 0.375rem; max-width: 100%; }
 .legend bdi { max-width: 12rem; color: var(--muted); }
 .legend bdi, h3 bdi, .badge bdi { display: block; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
-.swatch { flex: none; width: 0.625rem; height: 0.625rem; border-radius: 3px; background: var(--hue); }
 .swatch.free, .swatch.kept { box-shadow: inset 0 0 0 1px var(--edge); }
 .swatch.kept { background: repeating-linear-gradient(135deg, #94949e 0 1px, var(--line) 1px 3px); }
 
@@ -141,7 +83,6 @@ h3 bdi { width: fit-content; max-width: 100%; }
 .agent .columns > :only-child { grid-column: 1 / -1; }
 .use + .use { margin-top: 0.5rem; font-size: 0.8125rem; }
 .use:first-of-type b { font-size: 1.125rem; }
-.meter { width: 100%; height: 0.375rem; margin-top: 0.25rem; border-radius: 1rem; background: var(--line); }
 .chart { width: 100%; height: 2.25rem; }
 .refusals { margin-left: 0.5rem; color: var(--danger); }
 .refusals::before { content: ''; display: inline-block; width: 0.5rem; height: 0.5rem; margin-right: 0.3125rem; border-radius: 2px; background: var(--alarm); }
@@ -163,8 +104,6 @@ nav a { justify-self: start; padding: 0.4375rem 0.875rem; background: var(--surf
 #new-agents { margin-top: 2rem; }
 #new-agents .foot { justify-content: end; }
 .about { grid-column: span 2; max-width: 28rem; }
-.empty { display: grid; justify-items: center; gap: 0.375rem; padding-block: 3rem; text-align: center; }
-.empty p { max-width: 26rem; }
 .empty svg { --hue: none; width: 3rem; margin-bottom: 0.5rem; fill: none; stroke: var(--accent); stroke-width: 2; stroke-linecap: round; }
 #alert:not(:empty) {
   position: fixed; inset: auto 1rem 1.5rem; width: fit-content; margin: auto; padding: 0.75rem 1rem;

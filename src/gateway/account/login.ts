@@ -1,11 +1,11 @@
 import type { Logger } from 'pino';
-import { isCrossSite } from '../../account/cross-site.ts';
 import { redactUrls } from '../../common/redact.ts';
 import { BadClaims } from '../../identity/claims.ts';
 import type { UserHook } from '../../identity/hook.ts';
 import type { Claims } from '../../identity/identity.ts';
 import type { Issuer } from '../../identity/issuer.ts';
 import { signedInUser } from '../../identity/subject.ts';
+import { isCrossSite } from '../../pages/cross-site.ts';
 import type { User } from '../../policy/caller.ts';
 import { throttled } from '../throttle.ts';
 import {

@@ -1,6 +1,5 @@
 import { RequestError } from '@hono/node-server';
 import type { Logger } from 'pino';
-import { nodeHandler, nodeRequest } from '../../account/index.ts';
 import { mountedPage } from '../../adapters/account.ts';
 import type { Quotas } from '../../engine/quotas.ts';
 import { challenge } from '../../http/guard.ts';
@@ -8,6 +7,7 @@ import { sendAnswer } from '../../http/node.ts';
 import type { UserHook } from '../../identity/hook.ts';
 import { loginIssuerOf } from '../../identity/issuer.ts';
 import { identityRequestOf } from '../../identity/request.ts';
+import { nodeHandler, nodeRequest } from '../../pages/node.ts';
 import type { Caller } from '../../policy/caller.ts';
 import { problem } from '../answers.ts';
 import type { Config } from '../config.ts';

@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { type ParsedUrlQueryInput, stringify } from 'node:querystring';
 import { getRequestListener } from '@hono/node-server';
 import { QuotaError } from '../common/errors.ts';
-import type { AccountPage } from './options.ts';
+import type { Page } from './page.ts';
 
 type Incoming = IncomingMessage & { readonly originalUrl?: string; readonly body?: unknown };
 type Listener = (incoming: IncomingMessage, outgoing: ServerResponse, next?: (error: unknown) => void) => Promise<void>;
@@ -10,7 +10,7 @@ type Listener = (incoming: IncomingMessage, outgoing: ServerResponse, next?: (er
 const sources = new WeakMap<Request, IncomingMessage>();
 
 /** The page as a listener for node:http, or as Express middleware. An error goes to `next`, or else is logged. */
-export function nodeHandler(page: AccountPage): Listener {
+export function nodeHandler(page: Page): Listener {
   return async (incoming, outgoing, next) => {
     // A Request cannot have these methods.
     if (/^TRAC[EK]$/.test(incoming.method ?? ''))

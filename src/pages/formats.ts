@@ -1,0 +1,94 @@
+import type { Period } from '../model/limit.ts';
+import { MONEY_UNIT } from '../policy/money.ts';
+import { MONEY_FORMATS } from './dollars.ts';
+
+const TIME_UNITS = [
+  ['day', 86_400_000],
+  ['hour', 3_600_000],
+  ['minute', 60_000],
+  ['second', 1000],
+] as const;
+
+export const PLACEHOLDER = /\{(\w+)\}/g;
+
+/** The words for amounts and times, which every page needs. */
+export const COMMON_TEXTS = {
+  call: 'call',
+  calls: 'calls',
+  rolling: '{amount} per {period}',
+  daily: '{amount} per day',
+  weekly: '{amount} per week',
+  monthly: '{amount} per month',
+  concurrent: '{amount} at once',
+  justNow: 'just now',
+};
+
+type CommonName = keyof typeof COMMON_TEXTS;
+
+/** What is counted, and over what time. */
+interface Measure {
+  readonly unit: string;
+  readonly period: Period;
+}
+
+/** Texts, figures and times in a page's language. All of it is plain text, to be escaped where it is shown. */
+export class Formats<Name extends string = never> {
+  readonly locale: string;
+  readonly #texts: Readonly<Record<Name | CommonName, string>>;
+  readonly #numbers: Intl.NumberFormat;
+  readonly #dollars: Intl.NumberFormat;
+  readonly #smallDollars: Intl.NumberFormat;
+  readonly #times: Intl.RelativeTimeFormat;
+
+  constructor(locale: string, texts: Readonly<Record<Name | CommonName, string>>) {
+    this.locale = locale;
+    this.#texts = texts;
+    this.#numbers = new Intl.NumberFormat(locale);
+    this.#dollars = new Intl.NumberFormat(locale, MONEY_FORMATS.usual);
+    this.#smallDollars = new Intl.NumberFormat(locale, MONEY_FORMATS.small);
+    this.#times = new Intl.RelativeTimeFormat(locale);
+  }
+
+  say(name: Name | CommonName, values: Record<string, string | number> = {}): string {
+    return this.#texts[name].replace(PLACEHOLDER, (placeholder, key: string) => {
+      const value = values[key] ?? placeholder;
+      return typeof value === 'number' ? this.number(value) : value;
+    });
+  }
+
+  number(value: number): string {
+    return this.#numbers.format(value);
+  }
+
+  /** So many units, with no word after them: "1,500", or "$1.50" for money. */
+  figure({ unit }: Pick<Measure, 'unit'>, units: number): string {
+    if (unit !== MONEY_UNIT) return this.number(units);
+    return (units < MONEY_FORMATS.smallBelow ? this.#smallDollars : this.#dollars).format(units / 1e6);
+  }
+
+  /** Such as "50 calls" or "$20". `figure` stands in for the number. */
+  quantity(unit: string, units: number, figure: string = this.figure({ unit }, units)): string {
+    if (unit === MONEY_UNIT) return figure;
+    return `${figure} ${unit === 'requests' ? this.say(units === 1 ? 'call' : 'calls') : unit.replaceAll('_', ' ')}`;
+  }
+
+  /** Such as "50 calls per minute". `figure` stands in for the number. */
+  amount({ unit, period }: Measure, units: number, figure?: string): string {
+    const amount = this.quantity(unit, units, figure);
+    if (period.kind === 'rolling') return this.say('rolling', { amount, period: this.#window(period.perMs) });
+    return this.say(period.kind === 'calendar' ? period.resets : 'concurrent', { amount });
+  }
+
+  /** Such as "3 hours ago". */
+  ago(at: number, now: number): string {
+    const [unit, unitMs] = TIME_UNITS.find(([, size]) => now - at >= size) ?? ['second', 1000];
+    return unit === 'second' ? this.say('justNow') : this.#times.format(-Math.floor((now - at) / unitMs), unit);
+  }
+
+  #window(perMs: number): string {
+    const [unit, unitMs] = TIME_UNITS.find(([, size]) => perMs % size === 0) ?? ['second', 1000];
+    const format = new Intl.NumberFormat(this.locale, { style: 'unit', unit, unitDisplay: 'long' });
+    const alone = perMs === unitMs && format.formatToParts(1).find(({ type }) => type === 'unit')?.value;
+    return alone || format.format(perMs / unitMs);
+  }
+}
