@@ -70,7 +70,6 @@ export const pageSchema = section({
 });
 
 export type PageInput = z.input<typeof pageSchema>;
-export type Brand = NonNullable<PageInput['brand']>;
 
 const optionsSchema = section({
   ...pageSchema.shape,
