@@ -3,6 +3,7 @@ import { type ErrorCode, QuotaError } from '../common/errors.ts';
 import type { Quotas } from '../engine/quotas.ts';
 import type { Usage } from '../engine/usage.ts';
 import { DAY_MS } from '../model/period.ts';
+import { BY_THE_USER } from '../pages/authors.ts';
 import type { User } from '../policy/caller.ts';
 import { faultsOf, section } from '../policy/faults.ts';
 import { idSchema } from '../policy/values.ts';
@@ -61,15 +62,17 @@ export function changeOfForm(form: URLSearchParams): Change {
 
 /** Resolves once the change is stored. */
 export async function applyChange(quotas: Quotas, user: User, change: Change, now: number): Promise<void> {
+  const author = { by: BY_THE_USER };
   try {
-    if (change.control === 'default-share') return await quotas.setDefaultShare(user, change.share ?? undefined);
+    if (change.control === 'default-share')
+      return await quotas.setDefaultShare(user, change.share ?? undefined, author);
     const usage = await quotas.usage(user);
     const isListed = usage.grants.some(({ agent }) => agent === change.agent);
     if (!isListed && !(change.control === 'share' && mayApproveById(usage, now))) throw new Failure('unknown-agent');
     const grant = { ...user, agent: change.agent };
-    if (change.control === 'share') await quotas.setShare(grant, change.share);
-    else if (change.control === 'nickname') await quotas.setNickname(grant, change.nickname);
-    else await quotas[change.control === 'reset' ? 'resetShare' : change.control](grant);
+    if (change.control === 'share') await quotas.setShare(grant, change.share, author);
+    else if (change.control === 'nickname') await quotas.setNickname(grant, change.nickname, author);
+    else await quotas[change.control === 'reset' ? 'resetShare' : change.control](grant, author);
   } catch (error) {
     if (!(error instanceof QuotaError)) throw error;
     const code = FAILURES[error.code];

@@ -15,7 +15,7 @@ import { addFaults, parseOrThrow } from '../policy/faults.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
 import { admit, chargedCaller, refundUnserved, reportTrueCost } from './request-state.ts';
 
-export { type AccountPluginOptions, accountPlugin } from './fastify-account.ts';
+export { type AccountPluginOptions, accountPlugin, type ConsolePluginOptions, consolePlugin } from './fastify-pages.ts';
 
 export type RouteQuota = Partial<Terms>;
 

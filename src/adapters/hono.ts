@@ -1,6 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Context, Env, Handler, MiddlewareHandler } from 'hono';
 import onHeaders from 'on-headers';
+import { accountPage } from '../account/handler.ts';
+import { adminConsole } from '../console/handler.ts';
 import { FetchResponse, withFields } from '../http/fetch.ts';
 import { createGuard } from '../http/guard.ts';
 import { mergeFields } from '../http/merge.ts';
@@ -9,8 +11,8 @@ import { guardRequestOf } from '../http/node.ts';
 import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
-import { type MountOptions, mountedPage } from './account.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
+import { type ConsoleMountOptions, type MountOptions, mountedPage } from './pages.ts';
 import { admit, chargedCaller, refundUnserved, reportTrueCost } from './request-state.ts';
 
 export interface HonoOptions<E extends Env = Env> extends MiddlewareOptions<Context<E>>, PeerOption<[c: Context<E>]> {}
@@ -60,6 +62,12 @@ export function quotaMiddleware<E extends Env = Env>(input: HonoOptions<E>): Mid
 
 /** The account page, for `app.all('/settings/agents/*', …)`. */
 export function accountHandler<E extends Env = Env>(options: MountOptions<Context<E>>): Handler<E> {
-  const page = mountedPage(options);
+  const page = mountedPage(options.user, (user) => accountPage({ ...options, user }));
+  return (c) => page(c.req.raw, c);
+}
+
+/** The console, for `app.all('/admin/quotas', …)`. */
+export function consoleHandler<E extends Env = Env>(options: ConsoleMountOptions<Context<E>>): Handler<E> {
+  const page = mountedPage(options.staff, (staff) => adminConsole({ ...options, staff }));
   return (c) => page(c.req.raw, c);
 }

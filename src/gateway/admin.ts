@@ -3,7 +3,7 @@ import { problemAnswer } from '../http/message.ts';
 import { sendAnswer } from '../http/node.ts';
 import { withoutQuery } from '../http/spellings.ts';
 import type { Config } from './config.ts';
-import { READ_ONLY } from './endpoints.ts';
+import { CONSOLE_PATH, READ_ONLY } from './endpoints.ts';
 import type { Monitor } from './monitor.ts';
 import { type Handler, type Listener, listen } from './server.ts';
 
@@ -13,7 +13,7 @@ const UPLOAD_MS = 30_000;
 const NOT_FOUND = problemAnswer({
   status: 404,
   title: 'Not Found',
-  detail: 'This address serves /metrics. The decision API needs admin.secret in the config.',
+  detail: 'This address serves /metrics. The console and the decision API need admin.secret in the config.',
 });
 
 interface AdminOptions {
@@ -21,16 +21,19 @@ interface AdminOptions {
   readonly monitor: Monitor;
   readonly accountUrl: () => string | undefined;
   readonly clientIdleMs: number;
+  readonly demo?: boolean | undefined;
 }
 
-/** Serves `/metrics`, and the decision API if there is a secret. */
+/** Serves `/metrics`, and the console and the decision API if there is a secret. */
 export async function startAdmin(admin: NonNullable<Config['admin']>, options: AdminOptions): Promise<Listener> {
   const { registry } = options.monitor;
   const api = admin.secret === undefined ? undefined : await apiHandler(admin.secret, options);
+  const pages = await consoleHandler(admin.secret, options);
 
   const handle: Handler = async (request, response) => {
-    if (withoutQuery(request.url ?? '') !== '/metrics')
-      return api ? api(request, response) : sendAnswer(response, NOT_FOUND);
+    const path = withoutQuery(request.url ?? '');
+    if (pages && `${path}/`.startsWith(`${CONSOLE_PATH}/`)) return pages(request, response);
+    if (path !== '/metrics') return api ? api(request, response) : sendAnswer(response, NOT_FOUND);
     if (request.method !== 'GET' && request.method !== 'HEAD') return sendAnswer(response, READ_ONLY);
     const body = await registry.metrics();
     sendAnswer(response, { status: 200, headers: { 'content-type': registry.contentType }, body });
@@ -42,6 +45,18 @@ export async function startAdmin(admin: NonNullable<Config['admin']>, options: A
   return listen(USUAL_ADDRESS, timeouts, handle, 'admin.listen').catch(() =>
     listen({ ...USUAL_ADDRESS, port: 0 }, timeouts, handle, 'admin.listen'),
   );
+}
+
+async function consoleHandler(
+  secret: string | undefined,
+  { quotas, demo }: AdminOptions,
+): Promise<Handler | undefined> {
+  if (secret === undefined && !demo) return undefined;
+  const [{ consoleBehind, demoConsole }, { pageHandler }] = await Promise.all([
+    import('./console.ts'),
+    import('./page-handler.ts'),
+  ]);
+  return pageHandler(demo || secret === undefined ? demoConsole(quotas) : consoleBehind(secret, quotas));
 }
 
 async function apiHandler(secret: string, { quotas, monitor, accountUrl }: AdminOptions): Promise<Handler> {

@@ -26,3 +26,6 @@ export function endpointAnswer({ method, target }: GuardRequest): Answer | undef
   const elsewhere = spellingsOf(path)?.every(({ folded }) => folded[0] !== '_QUOTA');
   return elsewhere ? undefined : NOT_FOUND;
 }
+
+/** Where the console is, on the admin address. */
+export const CONSOLE_PATH = '/console';

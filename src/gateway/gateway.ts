@@ -19,7 +19,7 @@ import { createUpstreams } from './upstream.ts';
 export interface Gateway {
   /** Where it listens, with the real port if the config said 0. */
   readonly url: string;
-  /** Where metrics and the decision API are, unless `admin` is off. */
+  /** Where metrics, the console and the decision API are, unless `admin` is off. */
   readonly adminUrl: string | undefined;
   readonly quotas: Quotas;
   /**
@@ -35,10 +35,12 @@ export interface GatewayOptions {
   readonly logger: Logger;
   /** For what identifies callers: issuers, the session URL and operators' keys. */
   readonly fetch?: typeof fetch | undefined;
+  /** For the demo: the console, at `/console` on the admin address, needs no sign-in and says that its data is made up. */
+  readonly demo?: boolean | undefined;
 }
 
 /** Resolves once the gateway takes requests. If it rejects, it leaves nothing open. */
-export async function startGateway(config: Config, { logger, fetch }: GatewayOptions): Promise<Gateway> {
+export async function startGateway(config: Config, { logger, fetch, demo }: GatewayOptions): Promise<Gateway> {
   const monitor = createMonitor(logger);
   const quotas = await openQuotas(config, { logger, embedded: true, onSettingsHealth: monitor.onSettingsHealth });
   monitor.observe(quotas);
@@ -71,7 +73,7 @@ export async function startGateway(config: Config, { logger, fetch }: GatewayOpt
     main = await listen(config.listen, config.timeouts, handle);
     const accountUrl = (): string | undefined => accountLink(pipeline.config);
     const { clientIdleMs } = config.timeouts;
-    if (config.admin) admin = await startAdmin(config.admin, { quotas, monitor, accountUrl, clientIdleMs });
+    if (config.admin) admin = await startAdmin(config.admin, { quotas, monitor, accountUrl, clientIdleMs, demo });
 
     const reload: Gateway['reload'] = async (read) => {
       try {

@@ -7,6 +7,7 @@ import type { Issuer } from '../../identity/issuer.ts';
 import { signedInUser } from '../../identity/subject.ts';
 import { isCrossSite } from '../../pages/cross-site.ts';
 import type { User } from '../../policy/caller.ts';
+import { sealedCookie } from '../sealed-cookie.ts';
 import { throttled } from '../throttle.ts';
 import {
   ACCOUNT_PATH,
@@ -18,7 +19,6 @@ import {
 } from './config.ts';
 import { notice, redirect } from './notice.ts';
 import { type Attempt, oidcClient } from './oidc.ts';
-import { sealedCookie } from './sealed-cookie.ts';
 
 const ATTEMPT_MS = 15 * 60_000;
 const SIGNED_OUT_MS = 30 * 86_400_000;
@@ -43,7 +43,7 @@ export interface Login {
 export function createLogin({ login, issuer, hook, origin, logger }: LoginOptions): Login {
   const scope = login.scope ?? issuer.provider.loginScope ?? 'openid';
   const client = oidcClient(login.issuer ?? issuer.url, { ...login, scope }, origin + CALLBACK_PATH);
-  const site = { secret: login.sessionSecret, origin };
+  const site = { secret: login.sessionSecret, origin, path: ACCOUNT_PATH };
   const attempts = sealedCookie<Attempt>({ ...site, purpose: 'login', lifeMs: ATTEMPT_MS });
   const sessions = sealedCookie<{ account: User }>({ ...site, purpose: 'session', lifeMs: login.sessionMs });
   // The issuer's session outlives ours. Without this cookie, the next visitor would be signed in with no password.

@@ -1,16 +1,15 @@
-import { RequestError } from '@hono/node-server';
 import type { Logger } from 'pino';
-import { mountedPage } from '../../adapters/account.ts';
+import { accountPage } from '../../account/handler.ts';
+import { mountedPage } from '../../adapters/pages.ts';
 import type { Quotas } from '../../engine/quotas.ts';
 import { challenge } from '../../http/guard.ts';
-import { sendAnswer } from '../../http/node.ts';
 import type { UserHook } from '../../identity/hook.ts';
 import { loginIssuerOf } from '../../identity/issuer.ts';
 import { identityRequestOf } from '../../identity/request.ts';
-import { nodeHandler, nodeRequest } from '../../pages/node.ts';
+import { nodeRequest } from '../../pages/node.ts';
 import type { Caller } from '../../policy/caller.ts';
-import { problem } from '../answers.ts';
 import type { Config } from '../config.ts';
+import { pageHandler } from '../page-handler.ts';
 import type { AccountHandler } from '../proxy.ts';
 import { ACCOUNT_PATH, SIGN_IN_PATH, SIGN_OUT_PATH } from './config.ts';
 import type { Login } from './login.ts';
@@ -24,26 +23,27 @@ export interface MountOptions {
   readonly logger: Logger;
 }
 
-const MALFORMED = problem(400, 'The Host or the target is not valid.');
-
 /** Everything under `/_quota/account`: the page, its JSON API, and the login if there is one. */
 export async function mountAccount({ config, quotas, identify, hook, logger }: MountOptions): Promise<AccountHandler> {
   const { login: _, signInUrl, ...looks } = config.account ?? {};
   const login = await loginOf(config, hook, logger);
   // At the public address, since a cookie set under another name would not come back with the issuer's answer.
   const signInAt = login ? `${config.publicUrl}${SIGN_IN_PATH}` : signInUrl;
-  const page = mountedPage<Caller | undefined>({
+  const options = {
     ...looks,
     quotas,
-    user: (caller) => caller,
     basePath: ACCOUNT_PATH,
     origin: config.publicUrl,
     signIn: signInAt === undefined ? undefined : () => signInAt,
     signOutUrl: login && SIGN_OUT_PATH,
     allowVolatileSettings: config.settings === 'memory',
-  });
+  };
+  const page = mountedPage(
+    (caller: Caller | undefined) => caller,
+    (user) => accountPage({ ...options, user }),
+  );
 
-  const handle = nodeHandler(async (request) => {
+  return pageHandler(async (request) => {
     const route = login?.routes.get(`${request.method} ${new URL(request.url).pathname}`);
     if (route) return route(request);
     const credentials = { identify, policy: quotas.policy, signedIn: await login?.user(request) };
@@ -53,14 +53,6 @@ export async function mountAccount({ config, quotas, identify, hook, logger }: M
     const { body, ...head } = challenge(visitor);
     return new Response(body, head);
   });
-
-  return (request, response) =>
-    new Promise((resolve, reject) => {
-      if (request.awaitsContinue) response.writeContinue();
-      const fail = (error: unknown): void =>
-        error instanceof RequestError ? sendAnswer(response, MALFORMED) : reject(error);
-      handle(request, response, fail).then(resolve, reject);
-    });
 }
 
 async function loginOf(

@@ -1,13 +1,17 @@
 import { hkdfSync } from 'node:crypto';
 import { parseCookie, stringifySetCookie } from 'cookie';
 import { EncryptJWT, type JWTPayload, jwtDecrypt } from 'jose';
-import { ACCOUNT_PATH } from './config.ts';
 
 export interface SealedCookieOptions {
   /** Part of the cookie's name and of its key, so that one kind of cookie never opens as another. */
   readonly purpose: string;
   readonly secret: string;
-  readonly origin: string;
+  /** The one site at which it opens. Without it, it opens wherever the secret is the same. */
+  readonly origin?: string;
+  /** Whether the browser is on https. Default: whether `origin` is. */
+  readonly secure?: boolean;
+  /** Where the browser sends it, unless it is secure. */
+  readonly path: string;
   readonly lifeMs: number;
 }
 
@@ -21,12 +25,11 @@ export interface SealedCookie<Content> {
 
 /** State that the browser keeps but can neither read nor change, so that any process with the secret can use it. */
 export function sealedCookie<Content extends JWTPayload>(options: SealedCookieOptions): SealedCookie<Content> {
-  const { purpose, secret, origin, lifeMs } = options;
+  const { purpose, secret, origin = '', secure = origin.startsWith('https:'), path, lifeMs } = options;
   const key = new Uint8Array(hkdfSync('sha256', secret, origin, `grantquota ${purpose}`, 32));
-  const secure = origin.startsWith('https:');
   // The prefix keeps other subdomains from planting the cookie. Browsers take it only with Secure and the path `/`.
   const name = `${secure ? '__Host-' : ''}grantquota-${purpose}`;
-  const attributes = { path: secure ? '/' : ACCOUNT_PATH, secure, httpOnly: true, sameSite: 'lax' } as const;
+  const attributes = { path: secure ? '/' : path, secure, httpOnly: true, sameSite: 'lax' } as const;
   const maxAge = Math.ceil(lifeMs / 1000);
   return {
     async seal(content) {

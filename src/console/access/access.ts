@@ -1,0 +1,22 @@
+import type { Quotas } from '../../engine/quotas.ts';
+import type { Usage } from '../../engine/usage.ts';
+import type { User } from '../../policy/caller.ts';
+import type { Change, Intent } from '../changes.ts';
+
+/**
+ * All that one visitor may read and change, for one request. Views and forms are given this and never the quotas, so
+ * none of them can show or do more than it allows.
+ */
+export interface Access extends Pick<Quotas, 'report' | 'timeline' | 'loops' | 'pools' | 'adjustments' | 'auditLog'> {
+  /** The tenant to which everything is limited, if any. */
+  readonly tenant: string | undefined;
+  readonly units: readonly string[];
+  readonly plans: readonly string[];
+  /** Undefined for a visitor who may not see the limits that the service is trying out. */
+  readonly demand: Quotas['demand'] | undefined;
+  /** Undefined for a user who is not the visitor's to see. */
+  usage(user: User): Promise<Usage | undefined>;
+  may(intent: Intent): Promise<boolean>;
+  /** Rejects unless `may` allows it. */
+  apply(change: Change): Promise<void>;
+}

@@ -1,0 +1,35 @@
+import type { Quotas } from '../../engine/quotas.ts';
+import type { Access } from './access.ts';
+
+/** The service's own staff may see and do everything. `by` goes in the audit log. */
+export function serviceAccess(quotas: Quotas, by: string): Access {
+  return {
+    tenant: undefined,
+    units: [...quotas.policy.units],
+    plans: [...quotas.policy.plans.keys()],
+    report: (options) => quotas.report(options),
+    timeline: (filter) => quotas.timeline(filter),
+    loops: (filter) => quotas.loops(filter),
+    pools: (query) => quotas.pools(query),
+    adjustments: (filter) => quotas.adjustments(filter),
+    auditLog: (filter) => quotas.auditLog(filter),
+    demand: (query) => quotas.demand(query),
+    usage: (user) => quotas.usage(user),
+    may: async () => true,
+    async apply(change) {
+      switch (change.action) {
+        case 'override':
+          return quotas.override(change.target, change.terms, { by });
+        case 'clearOverride':
+          return quotas.clearOverride(change.target, { by });
+        case 'topUp':
+          return void (await quotas.topUp(change.target, change.amounts, { id: change.id, by }));
+        case 'block':
+        case 'unblock':
+          return quotas[change.action](change.target, { by });
+        default:
+          return quotas[change.action](change.target, { by });
+      }
+    },
+  };
+}

@@ -1,0 +1,59 @@
+import { z } from 'zod';
+import type { OverrideTerms } from '../engine/adjustments/controls.ts';
+import type { Amounts } from '../policy/cost.ts';
+import { canonicalUserId } from '../policy/letter-case.ts';
+import { idSchema } from '../policy/values.ts';
+import { parseAmount } from './amounts.ts';
+import { Failure } from './failure.ts';
+import { parseJson } from './json.ts';
+import { termsOf } from './override-form.ts';
+
+const user = z.strictObject({ user: idSchema.transform(canonicalUserId), tenant: idSchema.optional() });
+const target = z.union([user, z.strictObject({ tenant: idSchema }), z.strictObject({ operator: idSchema })]);
+
+const intentSchema = z.union([
+  z.object({ action: z.literal('override'), target }),
+  z.object({ action: z.literal('topUp'), target }),
+  z.object({ action: z.literal('clearOverride'), target }),
+  z.object({ action: z.enum(['block', 'unblock']), target: target.or(z.strictObject({ agent: idSchema })) }),
+  z.object({ action: z.enum(['pause', 'resume', 'revoke']), target: user.extend({ agent: idSchema }) }),
+]);
+
+/**
+ * What is to be done, and to whom. It travels as JSON in the query's `do`, since browsers rewrite the line ends in a
+ * form's values and an id may have some. A GET shows its form, and a POST to the same address does it.
+ */
+export type Intent = z.output<typeof intentSchema>;
+export type Action = Intent['action'];
+
+type IntentTo<Name extends Action> = Extract<Intent, { action: Name }>;
+
+/** An intent, with what was entered in its form. */
+export type Change =
+  | (IntentTo<'override'> & { readonly terms: OverrideTerms })
+  | (IntentTo<'topUp'> & { readonly amounts: Amounts; readonly id: string })
+  | Exclude<Intent, { action: 'override' | 'topUp' }>;
+
+/** A top-up's form has a field for each unit, named with this before the unit. */
+export const AMOUNT_PREFIX = 'amount:';
+
+export function intentOf(query: URLSearchParams): Intent | undefined {
+  const text = query.get('do');
+  return text === null ? undefined : parseJson(intentSchema, text);
+}
+
+export function changeOf(intent: Intent, form: URLSearchParams, now: number): Change {
+  if (intent.action === 'override') return { ...intent, terms: termsOf(form, now) };
+  if (intent.action !== 'topUp') return intent;
+  // The id is made with the form, so sending one form twice makes one top-up.
+  const id = form.get('id');
+  if (!id) throw new Failure('bad-request');
+  const amounts = [...form]
+    .filter(([field, typed]) => field.startsWith(AMOUNT_PREFIX) && typed.trim() !== '')
+    .map(([field, typed]) => {
+      const unit = field.slice(AMOUNT_PREFIX.length);
+      return [unit, parseAmount(typed, unit, field)];
+    });
+  if (amounts.length === 0) throw new Failure('invalid', 'Enter an amount to add.');
+  return { ...intent, id, amounts: Object.fromEntries(amounts) };
+}

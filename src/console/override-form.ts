@@ -1,0 +1,109 @@
+// The override form has one field for each limit. The field's name holds the rest of that limit as a policy would write
+// it, so the form can be read without asking a store which limits it was made from.
+
+import { z } from 'zod';
+import type { OverrideTerms } from '../engine/adjustments/controls.ts';
+import type { LimitUsage } from '../engine/usage.ts';
+import type { Period } from '../model/limit.ts';
+import type { Override, WrittenLimits } from '../policy/adjustment.ts';
+import { limitsSchema } from '../policy/limits.ts';
+import { figureOf, MONEY_UNIT } from '../policy/money.ts';
+import { formatDuration } from '../policy/values.ts';
+import { parseAmount } from './amounts.ts';
+import { Failure } from './failure.ts';
+import { parseJson } from './json.ts';
+
+type Written = WrittenLimits[number];
+
+/** A limit that applies now. */
+export type PresentLimit = Pick<LimitUsage, 'unit' | 'period' | 'limit'>;
+
+export interface LimitField {
+  readonly name: string;
+  readonly unit: string;
+  /** Such as "per 1m" or "monthly". */
+  readonly period: string;
+  /** The size in the earlier override, as it would be typed. */
+  readonly value?: string | undefined;
+  readonly present?: number | undefined;
+}
+
+const PREFIX = 'limit:';
+
+/** What a limit that the form adds may be counted over. */
+export const NEW_PERIODS: Readonly<Record<string, Written>> = {
+  'per second': { per: '1s' },
+  'per minute': { per: '1m' },
+  'per hour': { per: '1h' },
+  'per day': { resets: 'daily' },
+  'per week': { resets: 'weekly' },
+  'per month': { resets: 'monthly' },
+};
+
+/** The limits of the earlier override, which the new one replaces, and then the others that apply now. */
+export function limitFields(present: readonly PresentLimit[], earlier: Override | undefined): LimitField[] {
+  const fields = new Map<string, LimitField>();
+  const add = (field: LimitField): void => {
+    const key = `${field.unit} ${field.period}`;
+    fields.set(key, { ...field, ...fields.get(key) });
+  };
+  for (const written of earlier?.limits ?? []) {
+    const { unit, size } = sizeOf(written);
+    add({ ...fieldOf({ ...written, unit }), value: String(size === 'unlimited' ? size : figureOf(size, unit)) });
+  }
+  for (const { unit, period, limit } of present)
+    add({ ...fieldOf({ unit, ...writtenPeriod(period) }), present: limit });
+  return [...fields.values()];
+}
+
+export function sizeOf(written: Written): { readonly unit: string; readonly size: number | 'unlimited' } {
+  return limitsSchema.parse([written])[0] as ReturnType<typeof sizeOf>;
+}
+
+/** A written limit's period, in words. It is empty for an `unlimited` that covers all of a unit's limits. */
+export function periodWords({ per, resets, concurrent }: Written): string {
+  if (concurrent !== undefined) return 'at once';
+  const isSame = (usual: Written): boolean => usual.per === per && usual.resets === resets;
+  return Object.entries(NEW_PERIODS).find(([, usual]) => isSame(usual))?.[0] ?? (per ? `per ${per}` : '');
+}
+
+function fieldOf(written: Written & { readonly unit: string }): LimitField {
+  const name = PREFIX + JSON.stringify({ ...written, limit: undefined, concurrent: written.concurrent && 1 });
+  return { name, unit: written.unit, period: periodWords(written) };
+}
+
+function writtenPeriod(period: Period): Written {
+  if (period.kind === 'rolling') return { per: formatDuration(period.perMs) };
+  return period.kind === 'calendar' ? { resets: period.resets, timeZone: period.timeZone } : { concurrent: 1 };
+}
+
+/** `override` itself checks the rest. */
+const restSchema = z.looseObject({ unit: z.string() });
+
+export function termsOf(form: URLSearchParams, now: number): OverrideTerms {
+  const limits = [...form].flatMap(([field, typed]): Written[] => {
+    if (typed.trim() === '') return [];
+    if (field.startsWith(PREFIX)) return [sized(parseJson(restSchema, field.slice(PREFIX.length)), typed, field)];
+    if (field !== 'size') return [];
+    return [sized({ unit: form.get('unit') ?? '', ...NEW_PERIODS[form.get('period') ?? ''] }, typed, field)];
+  });
+  const plan = form.get('plan') || undefined;
+  if (!plan && limits.length === 0) throw new Failure('invalid', 'Choose a plan, or enter at least one limit.');
+  return { plan, limits: limits.length > 0 ? limits : undefined, until: endOf(form.get('until'), now) };
+}
+
+function sized(rest: Written & { readonly unit: string }, typed: string, field: string): Written {
+  const { unit, ...period } = rest;
+  const isUnlimited = typed.trim().toLowerCase() === 'unlimited';
+  const size = isUnlimited ? 'unlimited' : figureOf(parseAmount(typed, unit, field), unit);
+  const needsUnit = unit === MONEY_UNIT ? isUnlimited : unit !== 'requests';
+  return { ...period, ...(needsUnit && { unit }), [rest.concurrent ? 'concurrent' : 'limit']: size };
+}
+
+/** The field has no time zone, and its label says UTC. */
+function endOf(typed: string | null, now: number): number | undefined {
+  if (!typed) return undefined;
+  const end = z.iso.datetime({ local: true }).safeParse(typed).success ? Date.parse(`${typed}Z`) : Number.NaN;
+  if (end > now) return end;
+  throw new Failure('invalid', 'Enter a date and a time that are still to come, in UTC, or leave it empty.', 'until');
+}

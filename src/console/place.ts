@@ -1,0 +1,60 @@
+import { z } from 'zod';
+import { DAY_MS, HOUR_MS } from '../model/period.ts';
+import type { Subject } from '../policy/adjustment.ts';
+import { canonicalUserId } from '../policy/letter-case.ts';
+import { idSchema } from '../policy/values.ts';
+import { Failure } from './failure.ts';
+
+export const KINDS = ['user', 'agent', 'operator', 'tenant'] as const;
+export type Kind = (typeof KINDS)[number];
+
+/** Use is kept by the hour and the day. Going back this far gives 24 hours, 7 days or 30 days with the present one. */
+export const RANGES = {
+  '1h': { label: '1 hour', backMs: HOUR_MS },
+  '24h': { label: '24 hours', backMs: 23 * HOUR_MS },
+  '7d': { label: '7 days', backMs: 6 * DAY_MS },
+  '30d': { label: '30 days', backMs: 29 * DAY_MS },
+} as const;
+export type Range = keyof typeof RANGES;
+
+const placeSchema = z
+  .object({
+    view: z.enum(['overview', 'list', 'search', ...KINDS, 'in-force', 'audit', 'shadow', 'export']),
+    range: z.enum(Object.keys(RANGES) as Range[]),
+    /** What charts show and tables are ranked by: `calls`, `refused` or a unit. */
+    sort: z.string(),
+    /** What a list or an export has a row for. */
+    by: z.enum([...KINDS, 'grant']),
+    q: z.string().trim(),
+    user: idSchema.transform(canonicalUserId),
+    agent: idSchema,
+    operator: idSchema,
+    tenant: idSchema,
+    before: z.coerce.number().int().positive(),
+  })
+  .partial();
+
+/** Where the visitor is. All of it is in the query, so the console has one path and can be mounted anywhere. */
+export type Place = z.output<typeof placeSchema>;
+
+export function placeOf(query: URLSearchParams): Place {
+  const result = placeSchema.safeParse(Object.fromEntries([...query].filter(([, value]) => value !== '')));
+  if (!result.success) throw new Failure('not-found');
+  return result.data;
+}
+
+/** An address relative to the console. */
+export function addressOf(place: Place, more: Record<string, string> = {}): string {
+  const fields = Object.entries({ ...place, ...more }).filter(([, value]) => value !== undefined);
+  return `?${new URLSearchParams(fields.map(([name, value]): [string, string] => [name, String(value)]))}`;
+}
+
+/** The ids that a place, or a row of a report, has. */
+export function subjectOf(ids: Subject): Subject {
+  return Object.fromEntries(KINDS.filter((kind) => ids[kind] !== undefined).map((kind) => [kind, ids[kind]]));
+}
+
+/** The ids that name one user, agent, operator or tenant. A user's id means nothing without their tenant. */
+export function idsOf(kind: Kind, ids: Subject): Subject {
+  return subjectOf(kind === 'user' ? { user: ids.user, tenant: ids.tenant } : { [kind]: ids[kind] });
+}

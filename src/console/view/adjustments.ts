@@ -1,0 +1,94 @@
+import { html } from 'hono/html';
+import type { Html } from '../../pages/html.ts';
+import type { Adjustment, Override, Subject } from '../../policy/adjustment.ts';
+import type { Amounts } from '../../policy/cost.ts';
+import { formatMoney, MONEY_UNIT } from '../../policy/money.ts';
+import type { BlockTarget } from '../../policy/target.ts';
+import { periodWords, sizeOf } from '../override-form.ts';
+import { KINDS } from '../place.ts';
+import { measureName, moment, words } from '../words.ts';
+import { actionButtons } from './actions.ts';
+import { ago, badge, type Column, empty, foreign, heading, panel, subjectLinks, table } from './parts.ts';
+import type { Content, View } from './view.ts';
+
+const MOST_ROWS = 1000;
+
+const BADGES = {
+  block: badge('Block', 'danger'),
+  override: badge('Override', 'warning'),
+  'top-up': badge('Top-up', 'good'),
+};
+
+export function adjustmentsPage(view: View): Content {
+  const list = panel({ id: 'in-force', title: 'Newest first' }, async () => {
+    const adjustments = await view.access.adjustments({ tenant: view.place.tenant, limit: MOST_ROWS });
+    if (adjustments.length === 0) {
+      return empty('The policy applies to everyone', 'To make an exception, search for a user and open their page.');
+    }
+    const isCut = adjustments.length === MOST_ROWS;
+    return html`${await adjustmentsTable(view, adjustments)}
+      ${isCut && html`<p class="foot">Older ones are on the pages of those whom they concern.</p>`}`;
+  });
+  return {
+    title: 'In force',
+    heading: heading('In force', 'The overrides, top-ups and blocks that apply now'),
+    panels: [list],
+  };
+}
+
+/** What was set for exactly this target, and not for a tenant's users or for the same user id in other tenants. */
+export async function inForceFor({ access }: View, target: BlockTarget): Promise<Adjustment[]> {
+  const found = await access.adjustments({ target, limit: MOST_ROWS });
+  return found.filter((adjustment) => isSame(adjustment.target, target));
+}
+
+export function isSame(one: Subject, other: Subject): boolean {
+  return KINDS.every((kind) => one[kind] === other[kind]);
+}
+
+export function adjustmentsTable(view: View, adjustments: readonly Adjustment[]): Promise<Html> {
+  const undo = (it: Adjustment): Promise<Html> =>
+    actionButtons(view, [
+      it.kind === 'block' && { action: 'unblock', target: it.target },
+      it.kind === 'override' && { action: 'clearOverride', target: it.target },
+    ]);
+  const endOf = (it: Adjustment): string =>
+    it.kind === 'block' || it.until === undefined ? 'No end' : `Until ${moment(it.until, view.now)}`;
+  const columns: Column<Adjustment>[] = [
+    { heading: 'Kind', cell: ({ kind }) => BADGES[kind] },
+    { heading: 'For', kind: 'name', cell: ({ target }) => subjectLinks(view, target) },
+    { heading: 'Terms', kind: 'text', cell: (it) => html`${termsOf(it)}<small>${endOf(it)}</small>` },
+    { heading: 'Set by', kind: 'author', cell: ({ by, at }) => html`${author(by)}<small>${ago(view, at)}</small>` },
+    { heading: 'Actions', kind: 'actions', cell: undo },
+  ];
+  return table(columns, adjustments, 'stacked');
+}
+
+export function author(by: string | undefined): Html {
+  return by === undefined ? html`<span class="quiet">Not named</span>` : foreign(by);
+}
+
+function termsOf(adjustment: Adjustment): string {
+  if (adjustment.kind === 'block') return 'All calls are refused';
+  return adjustment.kind === 'top-up' ? `${amountsInWords(adjustment.amounts)} more` : overrideInWords(adjustment);
+}
+
+/** What staff entered is shown exactly, and not rounded to cents. */
+function exactly(unit: string, amount: number): string {
+  return unit === MONEY_UNIT ? formatMoney(amount) : words.quantity(unit, amount);
+}
+
+export function amountsInWords(amounts: Amounts): string {
+  return Object.entries(amounts)
+    .map(([unit, amount = 0]) => exactly(unit, amount))
+    .join(' and ');
+}
+
+export function overrideInWords({ plan, limits = [] }: Pick<Override, 'plan' | 'limits'>): string {
+  const sizes = limits.map((written) => {
+    const { unit, size } = sizeOf(written);
+    const amount = size === 'unlimited' ? `unlimited ${measureName(unit).toLowerCase()}` : exactly(unit, size);
+    return `${amount} ${periodWords(written)}`.trim();
+  });
+  return [...(plan === undefined ? [] : [`Plan ${plan}`]), ...sizes].join(', ');
+}

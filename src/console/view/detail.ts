@@ -1,0 +1,95 @@
+import { html } from 'hono/html';
+import type { Usage } from '../../engine/usage.ts';
+import { isByAdministrator } from '../../pages/authors.ts';
+import type { Html } from '../../pages/html.ts';
+import type { Adjustment } from '../../policy/adjustment.ts';
+import type { BlockTarget } from '../../policy/target.ts';
+import type { Intent } from '../changes.ts';
+import { Failure, unlessStoreFault } from '../failure.ts';
+import { idsOf, type Kind } from '../place.ts';
+import { KIND_NAMES, visible } from '../words.ts';
+import { actionButtons } from './actions.ts';
+import { adjustmentsTable, inForceFor, isSame } from './adjustments.ts';
+import { recentChangesPanel } from './audit.ts';
+import { grantsPanel } from './grants.ts';
+import { limitsOf, limitsPanel } from './limits.ts';
+import { loopsPanel } from './loops.ts';
+import { badge, linkToOne, panel, rangeChoices } from './parts.ts';
+import { topPanel } from './rankings.ts';
+import { trafficPanel } from './traffic.ts';
+import type { Content, View } from './view.ts';
+
+/** What each kind's calls are broken down by. A user's agents have a panel of their own. */
+const RANKED: Readonly<Record<Kind, readonly Kind[]>> = {
+  user: [],
+  agent: ['user', 'tenant'],
+  operator: ['agent', 'user'],
+  tenant: ['user', 'agent'],
+};
+
+/** The page of one user, agent, operator or tenant. */
+export async function detailPage(page: View, kind: Kind): Promise<Content> {
+  const { access, place } = page;
+  const id = place[kind];
+  if (id === undefined) throw new Failure('not-found');
+  const target = idsOf(kind, { ...place, tenant: place.tenant ?? access.tenant }) as BlockTarget;
+  const view: View = { ...page, place: { view: kind, ...target, range: place.range, sort: place.sort } };
+
+  const reading = {
+    usage: 'user' in target ? access.usage(target) : Promise.resolve(undefined),
+    limits: 'agent' in target ? Promise.resolve([]) : limitsOf(view, target),
+    own: inForceFor(view, target),
+  };
+  // The heading does without what cannot be read, and the panels say that it is missing.
+  const [usage, limits, own = []] = await Promise.all([
+    reading.usage.catch(unlessStoreFault),
+    reading.limits.catch(unlessStoreFault),
+    reading.own.catch(unlessStoreFault),
+  ]);
+  const inherited = [usage?.block, usage?.override].filter((it) => it && !isSame(it.target, target)) as Adjustment[];
+  const inForce = [...inherited, ...own];
+  const hasBudget = limits?.some(({ period }) => period.kind === 'calendar') ?? true;
+
+  return {
+    title: visible(id),
+    heading: headingOf(view, kind, id, usage, inForce),
+    tools: html`${await actionButtons(view, intentsFor(view, target, own, hasBudget))}${rangeChoices(view)}`,
+    panels: [
+      kind !== 'operator' && loopsPanel(view),
+      panel({ id: 'in-force', title: 'In force' }, async () => {
+        await reading.own;
+        return inForce.length > 0 ? adjustmentsTable(view, inForce) : undefined;
+      }),
+      limitsPanel(view, reading.limits),
+      'user' in target && grantsPanel(view, target, reading.usage),
+      trafficPanel(view),
+      ...RANKED[kind].filter((by) => by !== 'tenant' || access.tenant === undefined).map((by) => topPanel(view, by)),
+      recentChangesPanel(view),
+    ],
+  };
+}
+
+function headingOf(view: View, kind: Kind, id: string, usage: Usage | undefined, inForce: readonly Adjustment[]): Html {
+  const { tenant } = view.place;
+  const isInTenant = kind === 'user' && tenant !== undefined && view.access.tenant === undefined;
+  return html`<p class="kind">${kind === 'agent' ? 'Agent, by client id' : KIND_NAMES[kind][0]}
+      ${isInTenant && html`in ${linkToOne(view, 'tenant', { tenant })}`}
+      ${usage?.plan !== undefined && badge(`Plan ${usage.plan}`)}
+      ${inForce.some(({ kind }) => kind === 'block') && badge('Blocked', 'danger')}</p>
+    <h1><bdi>${visible(id)}</bdi></h1>`;
+}
+
+function intentsFor(
+  { access }: View,
+  target: BlockTarget,
+  own: readonly Adjustment[],
+  hasBudget: boolean,
+): (Intent | false)[] {
+  const block = own.find(({ kind }) => kind === 'block');
+  // Staff can put their own block in place of a tenant's, which its administrator could lift.
+  const canBlock = !block || (access.tenant === undefined && isByAdministrator(block));
+  const blocking: Intent | false = canBlock && { action: 'block', target };
+  return 'agent' in target
+    ? [blocking]
+    : [hasBudget && { action: 'topUp', target }, { action: 'override', target }, blocking];
+}

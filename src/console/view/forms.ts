@@ -1,0 +1,115 @@
+import { randomUUID } from 'node:crypto';
+import { html } from 'hono/html';
+import type { Html } from '../../pages/html.ts';
+import type { Subject } from '../../policy/adjustment.ts';
+import { MONEY_UNIT } from '../../policy/money.ts';
+import type { Target } from '../../policy/target.ts';
+import { AMOUNT_PREFIX, type Intent } from '../changes.ts';
+import { Failure, unlessStoreFault } from '../failure.ts';
+import { limitFields, NEW_PERIODS } from '../override-form.ts';
+import { addressOf, RANGES } from '../place.ts';
+import { count, measureName, words } from '../words.ts';
+import { ACTIONS, addressOfIntent } from './actions.ts';
+import { inForceFor } from './adjustments.ts';
+import { formFault, hidden, input, select } from './fields.ts';
+import { limitsOf } from './limits.ts';
+import { foreign, panel } from './parts.ts';
+import type { Part, View } from './view.ts';
+
+/** A block's form counts this many of the users whom it affects, and then says "or more". */
+const COUNTED_USERS = 1000;
+
+/** Asks for what a change needs, and says what it will do. */
+export function actionForm(view: View, intent: Intent): Part {
+  const { action, target } = intent;
+  const isForAll = action === 'block' && 'agent' in target;
+  const verb = action === 'clearOverride' ? 'Clear the override of' : ACTIONS[action].label;
+  const title = html`${verb} ${nameOf(target)}${isForAll && ' for all users'}`;
+  return panel({ id: 'change', title, kind: 'form' }, async () => {
+    if (!view.failure && !(await view.access.may(intent))) throw new Failure('forbidden');
+    return html`<form method="post" action="${addressOfIntent(view, intent)}">
+      ${await bodyOf(view, intent)}${formFault(view)}
+      <div class="buttons">
+        <button class="${action === 'block' || action === 'revoke' ? 'destroy' : 'primary'}">${ACTIONS[action].label}${isForAll && ' for all users'}</button>
+        <a class="button" href="${addressOf(view.place)}">Cancel</a>
+      </div>
+    </form>`;
+  });
+}
+
+function nameOf({ user, tenant, operator, agent }: Subject): Html {
+  if (user === undefined) return foreign(agent ?? operator ?? tenant ?? '');
+  return html`${agent !== undefined && html`${foreign(agent)} for `}${foreign(user)}`;
+}
+
+function bodyOf(view: View, { action, target }: Intent): Part {
+  if (action === 'topUp') return topUpFields(view, target);
+  if (action === 'override') return overrideFields(view, target);
+  if (action === 'block') return blockWarning(view, target);
+  if (action === 'clearOverride') return html`<p>The policy’s own limits apply again. Use so far still counts.</p>`;
+  if (action !== 'revoke') return undefined;
+  return html`<p>The agent leaves this user’s list until it calls again, and its use still counts. Its token goes on
+    working, so to stop its calls, pause it.</p>`;
+}
+
+async function blockWarning({ access, now }: View, target: Subject): Promise<Html> {
+  const effect = 'is refused, and open responses are cut, until the block is lifted.';
+  if (target.user !== undefined) return html`<p>Every call by this user and by their agents ${effect}</p>`;
+  const filter = { ...target, from: now - RANGES['7d'].backMs, limit: COUNTED_USERS };
+  const users = (await access.report({ by: 'user', ...filter }).catch(unlessStoreFault))?.length;
+  let whose = html`in this tenant, <b>people’s own included</b>,`;
+  if (target.agent !== undefined) whose = html`with this client id, <b>for every user in every tenant</b>,`;
+  if (target.operator !== undefined) whose = html`by any of this operator’s agents, <b>for every user</b>,`;
+  const reach = users !== undefined && `${count(users, 'user')}${users === COUNTED_USERS ? ' or more' : ''}`;
+  return html`<p>Every call ${whose} ${effect}</p>
+    ${reach && html`<p>Going by the last 7 days, that affects <b>${reach}</b>.</p>`}
+    ${target.agent !== undefined && html`<p>To stop it for one user only, pause it on that user’s page.</p>`}`;
+}
+
+async function topUpFields(view: View, target: Target): Promise<Html> {
+  const { typed, failure } = view;
+  const budgets = (await limitsOf(view, target).catch(unlessStoreFault))?.filter((it) => it.period.kind === 'calendar');
+  const units = budgets ? [...new Set(budgets.map(({ unit }) => unit))] : view.access.units;
+  const fields = units.map((unit) => {
+    const sizes = budgets?.filter((budget) => budget.unit === unit).map((budget) => words.amount(budget, budget.limit));
+    const label = unit === MONEY_UNIT ? 'Dollars to add' : `${measureName(unit)} to add`;
+    return input(view, { name: AMOUNT_PREFIX + unit, label, help: sizes && `Now ${sizes.join(' and ')}` });
+  });
+  // A form that is sent again keeps its id, in case the first attempt was stored after all.
+  const id = (failure?.code !== 'already-used' && typed?.get('id')) || `console-${randomUUID()}`;
+  return html`<p>Adds to each budget in that unit, until the budget resets. A top-up cannot be taken back.</p>
+    ${hidden({ id })}<div class="fields">${fields}</div>`;
+}
+
+async function overrideFields(view: View, target: Target): Promise<Html> {
+  const { plans, units } = view.access;
+  const [present, inForce] = await Promise.all([limitsOf(view, target), inForceFor(view, target)]);
+  const earlier = inForce.find((adjustment) => adjustment.kind === 'override');
+  const sizes = limitFields(present, earlier).map(({ name, unit, period, value, present }) => {
+    const help = present === undefined ? undefined : `Now ${words.figure({ unit }, present)}`;
+    return input(view, { name, label: `${measureName(unit)} ${period}`, value, help });
+  });
+  const planField = { name: 'plan', label: 'Plan', value: earlier?.plan };
+  const planOptions = [['', 'Leave as it is'] as const, ...plans.map((plan) => [plan, plan] as const)];
+  const until = earlier?.until === undefined ? undefined : new Date(earlier.until).toISOString().slice(0, 16);
+  return html`<p>Enter a size, or “unlimited”, for each limit that should differ. The others follow the policy.
+      ${earlier && 'This replaces the override that is in force.'}</p>
+    ${sizes.length > 0 && html`<div class="fields">${sizes}</div>`}
+    <div class="fields">
+      ${plans.length > 0 && !('operator' in target) && select(view, planField, planOptions)}
+      ${input(view, { name: 'until', label: 'Ends (UTC)', value: until, help: 'Empty: until it is cleared', attributes: html`type="datetime-local"` })}
+    </div>
+    <details ${(sizes.length === 0 || view.typed?.get('size')) && 'open'}><summary>Add a limit</summary><div class="fields">
+      ${input(view, { name: 'size', label: 'Size' })}
+      ${select(
+        view,
+        { name: 'unit', label: 'Unit' },
+        units.map((unit) => [unit, measureName(unit)]),
+      )}
+      ${select(
+        view,
+        { name: 'period', label: 'Period', value: 'per minute' },
+        Object.keys(NEW_PERIODS).map((it) => [it, it]),
+      )}
+    </div></details>`;
+}

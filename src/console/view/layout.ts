@@ -1,0 +1,91 @@
+import { html } from 'hono/html';
+import type { Html } from '../../pages/html.ts';
+import { PageResponses } from '../../pages/responses.ts';
+import { MAX_ID_LENGTH } from '../../policy/values.ts';
+import type { Failure } from '../failure.ts';
+import type { AdminConsoleOptions } from '../options.ts';
+import { KINDS, type Place } from '../place.ts';
+import { KIND_NAMES } from '../words.ts';
+import { doneNotice } from './actions.ts';
+import { hidden } from './fields.ts';
+import { foreign } from './parts.ts';
+import { STYLE } from './style.ts';
+import { type Content, linkTo, type View } from './view.ts';
+
+type Looks = Pick<AdminConsoleOptions, 'title' | 'signOutUrl' | 'madeUp'>;
+
+const LOGO = html`<svg class="logo" viewBox="0 0 24 24" aria-hidden="true"><rect width="24" height="24" rx="6"/>
+  <path d="M6 13h3v5H6zM10.5 6h3v12h-3zM15 10h3v8h-3z"/></svg>`;
+
+/** What every page of the console has around its content. */
+export class Layout extends PageResponses {
+  readonly #looks: Looks;
+  readonly #name: string;
+
+  constructor(looks: Looks) {
+    super({ style: STYLE, signOutUrl: looks.signOutUrl });
+    this.#looks = looks;
+    this.#name = looks.title ?? 'grantquota';
+  }
+
+  async page(view: View, { title, heading, tools, form, panels }: Content): Promise<Response> {
+    const parts = await Promise.all([form, ...panels]);
+    const body = html`${this.#header(view)}<main>
+      <div class="title"><div>${heading}</div>${tools && html`<div class="tools">${tools}</div>`}</div>
+      ${doneNotice(view)}<div class="panels">${parts}</div>
+    </main>`;
+    return this.#whole(title, body, view.failure?.status);
+  }
+
+  /** One small card with no navigation, for a visitor who may not be staff. */
+  alone(title: string, content: Html, status: number): Promise<Response> {
+    const body = html`<main class="alone"><p class="brand">${LOGO}${this.#name}</p>
+      <div class="card"><h1>${title}</h1>${content}</div></main>`;
+    return this.#whole(title, body, status);
+  }
+
+  failure({ code, message, status }: Failure): Promise<Response> {
+    const content = html`<p id="failure">${message}</p><a class="button" href="?">Go to the console</a>`;
+    return this.alone(code === 'not-found' ? 'Not found' : 'That did not work', content, status);
+  }
+
+  #whole(title: string, body: Html, status?: number): Promise<Response> {
+    return this.html(this.document('en', `${title} · ${this.#name}`, html`<body>${body}</body>`), status);
+  }
+
+  #header(view: View): Html {
+    const { access, place, name } = view;
+    const { signOutUrl, madeUp } = this.#looks;
+    return html`<header>
+      ${madeUp && html`<p class="made-up"><b>Made-up data.</b> These users, agents and their history are invented.</p>`}
+      <div class="bar">
+        <p class="brand">${LOGO}${this.#name}${access.tenant !== undefined && foreign(access.tenant)}</p>
+        <form role="search">${hidden({ view: 'search' })}
+          <input type="search" name="q" value="${place.q}" maxlength="${MAX_ID_LENGTH}" aria-label="Search by id"
+            placeholder="Search users, agents, operators…">
+        </form>
+        <div class="visitor">${foreign(name)}
+          ${signOutUrl && html`<form method="post" action="${signOutUrl}"><button class="quiet">Sign out</button></form>`}
+        </div>
+      </div>
+      <nav class="tabs" aria-label="Console">${tabs(view)}</nav>
+    </header>`;
+  }
+}
+
+function tabs(view: View): Html[] {
+  const { access, place } = view;
+  const kinds = KINDS.filter((kind) => kind !== 'tenant' || access.tenant === undefined);
+  const all: (readonly [string, Place])[] = [
+    ['Overview', { view: 'overview' }],
+    ...kinds.map((by) => [KIND_NAMES[by][1], { view: 'list', by }] as const),
+    ['In force', { view: 'in-force' }],
+    ['Audit log', { view: 'audit' }],
+    ...(access.demand ? [['Shadow mode', { view: 'shadow' }] as const] : []),
+    ['Export', { view: 'export' }],
+  ];
+  const here = place.view === 'list' ? (place.by ?? 'user') : (place.view ?? 'overview');
+  return all.map(([text, to]) => {
+    return html`<a href="${linkTo(view, to)}" ${(to.by ?? to.view) === here && html`aria-current="true"`}>${text}</a>`;
+  });
+}

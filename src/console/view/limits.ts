@@ -1,0 +1,65 @@
+import { html } from 'hono/html';
+import type { PoolUsage } from '../../engine/pools/types.ts';
+import type { LimitUsage } from '../../engine/usage.ts';
+import type { Html } from '../../pages/html.ts';
+import type { Subject } from '../../policy/adjustment.ts';
+import { count, moment, percentOf, words } from '../words.ts';
+import { badge, empty, meter, panel, subjectLinks } from './parts.ts';
+import type { Part, View } from './view.ts';
+
+const SHOWN_POOLS = 12;
+const NEARLY_FULL = 0.8;
+
+/** The limits of one user, tenant or operator, with their use. */
+export async function limitsOf(
+  { access }: View,
+  { user, tenant, operator }: Subject,
+): Promise<readonly (LimitUsage | PoolUsage)[]> {
+  if (user !== undefined) return (await access.usage({ user, tenant }))?.limits ?? [];
+  if (tenant !== undefined) return access.pools({ tenant });
+  return (await access.pools()).filter(({ scope, owner }) => scope === 'operator' && owner === operator);
+}
+
+export function limitsPanel(view: View, limits: Promise<readonly (LimitUsage | PoolUsage)[]>): Part {
+  return panel({ id: 'limits', title: 'Limits now' }, async () => {
+    const gauges = (await limits).map((limit) => gauge(view, limit, html`${words.amount(limit, limit.limit)}`));
+    return gauges.length > 0 ? html`<ul class="gauges">${gauges}</ul>` : undefined;
+  });
+}
+
+export function poolsPanel(view: View): Part {
+  return panel({ id: 'pools', title: 'Shared pools', aside: 'Right now, fullest first' }, async () => {
+    const pools = await view.access.pools();
+    if (pools.length === 0) {
+      const help = html`Limits under <code>operators</code>, <code>tenant</code> or <code>service</code> in the policy
+        span users. How full they are shows here.`;
+      return view.access.tenant === undefined ? empty('No shared pools', help) : undefined;
+    }
+    const more = pools.length - SHOWN_POOLS;
+    return html`<ul class="gauges">${pools.slice(0, SHOWN_POOLS).map((pool) => gauge(view, pool, ownerOf(view, pool)))}</ul>
+      ${more > 0 && html`<p class="foot">And ${count(more, 'emptier pool')}. Each is on its tenant’s or operator’s page.</p>`}`;
+  });
+}
+
+function ownerOf(view: View, { scope, owner }: PoolUsage): Html {
+  if (owner !== undefined) return subjectLinks(view, { [scope]: owner });
+  return html`${scope === 'service' ? 'The whole service' : 'Unverified agents'}`;
+}
+
+function gauge({ now }: View, limit: LimitUsage | PoolUsage, name: Html): Html {
+  const { used, limit: size, period, resetsAt, shadow } = limit;
+  const facts = [
+    `${words.figure(limit, used)} ${'scope' in limit ? `of ${words.amount(limit, size)}` : 'used'}`,
+    'toppedUp' in limit && limit.toppedUp && `${words.figure(limit, limit.toppedUp)} topped up`,
+    period.kind === 'calendar' && resetsAt !== undefined && `resets ${moment(resetsAt, now)}`,
+  ];
+  return html`<li>
+    <p class="gauge"><span>${name}</span>${shadow && badge('Shadow')}<b>${percentOf(used, size)}</b></p>
+    ${meter(used, size, toneOf(used, size))}<p class="note">${facts.filter(Boolean).join(' · ')}</p>
+  </li>`;
+}
+
+export function toneOf(used: number, size: number): string {
+  if (used >= size) return 'full';
+  return used >= size * NEARLY_FULL ? 'nearly' : '';
+}

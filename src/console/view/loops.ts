@@ -1,0 +1,60 @@
+import { html } from 'hono/html';
+import type { ActiveLoop } from '../../engine/events/types.ts';
+import type { Html } from '../../pages/html.ts';
+import { subjectOf } from '../place.ts';
+import { count, words } from '../words.ts';
+import { actionButtons } from './actions.ts';
+import { ago, type Column, linkToOne, panel, table } from './parts.ts';
+import type { Part, View } from './view.ts';
+
+const SHOWN = 8;
+
+const REFUSERS = {
+  grant: 'Its own share',
+  agents: 'All the user’s agents',
+  user: 'The user’s quota',
+  operator: 'The operator’s pool',
+  tenant: 'The tenant’s pool',
+  service: 'The service’s pool',
+};
+
+const STOPPED: Partial<Record<ActiveLoop['refusal']['reason'], string>> = {
+  paused: 'A pause',
+  pending: 'Lack of approval',
+  denied: 'A block or the policy',
+};
+
+/** The loops of whomever the page is about. With none, there is no panel. */
+export function loopsPanel(view: View): Part {
+  const { user, tenant, agent } = view.place;
+  const aside = 'Agents that keep calling although they were told to wait';
+  return panel({ id: 'loops', title: 'Looping now', aside, kind: 'alarm' }, async () => {
+    const loops = (await view.access.loops({ user, tenant })).filter((loop) => !agent || loop.agent === agent);
+    if (loops.length === 0) return undefined;
+    const more = loops.length - SHOWN;
+    return html`${await table(columnsOf(view), loops.slice(0, SHOWN), 'stacked')}
+      ${more > 0 && html`<p class="foot">And ${count(more, 'more loop')}, with fewer retries.</p>`}`;
+  });
+}
+
+function columnsOf(view: View): Column<ActiveLoop>[] {
+  const actions = ({ user, tenant, agent, refusal }: ActiveLoop): Promise<Html> | undefined =>
+    refusal.reason === 'denied'
+      ? undefined
+      : actionButtons(view, [
+          refusal.reason !== 'paused' && { action: 'pause', target: { ...subjectOf({ tenant }), user, agent } },
+          { action: 'block', target: { agent } },
+        ]);
+  return [
+    { heading: 'Agent', kind: 'name', cell: (loop) => linkToOne(view, 'agent', loop) },
+    { heading: 'User', kind: 'name', cell: (loop) => linkToOne(view, 'user', loop) },
+    { heading: 'Refused by', kind: 'minor', cell: ({ refusal }) => STOPPED[refusal.reason] ?? REFUSERS[refusal.scope] },
+    { heading: 'Began', kind: 'minor quiet', cell: ({ sinceMs }) => ago(view, sinceMs) },
+    {
+      heading: 'Retries',
+      kind: 'figure',
+      cell: ({ retries }) => html`<b>${words.number(retries)}</b><span class="phone"> retries</span>`,
+    },
+    { heading: 'Actions', kind: 'actions', cell: actions },
+  ];
+}

@@ -1,0 +1,52 @@
+import type { UseFilter } from '../../engine/reports/types.ts';
+import type { Html } from '../../pages/html.ts';
+import type { Access } from '../access/access.ts';
+import type { Intent } from '../changes.ts';
+import type { Failure } from '../failure.ts';
+import { addressOf, type Place, RANGES, type Range, subjectOf } from '../place.ts';
+
+/** What a page is made from. */
+export interface View {
+  readonly access: Access;
+  /** The visitor's. */
+  readonly name: string;
+  readonly now: number;
+  readonly query: URLSearchParams;
+  readonly place: Place;
+  /** The change whose form is open. */
+  readonly intent: Intent | undefined;
+  /** Why the form was not accepted, and what was in it. */
+  readonly failure?: Failure;
+  readonly typed?: URLSearchParams;
+}
+
+export interface Content {
+  /** For the browser's tab. */
+  readonly title: string;
+  readonly heading: Html;
+  /** Buttons and choices beside the heading. */
+  readonly tools?: Html;
+  readonly panels: readonly Part[];
+  /** The form of the view's `intent`. */
+  readonly form?: Part;
+}
+
+export type Part = Html | Promise<Html | undefined> | undefined | false;
+
+export function rangeOf({ place }: View): Range {
+  return place.range ?? (place.view === 'shadow' ? '7d' : '24h');
+}
+
+export function sortOf({ place, access }: View): string {
+  return place.sort !== undefined && ['refused', ...access.units].includes(place.sort) ? place.sort : 'calls';
+}
+
+/** The use that the page is about. */
+export function filterOf(view: View, range: Range = rangeOf(view)): UseFilter {
+  return { ...subjectOf(view.place), from: view.now - RANGES[range].backMs };
+}
+
+/** The address of another page, with the range and the ranking that the visitor has chosen. */
+export function linkTo({ place: { range, sort } }: View, place: Place): string {
+  return addressOf({ ...place, range: place.range ?? range, sort: place.sort ?? sort });
+}
