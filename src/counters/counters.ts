@@ -3,10 +3,10 @@ import type { Violation } from '../model/decision.ts';
 import type { UserCall, Verdict } from '../model/explain.ts';
 import { type Limit, reservedKeyOf, type SharedScope } from '../model/limit.ts';
 import type { LimitSet } from '../model/limit-set.ts';
-import type { Holder, SavedHold } from '../model/owner-state.ts';
+import type { Holder, OwnerState, SavedHold } from '../model/owner-state.ts';
 import { NOT_COUNTED, type Units } from '../model/transaction.ts';
 import type { Update } from '../model/update.ts';
-import type { PoolUse } from '../model/use.ts';
+import type { PoolUse, UseTotals } from '../model/use.ts';
 import type { User } from '../policy/caller.ts';
 import type { Erasure } from '../policy/erasure.ts';
 
@@ -51,6 +51,15 @@ export interface StoreVerdict extends Verdict {
   readonly unjudged?: true;
 }
 
+/** Gets the owner's state as an update left it at `at`. It must not change or keep that state. */
+export type OnCounted = (state: OwnerState, at: number) => void;
+
+/** An operator or tenant by name. The service, and all unverified agents together, have the empty name. */
+export interface SharedOwner {
+  readonly table: SharedScope;
+  readonly owner: string;
+}
+
 /** What a store may use of the quotas that it serves. */
 export interface Host {
   /** Present where settings are in SQL. */
@@ -76,13 +85,17 @@ export interface Counters {
    * Applies the update exactly once, and says whether it counted. It never rejects. In an outage that answer is a guess,
    * and `onCounted` is called only once the store has counted it.
    */
-  update(table: Table, owner: string, update: Update, onCounted?: () => void): boolean | Promise<boolean>;
+  update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean>;
   /** The `data` of a user's saved hold, unless it has been settled. Rejects if the store is away and it is not known. */
   findHold(user: string, id: string): Promise<string | undefined>;
   /** A user's saved holds whose ids begin with `prefix`. If the store is away, those that this process knows. */
   findHolds(user: string, prefix: string): Promise<SavedHold[]>;
   /** One for each of `limits`, in order. */
   usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]>;
+  /** The present state of each, for reading at once. It counts units that are leased. Rejects if the store is away. */
+  readShared(owners: readonly SharedOwner[]): Promise<(OwnerState | undefined)[]>;
+  /** A limit's use as this process last saw it, less what it has leased and not spent. It never asks the store. */
+  knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals;
   /** Erases a user's counters. With no tenant, it erases them in every tenant too. */
   forget(user: User): Promise<void>;
   /** Follows `forget`, once the settings have announced the erasure. Resolves when no other process keeps the use. */
@@ -123,6 +136,10 @@ export function userUnitsOf({ limits, units }: UserCall, sharedViolations: reado
 /** The tenant whose use of this limit adds to the caller's headroom. Tenants share a rolling limit by fair shares alone. */
 export function tenantInBudget({ tenant }: Call, { table, tallyKey }: SharedLimit): string | undefined {
   return table === 'service' && tallyKey !== undefined ? tenant : undefined;
+}
+
+export function sharedLimitId(table: Table, owner: string, holder: Holder, key: string): string {
+  return `${table} ${holder === undefined ? 'people' : 'agents'} ${key} ${owner}`;
 }
 
 export function scopeOfTable(table: SharedLimit['table']): SharedScope {

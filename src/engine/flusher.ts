@@ -3,6 +3,8 @@ import { Mutex } from '../common/mutex.ts';
 import type { Counters } from '../counters/counters.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Account } from '../settings/store.ts';
+import type { PeakWriter } from './demand/peak-writer.ts';
+import type { Notifier } from './events/notifier.ts';
 
 /** A host's way to keep a function running after its response, until the promise has settled. */
 export type WaitUntil = (promise: Promise<void>) => void;
@@ -15,19 +17,23 @@ export class Flusher {
   readonly #waitUntil: WaitUntil;
   readonly #counters: Counters;
   readonly #settings: Settings;
+  readonly #peaks: PeakWriter;
+  readonly #notifier: Notifier;
   readonly #flushing = new Mutex();
   /** The flush that has not begun yet. All calls that end before it begins share it. */
   #next: { readonly accounts: Account[]; readonly done: Promise<unknown> } | undefined;
   #hasWarned = false;
   #isClosed = false;
 
-  constructor(waitUntil: WaitUntil, counters: Counters, settings: Settings) {
+  constructor(waitUntil: WaitUntil, counters: Counters, settings: Settings, peaks: PeakWriter, notifier: Notifier) {
     if (typeof waitUntil !== 'function') {
       throw new QuotaError('invalid-options', "createQuotas: waitUntil must be a function, such as Next.js's `after`");
     }
     this.#waitUntil = waitUntil;
     this.#counters = counters;
     this.#settings = settings;
+    this.#peaks = peaks;
+    this.#notifier = notifier;
   }
 
   /**
@@ -57,12 +63,13 @@ export class Flusher {
     if (this.#isClosed) return;
     this.#next ??= { accounts: [], done: this.#flushing.run(() => this.#flushStores()) };
     if (account) this.#next.accounts.push(account);
-    await this.#next.done;
+    // A slow webhook must not hold up the next flush of the stores.
+    await Promise.all([this.#next.done, this.#notifier.flush()]);
   }
 
   #flushStores(): Promise<unknown> {
     const accounts = this.#next?.accounts ?? [];
     this.#next = undefined;
-    return Promise.allSettled([this.#counters.flush?.(), this.#settings.flush?.(accounts)]);
+    return Promise.allSettled([this.#counters.flush?.(), this.#settings.flush?.(accounts), this.#peaks.flush()]);
   }
 }

@@ -15,6 +15,7 @@ import { isReservation } from '../model/reservations.ts';
 import type { Change } from '../model/update.ts';
 import type { Amounts } from '../policy/cost.ts';
 import type { Settings } from '../settings/settings.ts';
+import type { DemandCounter } from './demand/counter.ts';
 import { HeldUse, type StoredUse } from './reports/held-use.ts';
 import type { TenantShares } from './tenant-shares.ts';
 
@@ -22,6 +23,7 @@ export interface LedgerContext {
   readonly counters: Counters;
   readonly settings: Settings;
   readonly tenantShares: TenantShares;
+  readonly demand: DemandCounter;
 }
 
 /** What a hold has been charged under one limit, and where that is counted. */
@@ -52,7 +54,7 @@ export type Written = Promise<unknown> | undefined;
 export class Ledger {
   readonly user: string;
   private readonly holder: Holder;
-  private lines: readonly Line[];
+  lines: readonly Line[];
   private readonly use: HeldUse;
   isUserErased = false;
 
@@ -126,7 +128,10 @@ export class Ledger {
     const now = context.counters.now();
     this.correctUse(totals, context);
     const changes = this.userChanges(totals, freeSlots, now);
-    const user = changes.length > 0 && context.counters.update('user', this.user, { holder: this.holder, changes });
+    const update = { holder: this.holder, changes };
+    const user =
+      changes.length > 0 &&
+      context.counters.update('user', this.user, update, context.demand.observerOf(this.user, update));
     const shared = totals && this.correctShared(totals, now, context);
     if (!(user instanceof Promise)) return shared;
     return shared ? Promise.all([user, shared]) : user;
@@ -137,7 +142,8 @@ export class Ledger {
     const now = context.counters.now();
     const update = { holder: this.holder, changes: this.userChanges(totals, true, now), closes: id };
     let shared: Written;
-    const counted = await context.counters.update('user', this.user, update, () => {
+    const counted = await context.counters.update('user', this.user, update, (state, at) => {
+      context.demand.observerOf(this.user, update)?.(state, at);
       this.correctUse(totals, context);
       shared = totals && this.correctShared(totals, context.counters.now(), context);
     });

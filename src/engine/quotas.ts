@@ -6,7 +6,6 @@ import { defaultCounters } from '../counters/memory/default-counters.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
 import { lengthOf } from '../model/period.ts';
 import {
-  type AgentCaller,
   accountOfCaller,
   type Caller,
   canonicalUser,
@@ -27,10 +26,18 @@ import { createAdjustmentControls } from './adjustments/create.ts';
 import type { Request } from './calls.ts';
 import { type Controls, createControls } from './controls.ts';
 import { Decider } from './decider.ts';
+import { DemandCounter } from './demand/counter.ts';
+import { PeakWriter } from './demand/peak-writer.ts';
+import { demandOf } from './demand/report.ts';
+import type { DemandReports } from './demand/types.ts';
 import { Erasures } from './erasures.ts';
+import { Notifier } from './events/notifier.ts';
+import { checkEventOptions } from './events/options.ts';
+import type { EventMethods, EventOptions, NotifierEvents } from './events/types.ts';
 import { Flusher, type WaitUntil } from './flusher.ts';
 import { Hold } from './hold.ts';
-import { type Loop, loopDetector } from './loops.ts';
+import { createPoolReports } from './pools/pools.ts';
+import type { PoolReports } from './pools/types.ts';
 import { createProbe } from './probe.ts';
 import { createReports } from './reports/reports.ts';
 import type { Reports } from './reports/types.ts';
@@ -42,7 +49,7 @@ import { TenantShares } from './tenant-shares.ts';
 import { changeWithTenantless } from './tenantless.ts';
 import { readUsage, revocationOf, type Usage } from './usage.ts';
 
-export interface QuotasOptions {
+export interface QuotasOptions extends EventOptions {
   readonly policy: PolicyInput;
   /** Default: process memory. With SQL settings it is saved there, and only one process may charge. */
   readonly counters?: Counters | undefined;
@@ -71,16 +78,14 @@ export interface ChargeOptions {
   readonly reports?: readonly string[] | undefined;
 }
 
-export interface QuotaEvents {
+export interface QuotaEvents extends NotifierEvents {
   decision: [caller: Caller, decision: Decision];
-  /** An agent looks stuck in a loop. It is emitted once for each episode. */
-  loop: [caller: AgentCaller, loop: Loop];
   /** A server of the counter store has stopped answering. It is emitted once, however long that lasts. */
   outage: [server: string, error: Error];
   recovery: [server: string];
 }
 
-export interface Quotas extends Reports, Controls, AdjustmentControls {
+export interface Quotas extends Reports, DemandReports, PoolReports, Controls, AdjustmentControls, EventMethods {
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
@@ -129,21 +134,27 @@ export interface Quotas extends Reports, Controls, AdjustmentControls {
 export function createQuotas(options: QuotasOptions): Quotas {
   checkRuntime();
   const policy = compilePolicy(options?.policy);
+  const eventOptions = checkEventOptions(options);
   const { now = Date.now, settings = memorySettings({ now }) } = options;
   const counters: Counters = options.counters ?? defaultCounters(settings.checkpoints, now);
-  const erasures = new Erasures(counters, settings);
-  const renewer = new SlotRenewer(now);
-  const flusher = options.waitUntil === undefined ? undefined : new Flusher(options.waitUntil, counters, settings);
-  const tenantShares = new TenantShares(policy, counters);
-  const parts = { counters, settings, now, renewer, erasures, flusher, checkOpen, tenantShares };
-  const streams = new Streams(settings, () => decider);
   const events = new EventEmitter<QuotaEvents>();
+  const notifier: Notifier = new Notifier({ emitter: events, counters, settings, now, policies: () => decider });
+  const erasures = new Erasures(counters, settings, (erasure) => notifier.erase(erasure));
+  const renewer = new SlotRenewer(now);
+  const peaks = new PeakWriter(settings, erasures);
+  const demand = new DemandCounter(counters, peaks);
+  const flusher =
+    options.waitUntil === undefined ? undefined : new Flusher(options.waitUntil, counters, settings, peaks, notifier);
+  const tenantShares = new TenantShares(policy, counters);
+  const parts = { counters, settings, now, renewer, erasures, flusher, checkOpen, tenantShares, demand, notifier };
+  const streams = new Streams(settings, () => decider);
   const outages = new Map<string, Error>();
-  const detectLoop = loopDetector(now, (caller, loop) => events.emit('loop', caller, loop));
+  const reports = createReports({ use: settings.use, now, units: () => decider.policy.units, checkOpen });
   const probe = createProbe(now);
   let decider = deciderFor(policy);
   let closing: Promise<void> | undefined;
 
+  notifier.configure(eventOptions);
   counters.attach?.({
     checkpoints: settings.checkpoints,
     onHealth(server, error) {
@@ -191,7 +202,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
 
   /** Tells listeners of a decision, and keeps a host that freezes awake until the call is over. */
   function follow(caller: Caller, decision: Promise<Decision>): Promise<Decision> {
-    if (events.listenerCount('decision') > 0 || events.listenerCount('loop') > 0) announce(caller, decision);
+    if (events.listenerCount('decision') > 0) announce(caller, decision);
     flusher?.after(decision.then(endOf), caller.agent === undefined ? undefined : caller);
     return decision;
   }
@@ -204,10 +215,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   /** Listeners get a promise of their own, so that one that throws cannot lose the caller a decision that was charged. */
   function announce(caller: Caller, decision: Promise<Decision>): void {
     decision.then(
-      (decided) => {
-        events.emit('decision', caller, decided);
-        if (events.listenerCount('loop') > 0) detectLoop(caller, decided);
-      },
+      (decided) => events.emit('decision', caller, decided),
       () => {},
     );
   }
@@ -225,7 +233,8 @@ export function createQuotas(options: QuotasOptions): Quotas {
       },
     }),
     ...createAdjustmentControls({ ...parts, decider: () => decider, checkSettingsNamed }),
-    ...createReports({ use: settings.use, now, units: () => decider.policy.units, checkOpen }),
+    ...reports,
+    ...createPoolReports({ ...parts, report: reports.report, decider: () => decider }),
     get policy() {
       return decider.policy;
     },
@@ -248,6 +257,19 @@ export function createQuotas(options: QuotasOptions): Quotas {
       const user = accountOfCaller(caller);
       keyOf(user);
       return readUsage(user, decider, parts);
+    },
+    async demand(query = {}) {
+      checkOpen();
+      await peaks.flushIfQuick();
+      return demandOf(decider.policy, settings.demand, query, counters.now());
+    },
+    async loops(filter) {
+      checkOpen();
+      return notifier.loops(filter);
+    },
+    setEventOptions(options) {
+      checkOpen();
+      notifier.configure(checkEventOptions(options));
     },
     async forget(caller) {
       const user = accountOfCaller(caller);
@@ -283,6 +305,8 @@ export function createQuotas(options: QuotasOptions): Quotas {
       streams.close();
       closing ??= Promise.all([renewer.close(), flusher?.close(), erasures.close()])
         .then(() => counters.close())
+        .finally(() => peaks.close())
+        .finally(() => notifier.close())
         .finally(() => settings.close());
       return closing;
     },

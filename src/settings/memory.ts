@@ -3,6 +3,8 @@ import { AccountCache } from './account-cache.ts';
 import { Adjustments } from './adjustments/adjustments.ts';
 import { MemoryAdjustmentStore } from './adjustments/memory.ts';
 import { CachedAccount } from './cached-account.ts';
+import { MemoryDemand } from './demand/memory.ts';
+import { MemoryEventStore } from './events/memory.ts';
 import { RETENTION_MS } from './new-grants.ts';
 import { MemoryUse } from './reports/memory.ts';
 import { type RetentionOptions, reportDaysOf } from './reports/store.ts';
@@ -22,6 +24,8 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
   /** The choices that an account has made in its tenant, by `subjectOf`. It inherits all others. */
   const ownChoices = new WeakMap<CachedAccount, Set<string>>();
   let hasTenants = false;
+  const demand = new MemoryDemand(now);
+  const events = new MemoryEventStore(now);
   const cache = new AccountCache({
     now,
     isIdle: (cached) =>
@@ -56,6 +60,8 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
 
   return {
     durable: false,
+    demand,
+    events,
     use,
     adjustments,
     keepFor(windowMs) {
@@ -74,12 +80,18 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
     },
     async forget(account) {
       for (const cached of [...cache.all()].filter(erasureOf(account))) cache.delete(cached);
+      demand.erase(erasureOf(account));
+      events.erase(erasureOf(account));
       use.erase(erasureOf(account));
       adjustmentStore.forget(account);
       adjustments.inForce.erase(erasureOf(account));
     },
     watch: (listener) => cache.watch(listener),
-    close: async () => cache.clear(),
+    async close() {
+      cache.clear();
+      demand.clear();
+      events.clear();
+    },
   };
 }
 

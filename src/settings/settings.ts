@@ -3,6 +3,8 @@ import type { Erasure } from '../policy/erasure.ts';
 import type { Adjustments } from './adjustments/adjustments.ts';
 import type { NewEntry } from './adjustments/store.ts';
 import type { CachedAccount } from './cached-account.ts';
+import type { DemandStore } from './demand/store.ts';
+import type { EventStore } from './events/store.ts';
 import type { UseStore } from './reports/store.ts';
 import type { Account, Change } from './store.ts';
 
@@ -17,6 +19,8 @@ export interface Settings {
   readonly use: UseStore;
   /** Where counters can be saved, if the settings are in SQL. */
   readonly checkpoints?: Checkpoints;
+  readonly demand: DemandStore;
+  readonly events: EventStore;
   /** Gives the policy's longest window. An idle account must be kept at least that long, since its use still counts. */
   keepFor?(windowMs: number): void;
   /**

@@ -2,6 +2,8 @@ import type { BasisPoints } from '../model/limit.ts';
 import type { Erasure } from '../policy/erasure.ts';
 import type { SharedAdjustments } from './adjustments/shared.ts';
 import type { NewEntry } from './adjustments/store.ts';
+import type { DemandStore } from './demand/store.ts';
+import type { EventStore } from './events/store.ts';
 import type { UseDatabase } from './reports/buffered.ts';
 
 /** The owner of some settings: a user, in a tenant or in none. */
@@ -92,6 +94,8 @@ export interface Report extends Origin, LastCall {
 
 /** Durable storage for settings. `CachedSettings` sits in front, so a call by a cached account uses none of this. */
 export interface SettingsStore {
+  readonly demand: DemandStore;
+  readonly events: EventStore;
   /** They have been loaded by the time that the store is open. */
   readonly adjustments: SharedAdjustments;
   /**

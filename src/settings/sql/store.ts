@@ -8,6 +8,9 @@ import { audit } from './adjustments/audit.ts';
 import { adjustmentsIn, forgetAdjustments } from './adjustments/store.ts';
 import { append, appendAdjusted, ChangeLog } from './change-log.ts';
 import type { Database } from './database.ts';
+import { DEMAND_LOCK, demandIn } from './demand/store.ts';
+import { EVENT_TABLES } from './events/schema.ts';
+import { SqlEventStore } from './events/store.ts';
 import { createLoader } from './loader.ts';
 import { keepPruned } from './prune.ts';
 import { record } from './record.ts';
@@ -28,6 +31,8 @@ export async function openStore(
   await adjustments.refresh();
   const stopPruning = keepPruned(database, now, reportDays);
   return {
+    demand: demandIn(database, log),
+    events: new SqlEventStore(database, log),
     adjustments,
     load: createLoader(database.read),
     loadGrants: async (account, agents) =>
@@ -50,7 +55,7 @@ export async function openStore(
     },
     use: useIn(database, log, now, reportDays),
     forget: (account) =>
-      database.write([lockOf(account), USE_LOCK], async (queries) => {
+      database.write([lockOf(account), USE_LOCK, DEMAND_LOCK], async (queries) => {
         await eraseUse(queries, database.dialect, account, now());
         await forget(queries, log, account, now());
       }),
@@ -102,7 +107,8 @@ async function forget(queries: Queries, log: ChangeLog, account: Account, now: n
     account.tenant === undefined
       ? sql<boolean>`user_id = ${escaped(account.user)}`
       : sql<boolean>`account_key = ${accountKey(account)}`;
-  for (const table of ['defaults', 'grants'] as const) await queries.deleteFrom(table).where(ofErased).execute();
+  for (const table of ['defaults', 'grants', 'demand', ...EVENT_TABLES] as const)
+    await queries.deleteFrom(table).where(ofErased).execute();
   await appendAdjusted(queries, await forgetAdjustments(queries, account), now);
   await log.erase(queries, account, ofErased, now);
 }
