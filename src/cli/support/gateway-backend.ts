@@ -1,10 +1,10 @@
 import { isIPv6 } from 'node:net';
-import type { z } from 'zod';
-import { doneReply, problemReply, usageReply } from '../admin/replies.ts';
+import { OPERATIONS, type OperationName, type ReplyOf } from '../../admin/operations.ts';
+import { problemReply } from '../../admin/replies/index.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 
-/** Longer than the 10 seconds that the gateway waits for a write to its settings. */
-const TIMEOUT_MS = 15_000;
+/** Time for a large report, and longer than the 10 seconds that the gateway waits for a write to its settings. */
+const TIMEOUT_MS = 120_000;
 const LOOPBACKS: Record<string, string> = { '0.0.0.0': '127.0.0.1', '::': '::1' };
 
 /** Nothing listens at the admin address, so nothing was asked or changed. */
@@ -15,33 +15,31 @@ export function gatewayBackend(secret: string, listen: { readonly host: string; 
   const host = LOOPBACKS[listen.host] ?? listen.host;
   const origin = `http://${isIPv6(host) ? `[${host}]` : host}:${listen.port}`;
 
-  async function post<Reply>(name: string, body: object, schema: z.ZodType<Reply>): Promise<Reply> {
+  let answered = false;
+
+  function noAnswer(error: Error): never {
+    const { code, message } = (error.cause ?? error) as NodeJS.ErrnoException;
+    if (code === 'ECONNREFUSED' && !answered) throw new NoGateway(`no gateway listens at ${origin}`);
+    throw new SupportError(`the gateway at ${origin} did not answer, so the outcome is unknown: ${message}`);
+  }
+
+  return async <Name extends OperationName>(name: Name, body: unknown) => {
     const response = await fetch(`${origin}/v1/${name}`, {
       method: 'POST',
       headers: { authorization: `Bearer ${secret}`, 'content-type': 'application/json' },
       body: JSON.stringify(body),
       redirect: 'manual',
       signal: AbortSignal.timeout(TIMEOUT_MS),
-    }).catch((error: Error) => {
-      const { code, message } = (error.cause ?? error) as NodeJS.ErrnoException;
-      if (code === 'ECONNREFUSED') throw new NoGateway(`no gateway listens at ${origin}`);
-      throw new SupportError(`the gateway at ${origin} did not answer, so the outcome is unknown: ${message}`);
-    });
-    const answer: unknown = await response.json().catch(() => undefined);
-    const reply = schema.safeParse(answer);
-    if (response.ok && reply.success) return reply.data;
+    }).catch(noAnswer);
+    answered = true;
+    const answer: unknown = await response
+      .json()
+      .catch((error) => (error instanceof SyntaxError ? undefined : noAnswer(error)));
+    const reply = OPERATIONS[name].reply.safeParse(answer);
+    if (response.ok && reply.success) return reply.data as ReplyOf<Name>;
     if (response.status === 401)
       throw new SupportError(`the gateway at ${origin} has another admin.secret; check admin.listen too`);
     const unknown = `${origin} has no decision API (status ${response.status}); restart the gateway with this config`;
     throw new SupportError(problemReply.safeParse(answer).data?.detail ?? unknown);
-  }
-
-  const change = async (name: string, body: object): Promise<void> => void (await post(name, body, doneReply));
-  return {
-    usage: (user) => post('usage', user, usageReply),
-    share: (grant, share) => change('share', { ...grant, share }),
-    pause: (grant) => change('pause', grant),
-    resume: (grant) => change('resume', grant),
-    forget: (user) => change('forget', user),
   };
 }
