@@ -33,7 +33,10 @@ export async function demo({ seconds }: { readonly seconds?: number }): Promise<
       agents: { [LOOPING_CLIENT]: 'Looping agent', [POLITE_CLIENT]: 'Polite agent' },
     },
     policy: POLICY,
-    routes: [{ match: 'POST /export', cost: EXPORT_COST }],
+    routes: [
+      { match: 'POST /export', cost: EXPORT_COST },
+      { match: 'GET /notes', cost: { tokens: 200, microusd: 800 } },
+    ],
   });
   const gateway = await startGateway(config, { logger: pino({ level: 'error' }, process.stderr), demo: true });
   await addMadeUpHistory(gateway.quotas, Date.now());

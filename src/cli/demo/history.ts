@@ -35,7 +35,7 @@ export async function addMadeUpHistory(quotas: Quotas, now: number): Promise<voi
   );
   await quotas.topUp({ user: 'mateo', tenant: 'foxglove' }, '$5', { id: 'payment-1041', by: BY });
   await quotas.block({ agent: 'scraper-9000' }, { by: BY });
-  for (const [index, { caller }] of habits.entries()) await spendToday(quotas, caller, weeks[index] ?? [], now);
+  for (const [index, { caller }] of habits.entries()) await fillLimits(quotas, caller, weeks[index] ?? [], now);
 }
 
 function habitsOf(random: () => number): Habit[] {
@@ -47,8 +47,8 @@ function habitsOf(random: () => number): Habit[] {
       return [
         {
           caller: { user, tenant, person: true },
-          callsAtNoon: 20 * appetite,
-          tokensPerCall: 700,
+          callsAtNoon: 150 * appetite,
+          tokensPerCall: 200,
           microusdPerToken: 4,
           offset,
         },
@@ -87,18 +87,20 @@ function activityAt(localTime: number): number {
   return (0.08 + 0.92 * daylight ** 2) * (isWeekend ? 0.55 : 1);
 }
 
-/** Imported use is charged to no limit. A probe is the reverse: it fills the budgets, and adds nothing to reports. */
-async function spendToday(
+/** Imported use is charged to no limit. A probe is the reverse: it fills the limits, and adds nothing to reports. */
+async function fillLimits(
   quotas: Quotas,
   caller: MadeUpCaller,
   week: readonly UseRecord[],
   now: number,
 ): Promise<void> {
-  const today = week.filter(({ at }) => Number(at) >= now - (now % DAY_MS));
-  const sum = (unit: string): number => today.reduce((total, { units }) => total + (units?.[unit] ?? 0), 0);
-  const held = await quotas.probe(caller, {
-    cost: { requests: 0, tokens: sum('tokens'), [MONEY_UNIT]: sum(MONEY_UNIT) },
-  });
+  const usedSince = (from: number, unit: string): number =>
+    week.reduce((total, { at, units }) => total + (Number(at) >= from ? (units?.[unit] ?? 0) : 0), 0);
+  const cost = {
+    tokens: usedSince(now - DAY_MS + 1, 'tokens'),
+    [MONEY_UNIT]: usedSince(now - (now % DAY_MS), MONEY_UNIT),
+  };
+  const held = await quotas.probe(caller, { cost });
   if (held.allowed) await held.release();
 }
 

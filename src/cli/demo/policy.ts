@@ -15,18 +15,18 @@ export const TENANTS = [
 
 /** The made-up agents, with the calls that each makes for a heavy user in a busy hour. */
 export const AGENTS = [
-  { agent: 'code-reviewer', operator: 'orbit', calls: 70, tokensPerCall: 1800, microusdPerToken: 5 },
-  { agent: 'inbox-sorter', operator: 'lumen', calls: 160, tokensPerCall: 350, microusdPerToken: 1 },
-  { agent: 'researcher', operator: 'orbit', calls: 30, tokensPerCall: 3600, microusdPerToken: 6 },
-  { agent: 'meeting-notes', operator: 'lumen', calls: 45, tokensPerCall: 1400, microusdPerToken: 3 },
-  { agent: 'home-script', operator: null, calls: 90, tokensPerCall: 200, microusdPerToken: 2 },
+  { agent: 'code-reviewer', operator: 'orbit', calls: 1050, tokensPerCall: 360, microusdPerToken: 5 },
+  { agent: 'inbox-sorter', operator: 'lumen', calls: 2400, tokensPerCall: 70, microusdPerToken: 1 },
+  { agent: 'researcher', operator: 'orbit', calls: 450, tokensPerCall: 720, microusdPerToken: 6 },
+  { agent: 'meeting-notes', operator: 'lumen', calls: 675, tokensPerCall: 280, microusdPerToken: 3 },
+  { agent: 'home-script', operator: null, calls: 1350, tokensPerCall: 40, microusdPerToken: 2 },
 ];
 
 function userLimits(times: number): PolicyInput['user'] {
   return [
     { limit: CALLS_A_MINUTE * times, per: '1m' },
-    { limit: 5_000_000 * times, unit: 'tokens', resets: 'daily' },
-    { limit: `$${25 * times}`, resets: 'daily' },
+    { limit: 20_000_000 * times, unit: 'tokens', per: '1d' },
+    { limit: `$${80 * times}`, resets: 'daily' },
   ];
 }
 
@@ -36,8 +36,8 @@ export const POLICY: PolicyInput = {
   reserve: '20%',
   plans: { pro: { user: userLimits(4) } },
   operators: {
-    orbit: { displayName: 'Orbit', limits: [{ limit: '$120', resets: 'daily' }] },
-    lumen: { displayName: 'Lumen', limits: [{ limit: 20_000_000, unit: 'tokens', resets: 'daily' }] },
+    orbit: { displayName: 'Orbit', limits: [{ limit: 75_000_000, unit: 'tokens', per: '1d' }] },
+    lumen: { displayName: 'Lumen', limits: [{ limit: 50_000_000, unit: 'tokens', per: '1d' }] },
   },
-  tenant: { limits: [{ limit: '$80', resets: 'daily' }] },
+  tenant: { limits: [{ limit: 60_000_000, unit: 'tokens', per: '1d' }] },
 };
