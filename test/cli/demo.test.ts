@@ -37,7 +37,7 @@ test('the printed pages open by themselves, a pause stops the looping agent, and
   await demo.printed(/polite agent: [1-9]/);
   const [consoleUrl] = await demo.printed(/http:\/\/127\.0\.0\.1:\d+\/console/);
   const overview = await (await fetch(consoleUrl)).text();
-  for (const text of ['made up', 'brightwater', 'orbit', 'lumen', 'grace']) expect(overview).toContain(text);
+  for (const text of ['Made-up data', 'brightwater', 'orbit', 'lumen', 'grace']) expect(overview).toContain(text);
   const ada = visitor();
   await ada.visit(await ada.signIn(page, 'ada', `${page}/callback`));
   expect(await (await ada.visit(page)).text()).toMatch(/(?=.*Looping agent)(?=.*Polite agent)/s);

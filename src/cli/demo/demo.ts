@@ -35,7 +35,7 @@ export async function demo({ seconds }: { readonly seconds?: number }): Promise<
     policy: POLICY,
     routes: [
       { match: 'POST /export', cost: EXPORT_COST },
-      { match: 'GET /notes', cost: { tokens: 200, microusd: 800 } },
+      { match: 'GET /notes', cost: { tokens: 50, microusd: 200 } },
     ],
   });
   const gateway = await startGateway(config, { logger: pino({ level: 'error' }, process.stderr), demo: true });

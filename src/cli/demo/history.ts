@@ -1,5 +1,5 @@
 import type { Quotas } from '../../engine/quotas.ts';
-import type { UseRecord } from '../../engine/reports/types.ts';
+import type { Use, UseRecord } from '../../engine/reports/types.ts';
 import { DAY_MS, HOUR_MS } from '../../model/period.ts';
 import type { AgentCaller, PersonCaller, User } from '../../policy/caller.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
@@ -24,9 +24,15 @@ interface Habit {
 /** Fills the console with a week of made-up use, and a few changes by staff. */
 export async function addMadeUpHistory(quotas: Quotas, now: number): Promise<void> {
   const random = seededRandom();
-  const habits = habitsOf(random);
-  const weeks = habits.map((habit) => weekOf(habit, now, random));
-  await quotas.importUse(weeks.flat());
+  const records: UseRecord[] = [];
+  for (const habit of habitsOf(random)) {
+    const latest = hourOf(habit, now, random);
+    // Imported use counts against no limit, so the present hour's is charged, as one call.
+    await quotas.charge(habit.caller, { cost: latest.units });
+    records.push({ ...latest, allowed: latest.allowed - 1, units: {} });
+    for (let hoursAgo = 1; hoursAgo < HOURS; hoursAgo++) records.push(hourOf(habit, now - hoursAgo * HOUR_MS, random));
+  }
+  await quotas.importUse(records);
 
   await quotas.override(
     { user: 'grace', tenant: 'brightwater' },
@@ -35,7 +41,6 @@ export async function addMadeUpHistory(quotas: Quotas, now: number): Promise<voi
   );
   await quotas.topUp({ user: 'mateo', tenant: 'foxglove' }, '$5', { id: 'payment-1041', by: BY });
   await quotas.block({ agent: 'scraper-9000' }, { by: BY });
-  for (const [index, { caller }] of habits.entries()) await fillLimits(quotas, caller, weeks[index] ?? [], now);
 }
 
 function habitsOf(random: () => number): Habit[] {
@@ -64,19 +69,14 @@ function habitsOf(random: () => number): Habit[] {
   );
 }
 
-function weekOf(habit: Habit, now: number, random: () => number): UseRecord[] {
+function hourOf(habit: Habit, at: number, random: () => number): UseRecord & Use {
   const { user, tenant, agent, operator } = habit.caller as Partial<AgentCaller> & User;
-  return Array.from({ length: HOURS }, (_, hoursAgo) => {
-    const at = now - hoursAgo * HOUR_MS;
-    const partOfHour = hoursAgo === 0 ? (now % HOUR_MS) / HOUR_MS : 1;
-    const wanted = habit.callsAtNoon * activityAt(at + habit.offset * HOUR_MS) * partOfHour * (0.5 + random());
-    const allowed = Math.round(wanted);
-    // Now and then an agent runs into its limit.
-    const refused = agent !== undefined && random() < 0.04 ? Math.round(4 * wanted * random()) : 0;
-    const tokens = Math.round(allowed * habit.tokensPerCall * (0.7 + 0.6 * random()));
-    const units = { tokens, [MONEY_UNIT]: tokens * habit.microusdPerToken };
-    return { at, user, tenant, agent, operator: operator ?? undefined, allowed, refused, units };
-  }).filter(({ allowed, refused }) => allowed + refused > 0);
+  const allowed = Math.ceil(habit.callsAtNoon * activityAt(at + habit.offset * HOUR_MS) * (0.5 + random()));
+  // Now and then an agent runs into its limit.
+  const refused = agent !== undefined && random() < 0.04 ? Math.round(4 * allowed * random()) : 0;
+  const tokens = Math.round(allowed * habit.tokensPerCall * (0.7 + 0.6 * random()));
+  const units = { tokens, [MONEY_UNIT]: tokens * habit.microusdPerToken };
+  return { at, user, tenant, agent, operator: operator ?? undefined, allowed, refused, units };
 }
 
 /** From near 0 on a weekend night to 1 on a weekday at 13:00. */
@@ -85,23 +85,6 @@ function activityAt(localTime: number): number {
   const daylight = (1 + Math.cos(((date.getUTCHours() - 13) / 12) * Math.PI)) / 2;
   const isWeekend = date.getUTCDay() % 6 === 0;
   return (0.08 + 0.92 * daylight ** 2) * (isWeekend ? 0.55 : 1);
-}
-
-/** Imported use is charged to no limit. A probe is the reverse: it fills the limits, and adds nothing to reports. */
-async function fillLimits(
-  quotas: Quotas,
-  caller: MadeUpCaller,
-  week: readonly UseRecord[],
-  now: number,
-): Promise<void> {
-  const usedSince = (from: number, unit: string): number =>
-    week.reduce((total, { at, units }) => total + (Number(at) >= from ? (units?.[unit] ?? 0) : 0), 0);
-  const cost = {
-    tokens: usedSince(now - DAY_MS + 1, 'tokens'),
-    [MONEY_UNIT]: usedSince(now - (now % DAY_MS), MONEY_UNIT),
-  };
-  const held = await quotas.probe(caller, { cost });
-  if (held.allowed) await held.release();
 }
 
 /** The Park-Miller generator, so that every run has the same cast. */

@@ -25,7 +25,7 @@ export const AGENTS = [
 function userLimits(times: number): PolicyInput['user'] {
   return [
     { limit: CALLS_A_MINUTE * times, per: '1m' },
-    { limit: 20_000_000 * times, unit: 'tokens', per: '1d' },
+    { limit: 2_000_000 * times, unit: 'tokens', per: '1h' },
     { limit: `$${80 * times}`, resets: 'daily' },
   ];
 }
@@ -36,8 +36,8 @@ export const POLICY: PolicyInput = {
   reserve: '20%',
   plans: { pro: { user: userLimits(4) } },
   operators: {
-    orbit: { displayName: 'Orbit', limits: [{ limit: 75_000_000, unit: 'tokens', per: '1d' }] },
-    lumen: { displayName: 'Lumen', limits: [{ limit: 50_000_000, unit: 'tokens', per: '1d' }] },
+    orbit: { displayName: 'Orbit', limits: [{ limit: 3_500_000, unit: 'tokens', per: '1h' }] },
+    lumen: { displayName: 'Lumen', limits: [{ limit: 1_500_000, unit: 'tokens', per: '1h' }] },
   },
-  tenant: { limits: [{ limit: 60_000_000, unit: 'tokens', per: '1d' }] },
+  tenant: { limits: [{ limit: 3_000_000, unit: 'tokens', per: '1h' }] },
 };
