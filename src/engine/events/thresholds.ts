@@ -77,18 +77,21 @@ export class Thresholds {
   }
 
   #reach(budget: Budget, scope: Scope, used: number, allowance: number, reached = (100 * used) / allowance): void {
-    if (!(reached >= (this.percents[0] ?? Infinity))) return;
+    const highest = this.percents.findLast((percent) => percent <= reached);
+    if (highest === undefined) return;
     const { owner, holder, limit, applied } = budget;
     const now = this.#counters.now();
     if (applied.endsAt <= now) return;
     // Surplus agents have one share together, so new ids bring no new events.
     const whose = scope === 'grant' ? `${owner.length} ${owner}${judgedAs(holder)}` : owner;
+    const keyOf = (percent: number): string =>
+      `threshold ${scope} ${limit.key} ${applied.endsAt} ${allowance} ${percent} ${whose}`;
+    if (this.#publisher.knows(keyOf(highest), now)) return;
+    const subject = subjectOf(budget, scope);
+    if (subject === undefined) return;
     for (const percent of this.percents) {
-      if (percent > reached) return;
-      const key = `threshold ${scope} ${limit.key} ${applied.endsAt} ${allowance} ${percent} ${whose}`;
-      if (this.#publisher.knows(key, now)) continue;
-      const subject = subjectOf(budget, scope);
-      if (subject === undefined) return;
+      const key = keyOf(percent);
+      if (percent > highest || this.#publisher.knows(key, now)) continue;
       const threshold = { ...subject, scope, limit, percent, used, allowance, resetsAtMs: applied.endsAt };
       const { user, tenant } = subject;
       this.#publisher.publish({
