@@ -203,11 +203,13 @@ for (const { name, present, restore } of [
         { agent: 'waiting', pending: true },
       ]);
       expect(plan).toBe('pro');
-      expect((await quotas.history({ user: 'ann' })).get('seen')).toEqual([{ hour: WRITTEN, allowed: 50, refused: 2 }]);
+      expect((await quotas.history({ user: 'ann' })).get('seen')).toEqual([
+        { hour: WRITTEN, allowed: 50, refused: 2, units: { requests: 50 } },
+      ]);
       expect((await quotas.history(ZOE, { hours: 11 * 24 })).get('a')).toEqual([
-        { hour: WRITTEN - 10 * DAY_MS, allowed: 1, refused: 0 },
-        { hour: WRITTEN - 3_600_000, allowed: 2, refused: 0 },
-        { hour: WRITTEN, allowed: 1, refused: 0 },
+        { hour: WRITTEN - 10 * DAY_MS, allowed: 1, refused: 0, units: { requests: 1 } },
+        { hour: WRITTEN - 3_600_000, allowed: 2, refused: 0, units: { requests: 2 } },
+        { hour: WRITTEN, allowed: 1, refused: 0, units: { requests: 1 } },
       ]);
       expect(await shown(quotas, ann('tuned', 't'))).toMatchObject({ share: '50%', shareChosen: false });
       expect(await shown(quotas, ann('nul\0"', 't'))).toMatchObject({ paused: false });

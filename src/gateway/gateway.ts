@@ -106,9 +106,17 @@ export async function startGateway(config: Config, { logger, fetch }: GatewayOpt
 }
 
 /** What the listeners and the stores were opened with. */
-function fixedPartsOf({ listen, admin, counters, settings, timeouts }: Config): Record<string, unknown> {
+function fixedPartsOf({ listen, admin, counters, settings, reportDays, timeouts }: Config): Record<string, unknown> {
   const { uploadMs, clientIdleMs } = timeouts;
-  return { listen, admin, counters, settings, 'timeouts.upload': uploadMs, 'timeouts.clientIdle': clientIdleMs };
+  return {
+    listen,
+    admin,
+    counters,
+    settings,
+    reportDays,
+    'timeouts.upload': uploadMs,
+    'timeouts.clientIdle': clientIdleMs,
+  };
 }
 
 function checkReloadable(running: Config, next: Config): void {

@@ -125,7 +125,9 @@ describe.each(all)('format 1 in $name', (database) => {
     await query(url, `insert into grantquota_defaults values ('${keyOf(undefined, MIXED)}', '${MIXED}', null, 0)`);
 
     const quotas = await open(url, { now });
-    expect((await quotas.history({ user: MIXED })).get('a')).toEqual([{ hour, allowed: 6, refused: 3 }]);
+    expect((await quotas.history({ user: MIXED })).get('a')).toEqual([
+      { hour, allowed: 6, refused: 3, units: { requests: 6 } },
+    ]);
     for (const user of [LOWER, MIXED]) expect(await outcome(quotas, { user, agent: 'a' })).toBe('paused');
     expect((await shown(quotas, { user: LOWER, agent: 'a' })).share).toBe('10%');
     expect(await outcome(quotas, { user: LOWER, agent: 'new' })).toBe('pending');

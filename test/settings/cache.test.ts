@@ -1,4 +1,5 @@
 import { afterEach, expect, test, vi } from 'vitest';
+import { tallyFor } from '../../src/engine/reports/counting.ts';
 import { memorySettings } from '../../src/index.ts';
 import { CachedSettings } from '../../src/settings/cached.ts';
 import { migrate } from '../../src/settings/sql/migrations.ts';
@@ -46,13 +47,14 @@ test('10,000 cold users cost a few queries, and warm decisions none', async () =
 });
 
 test.each(['time passes', 'the settings close'])(
-  'a call counted after its account was tallied is stored when %s',
+  'a call counted after its account was stamped is stored when %s',
   async (event) => {
     const { url, now, quotas } = await setUp();
     await quotas.charge(grant);
     const entry = quotas.settings.visit(grant).find('a');
     await vi.advanceTimersByTimeAsync(1000);
-    entry.refused++;
+    const tally = tallyFor(quotas.settings.use, quotas.policy, grant, entry, now());
+    tally.refused++;
     await (event === 'time passes' ? vi.advanceTimersByTimeAsync(12_000) : quotas.close());
     expect((await (await open(url, { now })).history(grant)).get('a')).toMatchObject([{ allowed: 1, refused: 1 }]);
   },

@@ -45,8 +45,8 @@ describe.each(stores)('settings in $name', ({ make }) => {
     }
     await quotas.charge(grant);
     expect((await quotas.history(grant, { hours: 96 })).get('a')).toEqual([
-      { hour: START, allowed: 50, refused: 20 },
-      { hour: START + 3 * DAY_MS, allowed: 1, refused: 0 },
+      { hour: START, allowed: 50, refused: 20, units: { requests: 50 } },
+      { hour: START + 3 * DAY_MS, allowed: 1, refused: 0, units: { requests: 1 } },
     ]);
   });
 
@@ -94,8 +94,11 @@ describe.each(stores)('settings in $name', ({ make }) => {
     await quotas.history(grant);
     clock.ms += 2 * HOUR_MS;
     await passing(quotas, grant, 2);
-    const latest = { hour: START + 2 * HOUR_MS, allowed: 2, refused: 0 };
-    expect((await quotas.history(grant)).get('a')).toEqual([{ hour: START, allowed: 50, refused: 3 }, latest]);
+    const latest = { hour: START + 2 * HOUR_MS, allowed: 2, refused: 0, units: { requests: 2 } };
+    expect((await quotas.history(grant)).get('a')).toEqual([
+      { hour: START, allowed: 50, refused: 3, units: { requests: 50 } },
+      latest,
+    ]);
     expect((await quotas.history(grant, { hours: 1 })).get('a')).toEqual([latest]);
   });
 

@@ -13,7 +13,7 @@ import {
   openProcess,
 } from '../support/shared-stores.ts';
 import { onEveryStore } from '../support/stores.ts';
-import { count, databases, query } from './databases.ts';
+import { databases, query } from './databases.ts';
 
 const { sqlite, all } = databases();
 const policy = { user: [{ limit: 1000, per: '1d' }, { concurrent: 10 }] };
@@ -155,9 +155,9 @@ describe.each(all)('with counters saved in $name', ({ create }) => {
     await server.close();
 
     expect(await used(admin, [...accounts, neighbour])).toEqual([0, 0, 0, 5]);
-    for (const table of ['grants', 'defaults', 'changes', 'checkpoints'])
+    for (const table of ['grants', 'defaults', 'changes', 'checkpoints', 'use_series'])
       expect(JSON.stringify(await query(url, `select * from grantquota_${table}`))).not.toContain('secret');
-    expect(await count(url, 'calls')).toBe(1);
+    expect(await admin.report({ by: 'user' })).toMatchObject([{ user: neighbour.user }]);
   });
 });
 

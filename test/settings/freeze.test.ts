@@ -57,6 +57,7 @@ describe('waiting for a poll', () => {
         if (state.pollMs > 0) await new Promise((resolve) => setTimeout(resolve, state.pollMs));
         return { changed, adjusted: [], erasures: [] };
       }),
+      use: {},
       record: async () => {},
       close: async () => {},
     };

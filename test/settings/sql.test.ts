@@ -52,7 +52,7 @@ describe.each(all)('$name', ({ create }) => {
     expect(await outcome(await open(url, { prefix: 'other_' }), grant)).toBe('allowed');
   });
 
-  test('after 30 days, all goes but what users set', async () => {
+  test('after 30 days, all goes but use and what users set', async () => {
     const url = await create();
     const start = Date.UTC(2030, 0, 1);
     const before = await open(url, { now: () => start });
@@ -66,16 +66,14 @@ describe.each(all)('$name', ({ create }) => {
     await before.close();
     const sizes = () =>
       Promise.all(
-        ['grants', 'calls', 'checkpoints', 'defaults', 'changes where change is not null'].map((table) =>
-          count(url, table),
-        ),
+        ['grants', 'checkpoints', 'defaults', 'changes where change is not null'].map((table) => count(url, table)),
       );
 
     const early = await open(url, { now: () => start + 29 * DAY_MS });
-    await vi.waitFor(async () => expect(await sizes()).toEqual([604, 600, 0, 1, 5]), 10_000);
+    await vi.waitFor(async () => expect(await sizes()).toEqual([604, 0, 1, 5]), 10_000);
     await early.close();
     const late = await open(url, { now: () => start + 31 * DAY_MS });
-    await vi.waitFor(async () => expect(await sizes()).toEqual([4, 0, 0, 1, 0]), 10_000);
+    await vi.waitFor(async () => expect(await sizes()).toEqual([4, 0, 1, 0]), 10_000);
     expect(await outcome(late, as('paused'))).toBe('paused');
     expect(await outcome(late, { ...as('paused'), tenant: 'acme' })).toBe('allowed');
   });

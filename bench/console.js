@@ -1,0 +1,172 @@
+// How long the console's views take with 30 days of history, and how large the database is. Every user calls on every
+// day, in two of its hours, and spends tokens and money. Half of the users have two agents, and one in ten is refused.
+
+import { mkdtempSync, rmSync, statSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { monitorEventLoopDelay } from 'node:perf_hooks';
+import Libsql from 'libsql';
+import { createQuotas, exportReport, memoryCounters } from '../src/index.ts';
+import { DAY_MS, HOUR_MS } from '../src/model/period.ts';
+import { BLOCK_LENGTH, blockOf, COLUMNS, LEVELS, STEPS } from '../src/settings/sql/reports/schema.ts';
+import { range } from '../src/settings/sql/reports/series.ts';
+import { firstHourOf } from '../src/settings/sql/reports/write.ts';
+import { sqlSettings } from '../src/sql.ts';
+import { queryPostgres, startPostgres } from '../test/support/postgres.ts';
+import { isChosenCase, numberFrom } from './environment.js';
+import { format, list, median } from './figures.js';
+
+/** The 30 days before this lie in two blocks, as most do. */
+const NOW = Date.UTC(2027, 0, 20, 15, 30);
+const RANGES = { hour: HOUR_MS, '24 hours': DAY_MS, '7 days': 7 * DAY_MS, '30 days': 30 * DAY_MS };
+const policy = {
+  user: [
+    { limit: 1_000_000, unit: 'tokens', resets: 'monthly' },
+    { limit: '$20', resets: 'monthly' },
+  ],
+};
+
+const DATABASES = {
+  async SQLite() {
+    const folder = mkdtempSync(join(tmpdir(), 'grantquota-bench-'));
+    const url = join(folder, 'settings.db');
+    const file = new Libsql(url, { timeout: 60_000 });
+    return {
+      url,
+      run: async (statement) => file.exec(statement),
+      async bytes() {
+        file.exec('pragma wal_checkpoint(truncate)');
+        return statSync(url).size;
+      },
+      stop() {
+        file.close();
+        rmSync(folder, { recursive: true });
+      },
+    };
+  },
+  async PostgreSQL() {
+    const { url, stop } = await startPostgres();
+    const run = (statement) => queryPostgres(url, statement);
+    async function bytes() {
+      // As autovacuum would have done in 30 days.
+      await run('vacuum analyze');
+      return Number((await run('select pg_database_size(current_database()) as bytes'))[0].bytes);
+    }
+    return { url, run, bytes, stop };
+  },
+};
+
+/** 1,000 tenants, of which the first has a tenth of the users; 50 popular agents, and one grant in 20 with its own id. */
+function* oneHour(users) {
+  for (let i = 0; i < users; i++) {
+    for (let n = 0; n <= i % 2; n++) {
+      const allowed = 1 + ((i * 7919 + n) % 97);
+      const popular = (Math.floor(i / 7) + n * 13) % 50;
+      yield {
+        at: NOW,
+        tenant: `tenant-${i < users / 10 ? 0 : i % 1000}`,
+        user: `user-${i}@example.com`,
+        ...((i + n) % 20 === 3
+          ? { agent: `client-${i}` }
+          : { agent: `agent-${popular}`, operator: `op-${popular % 5}` }),
+        allowed,
+        refused: i % 10 === 0 ? 1 + (i % 89) : 0,
+        units: { tokens: allowed * 1500, microusd: allowed * 4200 },
+      };
+    }
+  }
+}
+
+/** Copies the one hour that was imported to 30 days, in SQL, which is many times quicker than importing them. */
+async function repeatFor30Days({ run }) {
+  const [hour, day] = [Math.floor(NOW / HOUR_MS), Math.floor(NOW / DAY_MS)];
+  await run(`create table seed as select level, series, measure, c${day % BLOCK_LENGTH} as amount
+    from grantquota_use_blocks where step = ${STEPS.day} order by level, series, measure`);
+  await run('delete from grantquota_use_blocks');
+  for (const [level, ids] of LEVELS.entries()) {
+    const inHour = (period) =>
+      ids.includes('user') ? `case when series % 12 = ${period % 12} then amount end` : 'round(amount / 12)';
+    for (const [step, first, last, amountIn] of [
+      [STEPS.hour, firstHourOf(level, NOW), hour, inHour],
+      [STEPS.day, day - 30, day, () => '2 * amount'],
+    ]) {
+      for (const block of range(blockOf(first), blockOf(last))) {
+        const periods = range(Math.max(first, block * BLOCK_LENGTH), Math.min(last, (block + 1) * BLOCK_LENGTH - 1));
+        await run(`insert into grantquota_use_blocks
+          (level, step, block, series, measure, ${periods.map((period) => COLUMNS[period % BLOCK_LENGTH])})
+          select level, ${step}, ${block}, series, measure, ${periods.map(amountIn)} from seed where level = ${level}`);
+      }
+    }
+  }
+  await run('drop table seed');
+}
+
+/** What each view asks of the library. */
+function viewsOf(quotas) {
+  const top = (by, filter) => quotas.report({ by, limit: 10, ...filter });
+  const kinds = ['user', 'agent', 'operator', 'tenant'];
+  const overview = (filter) => [
+    quotas.timeline(filter),
+    ...kinds.flatMap((by) => ['calls', 'refused'].map((sort) => top(by, { ...filter, sort }))),
+  ];
+  const detail = (filter) => [quotas.timeline(filter), top('grant', filter)];
+  return {
+    ...Object.fromEntries(
+      Object.entries(RANGES).flatMap(([name, ms]) => [
+        [`overview, ${name}`, () => overview({ from: NOW - ms })],
+        [`overview, ${name}, the largest tenant`, () => overview({ from: NOW - ms, tenant: 'tenant-0' })],
+      ]),
+    ),
+    search: () => kinds.map((by) => top(by, { search: '-123' })),
+    'search that every user matches': () => kinds.map((by) => top(by, { search: 'example' })),
+    'a user': () => detail({ tenant: 'tenant-0', user: 'user-1@example.com' }),
+    'an agent': () => detail({ agent: 'agent-1' }),
+  };
+}
+
+async function timed(work) {
+  const start = performance.now();
+  await work();
+  return performance.now() - start;
+}
+
+async function longestPauseMs(work) {
+  const delays = monitorEventLoopDelay({ resolution: 1 });
+  delays.enable();
+  await work();
+  delays.disable();
+  return delays.max / 1e6;
+}
+
+export async function consoleViews() {
+  const users = numberFrom('USERS', 100_000);
+  for (const [name, start] of Object.entries(DATABASES).filter(([name]) => isChosenCase(name))) {
+    const database = await start();
+    const now = () => NOW;
+    const settings = await sqlSettings({ url: database.url, now });
+    const quotas = createQuotas({ policy, settings, counters: memoryCounters({ now }), now });
+    try {
+      const importMs = await timed(() => quotas.importUse(oneHour(users)));
+      await repeatFor30Days(database);
+      const figures = {
+        'MB in the database': (await database.bytes()) / 2 ** 20,
+        'µs to store a new grant’s first use': (1000 * importMs) / (1.5 * users),
+      };
+      figures['longest pause during the views, ms'] = await longestPauseMs(async () => {
+        for (const [view, ask] of Object.entries(viewsOf(quotas))) {
+          const runs = [];
+          for (let i = 0; i < numberFrom('ROUNDS', 3); i++) runs.push(await timed(() => Promise.all(ask())));
+          figures[`${view}, ms`] = median(runs);
+        }
+      });
+      figures['longest pause during the export, ms'] = await longestPauseMs(async () => {
+        const exportUsers = async () => exportReport(await quotas.report({ by: 'user' }), 'user', 'csv');
+        figures['export of every user as CSV, ms'] = await timed(exportUsers);
+      });
+      list(`The console on ${name}, with ${format(users)} users and 30 days`, figures);
+    } finally {
+      await quotas.close();
+      await database.stop();
+    }
+  }
+}

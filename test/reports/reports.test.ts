@@ -1,0 +1,182 @@
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { createQuotas, exportReport, memorySettings } from '../../src/index.ts';
+import { DAY_MS, HOUR_MS } from '../../src/model/period.ts';
+import { BufferedUse } from '../../src/settings/reports/buffered.ts';
+import { MemoryUse } from '../../src/settings/reports/memory.ts';
+import { NOBODY } from '../../src/settings/reports/tally.ts';
+import { ChangeLog } from '../../src/settings/sql/change-log.ts';
+import { openPostgres } from '../../src/settings/sql/postgres.ts';
+import { useIn } from '../../src/settings/sql/reports/store.ts';
+import { openSqlite } from '../../src/settings/sql/sqlite.ts';
+import { count, databases, open, query, quotasOn } from '../settings/databases.ts';
+
+const START = Date.UTC(2030, 0, 1, 12);
+const HOUR = START / HOUR_MS;
+const now = () => START;
+const { all } = databases();
+const keyOf = (account, hour = HOUR) => ({ account, agent: 'a', operator: undefined, hour });
+const quiet = { visits: () => 0, isFailing: () => false };
+
+describe.each([
+  { name: 'memory', start: async () => quotasOn(memorySettings({ now }), now) },
+  ...all.map(({ name, create }) => ({ name, start: async () => open(await create(), { now }) })),
+])('in $name', ({ start }) => {
+  test('search finds text in either case, with no wildcards, and a ranking by refusals has only the refused', async () => {
+    const quotas = await start();
+    const long = '語'.repeat(250);
+    const users = ['Ann', 'joanna', '50%', 'a_n', "o'?", `${long}1`, `${long}2`];
+    await quotas.importUse(
+      users.map((user, i) => ({ at: START, user, agent: 'bot', allowed: 9 - i, refused: i === 3 ? 1 : 0 })),
+    );
+    const found = async (options) => (await quotas.report({ by: 'user', ...options })).map(({ user }) => user);
+    expect(await found({ search: ' ANN ' })).toEqual(['Ann', 'joanna']);
+    for (const [search, user] of Object.entries({ '%': '50%', _: 'a_n', "'?": "o'?" }))
+      expect(await found({ search })).toEqual([user]);
+    expect(await found({ by: 'grant', search: 'BOT', limit: 1 })).toEqual(['Ann']);
+    expect(await found({ user: `${long}2` })).toEqual([`${long}2`]);
+    expect(await found({ sort: 'refused' })).toEqual(['a_n']);
+  });
+});
+
+describe.each(all)('in $name', ({ create }) => {
+  test('a write whose reply is lost counts once', async () => {
+    const url = await create();
+    const quotas = await open(url, { now });
+    const database = (url.startsWith('postgres') ? openPostgres : openSqlite)(url, 'grantquota_');
+    onTestFinished(() => database.close());
+    const stored = useIn(database, await ChangeLog.follow(database), now, 30);
+    const add = vi.fn(stored.add).mockImplementationOnce(async (batch) => {
+      await stored.add(batch);
+      throw new Error('connection lost');
+    });
+    const use = new BufferedUse({ ...stored, add }, quiet);
+    use.tallyOf(keyOf('ann')).allowed += 3;
+    await expect(use.flush()).rejects.toThrow('connection lost');
+    use.tallyOf(keyOf('ann')).allowed += 4;
+    await use.close();
+    expect(await quotas.report({ by: 'user' })).toMatchObject([{ user: 'ann', allowed: 7 }]);
+  });
+
+  test("forget leaves no id, whatever another process has yet to write or settle, and others' totals stay", async () => {
+    const url = await create();
+    const [server, admin] = [await open(url, { now }), await open(url, { now })];
+    await server.charge({ user: 'bob', agent: 'shared' });
+    for (const agent of ['shared', 'secret-agent'])
+      await server.charge({ user: 'secret', tenant: 'secret-inc', agent });
+    await server.timeline();
+    const held = await server.hold({ user: 'secret', agent: 'secret-agent' });
+    await admin.forget({ user: 'secret' });
+    await held.settle(5);
+    await server.close();
+    expect(JSON.stringify(await query(url, 'select * from grantquota_use_series'))).not.toContain('secret');
+    expect(await admin.report({ by: 'agent' })).toMatchObject([{ agent: 'shared', allowed: 1 }]);
+  });
+
+  test('use is reported for reportDays, and then deleted', async () => {
+    const url = await create();
+    const openAfter = (days) => open(url, { now: () => START + days * DAY_MS, reportDays: 100 });
+    await (await openAfter(0)).importUse([{ at: START, user: 'ann', agent: 'a', allowed: 1 }]);
+    const kept = await openAfter(100);
+    await expect.poll(() => count(url, 'use_blocks where step = 0')).toBe(0);
+    expect(await kept.report({ by: 'user', from: 0 })).toHaveLength(1);
+    expect(await (await openAfter(101)).report({ by: 'user', from: 0 })).toEqual([]);
+    await openAfter(133);
+    const sizes = () => Promise.all(['use_blocks', 'use_series', 'use_writers'].map((table) => count(url, table)));
+    await expect.poll(sizes, { timeout: 10_000 }).toEqual([0, 0, 0]);
+  });
+});
+
+test('while the database is down, callers past the bound lose their ids but still count', async () => {
+  const written = [];
+  const add = vi.fn(async ({ tallies }) => written.push(...tallies)).mockRejectedValueOnce(new Error('down'));
+  const use = new BufferedUse({ add }, { ...quiet, capacity: 10 });
+  use.tallyOf(keyOf('first')).allowed++;
+  await expect(use.flush()).rejects.toThrow('down');
+  for (let i = 0; i < 1000; i++) use.tallyOf(keyOf(`u${i}`)).allowed++;
+  await use.close();
+  expect(written).toHaveLength(12);
+  expect(written.at(-1)).toMatchObject({ account: NOBODY, allowed: 990 });
+});
+
+test('a runaway is written first, behind any backlog', async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => vi.useRealTimers());
+  const add = vi.fn(() => new Promise(() => {}));
+  const use = new BufferedUse({ add }, quiet);
+  for (let i = 0; i < 5000; i++) use.tallyOf(keyOf(`u${i}`)).refused += i === 4321 ? 500 : 1 + (i % 7);
+  await vi.advanceTimersByTimeAsync(3000);
+  expect(add.mock.calls[0][0].tallies[0]).toMatchObject({ account: 'u4321' });
+});
+
+test('memory that fills up keeps the ids of the newest use, and the total of all', async () => {
+  let hour = HOUR;
+  const use = new MemoryUse(() => hour * HOUR_MS, 30, 10);
+  for (; hour < HOUR + 3; hour++) for (let i = 0; i < 6; i++) use.tallyOf(keyOf(`u${hour}-${i}`, hour)).allowed++;
+  const selection = { ids: {}, step: 'hour', first: HOUR, last: hour };
+  const rows = await use.rank({ ...selection, by: 'user', sortBy: ['#allowed'] });
+  expect(rows.map(({ ids }) => ids.user)).toEqual([0, 1, 2, 3, 4, 5].map((i) => `u${HOUR + 2}-${i}`));
+  expect([...(await use.timeline(selection)).values()].map((sums) => sums.get('#allowed'))).toEqual([6, 6, 6]);
+});
+
+test('made-up agent ids that get no grant are one row', async () => {
+  const quotas = quotasOn(memorySettings({ now }), now);
+  for (let i = 0; i < 300; i++) await quotas.charge({ user: 'ann', agent: `a${i}` });
+  const rows = await quotas.report({ by: 'agent' });
+  expect([rows.length, rows[0]]).toEqual([101, { agent: '(unlisted)', allowed: 0, refused: 200, units: {} }]);
+});
+
+test('a call in several rounds pays its estimate once, and a reservation is never use', async () => {
+  const quotas = createQuotas({ policy: { user: [{ limit: 9000, unit: 'tokens', per: '1h' }] }, now });
+  const [caller, cost] = [{ user: 'ann', agent: 'a' }, { tokens: 100 }];
+  const units = async () => (await quotas.report({ by: 'agent' }))[0].units;
+  await (await quotas.probe(caller, { cost })).refund();
+  const first = await quotas.hold(caller, { cost, upTo: { tokens: 4000 } });
+  await first.suspend('key');
+  const second = await quotas.resumeHold(caller, 'key', { cost });
+  expect(await units()).toEqual({ requests: 1, tokens: 100 });
+  await second.settle({ tokens: 30 });
+  expect(await units()).toEqual({ requests: 1, tokens: 30 });
+});
+
+test.each([
+  [{}, 'by must be one of agent, user, operator, tenant, grant'],
+  [{ by: 'user', from: '1/2/2030' }, 'from must be a Date'],
+  [{ by: 'user', from: '2030-02-30' }, 'from must be a Date'],
+  [{ by: 'user', to: '2030-01-01T09:00' }, 'to must be a Date'],
+  [{ by: 'user', to: new Date(Number.NaN) }, 'to must be a Date'],
+  [{ by: 'user', from: '2029-12-02', to: '2029-12-01' }, 'from must not be after to'],
+  [{ by: 'user', sort: 'tokns' }, 'sort must be one of calls, allowed, refused'],
+  [{ by: 'user', limit: 0 }, 'limit must be 1 or more'],
+  [{ by: 'user', tennant: 'acme' }, 'tennant'],
+  [{ by: 'user', tenant: '' }, 'tenant must'],
+])('report(%j) says what is wrong', async (options, message) => {
+  const report = quotasOn(memorySettings({ now }), now).report(options);
+  await expect(report).rejects.toMatchObject({ code: 'invalid-options', message: expect.stringContaining(message) });
+});
+
+test('an import with one bad record adds nothing', async () => {
+  const quotas = quotasOn(memorySettings({ now }), now);
+  const records = [START, START + DAY_MS].map((at) => ({ at, user: 'ann', allowed: 1 }));
+  await expect(quotas.importUse(records)).rejects.toThrow('record 2: at must be in the last 397 days');
+  expect(await quotas.report({ by: 'user' })).toEqual([]);
+});
+
+test('CSV keeps ids as text in a spreadsheet, and shows money in dollars', async () => {
+  const agents = ['=1+1', ' @SUM(A1)', 'a,"b"\r\nc', 'x;-2', 'bot-1'];
+  const rows = agents.map((agent, i) => ({ agent, allowed: 1, refused: 0, units: i ? {} : { microusd: 1_250_001 } }));
+  expect(await exportReport(rows, 'agent', 'csv')).toBe(
+    [
+      'agent,allowed,refused,usd,requests',
+      "'=1+1,1,0,1.250001,0",
+      "' @SUM(A1),1,0,0.000000,0",
+      '"a,""b""\r\nc",1,0,0.000000,0',
+      `"x;'-2",1,0,0.000000,0`,
+      'bot-1,1,0,0.000000,0\r\n',
+    ].join('\r\n'),
+  );
+});
+
+test.each([0, 2500])('JSON of %i rows reads back as those rows', async (length) => {
+  const rows = Array.from({ length }, (_, i) => ({ user: `"${i}`, allowed: i, refused: 0, units: { tokens: i } }));
+  expect(JSON.parse(await exportReport(rows, 'user', 'json'))).toEqual(rows);
+});
