@@ -55,8 +55,8 @@ test('a budget fires again once a top-up or an override has changed its size', a
   expect(await fired()).toEqual([]);
   await quotas.charge(person);
   expect(await fired()).toEqual(['user 80']);
-  await quotas.override({ user: 'u1' }, { limits: [{ limit: 10, resets: 'weekly' }] });
-  await quotas.settle(await (await quotas.hold(person)).detach(1000), 10);
+  await quotas.override({ user: 'u2' }, { limits: [{ limit: 10, resets: 'weekly' }] });
+  await quotas.settle(await (await quotas.hold({ user: 'u2', person: true })).detach(1000), 10);
   expect(await fired()).toEqual(['user 80', 'user 100']);
 });
 

@@ -1,7 +1,7 @@
 import type { Reason } from '../../model/decision.ts';
 import type { Scope } from '../../model/limit.ts';
 import { DAY_MS } from '../../model/period.ts';
-import type { Account } from '../store.ts';
+import type { User } from '../../policy/caller.ts';
 
 /** A delivery is given up after three days. One whose URL no process has any more is deleted a day later. */
 export const RETRY_FOR_MS = 3 * DAY_MS;
@@ -12,7 +12,7 @@ export interface StoredEvent {
   /** The same in every process that notices it. */
   readonly key: string;
   /** The user whose erasure removes it, unless it is about a shared pool. */
-  readonly account: Account | undefined;
+  readonly account: User | undefined;
   /** Until then, another event with this key is a duplicate. */
   readonly expiresAt: number;
   readonly deliveries: readonly Pick<Delivery, 'id' | 'url' | 'body'>[];
@@ -29,7 +29,7 @@ export interface Delivery {
 }
 
 /** What one process has seen of an agent's retries. */
-export interface Retries extends Account {
+export interface Retries extends Pick<User, 'user' | 'tenant'> {
   /** The key of the event that reports this grant's loop. */
   readonly key: string;
   readonly agent: string;
