@@ -73,7 +73,7 @@ export function memorySettings({ now = Date.now }: MemorySettingsOptions = {}): 
     },
     async forget(account) {
       for (const cached of [...cache.all()].filter(erasureOf(account))) cache.delete(cached);
-      adjustmentStore.forget(account);
+      adjustmentStore.erase(erasureOf(account));
       adjustments.inForce.erase(erasureOf(account));
     },
     watch: (listener) => cache.watch(listener),

@@ -1,7 +1,7 @@
 import { HOUR_MS } from '../../model/period.ts';
 import type { Block, Override, Subject } from '../../policy/adjustment.ts';
 import type { Erasure } from '../../policy/erasure.ts';
-import { expiryOf, type StoredAdjustment, type StoredTopUp } from './store.ts';
+import { afterErasure, expiryOf, type StoredAdjustment, type StoredTopUp } from './store.ts';
 
 /** One target's adjustments. A change makes a new object, so whatever is worked out from one can be cached by it. */
 export interface TargetAdjustments {
@@ -71,7 +71,10 @@ export class AdjustmentsInForce {
   }
 
   erase(erasure: Erasure): void {
-    for (const [key, { target }] of this.#byKey) if ('user' in target && erasure(target)) this.#delete(key);
+    for (const [key, adjustment] of this.#byKey) {
+      const left = afterErasure(adjustment, erasure);
+      if (left !== adjustment) this.set(key, left);
+    }
   }
 
   /** Calls `listener` after each new block. Returns a function that unsubscribes. */

@@ -1,10 +1,10 @@
 import type { AuditEntry, Subject } from '../../policy/adjustment.ts';
-import { erasureOf } from '../../policy/erasure.ts';
-import type { Account } from '../store.ts';
+import type { Erasure } from '../../policy/erasure.ts';
 import {
   type AdjustmentStore,
   AUDIT_MS,
   type AuditQuery,
+  afterErasure,
   ENTRIES_PER_TRAIL,
   type NewEntry,
   type Receipt,
@@ -59,18 +59,11 @@ export class MemoryAdjustmentStore implements AdjustmentStore {
     this.#prune();
   }
 
-  /** Drops the entries about a user, and takes their name off what they did to others. */
-  forget(account: Account): void {
-    const isErased = erasureOf(account);
-    const entries = [...this.#entries.values()];
+  erase(erasure: Erasure): void {
+    const left = [...this.#entries.values()].flatMap((entry) => afterErasure(entry, erasure) ?? []);
     this.#entries.clear();
     this.#trails.clear();
-    for (const entry of entries) {
-      const { by, ...unsigned } = entry;
-      const { user, tenant } = entry.target;
-      if (user !== undefined && isErased({ user, tenant })) continue;
-      this.#add(by !== undefined && isErased({ user: by, tenant }) ? unsigned : entry);
-    }
+    for (const entry of left) this.#add(entry);
   }
 
   #add(entry: AuditEntry): void {

@@ -1,5 +1,6 @@
 import { DAY_MS } from '../../model/period.ts';
 import type { Action, AuditEntry, Block, Made, Override, Subject, TopUp } from '../../policy/adjustment.ts';
+import type { Erasure } from '../../policy/erasure.ts';
 
 /** How long the audit log keeps an entry, and a top-up's id is remembered: 13 months. */
 export const AUDIT_MS = 397 * DAY_MS;
@@ -44,6 +45,18 @@ export interface Receipt extends Pick<TopUp, 'at' | 'until'> {
 }
 
 export type NewEntry = { readonly target: Subject } & Made & Action;
+
+/** What `forget` leaves of a change: nothing if it is about the user, and all but their name if they made it. */
+export function afterErasure<T extends Made & { readonly target: Subject }>(
+  change: T,
+  erasure: Erasure,
+): T | undefined {
+  const { user, tenant } = change.target;
+  if (user !== undefined && erasure({ user, tenant })) return undefined;
+  if (change.by === undefined || !erasure({ user: change.by, tenant })) return change;
+  const { by: _, ...unsigned } = change;
+  return unsigned as T;
+}
 
 export interface AuditQuery {
   /** An entry's target must have each of these fields. */

@@ -1,28 +1,17 @@
 import type { ColumnType } from 'kysely';
+import type { ChangeColumns } from './columns.ts';
 
 /** The tables of overrides, top-ups and blocks, and of who changed what. */
 export interface AdjustmentTables {
-  /** `data` is a `StoredAdjustment` in JSON. The two keys are set only for a user's, so that `forget` finds it. */
-  adjustments: {
-    adjustment_key: string;
-    user_key: string | null;
-    account_key: string | null;
-    expires_at: number;
-    data: string;
-  };
+  adjustments: ChangeColumns & { adjustment_key: string; expires_at: number };
   top_up_receipts: { adjustment_key: string; digest: string; made_at: number; ends_at: number; expires_at: number };
-  /** `number` is that of the change's entry in `changes`. `data` has the rest of an `AuditEntry` but `by`, in JSON. */
-  audit: {
+  /** `number` is that of the change's entry in `changes`. */
+  audit: ChangeColumns & {
     number: ColumnType<number | string, number, never>;
     trail_key: string;
-    user_key: string | null;
-    tenant_key: string | null;
     operator_key: string | null;
     agent_key: string | null;
-    author_key: string | null;
-    author: string | null;
     expires_at: number;
-    data: string;
   };
 }
 
@@ -31,9 +20,10 @@ export function createAdjustmentTables(p: string, _dialect: 'sqlite' | 'postgres
   return [
     `alter table ${p}grants add column revoked integer`,
     `create table ${p}adjustments (
-      adjustment_key text primary key, user_key text, account_key text,
+      adjustment_key text primary key, user_key text, tenant_key text, author_key text, author text,
       expires_at double precision not null, data text not null)`,
     `create index ${p}adjustments_user on ${p}adjustments (user_key)`,
+    `create index ${p}adjustments_author on ${p}adjustments (author_key)`,
     `create index ${p}adjustments_expiry on ${p}adjustments (expires_at)`,
     `create table ${p}top_up_receipts (
       adjustment_key text primary key, digest text not null,

@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
+import { sql } from 'kysely';
 import {
   AUDIT_MS,
   expiryOf,
@@ -11,8 +12,11 @@ import type { Account } from '../../store.ts';
 import { lockOf } from '../accounts.ts';
 import { appendAdjusted } from '../change-log.ts';
 import type { Database } from '../database.ts';
-import { accountKey, keyOf, pages, type Queries } from '../tables.ts';
-import { audit, forgetInAudit, readAudit } from './audit.ts';
+import { keyOf, pages, type Queries, type Tables } from '../tables.ts';
+import { audit, readAudit } from './audit.ts';
+import { columnsOf, fromColumns } from './columns.ts';
+
+type Row = Pick<Tables['adjustments'], 'adjustment_key' | 'author' | 'data'>;
 
 /** How many are read at once when all are. On SQLite that blocks for a few milliseconds. */
 const ROWS_PER_READ = 2000;
@@ -39,23 +43,29 @@ export function adjustmentsIn(database: Database, now: () => number): SharedAdju
     async read(keys) {
       const found = new Map<string, StoredAdjustment>();
       for await (const rows of readPages(database.read, keys)) {
-        for (const { adjustment_key, data } of rows) found.set(adjustment_key, JSON.parse(data));
+        for (const row of rows) found.set(row.adjustment_key, fromColumns(row));
       }
       return found;
     },
   };
 }
 
-/** Erases a user's adjustments and entries in the audit log. Gives the keys of those adjustments. */
-export async function forgetAdjustments(queries: Queries, account: Account): Promise<string[]> {
-  await forgetInAudit(queries, account);
-  const erased = await queries
-    .deleteFrom('adjustments')
-    .where('user_key', '=', keyOf(account.user))
-    .$if(account.tenant !== undefined, (query) => query.where('account_key', '=', accountKey(account)))
-    .returning('adjustment_key')
+/** Erases what is about a user, and takes their name off what they did to others. Gives the keys of those adjustments. */
+export async function forgetAdjustments(queries: Queries, { user, tenant }: Account): Promise<string[]> {
+  // With `||`, SQLite uses the user's index and not the tenant's.
+  const inTenant = tenant === undefined ? sql`true` : sql`tenant_key || '' = ${keyOf(tenant)}`;
+  const isAbout = sql<boolean>`user_key = ${keyOf(user)} and ${inTenant}`;
+  const isBy = sql<boolean>`author_key = ${keyOf(user)} and ${inTenant}`;
+  const changed = await queries
+    .selectFrom('adjustments')
+    .select('adjustment_key')
+    .where(sql<boolean>`(${isAbout}) or (${isBy})`)
     .execute();
-  return erased.map(({ adjustment_key }) => adjustment_key);
+  for (const table of ['adjustments', 'audit'] as const) {
+    await queries.deleteFrom(table).where(isAbout).execute();
+    await queries.updateTable(table).set({ author: null, author_key: null }).where(isBy).execute();
+  }
+  return changed.map(({ adjustment_key }) => adjustment_key);
 }
 
 async function write(
@@ -66,9 +76,7 @@ async function write(
 ): Promise<void> {
   await queries.deleteFrom('adjustments').where('adjustment_key', '=', key).execute();
   if (adjustment !== undefined) {
-    const { user, tenant } = entry.target;
-    const ids = user === undefined ? {} : { user_key: keyOf(user), account_key: accountKey({ user, tenant }) };
-    const row = { adjustment_key: key, ...ids, expires_at: expiryOf(adjustment), data: JSON.stringify(adjustment) };
+    const row = { adjustment_key: key, expires_at: expiryOf(adjustment), ...columnsOf(adjustment) };
     await queries.insertInto('adjustments').values(row).execute();
   }
   await appendAdjusted(queries, [key], entry.at);
@@ -83,17 +91,14 @@ function readReceipt(queries: Queries, key: string): Promise<Receipt | undefined
     .executeTakeFirst();
 }
 
-async function* readPages(
-  queries: Queries,
-  keys: readonly string[] | 'all',
-): AsyncGenerator<{ adjustment_key: string; data: string }[]> {
-  const select = queries.selectFrom('adjustments').select(['adjustment_key', 'data']);
+async function* readPages(queries: Queries, keys: readonly string[] | 'all'): AsyncGenerator<Row[]> {
+  const select = queries.selectFrom('adjustments').select(['adjustment_key', 'author', 'data']);
   if (keys !== 'all') {
     for (const page of pages(keys)) yield await select.where('adjustment_key', 'in', page).execute();
     return;
   }
   for (let after: string | undefined = ''; after !== undefined; ) {
-    const rows: { adjustment_key: string; data: string }[] = await select
+    const rows: Row[] = await select
       .where('adjustment_key', '>', after)
       .orderBy('adjustment_key')
       .limit(ROWS_PER_READ)
