@@ -1,7 +1,7 @@
 import type { z } from 'zod';
 import type { Amounts } from './cost.ts';
 import type { limitsSchema } from './limits.ts';
-import type { BlockTarget, Target } from './target.ts';
+import type { BlockTarget, Subject, Target } from './target.ts';
 import type { Percent } from './values.ts';
 
 /** A list of limits as a policy has it, such as `[{ limit: 500, per: '1m' }]`. */
@@ -39,14 +39,6 @@ export interface Block extends Made {
 
 /** An exception to the policy, for one user, tenant, operator or client id. */
 export type Adjustment = Override | TopUp | Block;
-
-/** Whom a change concerns. A change to a grant has both `user` and `agent`, and a blocked client id only `agent`. */
-export interface Subject {
-  readonly user?: string | undefined;
-  readonly tenant?: string | undefined;
-  readonly operator?: string | undefined;
-  readonly agent?: string | undefined;
-}
 
 /** What was done. `action` is the name of the method that did it. */
 export type Action =

@@ -1,6 +1,5 @@
 import { z } from 'zod';
 import { QuotaError } from '../common/errors.ts';
-import type { Subject } from './adjustment.ts';
 import { accountOfCaller, checkUser, type User } from './caller.ts';
 import { parseOrThrow, section } from './faults.ts';
 import { canonicalUserId } from './letter-case.ts';
@@ -14,6 +13,14 @@ export type Target =
 
 /** `agent` is a client id, which is blocked for every user. */
 export type BlockTarget = Target | { readonly agent: string };
+
+/** Whom a change concerns. A change to a grant has both `user` and `agent`, and a blocked client id only `agent`. */
+export interface Subject {
+  readonly user?: string | undefined;
+  readonly tenant?: string | undefined;
+  readonly operator?: string | undefined;
+  readonly agent?: string | undefined;
+}
 
 const id = idSchema.optional();
 

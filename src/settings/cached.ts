@@ -287,7 +287,7 @@ export class CachedSettings implements Settings {
       this.#invalidate(changed);
     });
     await within(READ_MS, 'read', polled);
-    await Promise.all([this.#refresh(), within(READ_MS, 'read', this.adjustments.refresh())]);
+    await Promise.all([this.#refresh(), this.adjustments.refresh()]);
   }
 
   #report(error: Error | undefined): void {

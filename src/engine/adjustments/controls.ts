@@ -1,8 +1,8 @@
-import type { Adjustment, AuditEntry, Subject, TopUp, WrittenLimits } from '../../policy/adjustment.ts';
+import type { Adjustment, AuditEntry, TopUp, WrittenLimits } from '../../policy/adjustment.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Amounts } from '../../policy/cost.ts';
 import type { Money } from '../../policy/money.ts';
-import type { BlockTarget, Target } from '../../policy/target.ts';
+import type { BlockTarget, Subject, Target } from '../../policy/target.ts';
 import type { ChangeOptions } from '../controls.ts';
 
 /** It needs a `plan`, `limits`, or both. */

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
-import type { Adjustment, Subject } from '../../policy/adjustment.ts';
+import type { Adjustment } from '../../policy/adjustment.ts';
 import type { User } from '../../policy/caller.ts';
-import { type BlockTarget, parseBlockTarget, parseSubject, parseTarget } from '../../policy/target.ts';
+import { type BlockTarget, parseBlockTarget, parseSubject, parseTarget, type Subject } from '../../policy/target.ts';
 import { namesOf } from '../../settings/adjustments/in-force.ts';
 import { type StoredAdjustment, shownTopUp } from '../../settings/adjustments/store.ts';
 import { madeBy } from '../controls.ts';

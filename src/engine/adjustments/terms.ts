@@ -2,13 +2,13 @@
 
 import { z } from 'zod';
 import { QuotaError } from '../../common/errors.ts';
-import type { Override, Subject } from '../../policy/adjustment.ts';
+import type { Override } from '../../policy/adjustment.ts';
 import type { Amounts } from '../../policy/cost.ts';
 import { addFaults, type Fault, parseOrThrow, section } from '../../policy/faults.ts';
 import { isLimit, type LimitEntry, limitsSchema, sharedLimitsSchema } from '../../policy/limits.ts';
 import { MONEY_UNIT, moneyLimitSchema, moneyRuleFor, unitLabel } from '../../policy/money.ts';
 import { type Policy, planOf } from '../../policy/policy.ts';
-import type { BlockTarget, Target } from '../../policy/target.ts';
+import type { BlockTarget, Subject, Target } from '../../policy/target.ts';
 import { idSchema, unitsRule, unitsSchema } from '../../policy/values.ts';
 import type { OverrideTerms } from './controls.ts';
 

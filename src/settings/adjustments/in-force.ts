@@ -1,6 +1,7 @@
 import { HOUR_MS } from '../../model/period.ts';
-import type { Block, Override, Subject } from '../../policy/adjustment.ts';
+import type { Block, Override } from '../../policy/adjustment.ts';
 import type { Erasure } from '../../policy/erasure.ts';
+import type { Subject } from '../../policy/target.ts';
 import { afterErasure, expiryOf, type StoredAdjustment, type StoredTopUp } from './store.ts';
 
 /** One target's adjustments. A change makes a new object, so whatever is worked out from one can be cached by it. */

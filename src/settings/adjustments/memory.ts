@@ -1,5 +1,6 @@
-import type { AuditEntry, Subject } from '../../policy/adjustment.ts';
+import type { AuditEntry } from '../../policy/adjustment.ts';
 import type { Erasure } from '../../policy/erasure.ts';
+import type { Subject } from '../../policy/target.ts';
 import {
   type AdjustmentStore,
   AUDIT_MS,

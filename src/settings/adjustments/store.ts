@@ -1,6 +1,7 @@
 import { DAY_MS } from '../../model/period.ts';
-import type { Action, AuditEntry, Block, Made, Override, Subject, TopUp } from '../../policy/adjustment.ts';
+import type { Action, AuditEntry, Block, Made, Override, TopUp } from '../../policy/adjustment.ts';
 import type { Erasure } from '../../policy/erasure.ts';
+import type { Subject } from '../../policy/target.ts';
 
 /** How long the audit log keeps an entry, and a top-up's id is remembered: 13 months. */
 export const AUDIT_MS = 397 * DAY_MS;
@@ -78,6 +79,6 @@ export interface AdjustmentStore {
 
 /** A store that other processes write to as well. */
 export interface SharedAdjustmentStore extends AdjustmentStore {
-  /** What is stored under these keys, by key. */
+  /** What is stored under these keys, by key. It rejects if the store stops answering. */
   read(keys: readonly string[] | 'all'): Promise<Map<string, StoredAdjustment>>;
 }

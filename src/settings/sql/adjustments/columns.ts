@@ -1,16 +1,7 @@
-import type { Made, Subject } from '../../../policy/adjustment.ts';
+import type { Made } from '../../../policy/adjustment.ts';
+import type { Subject } from '../../../policy/target.ts';
 import { keyOf, toColumn, unescaped } from '../tables.ts';
-
-/** How an adjustment or an entry of the audit log is stored. The keys are digests of ids, by which `forget` finds it. */
-export interface ChangeColumns {
-  user_key: string | null;
-  tenant_key: string | null;
-  author_key: string | null;
-  /** Its `by`. */
-  author: string | null;
-  /** The rest, in JSON. */
-  data: string;
-}
+import type { ChangeColumns } from './schema.ts';
 
 export const keyOrNull = (id: string | undefined): string | null => (id === undefined ? null : keyOf(id));
 

@@ -1,5 +1,15 @@
 import type { ColumnType } from 'kysely';
-import type { ChangeColumns } from './columns.ts';
+
+/** How an adjustment or an entry of the audit log is stored. The keys are digests of ids, by which `forget` finds it. */
+export interface ChangeColumns {
+  user_key: string | null;
+  tenant_key: string | null;
+  author_key: string | null;
+  /** Its `by`. */
+  author: string | null;
+  /** The rest, in JSON. */
+  data: string;
+}
 
 /** The tables of overrides, top-ups and blocks, and of who changed what. */
 export interface AdjustmentTables {

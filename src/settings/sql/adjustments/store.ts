@@ -8,6 +8,7 @@ import {
   type SharedAdjustmentStore,
   type StoredAdjustment,
 } from '../../adjustments/store.ts';
+import { READ_MS, within } from '../../deadline.ts';
 import type { Account } from '../../store.ts';
 import { lockOf } from '../accounts.ts';
 import { appendAdjusted } from '../change-log.ts';
@@ -91,20 +92,20 @@ function readReceipt(queries: Queries, key: string): Promise<Receipt | undefined
     .executeTakeFirst();
 }
 
+/** Each page has its own deadline, so that having many adjustments is not taken for a failing database. */
 async function* readPages(queries: Queries, keys: readonly string[] | 'all'): AsyncGenerator<Row[]> {
   const select = queries.selectFrom('adjustments').select(['adjustment_key', 'author', 'data']);
   if (keys !== 'all') {
-    for (const page of pages(keys)) yield await select.where('adjustment_key', 'in', page).execute();
+    for (const page of pages(keys))
+      yield await within(READ_MS, 'read', select.where('adjustment_key', 'in', page).execute());
     return;
   }
-  for (let after: string | undefined = ''; after !== undefined; ) {
-    const rows: Row[] = await select
-      .where('adjustment_key', '>', after)
-      .orderBy('adjustment_key')
-      .limit(ROWS_PER_READ)
-      .execute();
+  for (let after = ''; ; await setImmediate()) {
+    const page = select.where('adjustment_key', '>', after).orderBy('adjustment_key').limit(ROWS_PER_READ);
+    const rows: Row[] = await within(READ_MS, 'read', page.execute());
     yield rows;
-    after = rows[ROWS_PER_READ - 1]?.adjustment_key;
-    if (after !== undefined) await setImmediate();
+    const last = rows[ROWS_PER_READ - 1];
+    if (last === undefined) return;
+    after = last.adjustment_key;
   }
 }
