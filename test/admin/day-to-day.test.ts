@@ -71,9 +71,10 @@ test('every change is in the audit log under its author, a page at a time', asyn
 });
 
 test('reports, the timeline, pools and loops follow the calls', async () => {
-  const { post, send } = await setUp(policy);
+  let time = Date.UTC(2027, 0, 15);
+  const { post, send } = await setUp(policy, {}, { now: () => time });
   await post('charge', { caller: { user: '=bob', person: true }, cost: '$1.25' });
-  for (let i = 0; i < 45; i++) await post('charge', { caller: looper });
+  for (let i = 0; i < 45; i++, time += 200) await post('charge', { caller: looper });
 
   expect((await post('report', { by: 'agent', tenant: 'acme', from: '2020-01-01' })).rows).toEqual([
     { agent: 'looper', allowed: 5, refused: 40, units: { requests: 5 } },

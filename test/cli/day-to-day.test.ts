@@ -1,7 +1,7 @@
 import { userInfo } from 'node:os';
 import { dirname, join } from 'node:path';
 import { expect, test, vi } from 'vitest';
-import { createQuotas } from '../../src/index.ts';
+import { createQuotas, memoryCounters } from '../../src/index.ts';
 import { sqlSettings } from '../../src/sql.ts';
 import { adminConfig, SECRET, serve } from '../admin/serve.ts';
 import { runCli, startCli } from '../support/cli.ts';
@@ -29,21 +29,29 @@ async function setUp() {
     const headers = { authorization: `Bearer ${SECRET}` };
     return (await fetch(`${url}/v1/${name}`, { method: 'POST', headers, body: JSON.stringify(body) })).json();
   }
+  const open = async (options = {}) =>
+    createQuotas({ policy, settings: await sqlSettings({ url: join(dirname(file), 'grantquota.db') }), ...options });
   async function withDatabase(work) {
-    const quotas = createQuotas({ policy, settings: await sqlSettings({ url: join(dirname(file), 'grantquota.db') }) });
+    const quotas = await open();
     return work(quotas).finally(() => quotas.close());
   }
-  return { file, run, printed, post, withDatabase };
+  return { file, run, printed, post, open, withDatabase };
 }
 
 test('through a gateway, staff find a runaway, block it, top a user up, and see who did so', async () => {
-  const { file, printed, post } = await setUp();
+  const { file, printed, post, open } = await setUp();
   await serve(file);
   const caller = { user: 'ann', tenant: 'acme', agent: 'loop\u001b[2J' };
-  for (let i = 0; i < 45; i++) await post('charge', { caller, cost: '$0.25' });
+  await post('charge', { caller, cost: '$1.25' });
+  // A loop takes seconds to recognise, so this one is in a second process, whose clock can be moved.
+  let time = Date.now() - 9000;
+  const now = () => time;
+  const other = await open({ now, counters: memoryCounters({ now }) });
+  for (let i = 0; i < 45; i++, time += 200) await other.charge(caller);
+  await other.close();
   await vi.waitFor(async () => expect((await post('loops', {})).loops).toHaveLength(1), 5000);
   const top = await printed('top');
-  expect(top).toMatch(/acme +ann +loop\\u001b\[2J +5 +40 +\$1\.25 +5\n/);
+  expect(top).toMatch(/acme +ann +loop\\u001b\[2J +6 +40 +\$1\.25 +6\n/);
   expect(top).toMatch(/agent loop\\u001b\[2J of user ann in tenant acme +\d+ .* exhausted/);
   expect(top).toMatch(/tenant acme .* \$100 +\$1\.25 +1%/);
 
