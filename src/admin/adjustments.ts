@@ -1,7 +1,7 @@
-import type { Subject, WrittenLimits } from '../policy/adjustment.ts';
+import type { WrittenLimits } from '../policy/adjustment.ts';
 import type { Amounts } from '../policy/cost.ts';
 import type { Money } from '../policy/money.ts';
-import type { BlockTarget, Target } from '../policy/target.ts';
+import type { BlockTarget, Subject, Target } from '../policy/target.ts';
 import { change, operation } from './operation.ts';
 import * as replies from './replies/index.ts';
 import * as requests from './requests.ts';

@@ -1,4 +1,4 @@
-import type { Subject } from '../../policy/adjustment.ts';
+import type { Subject } from '../../policy/target.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 import type { Amount } from './arguments.ts';
 import { withBackend } from './backends.ts';

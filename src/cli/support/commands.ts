@@ -1,6 +1,6 @@
 import { userInfo } from 'node:os';
 import { Argument, type Command, Option } from 'commander';
-import type { Subject } from '../../policy/adjustment.ts';
+import type { Subject } from '../../policy/target.ts';
 import { IDS_BY } from '../../settings/reports/use.ts';
 import * as adjustments from './adjustments.ts';
 import { parseAmount, parseCount, parseLimit, parseOnce, timeParser } from './arguments.ts';

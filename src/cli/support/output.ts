@@ -1,4 +1,4 @@
-import type { Subject } from '../../policy/adjustment.ts';
+import type { Subject } from '../../policy/target.ts';
 import { printable } from '../printable.ts';
 import { table } from '../table.ts';
 
