@@ -67,28 +67,35 @@ test('through a gateway, staff find a runaway, block it, top a user up, and see 
 });
 
 test('with no gateway, each change is in the database by the time that its command ends', async () => {
-  const { printed, withDatabase } = await setUp();
+  const { run, printed, withDatabase } = await setUp();
   const ann = { user: 'ann' };
   await withDatabase(async (quotas) => {
     await quotas.charge({ ...ann, agent: 'old' });
     await quotas.charge({ user: 'bob', person: true }, { cost: 8 });
     await quotas.block({ user: 'bob' });
+    await quotas.block({ user: 'bob', tenant: 'acme' });
   });
-  const [override, , , demand] = await Promise.all([
+  const [override, , unblock, demand] = await Promise.all([
     printed('override', '--user', 'ann', '--limit', '500 requests/1h', '--limit', '$50/month', '--until', '7d'),
     printed('revoke', 'ann', 'old'),
     printed('unblock', '--user', 'bob'),
     printed('demand', '--size', '5 requests'),
   ]);
   expect(override).toMatch(/^Gave user ann 500 requests\/1h, \$50\/month, until .*1h +requests +500 /s);
+  expect(unblock).toBe('Ended the block of user bob.\nThe block of user bob in tenant acme is still in force.\n');
   expect(demand).toMatch(/Users: 2.*asked for +5 +1\n/s);
   await withDatabase(async (quotas) => {
     const [kept, ...others] = await quotas.adjustments();
-    expect([kept.target, others]).toEqual([ann, []]);
+    expect([kept, ...others].map(({ target }) => target)).toEqual([ann, { user: 'bob', tenant: 'acme' }]);
     expect((kept.until - Date.now()) / 86_400_000).toBeCloseTo(7, 1);
     expect((await quotas.usage(ann)).grants).toEqual([]);
   });
-  const [usage, listed] = await Promise.all([printed('usage', 'ann'), printed('adjustments', '--json')]);
+  const [typo, usage, listed] = await Promise.all([
+    run('block', '--agent', 'odl'),
+    printed('usage', 'ann'),
+    printed('adjustments', '--user', 'ann', '--json'),
+  ]);
+  expect(typo).toMatchObject({ code: 0, stderr: expect.stringContaining('No call by agent odl is on record') });
   expect(usage).toContain('Override: 500 requests/1h, $50/month, until ');
   expect(JSON.parse(listed).adjustments).toMatchObject([{ kind: 'override', by: userInfo().username }]);
 });

@@ -1,13 +1,13 @@
 import type { Subject } from '../../policy/target.ts';
+import { printable } from '../printable.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 import type { Amount } from './arguments.ts';
 import { withBackend } from './backends.ts';
-import { type ChangeOptions, formatTime, idsOf, nameOf, print, type SupportOptions, tableOr } from './output.ts';
-import { describeAmounts, describeTerms } from './terms.ts';
+import { type ChangeOptions, formatTime, idsOf, nameOf, print } from './output.ts';
+import { type Adjustment, describeAmounts, describeTerms } from './terms.ts';
 import { describeLimits } from './usage-table.ts';
 
-/** A change names its target with these, and never with `agent` unless it is a block. */
-type TargetOptions = ChangeOptions & Omit<Subject, 'agent'>;
+type TargetOptions = ChangeOptions & Subject;
 
 export interface OverrideOptions extends TargetOptions {
   readonly plan?: string;
@@ -19,17 +19,15 @@ export interface OverrideOptions extends TargetOptions {
 export async function override(options: OverrideOptions): Promise<void> {
   const { plan, limit: limits, until, clear, by } = options;
   const target = targetOf(options);
-  if (!clear && plan === undefined && !limits) throw new SupportError('Give --plan, --limit or --clear.');
-  const [stored, limitsNow] = await withBackend(options.config, async (backend) => {
-    await (clear
-      ? backend('clear-override', { ...target, by })
-      : backend('override', { ...target, plan, limits, until, by }));
-    const { adjustments } = await backend('adjustments', target);
-    const own = adjustments.find((found) => found.kind === 'override' && nameOf(found.target) === nameOf(target));
-    return [own, await limitsOf(target, backend)] as const;
+  if (clear) return end('override', target, options);
+  if (plan === undefined && !limits) throw new SupportError('Give --plan, --limit or --clear.');
+  const [made, limitsNow] = await withBackend(options.config, async (backend) => {
+    await backend('override', { ...target, plan, limits, until, by });
+    const found = await inForce('override', target, backend);
+    return [found.find((one) => isFor(target, one)), await limitsOf(target, backend)] as const;
   });
-  print(options, { ...target, override: stored ?? null }, () => [
-    stored ? `Gave ${nameOf(target)} ${describeTerms(stored)}.` : `No override applies to ${nameOf(target)} now.`,
+  print(options, made ?? {}, () => [
+    made ? `Gave ${nameOf(target)} ${describeTerms(made)}.` : 'The override has ended already.',
     ...limitsNow,
   ]);
 }
@@ -57,63 +55,62 @@ export async function topUp({ unit, size }: Amount, options: TopUpOptions): Prom
   ]);
 }
 
-export async function setBlocked(blocked: boolean, options: ChangeOptions & Subject): Promise<void> {
-  const target = { ...targetOf(options), agent: options.agent };
-  const { by } = options;
-  const remaining = await withBackend(options.config, async (backend) => {
-    await backend(blocked ? 'block' : 'unblock', { ...target, by });
-    // A user stays blocked with their tenant.
-    const { user, tenant } = target;
-    if (blocked || user === undefined) return undefined;
-    return (await backend('usage', { user, tenant }).catch(() => undefined))?.block;
+export async function block(options: TargetOptions): Promise<void> {
+  const target = targetOf(options);
+  const used = await withBackend(options.config, async (backend) => {
+    await backend('block', { ...target, by: options.by });
+    // The block stands even if use cannot be read.
+    return backend('report', { ...target, by: 'agent', limit: 1 }).then(
+      ({ rows }) => rows.length > 0,
+      () => true,
+    );
   });
-  print(options, { ...target, blocked }, () => [
-    `${blocked ? 'Blocked' : 'Unblocked'} ${nameOf(target)}${target.agent === undefined ? '' : ' for all users'}.`,
-    ...(remaining ? [`The block of ${nameOf(remaining.target)} still applies.`] : []),
+  print(options, { ...target, blocked: true }, () => [
+    `Blocked ${nameOf(target)}${target.agent === undefined ? '' : ' for all users'}.`,
+  ]);
+  if (!used) console.error(printable(`No call by ${nameOf(target)} is on record for 30 days. Check the id.`));
+}
+
+export function unblock(options: TargetOptions): Promise<void> {
+  return end('block', targetOf(options), options);
+}
+
+/** Ends an override or a block. It says if there was none, as with a mistyped id, and which others a user still has. */
+async function end(kind: 'override' | 'block', target: Subject, options: ChangeOptions): Promise<void> {
+  const [ended, remaining] = await withBackend(options.config, async (backend) => {
+    const before = await inForce(kind, target, backend);
+    await backend(kind === 'block' ? 'unblock' : 'clear-override', { ...target, by: options.by });
+    return [before.some((found) => isFor(target, found)), await remainingFor(kind, target, backend)] as const;
+  });
+  print(options, { ...target, ended, remaining }, () => [
+    ended ? `Ended the ${kind} of ${nameOf(target)}.` : `There was no ${kind} of ${nameOf(target)}.`,
+    ...remaining.map((other) => `The ${kind} of ${nameOf(other.target)} is still in force.`),
   ]);
 }
 
-export interface ListOptions extends SupportOptions, Subject {
-  readonly limit: number;
-  readonly before?: number;
+/** For a user: their own in any tenant, or else the tenant's or the tenantless one that applies to them. */
+async function remainingFor(kind: 'override' | 'block', target: Subject, backend: AdminBackend): Promise<Adjustment[]> {
+  const { user, tenant } = target;
+  if (user === undefined) return [];
+  if (tenant === undefined) return inForce(kind, target, backend);
+  const applying = (await backend('usage', { user, tenant }).catch(() => undefined))?.[kind];
+  return applying ? [applying] : [];
 }
 
-export async function adjustments(options: ListOptions): Promise<void> {
-  const { limit } = options;
-  const reply = await withBackend(options.config, (backend) => backend('adjustments', { ...idsOf(options), limit }));
-  const rows = reply.adjustments.map((row) => [
-    formatTime(row.at),
-    row.by ?? '-',
-    row.kind,
-    nameOf(row.target),
-    describeTerms(row),
-  ]);
-  print(options, reply, () => [
-    ...tableOr('No override, top-up or block is in force.', ['made', 'by', 'kind', 'for', 'terms'], rows),
-    ...(rows.length === limit ? ['', 'There may be more. Raise --limit, or name a target.'] : []),
-  ]);
+/** They include those of a user in each tenant, and those of a tenant's users. */
+async function inForce(kind: Adjustment['kind'], target: Subject, backend: AdminBackend): Promise<Adjustment[]> {
+  const { adjustments } = await backend('adjustments', { ...target, limit: 1000 });
+  return adjustments.filter((found) => found.kind === kind);
 }
 
-export async function changes(options: ListOptions): Promise<void> {
-  const { limit, before } = options;
-  const reply = await withBackend(options.config, (backend) =>
-    backend('audit-log', { ...idsOf(options), limit, before }),
-  );
-  const rows = reply.entries.map((entry) => [
-    formatTime(entry.at),
-    entry.by ?? '-',
-    entry.action.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`),
-    nameOf(entry.target),
-    describeTerms(entry),
-  ]);
-  print(options, reply, () => [
-    ...tableOr('No change is on record.', ['made', 'by', 'change', 'for', 'terms'], rows),
-    ...(rows.length === limit ? ['', `For older changes, add --before ${reply.entries.at(-1)?.number}.`] : []),
-  ]);
+/** Whether an adjustment from `inForce` is the target's own. Ids are not compared, as the library may respell them. */
+function isFor({ user, tenant }: Subject, { target }: Adjustment): boolean {
+  return (user === undefined) === (target.user === undefined) && tenant === target.tenant;
 }
 
-function targetOf({ user, tenant, operator, agent }: Subject): Omit<Subject, 'agent'> {
-  if ((user ?? tenant ?? operator ?? agent) !== undefined) return { user, tenant, operator };
+function targetOf(options: Subject): Subject {
+  const ids = Object.entries(idsOf(options)).filter(([, id]) => id !== undefined);
+  if (ids.length > 0) return Object.fromEntries(ids);
   throw new SupportError('Say whom this is for, such as with --user ID. --help lists the other ways.');
 }
 

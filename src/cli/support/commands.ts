@@ -4,7 +4,7 @@ import type { Subject } from '../../policy/target.ts';
 import { IDS_BY } from '../../settings/reports/use.ts';
 import * as adjustments from './adjustments.ts';
 import { parseAmount, parseCount, parseLimit, parseOnce, timeParser } from './arguments.ts';
-import type { ChangeOptions } from './output.ts';
+import * as lists from './lists.ts';
 import * as reports from './reports.ts';
 import * as users from './users.ts';
 
@@ -52,12 +52,12 @@ export function addSupportCommands(program: Command, configOption: Option): void
 
   command('adjustments', 'list the overrides, top-ups and blocks in force', ANY_ID)
     .option('--limit <n>', 'the most rows to print', parseCount, 100)
-    .action(adjustments.adjustments);
+    .action(lists.adjustments);
 
   command('changes', 'list who changed what', ANY_ID)
     .option('--limit <n>', 'the most rows to print', parseCount, 100)
     .option('--before <n>', 'the next page, as the last one says', parseCount)
-    .action(adjustments.changes);
+    .action(lists.changes);
 
   program.commandsGroup('Make a change:');
 
@@ -82,10 +82,8 @@ export function addSupportCommands(program: Command, configOption: Option): void
       adjustments.topUp(parseAmount(words.join(' ')), options),
     );
 
-  change('block', 'refuse every call of a client id, operator, user or tenant', ANY_ID).action(
-    (options: ChangeOptions) => adjustments.setBlocked(true, options),
-  );
-  change('unblock', 'end a block', ANY_ID).action((options: ChangeOptions) => adjustments.setBlocked(false, options));
+  change('block', 'refuse every call of a client id, operator, user or tenant', ANY_ID).action(adjustments.block);
+  change('unblock', 'end a block', ANY_ID).action(adjustments.unblock);
 
   change('share <user> <agent> <share>', 'set the share of an agent, such as 25%, or "default"').action(users.share);
   change('pause <user> <agent>', "refuse an agent's calls for a user").action(users.pause);

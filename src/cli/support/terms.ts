@@ -3,7 +3,7 @@ import type { Amounts } from '../../policy/cost.ts';
 import { formatAmount, unitLabel } from '../../policy/money.ts';
 import { formatTime } from './output.ts';
 
-type Adjustment = ReplyOf<'adjustments'>['adjustments'][number];
+export type Adjustment = ReplyOf<'adjustments'>['adjustments'][number];
 type Terms = Omit<ReplyOf<'audit-log'>['entries'][number], 'number' | 'action'>;
 type WrittenLimit = NonNullable<Terms['limits']>[number];
 
