@@ -81,7 +81,7 @@ function* oneHour(users) {
 async function repeatFor30Days({ run }) {
   const [hour, day] = [Math.floor(NOW / HOUR_MS), Math.floor(NOW / DAY_MS)];
   await run(`create table seed as select level, series, measure, c${day % BLOCK_LENGTH} as amount
-    from grantquota_use_blocks where step = ${STEPS.day} order by level, series, measure`);
+    from grantquota_use_blocks where step = ${STEPS.day} order by level, measure, series`);
   await run('delete from grantquota_use_blocks');
   for (const [level, ids] of LEVELS.entries()) {
     const inHour = (period) =>

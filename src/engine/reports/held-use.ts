@@ -1,11 +1,10 @@
 import type { Amounts } from '../../policy/cost.ts';
 import { amountOf, amountsOf, type Cost } from '../../policy/cost.ts';
-import { userOfKey } from '../../policy/erasure.ts';
 import type { UseStore } from '../../settings/reports/store.ts';
-import { nobodyIn, Tally, type TallyKey } from '../../settings/reports/tally.ts';
+import { NOBODY, nobodyIn, Tally, type TallyKey } from '../../settings/reports/tally.ts';
 
-/** It is a stored format, which every later release must read. */
-export type StoredUse = [hour: number, agent: string | null, operator: string | null, cost: Record<string, number>];
+/** It is a stored format, which every later release must read. Use that is `NOBODY`'s has no ids. */
+export type StoredUse = [hour: number, cost: Amounts, ids?: Pick<TallyKey, 'agent' | 'operator'>];
 
 /** What a hold has added to reports. A true cost replaces it, in the hour in which the call began. */
 export class HeldUse {
@@ -17,14 +16,13 @@ export class HeldUse {
     this.#cost = typeof cost === 'number' ? { requests: cost } : { ...cost };
   }
 
-  static load(account: string, [hour, agent, operator, cost]: StoredUse): HeldUse {
-    const key = { account, hour, agent: agent ?? undefined, operator: operator ?? undefined };
-    return new HeldUse(userOfKey(account) ? key : nobodyIn(hour), cost);
+  static load(account: string, [hour, cost, ids]: StoredUse): HeldUse {
+    return new HeldUse(ids ? { account, agent: ids.agent, operator: ids.operator, hour } : nobodyIn(hour), cost);
   }
 
   store(): StoredUse {
-    const { hour, agent, operator } = this.#tally;
-    return [hour, agent ?? null, operator ?? null, this.#cost];
+    const { account, hour, agent, operator } = this.#tally;
+    return account === NOBODY ? [hour, this.#cost] : [hour, this.#cost, { agent, operator }];
   }
 
   /** A call that never reached the application used nothing. */

@@ -13,7 +13,7 @@ export async function pruneUse(database: Database, now: number, reportDays: numb
     (['hour', 'day'] as const).map((step) => {
       const first = step === 'day' ? firstDay : Math.max(firstDay * 24, firstHourOf(level, now));
       const expired = sql`level = ${level} and step = ${STEPS[step]} and block < ${blockOf(first)}`;
-      return expiredRows(BLOCKS, 'level, step, block, series, measure', expired);
+      return expiredRows(BLOCKS, 'level, step, block, measure, series', expired);
     }),
   );
   // Series come after blocks, so that no block is left without its series.

@@ -64,7 +64,7 @@ export function createReportTables(p: string, dialect: 'sqlite' | 'postgres'): s
     `create table ${p}use_blocks (
       level smallint not null, step smallint not null, block integer not null, series bigint not null,
       measure text not null, ${COLUMNS.map((column) => `${column} double precision`).join(', ')},
-      primary key (level, step, block, series, measure)) ${isSqlite ? 'without rowid' : ''}`,
+      primary key (level, step, block, measure, series)) ${isSqlite ? 'without rowid' : ''}`,
     `create table ${p}use_writers (
       writer text primary key, serial double precision not null, expires_at double precision not null)`,
     `create index ${p}use_writers_expiry on ${p}use_writers (expires_at)`,

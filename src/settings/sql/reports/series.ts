@@ -1,7 +1,8 @@
 import { type RawBuilder, sql } from 'kysely';
-import { type Id, pickIds, type UseIds } from '../../reports/use.ts';
+import type { Step } from '../../reports/store.ts';
+import { ALLOWED, type Id, pickIds, type UseIds } from '../../reports/use.ts';
 import { escaped, fromColumn } from '../tables.ts';
-import { indexedPart, LEVELS, type SeriesColumns } from './schema.ts';
+import { indexedPart, LEVELS, type SeriesColumns, STEPS } from './schema.ts';
 
 export const SERIES = sql.table('use_series');
 export const BLOCKS = sql.table('use_blocks');
@@ -38,4 +39,19 @@ export function seriesWith(level: number, ids: { [Name in Id]?: string | string[
     return i > 0 ? [exactly] : [sql`${indexedPart(columnOf(id))} in (${sql.join(values.map(indexedPart))})`, exactly];
   });
   return allOf([sql`s.level = ${sql.lit(level)}`, ...conditions]);
+}
+
+/** Lists the measures in use, from the level with the fewest series. */
+export const MEASURES = sql<{ measure: string }>`
+  select distinct measure from ${BLOCKS} where level = 0 and step = ${sql.lit(STEPS.day)}`;
+
+/** Picks blocks `b`. Naming each block and measure lets the primary key find one series' rows among them. */
+export function blocksIn(
+  level: number,
+  step: Step,
+  blocks: readonly number[],
+  measures: readonly string[],
+): RawBuilder<boolean> {
+  return sql`b.level = ${sql.lit(level)} and b.step = ${sql.lit(STEPS[step])} and b.block in ${numbers(blocks)}
+    and b.measure in (${sql.join(measures.length > 0 ? measures : [ALLOWED])})`;
 }

@@ -86,7 +86,7 @@ export class Additions {
           select cast(value->>0 as integer), ${sql.lit(STEPS[step])}, cast(${blockOf(period)} as integer),
             (select id from ${SERIES} where series_key = value->>1), value->>2, cast(value->>3 as double precision)
           from ${tableOf(rows, dialect)} where true
-          on conflict (level, step, block, series, measure)
+          on conflict (level, step, block, measure, series)
           do update set ${column} = coalesce(b.${column}, 0) + excluded.${column}`.execute(queries);
       }
     }
