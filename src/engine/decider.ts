@@ -18,14 +18,12 @@ import type { Settings } from '../settings/settings.ts';
 import { AdjustedPolicy } from './adjustments/adjusted-policy.ts';
 import { Calls, type Request, type ResolvedCaller } from './calls.ts';
 import { decisionOf, inShadow, refusal, refusalByBlock, UNLIMITED } from './decision.ts';
-import { blockReasonOf, refusalWithoutGrant, shareOf } from './grants.ts';
+import { blockReasonOf, nameOf, refusalWithoutGrant, shareOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
 import { countCall, tallyFor } from './reports/counting.ts';
 import { HeldUse } from './reports/held-use.ts';
 import { checkUpTo } from './reserving.ts';
 import { UnservedCallers } from './unserved.ts';
-
-const MAX_NAME_LENGTH = 200;
 
 /** What outlasts a change of policy. */
 export interface Parts extends Omit<HoldContext, 'units' | 'unserved'> {
@@ -48,11 +46,13 @@ export class Decider {
   readonly holdContext: HoldContext;
   private readonly parts: Parts;
   private readonly calls: Calls;
+  private readonly hasShadow: boolean;
 
   constructor(policy: Policy, parts: Parts) {
     this.policy = policy;
     this.adjusted = new AdjustedPolicy(policy, parts.settings.adjustments.inForce, parts.now);
     this.parts = parts;
+    this.hasShadow = policy.shadow || policy.limits.some(({ shadow }) => shadow);
     const unserved = new UnservedCallers(lengthOf(policy.overhead.period), parts.now);
     this.calls = new Calls(policy, parts.tenantShares, unserved);
     this.holdContext = { ...parts, units: policy.units, unserved };
@@ -87,7 +87,7 @@ export class Decider {
       adjustedTenant: undefined,
       renewsOn: caller.renewsOn,
     };
-    return this.charge(this.calls.callOf(resolved, request), caller, request, undefined);
+    return this.charge(resolved, caller, request, undefined);
   }
 
   private awaitPoll(poll: Promise<void>, caller: PersonCaller | MachineCaller, request: Request): Decided {
@@ -110,7 +110,7 @@ export class Decider {
       adjustedTenant: adjusted.tenantIfAdjusted(caller.tenant),
       renewsOn: caller.renewsOn,
     };
-    return this.charge(this.calls.callOf(resolved, request), caller, request, undefined);
+    return this.charge(resolved, caller, request, undefined);
   }
 
   /** Settings that cannot be read may hold a pause, so the agent does not pass. */
@@ -153,7 +153,7 @@ export class Decider {
       adjustedTenant: adjusted.tenantIfAdjusted(caller.tenant),
       renewsOn: caller.renewsOn,
     };
-    return this.charge(this.calls.callOf(resolved, request), caller, request, grant);
+    return this.charge(resolved, caller, request, grant);
   }
 
   /** A user must see every agent that calls. If this write fails, the first call after the account's next load repeats it. */
@@ -163,32 +163,46 @@ export class Decider {
     this.parts.flusher?.after(saved);
   }
 
-  private charge(call: Call, caller: Caller, request: Request, grant: CachedGrant | undefined): Decided {
+  private charge(resolved: ResolvedCaller, caller: Caller, request: Request, grant: CachedGrant | undefined): Decided {
+    const call = this.calls.callOf(resolved, request);
     const verdict = this.parts.counters.charge(call);
-    if (verdict instanceof Promise) return this.awaitVerdict(verdict, call, caller, request, grant);
-    return this.onVerdict(verdict, call, caller, request, grant);
+    if (verdict instanceof Promise) return this.awaitVerdict(verdict, call, resolved, caller, request, grant);
+    return this.onVerdict(verdict, call, resolved, caller, request, grant);
   }
 
   /** This is apart from `charge`, where its closure would be allocated even for a verdict that is at hand. */
   private awaitVerdict(
     pending: Promise<StoreVerdict>,
     call: Call,
+    resolved: ResolvedCaller,
     caller: Caller,
     request: Request,
     grant: CachedGrant | undefined,
   ): Decided {
-    return pending.then((verdict) => this.onVerdict(verdict, call, caller, request, grant));
+    return pending.then((verdict) => this.onVerdict(verdict, call, resolved, caller, request, grant));
   }
 
   private onVerdict(
     verdict: StoreVerdict,
     call: Call,
+    resolved: ResolvedCaller,
     caller: Caller,
     request: Request,
     grant?: CachedGrant,
   ): Decision {
     if (this.policy.service.length > 0) this.parts.tenantShares.observe(call, verdict);
     const decision = decisionOf(verdict);
+    const { notifier } = this.parts;
+    if (notifier.watchesBudgets) notifier.onVerdict(call, verdict, decision.allowed, request.isHold);
+    if (
+      this.hasShadow &&
+      (decision.allowed || this.policy.shadow) &&
+      !request.isProbe &&
+      caller.address === undefined
+    ) {
+      const counted = this.parts.demand.count(resolved, call, verdict, this.policy.shadow);
+      if (counted) return this.finish(decision, caller, request, grant, counted.call, counted.verdict);
+    }
     return this.finish(decision, caller, request, grant, decision.allowed ? call : undefined, verdict);
   }
 
@@ -202,15 +216,11 @@ export class Decider {
     verdict?: StoreVerdict,
   ): Decision {
     const decision = this.policy.shadow ? inShadow(judged) : judged;
+    if (!decision.allowed) this.parts.notifier.onRefusal(caller, decision);
     const tally = tallyFor(this.parts.settings.use, this.policy, caller, grant, verdict?.at ?? this.parts.now());
     countCall(tally, decision, request);
     if (!request.isHold || !decision.allowed) return decision;
     const use = new HeldUse(tally, request.isPaid ? 0 : request.cost);
     return new Hold(decision, caller, request.cost, this.holdContext, use, charged, verdict);
   }
-}
-
-/** A name is the agent's own word, so a bad one is trimmed or ignored, and never fails its call. */
-function nameOf({ agentName }: AgentCaller): string | undefined {
-  return typeof agentName === 'string' ? agentName.slice(0, MAX_NAME_LENGTH).toWellFormed() || undefined : undefined;
 }

@@ -7,6 +7,8 @@ import type { SharedAdjustments } from './adjustments/shared.ts';
 import type { NewEntry } from './adjustments/store.ts';
 import { CachedAccount } from './cached-account.ts';
 import { READ_MS, unavailable, WRITE_MS, within } from './deadline.ts';
+import type { DemandStore } from './demand/store.ts';
+import type { EventStore } from './events/store.ts';
 import { GrantWriter } from './grant-writer.ts';
 import { Poller } from './poller.ts';
 import { BufferedUse } from './reports/buffered.ts';
@@ -24,6 +26,11 @@ export interface CachedSettingsOptions {
 /** Settings in a store, with the accounts in use cached in memory. While the store fails, cached settings apply. */
 export class CachedSettings implements Settings {
   readonly durable = true;
+  readonly demand: DemandStore = {
+    record: (peaks) => this.#whileUp('saved', () => this.#store.demand.record(peaks)),
+    highest: (query) => this.#whileUp('read', () => this.#store.demand.highest(query)),
+  };
+  readonly events: EventStore;
   readonly adjustments: SharedAdjustments;
   readonly use: BufferedUse;
   readonly #store: SettingsStore;
@@ -49,6 +56,7 @@ export class CachedSettings implements Settings {
 
   constructor(store: SettingsStore, { now = Date.now, onHealth }: CachedSettingsOptions = {}) {
     this.#store = store;
+    this.events = store.events;
     this.adjustments = store.adjustments;
     this.#now = now;
     this.#onHealth = onHealth;
@@ -132,6 +140,12 @@ export class CachedSettings implements Settings {
     await Promise.all(closing.map((saving) => saving.catch((error) => this.#report(error))));
     this.#cache.clear();
     await this.#store.close();
+  }
+
+  /** Work that waits for a silent store would pile up. */
+  async #whileUp<T>(verb: string, work: () => Promise<T>): Promise<T> {
+    if (this.#failing) throw unavailable(verb);
+    return within(WRITE_MS, verb, work());
   }
 
   #visitNow(account: Account): CachedAccount | Promise<CachedAccount> {

@@ -2,12 +2,22 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { QuotaError } from '../../common/errors.ts';
 import { isLongLived } from '../../model/applied-limit.ts';
 import type { Limit } from '../../model/limit.ts';
-import type { SavedHold } from '../../model/owner-state.ts';
+import { ALL_AGENTS, type Holder, type OwnerState, type SavedHold } from '../../model/owner-state.ts';
 import { findHold, findHolds, type Update } from '../../model/update.ts';
-import { type PoolUse, useOf } from '../../model/use.ts';
+import { type PoolUse, totalsIn, type UseTotals, useOf } from '../../model/use.ts';
 import { type User, userKey } from '../../policy/caller.ts';
 import { coversKey, type Erasure, erasureOf } from '../../policy/erasure.ts';
-import { type Call, type Counters, type Host, NOTICE_DELAY_MS, type StoreVerdict, type Table } from '../counters.ts';
+import {
+  type Call,
+  type Counters,
+  type Host,
+  NOTICE_DELAY_MS,
+  type OnCounted,
+  type SharedOwner,
+  type StoreVerdict,
+  sharedLimitId,
+  type Table,
+} from '../counters.ts';
 import { digestOf, Nonces } from '../nonces.ts';
 import { Backups } from './backups.ts';
 import { Charger } from './charger.ts';
@@ -91,7 +101,7 @@ export class LogCounters implements Counters {
     return this.#charger.charge(call);
   }
 
-  update(table: Table, owner: string, update: Update, onCounted?: () => void): Promise<boolean> {
+  update(table: Table, owner: string, update: Update, onCounted?: OnCounted): Promise<boolean> {
     const replica = this.#replicas.open(table, owner);
     // The holder's next call may fit now, so it must queue behind this update.
     replica.refusals?.delete(update.holder);
@@ -117,6 +127,25 @@ export class LogCounters implements Counters {
     const replica = this.#replicas.open('user', user);
     if (!(await replica.sync())) await this.ready();
     return limits.map((limit) => useOf(replica.latest, limit, this.now()));
+  }
+
+  async readShared(owners: readonly SharedOwner[]): Promise<OwnerState[]> {
+    const replicas = owners.map(({ table, owner }) => this.#replicas.open(table, owner));
+    const answered = await Promise.all(replicas.map((replica) => replica.sync()));
+    if (answered.every(Boolean)) return replicas.map(({ latest }) => latest);
+    await this.ready();
+    throw this.#unavailable('the shared limits could not be read');
+  }
+
+  knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals {
+    const replica = this.#replicas.open(table, owner);
+    if (table === 'user') return totalsIn(replica.latest, holder, key, this.now());
+    // The rest of a lease that has ended may still be on its way back.
+    const { used, agents, held } = totalsIn(replica.view(), holder, key, this.now());
+    const ofPeople = this.#leases.unspent(sharedLimitId(table, owner, undefined, key));
+    const ofAgents = this.#leases.unspent(sharedLimitId(table, owner, ALL_AGENTS, key));
+    const own = holder === undefined ? ofPeople : ofAgents;
+    return { used: used - ofPeople - ofAgents, agents: agents - ofAgents, held: held - own };
   }
 
   async forget(user: User): Promise<void> {

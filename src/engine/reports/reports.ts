@@ -23,7 +23,7 @@ const isoText = z.union([
   z.iso.datetime({ offset: true }),
   z.iso.datetime({ offset: true, precision: -1 }),
 ]);
-const time = z
+export const time = z
   .custom<Date | number | string>(
     (value) =>
       value instanceof Date || typeof value === 'number' ? +new Date(value) >= 0 : isoText.safeParse(value).success,

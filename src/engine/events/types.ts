@@ -1,0 +1,97 @@
+import type { Reason, Refused } from '../../model/decision.ts';
+import type { Limit, Scope } from '../../model/limit.ts';
+import type { AgentCaller } from '../../policy/caller.ts';
+import type { WebhookOptions } from '../webhooks/schema.ts';
+
+/** A budget's use has reached one of the `thresholds`. */
+export interface Threshold {
+  /** Whose budget it is. `agents` is reported only when the user's agents are refused for their ceiling. */
+  readonly scope: Scope;
+  /** Absent for a shared pool. */
+  readonly user?: string | undefined;
+  /** Only for the scope `grant`. */
+  readonly agent?: string | undefined;
+  readonly tenant?: string | undefined;
+  /** Only for the scope `operator`. Absent for the pool of unverified agents. */
+  readonly operator?: string | undefined;
+  readonly limit: Limit;
+  /** The threshold that was reached, such as 80. */
+  readonly percent: number;
+  readonly used: number;
+  /** What counts as 100%: the grant's share, the agents' ceiling, or else the limit's size. */
+  readonly allowance: number;
+  /** When the budget starts afresh, in Unix milliseconds. */
+  readonly resetsAtMs: number;
+}
+
+/** An agent is refused until its user gives it a share. */
+export interface Approval {
+  readonly user: string;
+  readonly tenant?: string | undefined;
+  readonly agent: string;
+  /** The agent's own word, so show it only as text. */
+  readonly agentName?: string | undefined;
+}
+
+/** An agent that keeps calling although it has been told to wait, or that waiting cannot help. */
+export interface Loop {
+  /** How many of its refused calls came too soon after an earlier refusal. */
+  readonly retries: number;
+  /** When it began, in Unix milliseconds. */
+  readonly sinceMs: number;
+  /** The latest refusal. */
+  readonly refusal: Refused;
+}
+
+/** A loop that is going on now, summed over every process that refuses its calls. */
+export interface ActiveLoop {
+  readonly user: string;
+  readonly tenant?: string | undefined;
+  readonly agent: string;
+  readonly retries: number;
+  /** When it began, and when it was last refused, in Unix milliseconds. */
+  readonly sinceMs: number;
+  readonly lastMs: number;
+  /** The latest refusal. `limit` is the name of the limit that refused, if one did. */
+  readonly refusal: { readonly reason: Reason; readonly scope: Scope; readonly limit?: string | undefined };
+}
+
+/** A `user` with no `tenant` matches that user in every tenant, and outside any. */
+export interface LoopFilter {
+  readonly tenant?: string | undefined;
+  readonly user?: string | undefined;
+}
+
+/** What became of this process's attempt to deliver an event to a webhook. */
+export interface WebhookAttempt {
+  /** With its query hidden. */
+  readonly url: string;
+  /** A delivery that has `failed` is tried again, and one that is `dropped` is not. */
+  readonly outcome: 'delivered' | 'failed' | 'dropped';
+  /** 1, unless the oldest deliveries were dropped from a full backlog. Those have no `id` here. */
+  readonly count: number;
+  readonly id?: string | undefined;
+  readonly reason?: string | undefined;
+}
+
+/** `threshold`, `loop` and `approval` are each emitted in only one of the processes that share the settings. */
+export interface NotifierEvents {
+  threshold: [threshold: Threshold];
+  /** An agent looks stuck in a loop. It is emitted once for each episode. */
+  loop: [caller: AgentCaller, loop: Loop];
+  approval: [approval: Approval];
+  webhook: [attempt: WebhookAttempt];
+}
+
+export interface EventOptions {
+  /** The percentages of a budget at which `threshold` fires. Default: 80 and 100. */
+  readonly thresholds?: readonly number[] | undefined;
+  readonly webhooks?: readonly WebhookOptions[] | undefined;
+}
+
+export interface EventMethods {
+  /** Replaces both options. If it throws, the old ones stay. */
+  setEventOptions(options: EventOptions): void;
+  /** The loops going on now in all processes that share the settings, most retries first. */
+  loops(filter?: LoopFilter): Promise<ActiveLoop[]>;
+}
