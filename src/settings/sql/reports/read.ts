@@ -69,9 +69,9 @@ export function createReader(database: Database): UseReader {
 /** The ids of a report's rows, in order. It reads only the measures that they are ranked by. */
 function topRows(ranking: Ranking, level: number, dialect: Database['dialect']): RawBuilder<Partial<SeriesColumns>> {
   const { by, limit } = ranking;
-  // The limit keeps SQLite from merging the two selects, after which it would sort all the columns and not their sum.
+  // The last clause keeps the database from merging the two selects, after which it would sort all the columns and not their sum.
   const amounts = sql`select b.series, ${amountIn(ranking)} as amount
-    from ${candidates(ranking, level, dialect)} ${sql.raw(dialect === 'sqlite' ? 'limit -1' : '')}`;
+    from ${candidates(ranking, level, dialect)} ${sql.raw(dialect === 'sqlite' ? 'limit -1' : 'offset 0')}`;
   // Where each series is one row of the report, ids are looked up for the top series alone. One of those may yet be
   // left out: the total of all use that has no operator.
   const isCutEarly = limit !== undefined && LEVELS[level]?.length === IDS_BY[by].length;
