@@ -83,7 +83,7 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
       demand.erase(erasureOf(account));
       events.erase(erasureOf(account));
       use.erase(erasureOf(account));
-      adjustmentStore.forget(account);
+      adjustmentStore.erase(erasureOf(account));
       adjustments.inForce.erase(erasureOf(account));
     },
     watch: (listener) => cache.watch(listener),
