@@ -6,7 +6,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { monitorEventLoopDelay } from 'node:perf_hooks';
 import Libsql from 'libsql';
-import { createQuotas, exportReport, memoryCounters } from '../src/index.ts';
+import { adminConsole } from '../src/console/index.ts';
+import { createQuotas, memoryCounters } from '../src/index.ts';
 import { DAY_MS, HOUR_MS } from '../src/model/period.ts';
 import { BLOCK_LENGTH, blockOf, COLUMNS, LEVELS, STEPS } from '../src/settings/sql/reports/schema.ts';
 import { range } from '../src/settings/sql/reports/series.ts';
@@ -18,7 +19,6 @@ import { format, list, median } from './figures.js';
 
 /** The 30 days before this lie in two blocks, as most do. */
 const NOW = Date.UTC(2027, 0, 20, 15, 30);
-const RANGES = { hour: HOUR_MS, '24 hours': DAY_MS, '7 days': 7 * DAY_MS, '30 days': 30 * DAY_MS };
 const policy = {
   user: [
     { limit: 1_000_000, unit: 'tokens', resets: 'monthly' },
@@ -81,7 +81,7 @@ function* oneHour(users) {
 async function repeatFor30Days({ run }) {
   const [hour, day] = [Math.floor(NOW / HOUR_MS), Math.floor(NOW / DAY_MS)];
   await run(`create table seed as select level, series, measure, c${day % BLOCK_LENGTH} as amount
-    from grantquota_use_blocks where step = ${STEPS.day} order by level, measure, series`);
+    from grantquota_use_blocks where step = ${STEPS.day} order by level, series, measure`);
   await run('delete from grantquota_use_blocks');
   for (const [level, ids] of LEVELS.entries()) {
     const inHour = (period) =>
@@ -101,26 +101,31 @@ async function repeatFor30Days({ run }) {
   await run('drop table seed');
 }
 
-/** What each view asks of the library. */
-function viewsOf(quotas) {
-  const top = (by, filter) => quotas.report({ by, limit: 10, ...filter });
-  const kinds = ['user', 'agent', 'operator', 'tenant'];
-  const overview = (filter) => [
-    quotas.timeline(filter),
-    ...kinds.flatMap((by) => ['calls', 'refused'].map((sort) => top(by, { ...filter, sort }))),
-  ];
-  const detail = (filter) => [quotas.timeline(filter), top('grant', filter)];
-  return {
-    ...Object.fromEntries(
-      Object.entries(RANGES).flatMap(([name, ms]) => [
-        [`overview, ${name}`, () => overview({ from: NOW - ms })],
-        [`overview, ${name}, the largest tenant`, () => overview({ from: NOW - ms, tenant: 'tenant-0' })],
-      ]),
-    ),
-    search: () => kinds.map((by) => top(by, { search: '-123' })),
-    'search that every user matches': () => kinds.map((by) => top(by, { search: 'example' })),
-    'a user': () => detail({ tenant: 'tenant-0', user: 'user-1@example.com' }),
-    'an agent': () => detail({ agent: 'agent-1' }),
+const VIEWS = {
+  ...Object.fromEntries(
+    ['1h', '24h', '7d', '30d'].flatMap((range) => [
+      [`overview, ${range}`, `range=${range}`],
+      [`overview, ${range}, the largest tenant`, `range=${range}&view=tenant&tenant=tenant-0`],
+    ]),
+  ),
+  'overview, 30d, by tokens': 'range=30d&sort=tokens',
+  'overview, 30d, by refusals': 'range=30d&sort=refused',
+  'list of users': 'range=30d&view=list&by=user',
+  search: 'range=30d&view=search&q=-123',
+  'search that every user matches': 'range=30d&view=search&q=example',
+  'a user': 'range=30d&view=user&tenant=tenant-0&user=user-1@example.com',
+  'an agent': 'range=30d&view=agent&agent=agent-1',
+  'an operator': 'range=30d&view=operator&operator=op-1',
+};
+const EXPORT = 'range=30d&view=export&by=user&format=csv';
+
+/** A function that loads a page, and throws unless users' or agents' ids are on it. */
+function visitor(quotas) {
+  const handler = adminConsole({ quotas, staff: () => ({ name: 'bench' }), now: () => NOW });
+  return async (query) => {
+    const response = await handler(new Request(`http://localhost/?${query}`));
+    const text = await response.text();
+    if (!response.ok || !/user-\d+@|agent-\d/.test(text)) throw new Error(`?${query} failed: ${response.status}`);
   };
 }
 
@@ -145,6 +150,7 @@ export async function consoleViews() {
     const now = () => NOW;
     const settings = await sqlSettings({ url: database.url, now });
     const quotas = createQuotas({ policy, settings, counters: memoryCounters({ now }), now });
+    const visit = visitor(quotas);
     try {
       const importMs = await timed(() => quotas.importUse(oneHour(users)));
       await repeatFor30Days(database);
@@ -153,15 +159,14 @@ export async function consoleViews() {
         'µs to store a new grant’s first use': (1000 * importMs) / (1.5 * users),
       };
       figures['longest pause during the views, ms'] = await longestPauseMs(async () => {
-        for (const [view, ask] of Object.entries(viewsOf(quotas))) {
+        for (const [view, query] of Object.entries(VIEWS)) {
           const runs = [];
-          for (let i = 0; i < numberFrom('ROUNDS', 3); i++) runs.push(await timed(() => Promise.all(ask())));
+          for (let i = 0; i < numberFrom('ROUNDS', 3); i++) runs.push(await timed(() => visit(query)));
           figures[`${view}, ms`] = median(runs);
         }
       });
       figures['longest pause during the export, ms'] = await longestPauseMs(async () => {
-        const exportUsers = async () => exportReport(await quotas.report({ by: 'user' }), 'user', 'csv');
-        figures['export of every user as CSV, ms'] = await timed(exportUsers);
+        figures['export of every user as CSV, ms'] = await timed(() => visit(EXPORT));
       });
       list(`The console on ${name}, with ${format(users)} users and 30 days`, figures);
     } finally {
