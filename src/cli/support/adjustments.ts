@@ -60,7 +60,7 @@ export async function block(options: TargetOptions): Promise<void> {
   const used = await withBackend(options.config, async (backend) => {
     await backend('block', { ...target, by: options.by });
     // The block stands even if use cannot be read.
-    return backend('report', { ...target, by: 'agent', limit: 1 }).then(
+    return backend('report', { ...target, by: 'user', limit: 1 }).then(
       ({ rows }) => rows.length > 0,
       () => true,
     );
