@@ -16,7 +16,7 @@ import { parseJson } from './json.ts';
 type Written = WrittenLimits[number];
 
 /** A limit that applies now. */
-export type PresentLimit = Pick<LimitUsage, 'unit' | 'period' | 'limit'>;
+export type PresentLimit = Pick<LimitUsage, 'unit' | 'period' | 'limit' | 'toppedUp'>;
 
 export interface LimitField {
   readonly name: string;
@@ -40,8 +40,12 @@ export const NEW_PERIODS: Readonly<Record<string, Written>> = {
   'per month': { resets: 'monthly' },
 };
 
-/** The limits of the earlier override, which the new one replaces, and then the others that apply now. */
-export function limitFields(present: readonly PresentLimit[], earlier: Override | undefined): LimitField[] {
+/** The limits of the earlier override, which the new one replaces, then those that apply now, then any others of a sent form. */
+export function limitFields(
+  present: readonly PresentLimit[],
+  earlier: Override | undefined,
+  sent?: URLSearchParams,
+): LimitField[] {
   const fields = new Map<string, LimitField>();
   const add = (field: LimitField): void => {
     const key = `${field.unit} ${field.period}`;
@@ -51,8 +55,10 @@ export function limitFields(present: readonly PresentLimit[], earlier: Override 
     const { unit, size } = sizeOf(written);
     add({ ...fieldOf({ ...written, unit }), value: String(size === 'unlimited' ? size : figureOf(size, unit)) });
   }
-  for (const { unit, period, limit } of present)
-    add({ ...fieldOf({ unit, ...writtenPeriod(period) }), present: limit });
+  for (const { unit, period, limit, toppedUp = 0 } of present) {
+    add({ ...fieldOf({ unit, ...writtenPeriod(period) }), present: limit - toppedUp });
+  }
+  for (const name of sent?.keys() ?? []) if (name.startsWith(PREFIX)) add(fieldOf(restOf(name)));
   return [...fields.values()];
 }
 
@@ -77,13 +83,15 @@ function writtenPeriod(period: Period): Written {
   return period.kind === 'calendar' ? { resets: period.resets, timeZone: period.timeZone } : { concurrent: 1 };
 }
 
-/** `override` itself checks the rest. */
-const restSchema = z.looseObject({ unit: z.string() });
+/** All of a limit but its size, from its field's name. `override` checks what is not checked here. */
+function restOf(field: string): Written & { readonly unit: string } {
+  return parseJson(z.looseObject({ unit: z.string() }), field.slice(PREFIX.length));
+}
 
 export function termsOf(form: URLSearchParams, now: number): OverrideTerms {
   const limits = [...form].flatMap(([field, typed]): Written[] => {
     if (typed.trim() === '') return [];
-    if (field.startsWith(PREFIX)) return [sized(parseJson(restSchema, field.slice(PREFIX.length)), typed, field)];
+    if (field.startsWith(PREFIX)) return [sized(restOf(field), typed, field)];
     if (field !== 'size') return [];
     return [sized({ unit: form.get('unit') ?? '', ...NEW_PERIODS[form.get('period') ?? ''] }, typed, field)];
   });

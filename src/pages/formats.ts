@@ -85,6 +85,12 @@ export class Formats<Name extends string = never> {
     return unit === 'second' ? this.say('justNow') : this.#times.format(-Math.floor((now - at) / unitMs), unit);
   }
 
+  /** Such as "in 3 hours". */
+  until(at: number, now: number): string {
+    const [unit, unitMs] = TIME_UNITS.find(([, size]) => at - now >= size) ?? ['second', 1000];
+    return this.#times.format(Math.round((at - now) / unitMs), unit);
+  }
+
   #window(perMs: number): string {
     const [unit, unitMs] = TIME_UNITS.find(([, size]) => perMs % size === 0) ?? ['second', 1000];
     const format = new Intl.NumberFormat(this.locale, { style: 'unit', unit, unitDisplay: 'long' });

@@ -12,6 +12,8 @@ export interface Access extends Pick<Quotas, 'report' | 'timeline' | 'loops' | '
   readonly tenant: string | undefined;
   readonly units: readonly string[];
   readonly plans: readonly string[];
+  /** Whether the whole policy is in shadow mode. */
+  readonly shadow: boolean;
   /** Undefined for a visitor who may not see the limits that the service is trying out. */
   readonly demand: Quotas['demand'] | undefined;
   /** Undefined for a user who is not the visitor's to see. */

@@ -7,6 +7,7 @@ export function serviceAccess(quotas: Quotas, by: string): Access {
     tenant: undefined,
     units: [...quotas.policy.units],
     plans: [...quotas.policy.plans.keys()],
+    shadow: quotas.policy.shadow,
     report: (options) => quotas.report(options),
     timeline: (filter) => quotas.timeline(filter),
     loops: (filter) => quotas.loops(filter),

@@ -65,16 +65,22 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     }
     if (!('agent' in target)) return false;
     if (action === 'revoke') return hasCalled(target);
-    const grant = (await usageOf(target.user))?.grants.find(({ agent }) => agent === target.agent);
-    return grant !== undefined && (!grant.paused || (await isPausedByAdministrator(target)));
+    const [inside, outside] = await Promise.all([usageOf(target.user), service.usage({ user: target.user })]);
+    const [grant, tenantless] = [inside, outside].map((usage) =>
+      usage?.grants.find(({ agent }) => agent === target.agent),
+    );
+    if (grant === undefined) return false;
+    // A change also reaches the same grant with no tenant, and must not lift a pause that was made there.
+    return grant.paused ? isPausedByAdministrator(target) : !tenantless?.paused;
   }
 
   async function hasCalled({ user, agent }: Grant): Promise<boolean> {
     return (await service.report({ by: 'grant', user, agent, tenant, from: now - MEMBERSHIP_MS })).length > 0;
   }
 
-  async function isPausedByAdministrator(target: Grant): Promise<boolean> {
-    const latest = (await service.auditLog({ target, tenant })).find(({ action }) => action === 'pause');
+  async function isPausedByAdministrator({ user, agent }: Grant): Promise<boolean> {
+    const entries = await service.auditLog({ target: { user, agent } });
+    const latest = entries.find(({ action, target }) => action === 'pause' && (target.tenant ?? tenant) === tenant);
     return latest !== undefined && isByAdministrator(latest);
   }
 
@@ -82,6 +88,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     tenant,
     units: service.units,
     plans: [],
+    shadow: false,
     report: async (options) => service.report(limited(options)),
     timeline: async (filter) => service.timeline(limited(filter)),
     loops: async (filter) => service.loops(limited(filter)),

@@ -22,7 +22,7 @@ import type { Content, View } from './view.ts';
 /** What each kind's calls are broken down by. A user's agents have a panel of their own. */
 const RANKED: Readonly<Record<Kind, readonly Kind[]>> = {
   user: [],
-  agent: ['user', 'tenant'],
+  agent: ['user'],
   operator: ['agent', 'user'],
   tenant: ['user', 'agent'],
 };
@@ -46,7 +46,10 @@ export async function detailPage(page: View, kind: Kind): Promise<Content> {
     reading.limits.catch(unlessStoreFault),
     reading.own.catch(unlessStoreFault),
   ]);
-  const inherited = [usage?.block, usage?.override].filter((it) => it && !isSame(it.target, target)) as Adjustment[];
+  // These were set for the user's tenant, or for the same user id in every tenant.
+  const inherited = [usage?.block, usage?.override, ...(usage?.topUps ?? [])].filter(
+    (it) => it && !isSame(it.target, target),
+  ) as Adjustment[];
   const inForce = [...inherited, ...own];
   const hasBudget = limits?.some(({ period }) => period.kind === 'calendar') ?? true;
 
@@ -63,7 +66,8 @@ export async function detailPage(page: View, kind: Kind): Promise<Content> {
       limitsPanel(view, reading.limits),
       'user' in target && grantsPanel(view, target, reading.usage),
       trafficPanel(view),
-      ...RANKED[kind].filter((by) => by !== 'tenant' || access.tenant === undefined).map((by) => topPanel(view, by)),
+      ...RANKED[kind].map((by) => topPanel(view, by)),
+      view.place.tenant === undefined && access.tenant === undefined && topPanel(view, 'tenant', 'leave out'),
       recentChangesPanel(view),
     ],
   };

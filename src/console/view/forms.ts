@@ -26,7 +26,9 @@ export function actionForm(view: View, intent: Intent): Part {
   const verb = action === 'clearOverride' ? 'Clear the override of' : ACTIONS[action].label;
   const title = html`${verb} ${nameOf(target)}${isForAll && ' for all users'}`;
   return panel({ id: 'change', title, kind: 'form' }, async () => {
-    if (!view.failure && !(await view.access.may(intent))) throw new Failure('forbidden');
+    // A form that was sent is shown again even if the store fails.
+    const may = view.access.may(intent);
+    if ((await (view.typed ? may.catch(unlessStoreFault) : may)) === false) throw new Failure('forbidden');
     return html`<form method="post" action="${addressOfIntent(view, intent)}">
       ${await bodyOf(view, intent)}${formFault(view)}
       <div class="buttons">
@@ -54,7 +56,10 @@ function bodyOf(view: View, { action, target }: Intent): Part {
 
 async function blockWarning({ access, now }: View, target: Subject): Promise<Html> {
   const effect = 'is refused, and open responses are cut, until the block is lifted.';
-  if (target.user !== undefined) return html`<p>Every call by this user and by their agents ${effect}</p>`;
+  if (target.user !== undefined) {
+    const where = target.tenant === undefined ? 'in any tenant or none' : 'in this tenant';
+    return html`<p>Every call by this user and their agents, ${where}, ${effect}</p>`;
+  }
   const filter = { ...target, from: now - RANGES['7d'].backMs, limit: COUNTED_USERS };
   const users = (await access.report({ by: 'user', ...filter }).catch(unlessStoreFault))?.length;
   let whose = html`in this tenant, <b>people’s own included</b>,`;
@@ -82,10 +87,14 @@ async function topUpFields(view: View, target: Target): Promise<Html> {
 }
 
 async function overrideFields(view: View, target: Target): Promise<Html> {
-  const { plans, units } = view.access;
-  const [present, inForce] = await Promise.all([limitsOf(view, target), inForceFor(view, target)]);
+  const { plans, units, shadow } = view.access;
+  // A new form needs the store, since it would otherwise lack the earlier terms.
+  const reading = Promise.all([limitsOf(view, target), inForceFor(view, target)]);
+  const [limits = [], inForce = []] = (await (view.typed ? reading.catch(unlessStoreFault) : reading)) ?? [];
   const earlier = inForce.find((adjustment) => adjustment.kind === 'override');
-  const sizes = limitFields(present, earlier).map(({ name, unit, period, value, present }) => {
+  // An override would put a limit that is only being tried out into force.
+  const present = limits.filter((limit) => shadow || !limit.shadow);
+  const sizes = limitFields(present, earlier, view.typed).map(({ name, unit, period, value, present }) => {
     const help = present === undefined ? undefined : `Now ${words.figure({ unit }, present)}`;
     return input(view, { name, label: `${measureName(unit)} ${period}`, value, help });
   });

@@ -4,19 +4,21 @@ import type { GrantUsage, Usage } from '../../engine/usage.ts';
 import type { Html } from '../../pages/html.ts';
 import type { User } from '../../policy/caller.ts';
 import { unlessStoreFault } from '../failure.ts';
+import { RANGES } from '../place.ts';
 import { count, measureName, words } from '../words.ts';
 import { actionButtons } from './actions.ts';
 import { toneOf } from './limits.ts';
-import { amountIn, figureIn } from './measures.ts';
+import { amountIn, figureCell } from './measures.ts';
 import { ago, badge, type Column, empty, foreign, linkToOne, meter, panel, table } from './parts.ts';
-import { filterOf, linkTo, type Part, sortOf, type View } from './view.ts';
+import { filterOf, linkTo, type Part, rangeOf, sortOf, type View } from './view.ts';
 
 const SHOWN = 50;
 const NO_USE: ReportRow = { allowed: 0, refused: 0, units: {} };
 
 /** A user's agents, heaviest first, each with its share and what staff can do to it. */
 export function grantsPanel(view: View, user: User, reading: Promise<Usage | undefined>): Part {
-  return panel({ id: 'grants', title: 'Agents' }, async () => {
+  const aside = `Use in the last ${RANGES[rangeOf(view)].label}`;
+  return panel({ id: 'grants', title: 'Agents', aside }, async () => {
     const [usage, rows] = await Promise.all([
       reading,
       view.access.report({ ...filterOf(view), by: 'agent' }).catch(unlessStoreFault),
@@ -28,11 +30,9 @@ export function grantsPanel(view: View, user: User, reading: Promise<Usage | und
     const figure = (measure: string): Column<GrantUsage> => ({
       heading: measureName(measure),
       kind: 'figure',
-      cell: (grant) => {
-        const tone = measure === 'refused' && useOf(grant).refused > 0 ? 'refusals' : '';
-        const shown = rows ? figureIn(useOf(grant), measure) : '–';
-        return html`<span class="${tone}">${shown}</span><span class="phone"> ${measureName(measure).toLowerCase()}</span>`;
-      },
+      cell: (grant) =>
+        rows &&
+        html`${figureCell(useOf(grant), measure)}<span class="phone"> ${measureName(measure).toLowerCase()}</span>`,
     });
     const columns: Column<GrantUsage>[] = [
       { heading: 'Agent', kind: 'name', cell: (grant) => nameOf(view, grant) },

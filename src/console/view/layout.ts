@@ -4,13 +4,13 @@ import { PageResponses } from '../../pages/responses.ts';
 import { MAX_ID_LENGTH } from '../../policy/values.ts';
 import type { Failure } from '../failure.ts';
 import type { AdminConsoleOptions } from '../options.ts';
-import { KINDS, type Place } from '../place.ts';
+import type { Place } from '../place.ts';
 import { KIND_NAMES } from '../words.ts';
 import { doneNotice } from './actions.ts';
 import { hidden } from './fields.ts';
 import { foreign } from './parts.ts';
 import { STYLE } from './style.ts';
-import { type Content, linkTo, type View } from './view.ts';
+import { type Content, kindsFor, linkTo, type View } from './view.ts';
 
 type Looks = Pick<AdminConsoleOptions, 'title' | 'signOutUrl' | 'madeUp'>;
 
@@ -57,7 +57,7 @@ export class Layout extends PageResponses {
     const { access, place, name } = view;
     const { signOutUrl, madeUp } = this.#looks;
     return html`<header>
-      ${madeUp && html`<p class="made-up"><b>Made-up data.</b> These users, agents and their history are invented.</p>`}
+      ${madeUp && html`<p class="made-up"><b>Made-up data.</b> These users and their history are invented.</p>`}
       <div class="bar">
         <p class="brand">${LOGO}${this.#name}${access.tenant !== undefined && foreign(access.tenant)}</p>
         <form role="search">${hidden({ view: 'search' })}
@@ -75,7 +75,7 @@ export class Layout extends PageResponses {
 
 function tabs(view: View): Html[] {
   const { access, place } = view;
-  const kinds = KINDS.filter((kind) => kind !== 'tenant' || access.tenant === undefined);
+  const kinds = kindsFor(view);
   const all: (readonly [string, Place])[] = [
     ['Overview', { view: 'overview' }],
     ...kinds.map((by) => [KIND_NAMES[by][1], { view: 'list', by }] as const),

@@ -3,7 +3,7 @@ import type { PoolUsage } from '../../engine/pools/types.ts';
 import type { LimitUsage } from '../../engine/usage.ts';
 import type { Html } from '../../pages/html.ts';
 import type { Subject } from '../../policy/adjustment.ts';
-import { count, moment, percentOf, words } from '../words.ts';
+import { count, percentOf, words } from '../words.ts';
 import { badge, empty, meter, panel, subjectLinks } from './parts.ts';
 import type { Part, View } from './view.ts';
 
@@ -51,7 +51,7 @@ function gauge({ now }: View, limit: LimitUsage | PoolUsage, name: Html): Html {
   const facts = [
     `${words.figure(limit, used)} ${'scope' in limit ? `of ${words.amount(limit, size)}` : 'used'}`,
     'toppedUp' in limit && limit.toppedUp && `${words.figure(limit, limit.toppedUp)} topped up`,
-    period.kind === 'calendar' && resetsAt !== undefined && `resets ${moment(resetsAt, now)}`,
+    period.kind === 'calendar' && resetsAt !== undefined && `resets ${words.until(resetsAt, now)}`,
   ];
   return html`<li>
     <p class="gauge"><span>${name}</span>${shadow && badge('Shadow')}<b>${percentOf(used, size)}</b></p>

@@ -1,4 +1,6 @@
+import { html } from 'hono/html';
 import type { Use } from '../../engine/reports/types.ts';
+import type { Html } from '../../pages/html.ts';
 import { words } from '../words.ts';
 
 /** A measure is `calls`, `allowed`, `refused` or a unit. */
@@ -11,4 +13,11 @@ export function amountIn({ allowed, refused, units }: Use, measure: string): num
 
 export function figureIn(use: Use, measure: string): string {
   return words.figure({ unit: measure }, amountIn(use, measure));
+}
+
+/** A table's figure. Refusals stand out only where they are a tenth of the calls or more. */
+export function figureCell(use: Use, measure: string): Html {
+  if (amountIn(use, measure) === 0) return html`<span class="quiet">${figureIn(use, measure)}</span>`;
+  const isAlarming = measure === 'refused' && 10 * use.refused >= amountIn(use, 'calls');
+  return html`<span class="${isAlarming ? 'refusals' : ''}">${figureIn(use, measure)}</span>`;
 }

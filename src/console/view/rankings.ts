@@ -3,9 +3,9 @@ import type { ReportRow } from '../../engine/reports/types.ts';
 import type { Html } from '../../pages/html.ts';
 import { isId } from '../../policy/values.ts';
 import { Failure } from '../failure.ts';
-import { addressOf, KINDS, type Kind, subjectOf } from '../place.ts';
-import { KIND_NAMES, measureName, words } from '../words.ts';
-import { amountIn, figureIn } from './measures.ts';
+import { addressOf, type Kind, subjectOf } from '../place.ts';
+import { KIND_NAMES, measureName } from '../words.ts';
+import { amountIn, figureCell } from './measures.ts';
 import {
   type Column,
   choices,
@@ -19,7 +19,7 @@ import {
   subjectLinks,
   table,
 } from './parts.ts';
-import { type Content, filterOf, linkTo, type Part, sortOf, type View } from './view.ts';
+import { type Content, filterOf, kindsFor, linkTo, type Part, sortOf, type View } from './view.ts';
 
 const TOP_ROWS = 6;
 const FOUND_ROWS = 20;
@@ -33,14 +33,15 @@ const WHERE_FROM: Readonly<Record<Kind, string>> = {
 };
 
 /** The first few users, agents, operators or tenants, among the calls that the page is about. */
-export function topPanel(view: View, by: Kind): Part {
+export function topPanel(view: View, by: Kind, ifEmpty: 'teach' | 'leave out' = 'teach'): Part {
   const sort = sortOf(view);
   const many = KIND_NAMES[by][1].toLowerCase();
   const title = sort === 'refused' ? `Most refused ${many}` : `Heaviest ${many}`;
   const aside = html`<a href="${linkTo(view, { view: 'list', by, ...subjectOf(view.place) })}">All ${many}</a>`;
   return panel({ id: `top-${many}`, title, aside, kind: 'half' }, async () => {
     const rows = await view.access.report({ ...filterOf(view), by, sort, limit: TOP_ROWS });
-    return rows.length > 0 ? ranking(view, by, rows, [sort === 'refused' ? 'calls' : sort, 'refused']) : none(view, by);
+    if (rows.length === 0) return ifEmpty === 'teach' ? none(view, by) : undefined;
+    return ranking(view, by, rows, [sort === 'refused' ? 'calls' : sort, 'refused']);
   });
 }
 
@@ -79,7 +80,7 @@ export function searchPage(page: View): Content {
   const search = page.place.q ?? '';
   if (!isId(search)) return { title: 'Search', heading: heading('Search', 'Enter any part of an id.'), panels: [] };
   const view: View = { ...page, place: { view: 'search', range: '30d' } };
-  const kinds = KINDS.filter((kind) => kind !== 'tenant' || view.access.tenant === undefined);
+  const kinds = kindsFor(view);
   const found = kinds.map((by) =>
     panel({ id: `found-${by}`, title: KIND_NAMES[by][1] }, async () => {
       const rows = await view.access.report({ ...filterOf(view), by, search, limit: FOUND_ROWS + 1 });
@@ -121,10 +122,7 @@ function ranking(view: View, by: Kind, rows: readonly ReportRow[], measures: rea
     (measure): Column<ReportRow> => ({
       heading: measureName(measure),
       kind: `figure ${[sort, 'refused'].includes(measure) ? '' : 'minor'}`,
-      cell: (row) => {
-        if (amountIn(row, measure) === 0) return html`<span class="quiet">${words.number(0)}</span>`;
-        return html`<span class="${measure === 'refused' ? 'refusals' : ''}">${figureIn(row, measure)}</span>`;
-      },
+      cell: (row) => figureCell(row, measure),
     }),
   );
   const name = (row: ReportRow): Html =>

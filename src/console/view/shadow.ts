@@ -9,7 +9,7 @@ import { type Column, empty, heading, meter, panel, rangeChoices, table, UNAVAIL
 import { type Content, filterOf, type Part, type View } from './view.ts';
 
 const TEACHING = html`Add <code>shadow: true</code> to a limit, or to the whole policy. It then refuses nothing, and this
-  page shows how many users would have met it at any size.`;
+  page shows how many users would have hit it at any size.`;
 
 /** The size that the visitor typed for one limit, or why it is no size. */
 interface Trial extends FormState {
@@ -25,8 +25,8 @@ export async function shadowPage(view: View): Promise<Content> {
   const nothing = (): Html => (limits ? empty('No limit is in shadow mode', TEACHING) : UNAVAILABLE);
   return {
     title: 'Shadow mode',
-    heading: heading('Shadow mode', 'What users wanted, and how many of them would have met a limit of each size'),
-    tools: html`${rangeChoices(view, ['24h', '7d', '30d'])}`,
+    heading: heading('Shadow mode', 'What users wanted, and how many of them would have hit a limit of each size'),
+    tools: rangeChoices(view, ['24h', '7d', '30d']),
     panels: limits?.length
       ? limits.map((limit) => demandPanel(view, limit, view.query.get('limit') === idOf(limit) ? trial : {}))
       : [panel({ id: 'demand', title: 'Demand' }, nothing)],
@@ -52,12 +52,12 @@ function demandPanel(view: View, limit: LimitDemand, trial: Trial): Part {
   const id = idOf(limit);
   const title = `${words.amount(limit, present.size)}${plan === undefined ? '' : `, on plan ${plan}`}`;
   const verdict = ({ size, met }: SizeOutcome): Html =>
-    html`<b>${words.number(met)} of ${count(users, 'user')}</b> (${percentOf(met, users)}) would have met ${words.amount(limit, size)}.`;
+    html`<b>${words.number(met)} of ${count(users, 'user')}</b> would have hit ${words.amount(limit, size)}. That is ${percentOf(met, users)}.`;
   const columns: Column<SizeOutcome>[] = [
     { heading: 'Size', kind: 'figure', cell: ({ size }) => words.figure(limit, size) },
-    { heading: 'Users who would have met it', kind: 'main', cell: ({ met }) => meter(met, users) },
+    { heading: 'Users who would have hit it', kind: 'main', cell: ({ met }) => meter(met, users) },
     { heading: 'Users', kind: 'figure', cell: ({ met }) => words.number(met) },
-    { heading: 'Share', kind: 'figure minor quiet', cell: ({ met }) => percentOf(met, users) },
+    { heading: 'Of all', kind: 'figure minor quiet', cell: ({ met }) => percentOf(met, users) },
   ];
   return panel({ id, title, aside: limit.shadow ? undefined : 'Enforced now' }, async () => {
     if (users === 0)

@@ -9,7 +9,8 @@ small { font-size: 0.75rem; color: var(--muted); }
 .foreign { display: inline-block; max-width: min(100%, 24rem); overflow: hidden; text-overflow: ellipsis; white-space: nowrap; vertical-align: bottom; }
 .one { display: inline-flex; align-items: center; gap: 0.375rem; min-width: 0; max-width: 100%; white-space: nowrap; vertical-align: bottom; }
 .one > * { min-width: 0; }
-.one > small { flex: 0 1 auto; }
+.one > small:has(.foreign) { flex: 0 1000 auto; min-width: 2.5rem; }
+.one > small .foreign { display: block; }
 .one a { display: flex; padding-block: 0.125rem; font-weight: 500; text-decoration: none; color: var(--text); }
 .one a:hover .foreign { text-decoration: underline; }
 .subject { display: inline-flex; flex-wrap: wrap; gap: 0 0.75rem; max-width: 100%; vertical-align: middle; }
@@ -49,7 +50,7 @@ main { padding-block: 1.5rem 4rem; }
 .foot { padding: 0.625rem var(--gutter); border-top: 1px solid var(--line); }
 .note { font-size: 0.75rem; }
 .empty { gap: 0.125rem; padding: 1.5rem var(--gutter) 2.5rem; }
-.empty p { font-size: 0.8125rem; }
+.empty p { font-size: 0.8125rem; text-wrap: balance; }
 .alarm:has(table) { border-color: color-mix(in srgb, var(--alarm) 50%, var(--surface)); }
 .alarm:has(table) h2::before { content: ''; display: inline-block; width: 0.5rem; height: 0.5rem; margin: 0 0.625rem 0.0625rem 0; border-radius: 50%; background: var(--alarm); box-shadow: 0 0 0 3px color-mix(in srgb, var(--alarm) 22%, transparent); }
 .done, .tried { padding: 0.625rem 0.875rem; border-radius: 0.625rem; background: color-mix(in srgb, var(--good) 12%, var(--surface)); }
@@ -104,6 +105,7 @@ td.name { width: 28%; max-width: 0; }
 td.text { width: 36%; white-space: normal; overflow-wrap: anywhere; }
 td.author .foreign { max-width: 15rem; }
 td.allowance { width: 26%; white-space: normal; }
+.allowance .meter { margin-bottom: 0.25rem; }
 .figure { text-align: right; font-variant-numeric: tabular-nums; }
 th.figure { min-width: 5.5rem; }
 .refusals { color: var(--danger); }
@@ -118,7 +120,7 @@ tr:has(.ranked) td { padding-block: 0.125rem; }
 
 const CHARTS = `
 .meter { --hue: #6e6ade; } .meter.nearly { --hue: #e59a1a; } .meter.full, .meter.refused { --hue: var(--alarm); }
-.gauges { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 20rem), 1fr)); gap: 1rem 2.5rem; padding: 0.25rem var(--gutter) var(--gutter); }
+.gauges { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 20rem), 1fr)); gap: 0.75rem 2.5rem; padding: 0.25rem var(--gutter) var(--gutter); }
 .gauge { display: flex; align-items: center; gap: 0.5rem; min-height: 1.625rem; font-weight: 500; }
 .gauge > :first-child { min-width: 0; }
 .gauge b { margin-left: auto; }
@@ -188,6 +190,7 @@ const SMALL_SCREENS = `
   .stacked tbody tr { padding: 0.625rem var(--gutter); border-top: 1px solid var(--line); }
   .stacked tbody td { width: auto; max-width: 100%; padding: 0; border: 0; }
   .stacked td:is(.name, .text, .allowance) { width: 100%; }
+  .stacked td.author > small { display: inline; margin-left: 0.5rem; }
   .stacked td.actions { margin-left: auto; }
   .actions :is(button, .button) { min-height: 2.25rem; }
 }

@@ -3,7 +3,7 @@ import type { Html } from '../../pages/html.ts';
 import type { Access } from '../access/access.ts';
 import type { Intent } from '../changes.ts';
 import type { Failure } from '../failure.ts';
-import { addressOf, type Place, RANGES, type Range, subjectOf } from '../place.ts';
+import { addressOf, KINDS, type Kind, type Place, RANGES, type Range, subjectOf } from '../place.ts';
 
 /** What a page is made from. */
 export interface View {
@@ -39,6 +39,11 @@ export function rangeOf({ place }: View): Range {
 
 export function sortOf({ place, access }: View): string {
   return place.sort !== undefined && ['refused', ...access.units].includes(place.sort) ? place.sort : 'calls';
+}
+
+/** To a tenant's administrator, a ranking of tenants says nothing. */
+export function kindsFor({ access }: View): Kind[] {
+  return KINDS.filter((kind) => kind !== 'tenant' || access.tenant === undefined);
 }
 
 /** The use that the page is about. */
