@@ -206,6 +206,16 @@ describe.each(all)('processes on $name', ({ create }) => {
     await eventually(async () => (await quotas.adjustments()).map(({ target }) => target.user)).toEqual(['bob']);
   });
 
+  test('a revoked agent is listed again even if its process closes right after the call', async () => {
+    const { start } = await fleet(create);
+    const quotas = await start();
+    await quotas.charge(grant);
+    await quotas.revoke(grant);
+    await quotas.charge(grant);
+    await quotas.close();
+    expect(await shown(await start(), grant)).toMatchObject({ agent: 'a' });
+  });
+
   test('what has expired is deleted', async () => {
     const { url, start, clock } = await fleet(create);
     const quotas = await start();
