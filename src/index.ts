@@ -3,7 +3,9 @@ export type { Counters } from './counters/counters.ts';
 export { type MemoryCountersOptions, memoryCounters } from './counters/memory/memory-counters.ts';
 export type { AdjustmentFilter, AuditFilter, OverrideTerms, TopUpOptions } from './engine/adjustments/controls.ts';
 export type { ChangeOptions } from './engine/controls.ts';
+export type { Demand, DemandQuery, LimitDemand, SizeOutcome } from './engine/demand/types.ts';
 export type { Loop } from './engine/loops.ts';
+export type { PoolUsage } from './engine/pools/types.ts';
 export {
   type ChargeOptions,
   createQuotas,
@@ -11,6 +13,8 @@ export {
   type Quotas,
   type QuotasOptions,
 } from './engine/quotas.ts';
+export { type ExportFormat, exportReport } from './engine/reports/export.ts';
+export type * from './engine/reports/types.ts';
 export type { GrantUsage, LimitUsage, Usage } from './engine/usage.ts';
 export type { Allowed, Decision, Held, Reading, Reason, Refused, SharedReading, Violation } from './model/decision.ts';
 export type { Limit, Period, Scope } from './model/limit.ts';

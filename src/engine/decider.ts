@@ -20,6 +20,8 @@ import { Calls, type Request, type ResolvedCaller } from './calls.ts';
 import { decisionOf, inShadow, refusal, refusalByBlock, UNLIMITED } from './decision.ts';
 import { blockReasonOf, refusalWithoutGrant, shareOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
+import { countCall, tallyFor } from './reports/counting.ts';
+import { HeldUse } from './reports/held-use.ts';
 import { checkUpTo } from './reserving.ts';
 import { UnservedCallers } from './unserved.ts';
 
@@ -46,11 +48,13 @@ export class Decider {
   readonly holdContext: HoldContext;
   private readonly parts: Parts;
   private readonly calls: Calls;
+  private readonly hasShadow: boolean;
 
   constructor(policy: Policy, parts: Parts) {
     this.policy = policy;
     this.adjusted = new AdjustedPolicy(policy, parts.settings.adjustments.inForce, parts.now);
     this.parts = parts;
+    this.hasShadow = policy.shadow || policy.limits.some(({ shadow }) => shadow);
     const unserved = new UnservedCallers(lengthOf(policy.overhead.period), parts.now);
     this.calls = new Calls(policy, parts.tenantShares, unserved);
     this.holdContext = { ...parts, units: policy.units, unserved };
@@ -85,7 +89,7 @@ export class Decider {
       adjustedTenant: undefined,
       renewsOn: caller.renewsOn,
     };
-    return this.charge(this.calls.callOf(resolved, request), caller, request, undefined);
+    return this.charge(resolved, caller, request, undefined);
   }
 
   private awaitPoll(poll: Promise<void>, caller: PersonCaller | MachineCaller, request: Request): Decided {
@@ -108,7 +112,7 @@ export class Decider {
       adjustedTenant: adjusted.tenantIfAdjusted(caller.tenant),
       renewsOn: caller.renewsOn,
     };
-    return this.charge(this.calls.callOf(resolved, request), caller, request, undefined);
+    return this.charge(resolved, caller, request, undefined);
   }
 
   /** Settings that cannot be read may hold a pause, so the agent does not pass. */
@@ -151,7 +155,7 @@ export class Decider {
       adjustedTenant: adjusted.tenantIfAdjusted(caller.tenant),
       renewsOn: caller.renewsOn,
     };
-    return this.charge(this.calls.callOf(resolved, request), caller, request, grant);
+    return this.charge(resolved, caller, request, grant);
   }
 
   /** A user must see every agent that calls. If this write fails, the first call after the account's next load repeats it. */
@@ -161,36 +165,48 @@ export class Decider {
     this.parts.flusher?.after(saved);
   }
 
-  private charge(call: Call, caller: Caller, request: Request, grant: CachedGrant | undefined): Decided {
+  private charge(resolved: ResolvedCaller, caller: Caller, request: Request, grant: CachedGrant | undefined): Decided {
+    const call = this.calls.callOf(resolved, request);
     const verdict = this.parts.counters.charge(call);
-    if (verdict instanceof Promise) return this.awaitVerdict(verdict, call, caller, request, grant);
-    return this.onVerdict(verdict, call, caller, request, grant);
+    if (verdict instanceof Promise) return this.awaitVerdict(verdict, call, resolved, caller, request, grant);
+    return this.onVerdict(verdict, call, resolved, caller, request, grant);
   }
 
   /** This is apart from `charge`, where its closure would be allocated even for a verdict that is at hand. */
   private awaitVerdict(
     pending: Promise<StoreVerdict>,
     call: Call,
+    resolved: ResolvedCaller,
     caller: Caller,
     request: Request,
     grant: CachedGrant | undefined,
   ): Decided {
-    return pending.then((verdict) => this.onVerdict(verdict, call, caller, request, grant));
+    return pending.then((verdict) => this.onVerdict(verdict, call, resolved, caller, request, grant));
   }
 
   private onVerdict(
     verdict: StoreVerdict,
     call: Call,
+    resolved: ResolvedCaller,
     caller: Caller,
     request: Request,
     grant?: CachedGrant,
   ): Decision {
     if (this.policy.service.length > 0) this.parts.tenantShares.observe(call, verdict);
     const decision = decisionOf(verdict);
+    if (
+      this.hasShadow &&
+      (decision.allowed || this.policy.shadow) &&
+      !request.isProbe &&
+      caller.address === undefined
+    ) {
+      const counted = this.parts.demand.count(resolved, call, verdict, this.policy.shadow);
+      if (counted) return this.finish(decision, caller, request, grant, counted.call, counted.verdict);
+    }
     return this.finish(decision, caller, request, grant, decision.allowed ? call : undefined, verdict);
   }
 
-  /** Applies shadow mode, counts the call in its grant's history, and opens a hold if one was asked for. */
+  /** Applies shadow mode, counts the call for reports, and opens a hold if one was asked for. */
   private finish(
     judged: Decision,
     caller: Caller,
@@ -200,12 +216,11 @@ export class Decider {
     verdict?: StoreVerdict,
   ): Decision {
     const decision = this.policy.shadow ? inShadow(judged) : judged;
-    if (grant !== undefined) {
-      if (!decision.allowed) grant.refused++;
-      else if (!request.isProbe) grant.allowed++;
-    }
+    const tally = tallyFor(this.parts.settings.use, this.policy, caller, grant, verdict?.at ?? this.parts.now());
+    countCall(tally, decision, request);
     if (!request.isHold || !decision.allowed) return decision;
-    return new Hold(decision, caller, request.cost, this.holdContext, charged, verdict);
+    const use = new HeldUse(tally, request.isPaid ? 0 : request.cost);
+    return new Hold(decision, caller, request.cost, this.holdContext, use, charged, verdict);
   }
 }
 

@@ -4,7 +4,7 @@ import { checkRuntime } from '../common/runtime.ts';
 import type { Counters } from '../counters/counters.ts';
 import { defaultCounters } from '../counters/memory/default-counters.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
-import { HOUR_MS, lengthOf } from '../model/period.ts';
+import { lengthOf } from '../model/period.ts';
 import {
   type AgentCaller,
   accountOfCaller,
@@ -22,17 +22,24 @@ import { compilePolicy, type Policy } from '../policy/policy.ts';
 import type { PolicyInput } from '../policy/schema.ts';
 import { memorySettings } from '../settings/memory.ts';
 import type { Settings } from '../settings/settings.ts';
-import type { Calls } from '../settings/store.ts';
 import type { AdjustmentControls } from './adjustments/controls.ts';
 import { createAdjustmentControls } from './adjustments/create.ts';
 import type { Request } from './calls.ts';
 import { type Controls, createControls } from './controls.ts';
 import { Decider } from './decider.ts';
+import { DemandCounter } from './demand/counter.ts';
+import { PeakWriter } from './demand/peak-writer.ts';
+import { demandOf } from './demand/report.ts';
+import type { DemandReports } from './demand/types.ts';
 import { Erasures } from './erasures.ts';
 import { Flusher, type WaitUntil } from './flusher.ts';
 import { Hold } from './hold.ts';
 import { type Loop, loopDetector } from './loops.ts';
+import { createPoolReports } from './pools/pools.ts';
+import type { PoolReports } from './pools/types.ts';
 import { createProbe } from './probe.ts';
+import { createReports } from './reports/reports.ts';
+import type { Reports } from './reports/types.ts';
 import { resumeHold } from './resume.ts';
 import { closeHold } from './saved-holds.ts';
 import { SlotRenewer } from './slot-renewer.ts';
@@ -79,7 +86,7 @@ export interface QuotaEvents {
   recovery: [server: string];
 }
 
-export interface Quotas extends Controls, AdjustmentControls {
+export interface Quotas extends Reports, DemandReports, PoolReports, Controls, AdjustmentControls {
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
@@ -98,8 +105,6 @@ export interface Quotas extends Controls, AdjustmentControls {
   release(id: string): Promise<boolean>;
   /** With no `plan`, it is for the plan that the user's agents last called under. */
   usage(user: User | MachineCaller): Promise<Usage>;
-  /** Each agent's allowed and refused calls by the hour, oldest first. Hours with none are left out. */
-  history(user: User, options?: { readonly hours?: number }): Promise<Map<string, Calls[]>>;
   /** Erases a user's settings, history and counters. With no `tenant`, it erases them in every tenant too. */
   forget(user: User | MachineCaller): Promise<void>;
   /**
@@ -134,13 +139,17 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const counters: Counters = options.counters ?? defaultCounters(settings.checkpoints, now);
   const erasures = new Erasures(counters, settings);
   const renewer = new SlotRenewer(now);
-  const flusher = options.waitUntil === undefined ? undefined : new Flusher(options.waitUntil, counters, settings);
+  const peaks = new PeakWriter(settings, erasures);
+  const demand = new DemandCounter(counters, peaks);
+  const flusher =
+    options.waitUntil === undefined ? undefined : new Flusher(options.waitUntil, counters, settings, peaks);
   const tenantShares = new TenantShares(policy, counters);
-  const parts = { counters, settings, now, renewer, erasures, flusher, checkOpen, tenantShares };
+  const parts = { counters, settings, now, renewer, erasures, flusher, checkOpen, tenantShares, demand };
   const streams = new Streams(settings, () => decider);
   const events = new EventEmitter<QuotaEvents>();
   const outages = new Map<string, Error>();
   const detectLoop = loopDetector(now, (caller, loop) => events.emit('loop', caller, loop));
+  const reports = createReports({ use: settings.use, now, units: () => decider.policy.units, checkOpen });
   const probe = createProbe(now);
   let decider = deciderFor(policy);
   let closing: Promise<void> | undefined;
@@ -226,6 +235,8 @@ export function createQuotas(options: QuotasOptions): Quotas {
       },
     }),
     ...createAdjustmentControls({ ...parts, decider: () => decider, checkSettingsNamed }),
+    ...reports,
+    ...createPoolReports({ ...parts, report: reports.report, decider: () => decider }),
     get policy() {
       return decider.policy;
     },
@@ -249,9 +260,10 @@ export function createQuotas(options: QuotasOptions): Quotas {
       keyOf(user);
       return readUsage(user, decider, parts);
     },
-    async history(user, { hours = 24 } = {}) {
-      keyOf(user);
-      return settings.history(canonicalUser(user), (Math.floor(now() / HOUR_MS) - hours + 1) * HOUR_MS);
+    async demand(query = {}) {
+      checkOpen();
+      await peaks.flushIfQuick();
+      return demandOf(decider.policy, settings.demand, query, counters.now());
     },
     async forget(caller) {
       const user = accountOfCaller(caller);
@@ -287,6 +299,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       streams.close();
       closing ??= Promise.all([renewer.close(), flusher?.close(), erasures.close()])
         .then(() => counters.close())
+        .finally(() => peaks.close())
         .finally(() => settings.close());
       return closing;
     },
