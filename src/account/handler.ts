@@ -64,8 +64,7 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     if (basePath !== undefined && path !== own) throw new Failure('not-found');
     if (!visitor) {
       if (!signIn || !isRead || endpoint || respond.isLive(request)) throw new Failure('signed-out');
-      const answer = await signIn(request);
-      return typeof answer === 'string' || answer instanceof URL ? respond.redirect(String(answer)) : answer;
+      return respond.toSignIn(await signIn(request));
     }
     if (!methodsOf(endpoint).includes(request.method)) throw new Failure('wrong-method');
     if (!isRead && isCrossSite(request, options.origin, endpoint ? 'json' : 'form')) throw new Failure('cross-site');

@@ -3,6 +3,7 @@ import type { HistoryRow } from '../engine/reports/types.ts';
 import type { GrantUsage, Usage } from '../engine/usage.ts';
 import { WHOLE } from '../model/limit.ts';
 import { HOUR_MS } from '../model/period.ts';
+import { enforcedPart } from '../pages/enforced.ts';
 import type { User } from '../policy/caller.ts';
 import { operatorOf, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
@@ -62,13 +63,6 @@ export function createReader(options: AccountPageOptions): (user: User) => Promi
     const planShare = formatPercent((policy.plans.get(usage.plan ?? '') ?? policy.defaultPlan).agentShare);
     return { ...usage, now, shadow: policy.shadow, planShare, caps: capsOf(policy), grants: await Promise.all(grants) };
   };
-}
-
-/** Leaves out shadow limits, which the application is only trying out and which refuse nothing. */
-function enforcedPart(usage: Usage): Usage {
-  const isEnforced = (_: unknown, index: number): boolean => !usage.limits[index]?.shadow;
-  const grants = usage.grants.map((grant) => ({ ...grant, limits: grant.limits.filter(isEnforced) }));
-  return { ...usage, limits: usage.limits.filter(isEnforced), grants };
 }
 
 function capsOf({ operators, unverified }: Policy): Caps {

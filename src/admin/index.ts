@@ -1,7 +1,7 @@
-import { createHash, timingSafeEqual } from 'node:crypto';
 import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
+import { isSecret } from '../common/secrets.ts';
 import type { Quotas } from '../engine/quotas.ts';
 import { openApiDocument } from './openapi.ts';
 import type { Context, Operation } from './operation.ts';
@@ -24,7 +24,6 @@ export interface DecisionApiOptions {
 export function decisionApi(options: DecisionApiOptions): (request: Request) => Promise<Response> {
   const { quotas, secret, accountUrl, onError } = options;
   if (!secret) throw new QuotaError('invalid-options', 'secret must not be empty');
-  const expected = digestOf(secret);
   const context: Context = {
     quotas,
     accountUrl: typeof accountUrl === 'function' ? accountUrl : () => accountUrl,
@@ -34,7 +33,7 @@ export function decisionApi(options: DecisionApiOptions): (request: Request) => 
   app.onError((error) => problemResponse(error, onError));
   app.use((c, next) => {
     const given = /^bearer +(.+)$/i.exec(c.req.header('authorization') ?? '')?.[1] ?? '';
-    if (!timingSafeEqual(digestOf(given), expected)) {
+    if (!isSecret(given, secret)) {
       const detail = 'send the admin secret as "Authorization: Bearer <secret>"';
       throw new ApiError(401, 'wrong-secret', detail, { 'www-authenticate': 'Bearer' });
     }
@@ -56,11 +55,6 @@ export function decisionApi(options: DecisionApiOptions): (request: Request) => 
     throw new ApiError(404, 'unknown-path', `the paths under /v1/ are ${Object.keys(OPERATIONS).join(', ')}`);
   });
   return async (request) => app.fetch(request);
-}
-
-/** Digests have one length, so comparing them does not tell the secret's. */
-function digestOf(text: string): Buffer {
-  return createHash('sha256').update(text).digest();
 }
 
 function tooLarge(): never {

@@ -56,8 +56,7 @@ export function adminConsole(input: AdminConsoleOptions): AdminConsole {
     const visitor = await options.staff(request);
     if (!visitor) {
       if (!signIn || isPost) throw new Failure('not-staff');
-      const answer = await signIn(request);
-      return typeof answer === 'string' || answer instanceof URL ? layout.redirect(String(answer)) : answer;
+      return layout.toSignIn(await signIn(request));
     }
     const { name, tenant } = checkStaff(visitor);
     if (isPost && isCrossSite(request, options.origin, 'form')) throw new Failure('cross-site');

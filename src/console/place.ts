@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
-import type { Subject } from '../policy/adjustment.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
+import type { Subject } from '../policy/target.ts';
 import { idSchema } from '../policy/values.ts';
 import { Failure } from './failure.ts';
 

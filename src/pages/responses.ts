@@ -60,6 +60,11 @@ ${body}
     return this.send(200, JSON.stringify(value), { 'content-type': 'application/json' });
   }
 
+  /** What a page's `signIn` option gave: an answer, or the address to go to. */
+  toSignIn(answer: Response | URL | string): Response {
+    return typeof answer === 'string' || answer instanceof URL ? this.redirect(String(answer)) : answer;
+  }
+
   redirect(location: string): Response {
     return this.send(303, null, { location });
   }

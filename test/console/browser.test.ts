@@ -59,6 +59,10 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
         }, EVENTUALLY)
         .toHaveLength(1);
 
+      // It goes on looping, however long the browser takes.
+      const looping = setInterval(() => statusOf('runaway', 'ada').catch(() => {}), 100);
+      onTestFinished(() => clearInterval(looping));
+
       const page = await newPage();
       await page.goto(`${one.gateway.adminUrl}/console`);
       expect(await accessibilityFaults(page)).toEqual([]);

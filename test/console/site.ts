@@ -57,11 +57,11 @@ export function site(options: Partial<AdminConsoleOptions> = {}, policy = POLICY
     },
     post: (query, fields = {}, headers: object = { origin: ORIGIN }) =>
       page(new Request(address(query), { method: 'POST', body: new URLSearchParams(fields), headers })),
-    /** Makes an agent retry for long enough to count as a loop. */
-    async loop(caller) {
+    /** Makes agents retry for long enough to count as a loop. */
+    async loop(...callers) {
       for (let i = 0; i < 120; i++) {
         clock.now += 100;
-        await call(caller);
+        for (const caller of callers) await call(caller);
       }
     },
   };

@@ -10,8 +10,7 @@ async function tenantSite() {
   const app = site({ staff: () => ({ name: 'Jo', tenant: 'ours' }) });
   const { quotas } = app;
   const staff = { by: 'secret staff' };
-  await app.loop(HER_BOT);
-  await app.loop({ user: 'secret-user', tenant: 'secret-tenant', agent: 'acme-bot' });
+  await app.loop(HER_BOT, { user: 'secret-user', tenant: 'secret-tenant', agent: 'acme-bot' });
   for (const outsider of [
     { user: 'ada' },
     { user: 'ada', tenant: 'theirs' },

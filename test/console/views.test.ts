@@ -130,4 +130,5 @@ test('a failing store takes away its own panels, keeps what was typed, and names
   const html = await failed.text();
   expect([failed.status, textOf(html)]).toEqual([503, expect.stringContaining('did not confirm the change')]);
   expect(html).toContain('value="321"');
+  for (const { name } of tables) await query(url, `alter table moved_${name} rename to ${name}`);
 });

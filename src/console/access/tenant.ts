@@ -2,8 +2,10 @@ import type { Quotas } from '../../engine/quotas.ts';
 import type { Usage } from '../../engine/usage.ts';
 import { DAY_MS } from '../../model/period.ts';
 import { BY_THE_USER, byAdministrator, isByAdministrator } from '../../pages/authors.ts';
-import type { Made, Subject } from '../../policy/adjustment.ts';
+import { enforcedPart } from '../../pages/enforced.ts';
+import type { Made } from '../../policy/adjustment.ts';
 import type { Grant } from '../../policy/caller.ts';
+import type { Subject } from '../../policy/target.ts';
 import type { Intent } from '../changes.ts';
 import { Failure } from '../failure.ts';
 import type { Access } from './access.ts';
@@ -37,13 +39,8 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     ]);
     if (!usage || rows.length === 0) return undefined;
     const agents = new Set(rows.map(({ agent }) => agent));
-    const isEnforced = (_: unknown, index: number): boolean => !usage.limits[index]?.shadow;
     return {
-      ...usage,
-      limits: usage.limits.filter(isEnforced),
-      grants: usage.grants
-        .filter(({ agent }) => agents.has(agent))
-        .map((grant) => ({ ...grant, limits: grant.limits.filter(isEnforced) })),
+      ...enforcedPart({ ...usage, grants: usage.grants.filter(({ agent }) => agents.has(agent)) }),
       override: usage.override && masked(usage.override),
       topUps: usage.topUps?.map(masked),
       block: usage.block && masked(usage.block),

@@ -1,9 +1,9 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
-import type { Adjustment, Override, Subject } from '../../policy/adjustment.ts';
+import type { Adjustment, Override } from '../../policy/adjustment.ts';
 import type { Amounts } from '../../policy/cost.ts';
 import { formatMoney, MONEY_UNIT } from '../../policy/money.ts';
-import type { BlockTarget } from '../../policy/target.ts';
+import type { BlockTarget, Subject } from '../../policy/target.ts';
 import { periodWords, sizeOf } from '../override-form.ts';
 import { KINDS } from '../place.ts';
 import { measureName, moment, words } from '../words.ts';

@@ -1,9 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
-import type { Subject } from '../../policy/adjustment.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
-import type { Target } from '../../policy/target.ts';
+import type { Subject, Target } from '../../policy/target.ts';
 import { AMOUNT_PREFIX, type Intent } from '../changes.ts';
 import { Failure, unlessStoreFault } from '../failure.ts';
 import { limitFields, NEW_PERIODS } from '../override-form.ts';

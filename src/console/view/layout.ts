@@ -57,7 +57,7 @@ export class Layout extends PageResponses {
     const { access, place, name } = view;
     const { signOutUrl, madeUp } = this.#looks;
     return html`<header>
-      ${madeUp && html`<p class="made-up"><b>Made-up data.</b> These users and their history are invented.</p>`}
+      ${madeUp && html`<p class="made-up"><b>Made-up data.</b> None of this use is real.</p>`}
       <div class="bar">
         <p class="brand">${LOGO}${this.#name}${access.tenant !== undefined && foreign(access.tenant)}</p>
         <form role="search">${hidden({ view: 'search' })}

@@ -1,6 +1,7 @@
 import { html } from 'hono/html';
 import type { Use } from '../../engine/reports/types.ts';
 import type { Html } from '../../pages/html.ts';
+import { MONEY_UNIT } from '../../policy/money.ts';
 import { words } from '../words.ts';
 
 /** A measure is `calls`, `allowed`, `refused` or a unit. */
@@ -12,7 +13,9 @@ export function amountIn({ allowed, refused, units }: Use, measure: string): num
 }
 
 export function figureIn(use: Use, measure: string): string {
-  return words.figure({ unit: measure }, amountIn(use, measure));
+  const figure = words.figure({ unit: measure }, amountIn(use, measure));
+  // Whole dollars get their cents too, so that a column lines up.
+  return measure === MONEY_UNIT && !figure.includes('.') ? `${figure}.00` : figure;
 }
 
 /** A table's figure. Refusals stand out only where they are a tenth of the calls or more. */

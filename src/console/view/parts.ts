@@ -1,6 +1,6 @@
 import { html } from 'hono/html';
 import { type Html, percent } from '../../pages/html.ts';
-import type { Subject } from '../../policy/adjustment.ts';
+import type { Subject } from '../../policy/target.ts';
 import { unlessStoreFault } from '../failure.ts';
 import { addressOf, idsOf, KINDS, type Kind, RANGES, type Range } from '../place.ts';
 import { KIND_NAMES, moment, visible, words } from '../words.ts';

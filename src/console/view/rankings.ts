@@ -100,7 +100,7 @@ export function searchPage(page: View): Content {
   );
   return {
     title: 'Search',
-    heading: heading('Search', html`Ids that contain ${foreign(search)}, with their use in the last 30 days`),
+    heading: heading('Search', html`Ids that contain “${foreign(search)}”, with their use in the last 30 days`),
     panels: [...found, rest],
   };
 }

@@ -191,6 +191,8 @@ const SMALL_SCREENS = `
   .stacked tbody td { width: auto; max-width: 100%; padding: 0; border: 0; }
   .stacked td:is(.name, .text, .allowance) { width: 100%; }
   .stacked td.author > small { display: inline; margin-left: 0.5rem; }
+  .ranked .one { flex-wrap: wrap; gap: 0 0.375rem; line-height: 1.25; }
+  .ranked .one a { padding-block: 0.1875rem; }
   .stacked td.actions { margin-left: auto; }
   .actions :is(button, .button) { min-height: 2.25rem; }
 }
