@@ -5,7 +5,7 @@ import { amountOf, type Cost } from '../../policy/cost.ts';
 import { operatorOf, type Policy } from '../../policy/policy.ts';
 import type { CachedGrant } from '../../settings/cached-account.ts';
 import type { UseStore } from '../../settings/reports/store.ts';
-import { NOBODY, nobodyIn, type Tally } from '../../settings/reports/tally.ts';
+import { nobodyIn, type Tally } from '../../settings/reports/tally.ts';
 import type { Request } from '../calls.ts';
 
 /** Stands for agents that were refused before they had a grant, so that made-up ids cannot fill the reports. */
@@ -23,7 +23,8 @@ export function tallyFor(
   if (grant === undefined) return tallyWithoutGrant(use, policy, caller, hour);
   const { use: last, agent, operator } = grant;
   grant.hasCalled = true;
-  if (last?.isOpen && last.hour === hour && last.operator === operator && last.account !== NOBODY) return last;
+  // A full table gives a tally with no agent, and may have room again by now.
+  if (last?.isOpen && last.hour === hour && last.operator === operator && last.agent !== undefined) return last;
   grant.use = use.tallyOf({ account: callerKey(caller), agent, operator, hour });
   return grant.use;
 }

@@ -1,10 +1,9 @@
 import { setImmediate } from 'node:timers/promises';
 import { Mutex } from '../../common/mutex.ts';
-import { userKey } from '../../policy/caller.ts';
+import { type User, userKey } from '../../policy/caller.ts';
 import { coversKey, type Erasure } from '../../policy/erasure.ts';
 import { READ_MS, unavailable, WRITE_MS, within } from '../deadline.ts';
 import { Pacer } from '../pacer.ts';
-import type { Account } from '../store.ts';
 import type { RankedRow, Ranking, Selection, Timeline, UseReader, UseStore } from './store.ts';
 import { type Tally, type TallyKey, TallyTable } from './tally.ts';
 
@@ -84,7 +83,7 @@ export class BufferedUse implements UseStore {
     return this.#read(() => this.#database.timeline(selection));
   }
 
-  history(account: Account, firstHour: number, lastHour: number): Promise<Map<string, Timeline>> {
+  history(account: User, firstHour: number, lastHour: number): Promise<Map<string, Timeline>> {
     const read = (): Promise<Map<string, Timeline>> =>
       within(READ_MS, 'read', this.#database.history(account, firstHour, lastHour));
     return this.#read(read, [userKey(account)]);

@@ -1,5 +1,5 @@
 import { QuotaError } from '../../common/errors.ts';
-import type { Account } from '../store.ts';
+import type { User } from '../../policy/caller.ts';
 import type { Tally, TallyKey } from './tally.ts';
 import type { Measures, ReportBy, UseIds } from './use.ts';
 
@@ -57,7 +57,7 @@ export interface UseReader {
   rank(ranking: Ranking): Promise<RankedRow[]>;
   timeline(selection: Selection): Promise<Timeline>;
   /** By agent. An account with no tenant has only the use that had none. */
-  history(account: Account, firstHour: number, lastHour: number): Promise<Map<string, Timeline>>;
+  history(account: User, firstHour: number, lastHour: number): Promise<Map<string, Timeline>>;
 }
 
 /** Everybody's use over time. */
