@@ -20,7 +20,7 @@ import { Calls, type Request, type ResolvedCaller } from './calls.ts';
 import { decisionOf, inShadow, refusal, refusalByBlock, UNLIMITED } from './decision.ts';
 import { blockReasonOf, nameOf, refusalWithoutGrant, shareOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
-import { countCall, tallyFor } from './reports/counting.ts';
+import { countCall, subtotalFor } from './reports/counting.ts';
 import { HeldUse } from './reports/held-use.ts';
 import { checkUpTo } from './reserving.ts';
 import { UnservedCallers } from './unserved.ts';
@@ -217,10 +217,10 @@ export class Decider {
   ): Decision {
     const decision = this.policy.shadow ? inShadow(judged) : judged;
     if (!decision.allowed) this.parts.notifier.onRefusal(caller, decision);
-    const tally = tallyFor(this.parts.settings.use, this.policy, caller, grant, verdict?.at ?? this.parts.now());
-    countCall(tally, decision, request);
+    const subtotal = subtotalFor(this.parts.settings.use, this.policy, caller, grant, verdict?.at ?? this.parts.now());
+    countCall(subtotal, decision, request);
     if (!request.isHold || !decision.allowed) return decision;
-    const use = new HeldUse(tally, request.isPaid ? 0 : request.cost);
+    const use = new HeldUse(subtotal, request.isPaid ? 0 : request.cost);
     return new Hold(decision, caller, request.cost, this.holdContext, use, charged, verdict);
   }
 }

@@ -4,7 +4,7 @@ import { userKey } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { GrantIndex } from './grant-index.ts';
 import { classifyNewGrant, losesShare, type NewGrantKind, RETENTION_MS } from './new-grants.ts';
-import type { Tally } from './reports/tally.ts';
+import type { Subtotal } from './reports/subtotal.ts';
 import type { Account, Change, Report, Revocation, StoredAccount, StoredGrant } from './store.ts';
 
 /** An account with more grants than this gets a `GrantIndex`. Up to here a list is as quick, and far smaller. */
@@ -16,7 +16,7 @@ export class CachedGrant implements StoredGrant {
   /** An account's grants are a linked list, which is smaller than an array and quicker to search when short. */
   next: CachedGrant | undefined = undefined;
   /** Where its latest call was counted for reports. */
-  use: Tally | undefined = undefined;
+  use: Subtotal | undefined = undefined;
   /** Whether it has called since the last `stamp`. */
   hasCalled = false;
   name: string | undefined = undefined;

@@ -3,7 +3,7 @@ import { createQuotas, exportReport, memorySettings } from '../../src/index.ts';
 import { DAY_MS, HOUR_MS } from '../../src/model/period.ts';
 import { BufferedUse } from '../../src/settings/reports/buffered.ts';
 import { MemoryUse } from '../../src/settings/reports/memory.ts';
-import { NOBODY } from '../../src/settings/reports/tally.ts';
+import { NOBODY } from '../../src/settings/reports/subtotal.ts';
 import { ChangeLog } from '../../src/settings/sql/change-log.ts';
 import { openPostgres } from '../../src/settings/sql/postgres.ts';
 import { useIn } from '../../src/settings/sql/reports/store.ts';
@@ -50,9 +50,9 @@ describe.each(all)('in $name', ({ create }) => {
       throw new Error('connection lost');
     });
     const use = new BufferedUse({ ...stored, add }, quiet);
-    use.tallyOf(keyOf('ann')).allowed += 3;
+    use.subtotalOf(keyOf('ann')).allowed += 3;
     await expect(use.flush()).rejects.toThrow('connection lost');
-    use.tallyOf(keyOf('ann')).allowed += 4;
+    use.subtotalOf(keyOf('ann')).allowed += 4;
     await use.close();
     expect(await quotas.report({ by: 'user' })).toMatchObject([{ user: 'ann', allowed: 7 }]);
   });
@@ -88,11 +88,11 @@ describe.each(all)('in $name', ({ create }) => {
 
 test('while the database is down, callers past the bound lose their ids but still count', async () => {
   const written = [];
-  const add = vi.fn(async ({ tallies }) => written.push(...tallies)).mockRejectedValueOnce(new Error('down'));
+  const add = vi.fn(async ({ subtotals }) => written.push(...subtotals)).mockRejectedValueOnce(new Error('down'));
   const use = new BufferedUse({ add }, { ...quiet, capacity: 10 });
-  use.tallyOf(keyOf('first')).allowed++;
+  use.subtotalOf(keyOf('first')).allowed++;
   await expect(use.flush()).rejects.toThrow('down');
-  for (let i = 0; i < 1000; i++) use.tallyOf(keyOf(`u${i}`)).allowed++;
+  for (let i = 0; i < 1000; i++) use.subtotalOf(keyOf(`u${i}`)).allowed++;
   await use.close();
   expect(written).toHaveLength(12);
   expect(written.at(-1)).toMatchObject({ account: NOBODY, allowed: 990 });
@@ -103,15 +103,15 @@ test('a runaway is written first, behind any backlog', async () => {
   onTestFinished(() => vi.useRealTimers());
   const add = vi.fn(() => new Promise(() => {}));
   const use = new BufferedUse({ add }, quiet);
-  for (let i = 0; i < 5000; i++) use.tallyOf(keyOf(`u${i}`)).refused += i === 4321 ? 500 : 1 + (i % 7);
+  for (let i = 0; i < 5000; i++) use.subtotalOf(keyOf(`u${i}`)).refused += i === 4321 ? 500 : 1 + (i % 7);
   await vi.advanceTimersByTimeAsync(3000);
-  expect(add.mock.calls[0][0].tallies[0]).toMatchObject({ account: 'u4321' });
+  expect(add.mock.calls[0][0].subtotals[0]).toMatchObject({ account: 'u4321' });
 });
 
 test('memory that fills up keeps the ids of the newest use, and the total of all', async () => {
   let hour = HOUR;
   const use = new MemoryUse(() => hour * HOUR_MS, 30, 10);
-  for (; hour < HOUR + 3; hour++) for (let i = 0; i < 6; i++) use.tallyOf(keyOf(`u${hour}-${i}`, hour)).allowed++;
+  for (; hour < HOUR + 3; hour++) for (let i = 0; i < 6; i++) use.subtotalOf(keyOf(`u${hour}-${i}`, hour)).allowed++;
   const selection = { ids: {}, step: 'hour', first: HOUR, last: hour };
   const rows = await use.rank({ ...selection, by: 'user', sortBy: ['#allowed'] });
   expect(rows.map(({ ids }) => ids.user)).toEqual([0, 1, 2, 3, 4, 5].map((i) => `u${HOUR + 2}-${i}`));

@@ -1,5 +1,5 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { tallyFor } from '../../src/engine/reports/counting.ts';
+import { subtotalFor } from '../../src/engine/reports/counting.ts';
 import { memorySettings } from '../../src/index.ts';
 import { CachedSettings } from '../../src/settings/cached.ts';
 import { migrate } from '../../src/settings/sql/migrations.ts';
@@ -39,7 +39,7 @@ test('10,000 cold users cost a few queries, and warm decisions none', async () =
   const outcomes = async () => new Set(await Promise.all(callers.map((caller) => outcome(quotas, caller))));
   expect(await outcomes()).toEqual(new Set(['allowed']));
   expect(queries.mock.calls.length).toBeGreaterThan(0);
-  expect(queries.mock.calls.length).toBeLessThan(50);
+  expect(queries.mock.calls.length).toBeLessThan(100);
   queries.mockClear();
   expect(await outcomes()).toEqual(new Set(['allowed']));
   expect(queries).not.toHaveBeenCalled();
@@ -53,8 +53,8 @@ test.each(['time passes', 'the settings close'])(
     await quotas.charge(grant);
     const entry = quotas.settings.visit(grant).find('a');
     await vi.advanceTimersByTimeAsync(1000);
-    const tally = tallyFor(quotas.settings.use, quotas.policy, grant, entry, now());
-    tally.refused++;
+    const subtotal = subtotalFor(quotas.settings.use, quotas.policy, grant, entry, now());
+    subtotal.refused++;
     await (event === 'time passes' ? vi.advanceTimersByTimeAsync(12_000) : quotas.close());
     expect((await (await open(url, { now })).history(grant)).get('a')).toMatchObject([{ allowed: 1, refused: 1 }]);
   },

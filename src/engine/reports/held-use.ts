@@ -1,18 +1,18 @@
 import type { Amounts } from '../../policy/cost.ts';
 import { amountOf, amountsOf, type Cost } from '../../policy/cost.ts';
 import type { UseStore } from '../../settings/reports/store.ts';
-import { NOBODY, nobodyIn, Tally, type TallyKey } from '../../settings/reports/tally.ts';
+import { NOBODY, nobodyIn, Subtotal, type SubtotalKey } from '../../settings/reports/subtotal.ts';
 
 /** It is a stored format, which every later release must read. Use that is `NOBODY`'s has no ids. */
-export type StoredUse = [hour: number, cost: Amounts, ids?: Pick<TallyKey, 'agent' | 'operator'>];
+export type StoredUse = [hour: number, cost: Amounts, ids?: Pick<SubtotalKey, 'agent' | 'operator'>];
 
 /** What a hold has added to reports. A true cost replaces it, in the hour in which the call began. */
 export class HeldUse {
-  readonly #tally: TallyKey;
+  readonly #subtotal: SubtotalKey;
   readonly #cost: Record<string, number>;
 
-  constructor(tally: TallyKey, cost: Cost) {
-    this.#tally = tally;
+  constructor(subtotal: SubtotalKey, cost: Cost) {
+    this.#subtotal = subtotal;
     this.#cost = typeof cost === 'number' ? { requests: cost } : { ...cost };
   }
 
@@ -21,18 +21,18 @@ export class HeldUse {
   }
 
   store(): StoredUse {
-    const { account, hour, agent, operator } = this.#tally;
+    const { account, hour, agent, operator } = this.#subtotal;
     return account === NOBODY ? [hour, this.#cost] : [hour, this.#cost, { agent, operator }];
   }
 
   /** A call that never reached the application used nothing. */
   correct(totals: Amounts | 'unserved', use: UseStore): void {
     const cost = this.#cost;
-    const known = this.#tally;
-    const tally = known instanceof Tally && known.isOpen ? known : use.tallyOf(known);
+    const known = this.#subtotal;
+    const subtotal = known instanceof Subtotal && known.isOpen ? known : use.subtotalOf(known);
     for (const unit of Object.keys(totals === 'unserved' ? amountsOf(cost) : totals)) {
       const total = totals === 'unserved' ? 0 : (totals[unit] as number);
-      tally.add(unit, total - (amountOf(cost, unit) ?? 0));
+      subtotal.add(unit, total - (amountOf(cost, unit) ?? 0));
       cost[unit] = total;
     }
   }
@@ -45,6 +45,6 @@ export class HeldUse {
       moved[unit] = amount;
       this.#cost[unit] = 0;
     }
-    return new HeldUse(this.#tally, moved);
+    return new HeldUse(this.#subtotal, moved);
   }
 }

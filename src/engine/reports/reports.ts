@@ -128,10 +128,10 @@ export function createReports({ use, now, units, checkOpen }: ReportParts): Repo
         throw new QuotaError('invalid-options', `importUse: record ${i + 1}: at ${rule}`);
       });
       for (const [i, { at, agent, operator, allowed, refused, units, ...account }] of checked.entries()) {
-        const tally = use.tallyOf({ account: userKey(account), agent, operator, hour: Math.floor(at / HOUR_MS) });
-        tally.allowed += allowed;
-        tally.refused += refused;
-        addCost(tally, { requests: allowed, ...units }, allowed);
+        const subtotal = use.subtotalOf({ account: userKey(account), agent, operator, hour: Math.floor(at / HOUR_MS) });
+        subtotal.allowed += allowed;
+        subtotal.refused += refused;
+        addCost(subtotal, { requests: allowed, ...units }, allowed);
         if ((i + 1) % PIECE === 0) await use.flush();
       }
       await use.flush();

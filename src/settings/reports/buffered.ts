@@ -5,28 +5,28 @@ import { coversKey, type Erasure } from '../../policy/erasure.ts';
 import { READ_MS, unavailable, WRITE_MS, within } from '../deadline.ts';
 import { Pacer } from '../pacer.ts';
 import type { RankedRow, Ranking, Selection, Timeline, UseReader, UseStore } from './store.ts';
-import { type Tally, type TallyKey, TallyTable } from './tally.ts';
+import { type Subtotal, type SubtotalKey, SubtotalTable } from './subtotal.ts';
 
 /** How often a round of writes begins. */
 const ROUND_MS = 3000;
-const TALLIES_PER_BATCH = 100;
+const SUBTOTALS_PER_BATCH = 100;
 /** Each round begins with so many of the busiest accounts, so that a runaway shows at once even behind a backlog. */
 const BUSIEST = 20;
 /** A report first writes up to so many batches, which in most processes is all that is waiting. */
 const BATCHES_BEFORE_READING = 5;
-/** The most tallies that wait to be written. From 80% of this, writes take no rests. */
+/** The most subtotals that wait to be written. From 80% of this, writes take no rests. */
 const CAPACITY = 500_000;
 
 export interface Batch {
   /** Rises with each of a process's batches. */
   readonly serial: number;
-  readonly tallies: readonly Tally[];
+  readonly subtotals: readonly Subtotal[];
 }
 
 export interface UseDatabase extends UseReader {
   readonly reportDays: number;
   /**
-   * Adds all of a batch or none, and nothing if it has been added before. Tallies are dropped if their account is under
+   * Adds all of a batch or none, and nothing if it has been added before. Subtotals are dropped if their account is under
    * an erasure that `SettingsStore.changed` has yet to give.
    */
   add(batch: Batch): Promise<void>;
@@ -39,13 +39,13 @@ export interface BufferedUseOptions {
   readonly capacity?: number;
 }
 
-/** Use in a database. Calls add to tallies in memory, which a timer writes in batches. */
+/** Use in a database. Calls add to subtotals in memory, which a timer writes in batches. */
 export class BufferedUse implements UseStore {
   readonly reportDays: number;
   readonly #database: UseDatabase;
   readonly #isFailing: () => boolean;
   readonly #capacity: number;
-  readonly #waiting: TallyTable;
+  readonly #waiting: SubtotalTable;
   readonly #pacer: Pacer;
   readonly #writing = new Mutex();
   readonly #timer = setInterval(() => this.#startRound(), ROUND_MS).unref();
@@ -62,11 +62,11 @@ export class BufferedUse implements UseStore {
     this.#database = database;
     this.#isFailing = isFailing;
     this.#capacity = capacity;
-    this.#waiting = new TallyTable(capacity);
+    this.#waiting = new SubtotalTable(capacity);
     this.#pacer = new Pacer(() => visits() + this.#lookups);
   }
 
-  tallyOf(key: TallyKey): Tally {
+  subtotalOf(key: SubtotalKey): Subtotal {
     this.#lookups = (this.#lookups + 1) | 0;
     return this.#waiting.open(key);
   }
@@ -97,7 +97,8 @@ export class BufferedUse implements UseStore {
   erase(erasure: Erasure): void {
     this.#waiting.erase(erasure);
     const batch = this.#unconfirmed;
-    if (batch) this.#unconfirmed = { ...batch, tallies: batch.tallies.filter((t) => !coversKey(erasure, t.account)) };
+    if (batch)
+      this.#unconfirmed = { ...batch, subtotals: batch.subtotals.filter((t) => !coversKey(erasure, t.account)) };
   }
 
   close(): Promise<void> {
@@ -107,7 +108,7 @@ export class BufferedUse implements UseStore {
   }
 
   get #batchesWaiting(): number {
-    return Math.ceil(this.#waiting.size / TALLIES_PER_BATCH) + (this.#unconfirmed ? 1 : 0);
+    return Math.ceil(this.#waiting.size / SUBTOTALS_PER_BATCH) + (this.#unconfirmed ? 1 : 0);
   }
 
   async #read<T>(read: () => Promise<T>, accounts?: readonly string[]): Promise<T> {
@@ -136,7 +137,7 @@ export class BufferedUse implements UseStore {
       });
   }
 
-  /** Tallies that are opened during a round wait for the next. */
+  /** Subtotals that are opened during a round wait for the next. */
   async #drain(): Promise<void> {
     for (let left = 0; !this.#isClosed && (this.#isRoundNew || left > 0); left--) {
       let accounts: string[] | undefined;
@@ -153,8 +154,8 @@ export class BufferedUse implements UseStore {
 
   #writeBatch(accounts: readonly string[] | undefined): Promise<void> {
     return this.#writing.run(async () => {
-      this.#unconfirmed ??= { serial: ++this.#serial, tallies: this.#waiting.take(TALLIES_PER_BATCH, accounts) };
-      if (this.#unconfirmed.tallies.length > 0) await this.#database.add(this.#unconfirmed);
+      this.#unconfirmed ??= { serial: ++this.#serial, subtotals: this.#waiting.take(SUBTOTALS_PER_BATCH, accounts) };
+      if (this.#unconfirmed.subtotals.length > 0) await this.#database.add(this.#unconfirmed);
       this.#unconfirmed = undefined;
     });
   }

@@ -11,7 +11,7 @@ import {
   type Timeline,
   type UseStore,
 } from './store.ts';
-import { nobodyIn, type Tally, type TallyKey, TallyTable } from './tally.ts';
+import { nobodyIn, type Subtotal, type SubtotalKey, SubtotalTable } from './subtotal.ts';
 import {
   addTo,
   entryOf,
@@ -27,22 +27,22 @@ import {
 
 const CAPACITY = 2_000_000;
 
-/** Use in this process's memory, where the tallies that calls add to are all that there is. */
+/** Use in this process's memory, where the subtotals that calls add to are all that there is. */
 export class MemoryUse implements UseStore {
   readonly reportDays: number;
   readonly #now: () => number;
   readonly #capacity: number;
-  readonly #table: TallyTable;
+  readonly #table: SubtotalTable;
   #tidiedIn = 0;
 
   constructor(now: () => number, reportDays: number, capacity = CAPACITY) {
     this.reportDays = reportDays;
     this.#now = now;
     this.#capacity = capacity;
-    this.#table = new TallyTable(capacity);
+    this.#table = new SubtotalTable(capacity);
   }
 
-  tallyOf(key: TallyKey): Tally {
+  subtotalOf(key: SubtotalKey): Subtotal {
     if (!this.#table.has(key.hour)) this.#tidy();
     return this.#table.open(key);
   }
@@ -52,11 +52,11 @@ export class MemoryUse implements UseStore {
   async rank(ranking: Ranking): Promise<RankedRow[]> {
     const { by, sortBy, search, limit } = ranking;
     const rows = new Map<string, RankedRow>();
-    for (const [ids, tally] of this.#select(ranking)) {
+    for (const [ids, subtotal] of this.#select(ranking)) {
       if (ids[mainIdOf(by)] === undefined) continue;
       if (search !== undefined && !searchedIdsOf(by).some((id) => contains(ids[id], search))) continue;
       const row = entryOf(rows, rowKeyOf(ids, by), () => ({ ids: pickIds(ids, IDS_BY[by]), measures: new Map() }));
-      addTally(row.measures, tally);
+      addSubtotal(row.measures, subtotal);
     }
     return [...rows.values()]
       .map((row) => ({ row, score: sortBy.reduce((sum, measure) => sum + (row.measures.get(measure) ?? 0), 0) }))
@@ -68,8 +68,8 @@ export class MemoryUse implements UseStore {
 
   async timeline(selection: Selection): Promise<Timeline> {
     const timeline: Timeline = new Map();
-    for (const [, tally] of this.#select(selection))
-      addToTimeline(timeline, periodOf(tally.hour, selection.step), tally);
+    for (const [, subtotal] of this.#select(selection))
+      addToTimeline(timeline, periodOf(subtotal.hour, selection.step), subtotal);
     return timeline;
   }
 
@@ -77,10 +77,10 @@ export class MemoryUse implements UseStore {
     const byAgent = new Map<string, Timeline>();
     const key = userKey(account);
     for (let hour = firstHour; hour <= lastHour; hour++) {
-      for (const tally of this.#table.in(hour, key)) {
-        if (tally.agent === undefined) continue;
-        const timeline = entryOf(byAgent, tally.agent, (): Timeline => new Map());
-        addToTimeline(timeline, hour, tally);
+      for (const subtotal of this.#table.in(hour, key)) {
+        if (subtotal.agent === undefined) continue;
+        const timeline = entryOf(byAgent, subtotal.agent, (): Timeline => new Map());
+        addToTimeline(timeline, hour, subtotal);
       }
     }
     return byAgent;
@@ -90,13 +90,13 @@ export class MemoryUse implements UseStore {
     this.#table.erase(erasure);
   }
 
-  *#select({ ids: wanted, step, first, last }: Selection): Generator<[UseIds, Tally]> {
+  *#select({ ids: wanted, step, first, last }: Selection): Generator<[UseIds, Subtotal]> {
     const names = Object.keys(wanted) as Id[];
     for (const hour of this.#table.hours) {
       if (periodOf(hour, step) < first || periodOf(hour, step) > last) continue;
-      for (const tally of this.#table.in(hour)) {
-        const { ids } = tally;
-        if (names.every((name) => ids[name] === wanted[name])) yield [ids, tally];
+      for (const subtotal of this.#table.in(hour)) {
+        const { ids } = subtotal;
+        if (names.every((name) => ids[name] === wanted[name])) yield [ids, subtotal];
       }
     }
   }
@@ -110,8 +110,8 @@ export class MemoryUse implements UseStore {
     if (present === this.#tidiedIn) return;
     this.#tidiedIn = present;
     const table = this.#table;
-    const move = (hour: number, keyOf: (tally: Tally) => TallyKey): void => {
-      for (const tally of table.takeFrom(hour, Infinity)) table.open(keyOf(tally)).addAll(tally);
+    const move = (hour: number, keyOf: (subtotal: Subtotal) => SubtotalKey): void => {
+      for (const subtotal of table.takeFrom(hour, Infinity)) table.open(keyOf(subtotal)).addAll(subtotal);
     };
     for (const hour of table.hours) {
       const day = periodOf(hour, 'day');
@@ -123,13 +123,13 @@ export class MemoryUse implements UseStore {
   }
 }
 
-function addTally(measures: Measures, tally: Tally): void {
-  for (const [measure, amount] of tally.measures()) addTo(measures, measure, amount);
+function addSubtotal(measures: Measures, subtotal: Subtotal): void {
+  for (const [measure, amount] of subtotal.measures()) addTo(measures, measure, amount);
 }
 
-function addToTimeline(timeline: Timeline, period: number, tally: Tally): void {
+function addToTimeline(timeline: Timeline, period: number, subtotal: Subtotal): void {
   const measures = entryOf(timeline, period, (): Measures => new Map());
-  addTally(measures, tally);
+  addSubtotal(measures, subtotal);
 }
 
 /** As in SQL, only A to Z match in either case. */

@@ -1,6 +1,6 @@
 import { QuotaError } from '../../common/errors.ts';
 import type { User } from '../../policy/caller.ts';
-import type { Tally, TallyKey } from './tally.ts';
+import type { Subtotal, SubtotalKey } from './subtotal.ts';
 import type { Measures, ReportBy, UseIds } from './use.ts';
 
 /** For how long reports go by the hour. */
@@ -63,8 +63,8 @@ export interface UseReader {
 /** Everybody's use over time. */
 export interface UseStore extends UseReader {
   readonly reportDays: number;
-  /** The tally to add use to, for as long as it `isOpen`. */
-  tallyOf(key: TallyKey): Tally;
-  /** Stores what has been added to tallies now, and not on a timer. */
+  /** The subtotal to add use to, for as long as it `isOpen`. */
+  subtotalOf(key: SubtotalKey): Subtotal;
+  /** Stores what has been added to subtotals now, and not on a timer. */
   flush(): Promise<void>;
 }

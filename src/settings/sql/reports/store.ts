@@ -16,7 +16,7 @@ export function useIn(database: Database, log: ChangeLog, now: () => number, rep
   return {
     ...createReader(database),
     reportDays,
-    add({ serial, tallies }) {
+    add({ serial, subtotals }) {
       const { seen } = log;
       return (database.writeUnsynced ?? database.write)([USE_LOCK], async (queries) => {
         const erasures = await log.erasuresBetween(queries, seen);
@@ -31,10 +31,10 @@ export function useIn(database: Database, log: ChangeLog, now: () => number, rep
         if (numInsertedOrUpdatedRows === 0n) return;
 
         const additions = new Additions(now());
-        for (const tally of tallies) {
-          const amounts = tally.measures();
-          if (amounts.length > 0 && !erasures.some((erasure) => coversKey(erasure, tally.account)))
-            additions.addHour(tally.ids, tally.hour, amounts);
+        for (const subtotal of subtotals) {
+          const amounts = subtotal.measures();
+          if (amounts.length > 0 && !erasures.some((erasure) => coversKey(erasure, subtotal.account)))
+            additions.addHour(subtotal.ids, subtotal.hour, amounts);
         }
         await additions.write(queries, database.dialect);
       });

@@ -5,7 +5,7 @@ import { ALLOWED, entryOf, REFUSED, type UseIds } from './use.ts';
 /** The account of use that has no user: that of unknown callers, and whatever a full table had no room for. */
 export const NOBODY = '[null]';
 
-export interface TallyKey {
+export interface SubtotalKey {
   /** A `userKey`, or `NOBODY`. */
   readonly account: string;
   readonly agent: string | undefined;
@@ -21,7 +21,7 @@ interface UnitCount {
 }
 
 /** One caller's use in one hour. Calls add to it directly. Linked lists take far less memory than arrays or maps. */
-export class Tally implements TallyKey {
+export class Subtotal implements SubtotalKey {
   readonly account: string;
   readonly agent: string | undefined;
   readonly operator: string | undefined;
@@ -30,11 +30,11 @@ export class Tally implements TallyKey {
   refused = 0;
   /** False once it has left its table, after which nothing may be added. */
   isOpen = true;
-  /** Another tally of the same account and hour. */
-  next: Tally | undefined;
+  /** Another subtotal of the same account and hour. */
+  next: Subtotal | undefined;
   private units: UnitCount | undefined = undefined;
 
-  constructor({ account, agent, operator, hour }: TallyKey, next?: Tally) {
+  constructor({ account, agent, operator, hour }: SubtotalKey, next?: Subtotal) {
     this.account = account;
     this.agent = agent;
     this.operator = operator;
@@ -55,7 +55,7 @@ export class Tally implements TallyKey {
     else count.amount += amount;
   }
 
-  addAll(other: Tally): void {
+  addAll(other: Subtotal): void {
     this.allowed += other.allowed;
     this.refused += other.refused;
     for (let count = other.units; count !== undefined; count = count.next) this.add(count.unit, count.amount);
@@ -71,14 +71,14 @@ export class Tally implements TallyKey {
   }
 }
 
-/** An account may have thousands of agents. Past this many a second tally is made, which adds up to the same. */
+/** An account may have thousands of agents. Past this many a second subtotal is made, which adds up to the same. */
 const MAX_SEARCHED = 16;
 
-/** Tallies by hour and account. Once it has `capacity` of them, further callers' use is counted as `NOBODY`'s. */
-export class TallyTable {
+/** Subtotals by hour and account. Once it has `capacity` of them, further callers' use is counted as `NOBODY`'s. */
+export class SubtotalTable {
   size = 0;
   readonly #capacity: number;
-  readonly #hours = new Map<number, Map<string, Tally>>();
+  readonly #hours = new Map<number, Map<string, Subtotal>>();
 
   constructor(capacity: number) {
     this.#capacity = capacity;
@@ -92,54 +92,55 @@ export class TallyTable {
     return this.#hours.has(hour);
   }
 
-  open(key: TallyKey): Tally {
-    const accounts = this.#hours.get(key.hour) ?? entryOf(this.#hours, key.hour, () => new Map<string, Tally>());
+  open(key: SubtotalKey): Subtotal {
+    const accounts = this.#hours.get(key.hour) ?? entryOf(this.#hours, key.hour, () => new Map<string, Subtotal>());
     const first = accounts.get(key.account);
-    for (let tally = first, n = 0; tally !== undefined && n < MAX_SEARCHED; tally = tally.next, n++)
-      if (tally.agent === key.agent && tally.operator === key.operator) return tally;
+    for (let subtotal = first, n = 0; subtotal !== undefined && n < MAX_SEARCHED; subtotal = subtotal.next, n++)
+      if (subtotal.agent === key.agent && subtotal.operator === key.operator) return subtotal;
     if (this.size >= this.#capacity && key.account !== NOBODY) return this.open(nobodyIn(key.hour));
-    const tally = new Tally(key, first);
-    accounts.set(key.account, tally);
+    const subtotal = new Subtotal(key, first);
+    accounts.set(key.account, subtotal);
     this.size++;
-    return tally;
+    return subtotal;
   }
 
-  /** An hour's tallies: all, or one account's. */
-  *in(hour: number, account?: string): Generator<Tally> {
-    for (const first of this.#firstTallies(hour, account))
-      for (let tally: Tally | undefined = first; tally !== undefined; tally = tally.next) yield tally;
+  /** An hour's subtotals: all, or one account's. */
+  *in(hour: number, account?: string): Generator<Subtotal> {
+    for (const first of this.#firstSubtotals(hour, account))
+      for (let subtotal: Subtotal | undefined = first; subtotal !== undefined; subtotal = subtotal.next) yield subtotal;
   }
 
-  /** Removes up to `most` tallies, the longest waiting first: anybody's, or those of `accounts`. */
-  take(most: number, accounts?: readonly string[]): Tally[] {
-    const taken: Tally[] = [];
+  /** Removes up to `most` subtotals, the longest waiting first: anybody's, or those of `accounts`. */
+  take(most: number, accounts?: readonly string[]): Subtotal[] {
+    const taken: Subtotal[] = [];
     for (const hour of this.hours)
       for (const account of accounts ?? [undefined]) taken.push(...this.takeFrom(hour, most - taken.length, account));
     return taken;
   }
 
-  takeFrom(hour: number, most: number, account?: string): Tally[] {
-    const taken: Tally[] = [];
-    for (const first of this.#firstTallies(hour, account)) {
-      let tally: Tally | undefined = first;
-      for (; tally !== undefined && taken.length < most; tally = this.#removeFirst(tally)) taken.push(tally);
-      if (tally !== undefined) break;
+  takeFrom(hour: number, most: number, account?: string): Subtotal[] {
+    const taken: Subtotal[] = [];
+    for (const first of this.#firstSubtotals(hour, account)) {
+      let subtotal: Subtotal | undefined = first;
+      for (; subtotal !== undefined && taken.length < most; subtotal = this.#removeFirst(subtotal))
+        taken.push(subtotal);
+      if (subtotal !== undefined) break;
     }
     return taken;
   }
 
-  /** Up to `count` accounts with the most calls in one tally. */
+  /** Up to `count` accounts with the most calls in one subtotal. */
   busiest(count: number): string[] {
-    const callsOf = ({ allowed, refused }: Tally): number => allowed + refused;
-    let top: Tally[] = [];
+    const callsOf = ({ allowed, refused }: Subtotal): number => allowed + refused;
+    let top: Subtotal[] = [];
     let least = 0;
-    const trim = (): Tally[] => top.sort((a, b) => callsOf(b) - callsOf(a)).slice(0, count);
+    const trim = (): Subtotal[] => top.sort((a, b) => callsOf(b) - callsOf(a)).slice(0, count);
     for (const accounts of this.#hours.values()) {
       for (const first of accounts.values()) {
-        for (let tally: Tally | undefined = first; tally !== undefined; tally = tally.next) {
-          if (callsOf(tally) <= least || top.push(tally) < 2 * count) continue;
+        for (let subtotal: Subtotal | undefined = first; subtotal !== undefined; subtotal = subtotal.next) {
+          if (callsOf(subtotal) <= least || top.push(subtotal) < 2 * count) continue;
           top = trim();
-          least = callsOf(top[count - 1] as Tally);
+          least = callsOf(top[count - 1] as Subtotal);
         }
       }
     }
@@ -151,27 +152,27 @@ export class TallyTable {
       for (const account of accounts.keys()) if (coversKey(erasure, account)) this.takeFrom(hour, Infinity, account);
   }
 
-  #firstTallies(hour: number, account: string | undefined): Iterable<Tally> {
+  #firstSubtotals(hour: number, account: string | undefined): Iterable<Subtotal> {
     const accounts = this.#hours.get(hour);
     if (account === undefined) return accounts?.values() ?? [];
     const first = accounts?.get(account);
     return first ? [first] : [];
   }
 
-  /** Gives the tally that is now its account's first. */
-  #removeFirst(tally: Tally): Tally | undefined {
-    const { hour, account, next } = tally;
-    const accounts = this.#hours.get(hour) as Map<string, Tally>;
+  /** Gives the subtotal that is now its account's first. */
+  #removeFirst(subtotal: Subtotal): Subtotal | undefined {
+    const { hour, account, next } = subtotal;
+    const accounts = this.#hours.get(hour) as Map<string, Subtotal>;
     if (next) accounts.set(account, next);
     else accounts.delete(account);
     if (accounts.size === 0) this.#hours.delete(hour);
-    tally.isOpen = false;
-    tally.next = undefined;
+    subtotal.isOpen = false;
+    subtotal.next = undefined;
     this.size--;
     return next;
   }
 }
 
-export function nobodyIn(hour: number): TallyKey {
+export function nobodyIn(hour: number): SubtotalKey {
   return { account: NOBODY, agent: undefined, operator: undefined, hour };
 }
