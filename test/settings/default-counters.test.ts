@@ -36,7 +36,8 @@ describe.each(all)('with settings in $name and no counters named', ({ create }) 
     expect([await run(), await run(), await run()]).toEqual(
       ['50\n', '0\n', '0\n'].map((stdout) => ({ stdout, stderr: '' })),
     );
-    expect(await (await open(url)).report({ by: 'grant' })).toMatchObject([{ allowed: 50, refused: 190 }]);
+    const quotas = await open(url, { now: () => Date.UTC(2030, 0, 15) });
+    expect(await quotas.report({ by: 'grant' })).toMatchObject([{ allowed: 50, refused: 190 }]);
   }, 60_000);
 
   test('a process that does not charge reads use and changes settings, even if it started first', async () => {

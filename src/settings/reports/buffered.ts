@@ -26,8 +26,8 @@ export interface Batch {
 export interface UseDatabase extends UseReader {
   readonly reportDays: number;
   /**
-   * Adds all of a batch or none, and nothing if it has been added before. Subtotals are dropped if their account is under
-   * an erasure that `SettingsStore.changed` has yet to give.
+   * Adds all of a batch or none, and nothing if it has been added before. Subtotals are dropped if their account is
+   * under an erasure that `SettingsStore.changed` has yet to give.
    */
   add(batch: Batch): Promise<void>;
 }

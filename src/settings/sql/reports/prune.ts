@@ -6,7 +6,7 @@ import { BLOCK_LENGTH, blockOf, LEVELS, STEPS, USE_LOCK } from './schema.ts';
 import { BLOCKS, SERIES } from './series.ts';
 import { firstHourOf } from './write.ts';
 
-/** Deletes one batch of expired use. Returns whether there was any. A block goes once all of its periods have expired. */
+/** Deletes one batch of expired use. Returns whether there was any. A block goes once all of it has expired. */
 export async function pruneUse(database: Database, now: number, reportDays: number): Promise<boolean> {
   const firstDay = Math.floor(now / DAY_MS) - reportDays;
   const blocks = LEVELS.flatMap((_, level) =>

@@ -42,8 +42,9 @@ export function createReader(database: Database): UseReader {
 
     async timeline(selection) {
       const level = levelWith(Object.keys(selection.ids) as Id[]);
+      const blocks = blocksOf(seriesWith(level, selection.ids), level, selection, await everyMeasure());
       const sums = await database.scan(sql<BlockSums>`select b.block, b.measure, ${COLUMN_SUMS}
-        from ${blocksOf(seriesWith(level, selection.ids), level, selection, await everyMeasure())} group by b.block, b.measure`);
+        from ${blocks} group by b.block, b.measure`);
       const timeline: Timeline = new Map();
       for (const row of sums) spread(row, selection, timeline);
       return timeline;
@@ -53,9 +54,10 @@ export function createReader(database: Database): UseReader {
       const span = { step: 'hour', first, last } as const;
       const series = [seriesWith(GRANT_LEVEL, { user, tenant }), sql`s.agent_id is not null`];
       if (tenant === undefined) series.push(sql`s.tenant_id is null`);
+      const blocks = blocksOf(allOf(series), GRANT_LEVEL, span, await everyMeasure());
       const sums = await database.scan(sql<BlockSums & { agent_id: string }>`
         select s.agent_id, b.block, b.measure, ${COLUMN_SUMS}
-        from ${blocksOf(allOf(series), GRANT_LEVEL, span, await everyMeasure())} group by s.agent_id, b.block, b.measure`);
+        from ${blocks} group by s.agent_id, b.block, b.measure`);
       const byAgent = new Map<string, Timeline>();
       for (const row of sums) {
         const timeline = entryOf(byAgent, unescaped(row.agent_id), (): Timeline => new Map());
@@ -122,7 +124,8 @@ function blocksOf(
   span: Span,
   measures: readonly string[],
 ): RawBuilder<unknown> {
-  return sql`${SERIES} s cross join ${BLOCKS} b where ${series} and b.series = s.id and ${within(level, span, measures)}`;
+  return sql`${SERIES} s cross join ${BLOCKS} b
+    where ${series} and b.series = s.id and ${within(level, span, measures)}`;
 }
 
 function within(level: number, { step, first, last }: Span, measures: readonly string[]): RawBuilder<boolean> {

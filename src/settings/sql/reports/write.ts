@@ -71,7 +71,8 @@ export class Additions {
     if (series.length > 0) {
       // Most series are up to date, and are passed over before they cost PostgreSQL an id and a row lock.
       await sql`insert into ${SERIES} as s (series_key, level, last_day, tenant_id, user_id, agent_id, operator_id)
-        select value->>0, cast(value->>1 as integer), cast(value->>2 as integer), value->>3, value->>4, value->>5, value->>6
+        select value->>0, cast(value->>1 as integer), cast(value->>2 as integer),
+          value->>3, value->>4, value->>5, value->>6
         from ${tableOf(series, dialect)}
         where cast(value->>2 as integer) > coalesce((select last_day from ${SERIES} where series_key = value->>0), 0)
         on conflict (series_key) do update set last_day = excluded.last_day`.execute(queries);
