@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import type { Subject } from '../policy/target.ts';
-import { idSchema } from '../policy/values.ts';
+import { idSchema, MAX_ID_LENGTH } from '../policy/values.ts';
 import { Failure } from './failure.ts';
 
 export const KINDS = ['user', 'agent', 'operator', 'tenant'] as const;
@@ -25,7 +25,7 @@ const placeSchema = z
     sort: z.string(),
     /** What a list or an export has a row for. */
     by: z.enum([...KINDS, 'grant']),
-    q: z.string().trim(),
+    q: z.string().trim().max(MAX_ID_LENGTH),
     user: idSchema.transform(canonicalUserId),
     agent: idSchema,
     operator: idSchema,

@@ -107,10 +107,14 @@ test('pages allow no script and no outside asset, and say so if the data is made
   expect(await site().html()).not.toContain('Made-up data');
 });
 
-test.each([{ view: 'nope' }, { view: 'user' }, { range: '9y' }, { view: 'list', by: 'grant' }, { before: '-1' }])(
-  'the address %j is not found',
-  async (address) => expect((await site().get(address)).status).toBe(404),
-);
+test.each([
+  { view: 'nope' },
+  { view: 'user' },
+  { range: '9y' },
+  { view: 'list', by: 'grant' },
+  { before: '-1' },
+  { view: 'list', q: 'x'.repeat(1001) },
+])('a malformed address is not found (%#)', async (address) => expect((await site().get(address)).status).toBe(404));
 
 test('a failing store takes away its own panels, keeps what was typed, and names no table', async () => {
   const url = join(scratchFolder(), 'settings.db');
