@@ -1,6 +1,6 @@
 import { QuotaError } from '../../common/errors.ts';
-import type { Account } from '../store.ts';
-import type { Tally, TallyKey } from './tally.ts';
+import type { User } from '../../policy/caller.ts';
+import type { Subtotal, SubtotalKey } from './subtotal.ts';
 import type { Measures, ReportBy, UseIds } from './use.ts';
 
 /** For how long reports go by the hour. */
@@ -57,14 +57,14 @@ export interface UseReader {
   rank(ranking: Ranking): Promise<RankedRow[]>;
   timeline(selection: Selection): Promise<Timeline>;
   /** By agent. An account with no tenant has only the use that had none. */
-  history(account: Account, firstHour: number, lastHour: number): Promise<Map<string, Timeline>>;
+  history(account: User, firstHour: number, lastHour: number): Promise<Map<string, Timeline>>;
 }
 
 /** Everybody's use over time. */
 export interface UseStore extends UseReader {
   readonly reportDays: number;
-  /** The tally to add use to, for as long as it `isOpen`. */
-  tallyOf(key: TallyKey): Tally;
-  /** Stores what has been added to tallies now, and not on a timer. */
+  /** The subtotal to add use to, for as long as it `isOpen`. */
+  subtotalOf(key: SubtotalKey): Subtotal;
+  /** Stores what has been added to subtotals now, and not on a timer. */
   flush(): Promise<void>;
 }
