@@ -34,7 +34,10 @@ export async function site(options: Partial<AccountPageOptions> = {}, policy: Po
 
   return {
     clock,
-    breakDatabase: () => query(url, 'alter table grantquota_grants rename to moved'),
+    async breakDatabase() {
+      for (const table of ['grants', 'use_blocks'])
+        await query(url, `alter table grantquota_${table} rename to ${table}`);
+    },
     quotas,
     page,
     call,
