@@ -66,7 +66,7 @@ export const OPERATIONS = {
     ({ share, by, ...user }, quotas) =>
       quotas.setDefaultShare(user, share === null ? undefined : formatPercent(share), { by }),
   ),
-  forget: change("Erase a user's settings, history and counters", requests.userRequest, (user, quotas) =>
+  forget: change("Erase a user's settings, history, counters and any block", requests.userRequest, (user, quotas) =>
     quotas.forget(user),
   ),
   ...ADJUSTMENT_OPERATIONS,

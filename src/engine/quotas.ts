@@ -104,7 +104,7 @@ export interface Quotas extends Reports, DemandReports, PoolReports, Controls, A
   release(id: string): Promise<boolean>;
   /** With no `plan`, it is for the plan that the user's agents last called under. */
   usage(user: User | MachineCaller): Promise<Usage>;
-  /** Erases a user's settings, history and counters. With no `tenant`, it erases them in every tenant too. */
+  /** Erases a user's settings, history, counters and any block. With no `tenant`, it does so in every tenant too. */
   forget(user: User | MachineCaller): Promise<void>;
   /**
    * Calls `end` once if any process pauses the grant or blocks the caller, or if `setPolicy` denies the caller's operator.
@@ -232,7 +232,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
         return revocationOf(grant, decider, parts);
       },
     }),
-    ...createAdjustmentControls({ ...parts, decider: () => decider, checkSettingsNamed }),
+    ...createAdjustmentControls({ ...parts, report: reports.report, decider: () => decider, checkSettingsNamed }),
     ...reports,
     ...createPoolReports({ ...parts, report: reports.report, decider: () => decider }),
     get policy() {

@@ -1,6 +1,7 @@
 import type { Counters } from '../counters/counters.ts';
 import { allowanceOf, type Period } from '../model/limit.ts';
-import { periodAround } from '../model/renewal.ts';
+import { dayOfMonth } from '../model/period.ts';
+import { periodAround, renews } from '../model/renewal.ts';
 import type { PoolUse } from '../model/use.ts';
 import type { Block, Override, TopUp } from '../policy/adjustment.ts';
 import { type Grant, type User, userKey } from '../policy/caller.ts';
@@ -121,7 +122,9 @@ async function readUsageAndPlan(
 ): Promise<{ usage: Usage; plan: Plan }> {
   const [account] = await Promise.all([readWithTenantless(settings, user), settings.catchUp?.()]);
   const named = user.plan === undefined ? planLastSeen(decider.policy, account) : planOf(decider.policy, user.plan);
-  const { owner: plan = named, override, topUps = [], toppedUp = [] } = decider.adjusted.adjustUser(user, named) ?? {};
+  const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, decider, counters));
+  const adjusted = decider.adjusted.adjustUser({ ...user, renewsOn }, named);
+  const { owner: plan = named, override, topUps = [], toppedUp = [] } = adjusted ?? {};
   const pools = await counters.usage(userKey(user), [...plan.limits, ...plan.limits.map(reservationOf)]);
   const block = decider.adjusted.blockOfUser(user);
   const usage = usageOf(decider, plan, pools, account, user, now());
@@ -132,6 +135,19 @@ async function readUsageAndPlan(
     ...(block && { block }),
   };
   return { usage: { ...usage, limits, ...structuredClone(adjustments) }, plan };
+}
+
+/** A top-up from before the user's first call of a month ends on the day that the call named, which only its use tells. */
+async function renewalDayForTopUps(
+  user: User,
+  named: Plan,
+  { adjusted }: Decider,
+  counters: Counters,
+): Promise<number | undefined> {
+  const month = adjusted.adjustUser(user, named)?.owner.limits.find(renews);
+  if (month?.period.kind !== 'calendar') return undefined;
+  const [pool] = await counters.usage(userKey(user), [month]);
+  return pool?.lastEnd ? dayOfMonth(month.period, pool.lastEnd) : undefined;
 }
 
 /** `pools` are those of the plan's limits in order, and then those of what is reserved under each. */

@@ -5,7 +5,7 @@ import { parseOrThrow, section } from './faults.ts';
 import { canonicalUserId } from './letter-case.ts';
 import { idSchema } from './values.ts';
 
-/** Whose limits an override or a top-up changes. A user with no `tenant` is that user in every tenant. */
+/** Whose limits are changed. With no `tenant`, a user's override or block holds in every tenant, but a top-up does not. */
 export type Target =
   | { readonly user: string; readonly tenant?: string | undefined; readonly machine?: true | undefined }
   | { readonly tenant: string }

@@ -206,6 +206,20 @@ describe('a top-up', () => {
     ]);
   });
 
+  test('is given once, in the tenant that it names or in none', async () => {
+    const { quotas } = open({ user: [tokens(100)] });
+    const [inAcme, inZed] = ['acme', 'zed'].map((tenant) => ({ ...u, tenant }));
+    const budgets = () => Promise.all([u, inAcme, inZed].map(async (user) => (await sizes(quotas, user))[0]));
+    await spend(quotas, { ...inAcme, person: true }, 1);
+    await expect(quotas.topUp(u, { tokens: 5 }, { id: 'p' })).rejects.toThrow('only in a tenant ("acme")');
+    await quotas.topUp(inAcme, { tokens: 5 }, { id: 'p' });
+    expect(await budgets()).toEqual([100, 105, 100]);
+    await spend(quotas, person(), 1);
+    await quotas.topUp(u, { tokens: 7 });
+    await quotas.override(u, { limits: [tokens(200)] });
+    expect(await budgets()).toEqual([207, 205, 200]);
+  });
+
   test('that comes before the first call follows the plan and billing day of that call', async () => {
     const money = (limit) => [{ limit, resets: 'monthly' }];
     const { quotas, clock } = open({ user: [rate(10)], plans: { pro: { user: [rate(10), ...money('$20')] } } });
@@ -215,6 +229,7 @@ describe('a top-up', () => {
     expect(await budget()).toContain(25_000_000);
     clock.now = Date.UTC(2027, 1, 10) - 1;
     expect(await budget()).toContain(25_000_000);
+    expect(await sizes(quotas, { ...u, plan: 'pro' })).toEqual([10, 25_000_000]);
     clock.now++;
     expect(await budget()).toContain(20_000_000);
   });

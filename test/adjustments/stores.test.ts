@@ -107,6 +107,20 @@ describe.each([{ name: 'memory' }, ...all])('with settings in $name', ({ create 
     await eventually(() => shown(quotas, agents[50])).toMatchObject({ surplus: true });
   });
 
+  test('revoking with no tenant does not approve an agent that waits in a tenant', async () => {
+    const { start } = await fleet(create);
+    const first = await start();
+    const waiting = { ...grant, tenant: 'acme' };
+    await first.setDefaultShare(waiting, '0%');
+    await first.charge(waiting);
+    await first.setNickname(waiting, 'Now stored');
+    await first.charge(grant);
+    await first.setDefaultShare(ann, '20%');
+    await first.revoke(grant);
+    const quotas = await start();
+    expect([await outcome(quotas, waiting), await passing(quotas, grant, 30)]).toEqual(['pending', 19]);
+  });
+
   test("the audit log has everyone's changes, by page, target and tenant", async () => {
     const { start } = await fleet(create);
     const quotas = await start();

@@ -57,12 +57,12 @@ test('through a gateway, staff find a runaway, block it, top a user up, and see 
 
   const [, topUp] = await Promise.all([
     printed('block', '--agent', caller.agent),
-    printed('top-up', '--user', 'ann', '$5', '--id', 'payment-1', '--by', 'sam'),
+    printed('top-up', '--user', 'ann', '--tenant', 'acme', '$5', '--id', 'payment-1', '--by', 'sam'),
   ]);
-  expect(topUp).toMatch(/^Gave user ann \$5 more, until .*money +\$25 /s);
+  expect(topUp).toMatch(/^Gave user ann in tenant acme \$5 more, until .*money +\$25 /s);
   expect((await post('charge', { caller: { ...caller, user: 'bob' } })).reason).toBe('denied');
   const changes = await printed('changes');
-  expect(changes).toMatch(/sam +top-up +user ann +\$5, id payment-1/);
+  expect(changes).toMatch(/sam +top-up +user ann in tenant acme +\$5, id payment-1/);
   expect(changes).toMatch(new RegExp(`${userInfo().username} +block +agent loop\\\\u001b`));
 });
 

@@ -47,7 +47,8 @@ export async function revoke(user: string, agent: string, options: ChangeOptions
 export async function forget(id: string, options: SupportOptions & { readonly yes?: boolean }): Promise<void> {
   const user = { user: id, tenant: options.tenant };
   const what = `the settings, history and counters of ${printable(nameOf(user))}${user.tenant === undefined ? ' in every tenant' : ''}`;
-  if (!options.yes) throw new SupportError(`This erases ${what} for good, pauses included. Add --yes to go on.`);
+  if (!options.yes)
+    throw new SupportError(`This erases ${what} for good, and ends any pause or block. Add --yes to go on.`);
   await withBackend(options.config, (backend) => backend('forget', user));
   print(options, { ...user, forgotten: true }, () => [`Erased ${what}.`]);
 }

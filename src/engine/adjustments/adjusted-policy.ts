@@ -1,7 +1,6 @@
 import type { Limit } from '../../model/limit.ts';
 import type { Block, Override } from '../../policy/adjustment.ts';
 import { accountOfCaller, clientOfMachine, type KnownCaller, type User } from '../../policy/caller.ts';
-import { canonicalUserId } from '../../policy/letter-case.ts';
 import type { Operator, Plan, Policy, Tenant } from '../../policy/policy.ts';
 import type { AdjustmentsInForce, TargetAdjustments } from '../../settings/adjustments/in-force.ts';
 import type { StoredTopUp } from '../../settings/adjustments/store.ts';
@@ -17,11 +16,17 @@ export interface Adjusted<Owner extends LimitOwner> {
   readonly toppedUp: readonly number[];
 }
 
-/** What was worked out from some inputs. It holds between two times, at which an override or a top-up ends. */
-interface Cached<Owner extends LimitOwner> extends Adjusted<Owner> {
+/** What a plan, a tenant or an operator is adjusted by. */
+interface Inputs<Owner extends LimitOwner> {
   readonly base: Owner;
-  readonly inherited: TargetAdjustments | undefined;
+  readonly own: TargetAdjustments | undefined;
+  /** For a user in a tenant: their override with no tenant, which gives way to one in `own`. */
+  readonly inherited: Override | undefined;
   readonly renewsOn: number | undefined;
+}
+
+/** It holds between two times, at which an override or a top-up ends. */
+interface Cached<Owner extends LimitOwner> extends Inputs<Owner>, Adjusted<Owner> {
   readonly from: number;
   readonly until: number;
 }
@@ -34,7 +39,7 @@ export class AdjustedPolicy {
   private readonly policy: Policy;
   private readonly inForce: AdjustmentsInForce;
   private readonly now: () => number;
-  private readonly cache = new WeakMap<TargetAdjustments, readonly Cached<LimitOwner>[]>();
+  private readonly cache = new WeakMap<TargetAdjustments | Override, readonly Cached<LimitOwner>[]>();
   /** By the limits in JSON. Targets with the same limits share one owner, and so what is compiled for it. */
   private readonly owners = new Memo(
     (base: LimitOwner) => new Memo((limits: string): LimitOwner => ({ ...base, limits: JSON.parse(limits) })),
@@ -54,19 +59,17 @@ export class AdjustedPolicy {
     const id = caller.agent ?? clientOfMachine(caller);
     return (
       this.blockOfClient(id, operator?.name ?? caller.operator ?? undefined) ??
-      this.inForce.of('agent', caller.client)?.block
+      this.inForce.clients.get(caller.client)?.block
     );
   }
 
-  blockOfUser({ user: id, tenant }: User): Block | undefined {
-    const user = canonicalUserId(id);
-    const block = this.inForce.ofUser(user, undefined)?.block;
-    if (block !== undefined || tenant === undefined) return block;
-    return this.inForce.ofUser(user, tenant)?.block ?? this.inForce.of('tenant', tenant)?.block;
+  blockOfUser({ user, tenant }: User): Block | undefined {
+    const byTenant = this.inForce.users.get(user);
+    return byTenant?.get(undefined)?.block ?? byTenant?.get(tenant)?.block ?? this.inForce.tenants.get(tenant)?.block;
   }
 
   blockOfClient(client: string, operator: string | undefined): Block | undefined {
-    return this.inForce.of('agent', client)?.block ?? this.inForce.of('operator', operator)?.block;
+    return this.inForce.clients.get(client)?.block ?? this.inForce.operators.get(operator)?.block;
   }
 
   /** The plan of a user whose call names `named`. */
@@ -76,8 +79,7 @@ export class AdjustedPolicy {
 
   /** The tenant's limits, if they are not the policy's own. */
   tenantIfAdjusted(name: string | undefined): Tenant | undefined {
-    if (this.inForce.isEmpty) return undefined;
-    const own = this.inForce.of('tenant', name);
+    const own = this.inForce.tenants.get(name);
     return own && this.adjust(this.policy.tenants.get(name as string) ?? this.policy.defaultTenant, own).owner;
   }
 
@@ -86,21 +88,21 @@ export class AdjustedPolicy {
   }
 
   operatorOf(base: Operator): Operator {
-    if (this.inForce.isEmpty) return base;
-    const own = this.inForce.of('operator', base.name);
+    const own = this.inForce.operators.get(base.name);
     return own === undefined ? base : this.adjust(base, own).owner;
   }
 
   /** Like `planOf`, with the adjustments that apply. Nothing if there are none. */
   adjustUser(caller: User, named: Plan): Adjusted<Plan> | undefined {
-    const { user: id, tenant, renewsOn } = accountOfCaller(caller);
-    const user = canonicalUserId(id);
-    const everywhere = this.inForce.ofUser(user, undefined);
-    const inTenant = tenant === undefined ? undefined : this.inForce.ofUser(user, tenant);
-    const own = inTenant ?? everywhere;
-    const ofTenant = this.inForce.of('tenant', tenant)?.override;
+    const { user, tenant, renewsOn } = accountOfCaller(caller);
+    const byTenant = this.inForce.users.get(user);
+    const ofTenant = this.inForce.tenants.get(tenant)?.override;
+    if (byTenant === undefined && ofTenant === undefined) return undefined;
+    const own = byTenant?.get(tenant);
+    // Top-ups are not inherited. The user has a budget in each tenant, and would get what they paid for in all of them.
+    const inherited = tenant === undefined ? undefined : byTenant?.get(undefined)?.override;
     const tenantPlan = ofTenant && isRunning(ofTenant, this.now()) ? this.planNamedBy(ofTenant) : undefined;
-    const adjusted = own && this.adjust(tenantPlan ?? named, own, inTenant && everywhere, renewsOn);
+    const adjusted = (own ?? inherited) && this.adjust(tenantPlan ?? named, own, inherited, renewsOn);
     if (tenantPlan === undefined || adjusted?.override) return adjusted;
     return { owner: tenantPlan, topUps: [], toppedUp: [], ...adjusted, override: ofTenant };
   }
@@ -110,52 +112,48 @@ export class AdjustedPolicy {
     return plan === undefined ? undefined : this.policy.plans.get(plan);
   }
 
-  /** `inherited` are a user's adjustments with no tenant. Their override gives way to that of `own`, and top-ups add up. */
+  /** There must be `own` or `inherited`. */
   private adjust<Owner extends LimitOwner>(
     base: Owner,
-    own: TargetAdjustments,
-    inherited?: TargetAdjustments,
+    own: TargetAdjustments | undefined,
+    inherited?: Override,
     renewsOn?: number,
   ): Adjusted<Owner> {
     const now = this.now();
-    const known = (this.cache.get(own) ?? []) as readonly Cached<Owner>[];
+    const key = own ?? (inherited as Override);
+    const known = (this.cache.get(key) ?? []) as readonly Cached<Owner>[];
     for (const cached of known) {
       const hasSameInputs = cached.base === base && cached.inherited === inherited && cached.renewsOn === renewsOn;
       if (hasSameInputs && cached.from <= now && now < cached.until) return cached;
     }
-    const cached = { base, inherited, renewsOn, ...this.apply(base, [own, inherited], renewsOn, now) };
-    this.cache.set(own, [cached, ...known.slice(0, CACHED_PER_TARGET - 1)]);
+    const cached = this.apply({ base, own, inherited, renewsOn }, now);
+    this.cache.set(key, [cached, ...known.slice(0, CACHED_PER_TARGET - 1)]);
     return cached;
   }
 
-  private apply<Owner extends LimitOwner>(
-    named: Owner,
-    sources: readonly (TargetAdjustments | undefined)[],
-    renewsOn: number | undefined,
-    now: number,
-  ): Omit<Cached<Owner>, 'base' | 'inherited' | 'renewsOn'> {
+  private apply<Owner extends LimitOwner>(inputs: Inputs<Owner>, now: number): Cached<Owner> {
+    const { own, inherited, renewsOn } = inputs;
     let [from, until] = [-Infinity, Infinity];
     const lasts = (end = Infinity): boolean => {
       if (now < end) until = Math.min(until, end);
       else from = Math.max(from, end);
       return now < end;
     };
-    const override = sources.find((source) => source?.override && lasts(source.override.until))?.override;
+    const override = [own?.override, inherited].find((one) => one && lasts(one.until));
     // A tenant's plan is for its users, and leaves the tenant's own limits alone.
     const plan = override && 'user' in override.target ? this.planNamedBy(override) : undefined;
-    const base: LimitOwner = plan ?? named;
-    const allTopUps = sources.flatMap((source) => source?.topUps ?? []);
+    const base: LimitOwner = plan ?? inputs.base;
     const topUps = new Set<StoredTopUp>();
     const toppedUp: number[] = [];
     const limits = overridden(base, override?.limits).map((limit): Limit => {
-      const adding = allTopUps.filter((topUp) => lasts(topUpEnd(topUp, limit, renewsOn)));
+      const adding = (own?.topUps ?? []).filter((topUp) => lasts(topUpEnd(topUp, limit, renewsOn)));
       const amount = adding.reduce((sum, { amounts }) => sum + (amounts[limit.unit] as number), 0);
       for (const topUp of adding) topUps.add(topUp);
       toppedUp.push(amount);
       return amount === 0 ? limit : raised(limit, amount, base.reserve);
     });
     const owner = this.owners.get(base).get(JSON.stringify(limits)) as Owner;
-    return { owner, override, topUps: [...topUps], toppedUp, from, until };
+    return { ...inputs, owner, override, topUps: [...topUps], toppedUp, from, until };
   }
 }
 

@@ -85,8 +85,8 @@ function matcherOf(wanted: BlockTarget): (target: Subject) => boolean {
   if ('user' in wanted) {
     return ({ user, tenant }) => user === wanted.user && (wanted.tenant === undefined || tenant === wanted.tenant);
   }
-  const names = namesOf(wanted).join();
-  return (target) => target.user === undefined && namesOf(target).join() === names;
+  const names = JSON.stringify(namesOf(wanted));
+  return (target) => JSON.stringify(namesOf(target)) === names;
 }
 
 function newestFirst(adjustments: StoredAdjustment[]): StoredAdjustment[] {

@@ -9,6 +9,7 @@ import { operatorOf, type Plan, type Policy, planOf } from '../../policy/policy.
 import type { StoredTopUp } from '../../settings/adjustments/store.ts';
 import type { Settings } from '../../settings/settings.ts';
 import type { Decider } from '../decider.ts';
+import type { Reports } from '../reports/types.ts';
 import { readWithTenantless } from '../tenantless.ts';
 import { planLastSeen } from '../usage.ts';
 import { topUpEnd } from './limits.ts';
@@ -16,6 +17,7 @@ import { topUpEnd } from './limits.ts';
 export interface TopUpStores {
   readonly counters: Counters;
   readonly settings: Settings;
+  readonly report: Reports['report'];
 }
 
 /** Checks that the target has a budget in each unit, and finds its present periods. `plan` and `renewsOn` are a user's. */
@@ -23,7 +25,7 @@ export async function withPeriods(
   topUp: Omit<TopUp, 'until'>,
   { plan, renewsOn }: Pick<User, 'plan' | 'renewsOn'>,
   { policy, adjusted }: Decider,
-  { counters, settings }: TopUpStores,
+  { counters, settings, report }: TopUpStores,
 ): Promise<StoredTopUp> {
   const { target, amounts } = topUp;
   if (!('user' in target)) {
@@ -33,6 +35,7 @@ export async function withPeriods(
         : adjusted.operatorOf(operatorOf(policy, '', target.operator));
     return ending({ ...topUp, lastEnds: {} }, owner.limits, `the ${'tenant' in target ? 'tenant' : 'operator'}`);
   }
+  if (target.tenant === undefined) await checkCallsWithoutTenant(target.user, report);
   const limitsOn = (named: Plan): readonly Limit[] => adjusted.planOf(target, named).limits;
   const onAnyPlan = plansOf(policy).flatMap(limitsOn);
   // The user may change plans before the month is over, so the months of every plan are read.
@@ -48,6 +51,17 @@ export async function withPeriods(
   if (account.grants.every(({ lastSeen }) => lastSeen === undefined)) return ending(timed, onAnyPlan, 'the user');
   const whose = policy.plans.size > 0 ? "the plan that the user's agents last called under" : 'the user';
   return ending(timed, limitsOn(planLastSeen(policy, account)), whose);
+}
+
+/** A user has a budget in each tenant. One with no tenant that they never call under would take the top-up in vain. */
+async function checkCallsWithoutTenant(user: string, report: Reports['report']): Promise<void> {
+  const tenants = (await report({ by: 'user', user })).map(({ tenant }) => tenant);
+  if (tenants.length === 0 || tenants.includes(undefined)) return;
+  const named = tenants.slice(0, 5).map((tenant) => JSON.stringify(tenant));
+  throw new QuotaError(
+    'invalid-top-up',
+    `the user calls only in a tenant (${named.join(', ')}), and has a budget in each; name the tenant to top up`,
+  );
 }
 
 function plansOf({ defaultPlan, plans }: Policy): Plan[] {

@@ -1,7 +1,9 @@
 import { HOUR_MS } from '../../model/period.ts';
 import type { Block, Override } from '../../policy/adjustment.ts';
 import type { Erasure } from '../../policy/erasure.ts';
+import { canonicalUserId } from '../../policy/letter-case.ts';
 import type { Subject } from '../../policy/target.ts';
+import { NameTable } from './name-table.ts';
 import { afterErasure, expiryOf, type StoredAdjustment, type StoredTopUp } from './store.ts';
 
 /** One target's adjustments. A change makes a new object, so whatever is worked out from one can be cached by it. */
@@ -13,21 +15,21 @@ export interface TargetAdjustments {
 
 const NONE: TargetAdjustments = { override: undefined, topUps: [], block: undefined };
 
-type ByName = Map<string, TargetAdjustments>;
+const lowerCase = (name: string): string => name.toLowerCase();
 
-/** A tenant, an operator or a client id is matched in any letter case. A user is matched as their counters are. */
-export function namesOf({ user, tenant, operator, agent }: Subject): [table: string, name: string] {
-  if (user !== undefined) return [usersOf(tenant), user];
-  if (tenant !== undefined) return ['tenant', tenant.toLowerCase()];
-  return operator !== undefined ? ['operator', operator.toLowerCase()] : ['agent', (agent as string).toLowerCase()];
+/** The same for every spelling of one target. A user must be canonical, and is matched as their counters are. */
+export function namesOf({ user, tenant, operator, agent }: Subject): (string | undefined)[] {
+  return user === undefined ? [tenant, operator, agent].map((name) => name && lowerCase(name)) : [tenant, user];
 }
-
-const usersOf = (tenant: string | undefined): string => (tenant === undefined ? 'user' : `user in ${tenant}`);
 
 /** All adjustments, in this process's memory, so that no call waits for them. Some may have expired. */
 export class AdjustmentsInForce {
+  /** For each user, by tenant. Those with no tenant are under `undefined`. */
+  readonly users = new NameTable<ReadonlyMap<string | undefined, TargetAdjustments>>(canonicalUserId);
+  readonly tenants = new NameTable<TargetAdjustments>(lowerCase);
+  readonly operators = new NameTable<TargetAdjustments>(lowerCase);
+  readonly clients = new NameTable<TargetAdjustments>(lowerCase);
   readonly #byKey = new Map<string, StoredAdjustment>();
-  readonly #tables = new Map<string, ByName>();
   readonly #blockListeners = new Set<() => void>();
   readonly #now: () => number;
   #sweptAt = 0;
@@ -38,15 +40,6 @@ export class AdjustmentsInForce {
 
   get isEmpty(): boolean {
     return this.#byKey.size === 0;
-  }
-
-  /** `user` must be canonical. */
-  ofUser(user: string, tenant: string | undefined): TargetAdjustments | undefined {
-    return this.#tables.get(usersOf(tenant))?.get(user);
-  }
-
-  of(table: 'tenant' | 'operator' | 'agent', name: string | undefined): TargetAdjustments | undefined {
-    return name === undefined ? undefined : this.#tables.get(table)?.get(name.toLowerCase());
   }
 
   keys(): Iterable<string> {
@@ -95,14 +88,22 @@ export class AdjustmentsInForce {
     );
   }
 
-  #update(target: Subject, change: (old: TargetAdjustments) => TargetAdjustments): void {
-    const [tableName, name] = namesOf(target);
-    const table: ByName = this.#tables.get(tableName) ?? new Map();
-    const changed = change(table.get(name) ?? NONE);
-    if (changed.override || changed.block || changed.topUps.length > 0) table.set(name, changed);
-    else table.delete(name);
-    if (table.size > 0) this.#tables.set(tableName, table);
-    else this.#tables.delete(tableName);
+  #update({ user, tenant, operator, agent }: Subject, change: (old: TargetAdjustments) => TargetAdjustments): void {
+    const changed = (old = NONE): TargetAdjustments | undefined => {
+      const next = change(old);
+      return next.override || next.block || next.topUps.length > 0 ? next : undefined;
+    };
+    if (user === undefined) {
+      const table = tenant !== undefined ? this.tenants : operator !== undefined ? this.operators : this.clients;
+      const name = (tenant ?? operator ?? agent) as string;
+      table.set(name, changed(table.get(name)));
+      return;
+    }
+    const byTenant = new Map(this.users.get(user));
+    const next = changed(byTenant.get(tenant));
+    if (next) byTenant.set(tenant, next);
+    else byTenant.delete(tenant);
+    this.users.set(user, byTenant.size > 0 ? byTenant : undefined);
   }
 
   /** Only a new adjustment takes more memory, so that is when the expired ones are dropped, at most once an hour. */

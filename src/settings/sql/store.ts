@@ -98,7 +98,11 @@ async function apply(queries: Queries, account: Account, change: Change, now: nu
   else if (change.kind === 'share')
     Object.assign(row, { ...reset, share: change.share ?? RESET, surplus: 0, revoked: 0 });
   else row.revoked = Number(change.kind === 'revoke');
-  if (change.kind === 'revoke' && losesShare(origin, defaultShare, change)) Object.assign(row, reset);
+  if (change.kind === 'revoke' && losesShare(origin, defaultShare, change)) {
+    // The user's tenants would inherit a reset, which would approve an agent that waits in one of them.
+    if (account.tenant === undefined && row.share === null) row.initial_share = reset.initial_share;
+    else Object.assign(row, reset);
+  }
   await writeGrants(queries, [row]);
 }
 
