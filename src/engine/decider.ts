@@ -125,10 +125,10 @@ export class Decider {
   }
 
   private decideForAgent(account: CachedAccount, caller: AgentCaller, named: Plan, request: Request): Decided {
-    const { adjusted } = this;
     const grant = account.find(caller.agent) ?? account.addNewGrant(caller.agent, this.parts.now());
     const operator = operatorOf(this.policy, caller.agent, caller.operator);
-    const block = adjusted.blockOf(caller, operator);
+    const adjusted = grant === undefined || this.adjusted.concerns(caller, grant, operator) ? this.adjusted : undefined;
+    const block = adjusted?.blockOf(caller, operator);
     if (grant === undefined) {
       return this.finish(block ? refusalByBlock(block) : refusalWithoutGrant(operator), caller, request);
     }
@@ -138,19 +138,19 @@ export class Decider {
     if (block !== undefined) return this.finish(refusalByBlock(block), caller, request, grant);
     if (grant.revoked) this.listAgain(account, grant);
 
-    const plan = adjusted.planOf(caller, named);
-    const blocked = blockReasonOf(grant, plan, operator);
-    if (blocked !== undefined) {
-      return this.finish(refusal(blocked, blocked === 'denied' ? 'operator' : 'grant'), caller, request, grant);
+    const plan = adjusted?.planOf(caller, named) ?? named;
+    const reason = blockReasonOf(grant, plan, operator);
+    if (reason !== undefined) {
+      return this.finish(refusal(reason, reason === 'denied' ? 'operator' : 'grant'), caller, request, grant);
     }
     const resolved: ResolvedCaller = {
       user: account.key,
       holder: holderOf(grant),
       plan,
       share: Math.min(shareOf(grant, plan), operator.maxShare),
-      operator: adjusted.operatorOf(operator),
+      operator: adjusted?.operatorOf(operator) ?? operator,
       tenant: caller.tenant,
-      adjustedTenant: adjusted.tenantIfAdjusted(caller.tenant),
+      adjustedTenant: adjusted?.tenantIfAdjusted(caller.tenant),
       renewsOn: caller.renewsOn,
     };
     return this.charge(resolved, caller, request, grant);

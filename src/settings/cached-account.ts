@@ -17,6 +17,8 @@ export class CachedGrant implements StoredGrant {
   next: CachedGrant | undefined = undefined;
   /** Where its latest call was counted for reports. */
   use: Tally | undefined = undefined;
+  /** The last `version` of the adjustments in which none named its user, its tenant or its agent. */
+  unadjustedIn = 0;
   /** Whether it has called since the last `stamp`. */
   hasCalled = false;
   name: string | undefined = undefined;

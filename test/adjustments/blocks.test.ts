@@ -20,6 +20,7 @@ const CALLERS = {
   personInAcme: { user: 'ann@example.com', tenant: 'acme', person: true },
   agent: { user: 'ann@example.com', agent: 'bad' },
   agentInAcme: { user: 'bob', tenant: 'ACME', agent: 'BAD' },
+  actorOfGoodClient: { user: 'bob', agent: 'helper', client: 'good' },
   actor: { user: 'bob', agent: 'helper', client: 'bad' },
   machine: { user: 'bad', machine: true },
   machineWithClient: { user: 'job', tenant: 'acme', machine: true, client: 'bad' },
@@ -45,6 +46,8 @@ test.for([
       const decisions = await Promise.all(Object.values(CALLERS).map((caller) => quotas.charge(caller, { cost: 0 })));
       return Object.keys(CALLERS).flatMap((name, i) => (decisions[i].allowed ? [] : [[name, decisions[i]]]));
     }
+    await quotas.block({ user: 'somebody else' });
+    expect(await refused()).toEqual([]);
     await quotas.block(target);
     expect(await refused()).toMatchObject(expected.map((name) => [name, { reason: 'denied', scope, blocked: true }]));
     expect(cut.sort()).toEqual(expected.map((name) => [name, 'denied']).sort());

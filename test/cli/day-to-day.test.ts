@@ -6,6 +6,7 @@ import { sqlSettings } from '../../src/sql.ts';
 import { adminConfig, SECRET, serve } from '../admin/serve.ts';
 import { runCli, startCli } from '../support/cli.ts';
 import { configFile } from '../support/files.ts';
+import { runSupport } from './in-process.ts';
 
 const policy = {
   user: [
@@ -19,7 +20,7 @@ const policy = {
 async function setUp() {
   const { text, url } = await adminConfig();
   const file = configFile(text.replace(/^policy:.*/m, () => `policy: ${JSON.stringify(policy)}`));
-  const run = (...args) => runCli([...args, '-c', file]);
+  const run = (...args) => runSupport([...args, '-c', file]);
   async function printed(...args) {
     const { code, stdout, stderr } = await run(...args);
     expect({ code, stderr }).toEqual({ code: 0, stderr: '' });
@@ -55,10 +56,8 @@ test('through a gateway, staff find a runaway, block it, top a user up, and see 
   expect(top).toMatch(/agent loop\\u001b\[2J of user ann in tenant acme +\d+ .* exhausted/);
   expect(top).toMatch(/tenant acme .* \$100 +\$1\.25 +1%/);
 
-  const [, topUp] = await Promise.all([
-    printed('block', '--agent', caller.agent),
-    printed('top-up', '--user', 'ann', '--tenant', 'acme', '$5', '--id', 'payment-1', '--by', 'sam'),
-  ]);
+  await printed('block', '--agent', caller.agent);
+  const topUp = await printed('top-up', '--user', 'ann', '--tenant', 'acme', '$5', '--id', 'payment-1', '--by', 'sam');
   expect(topUp).toMatch(/^Gave user ann in tenant acme \$5 more, until .*money +\$25 /s);
   expect((await post('charge', { caller: { ...caller, user: 'bob' } })).reason).toBe('denied');
   const changes = await printed('changes');
@@ -67,7 +66,7 @@ test('through a gateway, staff find a runaway, block it, top a user up, and see 
 });
 
 test('with no gateway, each change is in the database by the time that its command ends', async () => {
-  const { run, printed, withDatabase } = await setUp();
+  const { file, run, printed, withDatabase } = await setUp();
   const ann = { user: 'ann' };
   await withDatabase(async (quotas) => {
     await quotas.charge({ ...ann, agent: 'old' });
@@ -75,12 +74,11 @@ test('with no gateway, each change is in the database by the time that its comma
     await quotas.block({ user: 'bob' });
     await quotas.block({ user: 'bob', tenant: 'acme' });
   });
-  const [override, , unblock, demand] = await Promise.all([
-    printed('override', '--user', 'ann', '--limit', '500 requests/1h', '--limit', '$50/month', '--until', '7d'),
-    printed('revoke', 'ann', 'old'),
-    printed('unblock', '--user', 'bob'),
-    printed('demand', '--size', '5 requests'),
-  ]);
+  const limits = ['--limit', '500 requests/1h', '--limit', '$50/month'];
+  const { stdout: override } = await runCli(['override', '--user', 'ann', ...limits, '--until', '7d', '-c', file]);
+  await printed('revoke', 'ann', 'old');
+  const unblock = await printed('unblock', '--user', 'bob');
+  const demand = await printed('demand', '--size', '5 requests');
   expect(override).toMatch(/^Gave user ann 500 requests\/1h, \$50\/month, until .*1h +requests +500 /s);
   expect(unblock).toBe('Ended the block of user bob.\nThe block of user bob in tenant acme is still in force.\n');
   expect(demand).toMatch(/Users: 2.*asked for +5 +1\n/s);
@@ -90,18 +88,16 @@ test('with no gateway, each change is in the database by the time that its comma
     expect((kept.until - Date.now()) / 86_400_000).toBeCloseTo(7, 1);
     expect((await quotas.usage(ann)).grants).toEqual([]);
   });
-  const [typo, usage, listed] = await Promise.all([
-    run('block', '--agent', 'odl'),
-    printed('usage', 'ann'),
-    printed('adjustments', '--user', 'ann', '--json'),
-  ]);
+  const typo = await run('block', '--agent', 'odl');
+  const usage = await printed('usage', 'ann');
+  const listed = await printed('adjustments', '--user', 'ann', '--json');
   expect(typo).toMatchObject({ code: 0, stderr: expect.stringContaining('No call by agent odl is on record') });
   expect(usage).toContain('Override: 500 requests/1h, $50/month, until ');
   expect(JSON.parse(listed).adjustments).toMatchObject([{ kind: 'override', by: userInfo().username }]);
 });
 
 test('an export arrives whole through a pipe, stays text, and ends quietly if its reader stops', async () => {
-  const { file, printed, withDatabase } = await setUp();
+  const { file, withDatabase } = await setUp();
   const at = Date.now();
   const records = Array.from({ length: 1000 }, (_, i) => ({ at, user: `${i}`.padEnd(400, 'x'), allowed: 1 }));
   records.push({ at, user: '=a\u001b[2J', allowed: 2, units: { microusd: 1_500_000 } });
@@ -109,17 +105,17 @@ test('an export arrives whole through a pipe, stays text, and ends quietly if it
 
   const cutShort = startCli(['report', '--csv', '-c', file]);
   cutShort.child.stdout.once('data', () => cutShort.child.stdout.destroy());
-  const lines = (await printed('report', '--by', 'user', '--from', '2d', '--csv')).split('\r\n');
+  const lines = (await runCli(['report', '--by', 'user', '--from', '2d', '--csv', '-c', file])).stdout.split('\r\n');
   expect(lines).toHaveLength(1003);
   expect(lines[1]).toBe(",'=a\\u001b[2J,2,0,1.500000,2");
   expect(await cutShort.ended).toMatchObject({ code: 0, stderr: '' });
 });
 
 test('an amount that the shell has eaten, or a second target, is explained', async () => {
-  const { run } = await setUp();
+  const { file, run } = await setUp();
   const refusal = (pattern) => ({ code: 1, stdout: '', stderr: expect.stringMatching(pattern) });
-  expect(await Promise.all([run('top-up', '--user', 'ann'), run('block', '--agent', 'a', '--agent', 'b')])).toEqual([
-    refusal(/^Write a number.*a shell takes the \$5/),
-    refusal(/only once/),
-  ]);
+  expect([
+    await runCli(['top-up', '--user', 'ann', '-c', file]),
+    await run('block', '--agent', 'a', '--agent', 'b'),
+  ]).toEqual([refusal(/^Write a number.*a shell takes the \$5/), refusal(/only once/)]);
 });

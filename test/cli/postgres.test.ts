@@ -9,6 +9,7 @@ import { startSite } from '../support/gateway.ts';
 import { createDatabase, hasPostgres, queryPostgres, startPostgres } from '../support/postgres.ts';
 import { EVENTUALLY } from '../support/shared-stores.ts';
 import { startTap } from '../support/tap.ts';
+import { runSupport } from './in-process.ts';
 
 const PASSWORD = 'tiger-lily-7';
 const withPassword = (url) => Object.assign(new URL(url), { password: PASSWORD }).href;
@@ -46,7 +47,7 @@ describe.skipIf(!hasPostgres)('with only `counters: postgres://…`', () => {
       expect(stdout + stderr).not.toContain(PASSWORD);
     }
 
-    const { code, stdout } = await runCli(['usage', 'ann', '--json', '-c', await offlineConfig(stores)]);
+    const { code, stdout } = await runSupport(['usage', 'ann', '--json', '-c', await offlineConfig(stores)]);
     expect(code).toBe(0);
     expect(JSON.parse(stdout)).toMatchObject({ limits: [{ used: 3 }], grants: [{ agent: 'a', paused: true }] });
   });

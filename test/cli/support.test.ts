@@ -5,6 +5,7 @@ import { adminConfig, SECRET, serve } from '../admin/serve.ts';
 import { runCli } from '../support/cli.ts';
 import { configFile } from '../support/files.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
+import { runSupport } from './in-process.ts';
 
 const looper = { user: 'ann', agent: 'looper' };
 
@@ -20,8 +21,8 @@ async function setUp(stores = '') {
       await fetch(`${url}/v1/charge`, { method: 'POST', headers, body: JSON.stringify({ caller, cost }) })
     ).json();
   }
-  const run = (...args) => runCli([...args, '-c', file]);
-  const blind = (...args) => runCli([...args, '-c', secretless]);
+  const run = (...args) => runSupport([...args, '-c', file]);
+  const blind = (...args) => runSupport([...args, '-c', secretless]);
   return { file, charge, run, blind };
 }
 
@@ -97,19 +98,20 @@ test("an agent's id and name cannot command the terminal", async () => {
   await serve(file);
   const agent = 'a\u001b[2J\u009b\n\u202e\u{e0041}b';
   await charge({ user: 'ann', agent, agentName: agent });
-  const [plain, json] = await Promise.all([run('usage', 'ann'), run('usage', 'ann', '--json')]);
+  const [plain, json] = [await run('usage', 'ann'), await run('usage', 'ann', '--json')];
   expect(plain.stdout).toContain('a\\u001b[2J\\u009b\\u000a\\u202e\\udb40\\udc41b');
   expect(plain.stdout + json.stdout).not.toMatch(/[^\P{Cc}\n]|\p{Cf}/u);
   expect(JSON.parse(json.stdout).grants[0].agent).toBe(agent);
 });
 
 test('mistakes are explained, and make no database', async () => {
-  const { file, blind } = await setUp();
-  expect(await Promise.all([blind('usage', 'ann'), blind('forget', 'ann'), blind('share', 'ann', 'a', '25')])).toEqual([
+  const { file, run } = await setUp();
+  const built = (...args) => runCli([...args, '-c', file]);
+  expect(await Promise.all([built('usage', 'ann'), built('share', 'ann', 'a', '25')])).toEqual([
     refusal(/there is no database at/),
-    refusal(/Add --yes/),
     refusal(/percent sign/),
   ]);
+  expect(await run('forget', 'ann')).toEqual(refusal(/ends any pause or block. Add --yes/));
   expect(readdirSync(dirname(file)).filter((name) => !name.endsWith('.yaml'))).toEqual([]);
 });
 

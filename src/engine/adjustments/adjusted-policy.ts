@@ -1,9 +1,16 @@
 import type { Limit } from '../../model/limit.ts';
 import type { Block, Override } from '../../policy/adjustment.ts';
-import { accountOfCaller, clientOfMachine, type KnownCaller, type User } from '../../policy/caller.ts';
+import {
+  type AgentCaller,
+  accountOfCaller,
+  clientOfMachine,
+  type KnownCaller,
+  type User,
+} from '../../policy/caller.ts';
 import type { Operator, Plan, Policy, Tenant } from '../../policy/policy.ts';
 import type { AdjustmentsInForce, TargetAdjustments } from '../../settings/adjustments/in-force.ts';
 import type { StoredTopUp } from '../../settings/adjustments/store.ts';
+import type { CachedGrant } from '../../settings/cached-account.ts';
 import { Memo } from '../memo.ts';
 import { type LimitOwner, overridden, raised, topUpEnd } from './limits.ts';
 
@@ -49,6 +56,19 @@ export class AdjustedPolicy {
     this.policy = policy;
     this.inForce = inForce;
     this.now = now;
+  }
+
+  /** False if no adjustment names this caller. That is the usual case, so the grant remembers it. */
+  concerns(caller: AgentCaller, grant: CachedGrant, operator: Operator): boolean {
+    const { inForce } = this;
+    if (grant.unadjustedIn !== inForce.version) {
+      const { user, tenant, agent } = caller;
+      if (inForce.users.get(user) ?? inForce.tenants.get(tenant) ?? inForce.clients.get(agent)) return true;
+      grant.unadjustedIn = inForce.version;
+    }
+    // These may differ between one grant's calls.
+    const operatorName = operator.name ?? caller.operator ?? undefined;
+    return (inForce.operators.get(operatorName) ?? inForce.clients.get(caller.client)) !== undefined;
   }
 
   /** The block that refuses this caller, if any. Of several, the one of the user or tenant, which no other agent escapes. */

@@ -29,6 +29,8 @@ export class AdjustmentsInForce {
   readonly tenants = new NameTable<TargetAdjustments>(lowerCase);
   readonly operators = new NameTable<TargetAdjustments>(lowerCase);
   readonly clients = new NameTable<TargetAdjustments>(lowerCase);
+  /** How many have been added so far. */
+  version = 0;
   readonly #byKey = new Map<string, StoredAdjustment>();
   readonly #blockListeners = new Set<() => void>();
   readonly #now: () => number;
@@ -55,6 +57,7 @@ export class AdjustmentsInForce {
     this.#delete(key);
     if (adjustment === undefined) return;
     this.#sweep();
+    this.version++;
     this.#byKey.set(key, adjustment);
     this.#update(adjustment.target, (old) =>
       adjustment.kind === 'top-up'
