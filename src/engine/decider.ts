@@ -95,19 +95,21 @@ export class Decider {
   }
 
   private decideWithoutGrant(caller: PersonCaller | MachineCaller, request: Request): Decided {
-    const { policy, adjusted } = this;
+    const { policy } = this;
+    const adjusted = this.adjusted.concernsUser(caller) ? this.adjusted : undefined;
     const operator = caller.machine ? operatorOf(policy, caller.user, caller.operator) : undefined;
-    const block = adjusted.blockOf(caller, operator);
+    const block = adjusted?.blockOf(caller, operator);
     if (block !== undefined) return this.finish(refusalByBlock(block), caller, request);
     if (operator?.denied) return this.finish(refusal('denied', 'operator'), caller, request);
+    const named = planOf(policy, caller.plan);
     const resolved: ResolvedCaller = {
       user: callerKey(caller),
       holder: undefined,
-      plan: adjusted.planOf(caller, planOf(policy, caller.plan)),
+      plan: adjusted?.planOf(caller, named) ?? named,
       share: undefined,
-      operator: operator && adjusted.operatorOf(operator),
+      operator: operator && (adjusted?.operatorOf(operator) ?? operator),
       tenant: caller.tenant,
-      adjustedTenant: adjusted.tenantIfAdjusted(caller.tenant),
+      adjustedTenant: adjusted?.tenantIfAdjusted(caller.tenant),
       renewsOn: caller.renewsOn,
     };
     return this.charge(resolved, caller, request, undefined);
@@ -127,7 +129,8 @@ export class Decider {
   private decideForAgent(account: CachedAccount, caller: AgentCaller, named: Plan, request: Request): Decided {
     const grant = account.find(caller.agent) ?? account.addNewGrant(caller.agent, this.parts.now());
     const operator = operatorOf(this.policy, caller.agent, caller.operator);
-    const adjusted = grant === undefined || this.adjusted.concerns(caller, grant, operator) ? this.adjusted : undefined;
+    const mayBeAdjusted = grant === undefined || this.adjusted.concernsAgent(caller, grant, operator);
+    const adjusted = mayBeAdjusted ? this.adjusted : undefined;
     const block = adjusted?.blockOf(caller, operator);
     if (grant === undefined) {
       return this.finish(block ? refusalByBlock(block) : refusalWithoutGrant(operator), caller, request);

@@ -58,12 +58,18 @@ export class AdjustedPolicy {
     this.now = now;
   }
 
-  /** False if no adjustment names this caller. That is the usual case, so the grant remembers it. */
-  concerns(caller: AgentCaller, grant: CachedGrant, operator: Operator): boolean {
+  /** False if no adjustment can apply to this caller. */
+  concernsUser(caller: KnownCaller): boolean {
+    const { inForce } = this;
+    if (caller.machine) return !inForce.isEmpty;
+    return (inForce.users.get(caller.user) ?? inForce.tenants.get(caller.tenant)) !== undefined;
+  }
+
+  /** The same for an agent. Usually none applies, so its grant remembers that. */
+  concernsAgent(caller: AgentCaller, grant: CachedGrant, operator: Operator): boolean {
     const { inForce } = this;
     if (grant.unadjustedIn !== inForce.version) {
-      const { user, tenant, agent } = caller;
-      if (inForce.users.get(user) ?? inForce.tenants.get(tenant) ?? inForce.clients.get(agent)) return true;
+      if (this.concernsUser(caller) || inForce.clients.get(caller.agent)) return true;
       grant.unadjustedIn = inForce.version;
     }
     // These may differ between one grant's calls.
@@ -73,7 +79,6 @@ export class AdjustedPolicy {
 
   /** The block that refuses this caller, if any. Of several, the one of the user or tenant, which no other agent escapes. */
   blockOf(caller: KnownCaller, operator: Operator | undefined): Block | undefined {
-    if (this.inForce.isEmpty) return undefined;
     const block = this.blockOfUser(accountOfCaller(caller));
     if (block !== undefined || caller.person) return block;
     const id = caller.agent ?? clientOfMachine(caller);
@@ -94,7 +99,7 @@ export class AdjustedPolicy {
 
   /** The plan of a user whose call names `named`. */
   planOf(user: User, named: Plan): Plan {
-    return this.inForce.isEmpty ? named : (this.adjustUser(user, named)?.owner ?? named);
+    return this.adjustUser(user, named)?.owner ?? named;
   }
 
   /** The tenant's limits, if they are not the policy's own. */
