@@ -1,4 +1,4 @@
-import { describe, expect, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { decisionApi } from '../../src/admin/index.ts';
 import { MAX_SAVED_HOLDS } from '../../src/model/update.ts';
 import { configFile } from '../support/files.ts';
@@ -122,32 +122,36 @@ onEveryStore((open, store) => {
   );
 });
 
-/** Three gateways in turn on the same stores. */
-async function expectSettledOnceAcrossRestarts(stores) {
-  const { text, url } = await adminConfig(stores);
-  const user = [{ limit: 1_000_000, unit: 'tokens', per: '30d' }, { concurrent: 2 }];
-  const file = configFile(text.replace(/^policy:.*/m, `policy: ${JSON.stringify({ user })}`));
-  const api = clientOf(fetch, url);
-  async function run(work) {
+const RESTARTS = 'a hold is settled once after a restart';
+const longLived = { user: [{ limit: 1_000_000, unit: 'tokens', per: '30d' }, { concurrent: 2 }] };
+
+/** Each `run` starts afresh on the same stores, and stops once its work is done. */
+async function expectSettledOnceAcrossRestarts(run) {
+  const hold = await run((api) => api.hold(100));
+  expect(await run(async (api) => [await api.used(), await api.settle(hold, 40_000)])).toEqual([[100, 1], true]);
+  expect(await run(async (api) => [await api.settle(hold, 7), await api.used()])).toEqual([false, [40_000, 0]]);
+}
+
+test(`on a gateway's embedded counters, ${RESTARTS}`, async () => {
+  const { text, url } = await adminConfig();
+  const file = configFile(text.replace(/^policy:.*/m, `policy: ${JSON.stringify(longLived)}`));
+  await expectSettledOnceAcrossRestarts(async (work) => {
     const gateway = await serve(file);
-    const result = await work();
+    const result = await work(clientOf(fetch, url));
     gateway.child.kill('SIGTERM');
     expect((await gateway.ended).code).toBe(0);
     return result;
-  }
-  const hold = await run(() => api.hold(100));
-  expect(await run(async () => [await api.used(), await api.settle(hold, 40_000)])).toEqual([[100, 1], true]);
-  expect(await run(async () => [await api.settle(hold, 7), await api.used()])).toEqual([false, [40_000, 0]]);
-}
-
-const RESTARTS = 'a hold is settled once after the gateway has restarted';
-
-describe('on embedded counters', () => test(RESTARTS, () => expectSettledOnceAcrossRestarts('')));
+  });
+});
 
 onRedisAndPostgres((store) => {
-  test(RESTARTS, () =>
-    expectSettledOnceAcrossRestarts(`counters: { url: "${store.url}", timeout: 20s }\nsettings: memory`),
-  );
+  test(RESTARTS, async () => {
+    const prefix = newPrefix();
+    await expectSettledOnceAcrossRestarts((work) => {
+      const quotas = openProcess(longLived, { url: store.url, prefix });
+      return work(apiOf(quotas)).finally(() => quotas.close());
+    });
+  });
 
   test.each([
     ['alone', false],

@@ -1,6 +1,8 @@
 import { readdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { describeUsage } from '../../src/cli/support/usage-table.ts';
+import { createQuotas } from '../../src/index.ts';
 import { adminConfig, SECRET, serve } from '../admin/serve.ts';
 import { runCli } from '../support/cli.ts';
 import { configFile } from '../support/files.ts';
@@ -85,10 +87,9 @@ test.skipIf(!hasRedis)('with Redis the commands need no gateway, and fail when R
 });
 
 test('usage shows what each surplus agent has used, and says when further agents are refused', async () => {
-  const { file, charge, run } = await setUp('settings: memory');
-  await serve(file);
-  for (let i = 0; i < 100; i++) await charge({ user: 'ann', agent: `id-${i}` }, i === 20 ? 2 : 0);
-  const { stdout } = await run('usage', 'ann');
+  const quotas = createQuotas({ policy: { user: [{ limit: 10, per: '1h' }] } });
+  for (let i = 0; i < 100; i++) await quotas.charge({ user: 'ann', agent: `id-${i}` }, { cost: i === 20 ? 2 : 0 });
+  const stdout = describeUsage('user ann', await quotas.usage({ user: 'ann' })).join('\n');
   expect(stdout).toMatch(/id-20 +surplus +50% +2\/5 \(own 2\).*\n +id-21 +surplus +50% +2\/5 \(own 0\)/);
   expect(stdout).toContain('Any further one is refused');
 });
