@@ -67,8 +67,8 @@ export function consoleBehind(secret: string, quotas: Quotas): Page {
       guesses.set(address, wrong + 1);
       return refuse(new Failure('not-staff', 'That is not this gateway’s admin secret.', 'secret'));
     }
-    const name = staffNameSchema.safeParse(typed.get('name')).data;
-    if (name === undefined) return refuse(new Failure('invalid', 'Enter your name, on one short line.', 'name'));
+    const { data: name, error } = staffNameSchema.safeParse(typed.get('name'));
+    if (error) return refuse(new Failure('invalid', `Your name ${error.issues[0]?.message}.`, 'name'));
     return enter(new URL(request.url).search, await cookieFor(request).seal({ name }));
   }
 

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { adminConsole } from '../../src/console/index.ts';
-import { doing, ORIGIN, site } from './site.ts';
+import { doing, HOUR, ORIGIN, site } from './site.ts';
 
 const ADA = { user: 'ada', tenant: 'ours' };
 const HER_BOT = { ...ADA, agent: 'acme-bot' };
@@ -20,6 +20,8 @@ async function tenantSite() {
     await app.call({ ...outsider, agent: 'secret-agent', agentName: 'secret name' }, 1, { tokens: 7777 });
     await quotas.setNickname({ ...outsider, agent: 'secret-agent' }, 'secret nickname', staff);
   }
+  // Her account page in the tenant also lists the agent that calls with no tenant.
+  await quotas.setNickname({ ...ADA, agent: 'secret-agent' }, 'secret nickname', { by: 'The user' });
   await quotas.topUp(ADA, { tokens: 5 }, { ...staff, id: 'secret payment' });
   await quotas.topUp({ user: 'ada' }, { tokens: 6 }, { ...staff, id: 'secret payment 2' });
   await quotas.override(ADA, { limits: [{ limit: 90, per: '1m' }] }, staff);
@@ -143,13 +145,23 @@ test('a tenant’s administrator blocks, pauses and revokes, and undoes only wha
   expect(await statusOf('unblock', ADA)).toBe(403);
 });
 
-test('pausing and resuming in a tenant does not lift a pause that the user made outside it', async () => {
+test('a tenant’s administrator cannot change an agent while that would reach outside the tenant', async () => {
   const app = await tenantSite();
-  const outside = { user: 'ada', agent: 'acme-bot' };
-  await app.call(outside);
-  await app.quotas.pause(outside);
-  for (const action of ['pause', 'resume']) await app.post(doing(action, HER_BOT));
-  expect(await app.quotas.charge(outside)).toMatchObject({ allowed: false, reason: 'paused' });
+  const outsiders = [undefined, 'theirs'].map((tenant) => ({ ...HER_BOT, tenant }));
+  for (const outsider of outsiders) await app.call(outsider);
+  for (const action of ['pause', 'resume', 'revoke']) expect((await app.post(doing(action, HER_BOT))).status).toBe(403);
+
+  app.clock.now += 72 * HOUR;
+  await app.call(HER_BOT);
+  expect((await app.post(doing('pause', HER_BOT))).status).toBe(303);
+  expect(await app.quotas.charge(HER_BOT)).toMatchObject({ reason: 'paused' });
+  for (const outsider of outsiders) expect(await app.quotas.charge(outsider)).toMatchObject({ allowed: true });
+});
+
+test('changes to agents outside the tenant do not crowd its own out of the audit log', async () => {
+  const app = await tenantSite();
+  for (let i = 0; i < 120; i++) await app.quotas.pause({ ...ADA, agent: 'secret-agent' });
+  expect(await app.read({ view: 'audit' })).toContain('The service Blocked User cy');
 });
 
 test.each([
@@ -161,6 +173,8 @@ test.each([
   { name: 'Jo', tenantId: 'ours' },
   { name: 'Jo', user: 'jo', agent: 'bot' },
   { name: ' ' },
+  { name: 'Sam (tenant administrator)' },
+  { name: 'The user' },
   {},
   'Jo',
   true,

@@ -1,11 +1,11 @@
+import type { AuditFilter } from '../../engine/adjustments/controls.ts';
 import type { Quotas } from '../../engine/quotas.ts';
 import type { Usage } from '../../engine/usage.ts';
-import { DAY_MS } from '../../model/period.ts';
+import { DAY_MS, HOUR_MS } from '../../model/period.ts';
 import { BY_THE_USER, byAdministrator, isByAdministrator } from '../../pages/authors.ts';
 import { enforcedPart } from '../../pages/enforced.ts';
-import type { Made } from '../../policy/adjustment.ts';
+import type { AuditEntry, Made } from '../../policy/adjustment.ts';
 import type { Grant } from '../../policy/caller.ts';
-import type { Subject } from '../../policy/target.ts';
 import type { Intent } from '../changes.ts';
 import { Failure } from '../failure.ts';
 import type { Access } from './access.ts';
@@ -13,6 +13,7 @@ import { serviceAccess } from './service.ts';
 
 /** A user or an agent belongs to a tenant if it has called there within this time. */
 const MEMBERSHIP_MS = 365 * DAY_MS;
+const AUDIT_PAGE = 100;
 
 /**
  * A tenant's own administrator sees that tenant alone, and can only take away: block its users, pause and revoke their
@@ -21,7 +22,6 @@ const MEMBERSHIP_MS = 365 * DAY_MS;
  */
 export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: number): Access {
   const service = serviceAccess(quotas, byAdministrator(name));
-  const usages = new Map<string, Promise<Usage | undefined>>();
 
   /** Every filter that reaches the quotas passes through here. */
   function limited<Filter extends { readonly tenant?: string | undefined }>(filter?: Filter): Filter {
@@ -29,28 +29,38 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     return { ...(filter as Filter), tenant };
   }
 
-  const isOwn = ({ target }: { readonly target: Subject }): boolean => target.tenant === tenant;
+  /** One row for each tenant and agent that a user has called with. The person's own calls have no `agent`. */
+  const callersOf = oncePerUser((user) => service.report({ by: 'grant', user, from: now - MEMBERSHIP_MS }));
+
+  async function agentsOf(user: string, where: string | undefined): Promise<Set<string | undefined>> {
+    return new Set((await callersOf(user)).filter((row) => row.tenant === where).map(({ agent }) => agent));
+  }
 
   /** `usage` also lists the agents that call for the same user id with no tenant, which are not this tenant's. */
-  async function readUsage(user: string): Promise<Usage | undefined> {
-    const [usage, rows] = await Promise.all([
-      service.usage({ user, tenant }),
-      service.report({ by: 'grant', user, tenant, from: now - MEMBERSHIP_MS }),
-    ]);
-    if (!usage || rows.length === 0) return undefined;
-    const agents = new Set(rows.map(({ agent }) => agent));
+  const usageOf = oncePerUser(async (user): Promise<Usage | undefined> => {
+    const [usage, agents] = await Promise.all([service.usage({ user, tenant }), agentsOf(user, tenant)]);
+    if (!usage || agents.size === 0) return undefined;
     return {
       ...enforcedPart({ ...usage, grants: usage.grants.filter(({ agent }) => agents.has(agent)) }),
       override: usage.override && masked(usage.override),
       topUps: usage.topUps?.map(masked),
       block: usage.block && masked(usage.block),
     };
-  }
+  });
 
-  function usageOf(user: string): Promise<Usage | undefined> {
-    const usage = usages.get(user) ?? readUsage(user);
-    usages.set(user, usage);
-    return usage;
+  /** A user can change those other agents from their account page in this tenant. Such entries are left out. */
+  async function auditLog(filter?: AuditFilter): Promise<AuditEntry[]> {
+    const { limit = AUDIT_PAGE, ...rest } = limited(filter);
+    const entries = await service.auditLog({ ...rest, limit: AUDIT_PAGE });
+    const shown: AuditEntry[] = [];
+    for (const entry of entries) {
+      const { user, agent } = entry.target;
+      if (user === undefined || agent === undefined || (await agentsOf(user, tenant)).has(agent))
+        shown.push(masked(entry));
+      if (shown.length === limit) return shown;
+    }
+    if (entries.length < AUDIT_PAGE) return shown;
+    return [...shown, ...(await auditLog({ ...rest, before: entries.at(-1)?.number, limit: limit - shown.length }))];
   }
 
   /** Blocking or pausing again would make the administrator the author, so it needs the same right as undoing. */
@@ -60,19 +70,23 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
       const inForce = await service.adjustments({ target, tenant, limit: 1000 });
       return inForce.filter(({ kind }) => kind === 'block').every(isByAdministrator);
     }
-    if (!('agent' in target)) return false;
-    if (action === 'revoke') return hasCalled(target);
-    const [inside, outside] = await Promise.all([usageOf(target.user), service.usage({ user: target.user })]);
-    const [grant, tenantless] = [inside, outside].map((usage) =>
-      usage?.grants.find(({ agent }) => agent === target.agent),
-    );
+    if (!('agent' in target) || !(await agentsOf(target.user, tenant)).has(target.agent)) return false;
+    const grant = (await usageOf(target.user))?.grants.find(({ agent }) => agent === target.agent);
+    if (await callsWithNoTenant(target, grant?.lastSeen)) return false;
+    if (action === 'revoke') return true;
     if (grant === undefined) return false;
-    // A change also reaches the same grant with no tenant, and must not lift a pause that was made there.
-    return grant.paused ? isPausedByAdministrator(target) : !tenantless?.paused;
+    return (action === 'pause' && !grant.paused) || isPausedByAdministrator(target);
   }
 
-  async function hasCalled({ user, agent }: Grant): Promise<boolean> {
-    return (await service.report({ by: 'grant', user, agent, tenant, from: now - MEMBERSHIP_MS })).length > 0;
+  /**
+   * A change to such an agent is also made with no tenant (see engine/tenantless.ts), and the user's other tenants
+   * inherit it from there. The extra hour is because `lastSeen` is noted some time after the call.
+   */
+  async function callsWithNoTenant({ user, agent }: Grant, lastSeen: number | undefined): Promise<boolean> {
+    if (!(await agentsOf(user, undefined)).has(agent)) return false;
+    if (lastSeen === undefined) return true;
+    const from = lastSeen - DAY_MS - HOUR_MS;
+    return (await service.report({ by: 'grant', user, agent, from })).some((row) => row.tenant === undefined);
   }
 
   async function isPausedByAdministrator({ user, agent }: Grant): Promise<boolean> {
@@ -90,8 +104,8 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     timeline: async (filter) => service.timeline(limited(filter)),
     loops: async (filter) => service.loops(limited(filter)),
     pools: async (query) => (await service.pools(limited(query))).filter((it) => it.scope === 'tenant' && !it.shadow),
-    adjustments: async (filter) => (await service.adjustments(limited(filter))).filter(isOwn).map(masked),
-    auditLog: async (filter) => (await service.auditLog(limited(filter))).filter(isOwn).map(masked),
+    adjustments: async (filter) => (await service.adjustments(limited(filter))).map(masked),
+    auditLog,
     demand: undefined,
     usage: async (user) => usageOf(limited(user).user),
     may,
@@ -99,6 +113,15 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
       if (!(await may(change))) throw new Failure('forbidden');
       await service.apply(change);
     },
+  };
+}
+
+function oncePerUser<Result>(read: (user: string) => Promise<Result>): (user: string) => Promise<Result> {
+  const results = new Map<string, Promise<Result>>();
+  return (user) => {
+    const result = results.get(user) ?? read(user);
+    results.set(user, result);
+    return result;
   };
 }
 
