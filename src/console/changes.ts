@@ -36,6 +36,8 @@ export type Change =
 
 /** A top-up's form has a field for each unit, named with this before the unit. */
 export const AMOUNT_PREFIX = 'amount:';
+/** Tells the ids that the console makes up from those of payments. */
+export const TOP_UP_ID_PREFIX = 'console-';
 
 export function intentOf(query: URLSearchParams): Intent | undefined {
   const text = query.get('do');

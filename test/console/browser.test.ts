@@ -81,7 +81,9 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
       await page.keyboard.press('Enter');
       await page.getByRole('link', { name: 'Open as user' }).click();
       await page.getByRole('link', { name: 'Top up' }).click();
-      await page.getByLabel('Requests to add').fill('10');
+      await expect.poll(() => page.evaluate('document.activeElement.id'), EVENTUALLY).toBe('change');
+      await page.keyboard.press('Tab');
+      await page.keyboard.type('10');
       await page.getByRole('button', { name: 'Top up' }).dblclick();
       await page.getByText('The top-up was added.').waitFor();
       await page.reload();

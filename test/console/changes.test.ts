@@ -28,7 +28,7 @@ test('one form tops up once, however often it is sent, and a new form tops up ag
   expect(changed.status).toBe(409);
   await app.post(address, { id: idIn(await changed.text()), 'amount:tokens': '1' });
   expect(await sizesOf(app)).toEqual([100, 15_001, 22_500_000, 7]);
-  expect(await app.read({ view: 'audit' })).toContain('Sam Topped up 5,000 tokens and $2.50');
+  expect(await app.read({ view: 'audit' })).toContain('Sam Topped up 5,000 tokens and $2.50 User ada');
 });
 
 test.each([
@@ -93,7 +93,7 @@ test('blocking a client first says whom it will stop, and only its form’s POST
 test('a revoked grant leaves the user’s page', async () => {
   const app = site();
   await app.call({ ...ADA, agent: 'bot' });
-  expect(await app.read(HER_PAGE, 'grants')).toContain('bot 1 of 3 calls per hour');
+  expect(await app.read(HER_PAGE, 'grants')).toContain('bot 1 of 50 calls per minute');
   await app.post(doing('revoke', { ...ADA, agent: 'bot' }));
   expect(await app.read(HER_PAGE, 'grants')).toContain('No agents');
 });

@@ -23,7 +23,7 @@ export function adjustmentsPage(view: View): Content {
   const list = panel({ id: 'in-force', title: 'Newest first' }, async () => {
     const adjustments = await view.access.adjustments({ tenant: view.place.tenant, limit: MOST_ROWS });
     if (adjustments.length === 0) {
-      return empty('The policy applies to everyone', 'To make an exception, search for a user and open their page.');
+      return empty('Nothing is in force', 'To make a change for a user, search for them and open their page.');
     }
     const isCut = adjustments.length === MOST_ROWS;
     return html`${await adjustmentsTable(view, adjustments)}

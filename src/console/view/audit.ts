@@ -1,6 +1,7 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
 import type { AuditEntry } from '../../policy/adjustment.ts';
+import { TOP_UP_ID_PREFIX } from '../changes.ts';
 import { addressOf, subjectOf } from '../place.ts';
 import { moment } from '../words.ts';
 import { amountsInWords, author, overrideInWords } from './adjustments.ts';
@@ -75,8 +76,10 @@ function termsOf({ now }: View, entry: AuditEntry): string | Html | undefined {
   switch (entry.action) {
     case 'override':
       return overrideInWords(entry) + (entry.until === undefined ? '' : `, until ${moment(entry.until, now)}`);
-    case 'topUp':
-      return html`${amountsInWords(entry.amounts)}${entry.id && html` · ${foreign(entry.id)}`}`;
+    case 'topUp': {
+      const payment = entry.id && !entry.id.startsWith(TOP_UP_ID_PREFIX) && html` · ${foreign(entry.id)}`;
+      return html`${amountsInWords(entry.amounts)}${payment}`;
+    }
     case 'setShare':
     case 'setDefaultShare':
       return entry.share ?? 'As in the plan';

@@ -3,7 +3,7 @@ import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import type { Subject, Target } from '../../policy/target.ts';
-import { AMOUNT_PREFIX, type Intent } from '../changes.ts';
+import { AMOUNT_PREFIX, type Intent, TOP_UP_ID_PREFIX } from '../changes.ts';
 import { Failure, unlessStoreFault } from '../failure.ts';
 import { limitFields, NEW_PERIODS } from '../override-form.ts';
 import { addressOf, RANGES } from '../place.ts';
@@ -23,8 +23,8 @@ export function actionForm(view: View, intent: Intent): Part {
   const { action, target } = intent;
   const isForAll = action === 'block' && 'agent' in target;
   const verb = action === 'clearOverride' ? 'Clear the override of' : ACTIONS[action].label;
-  const title = html`${verb} ${nameOf(target)}${isForAll && ' for all users'}`;
-  return panel({ id: 'change', title, kind: 'form' }, async () => {
+  const title = html`${verb} ${nameOf(view, target)}${isForAll && ' for all users'}`;
+  return panel({ id: 'change', title, kind: 'form', hasFocus: view.failure?.field === undefined }, async () => {
     // A form that was sent is shown again even if the store fails.
     const may = view.access.may(intent);
     if ((await (view.typed ? may.catch(unlessStoreFault) : may)) === false) throw new Failure('forbidden');
@@ -38,9 +38,14 @@ export function actionForm(view: View, intent: Intent): Part {
   });
 }
 
-function nameOf({ user, tenant, operator, agent }: Subject): Html {
-  if (user === undefined) return foreign(agent ?? operator ?? tenant ?? '');
-  return html`${agent !== undefined && html`${foreign(agent)} for `}${foreign(user)}`;
+/** A link can open any form on any page, so the title says in full whom it concerns. */
+function nameOf({ access }: View, { user, tenant, operator, agent }: Subject): Html {
+  if (user !== undefined) {
+    const where = tenant !== undefined && access.tenant === undefined && html` in ${foreign(tenant)}`;
+    return html`${agent !== undefined && html`${foreign(agent)} for `}${foreign(user)}${where}`;
+  }
+  if (agent !== undefined) return foreign(agent);
+  return operator === undefined ? html`tenant ${foreign(tenant ?? '')}` : html`operator ${foreign(operator)}`;
 }
 
 function bodyOf(view: View, { action, target }: Intent): Part {
@@ -80,7 +85,7 @@ async function topUpFields(view: View, target: Target): Promise<Html> {
     return input(view, { name: AMOUNT_PREFIX + unit, label, help: sizes && `Now ${sizes.join(' and ')}` });
   });
   // A form that is sent again keeps its id, in case the first attempt was stored after all.
-  const id = (failure?.code !== 'already-used' && typed?.get('id')) || `console-${randomUUID()}`;
+  const id = (failure?.code !== 'already-used' && typed?.get('id')) || TOP_UP_ID_PREFIX + randomUUID();
   return html`<p>Adds to each budget in that unit, until the budget resets. A top-up cannot be taken back.</p>
     ${hidden({ id })}<div class="fields">${fields}</div>`;
 }
@@ -98,7 +103,7 @@ async function overrideFields(view: View, target: Target): Promise<Html> {
     return input(view, { name, label: `${measureName(unit)} ${period}`, value, help });
   });
   const planField = { name: 'plan', label: 'Plan', value: earlier?.plan };
-  const planOptions = [['', 'Leave as it is'] as const, ...plans.map((plan) => [plan, plan] as const)];
+  const planOptions = [['', 'The usual plan'] as const, ...plans.map((plan) => [plan, plan] as const)];
   const until = earlier?.until === undefined ? undefined : new Date(earlier.until).toISOString().slice(0, 16);
   return html`<p>Enter a size, or “unlimited”, for each limit that should differ. The others follow the policy.
       ${earlier && 'This replaces the override that is in force.'}</p>

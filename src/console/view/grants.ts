@@ -82,9 +82,10 @@ function allowance(usage: Usage, { share, limits }: GrantUsage): Html {
   const [fullest] = usage.limits
     .map((limit, index) => ({ limit, used: limits[index]?.used ?? 0, size: limits[index]?.limit ?? 0 }))
     .filter(({ size }) => size > 0)
-    .sort((a, b) => b.used / b.size - a.used / a.size);
+    // A shadow limit refuses nothing, so it is shown only if there is no other.
+    .sort((a, b) => Number(a.limit.shadow) - Number(b.limit.shadow) || b.used / b.size - a.used / a.size);
   if (!fullest) return html`<small>${share} share</small>`;
   const { limit, used, size } = fullest;
   return html`${meter(used, size, toneOf(used, size))}
-    <small>${words.figure(limit, used)} of ${words.amount(limit, size)} · ${share} share</small>`;
+    <small>${words.figure(limit, used)} of ${words.amount(limit, size)}${limit.shadow && ' (shadow)'} · ${share}&nbsp;share</small>`;
 }

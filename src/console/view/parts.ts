@@ -56,14 +56,16 @@ export interface PanelOptions {
   /** Beside the title. */
   readonly aside?: string | Html | undefined;
   readonly kind?: 'half' | 'alarm' | 'form' | undefined;
+  /** Whether the keyboard starts here. */
+  readonly hasFocus?: boolean;
 }
 
 /** A card. If `load` gives nothing it is left out, and if a store fails it says so while the rest of the page stands. */
 export async function panel(options: PanelOptions, load: () => Part): Promise<Html | undefined> {
-  const { id, title, aside, kind } = options;
+  const { id, title, aside, kind, hasFocus } = options;
   const body = await (async () => load())().catch((error) => unlessStoreFault(error) ?? UNAVAILABLE);
   if (!body) return undefined;
-  return html`<section id="${id}" class="card ${kind}" aria-labelledby="${id}-title">
+  return html`<section id="${id}" class="card ${kind}" aria-labelledby="${id}-title" ${hasFocus && html`tabindex="-1" autofocus`}>
     <div class="card-head"><h2 id="${id}-title">${title}</h2>${aside && html`<p>${aside}</p>`}</div>${body}
   </section>`;
 }

@@ -75,7 +75,7 @@ button.destroy { background: #c62828; border-color: #c62828; color: #fff; }
 .choices a { padding: 0.25rem 0.75rem; border-radius: 0.375rem; color: var(--muted); font-weight: 500; text-align: center; text-decoration: none; white-space: nowrap; }
 .choices a:hover, .choices [aria-current] { color: var(--text); }
 .choices [aria-current] { background: var(--surface); box-shadow: 0 1px 2px #0002; }
-.card.form { border-color: var(--accent); box-shadow: 0 0 0 3px color-mix(in srgb, var(--accent) 14%, transparent); }
+.card.form { outline: none; border-color: var(--accent); box-shadow: 0 0 0 3px color-mix(in srgb, var(--accent) 14%, transparent); }
 .body, .form > form { display: grid; grid-template-columns: minmax(0, 1fr); align-content: start; gap: 0.875rem; padding: 0 var(--gutter) var(--gutter); }
 .form > form > p + p { margin-top: -0.5rem; }
 .fields { display: grid; grid-template-columns: repeat(auto-fill, minmax(14rem, 1fr)); gap: 0.75rem 1rem; }
