@@ -56,7 +56,7 @@ async function consoleHandler(
     import('./console.ts'),
     import('./page-handler.ts'),
   ]);
-  return pageHandler(demo || secret === undefined ? demoConsole(quotas) : consoleBehind(secret, quotas));
+  return pageHandler(secret === undefined ? demoConsole(quotas) : consoleBehind(secret, quotas));
 }
 
 async function apiHandler(secret: string, { quotas, monitor, accountUrl }: AdminOptions): Promise<Handler> {

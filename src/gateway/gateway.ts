@@ -35,7 +35,7 @@ export interface GatewayOptions {
   readonly logger: Logger;
   /** For what identifies callers: issuers, the session URL and operators' keys. */
   readonly fetch?: typeof fetch | undefined;
-  /** For the demo: the console, at `/console` on the admin address, needs no sign-in and says that its data is made up. */
+  /** For the demo: with no `admin.secret`, the console is served with no sign-in, and says that its data is made up. */
   readonly demo?: boolean | undefined;
 }
 

@@ -38,6 +38,7 @@ test('the printed pages open by themselves, a pause stops the looping agent, and
   const [consoleUrl] = await demo.printed(/http:\/\/127\.0\.0\.1:\d+\/console/);
   const overview = await (await fetch(consoleUrl)).text();
   for (const text of ['Made-up data', 'brightwater', 'orbit', 'lumen', 'grace']) expect(overview).toContain(text);
+  expect(await (await fetch(`${consoleUrl}?view=shadow`)).text()).toMatch(/\d+ of \d\d users/);
   const ada = visitor();
   await ada.visit(await ada.signIn(page, 'ada', `${page}/callback`));
   expect(await (await ada.visit(page)).text()).toMatch(/(?=.*Looping agent)(?=.*Polite agent)/s);

@@ -26,6 +26,7 @@ function userLimits(times: number): PolicyInput['user'] {
   return [
     { limit: CALLS_A_MINUTE * times, per: '1m' },
     { limit: 2_000_000 * times, unit: 'tokens', per: '1h' },
+    { limit: 200_000 * times, unit: 'tokens', per: '1h', shadow: true },
     { limit: `$${80 * times}`, resets: 'daily' },
   ];
 }
