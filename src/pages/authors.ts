@@ -11,3 +11,8 @@ export function byAdministrator(name: string): string {
 export function isByAdministrator({ by }: { readonly by?: string | undefined }): boolean {
   return by?.endsWith(ADMINISTRATOR) === true;
 }
+
+/** The name that `byAdministrator` was given. */
+export function administratorName(by: string): string {
+  return by.slice(0, -ADMINISTRATOR.length);
+}

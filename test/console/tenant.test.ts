@@ -140,6 +140,7 @@ test('a tenant’s administrator blocks, pauses and revokes, and undoes only wha
   expect((await app.quotas.auditLog({ limit: 6 })).reverse()).toMatchObject(
     steps.map(([action]) => ({ action, by: 'Jo (tenant administrator)' })),
   );
+  expect(await app.read({ view: 'audit' })).toContain('Jo Tenant administrator Blocked');
 
   await app.quotas.block(ADA, { by: 'Sam' });
   expect(await statusOf('unblock', ADA)).toBe(403);

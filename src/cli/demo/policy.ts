@@ -1,3 +1,4 @@
+import type { WrittenLimits } from '../../policy/adjustment.ts';
 import type { PolicyInput } from '../../policy/schema.ts';
 
 export const CALLS_A_MINUTE = 300;
@@ -22,17 +23,16 @@ export const AGENTS = [
   { agent: 'home-script', operator: null, calls: 1350, tokensPerCall: 40, microusdPerToken: 2 },
 ];
 
-function userLimits(times: number): PolicyInput['user'] {
+function userLimits(times: number): WrittenLimits {
   return [
     { limit: CALLS_A_MINUTE * times, per: '1m' },
     { limit: 2_000_000 * times, unit: 'tokens', per: '1h' },
-    { limit: 200_000 * times, unit: 'tokens', per: '1h', shadow: true },
     { limit: `$${80 * times}`, resets: 'daily' },
   ];
 }
 
 export const POLICY: PolicyInput = {
-  user: userLimits(1),
+  user: [...userLimits(1), { limit: 200_000, unit: 'tokens', per: '1h', shadow: true }],
   agentShare: '50%',
   reserve: '20%',
   plans: { pro: { user: userLimits(4) } },

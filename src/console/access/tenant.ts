@@ -6,6 +6,7 @@ import { BY_THE_USER, byAdministrator, isByAdministrator } from '../../pages/aut
 import { enforcedPart } from '../../pages/enforced.ts';
 import type { AuditEntry, Made } from '../../policy/adjustment.ts';
 import type { Grant } from '../../policy/caller.ts';
+import type { Subject } from '../../policy/target.ts';
 import type { Intent } from '../changes.ts';
 import { Failure } from '../failure.ts';
 import type { Access } from './access.ts';
@@ -28,6 +29,8 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     if (filter?.tenant !== undefined && filter.tenant !== tenant) throw new Failure('not-found');
     return { ...(filter as Filter), tenant };
   }
+
+  const isOwn = ({ target }: { readonly target: Subject }): boolean => target.tenant === tenant;
 
   /** One row for each tenant and agent that a user has called with. The person's own calls have no `agent`. */
   const callersOf = oncePerUser((user) => service.report({ by: 'grant', user, from: now - MEMBERSHIP_MS }));
@@ -53,7 +56,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     const { limit = AUDIT_PAGE, ...rest } = limited(filter);
     const entries = await service.auditLog({ ...rest, limit: AUDIT_PAGE });
     const shown: AuditEntry[] = [];
-    for (const entry of entries) {
+    for (const entry of entries.filter(isOwn)) {
       const { user, agent } = entry.target;
       if (user === undefined || agent === undefined || (await agentsOf(user, tenant)).has(agent))
         shown.push(masked(entry));
@@ -104,7 +107,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     timeline: async (filter) => service.timeline(limited(filter)),
     loops: async (filter) => service.loops(limited(filter)),
     pools: async (query) => (await service.pools(limited(query))).filter((it) => it.scope === 'tenant' && !it.shadow),
-    adjustments: async (filter) => (await service.adjustments(limited(filter))).map(masked),
+    adjustments: async (filter) => (await service.adjustments(limited(filter))).filter(isOwn).map(masked),
     auditLog,
     demand: undefined,
     usage: async (user) => usageOf(limited(user).user),

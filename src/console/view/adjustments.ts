@@ -1,4 +1,5 @@
 import { html } from 'hono/html';
+import { administratorName, isByAdministrator } from '../../pages/authors.ts';
 import type { Html } from '../../pages/html.ts';
 import type { Adjustment, Override } from '../../policy/adjustment.ts';
 import type { Amounts } from '../../policy/cost.ts';
@@ -65,7 +66,11 @@ export function adjustmentsTable(view: View, adjustments: readonly Adjustment[])
 }
 
 export function author(by: string | undefined): Html {
-  return by === undefined ? html`<span class="quiet">Not named</span>` : foreign(by);
+  if (by === undefined) return html`<span class="quiet">Not named</span>`;
+  // The role stands apart from the name, so that a long name cannot push it out of sight.
+  return isByAdministrator({ by })
+    ? html`${foreign(administratorName(by))}<small>Tenant administrator</small>`
+    : foreign(by);
 }
 
 function termsOf(adjustment: Adjustment): string {
