@@ -1,4 +1,5 @@
 import { html } from 'hono/html';
+import { administratorName, isByAdministrator } from '../../pages/authors.ts';
 import type { Html } from '../../pages/html.ts';
 import type { Adjustment, Override } from '../../policy/adjustment.ts';
 import type { Amounts } from '../../policy/cost.ts';
@@ -23,7 +24,7 @@ export function adjustmentsPage(view: View): Content {
   const list = panel({ id: 'in-force', title: 'Newest first' }, async () => {
     const adjustments = await view.access.adjustments({ tenant: view.place.tenant, limit: MOST_ROWS });
     if (adjustments.length === 0) {
-      return empty('The policy applies to everyone', 'To make an exception, search for a user and open their page.');
+      return empty('Nothing is in force', 'To make a change for a user, search for them and open their page.');
     }
     const isCut = adjustments.length === MOST_ROWS;
     return html`${await adjustmentsTable(view, adjustments)}
@@ -65,7 +66,11 @@ export function adjustmentsTable(view: View, adjustments: readonly Adjustment[])
 }
 
 export function author(by: string | undefined): Html {
-  return by === undefined ? html`<span class="quiet">Not named</span>` : foreign(by);
+  if (by === undefined) return html`<span class="quiet">Not named</span>`;
+  // The role stands apart from the name, so that a long name cannot push it out of sight.
+  return isByAdministrator({ by })
+    ? html`${foreign(administratorName(by))}<small>Tenant administrator</small>`
+    : foreign(by);
 }
 
 function termsOf(adjustment: Adjustment): string {
