@@ -26,7 +26,7 @@ const policy = {
   ],
 };
 
-const DATABASES = {
+export const DATABASES = {
   async SQLite() {
     const folder = mkdtempSync(join(tmpdir(), 'grantquota-bench-'));
     const url = join(folder, 'settings.db');
@@ -129,13 +129,13 @@ function visitor(quotas) {
   };
 }
 
-async function timed(work) {
+export async function timed(work) {
   const start = performance.now();
   await work();
   return performance.now() - start;
 }
 
-async function longestPauseMs(work) {
+export async function longestPauseMs(work) {
   const delays = monitorEventLoopDelay({ resolution: 1 });
   delays.enable();
   await work();

@@ -1,48 +1,65 @@
-// How long `demand` takes for 100,000 users who called on each of 30 days. Usage: tsx bench/demand.js [postgres-url]
+// How long `demand` takes for four limits and users who called on each of 30 days, and how large the database is.
 
-import { mkdtempSync, rmSync, statSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { monitorEventLoopDelay } from 'node:perf_hooks';
-import { createQuotas } from '../src/index.ts';
+import { createQuotas, memoryCounters } from '../src/index.ts';
 import { demandKeyOf } from '../src/model/demand.ts';
 import { DAY_MS } from '../src/model/period.ts';
+import { columnOf } from '../src/settings/sql/demand/schema.ts';
 import { sqlSettings } from '../src/sql.ts';
+import { DATABASES, longestPauseMs, timed } from './console.js';
+import { isChosenCase, numberFrom } from './environment.js';
+import { format, list, median } from './figures.js';
 
-const USERS = 100_000;
 const DAYS = 30;
-const [postgresUrl] = process.argv.slice(2);
+const policy = {
+  shadow: true,
+  user: [
+    { limit: 60, per: '1m' },
+    { limit: 5000, resets: 'daily' },
+    { limit: 200_000, unit: 'tokens', resets: 'daily' },
+    { limit: '$20', resets: 'monthly' },
+  ],
+};
 
-const folder = mkdtempSync(join(tmpdir(), 'grantquota-demand-'));
-const file = join(folder, 'settings.db');
-const settings = await sqlSettings({ url: postgresUrl ?? file });
-const policy = { shadow: true, user: [{ limit: 100_000, unit: 'tokens', resets: 'daily' }] };
-const quotas = createQuotas({ policy, settings });
-
-const key = demandKeyOf('tokens/daily', undefined);
-const today = Math.floor(Date.now() / DAY_MS);
-for (let first = 0; first < USERS; first += 200) {
-  const peaks = Array.from({ length: 200 * DAYS }, (_, i) => {
-    const user = first + (i % 200);
-    const account = { user: `user-${user}`, tenant: `tenant-${user % 1000}` };
-    return { account, key, day: today - Math.floor(i / 200), size: Math.ceil(1000 / (1 - Math.random())) };
-  });
-  await settings.demand.record(() => peaks);
-}
-
-for (const query of [{}, { tenant: 'tenant-7' }]) {
-  const delay = monitorEventLoopDelay({ resolution: 1 });
-  delay.enable();
-  const times = [];
-  for (let run = 0; run < 5; run++) {
-    const start = performance.now();
-    await quotas.demand({ ...query, from: Date.now() - DAYS * DAY_MS });
-    times.push(Math.round(performance.now() - start));
+/** Records today's peaks, and copies them to the days before in SQL, which is many times quicker. */
+async function fill(database, settings, limits, users) {
+  const day = Math.floor(Date.now() / DAY_MS);
+  for (const limit of limits) {
+    const key = demandKeyOf(limit.key, undefined);
+    const peaks = Array.from({ length: users }, (_, i) => {
+      const account = { user: `user-${i}@example.com`, tenant: `tenant-${i % 1000}` };
+      return { account, key, day, size: Math.ceil((limit.size * users) / (10 * (i + 1))) };
+    });
+    for (let i = 0; i < users; i += 2000) await settings.demand.record(() => peaks.slice(i, i + 2000));
   }
-  delay.disable();
-  console.log(query, `${times.join(', ')} ms; longest pause ${Math.round(delay.max / 1e6)} ms`);
+  const copies = Array.from({ length: DAYS - 1 }, (_, i) => i + 1).map(
+    (back) => `${columnOf(day - back)} = ${columnOf(day)} - ${back * 2 ** 40}`,
+  );
+  await database.run(`update grantquota_demand set ${copies}`);
+  await database.run(database.url.startsWith('postgres') ? 'vacuum full' : 'vacuum');
 }
 
-await quotas.close();
-if (!postgresUrl) console.log(`${Math.round(statSync(file).size / 1e6)} MB`);
-rmSync(folder, { recursive: true });
+export async function demand() {
+  const users = numberFrom('USERS', 100_000);
+  const from = Date.now() - (DAYS - 1) * DAY_MS;
+  const queries = { '7 days': {}, '30 days': { from }, '30 days, one tenant': { from, tenant: 'tenant-7' } };
+  for (const [name, start] of Object.entries(DATABASES).filter(([name]) => isChosenCase(name))) {
+    const database = await start();
+    const settings = await sqlSettings({ url: database.url });
+    const quotas = createQuotas({ policy, settings, counters: memoryCounters() });
+    try {
+      await fill(database, settings, quotas.policy.defaultPlan.limits, users);
+      const figures = { 'MB in the database': (await database.bytes()) / 2 ** 20 };
+      figures['longest pause, ms'] = await longestPauseMs(async () => {
+        for (const [title, query] of Object.entries(queries)) {
+          const runs = [];
+          for (let i = 0; i < numberFrom('ROUNDS', 3); i++) runs.push(await timed(() => quotas.demand(query)));
+          figures[`${title}, ms`] = median(runs);
+        }
+      });
+      list(`Demand under four limits on ${name}, with ${format(users)} users`, figures);
+    } finally {
+      await quotas.close();
+      await database.stop();
+    }
+  }
+}

@@ -1,13 +1,13 @@
-// npm run bench [-- part…]. With no part it runs all but the long ones: `console`, `growth`, `scale` and `soak`.
+// npm run bench [-- part…]. With no part it runs all but the long ones: `console`, `demand`, `growth`, `scale` and `soak`.
 // `chart` also redraws the chart in the manual, from the comparisons that were run.
 //
 //   WORKLOADS   some of rate, daily and metered, with commas between
 //   CONTENDERS  some of grantquota, flexible and tuned; for `gateway`, of grantquota, fastify and nginx
-//   CASES       a regular expression that picks among the titles in `console`, `growth`, `cost`, `scale`, `isolation` and `llm`, such as '32 instances'
+//   CASES       a regular expression that picks among the titles in `console`, `demand`, `growth`, `cost`, `scale`, `isolation` and `llm`, such as '32 instances'
 //   ROUNDS      how often each figure is measured: 3, or 1 in `growth`
 //   DURATION    the seconds for which it is measured: 2, or 3 in `isolation`, 4 in `gateway` and 5 in `growth`
 //   WINDOW      the seconds in the rate's window. A run must end within one window, or its calls cannot be read back.
-//   USERS       how many users `console` has: 100,000
+//   USERS       how many users `console` and `demand` have: 100,000
 //   PROFILE     a folder for CPU profiles
 //
 // One figure:  WORKLOADS=metered CONTENDERS=grantquota ROUNDS=1 npx tsx bench/run.js redis
@@ -22,6 +22,7 @@ import { startPostgres } from '../test/support/postgres.ts';
 import { startRedis } from '../test/support/redis.ts';
 import { chart } from './chart.js';
 import { consoleViews } from './console.js';
+import { demand } from './demand.js';
 import { chosen, isChosenCase, numberFrom, profilePath } from './environment.js';
 import { compare, format, inRounds, list, median } from './figures.js';
 import { flood, gateways } from './gateway.js';
@@ -84,6 +85,7 @@ const PARTS = {
   gateway: gateways,
   llm,
   console: consoleViews,
+  demand,
   flood,
   isolation,
   refusals: comparison('Refusing a runaway on Redis', { store: 'redis', worker: 'refusals', names: ['grantquota'] }),
@@ -149,7 +151,7 @@ const PARTS = {
   },
 };
 
-const LONG = ['console', 'growth', 'scale', 'soak'];
+const LONG = ['console', 'demand', 'growth', 'scale', 'soak'];
 const asked = process.argv.slice(2).filter((name) => name !== 'chart');
 const unknown = asked.find((name) => !Object.hasOwn(PARTS, name));
 if (unknown) throw new Error(`there is no part ${unknown}; the parts are ${Object.keys(PARTS).join(', ')}`);

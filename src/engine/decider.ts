@@ -192,8 +192,11 @@ export class Decider {
   ): Decision {
     if (this.policy.service.length > 0) this.parts.tenantShares.observe(call, verdict);
     const decision = decisionOf(verdict);
-    const { notifier } = this.parts;
-    if (notifier.watchesBudgets) notifier.onVerdict(call, verdict, decision.allowed, request.isHold);
+    const { thresholds } = this.parts.notifier;
+    if (thresholds.isOn) {
+      if (!decision.allowed) thresholds.afterRefusal(call, verdict);
+      else if (!request.isHold) thresholds.afterCharge(call, verdict);
+    }
     if (
       this.hasShadow &&
       (decision.allowed || this.policy.shadow) &&

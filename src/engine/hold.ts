@@ -82,6 +82,8 @@ export class Hold implements Held, SlotHolder {
     this.#opened = context.erasures.mark;
     this.#hasSlots = call?.limits.hasSlots === true;
     if (this.#hasSlots) this.#place = context.renewer.add(this);
+    const { thresholds } = context.notifier;
+    if (call && verdict && thresholds.isOn) thresholds.onHoldOpened(call, verdict);
   }
 
   get caller(): Caller {
@@ -117,12 +119,12 @@ export class Hold implements Held, SlotHolder {
   async settle(cost: Cost): Promise<void> {
     checkCost(cost, this.units);
     this.checkCanCount();
-    const written = this.#checkBudgets(this.#close(totalsOf(cost)));
+    const written = this.#close(totalsOf(cost));
     if (written) await written;
   }
 
   async release(): Promise<void> {
-    await this.#checkBudgets(this.#close(undefined));
+    await this.#close(undefined);
   }
 
   /** Gives back the whole estimate, for a call that is not made after all. */
@@ -181,6 +183,7 @@ export class Hold implements Held, SlotHolder {
     this.#context.checkOpen();
     this.#state = 'closed';
     this.#leaveRenewer();
+    if (this.#call) this.#context.notifier.thresholds.onHoldDetached(this.#call);
     return this.#end(saveHold(this.#ledgerOf(), lifetimeMs, this.#context));
   }
 
@@ -213,7 +216,7 @@ export class Hold implements Held, SlotHolder {
   }
 
   #close(totals: Totals | undefined): Written {
-    const written = this.#correct(totals, true);
+    const written = this.#checkBudgets(this.#correct(totals, true));
     this.#state = 'closed';
     this.#leaveRenewer();
     return this.#end(written);
@@ -238,8 +241,8 @@ export class Hold implements Held, SlotHolder {
 
   /** For when the hold's cost is no longer an estimate. */
   #checkBudgets(written: Written): Written {
-    const { notifier } = this.#context;
-    if (notifier.watchesBudgets && this.#call && this.#verdict) notifier.afterHold(this.#call, this.#verdict, written);
+    const { thresholds } = this.#context.notifier;
+    if (thresholds.isOn && this.#call && this.#verdict) thresholds.onHoldCounted(this.#call, this.#verdict, written);
     return written;
   }
 

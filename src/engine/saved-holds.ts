@@ -49,6 +49,6 @@ export async function closeHold(
   // The policy may have dropped a unit since the hold was made.
   if (cost !== undefined) checkCost(cost, new Set([...context.units, ...ledger.units]));
   const counted = await ledger.close(id, cost === undefined ? undefined : totalsOf(cost), context);
-  if (counted && context.notifier.watchesBudgets) context.notifier.afterSavedHold(ledger);
+  if (counted && context.notifier.thresholds.isOn) context.notifier.thresholds.afterSavedHold(ledger);
   return counted;
 }

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { agent, fleetOn, SOON, settingsStores } from './fleet.ts';
+import { agent, fleetOn, SOON, settingsStores, startReceiver } from './fleet.ts';
 
 const policy = { user: [{ limit: 2, per: '1h' }] };
 
@@ -65,6 +65,17 @@ test('an agent that starts to wait as told is no longer listed, although it is s
     pass(Math.max(1000, decisions.at(-1).retryAfterMs));
   }
   expect(await quotas.loops()).toEqual([]);
+});
+
+test('a loop fires once for listeners and once for webhooks, whichever process has them', async () => {
+  const { start, pass, heard } = await fleetOn();
+  const receiver = await startReceiver();
+  for (const listens of [false, true, false, true]) {
+    const quotas = await start({ policy, listens, webhooks: listens ? [] : [receiver.webhook] });
+    await call([quotas], pass, 40, 1000);
+    await quotas.close();
+  }
+  expect([heard.loop.length, receiver.requests.length]).toEqual([1, 1]);
 });
 
 test('an agent that keeps its slow pace through a short pause is never listed', async () => {

@@ -71,6 +71,30 @@ test('an estimate or a reservation fires nothing, and the true cost does', async
   expect(await fired()).toEqual(['user 80', 'user 100']);
 });
 
+test('the estimates of calls that are still running are left out, until they are ten minutes old', async () => {
+  const { quotas, fired, pass } = await setUp();
+  const [first, second] = [await quotas.hold(person, { cost: 30 }), await quotas.hold(person, { cost: 30 })];
+  await quotas.hold(person, { cost: 35 });
+  expect(await quotas.charge(person, { cost: 10 })).toMatchObject({ allowed: false });
+  await first.settle(25);
+  await second.settle(25);
+  expect(await fired()).toEqual([]);
+  pass(600_000);
+  await quotas.charge(person);
+  expect(await fired()).toEqual(['user 80']);
+});
+
+test.each(['running', 'detached'])('a %s hold is not measured against the size from before a top-up', async (kind) => {
+  const { quotas, fired } = await setUp();
+  const held = await quotas.hold(person, { cost: 10 });
+  const id = kind === 'detached' ? await held.detach(1000) : undefined;
+  await quotas.topUp({ user: 'u1' }, { requests: 100 }, { id: 'payment-1' });
+  await (id ? quotas.settle(id, 100) : held.settle(100));
+  expect(await fired()).toEqual([]);
+  await (await quotas.hold(person)).settle(60);
+  expect(await fired()).toEqual(['user 80']);
+});
+
 test('a hold that is released fires for its estimate', async () => {
   const { quotas, fired } = await setUp();
   const held = await quotas.hold(person, { cost: 90 });
@@ -82,6 +106,8 @@ test('a hold that is released fires for its estimate', async () => {
 test.each([
   ['what is left is too little for its calls', [30, 30, 30, 30], ['user 80', 'user 100']],
   ['only a very large call is refused', [30, 90], []],
+  ['a large call is refused with 45% left', [55, 50], []],
+  ['a large call is refused with 15% left', [85, 20], ['user 80']],
   ['a call could never fit', [70, 101], []],
 ])('a refusal counts as 100% or not, when %s', async (_, costs, expected) => {
   const { quotas, fired } = await setUp();
@@ -93,6 +119,26 @@ test("agents that are refused at their ceiling are reported, though the person's
   const { quotas, fired } = await setUp({ thresholds: [100] });
   for (let n = 0; n < 150; n++) await quotas.charge({ user: 'u1', agent: `a${n % 3}` });
   expect(await fired()).toEqual(['agents 100']);
+});
+
+test("a tenant's agents at their ceiling are told apart from a tenant that has nothing left", async () => {
+  const policy = { user: [{ limit: 1e6, per: '1m' }], tenant: { limits: DAILY.user } };
+  const { quotas, heard, fired } = await setUp({ policy, thresholds: [100] });
+  for (let n = 0; n < 90; n++) await quotas.charge({ user: `u${n}`, agent: 'a1', tenant: 't' });
+  await setImmediate();
+  expect(heard.threshold.splice(0)).toMatchObject([{ scope: 'agents', tenant: 't', used: 80, allowance: 80 }]);
+  await quotas.charge({ ...person, tenant: 't' }, { cost: 20 });
+  expect(await fired()).toEqual(['tenant 100']);
+});
+
+test('thousands of new agent ids bring only as many events as the agents that a user can have', async () => {
+  const { quotas, heard } = await setUp({ policy: { ...DAILY, agentShare: '0%' } });
+  for (let n = 0; n < 2000; n++) await quotas.charge({ user: 'u1', agent: `a${n}` });
+  quotas.setPolicy({ ...DAILY, agentShare: '1%' });
+  for (let n = 0; n < 2000; n++) await quotas.charge({ user: 'u2', agent: `a${n}` });
+  await quotas.close();
+  // Ten agents have a share each and the rest have one together. Each share fires at 80% and at 100%.
+  expect([heard.approval.length, heard.threshold.length]).toEqual([100, 22]);
 });
 
 test('a shared pool fires with no user, and not for a runaway that must only leave headroom', async () => {

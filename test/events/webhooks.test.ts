@@ -44,6 +44,23 @@ describe.each(stores)('with settings in $name', (store) => {
     });
   });
 
+  test('a process with only a listener and one with only webhooks take no event from each other', async () => {
+    const { start, heard } = await fleetOn(store);
+    const receiver = await startReceiver();
+    const kinds = { listener: {}, webhooks: { listens: false, webhooks: [receiver.webhook] } };
+    for (const [kind, users] of [
+      ['listener', ['u1']],
+      ['webhooks', ['u1', 'u2']],
+      ['listener', ['u1', 'u2']],
+    ]) {
+      const quotas = await start({ ...kinds[kind], thresholds: [10] });
+      for (const user of users) await quotas.charge({ user, person: true }, { cost: 10 });
+      await quotas.close();
+    }
+    expect(heard.threshold.map(({ user }) => user)).toEqual(['u1', 'u2']);
+    expect(receiver.requests.map(({ data }) => data.user).sort()).toEqual(['u1', 'u2']);
+  });
+
   test("a dead process's lease runs out, and a full backlog loses its oldest deliveries", async () => {
     const { start } = await fleetOn(store);
     const { events } = (await start()).settings;
@@ -71,7 +88,7 @@ describe.each(stores)('with settings in $name', (store) => {
     await quotas.forget({ user: 'u1' });
     expect(await quotas.loops()).toEqual([]);
     const rows = await Promise.all(['events', 'deliveries', 'retries'].map((table) => url && count(url, table)));
-    if (url) expect(rows).toEqual([1, 1, 0]);
+    if (url) expect(rows).toEqual([2, 1, 0]);
     const left = await quotas.settings.events.lease(receiver.url, 9, 0, Date.now() + HOUR_MS);
     expect(left.map(({ body }) => JSON.parse(body).data.user)).toEqual(['u2']);
   });
@@ -129,6 +146,36 @@ test.each([
   await quotas.charge(person, { cost: 80 });
   await quotas.close();
   expect([outcomes(heard), receiver.requests.map(({ path }) => path)]).toEqual([[outcome], ['/hooks']]);
+});
+
+test.each([
+  ['410, until the webhooks are set again', status(410), (quotas, options) => quotas.setEventOptions(options), 1],
+  ['429, until its Retry-After is over', status(429, { 'retry-after': '60' }), (_, __, pass) => pass(80_000), 2],
+])('a receiver gets no other event after %s', async (_, answer, resume, delivered) => {
+  const { start, heard, pass } = await fleetOn();
+  const receiver = await startReceiver(answer);
+  const waits = [];
+  const options = { webhooks: [receiver.webhook], waitUntil: (promise) => waits.push(promise) };
+  const quotas = await start(options);
+  const charge = (cost) => quotas.charge(person, { cost }).then(() => Promise.all(waits));
+  await charge(80);
+  receiver.answer = status(204);
+  await charge(20);
+  expect(receiver.requests).toHaveLength(1);
+  resume(quotas, options, pass);
+  await charge(0);
+  expect(outcomes(heard).slice(1)).toEqual(Array(delivered).fill('delivered'));
+});
+
+test('a frozen host stays awake for more deliveries than it sends at once', async () => {
+  const { start, heard } = await fleetOn();
+  const receiver = await startReceiver();
+  const waits = [];
+  const thresholds = [10, 20, 30, 40, 50, 60, 70, 80, 90, 100];
+  const quotas = await start({ thresholds, webhooks: [receiver.webhook], waitUntil: (promise) => waits.push(promise) });
+  await quotas.charge(person, { cost: 100 });
+  await Promise.all(waits);
+  expect(outcomes(heard)).toEqual(Array(10).fill('delivered'));
 });
 
 test('a frozen host delivers within waitUntil, heeds Retry-After, and gives up after three days', async () => {

@@ -1,12 +1,12 @@
 import { randomUUID } from 'node:crypto';
-import { Mutex } from '../../common/mutex.ts';
+import { WriteBuffer } from '../../common/write-buffer.ts';
 import type { Refused } from '../../model/decision.ts';
 import type { AgentCaller } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import { canonicalUserId } from '../../policy/letter-case.ts';
 import { BATCH, type EventStore, type Retries } from '../../settings/events/store.ts';
 import { isLoop, LoopDetector, QUIET_MS, type Streak } from './loop-detector.ts';
-import type { Noticed } from './publisher.ts';
+import type { Publisher } from './publisher.ts';
 import type { ActiveLoop, Loop, LoopFilter } from './types.ts';
 
 const SAVE_EVERY_MS = 1000;
@@ -15,13 +15,12 @@ const BURST_MS = 1000;
 /** A loop is over after three of its usual gaps with no retry, but no sooner than this. */
 const LEAST_REST_MS = 10_000;
 const MAX_UNSAVED = 10_000;
+const BATCHES_BEFORE_LISTING = 5;
 
 export interface LoopParts {
   readonly store: EventStore;
   readonly now: () => number;
-  /** Whether a listener or a webhook would hear of a loop. */
-  isWanted(): boolean;
-  publish(event: Noticed): void;
+  readonly publisher: Publisher;
   emit(caller: AgentCaller, loop: Loop): void;
 }
 
@@ -33,12 +32,13 @@ export class Loops {
   readonly #parts: LoopParts;
   readonly #process = randomUUID();
   readonly #detector = new LoopDetector();
-  readonly #unsaved = new Set<Streak>();
-  readonly #saving = new Mutex();
-  #timer: NodeJS.Timeout | undefined;
-  #savedAt = -Infinity;
-  #isBusy = false;
-  #isClosed = false;
+  readonly #unsaved = new WriteBuffer<Streak>({
+    delayMs: SAVE_EVERY_MS,
+    batchSize: BATCH,
+    capacity: MAX_UNSAVED,
+    write: (streaks) => this.#write(streaks.filter(isWorthSaving)),
+  });
+  #flushedAt = -Infinity;
 
   constructor(parts: LoopParts) {
     this.#parts = parts;
@@ -48,70 +48,44 @@ export class Loops {
     const streak = this.#detector.count(caller, refusal, this.#parts.now());
     if (streak === undefined || !isWorthSaving(streak)) return;
     if (!streak.isReported && isLoop(streak)) this.#report(streak, streak);
-    if (this.#unsaved.size < MAX_UNSAVED) this.#unsaved.add(streak);
-    if (this.#timer === undefined && !this.#isClosed) this.#schedule();
+    this.#unsaved.set(streak.key, streak);
   }
 
   async list({ tenant, user }: LoopFilter): Promise<ActiveLoop[]> {
-    await this.#save();
+    // A long backlog is left to the timer, so that the list stays quick.
+    if (this.#unsaved.size <= BATCHES_BEFORE_LISTING * BATCH) await this.#unsaved.flush();
     const filter = { tenant, user: user === undefined ? undefined : canonicalUserId(user) };
     const loops = loopsOf(await this.#parts.store.findRetries(filter, this.#parts.now()));
     return [...loops.values()].sort((a, b) => b.retries - a.retries);
   }
 
-  /** Saves if the timer is overdue, as in a process that was frozen. */
+  /** For a process that is frozen between calls. It saves once a second at most, and never rejects. */
   async flush(): Promise<void> {
-    if (!this.#isBusy && Math.abs(this.#parts.now() - this.#savedAt) >= SAVE_EVERY_MS) await this.#save();
+    const now = this.#parts.now();
+    if (this.#unsaved.size === 0 || Math.abs(now - this.#flushedAt) < SAVE_EVERY_MS) return;
+    this.#flushedAt = now;
+    await this.#unsaved.flush().catch(() => {});
   }
 
   /** Resolves once no write under way can bring the erased users back. */
   erase(erasure: Erasure): Promise<void> {
     this.#detector.erase(erasure);
-    for (const streak of this.#unsaved) if (erasure(retriesOf(streak))) this.#unsaved.delete(streak);
-    return this.#saving.idle();
+    return this.#unsaved.drop((streak) => erasure(retriesOf(streak)));
   }
 
+  /** What cannot be saved would have expired within a minute anyway. */
   close(): Promise<void> {
-    this.#isClosed = true;
-    clearTimeout(this.#timer);
-    return this.#save();
+    return this.#unsaved.close().catch(() => {});
   }
 
-  #schedule(): void {
-    this.#timer = setTimeout(async () => {
-      await this.#save();
-      this.#timer = undefined;
-      if (this.#unsaved.size > 0 && !this.#isClosed) this.#schedule();
-    }, SAVE_EVERY_MS).unref();
-  }
-
-  /** It never rejects. If a write fails, the loop's next retry brings newer figures anyway. */
-  #save(): Promise<void> {
-    return this.#saving.run(async () => {
-      this.#isBusy = true;
-      try {
-        for (let left = this.#unsaved.size; left > 0; left -= BATCH) await this.#saveBatch();
-      } catch {
-        this.#unsaved.clear();
-      }
-      this.#isBusy = false;
-    });
-  }
-
-  async #saveBatch(): Promise<void> {
-    const { store, now, isWanted } = this.#parts;
-    const streaks: Streak[] = [];
-    for (const streak of this.#unsaved) {
-      this.#unsaved.delete(streak);
-      if (isWorthSaving(streak) && streaks.push(streak) === BATCH) break;
-    }
+  async #write(streaks: readonly Streak[]): Promise<void> {
     if (streaks.length === 0) return;
-    this.#savedAt = now();
+    const { store, publisher, now } = this.#parts;
     const lastMs = Math.min(...streaks.map((streak) => streak.lastMs));
     await store.saveRetries(this.#process, streaks.map(retriesOf), lastMs + QUIET_MS, now());
 
     const unreported = streaks.filter(({ isReported }) => !isReported);
-    if (unreported.length === 0 || !isWanted()) return;
+    if (unreported.length === 0 || !publisher.wants('loop')) return;
     const loops = loopsOf(await store.findRetries({ keys: unreported.map(eventKeyOf) }, now()));
     for (const streak of unreported) {
       const loop = loops.get(eventKeyOf(streak));
@@ -120,11 +94,11 @@ export class Loops {
   }
 
   #report(streak: Streak, { retries, sinceMs }: Pick<Loop, 'retries' | 'sinceMs'>): void {
-    if (!this.#parts.isWanted()) return;
-    streak.isReported = true;
+    const { publisher } = this.#parts;
+    if (!publisher.wants('loop')) return;
     const { caller, refusal: latest } = streak;
     const { key, user, tenant, agent, refusal, lastMs } = retriesOf(streak);
-    this.#parts.publish({
+    streak.isReported = publisher.publish({
       type: 'loop',
       key,
       account: { user, tenant },

@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import { QuotaError } from '../../common/errors.ts';
-import type { Call, Counters, StoreVerdict } from '../../counters/counters.ts';
+import type { Counters } from '../../counters/counters.ts';
 import type { Refused } from '../../model/decision.ts';
 import { DAY_MS } from '../../model/period.ts';
 import { type AgentCaller, type Caller, canonicalUser } from '../../policy/caller.ts';
@@ -9,14 +9,12 @@ import { parseOrThrow, section } from '../../policy/faults.ts';
 import { idSchema } from '../../policy/values.ts';
 import type { Settings } from '../../settings/settings.ts';
 import { nameOf } from '../grants.ts';
-import type { Ledger, Written } from '../ledger.ts';
-import type { EventType } from '../webhooks/schema.ts';
 import { Webhooks } from '../webhooks/webhooks.ts';
+import type { Policies } from './budgets.ts';
 import { grantKey } from './loop-detector.ts';
 import { Loops } from './loops.ts';
 import { DEFAULT_THRESHOLDS } from './options.ts';
 import { Publisher } from './publisher.ts';
-import { budgetsOf, type Policies } from './saved-budgets.ts';
 import { Thresholds } from './thresholds.ts';
 import type { ActiveLoop, EventOptions, LoopFilter, NotifierEvents, WebhookAttempt } from './types.ts';
 
@@ -35,61 +33,40 @@ export interface NotifierParts {
 
 /** Turns calls into events for listeners and webhooks. No call ever waits for it. */
 export class Notifier {
+  readonly thresholds: Thresholds;
   readonly #parts: NotifierParts;
   readonly #webhooks: Webhooks;
   readonly #publisher: Publisher;
-  readonly #thresholds: Thresholds;
   readonly #loops: Loops;
 
   constructor(parts: NotifierParts) {
-    const { emitter, counters, settings, now } = parts;
+    const { emitter, counters, settings, now, policies } = parts;
     const store = settings.events;
     this.#parts = parts;
-    this.#webhooks = new Webhooks({ store, now, report: (attempt) => this.#onAttempt(attempt) });
-    this.#publisher = new Publisher(store, this.#webhooks, now);
-    this.#thresholds = new Thresholds(counters, this.#publisher, (threshold) => emitter.emit('threshold', threshold));
-    this.#loops = new Loops({
-      store,
-      now,
-      isWanted: () => this.#wants('loop'),
-      publish: (event) => this.#publisher.publish(event),
-      emit: (caller, loop) => emitter.emit('loop', caller, loop),
+    const webhooks = new Webhooks({ store, now, report: (attempt) => this.#onAttempt(attempt) });
+    const publisher = new Publisher({ store, webhooks, now, hasListener: (type) => emitter.listenerCount(type) > 0 });
+    this.#webhooks = webhooks;
+    this.#publisher = publisher;
+    this.thresholds = new Thresholds({
+      counters,
+      publisher,
+      policies,
+      emit: (event) => emitter.emit('threshold', event),
     });
+    this.#loops = new Loops({ store, publisher, now, emit: (caller, loop) => emitter.emit('loop', caller, loop) });
   }
 
   /** The options must have been checked. */
   configure({ thresholds = DEFAULT_THRESHOLDS, webhooks = [] }: EventOptions): void {
-    this.#thresholds.percents = thresholds.toSorted((a, b) => a - b);
+    this.thresholds.percents = thresholds.toSorted((a, b) => a - b);
     this.#webhooks.set(webhooks);
-  }
-
-  /** In shadow mode no budget is enforced, so nobody is warned of one. */
-  get watchesBudgets(): boolean {
-    const isWanted = this.#webhooks.wants.threshold || this.#parts.emitter.listenerCount('threshold') > 0;
-    return isWanted && !this.#parts.policies().policy.shadow;
-  }
-
-  /** A hold's estimate may yet be refunded, so its budgets are looked at only in `afterHold`. */
-  onVerdict(call: Call, verdict: StoreVerdict, isAllowed: boolean, isHold: boolean): void {
-    if (!isAllowed) this.#thresholds.afterRefusal(call, verdict);
-    else if (!isHold) this.#thresholds.afterCall(call, verdict);
-  }
-
-  /** For a hold whose cost is known, and is stored once `written` resolves. */
-  afterHold(call: Call, verdict: StoreVerdict, written: Written): void {
-    if (written) void written.then(() => this.#thresholds.afterCall(call, verdict));
-    else this.#thresholds.afterCall(call, verdict);
-  }
-
-  afterSavedHold(ledger: Ledger): void {
-    for (const budget of budgetsOf(ledger, this.#parts.policies())) this.#thresholds.check(budget);
   }
 
   onRefusal(caller: Caller, refusal: Refused): void {
     if (caller.agent === undefined) return;
     this.#loops.onRefusal(caller, refusal);
     // With another scope, the user has had too many new agents, and this one is not listed for approval.
-    if (refusal.reason === 'pending' && refusal.scope === 'grant' && this.#wants('approval')) this.#onPending(caller);
+    if (refusal.reason === 'pending' && refusal.scope === 'grant') this.#onPending(caller);
   }
 
   async loops(filter: LoopFilter = {}): Promise<ActiveLoop[]> {
@@ -116,11 +93,8 @@ export class Notifier {
     await this.#webhooks.close();
   }
 
-  #wants(type: EventType): boolean {
-    return this.#webhooks.wants[type] || this.#parts.emitter.listenerCount(type) > 0;
-  }
-
   #onPending(caller: AgentCaller): void {
+    if (!this.#publisher.wants('approval')) return;
     const [key, now] = [`approval ${grantKey(caller)}`, this.#parts.now()];
     if (this.#publisher.knows(key, now)) return;
     const { user, tenant } = canonicalUser(caller);

@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
-import { beforeExit } from '../../common/before-exit.ts';
+import { WriteBuffer } from '../../common/write-buffer.ts';
 import type { Erasure } from '../../policy/erasure.ts';
-import { BATCH, type EventStore, type StoredEvent } from '../../settings/events/store.ts';
+import { BATCH, type EventStore, keyFor, type StoredEvent } from '../../settings/events/store.ts';
 import type { EventType } from '../webhooks/schema.ts';
 import type { Webhooks } from '../webhooks/webhooks.ts';
 
@@ -20,22 +20,41 @@ export interface Noticed extends Omit<StoredEvent, 'deliveries'> {
   emit(): void;
 }
 
-/** Fires each event once for all processes: the one that stores it first tells its listeners, and queues its deliveries. */
-export class Publisher {
-  readonly #store: EventStore;
-  readonly #webhooks: Webhooks;
-  readonly #now: () => number;
-  #known: LRUCache<string, Pick<StoredEvent, 'account' | 'expiresAt'>> | undefined;
-  readonly #pending = new Map<string, Noticed & StoredEvent>();
-  #writing: Promise<void> | undefined;
-  #retryTimer: NodeJS.Timeout | undefined;
-  #cancelExitSave: (() => void) | undefined;
-  #isClosed = false;
+export interface PublisherParts {
+  readonly store: EventStore;
+  readonly webhooks: Webhooks;
+  readonly now: () => number;
+  hasListener(type: EventType): boolean;
+}
 
-  constructor(store: EventStore, webhooks: Webhooks, now: () => number) {
-    this.#store = store;
-    this.#webhooks = webhooks;
-    this.#now = now;
+/** What is stored for one audience of an event. */
+type Claim = StoredEvent & { readonly onStored: () => void };
+
+/**
+ * Fires each event once for all processes. The first process with a listener to store it tells its listeners, and the
+ * first with webhooks queues its deliveries, so a process that has only the one takes nothing from the other.
+ */
+export class Publisher {
+  readonly #parts: PublisherParts;
+  readonly #pending: WriteBuffer<readonly Claim[]>;
+  #known: LRUCache<string, Pick<StoredEvent, 'account' | 'expiresAt'>> | undefined;
+
+  constructor(parts: PublisherParts) {
+    this.#parts = parts;
+    this.#pending = new WriteBuffer({
+      delayMs: RETRY_MS,
+      batchSize: BATCH,
+      capacity: MAX_PENDING,
+      async write(batch) {
+        // A listener that throws must not stop the others' events.
+        for (const { onStored } of await parts.store.add(batch.flat(), parts.now())) queueMicrotask(onStored);
+      },
+    });
+  }
+
+  /** Whether a listener or a webhook of this process would hear of such an event. */
+  wants(type: EventType): boolean {
+    return this.#parts.webhooks.wants[type] || this.#parts.hasListener(type);
   }
 
   /** Whether this process has published the event already, so that the store need not be asked. */
@@ -43,60 +62,43 @@ export class Publisher {
     return (this.#known?.get(key)?.expiresAt ?? 0) > now;
   }
 
-  publish(event: Noticed): void {
-    const { key, account, expiresAt, type, data } = event;
-    if (this.#pending.size >= MAX_PENDING || this.#isClosed) return;
+  /** False if too many events wait for the store. */
+  publish(event: Noticed): boolean {
+    const { key, account, expiresAt } = event;
+    if (!this.#pending.set(key, this.#claimsOf(event))) return false;
     // With `maxSize` the cache grows as it fills, where `max` would allocate all of it now.
     this.#known ??= new LRUCache({ maxSize: MAX_KNOWN, sizeCalculation: () => 1 });
     this.#known.set(key, { account, expiresAt });
-    this.#pending.set(key, { ...event, deliveries: this.#webhooks.deliveriesOf(type, data) });
-    if (this.#retryTimer === undefined) void this.flush();
+    if (!this.#pending.isFailing) void this.flush();
+    return true;
   }
 
-  /** Stores what is pending. It never rejects: what fails is tried again in a second. */
-  async flush(): Promise<void> {
-    await this.#write().catch(() => {
-      if (this.#isClosed || this.#retryTimer !== undefined) return;
-      this.#cancelExitSave ??= beforeExit(() => this.#write());
-      this.#retryTimer = setTimeout(() => {
-        this.#retryTimer = undefined;
-        void this.flush();
-      }, RETRY_MS).unref();
-    });
+  /** It never rejects: what fails is tried again in a second. */
+  flush(): Promise<void> {
+    return this.#pending.flush().catch(() => {});
   }
 
   /** Resolves once no write under way can bring the erased users back. */
-  async erase(erasure: Erasure): Promise<void> {
-    for (const table of [this.#pending, this.#known]) {
-      const erased = [...(table?.entries() ?? [])].filter(([, { account }]) => account && erasure(account));
-      for (const [key] of erased) table?.delete(key);
+  erase(erasure: Erasure): Promise<void> {
+    const isErased = ({ account }: Pick<StoredEvent, 'account'>): boolean => account !== undefined && erasure(account);
+    for (const [key, known] of [...(this.#known?.entries() ?? [])]) if (isErased(known)) this.#known?.delete(key);
+    return this.#pending.drop((claims) => claims.some(isErased));
+  }
+
+  /** What cannot be stored is noticed again by a later call. */
+  close(): Promise<void> {
+    return this.#pending.close().catch(() => {});
+  }
+
+  #claimsOf({ key, account, expiresAt, type, data, emit }: Noticed): Claim[] {
+    const { webhooks, hasListener } = this.#parts;
+    const claims: Claim[] = [];
+    if (hasListener(type))
+      claims.push({ key: keyFor('listeners', key), account, expiresAt, deliveries: [], onStored: emit });
+    if (webhooks.wants[type]) {
+      const deliveries = webhooks.deliveriesOf(type, data);
+      claims.push({ key: keyFor('webhooks', key), account, expiresAt, deliveries, onStored: () => webhooks.poll() });
     }
-    await this.#writing?.catch(() => {});
-  }
-
-  async close(): Promise<void> {
-    this.#isClosed = true;
-    clearTimeout(this.#retryTimer);
-    this.#cancelExitSave?.();
-    await this.flush();
-  }
-
-  async #write(): Promise<void> {
-    while (this.#pending.size > 0) {
-      this.#writing ??= this.#writeBatch().finally(() => {
-        this.#writing = undefined;
-      });
-      await this.#writing;
-    }
-  }
-
-  async #writeBatch(): Promise<void> {
-    const batch: (Noticed & StoredEvent)[] = [];
-    for (const event of this.#pending.values()) if (batch.push(event) === BATCH) break;
-    const added = await this.#store.add(batch, this.#now());
-    for (const event of batch) if (this.#pending.get(event.key) === event) this.#pending.delete(event.key);
-    // A listener that throws must not stop the others' events.
-    for (const { emit } of added) queueMicrotask(emit);
-    if (added.length > 0) this.#webhooks.poll();
+    return claims;
   }
 }

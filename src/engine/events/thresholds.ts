@@ -1,130 +1,163 @@
-import { type Call, type Counters, type StoreVerdict, scopeOfTable, type Table } from '../../counters/counters.ts';
-import type { AppliedLimit } from '../../model/applied-limit.ts';
+import { type Call, type Counters, type StoreVerdict, scopeOfTable } from '../../counters/counters.ts';
 import type { Violation } from '../../model/decision.ts';
 import { agentOf, judgedAs } from '../../model/holders.ts';
 import type { Limit, Scope } from '../../model/limit.ts';
-import type { Holder } from '../../model/owner-state.ts';
 import { DAY_MS } from '../../model/period.ts';
-import { NOT_COUNTED, roomNeeded } from '../../model/transaction.ts';
+import type { UseTotals } from '../../model/use.ts';
 import { userOfKey } from '../../policy/erasure.ts';
+import type { Ledger, Written } from '../ledger.ts';
+import { type Budget, budgetsOf, forEachBudget, limitInForce, type Policies } from './budgets.ts';
+import { RunningEstimates } from './estimates.ts';
 import type { Publisher } from './publisher.ts';
 import type { Threshold } from './types.ts';
 
-/** One budget that a call counts under, and where it is counted. */
-export interface Budget {
-  readonly table: Table;
-  readonly owner: string;
-  readonly holder: Holder;
-  readonly limit: Limit;
-  readonly applied: AppliedLimit;
+/**
+ * A budget is seldom spent to the last unit, and a busy agent must leave up to a tenth as headroom. So a budget that
+ * refuses a call counts as 100% from this percentage on.
+ */
+const SPENT_PERCENT = 90;
+
+export interface ThresholdParts {
+  readonly counters: Counters;
+  readonly publisher: Publisher;
+  policies(): Policies;
+  emit(threshold: Threshold): void;
 }
 
-/** Whether thresholds apply. Nobody is held to a shadow limit, so nobody is warned of one. */
-export function isEnforcedBudget(table: Table, { kind, isTally, shadow }: AppliedLimit): boolean {
-  return kind === 'calendar' && !isTally && !shadow && table !== 'part';
+/** One of a budget's caps: the whole, the agents' ceiling or a grant's share. */
+interface Cap {
+  readonly budget: Budget;
+  readonly scope: Scope;
+  /** Whether it has just refused a call. */
+  readonly hasRefused: boolean;
+  /** Absent for a hold, whose limit may have changed since it was charged. */
+  readonly limit: Limit | undefined;
 }
 
 /** Notices budgets that reach a threshold. It reads only what this process knows already, and never asks the counter store. */
 export class Thresholds {
   /** Lowest first. */
   percents: readonly number[] = [];
-  readonly #counters: Counters;
-  readonly #publisher: Publisher;
-  readonly #emit: (threshold: Threshold) => void;
+  readonly #parts: ThresholdParts;
+  readonly #estimates = new RunningEstimates();
 
-  constructor(counters: Counters, publisher: Publisher, emit: (threshold: Threshold) => void) {
-    this.#counters = counters;
-    this.#publisher = publisher;
-    this.#emit = emit;
+  constructor(parts: ThresholdParts) {
+    this.#parts = parts;
   }
 
-  /** For a call whose true cost has been counted. */
-  afterCall(call: Call, verdict: StoreVerdict): void {
-    forEachBudget(call, verdict, (budget) => this.check(budget));
+  /** In shadow mode no budget is enforced, so nobody is warned of one. Callers skip the methods below while it is false. */
+  get isOn(): boolean {
+    return this.#parts.publisher.wants('threshold') && !this.#parts.policies().policy.shadow;
+  }
+
+  afterCharge(call: Call, verdict: StoreVerdict): void {
+    forEachBudget(call, verdict, (budget, limit) => this.#checkUse(budget, limit));
   }
 
   afterRefusal(call: Call, verdict: StoreVerdict): void {
-    forEachBudget(call, verdict, (budget, units) => {
-      const violation = verdict.violations.find(({ limit }) => limit === budget.limit);
-      if (violation) this.#checkRefused(budget, violation, roomNeeded(units));
+    forEachBudget(call, verdict, (budget, limit) => {
+      const violation = verdict.violations.find((found) => found.limit === limit);
+      if (violation) this.#checkRefusal(budget, limit, violation);
     });
   }
 
-  check(budget: Budget): void {
-    const { table, owner, holder, applied } = budget;
-    const { used, held } = this.#counters.knownUse(table, owner, holder, applied.key);
-    if (table === 'user' && holder !== undefined) this.#reach(budget, 'grant', held, applied.allowance);
-    this.#reach(budget, table === 'user' ? table : scopeOfTable(table), used, applied.size);
+  onHoldOpened(call: Call, verdict: StoreVerdict): void {
+    this.#estimates.add(call, verdict);
   }
 
-  /**
-   * A budget is seldom spent to the last unit, so one that refuses a call counts as 100%. That is not so if the call was
-   * only very large, or if its caller must leave headroom while more than a tenth is free.
-   */
-  #checkRefused(budget: Budget, { scope, reserved, waitMs }: Violation, units: number): void {
+  /** For a hold whose cost is known, and is stored once `written` resolves. */
+  onHoldCounted(call: Call, verdict: StoreVerdict, written: Written): void {
+    if (written) return void written.then(() => this.onHoldCounted(call, verdict, undefined));
+    this.#estimates.delete(call);
+    forEachBudget(call, verdict, (budget) => this.#checkUse(budget, undefined));
+  }
+
+  /** Any process may settle it, so this one would never learn that the estimate is gone. */
+  onHoldDetached(call: Call): void {
+    this.#estimates.delete(call);
+  }
+
+  afterSavedHold(ledger: Ledger): void {
+    for (const budget of budgetsOf(ledger)) this.#checkUse(budget, undefined);
+  }
+
+  #checkUse(budget: Budget, limit: Limit | undefined): void {
+    const { table, holder } = budget;
+    const totals = this.#totalsOf(budget);
+    if (table === 'user' && holder !== undefined)
+      this.#check({ budget, scope: 'grant', hasRefused: false, limit }, totals);
+    this.#check({ budget, scope: table === 'user' ? table : scopeOfTable(table), hasRefused: false, limit }, totals);
+  }
+
+  #checkRefusal(budget: Budget, limit: Limit, { scope, reserved, waitMs }: Violation): void {
     if (reserved || waitMs === Infinity) return;
-    const { table, owner, holder, applied } = budget;
-    const { used, agents, held } = this.#counters.knownUse(table, owner, holder, applied.key);
-    let [spent, allowance] = [used, applied.size];
-    if (scope === 'grant') [spent, allowance] = [held, applied.allowance];
-    if (scope === 'agents') [spent, allowance] = [agents, applied.ceiling];
-    const left = Math.min(
-      allowance - spent,
-      table !== 'user' && holder !== undefined ? applied.ceiling - agents : Infinity,
-    );
-    if (left < allowance / 2 && left < Math.max(units, allowance / 10))
-      this.#reach(budget, scope, spent, allowance, 100);
+    const { table, holder, applied } = budget;
+    const totals = this.#totalsOf(budget);
+    // A shared budget refuses agents at their ceiling under its own scope, though the people's reserve is left.
+    const isAtCeiling =
+      table !== 'user' && holder !== undefined && applied.ceiling - totals.agents < applied.size - totals.used;
+    this.#check({ budget, scope: isAtCeiling ? 'agents' : scope, hasRefused: true, limit }, totals);
   }
 
-  #reach(budget: Budget, scope: Scope, used: number, allowance: number, reached = (100 * used) / allowance): void {
-    const highest = this.percents.findLast((percent) => percent <= reached);
+  #totalsOf({ table, owner, holder, applied }: Budget): UseTotals {
+    return this.#parts.counters.knownUse(table, owner, holder, applied.key);
+  }
+
+  #check(cap: Cap, totals: UseTotals): void {
+    const { counters, publisher, policies, emit } = this.#parts;
+    const { budget, scope } = cap;
+    const withEstimates = measure(cap, totals).reached;
+    const highest = this.percents.findLast((percent) => percent <= withEstimates);
     if (highest === undefined) return;
-    const { owner, holder, limit, applied } = budget;
-    const now = this.#counters.now();
-    if (applied.endsAt <= now) return;
-    // Surplus agents have one share together, so new ids bring no new events.
-    const whose = scope === 'grant' ? `${owner.length} ${owner}${judgedAs(holder)}` : owner;
-    const keyOf = (percent: number): string =>
-      `threshold ${scope} ${limit.key} ${applied.endsAt} ${allowance} ${percent} ${whose}`;
-    if (this.#publisher.knows(keyOf(highest), now)) return;
-    const subject = subjectOf(budget, scope);
-    if (subject === undefined) return;
+    const now = counters.now();
+    const resetsAtMs = budget.applied.endsAt;
+    if (resetsAtMs <= now || publisher.knows(keyOf(cap, highest), now)) return;
+
+    const subject = subjectOf(cap);
+    const limit = cap.limit ?? limitInForce(budget, policies());
+    if (subject === undefined || limit === undefined) return;
+    const { used, reached } = measure(cap, this.#estimates.subtractFrom(totals, budget, now));
     for (const percent of this.percents) {
-      const key = keyOf(percent);
-      if (percent > highest || this.#publisher.knows(key, now)) continue;
-      const threshold = { ...subject, scope, limit, percent, used, allowance, resetsAtMs: applied.endsAt };
+      const key = keyOf(cap, percent);
+      if (percent > reached || publisher.knows(key, now)) continue;
+      const threshold = { ...subject, scope, limit, percent, used, allowance: allowanceOf(cap), resetsAtMs };
       const { user, tenant } = subject;
-      this.#publisher.publish({
+      publisher.publish({
         type: 'threshold',
         key,
         account: user === undefined ? undefined : { user, tenant },
         // The extra day is for processes whose clocks differ.
-        expiresAt: applied.endsAt + DAY_MS,
+        expiresAt: resetsAtMs + DAY_MS,
         data: { ...threshold, limit: { name: limit.name, unit: limit.unit, size: limit.size } },
-        emit: () => this.#emit(threshold),
+        emit: () => emit(threshold),
       });
     }
   }
 }
 
-function forEachBudget(call: Call, verdict: StoreVerdict, visit: (budget: Budget, units: number) => void): void {
-  for (let i = 0; i < verdict.applied.length; i++) {
-    const [applied, units] = [verdict.applied[i] as AppliedLimit, call.units[i] as number];
-    if (units === NOT_COUNTED || !isEnforcedBudget('user', applied)) continue;
-    const limit = call.limits.limits[i] as Limit;
-    visit({ table: 'user', owner: call.user, holder: call.holder, limit, applied }, units);
-  }
-  for (const [i, { table, owner, holder, limit, limits }] of call.shared.entries()) {
-    const [applied, units] = [limits.at(verdict.at)[0] as AppliedLimit, call.sharedUnits[i] as number];
-    if (units !== NOT_COUNTED && isEnforcedBudget(table, applied))
-      visit({ table, owner, holder, limit, applied }, units);
-  }
+function allowanceOf({ scope, budget: { applied } }: Cap): number {
+  if (scope === 'grant') return applied.allowance;
+  return scope === 'agents' ? applied.ceiling : applied.size;
+}
+
+/** What is used under a cap, and the percentage that this counts as. */
+function measure(cap: Cap, totals: UseTotals): { readonly used: number; readonly reached: number } {
+  const used = cap.scope === 'grant' ? totals.held : cap.scope === 'agents' ? totals.agents : totals.used;
+  const percent = (100 * used) / allowanceOf(cap);
+  return { used, reached: cap.hasRefused && percent >= SPENT_PERCENT ? 100 : percent };
+}
+
+function keyOf(cap: Cap, percent: number): string {
+  const { table, owner, holder, applied } = cap.budget;
+  // Surplus agents have one share together, so new ids bring no new events.
+  const whose = cap.scope === 'grant' ? `${owner.length} ${owner}${judgedAs(holder)}` : owner;
+  return `threshold ${table} ${cap.scope} ${applied.key} ${applied.endsAt} ${allowanceOf(cap)} ${percent} ${whose}`;
 }
 
 type Subject = Pick<Threshold, 'user' | 'agent' | 'tenant' | 'operator'>;
 
 /** Nothing for an unknown caller's own budget, since there is nobody to warn. */
-function subjectOf({ table, owner, holder }: Budget, scope: Scope): Subject | undefined {
+function subjectOf({ scope, budget: { table, owner, holder } }: Cap): Subject | undefined {
   if (table === 'tenant') return { tenant: owner };
   if (table !== 'user') return owner === '' ? {} : { operator: owner };
   const account = userOfKey(owner);

@@ -5,7 +5,10 @@ import type { WebhookOptions } from '../webhooks/schema.ts';
 
 /** A budget's use has reached one of the `thresholds`. */
 export interface Threshold {
-  /** Whose budget it is. `agents` is reported only when the user's agents are refused for their ceiling. */
+  /**
+   * Whose budget it is. `agents` is reported only when agents are refused at their ceiling: a user's, or with no `user` a
+   * tenant's or the service's.
+   */
   readonly scope: Scope;
   /** Absent for a shared pool. */
   readonly user?: string | undefined;

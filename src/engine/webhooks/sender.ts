@@ -11,9 +11,14 @@ const MAX_IN_FLIGHT = 4;
 const LEASE_MS = 4 * TIMEOUT_MS;
 /** The waits after the first failures. Later ones are an hour. */
 const BACKOFF_MS = [5000, 30_000, 120_000, 600_000, 1_800_000];
-export const MAX_BACKLOG = 50_000;
+const MAX_BACKLOG = 50_000;
 const TRIM_EVERY_MS = 60_000;
 const GONE = 410;
+/** With these statuses, `Retry-After` is about the receiver as a whole. */
+const OVERLOADED = [429, 502, 503, 504];
+const MAX_RETRY_AFTER_MS = DAY_MS / 2;
+/** For how long a flush follows one delivery with the next. */
+const FLUSH_MS = 5000;
 
 export interface SenderParts {
   readonly store: EventStore;
@@ -23,7 +28,7 @@ export interface SenderParts {
 
 /** Sends the stored deliveries of one webhook. Each webhook has its own sender, so a dead receiver delays no other. */
 export class Sender {
-  webhook: WebhookOptions;
+  #webhook: WebhookOptions;
   readonly #parts: SenderParts;
   readonly #timer = setInterval(() => this.poll(), POLL_MS).unref();
   readonly #inFlight = new Map<AbortController, Promise<void>>();
@@ -31,11 +36,23 @@ export class Sender {
   #mustPollAgain = false;
   #polledAt = -Infinity;
   #trimmedAt = -Infinity;
+  /** Nothing is sent before then. */
+  #resumesAt = -Infinity;
   #isStopped = false;
 
   constructor(webhook: WebhookOptions, parts: SenderParts) {
-    this.webhook = webhook;
+    this.#webhook = webhook;
     this.#parts = parts;
+  }
+
+  get webhook(): WebhookOptions {
+    return this.#webhook;
+  }
+
+  /** Takes a new secret or list of events, and resumes sending if the receiver had asked for a stop. */
+  configure(webhook: WebhookOptions): void {
+    this.#webhook = webhook;
+    this.#resumesAt = -Infinity;
   }
 
   /** Starts the deliveries that are due, as far as there is room. */
@@ -51,11 +68,10 @@ export class Sender {
       });
   }
 
-  /** Polls if the timer has not, as in a process that was frozen. Resolves once what that started has ended. */
+  /** Polls if the timer has not, as in a process that was frozen. Resolves once nothing is being sent, or a backlog has had its turn. */
   async flush(): Promise<void> {
     if (Math.abs(this.#parts.now() - this.#polledAt) >= POLL_MS) this.poll();
-    while (this.#polling) await this.#polling;
-    await Promise.all(this.#inFlight.values());
+    await this.#idle(performance.now() + FLUSH_MS);
   }
 
   /** Sends what is due for `graceMs` at most. What is cut off is due again at once, for any process. */
@@ -67,16 +83,21 @@ export class Sender {
     clearInterval(this.#timer);
     const deadline = setTimeout(stop, graceMs);
     if (graceMs === 0) stop();
-    while (this.#polling || this.#inFlight.size > 0) await Promise.all([this.#polling, ...this.#inFlight.values()]);
+    await this.#idle(Infinity);
     clearTimeout(deadline);
     stop();
   }
 
+  async #idle(deadline: number): Promise<void> {
+    while ((this.#polling || this.#inFlight.size > 0) && performance.now() < deadline)
+      await Promise.all([this.#polling, ...this.#inFlight.values()]);
+  }
+
   async #startDue(): Promise<void> {
     const { store, now, report } = this.#parts;
-    const { url } = this.webhook;
+    const { url } = this.#webhook;
     this.#polledAt = now();
-    const room = MAX_IN_FLIGHT - this.#inFlight.size;
+    const room = now() < this.#resumesAt ? 0 : MAX_IN_FLIGHT - this.#inFlight.size;
     for (const delivery of room > 0 ? await store.lease(url, room, now() + LEASE_MS, now()) : []) this.#start(delivery);
     if (Math.abs(now() - this.#trimmedAt) < TRIM_EVERY_MS) return;
     this.#trimmedAt = now();
@@ -101,22 +122,33 @@ export class Sender {
 
   async #send(delivery: Delivery, controller: AbortController): Promise<boolean> {
     const { store, now, report } = this.#parts;
-    const failure = await post(delivery, this.webhook.secret, now(), controller);
+    const failure = await post(delivery, this.#webhook.secret, now(), controller);
     if (failure && this.#isStopped) {
       await store.postpone(delivery, now());
       return false;
     }
+    if (failure) this.#resumesAt = Math.max(this.#resumesAt, now() + pauseAfter(failure));
     const retryAt = failure && retryTimeOf(delivery, failure, now());
     await (retryAt === undefined ? store.remove(delivery) : store.postpone(delivery, retryAt));
     const outcome = failure === undefined ? 'delivered' : retryAt === undefined ? 'dropped' : 'failed';
-    report({ url: redactUrl(delivery.url), outcome, count: 1, id: delivery.id, reason: failure?.reason });
+    report({ url: redactUrl(delivery.url), outcome, count: 1, id: delivery.id, reason: failure && reasonOf(failure) });
     return failure === undefined;
   }
+}
+
+/** For how long the receiver wants no deliveries at all. */
+function pauseAfter({ status = 0, retryAfterMs = 0 }: Failure): number {
+  if (status === GONE) return Infinity;
+  return OVERLOADED.includes(status) ? Math.min(retryAfterMs, MAX_RETRY_AFTER_MS) : 0;
+}
+
+function reasonOf({ status, reason }: Failure): string {
+  return status === GONE ? `${reason}, so this process sends it no more until a reload or restart` : reason;
 }
 
 /** Nothing if the delivery is given up. Up to a fifth is added to a wait, so that retries do not all come together. */
 function retryTimeOf({ attempts, createdAt }: Delivery, failure: Failure, now: number): number | undefined {
   if (failure.status === GONE || now >= createdAt + RETRY_FOR_MS) return undefined;
-  const waitMs = Math.max(BACKOFF_MS[attempts - 1] ?? HOUR_MS, Math.min(failure.retryAfterMs ?? 0, DAY_MS / 2));
+  const waitMs = Math.max(BACKOFF_MS[attempts - 1] ?? HOUR_MS, Math.min(failure.retryAfterMs ?? 0, MAX_RETRY_AFTER_MS));
   return now + Math.round(waitMs * (1 + Math.random() / 5));
 }

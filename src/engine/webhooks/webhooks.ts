@@ -27,7 +27,7 @@ export class Webhooks {
     }
     for (const webhook of webhooks) {
       const sender = this.#senders.get(webhook.url) ?? new Sender(webhook, this.#parts);
-      sender.webhook = webhook;
+      sender.configure(webhook);
       this.#senders.set(webhook.url, sender);
     }
     for (const type of Object.keys(this.wants) as EventType[]) this.wants[type] = this.#urlsFor(type).length > 0;
@@ -36,7 +36,6 @@ export class Webhooks {
 
   /** An event has one id, for every webhook and every attempt. */
   deliveriesOf(type: EventType, data: object): StoredEvent['deliveries'] {
-    if (!this.wants[type]) return [];
     const [id, body] = [`msg_${randomUUID()}`, bodyOf(type, data, this.#parts.now())];
     return this.#urlsFor(type).map((url) => ({ id, url, body }));
   }

@@ -5,6 +5,7 @@ import {
   type Delivery,
   type EventStore,
   KEEP_DELIVERY_MS,
+  keysOf,
   type Retries,
   type RetriesFilter,
   type StoredEvent,
@@ -50,8 +51,8 @@ export class MemoryEventStore implements EventStore {
   async saveRetries(process: string, all: readonly Retries[], keepEventsUntil: number, now: number): Promise<void> {
     for (const retries of all) {
       this.#retries.set(process + retries.key, retries);
-      const event = this.#events.get(retries.key);
-      if (event && event.expiresAt > now) event.expiresAt = Math.max(event.expiresAt, keepEventsUntil);
+      for (const event of keysOf(retries.key).map((key) => this.#events.get(key)))
+        if (event && event.expiresAt > now) event.expiresAt = Math.max(event.expiresAt, keepEventsUntil);
     }
   }
 

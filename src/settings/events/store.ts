@@ -7,6 +7,12 @@ import type { User } from '../../policy/caller.ts';
 export const RETRY_FOR_MS = 3 * DAY_MS;
 export const KEEP_DELIVERY_MS = RETRY_FOR_MS + DAY_MS;
 
+const AUDIENCES = ['listeners', 'webhooks'] as const;
+
+/** An event is stored once for each audience, since a process may have listeners and no webhooks, or the reverse. */
+export const keyFor = (audience: (typeof AUDIENCES)[number], key: string): string => `${audience} ${key}`;
+export const keysOf = (key: string): string[] => AUDIENCES.map((audience) => keyFor(audience, key));
+
 /** Something that has happened, which several processes may notice. */
 export interface StoredEvent {
   /** The same in every process that notices it. */
@@ -30,7 +36,7 @@ export interface Delivery {
 
 /** What one process has seen of an agent's retries. */
 export interface Retries extends Pick<User, 'user' | 'tenant'> {
-  /** The key of the event that reports this grant's loop. */
+  /** The key of the event that reports this grant's loop, before `keyFor`. */
   readonly key: string;
   readonly agent: string;
   readonly retries: number;
@@ -48,7 +54,7 @@ export interface RetriesFilter {
   readonly keys?: readonly string[] | undefined;
 }
 
-/** The most events or retries in one write. PostgreSQL takes a lock for each user, and by default has room for 64. */
+/** The most users in one write. PostgreSQL takes a lock for each user, and by default has room for 64. */
 export const BATCH = 50;
 
 /** What processes share so that each event fires once, and its deliveries outlast a restart. */

@@ -1,6 +1,13 @@
 import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
-import type { Delivery, EventStore, Retries, RetriesFilter, StoredEvent } from '../../events/store.ts';
+import {
+  type Delivery,
+  type EventStore,
+  keysOf,
+  type Retries,
+  type RetriesFilter,
+  type StoredEvent,
+} from '../../events/store.ts';
 import type { Account } from '../../store.ts';
 import { lockOf } from '../accounts.ts';
 import type { ChangeLog } from '../change-log.ts';
@@ -56,7 +63,7 @@ export class SqlEventStore implements EventStore {
       (retries) => retries,
       async (queries, kept) => {
         const rows = kept.map((retries) => retriesRow(process, retries));
-        const keys = rows.map(({ event_key }) => event_key);
+        const keys = kept.flatMap(({ key }) => keysOf(key)).map((key) => keyOf(key));
         await queries
           .insertInto('retries')
           .values(rows)
