@@ -95,6 +95,30 @@ test.each(['running', 'detached'])('a %s hold is not measured against the size f
   expect(await fired()).toEqual(['user 80']);
 });
 
+const MONTHLY = [{ limit: 100, resets: 'monthly' }];
+test.each([
+  ['a plan', { plans: { pro: { user: MONTHLY } } }, { ...person, plan: 'pro' }, { scope: 'user' }],
+  ['a billing day', { user: MONTHLY }, { ...person, renewsOn: 20 }, { resetsAtMs: Date.UTC(2027, 0, 20) }],
+  ['a machine', { user: MONTHLY }, { user: 'm1', machine: true }, { user: '(machine)m1' }],
+  ['a tenant', { tenant: { limits: MONTHLY } }, { ...person, tenant: 't' }, { scope: 'tenant', tenant: 't' }],
+  ['the service', { service: MONTHLY }, person, { scope: 'service' }],
+  ['an operator', { operators: { acme: { clients: ['a1'], limits: MONTHLY } } }, agent, { operator: 'acme' }],
+])("a hold's true cost fires under the budget of %s", async (_, policy, caller, expected) => {
+  const { quotas, heard } = await setUp({ policy: { user: [{ limit: 1e6, per: '1m' }], ...policy } });
+  await (await quotas.hold(caller)).settle(80);
+  await setImmediate();
+  expect(heard.threshold).toMatchObject([{ percent: 80, limit: { name: 'monthly' }, ...expected }]);
+});
+
+test('a hold fires under a top-up that lasts into the next month, until the billing day', async () => {
+  const { quotas, fired, pass } = await setUp({ policy: { user: MONTHLY } });
+  pass(10 * DAY_MS);
+  await quotas.topUp({ user: 'u1' }, { requests: 100 }, { id: 'payment-1' });
+  pass(10 * DAY_MS);
+  await (await quotas.hold({ ...person, renewsOn: 20 })).settle(160);
+  expect(await fired()).toEqual(['user 80']);
+});
+
 test('a hold that is released fires for its estimate', async () => {
   const { quotas, fired } = await setUp();
   const held = await quotas.hold(person, { cost: 90 });

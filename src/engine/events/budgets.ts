@@ -56,16 +56,29 @@ export function budgetsOf({ lines }: Ledger): Budget[] {
  * The limit that a hold was charged under. Nothing if a top-up, an override or a new policy has since given it another
  * size, since use would then be measured against a size that no longer holds.
  */
-export function limitInForce({ table, owner, applied }: Budget, policies: Policies): Limit | undefined {
-  return limitsOf(table, owner, policies).find(({ key, size }) => key === applied.key && size === applied.size);
+export function limitInForce(budget: Budget, policies: Policies): Limit | undefined {
+  const { key, size } = budget.applied;
+  for (const { limits } of ownersOf(budget, policies)) {
+    const found = limits.find((limit) => limit.key === key && limit.size === size);
+    if (found) return found;
+  }
+  return undefined;
 }
 
-/** A saved hold does not name its plan, so a user's limits are those of every plan. */
-function limitsOf(table: Table, owner: string, { policy, adjusted }: Policies): readonly Limit[] {
-  if (table === 'tenant') return adjusted.tenantOf(owner).limits;
-  if (table === 'operator') return adjusted.operatorOf(policy.operators.get(owner) ?? policy.unverified).limits;
-  if (table !== 'user') return policy.service;
-  const user = userOfKey(owner);
-  const plans = [policy.defaultPlan, ...policy.plans.values()];
-  return user ? plans.flatMap((plan) => adjusted.planOf(user, plan).limits) : [];
+/**
+ * What may have given the budget its size. A saved hold names neither its plan nor its billing day, on which a top-up
+ * ends, so each is tried.
+ */
+function* ownersOf(
+  { table, owner }: Budget,
+  { policy, adjusted }: Policies,
+): Generator<{ readonly limits: readonly Limit[] }> {
+  if (table === 'tenant') yield adjusted.tenantOf(owner);
+  if (table === 'operator') yield adjusted.operatorOf(policy.operators.get(owner) ?? policy.unverified);
+  if (table === 'service') yield { limits: policy.service };
+  const user = table === 'user' ? userOfKey(owner) : undefined;
+  if (user === undefined) return;
+  for (let renewsOn = 1; renewsOn <= 31; renewsOn++)
+    for (const plan of [policy.defaultPlan, ...policy.plans.values()])
+      yield adjusted.planOf({ ...user, renewsOn }, plan);
 }

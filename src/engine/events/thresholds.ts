@@ -114,17 +114,18 @@ export class Thresholds {
     if (resetsAtMs <= now || publisher.knows(keyOf(cap, highest), now)) return;
 
     const subject = subjectOf(cap);
-    const limit = cap.limit ?? limitInForce(budget, policies());
-    if (subject === undefined || limit === undefined) return;
+    if (subject === undefined) return;
     const { used, reached } = measure(cap, this.#estimates.subtractFrom(totals, budget, now));
-    for (const percent of this.percents) {
-      const key = keyOf(cap, percent);
-      if (percent > reached || publisher.knows(key, now)) continue;
+    const due = this.percents.filter((percent) => percent <= reached && !publisher.knows(keyOf(cap, percent), now));
+    if (due.length === 0) return;
+    const limit = cap.limit ?? limitInForce(budget, policies());
+    if (limit === undefined) return;
+    for (const percent of due) {
       const threshold = { ...subject, scope, limit, percent, used, allowance: allowanceOf(cap), resetsAtMs };
       const { user, tenant } = subject;
       publisher.publish({
         type: 'threshold',
-        key,
+        key: keyOf(cap, percent),
         account: user === undefined ? undefined : { user, tenant },
         // The extra day is for processes whose clocks differ.
         expiresAt: resetsAtMs + DAY_MS,

@@ -1,7 +1,10 @@
-import type { Reason, Refused } from '../../model/decision.ts';
+import type { Refused } from '../../model/decision.ts';
 import type { Limit, Scope } from '../../model/limit.ts';
 import type { AgentCaller } from '../../policy/caller.ts';
+import type { ActiveLoop } from '../../settings/events/store.ts';
 import type { WebhookOptions } from '../webhooks/schema.ts';
+
+export type { ActiveLoop };
 
 /** A budget's use has reached one of the `thresholds`. */
 export interface Threshold {
@@ -44,19 +47,6 @@ export interface Loop {
   readonly sinceMs: number;
   /** The latest refusal. */
   readonly refusal: Refused;
-}
-
-/** A loop that is going on now, summed over every process that refuses its calls. */
-export interface ActiveLoop {
-  readonly user: string;
-  readonly tenant?: string | undefined;
-  readonly agent: string;
-  readonly retries: number;
-  /** When it began, and when it was last refused, in Unix milliseconds. */
-  readonly sinceMs: number;
-  readonly lastMs: number;
-  /** The latest refusal. `limit` is the name of the limit that refused, if one did. */
-  readonly refusal: { readonly reason: Reason; readonly scope: Scope; readonly limit?: string | undefined };
 }
 
 /** A `user` with no `tenant` matches that user in every tenant, and outside any. */

@@ -34,17 +34,25 @@ export interface Delivery {
   readonly attempts: number;
 }
 
-/** What one process has seen of an agent's retries. */
-export interface Retries extends Pick<User, 'user' | 'tenant'> {
-  /** The key of the event that reports this grant's loop, before `keyFor`. */
-  readonly key: string;
+/** A loop that is going on now, summed over every process that refuses its calls. */
+export interface ActiveLoop {
+  readonly user: string;
+  readonly tenant?: string | undefined;
   readonly agent: string;
   readonly retries: number;
+  /** When it began, and when it was last refused, in Unix milliseconds. */
   readonly sinceMs: number;
   readonly lastMs: number;
+  /** The latest refusal. `limit` is the name of the limit that refused, if one did. */
+  readonly refusal: { readonly reason: Reason; readonly scope: Scope; readonly limit?: string | undefined };
+}
+
+/** What one process has seen of an agent's retries. */
+export interface Retries extends ActiveLoop {
+  /** The key of the event that reports this grant's loop, before `keyFor`. */
+  readonly key: string;
   /** With no further retry, they no longer count after this time. */
   readonly expiresAt: number;
-  readonly refusal: { readonly reason: Reason; readonly scope: Scope; readonly limit?: string | undefined };
 }
 
 export interface RetriesFilter {
