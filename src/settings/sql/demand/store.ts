@@ -1,7 +1,6 @@
 // A day's column holds `day × 2^40 + size`. A later day's value is thus above any earlier day's, so one rule, to keep the
 // greater value, both raises a day's peak and replaces the day that had the column before.
 
-import { setImmediate } from 'node:timers/promises';
 import { type RawBuilder, sql } from 'kysely';
 import { MAX_UNITS } from '../../../model/limit.ts';
 import { DAY_MS } from '../../../model/period.ts';
@@ -16,20 +15,11 @@ export const DEMAND_LOCK = 'demand';
 
 /** 2^40 is above `MAX_UNITS`. */
 const SIZE_BITS = 40n;
-/**
- * SQLite reads on the event loop, so it reads users in 16 parts. An account's key is a digest in base64url, and each part
- * has the keys between two of these.
- */
-const KEY_EDGES = [...'-37BFJNRVZcgkosw~'];
 
 const startOf = (day: number): bigint => BigInt(day) << SIZE_BITS;
 
 export function demandIn(database: Database, log: ChangeLog): DemandStore {
   const greatest = sql.raw(database.dialect === 'sqlite' ? 'max' : 'greatest');
-  const parts =
-    database.dialect === 'sqlite'
-      ? KEY_EDGES.slice(1).map((end, i) => sql`account_key >= ${KEY_EDGES[i]} and account_key < ${end}`)
-      : [sql`true`];
 
   async function raise(queries: Queries, day: number, peaks: readonly Peak[]): Promise<void> {
     const column = columnOf(day);
@@ -61,15 +51,6 @@ export function demandIn(database: Database, log: ChangeLog): DemandStore {
     return sql`${greatest}(0, ${sql.join(sizes)})`;
   }
 
-  /** The sizes come as one text, since a driver takes longer over a row than the database does. */
-  async function read(query: PeakQuery, part: RawBuilder<unknown>): Promise<number[]> {
-    const ofTenant = query.tenant === undefined ? sql`true` : sql`tenant_id = ${escaped(query.tenant)}`;
-    const { rows } = await sql<{ sizes: string | null }>`
-      select string_agg(cast(${highestOf(query)} as text), ',') as sizes from ${sql.table('demand')}
-      where limit_key = ${keyOf(query.key)} and ${part} and ${ofTenant}`.execute(database.read);
-    return JSON.parse(`[${rows[0]?.sizes ?? ''}]`);
-  }
-
   return {
     record(peaks) {
       const { seen } = log;
@@ -83,13 +64,14 @@ export function demandIn(database: Database, log: ChangeLog): DemandStore {
       });
     },
     async highest(query) {
-      const sizes: number[] = [];
-      for (const part of parts) {
-        // A larger value is of a day to come, and was written while a clock was ahead.
-        for (const size of await read(query, part)) if (size > 0 && size <= MAX_UNITS) sizes.push(size);
-        await setImmediate();
-      }
-      return sizes;
+      const ofTenant = query.tenant === undefined ? sql`true` : sql`tenant_id = ${escaped(query.tenant)}`;
+      // The sizes come as one text, since a driver takes longer over a row than the database does.
+      const [row] = await database.scan(sql<{ sizes: string | null }>`
+        select string_agg(cast(${highestOf(query)} as text), ',') as sizes from ${sql.table('demand')}
+        where limit_key = ${keyOf(query.key)} and ${ofTenant}`);
+      const sizes: number[] = JSON.parse(`[${row?.sizes ?? ''}]`);
+      // A larger value is of a day to come, and was written while a clock was ahead.
+      return sizes.filter((size) => size > 0 && size <= MAX_UNITS);
     },
   };
 }
