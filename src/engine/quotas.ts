@@ -23,6 +23,7 @@ import { memorySettings } from '../settings/memory.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { AdjustmentControls } from './adjustments/controls.ts';
 import { createAdjustmentControls } from './adjustments/create.ts';
+import { type AdministratorControls, createAdministratorControls } from './administrator.ts';
 import type { Request } from './calls.ts';
 import { type Controls, createControls } from './controls.ts';
 import { Decider } from './decider.ts';
@@ -121,6 +122,8 @@ export interface Quotas extends Reports, DemandReports, PoolReports, Controls, A
    * If the caller has no such call, it is an ordinary hold.
    */
   resumeHold(caller: Caller, key: string, options: ChargeOptions): Promise<Held | Refused>;
+  /** For the console: what a tenant's administrator may do. */
+  readonly administrator: AdministratorControls;
   /** For the gateway and middleware: false only if the grant is known, without waiting, to have its own allowance. */
   isSurplus(grant: Grant): boolean;
   /** Whether this is the first use of a signer's nonce within `lifeMs`, through any process that shares the counters. */
@@ -233,6 +236,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       },
     }),
     ...createAdjustmentControls({ ...parts, report: reports.report, decider: () => decider, checkSettingsNamed }),
+    administrator: createAdministratorControls({ ...parts, decider: () => decider, checkSettingsNamed }),
     ...reports,
     ...createPoolReports({ ...parts, report: reports.report, decider: () => decider }),
     get policy() {

@@ -100,8 +100,15 @@ export interface UsageSources {
   readonly now: () => number;
 }
 
-export async function readUsage(user: User, decider: Decider, sources: UsageSources): Promise<Usage> {
-  return (await readUsageAndPlan(user, decider, sources)).usage;
+export type AccountReader = (settings: Settings, user: User) => Promise<StoredAccount>;
+
+export async function readUsage(
+  user: User,
+  decider: Decider,
+  sources: UsageSources,
+  read?: AccountReader,
+): Promise<Usage> {
+  return (await readUsageAndPlan(user, decider, sources, read)).usage;
 }
 
 /** The change that revokes a grant, if the user's list has it. */
@@ -109,8 +116,9 @@ export async function revocationOf(
   grant: Grant,
   decider: Decider,
   sources: UsageSources,
+  read?: AccountReader,
 ): Promise<Revocation | undefined> {
-  const { usage, plan } = await readUsageAndPlan(grant, decider, sources);
+  const { usage, plan } = await readUsageAndPlan(grant, decider, sources, read);
   const listed = usage.grants.find(({ agent }) => agent === grant.agent);
   return listed && { kind: 'revoke', agent: listed.agent, planShare: plan.agentShare, surplus: listed.surplus };
 }
@@ -119,8 +127,9 @@ async function readUsageAndPlan(
   user: User,
   decider: Decider,
   { counters, settings, now }: UsageSources,
+  read: AccountReader = readWithTenantless,
 ): Promise<{ usage: Usage; plan: Plan }> {
-  const [account] = await Promise.all([readWithTenantless(settings, user), settings.catchUp?.()]);
+  const [account] = await Promise.all([read(settings, user), settings.catchUp?.()]);
   const named = user.plan === undefined ? planLastSeen(decider.policy, account) : planOf(decider.policy, user.plan);
   const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, decider, counters));
   const adjusted = decider.adjusted.adjustUser({ ...user, renewsOn }, named);

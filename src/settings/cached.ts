@@ -93,8 +93,12 @@ export class CachedSettings implements Settings {
     return cached;
   }
 
-  async change(account: Account, change: Change, entry?: NewEntry): Promise<void> {
-    await within(WRITE_MS, 'saved', this.#commit(account, change, entry));
+  change(account: Account, change: Change, entry?: NewEntry): Promise<boolean> {
+    return within(WRITE_MS, 'saved', this.#commit(account, change, entry));
+  }
+
+  isPausedByOthers(account: Account, agent: string): Promise<boolean> {
+    return this.#whileUp('read', () => this.#store.isPausedByOthers(account, agent));
   }
 
   async forget(account: Account): Promise<void> {
@@ -164,7 +168,7 @@ export class CachedSettings implements Settings {
     return this.#cache.visit(await within(READ_MS, 'read', this.#load(account)));
   }
 
-  async #commit(account: Account, change: Change, entry: NewEntry | undefined): Promise<void> {
+  async #commit(account: Account, change: Change, entry: NewEntry | undefined): Promise<boolean> {
     // Store new grants first, with the default share that they appeared under. A change of share needs the grant's row,
     // and a change of default share must not reach agents that have already called.
     const known = this.#cache.get(account);
@@ -172,7 +176,7 @@ export class CachedSettings implements Settings {
       this.#cache.stamp(known);
       await this.#grantWriter.record([known]);
     }
-    await this.#store.change(account, change, entry);
+    if (!(await this.#store.change(account, change, entry))) return false;
     // The change applies here at once, even if the store fails before the account can be loaded again.
     const cached = this.#cache.get(account);
     cached?.apply(change, this.#now());
@@ -181,6 +185,7 @@ export class CachedSettings implements Settings {
     if (grant) grant.stored = true;
     this.#invalidate([{ user: account.user, tenant: account.tenant, agent }]);
     if (account.tenant === undefined && this.#hasTenants) await this.#refresh().catch(() => {});
+    return true;
   }
 
   #load({ user, tenant }: Account): Promise<CachedAccount> {

@@ -2,7 +2,7 @@ import { erasureOf } from '../policy/erasure.ts';
 import { AccountCache } from './account-cache.ts';
 import { Adjustments } from './adjustments/adjustments.ts';
 import { MemoryAdjustmentStore } from './adjustments/memory.ts';
-import { CachedAccount } from './cached-account.ts';
+import { CachedAccount, type CachedGrant } from './cached-account.ts';
 import { MemoryDemand } from './demand/memory.ts';
 import { MemoryEventStore } from './events/memory.ts';
 import { RETENTION_MS } from './new-grants.ts';
@@ -23,6 +23,8 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
   let idleMs = RETENTION_MS;
   /** The choices that an account has made in its tenant, by `subjectOf`. It inherits all others. */
   const ownChoices = new WeakMap<CachedAccount, Set<string>>();
+  /** The grants that a tenant's administrator has paused, and whether each would otherwise inherit a pause. */
+  const administratorsPauses = new WeakMap<CachedGrant, { readonly inherits: boolean }>();
   let hasTenants = false;
   const demand = new MemoryDemand(now);
   const events = new MemoryEventStore(now);
@@ -58,6 +60,26 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
     }
   }
 
+  function isPausedByOthers(account: Account, agent: string): boolean {
+    const grant = open(account).find(agent);
+    const pause = grant && administratorsPauses.get(grant);
+    if (!pause) return grant?.paused === true;
+    return pause.inherits && cache.get({ user: account.user })?.find(agent)?.paused === true;
+  }
+
+  function noteOwnChoice(cached: CachedAccount, change: Change): void {
+    const choices = ownChoices.get(cached) ?? new Set<string>();
+    const hadChosen = choices.has(subjectOf(change));
+    ownChoices.set(cached, choices.add(subjectOf(change)));
+    if (change.kind !== 'pause') return;
+    const grant = cached.find(change.agent) as CachedGrant;
+    const { inherits } = administratorsPauses.get(grant) ?? { inherits: !hadChosen };
+    administratorsPauses.delete(grant);
+    if (!change.byAdministrator) return;
+    if (change.paused) administratorsPauses.set(grant, { inherits });
+    else if (inherits) choices.delete(subjectOf(change));
+  }
+
   return {
     durable: false,
     demand,
@@ -70,14 +92,16 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
     visit: (account) => cache.visit(open(account)),
     read,
     async change(account, change, entry) {
-      if (entry) adjustmentStore.log(entry);
       const cached = open(account);
+      if (change.kind === 'pause' && change.byAdministrator && isPausedByOthers(account, change.agent)) return false;
+      if (entry) adjustmentStore.log(entry);
       cached.apply(change, now());
-      if (cached.tenant !== undefined)
-        ownChoices.set(cached, (ownChoices.get(cached) ?? new Set<string>()).add(subjectOf(change)));
+      if (cached.tenant !== undefined) noteOwnChoice(cached, change);
       else if (hasTenants) passToTenants(cached, change);
       cache.notifyWatchers(cached);
+      return true;
     },
+    isPausedByOthers: async (account, agent) => isPausedByOthers(account, agent),
     async forget(account) {
       for (const cached of [...cache.all()].filter(erasureOf(account))) cache.delete(cached);
       demand.erase(erasureOf(account));

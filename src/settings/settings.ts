@@ -31,8 +31,13 @@ export interface Settings {
   catchUp?(): Promise<void> | undefined;
   /** The account, for display: read from the store if the store answers, or else from the cache. */
   read(account: Account): Promise<CachedAccount>;
-  /** Resolves once the change is stored and applies in this process. `entry` goes in the audit log. */
-  change(account: Account, change: Change, entry?: NewEntry): Promise<void>;
+  /**
+   * Resolves once the change is stored and applies in this process, or to false if it is refused (see `Pause`). `entry`
+   * goes in the audit log.
+   */
+  change(account: Account, change: Change, entry?: NewEntry): Promise<boolean>;
+  /** Whether a grant in a tenant has a pause, its own or inherited, that no administrator of the tenant made. */
+  isPausedByOthers(account: Account, agent: string): Promise<boolean>;
   /** Erases an account. With no tenant, it erases the user's account in every tenant too. */
   forget(account: Account): Promise<void>;
   /** Removes what erased data has left behind in files. */

@@ -74,10 +74,21 @@ export interface Revocation {
   readonly surplus: boolean;
 }
 
+export interface Pause {
+  readonly kind: 'pause';
+  readonly agent: string;
+  readonly paused: boolean;
+  /**
+   * A change by a tenant's administrator is refused if the grant `isPausedByOthers`. Their resume puts back what their
+   * pause covered, so a grant that inherited from the user's account with no tenant does so again.
+   */
+  readonly byAdministrator?: true;
+}
+
 export type Change =
   /** With no share, the grant goes back to the user's present default. */
   | { readonly kind: 'share'; readonly agent: string; readonly share: BasisPoints | undefined }
-  | { readonly kind: 'pause'; readonly agent: string; readonly paused: boolean }
+  | Pause
   | { readonly kind: 'nickname'; readonly agent: string; readonly nickname: string | undefined }
   | Revocation
   /** The agent of a revoked grant has called again. */
@@ -106,9 +117,12 @@ export interface SettingsStore {
   /** Like `load`, for the grants of `agents` alone. Agents with no stored grant are left out. */
   loadGrants(account: Account, agents: readonly string[]): Promise<readonly StoredGrant[]>;
   /**
-   * Resolves once the change is committed. A grant that is not stored yet is created with the present default share.
+   * Resolves once the change is committed, or to false if it is refused (see `Pause`). A grant that is not stored yet is
+   * created with the present default share.
    */
-  change(account: Account, change: Change, entry?: NewEntry): Promise<void>;
+  change(account: Account, change: Change, entry?: NewEntry): Promise<boolean>;
+  /** See `Settings.isPausedByOthers`. */
+  isPausedByOthers(account: Account, agent: string): Promise<boolean>;
   /**
    * What has happened since the last successful call, or since the store was opened.
    */

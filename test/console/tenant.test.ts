@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { adminConsole } from '../../src/console/index.ts';
-import { doing, HOUR, ORIGIN, site } from './site.ts';
+import { doing, ORIGIN, site } from './site.ts';
 
 const ADA = { user: 'ada', tenant: 'ours' };
 const HER_BOT = { ...ADA, agent: 'acme-bot' };
@@ -144,19 +144,6 @@ test('a tenant’s administrator blocks, pauses and revokes, and undoes only wha
 
   await app.quotas.block(ADA, { by: 'Sam' });
   expect(await statusOf('unblock', ADA)).toBe(403);
-});
-
-test('a tenant’s administrator cannot change an agent while that would reach outside the tenant', async () => {
-  const app = await tenantSite();
-  const outsiders = [undefined, 'theirs'].map((tenant) => ({ ...HER_BOT, tenant }));
-  for (const outsider of outsiders) await app.call(outsider);
-  for (const action of ['pause', 'resume', 'revoke']) expect((await app.post(doing(action, HER_BOT))).status).toBe(403);
-
-  app.clock.now += 72 * HOUR;
-  await app.call(HER_BOT);
-  expect((await app.post(doing('pause', HER_BOT))).status).toBe(303);
-  expect(await app.quotas.charge(HER_BOT)).toMatchObject({ reason: 'paused' });
-  for (const outsider of outsiders) expect(await app.quotas.charge(outsider)).toMatchObject({ allowed: true });
 });
 
 test('changes to agents outside the tenant do not crowd its own out of the audit log', async () => {

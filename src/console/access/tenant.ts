@@ -1,13 +1,13 @@
 import type { AuditFilter } from '../../engine/adjustments/controls.ts';
 import type { Quotas } from '../../engine/quotas.ts';
 import type { Usage } from '../../engine/usage.ts';
-import { DAY_MS, HOUR_MS } from '../../model/period.ts';
+import { DAY_MS } from '../../model/period.ts';
 import { BY_THE_USER, byAdministrator, isByAdministrator } from '../../pages/authors.ts';
 import { enforcedPart } from '../../pages/enforced.ts';
 import type { AuditEntry, Made } from '../../policy/adjustment.ts';
-import type { Grant } from '../../policy/caller.ts';
+import type { User } from '../../policy/caller.ts';
 import type { Subject } from '../../policy/target.ts';
-import type { Intent } from '../changes.ts';
+import type { Change, Intent } from '../changes.ts';
 import { Failure } from '../failure.ts';
 import type { Access } from './access.ts';
 import { serviceAccess } from './service.ts';
@@ -22,7 +22,9 @@ const AUDIT_PAGE = 100;
  * which is added to `Access` must be thought about before this compiles.
  */
 export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: number): Access {
-  const service = serviceAccess(quotas, byAdministrator(name));
+  const by = byAdministrator(name);
+  const service = serviceAccess(quotas, by);
+  const { administrator } = quotas;
 
   /** Every filter that reaches the quotas passes through here. */
   function limited<Filter extends { readonly tenant?: string | undefined }>(filter?: Filter): Filter {
@@ -32,17 +34,16 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
 
   const isOwn = ({ target }: { readonly target: Subject }): boolean => target.tenant === tenant;
 
-  /** One row for each tenant and agent that a user has called with. The person's own calls have no `agent`. */
-  const callersOf = oncePerUser((user) => service.report({ by: 'grant', user, from: now - MEMBERSHIP_MS }));
+  /** The agents that a user has called with in this tenant. The person's own calls have no `agent`. */
+  const agentsOf = oncePerUser(async (user) => {
+    const rows = await service.report({ by: 'grant', user, tenant, from: now - MEMBERSHIP_MS });
+    return new Set(rows.map(({ agent }) => agent));
+  });
 
-  async function agentsOf(user: string, where: string | undefined): Promise<Set<string | undefined>> {
-    return new Set((await callersOf(user)).filter((row) => row.tenant === where).map(({ agent }) => agent));
-  }
-
-  /** `usage` also lists the agents that call for the same user id with no tenant, which are not this tenant's. */
+  /** An account also inherits the agents that call for the same user id with no tenant, which are not this tenant's. */
   const usageOf = oncePerUser(async (user): Promise<Usage | undefined> => {
-    const [usage, agents] = await Promise.all([service.usage({ user, tenant }), agentsOf(user, tenant)]);
-    if (!usage || agents.size === 0) return undefined;
+    const [usage, agents] = await Promise.all([administrator.usage({ user, tenant }), agentsOf(user)]);
+    if (agents.size === 0) return undefined;
     return {
       ...enforcedPart({ ...usage, grants: usage.grants.filter(({ agent }) => agents.has(agent)) }),
       override: usage.override && masked(usage.override),
@@ -58,8 +59,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     const shown: AuditEntry[] = [];
     for (const entry of entries.filter(isOwn)) {
       const { user, agent } = entry.target;
-      if (user === undefined || agent === undefined || (await agentsOf(user, tenant)).has(agent))
-        shown.push(masked(entry));
+      if (user === undefined || agent === undefined || (await agentsOf(user)).has(agent)) shown.push(masked(entry));
       if (shown.length === limit) return shown;
     }
     if (entries.length < AUDIT_PAGE) return shown;
@@ -73,29 +73,15 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
       const inForce = await service.adjustments({ target, tenant, limit: 1000 });
       return inForce.filter(({ kind }) => kind === 'block').every(isByAdministrator);
     }
-    if (!('agent' in target) || !(await agentsOf(target.user, tenant)).has(target.agent)) return false;
-    const grant = (await usageOf(target.user))?.grants.find(({ agent }) => agent === target.agent);
-    if (await callsWithNoTenant(target, grant?.lastSeen)) return false;
-    if (action === 'revoke') return true;
-    if (grant === undefined) return false;
-    return (action === 'pause' && !grant.paused) || isPausedByAdministrator(target);
+    if (!('agent' in target) || !(await agentsOf(target.user)).has(target.agent)) return false;
+    return action === 'revoke' || !(await administrator.isPausedByOthers(target));
   }
 
-  /**
-   * A change to such an agent is also made with no tenant (see engine/tenantless.ts), and the user's other tenants
-   * inherit it from there. The extra hour is because `lastSeen` is noted some time after the call.
-   */
-  async function callsWithNoTenant({ user, agent }: Grant, lastSeen: number | undefined): Promise<boolean> {
-    if (!(await agentsOf(user, undefined)).has(agent)) return false;
-    if (lastSeen === undefined) return true;
-    const from = lastSeen - DAY_MS - HOUR_MS;
-    return (await service.report({ by: 'grant', user, agent, from })).some((row) => row.tenant === undefined);
-  }
-
-  async function isPausedByAdministrator({ user, agent }: Grant): Promise<boolean> {
-    const entries = await service.auditLog({ target: { user, agent } });
-    const latest = entries.find(({ action, target }) => action === 'pause' && (target.tenant ?? tenant) === tenant);
-    return latest !== undefined && isByAdministrator(latest);
+  /** False if somebody else has blocked or paused since `may` looked. */
+  async function write({ action, target }: Change): Promise<boolean> {
+    if (action === 'pause' || action === 'resume') return administrator.setPaused(target, action === 'pause', by);
+    if (action === 'revoke') return administrator.revoke(target, by).then(() => true);
+    return administrator.setBlocked(target as User, action === 'block', by, isByAdministrator);
   }
 
   return {
@@ -113,8 +99,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     usage: async (user) => usageOf(limited(user).user),
     may,
     async apply(change) {
-      if (!(await may(change))) throw new Failure('forbidden');
-      await service.apply(change);
+      if (!(await may(change)) || !(await write(change))) throw new Failure('forbidden');
     },
   };
 }

@@ -4,7 +4,15 @@ import type { AuditEntry, Block, Made, Override, TopUp } from '../../policy/adju
 import type { BlockTarget } from '../../policy/target.ts';
 import { READ_MS, WRITE_MS, within } from '../deadline.ts';
 import { AdjustmentsInForce, namesOf } from './in-force.ts';
-import type { AdjustmentStore, AuditQuery, NewEntry, Receipt, StoredAdjustment, StoredTopUp } from './store.ts';
+import type {
+  AdjustmentStore,
+  AuditQuery,
+  MayReplace,
+  NewEntry,
+  Receipt,
+  StoredAdjustment,
+  StoredTopUp,
+} from './store.ts';
 
 /** When a top-up was first made under an id, and when it ends. */
 export type FirstTopUp = Pick<TopUp, 'at' | 'until'>;
@@ -21,14 +29,14 @@ export class Adjustments {
     this.#store = store;
   }
 
-  put(adjustment: Override | Block): Promise<void> {
+  put(adjustment: Override | Block, mayReplace?: MayReplace): Promise<boolean> {
     const { kind, ...rest } = adjustment;
-    return this.#write(keyOf(kind, adjustment.target), adjustment, { action: kind, ...rest });
+    return this.#write(keyOf(kind, adjustment.target), adjustment, { action: kind, ...rest }, mayReplace);
   }
 
-  remove(kind: 'override' | 'block', target: BlockTarget, made: Made): Promise<void> {
+  remove(kind: 'override' | 'block', target: BlockTarget, made: Made, mayReplace?: MayReplace): Promise<boolean> {
     const action = kind === 'block' ? 'unblock' : 'clearOverride';
-    return this.#write(keyOf(kind, target), undefined, { action, target, ...made });
+    return this.#write(keyOf(kind, target), undefined, { action, target, ...made }, mayReplace);
   }
 
   /** The top-up that was made under this id, if any. Rejects if that was for something else. */
@@ -57,9 +65,15 @@ export class Adjustments {
     this.inForce.set(key, adjustment);
   }
 
-  async #write(key: string, adjustment: StoredAdjustment | undefined, entry: NewEntry): Promise<void> {
-    await within(WRITE_MS, 'saved', this.#store.write(key, adjustment, entry));
-    this.onWritten(key, adjustment);
+  async #write(
+    key: string,
+    adjustment: StoredAdjustment | undefined,
+    entry: NewEntry,
+    mayReplace: MayReplace | undefined,
+  ): Promise<boolean> {
+    const isWritten = await within(WRITE_MS, 'saved', this.#store.write(key, adjustment, entry, mayReplace));
+    if (isWritten) this.onWritten(key, adjustment);
+    return isWritten;
   }
 }
 

@@ -1,4 +1,4 @@
-import type { AuditEntry } from '../../policy/adjustment.ts';
+import type { AuditEntry, Block } from '../../policy/adjustment.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import type { Subject } from '../../policy/target.ts';
 import {
@@ -7,6 +7,7 @@ import {
   type AuditQuery,
   afterErasure,
   ENTRIES_PER_TRAIL,
+  type MayReplace,
   type NewEntry,
   type Receipt,
   type StoredAdjustment,
@@ -17,12 +18,14 @@ import {
 /** Past this, the oldest entries of the audit log are dropped early. */
 const MAX_ENTRIES = 100_000;
 
-/** The audit log and receipts of one process. The adjustments themselves are only in its `AdjustmentsInForce`. */
+/** The audit log, receipts and blocks of one process. Other adjustments are only in its `AdjustmentsInForce`. */
 export class MemoryAdjustmentStore implements AdjustmentStore {
   /** These three have their oldest first. */
   readonly #entries = new Map<number, AuditEntry>();
   readonly #trails = new Map<string, number[]>();
   readonly #receipts = new Map<string, Receipt>();
+  /** For `mayReplace`, since `AdjustmentsInForce` learns of a write only afterwards. */
+  readonly #blocks = new Map<string, Block>();
   readonly #now: () => number;
   #lastNumber = 0;
 
@@ -30,8 +33,17 @@ export class MemoryAdjustmentStore implements AdjustmentStore {
     this.#now = now;
   }
 
-  async write(_key: string, _adjustment: StoredAdjustment | undefined, entry: NewEntry): Promise<void> {
+  async write(
+    key: string,
+    adjustment: StoredAdjustment | undefined,
+    entry: NewEntry,
+    mayReplace?: MayReplace,
+  ): Promise<boolean> {
+    const block = this.#blocks.get(key);
+    if (block && mayReplace && !mayReplace(block)) return false;
+    this.#setBlock(key, adjustment);
     this.log(entry);
+    return true;
   }
 
   async writeOnce(key: string, _topUp: StoredTopUp, receipt: Receipt, entry: NewEntry): Promise<Receipt | undefined> {
@@ -65,6 +77,12 @@ export class MemoryAdjustmentStore implements AdjustmentStore {
     this.#entries.clear();
     this.#trails.clear();
     for (const entry of left) this.#add(entry);
+    for (const [key, block] of this.#blocks) this.#setBlock(key, afterErasure(block, erasure));
+  }
+
+  #setBlock(key: string, adjustment: StoredAdjustment | undefined): void {
+    if (adjustment?.kind === 'block') this.#blocks.set(key, adjustment);
+    else this.#blocks.delete(key);
   }
 
   #add(entry: AuditEntry): void {

@@ -66,10 +66,18 @@ export interface AuditQuery {
   readonly limit: number;
 }
 
+/** Whether a write may replace or remove the block that is stored. */
+export type MayReplace = (block: Made) => boolean;
+
 /** Where adjustments and the audit log are kept. Each write stores its entry of the log too, or nothing. */
 export interface AdjustmentStore {
-  /** Replaces what is stored under `key`, or with no `adjustment` removes it. */
-  write(key: string, adjustment: StoredAdjustment | undefined, entry: NewEntry): Promise<void>;
+  /** Replaces what is stored under `key`, or with no `adjustment` removes it. False if `mayReplace` forbids that. */
+  write(
+    key: string,
+    adjustment: StoredAdjustment | undefined,
+    entry: NewEntry,
+    mayReplace?: MayReplace,
+  ): Promise<boolean>;
   /** Stores a top-up, unless `key` has a receipt already. Then it gives that one. */
   writeOnce(key: string, topUp: StoredTopUp, receipt: Receipt, entry: NewEntry): Promise<Receipt | undefined>;
   receipt(key: string): Promise<Receipt | undefined>;

@@ -84,7 +84,7 @@ function grantOf(agent: string, row: GrantRow, inherited: GrantRow | undefined):
     initialShare: shareSource.initial_share ?? undefined,
     surplus: shareSource.surplus === 1,
     share: shareOf(shareSource.share),
-    paused: (row.paused ?? inherited?.paused) === 1,
+    paused: Boolean(row.paused ?? inherited?.paused),
     revoked: (row.revoked ?? inherited?.revoked) === 1,
     nickname: fromColumn(row.nickname ?? inherited?.nickname ?? null),
     lastSeen: row.last_seen ?? undefined,

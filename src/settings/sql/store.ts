@@ -12,6 +12,7 @@ import { DEMAND_LOCK, demandIn } from './demand/store.ts';
 import { EVENT_TABLES } from './events/schema.ts';
 import { SqlEventStore } from './events/store.ts';
 import { createLoader } from './loader.ts';
+import { isPausedByOthers, pausedColumn } from './pauses.ts';
 import { keepPruned } from './prune.ts';
 import { record } from './record.ts';
 import { eraseUse } from './reports/erase.ts';
@@ -40,10 +41,14 @@ export async function openStore(
     changed: () => log.read(),
     change: (account, change, entry) =>
       database.write([lockOf(account)], async (queries) => {
+        const isByAdministrator = change.kind === 'pause' && change.byAdministrator;
+        if (isByAdministrator && (await isPausedByOthers(queries, account, change.agent))) return false;
         await apply(queries, account, change, now());
         await append(queries, [account], now(), change);
         if (entry) await audit(queries, entry);
+        return true;
       }),
+    isPausedByOthers: (account, agent) => isPausedByOthers(database.read, account, agent),
     record(reports) {
       const { seen } = log;
       const locks = reports.map(({ account }) => lockOf(account));
@@ -93,7 +98,7 @@ async function apply(queries: Queries, account: Account, change: Change, now: nu
   const origin = inherited ?? { firstSeen: now, initialShare: defaultShare, surplus, share: undefined };
   const row = own.get(change.agent) ?? newGrantRow(account, change.agent, origin);
   const reset = { share: RESET, initial_share: defaultShare ?? null, surplus: Number(origin.surplus) };
-  if (change.kind === 'pause') row.paused = Number(change.paused);
+  if (change.kind === 'pause') row.paused = pausedColumn(change, row.paused);
   else if (change.kind === 'nickname') row.nickname = escaped(change.nickname ?? '');
   else if (change.kind === 'share')
     Object.assign(row, { ...reset, share: change.share ?? RESET, surplus: 0, revoked: 0 });

@@ -28,8 +28,13 @@ export function adjustmentsIn(database: Database, now: () => number): SharedAdju
     user === undefined ? [key] : [key, lockOf({ user })];
 
   return {
-    write: (key, adjustment, entry) =>
-      database.write(locksOf(key, entry), (queries) => write(queries, key, adjustment, entry)),
+    write: (key, adjustment, entry, mayReplace) =>
+      database.write(locksOf(key, entry), async (queries) => {
+        const stored = mayReplace && (await readAdjustment(queries, key));
+        if (stored && !mayReplace(stored)) return false;
+        await write(queries, key, adjustment, entry);
+        return true;
+      }),
     writeOnce: (key, topUp, { digest, at, until }, entry) =>
       database.write(locksOf(key, entry), async (queries) => {
         const earlier = await readReceipt(queries, key);
@@ -82,6 +87,15 @@ async function write(
   }
   await appendAdjusted(queries, [key], entry.at);
   await audit(queries, entry);
+}
+
+async function readAdjustment(queries: Queries, key: string): Promise<StoredAdjustment | undefined> {
+  const row = await queries
+    .selectFrom('adjustments')
+    .select(['author', 'data'])
+    .where('adjustment_key', '=', key)
+    .executeTakeFirst();
+  return row && fromColumns<StoredAdjustment>(row);
 }
 
 function readReceipt(queries: Queries, key: string): Promise<Receipt | undefined> {
