@@ -19,6 +19,7 @@ import { format, list, median } from './figures.js';
 
 /** The 30 days before this lie in two blocks, as most do. */
 const NOW = Date.UTC(2027, 0, 20, 15, 30);
+const [HOUR, DAY] = [Math.floor(NOW / HOUR_MS), Math.floor(NOW / DAY_MS)];
 const policy = {
   user: [
     { limit: 1_000_000, unit: 'tokens', resets: 'monthly' },
@@ -31,9 +32,11 @@ const DATABASES = {
     const folder = mkdtempSync(join(tmpdir(), 'grantquota-bench-'));
     const url = join(folder, 'settings.db');
     const file = new Libsql(url, { timeout: 60_000 });
+    file.exec('pragma synchronous = off');
     return {
       url,
       run: async (statement) => file.exec(statement),
+      load: (insert) => insert(),
       async bytes() {
         file.exec('pragma wal_checkpoint(truncate)');
         return statSync(url).size;
@@ -47,12 +50,18 @@ const DATABASES = {
   async PostgreSQL() {
     const { url, stop } = await startPostgres();
     const run = (statement) => queryPostgres(url, statement);
+    async function load(insert) {
+      await run('alter table grantquota_use_blocks drop constraint grantquota_use_blocks_pkey, set unlogged');
+      await insert();
+      await run(`set maintenance_work_mem = '512MB';
+        alter table grantquota_use_blocks add primary key (level, step, block, measure, series)`);
+    }
     async function bytes() {
       // As autovacuum would have done in 30 days.
       await run('vacuum analyze');
       return Number((await run('select pg_database_size(current_database()) as bytes'))[0].bytes);
     }
-    return { url, run, bytes, stop };
+    return { url, run, load, bytes, stop };
   },
 };
 
@@ -78,27 +87,33 @@ function* oneHour(users) {
 }
 
 /** Copies the one hour that was imported to 30 days, in SQL, which is many times quicker than importing them. */
-async function repeatFor30Days({ run }) {
-  const [hour, day] = [Math.floor(NOW / HOUR_MS), Math.floor(NOW / DAY_MS)];
-  await run(`create table seed as select level, series, measure, c${day % BLOCK_LENGTH} as amount
-    from grantquota_use_blocks where step = ${STEPS.day} order by level, series, measure`);
+async function repeatFor30Days({ run, load }) {
+  for (const level of LEVELS.keys()) {
+    // In the order of the primary key, so that each copy is appended.
+    await run(`create table seed${level} as select series, series % 12 as shift, measure, c${DAY % BLOCK_LENGTH} as amount
+      from grantquota_use_blocks where level = ${level} and step = ${STEPS.day} order by measure, series`);
+  }
   await run('delete from grantquota_use_blocks');
-  for (const [level, ids] of LEVELS.entries()) {
-    const inHour = (period) =>
-      ids.includes('user') ? `case when series % 12 = ${period % 12} then amount end` : 'round(amount / 12)';
-    for (const [step, first, last, amountIn] of [
-      [STEPS.hour, firstHourOf(level, NOW), hour, inHour],
-      [STEPS.day, day - 30, day, () => '2 * amount'],
-    ]) {
-      for (const block of range(blockOf(first), blockOf(last))) {
-        const periods = range(Math.max(first, block * BLOCK_LENGTH), Math.min(last, (block + 1) * BLOCK_LENGTH - 1));
-        await run(`insert into grantquota_use_blocks
-          (level, step, block, series, measure, ${periods.map((period) => COLUMNS[period % BLOCK_LENGTH])})
-          select level, ${step}, ${block}, series, measure, ${periods.map(amountIn)} from seed where level = ${level}`);
-      }
+  await load(async () => {
+    for (const level of LEVELS.keys()) for (const copy of copiesOfSeed(level)) await run(copy);
+  });
+  for (const level of LEVELS.keys()) await run(`drop table seed${level}`);
+}
+
+function* copiesOfSeed(level) {
+  const inHour = (period) =>
+    LEVELS[level].includes('user') ? `case shift when ${period % 12} then amount end` : 'round(amount / 12)';
+  for (const [step, first, last, amountIn] of [
+    [STEPS.hour, firstHourOf(level, NOW), HOUR, inHour],
+    [STEPS.day, DAY - 30, DAY, () => '2 * amount'],
+  ]) {
+    for (const block of range(blockOf(first), blockOf(last))) {
+      const periods = range(Math.max(first, block * BLOCK_LENGTH), Math.min(last, (block + 1) * BLOCK_LENGTH - 1));
+      yield `insert into grantquota_use_blocks
+        (level, step, block, series, measure, ${periods.map((period) => COLUMNS[period % BLOCK_LENGTH])})
+        select ${level}, ${step}, ${block}, series, measure, ${periods.map(amountIn)} from seed${level}`;
     }
   }
-  await run('drop table seed');
 }
 
 const VIEWS = {
@@ -153,8 +168,9 @@ export async function consoleViews() {
     const visit = visitor(quotas);
     try {
       const importMs = await timed(() => quotas.importUse(oneHour(users)));
-      await repeatFor30Days(database);
+      const fillMs = importMs + (await timed(() => repeatFor30Days(database)));
       const figures = {
+        'seconds to fill the database': fillMs / 1000,
         'MB in the database': (await database.bytes()) / 2 ** 20,
         'µs to store a new grant’s first use': (1000 * importMs) / (1.5 * users),
       };
@@ -167,6 +183,9 @@ export async function consoleViews() {
       });
       figures['longest pause during the export, ms'] = await longestPauseMs(async () => {
         figures['export of every user as CSV, ms'] = await timed(() => visit(EXPORT));
+      });
+      figures['longest pause during forget, ms'] = await longestPauseMs(async () => {
+        figures['forget, ms'] = await timed(() => quotas.forget({ user: 'user-1@example.com' }));
       });
       list(`The console on ${name}, with ${format(users)} users and 30 days`, figures);
     } finally {

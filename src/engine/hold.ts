@@ -125,8 +125,9 @@ export class Hold implements Held, SlotHolder {
     await this.#checkBudgets(this.#close(undefined));
   }
 
-  /** Gives back the whole estimate, for a call that is not made after all. */
+  /** Gives back the whole estimate, for a call that is decided again or not made after all. Reports drop the call. */
   async refund(): Promise<void> {
+    if (this.#state !== 'closed' && !this.#ledgerOf().isUserErased) this.#use.uncount(this.#context.settings.use);
     await this.#close(Object.fromEntries(Object.keys(amountsOf(this.#estimate)).map((unit) => [unit, 0])));
   }
 

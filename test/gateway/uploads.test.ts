@@ -132,6 +132,12 @@ test('a large call is charged, counted and announced once, whether it passes or 
   expect(seen[0].headers['content-length']).toBe(String(LARGE.length));
 });
 
+test('reports show no unit for the work of reading a large message that is free', async () => {
+  const { post, quotas } = await setUp();
+  expect((await post(rpc('ping', 200_000))).status).toBe(200);
+  expect(await quotas.report({ by: 'agent' })).toEqual([{ agent: 'a1', allowed: 1, refused: 0, units: {} }]);
+});
+
 test('an agent whose slots are taken can still send a large reply to its server', async () => {
   const { post, quotas } = await setUp({ policy: { user: [{ concurrent: 2 }] } });
   await quotas.hold(A1);

@@ -98,6 +98,7 @@ test('over 1,100 calls with aborts, errors and retries, tokens and money match a
   const site = await startMeteredSite();
   const random = seeded(15);
   const plans = Array.from({ length: 1100 }, () => randomCall(random));
+  const bills = new Map();
 
   async function check(user: string, { call, script, statuses, ending }: (typeof plans)[number]) {
     const about = `${user}: ${call.api}, ${call.model}, ${call.stream ? 'streamed' : 'whole'}, ${script.encoding}, ${ending}`;
@@ -111,6 +112,7 @@ test('over 1,100 calls with aborts, errors and retries, tokens and money match a
       (text) => ending === 'abandoned' && text === written && abort.abort(),
     );
     const bill = await site.billOf(user);
+    bills.set(user, bill);
     if (ending === 'finished') {
       const expected = { text: written, error: undefined, bill: billFor(call.model, script.tokens) };
       expect.soft({ text, error, bill }, about).toEqual(expected);
@@ -138,6 +140,10 @@ test('over 1,100 calls with aborts, errors and retries, tokens and money match a
   );
   const attempts = plans.map(({ statuses, ending }) => statuses.length + (ending === 'refused' ? 0 : 1));
   expect(site.seen).toHaveLength(attempts.reduce((sum, count) => sum + count));
+  const rows = await site.gateway.quotas.report({ by: 'user' });
+  expect(new Map(rows.map(({ user, units: { tokens = 0, microusd = 0 } }) => [user, { tokens, microusd }]))).toEqual(
+    bills,
+  );
 });
 
 test('a client gets what the provider would give it directly, even a byte at a time', async () => {

@@ -51,7 +51,7 @@ async function play(processes, clock) {
       await held.revise(Object.assign(cost, truth));
       await held.release();
     },
-    refund: (held, cost) => held.refund(Object.assign(cost, { requests: 0, tokens: 0, microusd: 0 })),
+    refund: (held) => held.refund(),
     unserved: (held, cost) => held.refundUnserved(Object.assign(cost, { requests: 0, tokens: 0, microusd: 0 })),
     reportLate(held, cost, truth) {
       held.finish();
@@ -75,6 +75,7 @@ async function play(processes, clock) {
       if (decision.allowed) await way?.(decision, cost, { tokens: random(1200), microusd: random(9000) });
       const id = caller.machine ? `(machine)${caller.user}` : caller.user?.toLowerCase();
       const ids = { tenant: caller.tenant, user: id, agent: caller.agent, operator: caller.operator ?? undefined };
+      if (decision.allowed && way === ways.refund) continue;
       ledger.push({ at: clock.ms, ...ids, allowed: decision.allowed, cost });
       if (random(20) === 0) await quotas.timeline();
     }

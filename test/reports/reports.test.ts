@@ -1,4 +1,5 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { chargeRequest } from '../../src/http/charge.ts';
 import { createQuotas, exportReport, memorySettings } from '../../src/index.ts';
 import { DAY_MS, HOUR_MS } from '../../src/model/period.ts';
 import { BufferedUse } from '../../src/settings/reports/buffered.ts';
@@ -89,7 +90,7 @@ describe.each(all)('in $name', ({ create }) => {
 test('while the database is down, callers past the bound lose their ids but still count', async () => {
   const written = [];
   const add = vi.fn(async ({ subtotals }) => written.push(...subtotals)).mockRejectedValueOnce(new Error('down'));
-  const use = new BufferedUse({ add }, { ...quiet, capacity: 10 });
+  const use = new BufferedUse({ add, batchSize: 100 }, { ...quiet, capacity: 10 });
   use.subtotalOf(keyOf('first')).allowed++;
   await expect(use.flush()).rejects.toThrow('down');
   for (let i = 0; i < 1000; i++) use.subtotalOf(keyOf(`u${i}`)).allowed++;
@@ -102,7 +103,7 @@ test('a runaway is written first, behind any backlog', async () => {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());
   const add = vi.fn(() => new Promise(() => {}));
-  const use = new BufferedUse({ add }, quiet);
+  const use = new BufferedUse({ add, batchSize: 100 }, quiet);
   for (let i = 0; i < 5000; i++) use.subtotalOf(keyOf(`u${i}`)).refused += i === 4321 ? 500 : 1 + (i % 7);
   await vi.advanceTimersByTimeAsync(3000);
   expect(add.mock.calls[0][0].subtotals[0]).toMatchObject({ account: 'u4321' });
@@ -125,11 +126,20 @@ test('made-up agent ids that get no grant are one row', async () => {
   expect([rows.length, rows[0]]).toEqual([101, { agent: '(unlisted)', allowed: 0, refused: 200, units: {} }]);
 });
 
+test('a request that a second guard prices again is one call', async () => {
+  const quotas = createQuotas({ policy: { user: [{ limit: 100, per: '1h' }] }, now });
+  const caller = { user: 'ann', agent: 'a' };
+  await chargeRequest(quotas, caller, { cost: 5 }, undefined, await quotas.hold(caller));
+  expect(await quotas.report({ by: 'agent' })).toEqual([
+    { agent: 'a', allowed: 1, refused: 0, units: { requests: 5 } },
+  ]);
+});
+
 test('a call in several rounds pays its estimate once, and a reservation is never use', async () => {
   const quotas = createQuotas({ policy: { user: [{ limit: 9000, unit: 'tokens', per: '1h' }] }, now });
   const [caller, cost] = [{ user: 'ann', agent: 'a' }, { tokens: 100 }];
   const units = async () => (await quotas.report({ by: 'agent' }))[0].units;
-  await (await quotas.probe(caller, { cost })).refund();
+  await (await quotas.probe(caller, { cost })).settle({ requests: 0, tokens: 0 });
   const first = await quotas.hold(caller, { cost, upTo: { tokens: 4000 } });
   await first.suspend('key');
   const second = await quotas.resumeHold(caller, 'key', { cost });

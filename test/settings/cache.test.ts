@@ -5,6 +5,7 @@ import { CachedSettings } from '../../src/settings/cached.ts';
 import { migrate } from '../../src/settings/sql/migrations.ts';
 import { openSqlite } from '../../src/settings/sql/sqlite.ts';
 import { openStore } from '../../src/settings/sql/store.ts';
+import { PAGE } from '../../src/settings/sql/tables.ts';
 import { count, databases, open, outcome, passing, quotasOn, shown } from './databases.ts';
 
 const { sqlite } = databases();
@@ -38,8 +39,8 @@ test('10,000 cold users cost a few queries, and warm decisions none', async () =
   const callers = Array.from({ length: 10_000 }, (_, i) => ({ user: `u${i}`, agent: 'a' }));
   const outcomes = async () => new Set(await Promise.all(callers.map((caller) => outcome(quotas, caller))));
   expect(await outcomes()).toEqual(new Set(['allowed']));
-  expect(queries.mock.calls.length).toBeGreaterThan(0);
-  expect(queries.mock.calls.length).toBeLessThan(100);
+  // Two for each page of accounts. The other queries are the pruning that follows every start, one for each table.
+  expect(queries.mock.calls.filter(([{ sql }]) => sql.includes('"account_key" in'))).toHaveLength((2 * 10_000) / PAGE);
   queries.mockClear();
   expect(await outcomes()).toEqual(new Set(['allowed']));
   expect(queries).not.toHaveBeenCalled();

@@ -1,7 +1,7 @@
 import type { Decision } from '../../model/decision.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import { type Caller, callerKey } from '../../policy/caller.ts';
-import { amountOf, type Cost } from '../../policy/cost.ts';
+import type { Cost } from '../../policy/cost.ts';
 import { operatorOf, type Policy } from '../../policy/policy.ts';
 import type { CachedGrant } from '../../settings/cached-account.ts';
 import type { UseStore } from '../../settings/reports/store.ts';
@@ -49,8 +49,12 @@ export function countCall(subtotal: Subtotal, { allowed }: Decision, { cost, isP
 
 /** Each allowed call stands for one request already. */
 export function addCost(subtotal: Subtotal, cost: Cost, allowedCalls: number): void {
-  subtotal.add('requests', (amountOf(cost, 'requests') as number) - allowedCalls);
-  if (typeof cost === 'number') return;
-  for (const unit in cost)
-    if (unit !== 'requests' && Object.hasOwn(cost, unit)) subtotal.add(unit, cost[unit] as number);
+  let requests = typeof cost === 'number' ? cost : 1;
+  if (typeof cost !== 'number') {
+    for (const unit of Object.keys(cost)) {
+      if (unit === 'requests') requests = cost[unit] as number;
+      else subtotal.add(unit, cost[unit] as number);
+    }
+  }
+  if (requests !== allowedCalls) subtotal.add('requests', requests - allowedCalls);
 }

@@ -1,5 +1,5 @@
-import type { Amounts } from '../../policy/cost.ts';
-import { amountOf, amountsOf, type Cost } from '../../policy/cost.ts';
+import { OVERHEAD_UNIT } from '../../model/limit.ts';
+import { type Amounts, amountOf, amountsOf, type Cost } from '../../policy/cost.ts';
 import type { UseStore } from '../../settings/reports/store.ts';
 import { NOBODY, nobodyIn, Subtotal, type SubtotalKey } from '../../settings/reports/subtotal.ts';
 
@@ -28,13 +28,20 @@ export class HeldUse {
   /** A call that never reached the application used nothing. */
   correct(totals: Amounts | 'unserved', use: UseStore): void {
     const cost = this.#cost;
-    const known = this.#subtotal;
-    const subtotal = known instanceof Subtotal && known.isOpen ? known : use.subtotalOf(known);
+    const subtotal = this.#openIn(use);
     for (const unit of Object.keys(totals === 'unserved' ? amountsOf(cost) : totals)) {
+      if (unit === OVERHEAD_UNIT) continue;
       const total = totals === 'unserved' ? 0 : (totals[unit] as number);
       subtotal.add(unit, total - (amountOf(cost, unit) ?? 0));
       cost[unit] = total;
     }
+  }
+
+  /** Takes the call out of the count of allowed calls, and leaves its cost as it is. */
+  uncount(use: UseStore): void {
+    const subtotal = this.#openIn(use);
+    subtotal.allowed--;
+    subtotal.add('requests', 1);
   }
 
   /** Moves all but `units` to a new `HeldUse`. See `Ledger.splitOff`. */
@@ -46,5 +53,10 @@ export class HeldUse {
       this.#cost[unit] = 0;
     }
     return new HeldUse(this.#subtotal, moved);
+  }
+
+  #openIn(use: UseStore): Subtotal {
+    const known = this.#subtotal;
+    return known instanceof Subtotal && known.isOpen ? known : use.subtotalOf(known);
   }
 }

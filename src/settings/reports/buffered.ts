@@ -9,7 +9,6 @@ import { type Subtotal, type SubtotalKey, SubtotalTable } from './subtotal.ts';
 
 /** How often a round of writes begins. */
 const ROUND_MS = 3000;
-const SUBTOTALS_PER_BATCH = 100;
 /** Each round begins with so many of the busiest accounts, so that a runaway shows at once even behind a backlog. */
 const BUSIEST = 20;
 /** A report first writes up to so many batches, which in most processes is all that is waiting. */
@@ -25,6 +24,8 @@ export interface Batch {
 
 export interface UseDatabase extends UseReader {
   readonly reportDays: number;
+  /** The most subtotals in a batch. */
+  readonly batchSize: number;
   /**
    * Adds all of a batch or none, and nothing if it has been added before. Subtotals are dropped if their account is
    * under an erasure that `SettingsStore.changed` has yet to give.
@@ -108,7 +109,7 @@ export class BufferedUse implements UseStore {
   }
 
   get #batchesWaiting(): number {
-    return Math.ceil(this.#waiting.size / SUBTOTALS_PER_BATCH) + (this.#unconfirmed ? 1 : 0);
+    return Math.ceil(this.#waiting.size / this.#database.batchSize) + (this.#unconfirmed ? 1 : 0);
   }
 
   async #read<T>(read: () => Promise<T>, accounts?: readonly string[]): Promise<T> {
@@ -154,7 +155,10 @@ export class BufferedUse implements UseStore {
 
   #writeBatch(accounts: readonly string[] | undefined): Promise<void> {
     return this.#writing.run(async () => {
-      this.#unconfirmed ??= { serial: ++this.#serial, subtotals: this.#waiting.take(SUBTOTALS_PER_BATCH, accounts) };
+      this.#unconfirmed ??= {
+        serial: ++this.#serial,
+        subtotals: this.#waiting.take(this.#database.batchSize, accounts),
+      };
       if (this.#unconfirmed.subtotals.length > 0) await this.#database.add(this.#unconfirmed);
       this.#unconfirmed = undefined;
     });

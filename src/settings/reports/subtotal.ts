@@ -15,24 +15,29 @@ export interface SubtotalKey {
 }
 
 interface UnitCount {
-  readonly unit: string;
+  readonly unit: string | undefined;
   amount: number;
-  readonly next: UnitCount | undefined;
+  readonly nextUnit: UnitCount | undefined;
 }
 
-/** One caller's use in one hour. Calls add to it directly. Linked lists take far less memory than arrays or maps. */
-export class Subtotal implements SubtotalKey {
-  readonly account: string;
-  readonly agent: string | undefined;
-  readonly operator: string | undefined;
-  readonly hour: number;
-  allowed = 0;
-  refused = 0;
+/**
+ * One caller's use in one hour. Calls add to it directly, and their main cost is fetching it from memory. So it is itself
+ * the first in its linked list of units, and the fields that every call needs come first.
+ */
+export class Subtotal implements SubtotalKey, UnitCount {
   /** False once it has left its table, after which nothing may be added. */
   isOpen = true;
+  readonly hour: number;
+  readonly agent: string | undefined;
+  readonly operator: string | undefined;
+  allowed = 0;
+  unit: string | undefined = undefined;
+  amount = 0;
+  nextUnit: UnitCount | undefined = undefined;
+  refused = 0;
+  readonly account: string;
   /** Another subtotal of the same account and hour. */
   next: Subtotal | undefined;
-  private units: UnitCount | undefined = undefined;
 
   constructor({ account, agent, operator, hour }: SubtotalKey, next?: Subtotal) {
     this.account = account;
@@ -49,25 +54,29 @@ export class Subtotal implements SubtotalKey {
   /** `amount` is below 0 where a true cost was less than its estimate. */
   add(unit: string, amount: number): void {
     if (amount === 0) return;
-    let count = this.units;
-    while (count !== undefined && count.unit !== unit) count = count.next;
-    if (count === undefined) this.units = { unit, amount, next: this.units };
+    this.unit ??= unit;
+    let count: UnitCount | undefined = this;
+    while (count !== undefined && count.unit !== unit) count = count.nextUnit;
+    if (count === undefined) this.nextUnit = { unit, amount, nextUnit: this.nextUnit };
     else count.amount += amount;
   }
 
   addAll(other: Subtotal): void {
     this.allowed += other.allowed;
     this.refused += other.refused;
-    for (let count = other.units; count !== undefined; count = count.next) this.add(count.unit, count.amount);
+    for (const [unit, amount] of other.units()) this.add(unit, amount);
   }
 
   measures(): [measure: string, amount: number][] {
-    const measures: [string, number][] = [
-      [ALLOWED, this.allowed],
-      [REFUSED, this.refused],
-    ];
-    for (let count = this.units; count !== undefined; count = count.next) measures.push([count.unit, count.amount]);
+    const measures: [string, number][] = [[ALLOWED, this.allowed], [REFUSED, this.refused], ...this.units()];
     return measures.filter(([, amount]) => amount !== 0);
+  }
+
+  private units(): [unit: string, amount: number][] {
+    const units: [string, number][] = [];
+    for (let count: UnitCount | undefined = this; count?.unit !== undefined; count = count.nextUnit)
+      units.push([count.unit, count.amount]);
+    return units;
   }
 }
 

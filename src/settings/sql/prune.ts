@@ -56,7 +56,7 @@ async function pruneRows(
   database: Database,
   table: keyof Tables,
   key: string,
-  time: 'expires_at' | 'created_at' | 'hour',
+  time: 'expires_at' | 'created_at',
   until: number,
 ): Promise<boolean> {
   const expired = sql<boolean>`${sql.ref(time)} <= ${until}`;

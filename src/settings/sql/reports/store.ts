@@ -11,11 +11,15 @@ import { Additions } from './write.ts';
 /** For how long a batch whose reply was lost can be sent again without counting twice. */
 const WRITER_MS = 30 * DAY_MS;
 
+/** SQLite writes on the event loop. On PostgreSQL, each batch holds `USE_LOCK` for several round trips, whatever its size. */
+const BATCH_SIZES = { sqlite: 100, postgres: 400 };
+
 export function useIn(database: Database, log: ChangeLog, now: () => number, reportDays: number): UseDatabase {
   const writer = randomUUID();
   return {
     ...createReader(database),
     reportDays,
+    batchSize: BATCH_SIZES[database.dialect],
     add({ serial, subtotals }) {
       const { seen } = log;
       return (database.writeUnsynced ?? database.write)([USE_LOCK], async (queries) => {
