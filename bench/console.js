@@ -9,6 +9,7 @@ import Libsql from 'libsql';
 import { adminConsole } from '../src/console/index.ts';
 import { createQuotas, memoryCounters } from '../src/index.ts';
 import { DAY_MS, HOUR_MS } from '../src/model/period.ts';
+import { ALLOWED } from '../src/settings/reports/use.ts';
 import { BLOCK_LENGTH, blockOf, COLUMNS, LEVELS, STEPS } from '../src/settings/sql/reports/schema.ts';
 import { range } from '../src/settings/sql/reports/series.ts';
 import { firstHourOf } from '../src/settings/sql/reports/write.ts';
@@ -26,6 +27,8 @@ const policy = {
     { limit: '$20', resets: 'monthly' },
   ],
 };
+
+const COST_OF_A_CALL = { tokens: 1500, microusd: 4200 };
 
 const DATABASES = {
   async SQLite() {
@@ -80,18 +83,21 @@ function* oneHour(users) {
           : { agent: `agent-${popular}`, operator: `op-${popular % 5}` }),
         allowed,
         refused: i % 10 === 0 ? 1 + (i % 89) : 0,
-        units: { tokens: allowed * 1500, microusd: allowed * 4200 },
       };
     }
   }
 }
 
-/** Copies the one hour that was imported to 30 days, in SQL, which is many times quicker than importing them. */
+/** Prices the one hour that was imported and copies it to 30 days, in SQL, which is many times quicker than importing. */
 async function repeatFor30Days({ run, load }) {
   for (const level of LEVELS.keys()) {
     // In the order of the primary key, so that each copy is appended.
     await run(`create table seed${level} as select series, series % 12 as shift, measure, c${DAY % BLOCK_LENGTH} as amount
       from grantquota_use_blocks where level = ${level} and step = ${STEPS.day} order by measure, series`);
+    for (const [unit, cost] of Object.entries(COST_OF_A_CALL).sort()) {
+      await run(`insert into seed${level} select series, shift, '${unit}', amount * ${cost}
+        from seed${level} where measure = '${ALLOWED}'`);
+    }
   }
   await run('delete from grantquota_use_blocks');
   await load(async () => {
@@ -172,7 +178,6 @@ export async function consoleViews() {
       const figures = {
         'seconds to fill the database': fillMs / 1000,
         'MB in the database': (await database.bytes()) / 2 ** 20,
-        'µs to store a new grant’s first use': (1000 * importMs) / (1.5 * users),
       };
       figures['longest pause during the views, ms'] = await longestPauseMs(async () => {
         for (const [view, query] of Object.entries(VIEWS)) {

@@ -218,7 +218,7 @@ export class Decider {
     const decision = this.policy.shadow ? inShadow(judged) : judged;
     if (!decision.allowed) this.parts.notifier.onRefusal(caller, decision);
     const subtotal = subtotalFor(this.parts.settings.use, this.policy, caller, grant, verdict?.at ?? this.parts.now());
-    countCall(subtotal, decision, request);
+    countCall(subtotal, grant, decision, request);
     if (!request.isHold || !decision.allowed) return decision;
     const use = new HeldUse(subtotal, request.isPaid ? 0 : request.cost);
     return new Hold(decision, caller, request.cost, this.holdContext, use, charged, verdict);

@@ -4,19 +4,22 @@ import { userKey } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { GrantIndex } from './grant-index.ts';
 import { classifyNewGrant, losesShare, type NewGrantKind, RETENTION_MS } from './new-grants.ts';
-import type { Subtotal } from './reports/subtotal.ts';
+import type { CallCounter, Subtotal } from './reports/subtotal.ts';
 import type { Account, Change, Report, Revocation, StoredAccount, StoredGrant } from './store.ts';
 
 /** An account with more grants than this gets a `GrantIndex`. Up to here a list is as quick, and far smaller. */
 const MAX_UNINDEXED = 16;
 
 /** A grant as this process knows it: what is stored, and what has happened here since. */
-export class CachedGrant implements StoredGrant {
+export class CachedGrant implements StoredGrant, CallCounter {
   readonly agent: string;
   /** An account's grants are a linked list, which is smaller than an array and quicker to search when short. */
   next: CachedGrant | undefined = undefined;
-  /** Where its latest call was counted for reports. */
-  use: Subtotal | undefined = undefined;
+  allowed = 0;
+  subtotalHour: number | undefined = undefined;
+  /** The operator under which `subtotal` was opened. */
+  subtotalOperator: string | undefined = undefined;
+  subtotal: Subtotal | undefined = undefined;
   /** Whether it has called since the last `stamp`. */
   hasCalled = false;
   name: string | undefined = undefined;

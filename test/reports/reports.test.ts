@@ -99,6 +99,17 @@ test('while the database is down, callers past the bound lose their ids but stil
   expect(written.at(-1)).toMatchObject({ account: NOBODY, allowed: 990 });
 });
 
+test('reports can be read while writes are held up', async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => vi.useRealTimers());
+  const rows = [{ ids: { user: 'bob' }, measures: new Map() }];
+  const use = new BufferedUse({ add: () => new Promise(() => {}), batchSize: 100, rank: async () => rows }, quiet);
+  use.subtotalOf(keyOf('ann')).allowed++;
+  const reading = use.rank({});
+  await vi.advanceTimersByTimeAsync(2000);
+  expect(await reading).toBe(rows);
+});
+
 test('a runaway is written first, behind any backlog', async () => {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());

@@ -21,12 +21,19 @@ export function subtotalFor(
 ): Subtotal {
   const hour = (at / HOUR_MS) | 0;
   if (grant === undefined) return subtotalWithoutGrant(use, policy, caller, hour);
-  const { use: last, agent, operator } = grant;
   grant.hasCalled = true;
-  // A full table gives a subtotal with no agent, and may have room again by now.
-  if (last?.isOpen && last.hour === hour && last.operator === operator && last.agent !== undefined) return last;
-  grant.use = use.subtotalOf({ account: callerKey(caller), agent, operator, hour });
-  return grant.use;
+  if (grant.subtotalHour === hour && grant.subtotalOperator === grant.operator) return grant.subtotal as Subtotal;
+  return attachSubtotal(use, caller, grant, hour);
+}
+
+function attachSubtotal(use: UseStore, caller: Caller, grant: CachedGrant, hour: number): Subtotal {
+  const { agent, operator } = grant;
+  const subtotal = use.subtotalOf({ account: callerKey(caller), agent, operator, hour });
+  subtotal.attach(grant);
+  grant.subtotalOperator = operator;
+  // A full table gives a subtotal with no agent, and may have room again by the next call.
+  if (subtotal.agent === undefined) grant.subtotalHour = undefined;
+  return subtotal;
 }
 
 function subtotalWithoutGrant(use: UseStore, policy: Policy, caller: Caller, hour: number): Subtotal {
@@ -36,14 +43,20 @@ function subtotalWithoutGrant(use: UseStore, policy: Policy, caller: Caller, hou
   return use.subtotalOf({ account: callerKey(caller), agent, operator, hour });
 }
 
-/** Counts a call, and its cost or estimate if it was allowed. */
-export function countCall(subtotal: Subtotal, { allowed }: Decision, { cost, isProbe, isPaid }: Request): void {
+/** Counts a call, and its cost or estimate if it was allowed. `subtotal` must be what `subtotalFor` has just given. */
+export function countCall(
+  subtotal: Subtotal,
+  grant: CachedGrant | undefined,
+  { allowed }: Decision,
+  { cost, isProbe, isPaid }: Request,
+): void {
   if (!allowed) {
     subtotal.refused++;
     return;
   }
   const calls = isProbe ? 0 : 1;
-  subtotal.allowed += calls;
+  if (grant === undefined) subtotal.allowed += calls;
+  else grant.allowed += calls;
   addCost(subtotal, isPaid ? 0 : cost, calls);
 }
 

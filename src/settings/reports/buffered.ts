@@ -115,7 +115,9 @@ export class BufferedUse implements UseStore {
   async #read<T>(read: () => Promise<T>, accounts?: readonly string[]): Promise<T> {
     // Reads that wait for a silent store would pile up behind the mutex.
     if (this.#isFailing()) throw unavailable('read');
-    await within(READ_MS, 'read', this.#writeBatches(Math.min(BATCHES_BEFORE_READING, this.#batchesWaiting), accounts));
+    const writing = this.#writeBatches(Math.min(BATCHES_BEFORE_READING, this.#batchesWaiting), accounts);
+    // Reads still work while writes are held up, as they are by SQLite's vacuum or by another process's lock.
+    await within(READ_MS, 'saved', writing).catch(() => {});
     return read().catch((cause) => Promise.reject(unavailable('read', cause)));
   }
 

@@ -21,23 +21,34 @@ interface UnitCount {
 }
 
 /**
- * One caller's use in one hour. Calls add to it directly, and their main cost is fetching it from memory. So it is itself
- * the first in its linked list of units, and the fields that every call needs come first.
+ * Counts allowed calls on behalf of a subtotal. A grant does this, since its calls have fetched it from memory already,
+ * and fetching the subtotal too would make a plain charge about 5% slower.
  */
+export interface CallCounter {
+  subtotal: Subtotal | undefined;
+  /** The hour whose calls it may count. None if the next call must ask for a subtotal. */
+  subtotalHour: number | undefined;
+  /** Calls that the subtotal has yet to collect. */
+  allowed: number;
+}
+
+/** One caller's use in one hour. To save memory and fetches from it, it is itself the first in its linked list of units. */
 export class Subtotal implements SubtotalKey, UnitCount {
   /** False once it has left its table, after which nothing may be added. */
   isOpen = true;
-  readonly hour: number;
-  readonly agent: string | undefined;
-  readonly operator: string | undefined;
-  allowed = 0;
   unit: string | undefined = undefined;
   amount = 0;
   nextUnit: UnitCount | undefined = undefined;
+  /** Without those that `counter` has. */
+  allowed = 0;
   refused = 0;
   readonly account: string;
+  readonly agent: string | undefined;
+  readonly operator: string | undefined;
+  readonly hour: number;
   /** Another subtotal of the same account and hour. */
   next: Subtotal | undefined;
+  private counter: CallCounter | undefined = undefined;
 
   constructor({ account, agent, operator, hour }: SubtotalKey, next?: Subtotal) {
     this.account = account;
@@ -51,6 +62,29 @@ export class Subtotal implements SubtotalKey, UnitCount {
     return { ...userOfKey(this.account), agent: this.agent, operator: this.operator };
   }
 
+  get allAllowed(): number {
+    return this.allowed + (this.counter?.allowed ?? 0);
+  }
+
+  /** A subtotal has at most one counter, and a counter one subtotal. */
+  attach(counter: CallCounter): void {
+    this.detach();
+    counter.subtotal?.detach();
+    this.counter = counter;
+    counter.subtotal = this;
+    counter.subtotalHour = this.hour;
+  }
+
+  detach(): void {
+    const { counter } = this;
+    if (counter === undefined) return;
+    this.allowed += counter.allowed;
+    this.counter = undefined;
+    counter.allowed = 0;
+    counter.subtotal = undefined;
+    counter.subtotalHour = undefined;
+  }
+
   /** `amount` is below 0 where a true cost was less than its estimate. */
   add(unit: string, amount: number): void {
     if (amount === 0) return;
@@ -62,13 +96,13 @@ export class Subtotal implements SubtotalKey, UnitCount {
   }
 
   addAll(other: Subtotal): void {
-    this.allowed += other.allowed;
+    this.allowed += other.allAllowed;
     this.refused += other.refused;
     for (const [unit, amount] of other.units()) this.add(unit, amount);
   }
 
   measures(): [measure: string, amount: number][] {
-    const measures: [string, number][] = [[ALLOWED, this.allowed], [REFUSED, this.refused], ...this.units()];
+    const measures: [string, number][] = [[ALLOWED, this.allAllowed], [REFUSED, this.refused], ...this.units()];
     return measures.filter(([, amount]) => amount !== 0);
   }
 
@@ -140,7 +174,7 @@ export class SubtotalTable {
 
   /** Up to `count` accounts with the most calls in one subtotal. */
   busiest(count: number): string[] {
-    const callsOf = ({ allowed, refused }: Subtotal): number => allowed + refused;
+    const callsOf = ({ allAllowed, refused }: Subtotal): number => allAllowed + refused;
     let top: Subtotal[] = [];
     let least = 0;
     const trim = (): Subtotal[] => top.sort((a, b) => callsOf(b) - callsOf(a)).slice(0, count);
@@ -175,6 +209,7 @@ export class SubtotalTable {
     if (next) accounts.set(account, next);
     else accounts.delete(account);
     if (accounts.size === 0) this.#hours.delete(hour);
+    subtotal.detach();
     subtotal.isOpen = false;
     subtotal.next = undefined;
     this.size--;
