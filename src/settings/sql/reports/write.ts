@@ -1,7 +1,7 @@
 import { type RawBuilder, sql } from 'kysely';
 import { HOUR_MS } from '../../../model/period.ts';
 import { HISTORY_HOURS, periodOf, RECENT_HOURS, type Step } from '../../reports/store.ts';
-import { addTo, entryOf, type Measures, pickIds, type UseIds } from '../../reports/use.ts';
+import { entryOf, pickIds, type UseIds } from '../../reports/use.ts';
 import type { Database } from '../database.ts';
 import { keyOf, type Queries, toColumn } from '../tables.ts';
 import { BLOCK_LENGTH, blockOf, GRANT_LEVEL, LEVELS, STEPS } from './schema.ts';
@@ -14,16 +14,22 @@ interface Series {
   lastDay: number;
 }
 
+/** What to add to one block: for each series and measure, amounts by the index of their column. */
+interface Block {
+  readonly columns: Set<number>;
+  readonly rows: Map<Series, Map<string, number[]>>;
+}
+
 /** The first hour that a level keeps by the hour. */
 export function firstHourOf(level: number, now: number): number {
   return Math.floor(now / HOUR_MS) - (level === GRANT_LEVEL ? HISTORY_HOURS : RECENT_HOURS);
 }
 
-/** Collects amounts to add to the tables, summed so that each series gets one write for each measure and period. */
+/** Collects amounts to add to the tables, summed so that each series gets one write for each measure and block. */
 export class Additions {
   readonly #now: number;
   readonly #series = new Map<string, Series>();
-  readonly #periods: Record<Step, Map<number, Map<Series, Measures>>> = { hour: new Map(), day: new Map() };
+  readonly #blocks: Record<Step, Map<number, Block>> = { hour: new Map(), day: new Map() };
 
   constructor(now: number) {
     this.#now = now;
@@ -56,9 +62,14 @@ export class Additions {
   add(series: Series, step: Step, period: number, amounts: readonly [string, number][]): void {
     if (step === 'day') series.lastDay = Math.max(series.lastDay, period);
     else if (period < firstHourOf(series.level, this.#now)) return;
-    const bySeries = entryOf(this.#periods[step], period, () => new Map<Series, Measures>());
-    const measures = entryOf(bySeries, series, (): Measures => new Map());
-    for (const [measure, amount] of amounts) addTo(measures, measure, amount);
+    const block = entryOf(this.#blocks[step], blockOf(period), (): Block => ({ columns: new Set(), rows: new Map() }));
+    const column = period % BLOCK_LENGTH;
+    block.columns.add(column);
+    const measures = entryOf(block.rows, series, () => new Map<string, number[]>());
+    for (const [measure, amount] of amounts) {
+      const row = entryOf(measures, measure, (): number[] => []);
+      row[column] = (row[column] ?? 0) + amount;
+    }
   }
 
   /** The caller must hold `USE_LOCK`. */
@@ -77,21 +88,24 @@ export class Additions {
         where cast(value->>2 as integer) > coalesce((select last_day from ${SERIES} where series_key = value->>0), 0)
         on conflict (series_key) do update set last_day = excluded.last_day`.execute(queries);
     }
-    for (const step of ['hour', 'day'] as const) {
-      for (const [period, bySeries] of this.#periods[step]) {
-        const rows = [...bySeries].flatMap(([{ key, level }, measures]) =>
-          Array.from(measures, ([measure, amount]) => [level, key, measure, amount]),
-        );
-        const column = sql.raw(`c${period % BLOCK_LENGTH}`);
-        await sql`insert into ${BLOCKS} as b (level, step, block, series, measure, ${column})
-          select cast(value->>0 as integer), ${sql.lit(STEPS[step])}, cast(${blockOf(period)} as integer),
-            (select id from ${SERIES} where series_key = value->>1), value->>2, cast(value->>3 as double precision)
-          from ${tableOf(rows, dialect)} where true
-          on conflict (level, step, block, measure, series)
-          do update set ${column} = coalesce(b.${column}, 0) + excluded.${column}`.execute(queries);
-      }
-    }
+    for (const step of ['hour', 'day'] as const)
+      for (const [number, block] of this.#blocks[step]) await upsertOf(step, number, block, dialect).execute(queries);
   }
+}
+
+function upsertOf(step: Step, number: number, block: Block, dialect: Database['dialect']): RawBuilder<unknown> {
+  const columns = [...block.columns];
+  const rows = [...block.rows].flatMap(([{ key, level }, measures]) =>
+    Array.from(measures, ([measure, row]) => [level, key, measure, ...columns.map((column) => row[column] ?? null)]),
+  );
+  const names = columns.map((column) => `c${column}`);
+  const amounts = names.map((_, i) => `cast(value->>${3 + i} as double precision)`);
+  const sums = names.map((name) => `${name} = coalesce(b.${name} + excluded.${name}, b.${name}, excluded.${name})`);
+  return sql`insert into ${BLOCKS} as b (level, step, block, series, measure, ${sql.raw(names.join())})
+    select cast(value->>0 as integer), ${sql.lit(STEPS[step])}, cast(${number} as integer),
+      (select id from ${SERIES} where series_key = value->>1), value->>2, ${sql.raw(amounts.join())}
+    from ${tableOf(rows, dialect)} where true
+    on conflict (level, step, block, measure, series) do update set ${sql.raw(sums.join())}`;
 }
 
 /** A table whose column `value` has each row as a JSON array. One parameter lets a statement be prepared only once. */
