@@ -1,7 +1,7 @@
 import type { Decision } from '../../model/decision.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import { type Caller, callerKey } from '../../policy/caller.ts';
-import { amountOf, type Cost } from '../../policy/cost.ts';
+import type { Cost } from '../../policy/cost.ts';
 import { operatorOf, type Policy } from '../../policy/policy.ts';
 import type { CachedGrant } from '../../settings/cached-account.ts';
 import type { UseStore } from '../../settings/reports/store.ts';
@@ -21,12 +21,19 @@ export function subtotalFor(
 ): Subtotal {
   const hour = (at / HOUR_MS) | 0;
   if (grant === undefined) return subtotalWithoutGrant(use, policy, caller, hour);
-  const { use: last, agent, operator } = grant;
   grant.hasCalled = true;
-  // A full table gives a subtotal with no agent, and may have room again by now.
-  if (last?.isOpen && last.hour === hour && last.operator === operator && last.agent !== undefined) return last;
-  grant.use = use.subtotalOf({ account: callerKey(caller), agent, operator, hour });
-  return grant.use;
+  if (grant.subtotalHour === hour && grant.subtotalOperator === grant.operator) return grant.subtotal as Subtotal;
+  return attachSubtotal(use, caller, grant, hour);
+}
+
+function attachSubtotal(use: UseStore, caller: Caller, grant: CachedGrant, hour: number): Subtotal {
+  const { agent, operator } = grant;
+  const subtotal = use.subtotalOf({ account: callerKey(caller), agent, operator, hour });
+  subtotal.attach(grant);
+  grant.subtotalOperator = operator;
+  // A full table gives a subtotal with no agent, and may have room again by the next call.
+  if (subtotal.agent === undefined) grant.subtotalHour = undefined;
+  return subtotal;
 }
 
 function subtotalWithoutGrant(use: UseStore, policy: Policy, caller: Caller, hour: number): Subtotal {
@@ -36,21 +43,31 @@ function subtotalWithoutGrant(use: UseStore, policy: Policy, caller: Caller, hou
   return use.subtotalOf({ account: callerKey(caller), agent, operator, hour });
 }
 
-/** Counts a call, and its cost or estimate if it was allowed. */
-export function countCall(subtotal: Subtotal, { allowed }: Decision, { cost, isProbe, isPaid }: Request): void {
+/** Counts a call, and its cost or estimate if it was allowed. `subtotal` must be what `subtotalFor` has just given. */
+export function countCall(
+  subtotal: Subtotal,
+  grant: CachedGrant | undefined,
+  { allowed }: Decision,
+  { cost, isProbe, isPaid }: Request,
+): void {
   if (!allowed) {
     subtotal.refused++;
     return;
   }
   const calls = isProbe ? 0 : 1;
-  subtotal.allowed += calls;
+  if (grant === undefined) subtotal.allowed += calls;
+  else grant.allowed += calls;
   addCost(subtotal, isPaid ? 0 : cost, calls);
 }
 
 /** Each allowed call stands for one request already. */
 export function addCost(subtotal: Subtotal, cost: Cost, allowedCalls: number): void {
-  subtotal.add('requests', (amountOf(cost, 'requests') as number) - allowedCalls);
-  if (typeof cost === 'number') return;
-  for (const unit in cost)
-    if (unit !== 'requests' && Object.hasOwn(cost, unit)) subtotal.add(unit, cost[unit] as number);
+  let requests = typeof cost === 'number' ? cost : 1;
+  if (typeof cost !== 'number') {
+    for (const unit of Object.keys(cost)) {
+      if (unit === 'requests') requests = cost[unit] as number;
+      else subtotal.add(unit, cost[unit] as number);
+    }
+  }
+  if (requests !== allowedCalls) subtotal.add('requests', requests - allowedCalls);
 }

@@ -15,24 +15,40 @@ export interface SubtotalKey {
 }
 
 interface UnitCount {
-  readonly unit: string;
+  readonly unit: string | undefined;
   amount: number;
-  readonly next: UnitCount | undefined;
+  readonly nextUnit: UnitCount | undefined;
 }
 
-/** One caller's use in one hour. Calls add to it directly. Linked lists take far less memory than arrays or maps. */
-export class Subtotal implements SubtotalKey {
+/**
+ * Counts allowed calls on behalf of a subtotal. A grant does this, since its calls have fetched it from memory already,
+ * and fetching the subtotal too would make a plain charge about 5% slower.
+ */
+export interface CallCounter {
+  subtotal: Subtotal | undefined;
+  /** The hour whose calls it may count. None if the next call must ask for a subtotal. */
+  subtotalHour: number | undefined;
+  /** Calls that the subtotal has yet to collect. */
+  allowed: number;
+}
+
+/** One caller's use in one hour. To save memory and fetches from it, it is itself the first in its linked list of units. */
+export class Subtotal implements SubtotalKey, UnitCount {
+  /** False once it has left its table, after which nothing may be added. */
+  isOpen = true;
+  unit: string | undefined = undefined;
+  amount = 0;
+  nextUnit: UnitCount | undefined = undefined;
+  /** Without those that `counter` has. */
+  allowed = 0;
+  refused = 0;
   readonly account: string;
   readonly agent: string | undefined;
   readonly operator: string | undefined;
   readonly hour: number;
-  allowed = 0;
-  refused = 0;
-  /** False once it has left its table, after which nothing may be added. */
-  isOpen = true;
   /** Another subtotal of the same account and hour. */
   next: Subtotal | undefined;
-  private units: UnitCount | undefined = undefined;
+  private counter: CallCounter | undefined = undefined;
 
   constructor({ account, agent, operator, hour }: SubtotalKey, next?: Subtotal) {
     this.account = account;
@@ -46,28 +62,55 @@ export class Subtotal implements SubtotalKey {
     return { ...userOfKey(this.account), agent: this.agent, operator: this.operator };
   }
 
+  get allAllowed(): number {
+    return this.allowed + (this.counter?.allowed ?? 0);
+  }
+
+  /** A subtotal has at most one counter, and a counter one subtotal. */
+  attach(counter: CallCounter): void {
+    this.detach();
+    counter.subtotal?.detach();
+    this.counter = counter;
+    counter.subtotal = this;
+    counter.subtotalHour = this.hour;
+  }
+
+  detach(): void {
+    const { counter } = this;
+    if (counter === undefined) return;
+    this.allowed += counter.allowed;
+    this.counter = undefined;
+    counter.allowed = 0;
+    counter.subtotal = undefined;
+    counter.subtotalHour = undefined;
+  }
+
   /** `amount` is below 0 where a true cost was less than its estimate. */
   add(unit: string, amount: number): void {
     if (amount === 0) return;
-    let count = this.units;
-    while (count !== undefined && count.unit !== unit) count = count.next;
-    if (count === undefined) this.units = { unit, amount, next: this.units };
+    this.unit ??= unit;
+    let count: UnitCount | undefined = this;
+    while (count !== undefined && count.unit !== unit) count = count.nextUnit;
+    if (count === undefined) this.nextUnit = { unit, amount, nextUnit: this.nextUnit };
     else count.amount += amount;
   }
 
   addAll(other: Subtotal): void {
-    this.allowed += other.allowed;
+    this.allowed += other.allAllowed;
     this.refused += other.refused;
-    for (let count = other.units; count !== undefined; count = count.next) this.add(count.unit, count.amount);
+    for (const [unit, amount] of other.units()) this.add(unit, amount);
   }
 
   measures(): [measure: string, amount: number][] {
-    const measures: [string, number][] = [
-      [ALLOWED, this.allowed],
-      [REFUSED, this.refused],
-    ];
-    for (let count = this.units; count !== undefined; count = count.next) measures.push([count.unit, count.amount]);
+    const measures: [string, number][] = [[ALLOWED, this.allAllowed], [REFUSED, this.refused], ...this.units()];
     return measures.filter(([, amount]) => amount !== 0);
+  }
+
+  private units(): [unit: string, amount: number][] {
+    const units: [string, number][] = [];
+    for (let count: UnitCount | undefined = this; count?.unit !== undefined; count = count.nextUnit)
+      units.push([count.unit, count.amount]);
+    return units;
   }
 }
 
@@ -131,7 +174,7 @@ export class SubtotalTable {
 
   /** Up to `count` accounts with the most calls in one subtotal. */
   busiest(count: number): string[] {
-    const callsOf = ({ allowed, refused }: Subtotal): number => allowed + refused;
+    const callsOf = ({ allAllowed, refused }: Subtotal): number => allAllowed + refused;
     let top: Subtotal[] = [];
     let least = 0;
     const trim = (): Subtotal[] => top.sort((a, b) => callsOf(b) - callsOf(a)).slice(0, count);
@@ -166,6 +209,7 @@ export class SubtotalTable {
     if (next) accounts.set(account, next);
     else accounts.delete(account);
     if (accounts.size === 0) this.#hours.delete(hour);
+    subtotal.detach();
     subtotal.isOpen = false;
     subtotal.next = undefined;
     this.size--;
