@@ -27,8 +27,8 @@ export async function startPostgres({ fsync = false } = {}): Promise<PostgresSer
   const bin = dirname(locate('postgres'));
   const cwd = folderForServer();
   const port = await freePort();
-  const init = ['-D', 'data', '-U', 'postgres', '-A', 'trust', '-E', 'UTF8', '--no-locale', '--no-sync'];
-  await promisify(execFile)(...unprivileged(join(bin, 'initdb'), init), { cwd });
+  const template = process.env.TEST_POSTGRES_TEMPLATE;
+  await (template ? promisify(execFile)('cp', ['-a', join(template, 'data'), cwd]) : initData(cwd));
   // Without fsync a commit still outlasts the server's crash, though not the machine's.
   const settings = [
     '-D',
@@ -65,6 +65,17 @@ export async function startPostgres({ fsync = false } = {}): Promise<PostgresSer
     },
   };
   return server;
+}
+
+/**
+ * Makes one empty data folder, which `startPostgres` then copies, here and in child processes. A copy takes a fifth
+ * of the work of `initdb`. Returns a function that removes the folder.
+ */
+export async function makePostgresTemplate(): Promise<() => void> {
+  const folder = folderForServer();
+  await initData(folder);
+  process.env.TEST_POSTGRES_TEMPLATE = folder;
+  return () => rmSync(folder, { recursive: true, force: true });
 }
 
 /** Puts files in the server's data folder, as its owner, and restarts it. `postgresql.auto.conf` changes settings. */
@@ -132,6 +143,12 @@ export async function createDatabase(url: string): Promise<string> {
   const name = `test_${randomUUID().replaceAll('-', '')}`;
   await queryPostgres(url, `create database ${name}`);
   return new URL(name, url).href;
+}
+
+async function initData(cwd: string): Promise<void> {
+  const initdb = join(dirname(locate('postgres')), 'initdb');
+  const args = ['-D', 'data', '-U', 'postgres', '-A', 'trust', '-E', 'UTF8', '--no-locale', '--no-sync'];
+  await promisify(execFile)(...unprivileged(initdb, args), { cwd });
 }
 
 function locate(program: Program): string {

@@ -1,7 +1,14 @@
+import { makePostgresTemplate } from './postgres.ts';
 import { findProgram, installHint, installProgram, PROGRAMS, type Program } from './programs.ts';
 
-/** Runs once before all tests. Tests skip without their program, except in CI, where nothing may be skipped. */
-export default function setup(): void {
+/** Runs once before all tests. What it returns runs after them. */
+export default async function setup(): Promise<(() => void) | undefined> {
+  installPrograms();
+  return findProgram('postgres') ? makePostgresTemplate() : undefined;
+}
+
+/** Tests skip without their program, except in CI, where nothing may be skipped. */
+function installPrograms(): void {
   const missing = (Object.keys(PROGRAMS) as Program[]).flatMap((program) => {
     if (findProgram(program)) return [];
     console.log(`Installing ${program} for the tests`);
