@@ -56,7 +56,13 @@ describe.each(hasPgBouncer ? [...all, pooled] : all)('processes on $name', ({ cr
     const grants = Array.from({ length: 60 }, (_, i) => ({ user: `u${i}`, agent: 'a' }));
     const outcomes = async () => new Set(await Promise.all(grants.map((one) => outcome(reader, one))));
     await outcomes();
-    await Promise.all(grants.map((one, i) => writers[i % 2].pause(one)));
+    // Each writer keeps its ten connections busy. More at once would only queue for one, and time out on a busy machine.
+    const unpaused = grants.values();
+    await Promise.all(
+      Array.from({ length: 20 }, async (_, i) => {
+        for (const one of unpaused) await writers[i % 2].pause(one);
+      }),
+    );
     await vi.waitFor(async () => expect(await outcomes()).toEqual(new Set(['paused'])), 5000);
   });
 
