@@ -76,11 +76,8 @@ test('the tarball has a fresh build and the manual, and nothing else', async () 
   expect(files).not.toContain('package/dist/stale.js');
 });
 
-describe.each([
-  { origin: 'tarball', spec: tarball },
-  { origin: 'repository', spec: `git+${pathToFileURL(source)}` },
-])('installed in an empty folder from the $origin', ({ origin, spec }) => {
-  const app = join(work, origin);
+describe('installed in an empty folder', () => {
+  const app = join(work, 'app');
   const install = (...specs: string[]) => run(app, 'npm', 'install', ...specs);
   const asTested = (name: string) => `${name}@${manifest.devDependencies[name] ?? manifest.peerDependencies[name]}`;
 
@@ -110,7 +107,17 @@ describe.each([
   beforeAll(async () => {
     mkdirSync(app);
     writeFileSync(join(app, 'package.json'), '{}');
-    await install(spec, asTested('@types/node'));
+    await install(tarball, asTested('@types/node'));
+  });
+
+  test('the repository gives the same files and command as the tarball', async () => {
+    const other = join(work, 'from-repository');
+    mkdirSync(other);
+    writeFileSync(join(other, 'package.json'), '{}');
+    await run(other, 'npm', 'install', `git+${pathToFileURL(source)}`);
+    const installed = [app, other].map((folder) => join(folder, 'node_modules/grantquota'));
+    expect(await run(work, 'diff', '-r', '-x', 'node_modules', ...installed)).toBe('');
+    expect(await run(other, 'npx', '--no', '--', 'grantquota', '--version')).toBe(`${manifest.version}\n`);
   });
 
   test('the demo runs', async () => {
