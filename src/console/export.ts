@@ -20,7 +20,9 @@ export async function exportFile(view: View, respond: PageResponses, madeUp: boo
   const [first, last] = [Number(filter.from), Number(filter.to ?? now + 1) - 1];
   const name = `${madeUp ? 'made-up-' : ''}use-by-${by}-${isoDate(first)}-to-${isoDate(last)}.${format}`;
   const headers = { 'content-type': TYPES[format], 'content-disposition': `attachment; filename="${name}"` };
-  return respond.send(200, await exportReport(rows, by, format), headers);
+  const text = await exportReport(rows, by, format);
+  // Without a byte order mark, Excel does not read a CSV file as UTF-8.
+  return respond.send(200, format === 'csv' ? `\uFEFF${text}` : text, headers);
 }
 
 /** The form's last day is included. */
