@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process';
+import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
-import { type AddressInfo, createServer } from 'node:net';
+import { createServer } from 'node:net';
 
 export interface ServerProcess {
   readonly pid: number;
@@ -8,13 +9,27 @@ export interface ServerProcess {
   stop(): Promise<void>;
 }
 
-/** A loopback port that was free a moment ago. */
+const PORTS_PER_WORKER = 300;
+const FIRST_PORT = 20_000 + PORTS_PER_WORKER * (Number(process.env.VITEST_POOL_ID ?? 0) % 40);
+let nextPort = randomInt(PORTS_PER_WORKER);
+
+/**
+ * A free loopback port. Each worker has its own range, below the ports that the system hands out by itself, so nothing else
+ * in the tests can take the port before it is used.
+ */
 export async function freePort(): Promise<number> {
-  const server = createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), 'close');
-  return port;
+  for (let tries = 0; tries < PORTS_PER_WORKER; tries++) {
+    const port = FIRST_PORT + (nextPort++ % PORTS_PER_WORKER);
+    const server = createServer().listen(port, '127.0.0.1');
+    try {
+      await once(server, 'listening');
+    } catch {
+      continue;
+    }
+    await once(server.close(), 'close');
+    return port;
+  }
+  throw new Error(`none of ${PORTS_PER_WORKER} ports from ${FIRST_PORT} is free`);
 }
 
 /** Starts a program and resolves once its output matches `ready`. It never outlives this process. */
