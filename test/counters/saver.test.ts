@@ -96,7 +96,7 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
     const all = [...quiet, ...busy];
     expect(await useOf((await start()).counters, all)).toEqual(await useOf(counters, all));
     const reader = open();
-    await reader.saver.recall([{ table: 'users', owner: quiet[0] }]);
+    await reader.saver.recall([{ table: 'user', owner: quiet[0] }]);
     expect((await reader.counters.usage(quiet[0], limits))[1].grants).toEqual(new Map([['a', 3]]));
   });
 
@@ -150,7 +150,7 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
       return checkpoints.get(owners, now);
     }
     const reader = open({ ...checkpoints, get });
-    await reader.saver.recall([{ table: 'users', owner: 'quiet' }]);
+    await reader.saver.recall([{ table: 'user', owner: 'quiet' }]);
     expect(await reader.counters.usage('quiet', limits)).toEqual(await counters.usage('quiet', limits));
     await saver.close();
   });
