@@ -196,10 +196,9 @@ export class Decider {
     if (this.policy.service.length > 0) this.parts.tenantShares.observe(call, verdict);
     const decision = decisionOf(verdict);
     const { thresholds } = this.parts.notifier;
-    if (thresholds.isOn) {
-      if (!decision.allowed) thresholds.afterRefusal(call, verdict);
-      else if (!request.isHold) thresholds.afterCharge(call, verdict);
-    }
+    if (!decision.allowed) {
+      if (thresholds.isOn) thresholds.afterRefusal(call, verdict);
+    } else if (!request.isHold && thresholds.isOn) thresholds.afterCharge(call, verdict);
     if (
       this.hasShadow &&
       (decision.allowed || this.policy.shadow) &&

@@ -5,6 +5,7 @@ import { type Caller, callerKey } from '../policy/caller.ts';
 import { type Amounts, amountsOf, type Cost, checkCost, totalsOf } from '../policy/cost.ts';
 import { type ErasureMark, type Erasures, isErasedSince } from './erasures.ts';
 import type { Notifier } from './events/notifier.ts';
+import type { Thresholds } from './events/thresholds.ts';
 import type { Flusher } from './flusher.ts';
 import { Ledger, type LedgerContext, type Totals, type Written } from './ledger.ts';
 import type { HeldUse } from './reports/held-use.ts';
@@ -48,6 +49,8 @@ export class Hold implements Held, SlotHolder {
   readonly #call: Call | undefined;
   readonly #verdict: StoreVerdict | undefined;
   readonly #opened: ErasureMark;
+  /** Set if anybody wanted `threshold` events when the hold was opened. */
+  readonly #thresholds: Thresholds | undefined;
   #state: 'running' | 'finished' | 'closed' = 'running';
   /** It is made when it is first needed, since many holds end with nothing to correct. */
   #ledger: Ledger | undefined;
@@ -83,7 +86,8 @@ export class Hold implements Held, SlotHolder {
     this.#hasSlots = call?.limits.hasSlots === true;
     if (this.#hasSlots) this.#place = context.renewer.add(this);
     const { thresholds } = context.notifier;
-    if (call && verdict && thresholds.isOn) thresholds.onHoldOpened(call, verdict);
+    this.#thresholds = thresholds.isOn ? thresholds : undefined;
+    if (call && verdict) this.#thresholds?.onHoldOpened(call, verdict);
   }
 
   get caller(): Caller {
@@ -184,7 +188,7 @@ export class Hold implements Held, SlotHolder {
     this.#context.checkOpen();
     this.#state = 'closed';
     this.#leaveRenewer();
-    if (this.#call) this.#context.notifier.thresholds.onHoldDetached(this.#call);
+    if (this.#call) this.#thresholds?.onHoldDetached(this.#call);
     return this.#end(saveHold(this.#ledgerOf(), lifetimeMs, this.#context));
   }
 
@@ -242,8 +246,7 @@ export class Hold implements Held, SlotHolder {
 
   /** For when the hold's cost is no longer an estimate. */
   #checkBudgets(written: Written): Written {
-    const { thresholds } = this.#context.notifier;
-    if (thresholds.isOn && this.#call && this.#verdict) thresholds.onHoldCounted(this.#call, this.#verdict, written);
+    if (this.#call && this.#verdict) this.#thresholds?.onHoldCounted(this.#call, this.#verdict, written);
     return written;
   }
 
