@@ -191,8 +191,12 @@ export class OwnerState {
     const start = counter * WIDTH;
     const newest = numbers[start + NEWEST_EXPIRY] as number;
     const emptiesNewest = units <= 0 && this.newestUnits(counter) + units <= 0;
-    if (emptiesNewest || bucketStart(newest, bucketMs) !== bucketStart(expiresAt, bucketMs)) {
-      this.setEntries(pool, row, withUnits(this.entries(pool, row), units, expiresAt, bucketMs, now));
+    const isInNewest = bucketStart(newest, bucketMs) === bucketStart(expiresAt, bucketMs);
+    if (emptiesNewest || !isInNewest) {
+      // Most holds take the only slot of their counter and then give it back. Neither step needs a list of entries.
+      const keepsNothing = this.older?.[counter] === undefined && (isInNewest || numbers[start + TOTAL] === 0);
+      if (keepsNothing) this.setOnlyEntry(start, units, expiresAt);
+      else this.setEntries(pool, row, withUnits(this.entries(pool, row), units, expiresAt, bucketMs, now));
       return;
     }
     (numbers[start + TOTAL] as number) += units;
@@ -227,6 +231,16 @@ export class OwnerState {
     this.starved = source.starved;
     this.largeCalls = source.largeCalls;
     this.rowsByAgent = source.rowsByAgent;
+  }
+
+  /** For the counter at `start` in `numbers`, which has no older entries. Units of 0 or less leave it empty. */
+  private setOnlyEntry(start: number, units: number, expiresAt: number): void {
+    const numbers = this.numbers as number[];
+    const isEmpty = units <= 0;
+    numbers[start + TOTAL] = isEmpty ? 0 : units;
+    numbers[start + OLDEST_EXPIRY] = isEmpty ? Infinity : expiresAt;
+    numbers[start + NEWEST_EXPIRY] = isEmpty ? 0 : expiresAt;
+    if (!isEmpty) this.keepUntil(expiresAt);
   }
 
   private copyCountersFrom(source: OwnerState): void {
