@@ -1,10 +1,8 @@
+import { isObject } from '../common/is-object.ts';
+
 export type JsonObject = Readonly<Record<string, unknown>>;
 
 const EMPTY: JsonObject = {};
-
-export function isObject(value: unknown): value is JsonObject {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
 
 export function asObject(value: unknown): JsonObject {
   return isObject(value) ? value : EMPTY;

@@ -1,5 +1,6 @@
+import { isObject } from '../common/is-object.ts';
 import { Outliner, type Tap } from '../common/outline.ts';
-import { isObject, type JsonObject } from './json.ts';
+import type { JsonObject } from './json.ts';
 
 /** A longer object is read from its outline. */
 export const MAX_OBJECT_LENGTH = 64 * 1024;

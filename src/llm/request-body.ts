@@ -1,8 +1,8 @@
 import { isUtf8 } from 'node:buffer';
+import { isObject } from '../common/is-object.ts';
 import { memoize } from '../common/memoize.ts';
 import { type InputSize, InputSizer } from './estimate.ts';
 import { quoted } from './fault.ts';
-import { isObject } from './json.ts';
 import { invalid, JsonScanner, notJson } from './json-scanner.ts';
 
 /** Of the request itself, or of an object of settings such as `generationConfig`. */

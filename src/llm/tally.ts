@@ -1,7 +1,8 @@
+import { isObject } from '../common/is-object.ts';
 import type { Used } from './bill.ts';
 import { BYTES_PER_TOKEN, generatedLength } from './estimate.ts';
 import type { Format, MessageFacts } from './formats/format.ts';
-import { asText, isObject, type JsonObject } from './json.ts';
+import { asText, type JsonObject } from './json.ts';
 import { inputTokens, type Kind, outputTokens } from './usage.ts';
 
 /** Adds up the messages of one response. What the provider has reported counts as it stands, and the rest is estimated. */

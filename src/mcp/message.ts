@@ -1,4 +1,5 @@
-import { BadMessage, type Id, INVALID_PARAMS, INVALID_REQUEST, isObject, memberAt } from './rpc.ts';
+import { isObject } from '../common/is-object.ts';
+import { BadMessage, type Id, INVALID_PARAMS, INVALID_REQUEST, memberAt } from './rpc.ts';
 
 /** A JSON-RPC message from a client. A notification has no id, and a response has no method. */
 export interface Message {

@@ -2,8 +2,9 @@
 // request again, with `inputResponses` and the server's `requestState`. Those rounds are one call, which is paid for once.
 
 import { createHash } from 'node:crypto';
+import { isObject } from '../common/is-object.ts';
 import type { Message } from './message.ts';
-import { isObject, memberAt } from './rpc.ts';
+import { memberAt } from './rpc.ts';
 
 /** The gateway does not keep a response's long strings (see `Outliner`), so longer states than this all count as alike. */
 const MAX_STATE_LENGTH = 512;

@@ -1,3 +1,4 @@
+import { isObject } from '../common/is-object.ts';
 import type { Answer, Fields } from '../http/message.ts';
 
 export type Id = string | number;
@@ -45,8 +46,4 @@ export function memberAt(value: unknown, ...path: string[]): unknown {
     (parent, key) => (isObject(parent) && Object.hasOwn(parent, key) ? parent[key] : undefined),
     value,
   );
-}
-
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }

@@ -1,5 +1,6 @@
+import { isObject } from '../../common/is-object.ts';
 import { BadRequest } from '../fault.ts';
-import { asCount, asObject, asObjects, asText, isObject, type JsonObject } from '../json.ts';
+import { asCount, asObject, asObjects, asText, type JsonObject } from '../json.ts';
 import type { Settings } from '../request-body.ts';
 import { divide, type Usage } from '../usage.ts';
 import type { Format } from './format.ts';
