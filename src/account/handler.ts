@@ -10,7 +10,8 @@ import { keyOf, listingOf, queryOf } from './listing.ts';
 import { type AccountPage, type AccountPageOptions, checkOptions } from './options.ts';
 import { createReader, isUnavailable } from './overview.ts';
 import { Responses } from './responses.ts';
-import { failurePage, overviewPage } from './view/page.ts';
+import { failurePage } from './view/failure.ts';
+import { overviewPage } from './view/page.ts';
 import type { Outcome } from './view/parts.ts';
 import { Words } from './words.ts';
 

@@ -1,59 +1,26 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
-import { MAX_ID_LENGTH } from '../../policy/values.ts';
-import { mayApproveById } from '../changes.ts';
-import type { Failure } from '../failure.ts';
-import { isWaiting, keyOf, queryOf } from '../listing.ts';
-import type { Words } from '../words.ts';
+import { isWaiting, queryOf } from '../listing.ts';
 import { agentCard } from './agent.ts';
 import { colorsOf } from './colors.ts';
-import { form, message, type View } from './parts.ts';
+import { approvalById, newAgents, pageMessage } from './controls.ts';
+import type { View } from './parts.ts';
 import { HATCHING, quotaCard } from './quota.ts';
-import { offeredShare, shareForm } from './share.ts';
 
 /** With fewer agents than this, a search box is only in the way. */
 const SEARCH_FROM = 7;
 
 export function overviewPage(content: Omit<View, 'hues'>): Html {
   const view = { ...content, hues: colorsOf(content.overview.grants) };
-  const { words, listing, outcome } = view;
-  const isStray = outcome?.key !== undefined && !listing.agents.some(({ agent }) => keyOf(agent) === outcome.key);
-  const stray = isStray ? outcome.failure : undefined;
+  const { words, listing } = view;
   return html`<main data-address="${queryOf(listing.query)}">
     <div class="title">
       <div><h1>${words.say('title')}</h1><p>${words.say('intro')}</p></div>
       <button id="live" class="quiet" type="button" aria-pressed="true">${words.say('live')}</button>
     </div>
-    ${message('page-result', 'error', stray && words.say(stray.text))}
+    ${pageMessage(view)}
     ${HATCHING}${quotaCard(view)}${approvalById(view)}${agentList(view)}${!view.overview.shadow && newAgents(view)}
   </main>`;
-}
-
-export function failurePage(words: Words, failure: Failure): Html {
-  const canGoBack = failure.code !== 'agent-refused' && failure.code !== 'not-found';
-  return html`<main><div class="card empty">
-    <h1>${words.say('title')}</h1>
-    <p id="failure">${words.say(failure.text)}</p>
-    ${canGoBack && html`<p><a href="?">${words.say('back')}</a></p>`}
-  </div></main>`;
-}
-
-function approvalById(view: View): Html | false {
-  const { words, overview } = view;
-  if (overview.shadow || !mayApproveById(overview, overview.now)) return false;
-  const fields = html`<input type="hidden" name="share" value="${offeredShare(overview)}">
-    <label class="caption" for="too-many-id">${words.say('clientId')}</label>
-    <div class="row">
-      <input id="too-many-id" name="id" required pattern=".*\\S.*" maxlength="${MAX_ID_LENGTH}" autocomplete="off"
-        autocapitalize="none" spellcheck="false">
-      <button class="approve">${words.say('approve')}</button>
-    </div>`;
-  return html`<section id="too-many" class="card" aria-labelledby="too-many-title">
-    <div class="columns">
-      <div class="about"><h2 id="too-many-title">${words.say('tooMany')}</h2><p>${words.say('tooManyHelp')}</p></div>
-      ${form(view, 'agents', 'share', undefined, fields)}
-    </div>
-  </section>`;
 }
 
 function agentList(view: View): Html {
@@ -94,20 +61,4 @@ function pager({ words, listing: { query, page, pages, total, skipped, agents } 
   return html`<nav id="pager" aria-label="${words.say('pages')}">
     ${link('previous', page - 1)}<p>${words.say('range', range)}</p>${link('next', page + 1)}
   </nav>`;
-}
-
-function newAgents(view: View): Html {
-  const { words, overview, outcome } = view;
-  const share = overview.defaultShare;
-  const isSaved = outcome?.control === 'default-share' && !outcome.failure;
-  const saved = share === '0%' ? words.say('approvalOn') : words.say('savedDefault', { share });
-  const reset = html`<button class="quiet">${words.say('reset', { share: overview.planShare })}</button>`;
-  return html`<section id="new-agents" class="card" aria-labelledby="new-agents-title">
-    <div class="columns">
-      <div class="about"><h2 id="new-agents-title">${words.say('newAgents')}</h2><p>${words.say('newAgentsHelp')}</p></div>
-      ${shareForm(view, undefined, share, 'save')}
-    </div>
-    ${message('new-agents-result', 'saved', isSaved ? html`<p>${saved}</p>` : undefined)}
-    ${overview.defaultShareChosen && html`<div class="foot">${form(view, 'new-agents', 'default-share', undefined, reset)}</div>`}
-  </section>`;
 }

@@ -1,7 +1,8 @@
 import { baseStyle, type Theme } from '../../pages/style.ts';
+import { CONTROL_RULES } from './control-style.ts';
 
 export function styleSheet(theme: Theme): string {
-  return baseStyle(theme) + RULES;
+  return baseStyle(theme) + CONTROL_RULES + RULES;
 }
 
 const RULES = `
@@ -14,27 +15,12 @@ main { padding-block: 2.25rem 4rem; }
 .title p, .about p, .empty p, p.empty, .figure, .use, .toolbar h2 span, nav p { color: var(--muted); }
 .figure b, .use b { color: var(--text); }
 
-button.approve, button.resume { background: var(--accent); border-color: var(--accent); color: var(--on-accent); }
 #live::before { content: ''; display: inline-block; width: 0.5rem; height: 0.5rem; margin-right: 0.5rem; border: 1px solid; border-radius: 50%; }
 #live[aria-pressed=true]::before { background: #30a46c; border-color: #30a46c; }
-body:not(.scripted) :is(#live, [type=range]) { display: none; }
-[type=range] {
-  flex: 1; width: 0; height: 1.5rem; margin-right: 0.25rem; appearance: none; cursor: pointer;
-  background: linear-gradient(var(--edge) 0 0) center / 100% 3px no-repeat;
-}
-[type=range]::-webkit-slider-thumb { appearance: none; width: 1rem; height: 1rem; border-radius: 50%; background: var(--accent); box-shadow: 0 0 0 3px var(--surface); }
-[type=range]::-moz-range-thumb { width: 1rem; height: 1rem; border: 0; border-radius: 50%; background: var(--accent); }
-.percent { position: relative; }
-.percent input[name] { width: 4.75rem; padding: 0 1.625rem 0 0.25rem; text-align: right; }
-.percent span { position: absolute; right: 0.625rem; top: 50%; translate: 0 -50%; color: var(--muted); }
 
 .caption, .note, .meaning, .facts, .foot { color: var(--muted); font-size: 0.8125rem; }
 .caption { display: block; margin-bottom: 0.375rem; font-size: 0.75rem; font-weight: 500; }
 .note, .meaning { margin-top: 0.375rem; }
-.agent .cap { color: var(--warning); }
-.meaning { display: grid; grid-template-columns: auto 1fr; column-gap: 0.3em; }
-.meaning span { grid-column: 2; }
-.foot { display: flex; align-items: start; justify-content: space-between; gap: 1rem; margin-top: 0.5rem; }
 p.foot { margin-top: 1rem; padding-top: 0.875rem; border-top: 1px solid var(--line); }
 
 .limit { margin-top: 1.125rem; }
@@ -75,7 +61,7 @@ h3 bdi { width: fit-content; max-width: 100%; }
 .agent { --tone: var(--text); }
 .limited { --tone: var(--danger); border-color: color-mix(in srgb, var(--alarm) 55%, var(--surface)); }
 .pending, .surplus { --tone: var(--warning); }
-.status, .message.saved { margin-top: 0.875rem; padding: 0.5rem 0.75rem; border-radius: 0.5rem; font-size: 0.8125rem; }
+.status { margin-top: 0.875rem; padding: 0.5rem 0.75rem; border-radius: 0.5rem; font-size: 0.8125rem; }
 .status { background: color-mix(in srgb, var(--tone) 8%, var(--surface)); }
 .status b { margin-right: 0.375rem; color: var(--tone); }
 .columns { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 1rem 2.25rem; }
@@ -86,29 +72,12 @@ h3 bdi { width: fit-content; max-width: 100%; }
 .chart { width: 100%; height: 2.25rem; }
 .refusals { margin-left: 0.5rem; color: var(--danger); }
 .refusals::before { content: ''; display: inline-block; width: 0.5rem; height: 0.5rem; margin-right: 0.3125rem; border-radius: 2px; background: var(--alarm); }
-details { flex: 1; min-width: 0; }
-details[open] { padding-bottom: 0.5rem; }
-summary { width: fit-content; line-height: 1.75rem; cursor: pointer; }
-details form { margin: 0.5rem 0 0.75rem; }
-details :is(.row, code) { color: var(--text); }
-.message.saved { display: flex; flex-wrap: wrap; align-items: center; justify-content: space-between; gap: 0.5rem 1rem; background: color-mix(in srgb, var(--good) 9%, var(--surface)); }
-.message { overflow-wrap: anywhere; }
-.message.error { margin-block: 0.5rem; color: var(--danger); font-size: 0.8125rem; font-weight: 500; }
-.message[id]:empty, .status:empty, .cap:empty { display: none; }
+.status:empty { display: none; }
 nav { display: grid; grid-template-columns: 1fr auto 1fr; align-items: center; margin-top: 1rem; }
 nav a { justify-self: start; padding: 0.4375rem 0.875rem; background: var(--surface); border: 1px solid var(--edge); border-radius: 0.5rem; font-weight: 500; text-decoration: none; }
 #next { justify-self: end; }
-#too-many { margin-top: 0.75rem; }
-#too-many h2 { color: var(--warning); }
-#too-many-id { flex: 1; min-width: 0; }
-#new-agents { margin-top: 2rem; }
-#new-agents .foot { justify-content: end; }
 .about { grid-column: span 2; max-width: 28rem; }
 .empty svg { --hue: none; width: 3rem; margin-bottom: 0.5rem; fill: none; stroke: var(--accent); stroke-width: 2; stroke-linecap: round; }
-#alert:not(:empty) {
-  position: fixed; inset: auto 1rem 1.5rem; width: fit-content; margin: auto; padding: 0.75rem 1rem;
-  background: var(--text); color: var(--surface); border-radius: 0.625rem;
-}
 
 @media (max-width: 46rem) {
   header > div, main, .card { padding-inline: 1rem; }
