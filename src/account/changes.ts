@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { type ErrorCode, QuotaError } from '../common/errors.ts';
 import type { Quotas } from '../engine/quotas.ts';
-import type { Usage } from '../engine/usage.ts';
+import type { GrantUsage, Usage } from '../engine/usage.ts';
 import { DAY_MS } from '../model/period.ts';
 import { BY_THE_USER } from '../pages/authors.ts';
 import type { User } from '../policy/caller.ts';
@@ -9,6 +9,7 @@ import { faultsOf, section } from '../policy/faults.ts';
 import { idSchema } from '../policy/values.ts';
 import { NEW_AGENTS_PER_DAY } from '../settings/new-grants.ts';
 import { Failure, type FailureCode } from './failure.ts';
+import { asPercentage } from './typed-share.ts';
 
 const agent = idSchema;
 const text = z.string({ error: 'must be text' });
@@ -18,14 +19,24 @@ const share = z.string({ error: 'must be text with a percent sign, such as "25%"
 const changeSchema = z.discriminatedUnion('control', [
   section({ control: z.literal('share'), agent, share }),
   section({ control: z.literal('nickname'), agent, nickname: text }),
-  section({ control: z.enum(['pause', 'resume', 'reset']), agent }),
+  section({ control: z.enum(['pause', 'resume', 'reset', 'remove']), agent }),
   section({ control: z.literal('default-share'), share: share.nullable() }),
 ]);
 
 export type Change = z.output<typeof changeSchema>;
 export type Control = Change['control'];
 
-export const CONTROLS: readonly Control[] = ['share', 'nickname', 'pause', 'resume', 'reset', 'default-share'];
+export const CONTROLS: readonly Control[] = [
+  'share',
+  'nickname',
+  'pause',
+  'resume',
+  'reset',
+  'remove',
+  'default-share',
+];
+
+const METHODS = { pause: 'pause', resume: 'resume', reset: 'resetShare', remove: 'revoke' } as const;
 
 const FAILURES: Partial<Record<ErrorCode, FailureCode>> = {
   'invalid-share': 'invalid-share',
@@ -41,22 +52,18 @@ export function parseChange(input: unknown): Change {
 }
 
 /**
- * The change that a form asks for. A share may lack its percent sign, which the page prints beside the field. A form
- * with no share resets the share. `id` is an agent's id as the user has typed it.
+ * The change that a form asks for. A form for the default share that has no share resets it. `id` is an agent's id as
+ * the user has typed it.
  */
 export function changeOfForm(form: URLSearchParams): Change {
   const { agent, id, share, ...fields } = Object.fromEntries(form);
-  const typed = share
-    ?.normalize('NFKC')
-    .trim()
-    .replace(/^(?=[.,]\d)/, '0');
   return parseChange({
     ...fields,
     // Browsers rewrite line ends in a form's values, so ids travel encoded.
     ...(agent !== undefined && { agent: Buffer.from(agent, 'base64url').toString() }),
     ...(id !== undefined && { agent: id.trim() }),
     ...(fields.control === 'default-share' && { share: null }),
-    ...(typed !== undefined && { share: typed.endsWith('%') ? typed : `${typed}%` }),
+    ...(share !== undefined && { share: asPercentage(share) }),
   });
 }
 
@@ -67,12 +74,11 @@ export async function applyChange(quotas: Quotas, user: User, change: Change, no
     if (change.control === 'default-share')
       return await quotas.setDefaultShare(user, change.share ?? undefined, author);
     const usage = await quotas.usage(user);
-    const isListed = usage.grants.some(({ agent }) => agent === change.agent);
-    if (!isListed && !(change.control === 'share' && mayApproveById(usage, now))) throw new Failure('unknown-agent');
+    checkAllowed(change, usage, now);
     const grant = { ...user, agent: change.agent };
     if (change.control === 'share') await quotas.setShare(grant, change.share, author);
     else if (change.control === 'nickname') await quotas.setNickname(grant, change.nickname, author);
-    else await quotas[change.control === 'reset' ? 'resetShare' : change.control](grant, author);
+    else await quotas[METHODS[change.control]](grant, author);
   } catch (error) {
     if (!(error instanceof QuotaError)) throw error;
     const code = FAILURES[error.code];
@@ -81,13 +87,27 @@ export async function applyChange(quotas: Quotas, user: User, change: Change, no
   }
 }
 
+function checkAllowed({ control, agent }: Extract<Change, { agent: string }>, usage: Usage, now: number): void {
+  const listed = usage.grants.find((grant) => grant.agent === agent);
+  if (control === 'remove') {
+    // Removing an agent that has gone already changes nothing, so a second click is no error.
+    if (listed && !mayRemove(listed, usage, now)) throw new Failure('too-new');
+  } else if (!listed && !(control === 'share' && mayApproveById(usage, now))) throw new Failure('unknown-agent');
+}
+
 /**
  * An agent that is refused because the day has had too many new ones is not listed, so the user approves it by its id.
  * Only so many that then never call are accepted in a day, so that a user cannot fill the store with invented ids.
  */
 export function mayApproveById({ tooManyNewAgents, grants }: Usage, now: number): boolean {
-  const unused = grants.filter(
-    ({ shareChosen, firstSeen = 0, lastSeen }) => shareChosen && lastSeen === undefined && firstSeen > now - DAY_MS,
-  );
-  return tooManyNewAgents && unused.length < NEW_AGENTS_PER_DAY;
+  return tooManyNewAgents && grants.filter((grant) => isUnusedApproval(grant, now)).length < NEW_AGENTS_PER_DAY;
+}
+
+/** An approval that `mayApproveById` counts stays listed, or else removing it would make room for another. */
+export function mayRemove(grant: GrantUsage, { tooManyNewAgents }: Usage, now: number): boolean {
+  return !(tooManyNewAgents && isUnusedApproval(grant, now));
+}
+
+function isUnusedApproval({ shareChosen, firstSeen = 0, lastSeen }: GrantUsage, now: number): boolean {
+  return shareChosen && lastSeen === undefined && firstSeen > now - DAY_MS;
 }

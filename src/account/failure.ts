@@ -8,6 +8,7 @@ const FAILURES = {
   'not-found': [404, 'notFound'],
   'unknown-agent': [404, 'unknownAgent'],
   'wrong-method': [405, 'badRequest'],
+  'too-new': [409, 'tooNew'],
   'too-large': [413, 'tooLarge'],
   'wrong-type': [415, 'badRequest'],
   'invalid-share': [422, 'badShare'],

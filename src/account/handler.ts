@@ -50,7 +50,8 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     // The script shows the answer in place, so there is no history entry that a reload could post again.
     if (respond.isLive(request)) return show(request, user, { control: change.control, key });
     const query = queryOf(new URL(request.url).searchParams, { done: change.control, for: key });
-    return respond.redirect(`${query}#${key ?? 'new-agents'}`);
+    const anchor = change.control === 'remove' ? 'page-result' : (key ?? 'new-agents');
+    return respond.redirect(`${query}#${anchor}`);
   }
 
   const app = new Hono<Env>();
@@ -94,7 +95,7 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     if (!(failure instanceof Failure)) throw failure;
     const response = endpoint
       ? respond.problem(failure)
-      : await respond.page(request, failurePage(words, failure), failure.status);
+      : await respond.page(request, failurePage(words, failure, signIn !== undefined), failure.status);
     if (failure.code === 'wrong-method') response.headers.set('allow', methodsOf(endpoint).join(', '));
     return response;
   });

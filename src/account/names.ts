@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache';
+import { isVisible } from '../engine/controls.ts';
 import type { GrantUsage } from '../engine/usage.ts';
 import { type User, userKey } from '../policy/caller.ts';
 import type { AccountPageOptions } from './options.ts';
@@ -45,7 +46,7 @@ export function createNamer(options: AccountPageOptions): (user: User, grant: Gr
   }
 
   return async (user, { agent, nickname, name }) => {
-    if (nickname) return { displayName: nickname, nameSource: 'nickname' };
+    if (nickname && isVisible(nickname)) return { displayName: nickname, nameSource: 'nickname' };
     const known = listed.get(agent) ?? (await describe(user, agent));
     if (known) return { displayName: known, nameSource: 'application' };
     const own = plainName(name ?? '');

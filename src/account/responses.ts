@@ -1,10 +1,11 @@
 import { STATUS_CODES } from 'node:http';
 import { html, raw } from 'hono/html';
+import { problemAnswer } from '../http/message.ts';
 import type { Html } from '../pages/html.ts';
 import { PageResponses } from '../pages/responses.ts';
 import type { Failure } from './failure.ts';
 import type { AccountPageOptions } from './options.ts';
-import { SCRIPT } from './view/script.ts';
+import { SCRIPT } from './script.generated.ts';
 import { styleSheet } from './view/style.ts';
 import type { Words } from './words.ts';
 
@@ -32,8 +33,8 @@ export class Responses extends PageResponses {
   }
 
   problem({ status, code, text, detail = this.#words.say(text) }: Failure): Response {
-    const body = JSON.stringify({ title: STATUS_CODES[status], status, code, detail });
-    return this.send(status, body, { 'content-type': 'application/problem+json' });
+    const { body, headers } = problemAnswer({ title: STATUS_CODES[status] ?? '', status, code, detail });
+    return this.send(status, body, headers);
   }
 
   #wholePage(content: Html): Html {
@@ -42,7 +43,7 @@ export class Responses extends PageResponses {
     const signOut =
       signOutUrl &&
       html`<form method="post" action="${signOutUrl}"><button class="quiet">${words.say('signOut')}</button></form>`;
-    const body = html`<body data-stale="${words.say('stale')}" data-not-saved="${words.say('notSaved')}">
+    const body = html`<body data-saving="${words.say('saving')}" data-stale="${words.say('stale')}" data-not-saved="${words.say('notSaved')}">
 ${(brand?.name || signOut) && html`<header><div><strong>${brand?.name}</strong>${signOut}</div></header>`}
 ${content}
 <div id="announcer" class="unseen" role="status"></div>

@@ -90,13 +90,27 @@ export const TEXTS = {
   tooManyHelp:
     'So many agents appeared in one day that further ones are refused, and are not listed. To let one in, enter the client ID that it was told to give you.',
 
+  shareIfApproved: 'Share, if you approve it',
+  resetToApproval: 'Reset to default (0%, needs approval)',
+  nicknameHelp: 'At most {count} characters. Leave it empty for the usual name.',
+  remove: 'Remove this agent',
+  removeHelp:
+    'Removing takes it off this list, but does not take away its access: if it calls again, it is listed again. Its use still counts, a pause stays, and a share above the default goes back to the default.',
+  removeUnpaused: 'To stop its calls, pause it first.',
+  confirmRemove: 'Remove from the list',
+  signIn: 'Sign in',
+
+  saving: 'Saving…',
+  savedPending: 'Saved. {name} is refused until you approve it.',
+  savedRemove: 'The agent was removed from your list. It is listed again if it calls again.',
   savedShare: 'Saved. {name} has a share of {share}.',
   savedPause: '{name} is paused.',
   savedResume: '{name} is no longer paused.',
   savedNickname: 'Saved. It is now shown as {name}.',
   savedDefault: 'Saved. New agents get a share of {share}.',
   badShare: 'Enter a number from 0 to 100 with at most two decimals, such as 25 or 12.5.',
-  badNickname: 'Enter one line of at most 60 characters.',
+  badNickname: 'Enter one line of at most 60 characters, not all of them invisible.',
+  tooNew: 'An agent that was approved by its ID and has not called yet can be removed after a day.',
   unknownAgent: 'That agent is not in your list, so nothing was changed.',
   notSaved: 'We could not save your change. Please try again in a moment.',
   unavailable: 'We cannot show your agents right now. Please try again in a moment.',

@@ -33,13 +33,19 @@ export interface Controls {
   revoke(grant: Grant, options?: ChangeOptions): Promise<void>;
 }
 
+/** Whether text has more than spaces, accents and characters that draw nothing, such as the blank Braille pattern. */
+export function isVisible(text: string): boolean {
+  return /[^\s\p{M}\p{Cf}\p{Default_Ignorable_Code_Point}\u2800]/u.test(text);
+}
+
 const NICKNAME_RULE = `must be one line of text, of at most ${MAX_NICKNAME_LENGTH} characters`;
 
 const nicknameSchema = z
   .string({ error: NICKNAME_RULE })
   .trim()
   .max(MAX_NICKNAME_LENGTH, NICKNAME_RULE)
-  .refine((text) => text.isWellFormed() && !/\p{Cc}/u.test(text), NICKNAME_RULE);
+  .refine((text) => text.isWellFormed() && !/\p{Cc}/u.test(text), NICKNAME_RULE)
+  .refine((text) => text === '' || isVisible(text), 'must have a character that can be seen, or be empty');
 
 const changeOptionsSchema = section({ by: idSchema.optional() }).prefault({});
 

@@ -56,7 +56,7 @@ export function ceilingOf(size: number, reserve: BasisPoints): number {
 }
 
 /** The most that one grant may hold. It rounds down, but only a share of 0% gets nothing. */
-export function allowanceOf(limit: Limit, share: BasisPoints): number {
+export function allowanceOf(limit: Pick<Limit, 'size' | 'ceiling'>, share: BasisPoints): number {
   return share === 0 ? 0 : Math.min(limit.ceiling, Math.max(1, partOf(limit.size, share)));
 }
 

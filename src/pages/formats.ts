@@ -1,6 +1,6 @@
 import type { Period } from '../model/limit.ts';
 import { MONEY_UNIT } from '../policy/money.ts';
-import { MONEY_FORMATS } from './dollars.ts';
+import { dollarFormat } from './dollars.ts';
 
 const TIME_UNITS = [
   ['day', 86_400_000],
@@ -36,16 +36,14 @@ export class Formats<Name extends string = never> {
   readonly locale: string;
   readonly #texts: Readonly<Record<Name | CommonName, string>>;
   readonly #numbers: Intl.NumberFormat;
-  readonly #dollars: Intl.NumberFormat;
-  readonly #smallDollars: Intl.NumberFormat;
+  readonly #dollars: (millionths: number) => string;
   readonly #times: Intl.RelativeTimeFormat;
 
   constructor(locale: string, texts: Readonly<Record<Name | CommonName, string>>) {
     this.locale = locale;
     this.#texts = texts;
     this.#numbers = new Intl.NumberFormat(locale);
-    this.#dollars = new Intl.NumberFormat(locale, MONEY_FORMATS.usual);
-    this.#smallDollars = new Intl.NumberFormat(locale, MONEY_FORMATS.small);
+    this.#dollars = dollarFormat(locale);
     this.#times = new Intl.RelativeTimeFormat(locale);
   }
 
@@ -62,8 +60,7 @@ export class Formats<Name extends string = never> {
 
   /** So many units, with no word after them: "1,500", or "$1.50" for money. */
   figure({ unit }: Pick<Measure, 'unit'>, units: number): string {
-    if (unit !== MONEY_UNIT) return this.number(units);
-    return (units < MONEY_FORMATS.smallBelow ? this.#smallDollars : this.#dollars).format(units / 1e6);
+    return unit === MONEY_UNIT ? this.#dollars(units) : this.number(units);
   }
 
   /** Such as "50 calls" or "$20". `figure` stands in for the number. */

@@ -1,6 +1,7 @@
 import ms from 'ms';
 import { z } from 'zod';
-import { type BasisPoints, MAX_UNITS, WHOLE } from '../model/limit.ts';
+import { type BasisPoints, MAX_UNITS } from '../model/limit.ts';
+import { parsePercent } from './percent.ts';
 
 /** A share is always written with its percent sign, since `1` could mean 1% or everything. */
 export type Percent = `${number}%`;
@@ -28,10 +29,9 @@ export function unitsSchema(least: number): z.ZodNumber {
 const PERCENT_RULE = 'must be from 0% to 100%, with its percent sign and at most two decimals, such as 25% or 12.5%';
 
 export const percentSchema = z.string({ error: PERCENT_RULE }).transform((text, context): BasisPoints => {
-  const digits = /^(\d{1,3}(?:[.,]\d{1,2})?)\s*%$/.exec(text.trim())?.[1];
-  const points = Math.round(Number(digits?.replace(',', '.')) * 100);
-  if (!(points <= WHOLE)) context.addIssue(PERCENT_RULE);
-  return points;
+  const points = parsePercent(text);
+  if (points === undefined) context.addIssue(PERCENT_RULE);
+  return points ?? z.NEVER;
 });
 
 export function formatPercent(points: BasisPoints): Percent {

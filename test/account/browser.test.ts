@@ -1,8 +1,8 @@
 import type { Browser, BrowserContextOptions } from 'playwright-core';
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { nodeHandler } from '../../src/account/index.ts';
-import { accessibilityFaults, hasChromium, launchBrowser } from '../support/browser.ts';
-import { listen, POLICY, site } from './site.ts';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { hasChromium, launchBrowser } from '../support/browser.ts';
+import { POLICY, site } from './site.ts';
+import { visit } from './visit.ts';
 
 describe.skipIf(!hasChromium)('in Chromium', () => {
   let browser: Browser;
@@ -11,34 +11,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
   });
   afterAll(() => browser.close());
 
-  async function open({ page: handler }: Awaited<ReturnType<typeof site>>, options: BrowserContextOptions = {}) {
-    const page = await browser.newPage(options);
-    const faults: string[] = [];
-    page.on('pageerror', (error) => faults.push(error.message));
-    page.on('console', (message) => /Content.Security/.test(message.text()) && faults.push(message.text()));
-    await page.goto(`${await listen(nodeHandler(handler))}/settings/agents`);
-    onTestFinished(async () => {
-      await page.close();
-      expect(faults).toEqual([]);
-    });
-    const main = page.getByRole('main');
-    return {
-      page,
-      see: (text: string) => main.getByText(text).first().waitFor(),
-      press: (name: string) => main.getByRole('button', { name }).click(),
-      field: page.getByRole('textbox', { name: 'Share in percent, “bot”' }),
-    };
-  }
-
-  test('a share of a budget in money is previewed as money', async () => {
-    const app = await site({}, { user: [{ limit: '$25', resets: 'monthly' }] });
-    await app.call('bot');
-    const { field, see } = await open(app);
-    await field.fill('42');
-    await see('Up to $10.50 per month');
-    await field.fill('0.01');
-    await see('Up to $0.0025 per month');
-  });
+  const open = (app, options?: BrowserContextOptions) => visit(browser, app, options);
 
   test.each([true, false])('a user reins in an agent (JavaScript: %s)', async (javaScriptEnabled) => {
     const app = await site();
@@ -76,13 +49,15 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
       const app = await site();
       for (let i = 0; i < 100; i++) await app.call(`bot${i}`);
       expect(await app.call('wanted')).toMatchObject({ reason: 'pending' });
-      const { page, see } = await open(app, { javaScriptEnabled });
-      if (javaScriptEnabled) expect(await accessibilityFaults(page)).toEqual([]);
+      const { accessibilityFaults, page, poll, see } = await open(app, { javaScriptEnabled });
       const card = page.getByRole('region', { name: 'Too many new agents' });
       await card.getByRole('textbox', { name: 'Client ID' }).fill(' wanted ');
+      if (javaScriptEnabled) await poll();
+      expect(await card.getByRole('textbox', { name: 'Client ID' }).inputValue()).toBe(' wanted ');
       await card.getByRole('button', { name: 'Approve' }).click();
       await see('“wanted” has a share of 50%');
       expect(await app.call('wanted')).toMatchObject({ allowed: true });
+      if (javaScriptEnabled) expect(await accessibilityFaults()).toEqual([]);
     },
   );
 
@@ -110,9 +85,10 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
   test('live updates leave typing, focus and order alone, and say when they fail', async () => {
     const app = await site();
     await app.call('bot');
-    const { field, page, see } = await open(app);
+    const { field, page, poll, see } = await open(app);
     await field.fill('12,');
     await app.call('loop', 90);
+    await poll();
     await see('Keeps hitting its limit');
     expect(await page.locator('h3').allInnerTexts()).toEqual(['bot', 'loop']);
     await page.keyboard.type('5');
@@ -120,6 +96,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     expect(await page.getByRole('status').textContent()).toBe('');
 
     await page.context().setOffline(true);
+    await poll();
     await page.getByRole('alert').getByText('no longer updating').waitFor();
     await page.keyboard.press('Enter');
     await page.getByRole('alert').getByText('could not save').waitFor();
@@ -156,9 +133,12 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     ['dark', 320],
   ] as const)('axe finds nothing and nothing overflows: %s, %i pixels wide', async (colorScheme, width) => {
     const app = await site({ brand: { name: 'Example' }, signOutUrl: '/sign-out' });
-    const { field, page, press, see } = await open(app, { colorScheme, viewport: { width, height: 800 } });
+    const { accessibilityFaults, field, page, press, see } = await open(app, {
+      colorScheme,
+      viewport: { width, height: 800 },
+    });
     await see('No agents yet');
-    expect(await accessibilityFaults(page)).toEqual([]);
+    expect(await accessibilityFaults()).toEqual([]);
 
     await app.call('acme-bot', 90);
     for (const agent of 'abcd') await app.call(agent);
@@ -172,7 +152,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     await press('Pause, “WWW');
     await see('is paused.');
     await page.locator('summary').nth(1).click();
-    expect(await accessibilityFaults(page)).toEqual([]);
+    expect(await accessibilityFaults()).toEqual([]);
     expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(width);
   });
 });

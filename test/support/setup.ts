@@ -1,3 +1,5 @@
+// Tests import src/, which needs the account page's script as it is now.
+import '../../scripts/bundle-page-script.js';
 import { makePostgresTemplate } from './postgres.ts';
 import { findProgram, installHint, installProgram, PROGRAMS, type Program } from './programs.ts';
 

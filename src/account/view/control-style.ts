@@ -13,7 +13,8 @@ body:not(.scripted) :is(#live, [type=range]) { display: none; }
 .percent span { position: absolute; right: 0.625rem; top: 50%; translate: 0 -50%; color: var(--muted); }
 .agent .cap { color: var(--warning); }
 .meaning { display: grid; grid-template-columns: auto 1fr; column-gap: 0.3em; }
-.meaning span { grid-column: 2; }
+.meaning span { grid-column: 2; min-height: 1.5em; }
+.meaning:has(span:empty) { visibility: hidden; }
 .foot { display: flex; align-items: start; justify-content: space-between; gap: 1rem; margin-top: 0.5rem; }
 .message.saved { margin-top: 0.875rem; padding: 0.5rem 0.75rem; border-radius: 0.5rem; font-size: 0.8125rem; }
 details { flex: 1; min-width: 0; }
@@ -25,11 +26,31 @@ details :is(.row, code) { color: var(--text); }
 .message { overflow-wrap: anywhere; }
 .message.error { margin-block: 0.5rem; color: var(--danger); font-size: 0.8125rem; font-weight: 500; }
 .message[id]:empty, .cap:empty { display: none; }
+.removal { margin-top: 0.75rem; }
+.removal p { max-width: 36rem; color: var(--text); }
+.removal summary, button.remove { color: var(--danger); }
+#page-result { margin-block: 0 1rem; }
+[aria-busy=true] button { position: relative; color: transparent; cursor: progress; }
+[aria-busy=true] button::after {
+  content: ''; position: absolute; inset: 0; width: 1rem; height: 1rem; margin: auto; border-radius: 50%;
+  border: 2px solid var(--spinner, var(--text)); border-top-color: transparent; animation: spin 0.8s linear infinite;
+}
+button.approve, button.resume { --spinner: var(--on-accent); }
+@keyframes spin { to { rotate: 1turn; } }
+@media (prefers-reduced-motion: reduce) { [aria-busy=true] button::after { animation: none; } }
+/* Without the script, the second click of a double-click can land on the page that answers the first. */
+body:not(.scripted) main:has([data-outcome]) { animation: ignore-clicks 0.5s; }
+@keyframes ignore-clicks { from, to { pointer-events: none; } }
 #too-many { margin-top: 0.75rem; }
 #too-many h2 { color: var(--warning); }
 #too-many-id { flex: 1; min-width: 0; }
 #new-agents { margin-top: 2rem; }
 #new-agents .foot { justify-content: end; }
+@media (max-width: 46rem) {
+  button.quiet, [type=range] { min-height: 2.75rem; }
+  summary { line-height: 2.75rem; }
+  #alert a, #failure a { display: inline-block; line-height: 2.75rem; }
+}
 #alert:not(:empty) {
   position: fixed; inset: auto 1rem 1.5rem; width: fit-content; margin: auto; padding: 0.75rem 1rem;
   background: var(--text); color: var(--surface); border-radius: 0.625rem;

@@ -3,7 +3,8 @@ import type { Html } from '../../pages/html.ts';
 import { isWaiting, queryOf } from '../listing.ts';
 import { agentCard } from './agent.ts';
 import { colorsOf } from './colors.ts';
-import { approvalById, newAgents, pageMessage } from './controls.ts';
+import { approvalById, newAgents } from './controls.ts';
+import { pageMessage } from './outcome.ts';
 import type { View } from './parts.ts';
 import { HATCHING, quotaCard } from './quota.ts';
 

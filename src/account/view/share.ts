@@ -1,16 +1,21 @@
 import { html } from 'hono/html';
 import type { LimitUsage } from '../../engine/usage.ts';
-import { allowanceOf } from '../../model/limit.ts';
+import { allowanceOf, type BasisPoints } from '../../model/limit.ts';
 import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import type { Percent } from '../../policy/values.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
+import { typedShare } from '../typed-share.ts';
 import { faultOf, form, message, type View } from './parts.ts';
 
 /** The share that an approve button offers: the first of the user's default, the plan's and 25% that is not 0%. */
 export function offeredShare({ defaultShare, planShare }: Overview): Percent {
   return [defaultShare, planShare].find((share) => share !== '0%') ?? '25%';
+}
+
+function pointsOf(percent: Percent): BasisPoints {
+  return Math.round(Number.parseFloat(percent) * 100);
 }
 
 /** The field for an agent's share or, with no agent, for the default, and what the percentage comes to. */
@@ -21,29 +26,27 @@ export function shareForm(view: View, agent: Agent | undefined, share: Percent, 
   const control = agent ? 'share' : 'default-share';
   const fault = faultOf(view, key, control);
   const value = Number.parseFloat(share);
+  const typed = fault?.typed ?? String(value);
+  const previewed = typedShare(typed);
   const owner = agent ? words.name(agent) : words.say('newAgents');
   const { lowest, highest } = agent ? { lowest: agent.maxShare, highest: agent.maxShare } : overview.caps;
-  const cap = Number.parseFloat(lowest);
+  const cap = pointsOf(lowest);
   const capped = words.say(agent ? 'capped' : 'cappedDefault', { share: lowest });
 
   function meaning(limit: LimitUsage): Html {
     const { limit: size, reserve } = limit;
-    const unitsAt = (percent: Percent): number =>
-      allowanceOf(
-        { ...limit, key: limit.name, size, ceiling: size - reserve },
-        Math.round(Number.parseFloat(percent) * 100),
-      );
-    const most = unitsAt(highest);
+    const most = allowanceOf({ size, ceiling: size - reserve }, pointsOf(highest));
+    const amount = previewed !== undefined && words.amount(limit, allowanceOf({ size, ceiling: most }, previewed));
     return html`<span data-size="${size}" data-most="${most}" ${limit.unit === MONEY_UNIT && 'data-money'} data-one="${words.amount(limit, 1)}"
-      data-other="${words.amount(limit, 2, '#')}">${words.amount(limit, Math.min(most, unitsAt(share)))}</span>`;
+      data-other="${words.amount(limit, 2, '#')}">${amount}</span>`;
   }
 
   const fields = html`
-    <label class="caption" for="${id}-share">${words.say('share')}</label>
+    <label class="caption" for="${id}-share">${words.say(agent?.barred === 'pending' ? 'shareIfApproved' : 'share')}</label>
     <div class="row">
       <input type="range" min="0" max="100" value="${value}" aria-label="${words.say('shareSlider')}, ${owner}">
       <span class="percent">
-        <input id="${id}-share" name="share" value="${fault?.typed ?? value}" inputmode="decimal" autocomplete="off"
+        <input id="${id}-share" name="share" value="${typed}" inputmode="decimal" autocomplete="off"
           aria-label="${words.say('shareInPercent')}, ${owner}" aria-describedby="${id}-fault ${id}-meaning ${id}-cap"
           aria-invalid="${String(fault?.failure?.code === 'invalid-share')}"><span aria-hidden="true">%</span>
       </span>
@@ -51,6 +54,6 @@ export function shareForm(view: View, agent: Agent | undefined, share: Percent, 
     </div>
     ${message(`${id}-fault`, 'error', fault?.failure && words.say(fault.failure.text))}
     <p id="${id}-meaning" class="meaning">${overview.limits.length > 0 && words.say('upTo')} ${overview.limits.map(meaning)}</p>
-    <p id="${id}-cap" class="note cap" data-cap="${cap}" data-text="${capped}">${value > cap && capped}</p>`;
+    <p id="${id}-cap" class="note cap" data-cap="${cap}" data-text="${capped}">${(previewed ?? 0) > cap && capped}</p>`;
   return html`<div class="share">${form(view, id, control, agent, fields)}</div>`;
 }

@@ -1,0 +1,57 @@
+import { html } from 'hono/html';
+import type { Html } from '../../pages/html.ts';
+import { keyOf } from '../listing.ts';
+import type { Agent } from '../overview.ts';
+import type { TextName } from '../texts.ts';
+import { form, message, type Outcome, type View } from './parts.ts';
+
+// The messages after a change. Each describes the present state and is left out once it is untrue, since the address
+// that asks for it may be old or made up.
+
+export function agentMessage(view: View, agent: Agent): Html {
+  const { words, overview, outcome } = view;
+  const key = keyOf(agent.agent);
+  const id = `${key}-result`;
+  if (outcome?.key !== key) return message(id, 'saved', undefined);
+  const { control, failure } = outcome;
+  const hasField = control === 'share' || control === 'nickname';
+  if (failure) return message(id, 'error', hasField ? undefined : words.say(failure.text));
+
+  const text = savedText(outcome, agent);
+  if (!text) return message(id, 'saved', undefined);
+  const sentence = words.say(text, { name: words.name(agent), share: agent.share });
+  if (text !== 'savedPause' || overview.shadow || overview.defaultShare === '0%') return saved(id, outcome, sentence);
+  const approval = html`<input type="hidden" name="share" value="0"><button>${words.say('requireApproval')}</button>`;
+  const offer = form(view, 'new-agents', 'default-share', undefined, approval);
+  return saved(id, outcome, `${sentence} ${words.say('approvalOffer')}`, offer);
+}
+
+function savedText({ control }: Outcome, { paused, barred }: Agent): TextName | undefined {
+  if (control === 'pause') return paused ? 'savedPause' : undefined;
+  if (control === 'resume') return paused ? undefined : 'savedResume';
+  if (control === 'nickname') return 'savedNickname';
+  if (control === 'share' || control === 'reset') return barred === 'pending' ? 'savedPending' : 'savedShare';
+  return undefined;
+}
+
+export function defaultShareMessage({ words, overview: { defaultShare: share }, outcome }: View): Html {
+  const id = 'new-agents-result';
+  if (outcome?.control !== 'default-share' || outcome.failure) return message(id, 'saved', undefined);
+  return saved(id, outcome, share === '0%' ? words.say('approvalOn') : words.say('savedDefault', { share }));
+}
+
+/** The message after a change to an agent that has no card on the page. */
+export function pageMessage({ words, overview, listing, outcome }: View): Html {
+  const id = 'page-result';
+  const isAmong = (agents: readonly Agent[]): boolean => agents.some(({ agent }) => keyOf(agent) === outcome?.key);
+  if (outcome?.key === undefined || isAmong(listing.agents)) return message(id, 'saved', undefined);
+  if (outcome.failure) return message(id, 'error', words.say(outcome.failure.text));
+  const isRemoved = outcome.control === 'remove' && !isAmong(overview.grants);
+  return isRemoved ? saved(id, outcome, words.say('savedRemove')) : message(id, 'saved', undefined);
+}
+
+/** The script adds `data-outcome` to the address of each live update, and so learns when the message is untrue. */
+function saved(id: string, { control, key }: Outcome, sentence: string, offer?: Html): Html {
+  const query = new URLSearchParams({ done: control, ...(key && { for: key }) });
+  return message(id, 'saved', html`<p tabindex="-1" data-outcome="${String(query)}">${sentence}</p>${offer}`);
+}
