@@ -151,7 +151,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     await see('Enter a number');
     await press('Pause, “WWW');
     await see('is paused.');
-    await page.locator('summary').nth(1).click();
+    for (const text of ['Rename and details', 'Remove this agent']) await page.getByText(text).nth(1).click();
     expect(await accessibilityFaults()).toEqual([]);
     expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(width);
   });

@@ -70,10 +70,12 @@ describe.skipIf(!hasChromium)('the controls, in Chromium', () => {
     await save.answered;
     const spinner = () => button('Save, “bot”').evaluate((save) => getComputedStyle(save, '::after').content);
     expect([await spinner(), await announced()]).toEqual(['""', 'Saving…']);
+    await page.keyboard.press('End');
     await page.keyboard.type('.');
     save.release();
     await see('has a share of 20%');
     await poll();
+    await page.keyboard.press('End');
     await page.keyboard.type('5');
     expect([await spinner(), await field.inputValue()]).toEqual(['none', '20.5']);
     expect(await app.grant('bot')).toMatchObject({ share: '20%' });
@@ -154,24 +156,27 @@ describe.skipIf(!hasChromium)('the controls, in Chromium', () => {
     },
   );
 
-  test.each([true, false])('with new agents at 0%%, the page shows what holds (JavaScript: %s)', async (scripted) => {
-    const app = await site();
-    await app.call('bot', 30);
-    await app.quotas.setDefaultShare(ADA, '0%');
-    const { field, page, press, see } = await open({ javaScriptEnabled: scripted }, app);
-    await press('Reset to default (0%, needs approval), “bot”');
-    await see('“bot” is refused until you approve it.');
-    await see('Share, if you approve it');
-    expect(await page.locator('[data-agent]').innerText()).not.toContain('of 0 calls');
-    await press('Pause, “bot”');
-    await see('“bot” is paused.');
-    expect(await field.inputValue()).toBe('0');
+  test.each([true, false])(
+    'when new agents get no share, the page shows what holds (JavaScript: %s)',
+    async (scripted) => {
+      const app = await site();
+      await app.call('bot', 30);
+      await app.quotas.setDefaultShare(ADA, '0%');
+      const { field, page, press, see } = await open({ javaScriptEnabled: scripted }, app);
+      await press('Reset to default (0%, needs approval), “bot”');
+      await see('“bot” is refused until you approve it.');
+      await see('Share, if you approve it');
+      expect(await page.locator('[data-agent]').innerText()).not.toContain('of 0 calls');
+      await press('Pause, “bot”');
+      await see('“bot” is paused.');
+      expect(await field.inputValue()).toBe('0');
 
-    await field.fill('150');
-    await field.press('Enter');
-    await see('Enter a number from 0 to 100');
-    expect(await page.locator('[data-agent] .meaning').isVisible()).toBe(false);
-  });
+      await field.fill('150');
+      await field.press('Enter');
+      await see('Enter a number from 0 to 100');
+      expect(await page.locator('[data-agent] .meaning').isVisible()).toBe(false);
+    },
+  );
 
   test('the preview covers every limit, and is empty while the text is not a share', async () => {
     const user = [
@@ -190,6 +195,7 @@ describe.skipIf(!hasChromium)('the controls, in Chromium', () => {
       '$3.75 per day',
       '1 call at once',
     ]);
+    await page.keyboard.press('End');
     await page.keyboard.type('0');
     expect(await preview()).toEqual(['', '', '', '']);
     expect(await page.getByRole('slider', { name: '“bot”' }).inputValue()).toBe('50');
