@@ -4,11 +4,12 @@ import { isCrossSite } from '../pages/cross-site.ts';
 import { FORM_TYPE, MAX_BODY_BYTES, mediaTypeOf } from '../pages/forms.ts';
 import { pathOf } from '../pages/page.ts';
 import type { Caller, User } from '../policy/caller.ts';
+import { isUnavailable } from './activity.ts';
 import { applyChange, CONTROLS, changeOfForm, parseChange } from './changes.ts';
 import { Failure } from './failure.ts';
 import { keyOf, listingOf, queryOf } from './listing.ts';
 import { type AccountPage, type AccountPageOptions, checkOptions } from './options.ts';
-import { createReader, isUnavailable } from './overview.ts';
+import { createReader } from './overview.ts';
 import { Responses } from './responses.ts';
 import { failurePage } from './view/failure.ts';
 import { overviewPage } from './view/page.ts';
@@ -33,7 +34,7 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     const query = new URL(request.url).searchParams;
     const control = CONTROLS.find((name) => name === query.get('done'));
     const shown = outcome ?? (control && { control, key: query.get('for') ?? undefined });
-    const listing = listingOf(overview.grants, query, shown?.key);
+    const listing = listingOf(overview, query, shown?.key);
     return respond.page(request, overviewPage({ words, overview, listing, outcome: shown }), shown?.failure?.status);
   }
 

@@ -1,19 +1,33 @@
 import { createHash } from 'node:crypto';
-import type { Agent } from './overview.ts';
+import type { Agent, Overview } from './overview.ts';
+import { ownUse } from './refusals.ts';
 
 const PAGE_SIZE = 20;
-const ORDER: readonly Agent['status'][] = ['limited', 'pending', 'active', 'surplus', 'blocked', 'paused', 'denied'];
+/** An agent that holds this part of any limit is listed ahead of those that wait for approval. */
+const BIG_SPENDER = 0.05;
+const TAG_LENGTH = 9;
+
+/**
+ * What an address keeps of the user's visit:
+ *
+ *   q, only   the search, and `waiting` or one agent's key
+ *   first     the agents of the first page, as tags
+ *   from      the id at which a later page starts
+ *   colors    the agents that have a colour, as tags
+ */
+const KEPT = ['q', 'only', 'first', 'from', 'colors'];
 
 /** The part of a user's agents that one page shows. */
 export interface Listing {
   readonly query: URLSearchParams;
   readonly search: string;
   readonly agents: readonly Agent[];
-  readonly page: number;
-  readonly pages: number;
   /** How many agents match the search, and how many of those are on earlier pages. */
   readonly total: number;
   readonly skipped: number;
+  /** The `from` of the pages on either side, if there are any. That of the first page is empty. */
+  readonly previous: string | undefined;
+  readonly next: string | undefined;
 }
 
 /** Stands for an agent in element ids and addresses. */
@@ -21,9 +35,14 @@ export function keyOf(agent: string): string {
   return `a${createHash('sha256').update(agent).digest('hex').slice(0, 16)}`;
 }
 
+/** Stands for an agent where an address lists many. */
+export function tagOf({ agent }: Agent): string {
+  return keyOf(agent).slice(0, TAG_LENGTH);
+}
+
 /** An address relative to the page, which keeps the user's place in the list unless `changes` say otherwise. */
 export function queryOf(query: URLSearchParams, changes: Record<string, string | undefined> = {}): string {
-  const kept = { q: query.get('q'), only: query.get('only'), page: query.get('page'), ...changes };
+  const kept = { ...Object.fromEntries(KEPT.map((name) => [name, query.get(name)])), ...changes };
   return `?${new URLSearchParams(Object.entries(kept).filter((entry): entry is [string, string] => !!entry[1]))}`;
 }
 
@@ -32,31 +51,70 @@ export function isWaiting({ status }: Agent): boolean {
 }
 
 /**
- * Lists agents that need attention first, then the busiest. With `focus`, it gives the page that has that agent. A live
- * update names the agents already `shown`, and gets them in the same order, so that nothing moves while the user works.
+ * The first page has the agents that need attention most, and later pages have the rest in order of id. The address
+ * says who was on the first page, so paging shows each agent once, however their use changes meanwhile.
+ *
+ * A live update names the agents already `shown`, and gets them in the same order, so that nothing moves while the user
+ * works. The agent whose key is `focus` is always listed.
  */
-export function listingOf(all: readonly Agent[], query: URLSearchParams, focus: string | undefined): Listing {
-  const search = query.get('q')?.trim() ?? '';
-  const byKey = new Map(all.map((agent) => [keyOf(agent.agent), agent]));
-  const focused = byKey.get(focus ?? '');
-  const matches = (agent: Agent): boolean =>
-    (query.get('only') !== 'waiting' || isWaiting(agent)) &&
-    [agent.displayName, agent.agent, agent.operatorName].join('\n').toLowerCase().includes(search.toLowerCase());
-  const found = all.filter((agent) => agent === focused || matches(agent)).sort(byAttention);
+export function listingOf(overview: Overview, asked: URLSearchParams, focus: string | undefined): Listing {
+  const search = asked.get('q')?.trim() ?? '';
+  const keyed = overview.grants.map((agent) => ({ agent, key: keyOf(agent.agent) }));
+  const byTag = new Map(keyed.map(({ agent, key }) => [key.slice(0, TAG_LENGTH), agent]));
+  const agentsOf = (keys: readonly string[]): Agent[] =>
+    keys.flatMap((key) => byTag.get(key.slice(0, TAG_LENGTH)) ?? []);
+  const only = asked.get('only');
+  const wanted = folded(search);
+  const found = keyed
+    .filter(({ agent, key }) => !only || (only === 'waiting' ? isWaiting(agent) : only === key))
+    .map(({ agent }) => agent)
+    .filter(
+      (agent) => !wanted || folded([agent.displayName, agent.agent, agent.operatorName].join('\n')).includes(wanted),
+    );
+  const [focused] = agentsOf([focus ?? '']);
 
-  const pages = Math.max(1, Math.ceil(found.length / PAGE_SIZE));
-  const asked =
-    focused && !query.has('shown') ? Math.floor(found.indexOf(focused) / PAGE_SIZE) + 1 : Number(query.get('page'));
-  const page = Math.min(pages, Math.max(1, Math.trunc(asked) || 1));
-  const skipped = (page - 1) * PAGE_SIZE;
-  const shown = query.getAll('shown').flatMap((key) => byKey.get(key) ?? []);
-  // An agent that has just been approved by its id was not in the list before.
-  if (focused && query.has('shown') && !shown.includes(focused)) shown.unshift(focused);
-  const agents = [...new Set([...shown, ...found.slice(skipped, skipped + PAGE_SIZE)])].slice(0, PAGE_SIZE);
-  return { query, search, agents, page, pages, total: found.length, skipped };
+  const pageOf = (from: string, first: readonly Agent[]): Listing => {
+    const rest = found.filter((agent) => !first.includes(agent));
+    const start = from ? rest.filter(({ agent }) => agent < from).length : -PAGE_SIZE;
+    const query = new URLSearchParams(asked);
+    query.set('from', from);
+    query.set('first', rest.length > 0 ? first.map(tagOf).join('-') : '');
+    return {
+      query,
+      search,
+      agents: from ? rest.slice(start, start + PAGE_SIZE) : first,
+      total: first.length + rest.length,
+      skipped: from ? first.length + start : 0,
+      previous: from ? (start > 0 ? rest[Math.max(0, start - PAGE_SIZE)]?.agent : '') : undefined,
+      next: rest[start + PAGE_SIZE]?.agent,
+    };
+  };
+
+  const from = asked.get('from');
+  const pinned = agentsOf(asked.get('first')?.split('-') ?? []).slice(0, PAGE_SIZE);
+  const later = from ? pageOf(from, pinned) : undefined;
+  if (later && later.agents.length > 0 && (!focused || later.agents.includes(focused))) return later;
+
+  const kept = !from && asked.has('shown') ? agentsOf(asked.getAll('shown')) : pinned;
+  const first = [...new Set([...kept, ...byAttention(overview, found)])].slice(0, PAGE_SIZE);
+  return pageOf('', focused && !first.includes(focused) ? [focused, ...first].slice(0, PAGE_SIZE) : first);
 }
 
-function byAttention(a: Agent, b: Agent): number {
-  const callsOf = ({ history = [] }: Agent): number => history.reduce((sum, { allowed }) => sum + allowed, 0);
-  return ORDER.indexOf(a.status) - ORDER.indexOf(b.status) || callsOf(b) - callsOf(a);
+/** Without case or accents, so that "resume" finds "Résumé". */
+function folded(text: string): string {
+  return text
+    .toUpperCase()
+    .normalize('NFKD')
+    .replace(/[\u0300-\u036f]/g, '');
+}
+
+/** Loops, big spenders, agents that wait for approval, and then the others, each by what they hold. */
+function byAttention({ limits }: Overview, agents: readonly Agent[]): Agent[] {
+  const scored = agents.map((agent) => {
+    const parts = limits.map(({ period, limit }, i) => (period.kind === 'concurrent' ? 0 : ownUse(agent, i) / limit));
+    const part = Math.max(0, ...parts);
+    const group = [agent.looping, part >= BIG_SPENDER, agent.status === 'pending', !agent.barred, true].indexOf(true);
+    return { agent, group, part, calls: agent.history?.reduce((sum, { allowed }) => sum + allowed, 0) ?? 0 };
+  });
+  return scored.sort((a, b) => a.group - b.group || b.part - a.part || b.calls - a.calls).map(({ agent }) => agent);
 }

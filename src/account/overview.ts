@@ -1,18 +1,14 @@
-import { QuotaError } from '../common/errors.ts';
-import type { HistoryRow } from '../engine/reports/types.ts';
-import type { GrantUsage, Usage } from '../engine/usage.ts';
 import { WHOLE } from '../model/limit.ts';
-import { HOUR_MS } from '../model/period.ts';
-import { enforcedPart } from '../pages/enforced.ts';
+import type { Made } from '../policy/adjustment.ts';
 import type { User } from '../policy/caller.ts';
 import { operatorOf, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
+import { type Activity, activityOf, type GrantActivity } from './activity.ts';
 import { createNamer, type Naming } from './names.ts';
 import type { AccountPageOptions } from './options.ts';
-import { activityOf } from './tenantless.ts';
 
 /** All that the page shows, and what the API answers. It has no shadow limits. */
-export interface Overview extends Omit<Usage, 'grants'> {
+export interface Overview extends Omit<Activity, 'grants'> {
   /** Unix milliseconds. */
   readonly now: number;
   /** The plan's default share. */
@@ -29,19 +25,9 @@ export interface Caps {
   readonly highest: Percent;
 }
 
-export interface Agent extends GrantUsage, Naming {
+export interface Agent extends GrantActivity, Naming {
   readonly status: 'paused' | 'denied' | 'pending' | 'blocked' | 'surplus' | 'limited' | 'active';
   readonly operatorName: string | undefined;
-  /** The last 24 hours, without those that had no calls. Undefined while the settings store is failing. */
-  readonly history: readonly HistoryRow[] | undefined;
-}
-
-/** An agent is highlighted after 10 refusals in this hour and the last, if 80% of an allowance is also in use. */
-const MANY_REFUSALS = 10;
-const NEARLY_ALL = 0.8;
-
-export function isUnavailable(error: unknown): boolean {
-  return error instanceof QuotaError && error.code === 'settings-unavailable';
 }
 
 export function createReader(options: AccountPageOptions): (user: User) => Promise<Overview> {
@@ -49,20 +35,30 @@ export function createReader(options: AccountPageOptions): (user: User) => Promi
   const nameOf = createNamer(options);
 
   return async (user) => {
-    const [whole, histories] = await activityOf(quotas, user, isUnavailable);
-    const usage = enforcedPart(whole);
-    const { policy } = quotas;
     const now = clock();
-    const grants = usage.grants.map(async (grant): Promise<Agent> => {
-      const history = histories && (histories.get(grant.agent) ?? []);
-      const recent = history?.filter(({ hour }) => hour > now - 2 * HOUR_MS) ?? [];
+    const { override, topUps, block, ...activity } = await activityOf(quotas, user, now);
+    const { policy } = quotas;
+    const grants = activity.grants.map(async (grant): Promise<Agent> => {
       const operatorName = operatorOf(policy, grant.agent, grant.operator ?? null).displayName;
-      const status = statusOf(policy, grant, usage, recent);
-      return { ...grant, ...(await nameOf(user, grant)), operatorName, status, history };
+      return { ...grant, ...(await nameOf(user, grant)), operatorName, status: statusOf(policy, grant) };
     });
-    const planShare = formatPercent((policy.plans.get(usage.plan ?? '') ?? policy.defaultPlan).agentShare);
-    return { ...usage, now, shadow: policy.shadow, planShare, caps: capsOf(policy), grants: await Promise.all(grants) };
+    return {
+      ...activity,
+      ...(override && { override: unsigned(override) }),
+      ...(topUps && { topUps: topUps.map(unsigned) }),
+      ...(block && { block: unsigned(block) }),
+      now,
+      shadow: policy.shadow,
+      planShare: formatPercent((policy.plans.get(activity.plan ?? '') ?? policy.defaultPlan).agentShare),
+      caps: capsOf(policy),
+      grants: await Promise.all(grants),
+    };
   };
+}
+
+/** Which of the service's staff made a change is not the user's to know. */
+function unsigned<Adjustment extends Made>(adjustment: Adjustment): Adjustment {
+  return { ...adjustment, by: undefined };
 }
 
 function capsOf({ operators, unverified }: Policy): Caps {
@@ -71,14 +67,9 @@ function capsOf({ operators, unverified }: Policy): Caps {
   return { lowest: formatPercent(Math.min(...caps)), highest: formatPercent(Math.max(...caps)) };
 }
 
-function statusOf(policy: Policy, grant: GrantUsage, usage: Usage, recent: readonly HistoryRow[]): Agent['status'] {
+function statusOf(policy: Policy, grant: GrantActivity): Agent['status'] {
   if (grant.barred === 'paused' && !grant.paused) return 'blocked';
   if (grant.barred || policy.shadow) return grant.barred ?? 'active';
   if (grant.surplus) return 'surplus';
-  // Refusals alone would also mark an agent that has just been resumed or approved.
-  const isFull = usage.limits.some(({ limit, reserve, agents }, index) => {
-    const { used = 0, limit: allowance = 0 } = grant.limits[index] ?? {};
-    return used > 0 && (used >= allowance * NEARLY_ALL || agents >= (limit - reserve) * NEARLY_ALL);
-  });
-  return isFull && recent.reduce((sum, { refused }) => sum + refused, 0) >= MANY_REFUSALS ? 'limited' : 'active';
+  return grant.looping ? 'limited' : 'active';
 }

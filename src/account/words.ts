@@ -1,5 +1,6 @@
 import type { LimitUsage } from '../engine/usage.ts';
 import { Formats } from '../pages/formats.ts';
+import type { Override } from '../policy/adjustment.ts';
 import type { Agent } from './overview.ts';
 import { TEXTS, type TextName, type Texts } from './texts.ts';
 
@@ -20,9 +21,10 @@ export class Words extends Formats<TextName> {
     return nameSource === 'agent' || nameSource === 'id' ? this.say('quoted', { name }) : name;
   }
 
-  /** When a budget starts afresh. A rate never does. */
-  resets({ period, resetsAt }: LimitUsage): string | undefined {
-    if (period.kind !== 'calendar') return undefined;
+  /** When what is in use comes back. */
+  resets({ period, resetsAt }: LimitUsage, now: number): string {
+    if (period.kind === 'concurrent') return this.say('resetsConcurrent');
+    if (period.kind === 'rolling') return this.say('resetsRolling', { when: this.until(now + period.perMs, now) });
     const { resets, timeZone } = period;
     const zone = this.#zone(timeZone);
     if (resets === 'monthly' && resetsAt !== undefined) {
@@ -32,6 +34,16 @@ export class Words extends Formats<TextName> {
       if (!isFirst) return this.say('resetsOn', { date, zone });
     }
     return this.say(RESET_TEXTS[resets], { zone });
+  }
+
+  override({ until }: Override): string {
+    if (until === undefined) return this.say('override');
+    const date = new Date(until).toLocaleString(this.locale, {
+      dateStyle: 'long',
+      timeStyle: 'short',
+      timeZone: 'UTC',
+    });
+    return this.say('overrideUntil', { date, zone: 'UTC' });
   }
 
   /** Such as "Eastern Time" for America/New_York. */

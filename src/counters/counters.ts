@@ -54,10 +54,15 @@ export interface StoreVerdict extends Verdict {
 /** Gets the owner's state as an update left it at `at`. It must not change or keep that state. */
 export type OnCounted = (state: OwnerState, at: number) => void;
 
-/** An operator or tenant by name. The service, and all unverified agents together, have the empty name. */
-export interface SharedOwner {
-  readonly table: SharedScope;
+/** Whoever has a state in the store. */
+export interface StateOwner {
+  readonly table: Table;
   readonly owner: string;
+}
+
+/** An operator or tenant by name. The service, and all unverified agents together, have the empty name. */
+export interface SharedOwner extends StateOwner {
+  readonly table: SharedScope;
 }
 
 /** What a store may use of the quotas that it serves. */
@@ -93,7 +98,7 @@ export interface Counters {
   /** One for each of `limits`, in order. */
   usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]>;
   /** The present state of each, for reading at once. It counts units that are leased. Rejects if the store is away. */
-  readShared(owners: readonly SharedOwner[]): Promise<(OwnerState | undefined)[]>;
+  readStates(owners: readonly StateOwner[]): Promise<(OwnerState | undefined)[]>;
   /** A limit's use as this process last saw it, less what it has leased and not spent. It never asks the store. */
   knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals;
   /** Erases a user's counters. With no tenant, it erases them in every tenant too. */

@@ -44,8 +44,8 @@ export class Decider {
   readonly policy: Policy;
   readonly adjusted: AdjustedPolicy;
   readonly holdContext: HoldContext;
+  readonly calls: Calls;
   private readonly parts: Parts;
-  private readonly calls: Calls;
   private readonly hasShadow: boolean;
 
   constructor(policy: Policy, parts: Parts) {

@@ -31,6 +31,7 @@ import { DemandCounter } from './demand/counter.ts';
 import { PeakWriter } from './demand/peak-writer.ts';
 import { demandOf } from './demand/report.ts';
 import type { DemandReports } from './demand/types.ts';
+import { dryRun, type TrialCall } from './dry-run.ts';
 import { Erasures } from './erasures.ts';
 import { Notifier } from './events/notifier.ts';
 import { checkEventOptions } from './events/options.ts';
@@ -122,6 +123,8 @@ export interface Quotas extends Reports, DemandReports, PoolReports, Controls, A
    * If the caller has no such call, it is an ordinary hold.
    */
   resumeHold(caller: Caller, key: string, options: ChargeOptions): Promise<Held | Refused>;
+  /** For the account page: what the limits would say to each call if it were the user's next. Nothing is counted. */
+  dryRun(user: User, calls: readonly TrialCall[]): Promise<Decision[]>;
   /** For the console: what a tenant's administrator may do. */
   readonly administrator: AdministratorControls;
   /** For the gateway and middleware: false only if the grant is known, without waiting, to have its own allowance. */
@@ -261,6 +264,10 @@ export function createQuotas(options: QuotasOptions): Quotas {
       const user = accountOfCaller(caller);
       keyOf(user);
       return readUsage(user, decider, parts);
+    },
+    async dryRun(user, calls) {
+      keyOf(user);
+      return dryRun(user, calls, decider, counters);
     },
     async demand(query = {}) {
       checkOpen();

@@ -147,7 +147,7 @@ async function readUsageAndPlan(
 }
 
 /** A top-up from before the user's first call of a month ends on the day that the call named, which only its use tells. */
-async function renewalDayForTopUps(
+export async function renewalDayForTopUps(
   user: User,
   named: Plan,
   { adjusted }: Decider,

@@ -118,6 +118,26 @@ export function charge(
   return refusals;
 }
 
+/** The limits that have no room for a call. It opens their pools, but charges nothing and starves nobody. */
+export function refusalsOf(
+  user: OwnerState,
+  holder: Holder,
+  limits: readonly AppliedLimit[],
+  units: Units,
+  now: number,
+): Refusals {
+  for (const limit of limits) openPool(user, limit, now);
+  const state = asSeenBy(user, holder);
+  const own = state.findRow(holder);
+  return limits.reduce((refusals, limit, i) => {
+    if (units[i] === NOT_COUNTED || limit.isTally) return refusals;
+    const pool = state.findPool(limit.key);
+    const cost = roomNeededUnder(state, own, limits, units, i, now);
+    const hasRoom = fits(state, pool, own, limit, cost, now) && fitsBesideReserved(state, pool, own, limit, cost, now);
+    return hasRoom ? refusals : refusals | (1 << i);
+  }, 0);
+}
+
 /** An agent that keeps being refused has its starvation extended about this often. */
 const STARVATION_STEP_MS = 1000;
 

@@ -1,24 +1,24 @@
 import { html } from 'hono/html';
-import type { LimitUsage } from '../../engine/usage.ts';
 import { type Html, percent } from '../../pages/html.ts';
+import type { AccountLimit } from '../activity.ts';
+import { limitFor } from '../focus.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { chart } from './chart.ts';
+import { hueOf } from './colors.ts';
 import { agentShare, cardFoot, pauseButton } from './controls.ts';
 import type { View } from './parts.ts';
+import { statusLines } from './status.ts';
 
 const SEAL = html`<svg viewBox="0 0 16 16" aria-hidden="true"><circle cx="8" cy="8" r="7"/><path d="m5 8.2 2 2 4-4.2"/></svg>`;
 
 export function agentCard(view: View, agent: Agent): Html {
-  const { words, overview } = view;
-  const { status, operatorName, nameSource, displayName } = agent;
+  const { words, overview, colors, lead } = view;
+  const { status, looping, operatorName, nameSource, displayName } = agent;
   const key = keyOf(agent.agent);
-  const use = html`<div>
-    <p class="caption">${words.say(agent.surplus ? 'useShared' : 'useNow')}</p>
-    ${overview.limits.map((limit, index) => meter(view, limit, agent.limits[index]))}
-  </div>`;
+  const limit = lead && limitFor(overview, agent, lead);
 
-  return html`<li id="${key}" class="card agent ${status} ${view.hues.get(agent)}" data-agent>
+  return html`<li id="${key}" class="card agent ${looping ? 'limited' : status} ${hueOf(colors, agent)}" data-agent>
     <div class="head">
       <span class="avatar" aria-hidden="true">${/[\p{L}\p{Nd}]/u.exec(displayName)?.[0].toUpperCase()}</span>
       <div class="who">
@@ -32,27 +32,41 @@ export function agentCard(view: View, agent: Agent): Html {
       </div>
       ${pauseButton(view, agent)}
     </div>
-    <p class="status">${statusLine(view, agent)}</p>
+    ${statusLines(view, agent)}
     <div class="columns">
-      ${overview.limits.length > 0 && use}
-      ${chart(view, agent)}
+      ${limit && use(view, agent, limit)}
+      ${chart(view, agent, limit?.unit ?? 'requests')}
       ${agentShare(view, agent)}
     </div>
     ${cardFoot(view, agent)}
   </li>`;
 }
 
-function statusLine({ words }: View, { status, share, maxShare }: Agent): Html | false {
-  if (status === 'active') return false;
-  const isAtCap = status === 'limited' && Number.parseFloat(share) >= Number.parseFloat(maxShare);
-  return html`<b>${words.say(status)}</b> ${words.say(isAtCap ? 'limitedAtCapHelp' : `${status}Help`)}`;
+/** The agent's use of the limit that matters to it, with the other limits a press away. */
+function use(view: View, agent: Agent, shown: AccountLimit): Html {
+  const { words, overview } = view;
+  const others = overview.limits.filter((limit) => limit !== shown);
+  const more = html`<details>
+    <summary>${words.say('otherLimits')}</summary>${others.map((limit) => meter(view, agent, limit))}
+  </details>`;
+  return html`<div class="uses">
+    <p class="caption">${words.say(agent.surplus ? 'useShared' : 'useNow')}</p>
+    ${meter(view, agent, shown)}${others.length > 0 && more}
+  </div>`;
 }
 
-function meter({ words }: View, limit: LimitUsage, use: Agent['limits'][number] | undefined): Html {
-  const { used = 0, limit: allowance = 0, own } = use ?? {};
+function meter({ words, overview }: View, agent: Agent, limit: AccountLimit): Html {
+  const { used = 0, limit: allowance = 0, own, reserved } = agent.limits[overview.limits.indexOf(limit)] ?? {};
+  const figures =
+    allowance > 0
+      ? html`<b>${words.figure(limit, used)}</b> ${words.say('usedOf', { limit: words.amount(limit, allowance) })}`
+      : html`<b>${words.quantity(limit.unit, used)}</b> ${words.say('usedWithoutShare')}`;
+  // What others have used of a shared allowance is grey, since the agent's colour stands for its own use.
+  const shared = own !== undefined && html`<rect class="rest" width="${percent(used, allowance)}" height="100%"/>`;
   return html`<div class="use">
-    <p><b>${words.figure(limit, used)}</b> ${words.say('usedOf', { limit: words.amount(limit, allowance) })}</p>
-    <svg class="meter" aria-hidden="true"><rect width="${percent(used, allowance)}" height="100%"/></svg>
+    <p>${figures}</p>
+    <svg class="meter" aria-hidden="true">${shared}<rect width="${percent(own ?? used, allowance)}" height="100%"/></svg>
     ${own !== undefined && html`<p class="note">${words.say('useOwn', { count: words.figure(limit, own) })}</p>`}
+    ${reserved !== undefined && html`<p class="note">${words.say('reserved')} ${words.figure(limit, reserved)}</p>`}
   </div>`;
 }

@@ -1,33 +1,51 @@
-import type { Agent } from '../overview.ts';
+import { spendersOf } from '../focus.ts';
+import { tagOf } from '../listing.ts';
+import type { Agent, Overview } from '../overview.ts';
 
-const HUES = [0, 1, 2, 3, 4, 5, 6];
-const NAMED_AGENTS = 5;
+/** People cannot tell many more apart. */
+const HUES = 7;
+/** How many of a limit's spenders are worth a colour. */
+const TOP_SPENDERS = 4;
 
-/** The agents that a limit's bar names. A surplus agent counts with its own use, not that of all who share with it. */
-export function largestOf(agents: readonly Agent[], limitIndex: number): { agent: Agent; units: number }[] {
-  return agents
-    .map((agent) => ({ agent, units: agent.limits[limitIndex]?.own ?? agent.limits[limitIndex]?.used ?? 0 }))
-    .filter(({ units }) => units > 0)
-    .sort((a, b) => b.units - a.units || Number(a.agent.surplus) - Number(b.agent.surplus))
-    .slice(0, NAMED_AGENTS);
-}
+/** The agent that has each colour. No two share one, and all other agents are grey. */
+export type Colors = readonly (Agent | undefined)[];
 
 /**
- * Each agent's colour, as a CSS class. Colours go by order of first appearance, so an agent keeps its colour unless two
- * agents in the legend would match.
+ * `given` is what `formatColors` said earlier in the visit. Those agents keep their colours, and colours that are still
+ * free go to the largest spenders, or to every agent if there are enough.
  */
-export function colorsOf(agents: readonly Agent[]): Map<Agent, string> {
-  const named = new Set(largestOf(agents, 0).map(({ agent }) => agent));
-  const unused = new Set(HUES);
-  const order = agents.toSorted((a, b) => (a.firstSeen ?? 0) - (b.firstSeen ?? 0));
-  return new Map(
-    order.map((agent, index) => {
-      let hue = index % HUES.length;
-      if (named.has(agent)) {
-        if (!unused.has(hue)) hue = Math.min(...unused);
-        unused.delete(hue);
-      }
-      return [agent, `hue${hue}`];
-    }),
-  );
+export function colorsOf(overview: Overview, given: string | null): Colors {
+  const { grants, limits } = overview;
+  const byTag = new Map(given ? grants.map((agent) => [tagOf(agent), agent]) : []);
+  const tags = given?.split('-') ?? [];
+  const colors = Array.from({ length: HUES }, (_, hue) => byTag.get(tags[hue] ?? ''));
+
+  const byAge = grants.toSorted((a, b) => (a.firstSeen ?? 0) - (b.firstSeen ?? 0));
+  const largest = limits
+    .flatMap((limit) =>
+      spendersOf(overview, limit)
+        .slice(0, TOP_SPENDERS)
+        .map(({ agent, units }) => ({ agent, part: units / limit.limit })),
+    )
+    .sort((a, b) => b.part - a.part);
+  for (const agent of grants.length <= HUES ? byAge : largest.map(({ agent }) => agent)) {
+    // An agent's age picks its colour if that is free, so that it usually has the same one at the next visit.
+    const usual = byAge.indexOf(agent) % HUES;
+    const hue = colors[usual] ? colors.indexOf(undefined) : usual;
+    if (hue >= 0 && !colors.includes(agent)) colors[hue] = agent;
+  }
+  return colors;
+}
+
+export function formatColors(colors: Colors): string {
+  return colors
+    .map((agent) => (agent ? tagOf(agent) : ''))
+    .join('-')
+    .replace(/-+$/, '');
+}
+
+/** As a CSS class. */
+export function hueOf(colors: Colors, agent: Agent): string {
+  const hue = colors.indexOf(agent);
+  return hue < 0 ? 'others' : `hue${hue}`;
 }

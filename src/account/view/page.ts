@@ -1,25 +1,30 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
+import { leadOf } from '../focus.ts';
 import { isWaiting, queryOf } from '../listing.ts';
 import { agentCard } from './agent.ts';
-import { colorsOf } from './colors.ts';
+import { colorsOf, formatColors } from './colors.ts';
 import { approvalById, newAgents, pageMessage } from './controls.ts';
-import type { View } from './parts.ts';
-import { HATCHING, quotaCard } from './quota.ts';
+import { agentLink, listLink, type View } from './parts.ts';
+import { PATTERNS, quotaCard } from './quota.ts';
 
 /** With fewer agents than this, a search box is only in the way. */
 const SEARCH_FROM = 7;
 
-export function overviewPage(content: Omit<View, 'hues'>): Html {
-  const view = { ...content, hues: colorsOf(content.overview.grants) };
-  const { words, listing } = view;
-  return html`<main data-address="${queryOf(listing.query)}">
+export function overviewPage(content: Omit<View, 'colors' | 'lead'>): Html {
+  const { words, overview, listing } = content;
+  const query = new URLSearchParams(listing.query);
+  const colors = colorsOf(overview, query.get('colors'));
+  const lead = leadOf(overview, query.get('lead'));
+  query.set('colors', formatColors(colors));
+  const view = { ...content, listing: { ...listing, query }, colors, lead };
+  return html`<main data-address="${queryOf(query, { lead: lead?.name })}">
     <div class="title">
       <div><h1>${words.say('title')}</h1><p>${words.say('intro')}</p></div>
       <button id="live" class="quiet" type="button" aria-pressed="true">${words.say('live')}</button>
     </div>
     ${pageMessage(view)}
-    ${HATCHING}${quotaCard(view)}${approvalById(view)}${agentList(view)}${!view.overview.shadow && newAgents(view)}
+    ${PATTERNS}${quotaCard(view)}${approvalById(view)}${agentList(view)}${!overview.shadow && newAgents(view)}
   </main>`;
 }
 
@@ -30,6 +35,7 @@ function agentList(view: View): Html {
   const search = html`<form id="search" role="search" class="row">
     <input type="search" name="q" value="${listing.search}" aria-label="${words.say('searchLabel')}"
       placeholder="${words.say('searchLabel')}">
+    <input type="hidden" name="colors" value="${listing.query.get('colors')}">
     <button>${words.say('search')}</button>
   </form>`;
   const empty = html`<div id="empty" class="card empty">
@@ -41,24 +47,35 @@ function agentList(view: View): Html {
   return html`<section id="agents" aria-labelledby="agents-title">
     <div class="toolbar">
       <h2 id="agents-title">${words.say('agents')} <span>${count > 0 && words.number(count)}</span></h2>
-      ${waiting > 0 && html`<a id="waiting" href="?only=waiting">${words.say('waiting', { count: waiting })}</a>`}
-      ${listing.total < count && html`<a id="all" href="?">${words.say('showAll')}</a>`}
+      ${waiting > 0 && html`<a id="waiting" href="${listLink(view, 'waiting')}">${words.say('waiting', { count: waiting })}</a>`}
+      ${listing.total < count && html`<a id="all" href="${listLink(view)}">${words.say('showAll')}</a>`}
       ${count >= SEARCH_FROM && search}
     </div>
+    ${loopNotice(view)}
     ${count === 0 && empty}
     ${count > 0 && listing.agents.length === 0 && html`<p id="no-match" class="card empty">${words.say('noMatch')}</p>`}
     <ul id="list">${listing.agents.map((agent) => agentCard(view, agent))}</ul>
-    ${listing.pages > 1 && pager(view)}
+    ${pager(view)}
   </section>`;
 }
 
-function pager({ words, listing: { query, page, pages, total, skipped, agents } }: View): Html {
-  const link = (text: 'previous' | 'next', to: number): Html =>
-    to < 1 || to > pages
+/** Names the agents that are in a loop, whichever page they are on. */
+function loopNotice(view: View): Html {
+  const { words, overview } = view;
+  const looping = overview.grants.filter(({ looping }) => looping);
+  const links = looping.map((agent) => html` <a href="${agentLink(view, agent)}"><bdi>${words.name(agent)}</bdi></a>`);
+  return html`<p id="loops" class="status alarm" data-announce>${looping.length > 0 && html`<b>${words.say('loops')}</b>${links}`}</p>`;
+}
+
+function pager({ words, listing }: View): Html | false {
+  const { query, total, skipped, agents } = listing;
+  if (listing.previous === undefined && listing.next === undefined) return false;
+  const link = (side: 'previous' | 'next'): Html =>
+    listing[side] === undefined
       ? html`<span></span>`
-      : html`<a id="${text}" href="${queryOf(query, { page: String(to) })}#agents">${words.say(text)}</a>`;
-  const range = { first: skipped + 1, last: Math.min(total, skipped + agents.length), total };
+      : html`<a id="${side}" href="${queryOf(query, { from: listing[side] })}#agents">${words.say(side)}</a>`;
+  const range = { first: skipped + 1, last: skipped + agents.length, total };
   return html`<nav id="pager" aria-label="${words.say('pages')}">
-    ${link('previous', page - 1)}<p>${words.say('range', range)}</p>${link('next', page + 1)}
+    ${link('previous')}<p>${words.say('range', range)}</p>${link('next')}
   </nav>`;
 }

@@ -1,59 +1,97 @@
 import { html } from 'hono/html';
-import type { LimitUsage } from '../../engine/usage.ts';
 import { type Html, percent } from '../../pages/html.ts';
-import { largestOf } from './colors.ts';
-import type { View } from './parts.ts';
+import type { AccountLimit } from '../activity.ts';
+import { crowdedOut, isBudget, spendersOf } from '../focus.ts';
+import { hueOf } from './colors.ts';
+import { agentLink, type View } from './parts.ts';
+
+/** How many spenders a limit names before it says "N others". */
+const NAMED = { lead: 4, other: 3 };
 
 interface Segment {
   readonly label: string;
   readonly units: number;
-  readonly hue: string | undefined;
+  readonly hue: string;
+  readonly href?: string;
 }
 
-/** The first limit as a large bar with a legend, and any others as slim ones. */
+/** The limit that matters most as a large bar, and any others as slim ones beneath it. */
 export function quotaCard(view: View): Html {
-  const { words, overview } = view;
-
-  function limitBar(limit: LimitUsage, index: number): Html {
-    const segments = segmentsOf(view, limit, index);
-    const resets = words.resets(limit);
-    const entry = ({ label, units, hue }: Segment): Html =>
-      html`<li><i class="swatch ${hue}"></i><bdi>${label}</bdi> <b>${words.figure(limit, units)}</b></li>`;
-    return html`<div class="limit ${index === 0 ? 'first' : ''}">
-      <p class="figure"><b>${words.figure(limit, limit.used)}</b>
-        ${words.say('used', { limit: words.amount(limit, limit.limit) })}${resets && html`. ${resets}`}</p>
-      ${bar(segments)}
-      <ul class="${index === 0 ? 'legend' : 'unseen'}">${segments.map(entry)}</ul>
-    </div>`;
-  }
-
-  const reserved = overview.limits.find(({ reserve }) => reserve > 0);
-  const help = reserved && words.say('reserveHelp', { amount: words.amount(reserved, reserved.reserve) });
+  const { words, overview, lead } = view;
+  const others = overview.limits.filter((limit) => limit !== lead);
+  const notes = [
+    lead?.reserve && words.say('reserveHelp', { amount: words.amount(lead, lead.reserve) }),
+    overview.override && words.override(overview.override),
+  ].filter(Boolean);
   return html`<section id="quota" class="card" aria-labelledby="quota-title">
     <h2 id="quota-title">${words.say('quota')}</h2>
-    ${overview.limits.length > 0 ? overview.limits.map(limitBar) : html`<p class="figure">${words.say('unlimited')}</p>`}
-    ${help && html`<p class="foot">${help}</p>`}
+    <p class="status alarm">${overview.block && html`<b>${words.say('accountBlocked')}</b> ${words.say('accountBlockedHelp')}`}</p>
+    ${lead ? limitPart(view, lead) : html`<p class="figure">${words.say('unlimited')}</p>`}
+    ${others.length > 0 && html`<div id="other-limits">${others.map((limit) => limitPart(view, limit))}</div>`}
+    ${notes.length > 0 && html`<p id="quota-notes" class="foot">${notes.join(' ')}</p>`}
   </section>`;
 }
 
-function segmentsOf(
-  { words, overview, hues }: View,
-  { limit, reserve, used, person, agents }: LimitUsage,
-  index: number,
-): Segment[] {
-  const named = largestOf(overview.grants, index).map(({ agent, units }) => ({
-    label: words.name(agent),
-    units,
-    hue: hues.get(agent),
-  }));
-  const others = agents - named.reduce((sum, { units }) => sum + units, 0);
+function limitPart(view: View, limit: AccountLimit): Html {
+  const { words, overview, lead } = view;
+  const { left, toppedUp, unit } = limit;
+  const isLead = limit === lead;
+  const spent = spentSegments(view, limit, isLead ? NAMED.lead : NAMED.other);
+  const unspent = unspentSegments(view, limit);
+  const legend = [...spent, ...(isLead ? unspent : [])].filter(({ units }) => units > 0);
+  const entry = ({ label, units, hue, href }: Segment): Html => {
+    const name = html`<bdi>${label}</bdi>`;
+    return html`<li><i class="swatch ${hue}"></i>${href ? html`<a href="${href}">${name}</a>` : name} <b>${words.figure(limit, units)}</b></li>`;
+  };
+  return html`<div class="limit ${isLead ? 'lead' : ''}">
+    <p class="figure"><b>${words.figure(limit, limit.used)}</b> ${words.say('used', { limit: words.amount(limit, limit.limit) })}</p>
+    <p class="left">
+      <b>${left !== undefined && !overview.block && words.say('left', { amount: words.quantity(unit, left) })}</b>
+      ${words.resets(limit, overview.now)}
+      ${toppedUp !== undefined && words.say('toppedUp', { amount: words.quantity(unit, toppedUp) })}
+    </p>
+    ${bar([...spent, ...unspent])}
+    <ul class="legend">${legend.map(entry)}</ul>
+    <p class="status warning">${outLine(view, limit)}</p>
+  </div>`;
+}
+
+/** A rate is often full for a moment, so it gets this line only while it refuses an agent. */
+function outLine({ words, overview }: View, limit: AccountLimit): Html | false {
+  const refused = crowdedOut(overview, limit);
+  const isOut = limit.agentsOutUntil !== undefined && (isBudget(limit) || refused.length > 0);
+  if (!isOut && refused.length === 0) return false;
+  const until = limit.agentsOutUntil ?? refused[0]?.refusal?.until;
+  const back = until !== undefined && words.say('agentsBack', { when: words.until(until, overview.now) });
+  return html`<b>${words.say(isOut ? 'agentsOut' : 'agentsShort')}</b> ${back}`;
+}
+
+function spentSegments(view: View, limit: AccountLimit, mostNamed: number): Segment[] {
+  const { words, overview, colors } = view;
+  const spenders = spendersOf(overview, limit);
+  const sumOf = (some: typeof spenders): number => some.reduce((sum, { units }) => sum + units, 0);
+  // "1 other" would take as much room as its name.
+  const named = spenders.length <= mostNamed + 1 ? spenders : spenders.slice(0, mostNamed);
+  const others = spenders.slice(named.length);
+  return [
+    { label: words.say('you'), units: limit.person, hue: 'person' },
+    ...named.map(({ agent, units }) => ({
+      label: words.name(agent),
+      units,
+      hue: hueOf(colors, agent),
+      href: agentLink(view, agent),
+    })),
+    { label: words.say('otherAgents', { count: others.length }), units: sumOf(others), hue: 'rest' },
+    { label: words.say('removedAgents'), units: Math.max(0, limit.agents - sumOf(spenders)), hue: 'rest' },
+    { label: words.say('reserved'), units: limit.reserved ?? 0, hue: 'running' },
+  ];
+}
+
+function unspentSegments({ words }: View, { limit, reserve, used, person, reserved = 0 }: AccountLimit): Segment[] {
   const kept = Math.max(0, reserve - person);
   return [
-    { label: words.say('you'), units: person, hue: 'person' },
-    ...named,
-    ...(others > 0 ? [{ label: words.say('otherAgents'), units: others, hue: 'others' }] : []),
-    { label: words.say('free'), units: Math.max(0, limit - used - kept), hue: 'free' },
-    ...(reserve > 0 ? [{ label: words.say('reserve'), units: kept, hue: 'kept' }] : []),
+    { label: words.say('free'), units: Math.max(0, limit - used - reserved - kept), hue: 'free' },
+    { label: words.say('reserve'), units: kept, hue: 'kept' },
   ];
 }
 
@@ -61,16 +99,21 @@ function bar(segments: readonly Segment[]): Html {
   // Use can pass a limit that has just been lowered.
   const whole = segments.reduce((sum, { units }) => sum + units, 0);
   let start = 0;
-  const boxes = segments.map(({ label, units, hue }) => {
-    const x = percent(start, whole);
-    start += units;
-    return html`<rect class="${hue}" x="${x}" y="-10%" width="${percent(units, whole)}" height="120%"><title>${label}</title></rect>`;
-  });
+  const boxes = segments
+    .filter(({ units }) => units > 0)
+    .map(({ label, units, hue }) => {
+      const x = percent(start, whole);
+      start += units;
+      return html`<rect class="${hue}" x="${x}" y="-20%" width="${percent(units, whole)}" height="140%"><title>${label}</title></rect>`;
+    });
   return html`<svg class="bar" aria-hidden="true">${boxes}</svg>`;
 }
 
-export const HATCHING = html`<svg class="unseen" aria-hidden="true">
+export const PATTERNS = html`<svg class="unseen" aria-hidden="true">
   <pattern id="hatching" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)">
     <rect class="free" width="6" height="6"/><rect class="others" width="1.5" height="6"/>
+  </pattern>
+  <pattern id="dots" width="4" height="4" patternUnits="userSpaceOnUse" patternTransform="rotate(45)">
+    <rect class="free" width="4" height="4"/><rect class="person" width="1.5" height="1.5"/>
   </pattern>
 </svg>`;

@@ -23,16 +23,35 @@ main { padding-block: 2.25rem 4rem; }
 .note, .meaning { margin-top: 0.375rem; }
 p.foot { margin-top: 1rem; padding-top: 0.875rem; border-top: 1px solid var(--line); }
 
-.limit { margin-top: 1.125rem; }
-.limit.first { margin-top: 0.25rem; }
-.first .figure b { margin-right: 0.125rem; font-size: 2rem; letter-spacing: -0.03em; }
+.rest { --hue: color-mix(in srgb, var(--text) 26%, var(--surface)); }
+.limit { display: grid; grid-template-columns: minmax(0, 1fr); align-content: start; }
+.left { order: 1; margin-top: 0.5rem; color: var(--muted); font-size: 0.8125rem; }
+.left b { color: var(--text); font-weight: 500; }
+.limit .status { order: 2; margin-top: 0.75rem; }
+.lead { grid-template-columns: auto minmax(0, 1fr); column-gap: 1.5rem; align-items: baseline; margin-top: 0.25rem; }
+.lead .left { order: 0; margin: 0; text-align: right; }
+.lead :is(.bar, .legend, .status) { grid-column: 1 / -1; }
+.lead .figure b { margin-right: 0.125rem; font-size: 2rem; letter-spacing: -0.03em; }
+#other-limits {
+  display: grid; grid-template-columns: repeat(auto-fit, minmax(min(15rem, 100%), 1fr)); gap: 1.5rem 2.25rem;
+  margin-top: 1.25rem; padding-top: 1.125rem; border-top: 1px solid var(--line);
+}
+#other-limits .figure { font-size: 0.8125rem; }
+#other-limits .figure b { font-size: 1.125rem; }
 .bar { width: 100%; height: 0.625rem; margin-top: 0.375rem; border-radius: 0.5rem; }
-.first .bar { height: 1.75rem; }
-.first .bar rect { stroke: var(--surface); stroke-width: 2; }
+.bar rect { stroke: var(--surface); }
+.lead .bar { height: 1.75rem; }
+.lead .bar rect { stroke-width: 2; }
 .bar .kept { fill: url(#hatching); }
-.legend { display: flex; flex-wrap: wrap; gap: 0.375rem 1.25rem; margin-top: 0.875rem; font-size: 0.8125rem; }
+.bar .running { fill: url(#dots); }
+.legend { display: flex; flex-wrap: wrap; gap: 0.3125rem 1.25rem; margin-top: 0.625rem; font-size: 0.8125rem; }
+.legend:empty { display: none; }
+.lead .legend { margin-top: 0.875rem; }
 .legend li { display: flex; align-items: center; gap: 0.375rem; max-width: 100%; }
+.legend a { min-width: 0; text-decoration: none; }
+.legend a:hover bdi { color: var(--text); text-decoration: underline; }
 .legend bdi { max-width: 12rem; color: var(--muted); }
+.swatch.running { background: radial-gradient(var(--text) 30%, var(--line) 0) 0 0 / 3.4px 3.4px; }
 .legend bdi, h3 bdi, .badge bdi { display: block; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
 .swatch.free, .swatch.kept { box-shadow: inset 0 0 0 1px var(--edge); }
 .swatch.kept { background: repeating-linear-gradient(135deg, #94949e 0 1px, var(--line) 1px 3px); }
@@ -58,17 +77,21 @@ h3 bdi { width: fit-content; max-width: 100%; }
 }
 .badge svg { flex: none; width: 0.875rem; fill: currentColor; }
 .badge path { fill: none; stroke: var(--surface); stroke-width: 1.6; stroke-linecap: round; stroke-linejoin: round; }
-.agent { --tone: var(--text); }
-.limited { --tone: var(--danger); border-color: color-mix(in srgb, var(--alarm) 55%, var(--surface)); }
-.pending, .surplus { --tone: var(--warning); }
+.limited { border-color: color-mix(in srgb, var(--alarm) 55%, var(--surface)); }
 .status { margin-top: 0.875rem; padding: 0.5rem 0.75rem; border-radius: 0.5rem; font-size: 0.8125rem; }
-.status { background: color-mix(in srgb, var(--tone) 8%, var(--surface)); }
+.status { --tone: var(--text); background: color-mix(in srgb, var(--tone) 8%, var(--surface)); overflow-wrap: anywhere; }
+.status.alarm { --tone: var(--danger); }
+.status.warning { --tone: var(--warning); }
+.status:not(:empty) + .status { margin-top: 0.375rem; }
+#loops { margin: 0 0 0.75rem; border: 1px solid color-mix(in srgb, var(--alarm) 35%, var(--surface)); }
+#loops a { margin-right: 0.75rem; }
 .status b { margin-right: 0.375rem; color: var(--tone); }
 .columns { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 1rem 2.25rem; }
 .agent .columns { margin-top: 1rem; }
 .agent .columns > :only-child { grid-column: 1 / -1; }
-.use + .use { margin-top: 0.5rem; font-size: 0.8125rem; }
-.use:first-of-type b { font-size: 1.125rem; }
+.uses > .use b { font-size: 1.125rem; }
+.uses details { margin-top: 0.25rem; color: var(--muted); font-size: 0.8125rem; }
+.uses details .use { margin-top: 0.5rem; }
 .chart { width: 100%; height: 2.25rem; }
 .refusals { margin-left: 0.5rem; color: var(--danger); }
 .refusals::before { content: ''; display: inline-block; width: 0.5rem; height: 0.5rem; margin-right: 0.3125rem; border-radius: 2px; background: var(--alarm); }
@@ -86,8 +109,15 @@ nav a { justify-self: start; padding: 0.4375rem 0.875rem; background: var(--surf
   .about { grid-column: auto; }
   .head { align-items: start; }
   #search, #search input { flex: 1 1 100%; min-width: 0; }
-  button, input:not([type=range]) { min-height: 2.75rem; }
+  .lead { grid-template-columns: minmax(0, 1fr); }
+  .lead .left { order: 1; margin-top: 0.5rem; text-align: left; }
+  .lead .figure b { font-size: 1.625rem; }
   input { font-size: 1rem; }
+}
+@media (max-width: 46rem), (pointer: coarse) {
+  body :is(button, button.quiet, input:not([type=hidden]), a) { min-width: 2.75rem; min-height: 2.75rem; }
+  body a { display: inline-flex; align-items: center; }
+  body summary { line-height: 2.75rem; }
 }
 @media (forced-colors: active) { .bar, .meter, .chart, .swatch, [type=range] { forced-color-adjust: none; } }
 `;

@@ -13,7 +13,7 @@ import {
   type Host,
   NOTICE_DELAY_MS,
   type OnCounted,
-  type SharedOwner,
+  type StateOwner,
   type StoreVerdict,
   sharedLimitId,
   type Table,
@@ -129,12 +129,12 @@ export class LogCounters implements Counters {
     return limits.map((limit) => useOf(replica.latest, limit, this.now()));
   }
 
-  async readShared(owners: readonly SharedOwner[]): Promise<OwnerState[]> {
+  async readStates(owners: readonly StateOwner[]): Promise<OwnerState[]> {
     const replicas = owners.map(({ table, owner }) => this.#replicas.open(table, owner));
     const answered = await Promise.all(replicas.map((replica) => replica.sync()));
     if (answered.every(Boolean)) return replicas.map(({ latest }) => latest);
     await this.ready();
-    throw this.#unavailable('the shared limits could not be read');
+    throw this.#unavailable('use could not be read');
   }
 
   knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals {

@@ -13,7 +13,7 @@ import {
   type Counters,
   NOTICE_DELAY_MS,
   type OnCounted,
-  type SharedOwner,
+  type StateOwner,
   type StoreVerdict,
   type Table,
 } from '../counters.ts';
@@ -86,12 +86,12 @@ class OnDemandCounters implements Counters {
     });
   }
 
-  async readShared(owners: readonly SharedOwner[]): Promise<(OwnerState | undefined)[]> {
+  async readStates(owners: readonly StateOwner[]): Promise<(OwnerState | undefined)[]> {
     await this.#locking.idle();
-    if (this.#counters) return this.#counters.readShared(owners);
+    if (this.#counters) return this.#counters.readStates(owners);
     return this.#withSaved(async (saver, counters) => {
       await saver.recall(owners);
-      return counters.readShared(owners);
+      return counters.readStates(owners);
     });
   }
 

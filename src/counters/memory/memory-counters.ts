@@ -14,7 +14,7 @@ import {
   type Counters,
   type OnCounted,
   type SharedLimit,
-  type SharedOwner,
+  type StateOwner,
   sharedViolation,
   type Table,
   tenantInBudget,
@@ -118,7 +118,7 @@ export class MemoryCounters implements Counters {
     return limits.map((limit) => useOf(this.tables.user.find(user), limit, this.now()));
   }
 
-  async readShared(owners: readonly SharedOwner[]): Promise<(OwnerState | undefined)[]> {
+  async readStates(owners: readonly StateOwner[]): Promise<(OwnerState | undefined)[]> {
     await this.ready();
     return owners.map(({ table, owner }) => this.tables[table].find(owner));
   }

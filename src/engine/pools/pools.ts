@@ -45,7 +45,7 @@ export function createPoolReports({ counters, settings, report, decider, checkOp
       const { tenant } = parseOrThrow(querySchema, query, 'pools', 'invalid-options');
       const asked = tenant === undefined ? await allOwners() : [tenantOwner(tenant)];
       const owners = asked.filter(({ limits }) => limits.length > 0);
-      const states = await counters.readShared(owners);
+      const states = await counters.readStates(owners);
       const now = counters.now();
       const pools = owners.flatMap(({ table: scope, owner, limits }, i) =>
         limits.map((limit): PoolUsage => {

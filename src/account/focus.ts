@@ -1,0 +1,89 @@
+// Which limit matters most: to the user, and to each agent.
+
+import type { AccountLimit } from './activity.ts';
+import type { Agent, Overview } from './overview.ts';
+import { ownUse } from './refusals.ts';
+
+const NEARLY_OUT = 0.8;
+/** From this part of its allowance on, a budget is what an agent's card shows, whichever limit leads the page. */
+const WORTH_WATCHING = 0.5;
+
+const [CALM, STOPS_AN_AGENT, NEARLY_SPENT, SPENT] = [0, 1, 2, 3];
+
+export function isBudget({ period }: AccountLimit): boolean {
+  return period.kind === 'calendar';
+}
+
+/** The agents that a limit refuses because of what all have used, rather than for their own share. */
+export function crowdedOut({ grants }: Overview, { name }: AccountLimit): Agent[] {
+  return grants.filter(({ refusal }) => refusal?.limit === name && refusal.scope !== 'grant' && !refusal.reserved);
+}
+
+/**
+ * The limit that leads the page: the most urgent, of equals the one that comes back last, or else the fullest.
+ *
+ * A live update names the limit that `leads` so far. A rate can fill and empty between two updates, so the lead then
+ * passes only to a budget that has become more urgent, or away from a budget that is in no danger.
+ */
+export function leadOf(overview: Overview, leads: string | null): AccountLimit | undefined {
+  const ranked = overview.limits
+    .map((limit) => ({ limit, urgency: urgencyOf(overview, limit) }))
+    .sort(
+      (a, b) =>
+        b.urgency - a.urgency ||
+        (a.urgency > CALM && backAt(b.limit, overview.now) - backAt(a.limit, overview.now)) ||
+        fullness(b.limit) - fullness(a.limit),
+    );
+  const [first] = ranked;
+  const present = ranked.find(({ limit }) => limit.name === leads);
+  if (first === undefined || present === undefined) return first?.limit;
+  const mayTakeOver = isBudget(first.limit) || (isBudget(present.limit) && present.urgency === CALM);
+  return (first.urgency > CALM && mayTakeOver ? first : present).limit;
+}
+
+function urgencyOf(overview: Overview, limit: AccountLimit): number {
+  if (limit.agentsOutUntil !== undefined || crowdedOut(overview, limit).length > 0) return SPENT;
+  if (fullness(limit) >= NEARLY_OUT) return NEARLY_SPENT;
+  return overview.grants.some(({ refusal }) => refusal?.limit === limit.name) ? STOPS_AN_AGENT : CALM;
+}
+
+/** Of the whole limit or of the agents' part, whichever is fuller. Slots are taken for moments, and so do not count. */
+function fullness({ period, limit, reserve, used, agents }: AccountLimit): number {
+  return period.kind === 'concurrent' ? 0 : Math.max(used / limit, agents / (limit - reserve));
+}
+
+function backAt({ period, resetsAt }: AccountLimit, now: number): number {
+  return resetsAt ?? now + (period.kind === 'rolling' ? period.perMs : 0);
+}
+
+/** The limit that an agent's card shows: the one that refuses it, or else one that it draws on. */
+export function limitFor({ limits }: Overview, agent: Agent, lead: AccountLimit): AccountLimit {
+  const partUsed = (limit: AccountLimit): number => {
+    const index = limits.indexOf(limit);
+    return ownUse(agent, index) / (agent.limits[index]?.limit || limit.limit);
+  };
+  const drawsOn = (limit: AccountLimit): boolean =>
+    partUsed(limit) > 0 || !!agent.history?.some(({ units }) => Object.hasOwn(units, limit.unit));
+  const lasting = limits.filter(({ period }) => period.kind !== 'concurrent');
+  const [fullestBudget] = limits.filter(isBudget).sort((a, b) => partUsed(b) - partUsed(a));
+  return (
+    limits.find(({ name }) => name === agent.refusal?.limit) ??
+    (fullestBudget && partUsed(fullestBudget) >= WORTH_WATCHING ? fullestBudget : undefined) ??
+    [lead, ...lasting].find(drawsOn) ??
+    lead
+  );
+}
+
+export interface Spender {
+  readonly agent: Agent;
+  readonly units: number;
+}
+
+/** The agents that hold units under a limit, most first. */
+export function spendersOf({ limits, grants }: Overview, limit: AccountLimit): Spender[] {
+  const index = limits.indexOf(limit);
+  return grants
+    .map((agent) => ({ agent, units: ownUse(agent, index) }))
+    .filter(({ units }) => units > 0)
+    .sort((a, b) => b.units - a.units || Number(a.agent.surplus) - Number(b.agent.surplus));
+}
