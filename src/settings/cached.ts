@@ -13,6 +13,7 @@ import { GrantWriter } from './grant-writer.ts';
 import { Poller } from './poller.ts';
 import { BufferedUse } from './reports/buffered.ts';
 import type { Settings, Watcher } from './settings.ts';
+import type { SignOutStore } from './sign-outs/store.ts';
 import type { Account, Change, ChangedAccount, SettingsStore } from './store.ts';
 
 const IDLE_MS = 600_000;
@@ -29,6 +30,11 @@ export class CachedSettings implements Settings {
   readonly demand: DemandStore = {
     record: (peaks) => this.#whileUp('saved', () => this.#store.demand.record(peaks)),
     highest: (query) => this.#whileUp('read', () => this.#store.demand.highest(query)),
+  };
+  readonly signOuts: SignOutStore = {
+    add: (session) => within(WRITE_MS, 'saved', this.#store.signOuts.add(session)),
+    // There is no cached answer to fall back on, so a slow store gets as long as it does for a change.
+    has: (session) => within(WRITE_MS, 'read', this.#store.signOuts.has(session)),
   };
   readonly events: EventStore;
   readonly adjustments: SharedAdjustments;

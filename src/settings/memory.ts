@@ -9,6 +9,7 @@ import { RETENTION_MS } from './new-grants.ts';
 import { MemoryUse } from './reports/memory.ts';
 import { type RetentionOptions, reportDaysOf } from './reports/store.ts';
 import type { Settings } from './settings.ts';
+import { MemorySignOuts } from './sign-outs/memory.ts';
 import type { Account, Change } from './store.ts';
 
 export interface MemorySettingsOptions extends RetentionOptions {
@@ -28,6 +29,7 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
   let hasTenants = false;
   const demand = new MemoryDemand(now);
   const events = new MemoryEventStore(now);
+  const signOuts = new MemorySignOuts(now);
   const cache = new AccountCache({
     now,
     isIdle: (cached) =>
@@ -84,6 +86,7 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
     durable: false,
     demand,
     events,
+    signOuts,
     use,
     adjustments,
     keepFor(windowMs) {
@@ -115,6 +118,7 @@ export function memorySettings(options: MemorySettingsOptions = {}): Settings {
       cache.clear();
       demand.clear();
       events.clear();
+      signOuts.clear();
     },
   };
 }

@@ -6,6 +6,7 @@ import type { CachedAccount } from './cached-account.ts';
 import type { DemandStore } from './demand/store.ts';
 import type { EventStore } from './events/store.ts';
 import type { UseStore } from './reports/store.ts';
+import type { SignOutStore } from './sign-outs/store.ts';
 import type { Account, Change } from './store.ts';
 
 export type Watcher = (account: Account | 'all') => void;
@@ -21,6 +22,7 @@ export interface Settings {
   readonly checkpoints?: Checkpoints;
   readonly demand: DemandStore;
   readonly events: EventStore;
+  readonly signOuts: SignOutStore;
   /** Gives the policy's longest window. An idle account must be kept at least that long, since its use still counts. */
   keepFor?(windowMs: number): void;
   /**

@@ -5,6 +5,7 @@ import type { NewEntry } from './adjustments/store.ts';
 import type { DemandStore } from './demand/store.ts';
 import type { EventStore } from './events/store.ts';
 import type { UseDatabase } from './reports/buffered.ts';
+import type { SignOutStore } from './sign-outs/store.ts';
 
 /** The owner of some settings: a user, in a tenant or in none. */
 export interface Account {
@@ -107,6 +108,7 @@ export interface Report extends Origin, LastCall {
 export interface SettingsStore {
   readonly demand: DemandStore;
   readonly events: EventStore;
+  readonly signOuts: SignOutStore;
   /** They have been loaded by the time that the store is open. */
   readonly adjustments: SharedAdjustments;
   /**

@@ -7,6 +7,7 @@ import { createEventTables } from './events/schema.ts';
 import { lowerCaseEmails } from './lower-case-emails.ts';
 import { moveCalls } from './reports/move-calls.ts';
 import { createReportTables } from './reports/schema.ts';
+import { createSignOutTable } from './sign-outs.ts';
 import type { Queries } from './tables.ts';
 
 /** Entry `i` upgrades format `i` to format `i + 1`. Add to this list, and never edit what is in it. */
@@ -49,8 +50,8 @@ const MIGRATIONS: readonly ((prefix: string, dialect: Database['dialect']) => st
         add column if not exists id integer not null default 1, add primary key (id)`,
     ),
   (p, dialect) =>
-    [createAdjustmentTables, createReportTables, createDemandTables, createEventTables].flatMap((create) =>
-      create(p, dialect),
+    [createAdjustmentTables, createReportTables, createDemandTables, createEventTables, createSignOutTable].flatMap(
+      (create) => create(p, dialect),
     ),
 ];
 

@@ -27,6 +27,7 @@ export function keepPruned(database: Database, now: () => number, reportDays: nu
     () => pruneRows(database, 'adjustments', 'adjustment_key', 'expires_at', now()),
     () => pruneRows(database, 'top_up_receipts', 'adjustment_key', 'expires_at', now()),
     () => pruneRows(database, 'audit', 'number', 'expires_at', now()),
+    () => pruneRows(database, 'sign_outs', 'session_id', 'expires_at', now()),
     () => pruneGrants(database, now()),
   ];
   let stopped = false;

@@ -18,6 +18,7 @@ import { record } from './record.ts';
 import { eraseUse } from './reports/erase.ts';
 import { USE_LOCK } from './reports/schema.ts';
 import { useIn } from './reports/store.ts';
+import { signOutsIn } from './sign-outs.ts';
 import { accountColumns, accountKey, escaped, type Queries, RESET } from './tables.ts';
 
 /** Opens the settings store. The database must have been migrated. */
@@ -34,6 +35,7 @@ export async function openStore(
   return {
     demand: demandIn(database, log),
     events: new SqlEventStore(database, log),
+    signOuts: signOutsIn(database),
     adjustments,
     load: createLoader(database.read),
     loadGrants: async (account, agents) =>

@@ -51,6 +51,7 @@ export interface Tables extends AdjustmentTables, ReportTables, DemandTables, Ev
    */
   changes: AccountColumns & { number: Big; made_at: number; expires_at: number; change: string | null };
   checkpoints: { owner_key: string; owner: string; data: string; expires_at: number };
+  sign_outs: { session_id: string; expires_at: number };
   /** One row: which process holds the lock on the checkpoints, on PostgreSQL. */
   claim: { holder: string | null; beat_at: number };
 }
