@@ -2,6 +2,7 @@ import type { Quotas } from '../engine/quotas.ts';
 import { problemAnswer } from '../http/message.ts';
 import { sendAnswer } from '../http/node.ts';
 import { withoutQuery } from '../http/spellings.ts';
+import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import type { Config } from './config.ts';
 import { CONSOLE_PATH, READ_ONLY } from './endpoints.ts';
 import type { Monitor } from './monitor.ts';
@@ -18,6 +19,7 @@ const NOT_FOUND = problemAnswer({
 
 interface AdminOptions {
   readonly quotas: Quotas;
+  readonly signOuts: SignOutStore;
   readonly monitor: Monitor;
   readonly accountUrl: () => string | undefined;
   readonly clientIdleMs: number;
@@ -49,14 +51,14 @@ export async function startAdmin(admin: NonNullable<Config['admin']>, options: A
 
 async function consoleHandler(
   secret: string | undefined,
-  { quotas, demo }: AdminOptions,
+  { quotas, signOuts, demo }: AdminOptions,
 ): Promise<Handler | undefined> {
   if (secret === undefined && !demo) return undefined;
   const [{ consoleBehind, demoConsole }, { pageHandler }] = await Promise.all([
     import('./console.ts'),
     import('./page-handler.ts'),
   ]);
-  return pageHandler(secret === undefined ? demoConsole(quotas) : consoleBehind(secret, quotas));
+  return pageHandler(secret === undefined ? demoConsole(quotas) : consoleBehind(secret, quotas, signOuts));
 }
 
 async function apiHandler(secret: string, { quotas, monitor, accountUrl }: AdminOptions): Promise<Handler> {

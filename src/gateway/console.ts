@@ -2,7 +2,7 @@ import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { LRUCache } from 'lru-cache';
 import { isSecret } from '../common/secrets.ts';
-import { Failure } from '../console/failure.ts';
+import { Failure, isStoreFault } from '../console/failure.ts';
 import { adminConsole } from '../console/handler.ts';
 import { type Staff, staffNameSchema } from '../console/staff.ts';
 import type { FormState } from '../console/view/fields.ts';
@@ -14,8 +14,9 @@ import { isCrossSite } from '../pages/cross-site.ts';
 import { MAX_BODY_BYTES } from '../pages/forms.ts';
 import { nodeRequest } from '../pages/node.ts';
 import type { Page } from '../pages/page.ts';
+import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import { CONSOLE_PATH } from './endpoints.ts';
-import { sealedCookie } from './sealed-cookie.ts';
+import { sessionCookie } from './session-cookie.ts';
 
 const SIGN_IN_PATH = `${CONSOLE_PATH}/sign-in`;
 const SIGN_OUT_PATH = `${CONSOLE_PATH}/sign-out`;
@@ -24,6 +25,9 @@ const SESSION_MS = 12 * HOUR_MS;
 /** After this many wrong secrets from one address, each within a minute of the last, it waits a minute. */
 const MOST_GUESSES = 10;
 const WAIT_MS = 60_000;
+
+const NOT_SIGNED_OUT =
+  'You may still be signed in, because the store did not confirm the sign-out. Try again in a moment.';
 
 /** The demo's data is made up, so it asks for no secret. */
 export function demoConsole(quotas: Quotas): Page {
@@ -34,12 +38,12 @@ export function demoConsole(quotas: Quotas): Page {
  * The console, behind a form that asks for the admin secret. Its cookie opens the console of any gateway with that secret,
  * and nothing else. Browsers send cookies to every port of a host, and `cookies.ts` keeps this one from the upstream.
  */
-export function consoleBehind(secret: string, quotas: Quotas): Page {
+export function consoleBehind(secret: string, quotas: Quotas, signOuts: SignOutStore): Page {
   const layout = new Layout({});
   const guesses = new LRUCache<string, number>({ max: 10_000, ttl: WAIT_MS });
   const sealing = { purpose: 'console', secret, path: CONSOLE_PATH, lifeMs: SESSION_MS };
-  const plain = sealedCookie<{ name: string }>({ ...sealing, secure: false });
-  const secure = sealedCookie<{ name: string }>({ ...sealing, secure: true });
+  const plain = sessionCookie<{ name: string }>({ ...sealing, secure: false }, signOuts);
+  const secure = sessionCookie<{ name: string }>({ ...sealing, secure: true }, signOuts);
   // The admin address has no TLS, but a proxy in front of it may.
   const cookieFor = (post: Request) => (post.headers.get('origin')?.startsWith('https:') ? secure : plain);
 
@@ -69,18 +73,27 @@ export function consoleBehind(secret: string, quotas: Quotas): Page {
     }
     const { data: name, error } = staffNameSchema.safeParse(typed.get('name'));
     if (error) return refuse(new Failure('invalid', `Your name ${error.issues[0]?.message}.`, 'name'));
-    return enter(new URL(request.url).search, await cookieFor(request).seal({ name }));
+    return enter(new URL(request.url).search, await cookieFor(request).start(request, { name }));
+  }
+
+  /** A browser that has signed in both with and without TLS has two sessions, and either would let it in. */
+  async function signOut(request: Request): Promise<Response> {
+    await Promise.all([secure.end(request), plain.end(request)]);
+    return enter('', cookieFor(request).clear());
   }
 
   const page = adminConsole({ quotas, staff, basePath: CONSOLE_PATH, signIn: form, signOutUrl: SIGN_OUT_PATH });
   const bounded = bodyLimit({ maxSize: MAX_BODY_BYTES, onError: () => layout.failure(new Failure('too-large')) });
   const app = new Hono<{ Bindings: { request: Request } }>();
-  app.onError((error) => Promise.reject(error));
+  app.onError((error, { req }) => {
+    if (!isStoreFault(error)) return Promise.reject(error);
+    return layout.failure(new Failure('unavailable', req.path === SIGN_OUT_PATH ? NOT_SIGNED_OUT : undefined));
+  });
   app.on('POST', [SIGN_IN_PATH, SIGN_OUT_PATH], ({ env }, next) =>
     isCrossSite(env.request, undefined, 'form') ? layout.failure(new Failure('cross-site')) : next(),
   );
   app.post(SIGN_IN_PATH, bounded, async ({ env, req }) => signIn(env.request, new URLSearchParams(await req.text())));
-  app.post(SIGN_OUT_PATH, ({ env }) => enter('', cookieFor(env.request).clear()));
+  app.post(SIGN_OUT_PATH, ({ env }) => signOut(env.request));
   app.on('GET', [SIGN_IN_PATH, SIGN_OUT_PATH], ({ req }) => layout.redirect(CONSOLE_PATH + new URL(req.url).search));
   app.all('*', ({ env }) => page(env.request));
   return async (request) => app.fetch(request, { request });

@@ -12,7 +12,7 @@ import { McpSessions } from './mcp-sessions.ts';
 import { createMonitor } from './monitor.ts';
 import { createPipeline } from './pipeline.ts';
 import { type Handler, type Listener, listen } from './server.ts';
-import { openQuotas } from './stores.ts';
+import { openStores } from './stores.ts';
 import { Uploads } from './uploads.ts';
 import { createUpstreams } from './upstream.ts';
 
@@ -42,10 +42,12 @@ export interface GatewayOptions {
 /** Resolves once the gateway takes requests. If it rejects, it leaves nothing open. */
 export async function startGateway(config: Config, { logger, fetch, demo }: GatewayOptions): Promise<Gateway> {
   const monitor = createMonitor(logger);
-  const quotas = await openQuotas(config, { logger, embedded: true, onSettingsHealth: monitor.onSettingsHealth });
+  const { onSettingsHealth } = monitor;
+  const { quotas, signOuts } = await openStores(config, { logger, embedded: true, onSettingsHealth });
   monitor.observe(quotas);
   const sharedParts = {
     quotas,
+    signOuts,
     upstreams: createUpstreams(),
     mcp: { calls: new OpenCalls(quotas), sessions: new McpSessions<McpPost>() },
     open: openRequests(quotas),
@@ -75,7 +77,8 @@ export async function startGateway(config: Config, { logger, fetch, demo }: Gate
     main = await listen(config.listen, config.timeouts, handle);
     const accountUrl = (): string | undefined => accountLink(pipeline.config);
     const { clientIdleMs } = config.timeouts;
-    if (config.admin) admin = await startAdmin(config.admin, { quotas, monitor, accountUrl, clientIdleMs, demo });
+    if (config.admin)
+      admin = await startAdmin(config.admin, { quotas, signOuts, monitor, accountUrl, clientIdleMs, demo });
 
     const reload: Gateway['reload'] = async (read) => {
       try {

@@ -5,6 +5,7 @@ import { createGuard } from '../http/guard.ts';
 import type { OpenRequests } from '../http/open-requests.ts';
 import { addressReader } from '../identity/address.ts';
 import { type Identify, identifierFrom } from '../identity/identifier.ts';
+import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import { accountLink } from './account/config.ts';
 import type { Config } from './config.ts';
 import { createForwardAuth } from './forward-auth/handler.ts';
@@ -30,6 +31,7 @@ export interface Pipeline {
 /** What lasts as long as the gateway. */
 export interface SharedParts {
   readonly quotas: Quotas;
+  readonly signOuts: SignOutStore;
   readonly upstreams: Upstreams;
   readonly mcp: McpState;
   readonly open: OpenRequests;
@@ -44,7 +46,7 @@ const IDENTITY_KEYS = ['auth', 'publicUrl', 'trustedProxies', 'ipv6Prefix'] as c
 
 /** Changes nothing that is in use. If callers are identified as by `earlier`, its tokens and keys stay cached. */
 export async function createPipeline(config: Config, sharedParts: SharedParts, earlier?: Pipeline): Promise<Pipeline> {
-  const { quotas, upstreams, open, decoding, monitor, logger, fetch } = sharedParts;
+  const { quotas, signOuts, upstreams, open, decoding, monitor, logger, fetch } = sharedParts;
   const { onShadow, onTooManyOpen, onUpstreamFailure, warn: onError } = monitor;
   const { auth, routes, cors, maxOpen } = config;
   const hook = await loadHook(auth.hook);
@@ -73,7 +75,7 @@ export async function createPipeline(config: Config, sharedParts: SharedParts, e
     onTooManyOpen,
   });
   const mount = config.account && (await import('./account/mount.ts'));
-  const account = await mount?.mountAccount({ config, quotas, identify, hook, logger });
+  const account = await mount?.mountAccount({ config, quotas, signOuts, identify, hook, logger });
   if (config.upstream === undefined) {
     return { config, identify, handle: createForwardAuth({ guard, config, account, logger }) };
   }

@@ -18,8 +18,11 @@ export interface SealedCookieOptions {
 /** `seal` and `clear` give `Set-Cookie` values. */
 export interface SealedCookie<Content> {
   seal(content: Content): Promise<string>;
-  /** Undefined if the cookie is missing, expired, altered, or sealed for another site or under another secret. */
-  open(request: Request): Promise<Content | undefined>;
+  /**
+   * Undefined if the cookie is missing, expired, altered, or sealed for another site or under another secret. `exp` is
+   * when it expires, in Unix seconds.
+   */
+  open(request: Request): Promise<(Content & { exp: number }) | undefined>;
   clear(): string;
 }
 
@@ -43,7 +46,7 @@ export function sealedCookie<Content extends JWTPayload>(options: SealedCookieOp
       const value = parseCookie(request.headers.get('cookie') ?? '')[name];
       if (!value) return undefined;
       const checks = { keyManagementAlgorithms: ['dir'], contentEncryptionAlgorithms: ['A256GCM'] };
-      return (await jwtDecrypt<Content>(value, key, checks).catch(() => undefined))?.payload;
+      return (await jwtDecrypt<Content & { exp: number }>(value, key, checks).catch(() => undefined))?.payload;
     },
     clear: () => stringifySetCookie({ name, value: '', maxAge: 0, ...attributes }),
   };

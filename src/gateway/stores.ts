@@ -4,6 +4,8 @@ import { QuotaError } from '../common/errors.ts';
 import type { Counters } from '../counters/counters.ts';
 import { createQuotas, type Quotas } from '../engine/quotas.ts';
 import { memorySettings } from '../settings/memory.ts';
+import type { Settings } from '../settings/settings.ts';
+import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import type { Config } from './config.ts';
 import { isInPostgres, type StoreConfig } from './counters-config.ts';
 
@@ -18,14 +20,24 @@ export interface OpenOptions {
   readonly onSettingsHealth?: ((error?: Error) => void) | undefined;
 }
 
-/** Quotas on the stores that the config names. A store's code is loaded only if it is used. */
-export async function openQuotas(
+export interface Stores {
+  /** Closing these closes the stores. */
+  readonly quotas: Quotas;
+  readonly signOuts: SignOutStore;
+}
+
+/** Opens the stores that the config names. A store's code is loaded only if it is used. */
+export async function openStores(
   { policy, counters, settings: url, reportDays }: Pick<Config, 'reportDays' | 'policy' | 'counters' | 'settings'>,
   { logger, embedded, onSettingsHealth }: OpenOptions,
-): Promise<Quotas> {
+): Promise<Stores> {
+  const storesOf = (settings: Settings, counters: Counters | undefined): Stores => ({
+    quotas: createQuotas({ policy, counters, settings }),
+    signOuts: settings.signOuts,
+  });
   if (url === 'memory') {
     const shared = counters === 'embedded' ? undefined : await openShared(counters);
-    return createQuotas({ policy, counters: shared, settings: memorySettings({ reportDays }) });
+    return storesOf(memorySettings({ reportDays }), shared);
   }
   const { sqlSettings, embeddedCounters } = await import('../sql.ts');
   const settings = await sqlSettings({
@@ -38,9 +50,9 @@ export async function openQuotas(
     },
   });
   try {
-    if (counters !== 'embedded') return createQuotas({ policy, counters: await openShared(counters), settings });
+    if (counters !== 'embedded') return storesOf(settings, await openShared(counters));
     const onError = (error: Error): void => logger.warn({ reason: error.message }, 'the counters could not be saved');
-    return createQuotas({ policy, counters: embedded ? embeddedCounters({ settings, onError }) : undefined, settings });
+    return storesOf(settings, embedded ? embeddedCounters({ settings, onError }) : undefined);
   } catch (error) {
     await settings.close();
     throw error;

@@ -7,7 +7,7 @@ import { pino } from 'pino';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { listen } from '../../src/cli/demo/listen.ts';
 import { loadConfig } from '../../src/config/load.ts';
-import { openQuotas } from '../../src/gateway/stores.ts';
+import { openStores } from '../../src/gateway/stores.ts';
 import { scratchFolder } from '../support/files.ts';
 import { startSite } from '../support/gateway.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
@@ -150,7 +150,7 @@ test.skipIf(!hasRedis)('a Redis outage is one line at each end, and shows in the
 test("quotas opened without embedded counters share a running gateway's database", async () => {
   const settings = join(scratchFolder(), 'quotas.db');
   const { call } = await startSite({ settings });
-  const quotas = await openQuotas({ ...limit(2), counters: 'embedded', settings }, { logger, embedded: false });
+  const { quotas } = await openStores({ ...limit(2), counters: 'embedded', settings }, { logger, embedded: false });
   await quotas.ready();
   await quotas.pause({ user: 'u1', agent: 'a1' });
   await quotas.close();
@@ -170,7 +170,8 @@ policy: { user: [{ limit: 2, per: 1h }] }
 settings: memory
 counters: { url: "rediss://127.0.0.1:${port}", onOutage: deny, timeout: 5s, tls: { ca: ca, cert: cert, key: key } }`,
   );
-  const open = async () => openQuotas(await loadConfig(join(folder, 'a.yaml')), { logger, embedded: true });
+  const open = async () =>
+    (await openStores(await loadConfig(join(folder, 'a.yaml')), { logger, embedded: true })).quotas;
   await expect(open()).rejects.toThrow(/^counters.tls.\w+: cannot read /);
   for (const [name, file] of Object.entries(files)) copyFileSync(file, join(folder, name));
   const quotas = await open();

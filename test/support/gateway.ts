@@ -38,7 +38,8 @@ export async function startSite(config: Partial<ConfigInput> = {}, handler = ech
       ...changes,
       timeouts: { drain: '100ms', ...config.timeouts, ...changes.timeouts },
     });
-  const gateway = await startGateway(configWith(), { logger: pino({}, { write: (line) => logs.push(line) }), fetch });
+  const options = { logger: pino({}, { write: (line) => logs.push(line) }), fetch };
+  const gateway = await startGateway(configWith(), options);
   onTestFinished(async () => {
     await gateway.close();
     upstream.close().closeAllConnections();
@@ -76,11 +77,20 @@ export async function startSite(config: Partial<ConfigInput> = {}, handler = ech
 
   /** Reloads the first config, with these keys replaced. */
   const reload = (changes?: Partial<ConfigInput>) => gateway.reload(() => configWith(changes));
+
+  /** Another gateway with the first config, on a port of its own. */
+  async function startAnother(changes?: Partial<ConfigInput>) {
+    const another = await startGateway(configWith({ listen: '127.0.0.1:0', ...changes }), options);
+    onTestFinished(() => another.close());
+    return another;
+  }
+
   const metrics = async () => (await globalThis.fetch(`${gateway.adminUrl}/metrics`)).text();
 
   return {
     gateway,
     reload,
+    startAnother,
     metrics,
     used,
     port,
@@ -111,7 +121,7 @@ export async function startAccountSite({
   // The provider is slow to load, and most tests of the gateway need none.
   const { CLIENT_SECRET, startProvider, visitor } = await import('./oidc.ts');
   const origin = `http://127.0.0.1:${await freePort()}`;
-  const page = `${origin}/_quota/account`;
+  const page = `${config?.publicUrl ?? origin}/_quota/account`;
   const clients = ['looper', 'polite', 'web-app', { client_id: 'page', redirect_uris: [`${page}/callback`] }];
   const oidc = await startProvider({ ...options, clients: [...clients, ...(options.clients ?? [])] });
   onTestFinished(oidc.close);
@@ -123,10 +133,11 @@ export async function startAccountSite({
     ...config,
   });
 
-  /** A visitor who has been through the login as `user`. */
-  async function signIn(user: string) {
+  /** A visitor who has been through the login as `user`. `cookie` is one that they had before, as `name=value`. */
+  async function signIn(user: string, cookie = '') {
     const person = visitor();
-    await person.visit(await person.signIn(page, user, `${page}/callback`));
+    if (cookie) person.cookies.set(...(cookie.split('=') as [string, string]));
+    await person.visit(await person.signIn(`${page}/sign-in`, user, `${page}/callback`));
     return person;
   }
 

@@ -3,7 +3,7 @@ import { pino } from 'pino';
 import { OPERATIONS, type OperationName, type ReplyOf } from '../../admin/operations.ts';
 import { ApiError } from '../../admin/problem.ts';
 import { type Config, settingsKind } from '../../gateway/config.ts';
-import { openQuotas } from '../../gateway/stores.ts';
+import { openStores } from '../../gateway/stores.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 
 /**
@@ -21,7 +21,7 @@ export async function withStores<T>(
   if (kind === 'file' && !existsSync(config.settings)) {
     throw new SupportError(`there is no database at ${config.settings}; run this where the gateway runs`);
   }
-  const quotas = await openQuotas(config, { logger: pino({ enabled: false }), embedded: false });
+  const { quotas } = await openStores(config, { logger: pino({ enabled: false }), embedded: false });
   const backend = <Name extends OperationName>(name: Name, body: unknown): Promise<ReplyOf<Name>> =>
     OPERATIONS[name].run(body, { quotas, accountUrl: () => undefined }) as Promise<ReplyOf<Name>>;
   try {

@@ -7,7 +7,9 @@ import type { Issuer } from '../../identity/issuer.ts';
 import { signedInUser } from '../../identity/subject.ts';
 import { isCrossSite } from '../../pages/cross-site.ts';
 import type { User } from '../../policy/caller.ts';
+import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import { sealedCookie } from '../sealed-cookie.ts';
+import { sessionCookie } from '../session-cookie.ts';
 import { throttled } from '../throttle.ts';
 import {
   ACCOUNT_PATH,
@@ -29,25 +31,26 @@ export interface LoginOptions {
   readonly issuer: Issuer;
   readonly hook: UserHook | undefined;
   readonly origin: string;
+  readonly signOuts: SignOutStore;
   readonly logger: Logger;
 }
 
 export interface Login {
-  /** The user whose session the request carries. */
+  /** The user whose session the request carries. Rejects if the store cannot say whether that session has ended. */
   user(request: Request): Promise<User | undefined>;
   /** The login's own endpoints, by method and path. */
   readonly routes: ReadonlyMap<string, (request: Request) => Response | Promise<Response>>;
 }
 
 /** Signing in and out. Both always end on the account page: no request can choose where a browser is sent. */
-export function createLogin({ login, issuer, hook, origin, logger }: LoginOptions): Login {
+export function createLogin({ login, issuer, hook, origin, signOuts, logger }: LoginOptions): Login {
   const scope = login.scope ?? issuer.provider.loginScope ?? 'openid';
   const client = oidcClient(login.issuer ?? issuer.url, { ...login, scope }, origin + CALLBACK_PATH);
   const site = { secret: login.sessionSecret, origin, path: ACCOUNT_PATH };
   const attempts = sealedCookie<Attempt>({ ...site, purpose: 'login', lifeMs: ATTEMPT_MS });
-  const sessions = sealedCookie<{ account: User }>({ ...site, purpose: 'session', lifeMs: login.sessionMs });
+  const sessions = sessionCookie<{ account: User }>({ ...site, purpose: 'session', lifeMs: login.sessionMs }, signOuts);
   // The issuer's session outlives ours. Without this cookie, the next visitor would be signed in with no password.
-  const signOuts = sealedCookie<Record<string, never>>({ ...site, purpose: 'signed-out', lifeMs: SIGNED_OUT_MS });
+  const signedOut = sealedCookie<Record<string, never>>({ ...site, purpose: 'signed-out', lifeMs: SIGNED_OUT_MS });
   const warn = throttled(logger.warn.bind(logger));
 
   async function userOf(claims: Claims): Promise<User> {
@@ -63,7 +66,7 @@ export function createLogin({ login, issuer, hook, origin, logger }: LoginOption
 
   async function signIn(request: Request): Promise<Response> {
     try {
-      const { url, attempt } = await client.begin((await signOuts.open(request)) !== undefined);
+      const { url, attempt } = await client.begin((await signedOut.open(request)) !== undefined);
       return redirect(url.href, await attempts.seal(attempt));
     } catch (error) {
       warn({ reason: reasonOf(error) }, 'the login issuer cannot be reached');
@@ -76,11 +79,12 @@ export function createLogin({ login, issuer, hook, origin, logger }: LoginOption
     const { search, searchParams } = new URL(request.url);
     // This happens after the Back button, or with sign-ins begun in two tabs.
     if (!attempt || attempt.state !== searchParams.get('state')) {
-      return (await sessions.open(request)) ? redirect(ACCOUNT_PATH) : notice('failed');
+      // If the store is down, the page says so.
+      return (await sessions.open(request).catch(() => true)) ? redirect(ACCOUNT_PATH) : notice('failed');
     }
     try {
       const account = await userOf(await client.finish(search, attempt));
-      return redirect(ACCOUNT_PATH, await sessions.seal({ account }), attempts.clear(), signOuts.clear());
+      return redirect(ACCOUNT_PATH, await sessions.start(request, { account }), attempts.clear(), signedOut.clear());
     } catch (error) {
       warn({ reason: reasonOf(error) }, 'a sign-in failed');
       return notice('failed');
@@ -89,7 +93,14 @@ export function createLogin({ login, issuer, hook, origin, logger }: LoginOption
 
   async function signOut(request: Request): Promise<Response> {
     if (isCrossSite(request, origin, 'form')) return redirect(ACCOUNT_PATH);
-    return redirect(SIGNED_OUT_PATH, sessions.clear(), await signOuts.seal({}));
+    try {
+      await sessions.end(request);
+    } catch (error) {
+      warn({ reason: reasonOf(error) }, 'a sign-out could not be saved');
+      // The browser keeps its cookie, without which it could not try again.
+      return notice('not-signed-out');
+    }
+    return redirect(SIGNED_OUT_PATH, sessions.clear(), await signedOut.seal({}));
   }
 
   return {

@@ -4,29 +4,33 @@ import { mountedPage } from '../../adapters/pages.ts';
 import type { Quotas } from '../../engine/quotas.ts';
 import { challenge } from '../../http/guard.ts';
 import type { UserHook } from '../../identity/hook.ts';
+import type { Identify } from '../../identity/identifier.ts';
 import { loginIssuerOf } from '../../identity/issuer.ts';
 import { identityRequestOf } from '../../identity/request.ts';
 import { nodeRequest } from '../../pages/node.ts';
 import type { Caller } from '../../policy/caller.ts';
+import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import type { Config } from '../config.ts';
 import { pageHandler } from '../page-handler.ts';
 import type { AccountHandler } from '../proxy.ts';
 import { ACCOUNT_PATH, SIGN_IN_PATH, SIGN_OUT_PATH } from './config.ts';
 import type { Login } from './login.ts';
-import { type Credentials, visitorOf } from './visitor.ts';
+import { signedInVisitor } from './visitor.ts';
 
 export interface MountOptions {
   readonly config: Config;
   readonly quotas: Quotas;
-  readonly identify: Credentials['identify'];
+  readonly signOuts: SignOutStore;
+  readonly identify: Identify;
   readonly hook: UserHook | undefined;
   readonly logger: Logger;
 }
 
 /** Everything under `/_quota/account`: the page, its JSON API, and the login if there is one. */
-export async function mountAccount({ config, quotas, identify, hook, logger }: MountOptions): Promise<AccountHandler> {
+export async function mountAccount(parts: MountOptions): Promise<AccountHandler> {
+  const { config, quotas, identify } = parts;
   const { login: _, signInUrl, ...looks } = config.account ?? {};
-  const login = await loginOf(config, hook, logger);
+  const login = await loginOf(parts);
   // At the public address, since a cookie set under another name would not come back with the issuer's answer.
   const signInAt = login ? `${config.publicUrl}${SIGN_IN_PATH}` : signInUrl;
   const options = {
@@ -38,28 +42,32 @@ export async function mountAccount({ config, quotas, identify, hook, logger }: M
     signOutUrl: login && SIGN_OUT_PATH,
     allowVolatileSettings: config.settings === 'memory',
   };
+  // The page itself asks who the visitor is, and so gives its own 503 if the store cannot say whether a session has ended.
   const page = mountedPage(
-    (caller: Caller | undefined) => caller,
+    (findVisitor: () => Caller | Promise<Caller | undefined>) => findVisitor(),
     (user) => accountPage({ ...options, user }),
   );
 
   return pageHandler(async (request) => {
     const route = login?.routes.get(`${request.method} ${new URL(request.url).pathname}`);
     if (route) return route(request);
-    const credentials = { identify, policy: quotas.policy, signedIn: await login?.user(request) };
-    const visitor = await visitorOf(identityRequestOf(nodeRequest(request)), credentials);
-    if (visitor.kind === 'caller') return page(request, visitor.caller);
-    if (visitor.kind === 'none') return page(request, undefined);
-    const { body, ...head } = challenge(visitor);
+    // The credentials by which calls are charged come first, so an agent gains nothing from also having the login's cookie.
+    const credentials = identityRequestOf(nodeRequest(request));
+    const identity = await identify(credentials);
+    if (identity.kind === 'caller') return page(request, () => identity.caller);
+    if (identity.kind === 'none') {
+      return page(request, async () => {
+        const account = await login?.user(request);
+        return account && signedInVisitor(account, credentials, quotas.policy);
+      });
+    }
+    const { body, ...head } = challenge(identity);
     return new Response(body, head);
   });
 }
 
-async function loginOf(
-  { account, auth, publicUrl }: Config,
-  hook: UserHook | undefined,
-  logger: Logger,
-): Promise<Login | undefined> {
+async function loginOf({ config, signOuts, hook, logger }: MountOptions): Promise<Login | undefined> {
+  const { account, auth, publicUrl } = config;
   if (!account?.login || !publicUrl) return undefined;
   const { createLogin } = await import('./login.ts');
   return createLogin({
@@ -67,6 +75,7 @@ async function loginOf(
     issuer: loginIssuerOf(auth, account.login.issuer),
     hook,
     origin: publicUrl,
+    signOuts,
     logger,
   });
 }

@@ -1,0 +1,48 @@
+import { hash, randomUUID } from 'node:crypto';
+import type { Session, SignOutStore } from '../settings/sign-outs/store.ts';
+import { type SealedCookieOptions, sealedCookie } from './sealed-cookie.ts';
+
+/** `start` and `clear` give `Set-Cookie` values. While the store is down, a request with a session gets `settings-unavailable`. */
+export interface SessionCookie<Content> {
+  /** Also ends the session that the request has, which the browser could no longer sign out of. */
+  start(request: Request, content: Content): Promise<string>;
+  /** Undefined if the request has no session, or one that has expired or been ended. */
+  open(request: Request): Promise<Content | undefined>;
+  /** Ends the request's session, for every copy of its cookie. */
+  end(request: Request): Promise<void>;
+  clear(): string;
+}
+
+/** A sealed cookie that signing out withdraws. Only a request with a genuine, unexpired cookie reaches the store. */
+export function sessionCookie<Content extends Record<string, unknown>>(
+  options: SealedCookieOptions,
+  signOuts: SignOutStore,
+): SessionCookie<Content> {
+  const cookie = sealedCookie<Content & { jti?: string; startedAt?: number }>(options);
+
+  async function unseal(request: Request): Promise<{ content: Content; session: Session } | undefined> {
+    const content = await cookie.open(request);
+    if (!content) return undefined;
+    // The id comes from what is sealed, since the cookie's text can be spelled in several ways.
+    const id = hash('sha256', JSON.stringify(content), 'base64url');
+    return { content, session: { id, startedAt: content.startedAt ?? 0, expiresAt: content.exp * 1000 } };
+  }
+
+  async function end(request: Request): Promise<void> {
+    const found = await unseal(request);
+    if (found) await signOuts.add(found.session);
+  }
+
+  return {
+    async start(request, content) {
+      await end(request);
+      return cookie.seal({ ...content, jti: randomUUID(), startedAt: Date.now() });
+    },
+    async open(request) {
+      const found = await unseal(request);
+      return found && !(await signOuts.has(found.session)) ? found.content : undefined;
+    },
+    end,
+    clear: cookie.clear,
+  };
+}
