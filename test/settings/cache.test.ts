@@ -57,7 +57,9 @@ test.each(['time passes', 'the settings close'])(
     const subtotal = subtotalFor(quotas.settings.use, quotas.policy, grant, entry, now());
     subtotal.refused++;
     await (event === 'time passes' ? vi.advanceTimersByTimeAsync(12_000) : quotas.close());
-    expect((await (await open(url, { now })).history(grant)).get('a')).toMatchObject([{ allowed: 1, refused: 1 }]);
+    // The timer only starts the write, which SQLite commits on another thread.
+    const other = await open(url, { now });
+    await expect.poll(async () => (await other.history(grant)).get('a')).toMatchObject([{ allowed: 1, refused: 1 }]);
   },
 );
 
@@ -81,6 +83,7 @@ test('an idle account leaves the cache, and comes back with the same shares and 
   await quotas.setDefaultShare(grant, '0%');
   await quotas.charge(waiting);
   await quotas.setDefaultShare(grant, '1%');
+  await quotas.settings.flush([grant]);
   for (let i = 0; i < 200; i++) {
     await vi.advanceTimersByTimeAsync(100);
     await new Promise(setImmediate);
