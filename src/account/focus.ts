@@ -7,6 +7,7 @@ import { ownUse } from './refusals.ts';
 const NEARLY_OUT = 0.8;
 /** From this part of its allowance on, a budget is what an agent's card shows, whichever limit leads the page. */
 const WORTH_WATCHING = 0.5;
+const NAMED_SPENDERS = 4;
 
 const [CALM, STOPS_AN_AGENT, NEARLY_SPENT, SPENT] = [0, 1, 2, 3];
 
@@ -86,4 +87,9 @@ export function spendersOf({ limits, grants }: Overview, limit: AccountLimit): S
     .map((agent) => ({ agent, units: ownUse(agent, index) }))
     .filter(({ units }) => units > 0)
     .sort((a, b) => b.units - a.units || Number(a.agent.surplus) - Number(b.agent.surplus));
+}
+
+/** The spenders that a limit names before it says "N others". "1 other" would take as much room as a name. */
+export function namedOf(spenders: readonly Spender[]): readonly Spender[] {
+  return spenders.length <= NAMED_SPENDERS + 1 ? spenders : spenders.slice(0, NAMED_SPENDERS);
 }

@@ -1,5 +1,6 @@
 // Why agents are refused, and what is left for the person. Every answer comes from a dry run of the engine's own rules.
 
+import { randomUUID } from 'node:crypto';
 import type { TrialCall, TrialGrant } from '../engine/dry-run.ts';
 import type { ActiveLoop } from '../engine/events/types.ts';
 import type { Quotas } from '../engine/quotas.ts';
@@ -39,8 +40,8 @@ export interface ActiveGrant extends GrantUsage {
   readonly loop: ActiveLoop | undefined;
 }
 
-/** No agent has the empty id, so this one has used nothing. */
-const NEWCOMER = { agent: '', operator: undefined, surplus: false, share: WHOLE };
+/** An agent that has used nothing, and has the largest share. */
+const NEWCOMER = { agent: randomUUID(), operator: undefined, surplus: false, share: WHOLE };
 
 export function isOfUser(scope: Scope): boolean {
   return scope === 'grant' || scope === 'agents' || scope === 'user';

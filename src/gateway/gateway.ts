@@ -37,13 +37,15 @@ export interface GatewayOptions {
   readonly fetch?: typeof fetch | undefined;
   /** For the demo: with no `admin.secret`, the console is served with no sign-in, and says that its data is made up. */
   readonly demo?: boolean | undefined;
+  /** For the demo, which makes up the day's earlier calls: the clock of stores in memory. */
+  readonly now?: (() => number) | undefined;
 }
 
 /** Resolves once the gateway takes requests. If it rejects, it leaves nothing open. */
-export async function startGateway(config: Config, { logger, fetch, demo }: GatewayOptions): Promise<Gateway> {
+export async function startGateway(config: Config, { logger, fetch, demo, now }: GatewayOptions): Promise<Gateway> {
   const monitor = createMonitor(logger);
   const { onSettingsHealth } = monitor;
-  const { quotas, signOuts } = await openStores(config, { logger, embedded: true, onSettingsHealth });
+  const { quotas, signOuts } = await openStores(config, { logger, embedded: true, onSettingsHealth, now });
   monitor.observe(quotas);
   const sharedParts = {
     quotas,

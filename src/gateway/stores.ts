@@ -18,6 +18,8 @@ export interface OpenOptions {
   readonly embedded: boolean;
   /** Told when the settings store starts failing, and with no error when it is back. */
   readonly onSettingsHealth?: ((error?: Error) => void) | undefined;
+  /** The clock of stores in memory. */
+  readonly now?: (() => number) | undefined;
 }
 
 export interface Stores {
@@ -29,15 +31,15 @@ export interface Stores {
 /** Opens the stores that the config names. A store's code is loaded only if it is used. */
 export async function openStores(
   { policy, counters, settings: url, reportDays }: Pick<Config, 'reportDays' | 'policy' | 'counters' | 'settings'>,
-  { logger, embedded, onSettingsHealth }: OpenOptions,
+  { logger, embedded, onSettingsHealth, now }: OpenOptions,
 ): Promise<Stores> {
   const storesOf = (settings: Settings, counters: Counters | undefined): Stores => ({
-    quotas: createQuotas({ policy, counters, settings }),
+    quotas: createQuotas({ policy, counters, settings, now }),
     signOuts: settings.signOuts,
   });
   if (url === 'memory') {
     const shared = counters === 'embedded' ? undefined : await openShared(counters);
-    return storesOf(memorySettings({ reportDays }), shared);
+    return storesOf(memorySettings({ reportDays, now }), shared);
   }
   const { sqlSettings, embeddedCounters } = await import('../sql.ts');
   const settings = await sqlSettings({

@@ -2,11 +2,10 @@ import express from 'express';
 import { describe, expect, test } from 'vitest';
 import { accountPage, nodeHandler, nodeRequest, pageSchema } from '../../src/account/index.ts';
 import { createQuotas } from '../../src/index.ts';
+import { runLoop, textOf } from './scenes.ts';
 import { formOf, listen, ORIGIN, PAGE, POLICY, site } from './site.ts';
 
 const as = (user) => ({ 'x-user': JSON.stringify(user) });
-const textOf = async (response) =>
-  (await (await response).text()).replace(/<(style|script)[\s\S]*?<\/\1>|<[^>]*>/g, '').replace(/\s+/g, ' ');
 const PAUSE = { control: 'pause', agent: 'bot' };
 
 describe('the API', () => {
@@ -186,7 +185,7 @@ describe('what is shown', () => {
     await quotas.charge({ user: 'ada', person: true }, { cost: 5 });
     const text = await textOf(get());
     expect(text).toContain('31 of 100 calls per minute in use');
-    expect(text).toMatch(/You 5(“bot\d” 2){5}Other agents 16Free 54Kept for you 15/);
+    expect(text).toMatch(/You 5(“bot\d” 2){4}9 others 18Free 54Kept for you 15/);
     expect(text.match(/Sharing an allowance/g)).toHaveLength(3);
   });
 
@@ -215,23 +214,21 @@ describe('what is shown', () => {
     expect(statuses).toEqual([...Array(100).fill(204), 404]);
   });
 
-  test('agents in the legend never share a colour', async () => {
-    const { call, get } = await site();
-    for (let i = 0; i < 8; i++) await call(`bot${i}`, i % 7 === 0 ? 5 : 1);
-    expect(new Set((await (await get()).text()).match(/swatch hue\d/g)).size).toBe(5);
-  });
-
-  test('an agent stands out while it keeps hitting its limit, but not for refusals while paused', async () => {
-    const { call, get, quotas } = await site();
-    await quotas.pause({ user: 'ada', agent: 'calm' });
-    await call('calm', 30);
-    await quotas.resume({ user: 'ada', agent: 'calm' });
-    await call('calm');
-    await call('loop', 80);
-    expect((await (await get('/api/usage')).json()).grants).toMatchObject([
+  test('an agent is limited while it loops, but not for one burst of refusals', async () => {
+    const app = await site();
+    await app.call('burst', 90);
+    await runLoop(app, 'loop');
+    expect((await (await app.get('/api/usage')).json()).grants).toMatchObject([
       { status: 'active' },
       { status: 'limited' },
     ]);
+  });
+
+  test('what a removed agent has used stays in the bar, under no agent’s name', async () => {
+    const { call, get, quotas } = await site();
+    await call('gone', 7);
+    await quotas.revoke({ user: 'ada', agent: 'gone' });
+    expect(await textOf(get())).toContain('You 0Removed agents 7Free 73');
   });
 
   test.each([
@@ -245,14 +242,15 @@ describe('what is shown', () => {
 
   test('an operator’s cap is named where it binds, and bounds what a share comes to', async () => {
     const acme = { clients: ['bot'], displayName: 'Acme Inc.', maxShare: '30%' };
-    const { api, call, get } = await site({}, { ...POLICY, operators: { acme }, unverified: { maxShare: '10%' } });
+    const app = await site({}, { ...POLICY, operators: { acme }, unverified: { maxShare: '10%' } });
+    const { api, call, get } = app;
     await call('bot');
     expect(await textOf(get())).toMatch(
       /Verified: Acme Inc\..*Up to 30 calls per minute This service gives it at most 30%.*New agents.*Up to 30 calls per minute Some agents can have at most 10%/,
     );
     await api('share', { agent: 'bot', share: '30%' });
     expect(await textOf(get())).not.toContain('gives it at most');
-    await call('bot', 50);
+    await runLoop(app, 'bot');
     expect(await textOf(get())).toMatch(/Keeps hitting its limit.*A higher share would give it no more/);
   });
 

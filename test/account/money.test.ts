@@ -17,7 +17,9 @@ test.each([
   [20_000_000, '$20'],
 ])('%i millionths are shown as %s', async (microusd, shown) => {
   const text = await textAfter(microusd);
-  expect(text).toContain(`${shown} of $2,000 per week in use. Resets on Monday, UTC.`);
+  expect(text).toContain(`${shown} of $2,000 per week in use`);
+  expect(text).toContain('left for you. Resets on Monday, UTC.');
+  expect(text).toContain(`Last 24 hours ${shown} `);
   expect(text).toContain(`“bot” ${shown}`);
   expect(text).toContain(`${shown} of $1,000 per week`);
   expect(text).toContain('you keep $400 per week');

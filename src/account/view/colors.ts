@@ -1,11 +1,9 @@
-import { spendersOf } from '../focus.ts';
+import { namedOf, spendersOf } from '../focus.ts';
 import { tagOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
 
 /** People cannot tell many more apart. */
 const HUES = 7;
-/** How many of a limit's spenders are worth a colour. */
-const TOP_SPENDERS = 4;
 
 /** The agent that has each colour. No two share one, and all other agents are grey. */
 export type Colors = readonly (Agent | undefined)[];
@@ -23,9 +21,7 @@ export function colorsOf(overview: Overview, given: string | null): Colors {
   const byAge = grants.toSorted((a, b) => (a.firstSeen ?? 0) - (b.firstSeen ?? 0));
   const largest = limits
     .flatMap((limit) =>
-      spendersOf(overview, limit)
-        .slice(0, TOP_SPENDERS)
-        .map(({ agent, units }) => ({ agent, part: units / limit.limit })),
+      namedOf(spendersOf(overview, limit)).map(({ agent, units }) => ({ agent, part: units / limit.limit })),
     )
     .sort((a, b) => b.part - a.part);
   for (const agent of grants.length <= HUES ? byAge : largest.map(({ agent }) => agent)) {

@@ -1,11 +1,12 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
 import { leadOf } from '../focus.ts';
-import { isWaiting, queryOf } from '../listing.ts';
+import { isWaiting, keyOf, queryOf } from '../listing.ts';
+import type { Agent } from '../overview.ts';
 import { agentCard } from './agent.ts';
 import { colorsOf, formatColors } from './colors.ts';
 import { approvalById, newAgents, pageMessage } from './controls.ts';
-import { agentLink, listLink, type View } from './parts.ts';
+import type { View } from './parts.ts';
 import { PATTERNS, quotaCard } from './quota.ts';
 
 /** With fewer agents than this, a search box is only in the way. */
@@ -59,12 +60,17 @@ function agentList(view: View): Html {
   </section>`;
 }
 
-/** Names the agents that are in a loop, whichever page they are on. */
+/** Names the agents that are in a loop, whichever page they are on. If they top the list, only screen readers need it. */
 function loopNotice(view: View): Html {
-  const { words, overview } = view;
+  const { words, overview, listing } = view;
   const looping = overview.grants.filter(({ looping }) => looping);
-  const links = looping.map((agent) => html` <a href="${agentLink(view, agent)}"><bdi>${words.name(agent)}</bdi></a>`);
-  return html`<p id="loops" class="status alarm" data-announce>${looping.length > 0 && html`<b>${words.say('loops')}</b>${links}`}</p>`;
+  const isInSight = looping.every((agent) => listing.agents.slice(0, looping.length).includes(agent));
+  const names = looping.map((agent) => {
+    const name = html`<bdi>${words.name(agent)}</bdi>`;
+    return isInSight ? html` ${name}` : html` <a href="${agentLink(view, agent)}">${name}</a>`;
+  });
+  const text = looping.length > 0 && html`<b>${words.say('loops')}</b>${names}`;
+  return html`<p id="loops" class="${isInSight ? 'unseen' : 'status alarm'}" data-announce>${text}</p>`;
 }
 
 function pager({ words, listing }: View): Html | false {
@@ -78,4 +84,15 @@ function pager({ words, listing }: View): Html | false {
   return html`<nav id="pager" aria-label="${words.say('pages')}">
     ${link('previous')}<p>${words.say('range', range)}</p>${link('next')}
   </nav>`;
+}
+
+/** The address of the list's first page, in order of attention and with no filter but `only`. */
+function listLink({ listing }: View, only?: string): string {
+  return `${queryOf(listing.query, { q: undefined, first: undefined, from: undefined, only })}#agents`;
+}
+
+/** The address of an agent's card, whichever page it is on. */
+function agentLink(view: View, agent: Agent): string {
+  const key = keyOf(agent.agent);
+  return view.listing.agents.includes(agent) ? `#${key}` : listLink(view, key);
 }

@@ -3,7 +3,7 @@ import type { Html } from '../../pages/html.ts';
 import type { AccountLimit } from '../activity.ts';
 import type { Control } from '../changes.ts';
 import type { Failure } from '../failure.ts';
-import { keyOf, type Listing, queryOf } from '../listing.ts';
+import { type Listing, queryOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
 import type { Words } from '../words.ts';
 import type { Colors } from './colors.ts';
@@ -26,17 +26,6 @@ export interface View {
   /** The limit that leads the page, unless none applies. */
   readonly lead: AccountLimit | undefined;
   readonly outcome: Outcome | undefined;
-}
-
-/** The address of the list's first page, in order of attention and with no filter but `only`. */
-export function listLink({ listing }: View, only?: string): string {
-  return `${queryOf(listing.query, { q: undefined, first: undefined, from: undefined, only })}#agents`;
-}
-
-/** The address of an agent's card, whichever page it is on. */
-export function agentLink(view: View, agent: Agent): string {
-  const key = keyOf(agent.agent);
-  return view.listing.agents.includes(agent) ? `#${key}` : listLink(view, key);
 }
 
 /** `anchor` is the element to which a browser without the script scrolls after submitting the form. */

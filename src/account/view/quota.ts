@@ -1,18 +1,14 @@
 import { html } from 'hono/html';
 import { type Html, percent } from '../../pages/html.ts';
 import type { AccountLimit } from '../activity.ts';
-import { crowdedOut, isBudget, spendersOf } from '../focus.ts';
+import { crowdedOut, isBudget, namedOf, type Spender, spendersOf } from '../focus.ts';
 import { hueOf } from './colors.ts';
-import { agentLink, type View } from './parts.ts';
-
-/** How many spenders a limit names before it says "N others". */
-const NAMED = { lead: 4, other: 3 };
+import type { View } from './parts.ts';
 
 interface Segment {
   readonly label: string;
   readonly units: number;
   readonly hue: string;
-  readonly href?: string;
 }
 
 /** The limit that matters most as a large bar, and any others as slim ones beneath it. */
@@ -27,7 +23,7 @@ export function quotaCard(view: View): Html {
     <h2 id="quota-title">${words.say('quota')}</h2>
     <p class="status alarm">${overview.block && html`<b>${words.say('accountBlocked')}</b> ${words.say('accountBlockedHelp')}`}</p>
     ${lead ? limitPart(view, lead) : html`<p class="figure">${words.say('unlimited')}</p>`}
-    ${others.length > 0 && html`<div id="other-limits">${others.map((limit) => limitPart(view, limit))}</div>`}
+    ${others.map((limit) => limitPart(view, limit))}
     ${notes.length > 0 && html`<p id="quota-notes" class="foot">${notes.join(' ')}</p>`}
   </section>`;
 }
@@ -36,13 +32,11 @@ function limitPart(view: View, limit: AccountLimit): Html {
   const { words, overview, lead } = view;
   const { left, toppedUp, unit } = limit;
   const isLead = limit === lead;
-  const spent = spentSegments(view, limit, isLead ? NAMED.lead : NAMED.other);
+  const spent = spentSegments(view, limit);
   const unspent = unspentSegments(view, limit);
-  const legend = [...spent, ...(isLead ? unspent : [])].filter(({ units }) => units > 0);
-  const entry = ({ label, units, hue, href }: Segment): Html => {
-    const name = html`<bdi>${label}</bdi>`;
-    return html`<li><i class="swatch ${hue}"></i>${href ? html`<a href="${href}">${name}</a>` : name} <b>${words.figure(limit, units)}</b></li>`;
-  };
+  const legend = [...spent, ...(isLead ? unspent : [])].filter(({ units, hue }) => units > 0 || hue === 'person');
+  const entry = ({ label, units, hue }: Segment): Html =>
+    html`<li><i class="swatch ${hue}"></i><bdi>${label}</bdi> <b>${words.figure(limit, units)}</b></li>`;
   return html`<div class="limit ${isLead ? 'lead' : ''}">
     <p class="figure"><b>${words.figure(limit, limit.used)}</b> ${words.say('used', { limit: words.amount(limit, limit.limit) })}</p>
     <p class="left">
@@ -66,12 +60,10 @@ function outLine({ words, overview }: View, limit: AccountLimit): Html | false {
   return html`<b>${words.say(isOut ? 'agentsOut' : 'agentsShort')}</b> ${back}`;
 }
 
-function spentSegments(view: View, limit: AccountLimit, mostNamed: number): Segment[] {
-  const { words, overview, colors } = view;
+function spentSegments({ words, overview, colors }: View, limit: AccountLimit): Segment[] {
   const spenders = spendersOf(overview, limit);
-  const sumOf = (some: typeof spenders): number => some.reduce((sum, { units }) => sum + units, 0);
-  // "1 other" would take as much room as its name.
-  const named = spenders.length <= mostNamed + 1 ? spenders : spenders.slice(0, mostNamed);
+  const sumOf = (some: readonly Spender[]): number => some.reduce((sum, { units }) => sum + units, 0);
+  const named = namedOf(spenders);
   const others = spenders.slice(named.length);
   return [
     { label: words.say('you'), units: limit.person, hue: 'person' },
@@ -79,7 +71,6 @@ function spentSegments(view: View, limit: AccountLimit, mostNamed: number): Segm
       label: words.name(agent),
       units,
       hue: hueOf(colors, agent),
-      href: agentLink(view, agent),
     })),
     { label: words.say('otherAgents', { count: others.length }), units: sumOf(others), hue: 'rest' },
     { label: words.say('removedAgents'), units: Math.max(0, limit.agents - sumOf(spenders)), hue: 'rest' },

@@ -4,6 +4,8 @@ import type { Agent } from '../overview.ts';
 import type { Refusal } from '../refusals.ts';
 import type { View } from './parts.ts';
 
+const LONG_WAIT_MS = 60_000;
+
 const REASONS = {
   grant: 'refusedShare',
   agents: 'refusedAgents',
@@ -29,13 +31,15 @@ function limitLine(view: View, agent: Agent): Html | false {
   const { words, overview } = view;
   const { looping, refusal } = agent;
   const reason = refusal && reasonOf(view, agent, refusal);
+  const { until, higherShareHelps = false } = refusal ?? {};
+  const back = until !== undefined && words.say('agentBack', { when: words.until(until, overview.now) });
   if (looping) {
-    const advice = words.say(refusal?.higherShareHelps ? 'limitedHelp' : 'limitedAtCapHelp');
-    return html`<b>${words.say('limited')}</b> ${reason} ${advice}`;
+    // A loop takes what a rate gives back at once, so only a long wait is worth telling.
+    const isLong = until !== undefined && until - overview.now > LONG_WAIT_MS;
+    const advice = words.say(higherShareHelps ? 'limitedHelp' : 'limitedAtCapHelp');
+    return html`<b>${words.say('limited')}</b> ${reason} ${isLong && back} ${advice}`;
   }
   if (refusal === undefined) return false;
-  const { until, higherShareHelps } = refusal;
-  const back = until !== undefined && words.say('agentBack', { when: words.until(until, overview.now) });
   return html`<b>${words.say('outOfQuota')}</b> ${reason} ${back} ${higherShareHelps && words.say('raiseShare')}`;
 }
 

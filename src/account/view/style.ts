@@ -24,20 +24,14 @@ main { padding-block: 2.25rem 4rem; }
 p.foot { margin-top: 1rem; padding-top: 0.875rem; border-top: 1px solid var(--line); }
 
 .rest { --hue: color-mix(in srgb, var(--text) 26%, var(--surface)); }
-.limit { display: grid; grid-template-columns: minmax(0, 1fr); align-content: start; }
-.left { order: 1; margin-top: 0.5rem; color: var(--muted); font-size: 0.8125rem; }
+.limit { display: grid; grid-template-columns: auto minmax(0, 1fr); column-gap: 1.5rem; align-items: baseline; margin-top: 1.25rem; }
+.limit :is(.bar, .legend, .status) { grid-column: 1 / -1; }
+.limit .figure b { font-size: 1.125rem; }
+.left { color: var(--muted); font-size: 0.8125rem; text-align: right; }
 .left b { color: var(--text); font-weight: 500; }
-.limit .status { order: 2; margin-top: 0.75rem; }
-.lead { grid-template-columns: auto minmax(0, 1fr); column-gap: 1.5rem; align-items: baseline; margin-top: 0.25rem; }
-.lead .left { order: 0; margin: 0; text-align: right; }
-.lead :is(.bar, .legend, .status) { grid-column: 1 / -1; }
+.lead { margin-top: 0.25rem; }
 .lead .figure b { margin-right: 0.125rem; font-size: 2rem; letter-spacing: -0.03em; }
-#other-limits {
-  display: grid; grid-template-columns: repeat(auto-fit, minmax(min(15rem, 100%), 1fr)); gap: 1.5rem 2.25rem;
-  margin-top: 1.25rem; padding-top: 1.125rem; border-top: 1px solid var(--line);
-}
-#other-limits .figure { font-size: 0.8125rem; }
-#other-limits .figure b { font-size: 1.125rem; }
+.lead + .limit { padding-top: 1.125rem; border-top: 1px solid var(--line); }
 .bar { width: 100%; height: 0.625rem; margin-top: 0.375rem; border-radius: 0.5rem; }
 .bar rect { stroke: var(--surface); }
 .lead .bar { height: 1.75rem; }
@@ -45,11 +39,8 @@ p.foot { margin-top: 1rem; padding-top: 0.875rem; border-top: 1px solid var(--li
 .bar .kept { fill: url(#hatching); }
 .bar .running { fill: url(#dots); }
 .legend { display: flex; flex-wrap: wrap; gap: 0.3125rem 1.25rem; margin-top: 0.625rem; font-size: 0.8125rem; }
-.legend:empty { display: none; }
 .lead .legend { margin-top: 0.875rem; }
 .legend li { display: flex; align-items: center; gap: 0.375rem; max-width: 100%; }
-.legend a { min-width: 0; text-decoration: none; }
-.legend a:hover bdi { color: var(--text); text-decoration: underline; }
 .legend bdi { max-width: 12rem; color: var(--muted); }
 .swatch.running { background: radial-gradient(var(--text) 30%, var(--line) 0) 0 0 / 3.4px 3.4px; }
 .legend bdi, h3 bdi, .badge bdi { display: block; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
@@ -83,7 +74,7 @@ h3 bdi { width: fit-content; max-width: 100%; }
 .status.alarm { --tone: var(--danger); }
 .status.warning { --tone: var(--warning); }
 .status:not(:empty) + .status { margin-top: 0.375rem; }
-#loops { margin: 0 0 0.75rem; border: 1px solid color-mix(in srgb, var(--alarm) 35%, var(--surface)); }
+#loops.status { margin: 0 0 0.75rem; border: 1px solid color-mix(in srgb, var(--alarm) 35%, var(--surface)); }
 #loops a { margin-right: 0.75rem; }
 .status b { margin-right: 0.375rem; color: var(--tone); }
 .columns { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 1rem 2.25rem; }
@@ -109,8 +100,9 @@ nav a { justify-self: start; padding: 0.4375rem 0.875rem; background: var(--surf
   .about { grid-column: auto; }
   .head { align-items: start; }
   #search, #search input { flex: 1 1 100%; min-width: 0; }
-  .lead { grid-template-columns: minmax(0, 1fr); }
-  .lead .left { order: 1; margin-top: 0.5rem; text-align: left; }
+  .limit { grid-template-columns: minmax(0, 1fr); }
+  .limit + .limit { padding-top: 1.125rem; border-top: 1px solid var(--line); }
+  .left { margin-bottom: 0.25rem; text-align: left; }
   .lead .figure b { font-size: 1.625rem; }
   input { font-size: 1rem; }
 }

@@ -3,6 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 export const PERSON_CLIENT = 'web-app';
 export const LOOPING_CLIENT = 'looping-agent';
 export const POLITE_CLIENT = 'polite-agent';
+/** It makes no calls in the demo, but has spent most of the user's made-up day. */
+export const SPENDING_CLIENT = 'researcher';
 
 /** One of the demo's callers, and what it has seen so far. */
 export interface DemoCaller {

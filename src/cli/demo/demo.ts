@@ -7,11 +7,18 @@ import { CONSOLE_PATH } from '../../gateway/endpoints.ts';
 import { type Gateway, startGateway } from '../../gateway/gateway.ts';
 import { stopSignal } from '../signals.ts';
 import { startApi } from './api.ts';
-import { createCallers, keepCalling, LOOPING_CLIENT, PERSON_CLIENT, POLITE_CLIENT } from './callers.ts';
-import { addMadeUpHistory } from './history.ts';
+import {
+  createCallers,
+  keepCalling,
+  LOOPING_CLIENT,
+  PERSON_CLIENT,
+  POLITE_CLIENT,
+  SPENDING_CLIENT,
+} from './callers.ts';
+import { addMadeUpHistory, type Clock } from './history.ts';
 import { AUDIENCE, PAGE_CLIENT, startIssuer, USER } from './issuer.ts';
 import { freeOrigin } from './listen.ts';
-import { CALLS_A_MINUTE, POLICY } from './policy.ts';
+import { CALLS_A_MINUTE, DOLLARS_A_DAY, POLICY } from './policy.ts';
 import { watch } from './screen.ts';
 
 const EXPORT_COST = 5;
@@ -30,7 +37,7 @@ export async function demo({ seconds }: { readonly seconds?: number }): Promise<
     settings: 'memory',
     account: {
       login: { clientId: PAGE_CLIENT, sessionSecret: randomUUID(), session: '1d' },
-      agents: { [LOOPING_CLIENT]: 'Looping agent', [POLITE_CLIENT]: 'Polite agent' },
+      agents: { [LOOPING_CLIENT]: 'Looping agent', [POLITE_CLIENT]: 'Polite agent', [SPENDING_CLIENT]: 'Researcher' },
     },
     policy: POLICY,
     routes: [
@@ -38,8 +45,10 @@ export async function demo({ seconds }: { readonly seconds?: number }): Promise<
       { match: 'GET /notes', cost: { tokens: 50, microusd: 200 } },
     ],
   });
-  const gateway = await startGateway(config, { logger: pino({ level: 'error' }, process.stderr), demo: true });
-  await addMadeUpHistory(gateway.quotas, Date.now());
+  const clock: Clock = { setTo: undefined };
+  const logger = pino({ level: 'error' }, process.stderr);
+  const gateway = await startGateway(config, { logger, demo: true, now: () => clock.setTo ?? Date.now() });
+  await addMadeUpHistory(gateway.quotas, clock);
   console.log(introduction(gateway, issuer.url));
 
   const callers = createCallers();
@@ -62,8 +71,8 @@ export async function demo({ seconds }: { readonly seconds?: number }): Promise<
 
 function introduction({ url: gatewayUrl, adminUrl }: Gateway, issuerUrl: string): string {
   const as = (client: string): string => `-H "Authorization: Bearer $(curl -s ${issuerUrl}/token/${client})"`;
-  return `The user ${USER} may make ${CALLS_A_MINUTE} calls a minute. One agent may use half of them, and a fifth
-is kept for the person. One of ${USER}'s two agents is stuck in a loop.
+  return `The user ${USER} may make ${CALLS_A_MINUTE} calls a minute and spend $${DOLLARS_A_DAY} a day. One agent may use half of each,
+and a fifth is kept for the person. One of ${USER}'s agents is stuck in a loop.
 
 See it as ${USER} does, and lower that agent's share or pause it:
 

@@ -3,9 +3,13 @@ import type { Use, UseRecord } from '../../engine/reports/types.ts';
 import { DAY_MS, HOUR_MS } from '../../model/period.ts';
 import type { AgentCaller, PersonCaller, User } from '../../policy/caller.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
+import { LOOPING_CLIENT, POLITE_CLIENT, SPENDING_CLIENT } from './callers.ts';
+import { USER } from './issuer.ts';
 import { AGENTS, TENANTS } from './policy.ts';
 
 const HOURS = 7 * 24;
+/** Made-up use ends so long before the demo starts, and so takes nothing from a limit per minute. */
+const LEAD_MS = 61_000;
 /** What the made-up changes are signed with. */
 const BY = 'made-up staff';
 
@@ -21,17 +25,33 @@ interface Habit {
   readonly offset: number;
 }
 
-/** Fills the console with a week of made-up use, and a few changes by staff. */
-export async function addMadeUpHistory(quotas: Quotas, now: number): Promise<void> {
+/** The clock of the quotas, which tells the true time unless it is set. */
+export interface Clock {
+  setTo: number | undefined;
+}
+
+/** Fills the console and the account page with a week of made-up use, and a few changes by staff. */
+export async function addMadeUpHistory(quotas: Quotas, clock: Clock): Promise<void> {
+  const now = Date.now();
   const random = seededRandom();
+  const habits = [...habitsOf(random), ...habitsOfDemoUser(now)];
   const records: UseRecord[] = [];
-  for (const habit of habitsOf(random)) {
-    const latest = hourOf(habit, now, random);
-    // Imported use counts against no limit, so the present hour's is charged, as one call.
-    await quotas.charge(habit.caller, { cost: latest.units });
-    records.push({ ...latest, allowed: latest.allowed - 1, units: {} });
-    for (let hoursAgo = 1; hoursAgo < HOURS; hoursAgo++) records.push(hourOf(habit, now - hoursAgo * HOUR_MS, random));
+  for (let hoursAgo = HOURS - 1; hoursAgo >= 0; hoursAgo--) {
+    const at = now - hoursAgo * HOUR_MS - LEAD_MS;
+    clock.setTo = at;
+    for (const habit of habits) {
+      const hour = hourOf(habit, at, random);
+      // Imported use counts against no limit. So what the limits still hold, which is today's money and the last hour's
+      // tokens, is charged at its own time, as one call.
+      const { tokens = 0, ...money } = hour.units;
+      const isToday = at >= now - (now % DAY_MS);
+      if (hoursAgo === 0 || isToday) {
+        await quotas.charge(habit.caller, { cost: hoursAgo === 0 ? hour.units : money });
+        records.push({ ...hour, allowed: hour.allowed - 1, units: hoursAgo === 0 ? {} : { tokens } });
+      } else records.push(hour);
+    }
   }
+  clock.setTo = undefined;
   await quotas.importUse(records);
 
   await quotas.override(
@@ -69,11 +89,24 @@ function habitsOf(random: () => number): Habit[] {
   );
 }
 
+/** It is always afternoon for this user, so that the last hours have use to show. */
+function habitsOfDemoUser(now: number): Habit[] {
+  const offset = 15 - new Date(now).getUTCHours();
+  const cheap = { tokensPerCall: 50, microusdPerToken: 4, offset };
+  const costly = { tokensPerCall: 600, microusdPerToken: 15, offset };
+  return [
+    { caller: { user: USER, person: true }, callsAtNoon: 60, ...costly },
+    { caller: { user: USER, agent: LOOPING_CLIENT }, callsAtNoon: 1500, ...cheap },
+    { caller: { user: USER, agent: POLITE_CLIENT }, callsAtNoon: 3000, ...cheap },
+    { caller: { user: USER, agent: SPENDING_CLIENT, operator: 'orbit' }, callsAtNoon: 300, ...costly },
+  ];
+}
+
 function hourOf(habit: Habit, at: number, random: () => number): UseRecord & Use {
   const { user, tenant, agent, operator } = habit.caller as Partial<AgentCaller> & User;
   const allowed = Math.ceil(habit.callsAtNoon * activityAt(at + habit.offset * HOUR_MS) * (0.5 + random()));
   // Now and then an agent runs into its limit.
-  const refused = agent !== undefined && random() < 0.04 ? Math.round(4 * allowed * random()) : 0;
+  const refused = agent !== undefined && user !== USER && random() < 0.04 ? Math.round(4 * allowed * random()) : 0;
   const tokens = Math.round(allowed * habit.tokensPerCall * (0.7 + 0.6 * random()));
   const units = { tokens, [MONEY_UNIT]: tokens * habit.microusdPerToken };
   return { at, user, tenant, agent, operator: operator ?? undefined, allowed, refused, units };

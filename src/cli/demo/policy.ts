@@ -2,6 +2,7 @@ import type { WrittenLimits } from '../../policy/adjustment.ts';
 import type { PolicyInput } from '../../policy/schema.ts';
 
 export const CALLS_A_MINUTE = 300;
+export const DOLLARS_A_DAY = 80;
 
 /** The made-up customers. `offset` is their working day's hours ahead of UTC. */
 export const TENANTS = [
@@ -27,7 +28,7 @@ function userLimits(times: number): WrittenLimits {
   return [
     { limit: CALLS_A_MINUTE * times, per: '1m' },
     { limit: 2_000_000 * times, unit: 'tokens', per: '1h' },
-    { limit: `$${80 * times}`, resets: 'daily' },
+    { limit: `$${DOLLARS_A_DAY * times}`, resets: 'daily' },
   ];
 }
 

@@ -1,0 +1,150 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { createQuotas } from '../../src/index.ts';
+import { FOUR_LIMITS, runLoop, spend, textOf } from './scenes.ts';
+import { POLICY, site } from './site.ts';
+
+const DAILY = [{ limit: 100, resets: 'daily' }];
+const POOL = [{ limit: 5, resets: 'daily' }];
+
+test('a dry run says what the call itself is then told, and counts nothing', async () => {
+  const step = fc.record({
+    agent: fc.constantFrom('a', 'b', 'c', undefined),
+    user: fc.constantFrom('ada', 'ada', 'bob'),
+    tokens: fc.integer({ min: 1, max: 40 }),
+    afterMs: fc.integer({ min: 0, max: 9000 }),
+  });
+  const outcomes = new Set();
+  const property = fc.asyncProperty(fc.array(step, { minLength: 40 }), async (steps) => {
+    let time = Date.UTC(2026, 5, 1);
+    const user = [
+      { limit: 12, per: '1m' },
+      { limit: 150, unit: 'tokens', per: '1m' },
+    ];
+    const policy = { user, unverified: { limits: [{ limit: 22, resets: 'daily' }] } };
+    const quotas = createQuotas({ policy, now: () => time });
+    for (const { user, agent, tokens, afterMs } of steps) {
+      time += afterMs;
+      const grant = agent && { agent, operator: undefined, surplus: false, share: 5000 };
+      const [trial] = await quotas.dryRun({ user }, [{ grant, cost: { tokens } }]);
+      const real = await quotas.charge(agent ? { user, agent } : { user, person: true }, { cost: { tokens } });
+      expect([trial.allowed, trial.scope]).toEqual([real.allowed, real.scope]);
+      outcomes.add(real.scope);
+    }
+    await quotas.close();
+  });
+  await fc.assert(property, { seed: 17, numRuns: 30 });
+  expect(outcomes).toEqual(new Set([undefined, 'grant', 'agents', 'user', 'operator']));
+});
+
+test('an agent at its own share is told to get a higher one, and passes once it has', async () => {
+  const { api, call, get } = await site({}, { user: DAILY });
+  await call('bot', 50);
+  expect(await textOf(get())).toContain(
+    'It has reached its share of your 100 calls per day. It gets more in 12 hours. Raise its share',
+  );
+  await api('share', { agent: 'bot', share: '60%' });
+  expect(await textOf(get())).not.toContain('Out of quota');
+  expect(await call('bot')).toMatchObject({ allowed: true });
+});
+
+test.each([
+  ['its operator’s cap', { user: DAILY, unverified: { maxShare: '30%' } }, 'reached its share'],
+  ['the agents’ ceiling', { user: DAILY, agentShare: '100%' }, 'reached its share'],
+  ['the unverified pool', { user: DAILY, unverified: { limits: POOL } }, 'all unverified agents share'],
+  ['its operator’s pool', { user: DAILY, operators: { Acme: { clients: ['bot'], limits: POOL } } }, 'from Acme share'],
+  ['the tenant’s pool', { user: DAILY, tenant: { limits: POOL } }, 'your whole organisation shares'],
+  ['the service’s pool', { user: DAILY, service: POOL }, 'all users of this service share'],
+])('an agent that is held back by %s is not told to get a higher share', async (_, policy, reason) => {
+  const { call, get } = await site({ user: () => ({ user: 'ada', tenant: 't' }) }, policy);
+  expect(await call('bot', 81, { tenant: 't' })).toMatchObject({ allowed: false });
+  const text = await textOf(get());
+  expect(text).toContain(reason);
+  expect(text).not.toMatch(/raise its share/i);
+});
+
+test('when the person has spent the rest, the reason is the whole limit', async () => {
+  const { call, get, quotas } = await site({}, { user: DAILY });
+  await call('bot', 10);
+  await quotas.charge({ user: 'ada', person: true }, { cost: 90 });
+  expect(await textOf(get())).toMatch(/0 calls left for you.*You and your agents together have reached your 100 calls/);
+});
+
+test('an agent whose usual call no longer fits is shown as refused, though a little is left', async () => {
+  const app = await site({}, FOUR_LIMITS);
+  await spend(app, 'bot', { microusd: 3_000_000 });
+  expect(await textOf(app.get())).not.toContain('Out of quota');
+  await spend(app, 'bot', { microusd: 3_000_000 });
+  expect(await textOf(app.get())).toMatch(/its share of your \$10 per day.*\$3 of \$5 per day.*hours \$3 1 refused/);
+});
+
+test('a spent budget is no news to an agent that does not draw on it', async () => {
+  const app = await site({}, { ...FOUR_LIMITS, agentShare: '100%' });
+  await spend(app, 'costly', { microusd: 8_000_000 });
+  await app.call('free');
+  const { grants, limits } = await (await app.get('/api/usage')).json();
+  expect(grants.map(({ refusal }) => refusal?.limit)).toEqual([limits[2].name, undefined]);
+  expect(limits[2]).toMatchObject({ left: 2_000_000, agentsOutUntil: Date.UTC(2026, 5, 2) });
+});
+
+test('units that running calls have reserved are shown, and named as the reason', async () => {
+  const { get, quotas } = await site({}, FOUR_LIMITS);
+  const hold = () => quotas.hold({ user: 'ada', agent: 'bot' }, { cost: { tokens: 10 }, upTo: { tokens: 500_000 } });
+  await hold();
+  expect(await hold()).toMatchObject({ allowed: false });
+  expect(await textOf(get())).toMatch(/Reserved by running calls 499,990.*Running calls have reserved what it could/);
+});
+
+test('a loop is marked while it lasts, also for an agent that shares an allowance, and only in its tenant', async () => {
+  const app = await site();
+  for (let i = 0; i < 10; i++) await app.call(`bot${i}`);
+  await runLoop(app, 'late');
+  await runLoop(app, 'bot0', { tenant: 'other' });
+  const looping = async () => (await (await app.get('/api/usage')).json()).grants.filter(({ looping }) => looping);
+  expect(await looping()).toMatchObject([{ agent: 'late', status: 'surplus' }]);
+  app.clock.now += 11_000;
+  expect(await looping()).toEqual([]);
+});
+
+test('an agent that retried all through a long pause is not marked once it is resumed', async () => {
+  const app = await site();
+  await app.quotas.pause({ user: 'ada', agent: 'bot' });
+  await runLoop(app, 'bot');
+  await app.quotas.resume({ user: 'ada', agent: 'bot' });
+  expect(await app.quotas.loops()).toHaveLength(1);
+  expect(await textOf(app.get())).not.toContain('loop');
+});
+
+test('a top-up, an override and a block are shown, but not who made them', async () => {
+  const { call, get, quotas } = await site({}, { user: [...POLICY.user, { limit: '$10', resets: 'daily' }] });
+  const [ada, by] = [{ user: 'ada' }, 'sam@staff.example'];
+  await call('bot');
+  await quotas.topUp(ada, '$5', { id: 'p1', by });
+  await quotas.override(ada, { limits: [{ limit: 200, per: '1m' }], until: Date.UTC(2026, 5, 3) }, { by });
+  expect(await textOf(get())).toMatch(/200 calls.*\$15 left for you.*a top-up of \$5.*specially.*until June 3, 2026/);
+  await quotas.block(ada, { by });
+  const text = await textOf(get());
+  expect(text).toMatch(/Account blocked.*Not allowed This service refuses all calls for your account/);
+  expect(text).not.toContain('left for you');
+  expect(await (await get('/api/usage')).text()).not.toContain(by);
+});
+
+test('in live updates, a rate that fills and empties takes the lead once', async () => {
+  const app = await site({}, FOUR_LIMITS);
+  await spend(app, 'bot', { tokens: 300_000 });
+  let address = '';
+  async function update() {
+    const body = await (await app.get(address)).text();
+    address = /data-address="(.*?)"/.exec(body)[1].replaceAll('&amp;', '&');
+    return /per (\w+) in use/.exec(body)[1];
+  }
+  const leads = [await update()];
+  for (let i = 0; i < 2; i++) {
+    await app.quotas.charge({ user: 'ada', person: true }, { cost: 90 });
+    leads.push(await update());
+    app.clock.now += 61_000;
+    leads.push(await update());
+  }
+  await app.quotas.charge({ user: 'ada', person: true }, { cost: { microusd: 9_000_000 } });
+  expect([...leads, await update()]).toEqual(['month', 'minute', 'minute', 'minute', 'minute', 'day']);
+});
