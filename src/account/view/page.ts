@@ -5,7 +5,8 @@ import { isWaiting, keyOf, queryOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { agentCard } from './agent.ts';
 import { colorsOf, formatColors } from './colors.ts';
-import { approvalById, newAgents, pageMessage } from './controls.ts';
+import { approvalById, newAgents } from './controls.ts';
+import { pageMessage } from './outcome.ts';
 import type { View } from './parts.ts';
 import { PATTERNS, quotaCard } from './quota.ts';
 
