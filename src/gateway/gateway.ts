@@ -12,7 +12,7 @@ import { McpSessions } from './mcp-sessions.ts';
 import { createMonitor } from './monitor.ts';
 import { createPipeline } from './pipeline.ts';
 import { type Handler, type Listener, listen } from './server.ts';
-import { openQuotas } from './stores.ts';
+import { openStores } from './stores.ts';
 import { Uploads } from './uploads.ts';
 import { createUpstreams } from './upstream.ts';
 
@@ -37,15 +37,19 @@ export interface GatewayOptions {
   readonly fetch?: typeof fetch | undefined;
   /** For the demo: with no `admin.secret`, the console is served with no sign-in, and says that its data is made up. */
   readonly demo?: boolean | undefined;
+  /** For the demo, which makes up the day's earlier calls: the clock of stores in memory. */
+  readonly now?: (() => number) | undefined;
 }
 
 /** Resolves once the gateway takes requests. If it rejects, it leaves nothing open. */
-export async function startGateway(config: Config, { logger, fetch, demo }: GatewayOptions): Promise<Gateway> {
+export async function startGateway(config: Config, { logger, fetch, demo, now }: GatewayOptions): Promise<Gateway> {
   const monitor = createMonitor(logger);
-  const quotas = await openQuotas(config, { logger, embedded: true, onSettingsHealth: monitor.onSettingsHealth });
+  const { onSettingsHealth } = monitor;
+  const { quotas, signOuts } = await openStores(config, { logger, embedded: true, onSettingsHealth, now });
   monitor.observe(quotas);
   const sharedParts = {
     quotas,
+    signOuts,
     upstreams: createUpstreams(),
     mcp: { calls: new OpenCalls(quotas), sessions: new McpSessions<McpPost>() },
     open: openRequests(quotas),
@@ -75,7 +79,8 @@ export async function startGateway(config: Config, { logger, fetch, demo }: Gate
     main = await listen(config.listen, config.timeouts, handle);
     const accountUrl = (): string | undefined => accountLink(pipeline.config);
     const { clientIdleMs } = config.timeouts;
-    if (config.admin) admin = await startAdmin(config.admin, { quotas, monitor, accountUrl, clientIdleMs, demo });
+    if (config.admin)
+      admin = await startAdmin(config.admin, { quotas, signOuts, monitor, accountUrl, clientIdleMs, demo });
 
     const reload: Gateway['reload'] = async (read) => {
       try {

@@ -1,10 +1,12 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
+import type { AccountLimit } from '../activity.ts';
 import type { Control } from '../changes.ts';
 import type { Failure } from '../failure.ts';
 import { type Listing, queryOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
 import type { Words } from '../words.ts';
+import type { Colors } from './colors.ts';
 
 /** The outcome of the user's last change. */
 export interface Outcome {
@@ -20,7 +22,9 @@ export interface View {
   readonly words: Words;
   readonly overview: Overview;
   readonly listing: Listing;
-  readonly hues: ReadonlyMap<Agent, string>;
+  readonly colors: Colors;
+  /** The limit that leads the page, unless none applies. */
+  readonly lead: AccountLimit | undefined;
   readonly outcome: Outcome | undefined;
 }
 
