@@ -133,7 +133,7 @@ export class LivePage {
   }
 
   #texts(selector: string): string[] {
-    return [...this.#main.querySelectorAll(selector)].map(({ textContent }) => textContent.trim());
+    return [...this.#main.querySelectorAll(selector)].map(({ textContent }) => textContent.trim()).filter(Boolean);
   }
 }
 
