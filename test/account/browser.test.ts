@@ -1,6 +1,7 @@
 import type { Browser, BrowserContextOptions } from 'playwright-core';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { hasChromium, launchBrowser } from '../support/browser.ts';
+import { runLoop } from './scenes.ts';
 import { POLICY, site } from './site.ts';
 import { visit } from './visit.ts';
 
@@ -85,15 +86,14 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
   test('live updates leave typing, focus and order alone, and say when they fail', async () => {
     const app = await site();
     await app.call('bot');
-    const { field, page, poll, see } = await open(app);
+    const { announced, field, page, poll } = await open(app);
     await field.fill('12,');
-    await app.call('loop', 90);
+    await runLoop(app, 'loop');
     await poll();
-    await see('Keeps hitting its limit');
     expect(await page.locator('h3').allInnerTexts()).toEqual(['bot', 'loop']);
     await page.keyboard.type('5');
     expect(await field.inputValue()).toBe('12,5');
-    expect(await page.getByRole('status').textContent()).toBe('');
+    expect(await announced()).toContain('“loop”');
 
     await page.context().setOffline(true);
     await poll();
@@ -151,7 +151,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     await see('Enter a number');
     await press('Pause, “WWW');
     await see('is paused.');
-    for (const text of ['Rename and details', 'Remove this agent']) await page.getByText(text).nth(1).click();
+    for (const text of ['Rename or remove', 'Remove this agent']) await page.getByText(text).nth(1).click();
     expect(await accessibilityFaults()).toEqual([]);
     expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(width);
   });

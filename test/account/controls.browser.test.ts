@@ -53,7 +53,7 @@ describe.skipIf(!hasChromium)('the controls, in Chromium', () => {
     await app.quotas.pause(BOT);
     await poll();
     expect(await button('Pause, “bot”').count()).toBe(1);
-    await page.getByText('Rename and details').dblclick();
+    await page.getByText('Rename or remove').dblclick();
     expect(await page.getByLabel('Nickname').isVisible()).toBe(true);
   });
 
@@ -141,7 +141,7 @@ describe.skipIf(!hasChromium)('the controls, in Chromium', () => {
     'a nickname that is too long or invisible is refused, and stays in its field (JavaScript: %s)',
     async (javaScriptEnabled) => {
       const { app, page, see } = await open({ javaScriptEnabled });
-      await page.getByText('Rename and details').click();
+      await page.getByText('Rename or remove').click();
       await see('At most 60 characters.');
       const nickname = page.getByLabel('Nickname');
       for (const name of ['n'.repeat(92), '\u200b']) {
@@ -205,7 +205,7 @@ describe.skipIf(!hasChromium)('the controls, in Chromium', () => {
 
   test.each([true, false])('an agent is removed after a confirmation (JavaScript: %s)', async (javaScriptEnabled) => {
     const { accessibilityFaults, app, button, page, press, see } = await open({ javaScriptEnabled });
-    await page.getByText('Rename and details').click();
+    await page.getByText('Rename or remove').click();
     expect(await button('Remove from the list').count()).toBe(0);
     await page.getByText('Remove this agent').click();
     await see('does not take away its access');
@@ -235,16 +235,17 @@ describe.skipIf(!hasChromium)('the controls, in Chromium', () => {
     }
   });
 
-  test('on a phone, every control of an agent is at least 44 pixels high', async () => {
+  test('on a phone, an agent’s controls are at least 44 pixels high, and its details fill the card', async () => {
     const app = await site();
     await app.quotas.setShare(BOT, '20%');
     const { page } = await open({ viewport: { width: 360, height: 740 } }, app);
-    await page.getByText('Rename and details').click();
+    await page.getByText('Rename or remove').click();
     await page.getByText('Remove this agent').click();
     const heights = await page
       .locator('[data-agent] :is(button, summary, input:not([type=hidden]))')
       .evaluateAll((controls) => controls.map((control) => control.getBoundingClientRect().height));
     expect(heights.length).toBeGreaterThan(8);
     expect(Math.min(...heights)).toBeGreaterThanOrEqual(44);
+    expect((await page.locator('.removal').boundingBox()).width).toBeGreaterThan(280);
   });
 });

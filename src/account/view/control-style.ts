@@ -15,9 +15,9 @@ body:not(.scripted) :is(#live, [type=range]) { display: none; }
 .meaning { display: grid; grid-template-columns: auto 1fr; column-gap: 0.3em; }
 .meaning span { grid-column: 2; min-height: 1.5em; }
 .meaning:has(span:empty) { visibility: hidden; }
-.foot { display: flex; align-items: start; justify-content: space-between; gap: 1rem; margin-top: 0.5rem; }
+.foot { display: flex; flex-wrap: wrap; align-items: start; justify-content: space-between; gap: 0 1rem; margin-top: 0.5rem; }
 .message.saved { margin-top: 0.875rem; padding: 0.5rem 0.75rem; border-radius: 0.5rem; font-size: 0.8125rem; }
-details { flex: 1; min-width: 0; }
+.foot > details { flex: 1 1 16rem; min-width: 0; }
 details[open] { padding-bottom: 0.5rem; }
 summary { width: fit-content; line-height: 1.75rem; cursor: pointer; }
 details form { margin: 0.5rem 0 0.75rem; }
