@@ -1,11 +1,11 @@
 import { expect, test } from 'vitest';
+import { textOf } from './scenes.ts';
 import { site } from './site.ts';
 
 async function textAfter(microusd, options = {}) {
   const app = await site(options, { user: [{ limit: '$2,000', resets: 'weekly' }] });
   await app.quotas.charge({ user: 'ada', agent: 'bot' }, { cost: { microusd } });
-  const [, main] = (await (await app.get()).text()).split(/<\/?main/);
-  return main.replace(/<[^>]*>/g, '').replace(/\s+/g, ' ');
+  return textOf(app.get());
 }
 
 test.each([

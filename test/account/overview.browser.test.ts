@@ -1,9 +1,9 @@
 import type { Browser, BrowserContextOptions } from 'playwright-core';
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { nodeHandler } from '../../src/account/index.ts';
-import { accessibilityFaults, hasChromium, launchBrowser } from '../support/browser.ts';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { hasChromium, launchBrowser } from '../support/browser.ts';
 import { addAgents, FOUR_LIMITS, runLoop, spend } from './scenes.ts';
-import { listen, site } from './site.ts';
+import { site } from './site.ts';
+import { visit } from './visit.ts';
 
 describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
   let browser: Browser;
@@ -13,25 +13,19 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
   afterAll(() => browser.close());
 
   async function open(app: Awaited<ReturnType<typeof site>>, options: BrowserContextOptions) {
-    const page = await browser.newPage(options);
-    onTestFinished(() => page.close());
-    const isScripted = options.javaScriptEnabled !== false;
-    if (isScripted) await page.clock.install();
-    await page.goto(await listen(nodeHandler(app.page)));
+    const visitor = await visit(browser, app, options);
+    const { page, poll } = visitor;
     const textOf = async (selector: string) => (await page.locator(selector).innerText()).replace(/\s+/g, ' ');
     return {
-      page,
+      ...visitor,
       textOf,
       names: () => page.locator('h3').allInnerTexts(),
       cardOf: (name: string) => textOf(`[data-agent]:has(h3 :text-is("${name}"))`),
-      /** Waits for a live update that has this text, or without JavaScript reloads. */
-      async update(text: string) {
-        await (isScripted ? page.clock.runFor(2000) : page.reload());
-        await page.getByRole('main').getByText(text).first().waitFor({ state: 'attached' });
-      },
+      update: () => (options.javaScriptEnabled === false ? page.reload() : poll()),
       async turn(link: string, range: string) {
         await page.getByRole('link', { name: link }).click();
         await page.getByText(range).waitFor();
+        await page.waitForLoadState();
       },
       /** Each name with a colour that it is shown in, from legends and cards. */
       colors: (): Promise<[string, string][]> =>
@@ -59,7 +53,8 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       const seen = await colors();
       await turn('Next', '21–40 of 60');
       await spend(app, 'bot35', { microusd: 4_000_000 });
-      await update('“bot35”');
+      await update();
+      expect(await textOf('#quota')).toContain('“bot35” $4');
       seen.push(...(await colors()));
       const pairs = [...new Set(seen.filter(([name]) => name.startsWith('bot')).map(String))].map((p) => p.split(','));
       const grey = new Map(pairs).get('bot25');
@@ -79,8 +74,10 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       await (await app.quotas.hold({ user: 'ada', agent: 'd' }, { cost: { microusd: 1 } })).settle({
         microusd: 30_000,
       });
-      await update('Your agents have run out');
-      expect(await textOf('.lead')).toMatch(/\$8 of \$10 per day.*\$2 left for you.*They get more in 12 hours/);
+      await update();
+      expect(await textOf('.lead')).toMatch(
+        /\$8 of \$10 per day.*\$2 left for you.*have run out. They get more in 12 hours/,
+      );
       expect(await cardOf('a')).toContain('Your agents together have reached their part of your $10 per day');
       expect(await textOf('main')).not.toMatch(/raise its share/i);
     });
@@ -91,19 +88,19 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       const { textOf, update } = await open(app, { javaScriptEnabled });
       expect(await textOf('.lead')).toContain('1 of 100 calls per minute');
       await app.quotas.charge({ user: 'ada', person: true }, { cost: { tokens: 950_000 } });
-      await update('950,000');
+      await update();
       expect(await textOf('.lead')).toMatch(/^950,000 of 1,000,000 tokens.*50,000 tokens left for you. Resets on the/);
     });
 
     test('paging shows each agent once though one starts looping, and a notice links to that one', async () => {
       const app = await site();
       await addAgents(app, 60);
-      const { names, page, textOf, turn } = await open(app, { javaScriptEnabled });
+      const { announced, names, poll, textOf, turn } = await open(app, { javaScriptEnabled });
       const first = await names();
       await runLoop(app, 'bot65');
       if (javaScriptEnabled) {
-        await page.clock.runFor(2000);
-        await page.locator('#loops[data-announce] a').waitFor();
+        await poll();
+        expect(await announced()).toBe('May be stuck in a loop: “bot65”');
         expect(await names()).toEqual(first);
       }
       await turn('Next', '21–40 of 60');
@@ -114,6 +111,7 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       expect([...first, ...second, ...(await names())].sort()).toEqual(
         Array.from({ length: 60 }, (_, i) => `bot${i + 10}`),
       );
+      await turn('Previous', '21–40 of 59');
       await turn('“bot65”', 'Show all agents');
       expect(await names()).toEqual(['bot65']);
     });
@@ -132,7 +130,7 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       expect(await cardOf('loop')).toContain('stuck in a loop');
       expect(await cardOf('polite')).not.toContain('loop');
       app.clock.now += 61_000;
-      await update('Last seen 1 minute ago');
+      await update();
       expect(await textOf('main')).not.toContain('stuck');
     });
 
@@ -158,7 +156,10 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       await addAgents(app, 22);
       await spend(app, 'bot10', { microusd: 5_000_000 });
       await runLoop(app, 'bot11');
-      const { page, turn } = await open(app, { colorScheme, viewport: { width: 320, height: 640 } });
+      const { accessibilityFaults, page, turn } = await open(app, {
+        colorScheme,
+        viewport: { width: 320, height: 640 },
+      });
       await turn('Next', '21–22 of 22');
       await page.getByRole('slider').first().waitFor();
       await page.evaluate(`for (const details of document.querySelectorAll('details')) details.open = true`);
@@ -168,7 +169,7 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       expect(heights.length).toBeGreaterThan(20);
       expect(Math.min(...heights)).toBeGreaterThanOrEqual(44);
       expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(320);
-      expect(await accessibilityFaults(page)).toEqual([]);
+      expect(await accessibilityFaults()).toEqual([]);
     },
   );
 });
