@@ -18,6 +18,8 @@ export interface GrantActivity extends Omit<ActiveGrant, 'loop'> {
   /** Whether it keeps retrying against a limit, as `quotas.loops` sees it. */
   readonly looping: boolean;
   readonly refusal: Refusal | undefined;
+  /** Set if it calls outside the user's tenant, so that its use is no part of `Activity.limits`. */
+  readonly tenantless?: true;
 }
 
 const UNKNOWN_ROOM: Room = { left: undefined, agentsOutUntil: undefined };
@@ -64,7 +66,7 @@ export async function activityOf(quotas: Quotas, user: User, now: number): Promi
     limits: usage.limits.map((limit, i) => ({ ...limit, ...(room?.[i] ?? UNKNOWN_ROOM) })),
     grants: grants.map((grant) => {
       const there = tenantless.get(grant.agent);
-      return there && callsOnlyThere(grant, there) ? there : grant;
+      return there && callsOnlyThere(grant, there) ? { ...there, tenantless: true } : grant;
     }),
   };
 }

@@ -28,24 +28,30 @@ export function crowdedOut({ grants }: Overview, { name }: AccountLimit): Agent[
  */
 export function leadOf(overview: Overview, leads: string | null): AccountLimit | undefined {
   const ranked = overview.limits
-    .map((limit) => ({ limit, urgency: urgencyOf(overview, limit) }))
-    .sort(
-      (a, b) =>
-        b.urgency - a.urgency ||
-        (a.urgency > CALM && backAt(b.limit, overview.now) - backAt(a.limit, overview.now)) ||
-        fullness(b.limit) - fullness(a.limit),
-    );
+    .map((limit) => ({ limit, urgency: urgencyOf(overview, limit), backAt: backAt(limit, overview.now) }))
+    .sort((a, b) => byUrgency(a, b) || fullness(b.limit) - fullness(a.limit));
   const [first] = ranked;
   const present = ranked.find(({ limit }) => limit.name === leads);
   if (first === undefined || present === undefined) return first?.limit;
   const mayTakeOver = isBudget(first.limit) || (isBudget(present.limit) && present.urgency === CALM);
-  return (first.urgency > CALM && mayTakeOver ? first : present).limit;
+  return (mayTakeOver && byUrgency(first, present) < 0 ? first : present).limit;
+}
+
+interface Ranked {
+  readonly urgency: number;
+  readonly backAt: number;
+}
+
+function byUrgency(a: Ranked, b: Ranked): number {
+  return b.urgency - a.urgency || (a.urgency > CALM ? b.backAt - a.backAt : 0);
 }
 
 function urgencyOf(overview: Overview, limit: AccountLimit): number {
   if (limit.agentsOutUntil !== undefined || crowdedOut(overview, limit).length > 0) return SPENT;
   if (fullness(limit) >= NEARLY_OUT) return NEARLY_SPENT;
-  return overview.grants.some(({ refusal }) => refusal?.limit === limit.name) ? STOPS_AN_AGENT : CALM;
+  return overview.grants.some(({ refusal }) => refusal?.limit === limit.name && !refusal.reserved)
+    ? STOPS_AN_AGENT
+    : CALM;
 }
 
 /** Of the whole limit or of the agents' part, whichever is fuller. Slots are taken for moments, and so do not count. */
@@ -84,6 +90,7 @@ export interface Spender {
 export function spendersOf({ limits, grants }: Overview, limit: AccountLimit): Spender[] {
   const index = limits.indexOf(limit);
   return grants
+    .filter(({ tenantless }) => !tenantless)
     .map((agent) => ({ agent, units: ownUse(agent, index) }))
     .filter(({ units }) => units > 0)
     .sort((a, b) => b.units - a.units || Number(a.agent.surplus) - Number(b.agent.surplus));

@@ -106,6 +106,12 @@ test('a loop is marked while it lasts, also for an agent that shares an allowanc
   expect(await looping()).toEqual([]);
 });
 
+test('an agent that calls with no tenant has its reason, but is no spender of the tenant’s limit', async () => {
+  const app = await site({ user: () => ({ user: 'ada', tenant: 't' }) });
+  await runLoop(app, 'bot');
+  expect(await textOf(app.get())).toMatch(/You 0Free 80.*It has reached its share.*50 of 50 calls/);
+});
+
 test('an agent that retried all through a long pause is not marked once it is resumed', async () => {
   const app = await site();
   await app.quotas.pause({ user: 'ada', agent: 'bot' });

@@ -36,8 +36,8 @@ function limitLine(view: View, agent: Agent): Html | false {
   if (looping) {
     // A loop takes what a rate gives back at once, so only a long wait is worth telling.
     const isLong = until !== undefined && until - overview.now > LONG_WAIT_MS;
-    const advice = words.say(higherShareHelps ? 'limitedHelp' : 'limitedAtCapHelp');
-    return html`<b>${words.say('limited')}</b> ${reason} ${isLong && back} ${advice}`;
+    const advice = refusal && words.say(higherShareHelps ? 'limitedHelp' : 'limitedAtCapHelp');
+    return html`<b>${words.say('limited')}</b> ${reason} ${isLong && back} <br>${advice}`;
   }
   if (refusal === undefined) return false;
   return html`<b>${words.say('outOfQuota')}</b> ${reason} ${back} ${higherShareHelps && words.say('raiseShare')}`;
