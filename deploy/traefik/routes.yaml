@@ -2,7 +2,7 @@ http:
   routers:
     # Send no other path to grantquota: a client that could reach /_quota/check would be believed as the proxy.
     grantquota:
-      rule: PathRegexp(`^/_quota/(health$|account(/|$))`)
+      rule: PathRegexp(`^/_quota/(health$|status$|account(/|$))`)
       priority: 3
       service: grantquota
     preflight:

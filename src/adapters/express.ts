@@ -1,9 +1,9 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { discardBody } from '../http/discard.ts';
-import { createGuard } from '../http/guard.ts';
 import { problemAnswer } from '../http/message.ts';
 import { addFields, guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
+import { createGuardWithStatus } from '../http/status.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
@@ -31,7 +31,7 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
 ): Middleware<Request> {
   const { peer, ...options } = input;
   const peerOf = peerReader(peer);
-  const guard = createGuard(guardOptions(options, ({ raw }: NodeRequest<Request>) => raw));
+  const guard = createGuardWithStatus(guardOptions(options, ({ raw }: NodeRequest<Request>) => raw));
 
   return (request, response, next) => {
     const proceed = ({ outcome, fields }: Admission): void => {

@@ -1,13 +1,14 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import onHeaders from 'on-headers';
 import { z } from 'zod';
+import { QuotaError } from '../common/errors.ts';
 import { reportsFaults, unitFaults } from '../http/costs.ts';
 import { discardBody } from '../http/discard.ts';
-import { createGuard } from '../http/guard.ts';
 import { mergeFields } from '../http/merge.ts';
 import type { GuardRequest } from '../http/message.ts';
 import { addFields, guardRequestOf } from '../http/node.ts';
 import { type Terms, termsSchema } from '../http/routes.ts';
+import { createGuardWithStatus } from '../http/status.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { costSchema } from '../policy/cost.ts';
@@ -48,7 +49,7 @@ export async function quotaPlugin(app: FastifyInstance, input: QuotaPluginOption
   parseOrThrow(z.object({ hook: hookSchema }), { hook }, 'options', 'invalid-options');
   const checked = guardOptions(options, ({ source }: Wrapped) => source);
   const termsOf = termsReader(options);
-  const guard = createGuard({ ...checked, termsOf: ({ source }) => termsOf(source.routeOptions) });
+  const guard = createGuardWithStatus({ ...checked, termsOf: ({ source }) => termsOf(source.routeOptions) });
 
   /** Resolves to whether the request goes on. */
   async function passes(request: FastifyRequest, reply: FastifyReply): Promise<boolean> {
@@ -76,6 +77,17 @@ export async function quotaPlugin(app: FastifyInstance, input: QuotaPluginOption
   app.addHook('onRoute', (route) => void termsOf(route));
   if (hook === 'onRequest') app.addHook('onRequest', charge);
   else app.addHook('preHandler', charge);
+  if (checked.statusPath !== undefined) addStatusRoute(app, checked.statusPath);
+}
+
+/** The hook answers at this path, but the hooks of an inner context run only for that context's routes. */
+function addStatusRoute(app: FastifyInstance, path: string): void {
+  if (!path.startsWith(`${app.prefix.replace(/\/$/, '')}/`)) {
+    const rule = `must be the whole path, under this context's prefix ${app.prefix}`;
+    throw new QuotaError('invalid-options', `options.statusPath: ${rule}`);
+  }
+  if (app.hasRoute({ method: 'GET', url: path })) return;
+  app.all(path.slice(app.prefix.length), (_request, reply) => reply.callNotFound());
 }
 
 // Without this, Fastify would keep the hooks to a context of the plugin's own.

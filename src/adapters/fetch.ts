@@ -1,6 +1,6 @@
 import { FetchResponse, responseOf, withFields } from '../http/fetch.ts';
-import { createGuard } from '../http/guard.ts';
 import type { GuardRequest } from '../http/message.ts';
+import { createGuardWithStatus } from '../http/status.ts';
 import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
@@ -26,7 +26,7 @@ export function withQuotas<Source extends Request = Request, Rest extends unknow
   const peerOf = peerReader(peer);
   const checked = guardOptions(options, ({ source }: GuardRequest & { source: Source }) => source);
   requirePeer(checked, peer);
-  const guard = createGuard(checked);
+  const guard = createGuardWithStatus(checked);
 
   return async (request, ...rest) => {
     const response = new FetchResponse(request);

@@ -4,10 +4,10 @@ import onHeaders from 'on-headers';
 import { accountPage } from '../account/handler.ts';
 import { adminConsole } from '../console/handler.ts';
 import { FetchResponse, withFields } from '../http/fetch.ts';
-import { createGuard } from '../http/guard.ts';
 import { mergeFields } from '../http/merge.ts';
 import type { GuardRequest } from '../http/message.ts';
 import { guardRequestOf } from '../http/node.ts';
+import { createGuardWithStatus } from '../http/status.ts';
 import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
@@ -27,7 +27,9 @@ export const reportCost: (c: Context, cost: Cost) => void = reportTrueCost;
 export function quotaMiddleware<E extends Env = Env>(input: HonoOptions<E>): MiddlewareHandler<E> {
   const { peer, ...options } = input;
   const peerOf = peerReader(peer);
-  const guard = createGuard(guardOptions(options, ({ source }: GuardRequest & { source: Context<E> }) => source));
+  const guard = createGuardWithStatus(
+    guardOptions(options, ({ source }: GuardRequest & { source: Context<E> }) => source),
+  );
 
   return async (c, next) => {
     // Under @hono/node-server the connection tells when a response is over, even if other middleware replaces it.

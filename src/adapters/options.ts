@@ -8,6 +8,7 @@ import type { Answer, GuardRequest } from '../http/message.ts';
 import { maxOpenSchema } from '../http/open-requests.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { messageCostFaults, meterFaults, type RouteInput, routeFaults, routesSchema } from '../http/routes.ts';
+import { type GuardWithStatusOptions, statusPathSchema } from '../http/status.ts';
 import {
   type AddressInput,
   type AddressOf,
@@ -38,6 +39,8 @@ export interface MiddlewareOptions<Request> extends AddressInput {
   readonly cors?: CorsInput | undefined;
   /** Where a user manages their agents. Refusals point to it. */
   readonly accountUrl?: string | undefined;
+  /** Where callers read what they have left, such as `/_quota/status`. By default there is no such endpoint. */
+  readonly statusPath?: string | undefined;
   /** Hears each 400, 401 or 503 that shadow mode held back. */
   readonly onShadow?: ((answer: Answer) => void) | undefined;
 }
@@ -100,6 +103,7 @@ const optionsSchema = section({
   maxOpen: maxOpenSchema.optional(),
   cors: corsSchema.optional(),
   accountUrl: accountUrlSchema.optional(),
+  statusPath: statusPathSchema.optional(),
   onShadow: functionSchema().optional(),
 }).superRefine(
   ({ quotas: { policy }, routes = [], cost, caller, identify }, context) => {
@@ -117,7 +121,7 @@ const optionsSchema = section({
 export function guardOptions<Request, Wrapped extends GuardRequest>(
   options: MiddlewareOptions<Request>,
   unwrap: (request: Wrapped) => Request,
-): GuardOptions<Wrapped> {
+): GuardWithStatusOptions<Wrapped> {
   const checked = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
   const byCaller: GuardOptions<Wrapped>['identify'] = async (request) => {
     const caller = await options.caller?.(unwrap(request));

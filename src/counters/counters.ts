@@ -1,9 +1,10 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
-import type { Violation } from '../model/decision.ts';
+import type { SharedReading, Violation } from '../model/decision.ts';
 import type { UserCall, Verdict } from '../model/explain.ts';
 import { type Limit, reservedKeyOf, type SharedScope } from '../model/limit.ts';
 import type { LimitSet } from '../model/limit-set.ts';
 import type { Holder, OwnerState, SavedHold } from '../model/owner-state.ts';
+import type { LimitStatus } from '../model/status.ts';
 import { NOT_COUNTED, type Units } from '../model/transaction.ts';
 import type { Update } from '../model/update.ts';
 import type { PoolUse, UseTotals } from '../model/use.ts';
@@ -51,6 +52,12 @@ export interface StoreVerdict extends Verdict {
   readonly unjudged?: true;
 }
 
+/** Where a caller stands under each of a call's enforced limits. */
+export interface StoreStatus {
+  readonly limits: readonly LimitStatus[];
+  readonly shared: readonly SharedReading[];
+}
+
 /** Gets the owner's state as an update left it at `at`. It must not change or keep that state. */
 export type OnCounted = (state: OwnerState, at: number) => void;
 
@@ -81,6 +88,11 @@ export interface Counters {
   /** The store's time, or this process's best estimate of it, in whole Unix milliseconds. */
   now(): number;
   charge(call: Call): StoreVerdict | Promise<StoreVerdict>;
+  /**
+   * Reads a call's limits, and counts nothing. It may go by what the store said up to a second ago, so asking in a loop
+   * costs the store one read a second. Nothing if the store is away.
+   */
+  status(call: Call): Promise<StoreStatus | undefined>;
   /**
    * Applies the update exactly once, and says whether it counted. It never rejects. In an outage that answer is a guess,
    * and `onCounted` is called only once the store has counted it.

@@ -1,12 +1,10 @@
 import type { Call, StoreVerdict } from '../counters/counters.ts';
 import type { Decision } from '../model/decision.ts';
-import { holderOf } from '../model/holders.ts';
 import { lengthOf } from '../model/period.ts';
 import {
   type AgentCaller,
   type AnonymousCaller,
   type Caller,
-  callerKey,
   checkCaller,
   type MachineCaller,
   type PersonCaller,
@@ -18,11 +16,12 @@ import type { Settings } from '../settings/settings.ts';
 import { AdjustedPolicy } from './adjustments/adjusted-policy.ts';
 import { Calls, type Request, type ResolvedCaller } from './calls.ts';
 import { decisionOf, inShadow, refusal, refusalByBlock, UNLIMITED } from './decision.ts';
-import { blockReasonOf, nameOf, refusalWithoutGrant, shareOf } from './grants.ts';
+import { blockReasonOf, nameOf, refusalWithoutGrant } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
 import { countCall, subtotalFor } from './reports/counting.ts';
 import { HeldUse } from './reports/held-use.ts';
 import { checkUpTo } from './reserving.ts';
+import { resolveAddress, resolveAgent, resolveWithoutGrant } from './resolve.ts';
 import { UnservedCallers } from './unserved.ts';
 
 /** What outlasts a change of policy. */
@@ -33,9 +32,6 @@ export interface Parts extends Omit<HoldContext, 'units' | 'unserved'> {
 
 type Decided = Decision | Promise<Decision>;
 
-/** An unknown caller spends no operator's quota, but neither does it get the reserve that is kept for people. */
-const NO_OPERATOR: Operator = { name: undefined, displayName: undefined, denied: false, limits: [], maxShare: 0 };
-
 /**
  * The way of one call: from the policy and the user's settings to a call for the counter store, and from the store's
  * verdict to a decision. Each step waits only if it must, since a promise costs about as much as the step.
@@ -44,8 +40,8 @@ export class Decider {
   readonly policy: Policy;
   readonly adjusted: AdjustedPolicy;
   readonly holdContext: HoldContext;
+  readonly calls: Calls;
   private readonly parts: Parts;
-  private readonly calls: Calls;
   private readonly hasShadow: boolean;
 
   constructor(policy: Policy, parts: Parts) {
@@ -74,20 +70,21 @@ export class Decider {
     return this.decideForAgent(account, caller, plan, request);
   }
 
+  /** Puts a pending agent on its user's list and asks for approval, as its first call would. No refusal is counted. */
+  listForApproval(account: CachedAccount, caller: AgentCaller): void {
+    const grant = account.find(caller.agent) ?? account.addNewGrant(caller.agent, this.parts.now());
+    if (grant === undefined) return;
+    noteCaller(grant, caller, operatorOf(this.policy, caller.agent, caller.operator));
+    grant.hasCalled = true;
+    if (grant.revoked) this.listAgain(account, grant);
+    this.parts.notifier.onPending(caller);
+    this.parts.flusher?.after(Promise.resolve(), caller);
+  }
+
   private decideForAddress(caller: AnonymousCaller, request: Request): Decided {
     const plan = this.policy.anonymous;
     if (plan === undefined) return this.finish(UNLIMITED, caller, request);
-    const resolved: ResolvedCaller = {
-      user: callerKey(caller),
-      holder: undefined,
-      plan,
-      share: undefined,
-      operator: NO_OPERATOR,
-      tenant: undefined,
-      adjustedTenant: undefined,
-      renewsOn: caller.renewsOn,
-    };
-    return this.charge(resolved, caller, request, undefined);
+    return this.charge(resolveAddress(caller, plan), caller, request, undefined);
   }
 
   private awaitPoll(poll: Promise<void>, caller: PersonCaller | MachineCaller, request: Request): Decided {
@@ -101,17 +98,7 @@ export class Decider {
     const block = adjusted?.blockOf(caller, operator);
     if (block !== undefined) return this.finish(refusalByBlock(block), caller, request);
     if (operator?.denied) return this.finish(refusal('denied', 'operator'), caller, request);
-    const named = planOf(policy, caller.plan);
-    const resolved: ResolvedCaller = {
-      user: callerKey(caller),
-      holder: undefined,
-      plan: adjusted?.planOf(caller, named) ?? named,
-      share: undefined,
-      operator: operator && (adjusted?.operatorOf(operator) ?? operator),
-      tenant: caller.tenant,
-      adjustedTenant: adjusted?.tenantIfAdjusted(caller.tenant),
-      renewsOn: caller.renewsOn,
-    };
+    const resolved = resolveWithoutGrant(caller, planOf(policy, caller.plan), operator, adjusted);
     return this.charge(resolved, caller, request, undefined);
   }
 
@@ -135,9 +122,7 @@ export class Decider {
     if (grant === undefined) {
       return this.finish(block ? refusalByBlock(block) : refusalWithoutGrant(operator), caller, request);
     }
-    if (grant.plan !== caller.plan) grant.plan = caller.plan;
-    if (grant.operator !== operator.name) grant.operator = operator.name;
-    if (caller.agentName !== undefined && caller.agentName !== grant.name) grant.name = nameOf(caller) ?? grant.name;
+    noteCaller(grant, caller, operator);
     if (block !== undefined) return this.finish(refusalByBlock(block), caller, request, grant);
     if (grant.revoked) this.listAgain(account, grant);
 
@@ -146,17 +131,7 @@ export class Decider {
     if (reason !== undefined) {
       return this.finish(refusal(reason, reason === 'denied' ? 'operator' : 'grant'), caller, request, grant);
     }
-    const resolved: ResolvedCaller = {
-      user: account.key,
-      holder: holderOf(grant),
-      plan,
-      share: Math.min(shareOf(grant, plan), operator.maxShare),
-      operator: adjusted?.operatorOf(operator) ?? operator,
-      tenant: caller.tenant,
-      adjustedTenant: adjusted?.tenantIfAdjusted(caller.tenant),
-      renewsOn: caller.renewsOn,
-    };
-    return this.charge(resolved, caller, request, grant);
+    return this.charge(resolveAgent(caller, account, grant, plan, operator, adjusted), caller, request, grant);
   }
 
   /** A user must see every agent that calls. If this write fails, the first call after the account's next load repeats it. */
@@ -228,4 +203,11 @@ export class Decider {
     const use = new HeldUse(subtotal, request.isPaid ? 0 : request.cost);
     return new Hold(decision, caller, request.cost, this.holdContext, use, charged, verdict);
   }
+}
+
+/** Keeps what the account page shows of an agent's latest call. */
+function noteCaller(grant: CachedGrant, caller: AgentCaller, operator: Operator): void {
+  if (grant.plan !== caller.plan) grant.plan = caller.plan;
+  if (grant.operator !== operator.name) grant.operator = operator.name;
+  if (caller.agentName !== undefined && caller.agentName !== grant.name) grant.name = nameOf(caller) ?? grant.name;
 }

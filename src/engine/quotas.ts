@@ -45,6 +45,7 @@ import type { Reports } from './reports/types.ts';
 import { resumeHold } from './resume.ts';
 import { closeHold } from './saved-holds.ts';
 import { SlotRenewer } from './slot-renewer.ts';
+import { readStatus, type Status } from './status.ts';
 import { type CutReason, Streams } from './streams.ts';
 import { TenantShares } from './tenant-shares.ts';
 import { changeWithTenantless } from './tenantless.ts';
@@ -122,6 +123,8 @@ export interface Quotas extends Reports, DemandReports, PoolReports, Controls, A
    * If the caller has no such call, it is an ordinary hold.
    */
   resumeHold(caller: Caller, key: string, options: ChargeOptions): Promise<Held | Refused>;
+  /** For the status endpoint and the MCP status tool: what a caller has left. It costs nothing, and is no decision. */
+  status(caller: Caller): Promise<Status>;
   /** For the console: what a tenant's administrator may do. */
   readonly administrator: AdministratorControls;
   /** For the gateway and middleware: false only if the grant is known, without waiting, to have its own allowance. */
@@ -293,6 +296,10 @@ export function createQuotas(options: QuotasOptions): Quotas {
       renewer.renewIfDue();
       const decision = resumeHold(decider, caller, key, requestOf(options, true, decider.policy));
       return follow(caller, decision) as Promise<Held | Refused>;
+    },
+    async status(caller) {
+      checkOpen();
+      return readStatus(caller, decider, parts);
     },
     isSurplus(grant) {
       const account = settings.visit(grant);

@@ -1,9 +1,9 @@
 import type { Quotas } from '../engine/quotas.ts';
-import { problemAnswer } from '../http/message.ts';
+import { problemAnswer, READ_ONLY } from '../http/message.ts';
 import { sendAnswer } from '../http/node.ts';
 import { withoutQuery } from '../http/spellings.ts';
 import type { Config } from './config.ts';
-import { CONSOLE_PATH, READ_ONLY } from './endpoints.ts';
+import { CONSOLE_PATH } from './endpoints.ts';
 import type { Monitor } from './monitor.ts';
 import { type Handler, type Listener, listen } from './server.ts';
 

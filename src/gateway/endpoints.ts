@@ -1,5 +1,5 @@
 import { unescape as decode } from 'node:querystring';
-import { type Answer, type GuardRequest, problemAnswer } from '../http/message.ts';
+import { type Answer, type GuardRequest, problemAnswer, READ_ONLY } from '../http/message.ts';
 import { spellingsOf, withoutQuery } from '../http/spellings.ts';
 
 const HEALTHY: Answer = {
@@ -12,10 +12,6 @@ const NOT_FOUND = problemAnswer({
   title: 'Not Found',
   detail: 'Paths under /_quota/ belong to the gateway, which has no such endpoint.',
 });
-export const READ_ONLY = problemAnswer(
-  { status: 405, title: 'Method Not Allowed', detail: 'This endpoint takes GET or HEAD.' },
-  { allow: 'GET, HEAD' },
-);
 
 /** The answer to a request that any server might read as being under `/_quota/`, and undefined for all others. */
 export function endpointAnswer({ method, target }: GuardRequest): Answer | undefined {

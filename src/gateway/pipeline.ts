@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import type { Quotas } from '../engine/quotas.ts';
 import { createGuard } from '../http/guard.ts';
 import type { OpenRequests } from '../http/open-requests.ts';
+import { createStatusEndpoint } from '../http/status.ts';
 import { addressReader } from '../identity/address.ts';
 import { type Identify, identifierFrom } from '../identity/identifier.ts';
 import { accountLink } from './account/config.ts';
@@ -72,16 +73,18 @@ export async function createPipeline(config: Config, sharedParts: SharedParts, e
     onShadow,
     onTooManyOpen,
   });
+  const status = createStatusEndpoint({ quotas, identify, cors, accountUrl });
   const mount = config.account && (await import('./account/mount.ts'));
   const account = await mount?.mountAccount({ config, quotas, identify, hook, logger });
   if (config.upstream === undefined) {
-    return { config, identify, handle: createForwardAuth({ guard, config, account, logger }) };
+    return { config, identify, handle: createForwardAuth({ guard, status, config, account, logger }) };
   }
   const upstream = upstreams.to(config.upstream, config.timeouts);
   const peerOf = createPeers(config.trustedProxies);
   const handle = createProxy({
     quotas,
     guard,
+    status,
     upstream,
     peerOf,
     account,

@@ -8,6 +8,7 @@ import { withCors } from '../http/cors.ts';
 import type { Guard, Pass } from '../http/guard.ts';
 import { type Answer, type GuardRequest, MAX_HEADER_BYTES, readableBy } from '../http/message.ts';
 import { guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
+import { asksStatus, type StatusEndpoint } from '../http/status.ts';
 import { credentialHeaders } from '../identity/credentials.ts';
 import { isAccountTarget } from './account/config.ts';
 import { BROKEN, NOT_A_PATH, problem } from './answers.ts';
@@ -33,6 +34,7 @@ export type AccountHandler = (request: GatewayRequest, response: ServerResponse)
 export interface ProxyOptions {
   readonly quotas: Quotas;
   readonly guard: Guard<NodeRequest<GatewayRequest>>;
+  readonly status: StatusEndpoint<GuardRequest>;
   readonly upstream: Upstream;
   readonly peerOf: (socket: Socket) => Peer;
   /** Serves the account page's paths, unless the page is off. */
@@ -63,6 +65,8 @@ export function createProxy(options: ProxyOptions): Handler {
   const logBroken = throttled(logger.error.bind(logger));
   const reportCost = costReporter(logger.warn.bind(logger));
   const refusals = new Refusals();
+  /** Polls have a pace of their own, so that an agent's refusals do not delay the status that would explain them. */
+  const polls = new Refusals();
 
   function reply(request: GuardRequest, response: ServerResponse, answer: Answer): void {
     // Only a broken connection can tell a client that a response it has begun to read is not whole.
@@ -132,6 +136,7 @@ export function createProxy(options: ProxyOptions): Handler {
     try {
       const fault = faultOf(raw);
       if (!fault && account && isAccountTarget(request.target)) return await account(raw, response);
+      if (!fault && asksStatus(request)) return polls.send(raw, response, await options.status(request));
       const answer = fault ?? endpointAnswer(request);
       if (answer) return refusals.send(raw, response, withCors(answer, request, cors));
       const metadata = mcp?.metadata(request);

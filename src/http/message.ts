@@ -50,6 +50,11 @@ export function problemAnswer(problem: Problem, headers: Fields = {}): Answer {
   };
 }
 
+export const READ_ONLY = problemAnswer(
+  { status: 405, title: 'Method Not Allowed', detail: 'This endpoint takes GET or HEAD.' },
+  { allow: 'GET, HEAD' },
+);
+
 /** Google's clients parse an error only if its type is `application/json`, and otherwise show it as escaped text. */
 export function readableBy(request: GuardRequest, answer: Answer): Answer {
   if (request.header('x-goog-api-client') === undefined) return answer;

@@ -3,6 +3,7 @@ import { refusal as refusalFor } from '../engine/decision.ts';
 import type { Quotas } from '../engine/quotas.ts';
 import { takeHold } from '../http/charge.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
+import { statusReport } from '../http/status-report.ts';
 import { type Caller, named } from '../policy/caller.ts';
 import type { WrittenCost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
@@ -16,7 +17,7 @@ import { getsToolResult, refusalError, toolResult } from './refusal.ts';
 import { roundOf } from './rounds.ts';
 import { memberAt, type RpcError } from './rpc.ts';
 import { type AuthInfo, asSent, dispatcherOf, intercept, type SdkServer, usesOldSse } from './sdk.ts';
-import { addStatusTool, statusPrice } from './status.ts';
+import { addStatusTool, callerStatus } from './status.ts';
 import { mayBecomeTask } from './tasks.ts';
 
 type MaybeCaller = Caller | null | undefined;
@@ -75,8 +76,7 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
     const known = await options.caller(context.authInfo ?? context.http?.authInfo);
     if (!known && quotas.policy.shadow) return handler(request, context);
     if (!known) throw thrown(UNKNOWN_CALLER);
-    const asksStatus = statusTool && request.method === 'tools/call' && memberAt(request.params, 'name') === statusTool;
-    const price = asksStatus ? statusPrice(quotas.policy) : priceOf([request], checked);
+    const price = priceOf([request], checked);
     // SDK v2 moves the envelope from the request to the context.
     const envelope = { method: request.method, params: { _meta: context.mcpReq?.envelope } };
     const caller = named(known, price.agentName ?? agentNameIn({ params: envelope.params }));
@@ -85,9 +85,15 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
       throw thrown(error);
     };
 
+    if (statusTool && request.method === 'tools/call' && memberAt(request.params, 'name') === statusTool) {
+      const status = await quotas.status(caller);
+      if (status.refusal?.reason === 'unavailable') return refuse(refusalError(status.refusal, caller, accountUrl));
+      return callerStatus.run(statusReport(status, caller, accountUrl), handler, request, context);
+    }
+
     const round = price.slots > 0 && context.mcpReq?.envelope ? roundOf(asSent(request, context)) : undefined;
     const call = new GuardedCall(calls, dispatcher, request, context, { caller, limits: checked.tasks }, round);
-    const mayOutlive = !asksStatus && (mayBecomeTask(request) || mayBecomeTask(envelope) || usesOldSse(dispatcher));
+    const mayOutlive = mayBecomeTask(request) || mayBecomeTask(envelope) || usesOldSse(dispatcher);
     try {
       const noRoom = mayOutlive ? call.reserve() : undefined;
       if (noRoom) return refuse(noRoom);

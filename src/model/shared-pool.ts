@@ -3,11 +3,12 @@
 
 import { type AppliedLimit, bucketStart, expiryOf } from './applied-limit.ts';
 import { isAheadOfClock } from './clock-step.ts';
-import { contentionOf, isInUse, isUnderPressure, type Sighting, sightingOf } from './contention.ts';
+import { applySighting, contentionOf, isInUse, isUnderPressure, type Sighting, sightingOf } from './contention.ts';
 import { budgetHeadroom, rollingHeadroom } from './headroom.ts';
 import {
   ABSENT,
   AGENTS,
+  ALL_AGENTS,
   type Contention,
   type Holder,
   type OwnerState,
@@ -17,6 +18,8 @@ import {
 } from './owner-state.ts';
 import { firstTime } from './period.ts';
 import { room, take } from './rules.ts';
+import { copyOf } from './snapshot.ts';
+import { openPool } from './transaction.ts';
 
 /** Until a pool has refused somebody, a looping user is taken to hold a hundredth of it. */
 const FIRST_LEVEL = 0.01;
@@ -75,6 +78,18 @@ export class SharedPool {
   /** For a call that takes no units. An idle pool is not told, or two users retrying in turn would each write every time. */
   noteUserIfInUse(now: number): void {
     if (isInUse(this.state, this.limit.key, now)) this.report(0, now);
+  }
+
+  /** A copy that has been told who is calling. The pool itself is not told, so other users lose no room by it. */
+  asNextCallFindsIt(now: number): SharedPool {
+    const state = copyOf(this.state);
+    openPool(state, this.limit, now);
+    const owner: PoolOwner = { view: () => state, report: (sighting, at) => applySighting(state, sighting, at) };
+    const copy = new SharedPool(owner, this.own === PERSON ? undefined : ALL_AGENTS, this.limit, this.user);
+    copy.unspent = this.unspent;
+    copy.pending = this.pending;
+    copy.noteUser(now);
+    return copy;
   }
 
   /** Whether `units` fit, however much of the pool this user holds. The usual call needs no other check. */

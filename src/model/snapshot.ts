@@ -1,4 +1,4 @@
-import type { Contention, LargeCall, OwnerState, SavedHold } from './owner-state.ts';
+import { type Contention, type LargeCall, OwnerState, type SavedHold } from './owner-state.ts';
 
 /**
  * An owner's state as JSON, in a log or in the embedded journal. It is a stored format, which every later release must
@@ -64,4 +64,8 @@ export function loadSnapshot<State extends OwnerState>(state: State, snapshot: S
   if (holds?.length)
     state.holds = new Map(holds.map(([id, keepUntil, data]): [string, SavedHold] => [id, { id, keepUntil, data }]));
   return state;
+}
+
+export function copyOf(state: OwnerState): OwnerState {
+  return loadSnapshot(new OwnerState(), takeSnapshot(state));
 }

@@ -3,7 +3,7 @@
 // counts against whichever allowance it has now. So a move hands out no fresh quota, and charges for nobody else's calls.
 
 import { agentOf, holderOf, isSurplusCaller, portionOf } from './holders.ts';
-import { ABSENT, type Holder, OwnerState, type Pool, type Row } from './owner-state.ts';
+import { ABSENT, type Holder, OwnerState, PERSON, type Pool, type Row } from './owner-state.ts';
 
 /**
  * The user's state as the rules must read it to judge this holder's call. That is `state` itself, unless the
@@ -12,6 +12,14 @@ import { ABSENT, type Holder, OwnerState, type Pool, type Row } from './owner-st
 export function asSeenBy(state: OwnerState, holder: Holder): OwnerState {
   if (holder === undefined) return state;
   return isSurplusCaller(holder) || state.portions?.has(agentOf(holder)) ? new AgentView(state, holder) : state;
+}
+
+/** What the caller itself holds, with none of what other surplus agents hold of an allowance that it shares. */
+export function heldByCallerAlone(state: OwnerState, pool: Pool, holder: Holder, now: number): number {
+  if (holder === undefined) return state.heldAt(pool, PERSON, now);
+  const agent = agentOf(holder);
+  const own = state.findRow(holderOf({ agent, surplus: false }));
+  return state.heldAt(pool, own, now) + state.heldAt(pool, state.portions?.get(agent) ?? ABSENT, now);
 }
 
 /** Adds a surplus agent's units to its portion, or takes them off if they are negative. It may renumber the rows. */

@@ -42,6 +42,12 @@ for (const name of PROXIES) {
         Object.fromEntries(Object.entries(headers).filter(([field]) => /grantquota|ratelimit/.test(field))),
       );
 
+    test('an agent reads its status, which costs nothing and never reaches the application', async () => {
+      const { status, body } = await call('/_quota/status', await site.as('curious', 'a1'));
+      expect([status, JSON.parse(body).remaining]).toEqual([200, { requests: 5 }]);
+      expect([await site.used('curious'), application.seen]).toEqual([0, []]);
+    });
+
     test('a token of 60 KB passes', async () => {
       expect((await call('/', await site.as('large', 'a1', { groups: 'g'.repeat(45_000) }))).status).toBe(200);
     });

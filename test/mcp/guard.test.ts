@@ -3,6 +3,7 @@ import { Server as ServerV1 } from '@modelcontextprotocol/sdk/server/index.js';
 import { ListToolsResultSchema } from '@modelcontextprotocol/sdk/types.js';
 import { McpServer, Server as ServerV2 } from '@modelcontextprotocol/server';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { withQuotas } from '../../src/adapters/fetch.ts';
 import { createQuotas } from '../../src/index.ts';
 import { guardMcp, reportCost } from '../../src/mcp/index.ts';
 import { CLIENTS, connectMcp, mcpClient, SERVERS, said, startMcpServer } from '../support/mcp.ts';
@@ -75,24 +76,39 @@ describe.each(SERVERS.flatMap((sdk) => CLIENTS.map((kind) => [sdk, kind])))(
       await (await connect('b')).call('late');
       await call('late');
       expect(await call('broken')).toMatchObject({ isError: true });
-      const rest = { name: expect.any(String), resetSeconds: expect.any(Number) };
+      const rest = { name: expect.any(String), windowSeconds: expect.any(Number), resetSeconds: expect.any(Number) };
       expect((await call('quota')).structuredContent.limits).toEqual([
         { unit: 'requests', allowance: 4, spent: 4, remaining: 0, ...rest },
         { unit: 'tokens', allowance: 400, spent: 75, remaining: 325, ...rest },
       ]);
     });
 
-    test("the status tool's text gives money in dollars", async () => {
+    test('the status tool gives money in dollars too', async () => {
       const { call } = await setUp(
         { cost: '$0.25', statusTool: 'quota' },
         { user: [{ limit: '$20', per: '1h' }], agentShare: '50%' },
       );
       await call('echo');
       const { content, structuredContent } = await call('quota');
-      expect(JSON.parse(content[0].text).limits).toMatchObject([
-        { allowance: '$10', spent: '$0.25', remaining: '$9.75' },
+      expect(JSON.parse(content[0].text)).toEqual(structuredContent);
+      expect(structuredContent.limits).toMatchObject([
+        { unit: 'microusd', spent: 250_000, dollars: { allowance: '$10', spent: '$0.25', remaining: '$9.75' } },
       ]);
-      expect(structuredContent.limits).toMatchObject([{ unit: 'microusd', spent: 250_000 }]);
+    });
+
+    test('the status tool gives an exhausted or paused agent what the status endpoint does', async () => {
+      const { quotas, call } = await setUp({ cost: 4, statusTool: 'quota' });
+      const endpoint = withQuotas({ quotas, caller: () => caller({ token: 'a' }), statusPath: '/quota' }, () =>
+        Response.error(),
+      );
+      async function expectBoth(state) {
+        const overHttp = await (await endpoint(new Request('http://localhost/quota'))).json();
+        expect([overHttp.state, (await call('quota')).structuredContent]).toEqual([state, overHttp]);
+      }
+      await call('echo');
+      await expectBoth('exhausted');
+      await quotas.pause({ user: 'u', agent: 'a' });
+      await expectBoth('paused');
     });
 
     test('a cancelled call gives up its slot when it stops', async () => {

@@ -13,7 +13,7 @@
 import { QuotaError } from '../../common/errors.ts';
 import { type AppliedLimit, loadLimit, type StoredLimit, storeLimit } from '../../model/applied-limit.ts';
 import type { Sighting } from '../../model/contention.ts';
-import { type Holder, OwnerState, type SavedHold } from '../../model/owner-state.ts';
+import type { Holder, OwnerState, SavedHold } from '../../model/owner-state.ts';
 import { applyRecord, type LogRecord } from '../../model/record.ts';
 import { loadSnapshot, takeSnapshot } from '../../model/snapshot.ts';
 import type { StoredUpdate } from '../../model/update.ts';
@@ -65,10 +65,6 @@ export function replay(state: OwnerState, entry: string): void {
   else if (format !== FORMAT) throw unreadable();
   else if (body[0] === 's') loadSnapshot(state, JSON.parse(body.slice(2)));
   else replayRecords(state, body, Number(entry.slice(ID_LENGTH, space)));
-}
-
-export function copyOf(state: OwnerState): OwnerState {
-  return loadSnapshot(new OwnerState(), takeSnapshot(state));
 }
 
 function replayRecords(state: OwnerState, body: string, at: number): void {

@@ -64,9 +64,14 @@ export class Leases {
     for (let i = 0; i < pools.length; i++) {
       const shared = call.shared[i] as SharedLimit;
       if (call.sharedUnits[i] === NOT_COUNTED) continue;
-      pools[i] = this.#holderOf(shared).poolFor(shared, this.userOf(call, shared, user, verdict.at), verdict.at);
+      pools[i] = this.poolFor(call, shared, user, verdict.at);
     }
     return withSharedReading(verdict, call, pools);
+  }
+
+  /** One of a call's shared limits, as this process knows it. */
+  poolFor(call: Call, shared: SharedLimit, user: Replica, now: number): SharedPool {
+    return this.#holderOf(shared).poolFor(shared, this.userOf(call, shared, user, now), now);
   }
 
   userOf(call: Call, shared: SharedLimit, user: Replica, now: number): PoolUser {

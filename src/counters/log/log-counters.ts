@@ -14,11 +14,13 @@ import {
   NOTICE_DELAY_MS,
   type OnCounted,
   type SharedOwner,
+  type StoreStatus,
   type StoreVerdict,
   sharedLimitId,
   type Table,
 } from '../counters.ts';
 import { digestOf, Nonces } from '../nonces.ts';
+import { statusOf } from '../status.ts';
 import { Backups } from './backups.ts';
 import { Charger } from './charger.ts';
 import { Clock } from './clock.ts';
@@ -99,6 +101,16 @@ export class LogCounters implements Counters {
 
   charge(call: Call): StoreVerdict | Promise<StoreVerdict> {
     return this.#charger.charge(call);
+  }
+
+  async status(call: Call): Promise<StoreStatus | undefined> {
+    const known = this.#replicas.open('user', call.user);
+    const answered = await Promise.all([known.isFresh || known.sync(), this.#leases.refresh(call)]);
+    if (!answered.every(Boolean)) return this.ready().then(() => undefined);
+    const user = this.#replicas.open('user', call.user);
+    const now = this.now();
+    // The view has the true cost of a call that has just ended, even if the store does not have it yet.
+    return statusOf(call, user.view(), (shared) => this.#leases.poolFor(call, shared, user, now), now);
   }
 
   update(table: Table, owner: string, update: Update, onCounted?: OnCounted): Promise<boolean> {

@@ -14,6 +14,7 @@ import {
   NOTICE_DELAY_MS,
   type OnCounted,
   type SharedOwner,
+  type StoreStatus,
   type StoreVerdict,
   type Table,
 } from '../counters.ts';
@@ -58,6 +59,10 @@ class OnDemandCounters implements Counters {
 
   charge(call: Call): StoreVerdict | Promise<StoreVerdict> {
     return this.#counters?.charge(call) ?? this.#openAndCharge(call);
+  }
+
+  async status(call: Call): Promise<StoreStatus | undefined> {
+    return (await this.#openIfReadable())?.status(call);
   }
 
   /** An update follows a charge or `findHold`, so the counters are open unless another process has taken them over. */
@@ -153,11 +158,16 @@ class OnDemandCounters implements Counters {
 
   /** While saved use cannot be read, calls are refused, since a budget may be spent. */
   async #openAndCharge(call: Call): Promise<StoreVerdict> {
+    const counters = await this.#openIfReadable();
+    return counters?.charge(call) ?? { at: this.now(), readings: [], violations: [], applied: [], unavailable: true };
+  }
+
+  async #openIfReadable(): Promise<Counters | undefined> {
     try {
-      return (await this.#open()).charge(call);
+      return await this.#open();
     } catch (error) {
-      if (!(error instanceof QuotaError && error.code === 'settings-unavailable')) throw error;
-      return { at: this.now(), readings: [], violations: [], applied: [], unavailable: true };
+      if (error instanceof QuotaError && error.code === 'settings-unavailable') return undefined;
+      throw error;
     }
   }
 

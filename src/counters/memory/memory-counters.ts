@@ -1,7 +1,7 @@
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/explain.ts';
 import type { Limit } from '../../model/limit.ts';
-import { AGENTS, type Holder, type OwnerState, type SavedHold } from '../../model/owner-state.ts';
+import { AGENTS, type Holder, OwnerState, type SavedHold } from '../../model/owner-state.ts';
 import { SharedPool } from '../../model/shared-pool.ts';
 import { charge, isAdmitted, NOT_COUNTED, openPool, roomNeeded } from '../../model/transaction.ts';
 import { applyUpdate, findHold, findHolds, type Update } from '../../model/update.ts';
@@ -15,6 +15,7 @@ import {
   type OnCounted,
   type SharedLimit,
   type SharedOwner,
+  type StoreStatus,
   sharedViolation,
   type Table,
   tenantInBudget,
@@ -23,7 +24,8 @@ import {
 } from '../counters.ts';
 import { Nonces } from '../nonces.ts';
 import { withSharedReading } from '../shared-reading.ts';
-import { type KeptState, OwnerTable } from './owner-table.ts';
+import { statusOf } from '../status.ts';
+import { OwnerTable } from './owner-table.ts';
 
 export type Tables = Readonly<Record<Table, OwnerTable>>;
 
@@ -93,6 +95,13 @@ export class MemoryCounters implements Counters {
     return withSharedReading(explain(user, call, limits, refusals, violations, now), call, pools);
   }
 
+  async status(call: Call): Promise<StoreStatus> {
+    await this.ready();
+    const now = this.now();
+    const user = this.tables.user.find(call.user) ?? new OwnerState();
+    return statusOf(call, user, (shared) => this.sharedPool(call, shared, user, now), now);
+  }
+
   update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean> {
     const state = this.tables[table].open(owner);
     const now = this.now();
@@ -148,7 +157,7 @@ export class MemoryCounters implements Counters {
     for (const key of this.tables.user.owners()) if (coversKey(erasure, key)) this.tables.user.delete(key);
   }
 
-  private sharedPool(call: Call, shared: SharedLimit, user: KeptState, now: number): SharedPool {
+  private sharedPool(call: Call, shared: SharedLimit, user: OwnerState, now: number): SharedPool {
     const { table, owner, holder, limits, tallyKey } = shared;
     const limit = limits.at(now)[0] as AppliedLimit;
     const state = this.tables[table].open(owner);

@@ -66,7 +66,7 @@ export class Notifier {
     if (caller.agent === undefined) return;
     this.#loops.onRefusal(caller, refusal);
     // With another scope, the user has had too many new agents, and this one is not listed for approval.
-    if (refusal.reason === 'pending' && refusal.scope === 'grant') this.#onPending(caller);
+    if (refusal.reason === 'pending' && refusal.scope === 'grant') this.onPending(caller);
   }
 
   async loops(filter: LoopFilter = {}): Promise<ActiveLoop[]> {
@@ -93,7 +93,8 @@ export class Notifier {
     await this.#webhooks.close();
   }
 
-  #onPending(caller: AgentCaller): void {
+  /** Asks for the approval of a listed agent, unless that has been done lately. */
+  onPending(caller: AgentCaller): void {
     if (!this.#publisher.wants('approval')) return;
     const [key, now] = [`approval ${grantKey(caller)}`, this.#parts.now()];
     if (this.#publisher.knows(key, now)) return;

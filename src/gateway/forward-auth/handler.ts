@@ -4,6 +4,7 @@ import type { Guard, Pass, Refusal } from '../../http/guard.ts';
 import type { Answer } from '../../http/message.ts';
 import { guardRequestOf, type NodeRequest, sendAnswer } from '../../http/node.ts';
 import { withoutQuery } from '../../http/spellings.ts';
+import { asksStatus, type StatusEndpoint } from '../../http/status.ts';
 import type { Range } from '../../identity/address.ts';
 import { isAccountTarget } from '../account/config.ts';
 import { BROKEN, problem } from '../answers.ts';
@@ -26,6 +27,7 @@ type Reply = Omit<Refusal, 'kind'>;
 
 export interface ForwardAuthOptions {
   readonly guard: Guard<Request>;
+  readonly status: StatusEndpoint<Request>;
   readonly config: {
     readonly forwardAuth?: ForwardAuthConfig | undefined;
     readonly trustedProxies: readonly Range[];
@@ -44,15 +46,17 @@ const NOT_FOUND = problem(404, 'The gateway has no such endpoint.');
 
 /**
  * Answers a proxy's checks at `/_quota/check`. Give it to `listen` in place of `createProxy`'s handler, with the same
- * guard and `account`; it needs no upstream. It serves `/_quota/health` and the account page itself, and nothing else.
+ * guard and `account`; it needs no upstream. It serves the health and status endpoints and the account page itself, and
+ * nothing else.
  */
-export function createForwardAuth({ guard, config, account, logger }: ForwardAuthOptions): Handler {
+export function createForwardAuth({ guard, status, config, account, logger }: ForwardAuthOptions): Handler {
   if (!config.forwardAuth) throw new TypeError('createForwardAuth needs a config with forwardAuth');
   const { proxy } = config.forwardAuth;
   const peerOf = createPeers(config.trustedProxies);
   const logUntrusted = throttled(logger.warn.bind(logger));
   const logBroken = throttled(logger.error.bind(logger));
   const refusals = new Refusals();
+  const polls = new Refusals();
   const own = (request: Request, answer: Answer): Answer => withCors(answer, request, config.cors);
   const refuse = proxy === 'nginx' ? envelop : (answer: Answer): Answer => answer;
 
@@ -84,6 +88,7 @@ export function createForwardAuth({ guard, config, account, logger }: ForwardAut
     const request = guardRequestOf(raw, response);
     try {
       if (account && isAccountTarget(request.target)) await account(raw, response);
+      else if (asksStatus(request)) polls.send(raw, response, await status(request));
       else refusals.send(raw, response, await answerTo(request));
     } catch (error) {
       if (error === raw.errored) return;

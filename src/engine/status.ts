@@ -1,0 +1,106 @@
+import type { StoreStatus } from '../counters/counters.ts';
+import type { Refused, SharedReading } from '../model/decision.ts';
+import type { Limit } from '../model/limit.ts';
+import type { LimitStatus } from '../model/status.ts';
+import { type AgentCaller, type Caller, checkCaller, type MachineCaller, type PersonCaller } from '../policy/caller.ts';
+import { operatorOf, planOf } from '../policy/policy.ts';
+import { type CachedAccount, CachedGrant } from '../settings/cached-account.ts';
+import type { ResolvedCaller } from './calls.ts';
+import type { Decider, Parts } from './decider.ts';
+import { inShadow, refusal, refusalByBlock } from './decision.ts';
+import { blockReasonOf, refusalWithoutGrant } from './grants.ts';
+import { resolveAddress, resolveAgent, resolveWithoutGrant } from './resolve.ts';
+
+/** What a caller may know of its own quota. */
+export interface Status {
+  /** What any call would get, whatever is left: a pause, a wait for approval, a denial, or `unavailable`. */
+  readonly refusal?: Refused | undefined;
+  /** Under its user's enforced limits. Beside a `refusal`, nothing remains of them. */
+  readonly limits: readonly LimitStatus[];
+  /** Under those limits that span users which leave it less than its user's limits do. */
+  readonly shared: readonly SharedReading[];
+}
+
+/** A paused or pending agent has both. A caller that no limit applies to has neither. */
+interface Lookup {
+  readonly resolved?: ResolvedCaller | undefined;
+  readonly refusal?: Refused | undefined;
+}
+
+const NO_LIMITS: Status = { limits: [], shared: [] };
+
+/** It makes no call: nothing is charged or held, and reports, listeners and the loop detector hear nothing. */
+export async function readStatus(caller: Caller, decider: Decider, parts: Parts): Promise<Status> {
+  checkCaller(caller);
+  const { resolved, refusal: refused } = await lookUp(caller, decider, parts);
+  const { policy } = decider;
+  if (policy.shadow) return refused && !inShadow(refused).allowed ? { ...NO_LIMITS, refusal: refused } : NO_LIMITS;
+  if (resolved === undefined) return { ...NO_LIMITS, refusal: refused };
+
+  // A hold of one of each unit counts under every limit.
+  const cost = Object.fromEntries([...policy.units].map((unit) => [unit, 1]));
+  const stored = await parts.counters.status(
+    decider.calls.callOf(resolved, { cost, isHold: true, overhead: 0, slots: 1 }),
+  );
+  if (stored === undefined) return { ...NO_LIMITS, refusal: refused ?? refusal('unavailable', 'service') };
+  if (refused === undefined) return { limits: stored.limits, shared: bindingSharedLimits(stored) };
+  return { refusal: refused, limits: stored.limits.map((own) => ({ ...own, remaining: 0, reserved: 0 })), shared: [] };
+}
+
+async function lookUp(caller: Caller, decider: Decider, parts: Parts): Promise<Lookup> {
+  const { policy, adjusted } = decider;
+  if (caller.address !== undefined) return { resolved: policy.anonymous && resolveAddress(caller, policy.anonymous) };
+  if (caller.agent === undefined) {
+    if (caller.machine) await parts.settings.catchUp?.();
+    return lookUpWithoutGrant(caller, decider);
+  }
+  const account = await Promise.resolve(parts.settings.visit(caller)).catch(() => undefined);
+  const block = adjusted.blockOf(caller, operatorOf(policy, caller.agent, caller.operator));
+  if (block !== undefined) return { refusal: refusalByBlock(block) };
+  return account ? lookUpAgent(caller, account, decider, parts) : { refusal: refusal('unavailable', 'grant') };
+}
+
+function lookUpWithoutGrant(caller: PersonCaller | MachineCaller, { policy, adjusted }: Decider): Lookup {
+  const operator = caller.machine ? operatorOf(policy, caller.user, caller.operator) : undefined;
+  const block = adjusted.blockOf(caller, operator);
+  if (block !== undefined) return { refusal: refusalByBlock(block) };
+  if (operator?.denied) return { refusal: refusal('denied', 'operator') };
+  return { resolved: resolveWithoutGrant(caller, planOf(policy, caller.plan), operator, adjusted) };
+}
+
+function lookUpAgent(caller: AgentCaller, account: CachedAccount, decider: Decider, { now }: Parts): Lookup {
+  const { policy, adjusted } = decider;
+  const operator = operatorOf(policy, caller.agent, caller.operator);
+  const grant = account.find(caller.agent) ?? grantOfFirstCall(account, caller.agent, now());
+  if (grant === undefined) return { refusal: refusalWithoutGrant(operator) };
+  const plan = adjusted.planOf(caller, planOf(policy, caller.plan));
+  const reason = blockReasonOf(grant, plan, operator);
+  if (reason === 'denied') return { refusal: refusal(reason, 'operator') };
+  // It is about to be told to wait for the user, who can approve only an agent that is listed.
+  if (reason === 'pending' && !policy.shadow) decider.listForApproval(account, caller);
+  const resolved = resolveAgent(caller, account, grant, plan, operator, adjusted);
+  return { resolved, refusal: reason && refusal(reason, 'grant') };
+}
+
+/** The grant that a new agent's first call would make. It is not kept, so it takes none of the day's places for new agents. */
+function grantOfFirstCall(account: CachedAccount, agent: string, now: number): CachedGrant | undefined {
+  const kind = account.classifyNext(now);
+  return kind === 'refused' ? undefined : new CachedGrant(agent, now, account.defaultShare, kind === 'surplus');
+}
+
+/** The remainder of any other shared limit would tell only of other users' use. */
+function bindingSharedLimits({ limits, shared }: StoreStatus): SharedReading[] {
+  const tightestFirst = shared.toSorted((a, b) => a.remaining - b.remaining || b.resetMs - a.resetMs);
+  return tightestFirst.filter((reading, index) => {
+    const { scope, limit, remaining } = reading;
+    // A service limit and the tenant's fair share of it have the same scope and key.
+    if (index !== tightestFirst.findIndex((other) => other.scope === scope && other.limit.key === limit.key))
+      return false;
+    // A spent limit always binds, since its wait may be the longest.
+    return remaining === 0 || limits.every((own) => !countAlike(own.limit, limit) || remaining < own.remaining);
+  });
+}
+
+function countAlike(a: Limit, b: Limit): boolean {
+  return a.unit === b.unit && (a.period.kind === 'concurrent') === (b.period.kind === 'concurrent');
+}
