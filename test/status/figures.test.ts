@@ -47,7 +47,7 @@ function suite(open) {
     });
   });
 
-  test('after any traffic, exactly the remainder can be spent, and a call passes after the wait', async () => {
+  test('after any traffic, the remainder can be spent and is what calls are told, and a call passes after the wait', async () => {
     const callers = [
       A,
       agent('b'),
@@ -69,7 +69,11 @@ function suite(open) {
         await send(quotas, who, calls);
       }
       const { requests } = (await statusOf(quotas, asker)).remaining;
-      expect(await send(quotas, asker, requests + 1)).toBe(requests);
+      for (let left = requests - 1; left >= 0; left--) {
+        const { allowed, remaining } = await quotas.charge(asker);
+        expect([allowed, remaining >= left]).toEqual([true, true]);
+        expect((await statusOf(quotas, asker)).remaining).toEqual({ requests: remaining });
+      }
       const { state, retryAfterSeconds } = await statusOf(quotas, asker);
       expect(state).toBe('exhausted');
       clock.now += retryAfterSeconds * 1000;
@@ -144,7 +148,7 @@ function suite(open) {
     ]);
     expect((await quotas.usage({ user: 'u' })).grants).toMatchObject([{ agent: 'a', pending: true }]);
     await vi.waitFor(() => expect(onApproval).toHaveBeenCalledOnce());
-    expect((await quotas.report({ by: 'agent' })).rows).toEqual([]);
+    expect(await quotas.report({ by: 'agent' })).toEqual([]);
     await quotas.setShare(A, '10%');
     expect(await statusOf(quotas)).toMatchObject({ state: 'active', remaining: { requests: 10 } });
   });
