@@ -9,18 +9,18 @@ import {
 import type { AppliedLimit } from '../model/applied-limit.ts';
 import type { Decision, Violation } from '../model/decision.ts';
 import { explain } from '../model/explain.ts';
-import { holderOf } from '../model/holders.ts';
 import type { BasisPoints } from '../model/limit.ts';
 import { AGENTS, OwnerState } from '../model/owner-state.ts';
 import { SharedPool } from '../model/shared-pool.ts';
-import { loadSnapshot, takeSnapshot } from '../model/snapshot.ts';
+import { copyOf } from '../model/snapshot.ts';
 import { openPool, refusalsOf, roomNeeded } from '../model/transaction.ts';
-import { type User, userKey } from '../policy/caller.ts';
+import type { User } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { operatorOf, planOf } from '../policy/policy.ts';
 import type { ResolvedCaller } from './calls.ts';
 import type { Decider } from './decider.ts';
 import { decisionOf } from './decision.ts';
+import { resolveAgent, resolveWithoutGrant } from './resolve.ts';
 import { renewalDayForTopUps } from './usage.ts';
 
 /** A hold that is judged, but not made. */
@@ -52,19 +52,18 @@ export async function dryRun(
   const { policy, adjusted } = decider;
   const named = planOf(policy, user.plan);
   const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, decider, counters));
-  const person: ResolvedCaller = {
-    user: userKey(user),
-    holder: undefined,
-    plan: adjusted.planOf({ ...user, renewsOn }, named),
-    share: undefined,
-    operator: undefined,
-    tenant: user.tenant,
-    adjustedTenant: adjusted.tenantIfAdjusted(user.tenant),
-    renewsOn: user.renewsOn,
-  };
+  const person = resolveWithoutGrant({ ...user, renewsOn, person: true }, named, undefined, adjusted);
   const asAgent = (grant: TrialGrant): ResolvedCaller => {
-    const operator = adjusted.operatorOf(operatorOf(policy, grant.agent, grant.operator ?? null));
-    return { ...person, holder: holderOf(grant), operator, share: Math.min(grant.share, operator.maxShare) };
+    const { agent, operator = null } = grant;
+    const caller = { ...user, renewsOn, agent };
+    return resolveAgent(
+      caller,
+      { key: person.user },
+      grant,
+      person.plan,
+      operatorOf(policy, agent, operator),
+      adjusted,
+    );
   };
   const calls = trials.map(({ grant, cost, reports }) =>
     decider.calls.callOf(grant ? asAgent(grant) : person, { cost, reports, isHold: true, overhead: 0, slots: 1 }),
@@ -80,12 +79,7 @@ async function copyStates(calls: readonly Call[], counters: Counters): Promise<S
   const all = calls.flatMap(({ user, shared }): StateOwner[] => [{ table: 'user', owner: user }, ...shared]);
   const owners = [...new Map(all.map((owner) => [idOf(owner), owner])).values()];
   const states = await counters.readStates(owners);
-  const copies = new Map(
-    owners.map((owner, i) => [
-      idOf(owner),
-      loadSnapshot(new OwnerState(), takeSnapshot(states[i] ?? new OwnerState())),
-    ]),
-  );
+  const copies = new Map(owners.map((owner, i) => [idOf(owner), copyOf(states[i] ?? new OwnerState())]));
   return (owner) => copies.get(idOf(owner)) as OwnerState;
 }
 
@@ -94,7 +88,7 @@ function judge(call: Call, stateOf: StateOf, now: number): Decision {
   const sharedViolations = call.shared.flatMap((shared, i): Violation[] => {
     const units = roomNeeded(call.sharedUnits[i] as number);
     if (units <= 0) return [];
-    const pool = sharedPool(call, shared, stateOf, now);
+    const pool = sharedPool(call, shared, stateOf, now).asNextCallFindsIt(now);
     return pool.fits(units, now) ? [] : [sharedViolation(shared, pool.waitMs(units, now))];
   });
   const limits = call.limits.forUser(user, call.renewsOn, now);
@@ -104,11 +98,9 @@ function judge(call: Call, stateOf: StateOf, now: number): Decision {
 
 function sharedPool(call: Call, shared: SharedLimit, stateOf: StateOf, now: number): SharedPool {
   const limit = shared.limits.at(now)[0] as AppliedLimit;
-  const state = stateOf(shared);
-  openPool(state, limit, now);
   const tenant = tenantInBudget(call, shared);
   const part = tenant === undefined ? undefined : stateOf({ table: 'part', owner: tenant });
-  return new SharedPool({ view: () => state, report() {} }, shared.holder, limit, {
+  return new SharedPool({ view: () => stateOf(shared), report() {} }, shared.holder, limit, {
     key: call.user,
     state: stateOf({ table: 'user', owner: call.user }),
     tallyKey: shared.tallyKey,

@@ -52,8 +52,8 @@ export function resolveWithoutGrant(
 /** `plan` has been adjusted already. */
 export function resolveAgent(
   caller: AgentCaller,
-  account: CachedAccount,
-  grant: CachedGrant,
+  account: Pick<CachedAccount, 'key'>,
+  grant: Pick<CachedGrant, 'agent' | 'surplus' | 'share'> & Partial<Pick<CachedGrant, 'initialShare'>>,
   plan: Plan,
   operator: Operator,
   adjusted: AdjustedPolicy | undefined,

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
+import { MAIN_STORES, onEveryStore } from '../support/stores.ts';
 import { FOUR_LIMITS, runLoop, spend, textOf } from './scenes.ts';
 import { POLICY, site } from './site.ts';
 
@@ -36,6 +37,20 @@ test('a dry run says what the call itself is then told, and counts nothing', asy
   await fc.assert(property, { seed: 17, numRuns: 30 });
   expect(outcomes).toEqual(new Set([undefined, 'grant', 'agents', 'user', 'operator']));
 });
+
+onEveryStore((open) => {
+  test('a dry run in a process that has had no calls sees the use of the others', async () => {
+    const { quotas, join } = open({ user: DAILY, operators: { acme: { clients: ['pooled'], limits: POOL } } });
+    await quotas.charge({ user: 'ada', agent: 'busy' }, { cost: 50 });
+    await quotas.charge({ user: 'bob', agent: 'pooled' }, { cost: 5 });
+    const trials = [['busy'], ['pooled', 'acme'], ['idle']].map(([agent, operator]) => ({
+      grant: { agent, operator, surplus: false, share: 5000 },
+      cost: 1,
+    }));
+    const decisions = await join().dryRun({ user: 'ada' }, trials);
+    expect(decisions.map(({ scope }) => scope)).toEqual(['grant', 'operator', undefined]);
+  });
+}, MAIN_STORES);
 
 test('an agent at its own share is told to get a higher one, and passes once it has', async () => {
   const { api, call, get } = await site({}, { user: DAILY });
