@@ -6,7 +6,7 @@ import { ownUse } from './refusals.ts';
 
 const NEARLY_OUT = 0.8;
 /** From this part of its allowance on, a budget is what an agent's card shows, whichever limit leads the page. */
-const WORTH_WATCHING = 0.5;
+const WORTH_WATCHING = 0.1;
 const NAMED_SPENDERS = 4;
 
 const [CALM, STOPS_AN_AGENT, NEARLY_SPENT, SPENT] = [0, 1, 2, 3];
