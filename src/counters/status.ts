@@ -4,7 +4,7 @@ import type { SharedPool } from '../model/shared-pool.ts';
 import { statusUnderUserLimits } from '../model/status.ts';
 import { type Call, type SharedLimit, type StoreStatus, scopeOfTable } from './counters.ts';
 
-/** What every store answers to `Counters.status`, given the user's state and its way to each shared pool. */
+/** What every store answers to `Counters.status`, given the user's state and a function that finds each shared pool. */
 export function statusOf(
   call: Call,
   user: OwnerState,

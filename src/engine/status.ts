@@ -15,7 +15,7 @@ import { resolveAddress, resolveAgent, resolveWithoutGrant } from './resolve.ts'
 export interface Status {
   /** What any call would get, whatever is left: a pause, a wait for approval, a denial, or `unavailable`. */
   readonly refusal?: Refused | undefined;
-  /** Under its user's enforced limits. Beside a `refusal`, nothing remains of them. */
+  /** Under its user's enforced limits. If there is a `refusal`, each has a `remaining` of 0. */
   readonly limits: readonly LimitStatus[];
   /** Under those limits that span users which leave it less than its user's limits do. */
   readonly shared: readonly SharedReading[];
@@ -88,7 +88,7 @@ function grantOfFirstCall(account: CachedAccount, agent: string, now: number): C
   return kind === 'refused' ? undefined : new CachedGrant(agent, now, account.defaultShare, kind === 'surplus');
 }
 
-/** The remainder of any other shared limit would tell only of other users' use. */
+/** The shared limits that are spent or tighter than the user's own. The others would only reveal other users' use. */
 function bindingSharedLimits({ limits, shared }: StoreStatus): SharedReading[] {
   const tightestFirst = shared.toSorted((a, b) => a.remaining - b.remaining || b.resetMs - a.resetMs);
   return tightestFirst.filter((reading, index) => {

@@ -65,7 +65,7 @@ export function createProxy(options: ProxyOptions): Handler {
   const logBroken = throttled(logger.error.bind(logger));
   const reportCost = costReporter(logger.warn.bind(logger));
   const refusals = new Refusals();
-  /** Polls have a pace of their own, so that an agent's refusals do not delay the status that would explain them. */
+  /** Slows status requests apart from refusals, so that an agent's refusals do not delay the status that explains them. */
   const polls = new Refusals();
 
   function reply(request: GuardRequest, response: ServerResponse, answer: Answer): void {

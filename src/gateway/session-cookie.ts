@@ -4,7 +4,7 @@ import { type SealedCookieOptions, sealedCookie } from './sealed-cookie.ts';
 
 /** `start` and `clear` give `Set-Cookie` values. While the store is down, a request with a session gets `settings-unavailable`. */
 export interface SessionCookie<Content> {
-  /** Also ends the session that the request has, which the browser could no longer sign out of. */
+  /** Also ends the request's old session: its cookie is about to be replaced, so nobody could sign out of it later. */
   start(request: Request, content: Content): Promise<string>;
   /** Undefined if the request has no session, or one that has expired or been ended. */
   open(request: Request): Promise<Content | undefined>;
@@ -23,7 +23,7 @@ export function sessionCookie<Content extends Record<string, unknown>>(
   async function unseal(request: Request): Promise<{ content: Content; session: Session } | undefined> {
     const content = await cookie.open(request);
     if (!content) return undefined;
-    // The id comes from what is sealed, since the cookie's text can be spelled in several ways.
+    // The id is a hash of the content, since one cookie can be encoded in several ways, and older cookies have no `jti`.
     const id = hash('sha256', JSON.stringify(content), 'base64url');
     return { content, session: { id, startedAt: content.startedAt ?? 0, expiresAt: content.exp * 1000 } };
   }

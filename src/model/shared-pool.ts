@@ -80,7 +80,7 @@ export class SharedPool {
     if (isInUse(this.state, this.limit.key, now)) this.report(0, now);
   }
 
-  /** A copy that has been told who is calling. The pool itself is not told, so other users lose no room by it. */
+  /** A copy in which this user counts as active. Counting them in the pool itself would take room from other users. */
   asNextCallFindsIt(now: number): SharedPool {
     const state = copyOf(this.state);
     openPool(state, this.limit, now);

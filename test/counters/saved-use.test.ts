@@ -6,7 +6,7 @@ import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
 import { scratchFolder } from '../support/files.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
 import { callRedis, EVENTUALLY, openProcess, usedBy } from '../support/shared-stores.ts';
-import { agent, burst, START, send } from '../support/stores.ts';
+import { agent, burst, PATIENT, START, send } from '../support/stores.ts';
 
 const A = agent('a');
 const PERIODS = [{ per: '30d' }, { per: '1d' }, { resets: 'monthly' }];
@@ -94,6 +94,44 @@ test.skipIf(!hasRedis)('use that comes back after a flush leaves a 30-day window
   clock.now += 19 * DAY;
   expect(await send(quotas, A, 30)).toBe(20);
 });
+
+test.skipIf(!hasRedis)(
+  'after a flush, the status counts the copy, reads it once a second and writes nothing',
+  async () => {
+    const { url } = await redis();
+    const { clock, now, openSettings } = database();
+    const policy = {
+      user: [
+        { limit: 100, resets: 'monthly' },
+        { limit: 200, per: '30d' },
+      ],
+    };
+    const caller = { ...A, renewsOn: 20 };
+    const start = (settings) => openProcess(policy, { url, now, settings, ...PATIENT });
+    const first = start((await openSettings()).settings);
+    await first.charge(caller, { cost: 30 });
+    await first.charge({ ...caller, agent: 'b' }, { cost: 5 });
+    clock.now += 5000;
+    const before = await first.status(caller);
+    await first.close();
+    clock.now += 1000;
+    await callRedis(url, 'FLUSHALL');
+
+    const { settings } = await openSettings();
+    const quotas = start(settings);
+    const reads = vi.spyOn(settings.checkpoints, 'get');
+    const limits = before.limits.map(({ spent, remaining, resetMs }) => ({
+      spent,
+      remaining,
+      resetMs: resetMs - 1000,
+    }));
+    for (let poll = 0; poll < 3; poll++) expect((await quotas.status(caller)).limits).toMatchObject(limits);
+    expect(reads).toHaveBeenCalledOnce();
+    expect(await usedBy(quotas)).toEqual([0, 0]);
+    expect(await send(quotas, caller, 50)).toBe(20);
+    expect((await quotas.status(caller)).limits).toMatchObject([{ spent: 50 }, { spent: 50 }]);
+  },
+);
 
 test.skipIf(!hasRedis)('a budget comes back though another process replaces its copy before the look-up', async () => {
   const { url } = await redis();

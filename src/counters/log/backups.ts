@@ -1,13 +1,25 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Checkpoint, Checkpoints } from '../../common/checkpoints.ts';
+import { SweptMap } from '../../common/swept-map.ts';
 import { type AppliedLimit, expiryOf, isLongLived } from '../../model/applied-limit.ts';
-import { AGENTS, ALL_AGENTS, FIRST_GRANT, type OwnerState, PERSON, type Pool } from '../../model/owner-state.ts';
+import {
+  ABSENT,
+  AGENTS,
+  ALL_AGENTS,
+  FIRST_GRANT,
+  type OwnerState,
+  PERSON,
+  type Pool,
+} from '../../model/owner-state.ts';
 import type { JudgedRecord } from '../../model/record.ts';
+import { copyOf } from '../../model/snapshot.ts';
+import { applyUpdate, type Update } from '../../model/update.ts';
 import type { User } from '../../policy/caller.ts';
 import { coversKey, erasureOf } from '../../policy/erasure.ts';
 import type { Table } from '../counters.ts';
 import type { Clock } from './clock.ts';
 import { type Copy, heldBefore, replacing } from './copies.ts';
+import { TRUST_MS } from './recent-refusals.ts';
 import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
 import { UpdateStep } from './steps.ts';
@@ -24,6 +36,12 @@ interface NewPool {
   readonly replica: Replica;
   readonly limit: AppliedLimit;
   readonly begunAt: number;
+}
+
+/** Copies that were read for a status. `askedAt` is on the steady clock. */
+interface RecentRead {
+  readonly askedAt: number;
+  readonly copies: Promise<Checkpoint[]>;
 }
 
 export interface BackupParts {
@@ -52,6 +70,7 @@ export class Backups {
   readonly #restoring = new Map<Replica, Promise<ReadonlySet<Replica>>>();
   #nextLookUp: Promise<ReadonlySet<Replica>> | undefined;
   readonly #lookUps = new Set<Promise<unknown>>();
+  readonly #recentReads = new SweptMap<RecentRead>((read) => this.#isOld(read));
   readonly #timer: NodeJS.Timeout;
   #rounds = 0;
   #saving: Promise<void> | undefined;
@@ -82,6 +101,26 @@ export class Backups {
     return this.#restoring.get(replica)?.then((restored) => restored.has(replica));
   }
 
+  /**
+   * The owner's state with the use that the next call would add back, if the log has lost any under these limits. It
+   * changes neither the replica nor the store.
+   */
+  async previewRestore(replica: Replica, limits: readonly AppliedLimit[]): Promise<OwnerState | undefined> {
+    const { table, owner } = replica;
+    const missing = limits.filter((limit) => isLongLived(limit) && replica.latest.findPool(limit.key) === ABSENT);
+    if (missing.length === 0) return undefined;
+    // Taken before the wait, in which a call may add the same use back.
+    const state = copyOf(replica.view());
+    const names = missing.map(({ key }) => this.#copyName(table, owner, key));
+    const copies = await this.#readOnceASecond(names);
+    const now = this.#parts.clock.now();
+    const updates = copies.flatMap((copy) =>
+      updatesFrom(copy, missing[names.indexOf(copy.owner)] as AppliedLimit, now),
+    );
+    for (const update of updates) applyUpdate(state, update, now);
+    return updates.length > 0 ? state : undefined;
+  }
+
   /** Removes the user's copies under every limit, even one that the policy no longer has. */
   async forget(user: User): Promise<void> {
     const { checkpoints, nameOf } = this.#parts;
@@ -110,6 +149,22 @@ export class Backups {
   close(): Promise<void> {
     clearInterval(this.#timer);
     return this.flush();
+  }
+
+  /** Like a call, it goes on without the copies if they cannot be read within `timeoutMs`. */
+  #readOnceASecond(names: string[]): Promise<Checkpoint[]> {
+    const { checkpoints, clock, timeoutMs } = this.#parts;
+    const key = JSON.stringify(names);
+    const recent = this.#recentReads.get(key);
+    if (recent !== undefined && !this.#isOld(recent)) return recent.copies;
+    const reading = checkpoints.get(names, clock.now()).catch(() => []);
+    const copies = Promise.race([reading, sleep(timeoutMs, [], { ref: false })]);
+    this.#recentReads.set(key, { askedAt: clock.steady(), copies });
+    return copies;
+  }
+
+  #isOld({ askedAt }: RecentRead): boolean {
+    return Math.abs(this.#parts.clock.steady() - askedAt) >= TRUST_MS;
   }
 
   #startSave(all: boolean): Promise<void> {
@@ -164,10 +219,8 @@ export class Backups {
       const pool = this.#newPools.get(copy.owner);
       if (pool === undefined) continue;
       const replica = replicas.open(pool.replica.table, pool.replica.owner);
-      for (const [holder, units, expiresAt] of heldBefore(copy, pool.begunAt)) {
-        replica.submit(
-          new UpdateStep({ holder: holder ?? undefined, changes: [{ limit: pool.limit, expiresAt, units }] }),
-        );
+      for (const update of updatesFrom(copy, pool.limit, pool.begunAt)) {
+        replica.submit(new UpdateStep(update));
         restored.add(pool.replica);
       }
     }
@@ -224,6 +277,14 @@ export class Backups {
   #copyName(table: Table, owner: string, key: string): string {
     return `budget ${key} ${this.#parts.nameOf(table, owner)}`;
   }
+}
+
+/** The updates that add a copy's use back to a pool that was begun anew at `begunAt`. */
+function updatesFrom(copy: Checkpoint, limit: AppliedLimit, begunAt: number): Update[] {
+  return heldBefore(copy, begunAt).map(([holder, units, expiresAt]) => ({
+    holder: holder ?? undefined,
+    changes: [{ limit, expiresAt, units }],
+  }));
 }
 
 function heldIn(state: OwnerState, pool: Pool, now: number): Copy['held'] {

@@ -107,10 +107,11 @@ export class LogCounters implements Counters {
     const known = this.#replicas.open('user', call.user);
     const answered = await Promise.all([known.isFresh || known.sync(), this.#leases.refresh(call)]);
     if (!answered.every(Boolean)) return this.ready().then(() => undefined);
+    const restored = await this.#backups?.previewRestore(known, call.limits.at(this.now()));
     const user = this.#replicas.open('user', call.user);
     const now = this.now();
     // The view has the true cost of a call that has just ended, even if the store does not have it yet.
-    return statusOf(call, user.view(), (shared) => this.#leases.poolFor(call, shared, user, now), now);
+    return statusOf(call, restored ?? user.view(), (shared) => this.#leases.poolFor(call, shared, user, now), now);
   }
 
   update(table: Table, owner: string, update: Update, onCounted?: OnCounted): Promise<boolean> {
