@@ -19,7 +19,11 @@ export type Snapshot = [
 ];
 
 export function takeSnapshot(state: OwnerState): Snapshot {
-  const { expiresAt, keys, agents, holds, contention, largeCalls } = state;
+  return snapshotWith(state, state.holds);
+}
+
+function snapshotWith(state: OwnerState, holds: OwnerState['holds']): Snapshot {
+  const { expiresAt, keys, agents, contention, largeCalls } = state;
   const counters: number[] = [];
   for (let row = 0; row < state.rowCount; row++) {
     for (let pool = 0; pool < keys.length; pool++) {
@@ -68,4 +72,9 @@ export function loadSnapshot<State extends OwnerState>(state: State, snapshot: S
 
 export function copyOf(state: OwnerState): OwnerState {
   return loadSnapshot(new OwnerState(), takeSnapshot(state));
+}
+
+/** A copy without the saved holds. There may be thousands, and no rule reads them: their units are in the counters. */
+export function copyOfUse(state: OwnerState): OwnerState {
+  return loadSnapshot(new OwnerState(), snapshotWith(state, undefined));
 }

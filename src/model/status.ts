@@ -8,7 +8,7 @@ import type { Limit } from './limit.ts';
 import { ABSENT, type OwnerState } from './owner-state.ts';
 import { withReserved } from './reservations.ts';
 import { room, SLOT_WAIT_MS } from './rules.ts';
-import { copyOf } from './snapshot.ts';
+import { copyOfUse } from './snapshot.ts';
 import { asSeenBy, heldByCallerAlone } from './surplus.ts';
 import { openPool } from './transaction.ts';
 
@@ -53,7 +53,7 @@ function withOpenPools(state: OwnerState, limits: readonly AppliedLimit[], now: 
     return pool !== ABSENT && !isAheadOfClock(state, pool, limit, now);
   };
   if (limits.every(isOpen)) return state;
-  const copy = copyOf(state);
+  const copy = copyOfUse(state);
   for (const limit of limits) openPool(copy, limit, now);
   return copy;
 }

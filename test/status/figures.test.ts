@@ -193,6 +193,15 @@ function suite(open) {
     expect(await statusOf(quotas)).toMatchObject({ state: 'active', limits: [{ spent: 30, remaining: 470 }] });
   });
 
+  test('a detached hold counts beside a budget that has not been used yet', async () => {
+    const { quotas } = open({ user: [RATE, TOKENS] });
+    await (await quotas.hold(A, { cost: 10, upTo: { requests: 30 }, reports: ['requests'] })).detach(60_000);
+    expect((await statusOf(quotas)).limits).toMatchObject([
+      { spent: 10, remaining: 20, reserved: 20 },
+      { spent: 0, remaining: 500 },
+    ]);
+  });
+
   test('shadow limits are left out, and in shadow mode only a pause shows', async () => {
     const { quotas } = open({ user: [RATE, { limit: 2, per: '1h', shadow: true }] });
     await send(quotas, A, 5);

@@ -12,7 +12,7 @@ import {
   type Pool,
 } from '../../model/owner-state.ts';
 import type { JudgedRecord } from '../../model/record.ts';
-import { copyOf } from '../../model/snapshot.ts';
+import { copyOfUse } from '../../model/snapshot.ts';
 import { applyUpdate, type Update } from '../../model/update.ts';
 import type { User } from '../../policy/caller.ts';
 import { coversKey, erasureOf } from '../../policy/erasure.ts';
@@ -106,19 +106,21 @@ export class Backups {
    * changes neither the replica nor the store.
    */
   async previewRestore(replica: Replica, limits: readonly AppliedLimit[]): Promise<OwnerState | undefined> {
-    const { table, owner } = replica;
-    const missing = limits.filter((limit) => isLongLived(limit) && replica.latest.findPool(limit.key) === ABSENT);
+    const isMissing = ({ key }: AppliedLimit): boolean => replica.latest.findPool(key) === ABSENT;
+    const missing = limits.filter((limit) => isLongLived(limit) && isMissing(limit));
     if (missing.length === 0) return undefined;
-    // Taken before the wait, in which a call may add the same use back.
-    const state = copyOf(replica.view());
-    const names = missing.map(({ key }) => this.#copyName(table, owner, key));
+    const names = missing.map(({ key }) => this.#copyName(replica.table, replica.owner, key));
     const copies = await this.#readOnceASecond(names);
     const now = this.#parts.clock.now();
-    const updates = copies.flatMap((copy) =>
-      updatesFrom(copy, missing[names.indexOf(copy.owner)] as AppliedLimit, now),
-    );
+    const updates = copies.flatMap((copy) => {
+      const limit = missing[names.indexOf(copy.owner)] as AppliedLimit;
+      // A call may have added this use back meanwhile.
+      return isMissing(limit) ? updatesFrom(copy, limit, now) : [];
+    });
+    if (updates.length === 0) return undefined;
+    const state = copyOfUse(replica.view());
     for (const update of updates) applyUpdate(state, update, now);
-    return updates.length > 0 ? state : undefined;
+    return state;
   }
 
   /** Removes the user's copies under every limit, even one that the policy no longer has. */
