@@ -11,6 +11,12 @@ export const TEXTS = {
   quota: 'Your quota',
   unlimited: 'No limit applies to your account at present. You can still pause any agent.',
   used: 'of {limit} in use',
+  usedBudget: 'of {amount} used {period}',
+  usedConcurrent: 'of {amount} running now',
+  today: 'today',
+  thisWeek: 'this week',
+  thisMonth: 'this month',
+  thisBillingMonth: 'this billing month',
   you: 'You',
   otherAgents: '{count} others',
   removedAgents: 'Removed agents',
@@ -19,19 +25,17 @@ export const TEXTS = {
   reserve: 'Kept for you',
   reserveHelp: 'Whatever your agents do, you keep {amount} for your own use.',
   ...COMMON_TEXTS,
-  resetsDaily: 'Resets at midnight, {zone}.',
-  resetsWeekly: 'Resets on Monday, {zone}.',
-  resetsMonthly: 'Resets on the first of the month, {zone}.',
-  resetsOn: 'Resets on {date}, {zone}.',
-  resetsRolling: 'Use comes back {when}.',
-  resetsConcurrent: 'Use comes back as calls end.',
+  resetsDaily: 'Resets {when}, at midnight {zone}.',
+  resetsMonthly: 'Resets {when}, on {date} ({zone}).',
+  resetsOn: 'Resets {when}, on {date} ({zone}).',
+  resetsRolling: 'Refills over the next {period}.',
   left: '{amount} left for you.',
   toppedUp: 'Includes a top-up of {amount}.',
   override: 'These limits were set specially for your account.',
   overrideUntil: 'These limits were set specially for your account, until {date} {zone}.',
   agentsOut: 'Your agents have run out.',
   agentsShort: 'Too little is left for some of your agents.',
-  agentsBack: 'They get more {when}.',
+  agentsBack: 'They can call again {when}.',
   accountBlocked: 'Account blocked',
   accountBlockedHelp: 'This service refuses all calls for your account, whatever you set here.',
 
@@ -80,10 +84,12 @@ export const TEXTS = {
   refusedTenant: 'It is held back by a limit that your whole organisation shares.',
   refusedService: 'It is held back by a limit that all users of this service share.',
   refusedFlood: 'It sends too many messages.',
-  agentBack: 'It gets more {when}.',
+  agentBack: 'It can call again {when}.',
   raiseShare: 'Raise its share if it needs more now.',
   useNow: 'In use now',
   useShared: 'In use now, by all that share',
+  useBudget: 'Used {period}',
+  useBudgetShared: 'Used {period}, by all that share',
   useOwn: '{count} by this agent',
   usedOf: 'of {limit}',
   usedWithoutShare: 'used, and no share now',
@@ -154,3 +160,11 @@ export const TEXTS = {
 
 export type TextName = keyof typeof TEXTS;
 export type Texts = Record<TextName, string>;
+
+/** Special cases, each with its general text. If only the general text is replaced, its replacement serves for both. */
+export const GENERAL_TEXTS = {
+  usedBudget: 'used',
+  usedConcurrent: 'used',
+  useBudget: 'useNow',
+  useBudgetShared: 'useShared',
+} as const satisfies Partial<Record<TextName, TextName>>;

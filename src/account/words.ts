@@ -2,15 +2,19 @@ import type { LimitUsage } from '../engine/usage.ts';
 import { Formats } from '../pages/formats.ts';
 import type { Override } from '../policy/adjustment.ts';
 import type { Agent } from './overview.ts';
-import { TEXTS, type TextName, type Texts } from './texts.ts';
+import { GENERAL_TEXTS, TEXTS, type TextName, type Texts } from './texts.ts';
 
-const RESET_TEXTS = { daily: 'resetsDaily', weekly: 'resetsWeekly', monthly: 'resetsMonthly' } as const;
+const PERIOD_TEXTS = { daily: 'today', weekly: 'thisWeek', monthly: 'thisMonth' } as const;
 
 /** The account page's texts, with the application's replacements. */
 export class Words extends Formats<TextName> {
+  readonly #lists: Intl.ListFormat;
+
   constructor(locale: string, replacements: { [Name in keyof Texts]?: string | undefined }) {
-    const given = Object.entries(replacements).filter(([, text]) => text !== undefined);
+    const inherited = Object.entries(GENERAL_TEXTS).map(([special, general]) => [special, replacements[general]]);
+    const given = [...inherited, ...Object.entries(replacements)].filter(([, text]) => text !== undefined);
     super(locale, { ...TEXTS, ...Object.fromEntries(given) });
+    this.#lists = new Intl.ListFormat(locale);
   }
 
   /**
@@ -21,19 +25,49 @@ export class Words extends Formats<TextName> {
     return nameSource === 'agent' || nameSource === 'id' ? this.say('quoted', { name }) : name;
   }
 
-  /** When what is in use comes back. */
-  resets({ period, resetsAt }: LimitUsage, now: number): string {
-    if (period.kind === 'concurrent') return this.say('resetsConcurrent');
-    if (period.kind === 'rolling') return this.say('resetsRolling', { when: this.until(now + period.perMs, now) });
+  /** What follows the figure of a limit's use, such as "of $20 used today". */
+  used(limit: LimitUsage): string {
+    const values = { limit: this.amount(limit, limit.limit), amount: this.quantity(limit.unit, limit.limit) };
+    const period = this.#budgetPeriod(limit);
+    if (period) return this.say('usedBudget', { ...values, period });
+    return this.say(limit.period.kind === 'concurrent' ? 'usedConcurrent' : 'used', values);
+  }
+
+  /** The caption of an agent's use, such as "Used today". */
+  useCaption(limit: LimitUsage, { surplus }: Agent): string {
+    const period = this.#budgetPeriod(limit);
+    if (period) return this.say(surplus ? 'useBudgetShared' : 'useBudget', { period });
+    return this.say(surplus ? 'useShared' : 'useNow');
+  }
+
+  #budgetPeriod(limit: LimitUsage): string | undefined {
+    if (limit.period.kind !== 'calendar') return undefined;
+    return this.say(isBillingMonth(limit) ? 'thisBillingMonth' : PERIOD_TEXTS[limit.period.resets]);
+  }
+
+  /** When what has been used comes back, if there is a time to tell. */
+  resets(limit: LimitUsage, now: number): string | undefined {
+    const { period, resetsAt, used } = limit;
+    if (period.kind === 'rolling' && used > 0) return this.say('resetsRolling', { period: this.window(period.perMs) });
+    if (period.kind !== 'calendar' || resetsAt === undefined) return undefined;
     const { resets, timeZone } = period;
-    const zone = this.#zone(timeZone);
-    if (resets === 'monthly' && resetsAt !== undefined) {
-      const end = new Date(resetsAt);
-      const date = end.toLocaleDateString(this.locale, { timeZone, month: 'long', day: 'numeric' });
-      const isFirst = end.toLocaleDateString('en-US', { timeZone, day: 'numeric' }) === '1';
-      if (!isFirst) return this.say('resetsOn', { date, zone });
-    }
-    return this.say(RESET_TEXTS[resets], { zone });
+    const weekday = resets === 'weekly' ? 'long' : undefined;
+    const date = new Date(resetsAt).toLocaleDateString(this.locale, {
+      timeZone,
+      weekday,
+      month: 'long',
+      day: 'numeric',
+    });
+    const values = { when: this.until(resetsAt, now), date, zone: this.#zone(timeZone) };
+    if (resets === 'daily') return this.say('resetsDaily', values);
+    // A replacement for `resetsMonthly` may speak of the first of the month.
+    return this.say(resets === 'monthly' && !isBillingMonth(limit) ? 'resetsMonthly' : 'resetsOn', values);
+  }
+
+  /** What agents cannot take under each limit, if there is any such part. */
+  reserves(limits: readonly LimitUsage[]): string | undefined {
+    const amounts = limits.filter(({ reserve }) => reserve > 0).map((limit) => this.amount(limit, limit.reserve));
+    return amounts.length > 0 ? this.say('reserveHelp', { amount: this.#lists.format(amounts) }) : undefined;
   }
 
   override({ until }: Override): string {
@@ -56,4 +90,10 @@ export class Words extends Formats<TextName> {
   lastSeen(at: number | undefined, now: number): string {
     return at === undefined ? this.say('neverSeen') : this.say('lastSeen', { when: this.ago(at, now) });
   }
+}
+
+/** Whether this is a monthly budget that renews on another day than the first. */
+function isBillingMonth({ period, resetsAt }: LimitUsage): boolean {
+  if (period.kind !== 'calendar' || period.resets !== 'monthly' || resetsAt === undefined) return false;
+  return new Date(resetsAt).toLocaleDateString('en-US', { timeZone: period.timeZone, day: 'numeric' }) !== '1';
 }

@@ -72,7 +72,7 @@ export class Formats<Name extends string = never> {
   /** Such as "50 calls per minute". `figure` stands in for the number. */
   amount({ unit, period }: Measure, units: number, figure?: string): string {
     const amount = this.quantity(unit, units, figure);
-    if (period.kind === 'rolling') return this.say('rolling', { amount, period: this.#window(period.perMs) });
+    if (period.kind === 'rolling') return this.say('rolling', { amount, period: this.window(period.perMs) });
     return this.say(period.kind === 'calendar' ? period.resets : 'concurrent', { amount });
   }
 
@@ -88,7 +88,8 @@ export class Formats<Name extends string = never> {
     return this.#times.format(Math.round((at - now) / unitMs), unit);
   }
 
-  #window(perMs: number): string {
+  /** Such as "minute" or "90 seconds". */
+  window(perMs: number): string {
     const [unit, unitMs] = TIME_UNITS.find(([, size]) => perMs % size === 0) ?? ['second', 1000];
     const format = new Intl.NumberFormat(this.locale, { style: 'unit', unit, unitDisplay: 'long' });
     const alone = perMs === unitMs && format.formatToParts(1).find(({ type }) => type === 'unit')?.value;

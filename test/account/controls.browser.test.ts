@@ -235,7 +235,7 @@ describe.skipIf(!hasChromium)('the controls, in Chromium', () => {
     }
   });
 
-  test('on a phone, an agent’s controls are at least 44 pixels high, and its details fill the card', async () => {
+  test('on a phone, an agent’s controls are at least 44 pixels high, the reset is by the share, and details fill the card', async () => {
     const app = await site();
     await app.quotas.setShare(BOT, '20%');
     const { page } = await open({ viewport: { width: 360, height: 740 } }, app);
@@ -246,6 +246,10 @@ describe.skipIf(!hasChromium)('the controls, in Chromium', () => {
       .evaluateAll((controls) => controls.map((control) => control.getBoundingClientRect().height));
     expect(heights.length).toBeGreaterThan(8);
     expect(Math.min(...heights)).toBeGreaterThanOrEqual(44);
+    const [field, reset] = await Promise.all(
+      ['.percent', '[data-resets]'].map((part) => page.locator(`[data-agent] ${part}`).boundingBox()),
+    );
+    expect(reset.y - field.y).toBeLessThan(90);
     expect((await page.locator('.removal').boundingBox()).width).toBeGreaterThan(280);
   });
 });

@@ -233,8 +233,14 @@ describe('what is shown', () => {
 
   test.each([
     [{ limit: 100, per: '90s' }, /Up to 50 calls per 90 seconds/],
-    [{ limit: 100, resets: 'monthly', unit: 'input_tokens' }, /the month, UTC\..*Up to 50 input tokens per month/],
-    [{ limit: 100, resets: 'daily', timeZone: 'America/New_York' }, /midnight, Eastern Time\..*Up to 50 calls per day/],
+    [
+      { limit: 100, resets: 'monthly', unit: 'input_tokens' },
+      /in 29 days, on July 1 \(UTC\)\..*Up to 50 input tokens per month/,
+    ],
+    [
+      { limit: 100, resets: 'daily', timeZone: 'America/New_York' },
+      /in 16 hours, at midnight Eastern Time\..*Up to 50 calls per day/,
+    ],
     [{ concurrent: 4 }, /Up to 2 calls at once/],
   ])('the limit %j reads %s', async (limit, words) => {
     expect(await textOf((await site({}, { user: [limit] })).get())).toMatch(words);

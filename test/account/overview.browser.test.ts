@@ -45,9 +45,9 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       for (let i = 10; i < 20; i++) await spend(app, `bot${i}`, { tokens: 100 - i, microusd: 10_000 * i });
       const { colors, names, textOf, turn, update } = await open(app, { javaScriptEnabled });
       expect(await textOf('.lead')).toMatch(
-        /per month.*“bot67” 400,000 “bot68” 250,000 “bot10” 90 “bot11” 89 8 others/,
+        /this month.*“bot67” 400,000 “bot68” 250,000 “bot10” 90 “bot11” 89 8 others/,
       );
-      expect(await textOf('.limit:has-text("per day")')).toContain('“bot19” $0.19 “bot18” $0.18');
+      expect(await textOf('.limit:has-text("used today")')).toContain('“bot19” $0.19 “bot18” $0.18');
       expect((await names()).slice(0, 2)).toEqual(['bot67', 'bot68']);
 
       const seen = await colors();
@@ -76,7 +76,7 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       });
       await update();
       expect(await textOf('.lead')).toMatch(
-        /\$8 of \$10 per day.*\$2 left for you.*have run out. They get more in 12 hours/,
+        /\$8 of \$10 used today.*\$2 left for you.*have run out. They can call again in 12 hours/,
       );
       expect(await cardOf('a')).toContain('Your agents together have reached their part of your $10 per day');
       expect(await textOf('main')).not.toMatch(/raise its share/i);
@@ -89,7 +89,7 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       expect(await textOf('.lead')).toContain('1 of 100 calls per minute');
       await app.quotas.charge({ user: 'ada', person: true }, { cost: { tokens: 950_000 } });
       await update();
-      expect(await textOf('.lead')).toMatch(/^950,000 of 1,000,000 tokens.*50,000 tokens left for you. Resets on the/);
+      expect(await textOf('.lead')).toMatch(/^950,000 of 1,000,000 tokens.*50,000 tokens left for you. Resets in 29/);
     });
 
     test('paging shows each agent once though one starts looping, and a notice links to that one', async () => {

@@ -56,7 +56,7 @@ test('an agent at its own share is told to get a higher one, and passes once it 
   const { api, call, get } = await site({}, { user: DAILY });
   await call('bot', 50);
   expect(await textOf(get())).toContain(
-    'It has reached its share of your 100 calls per day. It gets more in 12 hours. Raise its share',
+    'It has reached its share of your 100 calls per day. It can call again in 12 hours. Raise its share',
   );
   await api('share', { agent: 'bot', share: '60%' });
   expect(await textOf(get())).not.toContain('Out of quota');
@@ -124,7 +124,7 @@ test('a loop is marked while it lasts, also for an agent that shares an allowanc
 test('an agent that calls with no tenant has its reason, but is no spender of the tenant’s limit', async () => {
   const app = await site({ user: () => ({ user: 'ada', tenant: 't' }) });
   await runLoop(app, 'bot');
-  expect(await textOf(app.get())).toMatch(/You 0Free 80.*It has reached its share.*50 of 50 calls/);
+  expect(await textOf(app.get())).toMatch(/Free 80.*It has reached its share.*50 of 50 calls/);
 });
 
 test('an agent that retried all through a long pause is not marked once it is resumed', async () => {

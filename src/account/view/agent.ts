@@ -6,7 +6,8 @@ import { keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { chart } from './chart.ts';
 import { hueOf } from './colors.ts';
-import { agentShare, cardFoot, pauseButton } from './controls.ts';
+import { agentDetails, agentShare, pauseButton } from './controls.ts';
+import { agentMessage } from './outcome.ts';
 import type { View } from './parts.ts';
 import { statusLines } from './status.ts';
 
@@ -37,8 +38,9 @@ export function agentCard(view: View, agent: Agent): Html {
       ${limit && use(view, agent, limit)}
       ${chart(view, agent, limit?.unit ?? 'requests')}
       ${agentShare(view, agent)}
+      ${agentDetails(view, agent)}
     </div>
-    ${cardFoot(view, agent)}
+    ${agentMessage(view, agent)}
   </li>`;
 }
 
@@ -50,7 +52,7 @@ function use(view: View, agent: Agent, shown: AccountLimit): Html {
     <summary>${words.say('otherLimits')}</summary>${others.map((limit) => meter(view, agent, limit))}
   </details>`;
   return html`<div class="uses">
-    <p class="caption">${words.say(agent.surplus ? 'useShared' : 'useNow')}</p>
+    <p class="caption">${words.useCaption(shown, agent)}</p>
     ${meter(view, agent, shown)}${others.length > 0 && more}
   </div>`;
 }

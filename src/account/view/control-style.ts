@@ -12,12 +12,10 @@ body:not(.scripted) :is(#live, [type=range]) { display: none; }
 .percent input[name] { width: 4.75rem; padding: 0 1.625rem 0 0.25rem; text-align: right; }
 .percent span { position: absolute; right: 0.625rem; top: 50%; translate: 0 -50%; color: var(--muted); }
 .agent .cap { color: var(--warning); }
-.meaning { display: grid; grid-template-columns: auto 1fr; column-gap: 0.3em; }
-.meaning span { grid-column: 2; min-height: 1.5em; }
+.meaning span { white-space: nowrap; }
 .meaning:has(span:empty) { visibility: hidden; }
-.foot { display: flex; flex-wrap: wrap; align-items: start; justify-content: space-between; gap: 0 1rem; margin-top: 0.5rem; }
+.share .quiet { padding-inline: 0; color: var(--text); font-size: 0.8125rem; text-align: left; text-decoration: underline; text-decoration-color: var(--edge); text-underline-offset: 0.2em; }
 .message.saved { margin-top: 0.875rem; padding: 0.5rem 0.75rem; border-radius: 0.5rem; font-size: 0.8125rem; }
-.foot > details { flex: 1 1 16rem; min-width: 0; }
 details[open] { padding-bottom: 0.5rem; }
 summary { width: fit-content; line-height: 1.75rem; cursor: pointer; }
 details form { margin: 0.5rem 0 0.75rem; }
@@ -45,7 +43,6 @@ body:not(.scripted) main:has([data-outcome]) { animation: ignore-clicks 0.5s; }
 #too-many h2 { color: var(--warning); }
 #too-many-id { flex: 1; min-width: 0; }
 #new-agents { margin-top: 2rem; }
-#new-agents .foot { justify-content: end; }
 @media (max-width: 46rem) {
   button.quiet, [type=range] { min-height: 2.75rem; }
   summary { line-height: 2.75rem; }

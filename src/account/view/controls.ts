@@ -5,7 +5,7 @@ import { MAX_ID_LENGTH, type Percent } from '../../policy/values.ts';
 import { type Control, mayApproveById, mayRemove } from '../changes.ts';
 import { isWaiting, keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
-import { agentMessage, defaultShareMessage } from './outcome.ts';
+import { defaultShareMessage } from './outcome.ts';
 import { faultOf, form, message, type View } from './parts.ts';
 import { offeredShare, shareForm } from './share.ts';
 
@@ -14,24 +14,16 @@ export function pauseButton(view: View, agent: Agent): Html {
   return button(view, agent, toggle, view.words.say(toggle), toggle);
 }
 
-/** The field for an agent's share, which also approves an agent that is waiting. */
+/** The field for an agent's share, which also approves an agent that is waiting, and the button that resets it. */
 export function agentShare(view: View, agent: Agent): Html | false {
-  const { overview } = view;
-  const share = agent.barred === 'pending' ? offeredShare(overview) : agent.share;
-  return !overview.shadow && shareForm(view, agent, share, isWaiting(agent) ? 'approve' : 'save');
-}
-
-/** The end of an agent's card: the message after a change, and the controls that are used less often. */
-export function cardFoot(view: View, agent: Agent): Html {
-  const { overview } = view;
-  const key = keyOf(agent.agent);
-  const differs = agent.shareChosen || (agent.share !== overview.defaultShare && !isWaiting(agent));
-  const canReset = overview.shadow ? agent.status === 'blocked' : differs;
-  return html`${agentMessage(view, agent)}
-    <div class="foot">
-      ${details(view, agent, key)}
-      ${canReset && resetButton(view, agent, overview.defaultShare)}
-    </div>`;
+  const { shadow, defaultShare } = view.overview;
+  const reset = resetButton(view, agent, defaultShare);
+  if (shadow) return agent.status === 'blocked' && html`<div class="share">${reset}</div>`;
+  const share = agent.barred === 'pending' ? offeredShare(view.overview) : agent.share;
+  const differs = agent.shareChosen || (agent.share !== defaultShare && !isWaiting(agent));
+  return html`<div class="share">
+    ${shareForm(view, agent, share, isWaiting(agent) ? 'approve' : 'save')}${differs && reset}
+  </div>`;
 }
 
 /** Puts an agent's share or, with no agent, the user's default back to `share`. */
@@ -49,8 +41,10 @@ function button(view: View, agent: Agent, control: Control, label: string, kind:
   return form(view, keyOf(agent.agent), control, agent, body);
 }
 
-function details(view: View, agent: Agent, key: string): Html {
+/** The controls that are used less often. */
+export function agentDetails(view: View, agent: Agent): Html {
   const { words } = view;
+  const key = keyOf(agent.agent);
   const fault = faultOf(view, key, 'nickname');
   const fields = html`<label class="caption" for="${key}-nickname">${words.say('nickname')}</label>
     <div class="row">
@@ -63,7 +57,7 @@ function details(view: View, agent: Agent, key: string): Html {
     <p id="${key}-nickname-help" class="note">${words.say('nicknameHelp', { count: MAX_NICKNAME_LENGTH })}</p>`;
   // Users compare ids, so characters that might not show are percent-encoded rather than dropped.
   const id = agent.agent.replace(/[^ -~]/gu, encodeURIComponent);
-  return html`<details ${fault && 'open'}>
+  return html`<details class="more" ${fault && 'open'}>
     <summary>${words.say('more')}</summary>
     ${form(view, key, 'nickname', agent, fields)}
     <p class="caption">${words.say('clientId')}</p><code>${id}</code>
@@ -104,9 +98,11 @@ export function newAgents(view: View): Html {
   return html`<section id="new-agents" class="card" aria-labelledby="new-agents-title">
     <div class="columns">
       <div class="about"><h2 id="new-agents-title">${words.say('newAgents')}</h2><p>${words.say('newAgentsHelp')}</p></div>
-      ${shareForm(view, undefined, overview.defaultShare, 'save')}
+      <div class="share">
+        ${shareForm(view, undefined, overview.defaultShare, 'save')}
+        ${overview.defaultShareChosen && resetButton(view, undefined, overview.planShare)}
+      </div>
     </div>
     ${defaultShareMessage(view)}
-    ${overview.defaultShareChosen && html`<div class="foot">${resetButton(view, undefined, overview.planShare)}</div>`}
   </section>`;
 }

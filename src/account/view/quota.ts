@@ -16,7 +16,7 @@ export function quotaCard(view: View): Html {
   const { words, overview, lead } = view;
   const others = overview.limits.filter((limit) => limit !== lead);
   const notes = [
-    lead?.reserve && words.say('reserveHelp', { amount: words.amount(lead, lead.reserve) }),
+    !overview.block && words.reserves(overview.limits),
     overview.override && words.override(overview.override),
   ].filter(Boolean);
   return html`<section id="quota" class="card" aria-labelledby="quota-title">
@@ -32,13 +32,14 @@ function limitPart(view: View, limit: AccountLimit): Html {
   const { words, overview, lead } = view;
   const { left, toppedUp, unit } = limit;
   const isLead = limit === lead;
-  const spent = spentSegments(view, limit);
-  const unspent = unspentSegments(view, limit);
-  const legend = [...spent, ...(isLead ? unspent : [])].filter(({ units, hue }) => units > 0 || hue === 'person');
+  const spent = spentSegments(view, limit).filter(hasUnits);
+  const unspent = unspentSegments(view, limit).filter(hasUnits);
+  // A legend is never empty, or the page below would jump whenever a call starts or ends.
+  const legend = isLead || spent.length === 0 ? [...spent, ...unspent] : spent;
   const entry = ({ label, units, hue }: Segment): Html =>
     html`<li><i class="swatch ${hue}"></i><bdi>${label}</bdi> <b>${words.figure(limit, units)}</b></li>`;
   return html`<div class="limit ${isLead ? 'lead' : ''}">
-    <p class="figure"><b>${words.figure(limit, limit.used)}</b> ${words.say('used', { limit: words.amount(limit, limit.limit) })}</p>
+    <p class="figure"><b>${words.figure(limit, limit.used)}</b> ${words.used(limit)}</p>
     <p class="left">
       <b>${left !== undefined && !overview.block && words.say('left', { amount: words.quantity(unit, left) })}</b>
       ${words.resets(limit, overview.now)}
@@ -54,7 +55,7 @@ function limitPart(view: View, limit: AccountLimit): Html {
 function outLine({ words, overview }: View, limit: AccountLimit): Html | false {
   const refused = crowdedOut(overview, limit);
   const isOut = limit.agentsOutUntil !== undefined && (isBudget(limit) || refused.length > 0);
-  if (!isOut && refused.length === 0) return false;
+  if (overview.block || (!isOut && refused.length === 0)) return false;
   const until = limit.agentsOutUntil ?? refused[0]?.refusal?.until;
   const back = until !== undefined && words.say('agentsBack', { when: words.until(until, overview.now) });
   return html`<b>${words.say(isOut ? 'agentsOut' : 'agentsShort')}</b> ${back}`;
@@ -86,17 +87,19 @@ function unspentSegments({ words }: View, { limit, reserve, used, person, reserv
   ];
 }
 
+function hasUnits({ units }: Segment): boolean {
+  return units > 0;
+}
+
 function bar(segments: readonly Segment[]): Html {
   // Use can pass a limit that has just been lowered.
   const whole = segments.reduce((sum, { units }) => sum + units, 0);
   let start = 0;
-  const boxes = segments
-    .filter(({ units }) => units > 0)
-    .map(({ label, units, hue }) => {
-      const x = percent(start, whole);
-      start += units;
-      return html`<rect class="${hue}" x="${x}" y="-20%" width="${percent(units, whole)}" height="140%"><title>${label}</title></rect>`;
-    });
+  const boxes = segments.map(({ label, units, hue }) => {
+    const x = percent(start, whole);
+    start += units;
+    return html`<rect class="${hue}" x="${x}" y="-20%" width="${percent(units, whole)}" height="140%"><title>${label}</title></rect>`;
+  });
   return html`<svg class="bar" aria-hidden="true">${boxes}</svg>`;
 }
 

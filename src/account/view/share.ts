@@ -41,6 +41,7 @@ export function shareForm(view: View, agent: Agent | undefined, share: Percent, 
       data-other="${words.amount(limit, 2, '#')}">${amount}</span>`;
   }
 
+  const meanings = overview.limits.map((limit, i) => html`${i > 0 && ', '}${meaning(limit)}`);
   const fields = html`
     <label class="caption" for="${id}-share">${words.say(agent?.barred === 'pending' ? 'shareIfApproved' : 'share')}</label>
     <div class="row">
@@ -53,7 +54,7 @@ export function shareForm(view: View, agent: Agent | undefined, share: Percent, 
       <button class="${action}" aria-label="${words.say(action)}, ${owner}">${words.say(action)}</button>
     </div>
     ${message(`${id}-fault`, 'error', fault?.failure && words.say(fault.failure.text))}
-    <p id="${id}-meaning" class="meaning">${overview.limits.length > 0 && words.say('upTo')} ${overview.limits.map(meaning)}</p>
+    <p id="${id}-meaning" class="meaning">${overview.limits.length > 0 && words.say('upTo')} ${meanings}</p>
     <p id="${id}-cap" class="note cap" data-cap="${cap}" data-text="${capped}">${(previewed ?? 0) > cap && capped}</p>`;
-  return html`<div class="share">${form(view, id, control, agent, fields)}</div>`;
+  return form(view, id, control, agent, fields);
 }

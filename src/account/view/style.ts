@@ -18,7 +18,7 @@ main { padding-block: 2.25rem 4rem; }
 #live::before { content: ''; display: inline-block; width: 0.5rem; height: 0.5rem; margin-right: 0.5rem; border: 1px solid; border-radius: 50%; }
 #live[aria-pressed=true]::before { background: #30a46c; border-color: #30a46c; }
 
-.caption, .note, .meaning, .facts, .foot { color: var(--muted); font-size: 0.8125rem; }
+.caption, .note, .meaning, .facts, .foot, .more { color: var(--muted); font-size: 0.8125rem; }
 .caption { display: block; margin-bottom: 0.375rem; font-size: 0.75rem; font-weight: 500; }
 .note, .meaning { margin-top: 0.375rem; }
 p.foot { margin-top: 1rem; padding-top: 0.875rem; border-top: 1px solid var(--line); }
@@ -52,7 +52,7 @@ p.foot { margin-top: 1rem; padding-top: 0.875rem; border-top: 1px solid var(--li
 #search { margin-left: auto; }
 #waiting { color: var(--warning); font-weight: 500; }
 #list { display: grid; grid-template-columns: minmax(0, 1fr); gap: 0.75rem; }
-.agent { padding-bottom: 0.75rem; }
+.agent { padding-bottom: 1rem; }
 .head { display: flex; align-items: center; gap: 0.75rem; }
 .who { flex: 1; min-width: 0; }
 h3 bdi { width: fit-content; max-width: 100%; }
@@ -78,8 +78,10 @@ h3 bdi { width: fit-content; max-width: 100%; }
 #loops a { margin-right: 0.75rem; }
 .status b { margin-right: 0.375rem; color: var(--tone); }
 .columns { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 1rem 2.25rem; }
-.agent .columns { margin-top: 1rem; }
-.agent .columns > :only-child { grid-column: 1 / -1; }
+.agent .columns { margin-top: 1rem; row-gap: 0.25rem; }
+.agent .share { grid-area: 1 / 3 / 3; }
+.more { grid-column: 1 / 3; align-self: end; }
+.agent .columns:not(:has(.uses)) > :first-child { grid-column: 1 / 3; }
 .uses > .use b { font-size: 1.125rem; }
 .uses details { margin-top: 0.25rem; color: var(--muted); font-size: 0.8125rem; }
 .uses details .use { margin-top: 0.5rem; }
@@ -97,7 +99,8 @@ nav a { justify-self: start; padding: 0.4375rem 0.875rem; background: var(--surf
   header > div, main, .card { padding-inline: 1rem; }
   main { padding-top: 1.5rem; }
   .columns { grid-template-columns: minmax(0, 1fr); }
-  .about { grid-column: auto; }
+  .about, .agent .share, .more, .agent .columns:not(:has(.uses)) > :first-child { grid-area: auto; }
+  .agent .share { margin-top: 0.75rem; }
   .head { align-items: start; }
   #search, #search input { flex: 1 1 100%; min-width: 0; }
   .limit { grid-template-columns: minmax(0, 1fr); }
