@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { FOUR_LIMITS, spend, textOf } from './scenes.ts';
+import { FOUR_LIMITS, runLoop, spend, textOf } from './scenes.ts';
 import { site } from './site.ts';
 
 test('each kind of limit is told in its own words, and nobody who has used nothing is named', async () => {
@@ -39,4 +39,14 @@ test('a replaced general text serves for budgets too, unless theirs is replaced 
   expect(await pageWith({})).toMatch(/\$2 von \$10 pro Tag belegt.*Mitternacht, UTC.*Monatsersten, UTC.*Belegt \$2/);
   const special = { usedBudget: 'von {amount} {period} verbraucht', today: 'heute' };
   expect(await pageWith(special)).toContain('$2 von $10 heute verbraucht');
+});
+
+test('an agent whose share has just been raised is not said to have reached it', async () => {
+  const app = await site();
+  await runLoop(app, 'bot');
+  expect(await textOf(app.get())).toContain('It has reached its share');
+  await app.quotas.setShare({ user: 'ada', agent: 'bot' }, '75%');
+  const text = await textOf(app.get());
+  expect(text).toContain('50 of 75 calls');
+  expect(text).not.toContain('has reached');
 });

@@ -14,9 +14,9 @@ body:not(.scripted) :is(#live, [type=range]) { display: none; }
 .agent .cap { color: var(--warning); }
 .meaning span { white-space: nowrap; }
 .meaning:has(span:empty) { visibility: hidden; }
-.share .quiet { padding-inline: 0; color: var(--text); font-size: 0.8125rem; text-align: left; text-decoration: underline; text-decoration-color: var(--edge); text-underline-offset: 0.2em; }
+.share .quiet { color: var(--text); text-align: left; text-decoration: underline; text-decoration-color: var(--edge); text-underline-offset: 0.2em; }
 .message.saved { margin-top: 0.875rem; padding: 0.5rem 0.75rem; border-radius: 0.5rem; font-size: 0.8125rem; }
-details[open] { padding-bottom: 0.5rem; }
+.uses details[open] { padding-bottom: 0.5rem; }
 summary { width: fit-content; line-height: 1.75rem; cursor: pointer; }
 details form { margin: 0.5rem 0 0.75rem; }
 details :is(.row, code) { color: var(--text); }

@@ -5,9 +5,10 @@ import type { Refusal } from '../refusals.ts';
 import type { View } from './parts.ts';
 
 const LONG_WAIT_MS = 60_000;
+/** An agent that has used this part of its allowance is said to have reached it. */
+const NEARLY_ALL = 0.9;
 
 const REASONS = {
-  grant: 'refusedShare',
   agents: 'refusedAgents',
   user: 'refusedUser',
   operator: 'refusedOperator',
@@ -43,7 +44,7 @@ function limitLine(view: View, agent: Agent): Html | false {
   return html`<b>${words.say('outOfQuota')}</b> ${reason} ${back} ${higherShareHelps && words.say('raiseShare')}`;
 }
 
-function reasonOf({ words, overview }: View, { operatorName, surplus }: Agent, refusal: Refusal): string {
+function reasonOf({ words, overview }: View, { operatorName, surplus, limits }: Agent, refusal: Refusal): string {
   const { scope, reserved } = refusal;
   if (scope === 'operator') {
     return operatorName ? words.say('refusedOperator', { operator: operatorName }) : words.say('refusedUnverified');
@@ -52,6 +53,11 @@ function reasonOf({ words, overview }: View, { operatorName, surplus }: Agent, r
   const limit = overview.limits.find(({ name }) => name === refusal.limit);
   // The only limit of a user's that the page does not list is the one on messages that spend no quota.
   if (limit === undefined) return words.say('refusedFlood');
-  const text = scope === 'grant' && surplus ? 'refusedSurplus' : REASONS[scope];
-  return words.say(reserved ? 'refusedReserved' : text, { limit: words.amount(limit, limit.limit) });
+  const values = { limit: words.amount(limit, limit.limit) };
+  if (reserved) return words.say('refusedReserved', values);
+  if (scope !== 'grant') return words.say(REASONS[scope], values);
+  // It can have room to spare: its calls are large, or its share has just been raised.
+  const { used = 0, limit: allowance = 0 } = limits[overview.limits.indexOf(limit)] ?? {};
+  if (used < NEARLY_ALL * allowance) return words.say('refusedLately', values);
+  return words.say(surplus ? 'refusedSurplus' : 'refusedShare', values);
 }

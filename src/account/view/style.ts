@@ -78,10 +78,10 @@ h3 bdi { width: fit-content; max-width: 100%; }
 #loops a { margin-right: 0.75rem; }
 .status b { margin-right: 0.375rem; color: var(--tone); }
 .columns { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 1rem 2.25rem; }
-.agent .columns { margin-top: 1rem; row-gap: 0.25rem; }
+.agent .columns { grid-template-rows: auto 1fr; margin-top: 1rem; row-gap: 0.25rem; }
 .agent .share { grid-area: 1 / 3 / 3; }
-.more { grid-column: 1 / 3; align-self: end; }
-.agent .columns:not(:has(.uses)) > :first-child { grid-column: 1 / 3; }
+.more { grid-column: 1 / 3; }
+.agent .columns:not(:has(.share)) > * { grid-column: 1 / -1; }
 .uses > .use b { font-size: 1.125rem; }
 .uses details { margin-top: 0.25rem; color: var(--muted); font-size: 0.8125rem; }
 .uses details .use { margin-top: 0.5rem; }
@@ -99,7 +99,7 @@ nav a { justify-self: start; padding: 0.4375rem 0.875rem; background: var(--surf
   header > div, main, .card { padding-inline: 1rem; }
   main { padding-top: 1.5rem; }
   .columns { grid-template-columns: minmax(0, 1fr); }
-  .about, .agent .share, .more, .agent .columns:not(:has(.uses)) > :first-child { grid-area: auto; }
+  .about, .agent .share, .more { grid-area: auto; }
   .agent .share { margin-top: 0.75rem; }
   .head { align-items: start; }
   #search, #search input { flex: 1 1 100%; min-width: 0; }
