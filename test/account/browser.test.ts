@@ -78,7 +78,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     expect(await page.locator('.meaning').first().textContent()).toBe('Up to 49 calls per minute');
     await keys('Tab', 'Enter');
     await announced('share of 49%');
-    await keys('Tab', 'Tab', 'Enter', 'Tab', 'R', 'Enter');
+    await keys('Tab', 'Tab', 'Tab', 'Enter', 'Tab', 'R', 'Enter');
     await announced('shown as R');
     expect(await app.grant('bot')).toMatchObject({ share: '49%', nickname: 'R', paused: false });
   });

@@ -193,7 +193,7 @@ describe('what is shown', () => {
     const { api, call, get, grant } = await site();
     for (let i = 0; i < 21; i++) await call(`bot${i}`);
     await call('late', 7);
-    expect(await textOf(get())).toContain('You 0“late” 7');
+    expect(await textOf(get())).toContain('minute. “late” 7');
     expect(await textOf(get('?q=late'))).toMatch(/by all that share 18 of 50 calls per minute 7 by this agent/);
     await api('share', { agent: 'late', share: '10%' });
     expect(await grant('late')).toMatchObject({ surplus: false, limits: [{ used: 7, limit: 10 }] });
@@ -228,7 +228,7 @@ describe('what is shown', () => {
     const { call, get, quotas } = await site();
     await call('gone', 7);
     await quotas.revoke({ user: 'ada', agent: 'gone' });
-    expect(await textOf(get())).toContain('You 0Removed agents 7Free 73');
+    expect(await textOf(get())).toContain('minute. Removed agents 7Free 73');
   });
 
   test.each([

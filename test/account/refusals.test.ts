@@ -157,7 +157,7 @@ test('in live updates, a rate that fills and empties takes the lead once', async
   async function update() {
     const body = await (await app.get(address)).text();
     address = /data-address="(.*?)"/.exec(body)[1].replaceAll('&amp;', '&');
-    return /per (\w+) in use/.exec(body)[1];
+    return /class="figure">.*?(minute|day|month)/.exec(body)[1];
   }
   const leads = [await update()];
   for (let i = 0; i < 2; i++) {

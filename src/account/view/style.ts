@@ -100,7 +100,7 @@ nav a { justify-self: start; padding: 0.4375rem 0.875rem; background: var(--surf
   main { padding-top: 1.5rem; }
   .columns { grid-template-columns: minmax(0, 1fr); }
   .about, .agent .share, .more { grid-area: auto; }
-  .agent .share { margin-top: 0.75rem; }
+  .agent .share, .uses:not(:has(details)) + div { margin-top: 0.75rem; }
   .head { align-items: start; }
   #search, #search input { flex: 1 1 100%; min-width: 0; }
   .limit { grid-template-columns: minmax(0, 1fr); }
