@@ -66,16 +66,16 @@ describe.skipIf(!hasChromium)('the controls, in Chromium', () => {
     expect(await field.inputValue()).toBe('20');
 
     const save = await holdAnswer();
+    // Playwright puts the caret at the start of a field that it has to focus.
+    await field.press('End');
     await field.press('Enter');
     await save.answered;
     const spinner = () => button('Save, “bot”').evaluate((save) => getComputedStyle(save, '::after').content);
     expect([await spinner(), await announced()]).toEqual(['""', 'Saving…']);
-    await page.keyboard.press('End');
     await page.keyboard.type('.');
     save.release();
     await see('has a share of 20%');
     await poll();
-    await page.keyboard.press('End');
     await page.keyboard.type('5');
     expect([await spinner(), await field.inputValue()]).toEqual(['none', '20.5']);
     expect(await app.grant('bot')).toMatchObject({ share: '20%' });

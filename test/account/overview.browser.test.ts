@@ -14,7 +14,7 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
 
   async function open(app: Awaited<ReturnType<typeof site>>, options: BrowserContextOptions) {
     const visitor = await visit(browser, app, options);
-    const { page, poll } = visitor;
+    const { page, poll, see } = visitor;
     const textOf = async (selector: string) => (await page.locator(selector).innerText()).replace(/\s+/g, ' ');
     return {
       ...visitor,
@@ -24,8 +24,7 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       update: () => (options.javaScriptEnabled === false ? page.reload() : poll()),
       async turn(link: string, range: string) {
         await page.getByRole('link', { name: link }).click();
-        await page.getByText(range).waitFor();
-        await page.waitForLoadState();
+        await see(range);
       },
       /** Each name with a colour that it is shown in, from legends and cards. */
       colors: (): Promise<[string, string][]> =>
@@ -140,10 +139,10 @@ describe.skipIf(!hasChromium)('what the page shows in Chromium', () => {
       await app.call('bot10', 40);
       await app.quotas.setDefaultShare({ user: 'ada' }, '0%');
       await app.quotas.resetShare({ user: 'ada', agent: 'bot10' });
-      const { cardOf, names, page } = await open(app, { javaScriptEnabled });
+      const { cardOf, names, page, see } = await open(app, { javaScriptEnabled });
       await page.getByRole('searchbox').fill('resume');
       await page.keyboard.press('Enter');
-      await page.getByText('Show all agents').waitFor();
+      await see('Show all agents');
       expect(await names()).toEqual(['Résumé']);
       expect(await cardOf('Résumé')).toContain('40 calls used, and no share now');
     });

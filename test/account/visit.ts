@@ -34,7 +34,11 @@ export async function visit(browser: Browser, site: { page: AccountPage }, optio
     /** The control of each form that the browser has sent. */
     posts,
     setAnimationSpeed,
-    see: (text: string) => main.getByText(text).first().waitFor(),
+    /** A page shows text before it has all arrived, and then moves the focus to its address's fragment. */
+    async see(text: string) {
+      await main.getByText(text).first().waitFor();
+      await page.waitForLoadState();
+    },
     press: (name: string | RegExp) => main.getByRole('button', { name }).click(),
     button: (name: string | RegExp) => main.getByRole('button', { name }),
     field: page.getByRole('textbox', { name: 'Share in percent, “bot”' }),

@@ -78,7 +78,8 @@ describe.skipIf(!hasChromium || !hasPostgres || !hasRedis)('two gateways on Post
       const [response] = await Promise.all([
         page.waitForResponse((response) => response.request().method() === 'POST'),
         !scripted && page.waitForEvent('load'),
-        page.getByRole('button', { name }).click(),
+        // By keyboard, since a live update may move the button from under the pointer.
+        page.getByRole('button', { name }).press('Enter'),
       ]);
       return response.status();
     }

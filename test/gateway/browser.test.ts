@@ -36,9 +36,11 @@ describe.skipIf(!hasChromium)('in Chromium, through a real login', () => {
       const { status, headers } = await looper();
       return [status, headers.get('x-ratelimit-limit')];
     };
+    // By keyboard, since a live update may move a button from under the pointer.
     const press = async (button, result) => {
-      await page.getByRole('button', { name: new RegExp(`^${button}, .*looper`) }).click();
+      await page.getByRole('button', { name: new RegExp(`^${button}, .*looper`) }).press('Enter');
       await page.locator('main').getByText(result).waitFor();
+      await page.waitForLoadState();
     };
     const share = page.getByLabel(/^Share in percent, .*looper/);
 
