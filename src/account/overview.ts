@@ -44,7 +44,8 @@ export function createReader(options: AccountPageOptions): (user: User) => Promi
     });
     return {
       ...activity,
-      ...(override && { override: unsigned(override) }),
+      // An override's own list may have shadow limits, or be of the whole tenant's limits.
+      ...(override && { override: { ...unsigned(override), limits: undefined } }),
       ...(topUps && { topUps: topUps.map(unsigned) }),
       ...(block && { block: unsigned(block) }),
       now,

@@ -110,6 +110,11 @@ function trialOf(grant: ActiveGrant, limits: readonly LimitUsage[], now: number)
       cost[unit] = wasRefused && allowed > 0 ? Math.ceil(amount / allowed) : 1;
     }
   }
+  // A true cost can overrun the whole allowance. The call was let in on a lower estimate, as the next one will be.
+  for (const [i, { unit }] of limits.entries()) {
+    const allowance = grant.limits[i]?.limit ?? Infinity;
+    if (Math.min(cost[unit] ?? 0, ownUse(grant, i)) > allowance) cost[unit] = 1;
+  }
   const share = percentSchema.parse(grant.share);
   const call = { grant: { agent, operator, surplus, share }, cost, reports: wasRefused ? undefined : [] };
   return { grant, call, wasRefused };

@@ -109,6 +109,8 @@ export interface Counters {
   findHolds(user: string, prefix: string): Promise<SavedHold[]>;
   /** One for each of `limits`, in order. */
   usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]>;
+  /** What each of a user's calls would be told if it were the next. It counts nothing. Rejects if the store is away. */
+  dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]>;
   /** The present state of each, for reading at once. It counts units that are leased. Rejects if the store is away. */
   readStates(owners: readonly StateOwner[]): Promise<(OwnerState | undefined)[]>;
   /** A limit's use as this process last saw it, less what it has leased and not spent. It never asks the store. */

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
-import { MAIN_STORES, onEveryStore } from '../support/stores.ts';
+import { MAIN_STORES, onEveryStore, send } from '../support/stores.ts';
 import { FOUR_LIMITS, runLoop, spend, textOf } from './scenes.ts';
 import { POLICY, site } from './site.ts';
 
@@ -50,6 +50,20 @@ onEveryStore((open) => {
     const decisions = await join().dryRun({ user: 'ada' }, trials);
     expect(decisions.map(({ scope }) => scope)).toEqual(['grant', 'operator', undefined]);
   });
+
+  test('a dry run does not take a pool’s leased units for spent', async () => {
+    const { quotas } = open({
+      user: [{ limit: 10_000, resets: 'daily' }],
+      unverified: { limits: [{ limit: 1000, resets: 'daily' }] },
+    });
+    await send(quotas, { user: 'ada', agent: 'bot' }, 20);
+    const grant = { agent: 'bot', operator: undefined, surplus: false, share: 5000 };
+    const decisions = await quotas.dryRun(
+      { user: 'ada' },
+      [980, 981].map((cost) => ({ grant, cost })),
+    );
+    expect(decisions.map(({ scope }) => scope)).toEqual([undefined, 'operator']);
+  });
 }, MAIN_STORES);
 
 test('an agent at its own share is told to get a higher one, and passes once it has', async () => {
@@ -91,6 +105,25 @@ test('an agent whose usual call no longer fits is shown as refused, though a lit
   expect(await textOf(app.get())).not.toContain('Out of quota');
   await spend(app, 'bot', { microusd: 3_000_000 });
   expect(await textOf(app.get())).toMatch(/its share of your \$10 per day.*\$3 of \$5 per day.*hours \$3 1 refused/);
+});
+
+test('an agent whose one call overran its share is told when it gets more, and that a higher share helps', async () => {
+  const app = await site({}, FOUR_LIMITS);
+  const hold = await app.quotas.hold({ user: 'ada', agent: 'bot' }, { cost: { microusd: 1000 } });
+  await hold.settle({ microusd: 6_000_000 });
+  const { retryAfterMs } = await spend(app, 'bot', { microusd: 1000 });
+  const { grants } = await (await app.get('/api/usage')).json();
+  expect(grants[0].refusal).toMatchObject({ until: app.clock.now + retryAfterMs, higherShareHelps: true });
+  await app.api('share', { agent: 'bot', share: '70%' });
+  expect(await spend(app, 'bot', { microusd: 1000 })).toMatchObject({ allowed: true });
+});
+
+test('the override of a tenant’s plan is shown without the tenant’s own limits', async () => {
+  const policy = { user: DAILY, plans: { pro: { user: DAILY } } };
+  const { get, quotas } = await site({ user: () => ({ user: 'ada', tenant: 't' }) }, policy);
+  await quotas.override({ tenant: 't' }, { plan: 'pro', limits: POOL });
+  const { override } = await (await get('/api/usage')).json();
+  expect([override.plan, override.limits]).toEqual(['pro', undefined]);
 });
 
 test('a spent budget is no news to an agent that does not draw on it', async () => {

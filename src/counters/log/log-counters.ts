@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { QuotaError } from '../../common/errors.ts';
 import { isLongLived } from '../../model/applied-limit.ts';
+import type { Verdict } from '../../model/explain.ts';
 import type { Limit } from '../../model/limit.ts';
 import { ALL_AGENTS, type Holder, type OwnerState, type SavedHold } from '../../model/owner-state.ts';
 import { findHold, findHolds, type Update } from '../../model/update.ts';
@@ -19,6 +20,7 @@ import {
   sharedLimitId,
   type Table,
 } from '../counters.ts';
+import { verdictsOf } from '../dry-run.ts';
 import { digestOf, Nonces } from '../nonces.ts';
 import { statusOf } from '../status.ts';
 import { Backups } from './backups.ts';
@@ -139,6 +141,21 @@ export class LogCounters implements Counters {
     const replica = this.#replicas.open('user', user);
     if (!(await replica.sync())) await this.ready();
     return limits.map((limit) => useOf(replica.latest, limit, this.now()));
+  }
+
+  async dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]> {
+    const known = this.#replicas.open('user', user);
+    const answered = await Promise.all([
+      known.isFresh || known.sync(),
+      ...calls.map((call) => this.#leases.refresh(call)),
+    ]);
+    if (!answered.every(Boolean)) {
+      await this.ready();
+      throw this.#unavailable('use could not be read');
+    }
+    const replica = this.#replicas.open('user', user);
+    const now = this.now();
+    return verdictsOf(calls, replica.view(), (call, shared) => this.#leases.poolFor(call, shared, replica, now), now);
   }
 
   async readStates(owners: readonly StateOwner[]): Promise<OwnerState[]> {

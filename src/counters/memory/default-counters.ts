@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Checkpoints } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { Mutex } from '../../common/mutex.ts';
+import type { Verdict } from '../../model/explain.ts';
 import type { Limit } from '../../model/limit.ts';
 import type { Holder, OwnerState, SavedHold } from '../../model/owner-state.ts';
 import type { Update } from '../../model/update.ts';
@@ -88,6 +89,16 @@ class OnDemandCounters implements Counters {
     return this.#withSaved(async (saver, counters) => {
       await saver.recall([{ table: 'user', owner: user }]);
       return counters.usage(user, limits);
+    });
+  }
+
+  async dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]> {
+    await this.#locking.idle();
+    if (this.#counters) return this.#counters.dryRun(user, calls);
+    return this.#withSaved(async (saver, counters) => {
+      const pools = new Map(calls.flatMap(({ shared }) => shared).map((pool) => [`${pool.table} ${pool.owner}`, pool]));
+      await saver.recall([{ table: 'user', owner: user }, ...pools.values()]);
+      return counters.dryRun(user, calls);
     });
   }
 

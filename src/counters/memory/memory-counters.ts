@@ -22,6 +22,7 @@ import {
   userUnitsOf,
   wasCharged,
 } from '../counters.ts';
+import { verdictsOf } from '../dry-run.ts';
 import { Nonces } from '../nonces.ts';
 import { withSharedReading } from '../shared-reading.ts';
 import { statusOf } from '../status.ts';
@@ -125,6 +126,13 @@ export class MemoryCounters implements Counters {
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     await this.ready();
     return limits.map((limit) => useOf(this.tables.user.find(user), limit, this.now()));
+  }
+
+  async dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]> {
+    await this.ready();
+    const now = this.now();
+    const state = this.tables.user.find(user) ?? new OwnerState();
+    return verdictsOf(calls, state, (call, shared) => this.sharedPool(call, shared, state, now), now);
   }
 
   async readStates(owners: readonly StateOwner[]): Promise<(OwnerState | undefined)[]> {
