@@ -193,7 +193,7 @@ describe('what is shown', () => {
     const { api, call, get, grant } = await site();
     for (let i = 0; i < 21; i++) await call(`bot${i}`);
     await call('late', 7);
-    expect(await textOf(get())).toContain('You 0“late” 7');
+    expect(await textOf(get())).toContain('minute. “late” 7');
     expect(await textOf(get('?q=late'))).toMatch(/by all that share 18 of 50 calls per minute 7 by this agent/);
     await api('share', { agent: 'late', share: '10%' });
     expect(await grant('late')).toMatchObject({ surplus: false, limits: [{ used: 7, limit: 10 }] });
@@ -228,13 +228,19 @@ describe('what is shown', () => {
     const { call, get, quotas } = await site();
     await call('gone', 7);
     await quotas.revoke({ user: 'ada', agent: 'gone' });
-    expect(await textOf(get())).toContain('You 0Removed agents 7Free 73');
+    expect(await textOf(get())).toContain('minute. Removed agents 7Free 73');
   });
 
   test.each([
     [{ limit: 100, per: '90s' }, /Up to 50 calls per 90 seconds/],
-    [{ limit: 100, resets: 'monthly', unit: 'input_tokens' }, /the month, UTC\..*Up to 50 input tokens per month/],
-    [{ limit: 100, resets: 'daily', timeZone: 'America/New_York' }, /midnight, Eastern Time\..*Up to 50 calls per day/],
+    [
+      { limit: 100, resets: 'monthly', unit: 'input_tokens' },
+      /in 29 days, on July 1 \(UTC\)\..*Up to 50 input tokens per month/,
+    ],
+    [
+      { limit: 100, resets: 'daily', timeZone: 'America/New_York' },
+      /in 16 hours, at midnight Eastern Time\..*Up to 50 calls per day/,
+    ],
     [{ concurrent: 4 }, /Up to 2 calls at once/],
   ])('the limit %j reads %s', async (limit, words) => {
     expect(await textOf((await site({}, { user: [limit] })).get())).toMatch(words);

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
-import { MAIN_STORES, onEveryStore } from '../support/stores.ts';
+import { MAIN_STORES, onEveryStore, send } from '../support/stores.ts';
 import { FOUR_LIMITS, runLoop, spend, textOf } from './scenes.ts';
 import { POLICY, site } from './site.ts';
 
@@ -50,13 +50,27 @@ onEveryStore((open) => {
     const decisions = await join().dryRun({ user: 'ada' }, trials);
     expect(decisions.map(({ scope }) => scope)).toEqual(['grant', 'operator', undefined]);
   });
+
+  test('a dry run does not take a pool’s leased units for spent', async () => {
+    const { quotas } = open({
+      user: [{ limit: 10_000, resets: 'daily' }],
+      unverified: { limits: [{ limit: 1000, resets: 'daily' }] },
+    });
+    await send(quotas, { user: 'ada', agent: 'bot' }, 20);
+    const grant = { agent: 'bot', operator: undefined, surplus: false, share: 5000 };
+    const decisions = await quotas.dryRun(
+      { user: 'ada' },
+      [980, 981].map((cost) => ({ grant, cost })),
+    );
+    expect(decisions.map(({ scope }) => scope)).toEqual([undefined, 'operator']);
+  });
 }, MAIN_STORES);
 
 test('an agent at its own share is told to get a higher one, and passes once it has', async () => {
   const { api, call, get } = await site({}, { user: DAILY });
   await call('bot', 50);
   expect(await textOf(get())).toContain(
-    'It has reached its share of your 100 calls per day. It gets more in 12 hours. Raise its share',
+    'It has reached its share of your 100 calls per day. It can call again in 12 hours. Raise its share',
   );
   await api('share', { agent: 'bot', share: '60%' });
   expect(await textOf(get())).not.toContain('Out of quota');
@@ -93,6 +107,25 @@ test('an agent whose usual call no longer fits is shown as refused, though a lit
   expect(await textOf(app.get())).toMatch(/its share of your \$10 per day.*\$3 of \$5 per day.*hours \$3 1 refused/);
 });
 
+test('an agent whose one call overran its share is told when it gets more, and that a higher share helps', async () => {
+  const app = await site({}, FOUR_LIMITS);
+  const hold = await app.quotas.hold({ user: 'ada', agent: 'bot' }, { cost: { microusd: 1000 } });
+  await hold.settle({ microusd: 6_000_000 });
+  const { retryAfterMs } = await spend(app, 'bot', { microusd: 1000 });
+  const { grants } = await (await app.get('/api/usage')).json();
+  expect(grants[0].refusal).toMatchObject({ until: app.clock.now + retryAfterMs, higherShareHelps: true });
+  await app.api('share', { agent: 'bot', share: '70%' });
+  expect(await spend(app, 'bot', { microusd: 1000 })).toMatchObject({ allowed: true });
+});
+
+test('the override of a tenant’s plan is shown without the tenant’s own limits', async () => {
+  const policy = { user: DAILY, plans: { pro: { user: DAILY } } };
+  const { get, quotas } = await site({ user: () => ({ user: 'ada', tenant: 't' }) }, policy);
+  await quotas.override({ tenant: 't' }, { plan: 'pro', limits: POOL });
+  const { override } = await (await get('/api/usage')).json();
+  expect([override.plan, override.limits]).toEqual(['pro', undefined]);
+});
+
 test('a spent budget is no news to an agent that does not draw on it', async () => {
   const app = await site({}, { ...FOUR_LIMITS, agentShare: '100%' });
   await spend(app, 'costly', { microusd: 8_000_000 });
@@ -124,7 +157,7 @@ test('a loop is marked while it lasts, also for an agent that shares an allowanc
 test('an agent that calls with no tenant has its reason, but is no spender of the tenant’s limit', async () => {
   const app = await site({ user: () => ({ user: 'ada', tenant: 't' }) });
   await runLoop(app, 'bot');
-  expect(await textOf(app.get())).toMatch(/You 0Free 80.*It has reached its share.*50 of 50 calls/);
+  expect(await textOf(app.get())).toMatch(/Free 80.*It has reached its share.*50 of 50 calls/);
 });
 
 test('an agent that retried all through a long pause is not marked once it is resumed', async () => {
@@ -142,7 +175,9 @@ test('a top-up, an override and a block are shown, but not who made them', async
   await call('bot');
   await quotas.topUp(ada, '$5', { id: 'p1', by });
   await quotas.override(ada, { limits: [{ limit: 200, per: '1m' }], until: Date.UTC(2026, 5, 3) }, { by });
-  expect(await textOf(get())).toMatch(/200 calls.*\$15 left for you.*a top-up of \$5.*specially.*until June 3, 2026/);
+  expect(await textOf(get())).toMatch(
+    /200 calls.*\$15 left for you.*a top-up of \$5.*adjusted your limits.*until June 3, 2026/,
+  );
   await quotas.block(ada, { by });
   const text = await textOf(get());
   expect(text).toMatch(/Account blocked.*Not allowed This service refuses all calls for your account/);
@@ -157,7 +192,7 @@ test('in live updates, a rate that fills and empties takes the lead once', async
   async function update() {
     const body = await (await app.get(address)).text();
     address = /data-address="(.*?)"/.exec(body)[1].replaceAll('&amp;', '&');
-    return /per (\w+) in use/.exec(body)[1];
+    return /class="figure">.*?(minute|day|month)/.exec(body)[1];
   }
   const leads = [await update()];
   for (let i = 0; i < 2; i++) {
