@@ -112,7 +112,6 @@ nav a { justify-self: start; padding: 0.4375rem 0.875rem; background: var(--surf
 @media (max-width: 46rem), (pointer: coarse) {
   body :is(button, button.quiet, input:not([type=hidden]), a) { min-width: 2.75rem; min-height: 2.75rem; }
   body a { display: inline-flex; align-items: center; }
-  body summary { line-height: 2.75rem; }
 }
 @media (forced-colors: active) { .bar, .meter, .chart, .swatch, [type=range] { forced-color-adjust: none; } }
 `;
