@@ -1,4 +1,4 @@
-// What was admitted, against the bound in docs/operations.md.
+// What was admitted, against the bound in docs/production/outages.md.
 
 import { type Call, overlap, type Span, type StageRecord } from './record.ts';
 import { LIMITS, LOOPERS, SPENDERS, TENANT, WINDOW_MS } from './workload.ts';

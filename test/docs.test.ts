@@ -164,7 +164,7 @@ test('relative links and their anchors resolve', () => {
   const links = pages.flatMap((page) =>
     tokensOf(page).flatMap((token) => ('href' in token && !URL.canParse(token.href) ? { page, href: token.href } : [])),
   );
-  expect(links).toContainEqual({ page: 'README.md', href: 'docs/concepts.md' });
+  expect(links).toContainEqual({ page: 'README.md', href: 'docs/start/concepts.md' });
   const broken = links.filter(({ page, href }) => {
     const [path, anchor] = decodeURI(href).split('#');
     const target = path ? join(dirname(page), path) : page;

@@ -5,7 +5,7 @@ import { expect, test } from 'vitest';
 const read = (path: string) => readFileSync(new URL(`../${path}`, import.meta.url), 'utf8');
 
 const table =
-  read('docs/architecture.md')
+  read('docs/internals/architecture.md')
     .split(/^## /m)
     .find((section) => section.startsWith('Layers')) ?? '';
 
@@ -65,7 +65,7 @@ test('counters and settings do not import each other', () => {
 });
 
 test('every file that the architecture page names exists', () => {
-  const named = [...read('docs/architecture.md').matchAll(/`([\w/-]+\.ts)`/g)].map(([, file]) => file);
+  const named = [...read('docs/internals/architecture.md').matchAll(/`([\w/-]+\.ts)`/g)].map(([, file]) => file);
   expect(named).toContain('model/rules.ts');
   expect(named.filter((file) => !files.includes(file))).toEqual([]);
 });

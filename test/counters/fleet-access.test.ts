@@ -18,7 +18,7 @@ const POLICY = {
   service: [{ limit: 1000, per: '1m' }],
 };
 
-const manual = readFileSync(new URL('../../docs/redis.md', import.meta.url), 'utf8');
+const manual = readFileSync(new URL('../../docs/production/redis.md', import.meta.url), 'utf8');
 const [RULES, CLUSTER_RULES, SENTINEL_RULES] = [...manual.matchAll(/^ACL SETUSER \w+ (.*)$/gm)].map(([, rules]) =>
   rules.replace('PASSWORD', PASSWORD).split(' '),
 );

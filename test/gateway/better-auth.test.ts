@@ -4,7 +4,7 @@ import { parse } from 'yaml';
 import { startBetterAuth } from '../support/better-auth.ts';
 import { startSite } from '../support/gateway.ts';
 
-const manual = readFileSync(new URL('../../docs/identity.md', import.meta.url), 'utf8');
+const manual = readFileSync(new URL('../../docs/guides/identity.md', import.meta.url), 'utf8');
 const documented = /## better-auth\n.*?```yaml\n(.*?)```/s.exec(manual)[1];
 const bearer = (token: string) => ({ authorization: `Bearer ${token}` });
 

@@ -19,7 +19,7 @@ const fromRoot = (path: string) => fileURLToPath(new URL(`../../${path}`, import
 
 /** Saves each of the guide's files under the name that the text before it gives, and returns its blocks of commands. */
 function followGuide(folder: string, replacements: Record<string, string>): string[] {
-  let guide = readFileSync(fromRoot('docs/llm.md'), 'utf8').split(/^## /m)[1];
+  let guide = readFileSync(fromRoot('docs/guides/llm.md'), 'utf8').split(/^## /m)[1];
   guide = guide.replace(new RegExp(Object.keys(replacements).join('|'), 'g'), (address) => replacements[address]);
   const blocks = marked.lexer(guide).filter(({ type }) => type !== 'space');
   return blocks.flatMap((block, index) => {

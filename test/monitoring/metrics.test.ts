@@ -78,7 +78,7 @@ test('every alert rule uses only metrics and labels that exist', () => {
 
 test('the manual lists exactly the metrics that exist', () => {
   expect(
-    read('docs/monitoring.md')
+    read('docs/production/monitoring.md')
       .match(/grantquota_\w+/g)
       .sort(),
   ).toEqual([...known.keys()].sort());

@@ -20,7 +20,7 @@ const ADVICE: readonly (readonly [RegExp, string])[] = [
   [/^READONLY/, 'this is a read-only replica, so give the URL of its primary'],
   [/No such master/, 'check sentinel.name'],
   [/WRONGPASS|NOAUTH/, 'check the user name and password'],
-  [/NOPERM|ERR (The user executing|ACL failure)/, 'give this user the ACL rules in docs/redis.md'],
+  [/NOPERM|ERR (The user executing|ACL failure)/, 'give this user the ACL rules in docs/production/redis.md'],
   [/ERR (DB index|unknown command)/, 'check the URL'],
   [/alert (certificate|unknown ca|bad cert)/, 'give a client certificate that it trusts as tls.cert and tls.key'],
   [/certificate/, 'check the host name or tls.servername, and give the certificate authority as tls.ca'],
