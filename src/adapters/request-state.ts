@@ -1,6 +1,6 @@
 import type { Outcome, Pass } from '../http/guard.ts';
 import type { Fields } from '../http/message.ts';
-import { reportTo } from '../http/report.ts';
+import { reportTo } from '../http/report-cost.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 

@@ -5,7 +5,7 @@ import { parseConfig } from '../config/load.ts';
 import { readText } from '../config/read.ts';
 import { watchText } from '../config/watch.ts';
 import { startGateway } from '../gateway/gateway.ts';
-import { ListenError } from '../gateway/server.ts';
+import { ListenError } from '../gateway/server/listen.ts';
 import { stopSignal } from './signals.ts';
 
 /** Runs the gateway until it is told to stop, and resolves once the calls in flight have ended. */

@@ -1,7 +1,7 @@
 import { text } from 'node:stream/consumers';
 import { loadConfig } from '../config/load.ts';
 import { createQuotas } from '../engine/quotas.ts';
-import { loadHook } from '../gateway/hook.ts';
+import { loadHook } from '../gateway/load-hook.ts';
 import { addressReader } from '../identity/address.ts';
 import { callerOf } from '../identity/caller.ts';
 import { NEEDS_PROOF } from '../identity/dpop.ts';

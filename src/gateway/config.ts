@@ -18,7 +18,7 @@ import { accountSchema } from './account/config.ts';
 import { countersSchema, isInPostgres } from './counters-config.ts';
 import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';
 import { METER_THE_REST, meteredRouteFaults } from './llm/config.ts';
-import { upstreamHeadersSchema } from './third-party.ts';
+import { upstreamHeadersSchema } from './proxy/third-party.ts';
 
 const LISTEN_RULE = 'must be an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or "[::]:8080"';
 

@@ -5,16 +5,16 @@ import type { Quotas } from '../engine/quotas.ts';
 import { openRequests } from '../http/open-requests.ts';
 import { OpenCalls } from '../mcp/open-calls.ts';
 import { accountLink } from './account/config.ts';
-import { startAdmin } from './admin.ts';
+import { startAdmin } from './admin/listener.ts';
+import { Uploads } from './body/capacity.ts';
 import type { Config } from './config.ts';
-import type { McpPost } from './mcp-post.ts';
-import { McpSessions } from './mcp-sessions.ts';
+import type { McpPost } from './mcp/post.ts';
+import { McpSessions } from './mcp/sessions.ts';
 import { createMonitor } from './monitor.ts';
 import { createPipeline } from './pipeline.ts';
-import { type Handler, type Listener, listen } from './server.ts';
+import { createUpstreams } from './proxy/upstream.ts';
+import { type Handler, type Listener, listen } from './server/listen.ts';
 import { openStores } from './stores.ts';
-import { Uploads } from './uploads.ts';
-import { createUpstreams } from './upstream.ts';
 
 export interface Gateway {
   /** Where it listens, with the real port if the config said 0. */

@@ -7,7 +7,7 @@ import type { Refused } from '../model/decision.ts';
 import { kindOf, limitOf } from '../monitoring/labels.ts';
 import { createMetrics, type Metrics } from '../monitoring/metrics.ts';
 import type { Caller } from '../policy/caller.ts';
-import { type TopicLine, throttledByTopic } from './throttle.ts';
+import { type TopicLine, throttledByTopic } from './log-throttle.ts';
 
 const MINUTE_MS = 60_000;
 

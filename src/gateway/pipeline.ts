@@ -8,19 +8,19 @@ import { addressReader } from '../identity/address.ts';
 import { type Identify, identifierFrom } from '../identity/identifier.ts';
 import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import { accountLink } from './account/config.ts';
+import type { Uploads } from './body/capacity.ts';
 import type { Config } from './config.ts';
 import { createForwardAuth } from './forward-auth/handler.ts';
-import { loadHook } from './hook.ts';
 import { onlyModelCalls } from './llm/only-model-calls.ts';
 import { createLlmMeter } from './llm/route-meter.ts';
-import { mcpEndpoint } from './mcp.ts';
-import type { McpState } from './mcp-post.ts';
+import { loadHook } from './load-hook.ts';
+import { mcpEndpoint } from './mcp/endpoint.ts';
+import type { McpState } from './mcp/post.ts';
 import type { Monitor } from './monitor.ts';
-import { createPeers } from './peer.ts';
-import { createProxy, type ProxyOptions } from './proxy.ts';
-import type { Handler } from './server.ts';
-import type { Uploads } from './uploads.ts';
-import type { Upstreams } from './upstream.ts';
+import { createProxy, type ProxyOptions } from './proxy/handler.ts';
+import type { Upstreams } from './proxy/upstream.ts';
+import type { Handler } from './server/listen.ts';
+import { createPeers } from './server/peer.ts';
 
 /** What handles requests under one config. A reload makes another, and a request keeps the one that it began with. */
 export interface Pipeline {

@@ -1,9 +1,9 @@
 import { z } from 'zod';
 import type { Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
-import { detailOf } from './detail.ts';
 import { policyName, rateLimitFields, wholeSeconds } from './fields.ts';
 import { type Answer, type Problem, problemAnswer } from './message.ts';
+import { detailOf } from './refusal-detail.ts';
 
 const TYPES = 'https://iana.org/assignments/http-problem-types';
 const EXCEEDED = { type: `${TYPES}#quota-exceeded`, title: 'Quota Exceeded', status: 429 };

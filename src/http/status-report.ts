@@ -6,8 +6,8 @@ import type { Limit, SharedScope } from '../model/limit.ts';
 import type { LimitStatus } from '../model/status.ts';
 import type { Caller } from '../policy/caller.ts';
 import { formatMoney, MONEY_UNIT } from '../policy/money.ts';
-import { detailOf } from './detail.ts';
 import { wholeSeconds } from './fields.ts';
+import { detailOf } from './refusal-detail.ts';
 
 export interface StatusReport {
   /** `active`, or the `reason` with which calls are refused. */

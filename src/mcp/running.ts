@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { holdOf } from '../http/charge.ts';
-import { reportTo } from '../http/report.ts';
+import { reportTo } from '../http/report-cost.ts';
 import type { Allowed } from '../model/decision.ts';
 import type { Cost } from '../policy/cost.ts';
 

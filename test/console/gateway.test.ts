@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { sealedCookie } from '../../src/gateway/sealed-cookie.ts';
+import { sealedCookie } from '../../src/gateway/cookies/sealed.ts';
 import { startSite } from '../support/gateway.ts';
 import { doing } from './site.ts';
 

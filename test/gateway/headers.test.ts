@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { createPeers } from '../../src/gateway/peer.ts';
+import { createPeers } from '../../src/gateway/server/peer.ts';
 import { rangeSchema } from '../../src/identity/address.ts';
 import { startSite } from '../support/gateway.ts';
 

@@ -5,7 +5,7 @@ import { PassThrough } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { createMcpExpressApp } from '@modelcontextprotocol/sdk/server/express.js';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { dropContinues } from '../../src/gateway/interim.ts';
+import { dropContinues } from '../../src/gateway/proxy/drop-continues.ts';
 import { startSite } from '../support/gateway.ts';
 
 const KIB = 1024;

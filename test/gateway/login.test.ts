@@ -1,7 +1,7 @@
 import { decodeJwt, decodeProtectedHeader } from 'jose';
 import { refreshTokenGrant, tokenIntrospection } from 'openid-client';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { sealedCookie } from '../../src/gateway/sealed-cookie.ts';
+import { sealedCookie } from '../../src/gateway/cookies/sealed.ts';
 import { SESSION_SECRET, startAccountSite, startSite } from '../support/gateway.ts';
 import { startProvider, visitor } from '../support/oidc.ts';
 

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { gzipSync } from 'node:zlib';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Refusals } from '../../src/gateway/refusals.ts';
+import { Refusals } from '../../src/gateway/server/answer-pacer.ts';
 import { groupKey } from '../../src/http/open-requests.ts';
 import { startSite } from '../support/gateway.ts';
 import { said } from '../support/mcp.ts';

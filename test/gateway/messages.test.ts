@@ -7,7 +7,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { Sender, WebSocket, WebSocketServer } from 'ws';
 import { withQuotas } from '../../src/adapters/fetch.ts';
 import { createQuotas } from '../../src/engine/quotas.ts';
-import { FrameGate } from '../../src/gateway/frames.ts';
+import { FrameGate } from '../../src/gateway/websocket/frames.ts';
 import { startSite } from '../support/gateway.ts';
 
 const user = [{ limit: 100, per: '1h' }];

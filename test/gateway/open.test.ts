@@ -10,7 +10,7 @@ import { quotaMiddleware } from '../../src/adapters/express.ts';
 import { quotaPlugin } from '../../src/adapters/fastify.ts';
 import { withQuotas } from '../../src/adapters/fetch.ts';
 import { createQuotas } from '../../src/engine/quotas.ts';
-import { Refusals } from '../../src/gateway/refusals.ts';
+import { Refusals } from '../../src/gateway/server/answer-pacer.ts';
 import { startSite } from '../support/gateway.ts';
 
 const A1 = { user: 'u1', agent: 'a1' };

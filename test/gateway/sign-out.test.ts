@@ -1,5 +1,5 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { sealedCookie } from '../../src/gateway/sealed-cookie.ts';
+import { sealedCookie } from '../../src/gateway/cookies/sealed.ts';
 import { sqlSettings } from '../../src/sql.ts';
 import { doing } from '../console/site.ts';
 import { count, databases, query } from '../settings/databases.ts';

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { throttled, throttledByTopic } from '../../src/gateway/throttle.ts';
+import { throttled, throttledByTopic } from '../../src/gateway/log-throttle.ts';
 import { startSite } from '../support/gateway.ts';
 
 test('a burst gives a line at once and one for the rest, and after a quiet time a line comes at once again', () => {

@@ -6,7 +6,7 @@ import { runInNewContext } from 'node:vm';
 import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib';
 import { Redis } from 'ioredis';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Uploads } from '../../src/gateway/uploads.ts';
+import { Uploads } from '../../src/gateway/body/capacity.ts';
 import { startSite } from '../support/gateway.ts';
 import { connectMcp, startMcpServer } from '../support/mcp.ts';
 import { startRedis } from '../support/redis.ts';

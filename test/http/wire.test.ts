@@ -1,9 +1,9 @@
 import { parseList } from 'structured-headers';
 import { describe, expect, test } from 'vitest';
-import { retryAdvice } from '../../src/http/detail.ts';
 import { rateLimitFields } from '../../src/http/fields.ts';
 import { mergeFields } from '../../src/http/merge.ts';
 import { refusalAnswer } from '../../src/http/refusal.ts';
+import { retryAdvice } from '../../src/http/refusal-detail.ts';
 
 const AGENT = { user: 'u', agent: 'a' };
 const NOW_MS = 1_800_000_000_000;

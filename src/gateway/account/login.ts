@@ -8,9 +8,9 @@ import { signedInUser } from '../../identity/subject.ts';
 import { isCrossSite } from '../../pages/cross-site.ts';
 import type { User } from '../../policy/caller.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
-import { sealedCookie } from '../sealed-cookie.ts';
-import { sessionCookie } from '../session-cookie.ts';
-import { throttled } from '../throttle.ts';
+import { sealedCookie } from '../cookies/sealed.ts';
+import { sessionCookie } from '../cookies/session.ts';
+import { throttled } from '../log-throttle.ts';
 import {
   ACCOUNT_PATH,
   CALLBACK_PATH,

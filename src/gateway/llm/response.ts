@@ -3,10 +3,10 @@ import { constants, createBrotliDecompress, createUnzip } from 'node:zlib';
 import { type Dispatcher, errors } from 'undici';
 import type { MeteredCall, UsageReader } from '../../llm/meter.ts';
 import type { Amounts } from '../../policy/cost.ts';
-import type { Exchange } from '../exchange.ts';
-import { withoutFields } from '../request-headers.ts';
-import { type UpstreamHeaders, withoutHeaders } from '../response-headers.ts';
-import { COST_FIELD } from '../true-cost.ts';
+import type { Exchange } from '../proxy/exchange.ts';
+import { withoutFields } from '../proxy/request-headers.ts';
+import { type UpstreamHeaders, withoutHeaders } from '../proxy/response-headers.ts';
+import { COST_FIELD } from '../proxy/true-cost.ts';
 
 type Controller = Dispatcher.DispatchController;
 

@@ -1,6 +1,6 @@
 import { STATUS_CODES } from 'node:http';
 import { BadBody, readJsonBytes } from '../../http/body.ts';
-import type { PricedRequest, RouteMeter, Unpriced } from '../../http/endpoint.ts';
+import type { PricedRequest, RouteMeter, Unpriced } from '../../http/body-pricing.ts';
 import { type Fields, problemAnswer } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
 import { refusalAnswer } from '../../http/refusal.ts';
@@ -11,9 +11,9 @@ import { type Amounts, amountsOf, type Cost } from '../../policy/cost.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { compilePolicy } from '../../policy/policy.ts';
 import { accountLink } from '../account/config.ts';
+import { RefusedUnread, Upload, type UploadOptions } from '../body/upload.ts';
 import type { Config } from '../config.ts';
-import type { GatewayRequest } from '../server.ts';
-import { RefusedUnread, Upload, type UploadOptions } from '../upload.ts';
+import type { GatewayRequest } from '../server/listen.ts';
 import { METERED_UNITS } from './config.ts';
 
 /** Kept on the request, because a WeakMap entry for every request is work for the collector. */

@@ -1,8 +1,8 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import type { Caller, KnownCaller } from '../policy/caller.ts';
-import { withoutOwnCookies } from './cookies.ts';
+import type { Caller, KnownCaller } from '../../policy/caller.ts';
+import { withoutOwnCookies } from '../cookies/own.ts';
+import type { Peer } from '../server/peer.ts';
 import { hopByHop } from './hop-by-hop.ts';
-import type { Peer } from './peer.ts';
 
 /** CGI-style servers read `_` and `.` in a name as `-`, so every separator counts as one here. */
 const RESERVED = /^(?:grantquota[\W_]|x[\W_]forwarded[\W_]|x[\W_]real[\W_]ip$|forwarded$|host$|expect$|via$)/;

@@ -1,15 +1,15 @@
 import type { ServerResponse } from 'node:http';
 import type { Duplex, Readable } from 'node:stream';
 import type { Dispatcher } from 'undici';
-import { fieldsForStatus } from '../http/merge.ts';
-import type { Fields } from '../http/message.ts';
-import { keepOpen, wasCut } from '../http/node.ts';
-import { isEventStream } from '../mcp/response-reader.ts';
-import type { MessageMeter } from './message-meter.ts';
+import { fieldsForStatus } from '../../http/merge.ts';
+import type { Fields } from '../../http/message.ts';
+import { keepOpen, wasCut } from '../../http/node.ts';
+import { isEventStream } from '../../mcp/response-reader.ts';
+import { atEndOfTurn } from '../server/event-loop.ts';
+import type { MessageMeter } from '../websocket/message-meter.ts';
+import { openTunnel } from '../websocket/tunnel.ts';
 import { responseHeaders, type UpstreamHeaders } from './response-headers.ts';
 import { COST_FIELD } from './true-cost.ts';
-import { openTunnel } from './tunnel.ts';
-import { atEndOfTurn } from './turn.ts';
 
 type Controller = Dispatcher.DispatchController;
 

@@ -1,6 +1,6 @@
 import type { Dispatcher } from 'undici';
-import type { Answer } from '../http/message.ts';
-import { problem } from './answers.ts';
+import type { Answer } from '../../http/message.ts';
+import { problem } from '../server/problems.ts';
 import { Exchange } from './exchange.ts';
 import type { UpstreamHeaders } from './response-headers.ts';
 

@@ -1,6 +1,6 @@
 import { unescape as decodePercents } from 'node:querystring';
-import { looseName } from '../mcp/message.ts';
-import { MAX_ID_LENGTH } from '../policy/values.ts';
+import { looseName } from '../../mcp/message.ts';
+import { MAX_ID_LENGTH } from '../../policy/values.ts';
 
 /** A part of a URL that is this long is taken for a session's id, whatever its name. */
 const MIN_UNNAMED_ID_LENGTH = 16;

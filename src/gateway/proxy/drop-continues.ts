@@ -1,6 +1,6 @@
 import { subscribe } from 'node:diagnostics_channel';
 import type { Socket } from 'node:net';
-import { MAX_HEADER_BYTES } from '../http/message.ts';
+import { MAX_HEADER_BYTES } from '../../http/message.ts';
 
 const STATUS_AT = 'HTTP/1.1 '.length;
 const STATUS_END = STATUS_AT + 3;

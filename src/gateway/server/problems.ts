@@ -1,5 +1,5 @@
 import { STATUS_CODES } from 'node:http';
-import { type Answer, problemAnswer } from '../http/message.ts';
+import { type Answer, problemAnswer } from '../../http/message.ts';
 
 export function problem(status: number, detail: string): Answer {
   return problemAnswer({ status, title: STATUS_CODES[status] as string, detail });

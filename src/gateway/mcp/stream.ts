@@ -1,12 +1,17 @@
-import type { Pass } from '../http/guard.ts';
-import type { GuardRequest } from '../http/message.ts';
-import { isEventStream, type ResponseListener, type ResponseReader, responseReader } from '../mcp/response-reader.ts';
-import { memberAt } from '../mcp/rpc.ts';
-import { statusesInNotification } from '../mcp/tasks.ts';
-import type { Watcher } from './exchange.ts';
-import { type McpPost, type McpState, resumeKey } from './mcp-post.ts';
-import { headerSession, requestKey } from './mcp-sessions.ts';
-import type { UpstreamHeaders } from './response-headers.ts';
+import type { Pass } from '../../http/guard.ts';
+import type { GuardRequest } from '../../http/message.ts';
+import {
+  isEventStream,
+  type ResponseListener,
+  type ResponseReader,
+  responseReader,
+} from '../../mcp/response-reader.ts';
+import { memberAt } from '../../mcp/rpc.ts';
+import { statusesInNotification } from '../../mcp/tasks.ts';
+import type { Watcher } from '../proxy/exchange.ts';
+import type { UpstreamHeaders } from '../proxy/response-headers.ts';
+import { type McpPost, type McpState, resumeKey } from './post.ts';
+import { headerSession, requestKey } from './sessions.ts';
 
 /**
  * Watches the response to a GET, at any path, for the end of work that a POST began. It may be a session's listening

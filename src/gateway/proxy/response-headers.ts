@@ -1,6 +1,6 @@
-import { mergeFields } from '../http/merge.ts';
-import type { Fields } from '../http/message.ts';
-import { isOwnCookie } from './cookies.ts';
+import { mergeFields } from '../../http/merge.ts';
+import type { Fields } from '../../http/message.ts';
+import { isOwnCookie } from '../cookies/own.ts';
 import { hopByHop } from './hop-by-hop.ts';
 
 export type UpstreamHeaders = Readonly<Record<string, string | string[] | undefined>>;

@@ -1,4 +1,4 @@
-import { Mutex } from '../common/mutex.ts';
+import { Mutex } from '../../common/mutex.ts';
 
 /** What all bodies in memory may come to, unless the largest body that is allowed needs more. */
 const MAX_BYTES = 128 * 1024 * 1024;

@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { createServer, IncomingMessage, ServerResponse } from 'node:http';
 import { type AddressInfo, Server as NetServer, type Socket } from 'node:net';
-import { MAX_HEADER_BYTES } from '../http/message.ts';
+import { MAX_HEADER_BYTES } from '../../http/message.ts';
 import { answerClientError } from './client-errors.ts';
-import { atEndOfTurn } from './turn.ts';
+import { atEndOfTurn } from './event-loop.ts';
 
 export type Handler = (request: GatewayRequest, response: ServerResponse) => void;
 

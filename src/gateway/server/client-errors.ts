@@ -1,7 +1,7 @@
 import { type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { type Answer, MAX_HEADER_BYTES } from '../http/message.ts';
-import { problem } from './answers.ts';
+import { type Answer, MAX_HEADER_BYTES } from '../../http/message.ts';
+import { problem } from './problems.ts';
 
 const MALFORMED = problem(400, 'The request is not valid HTTP/1.1.');
 

@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import type { AskServer } from '../mcp/open-call.ts';
-import { responseReader } from '../mcp/response-reader.ts';
-import { memberAt } from '../mcp/rpc.ts';
-import { TASKS_EXTENSION } from '../mcp/tasks.ts';
-import { withoutFields } from './request-headers.ts';
-import type { Upstream } from './upstream.ts';
+import type { AskServer } from '../../mcp/open-call.ts';
+import { responseReader } from '../../mcp/response-reader.ts';
+import { memberAt } from '../../mcp/rpc.ts';
+import { TASKS_EXTENSION } from '../../mcp/tasks.ts';
+import { withoutFields } from '../proxy/request-headers.ts';
+import type { Upstream } from '../proxy/upstream.ts';
 
 const TIMEOUT_MS = 10_000;
 

@@ -1,16 +1,16 @@
-import type { Hold } from '../engine/hold.ts';
-import type { Message } from '../mcp/message.ts';
-import { type AskServer, OpenCall } from '../mcp/open-call.ts';
-import { isSameCaller, type OpenCalls, type Origin } from '../mcp/open-calls.ts';
-import { isWork } from '../mcp/price.ts';
-import { type ResponseReader, responseReader } from '../mcp/response-reader.ts';
-import { type CallRound, nextRoundKey } from '../mcp/rounds.ts';
-import { INVALID_REQUEST, memberAt, type RpcError } from '../mcp/rpc.ts';
-import type { TaskLimits } from '../mcp/task-limits.ts';
-import { mayBecomeTask, statusesInNotification } from '../mcp/tasks.ts';
-import type { Exchange, Watcher } from './exchange.ts';
-import { type McpSessions, requestKey } from './mcp-sessions.ts';
-import type { UpstreamHeaders } from './response-headers.ts';
+import type { Hold } from '../../engine/hold.ts';
+import type { Message } from '../../mcp/message.ts';
+import { type AskServer, OpenCall } from '../../mcp/open-call.ts';
+import { isSameCaller, type OpenCalls, type Origin } from '../../mcp/open-calls.ts';
+import { isWork } from '../../mcp/price.ts';
+import { type ResponseReader, responseReader } from '../../mcp/response-reader.ts';
+import { type CallRound, nextRoundKey } from '../../mcp/rounds.ts';
+import { INVALID_REQUEST, memberAt, type RpcError } from '../../mcp/rpc.ts';
+import type { TaskLimits } from '../../mcp/task-limits.ts';
+import { mayBecomeTask, statusesInNotification } from '../../mcp/tasks.ts';
+import type { Exchange, Watcher } from '../proxy/exchange.ts';
+import type { UpstreamHeaders } from '../proxy/response-headers.ts';
+import { type McpSessions, requestKey } from './sessions.ts';
 
 /** What the gateway knows of MCP calls under way. It lasts through reloads. */
 export interface McpState {

@@ -1,16 +1,16 @@
 import type { ServerResponse } from 'node:http';
-import type { Hold } from '../engine/hold.ts';
-import type { Quotas } from '../engine/quotas.ts';
-import { BadBody, type Body, SMALL_BODY_BYTES } from '../http/body.ts';
-import type { OpenResponse } from '../http/message.ts';
-import type { NodeRequest } from '../http/node.ts';
-import { groupKey } from '../http/open-requests.ts';
-import type { Refused } from '../model/decision.ts';
-import { OVERHEAD_UNIT } from '../model/limit.ts';
-import type { Caller } from '../policy/caller.ts';
-import { amountsOf, type Cost } from '../policy/cost.ts';
-import type { GatewayRequest } from './server.ts';
-import type { Buffered, Uploads } from './uploads.ts';
+import type { Hold } from '../../engine/hold.ts';
+import type { Quotas } from '../../engine/quotas.ts';
+import { BadBody, type Body, SMALL_BODY_BYTES } from '../../http/body.ts';
+import type { OpenResponse } from '../../http/message.ts';
+import type { NodeRequest } from '../../http/node.ts';
+import { groupKey } from '../../http/open-requests.ts';
+import type { Refused } from '../../model/decision.ts';
+import { OVERHEAD_UNIT } from '../../model/limit.ts';
+import type { Caller } from '../../policy/caller.ts';
+import { amountsOf, type Cost } from '../../policy/cost.ts';
+import type { GatewayRequest } from '../server/listen.ts';
+import type { Buffered, Uploads } from './capacity.ts';
 
 /** How long a client may send nothing in the middle of a body. */
 const STALL_MS = 10_000;

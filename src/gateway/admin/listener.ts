@@ -1,12 +1,12 @@
-import type { Quotas } from '../engine/quotas.ts';
-import { problemAnswer, READ_ONLY } from '../http/message.ts';
-import { sendAnswer } from '../http/node.ts';
-import { withoutQuery } from '../http/spellings.ts';
-import type { SignOutStore } from '../settings/sign-outs/store.ts';
-import type { Config } from './config.ts';
-import { CONSOLE_PATH } from './endpoints.ts';
-import type { Monitor } from './monitor.ts';
-import { type Handler, type Listener, listen } from './server.ts';
+import type { Quotas } from '../../engine/quotas.ts';
+import { problemAnswer, READ_ONLY } from '../../http/message.ts';
+import { sendAnswer } from '../../http/node.ts';
+import { withoutQuery } from '../../http/spellings.ts';
+import type { SignOutStore } from '../../settings/sign-outs/store.ts';
+import type { Config } from '../config.ts';
+import type { Monitor } from '../monitor.ts';
+import { CONSOLE_PATH } from '../own-paths.ts';
+import { type Handler, type Listener, listen } from '../server/listen.ts';
 
 const USUAL_ADDRESS = { host: '127.0.0.1', port: 9464 };
 const UPLOAD_MS = 30_000;
@@ -56,13 +56,13 @@ async function consoleHandler(
   if (secret === undefined && !demo) return undefined;
   const [{ consoleBehind, demoConsole }, { pageHandler }] = await Promise.all([
     import('./console.ts'),
-    import('./page-handler.ts'),
+    import('../server/page-handler.ts'),
   ]);
   return pageHandler(secret === undefined ? demoConsole(quotas) : consoleBehind(secret, quotas, signOuts));
 }
 
 async function apiHandler(secret: string, { quotas, monitor, accountUrl }: AdminOptions): Promise<Handler> {
-  const { decisionApi } = await import('../admin/index.ts');
+  const { decisionApi } = await import('../../admin/index.ts');
   const { getRequestListener } = await import('@hono/node-server');
   const api = decisionApi({ quotas, secret, accountUrl, onError: monitor.warn });
   // Hono builds new Requests from this one, which the global constructor can do only from a real one.

@@ -1,20 +1,20 @@
-import type { Endpoint } from '../http/endpoint.ts';
-import type { Answer, GuardRequest } from '../http/message.ts';
-import type { NodeRequest } from '../http/node.ts';
-import { methodsOf } from '../http/spellings.ts';
-import { issuersOf } from '../identity/issuer.ts';
-import { leastPaidCost, leastReports, type McpConfig } from '../mcp/config.ts';
-import { metadataAnswer, metadataPaths, type Resource, withResourceMetadata } from '../mcp/metadata.ts';
-import { mcpRefusalAnswer } from '../mcp/refusal.ts';
-import { readMcpRequest } from '../mcp/request.ts';
-import { errorResponse, INVALID_REQUEST, jsonAnswer } from '../mcp/rpc.ts';
-import { accountLink } from './account/config.ts';
-import type { Config } from './config.ts';
-import type { McpState } from './mcp-post.ts';
-import { McpTracker } from './mcp-tracker.ts';
-import type { Monitor } from './monitor.ts';
-import type { GatewayRequest } from './server.ts';
-import { RefusedUnread, Upload, type UploadOptions } from './upload.ts';
+import type { Endpoint } from '../../http/body-pricing.ts';
+import type { Answer, GuardRequest } from '../../http/message.ts';
+import type { NodeRequest } from '../../http/node.ts';
+import { methodsOf } from '../../http/spellings.ts';
+import { issuersOf } from '../../identity/issuer.ts';
+import { leastPaidCost, leastReports, type McpConfig } from '../../mcp/config.ts';
+import { metadataAnswer, metadataPaths, type Resource, withResourceMetadata } from '../../mcp/metadata.ts';
+import { mcpRefusalAnswer } from '../../mcp/refusal.ts';
+import { readMcpRequest } from '../../mcp/request.ts';
+import { errorResponse, INVALID_REQUEST, jsonAnswer } from '../../mcp/rpc.ts';
+import { accountLink } from '../account/config.ts';
+import { RefusedUnread, Upload, type UploadOptions } from '../body/upload.ts';
+import type { Config } from '../config.ts';
+import type { Monitor } from '../monitor.ts';
+import type { GatewayRequest } from '../server/listen.ts';
+import type { McpState } from './post.ts';
+import { McpTracker } from './tracker.ts';
 
 type Request = NodeRequest<GatewayRequest>;
 

@@ -1,6 +1,6 @@
 import { hash, randomUUID } from 'node:crypto';
-import type { Session, SignOutStore } from '../settings/sign-outs/store.ts';
-import { type SealedCookieOptions, sealedCookie } from './sealed-cookie.ts';
+import type { Session, SignOutStore } from '../../settings/sign-outs/store.ts';
+import { type SealedCookieOptions, sealedCookie } from './sealed.ts';
 
 /** `start` and `clear` give `Set-Cookie` values. While the store is down, a request with a session gets `settings-unavailable`. */
 export interface SessionCookie<Content> {

@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { inRanges, type Range } from '../identity/address.ts';
+import { inRanges, type Range } from '../../identity/address.ts';
 
 /** The other end of a connection. */
 export interface Peer {

@@ -1,22 +1,22 @@
 import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { LRUCache } from 'lru-cache';
-import { isSecret } from '../common/secrets.ts';
-import { Failure, isStoreFault } from '../console/failure.ts';
-import { adminConsole } from '../console/handler.ts';
-import { type Staff, staffNameSchema } from '../console/staff.ts';
-import type { FormState } from '../console/view/fields.ts';
-import { Layout } from '../console/view/layout.ts';
-import { signInForm } from '../console/view/sign-in.ts';
-import type { Quotas } from '../engine/quotas.ts';
-import { HOUR_MS } from '../model/period.ts';
-import { isCrossSite } from '../pages/cross-site.ts';
-import { MAX_BODY_BYTES } from '../pages/forms.ts';
-import { nodeRequest } from '../pages/node.ts';
-import type { Page } from '../pages/page.ts';
-import type { SignOutStore } from '../settings/sign-outs/store.ts';
-import { CONSOLE_PATH } from './endpoints.ts';
-import { sessionCookie } from './session-cookie.ts';
+import { isSecret } from '../../common/secrets.ts';
+import { Failure, isStoreFault } from '../../console/failure.ts';
+import { adminConsole } from '../../console/handler.ts';
+import { type Staff, staffNameSchema } from '../../console/staff.ts';
+import type { FormState } from '../../console/view/fields.ts';
+import { Layout } from '../../console/view/layout.ts';
+import { signInForm } from '../../console/view/sign-in.ts';
+import type { Quotas } from '../../engine/quotas.ts';
+import { HOUR_MS } from '../../model/period.ts';
+import { isCrossSite } from '../../pages/cross-site.ts';
+import { MAX_BODY_BYTES } from '../../pages/forms.ts';
+import { nodeRequest } from '../../pages/node.ts';
+import type { Page } from '../../pages/page.ts';
+import type { SignOutStore } from '../../settings/sign-outs/store.ts';
+import { sessionCookie } from '../cookies/session.ts';
+import { CONSOLE_PATH } from '../own-paths.ts';
 
 const SIGN_IN_PATH = `${CONSOLE_PATH}/sign-in`;
 const SIGN_OUT_PATH = `${CONSOLE_PATH}/sign-out`;
@@ -36,7 +36,7 @@ export function demoConsole(quotas: Quotas): Page {
 
 /**
  * The console, behind a form that asks for the admin secret. Its cookie opens the console of any gateway with that secret,
- * and nothing else. Browsers send cookies to every port of a host, and `cookies.ts` keeps this one from the upstream.
+ * and nothing else. Browsers send cookies to every port of a host, and `cookies/own.ts` keeps this one from the upstream.
  */
 export function consoleBehind(secret: string, quotas: Quotas, signOuts: SignOutStore): Page {
   const layout = new Layout({});

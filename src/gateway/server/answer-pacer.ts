@@ -1,11 +1,11 @@
 import type { ServerResponse } from 'node:http';
 import { LRUCache } from 'lru-cache';
-import { SMALL_BODY_BYTES } from '../http/body.ts';
-import { discardBody } from '../http/discard.ts';
-import type { Refusal } from '../http/guard.ts';
-import { sendAnswer } from '../http/node.ts';
-import { groupKey } from '../http/open-requests.ts';
-import type { GatewayRequest } from './server.ts';
+import { SMALL_BODY_BYTES } from '../../http/body.ts';
+import { discardBody } from '../../http/discard.ts';
+import type { Refusal } from '../../http/guard.ts';
+import { sendAnswer } from '../../http/node.ts';
+import { groupKey } from '../../http/open-requests.ts';
+import type { GatewayRequest } from './listen.ts';
 
 /** A caller's refusals are this far apart at least, which is 500 a second. */
 const STEP_MS = 2;

@@ -1,11 +1,11 @@
 import type { ServerResponse } from 'node:http';
 import { PassThrough, Readable } from 'node:stream';
 import { buildConnector, type Dispatcher, Pool } from 'undici';
-import { SMALL_BODY_BYTES } from '../http/body.ts';
-import { MAX_HEADER_BYTES } from '../http/message.ts';
+import { SMALL_BODY_BYTES } from '../../http/body.ts';
+import { MAX_HEADER_BYTES } from '../../http/message.ts';
+import type { GatewayRequest } from '../server/listen.ts';
+import { dropContinues } from './drop-continues.ts';
 import type { Exchange } from './exchange.ts';
-import { dropContinues } from './interim.ts';
-import type { GatewayRequest } from './server.ts';
 
 export interface Upstream {
   /**

@@ -1,7 +1,7 @@
 import { parseDictionary } from 'structured-headers';
-import type { Hold } from '../engine/hold.ts';
-import { MAX_UNITS } from '../model/limit.ts';
-import { type LogLine, throttled } from './throttle.ts';
+import type { Hold } from '../../engine/hold.ts';
+import { MAX_UNITS } from '../../model/limit.ts';
+import { type LogLine, throttled } from '../log-throttle.ts';
 
 export const COST_FIELD = 'grantquota-cost';
 

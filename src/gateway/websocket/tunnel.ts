@@ -1,8 +1,8 @@
 import { type Duplex, pipeline } from 'node:stream';
-import { retryAdvice } from '../http/detail.ts';
-import { discard } from '../http/discard.ts';
-import { wholeSeconds } from '../http/fields.ts';
-import type { Refused } from '../model/decision.ts';
+import { discard } from '../../http/discard.ts';
+import { wholeSeconds } from '../../http/fields.ts';
+import { retryAdvice } from '../../http/refusal-detail.ts';
+import type { Refused } from '../../model/decision.ts';
 import { CLOSE, closeFrame, FrameGate } from './frames.ts';
 import type { MessageMeter } from './message-meter.ts';
 

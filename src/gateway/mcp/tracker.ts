@@ -1,21 +1,21 @@
-import type { Hold } from '../engine/hold.ts';
-import type { PricedRequest } from '../http/endpoint.ts';
-import type { Pass } from '../http/guard.ts';
-import type { Answer, GuardRequest } from '../http/message.ts';
-import { methodsOf } from '../http/spellings.ts';
-import type { McpConfig, RefusalMode } from '../mcp/config.ts';
-import { errorAnswer, mcpRefusalAnswer } from '../mcp/refusal.ts';
-import type { McpCall } from '../mcp/request.ts';
-import { type CallRound, roundOf } from '../mcp/rounds.ts';
-import { INVALID_REQUEST } from '../mcp/rpc.ts';
-import type { Caller } from '../policy/caller.ts';
-import type { Exchange } from './exchange.ts';
-import { taskAsker } from './mcp-ask.ts';
-import { McpPost, type McpState } from './mcp-post.ts';
-import { hasSessionInQuery, headerSession } from './mcp-sessions.ts';
-import { McpStream } from './mcp-stream.ts';
-import { withoutFields } from './request-headers.ts';
-import type { Upstream } from './upstream.ts';
+import type { Hold } from '../../engine/hold.ts';
+import type { PricedRequest } from '../../http/body-pricing.ts';
+import type { Pass } from '../../http/guard.ts';
+import type { Answer, GuardRequest } from '../../http/message.ts';
+import { methodsOf } from '../../http/spellings.ts';
+import type { McpConfig, RefusalMode } from '../../mcp/config.ts';
+import { errorAnswer, mcpRefusalAnswer } from '../../mcp/refusal.ts';
+import type { McpCall } from '../../mcp/request.ts';
+import { type CallRound, roundOf } from '../../mcp/rounds.ts';
+import { INVALID_REQUEST } from '../../mcp/rpc.ts';
+import type { Caller } from '../../policy/caller.ts';
+import type { Exchange } from '../proxy/exchange.ts';
+import { withoutFields } from '../proxy/request-headers.ts';
+import type { Upstream } from '../proxy/upstream.ts';
+import { McpPost, type McpState } from './post.ts';
+import { hasSessionInQuery, headerSession } from './sessions.ts';
+import { McpStream } from './stream.ts';
+import { taskAsker } from './task-asker.ts';
 
 /** A request on its way upstream, with its fields as a flat list of names and values. */
 interface Outgoing {
