@@ -6,7 +6,7 @@ import { openRequests } from '../http/open-requests.ts';
 import { OpenCalls } from '../mcp/open-calls.ts';
 import { accountLink } from './account/config.ts';
 import { startAdmin } from './admin/listener.ts';
-import { Uploads } from './body/capacity.ts';
+import { UploadCapacity } from './body/capacity.ts';
 import type { Config } from './config.ts';
 import type { McpPost } from './mcp/post.ts';
 import { McpSessions } from './mcp/sessions.ts';
@@ -53,7 +53,7 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
     upstreams: createUpstreams(),
     mcp: { calls: new OpenCalls(quotas), sessions: new McpSessions<McpPost>() },
     open: openRequests(quotas),
-    uploads: new Uploads(),
+    uploadCapacity: new UploadCapacity(),
     decoding: new Set<Promise<void>>(),
     monitor,
     logger,

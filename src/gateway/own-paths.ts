@@ -14,7 +14,7 @@ const NOT_FOUND = problemAnswer({
 });
 
 /** The answer to a request that any server might read as being under `/_quota/`, and undefined for all others. */
-export function endpointAnswer({ method, target }: GuardRequest): Answer | undefined {
+export function ownPathAnswer({ method, target }: GuardRequest): Answer | undefined {
   if (!/_quota|%/i.test(target)) return undefined;
   const path = withoutQuery(target);
   if (path === '/_quota/health') return method === 'GET' || method === 'HEAD' ? HEALTHY : READ_ONLY;

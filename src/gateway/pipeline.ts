@@ -8,7 +8,7 @@ import { addressReader } from '../identity/address.ts';
 import { type Identify, identifierFrom } from '../identity/identifier.ts';
 import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import { accountLink } from './account/config.ts';
-import type { Uploads } from './body/capacity.ts';
+import type { UploadCapacity } from './body/capacity.ts';
 import type { Config } from './config.ts';
 import { createForwardAuth } from './forward-auth/handler.ts';
 import { onlyModelCalls } from './llm/only-model-calls.ts';
@@ -36,7 +36,7 @@ export interface SharedParts {
   readonly upstreams: Upstreams;
   readonly mcp: McpState;
   readonly open: OpenRequests;
-  readonly uploads: Uploads;
+  readonly uploadCapacity: UploadCapacity;
   readonly decoding: ProxyOptions['decoding'];
   readonly monitor: Monitor;
   readonly logger: Logger;

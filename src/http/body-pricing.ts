@@ -27,9 +27,10 @@ export interface RouteMeter<Request extends GuardRequest> {
 
 export type BodyPrice = PricedRequest | Unpriced | Unread;
 
-/** The answer to a request that cannot be priced. */
-export interface Unpriced extends Answer {
-  readonly kind: 'answer';
+/** A request that cannot be priced, such as one with malformed JSON. Shadow mode lets it through. */
+export interface Unpriced {
+  readonly kind: 'unpriced';
+  readonly answer: Answer;
   /** With `keep`, the whole body as it was sent, if it can no longer be read from the request. */
   readonly taken?: Buffer;
 }

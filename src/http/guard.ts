@@ -9,7 +9,14 @@ import { chargeRequest, type GuardQuotas, holdOf, type Price } from './charge.ts
 import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
 import { higherCost, unpaidCost } from './costs.ts';
 import { rateLimitFields } from './fields.ts';
-import { type Answer, type Fields, type GuardRequest, problemAnswer, readableBy } from './message.ts';
+import {
+  type Answer,
+  type CallerAnswer,
+  type Fields,
+  type GuardRequest,
+  problemAnswer,
+  readableBy,
+} from './message.ts';
 import { DEFAULT_MAX_OPEN, maxOf, type OpenRequests, openRequests, tooManyOpen } from './open-requests.ts';
 import { refusalAnswer } from './refusal.ts';
 import { type Route, type Terms, termsFor } from './routes.ts';
@@ -65,13 +72,12 @@ export interface Pass {
   readonly headers: Fields;
 }
 
-export interface Refusal extends Answer {
+/** Send this answer, and let the request go no further. It is a refusal, or the status endpoint's report. */
+export interface Answered extends CallerAnswer {
   readonly kind: 'answer';
-  /** Who was refused, if that is known. */
-  readonly caller?: Caller | undefined;
 }
 
-export type Outcome = Pass | Refusal;
+export type Outcome = Pass | Answered;
 
 /**
  * `earlier` is the pass that the same request already has from a guard on the same quotas; it then pays the higher of
@@ -203,8 +209,8 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   async function chargeByBody(request: Request, sender: Caller, priced: BodyPrice, earlier: Pass): Promise<Outcome> {
     const { shadow } = quotas.policy;
     if (priced.kind === 'unread') return reply(request, priced.answer, sender);
-    if (priced.kind === 'answer') {
-      const { taken, ...answer } = priced;
+    if (priced.kind === 'unpriced') {
+      const { answer, taken } = priced;
       const decision = await charge(request, sender, UNREADABLE, earlier);
       if (!decision.allowed) return outcomeOf(request, sender, decision);
       if (!shadow) return reply(request, answer, sender);

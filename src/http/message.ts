@@ -1,5 +1,6 @@
 import type { CutReason } from '../engine/streams.ts';
 import type { IdentityRequest } from '../identity/identity.ts';
+import type { Caller } from '../policy/caller.ts';
 
 /** What the guard needs to know of a request, whatever server received it. */
 export interface GuardRequest extends IdentityRequest {
@@ -31,6 +32,11 @@ export interface Answer {
   readonly status: number;
   readonly headers: Fields;
   readonly body: string;
+}
+
+/** An answer, with the caller that gets it if that is known. */
+export interface CallerAnswer extends Answer {
+  readonly caller?: Caller | undefined;
 }
 
 /** An RFC 9457 problem. With no `type`, its title should be the name of its status. */

@@ -3,7 +3,7 @@ import type { Quotas } from '../engine/quotas.ts';
 import type { Identity } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
 import { isPreflight, withCors } from './cors.ts';
-import { challenge, createGuard, type Guard, type GuardOptions, type Refusal } from './guard.ts';
+import { type Answered, challenge, createGuard, type Guard, type GuardOptions } from './guard.ts';
 import { type Answer, type GuardRequest, READ_ONLY } from './message.ts';
 import { refusalAnswer } from './refusal.ts';
 import { withoutQuery } from './spellings.ts';
@@ -22,7 +22,7 @@ export interface StatusOptions<Request extends GuardRequest>
 }
 
 /** `known` is the request's caller, if it has been identified already. */
-export type StatusEndpoint<Request extends GuardRequest> = (request: Request, known?: Caller) => Promise<Refusal>;
+export type StatusEndpoint<Request extends GuardRequest> = (request: Request, known?: Caller) => Promise<Answered>;
 
 export interface GuardWithStatusOptions<Request extends GuardRequest> extends GuardOptions<Request> {
   readonly quotas: GuardOptions<Request>['quotas'] & StatusOptions<Request>['quotas'];
@@ -49,7 +49,7 @@ export function createStatusEndpoint<Request extends GuardRequest>(
   }
 
   return async (request, known) => {
-    const reply = (answer: Answer, caller?: Caller): Refusal => ({
+    const reply = (answer: Answer, caller?: Caller): Answered => ({
       kind: 'answer',
       ...withCors(answer, request, cors),
       caller,

@@ -31,9 +31,9 @@ export function introspector(
       throw error;
     });
     const body = new URLSearchParams({ token, token_type_hint: 'access_token' });
-    const answer = await fetchJson(fetch, await endpoint, { method: 'POST', headers: { authorization }, body, signal });
-    if (typeof claimAt(answer, 'active') !== 'boolean') throw new Error('its answer does not say whether it is active');
-    return answer as Claims;
+    const claims = await fetchJson(fetch, await endpoint, { method: 'POST', headers: { authorization }, body, signal });
+    if (typeof claimAt(claims, 'active') !== 'boolean') throw new Error('its answer does not say whether it is active');
+    return claims as Claims;
   }
 
   return async (token) => {

@@ -26,7 +26,7 @@ export interface Provider {
 export const STANDARD: Provider = {
   user: 'sub',
   client: ['client_id', 'azp'],
-  // An introspection answer may show by `username` alone that it has a user, and a token by its session's id.
+  // An introspection response may show by `username` alone that it has a user, and a token by its session's id.
   isMachine: ({ sub, username, sid }) => (sub ?? username ?? sid) === undefined,
 };
 
@@ -39,7 +39,7 @@ export const PROVIDERS = {
   okta: {
     user: 'uid',
     idTokenUser: 'sub',
-    // An introspection answer has `client_id`.
+    // An introspection response has `client_id`.
     client: ['cid', 'client_id'],
     isMachine: ({ uid }) => uid === undefined,
     isAccessToken: ({ cid }) => cid !== undefined,

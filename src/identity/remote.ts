@@ -15,15 +15,15 @@ export const deadline = (): AbortSignal => AbortSignal.timeout(DEADLINE_MS);
  * The JSON at a configured URL, bounded in time and size, with no redirects. No error holds any of the body, or the
  * URL's query or password.
  */
-export function fetchJson(fetch: typeof globalThis.fetch, url: string, question: JsonRequest): Promise<unknown> {
-  return requestJson(fetch, url, question).catch(({ message, cause }: Error) => {
+export function fetchJson(fetch: typeof globalThis.fetch, url: string, request: JsonRequest): Promise<unknown> {
+  return requestJson(fetch, url, request).catch(({ message, cause }: Error) => {
     // The error is not kept as a cause, since some runtimes put the whole URL in its message or its other fields.
     throw new Error(redactUrls(cause instanceof Error && cause.message ? `${message}: ${cause.message}` : message));
   });
 }
 
-async function requestJson(fetch: typeof globalThis.fetch, url: string, question: JsonRequest): Promise<unknown> {
-  const { empty = [], headers, signal = deadline(), ...rest } = question;
+async function requestJson(fetch: typeof globalThis.fetch, url: string, request: JsonRequest): Promise<unknown> {
+  const { empty = [], headers, signal = deadline(), ...rest } = request;
   const response = await fetch(url, {
     ...rest,
     signal,

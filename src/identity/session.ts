@@ -28,8 +28,8 @@ export interface Sessions {
 }
 
 /**
- * Asks the application whose cookie or API key a request has. Nothing else is sent, so the answer can be cached by
- * them.
+ * Asks the application whose cookie or API key a request has. Nothing else is sent, so the response can be cached by
+ * the cookie or key.
  */
 export function createSessions(
   spec: SessionSpec,
@@ -39,8 +39,8 @@ export function createSessions(
     const headers: Record<string, string> = Object.fromEntries(JSON.parse(credential));
     const askedAtMs = dependencies.now();
     try {
-      const answer = await fetchJson(dependencies.fetch, spec.url, { headers, empty: NOBODY_STATUSES });
-      const result = resultIn((answer ?? {}) as Claims, spec, 'cookie' in headers);
+      const session = await fetchJson(dependencies.fetch, spec.url, { headers, empty: NOBODY_STATUSES });
+      const result = resultIn((session ?? {}) as Claims, spec, 'cookie' in headers);
       return { result, untilMs: askedAtMs + (result.kind === 'subject' ? spec.cache : NOBODY_MS) };
     } catch (cause) {
       throw new Error(`cannot learn from the session URL who is calling: ${(cause as Error).message}`, {
@@ -66,17 +66,17 @@ export function createSessions(
   };
 }
 
-function resultIn(answer: Claims, { claims: names = {} }: SessionSpec, isCookie: boolean): CredentialResult {
-  const user = idAt(answer, names.user ?? 'user');
+function resultIn(session: Claims, { claims: names = {} }: SessionSpec, isCookie: boolean): CredentialResult {
+  const user = idAt(session, names.user ?? 'user');
   if (user === undefined) return isCookie ? NOBODY : UNKNOWN_KEY;
-  const tenant = idAt(answer, names.tenant ?? 'tenant');
-  const plan = asId(claimAt(answer, names.plan ?? 'plan'));
-  const account = { user, tenant, plan, renewsOn: asDay(claimAt(answer, names.renewsOn ?? 'renewsOn')) };
-  const subject = { kind: 'subject', account, operator: idAt(answer, 'operator') } as const;
-  const agent = idAt(answer, names.agent ?? 'agent');
-  if (agent !== undefined) return { ...subject, role: { agent, name: asId(answer.agentName) } };
-  if (answer.machine === true) return { ...subject, role: 'machine' };
+  const tenant = idAt(session, names.tenant ?? 'tenant');
+  const plan = asId(claimAt(session, names.plan ?? 'plan'));
+  const account = { user, tenant, plan, renewsOn: asDay(claimAt(session, names.renewsOn ?? 'renewsOn')) };
+  const subject = { kind: 'subject', account, operator: idAt(session, 'operator') } as const;
+  const agent = idAt(session, names.agent ?? 'agent');
+  if (agent !== undefined) return { ...subject, role: { agent, name: asId(session.agentName) } };
+  if (session.machine === true) return { ...subject, role: 'machine' };
   // People hand API keys to programs, so a key counts as the person only if the application says so.
-  const isPerson = answer.person ?? (isCookie && subject.operator === undefined);
+  const isPerson = session.person ?? (isCookie && subject.operator === undefined);
   return { ...subject, role: isPerson === true ? 'person' : { agent: UNKNOWN_AGENT } };
 }

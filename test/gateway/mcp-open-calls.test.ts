@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { gzipSync } from 'node:zlib';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Refusals } from '../../src/gateway/server/answer-pacer.ts';
+import { AnswerPacer } from '../../src/gateway/server/answer-pacer.ts';
 import { groupKey } from '../../src/http/open-requests.ts';
 import { startSite } from '../support/gateway.ts';
 import { said } from '../support/mcp.ts';
@@ -199,7 +199,7 @@ test('a caller that keeps being refused for tasks.max is slowed down like any ot
   const { connect } = await setUp('v1 tasks', { tasks: { max: 1 } });
   const { begin } = await connect();
   await begin();
-  const delayMs = vi.spyOn(Refusals.prototype, 'delayMs');
+  const delayMs = vi.spyOn(AnswerPacer.prototype, 'delayMs');
   onTestFinished(() => delayMs.mockRestore());
   await expect(begin()).rejects.toThrow('too many tasks');
   expect(delayMs).toHaveBeenCalledWith(groupKey({ user: 'u1', agent: 'a1' }), expect.any(Number));

@@ -10,7 +10,7 @@ import { quotaMiddleware } from '../../src/adapters/express.ts';
 import { quotaPlugin } from '../../src/adapters/fastify.ts';
 import { withQuotas } from '../../src/adapters/fetch.ts';
 import { createQuotas } from '../../src/engine/quotas.ts';
-import { Refusals } from '../../src/gateway/server/answer-pacer.ts';
+import { AnswerPacer } from '../../src/gateway/server/answer-pacer.ts';
 import { startSite } from '../support/gateway.ts';
 
 const A1 = { user: 'u1', agent: 'a1' };
@@ -146,15 +146,15 @@ test.for(Object.keys(SERVERS))("%s does not read a refused request's body withou
 
 test('a burst of refusals is not delayed, a loop is by two seconds at most, and a rest clears it', () => {
   const clock = { ms: 0 };
-  const refusals = new Refusals(
+  const pacer = new AnswerPacer(
     () => clock.ms,
     () => 1,
   );
-  const delays = Array.from({ length: 2000 }, () => refusals.delayMs('looper', 2));
+  const delays = Array.from({ length: 2000 }, () => pacer.delayMs('looper', 2));
   expect([delays[499], delays[500], delays[509], delays[1999]]).toEqual([0, 2, 20, 2000]);
-  expect(refusals.delayMs('other', 2)).toBe(0);
+  expect(pacer.delayMs('other', 2)).toBe(0);
   clock.ms += 2000;
-  expect(refusals.delayMs('looper', 2)).toBe(0);
+  expect(pacer.delayMs('looper', 2)).toBe(0);
 });
 
 test('by default middleware serves 300 calls that an agent makes at once', async () => {

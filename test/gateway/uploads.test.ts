@@ -6,7 +6,7 @@ import { runInNewContext } from 'node:vm';
 import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib';
 import { Redis } from 'ioredis';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Uploads } from '../../src/gateway/body/capacity.ts';
+import { UploadCapacity } from '../../src/gateway/body/capacity.ts';
 import { startSite } from '../support/gateway.ts';
 import { connectMcp, startMcpServer } from '../support/mcp.ts';
 import { startRedis } from '../support/redis.ts';
@@ -227,9 +227,9 @@ test('when stalled uploads fill the memory for bodies, they give way to others',
 });
 
 test('the upload that is evicted is the oldest of those whose users hold the most', () => {
-  const uploads = new Uploads();
+  const capacity = new UploadCapacity();
   const evicted = [];
-  const add = (group, name, mib) => uploads.grow({ group, evict: () => evicted.push(name) }, mib * 2 ** 20, 1024);
+  const add = (group, name, mib) => capacity.grow({ group, evict: () => evicted.push(name) }, mib * 2 ** 20, 1024);
   add('slow', 'slow', 4);
   for (const name of ['first', 'second', 'third']) add('heavy', name, 40);
   add('new', 'new', 5);

@@ -29,12 +29,12 @@ export interface MountOptions {
 /** Everything under `/_quota/account`: the page, its JSON API, and the login if there is one. */
 export async function mountAccount(parts: MountOptions): Promise<AccountHandler> {
   const { config, quotas, identify } = parts;
-  const { login: _, signInUrl, ...looks } = config.account ?? {};
+  const { login: _, signInUrl, ...pageOptions } = config.account ?? {};
   const login = await loginOf(parts);
-  // At the public address, since a cookie set under another name would not come back with the issuer's answer.
+  // At the public address, since a cookie set under another name would not come back with the issuer's redirect.
   const signInAt = login ? `${config.publicUrl}${SIGN_IN_PATH}` : signInUrl;
   const options = {
-    ...looks,
+    ...pageOptions,
     quotas,
     basePath: ACCOUNT_PATH,
     origin: config.publicUrl,

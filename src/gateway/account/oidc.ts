@@ -8,10 +8,10 @@ const REDISCOVER_MS = 10 * 60_000;
 /** The least time between failed discoveries, so that visitors cannot flood an issuer that is in trouble. */
 const COOLDOWN_MS = 1000;
 
-/** The secrets of one sign-in, which tie the issuer's answer to the browser that began it. */
+/** The secrets of one sign-in, which tie the issuer's response to the browser that began it. */
 export type Attempt = { readonly state: string; readonly nonce: string; readonly verifier: string };
 
-/** Both methods reject if the issuer cannot be reached, or its answer is not right. */
+/** Both methods reject if the issuer cannot be reached, or its response is not right. */
 export interface OidcClient {
   /** With `afresh`, the issuer must ask who is there, even if it still has a session of its own. */
   begin(afresh: boolean): Promise<{ url: URL; attempt: Attempt }>;

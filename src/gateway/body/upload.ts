@@ -10,7 +10,7 @@ import { OVERHEAD_UNIT } from '../../model/limit.ts';
 import type { Caller } from '../../policy/caller.ts';
 import { amountsOf, type Cost } from '../../policy/cost.ts';
 import type { GatewayRequest } from '../server/listen.ts';
-import type { Buffered, Uploads } from './capacity.ts';
+import type { Buffered, UploadCapacity } from './capacity.ts';
 
 /** How long a client may send nothing in the middle of a body. */
 const STALL_MS = 10_000;
@@ -19,11 +19,11 @@ const STALL_MS = 10_000;
 const QUEUE_MS = 30_000;
 
 /**
- * A turn is kept for this many times as long as its body took to parse, which blocks every other request. With four
- * turns, one caller's bodies then take a quarter of the gateway's time at most, however large its quota.
+ * Parsing blocks every other request, so a permit is kept for this many times as long as its body took to parse. With
+ * four permits, one caller's bodies then take a quarter of the gateway's time at most, however large its quota.
  */
-const REST_FACTOR = 15;
-const LONGEST_REST_MS = 10_000;
+const COOLDOWN_FACTOR = 15;
+const MAX_COOLDOWN_MS = 10_000;
 
 /** A large body that does not become a paid call counts as one message against the flood limit for each of these. */
 const BYTES_PER_MESSAGE = 64 * 1024;
@@ -33,7 +33,7 @@ const CHUNK_OVERHEAD_BYTES = 256;
 
 export interface UploadOptions {
   readonly quotas: Quotas;
-  readonly uploads: Uploads;
+  readonly uploadCapacity: UploadCapacity;
   readonly maxBody: number;
   /** No wait is longer than this. */
   readonly uploadMs: number;
@@ -55,8 +55,8 @@ export class RefusedUnread extends Error {
 
 /**
  * One request's body, which the gateway reads in order to price it. A small one is just read. A large one first waits for
- * its caller's turn, and is read only if the caller could pay for a call. Reading throws `RefusedUnread` if not, and
- * `BadBody` if the client stalls, its turn does not come, or its memory is needed.
+ * one of its caller's permits, and is read only if the caller could pay for a call. Reading throws `RefusedUnread` if not, and
+ * `BadBody` if the client stalls, no permit comes free, or its memory is needed.
  */
 export class Upload implements Body, Buffered {
   readonly group: string;
@@ -69,7 +69,7 @@ export class Upload implements Body, Buffered {
   /** How much has been read or decompressed. */
   #bytes = 0;
   #leaveQueue: (() => void) | undefined;
-  #restMs = 0;
+  #cooldownMs = 0;
   /** Counts the work of reading a large body against the flood limit. */
   #hold: Hold | undefined;
   /** Why reading cannot go on. */
@@ -95,13 +95,13 @@ export class Upload implements Body, Buffered {
     for (let chunk = await this.#read(); chunk !== null; chunk = await this.#read()) {
       this.#taken.push(chunk);
       this.#bytes += chunk.length;
-      this.#options.uploads.grow(this, chunk.length + CHUNK_OVERHEAD_BYTES, this.#options.maxBody);
+      this.#options.uploadCapacity.grow(this, chunk.length + CHUNK_OVERHEAD_BYTES, this.#options.maxBody);
       if (this.#bytes > SMALL_BODY_BYTES) await this.#admitLarge();
       yield chunk;
     }
   }
 
-  /** These bytes are in memory already and wait for no more, so they are not counted among the `uploads`. */
+  /** These bytes are in memory already and wait for no more, so they are not counted against the `uploadCapacity`. */
   readAtOnce(): Buffer | undefined {
     const raw = this.#raw;
     if (this.#failure || !raw.complete || raw.awaitsContinue || raw.readableLength > SMALL_BODY_BYTES) return undefined;
@@ -114,7 +114,7 @@ export class Upload implements Body, Buffered {
 
   async unpackLarge(unpack: () => Promise<Buffer>): Promise<Buffer> {
     await this.#admitLarge();
-    return this.#options.uploads.unpacking.run(async () => {
+    return this.#options.uploadCapacity.unpacking.run(async () => {
       if (this.#failure) throw this.#failure;
       // If it fails, it may have come this far.
       this.#bytes = this.#options.maxBody;
@@ -129,7 +129,7 @@ export class Upload implements Body, Buffered {
     try {
       return parse();
     } finally {
-      this.#restMs = Math.min(REST_FACTOR * (performance.now() - startMs), LONGEST_REST_MS);
+      this.#cooldownMs = Math.min(COOLDOWN_FACTOR * (performance.now() - startMs), MAX_COOLDOWN_MS);
     }
   }
 
@@ -146,17 +146,17 @@ export class Upload implements Body, Buffered {
     this.#wake?.();
   }
 
-  /** Frees its memory and its turn. Unless the body was a paid call that passed, reading it counts as overhead. */
+  /** Frees its memory and its permit. Unless the body was a paid call that passed, reading it counts as overhead. */
   end(isPaid: boolean): void {
     this.#failure ??= this.#raw.errored ?? ENDED;
     this.#wake?.();
     this.#taken.length = 0;
-    this.#options.uploads.delete(this);
-    // Before the next upload gets the turn, so that it finds this one counted.
+    this.#options.uploadCapacity.delete(this);
+    // Before the next upload gets the permit, so that it finds this one counted.
     this.#hold?.report({ [OVERHEAD_UNIT]: isPaid ? 0 : Math.ceil(this.#bytes / BYTES_PER_MESSAGE) });
     void this.#hold?.finish();
     this.#hold = undefined;
-    if (this.#leaveQueue && this.#restMs > 0) setTimeout(this.#leaveQueue, this.#restMs).unref();
+    if (this.#leaveQueue && this.#cooldownMs > 0) setTimeout(this.#leaveQueue, this.#cooldownMs).unref();
     else this.#leaveQueue?.();
     this.#leaveQueue = undefined;
   }
@@ -165,15 +165,15 @@ export class Upload implements Body, Buffered {
   async #admitLarge(): Promise<void> {
     if (this.#failure) throw this.#failure;
     if (this.#leaveQueue) return;
-    const { quotas, uploads, leastCost } = this.#options;
+    const { quotas, uploadCapacity, leastCost } = this.#options;
     const caller = this.#caller;
-    let hasTurn = false;
+    let hasPermit = false;
     const agent = caller.agent === undefined || quotas.isSurplus(caller) ? null : caller.agent;
-    this.#leaveQueue = uploads.queue(JSON.stringify([this.group, agent]), () => {
-      hasTurn = true;
+    this.#leaveQueue = uploadCapacity.queue(JSON.stringify([this.group, agent]), () => {
+      hasPermit = true;
       this.#wake?.();
     });
-    if (!hasTurn && !(await this.#sleep(QUEUE_MS))) {
+    if (!hasPermit && !(await this.#sleep(QUEUE_MS))) {
       throw new BadBody(429, 'Too many large bodies from this caller are on their way at once. Retry in 1 second.');
     }
     if (this.#failure) throw this.#failure;

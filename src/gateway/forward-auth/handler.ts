@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import { type Cors, withCors } from '../../http/cors.ts';
-import type { Guard, Pass, Refusal } from '../../http/guard.ts';
-import type { Answer } from '../../http/message.ts';
+import type { Guard, Pass } from '../../http/guard.ts';
+import type { Answer, CallerAnswer } from '../../http/message.ts';
 import { guardRequestOf, type NodeRequest, sendAnswer } from '../../http/node.ts';
 import { withoutQuery } from '../../http/spellings.ts';
 import { asksStatus, type StatusEndpoint } from '../../http/status.ts';
@@ -9,10 +9,10 @@ import type { Range } from '../../identity/address.ts';
 import { isAccountTarget } from '../account/config.ts';
 import { withoutOwnCookies } from '../cookies/own.ts';
 import { throttled } from '../log-throttle.ts';
-import { endpointAnswer } from '../own-paths.ts';
+import { ownPathAnswer } from '../own-paths.ts';
 import type { AccountHandler } from '../proxy/handler.ts';
 import { addCaller } from '../proxy/request-headers.ts';
-import { Refusals } from '../server/answer-pacer.ts';
+import { AnswerPacer } from '../server/answer-pacer.ts';
 import type { GatewayRequest, Handler } from '../server/listen.ts';
 import { createPeers } from '../server/peer.ts';
 import { BROKEN, problem } from '../server/problems.ts';
@@ -21,9 +21,6 @@ import { ENVELOPE_FIELD, envelop, openEnvelope } from './envelope.ts';
 import { faultOf, originalOf, undescribed } from './original.ts';
 
 type Request = NodeRequest<GatewayRequest>;
-
-/** It has a caller only if it refuses that caller. */
-type Reply = Omit<Refusal, 'kind'>;
 
 export interface ForwardAuthOptions {
   readonly guard: Guard<Request>;
@@ -55,27 +52,27 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
   const peerOf = createPeers(config.trustedProxies);
   const logUntrusted = throttled(logger.warn.bind(logger));
   const logBroken = throttled(logger.error.bind(logger));
-  const refusals = new Refusals();
-  const polls = new Refusals();
+  const pacer = new AnswerPacer();
+  const statusPacer = new AnswerPacer();
   const own = (request: Request, answer: Answer): Answer => withCors(answer, request, config.cors);
   const refuse = proxy === 'nginx' ? envelop : (answer: Answer): Answer => answer;
 
-  async function check(asked: Request): Promise<Reply> {
-    const request = originalOf(asked, proxy);
+  async function check(checkRequest: Request): Promise<CallerAnswer> {
+    const request = originalOf(checkRequest, proxy);
     if (!request) {
       logBroken({}, undescribed(proxy));
       return BROKEN;
     }
     // Not the endpoint's own answer: the proxy would take a healthy 200 for leave to go upstream.
-    const fault = faultOf(request) ?? (endpointAnswer(request) && NOT_FOUND);
+    const fault = faultOf(request) ?? (ownPathAnswer(request) && NOT_FOUND);
     if (fault) return refuse(own(request, fault));
     const outcome = await guard(request);
     return outcome.kind === 'pass' ? admission(request, outcome) : { ...refuse(outcome), caller: outcome.caller };
   }
 
-  async function answerTo(request: Request): Promise<Reply> {
+  async function answerTo(request: Request): Promise<CallerAnswer> {
     const path = withoutQuery(request.target);
-    if (path !== CHECK_PATH && path !== REFUSAL_PATH) return own(request, endpointAnswer(request) ?? NOT_FOUND);
+    if (path !== CHECK_PATH && path !== REFUSAL_PATH) return own(request, ownPathAnswer(request) ?? NOT_FOUND);
     const peer = peerOf(request.raw.socket);
     if (!peer.trusted) {
       logUntrusted({ address: peer.address }, 'a check came from an address that is not in trustedProxies');
@@ -88,8 +85,8 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
     const request = guardRequestOf(raw, response);
     try {
       if (account && isAccountTarget(request.target)) await account(raw, response);
-      else if (asksStatus(request)) polls.send(raw, response, await status(request));
-      else refusals.send(raw, response, await answerTo(request));
+      else if (asksStatus(request)) statusPacer.send(raw, response, await status(request));
+      else pacer.send(raw, response, await answerTo(request));
     } catch (error) {
       if (error === raw.errored) return;
       logBroken({ err: error }, 'a request could not be handled');

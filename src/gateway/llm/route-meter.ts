@@ -46,7 +46,7 @@ export interface LlmMeter extends RouteMeter<Request> {
 /** Prices the requests to routes with `meter: llm`. It loads the table of prices, so make it only if there are any. */
 export async function createLlmMeter(
   config: Config,
-  { quotas, uploads }: Pick<UploadOptions, 'quotas' | 'uploads'>,
+  { quotas, uploadCapacity }: Pick<UploadOptions, 'quotas' | 'uploadCapacity'>,
 ): Promise<LlmMeter> {
   const { createMeter } = await import('../../llm/meter.ts');
   const countsMoney = compilePolicy(config.policy).units.has(MONEY_UNIT);
@@ -89,7 +89,7 @@ export async function createLlmMeter(
       if (message) return unpriced({ status: 400, message });
       const upload = new Upload(request, caller, {
         quotas,
-        uploads,
+        uploadCapacity,
         uploadMs,
         maxBody: MAX_BODY_BYTES,
         leastCost: plus(terms.cost, least),
@@ -101,7 +101,7 @@ export async function createLlmMeter(
         return { kind: 'unread', answer: refusalAnswer(error.refused, caller, Date.now(), accountUrl) } as const;
       });
       if (result.kind === 'priced') return result;
-      const kept = keep && result.kind === 'answer' ? upload.putBack() : {};
+      const kept = keep && result.kind === 'unpriced' ? upload.putBack() : {};
       upload.end(false);
       return { ...result, ...kept };
     },
@@ -128,5 +128,6 @@ function whyUnmeterable(request: Request): string | undefined {
 
 function unpriced(fault: { status: number; message: string; code?: string; headers?: Fields }): Unpriced {
   const { status, message: detail, code, headers } = fault;
-  return { kind: 'answer', ...problemAnswer({ status, title: STATUS_CODES[status] as string, detail, code }, headers) };
+  const answer = problemAnswer({ status, title: STATUS_CODES[status] as string, detail, code }, headers);
+  return { kind: 'unpriced', answer };
 }

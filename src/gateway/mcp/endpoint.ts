@@ -45,13 +45,13 @@ const UNREAD = { messages: [], batch: false, modern: false } as const;
 export function mcpEndpoint(
   mcp: McpConfig,
   config: Config,
-  sharedParts: Pick<UploadOptions, 'quotas' | 'uploads'> & { readonly mcp: McpState; readonly monitor: Monitor },
+  sharedParts: Pick<UploadOptions, 'quotas' | 'uploadCapacity'> & { readonly mcp: McpState; readonly monitor: Monitor },
 ): McpEndpoint {
-  const { quotas, uploads, mcp: state, monitor } = sharedParts;
+  const { quotas, uploadCapacity, mcp: state, monitor } = sharedParts;
   const { uploadMs } = config.timeouts;
   const uploadOptions = {
     quotas,
-    uploads,
+    uploadCapacity,
     uploadMs,
     maxBody: mcp.maxBody,
     leastCost: leastPaidCost(mcp),
@@ -75,7 +75,7 @@ export function mcpEndpoint(
     watch: (request, pass, outgoing) => tracker.watch(request, pass, outgoing),
     async read(request, sender, keep) {
       const { raw } = request;
-      if (raw.upgrade || methodsOf(request).size > 1) return { kind: 'answer', ...NOT_PLAIN };
+      if (raw.upgrade || methodsOf(request).size > 1) return { kind: 'unpriced', answer: NOT_PLAIN };
       const upload = new Upload(request, sender, uploadOptions);
       const call = await readMcpRequest(request, upload, mcp).catch((error) => {
         if (error instanceof RefusedUnread) return error;
@@ -88,7 +88,7 @@ export function mcpEndpoint(
       if (call.kind === 'answer') {
         const kept = keep ? upload.putBack() : {};
         upload.end(false);
-        return { ...call, ...kept };
+        return { kind: 'unpriced', answer: call, ...kept };
       }
       raw.resume();
       const admission = tracker.admissionOf(request, call);

@@ -26,15 +26,15 @@ export function taskAsker(upstream: Upstream, path: string, fields: string[], mo
     const signal = AbortSignal.timeout(TIMEOUT_MS);
     const response = await upstream.request({ method: 'POST', path, headers, body, signal });
 
-    let answer: unknown;
+    let reply: unknown;
     const reader = responseReader(response.headers['content-type'], {
       onMessage(message) {
-        if (memberAt(message, 'id') === id) answer = message;
+        if (memberAt(message, 'id') === id) reply = message;
       },
     });
     for await (const chunk of response.body) reader?.write(chunk);
     reader?.end();
-    const result = memberAt(answer, 'result');
+    const result = memberAt(reply, 'result');
     if (result === undefined) throw new Error(`the upstream gave no result for ${method}`);
     return result;
   };

@@ -65,7 +65,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
   readonly #response: ServerResponse;
   readonly #options: ExchangeOptions;
   #controller: Controller | undefined;
-  /** While the head waits for the end of the turn: the body so far, with a character for each byte. */
+  /** While the head waits for the end of the event loop's turn: the body so far, with a character for each byte. */
   #unsent: string | undefined;
   /** How much of the upstream's Content-Length is still to come. */
   #bytesLeft = Infinity;
@@ -90,7 +90,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     return this.#controller !== undefined && (!body || body.readableDidRead || body.readableEnded);
   }
 
-  /** Breaks off a request whose answer the client no longer wants. An open stream gets a clean end, so the client sees no error. */
+  /** Breaks off a request whose response the client no longer wants. An open stream gets a clean end, so the client sees no error. */
   abort(): void {
     if (!this.#over) {
       if (!this.#wasSent) this.#options.onUnsent();

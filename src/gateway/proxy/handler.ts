@@ -16,8 +16,8 @@ import { MeteredResponse, type MeterListener, meteredFields } from '../llm/respo
 import type { LlmMeter } from '../llm/route-meter.ts';
 import { throttled } from '../log-throttle.ts';
 import type { McpEndpoint } from '../mcp/endpoint.ts';
-import { endpointAnswer } from '../own-paths.ts';
-import { Refusals } from '../server/answer-pacer.ts';
+import { ownPathAnswer } from '../own-paths.ts';
+import { AnswerPacer } from '../server/answer-pacer.ts';
 import type { GatewayRequest, Handler } from '../server/listen.ts';
 import type { Peer } from '../server/peer.ts';
 import { BROKEN, NOT_A_PATH, problem } from '../server/problems.ts';
@@ -64,9 +64,9 @@ export function createProxy(options: ProxyOptions): Handler {
   const logUpstream = throttled(logger.warn.bind(logger));
   const logBroken = throttled(logger.error.bind(logger));
   const reportCost = costReporter(logger.warn.bind(logger));
-  const refusals = new Refusals();
+  const pacer = new AnswerPacer();
   /** Slows status requests apart from refusals, so that an agent's refusals do not delay the status that explains them. */
-  const polls = new Refusals();
+  const statusPacer = new AnswerPacer();
 
   function reply(request: GuardRequest, response: ServerResponse, answer: Answer): void {
     // Only a broken connection can tell a client that a response it has begun to read is not whole.
@@ -136,15 +136,15 @@ export function createProxy(options: ProxyOptions): Handler {
     try {
       const fault = faultOf(raw);
       if (!fault && account && isAccountTarget(request.target)) return await account(raw, response);
-      if (!fault && asksStatus(request)) return polls.send(raw, response, await options.status(request));
-      const answer = fault ?? endpointAnswer(request);
-      if (answer) return refusals.send(raw, response, withCors(answer, request, cors));
+      if (!fault && asksStatus(request)) return statusPacer.send(raw, response, await options.status(request));
+      const answer = fault ?? ownPathAnswer(request);
+      if (answer) return pacer.send(raw, response, withCors(answer, request, cors));
       const metadata = mcp?.metadata(request);
-      if (metadata) return refusals.send(raw, response, metadata);
+      if (metadata) return pacer.send(raw, response, metadata);
       const outcome = await guard(request);
       if (raw.socket.destroyed) return outcome.kind === 'pass' ? outcome.hold?.refundUnserved() : undefined;
       if (outcome.kind === 'pass') forward(request, response, outcome);
-      else refusals.send(raw, response, outcome);
+      else pacer.send(raw, response, outcome);
     } catch (error) {
       // The client left while its body was being read.
       if (error === raw.errored) return;

@@ -21,7 +21,7 @@ export interface Upstream {
   ): void;
   /** For a request of the gateway's own. */
   request(options: Dispatcher.RequestOptions): Promise<Dispatcher.ResponseData>;
-  /** Gives requests under way so long to end, such as those whose client has left and whose cost is still to come. */
+  /** Gives requests under way `graceMs` to end, such as those whose client has left and whose cost is still to come. */
   close(graceMs: number): Promise<unknown>;
 }
 
@@ -56,7 +56,7 @@ export function createUpstreams(): Upstreams {
 /** A pool of kept-alive connections to one origin. Once a response has begun, it may stay quiet for any time. */
 function connectUpstream(origin: string, timeouts: Timeouts): Upstream {
   const connect = buildConnector({ timeout: timeouts.connectMs });
-  /** The errors with which the upstream closed a connection that it had answered on before. */
+  /** The errors with which the upstream closed a connection that it had responded on before. */
   const closesOfKept = new WeakSet<Error>();
   const poolOptions: Pool.Options = {
     connect(options, callback) {
@@ -114,9 +114,9 @@ export function bodyOf(request: GatewayRequest, response: ServerResponse): Body 
   if (!request.hasBody) return null;
   if (request.complete) return request.read() as Buffer | null;
   if (request.awaitsContinue) response.writeContinue();
-  // undici destroys a body that the upstream stops reading, but the client must still be able to get its answer.
+  // undici destroys a body that the upstream stops reading, but the client must still be able to get its response.
   const body = new PassThrough();
-  // The exchange hears of the same error.
+  // The exchange gets the same error, and handles it.
   body.on('error', () => {});
   body.on('close', () => request.unpipe(body).resume());
   // undici never touches the body of a request that got no connection.
@@ -127,6 +127,6 @@ export function bodyOf(request: GatewayRequest, response: ServerResponse): Body 
 /** undici keeps a Buffer until the response is over, which may take hours. A stream lets go of what has been sent. */
 export function releasedOnceSent(bytes: Buffer): Body {
   if (bytes.length <= SMALL_BODY_BYTES) return bytes;
-  // The exchange hears of the same error.
+  // The exchange gets the same error, and handles it.
   return new PassThrough().on('error', () => {}).end(bytes);
 }

@@ -2,14 +2,14 @@ import type { ServerResponse } from 'node:http';
 import { LRUCache } from 'lru-cache';
 import { SMALL_BODY_BYTES } from '../../http/body.ts';
 import { discardBody } from '../../http/discard.ts';
-import type { Refusal } from '../../http/guard.ts';
+import type { CallerAnswer } from '../../http/message.ts';
 import { sendAnswer } from '../../http/node.ts';
 import { groupKey } from '../../http/open-requests.ts';
 import type { GatewayRequest } from './listen.ts';
 
-/** A caller's refusals are this far apart at least, which is 500 a second. */
+/** A caller's answers are this far apart at least, which is 500 a second. */
 const STEP_MS = 2;
-/** The same for the chunks of their bodies, which is up to 8 MB a second. Each 64 MB or so costs a full garbage collection. */
+/** The same for the chunks of the request bodies that are dropped, which is up to 8 MB a second. Each 64 MB or so costs a full garbage collection. */
 const CHUNK_STEP_MS = 8;
 /** A caller may be this far ahead of that pace, so an honest burst is not delayed. */
 const BURST_MS = 1000;
@@ -18,10 +18,10 @@ const FULL_DELAY_MS = 1000;
 const MAX_CALLERS = 10_000;
 
 /**
- * Sends refusals, and slows down a caller that keeps getting them. A refusal is cheap, but a loop that retries as soon
- * as it is answered would still take all of the gateway's time. A user's agents are paced together.
+ * Sends the gateway's own answers, such as refusals, and slows down a caller that keeps getting them. An answer is cheap,
+ * but a loop that retries at once would still take all of the gateway's time. A user's agents are paced together.
  */
-export class Refusals {
+export class AnswerPacer {
   /** For each caller, the time up to which its pace is used up. */
   readonly #busyUntil = new LRUCache<string, number>({ max: MAX_CALLERS });
   readonly #now: () => number;
@@ -33,7 +33,7 @@ export class Refusals {
   }
 
   /** Requests with no known caller are answered at once, and share one pace for what is left of their bodies. */
-  send(request: GatewayRequest, response: ServerResponse, answer: Omit<Refusal, 'kind'>): void {
+  send(request: GatewayRequest, response: ServerResponse, answer: CallerAnswer): void {
     const { caller } = answer;
     const key = caller ? groupKey(caller) : '';
     const send = (): void => {

@@ -13,7 +13,7 @@ export interface Listener {
   drain(deadlineMs: number): Promise<void>;
 }
 
-/** Node parses all requests that a client sends ahead of their answers, and each then waits in memory. */
+/** Node parses all requests that a client sends ahead of their responses, and each then waits in memory. */
 const MAX_PIPELINED = 1024;
 
 const LISTEN_FAULTS: Record<string, string> = {
@@ -78,7 +78,7 @@ export async function listen(at: Address, timeouts: Timeouts, handle: Handler, k
   const pipelined = new WeakMap<Socket, { count: number }>();
 
   const accept: Handler = (request, response) => {
-    // A pipelined request waits its turn: until its response has the socket, it gets no event when the client leaves.
+    // A pipelined request must wait: until its response has the socket, it gets no event when the client leaves.
     if (response.socket === null) return wait(request, response);
     if (request.socket.destroyed) return;
     latest.set(request.socket, response);
@@ -132,7 +132,7 @@ export async function listen(at: Address, timeouts: Timeouts, handle: Handler, k
 
 function closeAfter(socket: Socket, response: ServerResponse | undefined): void {
   if (response === undefined || (response.writableFinished && response.req.complete)) return void socket.destroy();
-  // Closing on a client that is still sending resets its connection, which could lose the answer.
+  // Closing on a client that is still sending resets its connection, which could lose the response.
   if (response.writableFinished) return void response.req.once('end', () => socket.destroy());
   response.shouldKeepAlive = false;
   response.once('finish', () => socket.destroySoon());
