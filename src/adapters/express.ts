@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { discardBody } from '../http/discard.ts';
-import { problemAnswer } from '../http/message.ts';
+import { problem } from '../http/message.ts';
 import { addFields, guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
 import { createGuardWithStatus } from '../http/status.ts';
 import type { Caller } from '../policy/caller.ts';
@@ -23,7 +23,7 @@ export const callerOf: (request: IncomingMessage) => Caller | undefined = charge
 /** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */
 export const reportCost: (request: IncomingMessage, cost: Cost) => void = reportTrueCost;
 
-const FAILED = problemAnswer({ status: 500, title: 'Internal Server Error', detail: 'The quota check failed.' });
+const FAILED = problem(500, 'The quota check failed.');
 
 /** Middleware for Express or plain node:http that charges each request to its caller, or refuses it. */
 export function quotaMiddleware<Request extends IncomingMessage = IncomingMessage>(

@@ -1,5 +1,5 @@
 import { unescape as decode } from 'node:querystring';
-import { type Answer, type GuardRequest, problemAnswer, READ_ONLY } from '../http/message.ts';
+import { type Answer, type GuardRequest, problem, READ_ONLY } from '../http/message.ts';
 import { spellingsOf, withoutQuery } from '../http/spellings.ts';
 
 const HEALTHY: Answer = {
@@ -7,11 +7,7 @@ const HEALTHY: Answer = {
   headers: { 'cache-control': 'no-store', 'content-type': 'application/json' },
   body: '{"status":"ready"}',
 };
-const NOT_FOUND = problemAnswer({
-  status: 404,
-  title: 'Not Found',
-  detail: 'Paths under /_quota/ belong to the gateway, which has no such endpoint.',
-});
+const NOT_FOUND = problem(404, 'Paths under /_quota/ belong to the gateway, which has no such endpoint.');
 
 /** The answer to a request that any server might read as being under `/_quota/`, and undefined for all others. */
 export function ownPathAnswer({ method, target }: GuardRequest): Answer | undefined {

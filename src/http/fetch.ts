@@ -1,7 +1,7 @@
 import type { UnderlyingSource } from 'node:stream/web';
 import type { CutReason } from '../engine/streams.ts';
 import { fieldsForStatus, mergeFields } from './merge.ts';
-import { type Answer, type EndTask, type Fields, type OpenResponse, problemAnswer } from './message.ts';
+import { type Answer, type EndTask, type Fields, type OpenResponse, problem } from './message.ts';
 
 const CUT_DETAILS: Record<CutReason, string> = {
   paused: 'The user paused this agent while the request was under way.',
@@ -16,7 +16,7 @@ export function responseOf({ status, headers, body }: Answer): Response {
 }
 
 function cutResponse(reason: CutReason): Response {
-  return responseOf(problemAnswer({ status: 403, title: 'Forbidden', detail: CUT_DETAILS[reason], reason }));
+  return responseOf(problem(403, CUT_DETAILS[reason], {}, { reason }));
 }
 
 /** A copy with the guard's headers added. The original's may be immutable, or shared with other requests. */

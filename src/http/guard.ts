@@ -5,18 +5,12 @@ import type { Decision } from '../model/decision.ts';
 import { type Caller, checkCaller, named } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { type BodyPrice, type Endpoint, pathMatcher, type RouteMeter } from './body-pricing.ts';
+import { challenge } from './challenge.ts';
 import { chargeRequest, type GuardQuotas, holdOf, type Price } from './charge.ts';
 import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
 import { higherCost, unpaidCost } from './costs.ts';
 import { rateLimitFields } from './fields.ts';
-import {
-  type Answer,
-  type CallerAnswer,
-  type Fields,
-  type GuardRequest,
-  problemAnswer,
-  readableBy,
-} from './message.ts';
+import { type Answer, type CallerAnswer, type Fields, type GuardRequest, problem, readableBy } from './message.ts';
 import { DEFAULT_MAX_OPEN, maxOf, type OpenRequests, openRequests, tooManyOpen } from './open-requests.ts';
 import { refusalAnswer } from './refusal.ts';
 import { type Route, type Terms, termsFor } from './routes.ts';
@@ -91,11 +85,10 @@ const UNCOUNTED: Pass = { kind: 'pass', headers: {} };
 /** A body that cannot be priced spends no quota, but reading it was work, so it counts towards the flood limit. */
 const UNREADABLE = { cost: 0, overhead: 1 };
 
-const AMBIGUOUS = problemAnswer({
-  status: 400,
-  title: 'Bad Request',
-  detail: 'The request can be read in too many ways. Send one method, and a well-encoded path with no dot segments.',
-});
+const AMBIGUOUS = problem(
+  400,
+  'The request can be read in too many ways. Send one method, and a well-encoded path with no dot segments.',
+);
 
 /** The one path from a request to its outcome. Every way in translates to and from this, and decides nothing. */
 export function createGuard<Request extends GuardRequest>(options: GuardOptions<Request>): Guard<Request> {
@@ -260,21 +253,4 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     if (quotas.policy.anonymous === undefined) return UNCOUNTED;
     return admit(request, { address: addressOf(request) }, terms, earlier);
   };
-}
-
-/** The answer to a request whose caller is not known. */
-export function challenge(identity: Exclude<Identity, { kind: 'caller' }>): Answer {
-  if (identity.kind === 'unreachable') {
-    const detail =
-      'The credentials cannot be checked at the moment: their issuer is unreachable or busy. Retry in 5 seconds.';
-    return problemAnswer({ status: 503, title: 'Service Unavailable', detail }, { 'retry-after': '5' });
-  }
-  const dpopError = identity.kind === 'invalid' && identity.dpopError;
-  const scheme = dpopError ? `DPoP error="${dpopError}",` : 'Bearer error="invalid_token",';
-  // RFC 6750 gives no error code to a request that had no credentials.
-  const [detail, header] =
-    identity.kind === 'none'
-      ? [identity.detail ?? 'This request needs credentials, and has none that this service accepts.', 'Bearer']
-      : [identity.detail, `${scheme} error_description="${identity.detail}"`];
-  return problemAnswer({ status: 401, title: 'Unauthorized', detail }, { 'www-authenticate': header });
 }

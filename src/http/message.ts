@@ -1,3 +1,4 @@
+import { STATUS_CODES } from 'node:http';
 import type { CutReason } from '../engine/streams.ts';
 import type { IdentityRequest } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
@@ -47,19 +48,21 @@ export interface Problem {
   readonly [member: string]: unknown;
 }
 
-export function problemAnswer(problem: Problem, headers: Fields = {}): Answer {
+export function problemAnswer(members: Problem, headers: Fields = {}): Answer {
   return {
-    status: problem.status,
+    status: members.status,
     headers: { ...headers, 'cache-control': 'no-store', 'content-type': 'application/problem+json' },
     // OpenAI's SDK reads only `error`, and without it says that the response had no body.
-    body: JSON.stringify({ ...problem, error: { message: problem.detail } }),
+    body: JSON.stringify({ ...members, error: { message: members.detail } }),
   };
 }
 
-export const READ_ONLY = problemAnswer(
-  { status: 405, title: 'Method Not Allowed', detail: 'This endpoint takes GET or HEAD.' },
-  { allow: 'GET, HEAD' },
-);
+/** A problem with no `type`, titled by its status. `extensions` are added to its body. */
+export function problem(status: number, detail: string, headers?: Fields, extensions?: object): Answer {
+  return problemAnswer({ status, title: STATUS_CODES[status] as string, detail, ...extensions }, headers);
+}
+
+export const READ_ONLY = problem(405, 'This endpoint takes GET or HEAD.', { allow: 'GET, HEAD' });
 
 /** Google's clients parse an error only if its type is `application/json`, and otherwise show it as escaped text. */
 export function readableBy(request: GuardRequest, answer: Answer): Answer {

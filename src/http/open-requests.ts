@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { Quotas } from '../engine/quotas.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
-import { type Answer, problemAnswer } from './message.ts';
+import { type Answer, problem } from './message.ts';
 
 export const DEFAULT_MAX_OPEN = 512;
 
@@ -27,7 +27,7 @@ interface Group {
  * A user's surplus agents count as one, so making up ids gains little. Once a user's agents together have twice the
  * maximum, each may have only a sixteenth of it: at 512, two full agents still leave a third room for 32.
  */
-export class OpenCounts {
+class OpenCounts {
   readonly #groups = new Map<string, Group>();
   readonly #quotas: Pick<Quotas, 'isSurplus'>;
 
@@ -81,6 +81,5 @@ export function tooManyOpen(kind: keyof OpenRequests, max: number): Answer {
   const detail =
     `Too many ${kind} are open at once. A caller may have ${max}, or fewer if the user's other agents have many. ` +
     'Close some, or retry when one has ended.';
-  const problem = { status: 429, title: 'Too Many Requests', detail, reason: 'too-many-open' };
-  return problemAnswer(problem, { 'retry-after': '1' });
+  return problem(429, detail, { 'retry-after': '1' }, { reason: 'too-many-open' });
 }

@@ -2,15 +2,16 @@ import { z } from 'zod';
 import type { Quotas } from '../engine/quotas.ts';
 import type { Identity } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
+import { challenge } from './challenge.ts';
 import { isPreflight, withCors } from './cors.ts';
-import { type Answered, challenge, createGuard, type Guard, type GuardOptions } from './guard.ts';
+import { type Answered, createGuard, type Guard, type GuardOptions } from './guard.ts';
 import { type Answer, type GuardRequest, READ_ONLY } from './message.ts';
 import { refusalAnswer } from './refusal.ts';
 import { withoutQuery } from './spellings.ts';
 import { statusReport } from './status-report.ts';
 
 /** Where the gateway has the endpoint. */
-export const STATUS_PATH = '/_quota/status';
+const STATUS_PATH = '/_quota/status';
 
 const PATH_RULE = `must be a path with no query, wildcard or parameter, such as ${STATUS_PATH}`;
 

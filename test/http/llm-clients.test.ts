@@ -2,8 +2,8 @@ import Anthropic from '@anthropic-ai/sdk';
 import { GoogleGenAI } from '@google/genai';
 import OpenAI from 'openai';
 import { describe, expect, test } from 'vitest';
-import { problem } from '../../src/gateway/server/problems.ts';
 import { challenge } from '../../src/http/guard.ts';
+import { problem } from '../../src/http/message.ts';
 import { startSite } from '../support/gateway.ts';
 
 const messages = [{ role: 'user', content: 'Hello' }];

@@ -2,7 +2,7 @@ import type { Logger } from 'pino';
 import { accountPage } from '../../account/handler.ts';
 import { mountedPage } from '../../adapters/pages.ts';
 import type { Quotas } from '../../engine/quotas.ts';
-import { challenge } from '../../http/guard.ts';
+import { challenge } from '../../http/challenge.ts';
 import type { UserHook } from '../../identity/hook.ts';
 import type { Identify } from '../../identity/identifier.ts';
 import { loginIssuerOf } from '../../identity/issuer.ts';

@@ -1,5 +1,5 @@
 import type { Quotas } from '../../engine/quotas.ts';
-import { problemAnswer, READ_ONLY } from '../../http/message.ts';
+import { problem, READ_ONLY } from '../../http/message.ts';
 import { sendAnswer } from '../../http/node.ts';
 import { withoutQuery } from '../../http/spellings.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
@@ -11,11 +11,10 @@ import { type Handler, type Listener, listen } from '../server/listen.ts';
 const USUAL_ADDRESS = { host: '127.0.0.1', port: 9464 };
 const UPLOAD_MS = 30_000;
 
-const NOT_FOUND = problemAnswer({
-  status: 404,
-  title: 'Not Found',
-  detail: 'This address serves /metrics. The console and the decision API need admin.secret in the config.',
-});
+const NOT_FOUND = problem(
+  404,
+  'This address serves /metrics. The console and the decision API need admin.secret in the config.',
+);
 
 interface AdminOptions {
   readonly quotas: Quotas;

@@ -1,6 +1,6 @@
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
 import { z } from 'zod';
-import { type Answer, problemAnswer } from '../../http/message.ts';
+import { type Answer, problem } from '../../http/message.ts';
 
 export const ENVELOPE_FIELD = 'grantquota-refusal';
 
@@ -11,7 +11,7 @@ const answerSchema = z.object({
 });
 
 /** nginx's own 403s, such as from `deny`, take the same way and bring no envelope. */
-const FORBIDDEN = problemAnswer({ status: 403, title: 'Forbidden', detail: 'This request is not allowed.' });
+const FORBIDDEN = problem(403, 'This request is not allowed.');
 
 /**
  * nginx drops a check's body, and turns every refusal but 401 and 403 into a 500. So it gets a 403 with the true answer

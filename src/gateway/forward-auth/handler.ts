@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import { type Cors, withCors } from '../../http/cors.ts';
 import type { Guard, Pass } from '../../http/guard.ts';
-import type { Answer, CallerAnswer } from '../../http/message.ts';
+import { type Answer, type CallerAnswer, problem } from '../../http/message.ts';
 import { guardRequestOf, type NodeRequest, sendAnswer } from '../../http/node.ts';
 import { withoutQuery } from '../../http/spellings.ts';
 import { asksStatus, type StatusEndpoint } from '../../http/status.ts';
@@ -15,7 +15,7 @@ import { addCaller } from '../proxy/request-headers.ts';
 import { AnswerPacer } from '../server/answer-pacer.ts';
 import type { GatewayRequest, Handler } from '../server/listen.ts';
 import { createPeers } from '../server/peer.ts';
-import { BROKEN, problem } from '../server/problems.ts';
+import { BROKEN } from '../server/problems.ts';
 import type { ForwardAuthConfig } from './config.ts';
 import { ENVELOPE_FIELD, envelop, openEnvelope } from './envelope.ts';
 import { faultOf, originalOf, undescribed } from './original.ts';

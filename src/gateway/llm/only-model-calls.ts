@@ -1,9 +1,8 @@
 import type { RouteMeter } from '../../http/body-pricing.ts';
-import type { GuardRequest } from '../../http/message.ts';
+import { type GuardRequest, problem } from '../../http/message.ts';
 import { methodsOf, withoutQuery } from '../../http/spellings.ts';
 import { endpointOf } from '../../llm/endpoints.ts';
 import { quoted } from '../../llm/fault.ts';
-import { problem } from '../server/problems.ts';
 
 /** The list of models, or one of them, under a prefix such as `/v1`, `/api/v1` or `/v1beta/openai`. */
 const MODELS = /^(\/(api|openai|v\d\w*))*\/models(\/[\w.:@-]+)?\/?$/;

@@ -1,7 +1,6 @@
-import { STATUS_CODES } from 'node:http';
 import { BadBody, readJsonBytes } from '../../http/body.ts';
 import type { PricedRequest, RouteMeter, Unpriced } from '../../http/body-pricing.ts';
-import { type Fields, problemAnswer } from '../../http/message.ts';
+import { type Fields, problem } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
 import { refusalAnswer } from '../../http/refusal.ts';
 import type { Terms } from '../../http/routes.ts';
@@ -128,6 +127,5 @@ function whyUnmeterable(request: Request): string | undefined {
 
 function unpriced(fault: { status: number; message: string; code?: string; headers?: Fields }): Unpriced {
   const { status, message: detail, code, headers } = fault;
-  const answer = problemAnswer({ status, title: STATUS_CODES[status] as string, detail, code }, headers);
-  return { kind: 'unpriced', answer };
+  return { kind: 'unpriced', answer: problem(status, detail, headers, { code }) };
 }

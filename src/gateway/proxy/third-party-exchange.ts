@@ -1,6 +1,5 @@
 import type { Dispatcher } from 'undici';
-import type { Answer } from '../../http/message.ts';
-import { problem } from '../server/problems.ts';
+import { type Answer, problem } from '../../http/message.ts';
 import { Exchange } from './exchange.ts';
 import type { UpstreamHeaders } from './response-headers.ts';
 
@@ -10,8 +9,7 @@ export class KeyRefused extends Error {
   constructor(status: number) {
     super(`it answered ${status} to the key in upstreamHeaders`);
     const detail = `The provider answered ${status} to this gateway's own key. Your credentials are not the cause: tell the operator.`;
-    const answer = problem(502, detail);
-    this.answer = { ...answer, headers: { ...answer.headers, 'x-should-retry': 'false' } };
+    this.answer = problem(502, detail, { 'x-should-retry': 'false' });
   }
 }
 

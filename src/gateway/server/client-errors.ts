@@ -1,7 +1,6 @@
 import { type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { type Answer, MAX_HEADER_BYTES } from '../../http/message.ts';
-import { problem } from './problems.ts';
+import { type Answer, MAX_HEADER_BYTES, problem } from '../../http/message.ts';
 
 const MALFORMED = problem(400, 'The request is not valid HTTP/1.1.');
 

@@ -1,9 +1,9 @@
 import { RequestError } from '@hono/node-server';
+import { problem } from '../../http/message.ts';
 import { sendAnswer } from '../../http/node.ts';
 import { nodeHandler } from '../../pages/node.ts';
 import type { Page } from '../../pages/page.ts';
 import type { Handler } from './listen.ts';
-import { problem } from './problems.ts';
 
 const MALFORMED = problem(400, 'The Host or the target is not valid.');
 
