@@ -15,42 +15,12 @@ import { type PolicyInput, policySchema } from '../policy/schema.ts';
 import { durationSchema } from '../policy/values.ts';
 import { MAX_REPORT_DAYS, REPORT_DAYS_RULE } from '../settings/reports/store.ts';
 import { accountSchema } from './account/config.ts';
+import { adminSchema } from './admin/config.ts';
 import { countersSchema, isInPostgres } from './counters-config.ts';
 import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';
 import { METER_THE_REST, meteredRouteFaults } from './llm/config.ts';
 import { upstreamHeadersSchema } from './proxy/third-party.ts';
-
-const LISTEN_RULE = 'must be an address and a port, such as 127.0.0.1:8080, 0.0.0.0:8080 or "[::]:8080"';
-
-const listenSchema = z.string({ error: LISTEN_RULE }).transform((text, context) => {
-  const [, name, ipv6, digits] = /^(?:([\w.-]+)|\[([\da-f:.]+)\]):(\d+)$/i.exec(text.trim()) ?? [];
-  const port = Number(digits);
-  if (!(port <= 65_535)) context.addIssue(LISTEN_RULE);
-  return { host: name ?? ipv6 ?? '', port };
-});
-
-const SECRET_RULE = 'must be 32 or more random characters with no spaces, such as from `openssl rand -base64 32`';
-
-const adminSectionSchema = section({
-  /** With none, the gateway takes the usual port on loopback, or a free one if that is in use. */
-  listen: listenSchema.optional(),
-  secret: z
-    .string({ error: SECRET_RULE })
-    .trim()
-    .regex(/^[!-~]{32,}$/, SECRET_RULE)
-    .optional(),
-}).refine(({ listen, secret }) => secret === undefined || listen !== undefined, {
-  // Support commands must never reach another gateway that happened to take the usual port first.
-  path: ['listen'],
-  error: 'is required with a secret, such as 127.0.0.1:9464; give each gateway on a host its own',
-});
-
-/** `off` becomes null. */
-const adminSchema = z.preprocess(
-  (written: 'off' | false | z.input<typeof adminSectionSchema>) =>
-    written === 'off' || written === false ? null : (written ?? {}),
-  adminSectionSchema.nullable(),
-);
+import { listenSchema } from './server/address.ts';
 
 const SETTINGS_RULE = 'must be the path of a SQLite file such as ./grantquota.db, a postgres:// URL, or memory';
 
@@ -105,13 +75,13 @@ const writtenPolicySchema = z.custom<PolicyInput>().superRefine((written, contex
 const SETTINGS_NEEDED =
   'is required when counters are in Redis; give the postgres:// URL that all gateways share, or write ' +
   '`settings: memory` to accept that each gateway keeps its own shares and pauses, until it stops';
-const PUBLIC_URL_NEEDED =
+const LOGIN_NEEDS_URL =
   'is required with account.login, since the issuer sends people back to it; write where they reach the gateway, ' +
   'such as https://api.example.com';
 
 const OWN_PATH = 'must not be under /_quota, which belongs to the gateway';
 
-const SIGNED_FOR =
+const SIGNATURES_NEED_URL =
   'is required when an operator has signatureAgents, since signatures are made for it; write where agents reach the ' +
   'gateway, such as https://api.example.com';
 
@@ -161,20 +131,20 @@ export const configSchema = section({
       if (mcp) faults.push(...priceFaults(mcp, units, ['mcp']));
       if (mcp && /^\/_quota(\/|$)/i.test(mcp.path)) faults.push({ path: ['mcp', 'path'], message: OWN_PATH });
       if (signatureAgents.size > 0 && publicUrl === undefined)
-        faults.push({ path: ['publicUrl'], message: SIGNED_FOR });
+        faults.push({ path: ['publicUrl'], message: SIGNATURES_NEED_URL });
       if (account?.login && (account.login.issuer ?? auth.issuer) === undefined) {
         faults.push({ path: ['account', 'login', 'issuer'], message: 'is required without auth.issuer' });
       }
       if (counters !== 'embedded' && !isInPostgres(counters) && settings === undefined)
         faults.push({ path: ['settings'], message: SETTINGS_NEEDED });
-      if (account?.login && publicUrl === undefined) faults.push({ path: ['publicUrl'], message: PUBLIC_URL_NEEDED });
+      if (account?.login && publicUrl === undefined) faults.push({ path: ['publicUrl'], message: LOGIN_NEEDS_URL });
       addFaults(context, faults);
     },
     { when: ({ issues }) => issues.length === 0 },
   )
   .transform(({ settings, ...rest }) => {
     // A fleet that counts in PostgreSQL needs no second database.
-    const beside = rest.counters !== 'embedded' && isInPostgres(rest.counters) ? rest.counters.url : undefined;
+    const countersUrl = rest.counters !== 'embedded' && isInPostgres(rest.counters) ? rest.counters.url : undefined;
     const isMetered = rest.routes.some(({ meter }) => meter);
     const { responseMs = isMetered ? METERED_RESPONSE_MS : RESPONSE_MS } = rest.timeouts;
     return {
@@ -183,7 +153,7 @@ export const configSchema = section({
       preserveHost: rest.preserveHost ?? rest.upstreamHeaders === undefined,
       routes: isMetered && rest.upstreamHeaders ? [...rest.routes, ...METER_THE_REST] : rest.routes,
       timeouts: { ...rest.timeouts, responseMs },
-      settings: settings ?? beside ?? './grantquota.db',
+      settings: settings ?? countersUrl ?? './grantquota.db',
     };
   });
 

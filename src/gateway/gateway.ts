@@ -59,7 +59,8 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
     logger,
     fetch,
   };
-  let [main, admin]: (Listener | undefined)[] = [];
+  let main: Listener | undefined;
+  let admin: Listener | undefined;
 
   async function stop(drainMs: number): Promise<void> {
     const deadline = performance.now() + drainMs;

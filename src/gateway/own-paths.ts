@@ -18,6 +18,3 @@ export function ownPathAnswer({ method, target }: GuardRequest): Answer | undefi
   const elsewhere = spellingsOf(path)?.every(({ folded }) => folded[0] !== '_QUOTA');
   return elsewhere ? undefined : NOT_FOUND;
 }
-
-/** Where the console is, on the admin address. */
-export const CONSOLE_PATH = '/console';

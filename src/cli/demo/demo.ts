@@ -2,9 +2,9 @@ import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { pino } from 'pino';
 import { ACCOUNT_PATH, CALLBACK_PATH } from '../../gateway/account/config.ts';
+import { CONSOLE_PATH } from '../../gateway/admin/config.ts';
 import { configSchema } from '../../gateway/config.ts';
 import { type Gateway, startGateway } from '../../gateway/gateway.ts';
-import { CONSOLE_PATH } from '../../gateway/own-paths.ts';
 import { stopSignal } from '../signals.ts';
 import { startApi } from './api.ts';
 import {

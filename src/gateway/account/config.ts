@@ -3,6 +3,7 @@ import { pageSchema } from '../../account/options.ts';
 import { type Auth, issuerUrlSchema, urlSchema } from '../../identity/schema.ts';
 import { section } from '../../policy/faults.ts';
 import { durationSchema, idSchema } from '../../policy/values.ts';
+import { sectionOrOff } from '../section-or-off.ts';
 
 export const ACCOUNT_PATH = '/_quota/account';
 export const SIGN_IN_PATH = `${ACCOUNT_PATH}/sign-in`;
@@ -35,12 +36,7 @@ const sectionSchema = section({
   signInUrl: urlSchema('https://example.com/login').optional(),
 });
 
-/** `off` becomes null. With a union instead, errors inside the section would lose their paths. */
-export const accountSchema = z.preprocess(
-  (written: 'off' | false | z.input<typeof sectionSchema>) =>
-    written === 'off' || written === false ? null : (written ?? {}),
-  sectionSchema.nullable(),
-);
+export const accountSchema = sectionOrOff(sectionSchema);
 
 export function isAccountTarget(target: string): boolean {
   return target.startsWith(ACCOUNT_PATH) && /^(?:[/?]|$)/.test(target.slice(ACCOUNT_PATH.length));

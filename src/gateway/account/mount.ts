@@ -11,8 +11,7 @@ import { nodeRequest } from '../../pages/node.ts';
 import type { Caller } from '../../policy/caller.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import type { Config } from '../config.ts';
-import type { AccountHandler } from '../proxy/handler.ts';
-import { pageHandler } from '../server/page-handler.ts';
+import { type PageHandler, pageHandler } from '../server/page-handler.ts';
 import { ACCOUNT_PATH, SIGN_IN_PATH, SIGN_OUT_PATH } from './config.ts';
 import type { Login } from './login.ts';
 import { signedInVisitor } from './visitor.ts';
@@ -27,7 +26,7 @@ export interface MountOptions {
 }
 
 /** Everything under `/_quota/account`: the page, its JSON API, and the login if there is one. */
-export async function mountAccount(parts: MountOptions): Promise<AccountHandler> {
+export async function mountAccount(parts: MountOptions): Promise<PageHandler> {
   const { config, quotas, identify } = parts;
   const { login: _, signInUrl, ...pageOptions } = config.account ?? {};
   const login = await loginOf(parts);

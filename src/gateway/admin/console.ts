@@ -16,7 +16,7 @@ import { nodeRequest } from '../../pages/node.ts';
 import type { Page } from '../../pages/page.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import { sessionCookie } from '../cookies/session.ts';
-import { CONSOLE_PATH } from '../own-paths.ts';
+import { CONSOLE_PATH } from './config.ts';
 
 const SIGN_IN_PATH = `${CONSOLE_PATH}/sign-in`;
 const SIGN_OUT_PATH = `${CONSOLE_PATH}/sign-out`;

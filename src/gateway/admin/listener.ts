@@ -5,8 +5,8 @@ import { withoutQuery } from '../../http/spellings.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import type { Config } from '../config.ts';
 import type { Monitor } from '../monitor.ts';
-import { CONSOLE_PATH } from '../own-paths.ts';
 import { type Handler, type Listener, listen } from '../server/listen.ts';
+import { CONSOLE_PATH } from './config.ts';
 
 const USUAL_ADDRESS = { host: '127.0.0.1', port: 9464 };
 const UPLOAD_MS = 30_000;

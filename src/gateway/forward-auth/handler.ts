@@ -10,10 +10,10 @@ import { isAccountTarget } from '../account/config.ts';
 import { withoutOwnCookies } from '../cookies/own.ts';
 import { throttled } from '../log-throttle.ts';
 import { ownPathAnswer } from '../own-paths.ts';
-import type { AccountHandler } from '../proxy/handler.ts';
 import { addCaller } from '../proxy/request-headers.ts';
 import { AnswerPacer } from '../server/answer-pacer.ts';
 import type { GatewayRequest, Handler } from '../server/listen.ts';
+import type { PageHandler } from '../server/page-handler.ts';
 import { createPeers } from '../server/peer.ts';
 import { BROKEN } from '../server/problems.ts';
 import type { ForwardAuthConfig } from './config.ts';
@@ -31,7 +31,7 @@ export interface ForwardAuthOptions {
     readonly cors?: Cors | undefined;
   };
   /** Serves the account page's paths, unless the page is off. */
-  readonly account?: AccountHandler | undefined;
+  readonly account?: PageHandler | undefined;
   readonly logger: Logger;
 }
 

@@ -19,6 +19,7 @@ import type { McpEndpoint } from '../mcp/endpoint.ts';
 import { ownPathAnswer } from '../own-paths.ts';
 import { AnswerPacer } from '../server/answer-pacer.ts';
 import type { GatewayRequest, Handler } from '../server/listen.ts';
+import type { PageHandler } from '../server/page-handler.ts';
 import type { Peer } from '../server/peer.ts';
 import { BROKEN, NOT_A_PATH } from '../server/problems.ts';
 import { messageMeter } from '../websocket/message-meter.ts';
@@ -29,8 +30,6 @@ import { KeyRefused, ThirdPartyExchange } from './third-party-exchange.ts';
 import { costReporter } from './true-cost.ts';
 import { bodyOf, releasedOnceSent, type Upstream } from './upstream.ts';
 
-export type AccountHandler = (request: GatewayRequest, response: ServerResponse) => Promise<void>;
-
 export interface ProxyOptions {
   readonly quotas: Quotas;
   readonly guard: Guard<NodeRequest<GatewayRequest>>;
@@ -38,7 +37,7 @@ export interface ProxyOptions {
   readonly upstream: Upstream;
   readonly peerOf: (socket: Socket) => Peer;
   /** Serves the account page's paths, unless the page is off. */
-  readonly account: AccountHandler | undefined;
+  readonly account: PageHandler | undefined;
   readonly mcp: McpEndpoint | undefined;
   readonly meter: LlmMeter | undefined;
   /** Takes the metered responses whose last bytes are still being decompressed. Shutdown waits for their cost. */

@@ -7,8 +7,10 @@ import type { Handler } from './listen.ts';
 
 const MALFORMED = problem(400, 'The Host or the target is not valid.');
 
+export type PageHandler = (...args: Parameters<Handler>) => Promise<void>;
+
 /** Serves the account page or the console on one of the gateway's listeners. */
-export function pageHandler(page: Page): (...args: Parameters<Handler>) => Promise<void> {
+export function pageHandler(page: Page): PageHandler {
   const handle = nodeHandler(page);
   return (request, response) =>
     new Promise((resolve, reject) => {

@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { inRanges, type Range } from '../../identity/address.ts';
+import { inRanges, type Range, UNKNOWN_ADDRESS } from '../../identity/address.ts';
 
 /** The other end of a connection. */
 export interface Peer {
@@ -16,7 +16,7 @@ export function createPeers(trustedProxies: readonly Range[]): (socket: Socket) 
     let peer = known.get(socket);
     if (peer === undefined) {
       // A dual-stack listener sees 192.0.2.1 as ::ffff:192.0.2.1.
-      const address = socket.remoteAddress?.replace(/^::ffff:(?=\d+\.)/, '') ?? 'unknown';
+      const address = socket.remoteAddress?.replace(/^::ffff:(?=\d+\.)/, '') ?? UNKNOWN_ADDRESS;
       peer = { address, trusted: isProxy(address) };
       known.set(socket, peer);
     }

@@ -1,0 +1,25 @@
+import { z } from 'zod';
+import { section } from '../../policy/faults.ts';
+import { sectionOrOff } from '../section-or-off.ts';
+import { listenSchema } from '../server/address.ts';
+
+/** Where the console is, on the admin address. */
+export const CONSOLE_PATH = '/console';
+
+const SECRET_RULE = 'must be 32 or more random characters with no spaces, such as from `openssl rand -base64 32`';
+
+const sectionSchema = section({
+  /** With none, the gateway takes the usual port on loopback, or a free one if that is in use. */
+  listen: listenSchema.optional(),
+  secret: z
+    .string({ error: SECRET_RULE })
+    .trim()
+    .regex(/^[!-~]{32,}$/, SECRET_RULE)
+    .optional(),
+}).refine(({ listen, secret }) => secret === undefined || listen !== undefined, {
+  // Support commands must never reach another gateway that happened to take the usual port first.
+  path: ['listen'],
+  error: 'is required with a secret, such as 127.0.0.1:9464; give each gateway on a host its own',
+});
+
+export const adminSchema = sectionOrOff(sectionSchema);
