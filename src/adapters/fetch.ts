@@ -5,7 +5,7 @@ import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader, requirePeer } from './options.ts';
-import { admit, chargedCaller, reportTrueCost } from './request-state.ts';
+import { admit, chargedCaller, refundUnserved, reportTrueCost } from './request-state.ts';
 
 export interface FetchOptions<Source extends Request = Request, Rest extends unknown[] = []>
   extends MiddlewareOptions<Source>,
@@ -33,6 +33,7 @@ export function withQuotas<Source extends Request = Request, Rest extends unknow
     const wrapped = { ...identityRequestOf(request), peer: peerOf(request, ...rest), response, source: request };
     const { outcome, fields } = await admit(request, options.quotas, (earlier) => guard(wrapped, earlier));
     if (outcome.kind === 'answer') return responseOf(outcome);
+    if (response.wasCut) refundUnserved(outcome);
     const served = await response.follow(() => handler(request, ...rest));
     return fields ? withFields(served, fields()) : served;
   };

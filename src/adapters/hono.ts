@@ -50,6 +50,7 @@ export function quotaMiddleware<E extends Env = Env>(input: HonoOptions<E>): Mid
       refundUnserved(outcome);
       return c.body(null);
     }
+    if (response instanceof FetchResponse && response.wasCut) refundUnserved(outcome);
 
     const run = (): Promise<Response> => next().then(() => c.res);
     const served = await (response instanceof FetchResponse ? response.follow(run) : run());

@@ -44,6 +44,11 @@ export class FetchResponse implements OpenResponse {
     else request.signal.addEventListener('abort', this.#onAbort);
   }
 
+  /** Whether a pause or a block has cut it. `follow` then does not run the handler. */
+  get wasCut(): boolean {
+    return this.#cutFor !== undefined;
+  }
+
   cut(reason: CutReason): void {
     this.#cutFor = reason;
     this.#breakBody?.(new Error(CUT_DETAILS[reason]));

@@ -1,6 +1,6 @@
 import { Hono } from 'hono';
 import { cors } from 'hono/cors';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { withQuotas } from '../../src/adapters/fetch.ts';
 import { quotaMiddleware } from '../../src/adapters/hono.ts';
 import { createQuotas } from '../../src/engine/quotas.ts';
@@ -72,4 +72,22 @@ test("Hono's refusals keep the headers of earlier middleware", async () => {
   const { status, headers } = await app.request('/', { headers: { origin: 'https://app.example.com' } });
   expect([status, headers.get('access-control-allow-origin')]).toEqual([401, '*']);
   expect(headers.get('access-control-expose-headers')).toMatch(/^etag, www-authenticate/);
+});
+
+test.for([
+  ['withQuotas', (options, handler) => withQuotas(options, handler)],
+  ['Hono', (options, handler) => new Hono().use(quotaMiddleware(options)).all('/', handler).fetch],
+])('under %s, a call that a pause stops before its handler pays nothing from a budget', async ([, mount]) => {
+  const quotas = createQuotas({ policy: { user: [{ limit: 10_000, unit: 'tokens', resets: 'monthly' }] } });
+  const hold = quotas.hold.bind(quotas);
+  vi.spyOn(quotas, 'hold').mockImplementation(async (...args) => {
+    const decision = await hold(...args);
+    await quotas.pause(A);
+    return decision;
+  });
+  const handler = vi.fn(endless);
+  const response = await mount({ quotas, caller: () => A, cost: { tokens: 500 } }, handler)(request());
+  expect(await response.json()).toMatchObject({ status: 403, reason: 'paused' });
+  expect(handler).not.toHaveBeenCalled();
+  expect((await quotas.usage({ user: 'u' })).limits[0].used).toBe(0);
 });
