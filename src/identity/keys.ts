@@ -4,6 +4,7 @@ import { claimAt } from './claims.ts';
 import { discover, type IssuerDependencies } from './discovery.ts';
 import type { Issuer } from './issuer.ts';
 import { isIssuedBy, isMultiTenant } from './multi-tenant.ts';
+import { createRefresher } from './refresher.ts';
 import { deadline, fetchJson } from './remote.ts';
 
 const REFRESH_MS = 10 * 60_000;
@@ -22,42 +23,27 @@ export function issuerKeys(issuer: Issuer, dependencies: IssuerDependencies): JW
   const { now, fetch, onError } = dependencies;
   let find = keyFinder(issuer, { keys: [] });
   let fetchedAtMs = Number.NEGATIVE_INFINITY;
-  let retryAtMs = Number.NEGATIVE_INFINITY;
-  let failing = false;
-  let latest = Promise.resolve(false);
 
-  async function load(): Promise<boolean> {
-    try {
-      const signal = deadline();
-      const url = issuer.jwks ?? (await discover(issuer, 'jwks_uri', dependencies, signal));
-      find = keyFinder(issuer, (await fetchJson(fetch, url, { signal })) as JSONWebKeySet);
-      fetchedAtMs = now();
-      failing = false;
-      return true;
-    } catch (cause) {
-      onError(new Error(`cannot get the keys of ${redactUrl(issuer.url)}: ${(cause as Error).message}`, { cause }));
-      failing = true;
-      return false;
-    } finally {
-      retryAtMs = now() + COOLDOWN_MS;
-    }
+  async function load(): Promise<void> {
+    const signal = deadline();
+    const url = issuer.jwks ?? (await discover(issuer, 'jwks_uri', dependencies, signal));
+    find = keyFinder(issuer, (await fetchJson(fetch, url, { signal })) as JSONWebKeySet);
+    fetchedAtMs = now();
   }
 
-  /** Starts a fetch if the cooldown has passed, and resolves to whether the latest fetch succeeded. */
-  function refresh(): Promise<boolean> {
-    if (now() >= retryAtMs) {
-      retryAtMs = Number.POSITIVE_INFINITY;
-      latest = load();
-    }
-    return latest;
-  }
+  const { refresh, isFailing, isCoolingDown } = createRefresher(load, {
+    cooldownMs: COOLDOWN_MS,
+    now,
+    onFailure: (cause) =>
+      onError(new Error(`cannot get the keys of ${redactUrl(issuer.url)}: ${cause.message}`, { cause })),
+  });
 
   return async (header, token) => {
-    const tooSoon = Number.isFinite(retryAtMs) && now() < retryAtMs;
+    const tooSoon = isCoolingDown();
     if (now() - fetchedAtMs >= REFRESH_MS) {
       const refreshed = refresh();
       // Waiting keeps a withdrawn key from passing once more, but an issuer that is down must not slow known keys.
-      if (!failing) await refreshed;
+      if (!isFailing()) await refreshed;
     }
     try {
       return await find(header, token);

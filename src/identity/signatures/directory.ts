@@ -1,4 +1,5 @@
 import type { Policy } from '../../policy/policy.ts';
+import { createRefresher } from '../refresher.ts';
 import { DIRECTORY_PATH, download } from './download.ts';
 import type { Key } from './key-set.ts';
 import { type Failure, unverified } from './verdict.ts';
@@ -32,35 +33,29 @@ export function createDirectory(url: string, options: DirectoryOptions): Directo
   const { now = Date.now, fetch = globalThis.fetch, onError } = options;
   let keys: ReadonlyMap<string, Key> = new Map();
   let staleAtMs = Number.NEGATIVE_INFINITY;
-  let retryAtMs = Number.NEGATIVE_INFINITY;
-  let failing = false;
-  let latest = Promise.resolve();
 
   async function load(): Promise<void> {
-    try {
-      const fetched = await download(url, fetch, now());
-      keys = fetched.keys;
-      staleAtMs = now() + fetched.freshForMs;
-      failing = false;
-    } catch (cause) {
-      failing = true;
-      onError?.(new Error(`cannot get the keys at ${url}: ${(cause as Error).message}`, { cause }));
-    } finally {
-      retryAtMs = now() + COOLDOWN_MS;
-    }
+    const fetched = await download(url, fetch, now());
+    keys = fetched.keys;
+    staleAtMs = now() + fetched.freshForMs;
   }
+
+  const { refresh, isFailing } = createRefresher(load, {
+    cooldownMs: COOLDOWN_MS,
+    now,
+    onFailure: (cause) => onError?.(new Error(`cannot get the keys at ${url}: ${cause.message}`, { cause })),
+  });
 
   return async (keyId) => {
     if (!keys.has(keyId) || now() >= staleAtMs) {
-      if (now() >= retryAtMs) {
-        retryAtMs = Number.POSITIVE_INFINITY;
-        latest = load();
-      }
+      const refreshed = refresh();
       // Waiting keeps a withdrawn key from passing once more, but a host that is down must not slow known keys.
-      if (!failing || !keys.has(keyId)) await latest;
+      if (!isFailing() || !keys.has(keyId)) await refreshed;
     }
     const key = keys.get(keyId);
     if (key) return key;
-    return unverified(failing ? "The operator's keys could not be fetched." : 'The operator publishes no such key.');
+    return unverified(
+      isFailing() ? "The operator's keys could not be fetched." : 'The operator publishes no such key.',
+    );
   };
 }
