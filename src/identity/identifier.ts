@@ -41,7 +41,7 @@ export type Identify = (request: IdentityRequest) => Awaitable<Identity>;
 export function identifierFrom(parts: IdentifierParts): Identify {
   const { auth, quotas, addressOf, origin, hook, fetch = globalThis.fetch, now = Date.now, onError = () => {} } = parts;
   const read = credentialReader(auth, { fetch, now, onError, hook, addressOf, quotas, origin });
-  const verify = createSignatureVerifier({ ...auth.signatures, quotas, fetch: parts.fetch, now, onError });
+  const verify = createSignatureVerifier({ rules: auth.signatures, quotas, fetch: parts.fetch, now, onError });
   const reportedPlans = new Set<string>();
   const reportNearMisses = nearMissReporter(issuersOf(auth), onError);
   const isDue = logThrottle(now);

@@ -99,7 +99,7 @@ export const authShape = {
   issuers: z.array(section({ prefix: prefixSchema, ...issuerShape }), { error: 'must be a list' }).optional(),
   cookie: cookieSchema.optional(),
   session: sessionSchema.optional(),
-  signatures: signaturesSchema.optional(),
+  signatures: signaturesSchema.prefault({}),
 };
 
 export type Auth = z.output<z.ZodObject<typeof authShape>>;

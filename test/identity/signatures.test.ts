@@ -7,6 +7,7 @@ import { signatureHeaders } from 'web-bot-auth';
 import { signerFromJWK } from 'web-bot-auth/crypto';
 import { redisCounters } from '../../src/counters/redis/index.ts';
 import { createQuotas } from '../../src/engine/quotas.ts';
+import { createIdentifier } from '../../src/identity/index.ts';
 import { createSignatureVerifier, isSigned, signaturesSchema } from '../../src/identity/signatures/index.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
 import { agentSigner, DIRECTORY_PATH, DIRECTORY_TYPE, directoryOf, requestWith } from '../support/signer.ts';
@@ -36,7 +37,7 @@ function setUp({ agents = [ACME], counters = undefined, ...options } = {}) {
     return url === BETA ? Response.json({ keys: [beta.jwk] }) : world.answer(init);
   };
   const onError = (error) => world.errors.push(error.message);
-  const verify = createSignatureVerifier({ quotas, fetch, now, onError, ...options });
+  const verify = createSignatureVerifier({ quotas, fetch, now, onError, rules: signaturesSchema.parse(options) });
   const sign = (how = {}, signer = acme, url = NOTES) => signer.sign(url, { createdMs: world.nowMs, ...how });
   const check = (headers, target?, method?) => verify(requestWith(headers, target, method), SITE);
   const call = async (how?, signer?) => check(await sign(how, signer));
@@ -240,10 +241,13 @@ describe('signatures', () => {
     await fc.assert(property, { seed: 4, numRuns: 300 });
   });
 
-  test('a checked config section can be passed on as options, and a bad option is named', async () => {
-    expect(await setUp(signaturesSchema.parse({ maxLifetime: '5m' })).call()).toEqual(invalid('longer than 5m'));
-    expect(() => setUp({ clockSkew: 30 })).toThrow('signatures.clockSkew: must be a number with a unit');
-    expect(() => setUp({ clockSkew: '1h' })).toThrow('signatures.clockSkew: must be at most 10m');
+  test('maxLifetime can be lowered, and a bad option is named', async () => {
+    expect(await setUp({ maxLifetime: '5m' }).call()).toEqual(invalid('longer than 5m'));
+    const { quotas } = setUp();
+    const create = (signatures) =>
+      createIdentifier({ quotas, issuer: SITE, audience: SITE, firstParty: [], signatures });
+    expect(() => create({ clockSkew: 30 })).toThrow('signatures.clockSkew: must be a number with a unit');
+    expect(() => create({ clockSkew: '1h' })).toThrow('signatures.clockSkew: must be at most 10m');
   });
 });
 

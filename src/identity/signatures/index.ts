@@ -1,4 +1,4 @@
-export { isSigned, type SignedRequest } from './headers.ts';
-export { type SignaturesInput, signaturesSchema } from './schema.ts';
-export { type SignatureVerdict, unverified } from './verdict.ts';
-export { createSignatureVerifier, type SignatureOptions, type SignatureVerifier } from './verifier.ts';
+export { isSigned } from './headers.ts';
+export { signaturesSchema } from './schema.ts';
+export { unverified } from './verdict.ts';
+export { createSignatureVerifier } from './verifier.ts';

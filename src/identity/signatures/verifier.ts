@@ -4,7 +4,7 @@ import { formatDuration } from '../../policy/values.ts';
 import { createDirectory, type Directory, type DirectoryOptions, listingOf } from './directory.ts';
 import { isSigned, type ParsedSignature, parseSignatures, SIGNATURE_HEADERS, type SignedRequest } from './headers.ts';
 import type { Key } from './key-set.ts';
-import { type Rules, rulesFrom, type SignaturesInput } from './schema.ts';
+import type { Rules } from './schema.ts';
 import { type Failure, invalid, type SignatureVerdict, unverified } from './verdict.ts';
 
 /** The thumbprints of RFC 9421's example keys (B.1), then of RFC 8037's (A.3). */
@@ -15,7 +15,8 @@ const TEST_KEYS = [
   'kPrK_qmxVWaYVA9wwBF6Iuo3vVzz7TxHCTwXBygrS4k',
 ];
 
-export interface SignatureOptions extends SignaturesInput, DirectoryOptions {
+export interface SignatureOptions extends DirectoryOptions {
+  readonly rules: Rules;
   readonly quotas: Pick<Quotas, 'policy' | 'claimNonce'>;
 }
 
@@ -27,8 +28,7 @@ export type SignatureVerifier = (request: SignedRequest, origin: string) => Prom
 
 /** Checks Web Bot Auth signatures against the keys of the operators that the policy lists. */
 export function createSignatureVerifier(options: SignatureOptions): SignatureVerifier {
-  const { quotas, fetch, now = Date.now, onError, ...written } = options;
-  const rules = rulesFrom(written);
+  const { quotas, fetch, now = Date.now, onError, rules } = options;
   const directories = new Map<string, Directory>();
 
   function keyAt(url: string, keyId: string): Promise<Key | Failure> {
