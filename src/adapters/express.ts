@@ -17,7 +17,7 @@ export type Middleware<Request extends IncomingMessage> = (
   next: (error?: unknown) => void,
 ) => void;
 
-/** The caller to whom a request was charged. Ask this: to identify it again would replay its signature. */
+/** The caller to whom a request was charged. Use this, since identifying it again would replay its signature. */
 export const callerOf: (request: IncomingMessage) => Caller | undefined = chargedCaller;
 
 /** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */

@@ -36,7 +36,7 @@ export interface QuotaPluginOptions extends MiddlewareOptions<FastifyRequest>, P
 
 type Wrapped = GuardRequest & { readonly source: FastifyRequest };
 
-/** The caller to whom a request was charged. Ask this: to identify it again would replay its signature. */
+/** The caller to whom a request was charged. Use this, since identifying it again would replay its signature. */
 export const callerOf: (request: FastifyRequest) => Caller | undefined = chargedCaller;
 
 /** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */

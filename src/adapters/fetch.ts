@@ -11,7 +11,7 @@ export interface FetchOptions<Source extends Request = Request, Rest extends unk
   extends MiddlewareOptions<Source>,
     PeerOption<[request: Source, ...rest: Rest]> {}
 
-/** The caller to whom a request was charged. Ask this: to identify it again would replay its signature. */
+/** The caller to whom a request was charged. Use this, since identifying it again would replay its signature. */
 export const callerOf: (request: Request) => Caller | undefined = chargedCaller;
 
 /** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */

@@ -17,7 +17,7 @@ import { admit, chargedCaller, refundUnserved, reportTrueCost } from './request-
 
 export interface HonoOptions<E extends Env = Env> extends MiddlewareOptions<Context<E>>, PeerOption<[c: Context<E>]> {}
 
-/** The caller to whom a request was charged. Ask this: to identify it again would replay its signature. */
+/** The caller to whom a request was charged. Use this, since identifying it again would replay its signature. */
 export const callerOf: (c: Context) => Caller | undefined = chargedCaller;
 
 /** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */

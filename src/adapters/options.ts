@@ -41,7 +41,7 @@ export interface MiddlewareOptions<Request> extends AddressInput {
   readonly accountUrl?: string | undefined;
   /** Where callers read what they have left, such as `/_quota/status`. By default there is no such endpoint. */
   readonly statusPath?: string | undefined;
-  /** Hears each 400, 401 or 503 that shadow mode held back. */
+  /** Called with each 400, 401 or 503 that shadow mode did not send. */
   readonly onShadow?: ((answer: Answer) => void) | undefined;
 }
 

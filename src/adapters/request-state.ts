@@ -13,7 +13,7 @@ export interface Admission {
   readonly fields?: () => Fields;
 }
 
-/** Has a guard judge a request, in the light of what it has paid to the same quotas. `request` is the framework's. */
+/** Runs a guard, and gives it the request's earlier pass from the same quotas, if any. `request` is the framework's. */
 export async function admit(
   request: object,
   quotas: object,
@@ -23,7 +23,7 @@ export async function admit(
   admittedByRequest.set(request, admitted);
   const earlier = admitted.get(quotas);
   const outcome = await judge(earlier).catch((cause: unknown) => {
-    // Express takes a falsy value, or the word "route", for leave to go on, and Hono handles nothing but an Error.
+    // Express would go on to a handler after a falsy value or the word "route", and Hono handles nothing but an Error.
     throw cause instanceof Error ? cause : new Error('the caller function failed', { cause });
   });
   if (outcome.kind === 'answer') {

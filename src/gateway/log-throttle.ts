@@ -4,8 +4,8 @@ export type TopicLine = (topic: string, fields: object, message: string) => void
 const MAX_TOPICS = 20;
 
 /**
- * For an event that may come with every request. The first is logged at once. After it, each interval that had any
- * gives one line: its latest, with the number that the line stands for as `times`. After one with none, `onQuiet` is told.
+ * For an event that may come with every request. The first is logged at once. After that, each interval logs only its
+ * latest event, with the number of its events as `times`. `onQuiet` is called after an interval with no events.
  */
 export function throttled(log: LogLine, intervalMs = 10_000, onQuiet?: () => void): LogLine {
   let waiting = false;
@@ -29,7 +29,9 @@ export function throttled(log: LogLine, intervalMs = 10_000, onQuiet?: () => voi
   };
 }
 
-/** Throttles each topic apart, so that one cannot hide another. Of too many at once, the rest share a line with `others`. */
+/**
+ * Throttles each topic apart, so that one cannot hide another. Past 20 topics, the rest share a line marked `others`.
+ */
 export function throttledByTopic(log: LogLine, intervalMs?: number): TopicLine {
   const topics = new Map<string, LogLine>();
   const others = throttled((fields, message) => log({ ...fields, others: true }, message), intervalMs);

@@ -21,7 +21,7 @@ export interface Monitor extends Omit<Metrics, 'onShadow'> {
   readonly onTooManyOpen: (caller: Caller, bound?: OpenBound) => void;
   readonly onUpstreamFailure: (status: number) => void;
   readonly onReload: (applied: boolean) => void;
-  /** Logs each message now and then at most, with a throttle of its own. */
+  /** Logs an error as a warning. Each distinct message is throttled apart. */
   readonly warn: (error: Error) => void;
 }
 

@@ -32,7 +32,7 @@ export interface GuardOptions<Request extends GuardRequest> {
   readonly isOnlyGate?: boolean;
   /** How many requests one caller may have open at once. */
   readonly maxOpen?: number | undefined;
-  /** Where they are counted, if that must outlast this guard. */
+  /** The counts of open requests, if they must outlast this guard, as across a reload. */
   readonly open?: OpenRequests | undefined;
   /** Told of each request that is refused for `maxOpen`. No quota decides that, so the quotas have no event for it. */
   readonly onTooManyOpen?: ((caller: Caller) => void) | undefined;
@@ -40,8 +40,8 @@ export interface GuardOptions<Request extends GuardRequest> {
   /** Where a user manages their agents. Refusals point to it. */
   readonly accountUrl?: string | undefined;
   /**
-   * Told of each 400, 401, 503 or the like that shadow mode held back. A quota's refusal is not among them: that is the
-   * `shadow` of its decision.
+   * Told of each 400, 401, 503 or the like that shadow mode did not send. A quota's refusal is not among them: that is
+   * the `shadow` of its decision.
    */
   readonly onShadow?: ((answer: Answer) => void) | undefined;
   readonly now?: (() => number) | undefined;
@@ -90,7 +90,7 @@ const AMBIGUOUS = problem(
   'The request can be read in too many ways. Send one method, and a well-encoded path with no dot segments.',
 );
 
-/** The one path from a request to its outcome. Every way in translates to and from this, and decides nothing. */
+/** The one path from a request to its outcome. Middleware, the proxy and forward-auth only translate to and from it. */
 export function createGuard<Request extends GuardRequest>(options: GuardOptions<Request>): Guard<Request> {
   const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = Date.now } = options;
   const { addressOf = addressReader({}), endpoint, meter, isOnlyGate, termsOf, onShadow } = options;

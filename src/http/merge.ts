@@ -5,7 +5,10 @@ const STANDARD = ['ratelimit', 'ratelimit-policy'];
 const LEGACY = ['x-ratelimit-limit', 'x-ratelimit-remaining', 'x-ratelimit-reset'];
 const LISTS = ['access-control-expose-headers', 'vary'];
 
-/** The guard's headers for a response of this status. A client that is told to wait might not follow a redirect. */
+/**
+ * The guard's headers for a response of this status. A redirect gets no limits, since a client told to wait might not
+ * follow it.
+ */
 export function fieldsForStatus(status: number, ours: Fields): Fields {
   if (status < 300 || status >= 400) return ours;
   return Object.fromEntries(

@@ -66,7 +66,7 @@ function surelyFits(wanted: string, segment: string): boolean {
   return actionAt > 0 && segment.slice(actionAt) === wanted.slice(PARAMETER.length);
 }
 
-/** Whether a lenient router might. */
+/** Whether a lenient router might take this path for the pattern. */
 export function mayMatch({ folded: wanted, wildcard }: Pattern, { folded }: Spelling): boolean {
   const fits = wildcard ? folded.length >= wanted.length : folded.length === wanted.length;
   return fits && wanted.every((segment, at) => mayFit(segment, folded[at] ?? ''));

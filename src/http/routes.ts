@@ -9,7 +9,7 @@ import { methodsOf, spellingsOf } from './spellings.ts';
 /** From the most open to the strictest. */
 const ACCESS = ['exempt', 'optional', 'required'] as const;
 
-/** What a request must show, and what it costs. */
+/** Whether a request needs credentials, and what it costs. */
 export interface Terms {
   readonly access: (typeof ACCESS)[number];
   readonly cost: Cost;
@@ -57,7 +57,7 @@ export const routesSchema = z.array(routeSchema, {
 export type Route = z.output<typeof routeSchema>;
 export type RouteInput = z.input<typeof routeSchema>;
 
-/** The faults that `routes` has only beside a policy, given the units that the policy counts. */
+/** A fault for each unit that a route names and the policy does not count. */
 export function routeFaults(routes: readonly Route[], units: ReadonlySet<string>): Fault[] {
   return routes.flatMap((route, index) => [
     ...(['cost', 'messageCost'] as const).flatMap((key) => unitFaults(route[key], units, ['routes', index, key])),
@@ -73,15 +73,20 @@ export function messageCostFaults(routes: readonly Route[]): Fault[] {
   );
 }
 
-/** A fault for each metered route, for the ways in that see no bodies. `message` says what to do instead. */
+/**
+ * A fault for each metered route, for middleware and forward-auth, which see no bodies. `message` says what to do
+ * instead.
+ */
 export function meterFaults(routes: readonly Route[], message: string): Fault[] {
   return routes.flatMap(({ meter }, index) => (meter ? { path: ['routes', index, 'meter'], message } : []));
 }
 
 /**
  * The terms of the first route that matches, or undefined if the path is too ambiguous to judge.
- * How the application reads a path is unknown here. So every route that may match counts, down to the first that
- * surely does, and the request gets the strictest access and the highest cost among them.
+ *
+ * Servers differ on whether `/Export/` is the route `/export`, and the guard cannot know which kind is behind it. So it
+ * collects, in order, each route that a lenient server would pick, and stops at one that every server would pick. The
+ * request gets the strictest access and the highest cost among those routes.
  */
 export function termsFor(routes: readonly Route[], request: GuardRequest, defaultCost: Cost): Terms | undefined {
   const unmatched: Terms = { access: 'required', cost: defaultCost };
@@ -120,7 +125,7 @@ function stricter(a: Terms, b: Terms): Terms {
   };
 }
 
-/** Overhead, which no `messageCost` stands for, ranks above a cost of 0 and below any other. */
+/** With no `messageCost`, messages count as overhead. That ranks above a cost of 0 and below any other. */
 function higherMessageCost(a: Cost | undefined, b: Cost | undefined): Cost | undefined {
   const higher = higherCost(a ?? 0, b ?? 0);
   return isFree(higher) && (a === undefined || b === undefined) ? undefined : higher;

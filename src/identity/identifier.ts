@@ -73,8 +73,8 @@ export function identifierFrom(parts: IdentifierParts): Identify {
     if (result.account.renewsOn === UNREADABLE_DAY && isDue(BAD_DAY)) onError(new Error(BAD_DAY));
     reportNearMisses(result, quotas.policy);
     // Where the credentials have verified an operator, a signature has nothing to add.
-    const settled = !caller.person && caller.operator !== null;
-    return settled || !isSigned(request) ? { kind: 'caller', caller } : withSignature(request, caller);
+    const hasOperator = !caller.person && caller.operator !== null;
+    return hasOperator || !isSigned(request) ? { kind: 'caller', caller } : withSignature(request, caller);
   }
 
   return (request) => andThen(read(request), (result) => identityOf(request, result));

@@ -42,7 +42,7 @@ export function isAccountTarget(target: string): boolean {
   return target.startsWith(ACCOUNT_PATH) && /^(?:[/?]|$)/.test(target.slice(ACCOUNT_PATH.length));
 }
 
-interface Linked {
+interface LinkConfig {
   readonly auth: Auth;
   readonly account: z.output<typeof accountSchema>;
   readonly accountUrl?: string | undefined;
@@ -50,12 +50,12 @@ interface Linked {
 }
 
 /** Where refusals send a person, if there is a page that they can sign in to. It never depends on a request. */
-export function accountLink(config: Linked): string | undefined {
+export function accountLink(config: LinkConfig): string | undefined {
   const { accountUrl, publicUrl } = config;
   return accountUrl ?? (publicUrl && admitsBrowsers(config) ? `${publicUrl}${ACCOUNT_PATH}` : undefined);
 }
 
 /** Whether a person can get onto the page: by its own login, or with the application's cookie. */
-export function admitsBrowsers({ account, auth }: Linked): boolean {
+export function admitsBrowsers({ account, auth }: LinkConfig): boolean {
   return Boolean(account && (account.login ?? auth.cookie ?? auth.session?.cookies.length));
 }

@@ -23,7 +23,7 @@ const SIGN_OUT_PATH = `${CONSOLE_PATH}/sign-out`;
 const SESSION_MS = 12 * HOUR_MS;
 
 /** After this many wrong secrets from one address, each within a minute of the last, it waits a minute. */
-const MOST_GUESSES = 10;
+const MAX_GUESSES = 10;
 const WAIT_MS = 60_000;
 
 const NOT_SIGNED_OUT =
@@ -35,10 +35,11 @@ export function demoConsole(quotas: Quotas): Page {
 }
 
 /**
- * The console, behind a form that asks for the admin secret. Its cookie opens the console of any gateway with that secret,
- * and nothing else. Browsers send cookies to every port of a host, and `cookies/own.ts` keeps this one from the upstream.
+ * The console, behind a form that asks for the admin secret. Its cookie opens the console of any gateway with that
+ * secret, and nothing else. Browsers send cookies to every port of a host, and `cookies/own.ts` keeps this one from the
+ * upstream.
  */
-export function consoleBehind(secret: string, quotas: Quotas, signOuts: SignOutStore): Page {
+export function consoleBehindSecret(secret: string, quotas: Quotas, signOuts: SignOutStore): Page {
   const layout = new Layout({});
   const guesses = new LRUCache<string, number>({ max: 10_000, ttl: WAIT_MS });
   const sealing = { purpose: 'console', secret, path: CONSOLE_PATH, lifeMs: SESSION_MS };
@@ -66,7 +67,7 @@ export function consoleBehind(secret: string, quotas: Quotas, signOuts: SignOutS
     const refuse = (failure: Failure): Promise<Response> => form(request, { failure, typed });
     const address = nodeRequest(request).socket.remoteAddress ?? '';
     const wrong = guesses.get(address) ?? 0;
-    if (wrong >= MOST_GUESSES) return refuse(new Failure('too-many-guesses'));
+    if (wrong >= MAX_GUESSES) return refuse(new Failure('too-many-guesses'));
     if (!isSecret(typed.get('secret')?.trim() ?? '', secret)) {
       guesses.set(address, wrong + 1);
       return refuse(new Failure('not-staff', 'That is not this gateway’s admin secret.', 'secret'));

@@ -53,11 +53,11 @@ async function consoleHandler(
   { quotas, signOuts, demo }: AdminOptions,
 ): Promise<Handler | undefined> {
   if (secret === undefined && !demo) return undefined;
-  const [{ consoleBehind, demoConsole }, { pageHandler }] = await Promise.all([
+  const [{ consoleBehindSecret, demoConsole }, { pageHandler }] = await Promise.all([
     import('./console.ts'),
     import('../server/page-handler.ts'),
   ]);
-  return pageHandler(secret === undefined ? demoConsole(quotas) : consoleBehind(secret, quotas, signOuts));
+  return pageHandler(secret === undefined ? demoConsole(quotas) : consoleBehindSecret(secret, quotas, signOuts));
 }
 
 async function apiHandler(secret: string, { quotas, monitor, accountUrl }: AdminOptions): Promise<Handler> {

@@ -42,7 +42,9 @@ export class UploadCapacity {
     this.#buffered.delete(upload);
   }
 
-  /** Calls `start` when the caller has a permit, which may be at once. Call what it returns, once, to leave the queue. */
+  /**
+   * Calls `start` when the caller has a permit, which may be at once. Call what it returns, once, to leave the queue.
+   */
   queue(caller: string, start: () => void): () => void {
     const queue = this.#queues.get(caller) ?? [];
     this.#queues.set(caller, queue);

@@ -54,9 +54,9 @@ export class RefusedUnread extends Error {
 }
 
 /**
- * One request's body, which the gateway reads in order to price it. A small one is just read. A large one first waits for
- * one of its caller's permits, and is read only if the caller could pay for a call. Reading throws `RefusedUnread` if not, and
- * `BadBody` if the client stalls, no permit comes free, or its memory is needed.
+ * One request's body, which the gateway reads in order to price it. A small one is just read. A large one first waits
+ * for one of its caller's permits, and is read only if the caller could pay for a call. Reading throws `RefusedUnread`
+ * if not, and `BadBody` if the client stalls, no permit comes free, or its memory is needed.
  */
 export class Upload implements Body, Buffered {
   readonly group: string;

@@ -10,7 +10,7 @@ const answerSchema = z.object({
   body: z.string(),
 });
 
-/** nginx's own 403s, such as from `deny`, take the same way and bring no envelope. */
+/** nginx's own 403s, such as from `deny`, are sent to be opened too, and have no envelope. */
 const FORBIDDEN = problem(403, 'This request is not allowed.');
 
 /**

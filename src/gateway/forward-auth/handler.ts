@@ -18,7 +18,7 @@ import { createPeers } from '../server/peer.ts';
 import { BROKEN } from '../server/problems.ts';
 import type { ForwardAuthConfig } from './config.ts';
 import { ENVELOPE_FIELD, envelop, openEnvelope } from './envelope.ts';
-import { faultOf, originalOf, undescribed } from './original.ts';
+import { faultOf, missingFieldsMessage, originalOf } from './original.ts';
 
 type Request = NodeRequest<GatewayRequest>;
 
@@ -42,9 +42,8 @@ const UNTRUSTED = problem(403, 'The gateway takes checks only from an address in
 const NOT_FOUND = problem(404, 'The gateway has no such endpoint.');
 
 /**
- * Answers a proxy's checks at `/_quota/check`. Give it to `listen` in place of `createProxy`'s handler, with the same
- * guard and `account`; it needs no upstream. It serves the health and status endpoints and the account page itself, and
- * nothing else.
+ * Answers a proxy's checks at `/_quota/check`. Beside that, it serves only the health and status endpoints and the
+ * account page.
  */
 export function createForwardAuth({ guard, status, config, account, logger }: ForwardAuthOptions): Handler {
   if (!config.forwardAuth) throw new TypeError('createForwardAuth needs a config with forwardAuth');
@@ -60,10 +59,10 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
   async function check(checkRequest: Request): Promise<CallerAnswer> {
     const request = originalOf(checkRequest, proxy);
     if (!request) {
-      logBroken({}, undescribed(proxy));
+      logBroken({}, missingFieldsMessage(proxy));
       return BROKEN;
     }
-    // Not the endpoint's own answer: the proxy would take a healthy 200 for leave to go upstream.
+    // A path under /_quota gets 404, even /_quota/health: after a 200 the proxy would send the request upstream.
     const fault = faultOf(request) ?? (ownPathAnswer(request) && NOT_FOUND);
     if (fault) return refuse(own(request, fault));
     const outcome = await guard(request);
@@ -96,7 +95,9 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
   };
 }
 
-/** Has the rate-limit fields for the client; and for the upstream, the caller and the cookies that are not ours. */
+/**
+ * The 204 that admits a request. Its headers give the client its limits, and the upstream the caller and its cookies.
+ */
 function admission({ raw }: Request, { headers: limits, caller }: Pass): Answer {
   const headers = { ...limits };
   const cookie = withoutOwnCookies(raw.headers.cookie ?? '');

@@ -8,7 +8,10 @@ type Request = NodeRequest<GatewayRequest>;
 
 const FORWARDED = ['x-forwarded-method', 'x-forwarded-uri', 'x-forwarded-host'] as const;
 
-/** Where each proxy puts the method, target and host. It passes another proxy's set on as the client wrote it. */
+/**
+ * Where each proxy puts the method, target and host. Only these are read, since a client can forge another proxy's
+ * names.
+ */
 const FIELDS = {
   nginx: ['x-original-method', 'x-original-uri', 'x-original-host'],
   caddy: FORWARDED,
@@ -34,7 +37,7 @@ export function originalOf(check: Request, proxy: ForwardAuthConfig['proxy']): R
   return { ...check, method, target, header, response: undefined };
 }
 
-export function undescribed(proxy: ForwardAuthConfig['proxy']): string {
+export function missingFieldsMessage(proxy: ForwardAuthConfig['proxy']): string {
   return `forwardAuth.proxy is ${proxy}, so a check must have one each of ${FIELDS[proxy].join(', ')}`;
 }
 

@@ -137,7 +137,10 @@ export class MeteredResponse implements Dispatcher.DispatchHandler, Controller {
     });
   }
 
-  /** A provider that fails bills nothing. One on which the gateway hangs up has read the input. */
+  /**
+   * A provider that fails bills nothing. If the gateway hung up instead, the provider has read the input, so the
+   * estimate stays.
+   */
   #costWithoutResponse(error: Error): Amounts {
     const { cost } = this.#call;
     const gaveUp = error instanceof errors.HeadersTimeoutError || error instanceof errors.ClientDestroyedError;

@@ -32,7 +32,7 @@ const NOT_PLAIN = jsonAnswer(
   }),
 );
 
-/** Clients send MCP-Protocol-Version when they ask for the metadata, so a browser asks leave first. */
+/** Clients send MCP-Protocol-Version when they ask for the metadata, so a browser sends a preflight first. */
 const PREFLIGHT: Answer = {
   status: 204,
   headers: { 'access-control-allow-origin': '*', 'access-control-allow-headers': '*' },
@@ -117,7 +117,7 @@ export function mcpEndpoint(
   };
 }
 
-/** The official servers answer at any path, but run no call that lacks both of these marks. */
+/** The official servers take MCP at any path, but only with this Accept header or with MCP-Protocol-Version. */
 function speaksMcp(request: GuardRequest): boolean {
   if (!methodsOf(request).has('POST')) return false;
   const accept = request.header('accept')?.toLowerCase() ?? '';

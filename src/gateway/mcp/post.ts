@@ -51,7 +51,7 @@ export class McpPost implements Watcher {
   #reader: ResponseReader | undefined;
   #status: number | undefined;
   #serverHasSession = false;
-  /** Under which the client could resume the response: its session and its last event's id. */
+  /** The key by which the client could resume the response: its session and its last event's id. */
   #resumeKey: string | undefined;
   #isPaused = false;
   #hasClientLeft = false;
@@ -215,7 +215,7 @@ export class McpPost implements Watcher {
     if (requestId) this.#cancels.push(requestKey(requestId));
   }
 
-  /** A server never answers a call that it has cancelled, so its taking the notification is all the word there is. */
+  /** A server never answers a call that it has cancelled, so the call ends when the server accepts the notification. */
   #cancelInSession(key: string): void {
     const { session, caller } = this.#options;
     const post = session === undefined ? undefined : this.#state.sessions.postOf(session, key);

@@ -6,7 +6,7 @@ import { MAX_ID_LENGTH } from '../../policy/values.ts';
 const MIN_UNNAMED_ID_LENGTH = 16;
 
 /**
- * The MCP sessions that this process sees, with the requests that each has not had answered. `Post` is whatever stands
+ * The MCP sessions that this process sees, each with its unanswered requests. `Post` is whatever stands
  * for the POST that carried a request.
  *
  * Streamable HTTP names a session in a header. On the old HTTP+SSE transport, a session is an event stream. Its first

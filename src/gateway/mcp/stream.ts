@@ -53,7 +53,7 @@ export class McpStream implements Watcher {
     this.#transport = event.event === 'endpoint' ? 'sse' : 'streamable';
     if (this.#transport === 'sse') {
       this.#session = this.#state.sessions.openSse(event.data);
-      // Its route gave it a slot, but it only listens.
+      // The GET took a concurrency slot as an ordinary call, but this stream only listens.
       void this.#pass.hold?.freeSlots();
     }
     if (this.#session === undefined) this.#reader = undefined;

@@ -45,7 +45,7 @@ export function dropContinues(socket: Socket): void {
   };
 }
 
-/** A 101 is not among them, since what follows it is no longer HTTP. */
+/** Whether the bytes may begin a 1xx response. A 101 does not count, since what follows it is no longer HTTP. */
 function mayBeInterim(bytes: Buffer): boolean {
   if (bytes.length < STATUS_END) return true;
   return bytes[STATUS_AT] === DIGIT_ONE && bytes.toString('latin1', STATUS_AT, STATUS_END) !== '101';

@@ -71,7 +71,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
   #bytesLeft = Infinity;
   #over = false;
   #awaitsCost = true;
-  /** Whether the headers have come, with no word of a cost in a trailer. */
+  /** Whether the headers have come, without announcing a cost in a trailer. */
   #isCostUnannounced = false;
   #isEventStream = false;
   #lingerTimer: NodeJS.Timeout | undefined;
@@ -90,7 +90,10 @@ export class Exchange implements Dispatcher.DispatchHandler {
     return this.#controller !== undefined && (!body || body.readableDidRead || body.readableEnded);
   }
 
-  /** Breaks off a request whose response the client no longer wants. An open stream gets a clean end, so the client sees no error. */
+  /**
+   * Breaks off a request whose response the client no longer wants. An open stream gets a clean end, so the client sees
+   * no error.
+   */
   abort(): void {
     if (!this.#over) {
       if (!this.#wasSent) this.#options.onUnsent();

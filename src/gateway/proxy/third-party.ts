@@ -15,7 +15,7 @@ const nameSchema = z
     'is a header that the gateway sets itself; remove it',
   );
 
-/** Headers for every request to the upstream, such as its key. To give any marks the upstream as a third party. */
+/** Headers for every request to the upstream, such as its key. Setting them marks the upstream as a third party. */
 export const upstreamHeadersSchema = z.record(
   nameSchema,
   z

@@ -77,7 +77,7 @@ function connectUpstream(origin: string, timeouts: Timeouts): Upstream {
     keepAliveMaxTimeout: timeouts.upstreamIdleMs,
   };
   const pool = new Pool(origin, poolOptions);
-  // It keeps no connections. The other pool's may all be closing at once.
+  // A retry always gets a new connection, since all of the kept ones may be closing at once.
   const retryPool = new Pool(origin, { ...poolOptions, pipelining: 0 });
   const servername = new URL(origin).hostname;
   return {

@@ -9,7 +9,10 @@ import type { GatewayRequest } from './listen.ts';
 
 /** A caller's answers are this far apart at least, which is 500 a second. */
 const STEP_MS = 2;
-/** The same for the chunks of the request bodies that are dropped, which is up to 8 MB a second. Each 64 MB or so costs a full garbage collection. */
+/**
+ * The same for the chunks of the request bodies that are dropped, which is up to 8 MB a second. Each 64 MB or so costs
+ * a full garbage collection.
+ */
 const CHUNK_STEP_MS = 8;
 /** A caller may be this far ahead of that pace, so an honest burst is not delayed. */
 const BURST_MS = 1000;
@@ -18,8 +21,9 @@ const FULL_DELAY_MS = 1000;
 const MAX_CALLERS = 10_000;
 
 /**
- * Sends the gateway's own answers, such as refusals, and slows down a caller that keeps getting them. An answer is cheap,
- * but a loop that retries at once would still take all of the gateway's time. A user's agents are paced together.
+ * Sends the gateway's own answers, such as refusals, and slows down a caller that keeps getting them. An answer is
+ * cheap, but a loop that retries at once would still take all of the gateway's time. A user's agents are paced
+ * together.
  */
 export class AnswerPacer {
   /** For each caller, the time up to which its pace is used up. */
