@@ -17,7 +17,7 @@ import { issuersOf } from './issuer.ts';
 import { logThrottle } from './log-throttle.ts';
 import { nearMissReporter } from './near-misses.ts';
 import type { Auth } from './schema.ts';
-import { createSignatureVerifier, isSigned, unverified } from './signatures/index.ts';
+import { createSignatureVerifier, isSigned, signaturesSchema, unverified } from './signatures/index.ts';
 
 const MAX_REPORTED_PLANS = 100;
 const MAX_REPORTED_AGENT_LENGTH = 100;
@@ -41,7 +41,8 @@ export type Identify = (request: IdentityRequest) => Awaitable<Identity>;
 export function identifierFrom(parts: IdentifierParts): Identify {
   const { auth, quotas, addressOf, origin, hook, fetch = globalThis.fetch, now = Date.now, onError = () => {} } = parts;
   const read = credentialReader(auth, { fetch, now, onError, hook, addressOf, quotas, origin });
-  const verify = createSignatureVerifier({ rules: auth.signatures, quotas, fetch: parts.fetch, now, onError });
+  const rules = auth.signatures ?? signaturesSchema.parse({});
+  const verify = createSignatureVerifier({ rules, quotas, fetch: parts.fetch, now, onError });
   const reportedPlans = new Set<string>();
   const reportNearMisses = nearMissReporter(issuersOf(auth), onError);
   const isDue = logThrottle(now);

@@ -99,7 +99,7 @@ export const authShape = {
   issuers: z.array(section({ prefix: prefixSchema, ...issuerShape }), { error: 'must be a list' }).optional(),
   cookie: cookieSchema.optional(),
   session: sessionSchema.optional(),
-  signatures: signaturesSchema.prefault({}),
+  signatures: signaturesSchema.optional(),
 };
 
 export type Auth = z.output<z.ZodObject<typeof authShape>>;

@@ -2,7 +2,7 @@ import Anthropic from '@anthropic-ai/sdk';
 import { GoogleGenAI } from '@google/genai';
 import OpenAI from 'openai';
 import { describe, expect, test } from 'vitest';
-import { challenge } from '../../src/http/guard.ts';
+import { challenge } from '../../src/http/challenge.ts';
 import { problem } from '../../src/http/message.ts';
 import { startSite } from '../support/gateway.ts';
 
