@@ -135,13 +135,14 @@ test('every upstream failure is counted', async () => {
 });
 
 test.skipIf(!hasRedis)('a Redis outage is one line at each end, and shows in the metrics', async () => {
-  const redis = await startRedis();
-  onTestFinished(redis.stop);
+  let redis = await startRedis();
+  // Registered first so that it runs last: the gateway needs Redis to store the outage's calls when it closes.
+  onTestFinished(() => redis.stop());
   const { call, logs, metrics } = await startSite({ counters: { url: redis.url, timeout: '5s' } });
   await redis.stop();
   for (let n = 0; n < 5; n++) expect((await call()).status).toBe(200);
   expect(await metrics()).toMatch(/^grantquota_fallback_active 1$/m);
-  onTestFinished((await startRedis({ port: redis.port })).stop);
+  redis = await startRedis({ port: redis.port });
   await vi.waitFor(async () => expect(await metrics()).toMatch(/^grantquota_fallback_active 0$/m), 20_000);
   expect(await metrics()).toMatch(/^grantquota_fallbacks_total 1$/m);
   expect(parsed(logs).map(({ msg }) => msg)).toEqual([expect.stringContaining('Redis is away'), 'Redis is back']);
