@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { discardBody } from '../http/discard.ts';
-import { problemAnswer } from '../http/message.ts';
+import { problem } from '../http/message.ts';
 import { addFields, guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
 import { createGuardWithStatus } from '../http/status.ts';
 import type { Caller } from '../policy/caller.ts';
@@ -17,13 +17,13 @@ export type Middleware<Request extends IncomingMessage> = (
   next: (error?: unknown) => void,
 ) => void;
 
-/** The caller to whom a request was charged. Ask this: to identify it again would replay its signature. */
+/** The caller to whom a request was charged. Use this, since identifying it again would replay its signature. */
 export const callerOf: (request: IncomingMessage) => Caller | undefined = chargedCaller;
 
 /** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */
 export const reportCost: (request: IncomingMessage, cost: Cost) => void = reportTrueCost;
 
-const FAILED = problemAnswer({ status: 500, title: 'Internal Server Error', detail: 'The quota check failed.' });
+const FAILED = problem(500, 'The quota check failed.');
 
 /** Middleware for Express or plain node:http that charges each request to its caller, or refuses it. */
 export function quotaMiddleware<Request extends IncomingMessage = IncomingMessage>(

@@ -7,7 +7,7 @@ import type { Refused } from '../model/decision.ts';
 import { kindOf, limitOf } from '../monitoring/labels.ts';
 import { createMetrics, type Metrics } from '../monitoring/metrics.ts';
 import type { Caller } from '../policy/caller.ts';
-import { type TopicLine, throttledByTopic } from './throttle.ts';
+import { type TopicLine, throttledByTopic } from './log-throttle.ts';
 
 const MINUTE_MS = 60_000;
 
@@ -21,7 +21,7 @@ export interface Monitor extends Omit<Metrics, 'onShadow'> {
   readonly onTooManyOpen: (caller: Caller, bound?: OpenBound) => void;
   readonly onUpstreamFailure: (status: number) => void;
   readonly onReload: (applied: boolean) => void;
-  /** Logs each message now and then at most, with a throttle of its own. */
+  /** Logs an error as a warning. Each distinct message is throttled apart. */
   readonly warn: (error: Error) => void;
 }
 

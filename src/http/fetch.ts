@@ -1,7 +1,7 @@
 import type { UnderlyingSource } from 'node:stream/web';
 import type { CutReason } from '../engine/streams.ts';
 import { fieldsForStatus, mergeFields } from './merge.ts';
-import { type Answer, type EndTask, type Fields, type OpenResponse, problemAnswer } from './message.ts';
+import { type Answer, type EndTask, type Fields, type OpenResponse, problem } from './message.ts';
 
 const CUT_DETAILS: Record<CutReason, string> = {
   paused: 'The user paused this agent while the request was under way.',
@@ -16,7 +16,7 @@ export function responseOf({ status, headers, body }: Answer): Response {
 }
 
 function cutResponse(reason: CutReason): Response {
-  return responseOf(problemAnswer({ status: 403, title: 'Forbidden', detail: CUT_DETAILS[reason], reason }));
+  return responseOf(problem(403, CUT_DETAILS[reason], {}, { reason }));
 }
 
 /** A copy with the guard's headers added. The original's may be immutable, or shared with other requests. */
@@ -42,6 +42,11 @@ export class FetchResponse implements OpenResponse {
     this.#request = request;
     if (request.signal.aborted) this.end();
     else request.signal.addEventListener('abort', this.#onAbort);
+  }
+
+  /** Whether a pause or a block has cut it. `follow` then does not run the handler. */
+  get wasCut(): boolean {
+    return this.#cutFor !== undefined;
   }
 
   cut(reason: CutReason): void {

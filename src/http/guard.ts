@@ -4,12 +4,13 @@ import type { Identity } from '../identity/identity.ts';
 import type { Decision } from '../model/decision.ts';
 import { type Caller, checkCaller, named } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
+import { type BodyPrice, type Endpoint, pathMatcher, type RouteMeter } from './body-pricing.ts';
+import { challenge } from './challenge.ts';
 import { chargeRequest, type GuardQuotas, holdOf, type Price } from './charge.ts';
 import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
 import { higherCost, unpaidCost } from './costs.ts';
-import { type BodyPrice, type Endpoint, pathMatcher, type RouteMeter } from './endpoint.ts';
 import { rateLimitFields } from './fields.ts';
-import { type Answer, type Fields, type GuardRequest, problemAnswer, readableBy } from './message.ts';
+import { type Answer, type CallerAnswer, type Fields, type GuardRequest, problem, readableBy } from './message.ts';
 import { DEFAULT_MAX_OPEN, maxOf, type OpenRequests, openRequests, tooManyOpen } from './open-requests.ts';
 import { refusalAnswer } from './refusal.ts';
 import { type Route, type Terms, termsFor } from './routes.ts';
@@ -31,7 +32,7 @@ export interface GuardOptions<Request extends GuardRequest> {
   readonly isOnlyGate?: boolean;
   /** How many requests one caller may have open at once. */
   readonly maxOpen?: number | undefined;
-  /** Where they are counted, if that must outlast this guard. */
+  /** The counts of open requests, if they must outlast this guard, as across a reload. */
   readonly open?: OpenRequests | undefined;
   /** Told of each request that is refused for `maxOpen`. No quota decides that, so the quotas have no event for it. */
   readonly onTooManyOpen?: ((caller: Caller) => void) | undefined;
@@ -39,8 +40,8 @@ export interface GuardOptions<Request extends GuardRequest> {
   /** Where a user manages their agents. Refusals point to it. */
   readonly accountUrl?: string | undefined;
   /**
-   * Told of each 400, 401, 503 or the like that shadow mode held back. A quota's refusal is not among them: that is the
-   * `shadow` of its decision.
+   * Told of each 400, 401, 503 or the like that shadow mode did not send. A quota's refusal is not among them: that is
+   * the `shadow` of its decision.
    */
   readonly onShadow?: ((answer: Answer) => void) | undefined;
   readonly now?: (() => number) | undefined;
@@ -65,13 +66,12 @@ export interface Pass {
   readonly headers: Fields;
 }
 
-export interface Refusal extends Answer {
+/** Send this answer, and let the request go no further. It is a refusal, or the status endpoint's report. */
+export interface Answered extends CallerAnswer {
   readonly kind: 'answer';
-  /** Who was refused, if that is known. */
-  readonly caller?: Caller | undefined;
 }
 
-export type Outcome = Pass | Refusal;
+export type Outcome = Pass | Answered;
 
 /**
  * `earlier` is the pass that the same request already has from a guard on the same quotas; it then pays the higher of
@@ -85,13 +85,12 @@ const UNCOUNTED: Pass = { kind: 'pass', headers: {} };
 /** A body that cannot be priced spends no quota, but reading it was work, so it counts towards the flood limit. */
 const UNREADABLE = { cost: 0, overhead: 1 };
 
-const AMBIGUOUS = problemAnswer({
-  status: 400,
-  title: 'Bad Request',
-  detail: 'The request can be read in too many ways. Send one method, and a well-encoded path with no dot segments.',
-});
+const AMBIGUOUS = problem(
+  400,
+  'The request can be read in too many ways. Send one method, and a well-encoded path with no dot segments.',
+);
 
-/** The one path from a request to its outcome. Every way in translates to and from this, and decides nothing. */
+/** The one path from a request to its outcome. Middleware, the proxy and forward-auth only translate to and from it. */
 export function createGuard<Request extends GuardRequest>(options: GuardOptions<Request>): Guard<Request> {
   const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = Date.now } = options;
   const { addressOf = addressReader({}), endpoint, meter, isOnlyGate, termsOf, onShadow } = options;
@@ -203,8 +202,8 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   async function chargeByBody(request: Request, sender: Caller, priced: BodyPrice, earlier: Pass): Promise<Outcome> {
     const { shadow } = quotas.policy;
     if (priced.kind === 'unread') return reply(request, priced.answer, sender);
-    if (priced.kind === 'answer') {
-      const { taken, ...answer } = priced;
+    if (priced.kind === 'unpriced') {
+      const { answer, taken } = priced;
       const decision = await charge(request, sender, UNREADABLE, earlier);
       if (!decision.allowed) return outcomeOf(request, sender, decision);
       if (!shadow) return reply(request, answer, sender);
@@ -254,21 +253,4 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     if (quotas.policy.anonymous === undefined) return UNCOUNTED;
     return admit(request, { address: addressOf(request) }, terms, earlier);
   };
-}
-
-/** The answer to a request whose caller is not known. */
-export function challenge(identity: Exclude<Identity, { kind: 'caller' }>): Answer {
-  if (identity.kind === 'unreachable') {
-    const detail =
-      'The credentials cannot be checked at the moment: their issuer is unreachable or busy. Retry in 5 seconds.';
-    return problemAnswer({ status: 503, title: 'Service Unavailable', detail }, { 'retry-after': '5' });
-  }
-  const dpopError = identity.kind === 'invalid' && identity.dpopError;
-  const scheme = dpopError ? `DPoP error="${dpopError}",` : 'Bearer error="invalid_token",';
-  // RFC 6750 gives no error code to a request that had no credentials.
-  const [detail, header] =
-    identity.kind === 'none'
-      ? [identity.detail ?? 'This request needs credentials, and has none that this service accepts.', 'Bearer']
-      : [identity.detail, `${scheme} error_description="${identity.detail}"`];
-  return problemAnswer({ status: 401, title: 'Unauthorized', detail }, { 'www-authenticate': header });
 }

@@ -3,6 +3,7 @@ import { pageSchema } from '../../account/options.ts';
 import { type Auth, issuerUrlSchema, urlSchema } from '../../identity/schema.ts';
 import { section } from '../../policy/faults.ts';
 import { durationSchema, idSchema } from '../../policy/values.ts';
+import { sectionOrOff } from '../section-or-off.ts';
 
 export const ACCOUNT_PATH = '/_quota/account';
 export const SIGN_IN_PATH = `${ACCOUNT_PATH}/sign-in`;
@@ -35,18 +36,13 @@ const sectionSchema = section({
   signInUrl: urlSchema('https://example.com/login').optional(),
 });
 
-/** `off` becomes null. With a union instead, errors inside the section would lose their paths. */
-export const accountSchema = z.preprocess(
-  (written: 'off' | false | z.input<typeof sectionSchema>) =>
-    written === 'off' || written === false ? null : (written ?? {}),
-  sectionSchema.nullable(),
-);
+export const accountSchema = sectionOrOff(sectionSchema);
 
 export function isAccountTarget(target: string): boolean {
   return target.startsWith(ACCOUNT_PATH) && /^(?:[/?]|$)/.test(target.slice(ACCOUNT_PATH.length));
 }
 
-interface Linked {
+interface LinkConfig {
   readonly auth: Auth;
   readonly account: z.output<typeof accountSchema>;
   readonly accountUrl?: string | undefined;
@@ -54,12 +50,12 @@ interface Linked {
 }
 
 /** Where refusals send a person, if there is a page that they can sign in to. It never depends on a request. */
-export function accountLink(config: Linked): string | undefined {
+export function accountLink(config: LinkConfig): string | undefined {
   const { accountUrl, publicUrl } = config;
   return accountUrl ?? (publicUrl && admitsBrowsers(config) ? `${publicUrl}${ACCOUNT_PATH}` : undefined);
 }
 
 /** Whether a person can get onto the page: by its own login, or with the application's cookie. */
-export function admitsBrowsers({ account, auth }: Linked): boolean {
+export function admitsBrowsers({ account, auth }: LinkConfig): boolean {
   return Boolean(account && (account.login ?? auth.cookie ?? auth.session?.cookies.length));
 }

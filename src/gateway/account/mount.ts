@@ -2,7 +2,7 @@ import type { Logger } from 'pino';
 import { accountPage } from '../../account/handler.ts';
 import { mountedPage } from '../../adapters/pages.ts';
 import type { Quotas } from '../../engine/quotas.ts';
-import { challenge } from '../../http/guard.ts';
+import { challenge } from '../../http/challenge.ts';
 import type { UserHook } from '../../identity/hook.ts';
 import type { Identify } from '../../identity/identifier.ts';
 import { loginIssuerOf } from '../../identity/issuer.ts';
@@ -11,8 +11,7 @@ import { nodeRequest } from '../../pages/node.ts';
 import type { Caller } from '../../policy/caller.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import type { Config } from '../config.ts';
-import { pageHandler } from '../page-handler.ts';
-import type { AccountHandler } from '../proxy.ts';
+import { type PageHandler, pageHandler } from '../server/page-handler.ts';
 import { ACCOUNT_PATH, SIGN_IN_PATH, SIGN_OUT_PATH } from './config.ts';
 import type { Login } from './login.ts';
 import { signedInVisitor } from './visitor.ts';
@@ -27,14 +26,14 @@ export interface MountOptions {
 }
 
 /** Everything under `/_quota/account`: the page, its JSON API, and the login if there is one. */
-export async function mountAccount(parts: MountOptions): Promise<AccountHandler> {
+export async function mountAccount(parts: MountOptions): Promise<PageHandler> {
   const { config, quotas, identify } = parts;
-  const { login: _, signInUrl, ...looks } = config.account ?? {};
+  const { login: _, signInUrl, ...pageOptions } = config.account ?? {};
   const login = await loginOf(parts);
-  // At the public address, since a cookie set under another name would not come back with the issuer's answer.
+  // At the public address, since a cookie set under another name would not come back with the issuer's redirect.
   const signInAt = login ? `${config.publicUrl}${SIGN_IN_PATH}` : signInUrl;
   const options = {
-    ...looks,
+    ...pageOptions,
     quotas,
     basePath: ACCOUNT_PATH,
     origin: config.publicUrl,

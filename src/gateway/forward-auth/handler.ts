@@ -1,29 +1,26 @@
 import type { Logger } from 'pino';
 import { type Cors, withCors } from '../../http/cors.ts';
-import type { Guard, Pass, Refusal } from '../../http/guard.ts';
-import type { Answer } from '../../http/message.ts';
+import type { Guard, Pass } from '../../http/guard.ts';
+import { type Answer, type CallerAnswer, problem } from '../../http/message.ts';
 import { guardRequestOf, type NodeRequest, sendAnswer } from '../../http/node.ts';
 import { withoutQuery } from '../../http/spellings.ts';
 import { asksStatus, type StatusEndpoint } from '../../http/status.ts';
 import type { Range } from '../../identity/address.ts';
 import { isAccountTarget } from '../account/config.ts';
-import { BROKEN, problem } from '../answers.ts';
-import { withoutOwnCookies } from '../cookies.ts';
-import { endpointAnswer } from '../endpoints.ts';
-import { createPeers } from '../peer.ts';
-import type { AccountHandler } from '../proxy.ts';
-import { Refusals } from '../refusals.ts';
-import { addCaller } from '../request-headers.ts';
-import type { GatewayRequest, Handler } from '../server.ts';
-import { throttled } from '../throttle.ts';
+import { withoutOwnCookies } from '../cookies/own.ts';
+import { throttled } from '../log-throttle.ts';
+import { ownPathAnswer } from '../own-paths.ts';
+import { addCaller } from '../proxy/request-headers.ts';
+import { AnswerPacer } from '../server/answer-pacer.ts';
+import type { GatewayRequest, Handler } from '../server/listen.ts';
+import type { PageHandler } from '../server/page-handler.ts';
+import { createPeers } from '../server/peer.ts';
+import { BROKEN } from '../server/problems.ts';
 import type { ForwardAuthConfig } from './config.ts';
 import { ENVELOPE_FIELD, envelop, openEnvelope } from './envelope.ts';
-import { faultOf, originalOf, undescribed } from './original.ts';
+import { faultOf, missingFieldsMessage, originalOf } from './original.ts';
 
 type Request = NodeRequest<GatewayRequest>;
-
-/** It has a caller only if it refuses that caller. */
-type Reply = Omit<Refusal, 'kind'>;
 
 export interface ForwardAuthOptions {
   readonly guard: Guard<Request>;
@@ -34,7 +31,7 @@ export interface ForwardAuthOptions {
     readonly cors?: Cors | undefined;
   };
   /** Serves the account page's paths, unless the page is off. */
-  readonly account?: AccountHandler | undefined;
+  readonly account?: PageHandler | undefined;
   readonly logger: Logger;
 }
 
@@ -45,9 +42,8 @@ const UNTRUSTED = problem(403, 'The gateway takes checks only from an address in
 const NOT_FOUND = problem(404, 'The gateway has no such endpoint.');
 
 /**
- * Answers a proxy's checks at `/_quota/check`. Give it to `listen` in place of `createProxy`'s handler, with the same
- * guard and `account`; it needs no upstream. It serves the health and status endpoints and the account page itself, and
- * nothing else.
+ * Answers a proxy's checks at `/_quota/check`. Beside that, it serves only the health and status endpoints and the
+ * account page.
  */
 export function createForwardAuth({ guard, status, config, account, logger }: ForwardAuthOptions): Handler {
   if (!config.forwardAuth) throw new TypeError('createForwardAuth needs a config with forwardAuth');
@@ -55,27 +51,27 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
   const peerOf = createPeers(config.trustedProxies);
   const logUntrusted = throttled(logger.warn.bind(logger));
   const logBroken = throttled(logger.error.bind(logger));
-  const refusals = new Refusals();
-  const polls = new Refusals();
+  const pacer = new AnswerPacer();
+  const statusPacer = new AnswerPacer();
   const own = (request: Request, answer: Answer): Answer => withCors(answer, request, config.cors);
   const refuse = proxy === 'nginx' ? envelop : (answer: Answer): Answer => answer;
 
-  async function check(asked: Request): Promise<Reply> {
-    const request = originalOf(asked, proxy);
+  async function check(checkRequest: Request): Promise<CallerAnswer> {
+    const request = originalOf(checkRequest, proxy);
     if (!request) {
-      logBroken({}, undescribed(proxy));
+      logBroken({}, missingFieldsMessage(proxy));
       return BROKEN;
     }
-    // Not the endpoint's own answer: the proxy would take a healthy 200 for leave to go upstream.
-    const fault = faultOf(request) ?? (endpointAnswer(request) && NOT_FOUND);
+    // A path under /_quota gets 404, even /_quota/health: after a 200 the proxy would send the request upstream.
+    const fault = faultOf(request) ?? (ownPathAnswer(request) && NOT_FOUND);
     if (fault) return refuse(own(request, fault));
     const outcome = await guard(request);
     return outcome.kind === 'pass' ? admission(request, outcome) : { ...refuse(outcome), caller: outcome.caller };
   }
 
-  async function answerTo(request: Request): Promise<Reply> {
+  async function answerTo(request: Request): Promise<CallerAnswer> {
     const path = withoutQuery(request.target);
-    if (path !== CHECK_PATH && path !== REFUSAL_PATH) return own(request, endpointAnswer(request) ?? NOT_FOUND);
+    if (path !== CHECK_PATH && path !== REFUSAL_PATH) return own(request, ownPathAnswer(request) ?? NOT_FOUND);
     const peer = peerOf(request.raw.socket);
     if (!peer.trusted) {
       logUntrusted({ address: peer.address }, 'a check came from an address that is not in trustedProxies');
@@ -88,8 +84,8 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
     const request = guardRequestOf(raw, response);
     try {
       if (account && isAccountTarget(request.target)) await account(raw, response);
-      else if (asksStatus(request)) polls.send(raw, response, await status(request));
-      else refusals.send(raw, response, await answerTo(request));
+      else if (asksStatus(request)) statusPacer.send(raw, response, await status(request));
+      else pacer.send(raw, response, await answerTo(request));
     } catch (error) {
       if (error === raw.errored) return;
       logBroken({ err: error }, 'a request could not be handled');
@@ -99,7 +95,9 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
   };
 }
 
-/** Has the rate-limit fields for the client; and for the upstream, the caller and the cookies that are not ours. */
+/**
+ * The 204 that admits a request. Its headers give the client its limits, and the upstream the caller and its cookies.
+ */
 function admission({ raw }: Request, { headers: limits, caller }: Pass): Answer {
   const headers = { ...limits };
   const cookie = withoutOwnCookies(raw.headers.cookie ?? '');

@@ -3,10 +3,10 @@ import { constants, createBrotliDecompress, createUnzip } from 'node:zlib';
 import { type Dispatcher, errors } from 'undici';
 import type { MeteredCall, UsageReader } from '../../llm/meter.ts';
 import type { Amounts } from '../../policy/cost.ts';
-import type { Exchange } from '../exchange.ts';
-import { withoutFields } from '../request-headers.ts';
-import { type UpstreamHeaders, withoutHeaders } from '../response-headers.ts';
-import { COST_FIELD } from '../true-cost.ts';
+import type { Exchange } from '../proxy/exchange.ts';
+import { withoutFields } from '../proxy/request-headers.ts';
+import { type UpstreamHeaders, withoutHeaders } from '../proxy/response-headers.ts';
+import { COST_FIELD } from '../proxy/true-cost.ts';
 
 type Controller = Dispatcher.DispatchController;
 
@@ -137,7 +137,10 @@ export class MeteredResponse implements Dispatcher.DispatchHandler, Controller {
     });
   }
 
-  /** A provider that fails bills nothing. One on which the gateway hangs up has read the input. */
+  /**
+   * A provider that fails bills nothing. If the gateway hung up instead, the provider has read the input, so the
+   * estimate stays.
+   */
   #costWithoutResponse(error: Error): Amounts {
     const { cost } = this.#call;
     const gaveUp = error instanceof errors.HeadersTimeoutError || error instanceof errors.ClientDestroyedError;

@@ -1,7 +1,6 @@
-import { STATUS_CODES } from 'node:http';
 import { BadBody, readJsonBytes } from '../../http/body.ts';
-import type { PricedRequest, RouteMeter, Unpriced } from '../../http/endpoint.ts';
-import { type Fields, problemAnswer } from '../../http/message.ts';
+import type { PricedRequest, RouteMeter, Unpriced } from '../../http/body-pricing.ts';
+import { type Fields, problem } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
 import { refusalAnswer } from '../../http/refusal.ts';
 import type { Terms } from '../../http/routes.ts';
@@ -11,9 +10,9 @@ import { type Amounts, amountsOf, type Cost } from '../../policy/cost.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { compilePolicy } from '../../policy/policy.ts';
 import { accountLink } from '../account/config.ts';
+import { RefusedUnread, Upload, type UploadOptions } from '../body/upload.ts';
 import type { Config } from '../config.ts';
-import type { GatewayRequest } from '../server.ts';
-import { RefusedUnread, Upload, type UploadOptions } from '../upload.ts';
+import type { GatewayRequest } from '../server/listen.ts';
 import { METERED_UNITS } from './config.ts';
 
 /** Kept on the request, because a WeakMap entry for every request is work for the collector. */
@@ -46,7 +45,7 @@ export interface LlmMeter extends RouteMeter<Request> {
 /** Prices the requests to routes with `meter: llm`. It loads the table of prices, so make it only if there are any. */
 export async function createLlmMeter(
   config: Config,
-  { quotas, uploads }: Pick<UploadOptions, 'quotas' | 'uploads'>,
+  { quotas, uploadCapacity }: Pick<UploadOptions, 'quotas' | 'uploadCapacity'>,
 ): Promise<LlmMeter> {
   const { createMeter } = await import('../../llm/meter.ts');
   const countsMoney = compilePolicy(config.policy).units.has(MONEY_UNIT);
@@ -89,7 +88,7 @@ export async function createLlmMeter(
       if (message) return unpriced({ status: 400, message });
       const upload = new Upload(request, caller, {
         quotas,
-        uploads,
+        uploadCapacity,
         uploadMs,
         maxBody: MAX_BODY_BYTES,
         leastCost: plus(terms.cost, least),
@@ -101,7 +100,7 @@ export async function createLlmMeter(
         return { kind: 'unread', answer: refusalAnswer(error.refused, caller, Date.now(), accountUrl) } as const;
       });
       if (result.kind === 'priced') return result;
-      const kept = keep && result.kind === 'answer' ? upload.putBack() : {};
+      const kept = keep && result.kind === 'unpriced' ? upload.putBack() : {};
       upload.end(false);
       return { ...result, ...kept };
     },
@@ -128,5 +127,5 @@ function whyUnmeterable(request: Request): string | undefined {
 
 function unpriced(fault: { status: number; message: string; code?: string; headers?: Fields }): Unpriced {
   const { status, message: detail, code, headers } = fault;
-  return { kind: 'answer', ...problemAnswer({ status, title: STATUS_CODES[status] as string, detail, code }, headers) };
+  return { kind: 'unpriced', answer: problem(status, detail, headers, { code }) };
 }

@@ -1,0 +1,79 @@
+import type { Quotas } from '../../engine/quotas.ts';
+import { problem, READ_ONLY } from '../../http/message.ts';
+import { sendAnswer } from '../../http/node.ts';
+import { withoutQuery } from '../../http/spellings.ts';
+import type { SignOutStore } from '../../settings/sign-outs/store.ts';
+import type { Config } from '../config.ts';
+import type { Monitor } from '../monitor.ts';
+import { type Handler, type Listener, listen } from '../server/listen.ts';
+import { CONSOLE_PATH } from './config.ts';
+
+const USUAL_ADDRESS = { host: '127.0.0.1', port: 9464 };
+const UPLOAD_MS = 30_000;
+
+const NOT_FOUND = problem(
+  404,
+  'This address serves /metrics. The console and the decision API need admin.secret in the config.',
+);
+
+interface AdminOptions {
+  readonly quotas: Quotas;
+  readonly signOuts: SignOutStore;
+  readonly monitor: Monitor;
+  readonly accountUrl: () => string | undefined;
+  readonly clientIdleMs: number;
+  readonly demo?: boolean | undefined;
+}
+
+/** Serves `/metrics`, and the console and the decision API if there is a secret. */
+export async function startAdmin(admin: NonNullable<Config['admin']>, options: AdminOptions): Promise<Listener> {
+  const { registry } = options.monitor;
+  const api = admin.secret === undefined ? undefined : await apiHandler(admin.secret, options);
+  const pages = await consoleHandler(admin.secret, options);
+
+  const handle: Handler = async (request, response) => {
+    const path = withoutQuery(request.url ?? '');
+    if (pages && `${path}/`.startsWith(`${CONSOLE_PATH}/`)) return pages(request, response);
+    if (path !== '/metrics') return api ? api(request, response) : sendAnswer(response, NOT_FOUND);
+    if (request.method !== 'GET' && request.method !== 'HEAD') return sendAnswer(response, READ_ONLY);
+    const body = await registry.metrics();
+    sendAnswer(response, { status: 200, headers: { 'content-type': registry.contentType }, body });
+  };
+
+  const timeouts = { uploadMs: UPLOAD_MS, clientIdleMs: options.clientIdleMs };
+  if (admin.listen) return listen(admin.listen, timeouts, handle, 'admin.listen');
+  // Another gateway on this host may have the usual port.
+  return listen(USUAL_ADDRESS, timeouts, handle, 'admin.listen').catch(() =>
+    listen({ ...USUAL_ADDRESS, port: 0 }, timeouts, handle, 'admin.listen'),
+  );
+}
+
+async function consoleHandler(
+  secret: string | undefined,
+  { quotas, signOuts, demo }: AdminOptions,
+): Promise<Handler | undefined> {
+  if (secret === undefined && !demo) return undefined;
+  const [{ consoleBehindSecret, demoConsole }, { pageHandler }] = await Promise.all([
+    import('./console.ts'),
+    import('../server/page-handler.ts'),
+  ]);
+  return pageHandler(secret === undefined ? demoConsole(quotas) : consoleBehindSecret(secret, quotas, signOuts));
+}
+
+async function apiHandler(secret: string, { quotas, monitor, accountUrl }: AdminOptions): Promise<Handler> {
+  const { decisionApi } = await import('../../admin/index.ts');
+  const { getRequestListener } = await import('@hono/node-server');
+  const api = decisionApi({ quotas, secret, accountUrl, onError: monitor.warn });
+  // Hono builds new Requests from this one, which the global constructor can do only from a real one.
+  const listener = getRequestListener(
+    (light) => {
+      const { url, method, headers, body } = light;
+      return api(new Request(url, { method, headers, body, duplex: 'half' }));
+    },
+    { overrideGlobalObjects: false },
+  );
+  return (request, response) => {
+    if (request.awaitsContinue) response.writeContinue();
+    void listener(request, response);
+  };
+}
