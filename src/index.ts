@@ -3,6 +3,7 @@ export type { Counters } from './counters/counters.ts';
 export { type MemoryCountersOptions, memoryCounters } from './counters/memory/memory-counters.ts';
 export type { AdjustmentFilter, AuditFilter, OverrideTerms, TopUpOptions } from './engine/adjustments/controls.ts';
 export type { ChangeOptions } from './engine/controls.ts';
+export { createQuotas } from './engine/create-quotas.ts';
 export type { Demand, DemandQuery, LimitDemand, SizeOutcome } from './engine/demand/types.ts';
 export type {
   ActiveLoop,
@@ -14,13 +15,7 @@ export type {
   WebhookAttempt,
 } from './engine/events/types.ts';
 export type { PoolUsage } from './engine/pools/types.ts';
-export {
-  type ChargeOptions,
-  createQuotas,
-  type QuotaEvents,
-  type Quotas,
-  type QuotasOptions,
-} from './engine/quotas.ts';
+export type { ChargeOptions, QuotaEvents, Quotas, QuotasOptions } from './engine/quotas.ts';
 export { type ExportFormat, exportReport } from './engine/reports/export.ts';
 export type * from './engine/reports/types.ts';
 export type { GrantUsage, LimitUsage, Usage } from './engine/usage.ts';

@@ -1,6 +1,6 @@
 import { text } from 'node:stream/consumers';
 import { loadConfig } from '../config/load.ts';
-import { createQuotas } from '../engine/quotas.ts';
+import { createQuotas } from '../engine/create-quotas.ts';
 import { loadHook } from '../gateway/hook.ts';
 import { addressReader } from '../identity/address.ts';
 import { callerOf } from '../identity/caller.ts';

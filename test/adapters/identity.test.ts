@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import express from 'express';
 import { expect, onTestFinished, test } from 'vitest';
 import { callerOf, quotaMiddleware } from '../../src/adapters/express.ts';
-import { createQuotas } from '../../src/engine/quotas.ts';
+import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
 import { startIssuer } from '../support/issuer.ts';
 

@@ -6,7 +6,7 @@ import fc from 'fast-check';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Sender, WebSocket, WebSocketServer } from 'ws';
 import { withQuotas } from '../../src/adapters/fetch.ts';
-import { createQuotas } from '../../src/engine/quotas.ts';
+import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { FrameGate } from '../../src/gateway/frames.ts';
 import { startSite } from '../support/gateway.ts';
 

@@ -9,7 +9,7 @@ import { WebSocket, WebSocketServer } from 'ws';
 import { quotaMiddleware } from '../../src/adapters/express.ts';
 import { quotaPlugin } from '../../src/adapters/fastify.ts';
 import { withQuotas } from '../../src/adapters/fetch.ts';
-import { createQuotas } from '../../src/engine/quotas.ts';
+import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { Refusals } from '../../src/gateway/refusals.ts';
 import { startSite } from '../support/gateway.ts';
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { createQuotas } from '../../src/engine/quotas.ts';
+import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createGuard } from '../../src/http/guard.ts';
 import { routesSchema } from '../../src/http/routes.ts';
 

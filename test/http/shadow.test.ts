@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
-import { createQuotas } from '../../src/engine/quotas.ts';
+import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createGuard } from '../../src/http/guard.ts';
 import { routesSchema } from '../../src/http/routes.ts';
 import { startSite } from '../support/gateway.ts';

@@ -1,5 +1,5 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { createQuotas } from '../../src/engine/quotas.ts';
+import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { addressReader, rangeSchema } from '../../src/identity/address.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
 

@@ -3,7 +3,7 @@ import { UnsecuredJWT } from 'jose';
 import { describe, expect, test } from 'vitest';
 import { describeConfig } from '../../src/cli/check.ts';
 import { parseConfig } from '../../src/config/load.ts';
-import { createQuotas } from '../../src/engine/quotas.ts';
+import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
 
 const SECRET = 'hunter2';

@@ -1,6 +1,6 @@
 import { exportJWK, generateKeyPair, SignJWT, UnsecuredJWT } from 'jose';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { createQuotas } from '../../src/engine/quotas.ts';
+import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
 import { authSchema } from '../../src/identity/schema.ts';
 import { UNKNOWN_AGENT } from '../../src/identity/subject.ts';
