@@ -14,9 +14,10 @@ import { type Operator, operatorOf, type Plan, type Policy, planOf } from '../po
 import type { CachedAccount, CachedGrant } from '../settings/cached-account.ts';
 import type { Settings } from '../settings/settings.ts';
 import { AdjustedPolicy } from './adjustments/adjusted-policy.ts';
+import { refusalOfGrant, refusalOfUser, refusalWithoutGrant, refusalWithoutSettings } from './caller-checks.ts';
 import { Calls, type Request, type ResolvedCaller } from './calls.ts';
-import { decisionOf, inShadow, refusal, refusalByBlock, UNLIMITED } from './decision.ts';
-import { blockReasonOf, nameOf, refusalWithoutGrant } from './grants.ts';
+import { decisionOf, inShadow, UNLIMITED } from './decision.ts';
+import { nameOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
 import { countCall, subtotalFor } from './reports/counting.ts';
 import { HeldUse } from './reports/held-use.ts';
@@ -95,20 +96,18 @@ export class Decider {
     const { policy } = this;
     const adjusted = this.adjusted.concernsUser(caller) ? this.adjusted : undefined;
     const operator = caller.machine ? operatorOf(policy, caller.user, caller.operator) : undefined;
-    const block = adjusted?.blockOf(caller, operator);
-    if (block !== undefined) return this.finish(refusalByBlock(block), caller, request);
-    if (operator?.denied) return this.finish(refusal('denied', 'operator'), caller, request);
+    const refused = refusalOfUser(adjusted?.blockOf(caller, operator), operator);
+    if (refused !== undefined) return this.finish(refused, caller, request);
     const resolved = resolveWithoutGrant(caller, planOf(policy, caller.plan), operator, adjusted);
     return this.charge(resolved, caller, request, undefined);
   }
 
-  /** Settings that cannot be read may hold a pause, so the agent does not pass. */
   private awaitSettings(loading: Promise<CachedAccount>, caller: AgentCaller, plan: Plan, request: Request): Decided {
     return loading.then(
       (account) => this.decideForAgent(account, caller, plan, request),
       () => {
         const block = this.adjusted.blockOf(caller, operatorOf(this.policy, caller.agent, caller.operator));
-        return this.finish(block ? refusalByBlock(block) : refusal('unavailable', 'grant'), caller, request);
+        return this.finish(refusalWithoutSettings(block), caller, request);
       },
     );
   }
@@ -119,18 +118,13 @@ export class Decider {
     const mayBeAdjusted = grant === undefined || this.adjusted.concernsAgent(caller, grant, operator);
     const adjusted = mayBeAdjusted ? this.adjusted : undefined;
     const block = adjusted?.blockOf(caller, operator);
-    if (grant === undefined) {
-      return this.finish(block ? refusalByBlock(block) : refusalWithoutGrant(operator), caller, request);
-    }
+    if (grant === undefined) return this.finish(refusalWithoutGrant(block, operator), caller, request);
     noteCaller(grant, caller, operator);
-    if (block !== undefined) return this.finish(refusalByBlock(block), caller, request, grant);
-    if (grant.revoked) this.listAgain(account, grant);
+    if (grant.revoked && block === undefined) this.listAgain(account, grant);
 
     const plan = adjusted?.planOf(caller, named) ?? named;
-    const reason = blockReasonOf(grant, plan, operator);
-    if (reason !== undefined) {
-      return this.finish(refusal(reason, reason === 'denied' ? 'operator' : 'grant'), caller, request, grant);
-    }
+    const refused = refusalOfGrant(block, grant, plan, operator);
+    if (refused !== undefined) return this.finish(refused, caller, request, grant);
     return this.charge(resolveAgent(caller, account, grant, plan, operator, adjusted), caller, request, grant);
   }
 

@@ -2,7 +2,6 @@ import type { StoreVerdict } from '../counters/counters.ts';
 import type { Allowed, Decision, Reading, Reason, Refused, Violation } from '../model/decision.ts';
 import { isEnforced, tightestReading } from '../model/explain.ts';
 import type { Scope } from '../model/limit.ts';
-import type { Block } from '../policy/adjustment.ts';
 
 /** For a call that no limit applies to. */
 export const UNLIMITED: Allowed = Object.freeze({ allowed: true, remaining: Infinity, limits: [] });
@@ -27,15 +26,15 @@ export function refusal(reason: Reason, scope: Scope): Refused {
   return { allowed: false, reason, scope, remaining: 0, limits: [], violations: [] };
 }
 
-export function refusalByBlock({ target }: Block): Refused {
-  const scope = (['user', 'tenant', 'operator'] as const).find((field) => field in target) ?? 'grant';
-  return { ...refusal('denied', scope), blocked: true };
-}
-
-/** In shadow mode a caller is told of no limit, so that it does not slow down for one. A pause or a block still holds. */
+/** In shadow mode a caller is told of no limit, so that it does not slow down for one. */
 export function inShadow(decision: Decision): Decision {
   if (decision.allowed) return decision.shadow ? { ...UNLIMITED, shadow: decision.shadow } : UNLIMITED;
-  return decision.reason === 'paused' || decision.blocked ? decision : { ...UNLIMITED, shadow: decision };
+  return appliesInShadow(decision) ? decision : { ...UNLIMITED, shadow: decision };
+}
+
+/** A pause or a block refuses a call even in shadow mode. */
+export function appliesInShadow({ reason, blocked }: Refused): boolean {
+  return reason === 'paused' || blocked === true;
 }
 
 function refusedBy(all: readonly Violation[], remaining: number, limits: readonly Reading[]): Refused {

@@ -5,10 +5,10 @@ import type { LimitStatus } from '../model/status.ts';
 import { type AgentCaller, type Caller, checkCaller, type MachineCaller, type PersonCaller } from '../policy/caller.ts';
 import { operatorOf, planOf } from '../policy/policy.ts';
 import { type CachedAccount, CachedGrant } from '../settings/cached-account.ts';
+import { refusalOfGrant, refusalOfUser, refusalWithoutGrant, refusalWithoutSettings } from './caller-checks.ts';
 import type { ResolvedCaller } from './calls.ts';
 import type { Decider, Parts } from './decider.ts';
-import { inShadow, refusal, refusalByBlock } from './decision.ts';
-import { blockReasonOf, refusalWithoutGrant } from './grants.ts';
+import { appliesInShadow, refusal } from './decision.ts';
 import { resolveAddress, resolveAgent, resolveWithoutGrant } from './resolve.ts';
 
 /** What a caller may know of its own quota. */
@@ -34,7 +34,7 @@ export async function readStatus(caller: Caller, decider: Decider, parts: Parts)
   checkCaller(caller);
   const { resolved, refusal: refused } = await lookUp(caller, decider, parts);
   const { policy } = decider;
-  if (policy.shadow) return refused && !inShadow(refused).allowed ? { ...NO_LIMITS, refusal: refused } : NO_LIMITS;
+  if (policy.shadow) return refused && appliesInShadow(refused) ? { ...NO_LIMITS, refusal: refused } : NO_LIMITS;
   if (resolved === undefined) return { ...NO_LIMITS, refusal: refused };
 
   // A hold of one of each unit counts under every limit.
@@ -48,38 +48,43 @@ export async function readStatus(caller: Caller, decider: Decider, parts: Parts)
 }
 
 async function lookUp(caller: Caller, decider: Decider, parts: Parts): Promise<Lookup> {
-  const { policy, adjusted } = decider;
+  const { policy } = decider;
   if (caller.address !== undefined) return { resolved: policy.anonymous && resolveAddress(caller, policy.anonymous) };
   if (caller.agent === undefined) {
     if (caller.machine) await parts.settings.catchUp?.();
     return lookUpWithoutGrant(caller, decider);
   }
   const account = await Promise.resolve(parts.settings.visit(caller)).catch(() => undefined);
-  const block = adjusted.blockOf(caller, operatorOf(policy, caller.agent, caller.operator));
-  if (block !== undefined) return { refusal: refusalByBlock(block) };
-  return account ? lookUpAgent(caller, account, decider, parts) : { refusal: refusal('unavailable', 'grant') };
+  return lookUpAgent(caller, account, decider, parts);
 }
 
 function lookUpWithoutGrant(caller: PersonCaller | MachineCaller, { policy, adjusted }: Decider): Lookup {
   const operator = caller.machine ? operatorOf(policy, caller.user, caller.operator) : undefined;
-  const block = adjusted.blockOf(caller, operator);
-  if (block !== undefined) return { refusal: refusalByBlock(block) };
-  if (operator?.denied) return { refusal: refusal('denied', 'operator') };
+  const refused = refusalOfUser(adjusted.blockOf(caller, operator), operator);
+  if (refused !== undefined) return { refusal: refused };
   return { resolved: resolveWithoutGrant(caller, planOf(policy, caller.plan), operator, adjusted) };
 }
 
-function lookUpAgent(caller: AgentCaller, account: CachedAccount, decider: Decider, { now }: Parts): Lookup {
+/** `account` is absent if the settings could not be read. */
+function lookUpAgent(
+  caller: AgentCaller,
+  account: CachedAccount | undefined,
+  decider: Decider,
+  { now }: Parts,
+): Lookup {
   const { policy, adjusted } = decider;
   const operator = operatorOf(policy, caller.agent, caller.operator);
+  const block = adjusted.blockOf(caller, operator);
+  if (account === undefined) return { refusal: refusalWithoutSettings(block) };
   const grant = account.find(caller.agent) ?? grantOfFirstCall(account, caller.agent, now());
-  if (grant === undefined) return { refusal: refusalWithoutGrant(operator) };
+  if (grant === undefined) return { refusal: refusalWithoutGrant(block, operator) };
   const plan = adjusted.planOf(caller, planOf(policy, caller.plan));
-  const reason = blockReasonOf(grant, plan, operator);
-  if (reason === 'denied') return { refusal: refusal(reason, 'operator') };
+  const refused = refusalOfGrant(block, grant, plan, operator);
+  if (refused?.reason === 'denied') return { refusal: refused };
   // It is about to be told to wait for the user, who can approve only an agent that is listed.
-  if (reason === 'pending' && !policy.shadow) decider.listForApproval(account, caller);
+  if (refused?.reason === 'pending' && !policy.shadow) decider.listForApproval(account, caller);
   const resolved = resolveAgent(caller, account, grant, plan, operator, adjusted);
-  return { resolved, refusal: reason && refusal(reason, 'grant') };
+  return { resolved, refusal: refused };
 }
 
 /** The grant that a new agent's first call would make. It is not kept, so it takes none of the day's places for new agents. */

@@ -11,8 +11,10 @@ import { shownTopUp } from '../settings/adjustments/store.ts';
 import { classifyNewGrant } from '../settings/new-grants.ts';
 import type { Settings } from '../settings/settings.ts';
 import type { Revocation, StoredAccount } from '../settings/store.ts';
+import { type BlockReason, refusalOfGrant } from './caller-checks.ts';
 import type { Decider } from './decider.ts';
-import { type BlockReason, blockReasonOf, shareOf } from './grants.ts';
+import { appliesInShadow } from './decision.ts';
+import { shareOf } from './grants.ts';
 import { reservationOf } from './reserving.ts';
 import { readWithTenantless } from './tenantless.ts';
 
@@ -175,11 +177,11 @@ function usageOf(
   const grants = [...new Set([...known.keys(), ...holders])].sort().map((agent): GrantUsage => {
     const grant = known.get(agent);
     const share = shareOf(grant ?? {}, plan);
-    const company = operatorOf(policy, agent, grant?.operator ?? null);
-    const { maxShare } = company;
-    const blocked = blockReasonOf(grant ?? {}, plan, company);
-    const barred = policy.shadow && blocked !== 'paused' ? undefined : blocked;
+    const operator = operatorOf(policy, agent, grant?.operator ?? null);
+    const { maxShare } = operator;
     const block = userBlock ?? adjusted.blockOfClient(agent, grant?.operator);
+    const refused = refusalOfGrant(block, grant ?? {}, plan, operator);
+    const isBarred = refused !== undefined && (!policy.shadow || appliesInShadow(refused));
     // Another process may have admitted an agent that it has yet to store.
     const surplus = grant?.surplus ?? pools.some(({ portions }) => portions.has(agent));
     const limits = plan.limits.map((limit, index) => {
@@ -188,17 +190,17 @@ function usageOf(
       const reserved = heldBy(agent, reservedPools[index] as PoolUse);
       return { name: limit.name, limit: allowance, ...use, ...ifReserved(reserved, allowance - use.used) };
     });
-    const { paused = false, nickname, name, operator, firstSeen, lastSeen } = grant ?? {};
+    const { paused = false, nickname, name, firstSeen, lastSeen } = grant ?? {};
     const shareChosen = grant?.share !== undefined;
     const state = { share: formatPercent(share), shareChosen, paused, pending: share === 0 && !shareChosen, surplus };
     return {
       agent,
       ...state,
-      barred: block ? 'denied' : barred,
+      barred: isBarred ? (refused.reason as BlockReason) : undefined,
       maxShare: formatPercent(maxShare),
       nickname,
       name,
-      operator,
+      operator: grant?.operator,
       firstSeen,
       lastSeen,
       limits,
