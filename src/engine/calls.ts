@@ -4,7 +4,7 @@ import { LimitSet } from '../model/limit-set.ts';
 import { ALL_AGENTS, type Holder } from '../model/owner-state.ts';
 import { NO_ESTIMATE, NOT_COUNTED } from '../model/transaction.ts';
 import { type Amounts, amountOf, type Cost } from '../policy/cost.ts';
-import type { Operator, Plan, Policy, Tenant } from '../policy/policy.ts';
+import { type Operator, type Plan, type Policy, type Tenant, tenantOf } from '../policy/policy.ts';
 import { Memo } from './memo.ts';
 import { reservationsFor, reservedIn } from './reserving.ts';
 import { sharedLimit, tallyOf } from './shared-limit.ts';
@@ -93,7 +93,9 @@ export class Calls {
   callOf(caller: ResolvedCaller, request: Request): Call {
     const { user, holder, plan, share, operator, tenant, adjustedTenant, renewsOn } = caller;
     const tallies = operator
-      ? this.tallies.get(operator).get(tenant === undefined ? tenant : (adjustedTenant ?? this.tenantOf(tenant)))
+      ? this.tallies
+          .get(operator)
+          .get(tenant === undefined ? tenant : (adjustedTenant ?? tenantOf(this.policy, tenant)))
       : NONE;
     const meetsFloodLimit = request.overhead > 0 || (request.isHold && this.unserved.has(caller));
     const userLimits = meetsFloodLimit ? this.userLimitsWithOverhead : this.userLimits;
@@ -155,11 +157,9 @@ export class Calls {
   }
 
   private compileTenant(tenant: string, adjusted: Tenant | undefined, holder: Holder): SharedLimit[] {
-    return (adjusted ?? this.tenantOf(tenant)).limits.map((limit) => sharedLimit('tenant', tenant, holder, limit));
-  }
-
-  private tenantOf(name: string): Tenant {
-    return this.policy.tenants.get(name) ?? this.policy.defaultTenant;
+    return (adjusted ?? tenantOf(this.policy, tenant)).limits.map((limit) =>
+      sharedLimit('tenant', tenant, holder, limit),
+    );
   }
 }
 

@@ -38,17 +38,16 @@ export function appliesInShadow({ reason, blocked }: Refused): boolean {
 }
 
 function refusedBy(all: readonly Violation[], remaining: number, limits: readonly Reading[]): Refused {
-  const violations = all.length === 1 ? all : longestFirst(all);
+  const violations = all.length === 1 ? all : firstPerLimit(all.toSorted((a, b) => b.waitMs - a.waitMs || 0));
   const { scope, waitMs } = violations[0] as Violation;
   return waitMs === Infinity
     ? { allowed: false, reason: 'too-costly', scope, remaining, limits, violations }
     : { allowed: false, reason: 'exhausted', scope, retryAfterMs: waitMs, remaining, limits, violations };
 }
 
-/** A service limit and a tenant's fair share of it have the same scope and key, so only the longer wait is kept. */
-function longestFirst(violations: readonly Violation[]): Violation[] {
-  const sorted = violations.toSorted((a, b) => b.waitMs - a.waitMs || 0);
-  return sorted.filter(
-    ({ scope, limit }, index) => index === sorted.findIndex((v) => v.scope === scope && v.limit.key === limit.key),
+/** Keeps the first entry for each limit. A service limit and a tenant's fair share of it have the same scope and key. */
+export function firstPerLimit<T extends Pick<Violation, 'scope' | 'limit'>>(entries: readonly T[]): T[] {
+  return entries.filter(
+    ({ scope, limit }, index) => index === entries.findIndex((e) => e.scope === scope && e.limit.key === limit.key),
   );
 }

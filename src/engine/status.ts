@@ -8,7 +8,7 @@ import { type CachedAccount, CachedGrant } from '../settings/cached-account.ts';
 import { refusalOfGrant, refusalOfUser, refusalWithoutGrant, refusalWithoutSettings } from './caller-checks.ts';
 import type { ResolvedCaller } from './calls.ts';
 import type { Decider, Parts } from './decider.ts';
-import { appliesInShadow, refusal } from './decision.ts';
+import { appliesInShadow, firstPerLimit, refusal } from './decision.ts';
 import { resolveAddress, resolveAgent, resolveWithoutGrant } from './resolve.ts';
 
 /** What a caller may know of its own quota. */
@@ -96,11 +96,7 @@ function grantOfFirstCall(account: CachedAccount, agent: string, now: number): C
 /** The shared limits that are spent or tighter than the user's own. The others would only reveal other users' use. */
 function bindingSharedLimits({ limits, shared }: StoreStatus): SharedReading[] {
   const tightestFirst = shared.toSorted((a, b) => a.remaining - b.remaining || b.resetMs - a.resetMs);
-  return tightestFirst.filter((reading, index) => {
-    const { scope, limit, remaining } = reading;
-    // A service limit and the tenant's fair share of it have the same scope and key.
-    if (index !== tightestFirst.findIndex((other) => other.scope === scope && other.limit.key === limit.key))
-      return false;
+  return firstPerLimit(tightestFirst).filter(({ limit, remaining }) => {
     // A spent limit always binds, since its wait may be the longest.
     return remaining === 0 || limits.every((own) => !countAlike(own.limit, limit) || remaining < own.remaining);
   });

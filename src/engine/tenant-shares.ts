@@ -7,7 +7,7 @@ import { AGENTS, type Holder, OwnerState, PERSON } from '../model/owner-state.ts
 import { markStarved } from '../model/rules.ts';
 import { openPool, roomNeeded } from '../model/transaction.ts';
 import { applyUpdate, type Change } from '../model/update.ts';
-import type { Policy } from '../policy/policy.ts';
+import { type Policy, tenantOf } from '../policy/policy.ts';
 import { sharedLimit } from './shared-limit.ts';
 
 const MOST_REFRESH_MS = 1000;
@@ -147,7 +147,7 @@ export class TenantShares {
   }
 
   #weightOf(tenant: string): number {
-    return (this.#policy.tenants.get(tenant) ?? this.#policy.defaultTenant).weight;
+    return tenantOf(this.#policy, tenant).weight;
   }
 }
 

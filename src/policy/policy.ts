@@ -120,6 +120,15 @@ export function planOf(policy: Policy, name: string | undefined): Plan {
   return name === undefined ? policy.defaultPlan : (policy.plans.get(name) ?? unknownPlan(policy, name));
 }
 
+/** The policy's own limits, and then each named plan. */
+export function plansOf({ defaultPlan, plans }: Policy): Plan[] {
+  return [defaultPlan, ...plans.values()];
+}
+
+export function tenantOf({ tenants, defaultTenant }: Policy, name: string): Tenant {
+  return tenants.get(name) ?? defaultTenant;
+}
+
 /** The operator that an OAuth client id verifies: one that lists it, or under whose origin its metadata document lies. */
 export function operatorOfClient(
   { clients, origins }: Pick<Policy, 'clients' | 'origins'>,

@@ -7,7 +7,7 @@ import {
   type KnownCaller,
   type User,
 } from '../../policy/caller.ts';
-import type { Operator, Plan, Policy, Tenant } from '../../policy/policy.ts';
+import { type Operator, type Plan, type Policy, type Tenant, tenantOf } from '../../policy/policy.ts';
 import type { AdjustmentsInForce, TargetAdjustments } from '../../settings/adjustments/in-force.ts';
 import type { StoredTopUp } from '../../settings/adjustments/store.ts';
 import type { CachedGrant } from '../../settings/cached-account.ts';
@@ -105,11 +105,11 @@ export class AdjustedPolicy {
   /** The tenant's limits, if they are not the policy's own. */
   tenantIfAdjusted(name: string | undefined): Tenant | undefined {
     const own = this.inForce.tenants.get(name);
-    return own && this.adjust(this.policy.tenants.get(name as string) ?? this.policy.defaultTenant, own).owner;
+    return own && this.adjust(tenantOf(this.policy, name as string), own).owner;
   }
 
   tenantOf(name: string): Tenant {
-    return this.tenantIfAdjusted(name) ?? this.policy.tenants.get(name) ?? this.policy.defaultTenant;
+    return this.tenantIfAdjusted(name) ?? tenantOf(this.policy, name);
   }
 
   operatorOf(base: Operator): Operator {

@@ -10,7 +10,7 @@ import { MONEY_UNIT, moneyLimitSchema, moneyRuleFor, unitLabel } from '../../pol
 import { type Policy, planOf } from '../../policy/policy.ts';
 import type { BlockTarget, Subject, Target } from '../../policy/target.ts';
 import { idSchema, unitsRule, unitsSchema } from '../../policy/values.ts';
-import { time } from '../reports/reports.ts';
+import { timeSchema } from '../time.ts';
 import type { OverrideTerms } from './controls.ts';
 
 /** A misspelt operator would be adjusted in vain, so it must be the policy's. This gives it the policy's spelling. */
@@ -31,7 +31,7 @@ export function parseOverride(
   const schema = section({
     plan: idSchema.optional(),
     limits: ('user' in target ? limitsSchema : sharedLimitsSchema).optional(),
-    until: time.optional(),
+    until: timeSchema.optional(),
   }).superRefine(
     ({ plan, limits, until }, context) => {
       addFaults(context, limits?.flatMap((entry, index) => limitFaults(entry, index, policy)) ?? []);

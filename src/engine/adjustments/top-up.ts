@@ -5,7 +5,7 @@ import { renews } from '../../model/renewal.ts';
 import type { TopUp } from '../../policy/adjustment.ts';
 import { type User, userKey } from '../../policy/caller.ts';
 import { unitLabel } from '../../policy/money.ts';
-import { operatorOf, type Plan, type Policy, planOf } from '../../policy/policy.ts';
+import { operatorOf, type Plan, planOf, plansOf } from '../../policy/policy.ts';
 import type { StoredTopUp } from '../../settings/adjustments/store.ts';
 import type { Settings } from '../../settings/settings.ts';
 import type { Decider } from '../decider.ts';
@@ -33,7 +33,7 @@ export async function withPeriods(
       'tenant' in target
         ? adjusted.tenantOf(target.tenant)
         : adjusted.operatorOf(operatorOf(policy, '', target.operator));
-    return ending({ ...topUp, lastEnds: {} }, owner.limits, `the ${'tenant' in target ? 'tenant' : 'operator'}`);
+    return withEnd({ ...topUp, lastEnds: {} }, owner.limits, `the ${'tenant' in target ? 'tenant' : 'operator'}`);
   }
   if (target.tenant === undefined) await checkCallsWithoutTenant(target.user, report);
   const limitsOn = (named: Plan): readonly Limit[] => adjusted.planOf(target, named).limits;
@@ -45,12 +45,12 @@ export async function withPeriods(
   const lastEnds = Object.fromEntries(months.map(({ key }, index) => [key, pools[index]?.lastEnd ?? 0]));
   const timed = { ...topUp, lastEnds, renewsOn };
 
-  if (plan !== undefined) return ending(timed, limitsOn(planOf(policy, plan)), "the user's plan");
+  if (plan !== undefined) return withEnd(timed, limitsOn(planOf(policy, plan)), "the user's plan");
   const account = await readWithTenantless(settings, target);
   // Only agents' calls leave a record of their plan.
-  if (account.grants.every(({ lastSeen }) => lastSeen === undefined)) return ending(timed, onAnyPlan, 'the user');
+  if (account.grants.every(({ lastSeen }) => lastSeen === undefined)) return withEnd(timed, onAnyPlan, 'the user');
   const whose = policy.plans.size > 0 ? "the plan that the user's agents last called under" : 'the user';
-  return ending(timed, limitsOn(planLastSeen(policy, account)), whose);
+  return withEnd(timed, limitsOn(planLastSeen(policy, account)), whose);
 }
 
 /** A user has a budget in each tenant. One with no tenant that they never call under would take the top-up in vain. */
@@ -64,11 +64,8 @@ async function checkCallsWithoutTenant(user: string, report: Reports['report']):
   );
 }
 
-function plansOf({ defaultPlan, plans }: Policy): Plan[] {
-  return [defaultPlan, ...plans.values()];
-}
-
-function ending(topUp: Omit<StoredTopUp, 'until'>, limits: readonly Limit[], whose: string): StoredTopUp {
+/** Adds `until`. Throws if `limits` have no budget in one of the top-up's units; `whose` names their owner in that message. */
+function withEnd(topUp: Omit<StoredTopUp, 'until'>, limits: readonly Limit[], whose: string): StoredTopUp {
   const budgets = limits.filter(({ period }) => period.kind === 'calendar');
   const units = new Set(budgets.map(({ unit }) => unit));
   const missing = Object.keys(topUp.amounts).find((unit) => !units.has(unit));

@@ -3,9 +3,9 @@ import { demandKeyOf } from '../../model/demand.ts';
 import { type Limit, MAX_UNITS } from '../../model/limit.ts';
 import { DAY_MS } from '../../model/period.ts';
 import { parseOrThrow, section } from '../../policy/faults.ts';
-import { type Plan, type Policy, planOf } from '../../policy/policy.ts';
+import { type Plan, type Policy, planOf, plansOf } from '../../policy/policy.ts';
 import { type DemandStore, KEPT_DAYS } from '../../settings/demand/store.ts';
-import { time } from '../reports/reports.ts';
+import { timeSchema } from '../time.ts';
 import { Distribution } from './distribution.ts';
 import type { Demand, DemandQuery, LimitDemand } from './types.ts';
 
@@ -14,8 +14,8 @@ const DEFAULT_DAYS = 7;
 const text = z.string({ error: 'must be text' }).optional();
 const SIZE_RULE = { error: `must be a whole number from 1 to ${MAX_UNITS}` };
 const querySchema = section({
-  from: time.optional(),
-  to: time.optional(),
+  from: timeSchema.optional(),
+  to: timeSchema.optional(),
   tenant: text,
   plan: text.nullable(),
   name: text,
@@ -47,8 +47,7 @@ export async function demandOf(policy: Policy, store: DemandStore, query: Demand
     };
   }
 
-  const plans =
-    plan === undefined ? [policy.defaultPlan, ...policy.plans.values()] : [planOf(policy, plan ?? undefined)];
+  const plans = plan === undefined ? plansOf(policy) : [planOf(policy, plan ?? undefined)];
   const reading = plans.flatMap((plan) =>
     plan.limits
       .filter((limit) => (name === undefined ? !hasTrial(limit, plan) : limit.name === name))

@@ -6,7 +6,7 @@ import type { Limit } from '../../model/limit.ts';
 import type { Holder } from '../../model/owner-state.ts';
 import { NOT_COUNTED } from '../../model/transaction.ts';
 import { userOfKey } from '../../policy/erasure.ts';
-import type { Policy } from '../../policy/policy.ts';
+import { type Policy, plansOf } from '../../policy/policy.ts';
 import type { AdjustedPolicy } from '../adjustments/adjusted-policy.ts';
 import type { Ledger } from '../ledger.ts';
 
@@ -79,6 +79,5 @@ function* ownersOf(
   const user = table === 'user' ? userOfKey(owner) : undefined;
   if (user === undefined) return;
   for (let renewsOn = 1; renewsOn <= 31; renewsOn++)
-    for (const plan of [policy.defaultPlan, ...policy.plans.values()])
-      yield adjusted.planOf({ ...user, renewsOn }, plan);
+    for (const plan of plansOf(policy)) yield adjusted.planOf({ ...user, renewsOn }, plan);
 }

@@ -9,6 +9,7 @@ import { MONEY_UNIT } from '../../policy/money.ts';
 import { idSchema } from '../../policy/values.ts';
 import { HISTORY_HOURS, RECENT_HOURS, type Selection, type UseStore } from '../../settings/reports/store.ts';
 import { IDS_BY, measuresOf, pickIds, type ReportBy, useOf } from '../../settings/reports/use.ts';
+import { timeSchema } from '../time.ts';
 import { addCost, UNLISTED } from './counting.ts';
 import type { HistoryRow, ReportRow, Reports } from './types.ts';
 
@@ -17,24 +18,16 @@ const STEP_MS = { hour: HOUR_MS, day: DAY_MS };
 /** Calls are served between pieces of this many rows or records. */
 const PIECE = 1000;
 
-const TIME_RULE = 'must be a Date, Unix milliseconds, a day such as 2027-01-31, or a time such as 2027-01-31T09:00Z';
-const isoText = z.union([
-  z.iso.date(),
-  z.iso.datetime({ offset: true }),
-  z.iso.datetime({ offset: true, precision: -1 }),
-]);
-export const time = z
-  .custom<Date | number | string>(
-    (value) =>
-      value instanceof Date || typeof value === 'number' ? +new Date(value) >= 0 : isoText.safeParse(value).success,
-    TIME_RULE,
-  )
-  .transform((value) => new Date(value).getTime());
 const count = z.int({ error: 'must be a whole number' }).min(0, 'must be 0 or more');
 const ids = { tenant: idSchema.optional(), agent: idSchema.optional(), operator: idSchema.optional() };
 const user = idSchema.transform(canonicalUserId);
 
-const filterSchema = z.strictObject({ ...ids, user: user.optional(), from: time.optional(), to: time.optional() });
+const filterSchema = z.strictObject({
+  ...ids,
+  user: user.optional(),
+  from: timeSchema.optional(),
+  to: timeSchema.optional(),
+});
 const BY = Object.keys(IDS_BY) as ReportBy[];
 const reportSchema = filterSchema.extend({
   by: z.enum(BY, `must be one of ${BY.join(', ')}`),
@@ -45,7 +38,7 @@ const reportSchema = filterSchema.extend({
 const recordSchema = z.strictObject({
   ...ids,
   user,
-  at: time,
+  at: timeSchema,
   allowed: count.default(0),
   refused: count.default(0),
   units: z.record(z.string().regex(WORD), count).default({}),
