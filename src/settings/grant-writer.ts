@@ -3,14 +3,13 @@ import { Mutex } from '../common/mutex.ts';
 import type { CachedAccount } from './cached-account.ts';
 import { Pacer } from './pacer.ts';
 import { Queue } from './queue.ts';
-import type { SettingsStore } from './store.ts';
+import { type SettingsStore, USERS_PER_WRITE } from './store.ts';
 
 /** How often the latest calls of stored grants are written. */
 const LAST_CALLS_MS = 10_000;
 /** How often new grants are written. Other processes must learn of them soon, or each would allow its own ten a day. */
 const NEW_GRANT_MS = 100;
 const RETRY_MS = 1000;
-const ACCOUNTS_PER_WRITE = 50;
 
 type QueueName = NonNullable<CachedAccount['writeQueue']>;
 
@@ -108,8 +107,8 @@ export class GrantWriter {
   async #drain(queue: QueueName, pacer?: Pacer): Promise<void> {
     const accounts = this.#waiting[queue];
     // Accounts that are queued during this drain wait for the next drain.
-    for (let left = accounts.size; left > 0 && accounts.size > 0; left -= ACCOUNTS_PER_WRITE) {
-      const batch = [...new Set(accounts.take(ACCOUNTS_PER_WRITE))].filter(({ writeQueue }) => writeQueue === queue);
+    for (let left = accounts.size; left > 0 && accounts.size > 0; left -= USERS_PER_WRITE) {
+      const batch = [...new Set(accounts.take(USERS_PER_WRITE))].filter(({ writeQueue }) => writeQueue === queue);
       if (pacer) await pacer.run(() => this.record(batch));
       else await this.record(batch).then(() => setImmediate());
     }

@@ -104,6 +104,9 @@ export interface Report extends Origin, LastCall {
   readonly stored: boolean;
 }
 
+/** The most users in one write. PostgreSQL takes a lock for each user, and by default has room for 64. */
+export const USERS_PER_WRITE = 50;
+
 /** Durable storage for settings. `CachedSettings` sits in front, so a call by a cached account uses none of this. */
 export interface SettingsStore {
   readonly demand: DemandStore;

@@ -4,7 +4,8 @@ import type { Refused } from '../../model/decision.ts';
 import type { AgentCaller } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import { canonicalUserId } from '../../policy/letter-case.ts';
-import { BATCH, type EventStore, type Retries } from '../../settings/events/store.ts';
+import type { EventStore, Retries } from '../../settings/events/store.ts';
+import { USERS_PER_WRITE } from '../../settings/store.ts';
 import { isLoop, LoopDetector, QUIET_MS, type Streak } from './loop-detector.ts';
 import type { Publisher } from './publisher.ts';
 import type { ActiveLoop, Loop, LoopFilter } from './types.ts';
@@ -34,7 +35,7 @@ export class Loops {
   readonly #detector = new LoopDetector();
   readonly #unsaved = new WriteBuffer<Streak>({
     delayMs: SAVE_EVERY_MS,
-    batchSize: BATCH,
+    batchSize: USERS_PER_WRITE,
     capacity: MAX_UNSAVED,
     write: (streaks) => this.#write(streaks.filter(isWorthSaving)),
   });
@@ -53,7 +54,7 @@ export class Loops {
 
   async list({ tenant, user }: LoopFilter): Promise<ActiveLoop[]> {
     // A long backlog is left to the timer, so that the list stays quick.
-    if (this.#unsaved.size <= BATCHES_BEFORE_LISTING * BATCH) await this.#unsaved.flush();
+    if (this.#unsaved.size <= BATCHES_BEFORE_LISTING * USERS_PER_WRITE) await this.#unsaved.flush();
     const filter = { tenant, user: user === undefined ? undefined : canonicalUserId(user) };
     const loops = loopsOf(await this.#parts.store.findRetries(filter, this.#parts.now()));
     return [...loops.values()].sort((a, b) => b.retries - a.retries);

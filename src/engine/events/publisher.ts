@@ -1,7 +1,8 @@
 import { LRUCache } from 'lru-cache';
 import { WriteBuffer } from '../../common/write-buffer.ts';
 import type { Erasure } from '../../policy/erasure.ts';
-import { BATCH, type EventStore, keyFor, type StoredEvent } from '../../settings/events/store.ts';
+import { type EventStore, keyFor, type StoredEvent } from '../../settings/events/store.ts';
+import { USERS_PER_WRITE } from '../../settings/store.ts';
 import type { EventType } from '../webhooks/schema.ts';
 import type { Webhooks } from '../webhooks/webhooks.ts';
 
@@ -43,7 +44,7 @@ export class Publisher {
     this.#parts = parts;
     this.#pending = new WriteBuffer({
       delayMs: RETRY_MS,
-      batchSize: BATCH,
+      batchSize: USERS_PER_WRITE,
       capacity: MAX_PENDING,
       async write(batch) {
         // A listener that throws must not stop the others' events.

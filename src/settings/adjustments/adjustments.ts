@@ -1,8 +1,8 @@
-import { hash } from 'node:crypto';
 import { QuotaError } from '../../common/errors.ts';
 import type { AuditEntry, Block, Made, Override, TopUp } from '../../policy/adjustment.ts';
 import type { BlockTarget } from '../../policy/target.ts';
 import { READ_MS, WRITE_MS, within } from '../deadline.ts';
+import { digestOf } from '../digest.ts';
 import { AdjustmentsInForce, namesOf } from './in-force.ts';
 import type {
   AdjustmentStore,
@@ -83,10 +83,6 @@ function keyOf(kind: 'override' | 'block', target: BlockTarget): string {
 
 function contentDigestOf({ id, target, amounts }: TopUpContent): string {
   return digestOf(id, namesOf(target), Object.entries(amounts).sort());
-}
-
-function digestOf(...parts: unknown[]): string {
-  return hash('sha256', JSON.stringify(parts), 'base64url').slice(0, 32);
 }
 
 function checked({ digest, at, until }: Receipt, content: TopUpContent): FirstTopUp {

@@ -2,9 +2,10 @@ import { DAY_MS } from '../../model/period.ts';
 import type { Action, AuditEntry, Block, Made, Override, TopUp } from '../../policy/adjustment.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import type { Subject } from '../../policy/target.ts';
+import { DEFAULT_REPORT_DAYS } from '../reports/store.ts';
 
-/** How long the audit log keeps an entry, and a top-up's id is remembered: 13 months. */
-export const AUDIT_MS = 397 * DAY_MS;
+/** How long the audit log keeps an entry, and a top-up's id is remembered: as long as reports are kept by default. */
+export const AUDIT_MS = DEFAULT_REPORT_DAYS * DAY_MS;
 
 /**
  * The audit log keeps so many entries of each trail. A trail is one author's changes to one account or other target, so a

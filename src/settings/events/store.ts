@@ -62,9 +62,6 @@ export interface RetriesFilter {
   readonly keys?: readonly string[] | undefined;
 }
 
-/** The most users in one write. PostgreSQL takes a lock for each user, and by default has room for 64. */
-export const BATCH = 50;
-
 /** What processes share so that each event fires once, and its deliveries outlast a restart. */
 export interface EventStore {
   /** Stores the events that are no duplicates, each with its deliveries in the same transaction, and returns them. */

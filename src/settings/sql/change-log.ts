@@ -87,13 +87,22 @@ export class ChangeLog {
     const last = await lastChange(this.#database);
     if (last === after) return { changed: [], adjusted: [], erasures: [] };
     const changes = await this.#changesBetween(after, last);
-    const erasures = await this.erasuresBetween(this.#database.read, after, last);
+    const erasures = await this.#erasuresBetween(this.#database.read, after, last);
     this.#seen = last;
     return { ...changes, erasures };
   }
 
+  /**
+   * Matches the accounts that other processes have erased after entry `after`. A write leaves those out, so that it
+   * brings no erased user back. Pass the value that `seen` had when the write's data was gathered.
+   */
+  async erasedSince(queries: Queries, after: number): Promise<Erasure> {
+    const erasures = await this.#erasuresBetween(queries, after, Number.MAX_SAFE_INTEGER);
+    return (account) => erasures.some((erasure) => erasure(account));
+  }
+
   /** The erasures by other processes after entry `after`, up to entry `last`. */
-  async erasuresBetween(queries: Queries, after: number, last = Number.MAX_SAFE_INTEGER): Promise<Erasure[]> {
+  async #erasuresBetween(queries: Queries, after: number, last: number): Promise<Erasure[]> {
     const entries = await queries
       .selectFrom('changes')
       .select(['account_key', 'change'])

@@ -8,7 +8,7 @@ export function checkpointsIn(database: Database): Checkpoints {
   const keysOf = (owners: string[]): string[] => [...new Set(owners)].map((owner) => keyOf(owner));
 
   function write(work: (queries: Queries) => Promise<unknown>): Promise<void> {
-    return (database.writeUnsynced ?? database.write)(['checkpoints'], async (queries) => {
+    return database.writeUnsynced(['checkpoints'], async (queries) => {
       await database.checkCheckpointLock(queries);
       await work(queries);
     });

@@ -15,10 +15,10 @@ export interface Database {
   /** Runs a transaction, and resolves once it is durable. Transactions that share any of `locks` run one at a time. */
   write<T>(locks: readonly string[], work: (queries: Queries) => Promise<T>): Promise<T>;
   /**
-   * Like `write`, but the commit does not wait for the disk. It survives a crash of the process, but maybe not a power
-   * cut.
+   * Like `write`, but on SQLite the commit does not wait for the disk. It survives a crash of the process, but maybe not
+   * a power cut.
    */
-  writeUnsynced?: Database['write'];
+  writeUnsynced: Database['write'];
   hasTable(queries: Queries, name: string): Promise<boolean>;
   /** Set-up that changes the database, and so must wait until this version is known to support its format. */
   prepare(): Promise<void>;

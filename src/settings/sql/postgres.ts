@@ -18,21 +18,24 @@ export function openPostgres(url: string, prefix: string): Database {
   const read = queriesThrough(async () => reader);
   const checkpointLock = new CheckpointLock(queries);
 
+  const write: Database['write'] = (locks, work) =>
+    queries
+      .transaction()
+      .setIsolationLevel('read committed')
+      .execute(async (transaction) => {
+        await TRANSACTION_SETTINGS.execute(transaction);
+        // Every process takes locks in the same order, so transactions cannot deadlock.
+        const ids = [...new Set(locks.map((name) => lockId(prefix + name)))].sort();
+        await sql`select pg_advisory_xact_lock(id) from unnest(${ids}::bigint[]) as id`.execute(transaction);
+        return work(transaction);
+      });
+
   return {
     dialect: 'postgres',
     read,
     scan: async (select) => (await select.execute(read)).rows,
-    write: (locks, work) =>
-      queries
-        .transaction()
-        .setIsolationLevel('read committed')
-        .execute(async (transaction) => {
-          await TRANSACTION_SETTINGS.execute(transaction);
-          // Every process takes locks in the same order, so transactions cannot deadlock.
-          const ids = [...new Set(locks.map((name) => lockId(prefix + name)))].sort();
-          await sql`select pg_advisory_xact_lock(id) from unnest(${ids}::bigint[]) as id`.execute(transaction);
-          return work(transaction);
-        }),
+    write,
+    writeUnsynced: write,
     async hasTable(queries, name) {
       const found = sql`select 1 from pg_class where relname = ${prefix + name} and pg_table_is_visible(oid)`;
       return (await found.execute(queries)).rows.length > 0;

@@ -2,6 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
 import { KEEP_DELIVERY_MS } from '../events/store.ts';
 import { RETENTION_MS } from '../new-grants.ts';
+import { USERS_PER_WRITE } from '../store.ts';
 import { lockOf } from './accounts.ts';
 import { append } from './change-log.ts';
 import type { Database } from './database.ts';
@@ -9,8 +10,6 @@ import { pruneUse } from './reports/prune.ts';
 import { accountOf, PAGE, type Tables } from './tables.ts';
 
 const EVERY_MS = 60_000;
-/** Each grant needs its user's lock, and PostgreSQL by default has room for 64 locks per transaction. */
-const GRANTS_PER_BATCH = 50;
 /** A checkpoint may be a thousand times the size of another row. */
 const CHECKPOINTS_PER_BATCH = 50;
 
@@ -82,7 +81,7 @@ async function pruneGrants(database: Database, now: number): Promise<boolean> {
     .selectFrom('grants')
     .select(['account_key', 'user_id', 'tenant_id'])
     .where(forgotten)
-    .limit(GRANTS_PER_BATCH)
+    .limit(USERS_PER_WRITE)
     .execute();
   if (found.length === 0) return false;
   const byKey = new Map(found.map((row) => [row.account_key, accountOf(row)]));

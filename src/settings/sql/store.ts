@@ -54,9 +54,9 @@ export async function openStore(
     record(reports) {
       const { seen } = log;
       const locks = reports.map(({ account }) => lockOf(account));
-      return (database.writeUnsynced ?? database.write)(locks, async (queries) => {
-        const erasures = await log.erasuresBetween(queries, seen);
-        const kept = reports.filter(({ account }) => !erasures.some((erasure) => erasure(account)));
+      return database.writeUnsynced(locks, async (queries) => {
+        const isErased = await log.erasedSince(queries, seen);
+        const kept = reports.filter(({ account }) => !isErased(account));
         await record(queries, kept, now());
       });
     },

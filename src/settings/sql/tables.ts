@@ -1,5 +1,5 @@
-import { hash } from 'node:crypto';
 import type { ColumnType, Kysely } from 'kysely';
+import { digestOf } from '../digest.ts';
 import type { Account } from '../store.ts';
 import type { AdjustmentTables } from './adjustments/schema.ts';
 import type { DemandTables } from './demand/schema.ts';
@@ -60,7 +60,7 @@ export type Queries = Kysely<Tables>;
 
 /** Ids can be too long for PostgreSQL to index, so rows are keyed by a digest. */
 export function keyOf(...ids: (string | undefined)[]): string {
-  return hash('sha256', JSON.stringify(ids), 'base64url').slice(0, 32);
+  return digestOf(...ids);
 }
 
 export const accountKey = ({ user, tenant }: Account): string => keyOf(tenant, user);

@@ -26,7 +26,7 @@ export interface AdjustmentTables {
 }
 
 /** A part of the migration to format 3. */
-export function createAdjustmentTables(p: string, _dialect: 'sqlite' | 'postgres'): string[] {
+export function createAdjustmentTables(p: string): string[] {
   return [
     `alter table ${p}grants add column revoked integer`,
     `create table ${p}adjustments (

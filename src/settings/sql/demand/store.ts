@@ -54,9 +54,9 @@ export function demandIn(database: Database, log: ChangeLog): DemandStore {
   return {
     record(peaks) {
       const { seen } = log;
-      return (database.writeUnsynced ?? database.write)([DEMAND_LOCK], async (queries) => {
-        const erasures = await log.erasuresBetween(queries, seen);
-        const kept = peaks().filter(({ account }) => !erasures.some((erasure) => erasure(account)));
+      return database.writeUnsynced([DEMAND_LOCK], async (queries) => {
+        const isErased = await log.erasedSince(queries, seen);
+        const kept = peaks().filter(({ account }) => !isErased(account));
         for (const day of new Set(kept.map((peak) => peak.day))) {
           const ofDay = kept.filter((peak) => peak.day === day);
           for (const page of pages(ofDay)) await raise(queries, day, page);

@@ -155,7 +155,7 @@ export class SqlEventStore implements EventStore {
 
   /** If a power cut undoes such a write, a delivery is only sent again. */
   #writeDeliveries<T>(url: string, work: (queries: Queries) => Promise<T>): Promise<T> {
-    return (this.#database.writeUnsynced ?? this.#database.write)([`deliveries:${keyOf(url)}`], work);
+    return this.#database.writeUnsynced([`deliveries:${keyOf(url)}`], work);
   }
 
   /** Locks the items' users, and leaves out those whom another process has erased since this process last polled. */
@@ -168,10 +168,10 @@ export class SqlEventStore implements EventStore {
     const { seen } = this.#log;
     const locks = items.map(accountOf).map((account) => (account ? lockOf(account) : 'pool events'));
     return write(locks, async (queries) => {
-      const erasures = await this.#log.erasuresBetween(queries, seen);
+      const isErased = await this.#log.erasedSince(queries, seen);
       const kept = items.filter((item) => {
         const account = accountOf(item);
-        return !(account && erasures.some((erasure) => erasure(account)));
+        return !(account && isErased(account));
       });
       return kept.length === 0 ? [] : [...(await work(queries, kept))];
     });

@@ -22,8 +22,8 @@ export function useIn(database: Database, log: ChangeLog, now: () => number, rep
     batchSize: BATCH_SIZES[database.dialect],
     add({ serial, subtotals }) {
       const { seen } = log;
-      return (database.writeUnsynced ?? database.write)([USE_LOCK], async (queries) => {
-        const erasures = await log.erasuresBetween(queries, seen);
+      return database.writeUnsynced([USE_LOCK], async (queries) => {
+        const isErased = await log.erasedSince(queries, seen);
         const latest = { serial, expires_at: now() + WRITER_MS };
         const { numInsertedOrUpdatedRows } = await queries
           .insertInto('use_writers')
@@ -37,7 +37,7 @@ export function useIn(database: Database, log: ChangeLog, now: () => number, rep
         const additions = new Additions(now());
         for (const subtotal of subtotals) {
           const amounts = subtotal.measures();
-          if (amounts.length > 0 && !erasures.some((erasure) => coversKey(erasure, subtotal.account)))
+          if (amounts.length > 0 && !coversKey(isErased, subtotal.account))
             additions.addHour(subtotal.ids, subtotal.hour, amounts);
         }
         await additions.write(queries, database.dialect);
