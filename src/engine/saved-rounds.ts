@@ -7,7 +7,7 @@ import { HOUR_MS } from '../model/period.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
 import { Ledger, type LedgerContext } from './ledger.ts';
 
-/** A server may repeat its work in each round, so one payment covers only so many more. The official clients stop there too. */
+/** A server may repeat its work in each round, so one charge covers only so many more. The official clients stop there too. */
 const MAX_ROUNDS = 10;
 
 /** How long the user has to give the input. */

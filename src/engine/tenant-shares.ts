@@ -19,16 +19,16 @@ const OPEN_END = 0.05;
 const MOST_NAMED = 200;
 
 /** What a process has seen of a tenant. The lighter tenants together have no name. */
-type Report = [tenant: string | null, weight: number, people: number, agents: number, starved: boolean];
+type TenantUse = [tenant: string | null, weight: number, people: number, agents: number, starved: boolean];
 
-/** What is known of the demand for one service limit. */
-interface Demand {
+/** How one service limit is divided among tenants, and the use that this rests on. */
+interface Division {
   /** What each tenant has used through this process. Each state has this one limit's pool. */
   readonly tenants: Map<string, OwnerState>;
   /** The limits that the present shares come to, by tenant, for people and for agents. */
   readonly limits: Map<string, { people?: SharedLimit; agents?: SharedLimit }>;
-  own: Report[];
-  others: Report[];
+  own: TenantUse[];
+  others: TenantUse[];
   /** For each unit of a tenant's weight: the most for all of its calls, and for its agents' calls. */
   shares: { readonly all: number; readonly agents: number };
   refreshAt: number;
@@ -39,7 +39,7 @@ interface Demand {
  * notes with the other processes once for each bucket of the window. A call only reads the result.
  */
 export class TenantShares {
-  readonly #demands = new Map<string, Demand>();
+  readonly #divisions = new Map<string, Division>();
   readonly #counters: Counters;
   #policy: Policy;
 
@@ -50,12 +50,12 @@ export class TenantShares {
 
   setPolicy(policy: Policy): void {
     this.#policy = policy;
-    for (const { limits } of this.#demands.values()) limits.clear();
+    for (const { limits } of this.#divisions.values()) limits.clear();
   }
 
   /** A tenant's fair share of a service limit, as a limit of its own. It always has room for one call of `units`. */
   limitFor(whole: Limit, tenant: string, holder: Holder, units: number): SharedLimit {
-    const { limits, shares } = this.#demandFor(whole.key);
+    const { limits, shares } = this.#divisionOf(whole.key);
     const known = limits.get(tenant) ?? {};
     const callers = holder === undefined ? 'people' : 'agents';
     let share = known[callers];
@@ -87,7 +87,7 @@ export class TenantShares {
       } else if (admitted && units > 0) {
         this.add(owner, holder, { limit, expiresAt: expiryOf(limit, at), units }, at);
       }
-      const { refreshAt } = this.#demandFor(limit.key);
+      const { refreshAt } = this.#divisionOf(limit.key);
       // The second test is for a clock that has been set back.
       if (at >= refreshAt || at < refreshAt - 2 * MOST_REFRESH_MS) this.#refresh(limit, at);
     }
@@ -104,46 +104,46 @@ export class TenantShares {
     const { key, kind, bucketMs, startsAt, endsAt } = applied;
     const whole = this.#policy.service.find((limit) => limit.key === key);
     if (whole === undefined) return;
-    const demand = this.#demandFor(key);
-    demand.refreshAt = now + (kind === 'calendar' ? MOST_REFRESH_MS : Math.min(MOST_REFRESH_MS, bucketMs));
-    demand.own = this.#reportsOf(demand, now);
+    const division = this.#divisionOf(key);
+    division.refreshAt = now + (kind === 'calendar' ? MOST_REFRESH_MS : Math.min(MOST_REFRESH_MS, bucketMs));
+    division.own = this.#usesOf(division, now);
     const isEnding = kind === 'calendar' && endsAt - now < (endsAt - startsAt) * OPEN_END;
-    divide(demand, whole, isEnding);
-    void this.#counters.exchange?.(key, JSON.stringify(demand.own), expiryOf(applied, now) - now).then((notes) => {
-      if (notes) demand.others = notes.flatMap((note) => JSON.parse(note) as Report[]);
-      divide(demand, whole, isEnding);
+    divide(division, whole, isEnding);
+    void this.#counters.exchange?.(key, JSON.stringify(division.own), expiryOf(applied, now) - now).then((notes) => {
+      if (notes) division.others = notes.flatMap((note) => JSON.parse(note) as TenantUse[]);
+      divide(division, whole, isEnding);
     });
   }
 
-  #reportsOf({ tenants }: Demand, now: number): Report[] {
-    const reports: Report[] = [];
+  #usesOf({ tenants }: Division, now: number): TenantUse[] {
+    const uses: TenantUse[] = [];
     for (const [tenant, state] of tenants) {
       const [people, agents] = [state.heldAt(0, PERSON, now), state.heldAt(0, AGENTS, now)];
       const starved = state.starvedUntil(0, AGENTS) > now;
       if (people + agents === 0 && !starved) tenants.delete(tenant);
-      else reports.push([tenant, this.#weightOf(tenant), people, agents, starved]);
+      else uses.push([tenant, this.#weightOf(tenant), people, agents, starved]);
     }
-    reports.sort((a, b) => Number(b[4]) - Number(a[4]) || b[2] + b[3] - a[2] - a[3]);
-    const lighter = reports.splice(MOST_NAMED);
-    const sum = (column: 1 | 2 | 3): number => lighter.reduce((total, report) => total + report[column], 0);
-    return lighter.length === 0 ? reports : [...reports, [null, sum(1), sum(2), sum(3), false]];
+    uses.sort((a, b) => Number(b[4]) - Number(a[4]) || b[2] + b[3] - a[2] - a[3]);
+    const lighter = uses.splice(MOST_NAMED);
+    const sum = (column: 1 | 2 | 3): number => lighter.reduce((total, use) => total + use[column], 0);
+    return lighter.length === 0 ? uses : [...uses, [null, sum(1), sum(2), sum(3), false]];
   }
 
   #stateOf(key: string, tenant: string): OwnerState {
-    const { tenants } = this.#demandFor(key);
+    const { tenants } = this.#divisionOf(key);
     const state = tenants.get(tenant) ?? new OwnerState();
     tenants.set(tenant, state);
     return state;
   }
 
-  #demandFor(key: string): Demand {
-    let demand = this.#demands.get(key);
-    if (demand === undefined) {
+  #divisionOf(key: string): Division {
+    let division = this.#divisions.get(key);
+    if (division === undefined) {
       const shares = { all: Infinity, agents: Infinity };
-      demand = { tenants: new Map(), limits: new Map(), own: [], others: [], shares, refreshAt: 0 };
-      this.#demands.set(key, demand);
+      division = { tenants: new Map(), limits: new Map(), own: [], others: [], shares, refreshAt: 0 };
+      this.#divisions.set(key, division);
     }
-    return demand;
+    return division;
   }
 
   #weightOf(tenant: string): number {
@@ -152,9 +152,9 @@ export class TenantShares {
 }
 
 /** All of a tenant's calls compete for the whole limit, and its agents' calls for what the reserve leaves. */
-function divide(demand: Demand, { size, ceiling }: Limit, isEnding: boolean): void {
+function divide(division: Division, { size, ceiling }: Limit, isEnding: boolean): void {
   const merged = new Map<string | null, { weight: number; all: number; agents: number }>();
-  for (const [tenant, weight, people, agents, starved] of [...demand.own, ...demand.others]) {
+  for (const [tenant, weight, people, agents, starved] of [...division.own, ...division.others]) {
     const sum = merged.get(tenant) ?? { weight, all: 0, agents: 0 };
     sum.all += starved ? Infinity : people + agents;
     sum.agents += starved ? Infinity : agents;
@@ -165,6 +165,6 @@ function divide(demand: Demand, { size, ceiling }: Limit, isEnding: boolean): vo
     const [wants, weights] = [active.map((sum) => sum[column]), active.map(({ weight }) => weight)];
     return isEnding || active.length === 0 ? Infinity : fairShare(capacity, SHARED_PERCENT, wants, weights);
   };
-  demand.shares = { all: shareOf(size, 'all'), agents: shareOf(ceiling, 'agents') };
-  demand.limits.clear();
+  division.shares = { all: shareOf(size, 'all'), agents: shareOf(ceiling, 'agents') };
+  division.limits.clear();
 }

@@ -1,7 +1,7 @@
 import { SweptMap } from '../common/swept-map.ts';
 import type { Call } from '../counters/counters.ts';
 
-type Sender = Pick<Call, 'user' | 'holder'>;
+type CallerIds = Pick<Call, 'user' | 'holder'>;
 
 /**
  * The callers whose call lately failed to reach the application, and who have no short rate to bound their retries. Their
@@ -20,18 +20,18 @@ export class UnservedCallers {
     this.#now = now;
   }
 
-  add(sender: Sender): void {
-    this.#lastUntil = this.#until.set(keyOf(sender), this.#now() + this.#windowMs);
+  add(caller: CallerIds): void {
+    this.#lastUntil = this.#until.set(keyOf(caller), this.#now() + this.#windowMs);
   }
 
-  has(sender: Sender): boolean {
+  has(caller: CallerIds): boolean {
     if (this.#lastUntil === 0) return false;
     const now = this.#now();
     if (this.#lastUntil <= now) this.#lastUntil = 0;
-    return (this.#until.get(keyOf(sender)) ?? 0) > now;
+    return (this.#until.get(keyOf(caller)) ?? 0) > now;
   }
 }
 
-function keyOf({ user, holder }: Sender): string {
+function keyOf({ user, holder }: CallerIds): string {
   return JSON.stringify([user, holder]);
 }

@@ -5,7 +5,7 @@ import { canonicalUserId } from '../policy/letter-case.ts';
 import { GrantIndex } from './grant-index.ts';
 import { classifyNewGrant, losesShare, type NewGrantKind, RETENTION_MS } from './new-grants.ts';
 import type { CallCounter, Subtotal } from './reports/subtotal.ts';
-import type { Account, Change, Report, Revocation, StoredAccount, StoredGrant } from './store.ts';
+import type { Account, Change, GrantUpdate, Revocation, StoredAccount, StoredGrant } from './store.ts';
 
 /** An account with more grants than this gets a `GrantIndex`. Up to here a list is as quick, and far smaller. */
 const MAX_UNINDEXED = 16;
@@ -189,7 +189,7 @@ export class CachedAccount implements Account {
     this.defaultShare = undefined;
   }
 
-  reportOf(grant: CachedGrant): Report {
+  updateOf(grant: CachedGrant): GrantUpdate {
     const { agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, stored } = grant;
     const account = { user: this.user, tenant: this.tenant };
     return { account, agent, firstSeen, initialShare, surplus, lastSeen, name, operator, plan, stored };

@@ -17,6 +17,8 @@ import type { SignOutStore } from './sign-outs/store.ts';
 import type { Account, Change, ChangedAccount, SettingsStore } from './store.ts';
 
 const IDLE_MS = 600_000;
+/** Stale accounts are loaded so many at a time, and each batch has its own deadline. */
+const RELOADS_PER_BATCH = 500;
 
 export interface CachedSettingsOptions {
   readonly now?: (() => number) | undefined;
@@ -283,8 +285,8 @@ export class CachedSettings implements Settings {
   async #refresh(): Promise<void> {
     await within(READ_MS, 'read', Promise.all(Array.from(this.#staleGrants, (stale) => this.#reloadGrants(...stale))));
     const stale = [...this.#stale];
-    for (let i = 0; i < stale.length; i += 500) {
-      const batch = stale.slice(i, i + 500);
+    for (let i = 0; i < stale.length; i += RELOADS_PER_BATCH) {
+      const batch = stale.slice(i, i + RELOADS_PER_BATCH);
       await within(READ_MS, 'read', Promise.all(batch.map((cached) => this.#load(cached))));
       for (const cached of batch) if (this.#cache.get(cached) !== cached) this.#stale.delete(cached);
     }

@@ -60,12 +60,12 @@ export class GrantWriter {
       const due = accounts.flatMap((cached) => {
         cached.writeQueue = undefined;
         const grants = cached.grants.filter((grant) => grant.needsWriting);
-        return grants.map((grant) => ({ cached, grant, report: cached.reportOf(grant) }));
+        return grants.map((grant) => ({ cached, grant, update: cached.updateOf(grant) }));
       });
       if (due.length === 0) return;
       for (const { grant } of due) grant.hasUnwrittenCall = false;
       try {
-        await this.#store.record(due.map(({ report }) => report));
+        await this.#store.record(due.map(({ update }) => update));
         for (const { cached, grant } of due) {
           if (!grant.stored) this.#options.onStored(cached);
           grant.stored = true;

@@ -97,7 +97,7 @@ export type Change =
   | { readonly kind: 'default-share'; readonly share: BasisPoints | undefined };
 
 /** What a process has to write about a grant: its origin and its latest call. */
-export interface Report extends Origin, LastCall {
+export interface GrantUpdate extends Origin, LastCall {
   readonly account: Account;
   readonly agent: string;
   /** Whether the process believes that the grant is stored already. */
@@ -133,12 +133,12 @@ export interface SettingsStore {
    */
   changed(): Promise<News>;
   /**
-   * Writes all of the reports or none. A stored grant keeps its origin and choices. A new grant goes through
+   * Writes all of the updates or none. A stored grant keeps its origin and choices. A new grant goes through
    * `classifyNewGrant` again, since other processes may have stored new grants too. If the outcome or the stored origin
-   * differs from the report, the account counts as changed, so that the reporting process loads it again.
-   * Reports are dropped if their account is under an erasure that `changed` has yet to give.
+   * differs from the update, the account counts as changed, so that the writing process loads it again.
+   * Updates are dropped if their account is under an erasure that `changed` has yet to give.
    */
-  record(reports: readonly Report[]): Promise<void>;
+  record(updates: readonly GrantUpdate[]): Promise<void>;
   readonly use: UseDatabase;
   /** Erases all that is stored of an account, and with no tenant, of the user's accounts in every tenant. */
   forget(account: Account): Promise<void>;

@@ -29,7 +29,7 @@ export interface PublisherParts {
 }
 
 /** What is stored for one audience of an event. */
-type Claim = StoredEvent & { readonly onStored: () => void };
+type AudienceEvent = StoredEvent & { readonly onStored: () => void };
 
 /**
  * Fires each event once for all processes. The first process with a listener to store it tells its listeners, and the
@@ -37,7 +37,7 @@ type Claim = StoredEvent & { readonly onStored: () => void };
  */
 export class Publisher {
   readonly #parts: PublisherParts;
-  readonly #pending: WriteBuffer<readonly Claim[]>;
+  readonly #pending: WriteBuffer<readonly AudienceEvent[]>;
   #known: LRUCache<string, Pick<StoredEvent, 'account' | 'expiresAt'>> | undefined;
 
   constructor(parts: PublisherParts) {
@@ -66,7 +66,7 @@ export class Publisher {
   /** False if too many events wait for the store. */
   publish(event: Noticed): boolean {
     const { key, account, expiresAt } = event;
-    if (!this.#pending.set(key, this.#claimsOf(event))) return false;
+    if (!this.#pending.set(key, this.#audienceEventsOf(event))) return false;
     // With `maxSize` the cache grows as it fills, where `max` would allocate all of it now.
     this.#known ??= new LRUCache({ maxSize: MAX_KNOWN, sizeCalculation: () => 1 });
     this.#known.set(key, { account, expiresAt });
@@ -83,7 +83,7 @@ export class Publisher {
   erase(erasure: Erasure): Promise<void> {
     const isErased = ({ account }: Pick<StoredEvent, 'account'>): boolean => account !== undefined && erasure(account);
     for (const [key, known] of [...(this.#known?.entries() ?? [])]) if (isErased(known)) this.#known?.delete(key);
-    return this.#pending.drop((claims) => claims.some(isErased));
+    return this.#pending.drop((events) => events.some(isErased));
   }
 
   /** What cannot be stored is noticed again by a later call. */
@@ -91,15 +91,15 @@ export class Publisher {
     return this.#pending.close().catch(() => {});
   }
 
-  #claimsOf({ key, account, expiresAt, type, data, emit }: Noticed): Claim[] {
+  #audienceEventsOf({ key, account, expiresAt, type, data, emit }: Noticed): AudienceEvent[] {
     const { webhooks, hasListener } = this.#parts;
-    const claims: Claim[] = [];
+    const events: AudienceEvent[] = [];
     if (hasListener(type))
-      claims.push({ key: keyFor('listeners', key), account, expiresAt, deliveries: [], onStored: emit });
+      events.push({ key: keyFor('listeners', key), account, expiresAt, deliveries: [], onStored: emit });
     if (webhooks.wants[type]) {
       const deliveries = webhooks.deliveriesOf(type, data);
-      claims.push({ key: keyFor('webhooks', key), account, expiresAt, deliveries, onStored: () => webhooks.poll() });
+      events.push({ key: keyFor('webhooks', key), account, expiresAt, deliveries, onStored: () => webhooks.poll() });
     }
-    return claims;
+    return events;
   }
 }

@@ -14,7 +14,7 @@ import {
 import { nobodyIn, type Subtotal, type SubtotalKey, SubtotalTable } from './subtotal.ts';
 import {
   addTo,
-  entryOf,
+  getOrInsert,
   IDS_BY,
   type Id,
   type Measures,
@@ -55,7 +55,7 @@ export class MemoryUse implements UseStore {
     for (const [ids, subtotal] of this.#select(ranking)) {
       if (ids[mainIdOf(by)] === undefined) continue;
       if (search !== undefined && !searchedIdsOf(by).some((id) => contains(ids[id], search))) continue;
-      const row = entryOf(rows, rowKeyOf(ids, by), () => ({ ids: pickIds(ids, IDS_BY[by]), measures: new Map() }));
+      const row = getOrInsert(rows, rowKeyOf(ids, by), () => ({ ids: pickIds(ids, IDS_BY[by]), measures: new Map() }));
       addSubtotal(row.measures, subtotal);
     }
     return [...rows.values()]
@@ -79,7 +79,7 @@ export class MemoryUse implements UseStore {
     for (let hour = firstHour; hour <= lastHour; hour++) {
       for (const subtotal of this.#table.in(hour, key)) {
         if (subtotal.agent === undefined) continue;
-        const timeline = entryOf(byAgent, subtotal.agent, (): Timeline => new Map());
+        const timeline = getOrInsert(byAgent, subtotal.agent, (): Timeline => new Map());
         addToTimeline(timeline, hour, subtotal);
       }
     }
@@ -128,7 +128,7 @@ function addSubtotal(measures: Measures, subtotal: Subtotal): void {
 }
 
 function addToTimeline(timeline: Timeline, period: number, subtotal: Subtotal): void {
-  const measures = entryOf(timeline, period, (): Measures => new Map());
+  const measures = getOrInsert(timeline, period, (): Measures => new Map());
   addSubtotal(measures, subtotal);
 }
 

@@ -1,6 +1,6 @@
 import type { Erasure } from '../../policy/erasure.ts';
 import { coversKey, userOfKey } from '../../policy/erasure.ts';
-import { ALLOWED, entryOf, REFUSED, type UseIds } from './use.ts';
+import { ALLOWED, getOrInsert, REFUSED, type UseIds } from './use.ts';
 
 /** The account of use that has no user: that of unknown callers, and whatever a full table had no room for. */
 export const NOBODY = '[null]';
@@ -136,7 +136,7 @@ export class SubtotalTable {
   }
 
   open(key: SubtotalKey): Subtotal {
-    const accounts = this.#hours.get(key.hour) ?? entryOf(this.#hours, key.hour, () => new Map<string, Subtotal>());
+    const accounts = this.#hours.get(key.hour) ?? getOrInsert(this.#hours, key.hour, () => new Map<string, Subtotal>());
     const first = accounts.get(key.account);
     for (let subtotal = first, n = 0; subtotal !== undefined && n < MAX_SEARCHED; subtotal = subtotal.next, n++)
       if (subtotal.agent === key.agent && subtotal.operator === key.operator) return subtotal;

@@ -54,7 +54,7 @@ export function addTo<Key>(sums: Map<Key, number>, key: Key, amount: number): vo
   sums.set(key, (sums.get(key) ?? 0) + amount);
 }
 
-export function entryOf<Key, Value>(map: Map<Key, Value>, key: Key, create: () => Value): Value {
+export function getOrInsert<Key, Value>(map: Map<Key, Value>, key: Key, create: () => Value): Value {
   if (!map.has(key)) map.set(key, create());
   return map.get(key) as Value;
 }

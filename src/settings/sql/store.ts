@@ -51,12 +51,12 @@ export async function openStore(
         return true;
       }),
     isPausedByOthers: (account, agent) => isPausedByOthers(database.read, account, agent),
-    record(reports) {
+    record(updates) {
       const { seen } = log;
-      const locks = reports.map(({ account }) => lockOf(account));
+      const locks = updates.map(({ account }) => lockOf(account));
       return database.writeUnsynced(locks, async (queries) => {
         const isErased = await log.erasedSince(queries, seen);
-        const kept = reports.filter(({ account }) => !isErased(account));
+        const kept = updates.filter(({ account }) => !isErased(account));
         await record(queries, kept, now());
       });
     },

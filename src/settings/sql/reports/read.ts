@@ -2,7 +2,7 @@ import { type RawBuilder, sql } from 'kysely';
 import type { RankedRow, Ranking, Selection, Timeline, UseReader } from '../../reports/store.ts';
 import {
   addTo,
-  entryOf,
+  getOrInsert,
   IDS_BY,
   type Id,
   type Measures,
@@ -60,7 +60,7 @@ export function createReader(database: Database): UseReader {
         from ${blocks} group by s.agent_id, b.block, b.measure`);
       const byAgent = new Map<string, Timeline>();
       for (const row of sums) {
-        const timeline = entryOf(byAgent, unescaped(row.agent_id), (): Timeline => new Map());
+        const timeline = getOrInsert(byAgent, unescaped(row.agent_id), (): Timeline => new Map());
         spread(row, span, timeline);
       }
       return byAgent;
@@ -91,7 +91,7 @@ function candidates(ranking: Ranking, level: number, dialect: Database['dialect'
   const { by, ids, search, sortBy } = ranking;
   const series = allOf([seriesWith(level, ids), ...(search === undefined ? [] : [matching(search, by, dialect)])]);
   if (Object.keys(ids).length > 0) return blocksOf(series, level, ranking, sortBy);
-  const all = sql`${BLOCKS} b where ${within(level, ranking, sortBy)}`;
+  const all = sql`${BLOCKS} b where ${blocksInSpan(level, ranking, sortBy)}`;
   // A search may match everybody. The plus sign makes it one pass over the blocks, and not a lookup for each match.
   return search === undefined ? all : sql`${all} and +b.series in (select s.id from ${SERIES} s where ${series})`;
 }
@@ -125,10 +125,10 @@ function blocksOf(
   measures: readonly string[],
 ): RawBuilder<unknown> {
   return sql`${SERIES} s cross join ${BLOCKS} b
-    where ${series} and b.series = s.id and ${within(level, span, measures)}`;
+    where ${series} and b.series = s.id and ${blocksInSpan(level, span, measures)}`;
 }
 
-function within(level: number, { step, first, last }: Span, measures: readonly string[]): RawBuilder<boolean> {
+function blocksInSpan(level: number, { step, first, last }: Span, measures: readonly string[]): RawBuilder<boolean> {
   return blocksIn(level, step, range(blockOf(first), blockOf(last)), measures);
 }
 
@@ -149,7 +149,7 @@ function spread(row: BlockSums, { first, last }: Span, timeline: Timeline): void
   for (const [i, column] of COLUMNS.entries()) {
     const [period, amount] = [row.block * BLOCK_LENGTH + i, row[column]];
     if (!amount || period < first || period > last) continue;
-    const measures = entryOf(timeline, period, (): Measures => new Map());
+    const measures = getOrInsert(timeline, period, (): Measures => new Map());
     addTo(measures, row.measure, amount);
   }
 }

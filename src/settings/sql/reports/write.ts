@@ -1,7 +1,7 @@
 import { type RawBuilder, sql } from 'kysely';
 import { HOUR_MS } from '../../../model/period.ts';
 import { HISTORY_HOURS, periodOf, RECENT_HOURS, type Step } from '../../reports/store.ts';
-import { entryOf, pickIds, type UseIds } from '../../reports/use.ts';
+import { getOrInsert, pickIds, type UseIds } from '../../reports/use.ts';
 import type { Database } from '../database.ts';
 import { keyOf, type Queries, toColumn } from '../tables.ts';
 import { BLOCK_LENGTH, blockOf, GRANT_LEVEL, LEVELS, STEPS } from './schema.ts';
@@ -55,19 +55,23 @@ export class Additions {
       if (needed !== undefined && ids[needed] === undefined) return [];
       const parts = [String(level), ...names.map((name) => ids[name])];
       const create = (): Series => ({ key: keyOf(...parts), level, ids: pickIds(ids, names), lastDay: 0 });
-      return entryOf(this.#series, JSON.stringify(parts), create);
+      return getOrInsert(this.#series, JSON.stringify(parts), create);
     });
   }
 
   add(series: Series, step: Step, period: number, amounts: readonly [string, number][]): void {
     if (step === 'day') series.lastDay = Math.max(series.lastDay, period);
     else if (period < firstHourOf(series.level, this.#now)) return;
-    const block = entryOf(this.#blocks[step], blockOf(period), (): Block => ({ columns: new Set(), rows: new Map() }));
+    const block = getOrInsert(
+      this.#blocks[step],
+      blockOf(period),
+      (): Block => ({ columns: new Set(), rows: new Map() }),
+    );
     const column = period % BLOCK_LENGTH;
     block.columns.add(column);
-    const measures = entryOf(block.rows, series, () => new Map<string, number[]>());
+    const measures = getOrInsert(block.rows, series, () => new Map<string, number[]>());
     for (const [measure, amount] of amounts) {
-      const row = entryOf(measures, measure, (): number[] => []);
+      const row = getOrInsert(measures, measure, (): number[] => []);
       row[column] = (row[column] ?? 0) + amount;
     }
   }
