@@ -2,7 +2,6 @@ import type { StoreVerdict } from '../counters/counters.ts';
 import type { Allowed, Decision, Reading, Reason, Refused, Violation } from '../model/decision.ts';
 import { isEnforced, tightestReading } from '../model/explain.ts';
 import type { Scope } from '../model/limit.ts';
-import type { Block } from '../policy/adjustment.ts';
 
 /** For a call that no limit applies to. */
 export const UNLIMITED: Allowed = Object.freeze({ allowed: true, remaining: Infinity, limits: [] });
@@ -27,29 +26,28 @@ export function refusal(reason: Reason, scope: Scope): Refused {
   return { allowed: false, reason, scope, remaining: 0, limits: [], violations: [] };
 }
 
-export function refusalByBlock({ target }: Block): Refused {
-  const scope = (['user', 'tenant', 'operator'] as const).find((field) => field in target) ?? 'grant';
-  return { ...refusal('denied', scope), blocked: true };
-}
-
-/** In shadow mode a caller is told of no limit, so that it does not slow down for one. A pause or a block still holds. */
+/** In shadow mode a caller is told of no limit, so that it does not slow down for one. */
 export function inShadow(decision: Decision): Decision {
   if (decision.allowed) return decision.shadow ? { ...UNLIMITED, shadow: decision.shadow } : UNLIMITED;
-  return decision.reason === 'paused' || decision.blocked ? decision : { ...UNLIMITED, shadow: decision };
+  return appliesInShadow(decision) ? decision : { ...UNLIMITED, shadow: decision };
+}
+
+/** A pause or a block refuses a call even in shadow mode. */
+export function appliesInShadow({ reason, blocked }: Refused): boolean {
+  return reason === 'paused' || blocked === true;
 }
 
 function refusedBy(all: readonly Violation[], remaining: number, limits: readonly Reading[]): Refused {
-  const violations = all.length === 1 ? all : longestFirst(all);
+  const violations = all.length === 1 ? all : firstPerLimit(all.toSorted((a, b) => b.waitMs - a.waitMs || 0));
   const { scope, waitMs } = violations[0] as Violation;
   return waitMs === Infinity
     ? { allowed: false, reason: 'too-costly', scope, remaining, limits, violations }
     : { allowed: false, reason: 'exhausted', scope, retryAfterMs: waitMs, remaining, limits, violations };
 }
 
-/** A service limit and a tenant's fair share of it have the same scope and key, so only the longer wait is kept. */
-function longestFirst(violations: readonly Violation[]): Violation[] {
-  const sorted = violations.toSorted((a, b) => b.waitMs - a.waitMs || 0);
-  return sorted.filter(
-    ({ scope, limit }, index) => index === sorted.findIndex((v) => v.scope === scope && v.limit.key === limit.key),
+/** Keeps the first entry for each limit. A service limit and a tenant's fair share of it have the same scope and key. */
+export function firstPerLimit<T extends Pick<Violation, 'scope' | 'limit'>>(entries: readonly T[]): T[] {
+  return entries.filter(
+    ({ scope, limit }, index) => index === entries.findIndex((e) => e.scope === scope && e.limit.key === limit.key),
   );
 }
