@@ -2,7 +2,7 @@ import { MAX_UNITS } from '../model/limit.ts';
 import { type Amounts, unpricedMessage } from '../policy/cost.ts';
 import { type Asked, microusdOf, tokensOf, type Used } from './bill.ts';
 import type { Endpoint } from './endpoints.ts';
-import { BadRequest, quoted } from './fault.ts';
+import { BadRequest, invalidBody, quoted } from './fault.ts';
 import type { RequestFacts } from './formats/format.ts';
 import {
   exactCost,
@@ -15,7 +15,7 @@ import {
   roundUpToMicrousd,
 } from './prices.ts';
 import { parseRequest } from './request-body.ts';
-import { Tally } from './tally.ts';
+import { ResponseUsage } from './response-usage.ts';
 import { INPUT_KINDS, type Kind, OUTPUT_KINDS } from './usage.ts';
 import { eventStreamReader, fixedReader, jsonReader, type UsageReader } from './usage-reader.ts';
 
@@ -33,15 +33,15 @@ const MAX_FALLBACKS = 16;
 
 /** Throws `BadRequest` if the call must not be sent on. */
 export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, countsMoney: boolean): MeteredCall {
-  const { settings, input } = parseRequest(body);
-  const facts = endpoint.format.request(settings);
+  const { params, input } = parseRequest(body);
+  const facts = endpoint.format.request(params);
   const { fallbacks = [], tier, maxOutput, answers = 1, askingForUsage } = facts;
   // No closure here may refer to the request's text, which would keep it in memory until the response ends.
   const hidesUsage = askingForUsage !== undefined;
   if (fallbacks.length > MAX_FALLBACKS) {
-    throw new BadRequest('invalid-body', `The body names more than the limit of ${MAX_FALLBACKS} fallback models.`);
+    throw invalidBody(`The body names more than the limit of ${MAX_FALLBACKS} fallback models.`);
   }
-  const model = endpoint.model ?? settings.name('model') ?? fallbacks[0] ?? '';
+  const model = endpoint.model ?? params.name('model') ?? fallbacks[0] ?? '';
   const models = [model, ...fallbacks];
   const prices = countsMoney ? models.flatMap((name) => requirePrices(list, name, { tier, maxOutput })) : undefined;
   const asked: Asked = { model, tier, hasFallbacks: fallbacks.length > 0 };
@@ -64,11 +64,11 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
     upTo: upperBound(mostInput, mostOutput, prices),
     response(status, contentType = '') {
       if (status < 200 || status > 299) return fixedReader(bill({ usage: {} }));
-      const tally = new Tally(endpoint.format);
-      const cost = () => bill(tally.used(input.estimate, mostOutput));
+      const responseUsage = new ResponseUsage(endpoint.format);
+      const cost = () => bill(responseUsage.used(input.estimate, mostOutput));
       return /^\s*text\/event-stream\b/i.test(contentType)
-        ? eventStreamReader(tally, cost, hidesUsage)
-        : jsonReader(tally, cost);
+        ? eventStreamReader(responseUsage, cost, hidesUsage)
+        : jsonReader(responseUsage, cost);
     },
   };
 }

@@ -1,4 +1,4 @@
-import type { JsonObject } from './json.ts';
+import { keySet } from './json.ts';
 import { type JsonScanner, TextSize } from './json-scanner.ts';
 
 /** About right for English. No tokenizer makes more than one token of a byte. */
@@ -8,20 +8,18 @@ const TOKENS_PER_FILE = 1500;
 /** Providers add instructions of their own to a request that has tools. */
 const TOKENS_FOR_TOOLS = 1000;
 
-const keys = (list: string): ReadonlySet<string> => new Set(list.split(' '));
-
 /** The keys that lead from a request to the parts of its messages. Under any other key, such as a tool's arguments, all is text. */
-const LEADS_TO_PARTS = keys('messages contents content parts output source requests system');
+const LEADS_TO_PARTS = keySet('messages contents content parts output source requests system');
 /** A part's key for an image, a sound or a document: inline, or by its address or id. */
-const FILE = keys(
+const FILE = keySet(
   'image_url audio input_audio audio_url video_url file file_id file_url file_data fileData inline_data inlineData',
 );
 /** A request's keys for input that the provider stores or fetches. */
-const STORED = keys(
+const STORED = keySet(
   'previous_response_id conversation cachedContent cached_content container thread mcp_servers web_search_options',
 );
 /** Gemini's key for tools that the client runs. */
-const DECLARATIONS = keys('functionDeclarations function_declarations');
+const DECLARATIONS = keySet('functionDeclarations function_declarations');
 
 export interface InputSize {
   readonly estimate: number;
@@ -138,30 +136,4 @@ export class InputSizer {
 function isRunByProvider(type: string | undefined, keys: readonly string[]): boolean {
   if (type) return type !== 'function' && type !== 'custom';
   return !keys.includes('name') && !keys.every((key) => DECLARATIONS.has(key));
-}
-
-const GENERATED_TEXT = keys(
-  'content text thinking reasoning reasoning_content refusal transcript arguments partial_json code',
-);
-/** A tool call's arguments, where they come as an object. */
-const GENERATED_OBJECT = keys('args input');
-const MAX_DEPTH = 64;
-
-/** The length of what the model wrote in a part of a response, without the ids, roles and files around it. */
-export function generatedLength(value: unknown, key = 'text', depth = 0): number {
-  const isArguments = GENERATED_OBJECT.has(key);
-  if (typeof value !== 'object' || value === null) {
-    return value != null && (isArguments || GENERATED_TEXT.has(key)) ? String(value).length : 0;
-  }
-  if (depth > MAX_DEPTH) return 0;
-  let length = 0;
-  if (Array.isArray(value)) {
-    for (const item of value) length += generatedLength(item, isArguments ? key : '', depth + 1) + Number(isArguments);
-    return length;
-  }
-  for (const innerKey in value) {
-    const inner = (value as JsonObject)[innerKey];
-    length += generatedLength(inner, isArguments ? key : innerKey, depth + 1) + (isArguments ? innerKey.length : 0);
-  }
-  return length;
 }

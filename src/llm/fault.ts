@@ -19,3 +19,11 @@ export class BadRequest extends Error {
 export function quoted(name: string): string {
   return `"${name.slice(0, 120).replace(/[^\w.:/@+ -]/g, '?')}"`;
 }
+
+export function notJson(): BadRequest {
+  return invalidBody('The body must be one JSON object, in UTF-8.');
+}
+
+export function invalidBody(message: string): BadRequest {
+  return new BadRequest('invalid-body', message);
+}

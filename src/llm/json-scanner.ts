@@ -1,4 +1,4 @@
-import { BadRequest } from './fault.ts';
+import { invalidBody, notJson } from './fault.ts';
 
 const MAX_DEPTH = 128;
 /** More would keep the gateway busy for too long. The longest lists that providers take are of 300,000 token ids. */
@@ -148,7 +148,8 @@ export class JsonScanner {
   /** Enters an object or a list, and says whether it has any values. */
   #open(opening: number, closing: number): boolean {
     this.#expect(opening);
-    if (++this.#depth > MAX_DEPTH) throw invalid(`The body is nested deeper than the limit of ${MAX_DEPTH} levels.`);
+    if (++this.#depth > MAX_DEPTH)
+      throw invalidBody(`The body is nested deeper than the limit of ${MAX_DEPTH} levels.`);
     this.#countValue();
     return this.#peek() !== closing || this.#next(closing);
   }
@@ -163,7 +164,7 @@ export class JsonScanner {
   }
 
   #countValue(): void {
-    if (++this.#values > MAX_VALUES) throw invalid(`The body has more than the limit of ${MAX_VALUES} values.`);
+    if (++this.#values > MAX_VALUES) throw invalidBody(`The body has more than the limit of ${MAX_VALUES} values.`);
   }
 
   #readString(size: TextSize): string {
@@ -260,12 +261,4 @@ function wordAt(bytes: Buffer, start: number, end: number): string {
   // Only in ASCII is each character equal to its byte.
   if (word.length === length) recentWords[slot] = word;
   return word;
-}
-
-export function notJson(): BadRequest {
-  return invalid('The body must be one JSON object, in UTF-8.');
-}
-
-export function invalid(message: string): BadRequest {
-  return new BadRequest('invalid-body', message);
 }

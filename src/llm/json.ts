@@ -21,3 +21,8 @@ export function asText(value: unknown): string | undefined {
 export function asCount(value: unknown): number {
   return typeof value === 'number' && value > 0 ? Math.min(Math.ceil(value), Number.MAX_SAFE_INTEGER) : 0;
 }
+
+/** A set of keys, from a list with spaces between them. */
+export function keySet(list: string): ReadonlySet<string> {
+  return new Set(list.split(' '));
+}

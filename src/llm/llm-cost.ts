@@ -10,7 +10,7 @@ import { chat, responses } from './formats/openai.ts';
 import { asObject, type JsonObject } from './json.ts';
 import { bundledTable } from './price-table.ts';
 import { PriceList, priceKey, pricesSchema } from './prices.ts';
-import { Tally } from './tally.ts';
+import { ResponseUsage } from './response-usage.ts';
 import { inputTokens } from './usage.ts';
 
 export interface LlmCostOptions {
@@ -34,12 +34,12 @@ export function llmCost(response: object, options: LlmCostOptions = {}): LlmCost
   const { prices = {}, model } = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
   const message = asObject(response);
   const format = formatOf(message);
-  const tally = new Tally(format);
-  const { usage, failed, isOpening } = tally.add(message);
+  const responseUsage = new ResponseUsage(format);
+  const { usage, failed, isOpening } = responseUsage.add(message);
   if (isOpening || (!failed && inputTokens(format.usage(asObject(usage))) === 0)) {
     throw new QuotaError('invalid-cost', NO_USAGE);
   }
-  const used = tally.used(0, 0);
+  const used = responseUsage.used(0, 0);
   const tokens = tokensOf(used);
   const microusd = tokens === 0 ? 0 : microusdOf(new PriceList(prices, bundledTable), used, { model });
   if (microusd !== undefined) return { tokens, microusd };

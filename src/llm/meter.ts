@@ -6,7 +6,6 @@ import { PriceList, type Prices } from './prices.ts';
 import { fixedReader } from './usage-reader.ts';
 
 export type { MeteredCall } from './call.ts';
-export type { Fault } from './fault.ts';
 export { type Prices, pricesSchema } from './prices.ts';
 export type { UsageReader } from './usage-reader.ts';
 

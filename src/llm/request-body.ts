@@ -2,10 +2,10 @@ import { isUtf8 } from 'node:buffer';
 import { isObject } from '../common/is-object.ts';
 import { memoize } from '../common/memoize.ts';
 import { type InputSize, InputSizer } from './estimate.ts';
-import { quoted } from './fault.ts';
-import { invalid, JsonScanner, notJson } from './json-scanner.ts';
+import { invalidBody, notJson, quoted } from './fault.ts';
+import { JsonScanner } from './json-scanner.ts';
 
-/** Of the request itself, or of an object of settings such as `generationConfig`. */
+/** Of the request itself, or of an object of parameters such as `generationConfig`. */
 const MAX_KEYS = 256;
 
 const EMPTY_OBJECT = Buffer.from('{}');
@@ -17,8 +17,8 @@ interface Member {
   readonly end: number;
 }
 
-/** Checks a body, finds its settings and sizes its input, all in one pass. */
-export function parseRequest(body: Buffer): { settings: Settings; input: InputSize } {
+/** Checks a body, finds its parameters and sizes its input, all in one pass. */
+export function parseRequest(body: Buffer): { params: RequestParams; input: InputSize } {
   if (!isUtf8(body)) throw notJson();
   const hasByteOrderMark = body[0] === 0xef && body[1] === 0xbb && body[2] === 0xbf;
   const bytes = hasByteOrderMark ? body.subarray(3) : body;
@@ -26,14 +26,14 @@ export function parseRequest(body: Buffer): { settings: Settings; input: InputSi
   const sizer = new InputSizer(json);
   const members = membersOf(json, (key) => sizer.addMember(key));
   json.end();
-  return { settings: new Settings(bytes, members), input: sizer.total() };
+  return { params: new RequestParams(bytes, members), input: sizer.total() };
 }
 
 /**
  * An object in a request, read so that the provider cannot understand it differently. Servers disagree on which of two
- * equal keys counts, and some ignore letter case and underscores, so a setting must be there once, spelt as documented.
+ * equal keys counts, and some ignore letter case and underscores, so a parameter must be there once, spelt as documented.
  */
-export class Settings {
+export class RequestParams {
   readonly #bytes: Buffer;
   readonly #members: ReadonlyMap<string, Member>;
 
@@ -51,21 +51,21 @@ export class Settings {
   /** Some servers take `"true"` or `1` for true, and others do not. */
   flag(key: string): boolean {
     const value = this.get(key) ?? false;
-    if (typeof value !== 'boolean') throw invalid(`${key} must be true or false.`);
+    if (typeof value !== 'boolean') throw invalidBody(`${key} must be true or false.`);
     return value;
   }
 
   name(key: string, otherKey?: string): string | undefined {
     const value = this.get(key, otherKey);
     if (value === undefined || typeof value === 'string') return value;
-    throw invalid(`${key} must be text.`);
+    throw invalidBody(`${key} must be text.`);
   }
 
   /** How many answers are asked for. */
   copies(key: string, otherKey?: string): number {
     const value = this.get(key, otherKey) ?? 1;
     if (typeof value === 'number' && Number.isInteger(value) && value >= 0) return Math.max(value, 1);
-    throw invalid(`${key} must be a whole number.`);
+    throw invalidBody(`${key} must be a whole number.`);
   }
 
   /** A bound on output. To some servers, 0 and -1 mean that there is none. */
@@ -74,14 +74,14 @@ export class Settings {
     return typeof value === 'number' && value >= 1 ? Math.ceil(value) : undefined;
   }
 
-  /** The settings under a key, which are empty if it is missing. */
-  object(key: string, otherKey?: string): Settings {
+  /** The parameters under a key, which are empty if it is missing. */
+  object(key: string, otherKey?: string): RequestParams {
     const member = this.#find(key, otherKey);
     const value = this.get(key, otherKey);
-    if (value !== undefined && !isObject(value)) throw invalid(`${key} must be an object.`);
+    if (value !== undefined && !isObject(value)) throw invalidBody(`${key} must be an object.`);
     const bytes = member && value ? this.#bytes.subarray(member.start, member.end) : EMPTY_OBJECT;
     const json = new JsonScanner(bytes);
-    return new Settings(
+    return new RequestParams(
       bytes,
       membersOf(json, () => json.skip()),
     );
@@ -99,7 +99,7 @@ export class Settings {
   #find(key: string, otherKey?: string): Member | undefined {
     const member = this.#members.get(fold(key));
     if (!member || member.key === key || member.key === otherKey) return member;
-    throw invalid(`The key ${quoted(member.key)} must be spelt "${key}".`);
+    throw invalidBody(`The key ${quoted(member.key)} must be spelt "${key}".`);
   }
 }
 
@@ -108,8 +108,8 @@ function membersOf(json: JsonScanner, passValue: (key: string) => void): Map<str
   const members = new Map<string, Member>();
   json.members((key) => {
     const folded = fold(key);
-    if (members.has(folded)) throw invalid(`The key ${quoted(key)} is repeated. Send each key once.`);
-    if (members.size === MAX_KEYS) throw invalid(`The body has more than the limit of ${MAX_KEYS} keys.`);
+    if (members.has(folded)) throw invalidBody(`The key ${quoted(key)} is repeated. Send each key once.`);
+    if (members.size === MAX_KEYS) throw invalidBody(`The body has more than the limit of ${MAX_KEYS} keys.`);
     const start = json.position;
     passValue(key);
     members.set(folded, { key, start, end: json.position });

@@ -1,7 +1,7 @@
 import type { Amounts } from '../policy/cost.ts';
 import { EventReader } from './event-reader.ts';
 import { ObjectReader } from './object-reader.ts';
-import type { Tally } from './tally.ts';
+import type { ResponseUsage } from './response-usage.ts';
 
 export interface UsageReader {
   /** Whether `write` may give other bytes than it got. If not, the client can be sent the provider's bytes as they came. */
@@ -23,10 +23,10 @@ export function fixedReader(cost: Amounts): UsageReader {
 }
 
 /** For a whole response, and for Gemini's stream in the form of a JSON list. */
-export function jsonReader(tally: Tally, cost: () => Amounts): UsageReader {
+export function jsonReader(responseUsage: ResponseUsage, cost: () => Amounts): UsageReader {
   const objects = new ObjectReader(
-    (object, fullSize) => tally.add(object, fullSize),
-    (item) => tally.addOutputItem(item),
+    (object, fullSize) => responseUsage.add(object, fullSize),
+    (item) => responseUsage.addOutputItem(item),
   );
   return {
     alters: false,
@@ -35,15 +35,18 @@ export function jsonReader(tally: Tally, cost: () => Amounts): UsageReader {
       return chunk;
     },
     end() {
-      tally.addUnread(objects.reset());
+      responseUsage.addUnread(objects.reset());
       return NOTHING;
     },
     cost,
   };
 }
 
-export function eventStreamReader(tally: Tally, cost: () => Amounts, hidesUsage: boolean): UsageReader {
-  const events = new EventReader((object, fullSize) => tally.add(object, fullSize).isOnlyUsage === true, hidesUsage);
+export function eventStreamReader(responseUsage: ResponseUsage, cost: () => Amounts, hidesUsage: boolean): UsageReader {
+  const events = new EventReader(
+    (object, fullSize) => responseUsage.add(object, fullSize).isOnlyUsage === true,
+    hidesUsage,
+  );
   return {
     alters: hidesUsage,
     write(chunk) {

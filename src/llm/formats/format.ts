@@ -1,11 +1,11 @@
 import type { JsonObject } from '../json.ts';
-import type { Settings } from '../request-body.ts';
+import type { RequestParams } from '../request-body.ts';
 import type { Usage } from '../usage.ts';
 
 /** Where one API puts the facts that decide a bill. */
 export interface Format {
   /** Throws `BadRequest` if the call cannot be metered. */
-  request(body: Settings): RequestFacts;
+  request(body: RequestParams): RequestFacts;
   /** Reads a whole response, or one event of a stream. */
   message(message: JsonObject): MessageFacts;
   /** Reads the provider's `usage` object. */

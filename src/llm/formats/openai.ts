@@ -1,7 +1,7 @@
 import { isObject } from '../../common/is-object.ts';
 import { BadRequest } from '../fault.ts';
 import { asCount, asObject, asObjects, asText, type JsonObject } from '../json.ts';
-import type { Settings } from '../request-body.ts';
+import type { RequestParams } from '../request-body.ts';
 import { divide, type Usage } from '../usage.ts';
 import type { Format } from './format.ts';
 
@@ -82,20 +82,20 @@ function countSearches(items: unknown): number {
   return calls.filter(({ action }) => (asObject(action).type ?? 'search') === 'search').length;
 }
 
-function askForUsage(body: Settings): Buffer | undefined {
+function askForUsage(body: RequestParams): Buffer | undefined {
   const options = body.object('stream_options');
   if (options.flag('include_usage')) return undefined;
   return body.bytesWith('stream_options', options.bytesWith('include_usage', 'true').toString());
 }
 
-function refuseFlag(body: Settings, key: string): void {
+function refuseFlag(body: RequestParams, key: string): void {
   if (!body.flag(key)) return;
   const message = `A call with ${key}: true cannot be metered, since its work goes on after the response. Leave ${key} out.`;
   throw new BadRequest('cannot-meter', message);
 }
 
 /** OpenRouter has `models`. Anthropic and LiteLLM have `fallbacks`. */
-export function fallbacksOf(body: Settings): string[] {
+export function fallbacksOf(body: RequestParams): string[] {
   const listed = [body.get('models'), body.get('fallbacks')].filter(Array.isArray).flat();
   const named = [...listed, ...asObjects(listed).map(({ model }) => model)];
   return named.map(asText).filter((model) => model !== undefined);

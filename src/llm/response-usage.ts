@@ -1,12 +1,13 @@
 import { isObject } from '../common/is-object.ts';
 import type { Used } from './bill.ts';
-import { BYTES_PER_TOKEN, generatedLength } from './estimate.ts';
+import { BYTES_PER_TOKEN } from './estimate.ts';
 import type { Format, MessageFacts } from './formats/format.ts';
+import { generatedLength } from './generated-text.ts';
 import { asText, type JsonObject } from './json.ts';
 import { inputTokens, type Kind, outputTokens } from './usage.ts';
 
 /** Adds up the messages of one response. What the provider has reported counts as it stands, and the rest is estimated. */
-export class Tally {
+export class ResponseUsage {
   readonly #format: Format;
   #reported: Record<string, unknown> = {};
   #model: string | undefined;
