@@ -7,6 +7,7 @@ import { durationSchema, idSchema, MAX_ID_LENGTH, percentSchema } from '../polic
 import { IDS_BY } from '../settings/reports/use.ts';
 
 const id = idSchema.meta({ minLength: 1, maxLength: MAX_ID_LENGTH });
+const text = z.string({ error: 'must be text' });
 const flag = z.boolean({ error: 'must be true or false' });
 
 type Optional<Schema extends z.ZodType> = z.ZodPipe<
@@ -36,7 +37,7 @@ const caller = section({
   plan: optional(id),
   renewsOn: optional(renewsOn),
   agent: optional(id),
-  agentName: optional(z.string({ error: 'must be text' })),
+  agentName: optional(text),
   person: optional(flag),
   machine: optional(flag),
   operator: id.nullish().describe("A verified operator, or null for none. If absent, the policy's lists decide."),
@@ -71,7 +72,6 @@ export const defaultShareRequest = section({ ...user, share, by });
 
 // The schemas below check only each value's type. The library has the rules.
 
-const text = z.string({ error: 'must be text' });
 const count = z.number({ error: 'must be a number' });
 const time = z
   .union([z.number(), z.string()], { error: 'must be ISO 8601 text, such as 2027-01-31T09:00Z, or Unix milliseconds' })
@@ -116,7 +116,7 @@ export const auditLogRequest = section({
   before: optional(count).describe('For the next page: the `number` of the last entry of this one.'),
 });
 
-export const REPORT_KINDS = Object.keys(IDS_BY) as ReportBy[];
+const REPORT_KINDS = Object.keys(IDS_BY) as ReportBy[];
 
 export const reportRequest = section({
   by: z.enum(REPORT_KINDS, { error: `must be one of ${REPORT_KINDS.join(', ')}` }),

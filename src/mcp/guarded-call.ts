@@ -4,9 +4,9 @@ import { holdOf } from '../http/charge.ts';
 import type { Allowed } from '../model/decision.ts';
 import { type CallOptions, OpenCall } from './open-call.ts';
 import type { OpenCalls, Origin } from './open-calls.ts';
+import { currentDecision } from './report-cost.ts';
 import { type CallRound, nextRoundKey } from './rounds.ts';
 import type { RpcError } from './rpc.ts';
-import { running } from './running.ts';
 import {
   type Dispatcher,
   type Handler,
@@ -91,7 +91,7 @@ export class GuardedCall {
     try {
       if (signal.aborted) this.#hold?.refundUnserved();
       signal.throwIfAborted();
-      const result = await running.run(decision, handler, this.#request, context);
+      const result = await currentDecision.run(decision, handler, this.#request, context);
       const key = this.#round && nextRoundKey(this.#round, result);
       if (key !== undefined) await this.#hold?.suspend(key);
       await this.#call.answer(result, taskAsker(this.#dispatcher, this.#context));

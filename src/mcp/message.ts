@@ -33,7 +33,7 @@ export function messageFrom(value: unknown): Message {
   if (!isObject(value)) throw new BadMessage(INVALID_REQUEST, 'A JSON-RPC message must be an object.');
   const { method, params } = value;
   const id = typeof value.id === 'string' || typeof value.id === 'number' ? value.id : undefined;
-  const bad = (code: number, text: string): BadMessage => new BadMessage(code, text, { id });
+  const bad = (code: number, text: string): BadMessage => new BadMessage(code, text, id);
 
   if (Object.keys(value).some((key) => !MEMBERS.includes(key))) {
     throw bad(INVALID_REQUEST, `A message may have only these keys, in lower case: ${MEMBERS.join(', ')}.`);

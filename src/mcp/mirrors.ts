@@ -24,7 +24,7 @@ export function checkMirrors(message: Message, header: HeaderOf): void {
   const check = (name: string, sent: string | undefined, inBody: unknown, required: boolean): void => {
     if (sent === undefined ? !required : sent === inBody) return;
     const fault = sent === undefined ? 'is missing, and must repeat what is in' : 'does not match';
-    throw new BadMessage(HEADER_MISMATCH, `The ${name} header ${fault} the body.`, { id });
+    throw new BadMessage(HEADER_MISMATCH, `The ${name} header ${fault} the body.`, id);
   };
   const required = id !== undefined && isModern(header);
   const version = envelopeAt(message, 'protocolVersion');

@@ -1,9 +1,9 @@
 import { BadBody, type Body, type HeaderOf, readJsonBytes, readUpTo } from '../http/body.ts';
 import type { Answer } from '../http/message.ts';
 import type { McpConfig } from './config.ts';
-import { parseBody } from './json.ts';
 import { type Message, messageFrom } from './message.ts';
 import { checkMirrors, isModern } from './mirrors.ts';
+import { parseBody } from './parse-body.ts';
 import { type Price, priceOf } from './price.ts';
 import { BadMessage, errorResponse, INVALID_REQUEST, jsonAnswer, PARSE_ERROR } from './rpc.ts';
 
@@ -52,7 +52,7 @@ export async function readMcpRequest(
 
 /** Throws again any error that is no fault of the request. */
 function answerTo(error: unknown): Answer {
-  if (error instanceof BadMessage) return jsonAnswer(error.status, errorResponse(error.id, error));
+  if (error instanceof BadMessage) return jsonAnswer(400, errorResponse(error.id, error));
   if (!(error instanceof BadBody)) throw error;
   const { status, message, headers } = error;
   const code = status === 400 ? PARSE_ERROR : INVALID_REQUEST;

@@ -14,16 +14,14 @@ export interface RpcError {
   readonly data?: unknown;
 }
 
-/** A request that is refused for its form, before it has a price. */
+/** A request that is refused with 400 for its form, before it has a price. */
 export class BadMessage extends Error implements RpcError {
   readonly code: number;
-  readonly status: number;
   readonly id: Id | undefined;
 
-  constructor(code: number, message: string, { status = 400, id }: { status?: number; id?: Id | undefined } = {}) {
+  constructor(code: number, message: string, id?: Id) {
     super(message);
     this.code = code;
-    this.status = status;
     this.id = id;
   }
 }

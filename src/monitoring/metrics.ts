@@ -1,8 +1,8 @@
 import { Counter, Gauge, Registry } from 'prom-client';
 import type { Quotas } from '../engine/quotas.ts';
 import type { Refused } from '../model/decision.ts';
+import { bufferedCounter } from './buffered-counter.ts';
 import { type CallerKind, kindOf, limitOf } from './labels.ts';
-import { tally } from './tally.ts';
 
 export interface MetricsOptions {
   /** Default: a new registry. */
@@ -33,9 +33,14 @@ const causeOf = (refused: Refused): string => `${refused.reason} ${refused.scope
 export function createMetrics({ registry = new Registry() }: MetricsOptions = {}): Metrics {
   const about = (name: string, help: string) => ({ name: `grantquota_${name}`, help, registers: [registry] });
   const cause = ['caller', 'reason', 'scope', 'limit'];
-  const decided = tally(registry, 'grantquota_decisions_total', 'Calls decided.', ['outcome', ...cause]);
-  const spared = tally(registry, 'grantquota_shadow_refusals_total', 'Refusals that shadow mode held back.', cause);
-  const unanswered = tally(
+  const decided = bufferedCounter(registry, 'grantquota_decisions_total', 'Calls decided.', ['outcome', ...cause]);
+  const shadowRefusals = bufferedCounter(
+    registry,
+    'grantquota_shadow_refusals_total',
+    'Refusals that shadow mode held back.',
+    cause,
+  );
+  const shadowAnswers = bufferedCounter(
     registry,
     'grantquota_shadow_answers_total',
     'Requests that shadow mode let through with no decision, by the status that they would have got.',
@@ -48,7 +53,7 @@ export function createMetrics({ registry = new Registry() }: MetricsOptions = {}
   });
   // A series that first appears at 1 shows no increase.
   for (const outcome of ['delivered', 'failed', 'dropped']) deliveries.inc({ outcome }, 0);
-  const away = new Gauge(
+  const serversDown = new Gauge(
     about('fallback_active', 'Servers of the counter store that calls are being decided without.'),
   );
   const fallbacks = new Counter(
@@ -64,18 +69,18 @@ export function createMetrics({ registry = new Registry() }: MetricsOptions = {}
       events.on('decision', (caller, decision) => {
         const kind = kindOf(caller);
         decided(decision.allowed ? ALLOWED[kind] : `refused ${kind} ${causeOf(decision)}`);
-        if (decision.allowed && decision.shadow) spared(`${kind} ${causeOf(decision.shadow)}`);
+        if (decision.allowed && decision.shadow) shadowRefusals(`${kind} ${causeOf(decision.shadow)}`);
       });
       events.on('loop', () => loops.inc());
       events.on('webhook', ({ outcome, count }) => deliveries.inc({ outcome }, count));
       events.on('outage', (server) => {
         fallbacks.inc();
-        if (!servers.has(server)) away.inc();
+        if (!servers.has(server)) serversDown.inc();
         servers.add(server);
       });
-      events.on('recovery', (server) => servers.delete(server) && away.dec());
+      events.on('recovery', (server) => servers.delete(server) && serversDown.dec());
     },
     onSettingsHealth: (error) => settingsUp.set(error ? 0 : 1),
-    onShadow: ({ status }) => unanswered(String(status)),
+    onShadow: ({ status }) => shadowAnswers(String(status)),
   };
 }

@@ -4,7 +4,12 @@ import { Counter, type Registry } from 'prom-client';
  * A counter for the hot path. Its labels' values are passed as one string, separated by spaces. prom-client checks and
  * hashes labels at each increment, so it gets the counts only when metrics are scraped.
  */
-export function tally(registry: Registry, name: string, help: string, labelNames: string[]): (values: string) => void {
+export function bufferedCounter(
+  registry: Registry,
+  name: string,
+  help: string,
+  labelNames: string[],
+): (values: string) => void {
   const cells = new Map<string, { count: number }>();
   new Counter({
     name,

@@ -24,6 +24,8 @@ export function parseBody(bytes: Uint8Array): { readonly value: unknown; readonl
 /**
  * Finds what `JSON.parse` would hide or be slow over. Parsers disagree on which of two equal keys counts, so no key
  * may be repeated where it could decide a price: in a message, or in its `params`.
+ *
+ * `JSON.parse` checks the syntax afterwards, so this jumps over strings. The meter's `JsonScanner` reads every byte.
  */
 function checkShape(text: string): void {
   const batch = text.trimStart().startsWith('[');
