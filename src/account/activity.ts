@@ -1,8 +1,8 @@
-import { QuotaError } from '../common/errors.ts';
 import type { ActiveLoop } from '../engine/events/types.ts';
 import type { Quotas } from '../engine/quotas.ts';
 import type { GrantUsage, LimitUsage, Usage } from '../engine/usage.ts';
 import { enforcedPart } from '../pages/enforced.ts';
+import { unlessStoreFault } from '../pages/store-faults.ts';
 import type { User } from '../policy/caller.ts';
 import { type ActiveGrant, type Refusal, type Room, refusalsOf, roomUnder } from './refusals.ts';
 
@@ -24,20 +24,16 @@ export interface GrantActivity extends Omit<ActiveGrant, 'loop'> {
 
 const UNKNOWN_ROOM: Room = { left: undefined, agentsOutUntil: undefined };
 
-export function isUnavailable(error: unknown): boolean {
-  return error instanceof QuotaError && error.code === 'settings-unavailable';
-}
-
 /**
  * An agent whose token names no tenant is counted outside the person's tenant, where it would seem idle. So it is shown
  * as it stands with no tenant.
  */
 export async function activityOf(quotas: Quotas, user: User, now: number): Promise<Activity> {
-  const loops = quotas.loops({ user: user.user }).catch(unlessAway);
+  const loops = quotas.loops({ user: user.user }).catch(unlessStoreFault);
   const read = async (whose: User): Promise<[Usage, GrantActivity[]]> => {
     const [whole, histories, allLoops = []] = await Promise.all([
       quotas.usage(whose),
-      quotas.history(whose).catch(unlessAway),
+      quotas.history(whose).catch(unlessStoreFault),
       loops,
     ]);
     const usage = enforcedPart(whole);
@@ -47,7 +43,7 @@ export async function activityOf(quotas: Quotas, user: User, now: number): Promi
     });
     const refusals = quotas.policy.shadow
       ? undefined
-      : await refusalsOf(quotas, { ...whose, plan: usage.plan }, usage.limits, grants, now).catch(unlessAway);
+      : await refusalsOf(quotas, { ...whose, plan: usage.plan }, usage.limits, grants, now).catch(unlessStoreFault);
     return [
       usage,
       grants.map(({ loop, ...grant }) => ({ ...grant, looping: !!loop, refusal: refusals?.get(grant.agent) })),
@@ -57,8 +53,8 @@ export async function activityOf(quotas: Quotas, user: User, now: number): Promi
   const [usage, grants] = await read(user);
   const onPlan = { ...user, plan: usage.plan };
   const [room, outside] = await Promise.all([
-    roomUnder(quotas, onPlan, usage.limits, now).catch(unlessAway),
-    user.tenant === undefined ? undefined : read({ ...onPlan, tenant: undefined }).catch(unlessAway),
+    roomUnder(quotas, onPlan, usage.limits, now).catch(unlessStoreFault),
+    user.tenant === undefined ? undefined : read({ ...onPlan, tenant: undefined }).catch(unlessStoreFault),
   ]);
   const tenantless = new Map(outside?.[1].map((grant) => [grant.agent, grant]));
   return {
@@ -69,12 +65,6 @@ export async function activityOf(quotas: Quotas, user: User, now: number): Promi
       return there && callsOnlyThere(grant, there) ? { ...there, tenantless: true } : grant;
     }),
   };
-}
-
-/** The page shows what it can while a store is away. */
-function unlessAway(error: unknown): undefined {
-  if (isUnavailable(error) || (error instanceof QuotaError && error.code === 'counters-unavailable')) return undefined;
-  throw error;
 }
 
 /** A paused or waiting agent is told of no time to wait, so even its slow retries add up to a loop. Those do not count. */

@@ -2,9 +2,9 @@ import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { isCrossSite } from '../pages/cross-site.ts';
 import { FORM_TYPE, MAX_BODY_BYTES, mediaTypeOf } from '../pages/forms.ts';
-import { pathOf } from '../pages/page.ts';
+import { PAGE_METHODS, pathOf } from '../pages/page.ts';
+import { isStoreFault } from '../pages/store-faults.ts';
 import type { Caller, User } from '../policy/caller.ts';
-import { isUnavailable } from './activity.ts';
 import { applyChange, CONTROLS, changeOfForm, parseChange } from './changes.ts';
 import { Failure } from './failure.ts';
 import { keyOf, listingOf, queryOf } from './listing.ts';
@@ -92,7 +92,7 @@ export function accountPage(input: AccountPageOptions): AccountPage {
   });
 
   app.onError(async (error, { env: { request, endpoint } }) => {
-    const failure = isUnavailable(error) ? new Failure('unavailable') : error;
+    const failure = isStoreFault(error) ? new Failure('unavailable') : error;
     if (!(failure instanceof Failure)) throw failure;
     const response = endpoint
       ? respond.problem(failure)
@@ -112,7 +112,7 @@ function isPerson(visitor: User | Caller): visitor is User {
   return agent === undefined && !machine && address === undefined;
 }
 
-function methodsOf(endpoint: string | undefined): string[] {
-  if (endpoint === undefined) return ['GET', 'HEAD', 'POST'];
+function methodsOf(endpoint: string | undefined): readonly string[] {
+  if (endpoint === undefined) return PAGE_METHODS;
   return endpoint === 'usage' ? ['GET', 'HEAD'] : ['POST'];
 }

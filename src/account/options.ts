@@ -1,40 +1,28 @@
 import { z } from 'zod';
 import { QuotaError } from '../common/errors.ts';
-import type { Quotas } from '../engine/quotas.ts';
 import { PLACEHOLDER } from '../pages/formats.ts';
-import { type Awaitable, addressOptions, type Page } from '../pages/page.ts';
+import { type PageOptions, pageOptionsShape, textSchema } from '../pages/options.ts';
+import type { Awaitable, Page } from '../pages/page.ts';
 import type { Caller, Grant, User } from '../policy/caller.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
-import { functionSchema, quotasSchema } from '../policy/options.ts';
+import { functionSchema } from '../policy/options.ts';
 import { idSchema } from '../policy/values.ts';
 import { TEXTS, type TextName } from './texts.ts';
 
 export type AccountPage = Page;
 
-export interface AccountPageOptions extends PageInput {
-  readonly quotas: Quotas;
+export interface AccountPageOptions extends PageOptions, PageInput {
   /** Who is signed in, if anyone. A caller with an `agent`, `machine` or `address` is refused. */
   readonly user: (request: Request) => Awaitable<User | Caller | null | undefined>;
-  /** The page's path, as the handler sees it. Without one, every path but the API's is the page. */
-  readonly basePath?: string | undefined;
-  /** The origin in users' address bars, where a proxy hides it. */
-  readonly origin?: string | undefined;
-  /** The answer, or the address to go to, for a visitor who is not signed in. Default: 401. */
-  readonly signIn?: ((request: Request) => Awaitable<Response | URL | string>) | undefined;
-  /** Where the sign-out button posts to. Without it there is no button. */
-  readonly signOutUrl?: string | undefined;
   /** The application's name for an agent that `agents` does not list. */
   readonly describeAgent?: ((grant: Grant) => Awaitable<string | null | undefined>) | undefined;
   /** Confirms that it is acceptable for a restart to lose what users set. */
   readonly allowVolatileSettings?: boolean | undefined;
-  /** The clock that `quotas` was given, if it was given one. */
-  readonly now?: (() => number) | undefined;
 }
 
 const COLOR_RULE = "must be a colour of six hex digits, in quotes, such as '#4f46e5'";
 const LOCALE_RULE = 'must be a language tag, such as en or de-CH';
 
-const textSchema = z.string({ error: 'must be text' }).trim().min(1, 'must not be empty');
 const colorSchema = z
   .string({ error: COLOR_RULE })
   .regex(/^#[\da-f]{6}$/i, COLOR_RULE)
@@ -73,14 +61,10 @@ export type PageInput = z.input<typeof pageSchema>;
 
 const optionsSchema = section({
   ...pageSchema.shape,
-  quotas: quotasSchema<Quotas>(),
+  ...pageOptionsShape,
   user: functionSchema(),
-  ...addressOptions,
-  signIn: functionSchema().optional(),
-  signOutUrl: textSchema.optional(),
   describeAgent: functionSchema().optional(),
   allowVolatileSettings: z.boolean({ error: 'must be true or false' }).optional(),
-  now: functionSchema().optional(),
 });
 
 /** The same options, with `basePath` and `origin` spelled as requests spell them. */

@@ -1,5 +1,3 @@
-import { QuotaError } from '../common/errors.ts';
-
 const FAILURES = {
   'bad-request': [400, 'That request was not understood, so nothing was changed.'],
   'not-staff': [403, 'Only staff can open the console. If your session has ended, sign in again.'],
@@ -27,14 +25,4 @@ export class Failure extends Error {
     this.status = FAILURES[code][0];
     this.field = field;
   }
-}
-
-/** Its message may name hosts and tables, so it is never shown. */
-export function isStoreFault(error: unknown): boolean {
-  return error instanceof QuotaError && ['settings-unavailable', 'counters-unavailable'].includes(error.code);
-}
-
-/** For `catch`: a failing store gives undefined, and any other error is thrown on. */
-export function unlessStoreFault(error: unknown): undefined {
-  if (!isStoreFault(error)) throw error;
 }

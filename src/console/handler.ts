@@ -3,20 +3,19 @@ import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
 import { isCrossSite } from '../pages/cross-site.ts';
 import { FORM_TYPE, MAX_BODY_BYTES, mediaTypeOf } from '../pages/forms.ts';
-import { pathOf } from '../pages/page.ts';
+import { PAGE_METHODS, pathOf } from '../pages/page.ts';
+import { isStoreFault } from '../pages/store-faults.ts';
 import { serviceAccess } from './access/service.ts';
 import { tenantAccess } from './access/tenant.ts';
 import { changeOf, intentOf } from './changes.ts';
 import { exportFile } from './export.ts';
-import { Failure, isStoreFault } from './failure.ts';
+import { Failure } from './failure.ts';
 import { type AdminConsole, type AdminConsoleOptions, checkOptions } from './options.ts';
 import { addressOf, placeOf } from './place.ts';
 import { checkStaff } from './staff.ts';
 import { contentOf } from './view/contents.ts';
 import { Layout } from './view/layout.ts';
 import type { View } from './view/view.ts';
-
-const METHODS = ['GET', 'HEAD', 'POST'];
 
 type Env = { Bindings: { request: Request }; Variables: { view: View } };
 
@@ -52,7 +51,7 @@ export function adminConsole(input: AdminConsoleOptions): AdminConsole {
     const { request } = c.env;
     const isPost = request.method === 'POST';
     if (basePath !== undefined && pathOf(request) !== basePath) throw new Failure('not-found');
-    if (!METHODS.includes(request.method)) throw new Failure('wrong-method');
+    if (!PAGE_METHODS.includes(request.method)) throw new Failure('wrong-method');
     const visitor = await options.staff(request);
     if (!visitor) {
       if (!signIn || isPost) throw new Failure('not-staff');
@@ -81,7 +80,7 @@ export function adminConsole(input: AdminConsoleOptions): AdminConsole {
     const failure = isStoreFault(error) ? new Failure('unavailable') : error;
     if (!(failure instanceof Failure)) throw failure;
     const response = await layout.failure(failure);
-    if (failure.code === 'wrong-method') response.headers.set('allow', METHODS.join(', '));
+    if (failure.code === 'wrong-method') response.headers.set('allow', PAGE_METHODS.join(', '));
     return response;
   });
 

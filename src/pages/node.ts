@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { type ParsedUrlQueryInput, stringify } from 'node:querystring';
 import { getRequestListener } from '@hono/node-server';
 import { QuotaError } from '../common/errors.ts';
-import type { Page } from './page.ts';
+import { PAGE_METHODS, type Page } from './page.ts';
 
 type Incoming = IncomingMessage & { readonly originalUrl?: string; readonly body?: unknown };
 type Listener = (incoming: IncomingMessage, outgoing: ServerResponse, next?: (error: unknown) => void) => Promise<void>;
@@ -14,7 +14,7 @@ export function nodeHandler(page: Page): Listener {
   return async (incoming, outgoing, next) => {
     // A Request cannot have these methods.
     if (/^TRAC[EK]$/.test(incoming.method ?? ''))
-      return void outgoing.writeHead(405, { allow: 'GET, HEAD, POST' }).end();
+      return void outgoing.writeHead(405, { allow: PAGE_METHODS.join(', ') }).end();
     return getRequestListener((request) => page(requestOf(request, incoming)), {
       overrideGlobalObjects: false,
       errorHandler(error) {

@@ -1,9 +1,9 @@
 import { html } from 'hono/html';
 import type { LimitUsage } from '../../engine/usage.ts';
-import { allowanceOf, type BasisPoints } from '../../model/limit.ts';
+import { allowanceOf } from '../../model/limit.ts';
 import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
-import type { Percent } from '../../policy/values.ts';
+import { type Percent, percentSchema } from '../../policy/values.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
 import { typedShare } from '../typed-share.ts';
@@ -12,10 +12,6 @@ import { faultOf, form, message, type View } from './parts.ts';
 /** The share that an approve button offers: the first of the user's default, the plan's and 25% that is not 0%. */
 export function offeredShare({ defaultShare, planShare }: Overview): Percent {
   return [defaultShare, planShare].find((share) => share !== '0%') ?? '25%';
-}
-
-function pointsOf(percent: Percent): BasisPoints {
-  return Math.round(Number.parseFloat(percent) * 100);
 }
 
 /** The field for an agent's share or, with no agent, for the default, and what the percentage comes to. */
@@ -30,12 +26,12 @@ export function shareForm(view: View, agent: Agent | undefined, share: Percent, 
   const previewed = typedShare(typed);
   const owner = agent ? words.name(agent) : words.say('newAgents');
   const { lowest, highest } = agent ? { lowest: agent.maxShare, highest: agent.maxShare } : overview.caps;
-  const cap = pointsOf(lowest);
+  const cap = percentSchema.parse(lowest);
   const capped = words.say(agent ? 'capped' : 'cappedDefault', { share: lowest });
 
   function meaning(limit: LimitUsage): Html {
     const { limit: size, reserve } = limit;
-    const most = allowanceOf({ size, ceiling: size - reserve }, pointsOf(highest));
+    const most = allowanceOf({ size, ceiling: size - reserve }, percentSchema.parse(highest));
     const amount = previewed !== undefined && words.amount(limit, allowanceOf({ size, ceiling: most }, previewed));
     return html`<span data-size="${size}" data-most="${most}" ${limit.unit === MONEY_UNIT && 'data-money'} data-one="${words.amount(limit, 1)}"
       data-other="${words.amount(limit, 2, '#')}">${amount}</span>`;

@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
+import { unlessStoreFault } from '../../pages/store-faults.ts';
 import type { Action, Intent } from '../changes.ts';
-import { unlessStoreFault } from '../failure.ts';
 import { addressOf } from '../place.ts';
 import type { View } from './view.ts';
 

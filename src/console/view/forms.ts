@@ -1,10 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
+import { unlessStoreFault } from '../../pages/store-faults.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import type { Subject, Target } from '../../policy/target.ts';
 import { AMOUNT_PREFIX, type Intent, TOP_UP_ID_PREFIX } from '../changes.ts';
-import { Failure, unlessStoreFault } from '../failure.ts';
+import { Failure } from '../failure.ts';
 import { limitFields, NEW_PERIODS } from '../override-form.ts';
 import { addressOf, RANGES } from '../place.ts';
 import { count, measureName, words } from '../words.ts';

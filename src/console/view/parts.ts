@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
 import { type Html, percent } from '../../pages/html.ts';
+import { unlessStoreFault } from '../../pages/store-faults.ts';
 import type { Subject } from '../../policy/target.ts';
-import { unlessStoreFault } from '../failure.ts';
 import { addressOf, idsOf, KINDS, type Kind, RANGES, type Range } from '../place.ts';
 import { KIND_NAMES, moment, visible, words } from '../words.ts';
 import { linkTo, type Part, rangeOf, type View } from './view.ts';

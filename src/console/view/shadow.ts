@@ -1,8 +1,9 @@
 import { html } from 'hono/html';
 import type { LimitDemand, SizeOutcome } from '../../engine/demand/types.ts';
 import type { Html } from '../../pages/html.ts';
+import { unlessStoreFault } from '../../pages/store-faults.ts';
 import { parseAmount } from '../amounts.ts';
-import { Failure, unlessStoreFault } from '../failure.ts';
+import { Failure } from '../failure.ts';
 import { count, percentOf, words } from '../words.ts';
 import { type FormState, hidden, input } from './fields.ts';
 import { type Column, empty, heading, meter, panel, rangeChoices, table, UNAVAILABLE } from './parts.ts';
