@@ -45,9 +45,9 @@ export function createReader(options: AccountPageOptions): (user: User) => Promi
     return {
       ...activity,
       // An override's own list may have shadow limits, or be of the whole tenant's limits.
-      ...(override && { override: { ...unsigned(override), limits: undefined } }),
-      ...(topUps && { topUps: topUps.map(unsigned) }),
-      ...(block && { block: unsigned(block) }),
+      ...(override && { override: { ...withoutAuthor(override), limits: undefined } }),
+      ...(topUps && { topUps: topUps.map(withoutAuthor) }),
+      ...(block && { block: withoutAuthor(block) }),
       now,
       shadow: policy.shadow,
       planShare: formatPercent((policy.plans.get(activity.plan ?? '') ?? policy.defaultPlan).agentShare),
@@ -58,7 +58,7 @@ export function createReader(options: AccountPageOptions): (user: User) => Promi
 }
 
 /** Which of the service's staff made a change is not the user's to know. */
-function unsigned<Adjustment extends Made>(adjustment: Adjustment): Adjustment {
+function withoutAuthor<Adjustment extends Made>(adjustment: Adjustment): Adjustment {
   return { ...adjustment, by: undefined };
 }
 

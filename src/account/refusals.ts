@@ -43,7 +43,7 @@ export interface ActiveGrant extends GrantUsage {
 /** An agent that has used nothing, and has the largest share. */
 const NEWCOMER = { agent: randomUUID(), operator: undefined, surplus: false, share: WHOLE };
 
-export function isOfUser(scope: Scope): boolean {
+function isOfUser(scope: Scope): boolean {
   return scope === 'grant' || scope === 'agents' || scope === 'user';
 }
 

@@ -35,8 +35,8 @@ export function measureName(measure: string): string {
 }
 
 /** Such as "1 user" or "1,200 users". */
-export function count(number: number, noun: string, plural = `${noun}s`): string {
-  return `${words.number(number)} ${number === 1 ? noun : plural}`;
+export function count(number: number, noun: string): string {
+  return `${words.number(number)} ${number === 1 ? noun : `${noun}s`}`;
 }
 
 // The console has no script to learn the visitor's time zone, and use is kept by UTC days. So all times are in UTC.

@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
 import { type Html, percent } from '../../pages/html.ts';
 import type { AccountLimit } from '../activity.ts';
-import { limitFor } from '../focus.ts';
+import { limitFor } from '../highlights.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { chart } from './chart.ts';

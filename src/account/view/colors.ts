@@ -1,4 +1,4 @@
-import { namedOf, spendersOf } from '../focus.ts';
+import { namedOf, spendersOf } from '../highlights.ts';
 import { tagOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
 

@@ -1,6 +1,6 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
-import { leadOf } from '../focus.ts';
+import { leadOf } from '../highlights.ts';
 import { isWaiting, keyOf, queryOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { agentCard } from './agent.ts';

@@ -37,7 +37,7 @@ export function form({ listing }: View, anchor: string, control: Control, agent:
   </form>`;
 }
 
-/** Live updates leave a message alone. */
+/** The place for what the page says about a change. It is there even when empty, so that the script can find it. */
 export function message(id: string, kind: 'saved' | 'error', content: string | Html | undefined): Html {
   return html`<div id="${id}" class="message ${kind}" data-message>${content}</div>`;
 }

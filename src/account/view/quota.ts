@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
 import { type Html, percent } from '../../pages/html.ts';
 import type { AccountLimit } from '../activity.ts';
-import { crowdedOut, isBudget, namedOf, type Spender, spendersOf } from '../focus.ts';
+import { crowdedOut, isBudget, namedOf, type Spender, spendersOf } from '../highlights.ts';
 import { hueOf } from './colors.ts';
 import type { View } from './parts.ts';
 
@@ -47,12 +47,12 @@ function limitPart(view: View, limit: AccountLimit): Html {
     </p>
     ${bar([...spent, ...unspent])}
     <ul class="legend">${legend.map(entry)}</ul>
-    <p class="status warning">${outLine(view, limit)}</p>
+    <p class="status warning">${exhaustedLine(view, limit)}</p>
   </div>`;
 }
 
 /** A rate is often full for a moment, so it gets this line only while it refuses an agent. */
-function outLine({ words, overview }: View, limit: AccountLimit): Html | false {
+function exhaustedLine({ words, overview }: View, limit: AccountLimit): Html | false {
   const refused = crowdedOut(overview, limit);
   const isOut = limit.agentsOutUntil !== undefined && (isBudget(limit) || refused.length > 0);
   if (overview.block || (!isOut && refused.length === 0)) return false;

@@ -8,7 +8,7 @@ import type { DemoCaller } from './callers.ts';
  */
 export function watch(callers: readonly DemoCaller[], out: NodeJS.WriteStream): () => void {
   if (!out.isTTY || process.env.TERM === 'dumb') {
-    const timer = setInterval(() => out.write(`${callers.map(tally).join(' | ')}\n`), 1000);
+    const timer = setInterval(() => out.write(`${callers.map(summaryOf).join(' | ')}\n`), 1000);
     return () => {
       clearInterval(timer);
       out.write(`\n${rows(callers).join('\n')}\n`);
@@ -46,6 +46,6 @@ function paint(row: string, caller: DemoCaller | undefined): string {
   return styleText(caller.last.status === 200 ? 'green' : 'red', row);
 }
 
-function tally({ name, passed, refused }: DemoCaller): string {
+function summaryOf({ name, passed, refused }: DemoCaller): string {
   return `${name}: ${passed} passed, ${refused} refused`;
 }

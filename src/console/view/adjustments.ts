@@ -9,7 +9,7 @@ import { periodWords, sizeOf } from '../override-form.ts';
 import { KINDS } from '../place.ts';
 import { measureName, moment, words } from '../words.ts';
 import { actionButtons } from './actions.ts';
-import { ago, badge, type Column, empty, foreign, heading, panel, subjectLinks, table } from './parts.ts';
+import { ago, badge, type Column, empty, heading, panel, subjectLinks, table, untrusted } from './parts.ts';
 import type { Content, View } from './view.ts';
 
 const MOST_ROWS = 1000;
@@ -69,8 +69,8 @@ export function author(by: string | undefined): Html {
   if (by === undefined) return html`<span class="quiet">Not named</span>`;
   // The role stands apart from the name, so that a long name cannot push it out of sight.
   return isByAdministrator({ by })
-    ? html`${foreign(administratorName(by))}<small>Tenant administrator</small>`
-    : foreign(by);
+    ? html`${untrusted(administratorName(by))}<small>Tenant administrator</small>`
+    : untrusted(by);
 }
 
 function termsOf(adjustment: Adjustment): string {

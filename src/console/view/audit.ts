@@ -5,13 +5,13 @@ import { TOP_UP_ID_PREFIX } from '../changes.ts';
 import { addressOf, subjectOf } from '../place.ts';
 import { moment } from '../words.ts';
 import { amountsInWords, author, overrideInWords } from './adjustments.ts';
-import { type Column, empty, foreign, heading, panel, subjectLinks, table } from './parts.ts';
+import { type Column, empty, heading, panel, subjectLinks, table, untrusted } from './parts.ts';
 import type { Content, Part, View } from './view.ts';
 
 const PAGE_ROWS = 50;
 const RECENT_ROWS = 5;
 
-const DEEDS: Readonly<Record<AuditEntry['action'], string>> = {
+const ACTION_NAMES: Readonly<Record<AuditEntry['action'], string>> = {
   override: 'Set an override',
   clearOverride: 'Cleared the override',
   topUp: 'Topped up',
@@ -61,7 +61,7 @@ function entriesOf({ access, place }: View, limit: number): Promise<AuditEntry[]
 function auditTable(view: View, entries: readonly AuditEntry[]): Promise<Html> {
   const change = (entry: AuditEntry): Html => {
     const terms = termsOf(view, entry);
-    return html`${DEEDS[entry.action]}${terms && html`<small>${terms}</small>`}`;
+    return html`${ACTION_NAMES[entry.action]}${terms && html`<small>${terms}</small>`}`;
   };
   const columns: Column<AuditEntry>[] = [
     { heading: 'When', kind: 'quiet', cell: ({ at }) => moment(at, view.now) },
@@ -77,14 +77,14 @@ function termsOf({ now }: View, entry: AuditEntry): string | Html | undefined {
     case 'override':
       return overrideInWords(entry) + (entry.until === undefined ? '' : `, until ${moment(entry.until, now)}`);
     case 'topUp': {
-      const payment = entry.id && !entry.id.startsWith(TOP_UP_ID_PREFIX) && html` · ${foreign(entry.id)}`;
+      const payment = entry.id && !entry.id.startsWith(TOP_UP_ID_PREFIX) && html` · ${untrusted(entry.id)}`;
       return html`${amountsInWords(entry.amounts)}${payment}`;
     }
     case 'setShare':
     case 'setDefaultShare':
       return entry.share ?? 'As in the plan';
     case 'setNickname':
-      return entry.nickname === undefined ? 'No nickname' : foreign(entry.nickname);
+      return entry.nickname === undefined ? 'No nickname' : untrusted(entry.nickname);
     default:
       return undefined;
   }

@@ -13,7 +13,7 @@ import { ACTIONS, addressOfIntent } from './actions.ts';
 import { inForceFor } from './adjustments.ts';
 import { formFault, hidden, input, select } from './fields.ts';
 import { limitsOf } from './limits.ts';
-import { foreign, panel } from './parts.ts';
+import { panel, untrusted } from './parts.ts';
 import type { Part, View } from './view.ts';
 
 /** A block's form counts this many of the users whom it affects, and then says "or more". */
@@ -42,11 +42,11 @@ export function actionForm(view: View, intent: Intent): Part {
 /** A link can open any form on any page, so the title says in full whom it concerns. */
 function nameOf({ access }: View, { user, tenant, operator, agent }: Subject): Html {
   if (user !== undefined) {
-    const where = tenant !== undefined && access.tenant === undefined && html` in ${foreign(tenant)}`;
-    return html`${agent !== undefined && html`${foreign(agent)} for `}${foreign(user)}${where}`;
+    const where = tenant !== undefined && access.tenant === undefined && html` in ${untrusted(tenant)}`;
+    return html`${agent !== undefined && html`${untrusted(agent)} for `}${untrusted(user)}${where}`;
   }
-  if (agent !== undefined) return foreign(agent);
-  return operator === undefined ? html`tenant ${foreign(tenant ?? '')}` : html`operator ${foreign(operator)}`;
+  if (agent !== undefined) return untrusted(agent);
+  return operator === undefined ? html`tenant ${untrusted(tenant ?? '')}` : html`operator ${untrusted(operator)}`;
 }
 
 function bodyOf(view: View, { action, target }: Intent): Part {

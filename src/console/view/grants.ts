@@ -9,7 +9,7 @@ import { count, measureName, words } from '../words.ts';
 import { actionButtons } from './actions.ts';
 import { toneOf } from './limits.ts';
 import { amountIn, figureCell } from './measures.ts';
-import { ago, badge, type Column, empty, foreign, linkToOne, meter, panel, table } from './parts.ts';
+import { ago, badge, type Column, empty, linkToOne, meter, panel, table, untrusted } from './parts.ts';
 import { filterOf, linkTo, type Part, rangeOf, sortOf, type View } from './view.ts';
 
 const SHOWN = 50;
@@ -65,7 +65,7 @@ function actions(view: View, user: User, { agent, paused }: GrantUsage): Promise
 function nameOf(view: View, grant: GrantUsage): Html {
   const { operator, name } = grant;
   const about =
-    operator === undefined ? name && html`Calls itself ${foreign(name)}` : html`Verified: ${foreign(operator)}`;
+    operator === undefined ? name && html`Calls itself ${untrusted(name)}` : html`Verified: ${untrusted(operator)}`;
   return html`<span class="one">${linkToOne(view, 'agent', grant)}${statusOf(grant)}</span>
     ${about && html`<small class="one">${about}</small>`}`;
 }

@@ -8,7 +8,7 @@ import type { Place } from '../place.ts';
 import { KIND_NAMES } from '../words.ts';
 import { doneNotice } from './actions.ts';
 import { hidden } from './fields.ts';
-import { foreign } from './parts.ts';
+import { untrusted } from './parts.ts';
 import { STYLE } from './style.ts';
 import { type Content, kindsFor, linkTo, type View } from './view.ts';
 
@@ -59,12 +59,12 @@ export class Layout extends PageResponses {
     return html`<header>
       ${madeUp && html`<p class="made-up"><b>Made-up data.</b> None of this use is real.</p>`}
       <div class="bar">
-        <p class="brand">${LOGO}${this.#name}${access.tenant !== undefined && foreign(access.tenant)}</p>
+        <p class="brand">${LOGO}${this.#name}${access.tenant !== undefined && untrusted(access.tenant)}</p>
         <form role="search">${hidden({ view: 'search' })}
           <input type="search" name="q" value="${place.q}" maxlength="${MAX_ID_LENGTH}" aria-label="Search by id"
             placeholder="Search users, agents, operators…">
         </form>
-        <div class="visitor">${foreign(name)}
+        <div class="visitor">${untrusted(name)}
           ${signOutUrl && html`<form method="post" action="${signOutUrl}"><button class="quiet">Sign out</button></form>`}
         </div>
       </div>

@@ -7,17 +7,17 @@ import { KIND_NAMES, moment, visible, words } from '../words.ts';
 import { linkTo, type Part, rangeOf, type View } from './view.ts';
 
 /** Text that a user or an agent may have chosen. It is kept apart from the text around it, and cut short if it is long. */
-export function foreign(text: string): Html {
+export function untrusted(text: string): Html {
   const shown = visible(text);
-  return html`<bdi class="foreign" ${shown.length > 20 && html`title="${shown}"`}>${shown}</bdi>`;
+  return html`<bdi class="untrusted" ${shown.length > 20 && html`title="${shown}"`}>${shown}</bdi>`;
 }
 
 /** A link to one user, agent, operator or tenant. A user's tenant is named too, unless the whole page is about it. */
 export function linkToOne(view: View, kind: Kind, ids: Subject): Html {
   const address = linkTo(view, { view: kind, ...idsOf(kind, ids) });
-  const isTenantNews = kind === 'user' && ids.tenant !== (view.access.tenant ?? view.place.tenant);
-  const tenant = isTenantNews && ids.tenant !== undefined && html`<small>${foreign(ids.tenant)}</small>`;
-  return html`<span class="one"><a href="${address}">${foreign(ids[kind] ?? '')}</a>${tenant}</span>`;
+  const namesTenant = kind === 'user' && ids.tenant !== (view.access.tenant ?? view.place.tenant);
+  const tenant = namesTenant && ids.tenant !== undefined && html`<small>${untrusted(ids.tenant)}</small>`;
+  return html`<span class="one"><a href="${address}">${untrusted(ids[kind] ?? '')}</a>${tenant}</span>`;
 }
 
 /** Whom a change concerns: "User ann", or for a grant "User ann, agent a1". */

@@ -10,7 +10,6 @@ import {
   type Column,
   choices,
   empty,
-  foreign,
   heading,
   linkToOne,
   meter,
@@ -18,6 +17,7 @@ import {
   rangeChoices,
   subjectLinks,
   table,
+  untrusted,
 } from './parts.ts';
 import { type Content, filterOf, kindsFor, linkTo, type Part, sortOf, type View } from './view.ts';
 
@@ -33,14 +33,14 @@ const WHERE_FROM: Readonly<Record<Kind, string>> = {
 };
 
 /** The first few users, agents, operators or tenants, among the calls that the page is about. */
-export function topPanel(view: View, by: Kind, ifEmpty: 'teach' | 'leave out' = 'teach'): Part {
+export function topPanel(view: View, by: Kind, ifEmpty: 'explain' | 'leave out' = 'explain'): Part {
   const sort = sortOf(view);
   const many = KIND_NAMES[by][1].toLowerCase();
   const title = sort === 'refused' ? `Most refused ${many}` : `Heaviest ${many}`;
   const aside = html`<a href="${linkTo(view, { view: 'list', by, ...subjectOf(view.place) })}">All ${many}</a>`;
   return panel({ id: `top-${many}`, title, aside, kind: 'half' }, async () => {
     const rows = await view.access.report({ ...filterOf(view), by, sort, limit: TOP_ROWS });
-    if (rows.length === 0) return ifEmpty === 'teach' ? none(view, by) : undefined;
+    if (rows.length === 0) return ifEmpty === 'explain' ? none(view, by) : undefined;
     return ranking(view, by, rows, [sort === 'refused' ? 'calls' : sort, 'refused']);
   });
 }
@@ -100,7 +100,7 @@ export function searchPage(page: View): Content {
   );
   return {
     title: 'Search',
-    heading: heading('Search', html`Ids that contain “${foreign(search)}”, with their use in the last 30 days`),
+    heading: heading('Search', html`Ids that contain “${untrusted(search)}”, with their use in the last 30 days`),
     panels: [...found, rest],
   };
 }

@@ -9,7 +9,7 @@ import { type FormState, hidden, input } from './fields.ts';
 import { type Column, empty, heading, meter, panel, rangeChoices, table, UNAVAILABLE } from './parts.ts';
 import { type Content, filterOf, type Part, type View } from './view.ts';
 
-const TEACHING = html`Add <code>shadow: true</code> to a limit, or to the whole policy. It then refuses nothing, and this
+const SHADOW_HELP = html`Add <code>shadow: true</code> to a limit, or to the whole policy. It then refuses nothing, and this
   page shows how many users would have hit it at any size.`;
 
 /** The size that the visitor typed for one limit, or why it is no size. */
@@ -23,7 +23,7 @@ export async function shadowPage(view: View): Promise<Content> {
   const trial = trialOf(view);
   const query = { from: Number(filterOf(view).from), tenant: place.tenant, size: trial.size };
   const limits = (await access.demand(query).catch(unlessStoreFault))?.limits;
-  const nothing = (): Html => (limits ? empty('No limit is in shadow mode', TEACHING) : UNAVAILABLE);
+  const nothing = (): Html => (limits ? empty('No limit is in shadow mode', SHADOW_HELP) : UNAVAILABLE);
   return {
     title: 'Shadow mode',
     heading: heading('Shadow mode', 'What users wanted, and how many of them would have hit a limit of each size'),

@@ -6,13 +6,13 @@ h1 { font-size: 1.5rem; overflow: hidden; overflow-wrap: anywhere; }
 h2 { font-size: 0.9375rem; }
 small { font-size: 0.75rem; color: var(--muted); }
 .quiet, .note, .foot, .title p, .card-head p, .empty p { color: var(--muted); }
-.foreign { display: inline-block; max-width: min(100%, 24rem); overflow: hidden; text-overflow: ellipsis; white-space: nowrap; vertical-align: bottom; }
+.untrusted { display: inline-block; max-width: min(100%, 24rem); overflow: hidden; text-overflow: ellipsis; white-space: nowrap; vertical-align: bottom; }
 .one { display: inline-flex; align-items: center; gap: 0.375rem; min-width: 0; max-width: 100%; white-space: nowrap; vertical-align: bottom; }
 .one > * { min-width: 0; }
-.one > small:has(.foreign) { flex: 0 1000 auto; min-width: 2.5rem; }
-.one > small .foreign { display: block; }
+.one > small:has(.untrusted) { flex: 0 1000 auto; min-width: 2.5rem; }
+.one > small .untrusted { display: block; }
 .one a { display: flex; padding-block: 0.125rem; font-weight: 500; text-decoration: none; color: var(--text); }
-.one a:hover .foreign { text-decoration: underline; }
+.one a:hover .untrusted { text-decoration: underline; }
 .subject { display: inline-flex; flex-wrap: wrap; gap: 0 0.75rem; max-width: 100%; vertical-align: middle; }
 .subject > .one > small { flex: none; }
 .phone { display: none; }
@@ -22,7 +22,7 @@ header { background: var(--surface); border-bottom: 1px solid var(--line); }
 .made-up { padding: 0.3125rem 1rem; background: color-mix(in srgb, #e59a1a 15%, var(--surface)); font-size: 0.8125rem; text-align: center; }
 .bar { display: flex; align-items: center; gap: 0.5rem 1.25rem; padding-top: 0.75rem; }
 .brand { display: flex; align-items: center; gap: 0.5rem; min-width: 0; margin-right: auto; font-size: 1rem; font-weight: 650; letter-spacing: -0.015em; white-space: nowrap; }
-.brand .foreign { padding-left: 0.625rem; border-left: 1px solid var(--edge); font-weight: 400; }
+.brand .untrusted { padding-left: 0.625rem; border-left: 1px solid var(--edge); font-weight: 400; }
 .logo { --hue: var(--accent); flex: none; width: 1.5rem; }
 .logo path { fill: var(--on-accent); }
 .bar input[type=search] { width: 20rem; min-height: 2rem; background: var(--wash); border-color: var(--line); }
@@ -103,7 +103,7 @@ td > small.one { display: flex; gap: 0.25rem; }
 td.main { width: 100%; max-width: 0; }
 td.name { width: 28%; max-width: 0; }
 td.text { width: 36%; white-space: normal; overflow-wrap: anywhere; }
-td.author .foreign { max-width: 15rem; }
+td.author .untrusted { max-width: 15rem; }
 td.allowance { width: 26%; white-space: normal; }
 .allowance .meter { margin-bottom: 0.25rem; }
 .figure { text-align: right; font-variant-numeric: tabular-nums; }

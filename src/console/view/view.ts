@@ -8,7 +8,7 @@ import { addressOf, KINDS, type Kind, type Place, RANGES, type Range, subjectOf 
 /** What a page is made from. */
 export interface View {
   readonly access: Access;
-  /** The visitor's. */
+  /** The visitor's name. */
   readonly name: string;
   readonly now: number;
   readonly query: URLSearchParams;

@@ -1,4 +1,4 @@
-// Which limit matters most: to the user, and to each agent.
+// What the page puts first: the limit that matters most to the user and to each agent, and who has spent most of it.
 
 import type { AccountLimit } from './activity.ts';
 import type { Agent, Overview } from './overview.ts';
