@@ -35,6 +35,7 @@ test('usage shows what was spent to the millionth', async () => {
   const text = describeUsage('user ann', await quotas.usage({ user: 'ann' })).join('\n');
   expect(text).toMatch(/money +\$25 +\$5 +\$1\.250001 +\$0 +\$1\.250001\n/);
   expect(text).toContain('$1.250001/$12.50');
+  expect(text.match(/\w+_weekly/g)).toEqual(['money_weekly', 'money_weekly']);
 });
 
 test('usage shows what running calls hold, which explains why an agent with money left is refused', async () => {

@@ -5,7 +5,7 @@ import type { Amount } from './arguments.ts';
 import { withBackend } from './backends.ts';
 import { type ChangeOptions, formatTime, idsOf, nameOf, print } from './output.ts';
 import { type Adjustment, describeAmounts, describeTerms } from './terms.ts';
-import { describeLimits } from './usage-table.ts';
+import { limitsTable } from './usage-table.ts';
 
 type TargetOptions = ChangeOptions & Subject;
 
@@ -120,5 +120,5 @@ async function limitsOf(
   backend: AdminBackend,
 ): Promise<string[]> {
   const usage = user === undefined ? undefined : await backend('usage', { user, tenant, plan }).catch(() => undefined);
-  return usage ? describeLimits(usage) : [];
+  return usage ? limitsTable(usage) : [];
 }

@@ -1,3 +1,4 @@
+import { MONEY_UNIT, unitLabel } from '../../policy/money.ts';
 import type { Subject } from '../../policy/target.ts';
 import { printable } from '../printable.ts';
 import { table } from '../table.ts';
@@ -41,6 +42,12 @@ export function nameOf({ agent, user, tenant, operator }: Subject): string {
     [' in ', 'tenant', tenant],
   ].filter(([, , id]) => id !== undefined);
   return parts.map(([link, kind, id], index) => `${index > 0 ? link : ''}${kind} ${id}`).join('');
+}
+
+/** A limit's name for people. Money is shown in dollars, so the default name `microusd_monthly` is `money_monthly`. */
+export function limitLabel({ name, shadow }: { readonly name: string; readonly shadow?: boolean }): string {
+  const label = name.startsWith(`${MONEY_UNIT}_`) ? name.replace(MONEY_UNIT, unitLabel(MONEY_UNIT)) : name;
+  return shadow ? `${label} (shadow)` : label;
 }
 
 export function formatTime(at: number): string {

@@ -9,7 +9,7 @@ import { printable } from '../printable.ts';
 import { SupportError } from './admin-backend.ts';
 import type { Amount } from './arguments.ts';
 import { withBackend } from './backends.ts';
-import { formatTime, idsOf, nameOf, print, type SupportOptions, tableOr } from './output.ts';
+import { formatTime, idsOf, limitLabel, nameOf, print, type SupportOptions, tableOr } from './output.ts';
 
 const TOP_ROWS = 10;
 const NO_USE = 'No call is on record.';
@@ -60,7 +60,7 @@ export async function top(options: SupportOptions): Promise<void> {
   const loopRows = loops.map((loop) => [nameOf(loop), loop.retries, formatTime(loop.sinceMs), loop.refusal.reason]);
   const poolRows = pools.map(({ scope, owner, name, unit, shadow, limit, used }) => [
     `${scope} ${owner ?? (scope === 'operator' ? '(unverified)' : '')}`,
-    shadow ? `${name} (shadow)` : name,
+    limitLabel({ name, shadow }),
     figureOf(limit, unit),
     figureOf(used, unit),
     `${Math.floor((100 * used) / limit)}%`,
@@ -116,7 +116,7 @@ function describeDemand(limit: ReplyOf<'demand'>['limits'][number]): string[] {
   const rows = outcomes.map(({ label, size, met }) => [label, figureOf(size, unit), met]);
   return [
     '',
-    `Limit ${name} of ${plan === undefined ? 'the default plan' : `plan ${plan}`}, in ${unitLabel(unit)}. Users: ${users}`,
+    `Limit ${limitLabel({ name })} of ${plan === undefined ? 'the default plan' : `plan ${plan}`}, in ${unitLabel(unit)}. Users: ${users}`,
     ...tableOr(NO_USE, ['', 'size', 'users who would have met it'], users > 0 ? rows : []),
   ];
 }

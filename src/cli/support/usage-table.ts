@@ -1,6 +1,6 @@
 import type { ReplyOf } from '../../admin/operations.ts';
 import { figureOf, unitLabel } from '../../policy/money.ts';
-import { formatTime, tableOr } from './output.ts';
+import { formatTime, limitLabel, tableOr } from './output.ts';
 import { describeAdjustment } from './terms.ts';
 
 export function describeUsage(whose: string, report: ReplyOf<'usage'>): string[] {
@@ -11,15 +11,15 @@ export function describeUsage(whose: string, report: ReplyOf<'usage'>): string[]
     Number.parseFloat(grant.share) > Number.parseFloat(grant.maxShare)
       ? `${grant.share} (capped at ${grant.maxShare})`
       : grant.share,
-    ...grant.limits.map((use, index) => describeUse(use, limits[index]?.unit)),
+    ...grant.limits.map((use, index) => allowanceCell(use, limits[index]?.unit)),
     grant.lastSeen === undefined ? '-' : formatTime(grant.lastSeen),
     grant.nickname ?? grant.name ?? '',
   ]);
-  const grantHead = ['agent', 'state', 'share', ...limits.map(({ name }) => name), 'last call', 'name'];
+  const grantHead = ['agent', 'state', 'share', ...limits.map(({ name }) => limitLabel({ name })), 'last call', 'name'];
   return [
     `Use by ${whose}, on ${plan === undefined ? 'the default plan' : `plan ${plan}`}`,
     ...[block, override, ...topUps].filter((adjustment) => adjustment !== undefined).map(describeAdjustment),
-    ...describeLimits(report),
+    ...limitsTable(report),
     '',
     ...tableOr('No agent is known.', grantHead, grantRows),
     '',
@@ -29,16 +29,16 @@ export function describeUsage(whose: string, report: ReplyOf<'usage'>): string[]
   ];
 }
 
-export function describeLimits({ limits }: ReplyOf<'usage'>): string[] {
+export function limitsTable({ limits }: ReplyOf<'usage'>): string[] {
   const rows = limits.map(({ name, unit, shadow, limit, reserve, used, person, agents }) => [
-    shadow ? `${name} (shadow)` : name,
+    limitLabel({ name, shadow }),
     unitLabel(unit),
     ...[limit, reserve, used, person, agents].map((amount) => figureOf(amount, unit)),
   ]);
   return tableOr('No limit applies.', ['limit', 'unit', 'size', 'reserve', 'used', 'person', 'agents'], rows);
 }
 
-function describeUse(
+function allowanceCell(
   { used, limit, own, reserved }: ReplyOf<'usage'>['grants'][number]['limits'][number],
   unit?: string,
 ): string {
