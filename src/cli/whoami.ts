@@ -11,6 +11,7 @@ import type { KnownCaller } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { operatorOf, type Policy, planOf } from '../policy/policy.ts';
 import { describeLimits, describePlan } from './check.ts';
+import { printable } from './printable.ts';
 import { table } from './table.ts';
 import { hintFor } from './token-hints.ts';
 
@@ -54,10 +55,15 @@ export async function whoami(options: WhoamiOptions): Promise<{ accepted: boolea
       identity.kind === 'unreachable'
         ? '503: it cannot be checked at the moment.'
         : `401: ${identity.detail ?? 'It names nobody.'}`;
-    return { accepted: false, report: [`Refused with ${reason}`, ...notes].join('\n') };
+    return { accepted: false, report: reportOf([`Refused with ${reason}`], notes) };
   }
   const { accepted, lines } = describeCaller(identity.caller as KnownCaller, quotas.policy);
-  return { accepted, report: [...lines, ...notes].join('\n').replace(/[^\P{Cc}\n]/gu, '\uFFFD') };
+  return { accepted, report: reportOf(lines, notes) };
+}
+
+/** A note may be an error's message of several lines. A line break anywhere else came from the token. */
+function reportOf(lines: readonly string[], notes: readonly string[]): string {
+  return [...lines, ...notes.flatMap((note) => note.split('\n'))].map(printable).join('\n');
 }
 
 /** A pasted token may be quoted, wrapped, or follow its header's name or scheme. */

@@ -57,3 +57,9 @@ test('whoami reads a token that is bound to a key, and says that calls need a pr
   const { code, stdout } = await whoami(`DPoP ${await issuer.sign({ sub: 'ann', client_id: 'a', cnf: { jkt: 'k' } })}`);
   expect([code, stdout]).toEqual([0, expect.stringMatching(/user +ANN.*with the DPoP scheme and a proof/s)]);
 });
+
+test("whoami shows control characters in a token's ids as escapes, as the other commands do", async () => {
+  const { issuer, whoami } = await setUp();
+  const { stdout } = await whoami(await issuer.sign({ sub: 'ann', client_id: 'a\u202eb\n  plan pro' }));
+  expect(stdout).toContain('  agent      a\\u202eb\\u000a  plan pro\n');
+});
