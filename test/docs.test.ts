@@ -1,39 +1,20 @@
 import { spawnSync } from 'node:child_process';
-import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { Ajv } from 'ajv';
 import GithubSlugger from 'github-slugger';
-import { marked, type Token } from 'marked';
 import { expect, test } from 'vitest';
 import { parse, parseDocument } from 'yaml';
 import { configJsonSchema } from '../src/config/json-schema.ts';
 import { loadConfig } from '../src/config/load.ts';
 import { runCli } from './support/cli.ts';
-import { configFile, scratchFolder } from './support/files.ts';
-
-const ROOT = fileURLToPath(new URL('..', import.meta.url));
-const read = (path: string) => readFileSync(join(ROOT, path), 'utf8');
-
-function tokensOf(page: string): Token[] {
-  const tokens: Token[] = [];
-  marked.walkTokens(marked.lexer(read(page)), (token) => void tokens.push(token));
-  return tokens;
-}
+import { configFile } from './support/files.ts';
+import { ROOT, read, type Sample, samplesOf, scratchProject, tokensOf } from './support/manual.ts';
 
 const manual = readdirSync(join(ROOT, 'docs'), { recursive: true, encoding: 'utf8' }).map((name) => `docs/${name}`);
 const pages = ['README.md', 'CHANGELOG.md', 'SECURITY.md', ...manual.filter((page) => page.endsWith('.md'))];
 
-const samples = pages.flatMap((page) =>
-  tokensOf(page)
-    .filter((token) => token.type === 'code')
-    .map(({ lang = '', text }, index) => ({
-      page,
-      id: `${page}, sample ${index + 1}`,
-      lang: lang.split(' ')[0],
-      text,
-    })),
-);
+const samples = pages.flatMap(samplesOf);
 
 function samplesIn(...languages: string[]) {
   const found = samples.filter(({ lang }) => languages.includes(lang));
@@ -47,13 +28,9 @@ test('no sample escapes these checks by the name of its language', () => {
   expect(samples.filter(({ lang }) => ![...checked, ...foreign].includes(lang))).toEqual([]);
 });
 
-/** A project that has the built package and the frameworks installed, with these samples as its files. */
-function projectWith(code: typeof samples) {
-  const outer = scratchFolder();
-  const folder = join(outer, 'project');
-  mkdirSync(join(folder, 'node_modules'), { recursive: true });
-  symlinkSync(join(ROOT, 'node_modules'), join(outer, 'node_modules'), 'junction');
-  symlinkSync(ROOT, join(folder, 'node_modules/grantquota'), 'junction');
+/** A project with these samples as its files. */
+function projectWith(code: Sample[]) {
+  const folder = scratchProject();
   const files = code.map(({ id, lang, text }) => {
     const file = `${id.replace(/\W+/g, '-')}.m${lang}`;
     writeFileSync(join(folder, file), text);
@@ -66,15 +43,25 @@ function projectWith(code: typeof samples) {
   return { folder, files, node };
 }
 
-test('TypeScript and JavaScript samples type-check against the built package', () => {
-  const { folder, files, node } = projectWith(samplesIn('ts', 'js'));
+function typeErrorsIn(code: Sample[]): string[] {
+  const { folder, files, node } = projectWith(code);
   const compilerOptions = { strict: true, module: 'nodenext', types: ['node'], checkJs: true, skipLibCheck: true };
   writeFileSync(join(folder, 'tsconfig.json'), JSON.stringify({ compilerOptions, files }));
   const { status, output } = node(join(ROOT, 'node_modules/typescript/bin/tsc'), '--noEmit', '--pretty', 'false');
+  expect(status).not.toBeNull();
   // JavaScript has no annotations for its parameters.
   const excused = /\.mjs\(.*error TS70(06|31)/;
-  expect(output.split(/\n(?! )/).filter((error) => error && !excused.test(error))).toEqual([]);
-  expect(status).not.toBeNull();
+  return output.split(/\n(?! )/).filter((error) => error && !excused.test(error));
+}
+
+test('TypeScript and JavaScript samples type-check against the built package', () => {
+  expect(typeErrorsIn(samplesIn('ts', 'js'))).toEqual([]);
+});
+
+test("the TypeScript samples of version 0.1's manual still type-check", () => {
+  const released = samplesOf('test/fixtures/manual-0.1.md');
+  expect(released).not.toEqual([]);
+  expect(typeErrorsIn(released)).toEqual([]);
 });
 
 test("the README's code runs to its end", () => {
