@@ -1,9 +1,10 @@
 import { z } from 'zod';
 import { type Limit, type Period, RESETS } from '../model/limit.ts';
+import { DAY_MS } from '../model/period.ts';
 import { addFaults, section } from './faults.ts';
 import { MONEY_UNIT, moneyLimitSchema, moneyRuleFor, soundsLikeDollars } from './money.ts';
 import { timeZoneSchema } from './time-zone.ts';
-import { durationWith, formatDuration, unitsRule, unitsSchema } from './values.ts';
+import { durationWith, flagSchema, formatDuration, unitsRule, unitsSchema } from './values.ts';
 
 /** How long a dead process's concurrency slots stay taken. A live process renews its slots every third of this, 5 s. */
 export const SLOT_MS = 15_000;
@@ -28,7 +29,7 @@ const sizeSchema = z.union([unitsSchema(1), z.literal('unlimited'), moneyLimitSc
 });
 
 const windowSchema = durationWith('resets: monthly in place of per for calendar months, or 30d for any 30 days').refine(
-  (perMs) => perMs >= 100 && perMs <= 366 * 86_400_000,
+  (perMs) => perMs >= 100 && perMs <= 366 * DAY_MS,
   WINDOW_RULE,
 );
 
@@ -57,7 +58,7 @@ const limitSchema = section({
   concurrent: sizeSchema.optional(),
   unit: wordSchema.optional(),
   name: wordSchema.optional(),
-  shadow: z.boolean({ error: 'must be true or false' }).default(false),
+  shadow: flagSchema.default(false),
 }).transform(({ limit, per, resets, timeZone, concurrent, unit: writtenUnit, name, shadow }, context): LimitEntry => {
   const written = limit ?? concurrent;
   const isMoney = typeof written === 'object';

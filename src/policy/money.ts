@@ -8,14 +8,18 @@ export const MONEY_UNIT = 'microusd';
 export type Money = `$${string}`;
 
 const MILLION = 1_000_000;
-const MONEY_RULE = `must be dollars from $0 to ${formatMoney(MAX_UNITS)}, with at most six decimals, such as $20 or $0.15`;
+
+/** A function, since the first use of `Intl` takes about 10 ms, which importing the package should not. */
+function moneyRule(): string {
+  return `must be dollars from $0 to ${formatMoney(MAX_UNITS)}, with at most six decimals, such as $20 or $0.15`;
+}
 
 /** Dollars as people write them, such as `$2.50`, in millionths. */
-export const moneySchema = z.string({ error: MONEY_RULE }).transform((text, context): number => {
+export const moneySchema = z.string({ error: moneyRule }).transform((text, context): number => {
   const [, dollars, decimals = ''] =
     /^\$\s*(\d+|[1-9]\d{0,2}(?:,\d{3})+|(?=\.))(?:\.(\d{1,6}))?$/.exec(text.trim()) ?? [];
   const amount = Number(dollars?.replaceAll(',', '')) * MILLION + Number(decimals.padEnd(6, '0'));
-  if (!(amount <= MAX_UNITS)) context.addIssue(MONEY_RULE);
+  if (!(amount <= MAX_UNITS)) context.addIssue(moneyRule());
   return amount;
 });
 
@@ -43,7 +47,7 @@ export const moneyLimitSchema = dollarTextSchema
 export function moneyRuleFor(written: unknown): string | undefined {
   if (typeof written !== 'string') return undefined;
   if (written.startsWith('${')) return 'has $$ before {, which is not filled in; put the dollar sign in the variable';
-  if (written.startsWith('$')) return AMBIGUOUS.test(written) ? AMBIGUOUS_RULE : MONEY_RULE;
+  if (written.startsWith('$')) return AMBIGUOUS.test(written) ? AMBIGUOUS_RULE : moneyRule();
   if (/\$|usd|dollar/i.test(written)) return 'must have the dollar sign first and no other word, as in $20';
   return /\p{Sc}|eur|gbp/iu.test(written) ? 'must be in US dollars, such as $20, since prices are' : undefined;
 }

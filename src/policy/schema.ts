@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { addFaults, type Fault, section } from './faults.ts';
 import { type LimitEntry, limitsSchema, omittedUnits, replacementSchema, sharedLimitsSchema } from './limits.ts';
-import { durationSchema, idSchema, percentSchema, unitsSchema } from './values.ts';
+import { durationSchema, flagSchema, idSchema, percentSchema, unitsSchema } from './values.ts';
 
 const ORIGIN_RULE = 'must be an https origin with no path, such as https://agent.example.com';
 const KEYS_RULE = 'must be the https URL that the operator sends as Signature-Agent, such as https://agent.example.com';
@@ -89,7 +89,7 @@ export const policySchema = section({
   tenant: tenantSchema.prefault({}),
   service: sharedLimitsSchema.optional(),
   overhead: overheadSchema.prefault({}),
-  shadow: z.boolean({ error: 'must be true or false' }).default(false),
+  shadow: flagSchema.default(false),
 }).superRefine(
   ({ user, plans, tenant, operators }, context) => {
     for (const [name, plan] of Object.entries(plans)) {

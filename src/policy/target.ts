@@ -3,7 +3,7 @@ import { QuotaError } from '../common/errors.ts';
 import { accountOfCaller, checkUser, type User } from './caller.ts';
 import { parseOrThrow, section } from './faults.ts';
 import { canonicalUserId } from './letter-case.ts';
-import { idSchema } from './values.ts';
+import { flagSchema, idSchema } from './values.ts';
 
 /** Whose limits are changed. With no `tenant`, a user's override or block holds in every tenant, but a top-up does not. */
 export type Target =
@@ -30,7 +30,7 @@ const subjectSchema = section({
   tenant: id,
   operator: id,
   agent: id,
-  machine: z.boolean({ error: 'must be true or false' }).optional(),
+  machine: flagSchema.optional(),
   person: z.unknown().optional(),
   plan: z.unknown().optional(),
   renewsOn: z.unknown().optional(),

@@ -1,6 +1,7 @@
 import ms from 'ms';
 import { z } from 'zod';
 import { type BasisPoints, MAX_UNITS } from '../model/limit.ts';
+import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { parsePercent } from './percent.ts';
 
 /** A share is always written with its percent sign, since `1` could mean 1% or everything. */
@@ -16,6 +17,8 @@ export function isId(value: unknown): value is string {
 export const ID_RULE = `must be text of 1 to ${MAX_ID_LENGTH} characters`;
 
 export const idSchema = z.string({ error: `${ID_RULE}; put a number in quotes` }).refine(isId, ID_RULE);
+
+export const flagSchema = z.boolean({ error: 'must be true or false' });
 
 export function unitsRule(least: number): string {
   return `must be a whole number from ${least} to ${MAX_UNITS}, written in digits alone`;
@@ -60,8 +63,8 @@ export function durationWith(forMonths: string): z.ZodType<number, string> {
 export const durationSchema = durationWith('a number of days such as 30d for months');
 
 const TIME_UNITS = [
-  ['d', 86_400_000],
-  ['h', 3_600_000],
+  ['d', DAY_MS],
+  ['h', HOUR_MS],
   ['m', 60_000],
   ['s', 1000],
 ] as const;
