@@ -1,3 +1,4 @@
+import { firstPassing } from './bisect.ts';
 import type { Period } from './limit.ts';
 
 export const HOUR_MS = 3_600_000;
@@ -38,8 +39,8 @@ export function spanAround({ resets, timeZone }: Calendar, at: number, renewsOn 
   const numberAt = (time: number): number => periodNumber(resets, dateIn(timeZone, time), renewsOn);
   const number = numberAt(at);
   const span = {
-    startsAt: firstTime(at - 32 * DAY_MS, at, (time) => numberAt(time) === number),
-    endsAt: firstTime(at, at + 32 * DAY_MS, (time) => numberAt(time) !== number),
+    startsAt: firstPassing(at - 32 * DAY_MS, at, (time) => numberAt(time) === number),
+    endsAt: firstPassing(at, at + 32 * DAY_MS, (time) => numberAt(time) !== number),
   };
   knownSpans.set(calendar, [span, ...known.slice(0, 7)]);
   return span;
@@ -69,16 +70,4 @@ function periodNumber(resets: Calendar['resets'], [month, day, year]: LocalDate,
   const days = Date.UTC(year, month - 1, day) / DAY_MS;
   // Day 0, 1 January 1970, was three days after a Monday.
   return resets === 'daily' ? days : Math.floor((days + 3) / 7);
-}
-
-/** The first millisecond after `after`, and `latest` at most, that passes a test which stays passed from then on. */
-export function firstTime(after: number, latest: number, passes: (time: number) => boolean): number {
-  let early = after;
-  let late = latest;
-  while (late - early > 1) {
-    const middle = early + Math.floor((late - early) / 2);
-    if (passes(middle)) late = middle;
-    else early = middle;
-  }
-  return late;
 }

@@ -2,12 +2,12 @@
 // what makes a wait true, also when it is rounded up or is the longest of several.
 
 import { type AppliedLimit, BUCKETS, bucketStart, expiryOf } from './applied-limit.ts';
+import { firstPassing } from './bisect.ts';
 import { fairShare } from './fair-share.ts';
 import { freeNeededFor, roomBesideOtherAgents } from './headroom.ts';
 import { isPortion } from './holders.ts';
 import { endLargeCall, largeCallAhead, setLargeCall } from './large-call.ts';
 import { AGENTS, FIRST_GRANT, type OwnerState, PERSON, type Pool, type Row } from './owner-state.ts';
-import { firstTime } from './period.ts';
 
 /** Nobody knows when a slot or a reservation will be freed, so its wait is a hint. */
 export const SLOT_WAIT_MS = 1000;
@@ -46,9 +46,9 @@ export function waitMs(
   if (limit.kind === 'concurrent') return SLOT_WAIT_MS;
   // The caps are searched first, since working out a fair share reads every grant.
   const latest = Math.max(state.lastExpiry(pool), largeCallAhead(state, own, limit, now)?.goesFirstUntil ?? 0);
-  const underCaps = firstTime(now, latest, (at) => units <= roomUnderCaps(state, pool, own, limit, at));
+  const underCaps = firstPassing(now, latest, (at) => units <= roomUnderCaps(state, pool, own, limit, at));
   const passes = (at: number): boolean => fits(state, pool, own, limit, units, at);
-  return (passes(underCaps) ? underCaps : firstTime(underCaps, latest, passes)) - now;
+  return (passes(underCaps) ? underCaps : firstPassing(underCaps, latest, passes)) - now;
 }
 
 /** The room that the limit, the reserve and the share leave. */

@@ -2,6 +2,7 @@
 // leave headroom, which depends on the user's tally: what they hold of this limit, as counted in the user's own state.
 
 import { type AppliedLimit, bucketStart, expiryOf } from './applied-limit.ts';
+import { firstPassing } from './bisect.ts';
 import { isAheadOfClock } from './clock-step.ts';
 import { applySighting, contentionOf, isInUse, isUnderPressure, type Sighting, sightingOf } from './contention.ts';
 import { budgetHeadroom, rollingHeadroom } from './headroom.ts';
@@ -16,7 +17,6 @@ import {
   type Pool,
   type Row,
 } from './owner-state.ts';
-import { firstTime } from './period.ts';
 import { room, take } from './rules.ts';
 import { copyOf } from './snapshot.ts';
 import { openPool } from './transaction.ts';
@@ -123,14 +123,14 @@ export class SharedPool {
   room(now: number): number {
     const [free, held] = [this.free(now), this.held(now)];
     const enough = Math.max(0, free - this.headroomAfter(free, held, now));
-    const tooMuch = firstTime(enough, free + 1, (units) => units + this.headroomAfter(units, held, now) > free);
+    const tooMuch = firstPassing(enough, free + 1, (units) => units + this.headroomAfter(units, held, now) > free);
     return Math.max(tooMuch - 1, this.fits(1, now) ? 1 : 0);
   }
 
   /** How long until a call that does not fit now will fit. `Infinity` if it never can. */
   waitMs(units: number, now: number): number {
     if (units > this.limit.allowance) return Infinity;
-    return firstTime(now, this.state.lastExpiry(this.pool), (at) => this.fits(units, at)) - now;
+    return firstPassing(now, this.state.lastExpiry(this.pool), (at) => this.fits(units, at)) - now;
   }
 
   /** The time until the oldest use by callers like this one expires. */

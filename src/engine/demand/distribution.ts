@@ -1,4 +1,4 @@
-import { firstTime } from '../../model/period.ts';
+import { firstPassing } from '../../model/bisect.ts';
 import type { LimitDemand, SizeOutcome } from './types.ts';
 
 const PERCENTS = [50, 90, 95, 99, 99.9, 100];
@@ -21,7 +21,7 @@ export class Distribution {
   }
 
   at(size: number): SizeOutcome {
-    const firstAbove = firstTime(-1, this.users, (index) => (this.#peaks[index] as number) > size);
+    const firstAbove = firstPassing(-1, this.users, (index) => (this.#peaks[index] as number) > size);
     return { size, met: this.users - firstAbove };
   }
 
