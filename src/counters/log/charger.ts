@@ -5,10 +5,10 @@ import { type Call, type StoreVerdict, wasCharged } from '../counters.ts';
 import type { Backups } from './backups.ts';
 import type { Clock } from './clock.ts';
 import type { Leases } from './leases.ts';
+import type { PendingCall } from './pending-call.ts';
 import { RecentRefusals } from './recent-refusals.ts';
 import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
-import type { Reservation } from './reservation.ts';
 import { ChargeStep, negated, UpdateStep } from './steps.ts';
 
 export interface ChargerParts {
@@ -34,7 +34,7 @@ export class Charger {
   charge(call: Call): StoreVerdict | Promise<StoreVerdict> {
     const replica = this.parts.replicas.open('user', call.user);
     const refusal = replica.refusals?.has(call.holder) ? this.previewRefusal(call, replica) : undefined;
-    if (refusal === undefined) return this.reserve(call, replica);
+    if (refusal === undefined) return this.leaseAndAppend(call, replica);
     const isForSlotsAlone = refusal.violations.every(
       ({ limit, reserved }) => reserved || limit.shadow || limit.period.kind === 'concurrent',
     );
@@ -62,27 +62,27 @@ export class Charger {
     const answered = await Promise.all([replica.sync(), leases.refresh(call)]);
     const current = replicas.open('user', call.user);
     const refusal = answered.every(Boolean) ? this.previewRefusal(call, current) : undefined;
-    if (refusal === undefined) return this.reserve(call, current);
+    if (refusal === undefined) return this.leaseAndAppend(call, current);
     current.refusals?.confirm(call.holder, askedAt);
     return refusal;
   }
 
-  private reserve(call: Call, replica: Replica): Promise<StoreVerdict> {
-    const reservation = this.parts.leases.reserve(call, replica);
-    if (!(reservation instanceof Promise)) return this.append(call, replica, reservation);
-    return reservation.then((reserved) => this.append(call, this.parts.replicas.open('user', call.user), reserved));
+  private leaseAndAppend(call: Call, replica: Replica): Promise<StoreVerdict> {
+    const pending = this.parts.leases.take(call, replica);
+    if (!(pending instanceof Promise)) return this.append(call, replica, pending);
+    return pending.then((leased) => this.append(call, this.parts.replicas.open('user', call.user), leased));
   }
 
   /** Even when a shared limit has refused, the user's limits have a say in the remainder and the wait. */
-  private append(call: Call, replica: Replica, reservation: Reservation): Promise<StoreVerdict> {
+  private append(call: Call, replica: Replica, pending: PendingCall): Promise<StoreVerdict> {
     return new Promise((resolve, reject) => {
-      const step = new ChargeStep(call, reservation.violations, (result) => {
+      const step = new ChargeStep(call, pending.violations, (result) => {
         if (result instanceof Error) {
-          reservation.close(false);
+          pending.close(false);
           reject(result);
-        } else resolve(this.onVerdict(call, replica, reservation, result));
+        } else resolve(this.onVerdict(call, replica, pending, result));
       });
-      if (reservation.isUnavailable) step.fail(this.parts.clock.now(), reservation.error);
+      if (pending.isUnavailable) step.fail(this.parts.clock.now(), pending.error);
       else replica.submit(step);
     });
   }
@@ -90,14 +90,14 @@ export class Charger {
   private onVerdict(
     call: Call,
     replica: Replica,
-    reservation: Reservation,
+    pending: PendingCall,
     verdict: StoreVerdict,
   ): StoreVerdict | Promise<StoreVerdict> {
     const { readings, violations, unavailable } = verdict;
     const isRefused = violations !== NO_VIOLATIONS && violations.some(isEnforced);
     if (isRefused || unavailable) {
       if (isRefused) this.noteRefusal(call, replica);
-      reservation.close(false);
+      pending.close(false);
       return unavailable ? verdict : this.parts.leases.withReading(verdict, call, replica);
     }
     if (replica.refusals?.delete(call.holder)) replica.refusals = undefined;
@@ -105,16 +105,16 @@ export class Charger {
 
     // The person never waits for the settings store, and so may get a call or two in before a lost budget is back.
     const restoring = call.holder === undefined ? undefined : this.parts.backups()?.restoring(replica);
-    if (restoring) return this.awaitRestore(restoring, call, replica, reservation, verdict);
-    return this.admit(call, replica, reservation, verdict);
+    if (restoring) return this.awaitRestore(restoring, call, replica, pending, verdict);
+    return this.admit(call, replica, pending, verdict);
   }
 
-  private admit(call: Call, replica: Replica, reservation: Reservation, verdict: StoreVerdict): StoreVerdict {
-    reservation.close(true);
+  private admit(call: Call, replica: Replica, pending: PendingCall, verdict: StoreVerdict): StoreVerdict {
+    pending.close(true);
     const { at, readings, shared, violations, applied } = verdict.unjudged
       ? verdict
       : this.parts.leases.withReading(verdict, call, replica);
-    return { at, readings, shared, violations, applied, leases: reservation.tickets };
+    return { at, readings, shared, violations, applied, leases: pending.tickets };
   }
 
   private noteRefusal({ holder }: Call, replica: Replica): void {
@@ -128,10 +128,10 @@ export class Charger {
     restoring: Promise<boolean>,
     call: Call,
     replica: Replica,
-    reservation: Reservation,
+    pending: PendingCall,
     verdict: Verdict,
   ): Promise<StoreVerdict> {
-    if (!(await restoring)) return this.admit(call, replica, reservation, verdict);
+    if (!(await restoring)) return this.admit(call, replica, pending, verdict);
     const { holder, limits, units } = call;
     const skipped = limits.limits.reduce(
       (bits, limit, i) => (wasCharged(limit, verdict.violations) ? bits : bits | (1 << i)),
@@ -143,7 +143,7 @@ export class Charger {
       verdict.at,
     );
     this.parts.replicas.open('user', call.user).submit(new UpdateStep({ holder, changes: negated(taken) }));
-    reservation.close(false);
+    pending.close(false);
     return this.charge(call);
   }
 }

@@ -6,16 +6,15 @@ import { NO_ESTIMATE, NOT_COUNTED, roomNeeded } from '../../model/transaction.ts
 import { type Call, type SharedLimit, tenantInBudget } from '../counters.ts';
 import { withSharedReading } from '../shared-reading.ts';
 import type { Clock } from './clock.ts';
-import { LeaseHolder, STALE, type Taken } from './lease-holder.ts';
+import { LeasedLimit, STALE, type Taken } from './leased-limit.ts';
 import type { OutageMode } from './options.ts';
 import { PendingCall } from './pending-call.ts';
 import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
-import type { Reservation } from './reservation.ts';
 
 /** This process's leases: for each shared limit in use, one for people and one for agents. */
 export class Leases {
-  readonly #holders = new SweptMap<LeaseHolder>((holder) => holder.isIdle);
+  readonly #limits = new SweptMap<LeasedLimit>((limit) => limit.isIdle);
   readonly #replicas: Replicas;
   readonly #clock: Clock;
   readonly #onOutage: OutageMode;
@@ -27,8 +26,8 @@ export class Leases {
   }
 
   /** Takes a call's units from each lease in turn. Once a limit has refused, the others are only asked for their waits. */
-  reserve(call: Call, user: Replica): Reservation | Promise<Reservation> {
-    return this.#reserveFrom(0, new PendingCall(call, user, this));
+  take(call: Call, user: Replica): PendingCall | Promise<PendingCall> {
+    return this.#takeFrom(0, new PendingCall(call, user, this));
   }
 
   /** The shared limits that would refuse a call, as far as this process knows. */
@@ -37,7 +36,7 @@ export class Leases {
     for (let i = from; i < call.shared.length; i++) {
       const [shared, units] = [call.shared[i] as SharedLimit, roomNeeded(call.sharedUnits[i] as number)];
       if (units <= 0) continue;
-      const violation = this.#holderOf(shared).preview(shared, units, this.userOf(call, shared, user, now), now);
+      const violation = this.#leased(shared).preview(shared, units, this.userOf(call, shared, user, now), now);
       if (violation) violations = [...violations, violation];
     }
     return violations;
@@ -48,7 +47,7 @@ export class Leases {
     return call.shared.some(
       (shared, i) =>
         violations.some((violation) => violation.limit === shared.limit && isEnforced(violation)) &&
-        !this.#holderOf(shared).mayYetFit(
+        !this.#leased(shared).mayYetFit(
           shared,
           roomNeeded(call.sharedUnits[i] as number),
           this.userOf(call, shared, user, now),
@@ -71,72 +70,72 @@ export class Leases {
 
   /** One of a call's shared limits, as this process knows it. */
   poolFor(call: Call, shared: SharedLimit, user: Replica, now: number): SharedPool {
-    return this.#holderOf(shared).poolFor(shared, this.userOf(call, shared, user, now), now);
+    return this.#leased(shared).poolFor(shared, this.userOf(call, shared, user, now), now);
   }
 
   userOf(call: Call, shared: SharedLimit, user: Replica, now: number): PoolUser {
     const part = tenantInBudget(call, shared) === undefined ? undefined : tenantPartOf(call, shared);
-    const tenantHeld = part && this.#holderOf(part).agentsHeld(part, now);
+    const tenantHeld = part && this.#leased(part).agentsHeld(part, now);
     return { key: call.user, state: user.latest, tallyKey: shared.tallyKey, tenantHeld };
   }
 
   /** Makes sure that `preview` goes by what the store has said within the last second. False if it cannot. */
   async refresh({ shared }: Call): Promise<boolean> {
-    const answered = await Promise.all(shared.map((limit) => this.#holderOf(limit).refresh()));
+    const answered = await Promise.all(shared.map((limit) => this.#leased(limit).refresh()));
     return answered.every(Boolean);
   }
 
   /** Returns what is left of every lease. */
   end(): void {
-    for (const [, holder] of this.#holders.entries()) holder.end();
+    for (const [, limit] of this.#limits.entries()) limit.end();
   }
 
   /** What this process has leased of the shared limit with this id, and no admitted call has taken. */
   unspent(id: string): number {
-    return this.#holders.get(id)?.unspent ?? 0;
+    return this.#limits.get(id)?.unspent ?? 0;
   }
 
   clear(): void {
-    this.#holders.clear();
+    this.#limits.clear();
   }
 
-  #reserveFrom(from: number, pending: PendingCall): Reservation | Promise<Reservation> {
-    const { call, reservation } = pending;
-    for (let i = from; i < call.shared.length && !reservation.isUnavailable; i++) {
+  #takeFrom(from: number, pending: PendingCall): PendingCall | Promise<PendingCall> {
+    const { call } = pending;
+    for (let i = from; i < call.shared.length && !pending.isUnavailable; i++) {
       const [shared, units] = [call.shared[i] as SharedLimit, call.sharedUnits[i] as number];
       // These take nothing, but what they are told must not come from an old replica.
-      if ((units === 0 || units === NO_ESTIMATE) && pending.logs === 'unread' && !this.#holderOf(shared).isFresh)
+      if ((units === 0 || units === NO_ESTIMATE) && pending.logs === 'unread' && !this.#leased(shared).isFresh)
         return this.#resume(STALE, i, pending);
       if (units === NO_ESTIMATE && pending.logs !== 'away') this.#checkRoom(i, pending);
       if (units <= 0) continue;
-      if (reservation.violations.some(isEnforced)) return this.#addWaits(i, pending);
-      const taken = this.#holderOf(shared).take(shared, units, pending);
+      if (pending.violations.some(isEnforced)) return this.#addWaits(i, pending);
+      const taken = this.#leased(shared).take(shared, units, pending);
       if (taken === STALE || taken instanceof Promise) return this.#resume(taken, i, pending);
-      reservation.add(i, taken);
+      pending.add(i, taken);
     }
-    return reservation;
+    return pending;
   }
 
   /** A call with no estimate takes no lease. It would never use one up, and so pass a spent limit until the lease ended. */
   #checkRoom(index: number, pending: PendingCall): void {
     const shared = pending.call.shared[index] as SharedLimit;
     const now = this.#clock.now();
-    const violation = this.#holderOf(shared).preview(shared, 1, pending.userOf(shared, now), now);
-    if (violation) pending.reservation.add(index, violation);
+    const violation = this.#leased(shared).preview(shared, 1, pending.userOf(shared, now), now);
+    if (violation) pending.add(index, violation);
   }
 
-  async #resume(taking: Taken | Promise<Taken>, index: number, pending: PendingCall): Promise<Reservation> {
+  async #resume(taking: Taken | Promise<Taken>, index: number, pending: PendingCall): Promise<PendingCall> {
     const taken = await taking;
     if (taken === STALE) await this.#readLogs(pending);
-    else pending.reservation.add(index, taken);
-    return this.#reserveFrom(taken === STALE ? index : index + 1, pending);
+    else pending.add(index, taken);
+    return this.#takeFrom(taken === STALE ? index : index + 1, pending);
   }
 
-  async #addWaits(from: number, pending: PendingCall): Promise<Reservation> {
+  async #addWaits(from: number, pending: PendingCall): Promise<PendingCall> {
     await this.#readLogs(pending);
-    const { call, user, reservation } = pending;
-    reservation.violations = [...reservation.violations, ...this.preview(call, user, this.#clock.now(), from)];
-    return reservation;
+    const { call, user } = pending;
+    pending.violations = [...pending.violations, ...this.preview(call, user, this.#clock.now(), from)];
+    return pending;
   }
 
   /** A log that cannot be read fails the call later, when its record is appended. */
@@ -149,9 +148,9 @@ export class Leases {
     pending.logs = answered.every(Boolean) || this.#onOutage === 'local' ? 'read' : 'away';
   }
 
-  #holderOf(shared: SharedLimit): LeaseHolder {
+  #leased(shared: SharedLimit): LeasedLimit {
     return (
-      this.#holders.get(shared.id) ?? this.#holders.set(shared.id, new LeaseHolder(shared, this.#replicas, this.#clock))
+      this.#limits.get(shared.id) ?? this.#limits.set(shared.id, new LeasedLimit(shared, this.#replicas, this.#clock))
     );
   }
 }

@@ -1,17 +1,25 @@
+import type { Violation } from '../../model/decision.ts';
+import { NO_VIOLATIONS } from '../../model/explain.ts';
 import type { PoolUser } from '../../model/shared-pool.ts';
 import type { Call, SharedLimit } from '../counters.ts';
-import type { LeaseHolder, Requester } from './lease-holder.ts';
+import type { LeasedLimit, Requester, Ticket } from './leased-limit.ts';
 import type { Replica } from './replica.ts';
-import { Reservation } from './reservation.ts';
 
 interface PoolUsers {
   userOf(call: Call, shared: SharedLimit, user: Replica, now: number): PoolUser;
 }
 
-/** A call on its way through its shared limits. */
+/** A call on its way through its shared limits, with the leased units that it has taken until its user's limits judge it. */
 export class PendingCall implements Requester {
   readonly call: Call;
-  readonly reservation: Reservation;
+  /** In the order of the call's shared limits. */
+  readonly tickets: (Ticket | undefined)[];
+  violations = NO_VIOLATIONS;
+  /** The store is away, and nothing may pass meanwhile. */
+  isUnavailable = false;
+  /** Why the store cannot be used, if waiting will not cure it. */
+  error: Error | undefined = undefined;
+  /** The replica of its user's log. */
   user: Replica;
   /**
    * Whether the logs of its user and its shared limits have been read for this call. `away` means that one did not answer
@@ -22,17 +30,34 @@ export class PendingCall implements Requester {
 
   constructor(call: Call, user: Replica, users: PoolUsers) {
     this.call = call;
-    this.reservation = new Reservation(call);
+    this.tickets = new Array(call.shared.length);
     this.user = user;
     this.users = users;
   }
 
-  isFresh(holder: LeaseHolder): boolean {
-    return this.logs !== 'unread' || (this.user.isFresh && holder.isFresh);
+  isFresh(limit: LeasedLimit): boolean {
+    return this.logs !== 'unread' || (this.user.isFresh && limit.isFresh);
   }
 
   userOf(shared: SharedLimit, now: number): PoolUser {
     const user = this.users.userOf(this.call, shared, this.user, now);
     return this.logs === 'away' ? { ...user, tallyKey: undefined } : user;
+  }
+
+  /** Notes the answer of the shared limit at `index`. */
+  add(index: number, taken: Ticket | Violation | Error | undefined): void {
+    if (taken === undefined || taken instanceof Error) [this.isUnavailable, this.error] = [true, taken];
+    else if ('keep' in taken) this.tickets[index] = taken;
+    else this.violations = [...this.violations, taken];
+  }
+
+  /** An admitted call keeps its leased units, and any other gives them back. */
+  close(isAdmitted: boolean): void {
+    const { tickets, call } = this;
+    for (let i = 0; i < tickets.length; i++) {
+      const units = call.sharedUnits[i] as number;
+      if (isAdmitted) tickets[i]?.keep(units);
+      else tickets[i]?.giveBack(units);
+    }
   }
 }

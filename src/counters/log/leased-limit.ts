@@ -22,7 +22,7 @@ export interface Ticket {
 /** The call that wants the units. */
 export interface Requester {
   /** Whether what it knows of its user's use is recent enough to work out headroom. */
-  isFresh(holder: LeaseHolder): boolean;
+  isFresh(limit: LeasedLimit): boolean;
   userOf(shared: SharedLimit, now: number): PoolUser;
 }
 
@@ -55,7 +55,7 @@ interface Waiter {
  * This process's use of one limit that spans users. Asking the store on each call would make that limit a hot key, so
  * the process leases a block of units, spends them on its own, and returns the rest.
  */
-export class LeaseHolder implements PoolOwner {
+export class LeasedLimit implements PoolOwner {
   /** Whose limit it is. Its size may change, so each call brings its own `SharedLimit`. */
   readonly #pool: Pick<SharedLimit, 'table' | 'owner' | 'holder'>;
   readonly #replicas: Replicas;
