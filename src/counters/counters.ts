@@ -14,6 +14,10 @@ import type { Erasure } from '../policy/erasure.ts';
 /** The kinds of owner. A `part` is a tenant's fair share of the service's limits. Stores use these names in their keys. */
 export type Table = 'user' | SharedScope | 'part';
 
+export function byTable<Value>(make: () => Value): Record<Table, Value> {
+  return { user: make(), operator: make(), tenant: make(), service: make(), part: make() };
+}
+
 /** Within this time every process has read of a change in the settings, such as an erasure. */
 export const NOTICE_DELAY_MS = 1000;
 
@@ -138,11 +142,11 @@ export function wasCharged(limit: Limit, violations: readonly Violation[]): bool
   return !violations.some((violation) =>
     tallyOf
       ? violation.scope === tallyOf.scope && violation.limit.key === tallyOf.key
-      : violation.limit === limit || (isUsers(violation) && reservedKeyOf(violation.limit.key) === limit.key),
+      : violation.limit === limit || (isOfUserLimit(violation) && reservedKeyOf(violation.limit.key) === limit.key),
   );
 }
 
-function isUsers({ scope }: Violation): boolean {
+function isOfUserLimit({ scope }: Violation): boolean {
   return scope === 'grant' || scope === 'agents' || scope === 'user';
 }
 
@@ -163,6 +167,10 @@ export function sharedLimitId(table: Table, owner: string, holder: Holder, key: 
 
 export function scopeOfTable(table: SharedLimit['table']): SharedScope {
   return table === 'part' ? 'service' : table;
+}
+
+export function unavailableVerdict(at: number): StoreVerdict {
+  return { at, readings: [], violations: [], applied: [], unavailable: true };
 }
 
 export function sharedViolation({ table, limit }: SharedLimit, waitMs: number): Violation {

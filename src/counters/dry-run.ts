@@ -2,11 +2,11 @@ import type { Violation } from '../model/decision.ts';
 import { explain, type Verdict } from '../model/explain.ts';
 import type { OwnerState } from '../model/owner-state.ts';
 import type { SharedPool } from '../model/shared-pool.ts';
-import { copyOf } from '../model/snapshot.ts';
+import { copyOfUse } from '../model/snapshot.ts';
 import { refusalsOf, roomNeeded } from '../model/transaction.ts';
 import { type Call, type SharedLimit, sharedViolation } from './counters.ts';
 
-/** What every store answers to `Counters.dryRun`, given the user's state and its way to each shared pool. */
+/** What every store answers to `Counters.dryRun`, given the user's state and a function that finds each shared pool. */
 export function verdictsOf(
   calls: readonly Call[],
   user: OwnerState,
@@ -14,7 +14,7 @@ export function verdictsOf(
   now: number,
 ): Verdict[] {
   // The rules open pools as they go, so they get a copy.
-  const state = copyOf(user);
+  const state = copyOfUse(user);
   return calls.map((call) => {
     const sharedViolations = call.shared.flatMap((shared, i): Violation[] => {
       const units = roomNeeded(call.sharedUnits[i] as number);

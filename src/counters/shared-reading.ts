@@ -15,7 +15,7 @@ export function withSharedReading(verdict: Verdict, call: Call, pools: readonly 
   let shared: SharedReading | undefined;
   for (let i = 0; i < pools.length; i++) {
     const pool = pools[i];
-    const { table, limit } = call.shared[i] as SharedLimit;
+    const { limit } = call.shared[i] as SharedLimit;
     const cost = call.sharedUnits[i] || 1;
     if (pool === undefined || limit.shadow || call.sharedUnits[i] === NO_ESTIMATE) continue;
     // The calls that spend the remainder may make the pool shared, so it must leave headroom already.
@@ -24,12 +24,18 @@ export function withSharedReading(verdict: Verdict, call: Call, pools: readonly 
     const remaining = pool.room(at);
     if (remaining / cost >= fewestCalls) continue;
     fewestCalls = remaining / cost;
-    shared = {
-      scope: scopeOfTable(table),
-      limit,
-      remaining,
-      resetMs: remaining > 0 ? pool.resetMs(at) : pool.waitMs(1, at),
-    };
+    shared = sharedReading(call.shared[i] as SharedLimit, pool, remaining, at);
   }
   return shared === undefined ? verdict : { at, readings, shared, violations, applied };
+}
+
+/** `remaining` is the pool's `room`. */
+export function sharedReading(
+  { table, limit }: SharedLimit,
+  pool: SharedPool,
+  remaining: number,
+  now: number,
+): SharedReading {
+  const resetMs = remaining > 0 ? pool.resetMs(now) : pool.waitMs(1, now);
+  return { scope: scopeOfTable(table), limit, remaining, resetMs };
 }

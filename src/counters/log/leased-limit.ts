@@ -147,7 +147,7 @@ export class LeasedLimit implements PoolOwner {
 
   /** Reads the limit's log, unless this process has done so within the last second. False if the store is away. */
   refresh(): true | Promise<boolean> {
-    return this.isFresh || this.#replica().sync();
+    return this.#replica().refresh();
   }
 
   /** Ends the present block, and returns what is left of it. */

@@ -142,7 +142,7 @@ export class Leases {
   async #readLogs(pending: PendingCall): Promise<void> {
     const { call } = pending;
     const user = this.#replicas.open('user', call.user);
-    const reading = Promise.all([user.isFresh || user.sync(), this.refresh(call)]);
+    const reading = Promise.all([user.refresh(), this.refresh(call)]);
     const answered = await reading.catch(() => [false]);
     pending.user = user;
     pending.logs = answered.every(Boolean) || this.#onOutage === 'local' ? 'read' : 'away';

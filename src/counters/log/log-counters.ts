@@ -81,7 +81,8 @@ export class LogCounters implements Counters {
   attach(host: Host): void {
     this.#host = host;
     for (const [server, error] of this.#outages) queueMicrotask(() => host.onHealth(server, error));
-    const [{ checkpoints }, nameOf] = [host, this.#store.backupName?.bind(this.#store)];
+    const { checkpoints } = host;
+    const nameOf = this.#store.backupName?.bind(this.#store);
     if (checkpoints === undefined || nameOf === undefined) return;
     this.#backups ??= new Backups({
       checkpoints,
@@ -107,7 +108,7 @@ export class LogCounters implements Counters {
 
   async status(call: Call): Promise<StoreStatus | undefined> {
     const known = this.#replicas.open('user', call.user);
-    const answered = await Promise.all([known.isFresh || known.sync(), this.#leases.refresh(call)]);
+    const answered = await Promise.all([known.refresh(), this.#leases.refresh(call)]);
     if (!answered.every(Boolean)) return this.ready().then(() => undefined);
     const restored = await this.#backups?.previewRestore(known, call.limits.at(this.now()));
     const user = this.#replicas.open('user', call.user);
@@ -146,10 +147,7 @@ export class LogCounters implements Counters {
 
   async dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]> {
     const known = this.#replicas.open('user', user);
-    const answered = await Promise.all([
-      known.isFresh || known.sync(),
-      ...calls.map((call) => this.#leases.refresh(call)),
-    ]);
+    const answered = await Promise.all([known.refresh(), ...calls.map((call) => this.#leases.refresh(call))]);
     if (!answered.every(Boolean)) {
       await this.ready();
       throw this.#unavailable('use could not be read');

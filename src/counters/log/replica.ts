@@ -123,6 +123,11 @@ export class Replica {
     });
   }
 
+  /** Like `sync`, unless the log has been read within the last second. */
+  refresh(): true | Promise<boolean> {
+    return this.isFresh || this.sync();
+  }
+
   /** For when a server is back. */
   resume(): void {
     if (this.queue !== undefined) this.schedule();

@@ -1,6 +1,6 @@
 import { SweptMap } from '../../common/swept-map.ts';
 import { HOUR_MS } from '../../model/period.ts';
-import type { Table } from '../counters.ts';
+import { byTable, type Table } from '../counters.ts';
 import { Replica, type ReplicaContext } from './replica.ts';
 
 /** A replica is kept so long after its last append, or while its use lasts if a caller is near a limit. */
@@ -14,8 +14,7 @@ export class Replicas {
   private readonly context: ReplicaContext;
 
   constructor(context: ReplicaContext) {
-    const table = (): SweptMap<Replica> => new SweptMap((replica) => this.mayDrop(replica));
-    this.tables = { user: table(), operator: table(), tenant: table(), service: table(), part: table() };
+    this.tables = byTable(() => new SweptMap<Replica>((replica) => this.mayDrop(replica)));
     this.context = context;
   }
 

@@ -8,7 +8,7 @@ import type { Holder, OwnerState } from '../../model/owner-state.ts';
 import type { ChargeRecord, JudgedRecord, LeaseRecord, Outcome, UpdateRecord } from '../../model/record.ts';
 import type { Refusals } from '../../model/transaction.ts';
 import type { Change, Update } from '../../model/update.ts';
-import { type OnCounted, type SharedLimit, type StoreVerdict, userUnitsOf } from '../counters.ts';
+import { type OnCounted, type SharedLimit, type StoreVerdict, unavailableVerdict, userUnitsOf } from '../counters.ts';
 
 export type Step = JudgedStep | UpdateStep | ReadStep;
 
@@ -62,7 +62,7 @@ export class ChargeStep extends JudgedStep<ChargeRecord> {
   }
 
   fail(at: number, error: Error | undefined): void {
-    this.done(error ?? { at, readings: [], violations: [], applied: [], unavailable: true });
+    this.done(error ?? unavailableVerdict(at));
   }
 
   private get applied(): readonly AppliedLimit[] {

@@ -18,6 +18,7 @@ import {
   type StoreStatus,
   type StoreVerdict,
   type Table,
+  unavailableVerdict,
 } from '../counters.ts';
 import { embeddedCounters } from './embedded-counters.ts';
 import { MemoryCounters } from './memory-counters.ts';
@@ -83,32 +84,17 @@ class OnDemandCounters implements Counters {
     return (await this.#open()).claimNonce(signer, nonce, lifeMs);
   }
 
-  async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
-    await this.#locking.idle();
-    if (this.#counters) return this.#counters.usage(user, limits);
-    return this.#withSaved(async (saver, counters) => {
-      await saver.recall([{ table: 'user', owner: user }]);
-      return counters.usage(user, limits);
-    });
+  usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
+    return this.#read([{ table: 'user', owner: user }], (counters) => counters.usage(user, limits));
   }
 
-  async dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]> {
-    await this.#locking.idle();
-    if (this.#counters) return this.#counters.dryRun(user, calls);
-    return this.#withSaved(async (saver, counters) => {
-      const pools = new Map(calls.flatMap(({ shared }) => shared).map((pool) => [`${pool.table} ${pool.owner}`, pool]));
-      await saver.recall([{ table: 'user', owner: user }, ...pools.values()]);
-      return counters.dryRun(user, calls);
-    });
+  dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]> {
+    const owners: StateOwner[] = [{ table: 'user', owner: user }, ...calls.flatMap(({ shared }) => shared)];
+    return this.#read(owners, (counters) => counters.dryRun(user, calls));
   }
 
-  async readStates(owners: readonly StateOwner[]): Promise<(OwnerState | undefined)[]> {
-    await this.#locking.idle();
-    if (this.#counters) return this.#counters.readStates(owners);
-    return this.#withSaved(async (saver, counters) => {
-      await saver.recall(owners);
-      return counters.readStates(owners);
-    });
+  readStates(owners: readonly StateOwner[]): Promise<(OwnerState | undefined)[]> {
+    return this.#read(owners, (counters) => counters.readStates(owners));
   }
 
   knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals {
@@ -170,7 +156,7 @@ class OnDemandCounters implements Counters {
   /** While saved use cannot be read, calls are refused, since a budget may be spent. */
   async #openAndCharge(call: Call): Promise<StoreVerdict> {
     const counters = await this.#openIfReadable();
-    return counters?.charge(call) ?? { at: this.now(), readings: [], violations: [], applied: [], unavailable: true };
+    return counters?.charge(call) ?? unavailableVerdict(this.now());
   }
 
   async #openIfReadable(): Promise<Counters | undefined> {
@@ -230,6 +216,16 @@ class OnDemandCounters implements Counters {
   async #release(): Promise<void> {
     await this.#checkpoints.release();
     inUse.delete(this.#checkpoints);
+  }
+
+  /** Reads the counters if this process has them, and otherwise what is saved of these owners. */
+  async #read<T>(owners: readonly StateOwner[], read: (counters: Counters) => Promise<T>): Promise<T> {
+    await this.#locking.idle();
+    if (this.#counters) return read(this.#counters);
+    return this.#withSaved(async (saver, counters) => {
+      await saver.recall(owners);
+      return read(counters);
+    });
   }
 
   async #withSaved<T>(work: (saver: Saver, counters: MemoryCounters) => Promise<T>): Promise<T> {

@@ -91,8 +91,7 @@ class EmbeddedCounters extends MemoryCounters {
   override async close(): Promise<void> {
     await this.#starting.catch(() => {});
     clearInterval(this.#timer);
-    await this.#saving;
-    if (this.#started) await this.#saveUnlessSaving();
+    await this.flush();
     for (const cancel of this.#cancelExitSaves) cancel();
     const { unsaved } = this.#saver;
     await this.#saver.close();

@@ -10,6 +10,7 @@ import type { User } from '../../policy/caller.ts';
 import { coversKey, type Erasure, erasureOf } from '../../policy/erasure.ts';
 import { cautiousClock } from '../cautious-clock.ts';
 import {
+  byTable,
   type Call,
   type Counters,
   type OnCounted,
@@ -49,8 +50,7 @@ export class MemoryCounters implements Counters {
 
   constructor(now: () => number = Date.now) {
     const sweepClock = cautiousClock(now);
-    const table = (): OwnerTable => new OwnerTable(sweepClock);
-    this.tables = { user: table(), operator: table(), tenant: table(), service: table(), part: table() };
+    this.tables = byTable(() => new OwnerTable(sweepClock));
     this.clock = now;
     this.nonces = new Nonces(now);
   }

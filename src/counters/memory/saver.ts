@@ -1,6 +1,6 @@
 import type { Checkpoints } from '../../common/checkpoints.ts';
 import { coversKey, type Erasure } from '../../policy/erasure.ts';
-import type { Table } from '../counters.ts';
+import type { StateOwner, Table } from '../counters.ts';
 import { type Entry, type Expiring, Journal } from './journal.ts';
 import { entryKey, entryOf, restore } from './journal-entries.ts';
 import type { Tables } from './memory-counters.ts';
@@ -38,7 +38,7 @@ export class Saver {
   }
 
   /** Fills in these owners alone, from a journal that another process may be writing. */
-  async recall(owners: readonly { readonly table: Table; readonly owner: string }[]): Promise<void> {
+  async recall(owners: readonly StateOwner[]): Promise<void> {
     const keys = owners.map(({ table, owner }) => entryKey(table, owner));
     for (const entry of await this.#journal.find(keys)) restore(this.#tables, entry);
   }

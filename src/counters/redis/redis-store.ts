@@ -14,6 +14,9 @@ const NONCE_KEYS = 64;
 /** Tags of slots all over the range. A server that has them all is no shard of a Cluster. */
 const SCATTERED_TAGS = Array.from({ length: 32 }, (_, tag) => String(tag));
 
+/** A `proxy` is a clustered Redis behind one address. Like a Cluster, it refuses a script whose keys lie in two slots. */
+type Layout = 'one slot' | 'cluster' | 'proxy';
+
 /**
  * Logs in Redis. A key is the prefix, the number of its format, and a Cluster hash tag in braces. What the tag starts with
  * is ours, so no id can leave it empty.
@@ -22,11 +25,8 @@ export class RedisStore implements LogStore {
   readonly name = 'Redis';
   readonly #connection: Connection;
   readonly #prefix: string;
-  /**
-   * A `proxy` is a clustered Redis behind one address. Like a Cluster, it refuses a script whose keys lie in two slots.
-   * Until a first probe has passed, the layout is not known.
-   */
-  #layout: 'one slot' | 'cluster' | 'proxy' | undefined;
+  /** It is not known until a first probe has passed. */
+  #layout: Layout | undefined;
   readonly #tags = new Map<number, string>();
   #tagsTried = 0;
 
@@ -40,7 +40,7 @@ export class RedisStore implements LogStore {
   }
 
   backupName(table: Table, owner: string): string {
-    return this.#key(1, `${table}:${owner}`);
+    return this.#format1Key(table, owner);
   }
 
   open(signal: AbortSignal): Promise<void> {
@@ -73,7 +73,7 @@ export class RedisStore implements LogStore {
       // Version 0.1 could not run behind a proxy, so there is nothing of format 1 there.
       const mayImport = seen === '' && this.#layout !== 'proxy';
       keys.push(this.#logKey(table, owner));
-      if (mayImport) keys.push(this.#key(1, `${table}:${owner}`));
+      if (mayImport) keys.push(this.#format1Key(table, owner));
       text += `${mayImport ? '?' : seen}\x1e${ttlMs}\x1e${records}\x1e${snapshot}\x1e`;
     }
     return this.#connection.run(APPEND, keys, [now ?? '', id, lane === '' ? '' : '1', text, appends.length]);
@@ -84,7 +84,7 @@ export class RedisStore implements LogStore {
   }
 
   async erase(table: Table, owner: string): Promise<void> {
-    const format1 = this.#layout === 'proxy' ? [] : [this.#key(1, `${table}:${owner}`)];
+    const format1 = this.#layout === 'proxy' ? [] : [this.#format1Key(table, owner)];
     await this.#connection.send('del', [this.#logKey(table, owner), ...format1]);
   }
 
@@ -141,7 +141,7 @@ export class RedisStore implements LogStore {
   }
 
   /** Finds the layout, and tries the commands that no script uses, so that a missing permission shows at the start. */
-  async #inspectServer(slot: number): Promise<'one slot' | 'cluster' | 'proxy'> {
+  async #inspectServer(slot: number): Promise<Layout> {
     const connection = this.#connection;
     const evalWith = (...keys: string[]): Promise<unknown> =>
       connection.send('eval', ['return 1', keys.length, ...keys]);
@@ -173,6 +173,11 @@ export class RedisStore implements LogStore {
   /** Proxies do not all find the same tag in a key with several braces, so there an id's braces are escaped. */
   #logKey(table: Table, owner: string): string {
     return this.#key(2, `${table}:${this.#layout === 'proxy' ? withoutBraces(owner) : owner}`);
+  }
+
+  /** Where version 0.1 kept an owner's counters. The copies of budgets in SQL are still named after it. */
+  #format1Key(table: Table, owner: string): string {
+    return this.#key(1, `${table}:${owner}`);
   }
 
   #nonceKey(signer: string, digest: Buffer): string {
