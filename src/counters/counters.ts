@@ -32,7 +32,7 @@ export interface SharedLimit {
   readonly limit: Limit;
   /** `limit` alone. */
   readonly limits: LimitSet;
-  /** The key of the user's tally of this limit. Without one, the caller leaves no headroom. */
+  /** The key of the tally, which counts this user's use of the limit. Without one, the caller leaves no headroom. */
   readonly tallyKey: string | undefined;
 }
 
@@ -156,7 +156,10 @@ export function userUnitsOf({ limits, units }: UserCall, sharedViolations: reado
   return limits.limits.map((limit, i) => (wasCharged(limit, sharedViolations) ? (units[i] as number) : NOT_COUNTED));
 }
 
-/** The tenant whose use of this limit adds to the caller's headroom. Tenants share a rolling limit by fair shares alone. */
+/**
+ * For a budget of the service: the caller's tenant, whose use adds to the headroom that the caller must leave. A rolling
+ * limit of the service gives nothing, since tenants divide it by fair shares alone.
+ */
 export function tenantInBudget({ tenant }: Call, { table, tallyKey }: SharedLimit): string | undefined {
   return table === 'service' && tallyKey !== undefined ? tenant : undefined;
 }

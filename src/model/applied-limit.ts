@@ -12,7 +12,7 @@ export interface AppliedLimit {
   readonly key: string;
   readonly kind: Period['kind'] | 'aligned';
   readonly shadow: boolean;
-  /** It only counts, and refuses nothing: see `Limit.tallyOf` and reservations.ts. */
+  /** A tally only counts, and refuses nothing. See `Limit.tallyOf`, reservations.ts and demand.ts for the three kinds. */
   readonly isTally: boolean;
   readonly size: number;
   readonly ceiling: number;

@@ -1,5 +1,6 @@
-// What a pool that spans users knows about them, without keeping a list: whether there are several, and how much the
-// looping ones hold. It is part of the pool's state, so every process works out the same headroom.
+// What a pool that spans users knows about them, without keeping a list: whether there are several, and its level,
+// which is about what one looping user holds. The pool learns both from sightings: short reports of who has called, and
+// of how much a refused user wanted. All this is part of the pool's state, so every process works out the same headroom.
 
 import type { AppliedLimit } from './applied-limit.ts';
 import { ABSENT, AGENTS, type Contention, type OwnerState } from './owner-state.ts';

@@ -22,8 +22,8 @@ export function fairShare(
   }
 
   // Each round sets aside the members that want less than the last round's share, which raises the share of the others.
-  const shared = Math.floor((percent * capacity) / 100);
-  let spare = shared;
+  const divided = Math.floor((percent * capacity) / 100);
+  let spare = divided;
   let sharingWeight = totalWeight;
   for (;;) {
     let [lighterWants, lighterWeight] = [0, 0];
@@ -33,7 +33,7 @@ export function fairShare(
       lighterWeight += weightOf(i);
     }
     if (totalWeight - lighterWeight >= sharingWeight) return Math.max(capacity / totalWeight, spare / sharingWeight);
-    spare = shared - lighterWants;
+    spare = divided - lighterWants;
     sharingWeight = totalWeight - lighterWeight;
   }
 }

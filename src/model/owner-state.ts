@@ -14,7 +14,7 @@ export type Pool = number;
 /** A holder's index. Each holder has a counter in each pool. */
 export type Row = number;
 export const PERSON: Row = 0;
-/** The sum of the grants. It is starved for as long as any grant is. */
+/** The sum of the grants. Its `starvedUntil` is the latest of any grant's. */
 export const AGENTS: Row = 1;
 export const FIRST_GRANT: Row = 2;
 
@@ -148,6 +148,7 @@ export class OwnerState {
     return Math.max(this.newestExpiry(pool, PERSON), this.newestExpiry(pool, AGENTS));
   }
 
+  /** An agent is starved if it was refused within its own share, because of what others hold. 0 if it never was. */
   starvedUntil(pool: Pool, row: Row): number {
     return this.starved === undefined || row === ABSENT ? 0 : (this.starved[this.counterOf(pool, row)] ?? 0);
   }
@@ -209,9 +210,9 @@ export class OwnerState {
   /** Gives the state exactly these pools and grants. Those that it had keep their counters. */
   reshape(keys: readonly string[], agents: readonly string[]): void {
     const before = this.numbers === NONE ? undefined : Object.assign(new OwnerState(), this);
-    this.keys = shared(keys);
+    this.keys = interned(keys);
     this.mayHaveReserved = keys.some(isReservedKey);
-    this.agents = agents.length > FEW_AGENTS ? agents.slice() : shared(agents);
+    this.agents = agents.length > FEW_AGENTS ? agents.slice() : interned(agents);
     this.numbers = emptyCounters(this.rowCount * keys.length);
     this.older = undefined;
     this.starved = undefined;
@@ -265,7 +266,7 @@ export class OwnerState {
     this.indexPortion(agent, this.rowCount);
     const counters = emptyCounters(this.keys.length);
     if (this.rowsByAgent === undefined) {
-      this.agents = count < FEW_AGENTS ? shared(this.agents.concat(agent)) : this.agents.concat(agent);
+      this.agents = count < FEW_AGENTS ? interned(this.agents.concat(agent)) : this.agents.concat(agent);
       this.numbers = this.numbers.concat(counters);
       this.indexAgents();
     } else {
@@ -368,17 +369,17 @@ function emptyCounters(count: number): number[] {
 }
 
 /**
- * Many users have the same limits, and the same few agents. Sharing those lists saves memory, and keeps them in the
+ * Many users have the same limits, and the same few agents. Keeping one copy of each list saves memory, and keeps them in the
  * processor's cache.
  */
-const sharedLists = new Map<string, readonly string[]>();
-const MOST_SHARED_LISTS = 1000;
+const internedLists = new Map<string, readonly string[]>();
+const MOST_INTERNED_LISTS = 1000;
 
-function shared(list: readonly string[]): readonly string[] {
+function interned(list: readonly string[]): readonly string[] {
   const name = JSON.stringify(list);
-  const known = sharedLists.get(name);
+  const known = internedLists.get(name);
   if (known !== undefined) return known;
-  if (sharedLists.size >= MOST_SHARED_LISTS) sharedLists.clear();
-  sharedLists.set(name, list);
+  if (internedLists.size >= MOST_INTERNED_LISTS) internedLists.clear();
+  internedLists.set(name, list);
   return list;
 }

@@ -21,7 +21,7 @@ import { room, take } from './rules.ts';
 import { copyOf } from './snapshot.ts';
 import { openPool } from './transaction.ts';
 
-/** Until a pool has refused somebody, a looping user is taken to hold a hundredth of it. */
+/** The level (see contention.ts) until a pool has refused somebody: a looping user is taken to hold a hundredth of it. */
 const FIRST_LEVEL = 0.01;
 
 /** The operator, tenant or service whose limit it is. */

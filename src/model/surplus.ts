@@ -1,6 +1,9 @@
-// Surplus agents share one allowance, and an agent can move between that allowance and a share of its own. No units move
-// with it. Instead each agent's portion of the shared use is recorded, and all that the agent has used, either way,
-// counts against whichever allowance it has now. So a move hands out no fresh quota, and charges for nobody else's calls.
+// When a user has too many new agents in a day, the rest are surplus agents, and share one allowance. A surplus agent's
+// portion is what it has itself used of that allowance.
+//
+// An agent can move between that allowance and a share of its own. No units move with it. Instead its portion and its own
+// use both count against whichever allowance it has now. So a move hands out no fresh quota, and charges for nobody
+// else's calls.
 
 import { agentOf, holderOf, isSurplusCaller, portionOf } from './holders.ts';
 import { ABSENT, type Holder, OwnerState, PERSON, type Pool, type Row } from './owner-state.ts';

@@ -45,7 +45,7 @@ export function roomNeededUnder(
   return roomNeededToReserve(state, own, limits, limits[index] as AppliedLimit, cost, now);
 }
 
-/** The limits that have no room for a call: bit `i` stands for the limit at index `i`. Only tallies come after 31. */
+/** The limits that have no room for a call: bit `i` stands for index `i`. Any limit past index 31 refuses nothing. */
 export type Refusals = number;
 
 export function isRefusedBy(refusals: Refusals, index: number): boolean {

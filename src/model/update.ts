@@ -25,6 +25,7 @@ export interface Update<Limit = AppliedLimit> {
   readonly saves?: SavedHold | undefined;
   /** The id of a saved hold that this update settles. If that hold is gone, the update does nothing. */
   readonly closes?: string | undefined;
+  /** Tells a pool that spans users who is calling. See contention.ts. */
   readonly sighting?: Sighting | undefined;
 }
 
@@ -40,7 +41,8 @@ export function applyUpdate(state: OwnerState, update: StoredUpdate, now: number
     const pool = isAdded ? state.openPool(limit.key) : state.findPool(limit.key);
     const own = isAdded ? state.openRow(holder, now) : state.findRow(holder);
     if (pool === ABSENT || own === ABSENT) continue;
-    // A backup restores each row by its name, and a portion's units come back with the row of all surplus agents.
+    // Only a restored backup names a portion (see surplus.ts). It restores the row of all surplus agents too, which has
+    // the same units, so they are not added to the sums twice.
     if (!isPortion(holder)) count(state, pool, own, units, expiresAt, limit.bucketMs, now);
     if (isPortion(holder) || isSurplusCaller(holder))
       countPortion(state, pool, holder, units, expiresAt, limit.bucketMs, now);

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { TRUST_MS } from '../../src/counters/log/recent-refusals.ts';
+import { TRUST_MS } from '../../src/counters/log/clock.ts';
 import { createQuotas, memorySettings } from '../../src/index.ts';
 import { queryPostgres } from '../support/postgres.ts';
 import { callRedis, countersAt, newPrefix, onRedisAndPostgres, openProcess, usedBy } from '../support/shared-stores.ts';

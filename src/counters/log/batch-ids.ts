@@ -5,7 +5,10 @@ const NAME_LENGTH = 8;
 /** Half of the serials that fit in an id. The other half is for batches that are sent again. */
 const SERIALS = 36 ** (ID_LENGTH - NAME_LENGTH) / 2;
 
-/** Names a process's batches, and their idempotency records. An id is a random name and a serial in base 36. */
+/**
+ * Names a process's batches. An id is a random name and a serial in base 36. A batch that writes also gets a lane: the name
+ * of the idempotency record in which the store keeps its reply.
+ */
 export class BatchIds {
   readonly name = randomBytes((NAME_LENGTH * 3) / 4).toString('base64url');
   #serial: number;

@@ -1,3 +1,6 @@
+/** For so long a process goes by what a store last said, such as a log's state or a refusal, without asking again. */
+export const TRUST_MS = 1000;
+
 /** A reply that took longer may have waited unread, as in a process that was stopped, and says little about the time. */
 const SLOW_REPLY_MS = 1000;
 

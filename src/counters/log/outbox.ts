@@ -1,4 +1,5 @@
 // While the store is away, a process judges calls on its own, and keeps what it admits to append afterwards as updates.
+// It judges them on a draft: a copy of the owner's last known state, with all that it has admitted since.
 
 import { bucketStart } from '../../model/applied-limit.ts';
 import type { Holder, OwnerState } from '../../model/owner-state.ts';

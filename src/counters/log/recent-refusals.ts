@@ -1,8 +1,6 @@
 import { judgedAs } from '../../model/holders.ts';
 import type { Holder } from '../../model/owner-state.ts';
-
-/** For so long after the store has confirmed a refusal, this process refuses the caller from its replica alone. */
-export const TRUST_MS = 1000;
+import { TRUST_MS } from './clock.ts';
 
 /** Another process may free a slot or a reservation at any moment, so the store is asked this often before that refusal is trusted. */
 const SLOT_CHECKS = 3;

@@ -5,12 +5,12 @@ import { rememberedUntil } from '../../model/renewal.ts';
 import { copyOf } from '../../model/snapshot.ts';
 import { applyUpdate } from '../../model/update.ts';
 import type { Table } from '../counters.ts';
-import type { Clock } from './clock.ts';
+import { type Clock, TRUST_MS } from './clock.ts';
 import { encodeRecords, isSnapshot, replay, snapshotEntry } from './entries.ts';
 import { type Append, ENTRY_START, ID_LENGTH, WHOLE_LOG } from './log-store.ts';
 import type { OutageMode } from './options.ts';
 import { judgeInOutage, merged } from './outbox.ts';
-import { type RecentRefusals, TRUST_MS } from './recent-refusals.ts';
+import type { RecentRefusals } from './recent-refusals.ts';
 import { JudgedStep, negated, ReadStep, type Step, UpdateStep } from './steps.ts';
 
 /** A log is compacted once its records have so many characters, or half as many as its snapshot if that is more. */
@@ -53,7 +53,8 @@ export interface Sent extends Append {
  * the steps that come meanwhile go together in the next.
  *
  * `state` is always exactly what the log says up to the entry `seen`. It is only a cache: without it, the next append
- * reads the whole log.
+ * reads the whole log. The draft is a copy of `state` with the updates that the store does not have yet, and calls are
+ * judged on it while the store is away.
  */
 export class Replica {
   readonly table: Table;
@@ -72,7 +73,7 @@ export class Replica {
   private status: 'idle' | 'scheduled' | 'sent' | 'in doubt' = 'idle';
   private queue: Step[] | undefined = undefined;
   private sent: Sent | undefined = undefined;
-  /** `state` with the updates that the store does not have yet. Calls are judged on it while the store is away. */
+  /** Made when it is needed, and dropped at the store's next answer. */
   private draft: OwnerState | undefined = undefined;
 
   constructor(table: Table, owner: string, context: ReplicaContext) {

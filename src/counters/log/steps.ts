@@ -116,7 +116,7 @@ export class LeaseStep extends JudgedStep<LeaseRecord> {
   }
 }
 
-/** It is kept until the store has it, however long that takes. In an outage it is answered from this process's draft. */
+/** It is kept until the store has it, however long that takes. In an outage it is answered from `Replica`'s draft. */
 export class UpdateStep implements UpdateRecord {
   readonly kind = 'update';
   readonly update: Update;
