@@ -33,7 +33,7 @@ test.each([
       START,
     );
 
-    expect(await leases.reserve({ user: 'u', shared: [shared], sharedUnits: [1] }, user)).toMatchObject(result);
+    expect(await leases.take({ user: 'u', shared: [shared], sharedUnits: [1] }, user)).toMatchObject(result);
   },
 );
 
