@@ -14,6 +14,10 @@ import type { Erasure } from '../policy/erasure.ts';
 /** The kinds of owner. A `part` is a tenant's fair share of the service's limits. Stores use these names in their keys. */
 export type Table = 'user' | SharedScope | 'part';
 
+export function byTable<Value>(make: () => Value): Record<Table, Value> {
+  return { user: make(), operator: make(), tenant: make(), service: make(), part: make() };
+}
+
 /** Within this time every process has read of a change in the settings, such as an erasure. */
 export const NOTICE_DELAY_MS = 1000;
 
@@ -28,7 +32,7 @@ export interface SharedLimit {
   readonly limit: Limit;
   /** `limit` alone. */
   readonly limits: LimitSet;
-  /** The key of the user's tally of this limit. Without one, the caller leaves no headroom. */
+  /** The key of the tally, which counts this user's use of the limit. Without one, the caller leaves no headroom. */
   readonly tallyKey: string | undefined;
 }
 
@@ -138,11 +142,11 @@ export function wasCharged(limit: Limit, violations: readonly Violation[]): bool
   return !violations.some((violation) =>
     tallyOf
       ? violation.scope === tallyOf.scope && violation.limit.key === tallyOf.key
-      : violation.limit === limit || (isUsers(violation) && reservedKeyOf(violation.limit.key) === limit.key),
+      : violation.limit === limit || (isOfUserLimit(violation) && reservedKeyOf(violation.limit.key) === limit.key),
   );
 }
 
-function isUsers({ scope }: Violation): boolean {
+function isOfUserLimit({ scope }: Violation): boolean {
   return scope === 'grant' || scope === 'agents' || scope === 'user';
 }
 
@@ -152,7 +156,10 @@ export function userUnitsOf({ limits, units }: UserCall, sharedViolations: reado
   return limits.limits.map((limit, i) => (wasCharged(limit, sharedViolations) ? (units[i] as number) : NOT_COUNTED));
 }
 
-/** The tenant whose use of this limit adds to the caller's headroom. Tenants share a rolling limit by fair shares alone. */
+/**
+ * For a budget of the service: the caller's tenant, whose use adds to the headroom that the caller must leave. A rolling
+ * limit of the service gives nothing, since tenants divide it by fair shares alone.
+ */
 export function tenantInBudget({ tenant }: Call, { table, tallyKey }: SharedLimit): string | undefined {
   return table === 'service' && tallyKey !== undefined ? tenant : undefined;
 }
@@ -163,6 +170,10 @@ export function sharedLimitId(table: Table, owner: string, holder: Holder, key: 
 
 export function scopeOfTable(table: SharedLimit['table']): SharedScope {
   return table === 'part' ? 'service' : table;
+}
+
+export function unavailableVerdict(at: number): StoreVerdict {
+  return { at, readings: [], violations: [], applied: [], unavailable: true };
 }
 
 export function sharedViolation({ table, limit }: SharedLimit, waitMs: number): Violation {

@@ -5,8 +5,7 @@ import { MAX_LEASE_MS } from '../../model/lease.ts';
 import { ABSENT, AGENTS, type OwnerState } from '../../model/owner-state.ts';
 import { type PoolOwner, type PoolUser, SharedPool } from '../../model/shared-pool.ts';
 import { type SharedLimit, sharedViolation } from '../counters.ts';
-import type { Clock } from './clock.ts';
-import { TRUST_MS } from './recent-refusals.ts';
+import { type Clock, TRUST_MS } from './clock.ts';
 import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
 import { type Leased, LeaseStep, UpdateStep } from './steps.ts';
@@ -22,7 +21,7 @@ export interface Ticket {
 /** The call that wants the units. */
 export interface Requester {
   /** Whether what it knows of its user's use is recent enough to work out headroom. */
-  isFresh(holder: LeaseHolder): boolean;
+  isFresh(limit: LeasedLimit): boolean;
   userOf(shared: SharedLimit, now: number): PoolUser;
 }
 
@@ -55,7 +54,7 @@ interface Waiter {
  * This process's use of one limit that spans users. Asking the store on each call would make that limit a hot key, so
  * the process leases a block of units, spends them on its own, and returns the rest.
  */
-export class LeaseHolder implements PoolOwner {
+export class LeasedLimit implements PoolOwner {
   /** Whose limit it is. Its size may change, so each call brings its own `SharedLimit`. */
   readonly #pool: Pick<SharedLimit, 'table' | 'owner' | 'holder'>;
   readonly #replicas: Replicas;
@@ -147,7 +146,7 @@ export class LeaseHolder implements PoolOwner {
 
   /** Reads the limit's log, unless this process has done so within the last second. False if the store is away. */
   refresh(): true | Promise<boolean> {
-    return this.isFresh || this.#replica().sync();
+    return this.#replica().refresh();
   }
 
   /** Ends the present block, and returns what is left of it. */
