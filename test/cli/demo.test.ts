@@ -41,7 +41,9 @@ test('the printed pages open by themselves, a pause stops the looping agent, and
   expect(await (await fetch(`${consoleUrl}?view=shadow`)).text()).toMatch(/\d+ of \d\d users/);
   const ada = visitor();
   await ada.visit(await ada.signIn(page, 'ada', `${page}/callback`));
-  expect(await (await ada.visit(page)).text()).toMatch(/(?=.*Looping agent)(?=.*Polite agent)(?=.*\$80 per day)/s);
+  expect(await (await ada.visit(page)).text()).toMatch(
+    /(?=.*Looping agent)(?=.*Polite agent)(?=.*of \$80 used today)/s,
+  );
   const pause = { method: 'POST', headers: { 'content-type': 'application/json' }, body: '{"agent":"looping-agent"}' };
   expect((await ada.visit(`${page}/api/pause`, pause)).status).toBe(204);
 
