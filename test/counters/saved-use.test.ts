@@ -96,7 +96,7 @@ test.skipIf(!hasRedis)('use that comes back after a flush leaves a 30-day window
 });
 
 test.skipIf(!hasRedis)(
-  'after a flush, the status counts the copy, reads it once a second and writes nothing',
+  'after a flush, status, usage and a dry run count the copy, read it once a second and write nothing',
   async () => {
     const { url } = await redis();
     const { clock, now, openSettings } = database();
@@ -126,8 +126,13 @@ test.skipIf(!hasRedis)(
       resetMs: resetMs - 1000,
     }));
     for (let poll = 0; poll < 3; poll++) expect((await quotas.status(caller)).limits).toMatchObject(limits);
+    expect(await usedBy(quotas)).toEqual([35, 35]);
+    expect(await quotas.dryRun({ user: 'u' }, [{ cost: 65 }, { cost: 66 }])).toMatchObject([
+      { allowed: true },
+      { allowed: false },
+    ]);
     expect(reads).toHaveBeenCalledOnce();
-    expect(await usedBy(quotas)).toEqual([0, 0]);
+    expect(await callRedis(url, 'KEYS', '*user*')).toEqual([]);
     expect(await send(quotas, caller, 50)).toBe(20);
     expect((await quotas.status(caller)).limits).toMatchObject([{ spent: 50 }, { spent: 50 }]);
   },

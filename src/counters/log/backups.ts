@@ -37,7 +37,7 @@ interface NewPool {
   readonly begunAt: number;
 }
 
-/** Copies that were read for a status. `askedAt` is on the steady clock. */
+/** Copies that were read for a preview. `askedAt` is on the steady clock. */
 interface RecentRead {
   readonly askedAt: number;
   readonly copies: Promise<Checkpoint[]>;
@@ -137,6 +137,7 @@ export class Backups {
     // A key has the id as it is, or as JSON.
     const found = await Promise.all([user.user, JSON.stringify(user.user)].map((text) => checkpoints.ownersWith(text)));
     await checkpoints.remove(found.flat().filter(isErased));
+    this.#recentReads.clear();
   }
 
   /** Copies every owner that has changed. */

@@ -3,6 +3,7 @@ import { QuotaError } from '../../common/errors.ts';
 import { isLongLived } from '../../model/applied-limit.ts';
 import type { Verdict } from '../../model/explain.ts';
 import type { Limit } from '../../model/limit.ts';
+import { LimitSet } from '../../model/limit-set.ts';
 import { ALL_AGENTS, type Holder, type OwnerState, type SavedHold } from '../../model/owner-state.ts';
 import { findHold, findHolds, type Update } from '../../model/update.ts';
 import { type PoolUse, totalsIn, type UseTotals, useOf } from '../../model/use.ts';
@@ -142,7 +143,9 @@ export class LogCounters implements Counters {
   async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
     const replica = this.#replicas.open('user', user);
     if (!(await replica.sync())) await this.ready();
-    return limits.map((limit) => useOf(replica.latest, limit, this.now()));
+    const applied = new LimitSet(limits, ({ size }) => size).at(this.now());
+    const state = (await this.#backups?.previewRestore(replica, applied)) ?? replica.latest;
+    return limits.map((limit) => useOf(state, limit, this.now()));
   }
 
   async dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]> {
@@ -152,9 +155,16 @@ export class LogCounters implements Counters {
       await this.ready();
       throw this.#unavailable('use could not be read');
     }
+    // One user's calls have the same limits, with different allowances.
+    const restored = await this.#backups?.previewRestore(known, calls[0]?.limits.at(this.now()) ?? []);
     const replica = this.#replicas.open('user', user);
     const now = this.now();
-    return verdictsOf(calls, replica.view(), (call, shared) => this.#leases.poolFor(call, shared, replica, now), now);
+    return verdictsOf(
+      calls,
+      restored ?? replica.view(),
+      (call, shared) => this.#leases.poolFor(call, shared, replica, now),
+      now,
+    );
   }
 
   async readStates(owners: readonly StateOwner[]): Promise<OwnerState[]> {
