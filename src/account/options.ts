@@ -6,7 +6,7 @@ import type { Awaitable, Page } from '../pages/page.ts';
 import type { Caller, Grant, User } from '../policy/caller.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema } from '../policy/options.ts';
-import { idSchema } from '../policy/values.ts';
+import { flagSchema, idSchema } from '../policy/values.ts';
 import { TEXTS, type TextName } from './texts.ts';
 
 export type AccountPage = Page;
@@ -64,7 +64,7 @@ const optionsSchema = section({
   ...pageOptionsShape,
   user: functionSchema(),
   describeAgent: functionSchema().optional(),
-  allowVolatileSettings: z.boolean({ error: 'must be true or false' }).optional(),
+  allowVolatileSettings: flagSchema.optional(),
 });
 
 /** The same options, with `basePath` and `origin` spelled as requests spell them. */

@@ -3,12 +3,11 @@ import type { ReportBy } from '../engine/reports/types.ts';
 import { HOLD_ID, MAX_LIFETIME_MS } from '../engine/saved-holds.ts';
 import { costSchema, reportsSchema, upToSchema } from '../policy/cost.ts';
 import { section } from '../policy/faults.ts';
-import { durationSchema, idSchema, MAX_ID_LENGTH, percentSchema } from '../policy/values.ts';
+import { durationSchema, flagSchema, idSchema, MAX_ID_LENGTH, percentSchema } from '../policy/values.ts';
 import { IDS_BY } from '../settings/reports/use.ts';
 
 const id = idSchema.meta({ minLength: 1, maxLength: MAX_ID_LENGTH });
 const text = z.string({ error: 'must be text' });
-const flag = z.boolean({ error: 'must be true or false' });
 
 type Optional<Schema extends z.ZodType> = z.ZodPipe<
   z.ZodOptional<z.ZodNullable<Schema>>,
@@ -38,8 +37,8 @@ const caller = section({
   renewsOn: optional(renewsOn),
   agent: optional(id),
   agentName: optional(text),
-  person: optional(flag),
-  machine: optional(flag),
+  person: optional(flagSchema),
+  machine: optional(flagSchema),
   operator: id.nullish().describe("A verified operator, or null for none. If absent, the policy's lists decide."),
   address: optional(id),
 }).describe('A user with exactly one of agent, person: true and machine: true; or an address alone.');

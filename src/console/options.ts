@@ -1,8 +1,8 @@
-import { z } from 'zod';
 import { type PageOptions, pageOptionsShape, textSchema } from '../pages/options.ts';
 import type { Awaitable, Page } from '../pages/page.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema } from '../policy/options.ts';
+import { flagSchema } from '../policy/values.ts';
 import type { Staff } from './staff.ts';
 
 export type AdminConsole = Page;
@@ -20,7 +20,7 @@ const optionsSchema = section({
   ...pageOptionsShape,
   staff: functionSchema(),
   title: textSchema.optional(),
-  madeUp: z.boolean({ error: 'must be true or false' }).optional(),
+  madeUp: flagSchema.optional(),
 });
 
 /** The same options, with `basePath` and `origin` spelled as requests spell them. */

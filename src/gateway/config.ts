@@ -12,7 +12,7 @@ import { mcpSchema, priceFaults } from '../mcp/config.ts';
 import { addFaults, faultsOf, section } from '../policy/faults.ts';
 import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
-import { durationSchema } from '../policy/values.ts';
+import { durationSchema, flagSchema } from '../policy/values.ts';
 import { MAX_REPORT_DAYS, REPORT_DAYS_RULE } from '../settings/reports/store.ts';
 import { accountSchema } from './account/config.ts';
 import { adminSchema } from './admin/config.ts';
@@ -93,7 +93,7 @@ export const configSchema = section({
   listen: listenSchema.prefault('127.0.0.1:8080'),
   upstream: originSchema('http://127.0.0.1:3000').optional(),
   upstreamHeaders: upstreamHeadersSchema.optional(),
-  preserveHost: z.boolean({ error: 'must be true or false' }).optional(),
+  preserveHost: flagSchema.optional(),
   forwardAuth: forwardAuthSchema.optional(),
   publicUrl: originSchema('https://api.example.com').optional(),
   admin: adminSchema.prefault({}),

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { addFaults, type Fault, section } from '../policy/faults.ts';
-import { durationSchema, idSchema, unitsSchema } from '../policy/values.ts';
+import { durationSchema, flagSchema, idSchema, unitsSchema } from '../policy/values.ts';
 import { PROVIDERS, type Provider, type ProviderName } from './providers.ts';
 import { signaturesSchema } from './signatures/index.ts';
 
@@ -50,7 +50,7 @@ const introspectionSchema = section({
   clientSecret: z.string({ error: 'must be text; put it in quotes' }).min(1, 'must not be empty'),
   url: urlSchema('https://login.example.com/introspect').optional(),
   startsWith: idSchema.optional(),
-  requireAudience: z.boolean({ error: 'must be true or false' }).default(true),
+  requireAudience: flagSchema.default(true),
   ...lookups,
 });
 

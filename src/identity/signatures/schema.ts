@@ -1,8 +1,8 @@
-import { z } from 'zod';
+import type { z } from 'zod';
 import { section } from '../../policy/faults.ts';
-import { durationSchema } from '../../policy/values.ts';
+import { durationSchema, flagSchema } from '../../policy/values.ts';
 
-const flagSchema = z.boolean({ error: 'must be true or false' }).default(false);
+const offByDefault = flagSchema.default(false);
 
 const skewSchema = durationSchema.refine((skewMs) => skewMs <= 600_000, 'must be at most 10m');
 
@@ -12,9 +12,9 @@ export const signaturesSchema = section({
   /** How far a signer's clock may be from ours, either way. */
   clockSkew: skewSchema.prefault('30s'),
   /** A signature with no nonce can be used again by anyone who sees it, until it expires. */
-  requireNonce: flagSchema,
+  requireNonce: offByDefault,
   /** Accepts the example keys of RFCs 9421 and 8037, whose private halves are published. */
-  allowTestKeys: flagSchema,
+  allowTestKeys: offByDefault,
 }).transform(({ maxLifetime, clockSkew, ...flags }) => ({ ...flags, maxLifetimeMs: maxLifetime, skewMs: clockSkew }));
 
 export type Rules = z.output<typeof signaturesSchema>;
