@@ -1,4 +1,4 @@
-# The gateway with Valkey and PostgreSQL. docs/start/choosing-a-mode.md says how to start it.
+# The gateway with Valkey and PostgreSQL. docs/production/deploying.md says how to start it.
 name: grantquota
 
 services:

@@ -2,7 +2,7 @@
 import { createQuotas } from 'grantquota';
 import { reportCost } from 'grantquota/fetch';
 import { redisCounters } from 'grantquota/redis';
-import { embeddedCounters, sqlSettings } from 'grantquota/sql';
+import { sqlSettings } from 'grantquota/sql';
 
 const policy = {
   user: [{ limit: 20, per: '1h' }, { limit: 100_000, unit: 'tokens', per: '1h' }, { concurrent: 4 }],
@@ -13,9 +13,7 @@ export async function openQuotas(waitUntil) {
   if (!process.env.DATABASE) return createQuotas({ policy, waitUntil });
   const settings = await sqlSettings({ url: process.env.DATABASE });
   const url = process.env.REDIS;
-  const counters = url
-    ? redisCounters({ url, prefix: process.env.PREFIX, timeoutMs: 20_000 })
-    : embeddedCounters({ settings });
+  const counters = url ? redisCounters({ url, prefix: process.env.PREFIX, timeoutMs: 20_000 }) : undefined;
   return createQuotas({ policy, settings, counters, waitUntil });
 }
 
