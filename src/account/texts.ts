@@ -22,7 +22,7 @@ export const TEXTS = {
   removedAgents: 'Removed agents',
   reserved: 'Reserved by running calls',
   free: 'Free',
-  reserve: 'Kept for you',
+  reserve: 'Still kept for you',
   reserveHelp: 'Whatever your agents do, you keep {amount} for your own use.',
   ...COMMON_TEXTS,
   resetsDaily: 'Resets {when}, at midnight {zone}.',
@@ -56,6 +56,7 @@ export const TEXTS = {
   quoted: '“{name}”',
   verified: 'Verified: {operator}',
   selfReported: 'Self-reported name',
+  namedById: 'Named by its client ID',
   unnamed: 'Unnamed agent',
   lastSeen: 'Last seen {when}',
   neverSeen: 'Not seen lately',
@@ -164,6 +165,7 @@ export type Texts = Record<TextName, string>;
 
 /** Special cases, each with its general text. If only the general text is replaced, its replacement serves for both. */
 export const GENERAL_TEXTS = {
+  namedById: 'clientId',
   usedBudget: 'used',
   usedConcurrent: 'used',
   useBudget: 'useNow',

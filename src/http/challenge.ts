@@ -5,7 +5,7 @@ import { type Answer, problem } from './message.ts';
 export function challenge(identity: Exclude<Identity, { kind: 'caller' }>): Answer {
   if (identity.kind === 'unreachable') {
     const detail =
-      'The credentials cannot be checked at the moment: their issuer is unreachable or busy. Retry in 5 seconds.';
+      'The credentials cannot be checked at the moment: the service that verifies them is unreachable or busy. Retry in 5 seconds.';
     return problem(503, detail, { 'retry-after': '5' });
   }
   const dpopError = identity.kind === 'invalid' && identity.dpopError;

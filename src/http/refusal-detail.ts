@@ -7,7 +7,7 @@ import { formatDuration } from '../policy/values.ts';
 
 const OWNERS: Record<Scope, string> = {
   grant: "this agent's share of the user's quota",
-  agents: "the part of the user's quota that is open to this agent beside the user's other agents",
+  agents: "the quota that all of the user's agents share",
   user: "the user's quota",
   operator: "the limit for this agent's operator",
   tenant: "the limit for the user's organisation",
@@ -80,7 +80,8 @@ function limitOf({ scope, violations, limits }: Refused, caller: Caller): string
   const reading = limits.find(({ limit }) => limit.key === key);
   if (!reading || (scope !== 'grant' && scope !== 'user')) return owner;
   const { limit, allowance } = reading;
-  return `${owner} (${formatAmount(scope === 'grant' ? allowance : limit.size, limit.unit)} ${periodOf(limit, caller)})`;
+  const rate = (units: number): string => `${formatAmount(units, limit.unit)} ${periodOf(limit, caller)}`;
+  return scope === 'grant' ? `${owner} (${rate(allowance)} for this agent)` : `${owner} (${rate(limit.size)})`;
 }
 
 function ownerOf(scope: Scope, { address, machine }: Caller): string {

@@ -185,7 +185,7 @@ describe('what is shown', () => {
     await quotas.charge({ user: 'ada', person: true }, { cost: 5 });
     const text = await textOf(get());
     expect(text).toContain('31 of 100 calls per minute in use');
-    expect(text).toMatch(/You 5(“bot\d” 2){4}9 others 18Free 54Kept for you 15/);
+    expect(text).toMatch(/You 5(“bot\d” 2){4}9 others 18Free 54Still kept for you 15/);
     expect(text.match(/Sharing an allowance/g)).toHaveLength(3);
   });
 

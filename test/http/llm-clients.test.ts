@@ -51,11 +51,13 @@ describe.each(Object.entries(CLIENTS))('the %s client', (_, ask) => {
     expect(await call('sk-wrong')).toMatchObject({ tries: 1, status: 401 });
 
     await reload({ routes: [{ match: '/*', cost: '$11' }] });
-    expect(await call()).toEqual(once(429, '($10 per calendar week) ever allows. Do not retry'));
+    expect(await call()).toEqual(once(429, '($10 per calendar week for this agent) ever allows. Do not retry'));
 
     await reload({ policy: { user: [{ limit: '$20', per: '1h' }] } });
     await call();
-    expect(await call()).toEqual(once(429, "left of this agent's share of the user's quota ($10 per 1h). Retry in"));
+    expect(await call()).toEqual(
+      once(429, "left of this agent's share of the user's quota ($10 per 1h for this agent). Retry in"),
+    );
 
     await gateway.quotas.pause({ user: 'u1', agent: 'a1' });
     expect(await call()).toEqual(once(403, 'The user has paused this agent'));

@@ -145,7 +145,7 @@ describe('a budget in money', () => {
 
   test('is dollars in words, and whole millionths in headers', () => {
     const { headers, detail } = refusal(budget('weekly'));
-    expect(detail).toContain('($2.50 per calendar week)');
+    expect(detail).toContain('($2.50 per calendar week for this agent)');
     expect(headers['ratelimit-policy']).toContain(
       '"grant_microusd_weekly";q=2500000;grantquota-unit="microusd";w=604800',
     );

@@ -27,7 +27,7 @@ export function agentCard(view: View, agent: Agent): Html {
         <p class="facts">
           ${operatorName && html`<span class="badge">${SEAL}<bdi>${words.say('verified', { operator: operatorName })}</bdi></span>`}
           ${nameSource === 'agent' && html`<span>${words.say('selfReported')}</span>`}
-          ${nameSource === 'id' && html`<span>${words.say('clientId')}</span>`}
+          ${nameSource === 'id' && html`<span>${words.say('namedById')}</span>`}
           <span>${words.lastSeen(agent.lastSeen, overview.now)}</span>
         </p>
       </div>

@@ -38,7 +38,7 @@ export function lockedElsewhere(): QuotaError {
   return new QuotaError(
     'store-misconfigured',
     'another process keeps its embedded counters in this database, and each would hand out the whole quota; ' +
-      'stop it, or to run several, give each `counters` in Redis or PostgreSQL (redisCounters or postgresCounters)',
+      'if grantquota is already running, stop it; to run several, give each `counters` in Redis or PostgreSQL (redisCounters or postgresCounters)',
   );
 }
 
