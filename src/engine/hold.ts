@@ -35,6 +35,8 @@ export interface HoldContext extends LedgerContext {
  *
  * A running hold has its slots. A finished one has none, but still takes reports, since a handler may outlast its
  * response. A hold that was never charged, as in shadow mode, goes the same way and counts only in reports.
+ *
+ * The members of `Held` are arrow functions, so that an application can pass them on as callbacks.
  */
 export class Hold implements Held, SlotHolder {
   readonly allowed = true;
@@ -120,16 +122,16 @@ export class Hold implements Held, SlotHolder {
     if (this.#state !== 'closed') this.#context.checkOpen();
   }
 
-  async settle(cost: Cost): Promise<void> {
+  readonly settle = async (cost: Cost): Promise<void> => {
     checkCost(cost, this.units);
     this.checkCanCount();
     const written = this.#close(totalsOf(cost));
     if (written) await written;
-  }
+  };
 
-  async release(): Promise<void> {
+  readonly release = async (): Promise<void> => {
     await this.#close(undefined);
-  }
+  };
 
   /** Gives back the whole estimate, for a call that is decided again or not made after all. Reports drop the call. */
   async refund(): Promise<void> {
@@ -152,16 +154,16 @@ export class Hold implements Held, SlotHolder {
     void this.#close('unserved');
   }
 
-  async revise(cost: Cost): Promise<void> {
+  readonly revise = async (cost: Cost): Promise<void> => {
     checkCost(cost, this.units);
     this.checkCanCount();
     await this.#checkBudgets(this.#correct(totalsOf(cost), false));
-  }
+  };
 
-  async freeSlots(): Promise<void> {
+  readonly freeSlots = async (): Promise<void> => {
     if (this.#reported === undefined) this.#leaveRenewer();
     await this.#correct(undefined, true);
-  }
+  };
 
   /** Takes the true cost in some of `units`. While the call runs, only the latest report in each unit is kept. */
   report(amounts: Amounts): void {
@@ -183,14 +185,14 @@ export class Hold implements Held, SlotHolder {
     return this.#end(this.#checkBudgets(this.#correct(this.#reported, true)));
   }
 
-  async detach(lifetimeMs: number): Promise<string> {
+  readonly detach = async (lifetimeMs: number): Promise<string> => {
     checkLifetime(lifetimeMs, this.#state !== 'closed');
     this.#context.checkOpen();
     this.#state = 'closed';
     this.#leaveRenewer();
     if (this.#call) this.#thresholds?.onHoldDetached(this.#call);
     return this.#end(saveHold(this.#ledgerOf(), lifetimeMs, this.#context));
-  }
+  };
 
   /**
    * Ends one round of a call that needs more input. What was reported is counted, and the slots are freed. The rest of the

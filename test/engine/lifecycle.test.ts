@@ -13,6 +13,21 @@ test('a listener that is added after removeAllListeners hears of decisions', asy
   expect(listener).toHaveBeenCalledOnce();
 });
 
+test("a hold's methods work when they are taken off it", async () => {
+  const quotas = createQuotas({ policy });
+  const used = async () => (await quotas.usage({ user: 'u' })).limits[0].used;
+  const { revise, freeSlots, settle, release } = await quotas.hold(AGENT);
+  await revise(5);
+  await freeSlots();
+  expect(await used()).toBe(5);
+  await settle(3);
+  await release();
+  expect(await used()).toBe(3);
+
+  const { detach } = { ...(await quotas.hold(AGENT)) };
+  expect(await quotas.release(await detach(1000))).toBe(true);
+});
+
 test('after close, a hold rejects what it could no longer store', async () => {
   const quotas = createQuotas({ policy });
   const [open, settled] = [await quotas.hold(AGENT), await quotas.hold(AGENT)];
