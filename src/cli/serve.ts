@@ -1,4 +1,5 @@
 import { stat } from 'node:fs/promises';
+import { setFlagsFromString } from 'node:v8';
 import { pino } from 'pino';
 import { ConfigError } from '../config/error.ts';
 import { parseConfig } from '../config/load.ts';
@@ -10,6 +11,9 @@ import { stopSignal } from './signals.ts';
 
 /** Runs the gateway until it is told to stop, and resolves once the calls in flight have ended. */
 export async function serve(file: string): Promise<void> {
+  // While a new gateway waits for keys and settings, its requests live long. V8 would learn from that to allocate every
+  // later request in the old generation, which is slow to collect, and throughput would stay about a third lower.
+  setFlagsFromString('--no-allocation-site-pretenuring');
   let watch: ReturnType<typeof watchText> | undefined;
   // Listen before anything else, since a SIGHUP with no listener ends the process.
   process.on('SIGHUP', () => watch?.check());
