@@ -37,7 +37,9 @@ test('the printed pages open by themselves, a pause stops the looping agent, and
   await demo.printed(/polite agent: [1-9]/);
   const [consoleUrl] = await demo.printed(/http:\/\/127\.0\.0\.1:\d+\/console/);
   const overview = await (await fetch(consoleUrl)).text();
-  for (const text of ['Made-up data', 'brightwater', 'orbit', 'lumen', 'grace']) expect(overview).toContain(text);
+  for (const text of ['Made-up data', 'brightwater', 'orbit', 'lumen']) expect(overview).toContain(text);
+  // Which made-up users lead the overview depends on the time of day, but their overrides are always listed.
+  expect(await (await fetch(`${consoleUrl}?view=in-force`)).text()).toContain('grace');
   expect(await (await fetch(`${consoleUrl}?view=shadow`)).text()).toMatch(/\d+ of \d\d users/);
   const ada = visitor();
   await ada.visit(await ada.signIn(page, 'ada', `${page}/callback`));
