@@ -3,7 +3,7 @@
 import { createQuotas, memoryCounters } from '../src/index.ts';
 import { demandKeyOf } from '../src/model/demand.ts';
 import { DAY_MS } from '../src/model/period.ts';
-import { columnOf } from '../src/settings/sql/demand/schema.ts';
+import { columnOf } from '../src/sql/demand/schema.ts';
 import { sqlSettings } from '../src/sql.ts';
 import { DATABASES, longestPauseMs, timed } from './console.js';
 import { isChosenCase, numberFrom } from './environment.js';

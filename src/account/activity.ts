@@ -1,9 +1,9 @@
-import type { ActiveLoop } from '../engine/events/types.ts';
-import type { Quotas } from '../engine/quotas.ts';
-import type { GrantUsage, LimitUsage, Usage } from '../engine/usage.ts';
+import type { ActiveLoop } from '../history/events/types.ts';
 import { enforcedPart } from '../pages/enforced.ts';
 import { unlessStoreFault } from '../pages/store-faults.ts';
 import type { User } from '../policy/caller.ts';
+import type { Quotas } from '../quotas/quotas.ts';
+import type { GrantUsage, LimitUsage, Usage } from '../quotas/usage.ts';
 import { type ActiveGrant, type Refusal, type Room, refusalsOf, roomUnder } from './refusals.ts';
 
 /** A user's usage under the enforced limits, with what each agent has been doing and what stops it. */

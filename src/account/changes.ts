@@ -1,13 +1,13 @@
 import { z } from 'zod';
 import { type ErrorCode, QuotaError } from '../common/errors.ts';
-import type { Quotas } from '../engine/quotas.ts';
-import type { GrantUsage, Usage } from '../engine/usage.ts';
 import { DAY_MS } from '../model/period.ts';
 import { BY_THE_USER } from '../pages/authors.ts';
 import type { User } from '../policy/caller.ts';
 import { faultsOf, section } from '../policy/faults.ts';
 import { idSchema } from '../policy/values.ts';
-import { NEW_AGENTS_PER_DAY } from '../settings/new-grants.ts';
+import type { Quotas } from '../quotas/quotas.ts';
+import type { GrantUsage, Usage } from '../quotas/usage.ts';
+import { NEW_AGENTS_PER_DAY } from '../users/new-grants.ts';
 import { Failure, type FailureCode } from './failure.ts';
 import { asPercentage } from './typed-share.ts';
 

@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
-import { isVisible } from '../engine/controls.ts';
-import type { GrantUsage } from '../engine/usage.ts';
 import { type User, userKey } from '../policy/caller.ts';
+import { isVisible } from '../quotas/controls.ts';
+import type { GrantUsage } from '../quotas/usage.ts';
 import type { AccountPageOptions } from './options.ts';
 
 export interface Naming {

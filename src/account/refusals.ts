@@ -1,17 +1,17 @@
 // Why agents are refused, and what is left for the person. Every answer comes from a dry run of the engine's own rules.
 
 import { randomUUID } from 'node:crypto';
-import type { TrialCall, TrialGrant } from '../engine/dry-run.ts';
-import type { ActiveLoop } from '../engine/events/types.ts';
-import type { Quotas } from '../engine/quotas.ts';
-import type { HistoryRow } from '../engine/reports/types.ts';
-import type { GrantUsage, LimitUsage } from '../engine/usage.ts';
+import type { ActiveLoop } from '../history/events/types.ts';
+import type { HistoryRow } from '../history/reports/types.ts';
 import type { Decision, Violation } from '../model/decision.ts';
 import { type Scope, WHOLE } from '../model/limit.ts';
 import { HOUR_MS } from '../model/period.ts';
 import type { User } from '../policy/caller.ts';
 import type { Amounts } from '../policy/cost.ts';
 import { percentSchema } from '../policy/values.ts';
+import type { TrialCall, TrialGrant } from '../quotas/dry-run.ts';
+import type { Quotas } from '../quotas/quotas.ts';
+import type { GrantUsage, LimitUsage } from '../quotas/usage.ts';
 
 /** The limit that stands in an agent's way. Of several, it is the one with the longest wait. */
 export interface Refusal {

@@ -1,6 +1,6 @@
-import type { LimitUsage } from '../engine/usage.ts';
 import { Formats } from '../pages/formats.ts';
 import type { Override } from '../policy/adjustment.ts';
+import type { LimitUsage } from '../quotas/usage.ts';
 import type { Agent } from './overview.ts';
 import { GENERAL_TEXTS, TEXTS, type TextName, type Texts } from './texts.ts';
 

@@ -1,7 +1,7 @@
 // Next.js loads a module once for routes and once for server components, again after each edit, and during its build.
 // So nothing may be opened by loading a module, and what is opened must be kept outside the module.
 
-import type { Quotas } from '../engine/quotas.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 
 type Open<T> = () => T | Promise<T>;
 

@@ -1,6 +1,5 @@
 import { z } from 'zod';
 import { QuotaError } from '../common/errors.ts';
-import type { Quotas } from '../engine/quotas.ts';
 import { type CorsInput, corsSchema } from '../http/cors.ts';
 import { unitFaults } from '../http/costs.ts';
 import type { GuardOptions } from '../http/guard.ts';
@@ -21,6 +20,7 @@ import type { Caller } from '../policy/caller.ts';
 import { costSchema, type WrittenCost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 
 type MaybeCaller = Caller | null | undefined;
 

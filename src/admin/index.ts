@@ -2,7 +2,7 @@ import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
 import { isSecret } from '../common/secrets.ts';
-import type { Quotas } from '../engine/quotas.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import { openApiDocument } from './openapi.ts';
 import type { Context, Operation } from './operation.ts';
 import { OPERATIONS } from './operations.ts';

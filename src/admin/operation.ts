@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import type { Quotas } from '../engine/quotas.ts';
 import { faultsOf } from '../policy/faults.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import { ApiError } from './problem.ts';
 import { doneReply } from './replies/index.ts';
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { exportReport } from '../engine/reports/export.ts';
+import { exportReport } from '../history/reports/export.ts';
 import { operation, readCounters } from './operation.ts';
 import * as replies from './replies/index.ts';
 import * as requests from './requests.ts';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import type { ReportBy } from '../engine/reports/types.ts';
 import { HOLD_ID, MAX_LIFETIME_MS } from '../engine/saved-holds.ts';
+import type { ReportBy } from '../history/reports/types.ts';
 import { costSchema, reportsSchema, upToSchema } from '../policy/cost.ts';
 import { section } from '../policy/faults.ts';
 import { durationSchema, flagSchema, idSchema, MAX_ID_LENGTH, percentSchema } from '../policy/values.ts';

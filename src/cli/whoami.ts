@@ -1,6 +1,5 @@
 import { text } from 'node:stream/consumers';
 import { loadConfig } from '../config/load.ts';
-import { createQuotas } from '../engine/create-quotas.ts';
 import { loadHook } from '../gateway/load-hook.ts';
 import { addressReader } from '../identity/address.ts';
 import { callerOf } from '../identity/caller.ts';
@@ -10,6 +9,7 @@ import { bearerTokens } from '../identity/tokens.ts';
 import type { KnownCaller } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { operatorOf, type Policy, planOf } from '../policy/policy.ts';
+import { createQuotas } from '../quotas/create-quotas.ts';
 import { describeLimits, describePlan } from './check.ts';
 import { printable } from './printable.ts';
 import { table } from './table.ts';

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import type { OverrideTerms } from '../engine/adjustments/controls.ts';
 import type { Amounts } from '../policy/cost.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { idSchema } from '../policy/values.ts';
+import type { OverrideTerms } from '../quotas/adjustments/controls.ts';
 import { parseAmount } from './amounts.ts';
 import { Failure } from './failure.ts';
 import { parseJson } from './json.ts';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { exportReport } from '../engine/reports/export.ts';
-import type { UseFilter } from '../engine/reports/types.ts';
+import { exportReport } from '../history/reports/export.ts';
+import type { UseFilter } from '../history/reports/types.ts';
 import { DAY_MS } from '../model/period.ts';
 import type { PageResponses } from '../pages/responses.ts';
 import { Failure } from './failure.ts';

@@ -2,13 +2,13 @@
 // it, so the form can be read without asking a store which limits it was made from.
 
 import { z } from 'zod';
-import type { OverrideTerms } from '../engine/adjustments/controls.ts';
-import type { LimitUsage } from '../engine/usage.ts';
 import type { Period } from '../model/limit.ts';
 import type { Override, WrittenLimits } from '../policy/adjustment.ts';
 import { limitsSchema } from '../policy/limits.ts';
 import { figureOf, MONEY_UNIT } from '../policy/money.ts';
 import { formatDuration } from '../policy/values.ts';
+import type { OverrideTerms } from '../quotas/adjustments/controls.ts';
+import type { LimitUsage } from '../quotas/usage.ts';
 import { parseAmount } from './amounts.ts';
 import { Failure } from './failure.ts';
 import { parseJson } from './json.ts';

@@ -1,4 +1,6 @@
 import type { Call, StoreVerdict } from '../counters/counters.ts';
+import { countCall, subtotalFor } from '../history/reports/counting.ts';
+import { HeldUse } from '../history/reports/held-use.ts';
 import type { Decision } from '../model/decision.ts';
 import { lengthOf } from '../model/period.ts';
 import {
@@ -12,15 +14,13 @@ import {
 import { checkCost } from '../policy/cost.ts';
 import { type Operator, operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
 import type { CachedAccount, CachedGrant } from '../settings/cached-account.ts';
-import type { Settings } from '../settings/settings.ts';
-import { AdjustedPolicy } from './adjustments/adjusted-policy.ts';
+import { AdjustedPolicy } from '../users/adjustments/adjusted-policy.ts';
+import type { Settings } from '../users/settings.ts';
 import { refusalOfGrant, refusalOfUser, refusalWithoutGrant, refusalWithoutSettings } from './caller-checks.ts';
 import { Calls, type Request, type ResolvedCaller } from './calls.ts';
 import { decisionOf, inShadow, UNLIMITED } from './decision.ts';
 import { nameOf } from './grants.ts';
 import { Hold, type HoldContext } from './hold.ts';
-import { countCall, subtotalFor } from './reports/counting.ts';
-import { HeldUse } from './reports/held-use.ts';
 import { checkUpTo } from './reserving.ts';
 import { resolveAddress, resolveAgent, resolveWithoutGrant } from './resolve.ts';
 import { UnservedCallers } from './unserved.ts';

@@ -1,7 +1,7 @@
 import type { Counters } from '../counters/counters.ts';
 import type { User } from '../policy/caller.ts';
 import { coversKey, type Erasure, erasureOf } from '../policy/erasure.ts';
-import type { Settings } from '../settings/settings.ts';
+import type { Settings } from '../users/settings.ts';
 
 /** A point in time, from which later erasures can be found. Nothing points back, so a mark lives only as long as a hold. */
 export interface ErasureMark {

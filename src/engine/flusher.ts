@@ -1,10 +1,10 @@
 import { QuotaError } from '../common/errors.ts';
 import { Mutex } from '../common/mutex.ts';
 import type { Counters } from '../counters/counters.ts';
-import type { Settings } from '../settings/settings.ts';
+import type { PeakWriter } from '../history/demand/peak-writer.ts';
+import type { Notifier } from '../history/events/notifier.ts';
 import type { Account } from '../settings/store.ts';
-import type { PeakWriter } from './demand/peak-writer.ts';
-import type { Notifier } from './events/notifier.ts';
+import type { Settings } from '../users/settings.ts';
 
 /** A host's way to keep a function running after its response, until the promise has settled. */
 export type WaitUntil = (promise: Promise<void>) => void;

@@ -1,14 +1,14 @@
 import type { Place } from '../common/bag.ts';
 import type { Call, StoreVerdict } from '../counters/counters.ts';
+import type { Notifier } from '../history/events/notifier.ts';
+import type { Thresholds } from '../history/events/thresholds.ts';
+import type { HeldUse } from '../history/reports/held-use.ts';
 import type { Allowed, Held, Reading, Refused, SharedReading } from '../model/decision.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
 import { type Amounts, amountsOf, type Cost, checkCost, totalsOf } from '../policy/cost.ts';
 import { type ErasureMark, type Erasures, isErasedSince } from './erasures.ts';
-import type { Notifier } from './events/notifier.ts';
-import type { Thresholds } from './events/thresholds.ts';
 import type { Flusher } from './flusher.ts';
 import { Ledger, type LedgerContext, type Totals, type Written } from './ledger.ts';
-import type { HeldUse } from './reports/held-use.ts';
 import { checkLifetime, saveHold } from './saved-holds.ts';
 import { type Round, saveRound } from './saved-rounds.ts';
 import type { SlotHolder, SlotRenewer } from './slot-renewer.ts';

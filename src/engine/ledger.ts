@@ -6,6 +6,8 @@ import {
   type Table,
   wasCharged,
 } from '../counters/counters.ts';
+import type { DemandCounter } from '../history/demand/counter.ts';
+import { HeldUse, type StoredUse } from '../history/reports/held-use.ts';
 import { type AppliedLimit, expiryOf, loadLimit, type StoredLimit, storeLimit } from '../model/applied-limit.ts';
 import { type HeldUnits, moveSlots, setTotal } from '../model/held-units.ts';
 import { type Limit, OVERHEAD_UNIT, reservedKeyOf } from '../model/limit.ts';
@@ -14,9 +16,7 @@ import { HOUR_MS } from '../model/period.ts';
 import { isReservation } from '../model/reservations.ts';
 import type { Change } from '../model/update.ts';
 import type { Amounts } from '../policy/cost.ts';
-import type { Settings } from '../settings/settings.ts';
-import type { DemandCounter } from './demand/counter.ts';
-import { HeldUse, type StoredUse } from './reports/held-use.ts';
+import type { Settings } from '../users/settings.ts';
 import type { TenantShares } from './tenant-shares.ts';
 
 export interface LedgerContext {

@@ -10,7 +10,7 @@ import {
 } from '../policy/caller.ts';
 import type { Operator, Plan } from '../policy/policy.ts';
 import type { CachedAccount, CachedGrant } from '../settings/cached-account.ts';
-import type { AdjustedPolicy } from './adjustments/adjusted-policy.ts';
+import type { AdjustedPolicy } from '../users/adjustments/adjusted-policy.ts';
 import type { ResolvedCaller } from './calls.ts';
 import { shareOf } from './grants.ts';
 

@@ -2,9 +2,9 @@
 
 import { randomBytes } from 'node:crypto';
 import { QuotaError } from '../common/errors.ts';
+import type { Notifier } from '../history/events/notifier.ts';
 import { DAY_MS } from '../model/period.ts';
 import { type Cost, checkCost, totalsOf } from '../policy/cost.ts';
-import type { Notifier } from './events/notifier.ts';
 import { Ledger, type LedgerContext } from './ledger.ts';
 
 export const MAX_LIFETIME_MS = DAY_MS;

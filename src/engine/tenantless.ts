@@ -4,8 +4,8 @@
 import { DAY_MS } from '../model/period.ts';
 import type { User } from '../policy/caller.ts';
 import type { NewEntry } from '../settings/adjustments/store.ts';
-import type { Settings } from '../settings/settings.ts';
 import type { Change, StoredAccount, StoredGrant } from '../settings/store.ts';
+import type { Settings } from '../users/settings.ts';
 
 /**
  * The grants of the user's agents that call with no tenant. An agent may have tokens of both kinds, so it is left out

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { isPostgresUrl } from '../common/database-url.ts';
-import { eventsShape } from '../engine/events/options.ts';
+import { eventsShape } from '../history/events/options.ts';
 import { corsSchema } from '../http/cors.ts';
 import { maxOpenSchema } from '../http/open-requests.ts';
 import { accountUrlSchema } from '../http/refusal.ts';

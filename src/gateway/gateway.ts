@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { QuotaError } from '../common/errors.ts';
-import type { Quotas } from '../engine/quotas.ts';
 import { openRequests } from '../http/open-requests.ts';
 import { OpenCalls } from '../mcp/open-calls.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import { accountLink } from './account/config.ts';
 import { startAdmin } from './admin/listener.ts';
 import { UploadCapacity } from './body/capacity.ts';

@@ -1,12 +1,12 @@
 import type { Logger } from 'pino';
 import { Counter, Gauge } from 'prom-client';
-import type { Quotas } from '../engine/quotas.ts';
 import type { Answer } from '../http/message.ts';
 import { groupKey } from '../http/open-requests.ts';
 import type { Refused } from '../model/decision.ts';
 import { kindOf, limitOf } from '../monitoring/labels.ts';
 import { createMetrics, type Metrics } from '../monitoring/metrics.ts';
 import type { Caller } from '../policy/caller.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import { type TopicLine, throttledByTopic } from './log-throttle.ts';
 
 const MINUTE_MS = 60_000;

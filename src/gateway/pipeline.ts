@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import type { Quotas } from '../engine/quotas.ts';
 import { createGuard } from '../http/guard.ts';
 import type { OpenRequests } from '../http/open-requests.ts';
 import { createStatusEndpoint } from '../http/status.ts';
 import { addressReader } from '../identity/address.ts';
 import { type Identify, identifierFrom } from '../identity/identifier.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import { accountLink } from './account/config.ts';
 import type { UploadCapacity } from './body/capacity.ts';

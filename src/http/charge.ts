@@ -1,9 +1,9 @@
 import type { Hold } from '../engine/hold.ts';
-import type { ChargeOptions, Quotas } from '../engine/quotas.ts';
-import type { CutReason } from '../engine/streams.ts';
 import type { Decision } from '../model/decision.ts';
 import type { Caller, KnownCaller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
+import type { ChargeOptions, Quotas } from '../quotas/quotas.ts';
+import type { CutReason } from '../quotas/streams.ts';
 import { isFree } from './costs.ts';
 import type { OpenResponse } from './message.ts';
 

@@ -1,5 +1,5 @@
 import type { UnderlyingSource } from 'node:stream/web';
-import type { CutReason } from '../engine/streams.ts';
+import type { CutReason } from '../quotas/streams.ts';
 import { fieldsForStatus, mergeFields } from './merge.ts';
 import { type Answer, type EndTask, type Fields, type OpenResponse, problem } from './message.ts';
 

@@ -1,7 +1,7 @@
 import { STATUS_CODES } from 'node:http';
-import type { CutReason } from '../engine/streams.ts';
 import type { IdentityRequest } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
+import type { CutReason } from '../quotas/streams.ts';
 
 /** What the guard needs to know of a request, whatever server received it. */
 export interface GuardRequest extends IdentityRequest {

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import type { Quotas } from '../engine/quotas.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import { type Answer, problem } from './message.ts';
 
 export const DEFAULT_MAX_OPEN = 512;

@@ -1,11 +1,11 @@
 // A caller's status as JSON. The status endpoint and the MCP status tool both give this.
 
-import type { Status } from '../engine/status.ts';
 import type { Reason, SharedReading } from '../model/decision.ts';
 import type { Limit, SharedScope } from '../model/limit.ts';
 import type { LimitStatus } from '../model/status.ts';
 import type { Caller } from '../policy/caller.ts';
 import { formatMoney, MONEY_UNIT } from '../policy/money.ts';
+import type { Status } from '../quotas/status.ts';
 import { wholeSeconds } from './fields.ts';
 import { detailOf } from './refusal-detail.ts';
 

@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import type { Quotas } from '../engine/quotas.ts';
 import type { Identity } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import { challenge } from './challenge.ts';
 import { isPreflight, withCors } from './cors.ts';
 import { type Answered, createGuard, type Guard, type GuardOptions } from './guard.ts';

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { calculateJwkThumbprint, EmbeddedJWK, jwtVerify } from 'jose';
-import type { Quotas } from '../engine/quotas.ts';
 import { userKey } from '../policy/caller.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import type { IdentityRequest, Subject, Unverified } from './identity.ts';
 import { ALGORITHMS } from './jwt.ts';
 

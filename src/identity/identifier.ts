@@ -1,5 +1,5 @@
-import type { Quotas } from '../engine/quotas.ts';
 import type { KnownCaller } from '../policy/caller.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import type { AddressOf } from './address.ts';
 import { callerOf, signedBy } from './caller.ts';
 import { UNREADABLE_DAY } from './claims.ts';

@@ -1,6 +1,6 @@
-import type { Quotas } from '../engine/quotas.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import { type AddressInput, addressReader, addressShape } from './address.ts';
 import type { UserHook } from './hook.ts';
 import { identifierFrom } from './identifier.ts';

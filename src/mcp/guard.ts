@@ -1,6 +1,5 @@
 import { z } from 'zod';
 import { refusal as refusalFor } from '../engine/decision.ts';
-import type { Quotas } from '../engine/quotas.ts';
 import { takeHold } from '../http/charge.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { statusReport } from '../http/status-report.ts';
@@ -8,6 +7,7 @@ import { type Caller, named } from '../policy/caller.ts';
 import type { WrittenCost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import { priceFaults, pricingShape, type RefusalMode, type ToolPrice } from './config.ts';
 import { GuardedCall } from './guarded-call.ts';
 import { agentNameIn } from './message.ts';

@@ -1,7 +1,7 @@
 import type { Hold } from '../engine/hold.ts';
-import type { CutReason } from '../engine/streams.ts';
 import { holdOf } from '../http/charge.ts';
 import type { Allowed } from '../model/decision.ts';
+import type { CutReason } from '../quotas/streams.ts';
 import { type CallOptions, OpenCall } from './open-call.ts';
 import type { OpenCalls, Origin } from './open-calls.ts';
 import { currentDecision } from './report-cost.ts';

@@ -1,5 +1,5 @@
-import type { CutReason } from '../engine/streams.ts';
 import { isId } from '../policy/values.ts';
+import type { CutReason } from '../quotas/streams.ts';
 import type { Message } from './message.ts';
 import type { CallKind, OpenCalls, Origin } from './open-calls.ts';
 import { isWork } from './price.ts';

@@ -1,5 +1,5 @@
-import type { Quotas } from '../engine/quotas.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import type { RpcError } from './rpc.ts';
 import type { TaskLimits } from './task-limits.ts';
 import type { TaskStatus } from './tasks.ts';

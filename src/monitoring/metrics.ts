@@ -1,6 +1,6 @@
 import { Counter, Gauge, Registry } from 'prom-client';
-import type { Quotas } from '../engine/quotas.ts';
 import type { Refused } from '../model/decision.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import { bufferedCounter } from './buffered-counter.ts';
 import { type CallerKind, kindOf, limitOf } from './labels.ts';
 

@@ -1,4 +1,4 @@
-import type { Usage } from '../engine/usage.ts';
+import type { Usage } from '../quotas/usage.ts';
 
 /** Leaves out shadow limits, which the service is only trying out and which refuse nothing. */
 export function enforcedPart(usage: Usage): Usage {

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import type { Quotas } from '../engine/quotas.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import type { Awaitable } from './page.ts';
 
 /** The options that the account page and the console have in common. */

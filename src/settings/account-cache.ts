@@ -1,8 +1,8 @@
 import { SweptMap } from '../common/swept-map.ts';
 import { userKey } from '../policy/caller.ts';
+import type { Watcher } from '../users/settings.ts';
 import type { CachedAccount } from './cached-account.ts';
 import { Queue } from './queue.ts';
-import type { Watcher } from './settings.ts';
 import type { Account } from './store.ts';
 
 /**

@@ -2,8 +2,8 @@ import type { BasisPoints } from '../model/limit.ts';
 import { HOUR_MS } from '../model/period.ts';
 import { userKey } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
+import { classifyNewGrant, losesShare, type NewGrantKind, RETENTION_MS } from '../users/new-grants.ts';
 import { GrantIndex } from './grant-index.ts';
-import { classifyNewGrant, losesShare, type NewGrantKind, RETENTION_MS } from './new-grants.ts';
 import type { CallCounter, Subtotal } from './reports/subtotal.ts';
 import type { Account, Change, GrantUpdate, Revocation, StoredAccount, StoredGrant } from './store.ts';
 

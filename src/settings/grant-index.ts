@@ -1,5 +1,5 @@
 import { DAY_MS } from '../model/period.ts';
-import { classifyNewGrant, countsAsNew, type NewGrantKind } from './new-grants.ts';
+import { classifyNewGrant, countsAsNew, type NewGrantKind } from '../users/new-grants.ts';
 import type { StoredGrant } from './store.ts';
 
 /** Look-ups for an account with many grants, so that neither a call nor a change has to go through them all. */

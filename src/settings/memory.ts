@@ -1,14 +1,14 @@
 import { erasureOf } from '../policy/erasure.ts';
+import { Adjustments } from '../users/adjustments/adjustments.ts';
+import { RETENTION_MS } from '../users/new-grants.ts';
+import type { Settings } from '../users/settings.ts';
 import { AccountCache } from './account-cache.ts';
-import { Adjustments } from './adjustments/adjustments.ts';
 import { MemoryAdjustmentStore } from './adjustments/memory.ts';
 import { CachedAccount, type CachedGrant } from './cached-account.ts';
 import { MemoryDemand } from './demand/memory.ts';
 import { MemoryEventStore } from './events/memory.ts';
-import { RETENTION_MS } from './new-grants.ts';
 import { MemoryUse } from './reports/memory.ts';
 import { type RetentionOptions, reportDaysOf } from './reports/store.ts';
-import type { Settings } from './settings.ts';
 import { MemorySignOuts } from './sign-outs/memory.ts';
 import type { Account, Change } from './store.ts';
 

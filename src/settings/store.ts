@@ -1,6 +1,6 @@
 import type { BasisPoints } from '../model/limit.ts';
 import type { Erasure } from '../policy/erasure.ts';
-import type { SharedAdjustments } from './adjustments/shared.ts';
+import type { SharedAdjustments } from '../users/adjustments/shared.ts';
 import type { NewEntry } from './adjustments/store.ts';
 import type { DemandStore } from './demand/store.ts';
 import type { EventStore } from './events/store.ts';

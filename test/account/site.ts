@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { type AccountPageOptions, accountPage } from '../../src/account/index.ts';
 import { createQuotas, type PolicyInput } from '../../src/index.ts';
-import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { sqlSettings } from '../../src/sql.ts';
 import { query } from '../settings/databases.ts';
 import { scratchFolder } from '../support/files.ts';
 

@@ -5,7 +5,7 @@ import { getRateLimit, getRateLimits } from 'ratelimit-header-parser';
 import { Agent, RetryAgent, request } from 'undici';
 import { expect, onTestFinished, test } from 'vitest';
 import { quotaMiddleware } from '../../src/adapters/express.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { listen } from './frameworks.ts';
 
 /** The clock stands until the first refusal and then runs, so that a slow machine cannot let the window pass before it. */

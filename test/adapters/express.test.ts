@@ -3,7 +3,7 @@ import { createServer } from 'node:http';
 import express from 'express';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { quotaMiddleware } from '../../src/adapters/express.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 
 function caller({ headers: { user, agent } }) {
   if (user === undefined) return undefined;

@@ -1,7 +1,7 @@
 import fastify from 'fastify';
 import { expect, test } from 'vitest';
 import { quotaPlugin } from '../../src/adapters/fastify.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 
 const A = { user: 'u', agent: 'a' };
 const ok = async () => 'ok';

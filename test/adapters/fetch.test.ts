@@ -3,7 +3,7 @@ import { cors } from 'hono/cors';
 import { expect, test, vi } from 'vitest';
 import { withQuotas } from '../../src/adapters/fetch.ts';
 import { quotaMiddleware } from '../../src/adapters/hono.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 
 const A = { user: 'u', agent: 'a' };
 const request = (init?) => new Request('https://api.example.com/', init);

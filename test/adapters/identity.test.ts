@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import express from 'express';
 import { expect, onTestFinished, test } from 'vitest';
 import { callerOf, quotaMiddleware } from '../../src/adapters/express.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { startIssuer } from '../support/issuer.ts';
 
 async function setUp() {

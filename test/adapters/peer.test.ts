@@ -11,7 +11,7 @@ import * as forExpress from '../../src/adapters/express.ts';
 import { quotaPlugin } from '../../src/adapters/fastify.ts';
 import { withQuotas } from '../../src/adapters/fetch.ts';
 import * as forHono from '../../src/adapters/hono.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 
 const user = [{ limit: 10, per: '1h' }];
 const ok = () => new Response();

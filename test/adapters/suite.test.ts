@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { startIssuer } from '../support/issuer.ts';
 import { FRAMEWORKS, header } from './frameworks.ts';
 

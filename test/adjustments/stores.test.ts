@@ -1,7 +1,7 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { createQuotas, memoryCounters, memorySettings } from '../../src/index.ts';
 import { DAY_MS } from '../../src/model/period.ts';
-import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { sqlSettings } from '../../src/sql.ts';
 import { count, databases, outcome, passing, query, shown } from '../settings/databases.ts';
 import { START } from '../support/stores.ts';
 

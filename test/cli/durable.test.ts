@@ -2,7 +2,7 @@ import { existsSync, readdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { listen } from '../../src/cli/demo/listen.ts';
-import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { sqlSettings } from '../../src/sql.ts';
 import { runCli, startCli } from '../support/cli.ts';
 import { configFile, scratchFolder } from '../support/files.ts';
 import { SESSION_SECRET } from '../support/gateway.ts';

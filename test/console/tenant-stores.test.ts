@@ -1,6 +1,6 @@
 import { describe, expect, test, vi } from 'vitest';
 import { memoryCounters, memorySettings } from '../../src/index.ts';
-import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { sqlSettings } from '../../src/sql.ts';
 import { databases, outcome } from '../settings/databases.ts';
 import { doing, POLICY, site } from './site.ts';
 

@@ -1,7 +1,7 @@
 import { afterEach, expect, test, vi } from 'vitest';
 import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
 import { createQuotas } from '../../src/index.ts';
-import { RETENTION_MS } from '../../src/settings/new-grants.ts';
+import { RETENTION_MS } from '../../src/users/new-grants.ts';
 import { agent, send } from '../support/stores.ts';
 
 afterEach(() => vi.useRealTimers());

@@ -3,7 +3,7 @@ import { Redis } from 'ioredis';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { redisCounters } from '../../src/counters/redis/index.ts';
 import { createQuotas } from '../../src/index.ts';
-import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { sqlSettings } from '../../src/sql.ts';
 import { startCluster } from '../support/cluster.ts';
 import { scratchFolder } from '../support/files.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';

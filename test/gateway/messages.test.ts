@@ -6,8 +6,8 @@ import fc from 'fast-check';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Sender, WebSocket, WebSocketServer } from 'ws';
 import { withQuotas } from '../../src/adapters/fetch.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { FrameGate } from '../../src/gateway/websocket/frames.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { startSite } from '../support/gateway.ts';
 
 const user = [{ limit: 100, per: '1h' }];

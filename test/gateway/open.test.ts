@@ -9,8 +9,8 @@ import { WebSocket, WebSocketServer } from 'ws';
 import { quotaMiddleware } from '../../src/adapters/express.ts';
 import { quotaPlugin } from '../../src/adapters/fastify.ts';
 import { withQuotas } from '../../src/adapters/fetch.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { AnswerPacer } from '../../src/gateway/server/answer-pacer.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { startSite } from '../support/gateway.ts';
 
 const A1 = { user: 'u1', agent: 'a1' };

@@ -5,7 +5,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { WebSocket, WebSocketServer } from 'ws';
 import { quotaMiddleware } from '../../src/adapters/express.ts';
 import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { startSite } from '../support/gateway.ts';
 
 const A1 = { user: 'u1', agent: 'a1' };

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createGuard } from '../../src/http/guard.ts';
 import { routesSchema } from '../../src/http/routes.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 
 const ORIGIN = 'https://app.example.com';
 const AGENT = { kind: 'caller', caller: { user: 'u', agent: 'a' } };

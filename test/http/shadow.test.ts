@@ -2,9 +2,9 @@ import { createHash } from 'node:crypto';
 import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createGuard } from '../../src/http/guard.ts';
 import { routesSchema } from '../../src/http/routes.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { startSite } from '../support/gateway.ts';
 
 const user = [{ limit: 2, per: '1h' }];

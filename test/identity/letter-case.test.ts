@@ -2,7 +2,7 @@ import { copyFileSync, readFileSync } from 'node:fs';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { createIdentifier } from '../../src/identity/index.ts';
 import { createQuotas, memorySettings } from '../../src/index.ts';
-import { keyOf } from '../../src/settings/sql/tables.ts';
+import { keyOf } from '../../src/sql/tables.ts';
 import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
 import { MEMBER, POLICY, WRITTEN, ZOE } from '../fixtures/format-1/scenario.js';
 import { databases, open, outcome, passing, query, quotasOn, shown } from '../settings/databases.ts';

@@ -1,7 +1,7 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { addressReader, rangeSchema } from '../../src/identity/address.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 
 const NOW = 1_800_000_000;
 const ISSUER = { issuer: 'https://login.example.com', audience: 'api', firstParty: [] };

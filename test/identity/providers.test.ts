@@ -1,8 +1,8 @@
 import { exportJWK, generateKeyPair, SignJWT } from 'jose';
 import { describe, expect, test } from 'vitest';
 import { hintFor } from '../../src/cli/token-hints.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { startSite } from '../support/gateway.ts';
 import { AUDIENCE } from '../support/issuer.ts';
 

@@ -3,8 +3,8 @@ import { UnsecuredJWT } from 'jose';
 import { describe, expect, test } from 'vitest';
 import { describeConfig } from '../../src/cli/check.ts';
 import { parseConfig } from '../../src/config/load.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 
 const SECRET = 'hunter2';
 const PLAIN = 'https://login.example.com/ask';

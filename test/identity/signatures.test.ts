@@ -6,9 +6,9 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { signatureHeaders } from 'web-bot-auth';
 import { signerFromJWK } from 'web-bot-auth/crypto';
 import { redisCounters } from '../../src/counters/redis/index.ts';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
 import { createSignatureVerifier, isSigned, signaturesSchema } from '../../src/identity/signatures/index.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
 import { agentSigner, DIRECTORY_PATH, DIRECTORY_TYPE, directoryOf, requestWith } from '../support/signer.ts';
 

@@ -1,9 +1,9 @@
 import { exportJWK, generateKeyPair, SignJWT, UnsecuredJWT } from 'jose';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { createQuotas } from '../../src/engine/create-quotas.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
 import { authSchema } from '../../src/identity/schema.ts';
 import { UNKNOWN_AGENT } from '../../src/identity/subject.ts';
+import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { AUDIENCE, startIssuer } from '../support/issuer.ts';
 
 const user = [{ limit: 10, per: '1m' }];

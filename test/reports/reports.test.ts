@@ -5,10 +5,10 @@ import { DAY_MS, HOUR_MS } from '../../src/model/period.ts';
 import { BufferedUse } from '../../src/settings/reports/buffered.ts';
 import { MemoryUse } from '../../src/settings/reports/memory.ts';
 import { NOBODY } from '../../src/settings/reports/subtotal.ts';
-import { ChangeLog } from '../../src/settings/sql/change-log.ts';
-import { openPostgres } from '../../src/settings/sql/postgres.ts';
-import { useIn } from '../../src/settings/sql/reports/store.ts';
-import { openSqlite } from '../../src/settings/sql/sqlite.ts';
+import { ChangeLog } from '../../src/sql/change-log.ts';
+import { openPostgres } from '../../src/sql/postgres.ts';
+import { useIn } from '../../src/sql/reports/store.ts';
+import { openSqlite } from '../../src/sql/sqlite.ts';
 import { count, databases, open, query, quotasOn } from '../settings/databases.ts';
 
 const START = Date.UTC(2030, 0, 1, 12);

@@ -1,11 +1,11 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { subtotalFor } from '../../src/engine/reports/counting.ts';
+import { subtotalFor } from '../../src/history/reports/counting.ts';
 import { memorySettings } from '../../src/index.ts';
 import { CachedSettings } from '../../src/settings/cached.ts';
-import { migrate } from '../../src/settings/sql/migrations.ts';
-import { openSqlite } from '../../src/settings/sql/sqlite.ts';
-import { openStore } from '../../src/settings/sql/store.ts';
-import { PAGE } from '../../src/settings/sql/tables.ts';
+import { openSqlite } from '../../src/sql/sqlite.ts';
+import { openStore } from '../../src/sql/store.ts';
+import { PAGE } from '../../src/sql/tables.ts';
+import { migrate } from '../../src/upgrade/migrations.ts';
 import { count, databases, open, outcome, passing, quotasOn, shown } from './databases.ts';
 
 const { sqlite } = databases();

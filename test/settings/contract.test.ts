@@ -1,7 +1,7 @@
 import { describe, expect, test, vi } from 'vitest';
 import { memorySettings } from '../../src/index.ts';
 import { DAY_MS, HOUR_MS } from '../../src/model/period.ts';
-import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { sqlSettings } from '../../src/sql.ts';
 import { databases, outcome, passing, quotasOn, shown } from './databases.ts';
 
 const stores = [

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import Libsql from 'libsql';
 import { afterAll, onTestFinished } from 'vitest';
 import { createQuotas, memoryCounters } from '../../src/index.ts';
-import { sqlSettings } from '../../src/settings/sql/index.ts';
+import { sqlSettings } from '../../src/sql.ts';
 import { scratchFolder } from '../support/files.ts';
 import { createDatabase, hasPostgres, queryPostgres, startPostgres } from '../support/postgres.ts';
 

@@ -3,8 +3,8 @@ import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
-import { SharedAdjustments } from '../../src/settings/adjustments/shared.ts';
 import { CachedSettings } from '../../src/settings/cached.ts';
+import { SharedAdjustments } from '../../src/users/adjustments/shared.ts';
 import { hasPostgres } from '../support/postgres.ts';
 import { databases, open, outcome, query } from './databases.ts';
 

@@ -2,7 +2,7 @@
 import { writeSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import { createQuotas } from '../../dist/index.js';
-import { sqlSettings } from '../../dist/settings/sql/index.js';
+import { sqlSettings } from '../../dist/sql.js';
 
 // The clock skips the three seconds of the freeze, so that the test need not sleep through them.
 let skippedMs = 0;

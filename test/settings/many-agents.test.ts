@@ -3,9 +3,9 @@ import { memorySettings } from '../../src/index.ts';
 import { DAY_MS } from '../../src/model/period.ts';
 import { CachedSettings } from '../../src/settings/cached.ts';
 import { CachedAccount } from '../../src/settings/cached-account.ts';
-import { migrate } from '../../src/settings/sql/migrations.ts';
-import { openSqlite } from '../../src/settings/sql/sqlite.ts';
-import { openStore } from '../../src/settings/sql/store.ts';
+import { openSqlite } from '../../src/sql/sqlite.ts';
+import { openStore } from '../../src/sql/store.ts';
+import { migrate } from '../../src/upgrade/migrations.ts';
 import { databases, open, outcome, quotasOn, shown } from './databases.ts';
 
 const { all, sqlite } = databases();

@@ -1,6 +1,6 @@
 // Locks the checkpoints if told to, pauses an agent, and is killed the moment that is acknowledged.
 import { createQuotas } from '../../dist/index.js';
-import { sqlSettings } from '../../dist/settings/sql/index.js';
+import { sqlSettings } from '../../dist/sql.js';
 
 const [url, agent, claim] = process.argv.slice(2);
 const settings = await sqlSettings({ url });

@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
-import { MAX_NICKNAME_LENGTH } from '../../engine/controls.ts';
 import type { Html } from '../../pages/html.ts';
 import { MAX_ID_LENGTH, type Percent } from '../../policy/values.ts';
+import { MAX_NICKNAME_LENGTH } from '../../quotas/controls.ts';
 import { type Control, mayApproveById, mayRemove } from '../changes.ts';
 import { isWaiting, keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';

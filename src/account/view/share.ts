@@ -1,9 +1,9 @@
 import { html } from 'hono/html';
-import type { LimitUsage } from '../../engine/usage.ts';
 import { allowanceOf } from '../../model/limit.ts';
 import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { type Percent, percentSchema } from '../../policy/values.ts';
+import type { LimitUsage } from '../../quotas/usage.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
 import { typedShare } from '../typed-share.ts';

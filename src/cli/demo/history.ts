@@ -1,8 +1,8 @@
-import type { Quotas } from '../../engine/quotas.ts';
-import type { Use, UseRecord } from '../../engine/reports/types.ts';
+import type { Use, UseRecord } from '../../history/reports/types.ts';
 import { DAY_MS, HOUR_MS } from '../../model/period.ts';
 import type { AgentCaller, PersonCaller, User } from '../../policy/caller.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
+import type { Quotas } from '../../quotas/quotas.ts';
 import { LOOPING_CLIENT, POLITE_CLIENT, SPENDING_CLIENT } from './callers.ts';
 import { USER } from './issuer.ts';
 import { AGENTS, TENANTS } from './policy.ts';

@@ -1,6 +1,6 @@
 import type { ReplyOf } from '../../admin/operations.ts';
-import { exportReport } from '../../engine/reports/export.ts';
-import type { ReportBy, ReportRow, Use } from '../../engine/reports/types.ts';
+import { exportReport } from '../../history/reports/export.ts';
+import type { ReportBy, ReportRow, Use } from '../../history/reports/types.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import { figureOf, MONEY_UNIT, unitLabel } from '../../policy/money.ts';
 import type { Subject } from '../../policy/target.ts';

@@ -1,6 +1,6 @@
-import type { Quotas } from '../../engine/quotas.ts';
-import type { Usage } from '../../engine/usage.ts';
 import type { User } from '../../policy/caller.ts';
+import type { Quotas } from '../../quotas/quotas.ts';
+import type { Usage } from '../../quotas/usage.ts';
 import type { Change, Intent } from '../changes.ts';
 
 /**

@@ -1,4 +1,4 @@
-import type { Quotas } from '../../engine/quotas.ts';
+import type { Quotas } from '../../quotas/quotas.ts';
 import type { Access } from './access.ts';
 
 /** The service's own staff may see and do everything. `by` goes in the audit log. */

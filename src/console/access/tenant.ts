@@ -1,12 +1,12 @@
-import type { AuditFilter } from '../../engine/adjustments/controls.ts';
-import type { Quotas } from '../../engine/quotas.ts';
-import type { Usage } from '../../engine/usage.ts';
 import { DAY_MS } from '../../model/period.ts';
 import { BY_THE_USER, byAdministrator, isByAdministrator } from '../../pages/authors.ts';
 import { enforcedPart } from '../../pages/enforced.ts';
 import type { AuditEntry, Made } from '../../policy/adjustment.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Subject } from '../../policy/target.ts';
+import type { AuditFilter } from '../../quotas/adjustments/controls.ts';
+import type { Quotas } from '../../quotas/quotas.ts';
+import type { Usage } from '../../quotas/usage.ts';
 import type { Change, Intent } from '../changes.ts';
 import { Failure } from '../failure.ts';
 import type { Access } from './access.ts';

@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import type { TimelineRow } from '../../engine/reports/types.ts';
+import type { TimelineRow } from '../../history/reports/types.ts';
 import { DAY_MS } from '../../model/period.ts';
 import { column, MIN_HEIGHT } from '../../pages/columns.ts';
 import type { Html } from '../../pages/html.ts';

@@ -1,10 +1,10 @@
 import { html } from 'hono/html';
-import type { Usage } from '../../engine/usage.ts';
 import { isByAdministrator } from '../../pages/authors.ts';
 import type { Html } from '../../pages/html.ts';
 import { unlessStoreFault } from '../../pages/store-faults.ts';
 import type { Adjustment } from '../../policy/adjustment.ts';
 import type { BlockTarget } from '../../policy/target.ts';
+import type { Usage } from '../../quotas/usage.ts';
 import type { Intent } from '../changes.ts';
 import { Failure } from '../failure.ts';
 import { idsOf, type Kind } from '../place.ts';

@@ -1,9 +1,9 @@
 import { html } from 'hono/html';
-import type { ReportRow } from '../../engine/reports/types.ts';
-import type { GrantUsage, Usage } from '../../engine/usage.ts';
+import type { ReportRow } from '../../history/reports/types.ts';
 import type { Html } from '../../pages/html.ts';
 import { unlessStoreFault } from '../../pages/store-faults.ts';
 import type { User } from '../../policy/caller.ts';
+import type { GrantUsage, Usage } from '../../quotas/usage.ts';
 import { RANGES } from '../place.ts';
 import { count, measureName, words } from '../words.ts';
 import { actionButtons } from './actions.ts';

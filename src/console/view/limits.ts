@@ -1,8 +1,8 @@
 import { html } from 'hono/html';
-import type { PoolUsage } from '../../engine/pools/types.ts';
-import type { LimitUsage } from '../../engine/usage.ts';
 import type { Html } from '../../pages/html.ts';
 import type { Subject } from '../../policy/target.ts';
+import type { PoolUsage } from '../../quotas/pools/types.ts';
+import type { LimitUsage } from '../../quotas/usage.ts';
 import { count, percentOf, words } from '../words.ts';
 import { badge, empty, meter, panel, subjectLinks } from './parts.ts';
 import type { Part, View } from './view.ts';

@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import type { ActiveLoop } from '../../engine/events/types.ts';
+import type { ActiveLoop } from '../../history/events/types.ts';
 import type { Html } from '../../pages/html.ts';
 import { subjectOf } from '../place.ts';
 import { count, words } from '../words.ts';

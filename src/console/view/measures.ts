@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import type { Use } from '../../engine/reports/types.ts';
+import type { Use } from '../../history/reports/types.ts';
 import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { words } from '../words.ts';

@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import type { ReportRow } from '../../engine/reports/types.ts';
+import type { ReportRow } from '../../history/reports/types.ts';
 import type { Html } from '../../pages/html.ts';
 import { isId } from '../../policy/values.ts';
 import { Failure } from '../failure.ts';

@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import type { LimitDemand, SizeOutcome } from '../../engine/demand/types.ts';
+import type { LimitDemand, SizeOutcome } from '../../history/demand/types.ts';
 import type { Html } from '../../pages/html.ts';
 import { unlessStoreFault } from '../../pages/store-faults.ts';
 import { parseAmount } from '../amounts.ts';

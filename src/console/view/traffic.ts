@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import type { TimelineRow, Use } from '../../engine/reports/types.ts';
+import type { TimelineRow, Use } from '../../history/reports/types.ts';
 import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { addressOf } from '../place.ts';

@@ -1,4 +1,4 @@
-import type { UseFilter } from '../../engine/reports/types.ts';
+import type { UseFilter } from '../../history/reports/types.ts';
 import type { Html } from '../../pages/html.ts';
 import type { Access } from '../access/access.ts';
 import type { Intent } from '../changes.ts';

@@ -17,7 +17,7 @@ import type { Holder, OwnerState, SavedHold } from '../../model/owner-state.ts';
 import { applyRecord, type LogRecord } from '../../model/record.ts';
 import { loadSnapshot, takeSnapshot } from '../../model/snapshot.ts';
 import type { StoredUpdate } from '../../model/update.ts';
-import { loadFormat1 } from './format-1.ts';
+import { loadFormat1 } from '../../upgrade/redis-format-1.ts';
 import { ID_LENGTH } from './log-store.ts';
 
 const FORMAT = '2';

@@ -1,7 +1,6 @@
 import type { Logger } from 'pino';
 import { accountPage } from '../../account/handler.ts';
 import { mountedPage } from '../../adapters/pages.ts';
-import type { Quotas } from '../../engine/quotas.ts';
 import { challenge } from '../../http/challenge.ts';
 import type { UserHook } from '../../identity/hook.ts';
 import type { Identify } from '../../identity/identifier.ts';
@@ -9,6 +8,7 @@ import { loginIssuerOf } from '../../identity/issuer.ts';
 import { identityRequestOf } from '../../identity/request.ts';
 import { nodeRequest } from '../../pages/node.ts';
 import type { Caller } from '../../policy/caller.ts';
+import type { Quotas } from '../../quotas/quotas.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import type { Config } from '../config.ts';
 import { type PageHandler, pageHandler } from '../server/page-handler.ts';

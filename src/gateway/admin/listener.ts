@@ -1,7 +1,7 @@
-import type { Quotas } from '../../engine/quotas.ts';
 import { problem, READ_ONLY } from '../../http/message.ts';
 import { sendAnswer } from '../../http/node.ts';
 import { withoutQuery } from '../../http/spellings.ts';
+import type { Quotas } from '../../quotas/quotas.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import type { Config } from '../config.ts';
 import type { Monitor } from '../monitor.ts';

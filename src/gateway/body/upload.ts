@@ -1,6 +1,5 @@
 import type { ServerResponse } from 'node:http';
 import type { Hold } from '../../engine/hold.ts';
-import type { Quotas } from '../../engine/quotas.ts';
 import { BadBody, type Body, SMALL_BODY_BYTES } from '../../http/body.ts';
 import type { OpenResponse } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
@@ -9,6 +8,7 @@ import type { Refused } from '../../model/decision.ts';
 import { OVERHEAD_UNIT } from '../../model/limit.ts';
 import type { Caller } from '../../policy/caller.ts';
 import { amountsOf, type Cost } from '../../policy/cost.ts';
+import type { Quotas } from '../../quotas/quotas.ts';
 import type { GatewayRequest } from '../server/listen.ts';
 import type { Buffered, UploadCapacity } from './capacity.ts';
 

@@ -1,7 +1,7 @@
-import type { ChargeOptions, Quotas } from '../../engine/quotas.ts';
 import { isFree } from '../../http/costs.ts';
 import type { Pass } from '../../http/guard.ts';
 import type { Decision } from '../../model/decision.ts';
+import type { ChargeOptions, Quotas } from '../../quotas/quotas.ts';
 import { CLOSE, CONTINUATION, type Frame } from './frames.ts';
 
 /** Charges a frame from the client, if it counts. */

@@ -1,6 +1,6 @@
 import { isSignatureError, verifySignature } from 'http-message-sig';
-import type { Quotas } from '../../engine/quotas.ts';
 import { formatDuration } from '../../policy/values.ts';
+import type { Quotas } from '../../quotas/quotas.ts';
 import { createDirectory, type Directory, type DirectoryOptions, listingOf } from './directory.ts';
 import { isSigned, type ParsedSignature, parseSignatures, SIGNATURE_HEADERS, type SignedRequest } from './headers.ts';
 import type { Key } from './key-set.ts';

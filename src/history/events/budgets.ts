@@ -1,0 +1,83 @@
+// The budgets that thresholds apply to: those of a call, and those of a saved hold.
+
+import type { Call, StoreVerdict, Table } from '../../counters/counters.ts';
+import type { Ledger } from '../../engine/ledger.ts';
+import type { AppliedLimit } from '../../model/applied-limit.ts';
+import type { Limit } from '../../model/limit.ts';
+import type { Holder } from '../../model/owner-state.ts';
+import { NOT_COUNTED } from '../../model/transaction.ts';
+import { userOfKey } from '../../policy/erasure.ts';
+import { type Policy, plansOf } from '../../policy/policy.ts';
+import type { AdjustedPolicy } from '../../users/adjustments/adjusted-policy.ts';
+
+/** One budget that a call counts under, and where it is counted. */
+export interface Budget {
+  readonly table: Table;
+  readonly owner: string;
+  readonly holder: Holder;
+  readonly applied: AppliedLimit;
+}
+
+/** The policy in force, without and with its overrides. */
+export interface Policies {
+  readonly policy: Policy;
+  readonly adjusted: AdjustedPolicy;
+}
+
+/** Nobody is held to a shadow limit, so nobody is warned of one. */
+function isEnforcedBudget(table: Table, { kind, isTally, shadow }: AppliedLimit): boolean {
+  return kind === 'calendar' && !isTally && !shadow && table !== 'part';
+}
+
+export function forEachBudget(
+  call: Call,
+  verdict: StoreVerdict,
+  visit: (budget: Budget, limit: Limit, units: number) => void,
+): void {
+  for (let i = 0; i < verdict.applied.length; i++) {
+    const [applied, units] = [verdict.applied[i] as AppliedLimit, call.units[i] as number];
+    if (units === NOT_COUNTED || !isEnforcedBudget('user', applied)) continue;
+    visit({ table: 'user', owner: call.user, holder: call.holder, applied }, call.limits.limits[i] as Limit, units);
+  }
+  for (const [i, { table, owner, holder, limit, limits }] of call.shared.entries()) {
+    const [applied, units] = [limits.at(verdict.at)[0] as AppliedLimit, call.sharedUnits[i] as number];
+    if (units !== NOT_COUNTED && isEnforcedBudget(table, applied))
+      visit({ table, owner, holder, applied }, limit, units);
+  }
+}
+
+export function budgetsOf({ lines }: Ledger): Budget[] {
+  return lines
+    .map(({ table, owner, holder, limit }) => ({ table, owner, holder, applied: limit }))
+    .filter(({ table, applied }) => isEnforcedBudget(table, applied));
+}
+
+/**
+ * The limit that a hold was charged under. Nothing if a top-up, an override or a new policy has since given it another
+ * size, since use would then be measured against a size that no longer holds.
+ */
+export function limitInForce(budget: Budget, policies: Policies): Limit | undefined {
+  const { key, size } = budget.applied;
+  for (const { limits } of ownersOf(budget, policies)) {
+    const found = limits.find((limit) => limit.key === key && limit.size === size);
+    if (found) return found;
+  }
+  return undefined;
+}
+
+/**
+ * What may have given the budget its size. A saved hold names neither its plan nor its billing day, on which a top-up
+ * ends, so each is tried.
+ */
+function* ownersOf(
+  { table, owner }: Budget,
+  { policy, adjusted }: Policies,
+): Generator<{ readonly limits: readonly Limit[] }> {
+  if (table === 'tenant') yield adjusted.tenantOf(owner);
+  if (table === 'operator') yield adjusted.operatorOf(policy.operators.get(owner) ?? policy.unverified);
+  if (table === 'service') yield { limits: policy.service };
+  const user = table === 'user' ? userOfKey(owner) : undefined;
+  if (user === undefined) return;
+  for (let renewsOn = 1; renewsOn <= 31; renewsOn++)
+    for (const plan of plansOf(policy)) yield adjusted.planOf({ ...user, renewsOn }, plan);
+}

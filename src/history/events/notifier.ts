@@ -1,0 +1,120 @@
+import type { EventEmitter } from 'node:events';
+import { QuotaError } from '../../common/errors.ts';
+import type { Counters } from '../../counters/counters.ts';
+import { nameOf } from '../../engine/grants.ts';
+import type { Refused } from '../../model/decision.ts';
+import { DAY_MS } from '../../model/period.ts';
+import { type AgentCaller, type Caller, canonicalUser } from '../../policy/caller.ts';
+import type { Erasure } from '../../policy/erasure.ts';
+import { parseOrThrow, section } from '../../policy/faults.ts';
+import { idSchema } from '../../policy/values.ts';
+import type { Settings } from '../../users/settings.ts';
+import { Webhooks } from '../webhooks/webhooks.ts';
+import type { Policies } from './budgets.ts';
+import { grantKey } from './loop-detector.ts';
+import { Loops } from './loops.ts';
+import { DEFAULT_THRESHOLDS } from './options.ts';
+import { Publisher } from './publisher.ts';
+import { Thresholds } from './thresholds.ts';
+import type { ActiveLoop, EventOptions, LoopFilter, NotifierEvents, WebhookAttempt } from './types.ts';
+
+/** An agent that is still waiting after so long is reported again. */
+const APPROVAL_MS = 30 * DAY_MS;
+
+const filterSchema = section({ tenant: idSchema.optional(), user: idSchema.optional() });
+
+export interface NotifierParts {
+  readonly emitter: Pick<EventEmitter<NotifierEvents>, 'emit' | 'listenerCount'>;
+  readonly counters: Counters;
+  readonly settings: Settings;
+  readonly now: () => number;
+  policies(): Policies;
+}
+
+/** Turns calls into events for listeners and webhooks. No call ever waits for it. */
+export class Notifier {
+  readonly thresholds: Thresholds;
+  readonly #parts: NotifierParts;
+  readonly #webhooks: Webhooks;
+  readonly #publisher: Publisher;
+  readonly #loops: Loops;
+
+  constructor(parts: NotifierParts) {
+    const { emitter, counters, settings, now, policies } = parts;
+    const store = settings.events;
+    this.#parts = parts;
+    const webhooks = new Webhooks({ store, now, report: (attempt) => this.#onAttempt(attempt) });
+    const publisher = new Publisher({ store, webhooks, now, hasListener: (type) => emitter.listenerCount(type) > 0 });
+    this.#webhooks = webhooks;
+    this.#publisher = publisher;
+    this.thresholds = new Thresholds({
+      counters,
+      publisher,
+      policies,
+      emit: (event) => emitter.emit('threshold', event),
+    });
+    this.#loops = new Loops({ store, publisher, now, emit: (caller, loop) => emitter.emit('loop', caller, loop) });
+  }
+
+  /** The options must have been checked. */
+  configure({ thresholds = DEFAULT_THRESHOLDS, webhooks = [] }: EventOptions): void {
+    this.thresholds.percents = thresholds.toSorted((a, b) => a - b);
+    this.#webhooks.set(webhooks);
+  }
+
+  onRefusal(caller: Caller, refusal: Refused): void {
+    if (caller.agent === undefined) return;
+    this.#loops.onRefusal(caller, refusal);
+    // With another scope, the user has had too many new agents, and this one is not listed for approval.
+    if (refusal.reason === 'pending' && refusal.scope === 'grant') this.onPending(caller);
+  }
+
+  async loops(filter: LoopFilter = {}): Promise<ActiveLoop[]> {
+    return this.#loops.list(parseOrThrow(filterSchema, filter, 'loops', 'invalid-options')).catch((cause: Error) => {
+      throw new QuotaError('settings-unavailable', `loops could not be read: ${cause.message}`, { cause });
+    });
+  }
+
+  /** Does now what would be left to timers. For a process about to be frozen. It never rejects. */
+  async flush(): Promise<void> {
+    await this.#loops.flush();
+    await this.#publisher.flush();
+    await this.#webhooks.flush();
+  }
+
+  /** Drops what this process keeps of erased users, and resolves once no write under way can bring them back. */
+  async erase(erasure: Erasure): Promise<void> {
+    await Promise.all([this.#loops.erase(erasure), this.#publisher.erase(erasure)]);
+  }
+
+  async close(): Promise<void> {
+    await this.#loops.close();
+    await this.#publisher.close();
+    await this.#webhooks.close();
+  }
+
+  /** Asks for the approval of a listed agent, unless that has been done lately. */
+  onPending(caller: AgentCaller): void {
+    if (!this.#publisher.wants('approval')) return;
+    const [key, now] = [`approval ${grantKey(caller)}`, this.#parts.now()];
+    if (this.#publisher.knows(key, now)) return;
+    const { user, tenant } = canonicalUser(caller);
+    const approval = { user, tenant, agent: caller.agent, agentName: nameOf(caller) };
+    this.#publisher.publish({
+      type: 'approval',
+      key,
+      account: { user, tenant },
+      expiresAt: now + APPROVAL_MS,
+      data: approval,
+      emit: () => this.#parts.emitter.emit('approval', approval),
+    });
+  }
+
+  /** A listener that throws must not stop the sender. With no listener, a lost delivery is still not passed over. */
+  #onAttempt(attempt: WebhookAttempt): void {
+    queueMicrotask(() => {
+      if (this.#parts.emitter.emit('webhook', attempt) || attempt.outcome !== 'dropped') return;
+      process.emitWarning(`grantquota gave up ${attempt.count} of its deliveries to ${attempt.url}: ${attempt.reason}`);
+    });
+  }
+}

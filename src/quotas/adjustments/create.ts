@@ -1,0 +1,98 @@
+import { randomUUID } from 'node:crypto';
+import type { Decider } from '../../engine/decider.ts';
+import type { Adjustment } from '../../policy/adjustment.ts';
+import type { User } from '../../policy/caller.ts';
+import { type BlockTarget, parseBlockTarget, parseSubject, parseTarget, type Subject } from '../../policy/target.ts';
+import { type StoredAdjustment, shownTopUp } from '../../settings/adjustments/store.ts';
+import { namesOf } from '../../users/adjustments/in-force.ts';
+import { madeBy } from '../controls.ts';
+import type { AdjustmentControls } from './controls.ts';
+import { inTenant, knownTarget, parseAmounts, parseFilter, parseOverride, parseTopUpOptions } from './terms.ts';
+import { type TopUpStores, withPeriods } from './top-up.ts';
+
+export interface AdjustmentContext extends TopUpStores {
+  readonly now: () => number;
+  /** That of the present policy. */
+  readonly decider: () => Decider;
+  readonly checkOpen: () => void;
+  readonly checkSettingsNamed: () => void;
+}
+
+export function createAdjustmentControls(context: AdjustmentContext): AdjustmentControls {
+  const { settings, now, decider, checkOpen, checkSettingsNamed } = context;
+  const { adjustments } = settings;
+
+  return {
+    async override(written, terms, options) {
+      checkSettingsNamed();
+      const { policy } = decider();
+      const target = knownTarget(parseTarget(written), policy);
+      const parsed = parseOverride(target, terms, policy, now());
+      await adjustments.put({ kind: 'override', target, ...parsed, ...madeBy(options, now()) });
+    },
+    async clearOverride(target, options) {
+      checkSettingsNamed();
+      await adjustments.remove('override', parseTarget(target), madeBy(options, now()));
+    },
+    async topUp(written, amounts, options) {
+      checkSettingsNamed();
+      const { id = randomUUID(), by } = parseTopUpOptions(options);
+      const asked = { kind: 'top-up', target: parseTarget(written), id, amounts: parseAmounts(amounts) } as const;
+      // A retry must succeed even if the top-up could no longer be made, as after a change of plan.
+      const earlier = await adjustments.findTopUp(asked);
+      if (earlier) return { ...asked, ...earlier, repeated: true };
+      // The budget may come from an override that another process has just made.
+      await settings.catchUp?.();
+      const checked = { ...asked, target: knownTarget(asked.target, decider().policy), ...madeBy({ by }, now()) };
+      const topUp = await withPeriods(checked, written as User, decider(), context);
+      const rival = await adjustments.addTopUp(topUp);
+      if (rival) return { ...asked, ...rival, repeated: true };
+      return { ...structuredClone(shownTopUp(topUp)), repeated: false };
+    },
+    async block(written, options) {
+      checkSettingsNamed();
+      const target = knownTarget(parseBlockTarget(written), decider().policy);
+      await adjustments.put({ kind: 'block', target, ...madeBy(options, now()) });
+    },
+    async unblock(target, options) {
+      checkSettingsNamed();
+      await adjustments.remove('block', parseBlockTarget(target), madeBy(options, now()));
+    },
+    async adjustments(filter) {
+      checkOpen();
+      const { target, tenant, limit } = parseFilter(filter);
+      const isWanted = target === undefined ? () => true : matcherOf(parseBlockTarget(target));
+      await settings.catchUp?.();
+      const time = now();
+      const found = [...adjustments.inForce.values()].filter(
+        (one) =>
+          (tenant === undefined || (one.target as Subject).tenant === tenant) &&
+          isWanted(one.target) &&
+          (one.kind === 'block' || time < (one.until ?? Infinity)),
+      );
+      return structuredClone(newestFirst(found).slice(0, limit).map(shown));
+    },
+    async auditLog(filter) {
+      checkOpen();
+      const { target = {}, tenant, before, limit } = parseFilter(filter);
+      const subject = inTenant(parseSubject(target), tenant);
+      return subject ? adjustments.auditLog({ subject, before, limit }) : [];
+    },
+  };
+}
+
+function matcherOf(wanted: BlockTarget): (target: Subject) => boolean {
+  if ('user' in wanted) {
+    return ({ user, tenant }) => user === wanted.user && (wanted.tenant === undefined || tenant === wanted.tenant);
+  }
+  const names = JSON.stringify(namesOf(wanted));
+  return (target) => JSON.stringify(namesOf(target)) === names;
+}
+
+function newestFirst(adjustments: StoredAdjustment[]): StoredAdjustment[] {
+  return adjustments.reverse().sort((a, b) => b.at - a.at);
+}
+
+function shown(adjustment: StoredAdjustment): Adjustment {
+  return adjustment.kind === 'top-up' ? shownTopUp(adjustment) : adjustment;
+}

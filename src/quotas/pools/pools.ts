@@ -1,0 +1,75 @@
+import type { Counters, SharedOwner } from '../../counters/counters.ts';
+import type { Decider } from '../../engine/decider.ts';
+import type { Reports } from '../../history/reports/types.ts';
+import type { Limit } from '../../model/limit.ts';
+import { ABSENT, AGENTS, type OwnerState, PERSON } from '../../model/owner-state.ts';
+import { spanAround } from '../../model/period.ts';
+import { parseOrThrow, section } from '../../policy/faults.ts';
+import { idSchema } from '../../policy/values.ts';
+import type { Settings } from '../../users/settings.ts';
+import { tenantsToRead } from './tenants.ts';
+import type { PoolReports, PoolUsage } from './types.ts';
+
+export interface PoolParts {
+  readonly counters: Counters;
+  readonly settings: Settings;
+  readonly report: Reports['report'];
+  decider(): Decider;
+  checkOpen(): void;
+}
+
+interface LimitedOwner extends SharedOwner {
+  /** With any override and top-ups. */
+  readonly limits: readonly Limit[];
+}
+
+const querySchema = section({ tenant: idSchema.optional() });
+
+export function createPoolReports({ counters, settings, report, decider, checkOpen }: PoolParts): PoolReports {
+  function tenantOwner(name: string): LimitedOwner {
+    return { table: 'tenant', owner: name, limits: decider().adjusted.tenantOf(name).limits };
+  }
+
+  async function allOwners(): Promise<LimitedOwner[]> {
+    const { policy, adjusted } = decider();
+    const operators = [...policy.operators.values(), policy.unverified].map((operator): LimitedOwner => {
+      return { table: 'operator', owner: operator.name ?? '', limits: adjusted.operatorOf(operator).limits };
+    });
+    const tenants = await tenantsToRead(policy, settings.adjustments.inForce, report, counters.now());
+    return [{ table: 'service', owner: '', limits: policy.service }, ...operators, ...tenants.map(tenantOwner)];
+  }
+
+  return {
+    async pools(query = {}) {
+      checkOpen();
+      const { tenant } = parseOrThrow(querySchema, query, 'pools', 'invalid-options');
+      const asked = tenant === undefined ? await allOwners() : [tenantOwner(tenant)];
+      const owners = asked.filter(({ limits }) => limits.length > 0);
+      const states = await counters.readStates(owners);
+      const now = counters.now();
+      const pools = owners.flatMap(({ table: scope, owner, limits }, i) =>
+        limits.map((limit): PoolUsage => {
+          const { name, unit, period, size } = limit;
+          const shadow = limit.shadow || decider().policy.shadow;
+          const figures = figuresOf(states[i], limit, now);
+          return { scope, owner: owner || undefined, name, unit, period, shadow, limit: size, ...figures };
+        }),
+      );
+      return pools.sort((a, b) => b.used / b.limit - a.used / a.limit);
+    },
+  };
+}
+
+function figuresOf(
+  state: OwnerState | undefined,
+  { key, period }: Limit,
+  now: number,
+): Pick<PoolUsage, 'used' | 'person' | 'agents' | 'resetsAt'> {
+  const periodEnd = period.kind === 'calendar' ? spanAround(period, now).endsAt : undefined;
+  const pool = state?.findPool(key) ?? ABSENT;
+  if (state === undefined || pool === ABSENT) return { used: 0, person: 0, agents: 0, resetsAt: periodEnd };
+  const person = state.heldAt(pool, PERSON, now);
+  const agents = state.heldAt(pool, AGENTS, now);
+  const used = person + agents;
+  return { used, person, agents, resetsAt: periodEnd ?? (used > 0 ? state.lastExpiry(pool) : undefined) };
+}

@@ -1,0 +1,121 @@
+// What `createQuotas` takes and gives. It is put together in create-quotas.ts.
+import type { EventEmitter } from 'node:events';
+import type { Counters } from '../counters/counters.ts';
+import type { WaitUntil } from '../engine/flusher.ts';
+import type { Hold } from '../engine/hold.ts';
+import type { DemandReports } from '../history/demand/types.ts';
+import type { EventMethods, EventOptions, NotifierEvents } from '../history/events/types.ts';
+import type { Reports } from '../history/reports/types.ts';
+import type { Decision, Held, Refused } from '../model/decision.ts';
+import type { Caller, Grant, KnownCaller, MachineCaller, User } from '../policy/caller.ts';
+import type { Amounts, Cost } from '../policy/cost.ts';
+import type { Policy } from '../policy/policy.ts';
+import type { PolicyInput } from '../policy/schema.ts';
+import type { Settings } from '../users/settings.ts';
+import type { AdjustmentControls } from './adjustments/controls.ts';
+import type { AdministratorControls } from './administrator.ts';
+import type { Controls } from './controls.ts';
+import type { TrialCall } from './dry-run.ts';
+import type { PoolReports } from './pools/types.ts';
+import type { Status } from './status.ts';
+import type { CutReason } from './streams.ts';
+import type { Usage } from './usage.ts';
+
+export interface QuotasOptions extends EventOptions {
+  readonly policy: PolicyInput;
+  /** Default: process memory. With SQL settings it is saved there, and only one process may charge. */
+  readonly counters?: Counters | undefined;
+  /** Default: process memory. With shared counters there is no default, and no setting can change until it is named. */
+  readonly settings?: Settings | undefined;
+  /** For a host that freezes the process between requests. It is given each call's writes, to finish before that. */
+  readonly waitUntil?: WaitUntil | undefined;
+  /** The clock, in Unix milliseconds. Stores that are passed in have their own. */
+  readonly now?: (() => number) | undefined;
+}
+
+export interface ChargeOptions {
+  /** Default: one request. */
+  readonly cost?: Cost | undefined;
+  /**
+   * For a hold whose true cost may be far above `cost`: the most that it can be in each unit, or `Infinity` if nothing
+   * bounds it. That much is reserved while the call runs, but a call is never refused for its own bound. It
+   * includes `cost`. Limits that span users reserve nothing.
+   */
+  readonly upTo?: Amounts | undefined;
+  /** How many messages the call has that spend no quota. They count against the caller's flood limit. */
+  readonly overhead?: number | undefined;
+  /** How many slots a hold takes, for a batch of calls that run side by side. Default 1, which is also the least. */
+  readonly slots?: number | undefined;
+  /** The units that a hold may report beyond those of `cost`. By default, all: any spent budget then refuses it. */
+  readonly reports?: readonly string[] | undefined;
+}
+
+export interface QuotaEvents extends NotifierEvents {
+  decision: [caller: Caller, decision: Decision];
+  /** A server of the counter store has stopped answering. It is emitted once, however long that lasts. */
+  outage: [server: string, error: Error];
+  recovery: [server: string];
+}
+
+export interface Quotas
+  extends Reports,
+    DemandReports,
+    PoolReports,
+    Controls,
+    AdjustmentControls,
+    EventMethods,
+    InternalMethods {
+  readonly policy: Policy;
+  /** Whether a restart keeps users' settings. */
+  readonly durable: boolean;
+  readonly events: EventEmitter<QuotaEvents>;
+  /** The counter store's servers that do not answer now, and why. */
+  readonly outages: ReadonlyMap<string, Error>;
+  /** Resolves once the counter store has been tried, and rejects if it is set up wrongly. Calls need not wait for it. */
+  ready(): Promise<void>;
+  /** Charges a call to all of its counters or to none. A refusal is a value; only a mistake in the arguments rejects. */
+  charge(caller: Caller, options?: ChargeOptions): Promise<Decision>;
+  /** Like `charge`, but the cost is an estimate, and the call takes a concurrency slot until it is settled or released. */
+  hold(caller: Caller, options?: ChargeOptions): Promise<Held | Refused>;
+  /** Settles a hold that any process has detached. Resolves to whether it was still open; only then does it count. */
+  settle(id: string, cost: Cost): Promise<boolean>;
+  /** Like `settle`, but the hold keeps its estimate. */
+  release(id: string): Promise<boolean>;
+  /** With no `plan`, it is for the plan that the user's agents last called under. */
+  usage(user: User | MachineCaller): Promise<Usage>;
+  /** Erases a user's settings, history, counters and any block. With no `tenant`, it does so in every tenant too. */
+  forget(user: User | MachineCaller): Promise<void>;
+  /**
+   * Calls `end` once if any process pauses the grant or blocks the caller, or if `setPolicy` denies the caller's operator.
+   * Call what it returns when the response is over.
+   */
+  onPause(caller: KnownCaller, end: (reason: CutReason) => void): () => void;
+  /** Whether this is the first use of a signer's nonce within `lifeMs`, through any process that shares the counters. */
+  claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean>;
+  /** Applies another policy from the next call on, and keeps use. If it throws, the old one stays. */
+  setPolicy(policy: PolicyInput): void;
+  /** Frees this process's slots, lets calls under way finish, then closes both stores. Rejects if use was lost. */
+  close(): Promise<void>;
+}
+
+/** For this package's own gateway, middleware and pages. They are no part of the public API, and any release may change them. */
+interface InternalMethods {
+  /**
+   * For the gateway, ahead of a call whose price is not known yet. It is a hold that takes no slot, and history and
+   * listeners hear of it only if it is refused, so that the call itself is not counted twice.
+   */
+  probe(caller: Caller, options: ChargeOptions): Promise<Hold | Refused>;
+  /**
+   * For MCP: the next round of the call that `Hold.suspend` saved under `key`. It takes a slot, and counts as overhead.
+   * If the caller has no such call, it is an ordinary hold.
+   */
+  resumeHold(caller: Caller, key: string, options: ChargeOptions): Promise<Held | Refused>;
+  /** For the account page: what the limits would say to each call if it were the user's next. Nothing is counted. */
+  dryRun(user: User, calls: readonly TrialCall[]): Promise<Decision[]>;
+  /** For the status endpoint and the MCP status tool: what a caller has left. It costs nothing, and is no decision. */
+  status(caller: Caller): Promise<Status>;
+  /** For the console: what a tenant's administrator may do. */
+  readonly administrator: AdministratorControls;
+  /** For the gateway and middleware: false only if the grant is known, without waiting, to have its own allowance. */
+  isSurplus(grant: Grant): boolean;
+}

@@ -1,0 +1,141 @@
+import { Bag, type Place } from '../common/bag.ts';
+import type { Decider } from '../engine/decider.ts';
+import { isPaused } from '../engine/grants.ts';
+import { type KnownCaller, userKey } from '../policy/caller.ts';
+import { canonicalUserId } from '../policy/letter-case.ts';
+import { type Operator, operatorOf, operatorOfClient, type Policy } from '../policy/policy.ts';
+import type { Account } from '../settings/store.ts';
+import type { Settings } from '../users/settings.ts';
+
+const RETRY_MS = 1000;
+
+/** Why a response is ended early. */
+export type CutReason = 'paused' | 'denied';
+
+interface Stream {
+  readonly caller: KnownCaller;
+  /** The policy under which it was opened. */
+  readonly policy: Policy;
+  readonly end: (reason: CutReason) => void;
+  place: Place<Stream> | undefined;
+}
+
+/**
+ * Responses that callers have open. They are ended when any process pauses the agent or blocks the caller, or when a new
+ * policy denies the operator.
+ */
+export class Streams {
+  /** They are not kept by user, since every request adds one, and settings seldom change. */
+  readonly #open = new Bag<Stream>();
+  readonly #settings: Settings;
+  /** The users whose streams are to be checked. A tenant's account inherits a pause from the same user with no tenant. */
+  #changed: Set<string> | 'all' | undefined;
+  /** Streams whose settings could not be read. */
+  readonly #unchecked = new Set<Stream>();
+  #retry: NodeJS.Timeout | undefined;
+  readonly #decider: () => Decider;
+  #hasNewBlocks = false;
+  readonly #stopWatching: (() => void)[];
+
+  /** `decider` gives that of the present policy. */
+  constructor(settings: Settings, decider: () => Decider) {
+    this.#decider = decider;
+    this.#settings = settings;
+    this.#stopWatching = [
+      settings.watch((account) => this.#onChange(account)),
+      settings.adjustments.inForce.onBlock(() => this.#onBlock()),
+    ];
+  }
+
+  /** Returns what to call when the response is over. */
+  add(caller: Stream['caller'], end: Stream['end']): () => void {
+    const stream: Stream = { caller, policy: this.#decider().policy, end, place: undefined };
+    stream.place = this.#open.add(stream);
+    return () => this.#remove(stream);
+  }
+
+  endDenied(): void {
+    const { policy, adjusted } = this.#decider();
+    const denied = this.#open.items.filter((stream) => {
+      const operator = presentOperatorOf(stream, policy);
+      return (operator?.denied && !policy.shadow) || adjusted.blockOf(stream.caller, operator) !== undefined;
+    });
+    for (const stream of denied) this.#end(stream, 'denied');
+  }
+
+  close(): void {
+    for (const stop of this.#stopWatching) stop();
+    clearTimeout(this.#retry);
+  }
+
+  #end(stream: Stream, reason: CutReason): void {
+    if (this.#remove(stream)) queueMicrotask(() => stream.end(reason));
+  }
+
+  #remove({ place }: Stream): boolean {
+    return this.#open.delete(place as Place<Stream>);
+  }
+
+  /** One poll may bring many blocks, and the streams are searched once for them all. */
+  #onBlock(): void {
+    if (this.#hasNewBlocks) return;
+    this.#hasNewBlocks = true;
+    queueMicrotask(() => {
+      this.#hasNewBlocks = false;
+      this.endDenied();
+    });
+  }
+
+  #onChange(account: Account | 'all'): void {
+    if (this.#open.size === 0) return;
+    if (this.#changed === undefined) queueMicrotask(() => this.#checkChanged());
+    if (account === 'all' || this.#changed === 'all') this.#changed = 'all';
+    else this.#changed = (this.#changed ?? new Set<string>()).add(account.user);
+  }
+
+  #checkChanged(): void {
+    const changed = this.#changed;
+    this.#changed = undefined;
+    const isDue = ({ caller }: Stream): boolean =>
+      caller.agent !== undefined && (changed === 'all' || !!changed?.has(canonicalUserId(caller.user)));
+    this.#check(this.#open.items.filter(isDue));
+  }
+
+  /** Reads each account once. Those that cannot be read are tried again together. */
+  #check(streams: readonly Stream[]): void {
+    const byAccount = new Map<string, Stream[]>();
+    for (const stream of streams) {
+      const key = userKey(stream.caller);
+      if (!byAccount.get(key)?.push(stream)) byAccount.set(key, [stream]);
+    }
+    for (const same of byAccount.values()) {
+      this.#settings.read((same[0] as Stream).caller).then(
+        (account) => {
+          for (const stream of same) {
+            const grant = account.find(stream.caller.agent as string);
+            if (grant && isPaused(grant)) this.#end(stream, 'paused');
+          }
+        },
+        () => this.#checkLater(same),
+      );
+    }
+  }
+
+  #checkLater(streams: readonly Stream[]): void {
+    for (const stream of streams) this.#unchecked.add(stream);
+    this.#retry ??= setTimeout(() => {
+      this.#retry = undefined;
+      const due = [...this.#unchecked].filter(({ place }) => (place as Place<Stream>).index >= 0);
+      this.#unchecked.clear();
+      this.#check(due);
+    }, RETRY_MS).unref();
+  }
+}
+
+/** An operator that came from the old policy's lists of clients is looked up again, since the lists may have changed. */
+function presentOperatorOf({ caller, policy: old }: Stream, policy: Policy): Operator | undefined {
+  if (caller.person) return undefined;
+  const client = caller.client ?? caller.agent ?? caller.user;
+  const wasByLists = caller.operator === (operatorOfClient(old, client)?.name ?? null);
+  return operatorOf(policy, client, wasByLists ? undefined : caller.operator);
+}

@@ -1,0 +1,259 @@
+import type { Counters } from '../counters/counters.ts';
+import { type BlockReason, refusalOfGrant } from '../engine/caller-checks.ts';
+import type { Decider } from '../engine/decider.ts';
+import { appliesInShadow } from '../engine/decision.ts';
+import { shareOf } from '../engine/grants.ts';
+import { reservationOf } from '../engine/reserving.ts';
+import { readWithTenantless } from '../engine/tenantless.ts';
+import { allowanceOf, type Period } from '../model/limit.ts';
+import { dayOfMonth } from '../model/period.ts';
+import { periodAround, renews } from '../model/renewal.ts';
+import type { PoolUse } from '../model/use.ts';
+import type { Block, Override, TopUp } from '../policy/adjustment.ts';
+import { type Grant, type User, userKey } from '../policy/caller.ts';
+import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
+import { formatPercent, type Percent } from '../policy/values.ts';
+import { shownTopUp } from '../settings/adjustments/store.ts';
+import type { Revocation, StoredAccount } from '../settings/store.ts';
+import { classifyNewGrant } from '../users/new-grants.ts';
+import type { Settings } from '../users/settings.ts';
+
+/** A user's settings, and who holds how much of their quota now. */
+export interface Usage {
+  readonly plan: string | undefined;
+  /** The share that an agent gets when it first appears. At 0%, each new one waits for approval. */
+  readonly defaultShare: Percent;
+  /** Whether the user chose `defaultShare`, rather than the plan. */
+  readonly defaultShareChosen: boolean;
+  /** So many agents have appeared in a day that any further one is refused until the user gives it a share. */
+  readonly tooManyNewAgents: boolean;
+  readonly limits: readonly LimitUsage[];
+  /** Every agent that is known or holds units, in order of id, but for those that are revoked. */
+  readonly grants: readonly GrantUsage[];
+  /** The override that `plan` and `limits` follow: the user's, or else the tenant's if that names a plan. */
+  readonly override?: Override;
+  /** The top-ups that `limits` include, if any, newest first. */
+  readonly topUps?: readonly TopUp[];
+  /** The block of the user, or of the user's tenant. */
+  readonly block?: Block;
+}
+
+export interface LimitUsage {
+  readonly name: string;
+  readonly unit: string;
+  readonly period: Period;
+  /** Only for a budget: when its present period ends, in Unix milliseconds. */
+  readonly resetsAt?: number;
+  /** Whether it only reports what it would refuse. */
+  readonly shadow: boolean;
+  readonly limit: number;
+  /** How much of `limit` comes from top-ups, if any does. */
+  readonly toppedUp?: number;
+  readonly reserve: number;
+  /** `person` plus `agents`. */
+  readonly used: number;
+  readonly person: number;
+  readonly agents: number;
+  /** What running calls have reserved with `upTo`, if anything. It is no part of `used`. */
+  readonly reserved?: number;
+}
+
+export interface GrantUsage {
+  readonly agent: string;
+  readonly share: Percent;
+  /** Whether the user chose `share`, rather than a default. */
+  readonly shareChosen: boolean;
+  /** Its operator's cap. A higher `share` gives no more than this. */
+  readonly maxShare: Percent;
+  readonly paused: boolean;
+  /** It came under a default share of 0%, and waits for the user to give it one. */
+  readonly pending: boolean;
+  /** The reason with which all of its calls are refused, if they are. */
+  readonly barred: BlockReason | undefined;
+  /** Whether it shares one allowance with other new agents. */
+  readonly surplus: boolean;
+  readonly nickname: string | undefined;
+  /** What the agent last called itself. */
+  readonly name: string | undefined;
+  /** Its verified operator, at its last call. */
+  readonly operator: string | undefined;
+  /** Unix milliseconds. */
+  readonly firstSeen: number | undefined;
+  readonly lastSeen: number | undefined;
+  /** In the order of `Usage.limits`. */
+  readonly limits: readonly GrantLimitUsage[];
+}
+
+export interface GrantLimitUsage {
+  readonly name: string;
+  /** The agent's allowance. */
+  readonly limit: number;
+  /** What counts against that allowance. For a surplus agent, this includes what the others that share it hold. */
+  readonly used: number;
+  /** Only for a surplus agent: how much of `used` is its own. */
+  readonly own?: number;
+  /** What its running calls have reserved with `upTo`, if anything. It is no part of `used`. */
+  readonly reserved?: number;
+}
+
+export interface UsageSources {
+  readonly counters: Counters;
+  readonly settings: Settings;
+  readonly now: () => number;
+}
+
+export type AccountReader = (settings: Settings, user: User) => Promise<StoredAccount>;
+
+export async function readUsage(
+  user: User,
+  decider: Decider,
+  sources: UsageSources,
+  read?: AccountReader,
+): Promise<Usage> {
+  return (await readUsageAndPlan(user, decider, sources, read)).usage;
+}
+
+/** The change that revokes a grant, if the user's list has it. */
+export async function revocationOf(
+  grant: Grant,
+  decider: Decider,
+  sources: UsageSources,
+  read?: AccountReader,
+): Promise<Revocation | undefined> {
+  const { usage, plan } = await readUsageAndPlan(grant, decider, sources, read);
+  const listed = usage.grants.find(({ agent }) => agent === grant.agent);
+  return listed && { kind: 'revoke', agent: listed.agent, planShare: plan.agentShare, surplus: listed.surplus };
+}
+
+async function readUsageAndPlan(
+  user: User,
+  decider: Decider,
+  { counters, settings, now }: UsageSources,
+  read: AccountReader = readWithTenantless,
+): Promise<{ usage: Usage; plan: Plan }> {
+  const [account] = await Promise.all([read(settings, user), settings.catchUp?.()]);
+  const named = user.plan === undefined ? planLastSeen(decider.policy, account) : planOf(decider.policy, user.plan);
+  const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, decider, counters));
+  const adjusted = decider.adjusted.adjustUser({ ...user, renewsOn }, named);
+  const { owner: plan = named, override, topUps = [], toppedUp = [] } = adjusted ?? {};
+  const pools = await counters.usage(userKey(user), [...plan.limits, ...plan.limits.map(reservationOf)]);
+  const block = decider.adjusted.blockOfUser(user);
+  const usage = usageOf(decider, plan, pools, account, user, now());
+  const limits = usage.limits.map((limit, i) => (toppedUp[i] ? { ...limit, toppedUp: toppedUp[i] } : limit));
+  const adjustments = {
+    ...(override && { override }),
+    ...(topUps.length > 0 && { topUps: topUps.map(shownTopUp).sort((a, b) => b.at - a.at) }),
+    ...(block && { block }),
+  };
+  return { usage: { ...usage, limits, ...structuredClone(adjustments) }, plan };
+}
+
+/** A top-up from before the user's first call of a month ends on the day that the call named, which only its use tells. */
+export async function renewalDayForTopUps(
+  user: User,
+  named: Plan,
+  { adjusted }: Decider,
+  counters: Counters,
+): Promise<number | undefined> {
+  const month = adjusted.adjustUser(user, named)?.owner.limits.find(renews);
+  if (month?.period.kind !== 'calendar') return undefined;
+  const [pool] = await counters.usage(userKey(user), [month]);
+  return pool?.lastEnd ? dayOfMonth(month.period, pool.lastEnd) : undefined;
+}
+
+/** `pools` are those of the plan's limits in order, and then those of what is reserved under each. */
+function usageOf(
+  { policy, adjusted }: Decider,
+  plan: Plan,
+  pools: readonly PoolUse[],
+  account: StoredAccount,
+  user: User,
+  now: number,
+): Usage {
+  const userBlock = adjusted.blockOfUser(user);
+  const reservedPools = pools.slice(plan.limits.length);
+  const known = new Map(account.grants.map((grant) => [grant.agent, grant]));
+  const holders = pools.flatMap((pool) => [...pool.grants.keys(), ...pool.portions.keys()]);
+  const grants = [...new Set([...known.keys(), ...holders])].sort().map((agent): GrantUsage => {
+    const grant = known.get(agent);
+    const share = shareOf(grant ?? {}, plan);
+    const operator = operatorOf(policy, agent, grant?.operator ?? null);
+    const { maxShare } = operator;
+    const block = userBlock ?? adjusted.blockOfClient(agent, grant?.operator);
+    const refused = refusalOfGrant(block, grant ?? {}, plan, operator);
+    const isBarred = refused !== undefined && (!policy.shadow || appliesInShadow(refused));
+    // Another process may have admitted an agent that it has yet to store.
+    const surplus = grant?.surplus ?? pools.some(({ portions }) => portions.has(agent));
+    const limits = plan.limits.map((limit, index) => {
+      const allowance = allowanceOf(limit, Math.min(share, maxShare));
+      const use = useBy(agent, surplus, pools[index] as PoolUse);
+      const reserved = heldBy(agent, reservedPools[index] as PoolUse);
+      return { name: limit.name, limit: allowance, ...use, ...ifReserved(reserved, allowance - use.used) };
+    });
+    const { paused = false, nickname, name, firstSeen, lastSeen } = grant ?? {};
+    const shareChosen = grant?.share !== undefined;
+    const state = { share: formatPercent(share), shareChosen, paused, pending: share === 0 && !shareChosen, surplus };
+    return {
+      agent,
+      ...state,
+      barred: isBarred ? (refused.reason as BlockReason) : undefined,
+      maxShare: formatPercent(maxShare),
+      nickname,
+      name,
+      operator: grant?.operator,
+      firstSeen,
+      lastSeen,
+      limits,
+    };
+  });
+  const defaultShare = formatPercent(account.defaultShare ?? plan.agentShare);
+  const defaultShareChosen = account.defaultShare !== undefined;
+  const tooManyNewAgents = classifyNewGrant(account.grants, now) === 'refused';
+  const limits = plan.limits.map(({ name, unit, period, size, ceiling, shadow }, index): LimitUsage => {
+    const pool = pools[index] as PoolUse;
+    const [person, agents] = [pool.person, heldByAgents(pool)];
+    const byAgents = grants.reduce((sum, grant) => sum + (grant.limits[index]?.reserved ?? 0), 0);
+    const reserved = (reservedPools[index] as PoolUse).person + Math.min(byAgents, Math.max(0, ceiling - agents));
+    const use = { used: person + agents, person, agents, ...ifReserved(reserved, size - person - agents) };
+    const end = period.kind === 'calendar' && {
+      resetsAt: periodAround(period, pool.lastEnd, user.renewsOn, now).endsAt,
+    };
+    return {
+      name,
+      unit,
+      period,
+      ...end,
+      shadow: shadow || policy.shadow,
+      limit: size,
+      reserve: size - ceiling,
+      ...use,
+    };
+  });
+  const listed = grants.filter(({ agent }) => !known.get(agent)?.revoked);
+  return { plan: plan.name, defaultShare, defaultShareChosen, tooManyNewAgents, limits, grants: listed };
+}
+
+function heldByAgents({ grants, surplus }: PoolUse): number {
+  return [...grants.values()].reduce((sum, units) => sum + units, surplus);
+}
+
+function heldBy(agent: string, { grants, portions }: PoolUse): number {
+  return (grants.get(agent) ?? 0) + (portions.get(agent) ?? 0);
+}
+
+/** A call reserves its whole bound, which may be far more than is left. */
+function ifReserved(units: number, left: number): { readonly reserved?: number } {
+  const reserved = Math.min(units, left);
+  return reserved > 0 ? { reserved } : {};
+}
+
+function useBy(agent: string, isSurplus: boolean, pool: PoolUse): Pick<GrantLimitUsage, 'used' | 'own'> {
+  const own = heldBy(agent, pool);
+  return isSurplus ? { used: Math.max(own, pool.surplus), own } : { used: own };
+}
+
+/** For when nobody says which plan a user is on: that of their agents' latest call, if the policy still has it. */
+export function planLastSeen(policy: Policy, { grants }: StoredAccount): Plan {
+  const [latest] = grants.toSorted((a, b) => (b.lastSeen ?? 0) - (a.lastSeen ?? 0));
+  return policy.plans.get(latest?.plan ?? '') ?? policy.defaultPlan;
+}

@@ -1,0 +1,125 @@
+import { setImmediate } from 'node:timers/promises';
+import { sql } from 'kysely';
+import {
+  AUDIT_MS,
+  expiryOf,
+  type NewEntry,
+  type Receipt,
+  type SharedAdjustmentStore,
+  type StoredAdjustment,
+} from '../../settings/adjustments/store.ts';
+import { READ_MS, within } from '../../settings/deadline.ts';
+import type { Account } from '../../settings/store.ts';
+import { lockOf } from '../accounts.ts';
+import { appendAdjusted } from '../change-log.ts';
+import type { Database } from '../database.ts';
+import { keyOf, pages, type Queries, type Tables } from '../tables.ts';
+import { audit, readAudit } from './audit.ts';
+import { columnsOf, fromColumns } from './columns.ts';
+
+type Row = Pick<Tables['adjustments'], 'adjustment_key' | 'author' | 'data'>;
+
+/** How many are read at once when all are. On SQLite that blocks for a few milliseconds. */
+const ROWS_PER_READ = 2000;
+
+export function adjustmentsIn(database: Database, now: () => number): SharedAdjustmentStore {
+  /** The user's lock puts a write wholly before or after a `forget`. */
+  const locksOf = (key: string, { target: { user } }: NewEntry): string[] =>
+    user === undefined ? [key] : [key, lockOf({ user })];
+
+  return {
+    write: (key, adjustment, entry, mayReplace) =>
+      database.write(locksOf(key, entry), async (queries) => {
+        const stored = mayReplace && (await readAdjustment(queries, key));
+        if (stored && !mayReplace(stored)) return false;
+        await write(queries, key, adjustment, entry);
+        return true;
+      }),
+    writeOnce: (key, topUp, { digest, at, until }, entry) =>
+      database.write(locksOf(key, entry), async (queries) => {
+        const earlier = await readReceipt(queries, key);
+        if (earlier) return earlier;
+        const receipt = { adjustment_key: key, digest, made_at: at, ends_at: until, expires_at: at + AUDIT_MS };
+        await queries.insertInto('top_up_receipts').values(receipt).execute();
+        await write(queries, key, topUp, entry);
+        return undefined;
+      }),
+    receipt: (key) => readReceipt(database.read, key),
+    auditLog: (query) => readAudit(database.read, query, now()),
+    async read(keys) {
+      const found = new Map<string, StoredAdjustment>();
+      for await (const rows of readPages(database.read, keys)) {
+        for (const row of rows) found.set(row.adjustment_key, fromColumns(row));
+      }
+      return found;
+    },
+  };
+}
+
+/** Erases what is about a user, and takes their name off what they did to others. Gives the keys of those adjustments. */
+export async function forgetAdjustments(queries: Queries, { user, tenant }: Account): Promise<string[]> {
+  // With `||`, SQLite uses the user's index and not the tenant's.
+  const inTenant = tenant === undefined ? sql`true` : sql`tenant_key || '' = ${keyOf(tenant)}`;
+  const isAbout = sql<boolean>`user_key = ${keyOf(user)} and ${inTenant}`;
+  const isBy = sql<boolean>`author_key = ${keyOf(user)} and ${inTenant}`;
+  const changed = await queries
+    .selectFrom('adjustments')
+    .select('adjustment_key')
+    .where(sql<boolean>`(${isAbout}) or (${isBy})`)
+    .execute();
+  for (const table of ['adjustments', 'audit'] as const) {
+    await queries.deleteFrom(table).where(isAbout).execute();
+    await queries.updateTable(table).set({ author: null, author_key: null }).where(isBy).execute();
+  }
+  return changed.map(({ adjustment_key }) => adjustment_key);
+}
+
+async function write(
+  queries: Queries,
+  key: string,
+  adjustment: StoredAdjustment | undefined,
+  entry: NewEntry,
+): Promise<void> {
+  await queries.deleteFrom('adjustments').where('adjustment_key', '=', key).execute();
+  if (adjustment !== undefined) {
+    const row = { adjustment_key: key, expires_at: expiryOf(adjustment), ...columnsOf(adjustment) };
+    await queries.insertInto('adjustments').values(row).execute();
+  }
+  await appendAdjusted(queries, [key], entry.at);
+  await audit(queries, entry);
+}
+
+async function readAdjustment(queries: Queries, key: string): Promise<StoredAdjustment | undefined> {
+  const row = await queries
+    .selectFrom('adjustments')
+    .select(['author', 'data'])
+    .where('adjustment_key', '=', key)
+    .executeTakeFirst();
+  return row && fromColumns<StoredAdjustment>(row);
+}
+
+function readReceipt(queries: Queries, key: string): Promise<Receipt | undefined> {
+  return queries
+    .selectFrom('top_up_receipts')
+    .select(['digest', 'made_at as at', 'ends_at as until'])
+    .where('adjustment_key', '=', key)
+    .executeTakeFirst();
+}
+
+/** Each page has its own deadline, so that having many adjustments is not taken for a failing database. */
+async function* readPages(queries: Queries, keys: readonly string[] | 'all'): AsyncGenerator<Row[]> {
+  const select = queries.selectFrom('adjustments').select(['adjustment_key', 'author', 'data']);
+  if (keys !== 'all') {
+    for (const page of pages(keys))
+      yield await within(READ_MS, 'read', select.where('adjustment_key', 'in', page).execute());
+    return;
+  }
+  for (let after = ''; ; await setImmediate()) {
+    const page = select.where('adjustment_key', '>', after).orderBy('adjustment_key').limit(ROWS_PER_READ);
+    const rows: Row[] = await within(READ_MS, 'read', page.execute());
+    yield rows;
+    const last = rows[ROWS_PER_READ - 1];
+    if (last === undefined) return;
+    after = last.adjustment_key;
+  }
+}

@@ -1,0 +1,161 @@
+import { randomUUID } from 'node:crypto';
+import { type Expression, sql } from 'kysely';
+import { IS_READ_ONLY, readOnlyError } from '../common/postgres/errors.ts';
+import { fingerprintOf } from '../model/contention.ts';
+import { HOUR_MS } from '../model/period.ts';
+import type { Erasure } from '../policy/erasure.ts';
+import type { Account, Change, News } from '../settings/store.ts';
+import { RETENTION_MS } from '../users/new-grants.ts';
+import type { Database } from './database.ts';
+import { type AccountColumns, accountColumns, accountKey, accountOf, pages, type Queries } from './tables.ts';
+
+/** How long an entry is kept if it only tells other processes to read an account again. */
+const NOTICE_MS = HOUR_MS;
+const MAX_ENTRIES_PER_POLL = 10_000;
+
+/**
+ * Adds an entry to the log of changes for each account. Do this last in a transaction: the numbers come from a row that
+ * stays locked until the commit, so that entries appear in order and without gaps. With a sequence, a reader could skip
+ * an entry that commits late.
+ */
+export function append(queries: Queries, accounts: readonly Account[], now: number, change?: Change): Promise<void> {
+  return appendEntries(queries, accounts.map(accountColumns), now, change);
+}
+
+/** Like `append`, for the adjustments under these keys. */
+export function appendAdjusted(queries: Queries, keys: readonly string[], now: number): Promise<void> {
+  const entries = keys.map((account_key) => ({ ...NO_IDS, account_key }));
+  return appendEntries(queries, entries, now, undefined);
+}
+
+async function appendEntries(
+  queries: Queries,
+  accounts: readonly AccountColumns[],
+  now: number,
+  change: Change | Erased | undefined,
+): Promise<void> {
+  if (accounts.length === 0) return;
+  await queries
+    .updateTable('state')
+    .set({ last_change: sql`last_change + ${accounts.length}` })
+    .execute();
+  const entries = accounts.map((account, index) => ({
+    ...account,
+    number: sql<number>`(select last_change from ${sql.table('state')}) - ${accounts.length - 1 - index}`,
+    made_at: now,
+    expires_at: now + (change ? RETENTION_MS : NOTICE_MS),
+    change: change ? JSON.stringify(change) : null,
+  }));
+  for (const page of pages(entries)) await queries.insertInto('changes').values(page).execute();
+}
+
+/** What the log says of an erasure. Its entry has no id, only the digest in `account_key`. */
+interface Erased {
+  readonly kind: 'forget';
+  /** The `ChangeLog` that wrote it. */
+  readonly by: string;
+  /** 16 bits of a quick hash of the user's id, which spare a reader from making a digest of every id that it knows. */
+  readonly hint: number;
+}
+
+const NO_IDS = { user_id: '', tenant_id: null };
+
+/** One process's place in the log of changes. */
+export class ChangeLog {
+  readonly #id = randomUUID();
+  readonly #database: Database;
+  #seen: number;
+
+  private constructor(database: Database, seen: number) {
+    this.#database = database;
+    this.#seen = seen;
+  }
+
+  /** Starts from the log's present end. */
+  static async follow(database: Database): Promise<ChangeLog> {
+    return new ChangeLog(database, await lastChange(database));
+  }
+
+  /** The number of the last entry that `read` has given. */
+  get seen(): number {
+    return this.#seen;
+  }
+
+  /** See `SettingsStore.changed`. */
+  async read(): Promise<News> {
+    const after = this.#seen;
+    const last = await lastChange(this.#database);
+    if (last === after) return { changed: [], adjusted: [], erasures: [] };
+    const changes = await this.#changesBetween(after, last);
+    const erasures = await this.#erasuresBetween(this.#database.read, after, last);
+    this.#seen = last;
+    return { ...changes, erasures };
+  }
+
+  /**
+   * Matches the accounts that other processes have erased after entry `after`. A write leaves those out, so that it
+   * brings no erased user back. Pass the value that `seen` had when the write's data was gathered.
+   */
+  async erasedSince(queries: Queries, after: number): Promise<Erasure> {
+    const erasures = await this.#erasuresBetween(queries, after, Number.MAX_SAFE_INTEGER);
+    return (account) => erasures.some((erasure) => erasure(account));
+  }
+
+  /** The erasures by other processes after entry `after`, up to entry `last`. */
+  async #erasuresBetween(queries: Queries, after: number, last: number): Promise<Erasure[]> {
+    const entries = await queries
+      .selectFrom('changes')
+      .select(['account_key', 'change'])
+      .where('number', '>', after)
+      .where('number', '<=', last)
+      .where('user_id', '=', NO_IDS.user_id)
+      .where('change', 'is not', null)
+      .execute();
+    return entries.flatMap(({ account_key, change }) => {
+      const { by, hint }: Erased = JSON.parse(change as string);
+      const erasure: Erasure = ({ user, tenant }) =>
+        fingerprintOf(user) === hint && [accountKey({ user }), accountKey({ user, tenant })].includes(account_key);
+      return by === this.#id ? [] : [erasure];
+    });
+  }
+
+  /** Blanks the entries that match `ofErased`, and announces the erasure. Do this last in a transaction. */
+  async erase(queries: Queries, account: Account, ofErased: Expression<boolean>, now: number): Promise<void> {
+    // The entries stay for a while, since a reader takes a gap in the numbers for changes that it has missed.
+    const blank = { ...NO_IDS, account_key: '', change: null, expires_at: now + NOTICE_MS };
+    await queries.updateTable('changes').set(blank).where(ofErased).execute();
+    const erased: Erased = { kind: 'forget', by: this.#id, hint: fingerprintOf(account.user) };
+    await appendEntries(queries, [{ ...NO_IDS, account_key: accountKey(account) }], now, erased);
+  }
+
+  async #changesBetween(after: number, last: number): Promise<Omit<News, 'erasures'>> {
+    const all = { changed: 'all', adjusted: [] } as const;
+    // Numbers go back when a backup is restored.
+    if (last < after || last - after > MAX_ENTRIES_PER_POLL) return all;
+    const entries = await this.#database.read
+      .selectFrom('changes')
+      .select(['account_key', 'user_id', 'tenant_id', 'change'])
+      .where('number', '>', after)
+      .where('number', '<=', last)
+      .execute();
+    if (entries.length !== last - after) return all;
+    const changed = entries
+      .filter(({ user_id }) => user_id !== NO_IDS.user_id)
+      .map((entry) => ({ ...accountOf(entry), agent: JSON.parse(entry.change ?? '{}').agent }));
+    const adjusted = entries
+      .filter(({ account_key, user_id, change }) => user_id === NO_IDS.user_id && change === null && account_key !== '')
+      .map(({ account_key }) => account_key);
+    return { changed, adjusted };
+  }
+}
+
+/**
+ * Rejects on a standby, whose log may lack a pause that has been confirmed. Each poll asks, since a pooler can move to
+ * another server and keep its clients' connections open.
+ */
+async function lastChange({ read, dialect }: Database): Promise<number> {
+  const isReadOnly = sql.raw(dialect === 'postgres' ? IS_READ_ONLY : 'false').as('read_only');
+  const state = await read.selectFrom('state').select(['last_change', isReadOnly]).executeTakeFirstOrThrow();
+  if (state.read_only) throw readOnlyError();
+  return Number(state.last_change);
+}

@@ -1,0 +1,57 @@
+import { type CompiledQuery, type Dialect, Kysely, OperationNodeTransformer, type RawBuilder, TableNode } from 'kysely';
+import { QuotaError } from '../common/errors.ts';
+import type { Queries } from './tables.ts';
+
+/** The longest wait for a connection, a lock or an answer. */
+export const TIMEOUT_MS = 5000;
+
+/** All that differs between SQLite and PostgreSQL. */
+export interface Database {
+  readonly dialect: 'sqlite' | 'postgres';
+  /** For reading, outside any transaction. */
+  readonly read: Queries;
+  /** Like `read`, for a select that may take long. It does not hold up the event loop. */
+  scan<Row>(select: RawBuilder<Row>): Promise<Row[]>;
+  /** Runs a transaction, and resolves once it is durable. Transactions that share any of `locks` run one at a time. */
+  write<T>(locks: readonly string[], work: (queries: Queries) => Promise<T>): Promise<T>;
+  /**
+   * Like `write`, but on SQLite the commit does not wait for the disk. It survives a crash of the process, but maybe not
+   * a power cut.
+   */
+  writeUnsynced: Database['write'];
+  hasTable(queries: Queries, name: string): Promise<boolean>;
+  /** Set-up that changes the database, and so must wait until this version is known to support its format. */
+  prepare(): Promise<void>;
+  /** See `Checkpoints.claim`. */
+  lockCheckpoints(): Promise<void>;
+  unlockCheckpoints(): Promise<void>;
+  /** Rejects if another process has taken over the lock on the checkpoints. */
+  checkCheckpointLock(queries: Queries): Promise<void>;
+  /** Runs a statement before it returns, and abandons any transaction under way. For a process that is exiting. */
+  writeAtExit?(query: CompiledQuery): void;
+  /** Removes what deleted rows have left in the database's files, where a client can. */
+  purge?(): Promise<void>;
+  close(): Promise<void>;
+}
+
+export function lockedElsewhere(): QuotaError {
+  return new QuotaError(
+    'store-misconfigured',
+    'another process keeps its embedded counters in this database, and each would hand out the whole quota; ' +
+      'if grantquota is already running, stop it; to run several, give each `counters` in Redis or PostgreSQL (redisCounters or postgresCounters)',
+  );
+}
+
+/** Queries on `dialect`, with `prefix` put before each table's name. */
+export function queriesOn(dialect: Dialect, prefix: string): Queries {
+  const prefixer = new (class extends OperationNodeTransformer {
+    protected override transformTable(node: TableNode): TableNode {
+      const { name } = node.table.identifier;
+      return name === 'excluded' ? node : TableNode.create(prefix + name);
+    }
+  })();
+  return new Kysely({
+    dialect,
+    plugins: [{ transformQuery: ({ node }) => prefixer.transformNode(node), transformResult: async (r) => r.result }],
+  });
+}

@@ -1,0 +1,98 @@
+import { setImmediate } from 'node:timers/promises';
+import { sql } from 'kysely';
+import { KEEP_DELIVERY_MS } from '../settings/events/store.ts';
+import { USERS_PER_WRITE } from '../settings/store.ts';
+import { RETENTION_MS } from '../users/new-grants.ts';
+import { lockOf } from './accounts.ts';
+import { append } from './change-log.ts';
+import type { Database } from './database.ts';
+import { pruneUse } from './reports/prune.ts';
+import { accountOf, PAGE, type Tables } from './tables.ts';
+
+const EVERY_MS = 60_000;
+/** A checkpoint may be a thousand times the size of another row. */
+const CHECKPOINTS_PER_BATCH = 50;
+
+/** Deletes expired rows in small batches, now and every minute. Returns a function that stops the pruning. */
+export function keepPruned(database: Database, now: () => number, reportDays: number): () => Promise<void> {
+  const steps = [
+    () => pruneRows(database, 'checkpoints', 'owner_key', 'expires_at', now()),
+    () => pruneRows(database, 'changes', 'number', 'expires_at', now()),
+    () => pruneRows(database, 'demand', 'limit_key, account_key', 'expires_at', now()),
+    () => pruneRows(database, 'events', 'event_key', 'expires_at', now()),
+    () => pruneRows(database, 'retries', 'event_key, process', 'expires_at', now()),
+    () => pruneRows(database, 'deliveries', 'url_key, id', 'created_at', now() - KEEP_DELIVERY_MS),
+    () => pruneUse(database, now(), reportDays),
+    () => pruneRows(database, 'adjustments', 'adjustment_key', 'expires_at', now()),
+    () => pruneRows(database, 'top_up_receipts', 'adjustment_key', 'expires_at', now()),
+    () => pruneRows(database, 'audit', 'number', 'expires_at', now()),
+    () => pruneRows(database, 'sign_outs', 'session_id', 'expires_at', now()),
+    () => pruneGrants(database, now()),
+  ];
+  let stopped = false;
+  let timer: NodeJS.Timeout | undefined;
+
+  async function run(): Promise<void> {
+    for (const step of steps) {
+      // What fails is tried again next time. The poll for changes is what reports a failing database.
+      while (!stopped && (await step().catch(() => false))) await setImmediate();
+    }
+    if (stopped) return;
+    timer = setTimeout(() => {
+      running = run();
+    }, EVERY_MS).unref();
+  }
+
+  let running = run();
+  return () => {
+    stopped = true;
+    clearTimeout(timer);
+    return running;
+  };
+}
+
+/** Deletes one batch of expired rows. Returns whether there were any. */
+async function pruneRows(
+  database: Database,
+  table: keyof Tables,
+  key: string,
+  time: 'expires_at' | 'created_at',
+  until: number,
+): Promise<boolean> {
+  const expired = sql<boolean>`${sql.ref(time)} <= ${until}`;
+  const oldest = sql`select ${sql.raw(key)} from ${sql.table(table)} where ${expired} order by ${sql.ref(time)}`;
+  if ((await sql`${oldest} limit 1`.execute(database.read)).rows.length === 0) return false;
+  // The time is checked again, since a row may be renewed while the statement waits for it.
+  const batchSize = table === 'checkpoints' ? CHECKPOINTS_PER_BATCH : PAGE;
+  const deletion = sql`delete from ${sql.table(table)}
+    where (${sql.raw(key)}) in (${oldest} limit ${sql.lit(batchSize)}) and ${expired}`;
+  await database.write([table], (queries) => deletion.execute(queries));
+  return true;
+}
+
+/**
+ * Deletes one batch of idle grants that the user has never changed. Even a grant that was only resumed or reset is
+ * kept, since in a tenant that row overrides an inherited choice.
+ */
+async function pruneGrants(database: Database, now: number): Promise<boolean> {
+  const forgotten = sql<boolean>`share is null and paused is null and nickname is null
+    and coalesce(last_seen, first_seen) <= ${now - RETENTION_MS}`;
+  const found = await database.read
+    .selectFrom('grants')
+    .select(['account_key', 'user_id', 'tenant_id'])
+    .where(forgotten)
+    .limit(USERS_PER_WRITE)
+    .execute();
+  if (found.length === 0) return false;
+  const byKey = new Map(found.map((row) => [row.account_key, accountOf(row)]));
+  const accounts = [...byKey.values()];
+  await database.write(accounts.map(lockOf), async (queries) => {
+    await queries
+      .deleteFrom('grants')
+      .where('account_key', 'in', [...byKey.keys()])
+      .where(forgotten)
+      .execute();
+    await append(queries, accounts, now);
+  });
+  return true;
+}

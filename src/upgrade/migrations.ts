@@ -1,0 +1,105 @@
+import { sql } from 'kysely';
+import { QuotaError } from '../common/errors.ts';
+import { createAdjustmentTables } from '../sql/adjustments/schema.ts';
+import type { Database } from '../sql/database.ts';
+import { createDemandTables } from '../sql/demand/schema.ts';
+import { createEventTables } from '../sql/events/schema.ts';
+import { createReportTables } from '../sql/reports/schema.ts';
+import { createSignOutTable } from '../sql/sign-outs.ts';
+import type { Queries } from '../sql/tables.ts';
+import { lowerCaseEmails } from './lower-case-emails.ts';
+import { moveCalls } from './move-calls.ts';
+
+/** Entry `i` upgrades format `i` to format `i + 1`. Add to this list, and never edit what is in it. */
+const MIGRATIONS: readonly ((prefix: string, dialect: Database['dialect']) => string[])[] = [
+  (p) => [
+    `create table ${p}state (format integer not null, last_change bigint not null)`,
+    `insert into ${p}state values (1, 0)`,
+    `create table ${p}defaults (
+      account_key text primary key, user_id text not null, tenant_id text, share integer not null)`,
+    `create table ${p}grants (
+      account_key text not null, agent_key text not null,
+      user_id text not null, tenant_id text, agent_id text not null,
+      first_seen double precision not null, initial_share integer, surplus integer not null,
+      share integer, paused integer, nickname text,
+      last_seen double precision, name text, operator text, plan text,
+      primary key (account_key, agent_key))`,
+    `create index ${p}grants_untouched on ${p}grants (coalesce(last_seen, first_seen))
+      where share is null and paused is null and nickname is null`,
+    `create table ${p}calls (
+      account_key text not null, agent_key text not null, hour double precision not null,
+      allowed integer not null, refused integer not null,
+      primary key (account_key, agent_key, hour))`,
+    `create index ${p}calls_hour on ${p}calls (hour)`,
+    `create table ${p}changes (
+      number bigint primary key, account_key text not null, user_id text not null, tenant_id text,
+      made_at double precision not null, expires_at double precision not null, change text)`,
+    `create index ${p}changes_account on ${p}changes (account_key)`,
+    `create index ${p}changes_expiry on ${p}changes (expires_at)`,
+    `create table ${p}checkpoints (
+      owner_key text primary key, owner text not null, data text not null, expires_at double precision not null)`,
+    `create index ${p}checkpoints_expiry on ${p}checkpoints (expires_at)`,
+    `create table ${p}claim (holder text, beat_at double precision not null)`,
+    `insert into ${p}claim values (null, 0)`,
+  ],
+  // PostgreSQL refuses to update a table with no primary key once it is published for logical replication. An operator
+  // may have added a key already, for that reason.
+  (p, dialect) =>
+    (dialect === 'postgres' ? [`${p}state`, `${p}claim`] : []).map(
+      (table) => `alter table ${table} drop constraint if exists ${table}_pkey,
+        add column if not exists id integer not null default 1, add primary key (id)`,
+    ),
+  (p, dialect) =>
+    [createAdjustmentTables, createReportTables, createDemandTables, createEventTables, createSignOutTable].flatMap(
+      (create) => create(p, dialect),
+    ),
+];
+
+const FORMAT = MIGRATIONS.length;
+
+type Addition = (queries: Queries, prefix: string, dialect: Database['dialect']) => Promise<void>;
+
+/**
+ * New tables, columns and indexes that the last release can ignore. They leave the format as it is, so that release can
+ * still start during a rolling deploy. The table `additions` has the names of those that have been made.
+ */
+const ADDITIONS: Readonly<Record<string, Addition>> = {};
+
+/** Upgrades the tables to the present format, in one transaction. Tables that are up to date are only read. */
+export async function migrate(database: Database, prefix: string, now = Date.now): Promise<void> {
+  async function formatOf(queries: Queries): Promise<number> {
+    if (!(await database.hasTable(queries, 'state'))) return 0;
+    const { format } = await queries.selectFrom('state').select('format').executeTakeFirstOrThrow();
+    if (format <= FORMAT) return format;
+    throw new QuotaError(
+      'store-misconfigured',
+      `the settings database has format ${format}, from a newer grantquota, and this one knows up to ${FORMAT}; ` +
+        'it is unchanged, so upgrade grantquota',
+    );
+  }
+
+  async function missingAdditions(queries: Queries): Promise<[name: string, add: Addition][]> {
+    const hasAny = await database.hasTable(queries, 'additions');
+    const made = hasAny ? await queries.selectFrom('additions').select('name').execute() : [];
+    return Object.entries(ADDITIONS).filter(([name]) => !made.some((row) => row.name === name));
+  }
+
+  const found = await formatOf(database.read);
+  await database.prepare();
+  if (found === FORMAT && (await missingAdditions(database.read)).length === 0) return;
+  await database.write(['migrate'], async (queries) => {
+    // Another process may have migrated while this process waited for the lock.
+    const format = await formatOf(queries);
+    if (format === 1) await lowerCaseEmails(queries);
+    for (const statement of MIGRATIONS.slice(format).flatMap((migration) => migration(prefix, database.dialect)))
+      await sql.raw(statement).execute(queries);
+    if (format < 3) await moveCalls(queries, database.dialect, now());
+    await queries.updateTable('state').set({ format: FORMAT }).execute();
+
+    await sql.raw(`create table if not exists ${prefix}additions (name text primary key)`).execute(queries);
+    for (const [name, add] of await missingAdditions(queries)) {
+      await add(queries, prefix, database.dialect);
+      await queries.insertInto('additions').values({ name }).execute();
+    }
+  });
+}

@@ -1,0 +1,94 @@
+import { QuotaError } from '../../common/errors.ts';
+import type { AuditEntry, Block, Made, Override, TopUp } from '../../policy/adjustment.ts';
+import type { BlockTarget } from '../../policy/target.ts';
+import type {
+  AdjustmentStore,
+  AuditQuery,
+  MayReplace,
+  NewEntry,
+  Receipt,
+  StoredAdjustment,
+  StoredTopUp,
+} from '../../settings/adjustments/store.ts';
+import { READ_MS, WRITE_MS, within } from '../../settings/deadline.ts';
+import { digestOf } from '../../settings/digest.ts';
+import { AdjustmentsInForce, namesOf } from './in-force.ts';
+
+/** When a top-up was first made under an id, and when it ends. */
+export type FirstTopUp = Pick<TopUp, 'at' | 'until'>;
+
+type TopUpContent = Pick<TopUp, 'id' | 'target' | 'amounts'>;
+
+/** Overrides, top-ups and blocks. A change is stored with its entry in the audit log, and then applies here at once. */
+export class Adjustments {
+  readonly inForce: AdjustmentsInForce;
+  readonly #store: AdjustmentStore;
+
+  constructor(store: AdjustmentStore, now: () => number) {
+    this.inForce = new AdjustmentsInForce(now);
+    this.#store = store;
+  }
+
+  put(adjustment: Override | Block, mayReplace?: MayReplace): Promise<boolean> {
+    const { kind, ...rest } = adjustment;
+    return this.#write(keyOf(kind, adjustment.target), adjustment, { action: kind, ...rest }, mayReplace);
+  }
+
+  remove(kind: 'override' | 'block', target: BlockTarget, made: Made, mayReplace?: MayReplace): Promise<boolean> {
+    const action = kind === 'block' ? 'unblock' : 'clearOverride';
+    return this.#write(keyOf(kind, target), undefined, { action, target, ...made }, mayReplace);
+  }
+
+  /** The top-up that was made under this id, if any. Rejects if that was for something else. */
+  async findTopUp(content: TopUpContent): Promise<FirstTopUp | undefined> {
+    const receipt = await within(READ_MS, 'read', this.#store.receipt(digestOf('top-up', content.id)));
+    return receipt && checked(receipt, content);
+  }
+
+  /** Adds a top-up, unless its id has been used. Then it is like `findTopUp`. */
+  async addTopUp(topUp: StoredTopUp): Promise<FirstTopUp | undefined> {
+    const { id, target, amounts, at, by, until } = topUp;
+    const key = digestOf('top-up', id);
+    const entry = { action: 'topUp', target, id, amounts, at, by } as const;
+    const writing = this.#store.writeOnce(key, topUp, { digest: contentDigestOf(topUp), at, until }, entry);
+    const earlier = await within(WRITE_MS, 'saved', writing);
+    if (earlier) return checked(earlier, topUp);
+    this.onWritten(key, topUp);
+    return undefined;
+  }
+
+  auditLog(query: AuditQuery): Promise<AuditEntry[]> {
+    return within(READ_MS, 'read', this.#store.auditLog(query));
+  }
+
+  protected onWritten(key: string, adjustment: StoredAdjustment | undefined): void {
+    this.inForce.set(key, adjustment);
+  }
+
+  async #write(
+    key: string,
+    adjustment: StoredAdjustment | undefined,
+    entry: NewEntry,
+    mayReplace: MayReplace | undefined,
+  ): Promise<boolean> {
+    const isWritten = await within(WRITE_MS, 'saved', this.#store.write(key, adjustment, entry, mayReplace));
+    if (isWritten) this.onWritten(key, adjustment);
+    return isWritten;
+  }
+}
+
+function keyOf(kind: 'override' | 'block', target: BlockTarget): string {
+  return digestOf(kind, namesOf(target));
+}
+
+function contentDigestOf({ id, target, amounts }: TopUpContent): string {
+  return digestOf(id, namesOf(target), Object.entries(amounts).sort());
+}
+
+function checked({ digest, at, until }: Receipt, content: TopUpContent): FirstTopUp {
+  if (digest === contentDigestOf(content)) return { at, until };
+  throw new QuotaError(
+    'top-up-conflict',
+    `the id ${JSON.stringify(content.id)} has been used for a top-up of another target or amount; give this one its own id`,
+  );
+}

@@ -1,0 +1,119 @@
+import { HOUR_MS } from '../../model/period.ts';
+import type { Block, Override } from '../../policy/adjustment.ts';
+import type { Erasure } from '../../policy/erasure.ts';
+import { canonicalUserId } from '../../policy/letter-case.ts';
+import type { Subject } from '../../policy/target.ts';
+import { afterErasure, expiryOf, type StoredAdjustment, type StoredTopUp } from '../../settings/adjustments/store.ts';
+import { NameTable } from './name-table.ts';
+
+/** One target's adjustments. A change makes a new object, so whatever is worked out from one can be cached by it. */
+export interface TargetAdjustments {
+  readonly override: Override | undefined;
+  readonly topUps: readonly StoredTopUp[];
+  readonly block: Block | undefined;
+}
+
+const NONE: TargetAdjustments = { override: undefined, topUps: [], block: undefined };
+
+const lowerCase = (name: string): string => name.toLowerCase();
+
+/** The same for every spelling of one target. A user must be canonical, and is matched as their counters are. */
+export function namesOf({ user, tenant, operator, agent }: Subject): (string | undefined)[] {
+  return user === undefined ? [tenant, operator, agent].map((name) => name && lowerCase(name)) : [tenant, user];
+}
+
+/** All adjustments, in this process's memory, so that no call waits for them. Some may have expired. */
+export class AdjustmentsInForce {
+  /** For each user, by tenant. Those with no tenant are under `undefined`. */
+  readonly users = new NameTable<ReadonlyMap<string | undefined, TargetAdjustments>>(canonicalUserId);
+  readonly tenants = new NameTable<TargetAdjustments>(lowerCase);
+  readonly operators = new NameTable<TargetAdjustments>(lowerCase);
+  readonly clients = new NameTable<TargetAdjustments>(lowerCase);
+  /** How many have been added so far. */
+  version = 0;
+  readonly #byKey = new Map<string, StoredAdjustment>();
+  readonly #blockListeners = new Set<() => void>();
+  readonly #now: () => number;
+  #sweptAt = 0;
+
+  constructor(now: () => number) {
+    this.#now = now;
+  }
+
+  get isEmpty(): boolean {
+    return this.#byKey.size === 0;
+  }
+
+  keys(): Iterable<string> {
+    return this.#byKey.keys();
+  }
+
+  values(): Iterable<StoredAdjustment> {
+    return this.#byKey.values();
+  }
+
+  /** With no `adjustment`, it removes what `key` has. */
+  set(key: string, adjustment: StoredAdjustment | undefined): void {
+    this.#delete(key);
+    if (adjustment === undefined) return;
+    this.#sweep();
+    this.version++;
+    this.#byKey.set(key, adjustment);
+    this.#update(adjustment.target, (old) =>
+      adjustment.kind === 'top-up'
+        ? { ...old, topUps: [...old.topUps, adjustment] }
+        : { ...old, [adjustment.kind]: adjustment },
+    );
+    if (adjustment.kind === 'block') for (const listener of this.#blockListeners) listener();
+  }
+
+  erase(erasure: Erasure): void {
+    for (const [key, adjustment] of this.#byKey) {
+      const left = afterErasure(adjustment, erasure);
+      if (left !== adjustment) this.set(key, left);
+    }
+  }
+
+  /** Calls `listener` after each new block. Returns a function that unsubscribes. */
+  onBlock(listener: () => void): () => void {
+    this.#blockListeners.add(listener);
+    return () => this.#blockListeners.delete(listener);
+  }
+
+  #delete(key: string): void {
+    const gone = this.#byKey.get(key);
+    if (gone === undefined) return;
+    this.#byKey.delete(key);
+    this.#update(gone.target, (old) =>
+      gone.kind === 'top-up'
+        ? { ...old, topUps: old.topUps.filter((topUp) => topUp !== gone) }
+        : { ...old, [gone.kind]: undefined },
+    );
+  }
+
+  #update({ user, tenant, operator, agent }: Subject, change: (old: TargetAdjustments) => TargetAdjustments): void {
+    const changed = (old = NONE): TargetAdjustments | undefined => {
+      const next = change(old);
+      return next.override || next.block || next.topUps.length > 0 ? next : undefined;
+    };
+    if (user === undefined) {
+      const table = tenant !== undefined ? this.tenants : operator !== undefined ? this.operators : this.clients;
+      const name = (tenant ?? operator ?? agent) as string;
+      table.set(name, changed(table.get(name)));
+      return;
+    }
+    const byTenant = new Map(this.users.get(user));
+    const next = changed(byTenant.get(tenant));
+    if (next) byTenant.set(tenant, next);
+    else byTenant.delete(tenant);
+    this.users.set(user, byTenant.size > 0 ? byTenant : undefined);
+  }
+
+  /** Only a new adjustment takes more memory, so that is when the expired ones are dropped, at most once an hour. */
+  #sweep(): void {
+    const now = this.#now();
+    if (Math.abs(now - this.#sweptAt) < HOUR_MS) return;
+    this.#sweptAt = now;
+    for (const [key, adjustment] of this.#byKey) if (expiryOf(adjustment) <= now) this.#delete(key);
+  }
+}
