@@ -7,6 +7,7 @@ import type { Erasure } from '../policy/erasure.ts';
 import type { Account, Change, News } from '../settings/store.ts';
 import { RETENTION_MS } from '../users/new-grants.ts';
 import type { Database } from './database.ts';
+import type { Defer } from './deferral.ts';
 import { type AccountColumns, accountColumns, accountKey, accountOf, pages, type Queries } from './tables.ts';
 
 /** How long an entry is kept if it only tells other processes to read an account again. */
@@ -18,35 +19,37 @@ const MAX_ENTRIES_PER_POLL = 10_000;
  * stays locked until the commit, so that entries appear in order and without gaps. With a sequence, a reader could skip
  * an entry that commits late.
  */
-export function append(queries: Queries, accounts: readonly Account[], now: number, change?: Change): Promise<void> {
-  return appendEntries(queries, accounts.map(accountColumns), now, change);
+export function append(defer: Defer, accounts: readonly Account[], now: number, change?: Change): void {
+  appendEntries(defer, accounts.map(accountColumns), now, change);
 }
 
 /** Like `append`, for the adjustments under these keys. */
-export function appendAdjusted(queries: Queries, keys: readonly string[], now: number): Promise<void> {
+export function appendAdjusted(defer: Defer, keys: readonly string[], now: number): void {
   const entries = keys.map((account_key) => ({ ...NO_IDS, account_key }));
-  return appendEntries(queries, entries, now, undefined);
+  appendEntries(defer, entries, now, undefined);
 }
 
-async function appendEntries(
-  queries: Queries,
+function appendEntries(
+  defer: Defer,
   accounts: readonly AccountColumns[],
   now: number,
   change: Change | Erased | undefined,
-): Promise<void> {
-  if (accounts.length === 0) return;
-  await queries
-    .updateTable('state')
-    .set({ last_change: sql`last_change + ${accounts.length}` })
-    .execute();
-  const entries = accounts.map((account, index) => ({
-    ...account,
-    number: sql<number>`(select last_change from ${sql.table('state')}) - ${accounts.length - 1 - index}`,
-    made_at: now,
-    expires_at: now + (change ? RETENTION_MS : NOTICE_MS),
-    change: change ? JSON.stringify(change) : null,
-  }));
-  for (const page of pages(entries)) await queries.insertInto('changes').values(page).execute();
+): void {
+  const state = sql.table('state');
+  const expiresAt = now + (change ? RETENTION_MS : NOTICE_MS);
+  const json = change ? JSON.stringify(change) : null;
+  for (const page of pages(accounts)) {
+    const entries = page.map(
+      (
+        { account_key, user_id, tenant_id },
+        index,
+      ) => sql`((select last_change from ${state}) - ${page.length - 1 - index},
+        ${account_key}, ${user_id}, ${tenant_id}, ${now}, ${expiresAt}, ${json})`,
+    );
+    defer(sql`update ${state} set last_change = last_change + ${page.length}`);
+    defer(sql`insert into ${sql.table('changes')} (number, account_key, user_id, tenant_id, made_at, expires_at, change)
+      values ${sql.join(entries)}`);
+  }
 }
 
 /** What the log says of an erasure. Its entry has no id, only the digest in `account_key`. */
@@ -120,12 +123,12 @@ export class ChangeLog {
   }
 
   /** Blanks the entries that match `ofErased`, and announces the erasure. Do this last in a transaction. */
-  async erase(queries: Queries, account: Account, ofErased: Expression<boolean>, now: number): Promise<void> {
+  erase(defer: Defer, account: Account, ofErased: Expression<boolean>, now: number): void {
     // The entries stay for a while, since a reader takes a gap in the numbers for changes that it has missed.
     const blank = { ...NO_IDS, account_key: '', change: null, expires_at: now + NOTICE_MS };
-    await queries.updateTable('changes').set(blank).where(ofErased).execute();
+    defer(this.#database.read.updateTable('changes').set(blank).where(ofErased));
     const erased: Erased = { kind: 'forget', by: this.#id, hint: fingerprintOf(account.user) };
-    await appendEntries(queries, [{ ...NO_IDS, account_key: accountKey(account) }], now, erased);
+    appendEntries(defer, [{ ...NO_IDS, account_key: accountKey(account) }], now, erased);
   }
 
   async #changesBetween(after: number, last: number): Promise<Omit<News, 'erasures'>> {

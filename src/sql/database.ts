@@ -1,9 +1,13 @@
 import { type CompiledQuery, type Dialect, Kysely, OperationNodeTransformer, type RawBuilder, TableNode } from 'kysely';
 import { QuotaError } from '../common/errors.ts';
+import type { Defer } from './deferral.ts';
 import type { Queries } from './tables.ts';
 
 /** The longest wait for a connection, a lock or an answer. */
 export const TIMEOUT_MS = 5000;
+
+/** The body of a transaction. Each statement sees all that was committed before the locks were granted. */
+export type Work<T> = (queries: Queries, defer: Defer) => T | Promise<T>;
 
 /** All that differs between SQLite and PostgreSQL. */
 export interface Database {
@@ -13,7 +17,7 @@ export interface Database {
   /** Like `read`, for a select that may take long. It does not hold up the event loop. */
   scan<Row>(select: RawBuilder<Row>): Promise<Row[]>;
   /** Runs a transaction, and resolves once it is durable. Transactions that share any of `locks` run one at a time. */
-  write<T>(locks: readonly string[], work: (queries: Queries) => Promise<T>): Promise<T>;
+  write<T>(locks: readonly string[], work: Work<T>): Promise<T>;
   /**
    * Like `write`, but on SQLite the commit does not wait for the disk. It survives a crash of the process, but maybe not
    * a power cut.
@@ -42,14 +46,23 @@ export function lockedElsewhere(): QuotaError {
   );
 }
 
+class Prefixer extends OperationNodeTransformer {
+  readonly #prefix: string;
+
+  constructor(prefix: string) {
+    super();
+    this.#prefix = prefix;
+  }
+
+  protected override transformTable(node: TableNode): TableNode {
+    const { name } = node.table.identifier;
+    return name === 'excluded' ? node : TableNode.create(this.#prefix + name);
+  }
+}
+
 /** Queries on `dialect`, with `prefix` put before each table's name. */
 export function queriesOn(dialect: Dialect, prefix: string): Queries {
-  const prefixer = new (class extends OperationNodeTransformer {
-    protected override transformTable(node: TableNode): TableNode {
-      const { name } = node.table.identifier;
-      return name === 'excluded' ? node : TableNode.create(prefix + name);
-    }
-  })();
+  const prefixer = new Prefixer(prefix);
   return new Kysely({
     dialect,
     plugins: [{ transformQuery: ({ node }) => prefixer.transformNode(node), transformResult: async (r) => r.result }],

@@ -1,34 +1,40 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { PostgresDialect, type PostgresPoolClient, sql } from 'kysely';
 import pg from 'pg';
 import { PostgresPool } from '../common/postgres/pool.ts';
 import { CheckpointLock } from './checkpoint-lock.ts';
 import { type Database, queriesOn, TIMEOUT_MS } from './database.ts';
+import { CheckFailed, type Deferred, deferTo, FAILED_CAST } from './deferral.ts';
 import type { Queries } from './tables.ts';
 
 const MOST_CONNECTIONS = 10;
 
 /** No lock or setting outlasts its transaction, so this works through a transaction pooler such as PgBouncer. */
 export function openPostgres(url: string, prefix: string): Database {
-  const pool = new PostgresPool(url, { size: MOST_CONNECTIONS, timeoutMs: TIMEOUT_MS });
+  const pool = new PostgresPool(url, { size: MOST_CONNECTIONS, timeoutMs: TIMEOUT_MS, pipeline: true });
   const queriesThrough = (connect: () => Promise<PostgresPoolClient>): Queries =>
     queriesOn(new PostgresDialect({ pool: { connect, end: async () => {} } }), prefix);
-  const queries = queriesThrough(async () => discardedWhenBroken(await pool.connect()));
   const reader = retryingReader(pool);
   const read = queriesThrough(async () => reader);
-  const checkpointLock = new CheckpointLock(queries);
+  const checkpointLock = new CheckpointLock(queriesThrough(async () => discardedWhenBroken(await pool.connect())));
 
-  const write: Database['write'] = (locks, work) =>
-    queries
-      .transaction()
-      .setIsolationLevel('read committed')
-      .execute(async (transaction) => {
-        await TRANSACTION_SETTINGS.execute(transaction);
-        // Every process takes locks in the same order, so transactions cannot deadlock.
-        const ids = [...new Set(locks.map((name) => lockId(prefix + name)))].sort();
-        await sql`select pg_advisory_xact_lock(id) from unnest(${ids}::bigint[]) as id`.execute(transaction);
-        return work(transaction);
-      });
+  const write: Database['write'] = async (locks, work) => {
+    // Every process takes locks in the same order, so transactions cannot deadlock.
+    const ids = [...new Set(locks.map((name) => lockId(prefix + name)))].sort();
+    const transaction = new Transaction(await pool.connect(), ids);
+    const connection = {
+      query: (sql: string, parameters: unknown[]) => transaction.send(sql, parameters),
+      release() {},
+    };
+    const queries = queriesThrough(async () => connection as unknown as PostgresPoolClient);
+    try {
+      const result = await work(queries, deferTo(transaction.deferred, queries, 'postgres'));
+      await transaction.send('commit');
+      return result;
+    } finally {
+      await transaction.end();
+    }
+  };
 
   return {
     dialect: 'postgres',
@@ -52,13 +58,61 @@ export function openPostgres(url: string, prefix: string): Database {
 }
 
 /** A process that freezes or vanishes must not keep its locks, and a commit must be on disk whatever the default. */
-const TRANSACTION_SETTINGS = sql`select
-  set_config('statement_timeout', ${String(TIMEOUT_MS)}, true),
-  set_config('idle_in_transaction_session_timeout', ${String(TIMEOUT_MS)}, true),
+const BEGIN = `begin isolation level read committed; select
+  set_config('statement_timeout', '${TIMEOUT_MS}', true),
+  set_config('idle_in_transaction_session_timeout', '${TIMEOUT_MS}', true),
   set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)`;
+const LOCK = 'select count(pg_advisory_xact_lock(id)) from unnest($1::bigint[]) as id';
+
+/**
+ * Sends the deferred statements and the next query in one trip. Each is still a statement of its own, with its own
+ * parameters and snapshot. Once one fails, the server refuses the rest and takes a commit for a rollback.
+ */
+class Transaction {
+  readonly deferred: Deferred[];
+  readonly #client: pg.PoolClient;
+  #isOpen = false;
+  #failure: Error | undefined;
+  #isBroken = false;
+
+  constructor(client: pg.PoolClient, lockIds: readonly string[]) {
+    this.#client = client;
+    this.deferred = [{ query: { sql: BEGIN, parameters: [] } }, { query: { sql: LOCK, parameters: [lockIds] } }];
+  }
+
+  async send(sql: string, parameters: readonly unknown[] = []): Promise<pg.QueryResult | undefined> {
+    if (this.#failure) throw this.#failure;
+    const statements = [...this.deferred.splice(0), { query: { sql, parameters } }];
+    this.#isOpen = sql !== 'commit';
+    const { stream } = this.#client.connection;
+    stream.cork();
+    const answers = statements.map((statement) => this.#run(statement));
+    stream.uncork();
+    const last = (await Promise.all(answers)).at(-1);
+    if (this.#failure) throw this.#failure;
+    return last;
+  }
+
+  /** Rolls back unless the commit was sent, and gives the connection back. */
+  async end(): Promise<void> {
+    if (this.#isOpen && !this.#isBroken) await this.#run({ query: { sql: 'rollback', parameters: [] } });
+    this.#client.release(this.#isBroken);
+  }
+
+  async #run({ query, check }: Deferred): Promise<pg.QueryResult | undefined> {
+    try {
+      return await this.#client.query(query.sql, [...query.parameters]);
+    } catch (error) {
+      const hasFailedCheck = check !== undefined && (error as pg.DatabaseError).code === FAILED_CAST;
+      this.#failure ??= hasFailedCheck ? new CheckFailed(check) : (error as Error);
+      this.#isBroken ||= breaksConnection(error);
+      return undefined;
+    }
+  }
+}
 
 function lockId(name: string): string {
-  return createHash('sha256').update(name).digest().readBigInt64BE().toString();
+  return hash('sha256', name, 'buffer').readBigInt64BE().toString();
 }
 
 /**

@@ -66,7 +66,7 @@ async function pruneRows(
   const batchSize = table === 'checkpoints' ? CHECKPOINTS_PER_BATCH : PAGE;
   const deletion = sql`delete from ${sql.table(table)}
     where (${sql.raw(key)}) in (${oldest} limit ${sql.lit(batchSize)}) and ${expired}`;
-  await database.write([table], (queries) => deletion.execute(queries));
+  await database.write([table], (_, defer) => defer(deletion));
   return true;
 }
 
@@ -86,13 +86,13 @@ async function pruneGrants(database: Database, now: number): Promise<boolean> {
   if (found.length === 0) return false;
   const byKey = new Map(found.map((row) => [row.account_key, accountOf(row)]));
   const accounts = [...byKey.values()];
-  await database.write(accounts.map(lockOf), async (queries) => {
+  await database.write(accounts.map(lockOf), async (queries, defer) => {
     await queries
       .deleteFrom('grants')
       .where('account_key', 'in', [...byKey.keys()])
       .where(forgotten)
       .execute();
-    await append(queries, accounts, now);
+    append(defer, accounts, now);
   });
   return true;
 }

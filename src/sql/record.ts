@@ -4,10 +4,16 @@ import type { Account, GrantUpdate, StoredGrant } from '../settings/store.ts';
 import { classifyNewGrant, type KnownGrant } from '../users/new-grants.ts';
 import { type AccountRows, newGrantRow, readAccounts, writeGrants } from './accounts.ts';
 import { append } from './change-log.ts';
+import type { Defer } from './deferral.ts';
 import { type GrantRow, type Queries, toColumn } from './tables.ts';
 
 /** See `SettingsStore.record`. The caller must hold the locks of the updates' users. */
-export async function record(queries: Queries, updates: readonly GrantUpdate[], now: number): Promise<void> {
+export async function record(
+  queries: Queries,
+  defer: Defer,
+  updates: readonly GrantUpdate[],
+  now: number,
+): Promise<void> {
   const accounts = [...new Map(updates.map(({ account }) => [userKey(account), account])).values()];
   const grantsByAccount = await readStoredGrants(queries, accounts, updates);
 
@@ -17,8 +23,8 @@ export async function record(queries: Queries, updates: readonly GrantUpdate[], 
     grants.push(withLastCall(row, update));
   }
   await writeGrants(queries, grants);
-  await append(
-    queries,
+  append(
+    defer,
     accounts.filter((account) => grantsByAccount.get(userKey(account))?.differs),
     now,
   );

@@ -12,12 +12,13 @@ export function createSignOutTable(p: string): string[] {
 export function signOutsIn(database: Database): SignOutStore {
   return {
     async add({ id, expiresAt }) {
-      await database.write([], (queries) =>
-        queries
-          .insertInto('sign_outs')
-          .values({ session_id: id, expires_at: expiresAt })
-          .onConflict((conflict) => conflict.doNothing())
-          .execute(),
+      await database.write([], (queries, defer) =>
+        defer(
+          queries
+            .insertInto('sign_outs')
+            .values({ session_id: id, expires_at: expiresAt })
+            .onConflict((conflict) => conflict.doNothing()),
+        ),
       );
     },
     async has({ id }) {

@@ -14,7 +14,8 @@ import Libsql from 'libsql';
 import AsyncLibsql from 'libsql/promise';
 import { LRUCache } from 'lru-cache';
 import { Mutex } from '../common/mutex.ts';
-import { type Database, lockedElsewhere, queriesOn, TIMEOUT_MS } from './database.ts';
+import { type Database, lockedElsewhere, queriesOn, TIMEOUT_MS, type Work } from './database.ts';
+import { CheckFailed, type Deferred, deferTo, type Statement } from './deferral.ts';
 import { Scanner } from './sqlite-scanner.ts';
 import type { Queries } from './tables.ts';
 
@@ -32,12 +33,13 @@ export function openSqlite(path: string, prefix: string): Database {
   const writing = new Mutex();
   let lock: Libsql.Database | undefined;
 
-  function transact<T>(work: (queries: Queries) => Promise<T>, synchronous: Synchronous): Promise<T> {
+  function transact<T>(work: Work<T>, synchronous: Synchronous): Promise<T> {
     const deadline = performance.now() + TIMEOUT_MS;
     return writing.run(async () => {
       await retryWhileLocked(() => writer.begin(synchronous), deadline);
       try {
-        const result = await work(writes);
+        const result = await work(writes, deferTo(writer.deferred, writes, 'sqlite'));
+        await writer.runDeferred();
         await retryWhileLocked(() => writer.exec('commit'));
         return result;
       } finally {
@@ -117,7 +119,7 @@ class Reader {
     this.#file = new Libsql(path);
   }
 
-  executeQuery<Row>(query: CompiledQuery): Promise<QueryResult<Row>> {
+  executeQuery<Row>(query: Statement): Promise<QueryResult<Row>> {
     const { sql, parameters } = query;
     return retryWhileLocked(() => {
       checkOpen(this.#file.open);
@@ -153,6 +155,7 @@ interface AsyncStatement {
  * the reader, and makes a trip only to prepare a new statement or to select after a write.
  */
 class Writer {
+  deferred: Deferred[] = [];
   readonly #file: AsyncLibsql;
   readonly #reader: Reader;
   readonly #statements = new LRUCache<string, AsyncStatement>({ max: CACHED_STATEMENTS });
@@ -160,6 +163,8 @@ class Writer {
   #rollback: AsyncStatement | undefined;
   #synchronous: Synchronous | undefined;
   #hasWritten = false;
+  /** Once a deferred statement has failed, this stays rejected, so the transaction cannot commit. */
+  #deferredHaveRun = Promise.resolve();
   #open = true;
 
   constructor(path: string, reader: Reader) {
@@ -181,6 +186,18 @@ class Writer {
     this.#rollback ??= await this.#prepare('rollback');
     await this.#begin.run([]);
     this.#hasWritten = false;
+    this.deferred = [];
+    this.#deferredHaveRun = Promise.resolve();
+  }
+
+  runDeferred(): Promise<void> {
+    for (const { query, check } of this.deferred.splice(0)) {
+      this.#deferredHaveRun = this.#deferredHaveRun.then(async () => {
+        const { rows } = await this.#execute(query);
+        if (check !== undefined && rows.length > 0) throw new CheckFailed(check);
+      });
+    }
+    return this.#deferredHaveRun;
   }
 
   async emptyWal(): Promise<void> {
@@ -204,6 +221,11 @@ class Writer {
   }
 
   async executeQuery<Row>(query: CompiledQuery): Promise<QueryResult<Row>> {
+    await this.runDeferred();
+    return this.#execute(query);
+  }
+
+  async #execute<Row>(query: Statement): Promise<QueryResult<Row>> {
     const { sql, parameters } = query;
     const isSelect = /^\s*select\b/i.test(sql);
     // Nobody else can write while this transaction has the lock, so until it writes, both connections see the same.
@@ -241,7 +263,7 @@ function checkOpen(open: boolean): void {
 }
 
 /** A parameter of any other type makes libsql abort the process. */
-function checkParameters({ sql, parameters }: CompiledQuery): void {
+function checkParameters({ sql, parameters }: Statement): void {
   if (!parameters.every((value) => value === null || typeof value === 'string' || typeof value === 'number')) {
     throw new TypeError(`parameters must be strings, numbers or null, in: ${sql}`);
   }

@@ -8,6 +8,7 @@ import { audit } from './adjustments/audit.ts';
 import { adjustmentsIn, forgetAdjustments } from './adjustments/store.ts';
 import { append, appendAdjusted, ChangeLog } from './change-log.ts';
 import type { Database } from './database.ts';
+import type { Defer } from './deferral.ts';
 import { DEMAND_LOCK, demandIn } from './demand/store.ts';
 import { EVENT_TABLES } from './events/schema.ts';
 import { SqlEventStore } from './events/store.ts';
@@ -42,29 +43,29 @@ export async function openStore(
       (await readAccounts(database.read, [account], () => agents))[0]?.grants ?? [],
     changed: () => log.read(),
     change: (account, change, entry) =>
-      database.write([lockOf(account)], async (queries) => {
+      database.write([lockOf(account)], async (queries, defer) => {
         const isByAdministrator = change.kind === 'pause' && change.byAdministrator;
         if (isByAdministrator && (await isPausedByOthers(queries, account, change.agent))) return false;
         await apply(queries, account, change, now());
-        await append(queries, [account], now(), change);
-        if (entry) await audit(queries, entry);
+        append(defer, [account], now(), change);
+        if (entry) audit(queries, defer, entry);
         return true;
       }),
     isPausedByOthers: (account, agent) => isPausedByOthers(database.read, account, agent),
     record(updates) {
       const { seen } = log;
       const locks = updates.map(({ account }) => lockOf(account));
-      return database.writeUnsynced(locks, async (queries) => {
+      return database.writeUnsynced(locks, async (queries, defer) => {
         const isErased = await log.erasedSince(queries, seen);
         const kept = updates.filter(({ account }) => !isErased(account));
-        await record(queries, kept, now());
+        await record(queries, defer, kept, now());
       });
     },
     use: useIn(database, log, now, reportDays),
     forget: (account) =>
-      database.write([lockOf(account), USE_LOCK, DEMAND_LOCK], async (queries) => {
-        await eraseUse(queries, database.dialect, account, now());
-        await forget(queries, log, account, now());
+      database.write([lockOf(account), USE_LOCK, DEMAND_LOCK], async (queries, defer) => {
+        await eraseUse(queries, defer, database.dialect, account, now());
+        await forget(queries, defer, log, account, now());
       }),
     async purge() {
       // Counters that have expired can no longer be read, and so were not erased, but they still have ids.
@@ -113,13 +114,13 @@ async function apply(queries: Queries, account: Account, change: Change, now: nu
   await writeGrants(queries, [row]);
 }
 
-async function forget(queries: Queries, log: ChangeLog, account: Account, now: number): Promise<void> {
+async function forget(queries: Queries, defer: Defer, log: ChangeLog, account: Account, now: number): Promise<void> {
   const ofErased =
     account.tenant === undefined
       ? sql<boolean>`user_id = ${escaped(account.user)}`
       : sql<boolean>`account_key = ${accountKey(account)}`;
   for (const table of ['defaults', 'grants', 'demand', ...EVENT_TABLES] as const)
-    await queries.deleteFrom(table).where(ofErased).execute();
-  await appendAdjusted(queries, await forgetAdjustments(queries, account), now);
-  await log.erase(queries, account, ofErased, now);
+    defer(queries.deleteFrom(table).where(ofErased));
+  appendAdjusted(defer, await forgetAdjustments(queries, defer, account), now);
+  log.erase(defer, account, ofErased, now);
 }

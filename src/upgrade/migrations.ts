@@ -87,13 +87,13 @@ export async function migrate(database: Database, prefix: string, now = Date.now
   const found = await formatOf(database.read);
   await database.prepare();
   if (found === FORMAT && (await missingAdditions(database.read)).length === 0) return;
-  await database.write(['migrate'], async (queries) => {
+  await database.write(['migrate'], async (queries, defer) => {
     // Another process may have migrated while this process waited for the lock.
     const format = await formatOf(queries);
     if (format === 1) await lowerCaseEmails(queries);
     for (const statement of MIGRATIONS.slice(format).flatMap((migration) => migration(prefix, database.dialect)))
       await sql.raw(statement).execute(queries);
-    if (format < 3) await moveCalls(queries, database.dialect, now());
+    if (format < 3) await moveCalls(queries, defer, database.dialect, now());
     await queries.updateTable('state').set({ format: FORMAT }).execute();
 
     await sql.raw(`create table if not exists ${prefix}additions (name text primary key)`).execute(queries);

@@ -2,6 +2,7 @@ import { sql } from 'kysely';
 import { HOUR_MS } from '../model/period.ts';
 import { ALLOWED, REFUSED } from '../settings/reports/use.ts';
 import type { Database } from '../sql/database.ts';
+import type { Defer } from '../sql/deferral.ts';
 import { Additions } from '../sql/reports/write.ts';
 import { accountOf, fromColumn, type Queries, unescaped } from '../sql/tables.ts';
 
@@ -11,7 +12,12 @@ const CALLS_PER_PAGE = 20_000;
  * Format 1 counted each grant's calls by the hour, with no units, in the table `calls`. This moves them to the tables
  * of use, where each allowed call counts as one request, under the operator that its grant last had.
  */
-export async function moveCalls(queries: Queries, dialect: Database['dialect'], now: number): Promise<void> {
+export async function moveCalls(
+  queries: Queries,
+  defer: Defer,
+  dialect: Database['dialect'],
+  now: number,
+): Promise<void> {
   const key = ['calls.account_key', 'calls.agent_key', 'hour'] as const;
   for (let after: unknown[] | undefined = ['', '', 0]; after !== undefined; ) {
     const rows = await queries
@@ -30,7 +36,7 @@ export async function moveCalls(queries: Queries, dialect: Database['dialect'], 
       const amounts = Object.entries({ [ALLOWED]: row.allowed, [REFUSED]: row.refused }).filter(([, n]) => n > 0);
       additions.addHour(ids, Math.floor(row.hour / HOUR_MS), amounts);
     }
-    await additions.write(queries, dialect);
+    additions.write(defer, dialect);
     const last = rows.at(-1);
     after = last && [last.account_key, last.agent_key, last.hour];
   }

@@ -14,8 +14,8 @@ export class PostgresPool {
   /** The transport that last worked is first. After a failure they are read again, with any renewed certificate. */
   #transports: Transports | undefined;
 
-  /** `timeoutMs` bounds each wait for a connection or an answer. */
-  constructor(url: string, { size, timeoutMs }: { size: number; timeoutMs: number }) {
+  /** `timeoutMs` bounds each wait for a connection or an answer. With `pipeline`, a query is sent before earlier ones are answered. */
+  constructor(url: string, { size, timeoutMs, pipeline }: { size: number; timeoutMs: number; pipeline?: boolean }) {
     const { rest: connectionString, parameters } = splitTlsParameters(url);
     this.#readTransports = () => (isUnixSocket(connectionString) ? [false] : transportsOf(parameters));
     this.#pool = new pg.Pool({
@@ -25,6 +25,7 @@ export class PostgresPool {
       connectionTimeoutMillis: timeoutMs,
       query_timeout: timeoutMs,
       max: size,
+      pipeline,
       allowExitOnIdle: true,
       onConnect: refuseReadOnly,
     });

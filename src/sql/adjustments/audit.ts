@@ -7,6 +7,7 @@ import {
   type NewEntry,
   trailOf,
 } from '../../settings/adjustments/store.ts';
+import type { Defer } from '../deferral.ts';
 import { keyOf, type Queries } from '../tables.ts';
 import { columnsOf, fromColumns, keyOrNull } from './columns.ts';
 
@@ -14,22 +15,21 @@ import { columnsOf, fromColumns, keyOrNull } from './columns.ts';
 const FIELDS = ['user', 'operator', 'tenant', 'agent'] as const;
 
 /** Adds an entry to the audit log. The transaction must just have appended to the log of changes, which numbers it. */
-export async function audit(queries: Queries, entry: NewEntry): Promise<void> {
+export function audit(queries: Queries, defer: Defer, entry: NewEntry): void {
   const trail_key = keyOf(...trailOf(entry));
-  await queries
-    .insertInto('audit')
-    .values({
+  defer(
+    queries.insertInto('audit').values({
       number: sql<number>`(select last_change from ${sql.table('state')})`,
       trail_key,
       ...columnsOf(entry),
       operator_key: keyOrNull(entry.target.operator),
       agent_key: keyOrNull(entry.target.agent),
       expires_at: entry.at + AUDIT_MS,
-    })
-    .execute();
+    }),
+  );
   const firstTooMany = sql<number>`(select number from ${sql.table('audit')} where trail_key = ${trail_key}
     order by number desc limit 1 offset ${sql.lit(ENTRIES_PER_TRAIL)})`;
-  await queries.deleteFrom('audit').where('trail_key', '=', trail_key).where('number', '<=', firstTooMany).execute();
+  defer(queries.deleteFrom('audit').where('trail_key', '=', trail_key).where('number', '<=', firstTooMany));
 }
 
 export async function readAudit(queries: Queries, query: AuditQuery, now: number): Promise<AuditEntry[]> {

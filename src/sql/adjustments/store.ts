@@ -13,6 +13,7 @@ import type { Account } from '../../settings/store.ts';
 import { lockOf } from '../accounts.ts';
 import { appendAdjusted } from '../change-log.ts';
 import type { Database } from '../database.ts';
+import type { Defer } from '../deferral.ts';
 import { keyOf, pages, type Queries, type Tables } from '../tables.ts';
 import { audit, readAudit } from './audit.ts';
 import { columnsOf, fromColumns } from './columns.ts';
@@ -29,19 +30,20 @@ export function adjustmentsIn(database: Database, now: () => number): SharedAdju
 
   return {
     write: (key, adjustment, entry, mayReplace) =>
-      database.write(locksOf(key, entry), async (queries) => {
-        const stored = mayReplace && (await readAdjustment(queries, key));
-        if (stored && !mayReplace(stored)) return false;
-        await write(queries, key, adjustment, entry);
+      database.write(locksOf(key, entry), async (queries, defer) => {
+        // Read even with no `mayReplace`, so that a write which has timed out cannot overtake a later one. See `Defer`.
+        const stored = await readAdjustment(queries, key);
+        if (stored && mayReplace?.(stored) === false) return false;
+        write(queries, defer, key, adjustment, entry);
         return true;
       }),
     writeOnce: (key, topUp, { digest, at, until }, entry) =>
-      database.write(locksOf(key, entry), async (queries) => {
+      database.write(locksOf(key, entry), async (queries, defer) => {
         const earlier = await readReceipt(queries, key);
         if (earlier) return earlier;
         const receipt = { adjustment_key: key, digest, made_at: at, ends_at: until, expires_at: at + AUDIT_MS };
-        await queries.insertInto('top_up_receipts').values(receipt).execute();
-        await write(queries, key, topUp, entry);
+        defer(queries.insertInto('top_up_receipts').values(receipt));
+        write(queries, defer, key, topUp, entry);
         return undefined;
       }),
     receipt: (key) => readReceipt(database.read, key),
@@ -57,7 +59,7 @@ export function adjustmentsIn(database: Database, now: () => number): SharedAdju
 }
 
 /** Erases what is about a user, and takes their name off what they did to others. Gives the keys of those adjustments. */
-export async function forgetAdjustments(queries: Queries, { user, tenant }: Account): Promise<string[]> {
+export async function forgetAdjustments(queries: Queries, defer: Defer, { user, tenant }: Account): Promise<string[]> {
   // With `||`, SQLite uses the user's index and not the tenant's.
   const inTenant = tenant === undefined ? sql`true` : sql`tenant_key || '' = ${keyOf(tenant)}`;
   const isAbout = sql<boolean>`user_key = ${keyOf(user)} and ${inTenant}`;
@@ -68,25 +70,26 @@ export async function forgetAdjustments(queries: Queries, { user, tenant }: Acco
     .where(sql<boolean>`(${isAbout}) or (${isBy})`)
     .execute();
   for (const table of ['adjustments', 'audit'] as const) {
-    await queries.deleteFrom(table).where(isAbout).execute();
-    await queries.updateTable(table).set({ author: null, author_key: null }).where(isBy).execute();
+    defer(queries.deleteFrom(table).where(isAbout));
+    defer(queries.updateTable(table).set({ author: null, author_key: null }).where(isBy));
   }
   return changed.map(({ adjustment_key }) => adjustment_key);
 }
 
-async function write(
+function write(
   queries: Queries,
+  defer: Defer,
   key: string,
   adjustment: StoredAdjustment | undefined,
   entry: NewEntry,
-): Promise<void> {
-  await queries.deleteFrom('adjustments').where('adjustment_key', '=', key).execute();
+): void {
+  defer(queries.deleteFrom('adjustments').where('adjustment_key', '=', key));
   if (adjustment !== undefined) {
     const row = { adjustment_key: key, expires_at: expiryOf(adjustment), ...columnsOf(adjustment) };
-    await queries.insertInto('adjustments').values(row).execute();
+    defer(queries.insertInto('adjustments').values(row));
   }
-  await appendAdjusted(queries, [key], entry.at);
-  await audit(queries, entry);
+  appendAdjusted(defer, [key], entry.at);
+  audit(queries, defer, entry);
 }
 
 async function readAdjustment(queries: Queries, key: string): Promise<StoredAdjustment | undefined> {

@@ -2,6 +2,7 @@ import { type RawBuilder, sql } from 'kysely';
 import type { Step } from '../../settings/reports/store.ts';
 import type { Account } from '../../settings/store.ts';
 import type { Database } from '../database.ts';
+import type { Defer } from '../deferral.ts';
 import { pages, type Queries } from '../tables.ts';
 import { type Amounts, BLOCK_LENGTH, COLUMNS, GRANT_LEVEL, LEVELS, type SeriesColumns, STEPS } from './schema.ts';
 import { BLOCKS, blocksIn, idsOf, MEASURES, numbers, range, SERIES, seriesWith } from './series.ts';
@@ -16,6 +17,7 @@ const HAS_USE = sql.raw(COLUMNS.map((column) => `${column} <> 0`).join(' or '));
  */
 export async function eraseUse(
   queries: Queries,
+  defer: Defer,
   dialect: Database['dialect'],
   { user, tenant }: Account,
   now: number,
@@ -49,7 +51,7 @@ export async function eraseUse(
       }
     }
   }
-  await refunds.write(queries, dialect);
+  refunds.write(defer, dialect);
 
   for (const [level, names] of LEVELS.entries()) {
     if (names.includes('user')) await deleteSeries(level, seriesWith(level, { user, tenant }));

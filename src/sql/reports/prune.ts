@@ -27,7 +27,7 @@ export async function pruneUse(database: Database, now: number, reportDays: numb
     database.read,
   );
   const deletion = rows[0] && kinds[rows[0].kind]?.deletion;
-  if (deletion) await database.write([USE_LOCK], (queries) => deletion.execute(queries));
+  if (deletion) await database.write([USE_LOCK], (_, defer) => defer(deletion));
   return deletion !== undefined;
 }
 

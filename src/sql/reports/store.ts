@@ -22,7 +22,7 @@ export function useIn(database: Database, log: ChangeLog, now: () => number, rep
     batchSize: BATCH_SIZES[database.dialect],
     add({ serial, subtotals }) {
       const { seen } = log;
-      return database.writeUnsynced([USE_LOCK], async (queries) => {
+      return database.writeUnsynced([USE_LOCK], async (queries, defer) => {
         const isErased = await log.erasedSince(queries, seen);
         const latest = { serial, expires_at: now() + WRITER_MS };
         const { numInsertedOrUpdatedRows } = await queries
@@ -40,7 +40,7 @@ export function useIn(database: Database, log: ChangeLog, now: () => number, rep
           if (amounts.length > 0 && !coversKey(isErased, subtotal.account))
             additions.addHour(subtotal.ids, subtotal.hour, amounts);
         }
-        await additions.write(queries, database.dialect);
+        additions.write(defer, database.dialect);
       });
     },
   };

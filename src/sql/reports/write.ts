@@ -3,7 +3,8 @@ import { HOUR_MS } from '../../model/period.ts';
 import { HISTORY_HOURS, periodOf, RECENT_HOURS, type Step } from '../../settings/reports/store.ts';
 import { getOrInsert, pickIds, type UseIds } from '../../settings/reports/use.ts';
 import type { Database } from '../database.ts';
-import { keyOf, type Queries, toColumn } from '../tables.ts';
+import type { Defer } from '../deferral.ts';
+import { keyOf, toColumn } from '../tables.ts';
 import { BLOCK_LENGTH, blockOf, GRANT_LEVEL, LEVELS, STEPS } from './schema.ts';
 import { BLOCKS, SERIES } from './series.ts';
 
@@ -77,7 +78,7 @@ export class Additions {
   }
 
   /** The caller must hold `USE_LOCK`. */
-  async write(queries: Queries, dialect: Database['dialect']): Promise<void> {
+  write(defer: Defer, dialect: Database['dialect']): void {
     const series = this.series
       .filter(({ lastDay }) => lastDay > 0)
       .map(({ key, level, lastDay, ids }) => {
@@ -85,15 +86,15 @@ export class Additions {
       });
     if (series.length > 0) {
       // Most series are up to date, and are passed over before they cost PostgreSQL an id and a row lock.
-      await sql`insert into ${SERIES} as s (series_key, level, last_day, tenant_id, user_id, agent_id, operator_id)
+      defer(sql`insert into ${SERIES} as s (series_key, level, last_day, tenant_id, user_id, agent_id, operator_id)
         select value->>0, cast(value->>1 as integer), cast(value->>2 as integer),
           value->>3, value->>4, value->>5, value->>6
         from ${tableOf(series, dialect)}
         where cast(value->>2 as integer) > coalesce((select last_day from ${SERIES} where series_key = value->>0), 0)
-        on conflict (series_key) do update set last_day = excluded.last_day`.execute(queries);
+        on conflict (series_key) do update set last_day = excluded.last_day`);
     }
     for (const step of ['hour', 'day'] as const)
-      for (const [number, block] of this.#blocks[step]) await upsertOf(step, number, block, dialect).execute(queries);
+      for (const [number, block] of this.#blocks[step]) defer(upsertOf(step, number, block, dialect));
   }
 }
 
