@@ -1,13 +1,12 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
-import type { SharedReading, Violation } from '../model/decision.ts';
+import type { QuotaError } from '../common/errors.ts';
+import type { Violation } from '../model/decision.ts';
 import type { UserCall, Verdict } from '../model/explain.ts';
 import { type Limit, reservedKeyOf, type SharedScope } from '../model/limit.ts';
 import type { LimitSet } from '../model/limit-set.ts';
-import type { Holder, OwnerState, SavedHold } from '../model/owner-state.ts';
-import type { LimitStatus } from '../model/status.ts';
+import type { Holder, OwnerState } from '../model/owner-state.ts';
 import { NOT_COUNTED, type Units } from '../model/transaction.ts';
 import type { Update } from '../model/update.ts';
-import type { PoolUse, UseTotals } from '../model/use.ts';
 import type { User } from '../policy/caller.ts';
 import type { Erasure } from '../policy/erasure.ts';
 
@@ -36,10 +35,18 @@ export interface SharedLimit {
   readonly tallyKey: string | undefined;
 }
 
+/** A store's entry for one user. Whoever keeps it saves the store a look-up on each call. */
+export interface UserHandle {
+  /** Set once the store has swept or erased the entry. Open the user again then; until that, each call costs a look-up. */
+  readonly isDropped: boolean;
+}
+
 /** Everything that one call asks for, so that a store can grant all of it or none. */
 export interface Call extends UserCall {
   /** As `userKey` spells it. */
   readonly user: string;
+  /** What `Counters.open` gave for that user. */
+  readonly handle: UserHandle;
   /** Every call lists them in the same order, so that no two calls can each wait for the other's lease. */
   readonly shared: readonly SharedLimit[];
   /** A cost of 0 takes nothing and waits for no lease, but gets a reading. */
@@ -56,12 +63,6 @@ export interface StoreVerdict extends Verdict {
   readonly unjudged?: true;
 }
 
-/** Where a caller stands under each of a call's enforced limits. */
-export interface StoreStatus {
-  readonly limits: readonly LimitStatus[];
-  readonly shared: readonly SharedReading[];
-}
-
 /** Gets the owner's state as an update left it at `at`. It must not change or keep that state. */
 export type OnCounted = (state: OwnerState, at: number) => void;
 
@@ -74,6 +75,36 @@ export interface StateOwner {
 /** An operator or tenant by name. The service, and all unverified agents together, have the empty name. */
 export interface SharedOwner extends StateOwner {
   readonly table: SharedScope;
+}
+
+/** Units of a shared limit that its state counts, though no admitted call has taken them. */
+export interface LeasedUnits {
+  /** This process has leased them, and may yet spend them. */
+  readonly unspent: number;
+  /** Calls have taken them that their users' limits have yet to judge. */
+  readonly pending: number;
+}
+
+export const NOT_LEASED: LeasedUnits = { unspent: 0, pending: 0 };
+
+/** One owner's counters as this process knows them. Read it at once, and never change it. */
+export interface OwnerView {
+  readonly state: OwnerState;
+  leased(holder: Holder, key: string): LeasedUnits;
+}
+
+export interface ReadOptions {
+  /** What the store said so recently will do. By default the store is asked. */
+  readonly maxAgeMs?: number;
+  /** A call or an update is likely to follow. Counters that one process has at a time are then taken for this one. */
+  readonly beforeWrite?: boolean;
+}
+
+export interface ReadResult {
+  /** One for each owner, in order. */
+  readonly views: readonly OwnerView[];
+  /** Set if the store is away. The views then have only what this process knows. */
+  readonly outage?: QuotaError | undefined;
 }
 
 /** What a store may use of the quotas that it serves. */
@@ -96,35 +127,26 @@ export interface Counters {
   ready(): Promise<void>;
   /** The store's time, or this process's best estimate of it, in whole Unix milliseconds. */
   now(): number;
-  charge(call: Call): StoreVerdict | Promise<StoreVerdict>;
-  /**
-   * Reads a call's limits, and counts nothing. It may go by what the store said up to a second ago, so asking in a loop
-   * costs the store one read a second. Nothing if the store is away.
-   */
-  status(call: Call): Promise<StoreStatus | undefined>;
+  /** `user` is as `userKey` spells it. This never asks the store. */
+  open(user: string): UserHandle;
+  /** Judges a call, and charges it if it is admitted. */
+  judge(call: Call): StoreVerdict | Promise<StoreVerdict>;
   /**
    * Applies the update exactly once, and says whether it counted. It never rejects. In an outage that answer is a guess,
    * and `onCounted` is called only once the store has counted it.
    */
   update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean>;
-  /** The `data` of a user's saved hold, unless it has been settled. Rejects if the store is away and it is not known. */
-  findHold(user: string, id: string): Promise<string | undefined>;
-  /** A user's saved holds whose ids begin with `prefix`. If the store is away, those that this process knows. */
-  findHolds(user: string, prefix: string): Promise<SavedHold[]>;
-  /** One for each of `limits`, in order. */
-  usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]>;
-  /** What each of a user's calls would be told if it were the next. It counts nothing. Rejects if the store is away. */
-  dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]>;
-  /** The present state of each, for reading at once. It counts units that are leased. Rejects if the store is away. */
-  readStates(owners: readonly StateOwner[]): Promise<(OwnerState | undefined)[]>;
-  /** A limit's use as this process last saw it, less what it has leased and not spent. It never asks the store. */
-  knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals;
-  /** Erases a user's counters. With no tenant, it erases them in every tenant too. */
-  forget(user: User): Promise<void>;
-  /** Follows `forget`, once the settings have announced the erasure. Resolves when no other process keeps the use. */
-  finishForgetting?(user: User): Promise<void>;
+  /** Counts nothing. Rejects if the store is set up wrongly. See views.ts for what can be worked out from the result. */
+  read(owners: readonly StateOwner[], options?: ReadOptions): Promise<ReadResult>;
+  /** Like `read`, from what this process knows already. */
+  peek(table: Table, owner: string): OwnerView;
+  /**
+   * Erases a user's counters; with no tenant, in every tenant too. Then it calls `announce`, which says whether other
+   * processes will hear of the erasure. If so, this resolves once none of them keeps the use.
+   */
+  erase(user: User, announce: () => Promise<boolean>): Promise<void>;
   /** Drops what this process keeps of users whom another process has erased. */
-  onErasedElsewhere?(erasure: Erasure): Promise<void>;
+  onErasedElsewhere(erasure: Erasure): Promise<void>;
   /** Whether this is the first use of a nonce within `lifeMs`. False too if the signer has too many alive to keep. */
   claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean>;
   /** Posts this process's note on a topic for `lifeMs`, and gives those of the others. Nothing if the store is away. */

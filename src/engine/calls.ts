@@ -1,4 +1,4 @@
-import type { Call, SharedLimit } from '../counters/counters.ts';
+import type { Call, Counters, SharedLimit } from '../counters/counters.ts';
 import { allowanceOf, type BasisPoints, type Limit, MAX_UNITS, OVERHEAD_UNIT } from '../model/limit.ts';
 import { LimitSet } from '../model/limit-set.ts';
 import { ALL_AGENTS, type Holder } from '../model/owner-state.ts';
@@ -54,6 +54,7 @@ type Tallies = readonly Limit[];
 /** Turns a caller and a request into a call for the counter store. Each kind of caller has its limits compiled once. */
 export class Calls {
   private readonly policy: Policy;
+  private readonly counters: Counters;
   private readonly tenantShares: TenantShares;
   private readonly unserved: UnservedCallers;
   private readonly hasTenantLimits: boolean;
@@ -81,9 +82,10 @@ export class Calls {
     this.policy.service.map((limit) => sharedLimit('service', '', holder, limit)),
   );
 
-  constructor(policy: Policy, tenantShares: TenantShares, unserved: UnservedCallers) {
+  constructor(policy: Policy, counters: Counters, tenantShares: TenantShares, unserved: UnservedCallers) {
     const { overhead, defaultTenant, tenants } = policy;
     this.policy = policy;
+    this.counters = counters;
     this.tenantShares = tenantShares;
     this.unserved = unserved;
     this.hasTenantLimits = [defaultTenant, ...tenants.values()].some(({ limits }) => limits.length > 0);
@@ -108,7 +110,7 @@ export class Calls {
     const shared = this.sharedLimitsOf(caller, request);
     const sharedUnits = new Array<number>(shared.length);
     for (let i = 0; i < shared.length; i++) sharedUnits[i] = unitsOf((shared[i] as SharedLimit).limit, request);
-    return { user, holder, limits, units, shared, sharedUnits, tenant, renewsOn };
+    return { user, handle: this.counters.open(user), holder, limits, units, shared, sharedUnits, tenant, renewsOn };
   }
 
   private sharedLimitsOf(

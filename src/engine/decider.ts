@@ -51,7 +51,7 @@ export class Decider {
     this.parts = parts;
     this.hasShadow = policy.shadow || policy.limits.some(({ shadow }) => shadow);
     const unserved = new UnservedCallers(lengthOf(policy.overhead.period), parts.now);
-    this.calls = new Calls(policy, parts.tenantShares, unserved);
+    this.calls = new Calls(policy, parts.counters, parts.tenantShares, unserved);
     this.holdContext = { ...parts, units: policy.units, unserved };
   }
 
@@ -137,7 +137,7 @@ export class Decider {
 
   private charge(resolved: ResolvedCaller, caller: Caller, request: Request, grant: CachedGrant | undefined): Decided {
     const call = this.calls.callOf(resolved, request);
-    const verdict = this.parts.counters.charge(call);
+    const verdict = this.parts.counters.judge(call);
     if (verdict instanceof Promise) return this.awaitVerdict(verdict, call, resolved, caller, request, grant);
     return this.onVerdict(verdict, call, resolved, caller, request, grant);
   }

@@ -33,7 +33,7 @@ export class Erasures {
       this.#note(erasure);
       void dropPending(erasure);
       // The process that is erasing checks the outcome, and reports a failure.
-      this.#track(counters.onErasedElsewhere?.(erasure) ?? Promise.resolve()).catch(() => {});
+      this.#track(counters.onErasedElsewhere(erasure)).catch(() => {});
     });
   }
 
@@ -49,10 +49,11 @@ export class Erasures {
   async #erase(user: User): Promise<void> {
     this.#note(erasureOf(user));
     // In this order, so that a failure never leaves an agent that was paused free to call.
-    await this.#counters.forget(user);
-    await this.#dropPending(erasureOf(user));
-    await this.#settings.forget(user);
-    if (this.#settings.durable) await this.#counters.finishForgetting?.(user);
+    await this.#counters.erase(user, async () => {
+      await this.#dropPending(erasureOf(user));
+      await this.#settings.forget(user);
+      return this.#settings.durable;
+    });
     await this.#settings.purge?.();
   }
 

@@ -2,8 +2,10 @@
 
 import { randomBytes } from 'node:crypto';
 import { QuotaError } from '../common/errors.ts';
+import type { Counters, OwnerView } from '../counters/counters.ts';
 import type { Notifier } from '../history/events/notifier.ts';
 import { DAY_MS } from '../model/period.ts';
+import { findHold } from '../model/update.ts';
 import { type Cost, checkCost, totalsOf } from '../policy/cost.ts';
 import { Ledger, type LedgerContext } from './ledger.ts';
 
@@ -43,7 +45,7 @@ export async function closeHold(
     throw new QuotaError('invalid-hold', 'a hold must be named by the id that detaching it gave');
   }
   const user = Buffer.from(encodedUser, 'base64url').toString();
-  const data = await context.counters.findHold(user, id);
+  const data = await findSavedHold(context.counters, user, id);
   if (data === undefined) return false;
   const ledger = Ledger.parse(user, data);
   // The policy may have dropped a unit since the hold was made.
@@ -51,4 +53,14 @@ export async function closeHold(
   const counted = await ledger.close(id, cost === undefined ? undefined : totalsOf(cost), context);
   if (counted && context.notifier.thresholds.isOn) context.notifier.thresholds.afterSavedHold(ledger);
   return counted;
+}
+
+/** The hold's `data`, unless it has been settled. Rejects if the store is away and this process does not know the hold. */
+async function findSavedHold(counters: Counters, user: string, id: string): Promise<string | undefined> {
+  // A saved hold never changes, and the update that closes it finds out whether it is still open.
+  const known = findHold(counters.peek('user', user).state, id, counters.now());
+  if (known !== undefined) return known.data;
+  const { views, outage } = await counters.read([{ table: 'user', owner: user }], { beforeWrite: true });
+  if (outage) throw outage;
+  return findHold((views[0] as OwnerView).state, id, counters.now())?.data;
 }

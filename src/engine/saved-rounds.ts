@@ -3,7 +3,9 @@
 
 import { createHash, randomBytes } from 'node:crypto';
 import type { Counters } from '../counters/counters.ts';
+import type { SavedHold } from '../model/owner-state.ts';
 import { HOUR_MS } from '../model/period.ts';
+import { findHolds } from '../model/update.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
 import { Ledger, type LedgerContext } from './ledger.ts';
 
@@ -40,12 +42,12 @@ export async function saveRound(
 
 export async function findRounds(caller: Caller, key: string, counters: Counters): Promise<SavedRound[]> {
   const user = callerKey(caller);
-  const saved = await counters.findHolds(user, prefixOf(caller, key));
+  const saved = await savedUnder(counters, user, prefixOf(caller, key));
   return saved.map(({ id, data }) => ({ id, round: Number(id.split('~')[2]), ledger: Ledger.parse(user, data) }));
 }
 
 export async function hasRounds(caller: Caller, counters: Counters): Promise<boolean> {
-  return (await counters.findHolds(callerKey(caller), prefixOf(caller))).length > 0;
+  return (await savedUnder(counters, callerKey(caller), prefixOf(caller))).length > 0;
 }
 
 /** Removes the first of these rounds that no other call has taken, and gives it. */
@@ -55,6 +57,12 @@ export async function takeRound(rounds: readonly SavedRound[], counters: Counter
     if (await counters.update('user', round.ledger.user, update)) return round;
   }
   return undefined;
+}
+
+/** If the store is away, those that this process knows. */
+async function savedUnder(counters: Counters, user: string, prefix: string): Promise<SavedHold[]> {
+  const { views } = await counters.read([{ table: 'user', owner: user }], { beforeWrite: true });
+  return views.flatMap(({ state }) => findHolds(state, prefix, counters.now()));
 }
 
 /**

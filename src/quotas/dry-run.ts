@@ -1,4 +1,5 @@
 import type { Counters } from '../counters/counters.ts';
+import { dryRunOf, ownersOf, RECENT_MS } from '../counters/views.ts';
 import type { ResolvedCaller } from '../engine/calls.ts';
 import type { Decider } from '../engine/decider.ts';
 import { decisionOf } from '../engine/decision.ts';
@@ -54,5 +55,9 @@ export async function dryRun(
   const calls = trials.map(({ grant, cost, reports }) =>
     decider.calls.callOf(grant ? asAgent(grant) : person, { cost, reports, isHold: true, overhead: 0, slots: 1 }),
   );
-  return (await counters.dryRun(person.user, calls)).map(decisionOf);
+  const owners = calls.map(ownersOf);
+  const { views, outage } = await counters.read(owners.flat(), { maxAgeMs: RECENT_MS });
+  if (outage) throw outage;
+  const [left, now] = [[...views], counters.now()];
+  return calls.map((call, i) => decisionOf(dryRunOf(call, left.splice(0, owners[i]?.length), now)));
 }

@@ -1,4 +1,4 @@
-import type { StoreStatus } from '../counters/counters.ts';
+import { type CallStatus, ownersOf, RECENT_MS, statusOf } from '../counters/views.ts';
 import { refusalOfGrant, refusalOfUser, refusalWithoutGrant, refusalWithoutSettings } from '../engine/caller-checks.ts';
 import type { ResolvedCaller } from '../engine/calls.ts';
 import type { Decider, Parts } from '../engine/decider.ts';
@@ -39,10 +39,10 @@ export async function readStatus(caller: Caller, decider: Decider, parts: Parts)
 
   // A hold of one of each unit counts under every limit.
   const cost = Object.fromEntries([...policy.units].map((unit) => [unit, 1]));
-  const stored = await parts.counters.status(
-    decider.calls.callOf(resolved, { cost, isHold: true, overhead: 0, slots: 1 }),
-  );
-  if (stored === undefined) return { ...NO_LIMITS, refusal: refused ?? refusal('unavailable', 'service') };
+  const call = decider.calls.callOf(resolved, { cost, isHold: true, overhead: 0, slots: 1 });
+  const { views, outage } = await parts.counters.read(ownersOf(call), { maxAgeMs: RECENT_MS, beforeWrite: true });
+  if (outage) return { ...NO_LIMITS, refusal: refused ?? refusal('unavailable', 'service') };
+  const stored = statusOf(call, views, parts.counters.now());
   if (refused === undefined) return { limits: stored.limits, shared: bindingSharedLimits(stored) };
   return { refusal: refused, limits: stored.limits.map((own) => ({ ...own, remaining: 0, reserved: 0 })), shared: [] };
 }
@@ -94,7 +94,7 @@ function grantOfFirstCall(account: CachedAccount, agent: string, now: number): C
 }
 
 /** The shared limits that are spent or tighter than the user's own. The others would only reveal other users' use. */
-function bindingSharedLimits({ limits, shared }: StoreStatus): SharedReading[] {
+function bindingSharedLimits({ limits, shared }: CallStatus): SharedReading[] {
   const tightestFirst = shared.toSorted((a, b) => a.remaining - b.remaining || b.resetMs - a.resetMs);
   return firstPerLimit(tightestFirst).filter(({ limit, remaining }) => {
     // A spent limit always binds, since its wait may be the longest.

@@ -1,4 +1,5 @@
 import type { Counters } from '../counters/counters.ts';
+import { readUse } from '../counters/views.ts';
 import { type BlockReason, refusalOfGrant } from '../engine/caller-checks.ts';
 import type { Decider } from '../engine/decider.ts';
 import { appliesInShadow } from '../engine/decision.ts';
@@ -136,7 +137,7 @@ async function readUsageAndPlan(
   const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, decider, counters));
   const adjusted = decider.adjusted.adjustUser({ ...user, renewsOn }, named);
   const { owner: plan = named, override, topUps = [], toppedUp = [] } = adjusted ?? {};
-  const pools = await counters.usage(userKey(user), [...plan.limits, ...plan.limits.map(reservationOf)]);
+  const pools = await readUse(counters, userKey(user), [...plan.limits, ...plan.limits.map(reservationOf)]);
   const block = decider.adjusted.blockOfUser(user);
   const usage = usageOf(decider, plan, pools, account, user, now());
   const limits = usage.limits.map((limit, i) => (toppedUp[i] ? { ...limit, toppedUp: toppedUp[i] } : limit));
@@ -157,7 +158,7 @@ export async function renewalDayForTopUps(
 ): Promise<number | undefined> {
   const month = adjusted.adjustUser(user, named)?.owner.limits.find(renews);
   if (month?.period.kind !== 'calendar') return undefined;
-  const [pool] = await counters.usage(userKey(user), [month]);
+  const [pool] = await readUse(counters, userKey(user), [month]);
   return pool?.lastEnd ? dayOfMonth(month.period, pool.lastEnd) : undefined;
 }
 

@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
 import { Saver } from '../../src/counters/memory/saver.ts';
+import { readUse } from '../../src/counters/views.ts';
 import { LimitSet } from '../../src/model/limit-set.ts';
 import { erasureOf } from '../../src/policy/erasure.ts';
 import { compilePolicy } from '../../src/policy/policy.ts';
@@ -17,10 +18,10 @@ const { limits } = compilePolicy({
 }).defaultPlan;
 const limitSet = new LimitSet(limits, ({ ceiling }) => ceiling);
 const callAs = (counters, user, holder) =>
-  counters.charge({ user, holder, limits: limitSet, units: [3, 3], shared: [], sharedUnits: [] });
+  counters.judge({ user, holder, limits: limitSet, units: [3, 3], shared: [], sharedUnits: [] });
 const call = (counters, user) => callAs(counters, user, 'a');
 const users = (count, from = 0) => Array.from({ length: count }, (_, id) => `user-${from + id}`);
-const useOf = (counters, all) => Promise.all(all.map((user) => counters.usage(user, limits)));
+const useOf = (counters, all) => Promise.all(all.map((user) => readUse(counters, user, limits)));
 
 describe.each(databases().all)('counters saved in $name', ({ create }) => {
   async function setUp() {
@@ -67,7 +68,9 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
         await live.saver.save().catch(() => {});
         writesLeft = Infinity;
         if (next === 'forget')
-          await live.counters.forget({ user: all[from] }).then(() => live.saver.erase(erasureOf({ user: all[from] })));
+          await live.counters
+            .onErasedElsewhere(erasureOf({ user: all[from] }))
+            .then(() => live.saver.erase(erasureOf({ user: all[from] })));
         if (next !== 'restart') continue;
         await live.saver.save();
         await live.saver.close();
@@ -97,7 +100,7 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
     expect(await useOf((await start()).counters, all)).toEqual(await useOf(counters, all));
     const reader = open();
     await reader.saver.recall([{ table: 'user', owner: quiet[0] }]);
-    expect((await reader.counters.usage(quiet[0], limits))[1].grants).toEqual(new Map([['a', 3]]));
+    expect((await readUse(reader.counters, quiet[0], limits))[1].grants).toEqual(new Map([['a', 3]]));
   });
 
   test('are never older than the last save after an erasure that fails, and keep what is used during one', async () => {
@@ -105,9 +108,9 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
     let writesLeft = Infinity;
     const save = (rows) => (writesLeft-- > 0 ? checkpoints.save(rows) : Promise.reject(new Error('away')));
     const { counters, saver } = await start({ ...checkpoints, save });
-    const usedAfterRestart = async () => (await (await start()).counters.usage('u', limits))[0].grants.get('a');
+    const usedAfterRestart = async () => (await readUse((await start()).counters, 'u', limits))[0].grants.get('a');
     for (let round = 0; round < 12; round++) await Promise.resolve(call(counters, 'u')).then(() => saver.save());
-    await counters.forget({ user: 'u' });
+    await counters.onErasedElsewhere(erasureOf({ user: 'u' }));
     writesLeft = 11;
     await expect(saver.erase(erasureOf({ user: 'u' }))).rejects.toThrow('away');
     expect(await usedAfterRestart()).toBe(36);
@@ -151,7 +154,7 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
     }
     const reader = open({ ...checkpoints, get });
     await reader.saver.recall([{ table: 'user', owner: 'quiet' }]);
-    expect(await reader.counters.usage('quiet', limits)).toEqual(await counters.usage('quiet', limits));
+    expect(await readUse(reader.counters, 'quiet', limits)).toEqual(await readUse(counters, 'quiet', limits));
     await saver.close();
   });
 });

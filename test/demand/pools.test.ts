@@ -54,7 +54,7 @@ test('of many tenants, only the busiest are read', async () => {
   const counters = memoryCounters({ now });
   const quotas = createQuotas({ policy: { user: daily(9000), tenant: { limits: daily(9000) } }, counters, now });
   for (let i = 1; i <= 1000; i++) await quotas.charge({ user: 'u', tenant: `t${i}`, person: true }, { cost: i });
-  const read = vi.spyOn(counters, 'readStates');
+  const read = vi.spyOn(counters, 'read');
   expect(brief(await quotas.pools())[0]).toBe('tenant t1000 1000/9000');
   expect(read.mock.calls.flat(2)).toHaveLength(100);
 });

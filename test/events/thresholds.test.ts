@@ -190,7 +190,7 @@ test.each([
 
 test('with nobody listening no budget is looked at, and a runaway at 100% writes nothing', async () => {
   const [counters, settings] = [memoryCounters(), memorySettings()];
-  const [looks, writes] = [vi.spyOn(counters, 'knownUse'), vi.spyOn(settings.events, 'add')];
+  const [looks, writes] = [vi.spyOn(counters, 'peek'), vi.spyOn(settings.events, 'add')];
   const quotas = createQuotas({ policy: DAILY, counters, settings, thresholds: [100] });
   await quotas.charge(agent, { cost: 50 });
   expect(looks).not.toHaveBeenCalled();

@@ -78,9 +78,9 @@ test.for(Object.keys(WAYS))("in the %s, a pause closes that grant's WebSocket an
 
 test('a pause that lands while the counters are deciding leaves no stream open', async () => {
   class Slow extends MemoryCounters {
-    async charge(charge) {
+    async judge(call) {
       await quotas.pause(A1);
-      return super.charge(charge);
+      return super.judge(call);
     }
   }
   const handler = (_, response) => response.write('data: 1\n\n');

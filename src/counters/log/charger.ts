@@ -32,7 +32,7 @@ export class Charger {
   }
 
   charge(call: Call): StoreVerdict | Promise<StoreVerdict> {
-    const replica = this.parts.replicas.open('user', call.user);
+    const replica = this.parts.replicas.ofCaller(call);
     const refusal = replica.refusals?.has(call.holder) ? this.previewRefusal(call, replica) : undefined;
     if (refusal === undefined) return this.leaseAndAppend(call, replica);
     const isForSlotsAlone = refusal.violations.every(
@@ -60,7 +60,7 @@ export class Charger {
     const { replicas, leases, clock } = this.parts;
     const askedAt = clock.steady();
     const answered = await Promise.all([replica.sync(), leases.refresh(call)]);
-    const current = replicas.open('user', call.user);
+    const current = replicas.ofCaller(call);
     const refusal = answered.every(Boolean) ? this.previewRefusal(call, current) : undefined;
     if (refusal === undefined) return this.leaseAndAppend(call, current);
     current.refusals?.confirm(call.holder, askedAt);
@@ -70,7 +70,7 @@ export class Charger {
   private leaseAndAppend(call: Call, replica: Replica): Promise<StoreVerdict> {
     const pending = this.parts.leases.take(call, replica);
     if (!(pending instanceof Promise)) return this.append(call, replica, pending);
-    return pending.then((leased) => this.append(call, this.parts.replicas.open('user', call.user), leased));
+    return pending.then((leased) => this.append(call, this.parts.replicas.ofCaller(call), leased));
   }
 
   /** Even when a shared limit has refused, the user's limits have a say in the remainder and the wait. */
@@ -142,7 +142,7 @@ export class Charger {
       skipped,
       verdict.at,
     );
-    this.parts.replicas.open('user', call.user).submit(new UpdateStep({ holder, changes: negated(taken) }));
+    this.parts.replicas.ofCaller(call).submit(new UpdateStep({ holder, changes: negated(taken) }));
     pending.close(false);
     return this.charge(call);
   }

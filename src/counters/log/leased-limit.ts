@@ -4,7 +4,7 @@ import type { Violation } from '../../model/decision.ts';
 import { MAX_LEASE_MS } from '../../model/lease.ts';
 import { ABSENT, AGENTS, type OwnerState } from '../../model/owner-state.ts';
 import { type PoolOwner, type PoolUser, SharedPool } from '../../model/shared-pool.ts';
-import { type SharedLimit, sharedViolation } from '../counters.ts';
+import { type LeasedUnits, type SharedLimit, sharedViolation } from '../counters.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
 import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
@@ -81,9 +81,8 @@ export class LeasedLimit implements PoolOwner {
     return !isBusy && this.#clock.steady() > Math.max(this.#lastEndedAt + MAX_LEASE_MS, this.#refusedAt + TRUST_MS);
   }
 
-  /** Units that the store counts, and no admitted call has taken. */
-  get unspent(): number {
-    return (this.#block?.left ?? 0) + this.#undecided;
+  get units(): LeasedUnits {
+    return { unspent: this.#block?.left ?? 0, pending: this.#undecided };
   }
 
   /** Whether the limit's log has been read within the last second. */
@@ -133,7 +132,7 @@ export class LeasedLimit implements PoolOwner {
     const state = this.view();
     const pool = state.findPool(limit.key);
     if (pool === ABSENT) return 0;
-    return Math.max(0, state.heldAt(pool, AGENTS, now) - this.unspent);
+    return Math.max(0, state.heldAt(pool, AGENTS, now) - (this.#block?.left ?? 0) - this.#undecided);
   }
 
   view(): OwnerState {

@@ -3,7 +3,7 @@ import type { Violation } from '../../model/decision.ts';
 import { isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/explain.ts';
 import type { PoolUser, SharedPool } from '../../model/shared-pool.ts';
 import { NO_ESTIMATE, NOT_COUNTED, roomNeeded } from '../../model/transaction.ts';
-import { type Call, type SharedLimit, tenantInBudget } from '../counters.ts';
+import { type Call, type LeasedUnits, NOT_LEASED, type SharedLimit, tenantInBudget } from '../counters.ts';
 import { withSharedReading } from '../shared-reading.ts';
 import type { Clock } from './clock.ts';
 import { LeasedLimit, STALE, type Taken } from './leased-limit.ts';
@@ -91,8 +91,8 @@ export class Leases {
   }
 
   /** What this process has leased of the shared limit with this id, and no admitted call has taken. */
-  unspent(id: string): number {
-    return this.#limits.get(id)?.unspent ?? 0;
+  unitsOf(id: string): LeasedUnits {
+    return this.#limits.get(id)?.units ?? NOT_LEASED;
   }
 
   clear(): void {

@@ -1,29 +1,27 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { QuotaError } from '../../common/errors.ts';
 import { isLongLived } from '../../model/applied-limit.ts';
-import type { Verdict } from '../../model/explain.ts';
-import type { Limit } from '../../model/limit.ts';
-import { LimitSet } from '../../model/limit-set.ts';
-import { ALL_AGENTS, type Holder, type OwnerState, type SavedHold } from '../../model/owner-state.ts';
-import { findHold, findHolds, type Update } from '../../model/update.ts';
-import { type PoolUse, totalsIn, type UseTotals, useOf } from '../../model/use.ts';
+import type { OwnerState } from '../../model/owner-state.ts';
+import type { Update } from '../../model/update.ts';
 import { type User, userKey } from '../../policy/caller.ts';
 import { coversKey, type Erasure, erasureOf } from '../../policy/erasure.ts';
 import {
   type Call,
   type Counters,
   type Host,
+  NOT_LEASED,
   NOTICE_DELAY_MS,
   type OnCounted,
+  type OwnerView,
+  type ReadOptions,
+  type ReadResult,
   type StateOwner,
-  type StoreStatus,
   type StoreVerdict,
   sharedLimitId,
   type Table,
+  type UserHandle,
 } from '../counters.ts';
-import { verdictsOf } from '../dry-run.ts';
 import { digestOf, Nonces } from '../nonces.ts';
-import { statusOf } from '../status.ts';
 import { Backups } from './backups.ts';
 import { Charger } from './charger.ts';
 import { Clock } from './clock.ts';
@@ -103,19 +101,12 @@ export class LogCounters implements Counters {
     return this.#clock.now();
   }
 
-  charge(call: Call): StoreVerdict | Promise<StoreVerdict> {
-    return this.#charger.charge(call);
+  open(user: string): UserHandle {
+    return this.#replicas.open('user', user);
   }
 
-  async status(call: Call): Promise<StoreStatus | undefined> {
-    const known = this.#replicas.open('user', call.user);
-    const answered = await Promise.all([known.refresh(), this.#leases.refresh(call)]);
-    if (!answered.every(Boolean)) return this.ready().then(() => undefined);
-    const restored = await this.#backups?.previewRestore(known, call.limits.at(this.now()));
-    const user = this.#replicas.open('user', call.user);
-    const now = this.now();
-    // The view has the true cost of a call that has just ended, even if the store does not have it yet.
-    return statusOf(call, restored ?? user.view(), (shared) => this.#leases.poolFor(call, shared, user, now), now);
+  judge(call: Call): StoreVerdict | Promise<StoreVerdict> {
+    return this.#charger.charge(call);
   }
 
   update(table: Table, owner: string, update: Update, onCounted?: OnCounted): Promise<boolean> {
@@ -125,81 +116,28 @@ export class LogCounters implements Counters {
     return new Promise((resolve) => replica.submit(new UpdateStep(update, resolve, onCounted)));
   }
 
-  async findHold(user: string, id: string): Promise<string | undefined> {
-    const replica = this.#replicas.open('user', user);
-    const find = (): string | undefined => findHold(replica.latest, id, this.now())?.data;
-    // A saved hold never changes, and the update that closes it finds out whether it is still open.
-    const known = find();
-    if (known !== undefined || (await replica.sync())) return known ?? find();
-    throw this.#unavailable('the hold could not be looked up');
-  }
-
-  async findHolds(user: string, prefix: string): Promise<SavedHold[]> {
-    const replica = this.#replicas.open('user', user);
-    await replica.sync();
-    return findHolds(replica.latest, prefix, this.now());
-  }
-
-  async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
-    const replica = this.#replicas.open('user', user);
-    if (!(await replica.sync())) await this.ready();
-    const applied = new LimitSet(limits, ({ size }) => size).at(this.now());
-    const state = (await this.#backups?.previewRestore(replica, applied)) ?? replica.latest;
-    return limits.map((limit) => useOf(state, limit, this.now()));
-  }
-
-  async dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]> {
-    const known = this.#replicas.open('user', user);
-    const answered = await Promise.all([known.refresh(), ...calls.map((call) => this.#leases.refresh(call))]);
-    if (!answered.every(Boolean)) {
-      await this.ready();
-      throw this.#unavailable('use could not be read');
-    }
-    // One user's calls have the same limits, with different allowances.
-    const restored = await this.#backups?.previewRestore(known, calls[0]?.limits.at(this.now()) ?? []);
-    const replica = this.#replicas.open('user', user);
-    const now = this.now();
-    return verdictsOf(
-      calls,
-      restored ?? replica.view(),
-      (call, shared) => this.#leases.poolFor(call, shared, replica, now),
-      now,
-    );
-  }
-
-  async readStates(owners: readonly StateOwner[]): Promise<OwnerState[]> {
+  async read(owners: readonly StateOwner[], { maxAgeMs = 0 }: ReadOptions = {}): Promise<ReadResult> {
     const replicas = owners.map(({ table, owner }) => this.#replicas.open(table, owner));
-    const answered = await Promise.all(replicas.map((replica) => replica.sync()));
-    if (answered.every(Boolean)) return replicas.map(({ latest }) => latest);
-    await this.ready();
-    throw this.#unavailable('use could not be read');
+    const answered = await Promise.all(replicas.map((replica) => replica.refresh(maxAgeMs)));
+    const outage = answered.every(Boolean) ? undefined : this.#unavailable('use could not be read');
+    if (outage) await this.ready();
+    // With no trip to the store, the true cost of a call that has just ended may still be on its way there.
+    const views = replicas.map((replica) => this.#viewOf(replica, maxAgeMs > 0 ? replica.view() : replica.latest));
+    return { views, outage };
   }
 
-  knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals {
+  peek(table: Table, owner: string): OwnerView {
     const replica = this.#replicas.open(table, owner);
-    if (table === 'user') return totalsIn(replica.latest, holder, key, this.now());
     // The rest of a lease that has ended may still be on its way back.
-    const { used, agents, held } = totalsIn(replica.view(), holder, key, this.now());
-    const ofPeople = this.#leases.unspent(sharedLimitId(table, owner, undefined, key));
-    const ofAgents = this.#leases.unspent(sharedLimitId(table, owner, ALL_AGENTS, key));
-    const own = holder === undefined ? ofPeople : ofAgents;
-    return { used: used - ofPeople - ofAgents, agents: agents - ofAgents, held: held - own };
+    return this.#viewOf(replica, table === 'user' ? replica.latest : replica.view());
   }
 
-  async forget(user: User): Promise<void> {
-    const erasure = erasureOf(user);
-    // The first read lets this process's earlier records land before the erasure, and the second empties its replicas.
-    if (!(await this.#sync(erasure))) throw this.#unavailable('use could not be erased');
-    if (user.tenant === undefined) await this.#eraseInTenants(user.user);
-    await this.#erase(userKey(user));
-    await this.#sync(erasure);
-    await this.#backups?.forget(user);
-  }
-
-  /** Until another process reads of the erasure, it may still settle an open hold. So what that wrote is erased too. */
-  async finishForgetting(user: User): Promise<void> {
+  async erase(user: User, announce: () => Promise<boolean>): Promise<void> {
+    await this.#eraseOnce(user);
+    if (!(await announce())) return;
+    // Until another process reads of the erasure, it may still settle an open hold. So what that wrote is erased too.
     await sleep(NOTICE_DELAY_MS);
-    await this.forget(user);
+    await this.#eraseOnce(user);
   }
 
   async onErasedElsewhere(erasure: Erasure): Promise<void> {
@@ -249,6 +187,24 @@ export class LogCounters implements Counters {
     this.#nonces.clear();
     if (lost > 0)
       throw this.#unavailable(`what ${lost} users and shared limits used of their budgets in the outage is lost`);
+  }
+
+  #viewOf({ table, owner }: Replica, state: OwnerState): OwnerView {
+    return {
+      state,
+      leased: (holder, key) =>
+        table === 'user' ? NOT_LEASED : this.#leases.unitsOf(sharedLimitId(table, owner, holder, key)),
+    };
+  }
+
+  async #eraseOnce(user: User): Promise<void> {
+    const erasure = erasureOf(user);
+    // The first read lets this process's earlier records land before the erasure, and the second empties its replicas.
+    if (!(await this.#sync(erasure))) throw this.#unavailable('use could not be erased');
+    if (user.tenant === undefined) await this.#eraseInTenants(user.user);
+    await this.#erase(userKey(user));
+    await this.#sync(erasure);
+    await this.#backups?.forget(user);
   }
 
   /** Brings this process's replicas of these users up to date, and says whether the store answered. */

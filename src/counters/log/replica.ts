@@ -4,7 +4,7 @@ import { applyRecord, changesOf, type JudgedRecord, type LogRecord, WRONG_PERIOD
 import { rememberedUntil } from '../../model/renewal.ts';
 import { copyOf } from '../../model/snapshot.ts';
 import { applyUpdate } from '../../model/update.ts';
-import type { Table } from '../counters.ts';
+import type { Table, UserHandle } from '../counters.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
 import { encodeRecords, isSnapshot, replay, snapshotEntry } from './entries.ts';
 import { type Append, ENTRY_START, ID_LENGTH, WHOLE_LOG } from './log-store.ts';
@@ -56,10 +56,11 @@ export interface Sent extends Append {
  * reads the whole log. The draft is a copy of `state` with the updates that the store does not have yet, and calls are
  * judged on it while the store is away.
  */
-export class Replica {
+export class Replica implements UserHandle {
   readonly table: Table;
   readonly owner: string;
   state = new OwnerState();
+  isDropped = false;
   /** On the steady clock: when the append left whose answer last brought `state` up to date. */
   syncedAt = NEVER;
   /** Whether a caller has little left, so that forgetting its use would hand out much in an outage. */
@@ -124,9 +125,9 @@ export class Replica {
     });
   }
 
-  /** Like `sync`, unless the log has been read within the last second. */
-  refresh(): true | Promise<boolean> {
-    return this.isFresh || this.sync();
+  /** Like `sync`, unless the log has been read within `maxAgeMs`. */
+  refresh(maxAgeMs = TRUST_MS): true | Promise<boolean> {
+    return Math.abs(this.context.clock.steady() - this.syncedAt) < maxAgeMs || this.sync();
   }
 
   /** For when a server is back. */

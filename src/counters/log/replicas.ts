@@ -1,6 +1,6 @@
 import { SweptMap } from '../../common/swept-map.ts';
 import { HOUR_MS } from '../../model/period.ts';
-import { byTable, type Table } from '../counters.ts';
+import { byTable, type Call, type Table } from '../counters.ts';
 import { Replica, type ReplicaContext } from './replica.ts';
 
 /** A replica is kept so long after its last append, or while its use lasts if a caller is near a limit. */
@@ -14,7 +14,13 @@ export class Replicas {
   private readonly context: ReplicaContext;
 
   constructor(context: ReplicaContext) {
-    this.tables = byTable(() => new SweptMap<Replica>((replica) => this.mayDrop(replica)));
+    this.tables = byTable(
+      () =>
+        new SweptMap<Replica>((replica) => {
+          replica.isDropped = this.mayDrop(replica);
+          return replica.isDropped;
+        }),
+    );
     this.context = context;
   }
 
@@ -24,11 +30,16 @@ export class Replicas {
     return replicas.get(owner) ?? replicas.set(owner, new Replica(table, owner, this.context));
   }
 
+  ofCaller({ handle, user }: Call): Replica {
+    return handle.isDropped ? this.open('user', user) : (handle as Replica);
+  }
+
   *all(): Generator<Replica> {
     for (const table of Object.values(this.tables)) for (const [, replica] of table.entries()) yield replica;
   }
 
   clear(): void {
+    for (const replica of this.all()) replica.isDropped = true;
     for (const table of Object.values(this.tables)) table.clear();
   }
 

@@ -2,11 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Checkpoints } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { Mutex } from '../../common/mutex.ts';
-import type { Verdict } from '../../model/explain.ts';
-import type { Limit } from '../../model/limit.ts';
-import type { Holder, OwnerState, SavedHold } from '../../model/owner-state.ts';
 import type { Update } from '../../model/update.ts';
-import { NO_USE, type PoolUse, type UseTotals } from '../../model/use.ts';
 import type { User } from '../../policy/caller.ts';
 import { type Erasure, erasureOf } from '../../policy/erasure.ts';
 import {
@@ -14,14 +10,17 @@ import {
   type Counters,
   NOTICE_DELAY_MS,
   type OnCounted,
+  type OwnerView,
+  type ReadOptions,
+  type ReadResult,
   type StateOwner,
-  type StoreStatus,
   type StoreVerdict,
   type Table,
+  type UserHandle,
   unavailableVerdict,
 } from '../counters.ts';
 import { embeddedCounters } from './embedded-counters.ts';
-import { MemoryCounters } from './memory-counters.ts';
+import { MemoryCounters, viewOf } from './memory-counters.ts';
 import { Saver } from './saver.ts';
 
 /** How many times `forget` looks whether the process that has the counters has erased the user. */
@@ -59,63 +58,57 @@ class OnDemandCounters implements Counters {
     return Math.floor(this.#now());
   }
 
-  charge(call: Call): StoreVerdict | Promise<StoreVerdict> {
-    return this.#counters?.charge(call) ?? this.#openAndCharge(call);
+  open(user: string): UserHandle {
+    return this.#counters?.open(user) ?? { isDropped: true };
   }
 
-  async status(call: Call): Promise<StoreStatus | undefined> {
-    return (await this.#openIfReadable())?.status(call);
+  judge(call: Call): StoreVerdict | Promise<StoreVerdict> {
+    return this.#counters?.judge(call) ?? this.#openAndJudge(call);
   }
 
-  /** An update follows a charge or `findHold`, so the counters are open unless another process has taken them over. */
+  /** An update follows a charge or a read with `beforeWrite`, so the counters are open unless another process has taken them over. */
   update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean> {
     return this.#counters?.update(table, owner, update, onCounted) ?? false;
-  }
-
-  async findHold(user: string, id: string): Promise<string | undefined> {
-    return (await this.#open()).findHold(user, id);
-  }
-
-  async findHolds(user: string, prefix: string): Promise<SavedHold[]> {
-    return (await this.#open()).findHolds(user, prefix);
   }
 
   async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
     return (await this.#open()).claimNonce(signer, nonce, lifeMs);
   }
 
-  usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
-    return this.#read([{ table: 'user', owner: user }], (counters) => counters.usage(user, limits));
-  }
-
-  dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]> {
-    const owners: StateOwner[] = [{ table: 'user', owner: user }, ...calls.flatMap(({ shared }) => shared)];
-    return this.#read(owners, (counters) => counters.dryRun(user, calls));
-  }
-
-  readStates(owners: readonly StateOwner[]): Promise<(OwnerState | undefined)[]> {
-    return this.#read(owners, (counters) => counters.readStates(owners));
-  }
-
-  knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals {
-    return this.#counters?.knownUse(table, owner, holder, key) ?? NO_USE;
-  }
-
-  async forget(user: User): Promise<void> {
+  /** Reads the counters if this process has them, and otherwise what is saved of these owners. */
+  async read(owners: readonly StateOwner[], { beforeWrite }: ReadOptions = {}): Promise<ReadResult> {
+    if (beforeWrite) {
+      const opened = await this.#openIfReadable();
+      return opened instanceof QuotaError ? { views: owners.map(() => viewOf()), outage: opened } : opened.read(owners);
+    }
     await this.#locking.idle();
-    await this.#counters?.forget(user);
+    if (this.#counters) return this.#counters.read(owners);
+    return this.#withSaved(async (saver, counters) => {
+      await saver.recall(owners);
+      return counters.read(owners);
+    });
+  }
+
+  peek(table: Table, owner: string): OwnerView {
+    return this.#counters?.peek(table, owner) ?? viewOf();
+  }
+
+  async erase(user: User, announce: () => Promise<boolean>): Promise<void> {
+    await this.onErasedElsewhere(erasureOf(user));
+    await announce();
+    await this.#finishErasing(user);
   }
 
   async onErasedElsewhere(erasure: Erasure): Promise<void> {
     await this.#locking.idle();
-    await this.#counters?.onErasedElsewhere?.(erasure);
+    await this.#counters?.onErasedElsewhere(erasure);
   }
 
   /**
    * Erases what is saved, or waits until another process that has the counters has done so. A first charge may have
    * opened them here since `forget`, and read the user's use.
    */
-  async finishForgetting(user: User): Promise<void> {
+  async #finishErasing(user: User): Promise<void> {
     const erasure = erasureOf(user);
     await this.#withSaved(async (saver) => {
       const isErased = await saver.watchErasure(erasure);
@@ -142,7 +135,7 @@ class OnDemandCounters implements Counters {
   }
 
   async #eraseIfFree(user: User, saver: Saver): Promise<boolean> {
-    if (this.#counters) return this.#counters.forget(user).then(() => true);
+    if (this.#counters) return this.#counters.onErasedElsewhere(erasureOf(user)).then(() => true);
     try {
       await this.#claim();
     } catch (error) {
@@ -154,16 +147,16 @@ class OnDemandCounters implements Counters {
   }
 
   /** While saved use cannot be read, calls are refused, since a budget may be spent. */
-  async #openAndCharge(call: Call): Promise<StoreVerdict> {
-    const counters = await this.#openIfReadable();
-    return counters?.charge(call) ?? unavailableVerdict(this.now());
+  async #openAndJudge(call: Call): Promise<StoreVerdict> {
+    const opened = await this.#openIfReadable();
+    return opened instanceof QuotaError ? unavailableVerdict(this.now()) : opened.judge(call);
   }
 
-  async #openIfReadable(): Promise<Counters | undefined> {
+  async #openIfReadable(): Promise<Counters | QuotaError> {
     try {
       return await this.#open();
     } catch (error) {
-      if (error instanceof QuotaError && error.code === 'settings-unavailable') return undefined;
+      if (error instanceof QuotaError && error.code === 'settings-unavailable') return error;
       throw error;
     }
   }
@@ -216,16 +209,6 @@ class OnDemandCounters implements Counters {
   async #release(): Promise<void> {
     await this.#checkpoints.release();
     inUse.delete(this.#checkpoints);
-  }
-
-  /** Reads the counters if this process has them, and otherwise what is saved of these owners. */
-  async #read<T>(owners: readonly StateOwner[], read: (counters: Counters) => Promise<T>): Promise<T> {
-    await this.#locking.idle();
-    if (this.#counters) return read(this.#counters);
-    return this.#withSaved(async (saver, counters) => {
-      await saver.recall(owners);
-      return read(counters);
-    });
   }
 
   async #withSaved<T>(work: (saver: Saver, counters: MemoryCounters) => Promise<T>): Promise<T> {

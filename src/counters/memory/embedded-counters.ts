@@ -57,8 +57,8 @@ class EmbeddedCounters extends MemoryCounters {
     return this.#starting;
   }
 
-  override charge(call: Call): Verdict | Promise<Verdict> {
-    return this.#started ? super.charge(call) : this.#starting.then(() => super.charge(call));
+  override judge(call: Call): Verdict | Promise<Verdict> {
+    return this.#started ? super.judge(call) : this.#starting.then(() => super.judge(call));
   }
 
   override async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
@@ -72,9 +72,9 @@ class EmbeddedCounters extends MemoryCounters {
   }
 
   /** Resolves once no restart can bring the user's counters back. */
-  protected override async erase(erasure: Erasure): Promise<void> {
+  override async onErasedElsewhere(erasure: Erasure): Promise<void> {
     await this.#starting;
-    await super.erase(erasure);
+    await super.onErasedElsewhere(erasure);
     // A save that is under way may still write the user's old state.
     await this.#saving;
     await this.#saver.erase(erasure).catch((cause) => {

@@ -1,11 +1,9 @@
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/explain.ts';
-import type { Limit } from '../../model/limit.ts';
-import { AGENTS, type Holder, OwnerState, type SavedHold } from '../../model/owner-state.ts';
+import { AGENTS, OwnerState } from '../../model/owner-state.ts';
 import { SharedPool } from '../../model/shared-pool.ts';
 import { charge, isAdmitted, NOT_COUNTED, openPool, roomNeeded } from '../../model/transaction.ts';
-import { applyUpdate, findHold, findHolds, type Update } from '../../model/update.ts';
-import { type PoolUse, totalsIn, type UseTotals, useOf } from '../../model/use.ts';
+import { applyUpdate, type Update } from '../../model/update.ts';
 import type { User } from '../../policy/caller.ts';
 import { coversKey, type Erasure, erasureOf } from '../../policy/erasure.ts';
 import { cautiousClock } from '../cautious-clock.ts';
@@ -13,20 +11,21 @@ import {
   byTable,
   type Call,
   type Counters,
+  NOT_LEASED,
   type OnCounted,
+  type OwnerView,
+  type ReadResult,
   type SharedLimit,
   type StateOwner,
-  type StoreStatus,
   sharedViolation,
   type Table,
   tenantInBudget,
+  type UserHandle,
   userUnitsOf,
   wasCharged,
 } from '../counters.ts';
-import { verdictsOf } from '../dry-run.ts';
 import { Nonces } from '../nonces.ts';
 import { withSharedReading } from '../shared-reading.ts';
-import { statusOf } from '../status.ts';
 import { OwnerTable } from './owner-table.ts';
 
 export type Tables = Readonly<Record<Table, OwnerTable>>;
@@ -38,6 +37,11 @@ export interface MemoryCountersOptions {
 /** Counters that apply in this process alone, and start empty each time, even beside settings in SQL. */
 export function memoryCounters({ now }: MemoryCountersOptions = {}): Counters {
   return new MemoryCounters(now);
+}
+
+/** Nothing is leased where one process has the counters. */
+export function viewOf(state = new OwnerState()): OwnerView {
+  return { state, leased: () => NOT_LEASED };
 }
 
 /** Counters in this process's memory: the model, with no log. */
@@ -66,11 +70,15 @@ export class MemoryCounters implements Counters {
     return Math.floor(this.clock());
   }
 
+  open(user: string): UserHandle {
+    return this.tables.user.open(user);
+  }
+
   /** The limits that span users are asked first and charged last, around the transaction on the user's own. */
-  charge(call: Call): Verdict | Promise<Verdict> {
+  judge(call: Call): Verdict | Promise<Verdict> {
     const { shared, sharedUnits } = call;
     const now = this.now();
-    const user = this.tables.user.open(call.user);
+    const user = this.tables.user.edit(call.user, call.handle);
     const pools = new Array<SharedPool | undefined>(shared.length);
     let violations = NO_VIOLATIONS;
     for (let i = 0; i < shared.length; i++) {
@@ -96,60 +104,30 @@ export class MemoryCounters implements Counters {
     return withSharedReading(explain(user, call, limits, refusals, violations, now), call, pools);
   }
 
-  async status(call: Call): Promise<StoreStatus> {
-    await this.ready();
-    const now = this.now();
-    const user = this.tables.user.find(call.user) ?? new OwnerState();
-    return statusOf(call, user, (shared) => this.sharedPool(call, shared, user, now), now);
-  }
-
   update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean> {
-    const state = this.tables[table].open(owner);
+    const state = this.tables[table].edit(owner);
     const now = this.now();
     const counted = applyUpdate(state, update, now);
     if (counted) onCounted?.(state, now);
     return counted;
   }
 
-  async findHold(user: string, id: string): Promise<string | undefined> {
+  async read(owners: readonly StateOwner[]): Promise<ReadResult> {
     await this.ready();
-    const state = this.tables.user.find(user);
-    return state && findHold(state, id, this.now())?.data;
+    return { views: owners.map(({ table, owner }) => this.peek(table, owner)) };
   }
 
-  async findHolds(user: string, prefix: string): Promise<SavedHold[]> {
-    await this.ready();
-    const state = this.tables.user.find(user);
-    return state ? findHolds(state, prefix, this.now()) : [];
+  peek(table: Table, owner: string): OwnerView {
+    return viewOf(this.tables[table].find(owner));
   }
 
-  async usage(user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
-    await this.ready();
-    return limits.map((limit) => useOf(this.tables.user.find(user), limit, this.now()));
+  async erase(user: User, announce: () => Promise<boolean>): Promise<void> {
+    await this.onErasedElsewhere(erasureOf(user));
+    await announce();
   }
 
-  async dryRun(user: string, calls: readonly Call[]): Promise<Verdict[]> {
-    await this.ready();
-    const now = this.now();
-    const state = this.tables.user.find(user) ?? new OwnerState();
-    return verdictsOf(calls, state, (call, shared) => this.sharedPool(call, shared, state, now), now);
-  }
-
-  async readStates(owners: readonly StateOwner[]): Promise<(OwnerState | undefined)[]> {
-    await this.ready();
-    return owners.map(({ table, owner }) => this.tables[table].find(owner));
-  }
-
-  knownUse(table: Table, owner: string, holder: Holder, key: string): UseTotals {
-    return totalsIn(this.tables[table].find(owner), holder, key, this.now());
-  }
-
-  forget(user: User): Promise<void> {
-    return this.erase(erasureOf(user));
-  }
-
-  onErasedElsewhere(erasure: Erasure): Promise<void> {
-    return this.erase(erasure);
+  async onErasedElsewhere(erasure: Erasure): Promise<void> {
+    for (const key of this.tables.user.owners()) if (coversKey(erasure, key)) this.tables.user.delete(key);
   }
 
   async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
@@ -161,14 +139,10 @@ export class MemoryCounters implements Counters {
     this.nonces.clear();
   }
 
-  protected async erase(erasure: Erasure): Promise<void> {
-    for (const key of this.tables.user.owners()) if (coversKey(erasure, key)) this.tables.user.delete(key);
-  }
-
   private sharedPool(call: Call, shared: SharedLimit, user: OwnerState, now: number): SharedPool {
     const { table, owner, holder, limits, tallyKey } = shared;
     const limit = limits.at(now)[0] as AppliedLimit;
-    const state = this.tables[table].open(owner);
+    const state = this.tables[table].edit(owner);
     openPool(state, limit, now);
     const tenant = tenantInBudget(call, shared);
     const part = tenant === undefined ? undefined : this.tables.part.open(tenant);

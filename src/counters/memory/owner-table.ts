@@ -2,10 +2,12 @@ import { SweptMap } from '../../common/swept-map.ts';
 import { applySighting, type Sighting } from '../../model/contention.ts';
 import { OwnerState } from '../../model/owner-state.ts';
 import type { PoolOwner } from '../../model/shared-pool.ts';
+import type { UserHandle } from '../counters.ts';
 
-export class KeptState extends OwnerState implements PoolOwner {
+export class KeptState extends OwnerState implements PoolOwner, UserHandle {
   readonly owner: string;
-  status: 'saved' | 'unsaved' | 'deleted' = 'saved';
+  isDropped = false;
+  isUnsaved = false;
 
   constructor(owner: string) {
     super();
@@ -30,7 +32,7 @@ export class OwnerTable {
   constructor(now: () => number) {
     this.states = new SweptMap((state) => {
       if (state.expiresAt > now()) return false;
-      state.status = 'deleted';
+      state.isDropped = true;
       return true;
     });
   }
@@ -48,9 +50,14 @@ export class OwnerTable {
     return this.states.get(owner);
   }
 
-  /** For changing. Opening a new owner's state may forget idle owners of this table. */
+  /** Opening a new owner's state may forget idle owners of this table. */
   open(owner: string): KeptState {
-    const state = this.states.get(owner) ?? this.states.set(owner, new KeptState(owner));
+    return this.states.get(owner) ?? this.states.set(owner, new KeptState(owner));
+  }
+
+  /** For changing. `handle` is what `open` once gave for this owner, and saves the look-up. */
+  edit(owner: string, handle?: UserHandle): KeptState {
+    const state = handle === undefined || handle.isDropped ? this.open(owner) : (handle as KeptState);
     if (this.unsaved !== undefined) this.markUnsaved(state);
     return state;
   }
@@ -63,13 +70,13 @@ export class OwnerTable {
 
   /** Each state counts as saved from when it is given. Those that are not asked for stay unsaved. */
   *takeUnsaved(): Generator<KeptState> {
-    const due = this.unsaved?.splice(0).filter(({ status }) => status !== 'deleted') ?? [];
+    const due = this.unsaved?.splice(0).filter(({ isDropped }) => !isDropped) ?? [];
     let taken = 0;
     try {
       for (const state of due) {
         taken++;
-        if (state.status === 'deleted') continue;
-        state.status = 'saved';
+        if (state.isDropped) continue;
+        state.isUnsaved = false;
         yield state;
       }
     } finally {
@@ -79,17 +86,18 @@ export class OwnerTable {
 
   delete(owner: string): void {
     const state = this.states.get(owner);
-    if (state) state.status = 'deleted';
+    if (state) state.isDropped = true;
     this.states.delete(owner);
   }
 
   clear(): void {
+    for (const [, state] of this.states.entries()) state.isDropped = true;
     this.states.clear();
   }
 
   private markUnsaved(state: KeptState): void {
-    if (state.status !== 'saved') return;
-    state.status = 'unsaved';
+    if (state.isUnsaved) return;
+    state.isUnsaved = true;
     this.unsaved?.push(state);
   }
 }

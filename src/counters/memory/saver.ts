@@ -57,7 +57,7 @@ export class Saver {
     const entries = Object.entries(this.#tables).flatMap(([name, table]) => {
       const taken = this.#underWay?.table === table ? this.#underWay.states : [];
       return [...new Set([...taken, ...(table.unsaved ?? [])])]
-        .filter(({ status }) => status !== 'deleted')
+        .filter(({ isDropped }) => !isDropped)
         .map((state) => entryOf(name as Table, state));
     });
     this.#journal.appendAtExit(entries);

@@ -1,4 +1,5 @@
 import { type Call, type Counters, type StoreVerdict, scopeOfTable } from '../../counters/counters.ts';
+import { admittedUse } from '../../counters/views.ts';
 import type { Ledger, Written } from '../../engine/ledger.ts';
 import type { Violation } from '../../model/decision.ts';
 import { agentOf, judgedAs } from '../../model/holders.ts';
@@ -100,7 +101,8 @@ export class Thresholds {
   }
 
   #totalsOf({ table, owner, holder, applied }: Budget): UseTotals {
-    return this.#parts.counters.knownUse(table, owner, holder, applied.key);
+    const { counters } = this.#parts;
+    return admittedUse(counters.peek(table, owner), holder, applied.key, counters.now());
   }
 
   #check(cap: Cap, totals: UseTotals): void {

@@ -1,5 +1,6 @@
 import { QuotaError } from '../../common/errors.ts';
 import type { Counters } from '../../counters/counters.ts';
+import { readUse } from '../../counters/views.ts';
 import type { Decider } from '../../engine/decider.ts';
 import { readWithTenantless } from '../../engine/tenantless.ts';
 import type { Reports } from '../../history/reports/types.ts';
@@ -41,7 +42,7 @@ export async function withPeriods(
   // The user may change plans before the month is over, so the months of every plan are read.
   const monthly = onAnyPlan.filter((limit) => renews(limit) && Object.hasOwn(amounts, limit.unit));
   const months = [...new Map(monthly.map((limit) => [limit.key, limit])).values()];
-  const pools = months.length > 0 ? await counters.usage(userKey(target), months) : [];
+  const pools = months.length > 0 ? await readUse(counters, userKey(target), months) : [];
   const lastEnds = Object.fromEntries(months.map(({ key }, index) => [key, pools[index]?.lastEnd ?? 0]));
   const timed = { ...topUp, lastEnds, renewsOn };
 

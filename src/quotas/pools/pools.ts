@@ -45,13 +45,14 @@ export function createPoolReports({ counters, settings, report, decider, checkOp
       const { tenant } = parseOrThrow(querySchema, query, 'pools', 'invalid-options');
       const asked = tenant === undefined ? await allOwners() : [tenantOwner(tenant)];
       const owners = asked.filter(({ limits }) => limits.length > 0);
-      const states = await counters.readStates(owners);
+      const { views, outage } = await counters.read(owners);
+      if (outage) throw outage;
       const now = counters.now();
       const pools = owners.flatMap(({ table: scope, owner, limits }, i) =>
         limits.map((limit): PoolUsage => {
           const { name, unit, period, size } = limit;
           const shadow = limit.shadow || decider().policy.shadow;
-          const figures = figuresOf(states[i], limit, now);
+          const figures = figuresOf(views[i]?.state, limit, now);
           return { scope, owner: owner || undefined, name, unit, period, shadow, limit: size, ...figures };
         }),
       );

@@ -1,0 +1,90 @@
+// What can be said of counters that have been read, whichever store they came from. Nothing here changes a state.
+
+import type { AppliedLimit } from '../model/applied-limit.ts';
+import type { SharedReading, Violation } from '../model/decision.ts';
+import { explain, type Verdict } from '../model/explain.ts';
+import type { Limit } from '../model/limit.ts';
+import { ALL_AGENTS, type Holder } from '../model/owner-state.ts';
+import { SharedPool } from '../model/shared-pool.ts';
+import { copyOfUse } from '../model/snapshot.ts';
+import { type LimitStatus, statusUnderUserLimits } from '../model/status.ts';
+import { refusalsOf, roomNeeded } from '../model/transaction.ts';
+import { type PoolUse, totalsIn, type UseTotals, useOf } from '../model/use.ts';
+import {
+  type Call,
+  type Counters,
+  type OwnerView,
+  type SharedLimit,
+  type StateOwner,
+  sharedViolation,
+  tenantInBudget,
+} from './counters.ts';
+import { sharedReading } from './shared-reading.ts';
+
+/** Status and dry runs go by what the store said so recently, so asking in a loop costs the store one read a second. */
+export const RECENT_MS = 1000;
+
+/** Where a caller stands under each of a call's enforced limits. */
+export interface CallStatus {
+  readonly limits: readonly LimitStatus[];
+  readonly shared: readonly SharedReading[];
+}
+
+/** The owners whose counters bear on a call: its user, and then the owner of each shared limit. */
+export function ownersOf({ user, shared }: Call): StateOwner[] {
+  return [{ table: 'user', owner: user }, ...shared];
+}
+
+/** `views` are those of `ownersOf(call)`. */
+export function statusOf(call: Call, views: readonly OwnerView[], now: number): CallStatus {
+  const shared = call.shared.flatMap((shared, i) => {
+    if (shared.limit.shadow) return [];
+    const pool = sharedPoolOf(call, i, views, now);
+    return sharedReading(shared, pool, pool.room(now), now);
+  });
+  return { limits: statusUnderUserLimits((views[0] as OwnerView).state, call, now), shared };
+}
+
+/** What a call would be told if it were the next. `views` are those of `ownersOf(call)`. */
+export function dryRunOf(call: Call, views: readonly OwnerView[], now: number): Verdict {
+  const sharedViolations = call.shared.flatMap((shared, i): Violation[] => {
+    const units = roomNeeded(call.sharedUnits[i] as number);
+    if (units <= 0) return [];
+    const pool = sharedPoolOf(call, i, views, now);
+    return pool.fits(units, now) ? [] : [sharedViolation(shared, pool.waitMs(units, now))];
+  });
+  // The rules open pools as they go, so they get a copy.
+  const state = copyOfUse((views[0] as OwnerView).state);
+  const limits = call.limits.forUser(state, call.renewsOn, now);
+  return explain(state, call, limits, refusalsOf(state, call.holder, limits, call.units, now), sharedViolations, now);
+}
+
+/** What admitted calls hold under one limit. Leased units that no call has taken are left out. */
+export function admittedUse(view: OwnerView, holder: Holder, key: string, now: number): UseTotals {
+  const { used, agents, held } = totalsIn(view.state, holder, key, now);
+  const [byPeople, byAgents] = [view.leased(undefined, key), view.leased(ALL_AGENTS, key)];
+  const [ofPeople, ofAgents] = [byPeople.unspent + byPeople.pending, byAgents.unspent + byAgents.pending];
+  const own = holder === undefined ? ofPeople : ofAgents;
+  return { used: used - ofPeople - ofAgents, agents: agents - ofAgents, held: held - own };
+}
+
+/** A user's use under each of `limits`. If the store is away, it is what this process knows. */
+export async function readUse(counters: Counters, user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
+  const { views } = await counters.read([{ table: 'user', owner: user }]);
+  return limits.map((limit) => useOf(views[0]?.state, limit, counters.now()));
+}
+
+/** The call's shared limit at `index`, as the call would find it. */
+function sharedPoolOf(call: Call, index: number, [user, ...views]: readonly OwnerView[], now: number): SharedPool {
+  const [shared, view] = [call.shared[index] as SharedLimit, views[index] as OwnerView];
+  const { holder, limit, limits, tallyKey } = shared;
+  const ofTenant = views[call.shared.findIndex((other) => other.table === 'part' && other.limit.key === limit.key)];
+  const tenantHeld =
+    ofTenant && tenantInBudget(call, shared) !== undefined
+      ? Math.max(0, admittedUse(ofTenant, ALL_AGENTS, limit.key, now).agents)
+      : undefined;
+  const owner = { view: () => view.state, report() {} };
+  const caller = { key: call.user, state: (user as OwnerView).state, tallyKey, tenantHeld };
+  const pool = new SharedPool(owner, holder, limits.at(now)[0] as AppliedLimit, caller);
+  return Object.assign(pool, view.leased(holder, limit.key)).asNextCallFindsIt(now);
+}
