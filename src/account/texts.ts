@@ -165,7 +165,6 @@ export type Texts = Record<TextName, string>;
 
 /** Special cases, each with its general text. If only the general text is replaced, its replacement serves for both. */
 export const GENERAL_TEXTS = {
-  namedById: 'clientId',
   usedBudget: 'used',
   usedConcurrent: 'used',
   useBudget: 'useNow',

@@ -52,6 +52,8 @@ test('no agent’s token or user’s cookie opens any address of the console', a
   // An account page's session, even where the operator has used one secret for both.
   const session = await sealedCookie({ purpose: 'session', secret: SECRET, path: '/', lifeMs: 60_000 }).seal({
     name: 'u1',
+    jti: 'one',
+    startedAt: Date.now(),
   });
   const token = site.authorization.split(' ')[1];
   const credentials = [

@@ -155,11 +155,11 @@ test("once a session has ended or expired, the page's own address leads to the l
   expect(await leadsTo(expired)).toBe(`${site.page}/sign-in`);
 });
 
-test('a session from version 0.1 opens, and can be signed out of', async () => {
+test('a sealed cookie with no id is no session', async () => {
   const { gateway, origin } = await start(await sqlite.create());
   const sealing = { purpose: 'session', secret: SESSION_SECRET, origin, path: '/', lifeMs: 3_600_000 };
   const [cookie] = (await sealedCookie(sealing).seal({ account: { user: 'ann' } })).split(';');
-  expect((await account.read(gateway, cookie)).status).toBe(200);
-  await account.signOut(gateway, cookie);
   expect((await account.read(gateway, cookie)).status).toBe(401);
+  const whole = { account: { user: 'ann' }, jti: 'one', startedAt: Date.now() };
+  expect((await account.read(gateway, (await sealedCookie(sealing).seal(whole)).split(';')[0])).status).toBe(200);
 });

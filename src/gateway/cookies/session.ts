@@ -18,14 +18,14 @@ export function sessionCookie<Content extends Record<string, unknown>>(
   options: SealedCookieOptions,
   signOuts: SignOutStore,
 ): SessionCookie<Content> {
-  const cookie = sealedCookie<Content & { jti?: string; startedAt?: number }>(options);
+  const cookie = sealedCookie<Content & { jti: string; startedAt: number }>(options);
 
   async function unseal(request: Request): Promise<{ content: Content; session: Session } | undefined> {
     const content = await cookie.open(request);
-    if (!content) return undefined;
-    // The id is a hash of the content, since one cookie can be encoded in several ways, and older cookies have no `jti`.
+    if (!content?.jti) return undefined;
+    // Sign-outs are stored under a hash of the content, which `jti` makes unique. One cookie has several encodings.
     const id = hash('sha256', JSON.stringify(content), 'base64url');
-    return { content, session: { id, startedAt: content.startedAt ?? 0, expiresAt: content.exp * 1000 } };
+    return { content, session: { id, startedAt: content.startedAt, expiresAt: content.exp * 1000 } };
   }
 
   async function end(request: Request): Promise<void> {
