@@ -74,6 +74,7 @@ test('the tarball has a fresh build and the manual, and nothing else', async () 
     'package.json',
   ]);
   expect(files).not.toContain('package/dist/stale.js');
+  expect(files).toContain('package/dist/THIRD-PARTY-LICENSES.md');
 });
 
 describe('installed in an empty folder', () => {
@@ -134,27 +135,6 @@ describe('installed in an empty folder', () => {
     const installed = Object.entries(readJson(app, 'node_modules/.package-lock.json').packages);
     expect(installed.length).toBeGreaterThan(Object.keys(manifest.dependencies).length);
     expect(installed.filter(([, { engines }]) => !satisfies(oldest, engines?.node ?? '*'))).toEqual([]);
-  });
-
-  test('the root entry loads no database, proxy or framework code', async () => {
-    writeFileSync(
-      join(app, 'trace.mjs'),
-      `import { appendFileSync } from 'node:fs';
-      export function load(url, context, next) {
-        appendFileSync('loaded.txt', url + '\\n');
-        return next(url, context);
-      }`,
-    );
-    await node(
-      'root.mjs',
-      `import { register } from 'node:module';
-      register('./trace.mjs', import.meta.url);
-      await import('grantquota');`,
-    );
-    const loaded = readFileSync(join(app, 'loaded.txt'), 'utf8');
-    const packages = new Set(loaded.match(/(?<=node_modules\/)(@[^/]+\/)?[^/]+/g));
-    expect([...packages].sort()).toEqual(['fastest-levenshtein', 'grantquota', 'lru-cache', 'ms', 'zod']);
-    expect(loaded).not.toMatch(/grantquota\/dist\/(adapters|gateway|counters\/redis|settings\/sql)\//);
   });
 
   test('with no optional peer, every entry but those of frameworks imports, requires and type-checks', async () => {

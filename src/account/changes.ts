@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { type ErrorCode, QuotaError } from '../common/errors.ts';
 import { DAY_MS } from '../model/period.ts';
 import { BY_THE_USER } from '../pages/authors.ts';

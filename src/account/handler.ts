@@ -8,7 +8,7 @@ import type { Caller, User } from '../policy/caller.ts';
 import { applyChange, CONTROLS, changeOfForm, parseChange } from './changes.ts';
 import { Failure } from './failure.ts';
 import { keyOf, listingOf, queryOf } from './listing.ts';
-import { type AccountPage, type AccountPageOptions, checkOptions } from './options.ts';
+import { type AccountPage, type AccountPageOptions, checkAccountOptions } from './options.ts';
 import { createReader } from './overview.ts';
 import { Responses } from './responses.ts';
 import { failurePage } from './view/failure.ts';
@@ -23,7 +23,7 @@ type Env = { Bindings: { request: Request; endpoint: string | undefined }; Varia
 
 /** The account page and its JSON API. It keeps no session, so any process can answer any request. */
 export function accountPage(input: AccountPageOptions): AccountPage {
-  const options = checkOptions(input);
+  const options = checkAccountOptions(input);
   const { quotas, basePath, signIn, now = Date.now } = options;
   const words = new Words(options.brand?.locale ?? 'en', options.texts ?? {});
   const respond = new Responses(options, words);

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { PLACEHOLDER } from '../pages/formats.ts';
 import { type PageOptions, pageOptionsShape, textSchema } from '../pages/options.ts';
@@ -68,7 +68,7 @@ const optionsSchema = section({
 });
 
 /** The same options, with `basePath` and `origin` spelled as requests spell them. */
-export function checkOptions(options: AccountPageOptions): AccountPageOptions {
+export function checkAccountOptions(options: AccountPageOptions): AccountPageOptions {
   const { basePath, origin } = parseOrThrow(optionsSchema, options, 'accountPage', 'invalid-options');
   if (!options.quotas.durable && !options.allowVolatileSettings) {
     throw new QuotaError(

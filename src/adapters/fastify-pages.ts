@@ -1,6 +1,4 @@
 import type { FastifyInstance, FastifyRequest, RegisterOptions } from 'fastify';
-import { accountPage } from '../account/handler.ts';
-import { adminConsole } from '../console/handler.ts';
 import { type ConsoleMountOptions, type MountedPage, type MountOptions, mountedPage } from './pages.ts';
 
 export type AccountPluginOptions = MountOptions<FastifyRequest>;
@@ -11,6 +9,7 @@ export async function accountPlugin(
   app: FastifyInstance,
   input: AccountPluginOptions & RegisterOptions,
 ): Promise<void> {
+  const { accountPage } = await import('../account/handler.ts');
   const page = mountedPage(input.user, (user) => accountPage({ ...ownOptions(input), user }));
   serve(app, ['/', '/api/*'], page);
 }
@@ -20,6 +19,7 @@ export async function consolePlugin(
   app: FastifyInstance,
   input: ConsolePluginOptions & RegisterOptions,
 ): Promise<void> {
+  const { adminConsole } = await import('../console/handler.ts');
   const page = mountedPage(input.staff, (staff) => adminConsole({ ...ownOptions(input), staff }));
   serve(app, ['/'], page);
 }

@@ -1,6 +1,6 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import onHeaders from 'on-headers';
-import { z } from 'zod';
+import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { reportsFaults, unitFaults } from '../http/costs.ts';
 import { discardBody } from '../http/discard.ts';

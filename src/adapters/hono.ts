@@ -1,8 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Context, Env, Handler, MiddlewareHandler } from 'hono';
 import onHeaders from 'on-headers';
-import { accountPage } from '../account/handler.ts';
-import { adminConsole } from '../console/handler.ts';
+import { checkAccountOptions } from '../account/options.ts';
+import { checkConsoleOptions } from '../console/options.ts';
 import { FetchResponse, withFields } from '../http/fetch.ts';
 import { mergeFields } from '../http/merge.ts';
 import type { GuardRequest } from '../http/message.ts';
@@ -11,6 +11,7 @@ import { createGuardWithStatus } from '../http/status.ts';
 import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
+import { lazyHandler } from './next.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
 import { type ConsoleMountOptions, type MountOptions, mountedPage } from './pages.ts';
 import { admit, chargedCaller, refundUnserved, reportTrueCost } from './request-state.ts';
@@ -63,14 +64,22 @@ export function quotaMiddleware<E extends Env = Env>(input: HonoOptions<E>): Mid
   };
 }
 
+// A page's options are checked at once, but its code is loaded with its first request.
+
 /** The account page, for `app.all('/settings/agents/*', …)`. */
 export function accountHandler<E extends Env = Env>(options: MountOptions<Context<E>>): Handler<E> {
-  const page = mountedPage(options.user, (user) => accountPage({ ...options, user }));
+  const page = mountedPage(options.user, (user) => {
+    const checked = checkAccountOptions({ ...options, user });
+    return lazyHandler(async () => (await import('../account/handler.ts')).accountPage(checked));
+  });
   return (c) => page(c.req.raw, c);
 }
 
 /** The console, for `app.all('/admin/quotas', …)`. */
 export function consoleHandler<E extends Env = Env>(options: ConsoleMountOptions<Context<E>>): Handler<E> {
-  const page = mountedPage(options.staff, (staff) => adminConsole({ ...options, staff }));
+  const page = mountedPage(options.staff, (staff) => {
+    const checked = checkConsoleOptions({ ...options, staff });
+    return lazyHandler(async () => (await import('../console/handler.ts')).adminConsole(checked));
+  });
   return (c) => page(c.req.raw, c);
 }

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { type CorsInput, corsSchema } from '../http/cors.ts';
 import { unitFaults } from '../http/costs.ts';

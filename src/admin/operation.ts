@@ -1,4 +1,5 @@
-import { z } from 'zod';
+import type * as z from 'zod';
+import { toDotPath } from 'zod/v4/core';
 import { faultsOf } from '../policy/faults.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { ApiError } from './problem.ts';
@@ -51,6 +52,6 @@ export async function readCounters<T>(quotas: Quotas, read: () => Promise<T>): P
 function parse<Body>(schema: z.ZodType<Body>, body: unknown): Body {
   const result = schema.safeParse(body);
   if (result.success) return result.data;
-  const lines = faultsOf(result.error).map(({ path, message }) => `${z.core.toDotPath(path) || 'body'}: ${message}`);
+  const lines = faultsOf(result.error).map(({ path, message }) => `${toDotPath(path) || 'body'}: ${message}`);
   throw new ApiError(400, 'invalid-request', lines.join('\n'));
 }

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { exportReport } from '../history/reports/export.ts';
 import { operation, readCounters } from './operation.ts';
 import * as replies from './replies/index.ts';

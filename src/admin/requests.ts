@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { HOLD_ID, MAX_LIFETIME_MS } from '../engine/saved-holds.ts';
 import type { ReportBy } from '../history/reports/types.ts';
 import { costSchema, reportsSchema, upToSchema } from '../policy/cost.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import { toDotPath } from 'zod/v4/core';
 import { HIDDEN, redactUrl } from '../common/redact.ts';
 import type { Config } from '../gateway/config.ts';
 import { DEFAULT_MAX_OPEN } from '../http/open-requests.ts';
@@ -29,7 +29,7 @@ function linesOf(value: unknown, path: Path): string[] {
   const short = shortFormOf(value, path);
   if (short !== undefined) return linesOf(short, path);
   if (Array.isArray(value)) {
-    if (value.length === 0) return [`${z.core.toDotPath(path)}: []`];
+    if (value.length === 0) return [`${toDotPath(path)}: []`];
     return value.flatMap((item, index) => linesOf(item, [...path, index]));
   }
   const entries: [string, unknown][] = value instanceof Map ? [...value] : Object.entries(value);
@@ -38,7 +38,7 @@ function linesOf(value: unknown, path: Path): string[] {
 
 function lineOf(value: unknown, path: Path): string {
   const key = String(path.findLast((step) => typeof step === 'string'));
-  const line = (shown: string, at = path): string => `${z.core.toDotPath(at)}: ${shown}`;
+  const line = (shown: string, at = path): string => `${toDotPath(at)}: ${shown}`;
   if (value === null) return line(path[0] === 'policy' ? 'unlimited' : 'off');
   if (path[0] === 'upstreamHeaders') return line(HIDDEN);
   if (typeof value === 'string') return line(SECRET_KEY.test(key) ? HIDDEN : JSON.stringify(redactUrl(value)));

@@ -31,7 +31,7 @@ export class QuotaError extends Error {
   /** A bundler may load this package twice, and an error from either copy must be recognised by both. */
   static override [Symbol.hasInstance](value: unknown): value is QuotaError {
     // biome-ignore lint/complexity/noThisInStatic: a subclass inherits this method, and must keep the usual test
-    if (this !== QuotaError) return Function.prototype[Symbol.hasInstance].call(this, value);
+    if (!Object.hasOwn(this, Symbol.hasInstance)) return Function.prototype[Symbol.hasInstance].call(this, value);
     return value instanceof Error && value.name === 'QuotaError';
   }
 }

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import { toDotPath } from 'zod/v4/core';
 import { redactUrl } from '../common/redact.ts';
 import type { Fault } from '../policy/faults.ts';
 
@@ -29,5 +29,5 @@ export function errorFor(file: string, text: string, faults: readonly PlacedFaul
 
 /** A slip such as `url:https://…`, with no space, makes a key of a whole URL. */
 function shownPath(path: Fault['path']): string {
-  return z.core.toDotPath(path.map((key) => (typeof key === 'string' ? redactUrl(key) : key)));
+  return toDotPath(path.map((key) => (typeof key === 'string' ? redactUrl(key) : key)));
 }

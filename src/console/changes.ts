@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Amounts } from '../policy/cost.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { idSchema } from '../policy/values.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { exportReport } from '../history/reports/export.ts';
 import type { UseFilter } from '../history/reports/types.ts';
 import { DAY_MS } from '../model/period.ts';

@@ -10,7 +10,7 @@ import { tenantAccess } from './access/tenant.ts';
 import { changeOf, intentOf } from './changes.ts';
 import { exportFile } from './export.ts';
 import { Failure } from './failure.ts';
-import { type AdminConsole, type AdminConsoleOptions, checkOptions } from './options.ts';
+import { type AdminConsole, type AdminConsoleOptions, checkConsoleOptions } from './options.ts';
 import { addressOf, placeOf } from './place.ts';
 import { checkStaff } from './staff.ts';
 import { contentOf } from './view/contents.ts';
@@ -21,7 +21,7 @@ type Env = { Bindings: { request: Request }; Variables: { view: View } };
 
 /** The console for a service's staff, or for one tenant's administrator. Any process can answer any request. */
 export function adminConsole(input: AdminConsoleOptions): AdminConsole {
-  const options = checkOptions(input);
+  const options = checkConsoleOptions(input);
   const { quotas, basePath, signIn, madeUp = false, now: clock = Date.now } = options;
   const layout = new Layout(options);
   const show = async (view: View): Promise<Response> => layout.page(view, await contentOf(view));

@@ -24,7 +24,7 @@ const optionsSchema = section({
 });
 
 /** The same options, with `basePath` and `origin` spelled as requests spell them. */
-export function checkOptions(options: AdminConsoleOptions): AdminConsoleOptions {
+export function checkConsoleOptions(options: AdminConsoleOptions): AdminConsoleOptions {
   const { basePath, origin } = parseOrThrow(optionsSchema, options, 'adminConsole', 'invalid-options');
   return { ...options, basePath, origin };
 }

@@ -1,7 +1,7 @@
 // The override form has one field for each limit. The field's name holds the rest of that limit as a policy would write
 // it, so the form can be read without asking a store which limits it was made from.
 
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Period } from '../model/limit.ts';
 import type { Override, WrittenLimits } from '../policy/adjustment.ts';
 import { limitsSchema } from '../policy/limits.ts';

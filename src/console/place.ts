@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import type { Subject } from '../policy/target.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { BY_THE_USER, isByAdministrator } from '../pages/authors.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';

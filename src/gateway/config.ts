@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { isPostgresUrl } from '../common/database-url.ts';
 import { eventsShape } from '../history/events/options.ts';
 import { corsSchema } from '../http/cors.ts';

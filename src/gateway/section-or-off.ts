@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 /**
  * A section of the config that is on unless it is written as `off`, which becomes null. With a union instead, faults

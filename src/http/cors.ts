@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { section } from '../policy/faults.ts';
 import type { Answer, Fields, GuardRequest } from './message.ts';
 import { methodsOf } from './spellings.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Caller, callerKey } from '../policy/caller.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { type Answer, problem } from './message.ts';

@@ -1,5 +1,5 @@
 import { METHODS } from 'node:http';
-import { z } from 'zod';
+import * as z from 'zod';
 import { suggest } from '../policy/faults.ts';
 import { type Spelling, spell, spellingsOf } from './spellings.ts';
 

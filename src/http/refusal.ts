@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Refused } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
 import { policyName, rateLimitFields, wholeSeconds } from './fields.ts';

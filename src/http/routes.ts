@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Cost, costSchema, reportsSchema } from '../policy/cost.ts';
 import { type Fault, section } from '../policy/faults.ts';
 import { allReports, higherCost, isFree, type Reports, reportsFaults, unitFaults } from './costs.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Identity } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Quotas } from '../quotas/quotas.ts';

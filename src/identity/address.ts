@@ -1,6 +1,6 @@
 import { BlockList, isIP } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { IdentityRequest } from './identity.ts';
 
 const RANGE_RULE = 'must be an IP address or a range, such as 192.0.2.1, 10.0.0.0/8 or fd00::/8';

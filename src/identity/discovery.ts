@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { claimAt } from './claims.ts';
 import type { UserHook } from './hook.ts';
 import type { Dependencies } from './identity.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { addFaults, type Fault, section } from '../policy/faults.ts';
 import { durationSchema, flagSchema, idSchema, unitsSchema } from '../policy/values.ts';
 import { PROVIDERS, type Provider, type ProviderName } from './providers.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { UNPRICED } from '../policy/cost.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';

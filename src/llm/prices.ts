@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { section } from '../policy/faults.ts';
 import { moneySchema } from '../policy/money.ts';
 import { inputTokens, type Kind, type Usage } from './usage.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { isFree, reportsFaults, unitFaults } from '../http/costs.ts';
 import { amountOf, amountsOf, type Cost, costSchema, reportsSchema, type WrittenCost } from '../policy/cost.ts';
 import { type Fault, section } from '../policy/faults.ts';
@@ -18,7 +18,7 @@ export interface ToolPrice {
 /** A Map, since a tool may have any name, `constructor` and `__proto__` among them. */
 const toolsSchema = z.preprocess(
   (tools: Readonly<Record<string, ToolPrice>>) =>
-    z.core.util.isPlainObject(tools) ? new Map(Object.entries(tools)) : tools,
+    z.util.isPlainObject(tools) ? new Map(Object.entries(tools)) : tools,
   z.map(z.string(), section({ cost: costSchema, reports: reportsSchema.optional() }), {
     error: 'must be a mapping from tool names to costs, such as { deep_search: { cost: 10 } }',
   }),

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { refusal as refusalFor } from '../engine/decision.ts';
 import { takeHold } from '../http/charge.ts';
 import { accountUrlSchema } from '../http/refusal.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { DAY_MS } from '../model/period.ts';
 import { section } from '../policy/faults.ts';
 import { durationSchema, unitsSchema } from '../policy/values.ts';

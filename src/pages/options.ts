@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import type { Awaitable } from './page.ts';

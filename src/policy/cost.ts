@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { MAX_UNITS } from '../model/limit.ts';
 import { MONEY_UNIT, type Money, moneyCostSchema, moneyRuleFor, soundsLikeDollars } from './money.ts';

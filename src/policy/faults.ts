@@ -1,5 +1,6 @@
 import { distance } from 'fastest-levenshtein';
-import { z } from 'zod';
+import * as z from 'zod';
+import { toDotPath } from 'zod/v4/core';
 import { type ErrorCode, QuotaError } from '../common/errors.ts';
 
 /** One thing wrong with a policy, a config file or a set of options. */
@@ -55,6 +56,6 @@ export function addFaults(context: z.RefinementCtx, faults: readonly Fault[]): v
 export function parseOrThrow<T>(schema: z.ZodType<T>, input: unknown, name: string, code: ErrorCode): T {
   const result = schema.safeParse(input);
   if (result.success) return result.data;
-  const lines = faultsOf(result.error).map(({ path, message }) => `${z.core.toDotPath([name, ...path])}: ${message}`);
+  const lines = faultsOf(result.error).map(({ path, message }) => `${toDotPath([name, ...path])}: ${message}`);
   throw new QuotaError(code, lines.join('\n'));
 }

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Limit, type Period, RESETS } from '../model/limit.ts';
 import { DAY_MS } from '../model/period.ts';
 import { addFaults, section } from './faults.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { MAX_UNITS } from '../model/limit.ts';
 
 /** Money is counted in whole millionths of a US dollar. */

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Policy } from './policy.ts';
 
 export function functionSchema<T = unknown>(rule = 'must be a function'): z.ZodType<T, T> {

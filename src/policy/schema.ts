@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { addFaults, type Fault, section } from './faults.ts';
 import { type LimitEntry, limitsSchema, omittedUnits, replacementSchema, sharedLimitsSchema } from './limits.ts';
 import { durationSchema, flagSchema, idSchema, percentSchema, unitsSchema } from './values.ts';

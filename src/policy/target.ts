@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { accountOfCaller, checkUser, type User } from './caller.ts';
 import { parseOrThrow, section } from './faults.ts';

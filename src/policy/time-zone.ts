@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 const ZONE_RULE = 'must be an IANA time zone, such as Europe/Berlin or UTC';
 

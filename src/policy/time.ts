@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 const TIME_RULE = 'must be a Date, Unix milliseconds, a day such as 2027-01-31, or a time such as 2027-01-31T09:00Z';
 const isoText = z.union([

@@ -1,5 +1,5 @@
 import ms from 'ms';
-import { z } from 'zod';
+import * as z from 'zod';
 import { type BasisPoints, MAX_UNITS } from '../model/limit.ts';
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { parsePercent } from './percent.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Action, Made } from '../policy/adjustment.ts';
 import { checkGrant, checkUser, type Grant, type User } from '../policy/caller.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';

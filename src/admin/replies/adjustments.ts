@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { amounts, ids, percent, time } from './parts.ts';
 
 const size = z.union([z.number(), z.string()]);

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { reason, scope, units } from './parts.ts';
 
 const headers = z.record(z.string(), z.string());

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 export { adjustmentsReply, auditLogReply, topUpReply } from './adjustments.ts';
 export * from './decisions.ts';

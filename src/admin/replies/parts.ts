@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { RESETS } from '../../model/limit.ts';
 
 export const units = z.int().nonnegative();

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { amounts, ids, period, reason, scope, time, unit, units } from './parts.ts';
 
 const use = { allowed: units, refused: units, units: amounts };

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { block, override, topUp } from './adjustments.ts';
 import { percent, period, time, unit, units } from './parts.ts';
 

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { functionSchema } from '../../policy/options.ts';
 
 /** What to do while the store is away: go on enforcing in each process, refuse all, or let all through. */

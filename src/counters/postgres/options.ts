@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { POSTGRES_URL_RULE, postgresAddressOf, TABLE_PREFIX, TABLE_PREFIX_RULE } from '../../common/database-url.ts';
 import { section } from '../../policy/faults.ts';
 import { nowSchema, onOutageSchema, timeoutMsSchema } from '../log/options.ts';

@@ -1,6 +1,6 @@
 import type { ConnectionOptions } from 'node:tls';
 import type { Cluster, Redis } from 'ioredis';
-import { z } from 'zod';
+import * as z from 'zod';
 import { section } from '../../policy/faults.ts';
 import { nowSchema, onOutageSchema, timeoutMsSchema } from '../log/options.ts';
 

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { pageSchema } from '../../account/options.ts';
 import { type Auth, issuerUrlSchema, urlSchema } from '../../identity/schema.ts';
 import { section } from '../../policy/faults.ts';

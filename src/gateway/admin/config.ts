@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { section } from '../../policy/faults.ts';
 import { sectionOrOff } from '../section-or-off.ts';
 import { listenSchema } from '../server/address.ts';

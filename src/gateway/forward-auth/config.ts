@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { messageCostFaults, meterFaults, type Route } from '../../http/routes.ts';
 import { type Fault, section } from '../../policy/faults.ts';
 import { isLimit, type LimitEntry } from '../../policy/limits.ts';

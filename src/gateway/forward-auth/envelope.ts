@@ -1,5 +1,5 @@
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Answer, problem } from '../../http/message.ts';
 
 export const ENVELOPE_FIELD = 'grantquota-refusal';

@@ -1,5 +1,5 @@
 import { unescape as decode } from 'node:querystring';
-import { z } from 'zod';
+import * as z from 'zod';
 import { hopByHop } from './hop-by-hop.ts';
 
 const HEADERS_RULE = `must map header names to values, such as { authorization: "Bearer \${OPENAI_API_KEY}" }`;

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { demandKeyOf } from '../../model/demand.ts';
 import { type Limit, MAX_UNITS } from '../../model/limit.ts';
 import { DAY_MS } from '../../model/period.ts';

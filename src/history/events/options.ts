@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseOrThrow } from '../../policy/faults.ts';
 import { webhooksSchema } from '../webhooks/schema.ts';
 import type { EventOptions } from './types.ts';

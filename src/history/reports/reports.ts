@@ -1,5 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
-import { z } from 'zod';
+import * as z from 'zod';
 import { QuotaError } from '../../common/errors.ts';
 import { DAY_MS, HOUR_MS } from '../../model/period.ts';
 import { canonicalUser, checkUser, userKey } from '../../policy/caller.ts';

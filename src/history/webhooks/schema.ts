@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { section } from '../../policy/faults.ts';
 
 const EVENT_TYPES = ['threshold', 'loop', 'approval'] as const;

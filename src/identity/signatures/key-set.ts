@@ -1,6 +1,6 @@
 import { type Verifier, webcrypto } from 'http-message-sig';
 import { calculateJwkThumbprint, importJWK } from 'jose';
-import { z } from 'zod';
+import * as z from 'zod';
 
 const MAX_KEYS = 64;
 

@@ -1,6 +1,6 @@
 // What may be written in an override, a top-up and a filter.
 
-import { z } from 'zod';
+import * as z from 'zod';
 import { QuotaError } from '../../common/errors.ts';
 import type { Override } from '../../policy/adjustment.ts';
 import type { Amounts } from '../../policy/cost.ts';
