@@ -180,6 +180,7 @@ export async function gateways() {
   const table = {
     title: 'Gateway on one core, RS256 tokens',
     unit: 'requests a second',
+    beside: ['99th percentile, ms'],
     namesFor: (workload) => ['grantquota', 'fastify', ...(workload === 'rate' ? ['nginx'] : [])],
   };
   return compare(table, async (name, workload) => {
@@ -195,7 +196,7 @@ export async function gateways() {
       const sample = isNode ? callers.filter((_, id) => id % 500 === 1) : [];
       for (const caller of sample) await checkCounted(gateway, workload, caller, runs, callers);
       if (profile) await saveProfile(gateway, profile);
-      return runs.at(-1).rate;
+      return [runs.at(-1).rate, runs.at(-1).p99Ms];
     } finally {
       await gateway.stop();
     }

@@ -18,6 +18,11 @@ export function createLoad(contender, { workload = 'rate', users: userCount, age
     return send(contender, users[Math.floor(grant / agents.length)], agents[grant % agents.length]);
   }
 
+  function anyGrant() {
+    const anyOf = (items) => items[Math.floor(Math.random() * items.length)];
+    return send(contender, anyOf(users), anyOf(agents));
+  }
+
   function send(instance, user, agent) {
     const trueCost = trueCostOf(++sent % 1_000_000);
     tokens += trueCost;
@@ -56,15 +61,15 @@ export function createLoad(contender, { workload = 'rate', users: userCount, age
 
   /**
    * Throws unless every call and token so far is counted, and no slot is left taken. With `every`, it checks one user in
-   * so many, who must all have spent the same.
+   * so many, who must all have spent the same. `totals` is what was sent, where other processes have called too.
    */
-  async function verify(every = 1) {
+  async function verify(every = 1, totals = { sent, tokens }) {
     const sample = users.filter((_, id) => id % every === 0);
     const counts = [];
     for (let i = 0; i < sample.length; i += 500) {
       counts.push(...(await Promise.all(sample.slice(i, i + 500).map(contender.counted))));
     }
-    for (const [name, expected] of Object.entries(expectedCounts(workload, sent, tokens))) {
+    for (const [name, expected] of Object.entries(expectedCounts(workload, totals.sent, totals.tokens))) {
       const total = every * counts.reduce((sum, count) => sum + count[name], 0);
       if (total === expected) continue;
       const seconds = Math.round((performance.now() - startMs) / 1000);
@@ -74,7 +79,7 @@ export function createLoad(contender, { workload = 'rate', users: userCount, age
     }
   }
 
-  return { grants, next, run, introduceGrantsTo, verify };
+  return { grants, next, anyGrant, run, introduceGrantsTo, verify, totals: () => ({ sent, tokens }) };
 }
 
 /** Waits until work off the hot path has died down for some seconds, or for `atMostS`. */
@@ -84,6 +89,12 @@ export async function untilQuiet(seconds, atMostS = 600) {
     await sleep(250);
     quiet = performance.eventLoopUtilization(before).utilization < 0.2 ? quiet + 1 : 0;
   }
+}
+
+/** Waits until the new grants of so many users are stored, which goes at 2,000 users a second, or within ten seconds. */
+export async function untilStored(users) {
+  await sleep(1000 + Math.min(users / 2, 10_000));
+  await untilQuiet(0.5, 60);
 }
 
 /** Runs `work`, and saves its CPU profile if there is a `path`. Unlike `--cpu-prof`, this leaves out the warm-up. */

@@ -1,3 +1,5 @@
+import { readdirSync, readFileSync } from 'node:fs';
+
 /** Live objects and buffers. It needs `node --expose-gc`. */
 export function heapBytes() {
   global.gc();
@@ -18,4 +20,24 @@ export async function cpuPerCall(redis, run) {
   const { calls } = await run();
   const { user, system } = process.cpuUsage(before);
   return { processUs: (user + system) / calls, redisUs: (1e6 * ((await redisS()) - redisBefore)) / calls };
+}
+
+/** The µs of CPU that a process and its children have spent, to the nearest 10 ms. It needs Linux. */
+export function familyCpuUs(pid) {
+  let ticks = 0;
+  for (const id of readdirSync('/proc').filter((name) => /^\d+$/.test(name))) {
+    // After the name in brackets, the second field is the parent, and the twelfth to fifteenth are times.
+    const fields = statOf(id).split(') ').at(-1).split(' ').map(Number);
+    if (Number(id) === pid || fields[1] === pid) ticks += fields[11] + fields[12] + fields[13] + fields[14];
+  }
+  return 10_000 * ticks;
+}
+
+function statOf(id) {
+  try {
+    return readFileSync(`/proc/${id}/stat`, 'utf8');
+  } catch {
+    // The process has just ended.
+    return '';
+  }
 }

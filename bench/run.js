@@ -2,12 +2,13 @@
 // `chart` also redraws the chart in the manual, from the comparisons that were run.
 //
 //   WORKLOADS   some of rate, daily and metered, with commas between
-//   CONTENDERS  some of grantquota, flexible and tuned; for `gateway`, of grantquota, fastify and nginx
+//   CONTENDERS  some of grantquota, flexible and tuned; for `gateway`, of grantquota, fastify and nginx;
+//               for `express`, of grantquota and express-rate-limit
 //   CASES       a regular expression that picks among the titles in `console`, `demand`, `growth`, `cost`, `scale`, `isolation` and `llm`, such as '32 instances'
-//   ROUNDS      how often each figure is measured: 3, or 1 in `growth`
-//   DURATION    the seconds for which it is measured: 2, or 3 in `isolation`, 4 in `gateway` and 5 in `growth`
+//   ROUNDS      how often each figure is measured: 3, or 1 in `growth` and `fleet`
+//   DURATION    the seconds for which it is measured: 2, or 1 in `import`, 3 in `isolation`, 4 in `gateway` and `express`, 5 in `growth` and 10 in `fleet`
 //   WINDOW      the seconds in the rate's window. A run must end within one window, or its calls cannot be read back.
-//   USERS       how many users `console` and `demand` have: 100,000
+//   USERS       how many users `console` and `demand` have: 100,000. `fleet` has 10,000.
 //   PROFILE     a folder for CPU profiles
 //
 // One figure:  WORKLOADS=metered CONTENDERS=grantquota ROUNDS=1 npx tsx bench/run.js redis
@@ -25,7 +26,9 @@ import { consoleViews } from './console.js';
 import { demand } from './demand.js';
 import { chosen, isChosenCase, numberFrom, profilePath } from './environment.js';
 import { compare, format, inRounds, list, median } from './figures.js';
+import { fleet } from './fleet.js';
 import { flood, gateways } from './gateway.js';
+import { importTime } from './import.js';
 import { isolation } from './isolation.js';
 import { llm } from './llm.js';
 import { runaways } from './runaways.js';
@@ -55,6 +58,15 @@ function comparison(title, { names = ['grantquota', 'flexible', 'tuned'], worker
 
 const BUSY_REDIS = { store: 'redis', inFlight: 128 };
 
+const EXPRESS = {
+  title: 'Middleware in Express',
+  unit: 'µs of CPU added to a request',
+  lowerIsBetter: true,
+  beside: ['µs of CPU for a request to bare Express, in the same process'],
+  workloads: ['rate'],
+  namesFor: () => ['grantquota', 'express-rate-limit'],
+};
+
 const GROWTH = [
   ['1 instance, 10,000 users', 'decisions', {}],
   ['8 instances', 'decisions', { instances: 8 }],
@@ -82,6 +94,12 @@ const PARTS = {
     inFlight: 128,
     names: ['grantquota', 'flexible'],
   }),
+  fleet,
+  express: () =>
+    compare(EXPRESS, (name, workload) =>
+      work('express', { name, workload, seconds: 4, windowS: 120, profile: profilePath('express', workload, name) }),
+    ),
+  import: importTime,
   gateway: gateways,
   llm,
   console: consoleViews,

@@ -1,10 +1,9 @@
 // One contender on one workload. `measure` is `rate` (calls a second), `latency` (median µs) or `cpu` (µs a call).
 
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { CONTENDERS, spread } from '../contenders.js';
 import { median } from '../figures.js';
-import { createLoad, finish, options, profiled, untilQuiet } from '../load.js';
+import { createLoad, finish, options, profiled, untilStored } from '../load.js';
 import { cpuPerCall } from '../meters.js';
 
 const { name = 'grantquota', workload, url, windowS, profile, ...rest } = options();
@@ -17,10 +16,7 @@ const load = createLoad(spread(instances), { workload, users });
 // What is measured is a running service. So every grant has called and been stored, and every instance has seen every
 // grant. The peer keeps nothing in the process unless it counts there, so on a store it needs none of that.
 if (name === 'grantquota' || !url) for (const instance of instances) await load.introduceGrantsTo(instance);
-if (name === 'grantquota') {
-  // New grants are stored at 2,000 users a second, or within ten seconds.
-  if (users > 1) await sleep(1000 + Math.min(users / 2, 10_000)).then(() => untilQuiet(0.5, 60));
-}
+if (name === 'grantquota' && users > 1) await untilStored(users);
 await load.run({ seconds: 1, inFlight });
 
 const MEASURES = {
