@@ -36,7 +36,7 @@ const ROLLING: readonly Counter[] = [
 /** The store's clock counts whole milliseconds, and may be slewed against the record's. */
 const CLOCK_SLACK_MS = 5;
 
-export function samplesOf(record: StageRecord): Sample[] {
+export function samplesOf(record: Pick<StageRecord, 'calls' | 'outages' | 'faults'>): Sample[] {
   const admitted = record.calls.filter(({ outcome }) => outcome === 'allowed');
   const sample = (name: string, limit: number, span: Span, calls: readonly Call[]): Sample => {
     const alone = new Set(record.outages.filter((outage) => overlap(outage, span)).map(({ worker }) => worker));

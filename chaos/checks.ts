@@ -210,5 +210,5 @@ function latencies({ calls, outages }: StageRecord, fault: Fault): Finding[] {
   ];
 }
 
-const sum = (numbers: readonly number[]): number => numbers.reduce((total, number) => total + number, 0);
+export const sum = (numbers: readonly number[]): number => numbers.reduce((total, number) => total + number, 0);
 const ms = (time: number): string => `${time.toFixed(time < 10 ? 2 : 0)} ms`;

@@ -19,7 +19,7 @@ export const redisKey = (name: string): string => `gq:2:{${name}}`;
 
 export const idOf = (entry: string): string => entry.slice(0, ID_LENGTH);
 
-export function redisLogs(primaries: readonly RedisNode[]): LogReader {
+export function redisLogs(primaries: readonly Pick<RedisNode, 'url'>[]): LogReader {
   const clients = primaries.map(({ url }) => new Redis(url, { retryStrategy: null }).on('error', () => {}));
   const readFrom = (client: Redis, name: string): Promise<string[]> =>
     client.lrange(redisKey(name), 0, -1).catch((error: Error) => {

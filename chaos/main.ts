@@ -4,13 +4,16 @@ import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Argument, Command, InvalidArgumentError } from 'commander';
 import { check, checkTiming, type Finding } from './checks.ts';
+import { checkDeploy } from './deploy/checks.ts';
+import { rollingDeploy } from './deploy/stage.ts';
 import { killGateway } from './gateway.ts';
 import { runStage, type StageName } from './run.ts';
 import { STAGES } from './stages.ts';
 import { CALLS_PER_SECOND, WORKERS } from './workload.ts';
 
 const GATEWAYS = { gateway: 'redis', 'gateway-postgres': 'postgres' } as const;
-const ALL = [...Object.keys(STAGES), ...Object.keys(GATEWAYS)];
+const DEPLOYS = { deploy: 'redis', 'deploy-postgres': 'postgres' } as const;
+const ALL = [STAGES, DEPLOYS, GATEWAYS].flatMap(Object.keys);
 
 function seedOf(text: string): number {
   if (!/^\d{1,6}$/.test(text)) throw new InvalidArgumentError('It must be a whole number below a million.');
@@ -34,6 +37,12 @@ function report(title: string, findings: readonly Finding[]): void {
   broken += findings.filter(({ kept }) => !kept).length;
 }
 
+async function save(name: string, record: object): Promise<void> {
+  if (folder === undefined) return;
+  await mkdir(folder, { recursive: true });
+  await writeFile(join(folder, `${name}.json`), JSON.stringify(record));
+}
+
 console.log(`Seed ${seed}. Under faults, ${WORKERS} processes make about ${CALLS_PER_SECOND} calls a second each.`);
 const gateways = new Map<string, Promise<Finding[]>>();
 for (const [name, store] of Object.entries(GATEWAYS)) {
@@ -42,9 +51,12 @@ for (const [name, store] of Object.entries(GATEWAYS)) {
 for (const name of names.filter((name): name is StageName => name in STAGES)) {
   const record = await runStage(name, seed);
   report(name, [...check(record), ...checkTiming(record)]);
-  if (folder === undefined) continue;
-  await mkdir(folder, { recursive: true });
-  await writeFile(join(folder, `${name}.json`), JSON.stringify(record));
+  await save(name, record);
+}
+for (const [name, store] of Object.entries(DEPLOYS).filter(([name]) => names.includes(name))) {
+  const record = await rollingDeploy(store, seed);
+  report(name, checkDeploy(record));
+  await save(name, record);
 }
 for (const [name, findings] of gateways) report(name, await findings);
 console.log(broken === 0 ? '\nEvery promise was kept.' : `\nBroken: ${broken}.`);
