@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import type { ColumnType, Kysely } from 'kysely';
 import { digestOf } from '../settings/digest.ts';
 import type { Account } from '../settings/store.ts';
@@ -64,6 +65,9 @@ export type Queries = Kysely<Tables>;
 export function keyOf(...ids: (string | undefined)[]): string {
   return digestOf(...ids);
 }
+
+/** The same as `keyOf`, given the array of ids in JSON. */
+export const keyOfJson = (ids: string): string => hash('sha256', ids, 'base64url').slice(0, 32);
 
 export const accountKey = ({ user, tenant }: Account): string => keyOf(tenant, user);
 

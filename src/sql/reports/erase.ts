@@ -1,12 +1,18 @@
 import { type RawBuilder, sql } from 'kysely';
 import type { Step } from '../../settings/reports/store.ts';
+import { getOrInsert } from '../../settings/reports/use.ts';
 import type { Account } from '../../settings/store.ts';
 import type { Database } from '../database.ts';
 import type { Defer } from '../deferral.ts';
-import { pages, type Queries } from '../tables.ts';
-import { type Amounts, BLOCK_LENGTH, COLUMNS, GRANT_LEVEL, LEVELS, type SeriesColumns, STEPS } from './schema.ts';
-import { BLOCKS, blocksIn, idsOf, MEASURES, numbers, range, SERIES, seriesWith } from './series.ts';
-import { Additions } from './write.ts';
+import { keyOfJson, pages, type Queries } from '../tables.ts';
+import { type Amounts, COLUMNS, GRANT_LEVEL, LEVELS, type SeriesColumns, STEPS } from './schema.ts';
+import { BLOCKS, blocksIn, idsOf, MEASURES, namesOfSeries, numbers, range, SERIES, seriesWith } from './series.ts';
+import { addToBlocks, amountAt, isKept, SERIES_ID, tableOf } from './write.ts';
+
+type GrantBlock = SeriesColumns & Amounts & { block: number; measure: string };
+type Refund = [key: string, level: number, step: number, block: number, measure: string, ...amounts: number[]];
+type Refunds = Map<string, Refund>;
+const FIRST_AMOUNT = 5;
 
 const BOTH_STEPS: readonly Step[] = ['hour', 'day'];
 const HAS_USE = sql.raw(COLUMNS.map((column) => `${column} <> 0`).join(' or '));
@@ -29,39 +35,51 @@ export async function eraseUse(
       const ids = numbers(page.map(({ id }) => Number(id)));
       for (const step of BOTH_STEPS) {
         const blocks = await everyBlock(queries, level, step, measures);
-        await sql`delete from ${BLOCKS} as b where ${blocks} and b.series in ${ids}`.execute(queries);
+        defer(sql`delete from ${BLOCKS} as b where ${blocks} and b.series in ${ids}`);
       }
-      await sql`delete from ${SERIES} where id in ${ids}`.execute(queries);
+      defer(sql`delete from ${SERIES} where id in ${ids}`);
     }
   }
 
-  const refunds = new Additions(now);
+  const refunds: Refunds = new Map();
   for (const step of BOTH_STEPS) {
     const blocks = await everyBlock(queries, GRANT_LEVEL, step, measures);
-    const { rows } = await sql<SeriesColumns & Amounts & { block: number; measure: string }>`
+    const { rows } = await sql<GrantBlock>`
       select s.tenant_id, s.agent_id, s.operator_id, b.* from ${SERIES} s cross join ${BLOCKS} b
       where ${seriesWith(GRANT_LEVEL, { user, tenant })} and b.series = s.id and ${blocks}`.execute(queries);
-    for (const row of rows) {
-      // With no user among the ids, these are the series that users share.
-      for (const series of refunds.seriesOf(idsOf(row))) {
-        for (const [i, column] of COLUMNS.entries()) {
-          const amount = row[column];
-          if (amount) refunds.add(series, step, row.block * BLOCK_LENGTH + i, [[row.measure, -amount]]);
-        }
-      }
-    }
+    for (const row of rows) addRefunds(refunds, row, step, now);
   }
-  refunds.write(defer, dialect);
+  const amounts = sql.raw(COLUMNS.map((_, i) => amountAt(FIRST_AMOUNT + i)).join());
+  for (const page of pages([...refunds.values()])) {
+    const select = sql`select cast(value->>1 as integer), cast(value->>2 as integer), cast(value->>3 as integer),
+      value->>4, ${SERIES_ID}, ${amounts} from ${tableOf(page, dialect)} where ${SERIES_ID} is not null`;
+    defer(addToBlocks(COLUMNS, select));
+  }
 
   for (const [level, names] of LEVELS.entries()) {
     if (names.includes('user')) await deleteSeries(level, seriesWith(level, { user, tenant }));
-    for (const page of pages(refunds.series.filter((series) => series.level === level))) {
+    const keys = new Set([...refunds.values()].filter((refund) => refund[1] === level).map(([key]) => key));
+    for (const page of pages([...keys])) {
       const days = await everyBlock(queries, level, 'day', measures);
       await deleteSeries(
         level,
-        sql`s.series_key in (${sql.join(page.map(({ key }) => key))}) and not exists (
+        sql`s.series_key in (${sql.join(page)}) and not exists (
           select 1 from ${BLOCKS} b where ${days} and b.series = s.id and (${HAS_USE}))`,
       );
+    }
+  }
+}
+
+/** Takes one block of a grant out of each total that it counts in. */
+function addRefunds(refunds: Refunds, row: GrantBlock, step: Step, now: number): void {
+  // With no user among the ids, these are the series that users share.
+  for (const [level, name] of namesOfSeries(idsOf(row)).entries()) {
+    if (name === undefined || !isKept(level, step, row.block, now)) continue;
+    const first: Refund = [keyOfJson(name), level, STEPS[step], row.block, row.measure];
+    const refund = getOrInsert(refunds, JSON.stringify(first), () => first);
+    for (const [i, column] of COLUMNS.entries()) {
+      const [place, amount] = [FIRST_AMOUNT + i, row[column]];
+      if (amount) refund[place] = ((refund[place] as number | undefined) ?? 0) - amount;
     }
   }
 }

@@ -26,6 +26,29 @@ export function levelWith(ids: readonly Id[]): number {
   return LEVELS.findIndex((level) => ids.every((id) => level.includes(id)));
 }
 
+/**
+ * For each of `LEVELS`, the name of the series in which this use counts: its level and ids in JSON, from which its key is
+ * made. A level of users or of agents has no series for use that has none.
+ */
+export function namesOfSeries(ids: UseIds): (string | undefined)[] {
+  const [tenant, user, agent, operator] = [
+    quoted(ids.tenant),
+    quoted(ids.user),
+    quoted(ids.agent),
+    quoted(ids.operator),
+  ];
+  return [
+    `["0",${operator}]`,
+    `["1",${tenant},${operator}]`,
+    ids.agent === undefined ? undefined : `["2",${agent}]`,
+    ids.agent === undefined ? undefined : `["3",${tenant},${agent},${operator}]`,
+    ids.user === undefined ? undefined : `["4",${tenant},${user}]`,
+    ids.user === undefined ? undefined : `["5",${tenant},${user},${agent},${operator}]`,
+  ];
+}
+
+const quoted = (id: string | undefined): string => (id === undefined ? 'null' : JSON.stringify(id));
+
 export function idsOf(row: Partial<SeriesColumns>): UseIds {
   return pickIds(Object.fromEntries(IDS.map((id) => [id, fromColumn(row[`${id}_id`] ?? null)])), IDS);
 }
