@@ -1,13 +1,14 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { discardBody } from '../http/discard.ts';
+import type { Outcome } from '../http/guard.ts';
 import { problem } from '../http/message.ts';
 import { addFields, guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
 import { createGuardWithStatus } from '../http/status.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
+import { admissionOf, asError, chargedCaller, refundUnserved, reportTrueCost } from './admission.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
-import { type Admission, admit, chargedCaller, refundUnserved, reportTrueCost } from './request-state.ts';
 
 export type { MiddlewareOptions };
 
@@ -34,14 +35,17 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
   const guard = createGuardWithStatus(guardOptions(options, ({ raw }: NodeRequest<Request>) => raw));
 
   return (request, response, next) => {
-    const proceed = ({ outcome, fields }: Admission): void => {
+    // Both of these add a property, and come first: under Express, V8 looks up every property anew after an addition.
+    const { admission, isFirst } = admissionOf(request, options.quotas);
+    // The headers are added last, so that a handler or CORS middleware that sets the same ones cannot replace them.
+    if (isFirst) onHeaders(response, () => addFields(response, admission.fields));
+
+    const proceed = (outcome: Outcome): void => {
       // Something else, such as a timeout, may have answered in the meantime, or a pause may have cut it.
       if (response.headersSent || response.destroyed) {
         refundUnserved(outcome);
         return;
       }
-      // Added last, so that a handler or CORS middleware that sets the same headers cannot replace them.
-      if (fields) onHeaders(response, () => addFields(response, fields()));
       if (outcome.kind === 'pass') next();
       else {
         discardBody(request);
@@ -55,11 +59,14 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
       }
       // A callback that takes no error would serve the request uncharged.
       process.emitWarning(error as Error);
-      proceed({ outcome: { kind: 'answer', ...FAILED } });
+      proceed({ kind: 'answer', ...FAILED });
     };
     // A router cuts its mount path from `url`, and routes are written in full.
     const { originalUrl } = request as { originalUrl?: string };
-    const wrap = () => guardRequestOf(request, response, originalUrl, peerOf(request));
-    admit(request, options.quotas, (earlier) => guard(wrap(), earlier)).then(proceed, fail);
+    try {
+      admission.decide(guard, guardRequestOf(request, response, originalUrl, peerOf(request))).then(proceed, fail);
+    } catch (error) {
+      fail(asError(error));
+    }
   };
 }

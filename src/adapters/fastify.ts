@@ -13,8 +13,8 @@ import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { costSchema } from '../policy/cost.ts';
 import { addFaults, parseOrThrow } from '../policy/faults.ts';
+import { admissionOf, chargedCaller, refundUnserved, reportTrueCost } from './admission.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
-import { admit, chargedCaller, refundUnserved, reportTrueCost } from './request-state.ts';
 
 export { type AccountPluginOptions, accountPlugin, type ConsolePluginOptions, consolePlugin } from './fastify-pages.ts';
 
@@ -54,14 +54,15 @@ export async function quotaPlugin(app: FastifyInstance, input: QuotaPluginOption
   /** Resolves to whether the request goes on. */
   async function passes(request: FastifyRequest, reply: FastifyReply): Promise<boolean> {
     const wrapped = { ...guardRequestOf(request.raw, reply.raw, request.raw.url, peerOf(request)), source: request };
-    const { outcome, fields } = await admit(request, options.quotas, (earlier) => guard(wrapped, earlier));
+    const { admission, isFirst } = admissionOf(request, options.quotas);
+    // Not in onSend, which a hijacked reply skips.
+    if (isFirst) onHeaders(reply.raw, () => addFields(reply.raw, admission.fields));
+    const outcome = await admission.decide(guard, wrapped);
     // Its client has left, or a pause has cut it.
     if (reply.raw.destroyed) {
       refundUnserved(outcome);
       return false;
     }
-    // Not in onSend, which a hijacked reply skips.
-    if (fields) onHeaders(reply.raw, () => addFields(reply.raw, fields()));
     if (outcome.kind === 'pass') return true;
     discardBody(request.raw);
     const headers = mergeFields(outcome.headers, (name) => reply.getHeader(name)?.toString());

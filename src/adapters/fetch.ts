@@ -4,8 +4,8 @@ import { createGuardWithStatus } from '../http/status.ts';
 import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
+import { admissionOf, chargedCaller, refundUnserved, reportTrueCost } from './admission.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader, requirePeer } from './options.ts';
-import { admit, chargedCaller, refundUnserved, reportTrueCost } from './request-state.ts';
 
 export interface FetchOptions<Source extends Request = Request, Rest extends unknown[] = []>
   extends MiddlewareOptions<Source>,
@@ -31,10 +31,11 @@ export function withQuotas<Source extends Request = Request, Rest extends unknow
   return async (request, ...rest) => {
     const response = new FetchResponse(request);
     const wrapped = { ...identityRequestOf(request), peer: peerOf(request, ...rest), response, source: request };
-    const { outcome, fields } = await admit(request, options.quotas, (earlier) => guard(wrapped, earlier));
+    const { admission, isFirst } = admissionOf(request, options.quotas);
+    const outcome = await admission.decide(guard, wrapped);
     if (outcome.kind === 'answer') return responseOf(outcome);
     if (response.wasCut) refundUnserved(outcome);
     const served = await response.follow(() => handler(request, ...rest));
-    return fields ? withFields(served, fields()) : served;
+    return isFirst ? withFields(served, admission.fields) : served;
   };
 }

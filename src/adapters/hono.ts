@@ -6,15 +6,15 @@ import { checkConsoleOptions } from '../console/options.ts';
 import { FetchResponse, withFields } from '../http/fetch.ts';
 import { mergeFields } from '../http/merge.ts';
 import type { GuardRequest } from '../http/message.ts';
-import { guardRequestOf } from '../http/node.ts';
+import { NodeResponse } from '../http/node.ts';
 import { createGuardWithStatus } from '../http/status.ts';
 import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
+import { admissionOf, chargedCaller, refundUnserved, reportTrueCost } from './admission.ts';
 import { lazyHandler } from './next.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
 import { type ConsoleMountOptions, type MountOptions, mountedPage } from './pages.ts';
-import { admit, chargedCaller, refundUnserved, reportTrueCost } from './request-state.ts';
 
 export interface HonoOptions<E extends Env = Env> extends MiddlewareOptions<Context<E>>, PeerOption<[c: Context<E>]> {}
 
@@ -35,12 +35,13 @@ export function quotaMiddleware<E extends Env = Env>(input: HonoOptions<E>): Mid
   return async (c, next) => {
     // Under @hono/node-server the connection tells when a response is over, even if other middleware replaces it.
     const { incoming, outgoing } = (c.env ?? {}) as { incoming?: IncomingMessage; outgoing?: ServerResponse };
-    const response = incoming && outgoing ? guardRequestOf(incoming, outgoing).response : new FetchResponse(c.req.raw);
+    const response = incoming && outgoing ? new NodeResponse(incoming.socket, outgoing) : new FetchResponse(c.req.raw);
     // This makes the response's Content-Length known to `beforeLastBytes`.
     if (outgoing) onHeaders(outgoing, () => {});
     const address = peerOf(c) ?? incoming?.socket?.remoteAddress;
     const wrapped = { ...identityRequestOf(c.req.raw), peer: address, response, source: c };
-    const { outcome, fields } = await admit(c, options.quotas, (earlier) => guard(wrapped, earlier));
+    const { admission, isFirst } = admissionOf(c, options.quotas);
+    const outcome = await admission.decide(guard, wrapped);
     if (outcome.kind === 'answer') {
       const headers = mergeFields(outcome.headers, (name) => c.res.headers.get(name) ?? undefined);
       for (const [name, value] of Object.entries(headers)) c.header(name, value);
@@ -59,7 +60,7 @@ export function quotaMiddleware<E extends Env = Env>(input: HonoOptions<E>): Mid
     if (!c.finalized && served === c.res) return undefined;
     // Otherwise Hono would put the old response's headers over the new one's.
     c.res = undefined;
-    c.res = fields ? withFields(served, fields()) : served;
+    c.res = isFirst ? withFields(served, admission.fields) : served;
     return undefined;
   };
 }

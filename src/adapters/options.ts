@@ -16,6 +16,7 @@ import {
   UNKNOWN_ADDRESS,
 } from '../identity/address.ts';
 import type { Identify } from '../identity/identifier.ts';
+import { type Identity, NOBODY } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
 import { costSchema, type WrittenCost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
@@ -117,15 +118,22 @@ const optionsSchema = section({
   { when: ({ issues }) => issues.length === 0 },
 );
 
+function identityOf(caller: MaybeCaller): Identity {
+  return caller ? { kind: 'caller', caller } : NOBODY;
+}
+
 /** Checks what an application gave an adapter. `unwrap` gives back the framework's own request. */
 export function guardOptions<Request, Wrapped extends GuardRequest>(
   options: MiddlewareOptions<Request>,
   unwrap: (request: Wrapped) => Request,
 ): GuardWithStatusOptions<Wrapped> {
   const checked = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
-  const byCaller: GuardOptions<Wrapped>['identify'] = async (request) => {
-    const caller = await options.caller?.(unwrap(request));
-    return caller ? { kind: 'caller', caller } : { kind: 'none' };
+  const byCaller: GuardOptions<Wrapped>['identify'] = (request) => {
+    const found = options.caller?.(unwrap(request));
+    // Any thenable will do, such as a database library's query.
+    return typeof (found as Promise<MaybeCaller>)?.then === 'function'
+      ? Promise.resolve(found).then(identityOf)
+      : identityOf(found as MaybeCaller);
   };
   return {
     ...checked,

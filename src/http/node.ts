@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { beforeLastBytes } from './last-bytes.ts';
 import { fieldsForStatus, mergeFields } from './merge.ts';
-import type { Answer, Fields, GuardRequest } from './message.ts';
+import type { Answer, EndTask, Fields, GuardRequest, OpenResponse } from './message.ts';
 
 export interface NodeRequest<Raw extends IncomingMessage = IncomingMessage> extends GuardRequest {
   readonly raw: Raw;
@@ -14,81 +14,76 @@ export function guardRequestOf<Raw extends IncomingMessage>(
   response: ServerResponse,
   target = raw.url ?? '/',
   peer = raw.socket?.remoteAddress,
-): NodeRequest<Raw> {
+): NodeRequest<Raw> & { readonly response: NodeResponse } {
+  const { method = 'GET', headers } = raw;
   return {
     raw,
     rawResponse: response,
-    method: raw.method ?? 'GET',
+    method,
     target,
-    header: (name) => raw.headers[name]?.toString(),
+    header: (name) => headers[name]?.toString(),
     peer,
-    response: {
-      cut: () => cut(response),
-      beforeEnd: (task) => beforeLastBytes(response, task),
-      onOver: (listener) => onOver(raw, response, listener),
-    },
+    response: new NodeResponse(raw.socket, response),
   };
 }
 
-/**
- * All middleware shares one listener on a response, since Node warns of a leak at eleven. Their list is kept on the
- * response, because a WeakMap entry for every request is work for the collector.
- */
-const WAITING = Symbol('grantquota.waiting');
+/** A response of Node's HTTP server. It is over when it closes, or its connection does. */
+export class NodeResponse implements OpenResponse {
+  readonly raw: ServerResponse;
+  /** Whether the guard has broken it off, as for a pause. */
+  wasCut = false;
+  /** A made-up request, as in a test, may have none. */
+  readonly #socket: Socket | undefined;
+  #listeners: (() => void)[] | undefined;
+  #onCut: (() => void) | undefined;
 
-const ON_CUT = Symbol('grantquota.onCut');
-const WAS_CUT = Symbol('grantquota.wasCut');
-
-type Watched = ServerResponse & { [WAITING]?: (() => void)[] | undefined; [ON_CUT]?: () => void; [WAS_CUT]?: true };
-
-/**
- * Keeps a request open, with its slot and its place under `maxOpen`, while its work goes on with no client. Call it ahead
- * of the response's other `close` listeners, and call what it returns when the work is over. A pause calls `onCut`.
- */
-export function keepOpen(response: Watched, onCut: () => void): () => void {
-  const listeners = response[WAITING]?.splice(0) ?? [];
-  response[ON_CUT] = onCut;
-  return () => {
-    for (const listener of listeners.splice(0)) listener();
-  };
-}
-
-/** Whether the guard has broken a response off, as for a pause. */
-export function wasCut(response: Watched): boolean {
-  return response[WAS_CUT] === true;
-}
-
-function cut(response: Watched): void {
-  response[WAS_CUT] = true;
-  response.destroy();
-  response[ON_CUT]?.();
-}
-
-function onOver({ socket }: IncomingMessage, response: Watched, listener: () => void): void {
-  const others = response[WAITING];
-  if (response.destroyed || socket?.destroyed) listener();
-  else if (others) others.push(listener);
-  else {
-    const listeners = [listener];
-    response[WAITING] = listeners;
-    onClose(socket, response, () => {
-      response[WAITING] = undefined;
-      for (const each of listeners) each();
-    });
+  constructor(socket: Socket | undefined, raw: ServerResponse) {
+    this.#socket = socket;
+    this.raw = raw;
   }
-}
 
-function onClose(socket: Socket | undefined, response: ServerResponse, listener: () => void): void {
-  if (response.socket || !socket) response.once('close', listener);
-  else {
-    // A pipelined response that is still waiting for the socket gets no event when its client leaves.
-    const over = (): void => {
-      socket.off('close', over);
-      response.off('close', over);
-      listener();
+  cut(): void {
+    this.wasCut = true;
+    this.raw.destroy();
+    this.#onCut?.();
+  }
+
+  beforeEnd(task: EndTask): void {
+    beforeLastBytes(this.raw, task);
+  }
+
+  onOver(listener: () => void): void {
+    if (this.raw.destroyed || this.#socket?.destroyed) listener();
+    else if (this.#listeners) this.#listeners.push(listener);
+    else {
+      this.#listeners = [listener];
+      this.#watch();
+    }
+  }
+
+  /**
+   * Keeps the request open, with its slot and its place under `maxOpen`, while its work goes on with no client. Call it
+   * ahead of the response's other `close` listeners, and call what it returns when the work is over. A pause calls `onCut`.
+   */
+  keepOpen(onCut: () => void): () => void {
+    const listeners = this.#listeners?.splice(0) ?? [];
+    this.#onCut = onCut;
+    return () => {
+      for (const listener of listeners.splice(0)) listener();
     };
-    socket.on('close', over);
-    response.on('close', over);
+  }
+
+  #watch(): void {
+    // A pipelined response that is still waiting for the socket gets no event when its client leaves.
+    const awaited = this.raw.socket ? undefined : this.#socket;
+    const over = (): void => {
+      awaited?.off('close', over);
+      const listeners = this.#listeners ?? [];
+      this.#listeners = undefined;
+      for (const listener of listeners) listener();
+    };
+    awaited?.on('close', over);
+    this.raw.on('close', over);
   }
 }
 
@@ -97,7 +92,7 @@ export function addFields(response: ServerResponse, fields: Fields): void {
   const merged = mergeFields(fieldsForStatus(response.statusCode, fields), (name) =>
     response.getHeader(name)?.toString(),
   );
-  for (const [name, value] of Object.entries(merged)) response.setHeader(name, value);
+  for (const name in merged) response.setHeader(name, merged[name] as string);
 }
 
 export function sendAnswer(response: ServerResponse, { status, headers, body }: Answer): void {

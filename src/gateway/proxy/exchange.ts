@@ -3,7 +3,7 @@ import type { Duplex, Readable } from 'node:stream';
 import type { Dispatcher } from 'undici';
 import { fieldsForStatus } from '../../http/merge.ts';
 import type { Fields } from '../../http/message.ts';
-import { keepOpen, wasCut } from '../../http/node.ts';
+import type { NodeResponse } from '../../http/node.ts';
 import { isEventStream } from '../../mcp/response-reader.ts';
 import { atEndOfTurn } from '../server/event-loop.ts';
 import type { MessageMeter } from '../websocket/message-meter.ts';
@@ -62,6 +62,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
   streamedBody: Readable | undefined;
   /** Asked once, if the request fails before any response: sends it again if that is safe, and says whether it did. */
   retry: ((error: Error) => boolean) | undefined;
+  readonly #client: NodeResponse;
   readonly #response: ServerResponse;
   readonly #options: ExchangeOptions;
   #controller: Controller | undefined;
@@ -78,11 +79,12 @@ export class Exchange implements Dispatcher.DispatchHandler {
   /** Set while the response is read on, with no client, only for its cost. It ends that wait. */
   #endLinger: (() => void) | undefined;
 
-  constructor(response: ServerResponse, options: ExchangeOptions) {
-    this.#response = response;
+  constructor(client: NodeResponse, options: ExchangeOptions) {
+    this.#client = client;
+    this.#response = client.raw;
     this.#options = options;
     // First, since the guard's listener would free the slot of a call that is still at work.
-    response.prependListener('close', () => this.#onClose());
+    client.raw.prependListener('close', () => this.#onClose());
   }
 
   get #wasSent(): boolean {
@@ -192,9 +194,9 @@ export class Exchange implements Dispatcher.DispatchHandler {
   /** Puts off cancelling the call if its cost may still come, so that hanging up saves nothing on work that was done. */
   #lingerForCost(): boolean {
     // After a pause the work must stop now.
-    if (wasCut(this.#response) || !this.#awaitsCost || this.#options.reportWaitMs === 0) return false;
+    if (this.#client.wasCut || !this.#awaitsCost || this.#options.reportWaitMs === 0) return false;
     this.#startLingerTimer();
-    const close = keepOpen(this.#response, () => this.abort());
+    const close = this.#client.keepOpen(() => this.abort());
     this.#endLinger = () => {
       clearTimeout(this.#lingerTimer);
       close();

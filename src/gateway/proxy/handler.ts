@@ -6,7 +6,7 @@ import type { Hold } from '../../engine/hold.ts';
 import { withCors } from '../../http/cors.ts';
 import type { Guard, Pass } from '../../http/guard.ts';
 import { type Answer, type GuardRequest, MAX_HEADER_BYTES, problem, readableBy } from '../../http/message.ts';
-import { guardRequestOf, type NodeRequest, sendAnswer } from '../../http/node.ts';
+import { guardRequestOf, type NodeRequest, type NodeResponse, sendAnswer } from '../../http/node.ts';
 import { asksStatus, type StatusEndpoint } from '../../http/status.ts';
 import { credentialHeaders } from '../../identity/credentials.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
@@ -88,15 +88,11 @@ export function createProxy(options: ProxyOptions): Handler {
   }
 
   /** A body that has been read is kept apart from `pass`, which lives as long as the response. */
-  function forward(
-    request: NodeRequest<GatewayRequest>,
-    response: ServerResponse,
-    { body: read, ...pass }: Pass,
-  ): void {
-    const { raw } = request;
+  function forward(request: NodeRequest<GatewayRequest>, client: NodeResponse, { body: read, ...pass }: Pass): void {
+    const { raw, rawResponse: response } = request;
     const { hold } = pass;
     const metered = meter?.take(request);
-    const exchange = new UpstreamExchange(response, {
+    const exchange = new UpstreamExchange(client, {
       fields: pass.headers,
       hiddenFields: forThirdParty && ACCOUNT_FIELDS,
       wholeResponseWaitMs: metered && timeouts.responseMs,
@@ -142,7 +138,7 @@ export function createProxy(options: ProxyOptions): Handler {
       if (metadata) return pacer.send(raw, response, metadata);
       const outcome = await guard(request);
       if (raw.socket.destroyed) return outcome.kind === 'pass' ? outcome.hold?.refundUnserved() : undefined;
-      if (outcome.kind === 'pass') forward(request, response, outcome);
+      if (outcome.kind === 'pass') forward(request, request.response, outcome);
       else pacer.send(raw, response, outcome);
     } catch (error) {
       // The client left while its body was being read.
