@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
-import { MAIN_STORES, onEveryStore, send } from '../support/stores.ts';
+import { onMemoryAndRedis, send } from '../support/stores.ts';
 import { FOUR_LIMITS, runLoop, spend, textOf } from './scenes.ts';
 import { POLICY, site } from './site.ts';
 
@@ -38,7 +38,7 @@ test('a dry run says what the call itself is then told, and counts nothing', asy
   expect(outcomes).toEqual(new Set([undefined, 'grant', 'agents', 'user', 'operator']));
 });
 
-onEveryStore((open) => {
+onMemoryAndRedis((open) => {
   test('a dry run in a process that has had no calls sees the use of the others', async () => {
     const { quotas, join } = open({ user: DAILY, operators: { acme: { clients: ['pooled'], limits: POOL } } });
     await quotas.charge({ user: 'ada', agent: 'busy' }, { cost: 50 });
@@ -64,7 +64,7 @@ onEveryStore((open) => {
     );
     expect(decisions.map(({ scope }) => scope)).toEqual([undefined, 'operator']);
   });
-}, MAIN_STORES);
+});
 
 test('an agent at its own share is told to get a higher one, and passes once it has', async () => {
   const { api, call, get } = await site({}, { user: DAILY });

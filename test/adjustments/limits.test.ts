@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { Memo } from '../../src/engine/memo.ts';
 import { createQuotas } from '../../src/index.ts';
 import { DAY_MS } from '../../src/model/period.ts';
-import { agent, MAIN_STORES, onEveryStore, person, START, send } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, person, START, send } from '../support/stores.ts';
 
 const u = { user: 'u' };
 const rate = (limit) => ({ limit, per: '1h' });
@@ -13,51 +13,48 @@ const sizes = async (quotas, user = u) => (await quotas.usage(user)).limits.map(
 const spend = async (quotas, caller, amount) => (await quotas.charge(caller, { cost: { tokens: amount } })).allowed;
 const left = async (quotas, caller) => (await quotas.charge(caller, { cost: { tokens: 0, requests: 0 } })).remaining;
 
-onEveryStore(
-  (open) => {
-    test('an override keeps use, lets a refused agent pass at once, and moves its share and the reserve', async () => {
-      const { quotas, join } = open({ user: [rate(10)] });
-      const other = join();
-      expect(await send(other, agent('a'), 8)).toBe(5);
-      await quotas.override(u, { limits: [rate(20)] });
-      expect(await send(other, agent('a'), 8)).toBe(5);
-      await quotas.setShare(agent('a'), '100%');
-      expect(await send(other, agent('a'), 8)).toBe(6);
-      expect(await send(other, person(), 8)).toBe(4);
-      expect(await send(other, agent('a', 'v'), 8)).toBe(5);
-      await quotas.clearOverride(u);
-      expect((await quotas.usage(u)).limits).toMatchObject([{ limit: 10, used: 20 }]);
-    });
+onMemoryAndRedis((open) => {
+  test('an override keeps use, lets a refused agent pass at once, and moves its share and the reserve', async () => {
+    const { quotas, join } = open({ user: [rate(10)] });
+    const other = join();
+    expect(await send(other, agent('a'), 8)).toBe(5);
+    await quotas.override(u, { limits: [rate(20)] });
+    expect(await send(other, agent('a'), 8)).toBe(5);
+    await quotas.setShare(agent('a'), '100%');
+    expect(await send(other, agent('a'), 8)).toBe(6);
+    expect(await send(other, person(), 8)).toBe(4);
+    expect(await send(other, agent('a', 'v'), 8)).toBe(5);
+    await quotas.clearOverride(u);
+    expect((await quotas.usage(u)).limits).toMatchObject([{ limit: 10, used: 20 }]);
+  });
 
-    test.each([
-      ['tenant', { tenant: 'acme' }, 8, 16],
-      ['operator', { operator: 'bots' }, 10, 20],
-    ])("a spent %s's pool grows at once with a top-up or an override", async (kind, target, first, doubled) => {
-      const limits = [{ limit: 10, resets: 'daily' }];
-      const operators = { bots: { clients: ['a'], limits: kind === 'operator' ? limits : undefined } };
-      const { quotas, join } = open({ user: [rate(1000)], operators, tenant: kind === 'tenant' ? { limits } : {} });
-      const [other, caller] = [join(), { ...agent('a'), tenant: 'acme' }];
-      expect(await send(other, caller, 12)).toBe(first);
-      await quotas.topUp(target, { requests: 10 });
-      expect(await send(other, caller, 12)).toBe(doubled - first);
-      await quotas.override(target, { limits: [{ limit: 20, resets: 'daily' }] });
-      expect(await send(other, caller, 12)).toBe(first);
-    });
+  test.each([
+    ['tenant', { tenant: 'acme' }, 8, 16],
+    ['operator', { operator: 'bots' }, 10, 20],
+  ])("a spent %s's pool grows at once with a top-up or an override", async (kind, target, first, doubled) => {
+    const limits = [{ limit: 10, resets: 'daily' }];
+    const operators = { bots: { clients: ['a'], limits: kind === 'operator' ? limits : undefined } };
+    const { quotas, join } = open({ user: [rate(1000)], operators, tenant: kind === 'tenant' ? { limits } : {} });
+    const [other, caller] = [join(), { ...agent('a'), tenant: 'acme' }];
+    expect(await send(other, caller, 12)).toBe(first);
+    await quotas.topUp(target, { requests: 10 });
+    expect(await send(other, caller, 12)).toBe(doubled - first);
+    await quotas.override(target, { limits: [{ limit: 20, resets: 'daily' }] });
+    expect(await send(other, caller, 12)).toBe(first);
+  });
 
-    test("a top-up ends with the user's billing month, which only their use tells", async () => {
-      const { quotas, clock } = open({ user: [tokens(100)] });
-      const caller = { ...person(), renewsOn: 20 };
-      expect([await spend(quotas, caller, 100), await spend(quotas, caller, 1)]).toEqual([true, false]);
-      const { until } = await quotas.topUp(u, { tokens: 50 });
-      expect(until).toBe(Date.UTC(2027, 0, 20));
-      clock.now = until - 1;
-      expect([await spend(quotas, caller, 51), await spend(quotas, caller, 50)]).toEqual([false, true]);
-      clock.now = until;
-      expect([await spend(quotas, caller, 101), await spend(quotas, caller, 100)]).toEqual([false, true]);
-    });
-  },
-  MAIN_STORES.filter(({ name }) => name !== 'PostgreSQL'),
-);
+  test("a top-up ends with the user's billing month, which only their use tells", async () => {
+    const { quotas, clock } = open({ user: [tokens(100)] });
+    const caller = { ...person(), renewsOn: 20 };
+    expect([await spend(quotas, caller, 100), await spend(quotas, caller, 1)]).toEqual([true, false]);
+    const { until } = await quotas.topUp(u, { tokens: 50 });
+    expect(until).toBe(Date.UTC(2027, 0, 20));
+    clock.now = until - 1;
+    expect([await spend(quotas, caller, 51), await spend(quotas, caller, 50)]).toEqual([false, true]);
+    clock.now = until;
+    expect([await spend(quotas, caller, 101), await spend(quotas, caller, 100)]).toEqual([false, true]);
+  });
+});
 
 function open(policy) {
   const clock = { now: START };

@@ -3,7 +3,7 @@ import { decisionApi } from '../../src/admin/index.ts';
 import { MAX_SAVED_HOLDS } from '../../src/model/update.ts';
 import { configFile } from '../support/files.ts';
 import { EVENTUALLY, newPrefix, onRedisAndPostgres, openProcess, usedBy } from '../support/shared-stores.ts';
-import { agent, onEveryStore, START } from '../support/stores.ts';
+import { agent, MAIN_STORES, onEveryStore, START } from '../support/stores.ts';
 import { startTap } from '../support/tap.ts';
 import { adminConfig, SECRET, serve } from './serve.ts';
 
@@ -43,7 +43,7 @@ async function expectOperatorUsed(quotas, used) {
   expect((await charge(50_000 - used)).allowed).toBe(true);
 }
 
-onEveryStore((open, store) => {
+onEveryStore((open) => {
   test.each([40_000, 30, 0])('a cost of %i counts once through another process, and frees the slot', async (cost) => {
     const { quotas, join } = open(policy);
     const [one, two] = [apiOf(quotas), apiOf(join())];
@@ -106,21 +106,18 @@ onEveryStore((open, store) => {
     expect((await usedBy(quotas))[0]).toBe(0);
   });
 
-  test.runIf(['memory', 'Redis', 'PostgreSQL'].includes(store))(
-    'past the most holds that a user may have open, the oldest keep their estimates and the others can be settled',
-    async () => {
-      const { quotas, join } = open({ user: [budget(1_000_000)] });
-      const detached = async () => (await quotas.hold(A, { cost: { tokens: 1 } })).detach(HOUR);
-      const oldest = [await detached(), await detached(), await detached()];
-      const others = await Promise.all(Array.from({ length: MAX_SAVED_HOLDS - 1 }, detached));
-      const api = apiOf(join());
-      const counted = [];
-      for (const hold of [...oldest, others.at(-1)]) counted.push(await api.settle(hold, 101));
-      expect(counted).toEqual([false, false, true, true]);
-      expect(await usedBy(quotas)).toEqual([MAX_SAVED_HOLDS + 2 + 200]);
-    },
-  );
-});
+  test('past the most holds that a user may have open, the oldest keep their estimates and the others can be settled', async () => {
+    const { quotas, join } = open({ user: [budget(1_000_000)] });
+    const detached = async () => (await quotas.hold(A, { cost: { tokens: 1 } })).detach(HOUR);
+    const oldest = [await detached(), await detached(), await detached()];
+    const others = await Promise.all(Array.from({ length: MAX_SAVED_HOLDS - 1 }, detached));
+    const api = apiOf(join());
+    const counted = [];
+    for (const hold of [...oldest, others.at(-1)]) counted.push(await api.settle(hold, 101));
+    expect(counted).toEqual([false, false, true, true]);
+    expect(await usedBy(quotas)).toEqual([MAX_SAVED_HOLDS + 2 + 200]);
+  });
+}, MAIN_STORES);
 
 const RESTARTS = 'a hold is settled once after a restart';
 const longLived = { user: [{ limit: 1_000_000, unit: 'tokens', per: '30d' }, { concurrent: 2 }] };

@@ -216,6 +216,16 @@ onEveryStore((open) => {
     expect((await quotas.charge(person(), { cost: 666_700_000_000 })).remaining).toBe(1);
   });
 
+  test('a nonce is good once, through any process, until its life is over', async () => {
+    const { quotas, join, clock } = open(TEN);
+    const other = join();
+    const claims = [quotas, other, quotas].map((process) => process.claimNonce('acme', 'n1', 5000));
+    expect((await Promise.all(claims)).filter(Boolean)).toHaveLength(1);
+    expect(await other.claimNonce('another signer', 'n1', 5000)).toBe(true);
+    clock.now += 5000;
+    expect(await other.claimNonce('acme', 'n1', 5000)).toBe(true);
+  });
+
   test('calls under way when the quotas close are still decided and counted', async () => {
     const { quotas } = open(HUNDRED);
     const passed = burst(quotas, A, 200);

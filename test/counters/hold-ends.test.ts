@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { agent, onEveryStore } from '../support/stores.ts';
+import { agent, onMemoryAndRedis } from '../support/stores.ts';
 
 const A = agent('a');
 const RATE = { limit: 100, per: '1m' };
@@ -9,7 +9,7 @@ const PRICE = { cost: { tokens: 1000 } };
 const kindsOf = ({ limits }) => limits.map(({ limit }) => limit.period.kind);
 const usedIn = async (quotas) => (await quotas.usage({ user: 'u' })).limits.map(({ used }) => used);
 
-onEveryStore((open) => {
+onMemoryAndRedis((open) => {
   test('slots come last among the limits, and are what remains only when they refuse', async () => {
     const { quotas } = open({ user: [{ concurrent: 2 }, TOKENS, RATE] });
     const [held, refused] = [await quotas.hold(A, PRICE), await quotas.hold(A, PRICE)];

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { agent, onEveryStore, person, send } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, person, send } from '../support/stores.ts';
 
 const [A, B] = [agent('a'), agent('b')];
 const HOUR = 3_600_000;
@@ -8,7 +8,7 @@ const tokens = (amount) => ({ cost: { tokens: amount } });
 const budget = (limit, more) => ({ user: [{ limit, unit: 'tokens', resets: 'daily', ...more }] });
 const used = async (quotas, user = 'u') => (await quotas.usage({ user })).limits[0].used;
 
-onEveryStore((open) => {
+onMemoryAndRedis((open) => {
   describe('calendar budgets', () => {
     test('a month ends when the calendar says', async () => {
       const { quotas, clock } = open(

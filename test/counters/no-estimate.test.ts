@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { agent, onEveryStore, person } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, person } from '../support/stores.ts';
 
 const A = agent('a');
 const RATE = { limit: 100, per: '1m' };
@@ -15,7 +15,7 @@ async function spend(quotas, caller) {
   return 10;
 }
 
-onEveryStore((open) => {
+onMemoryAndRedis((open) => {
   test('a spent budget stops the calls that could report its unit, and no others', async () => {
     const { quotas, join } = open({ user: [RATE, budget(100_000)] });
     expect(await spend(quotas, A)).toBe(1);

@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
-import { agent, onEveryStore, person, send } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, person, send } from '../support/stores.ts';
 
 const HUNDRED = [{ limit: 100, per: '1m' }];
 const few = (limit) => [{ limit, per: '1m' }];
 
-onEveryStore((open) => {
+onMemoryAndRedis((open) => {
   test('a user’s agents from one operator stop at its limit, while their other agents and the person go on', async () => {
     const { quotas } = open({ user: HUNDRED, operators: { acme: { clients: ['a1', 'a2'], limits: few(12) } } });
     expect([await send(quotas, agent('a1'), 8), await send(quotas, agent('a2'), 8)]).toEqual([8, 4]);
@@ -62,15 +62,5 @@ onEveryStore((open) => {
     const { quotas } = open({ user: HUNDRED, operators: { acme: { clients: ['a'], limits: few(1) } } });
     expect(await send(quotas, agent('a'), 3, { cost: { requests: 0 } })).toBe(3);
     expect(await send(quotas, agent('a'), 3)).toBe(1);
-  });
-
-  test('a nonce is good once, through any process, until its life is over', async () => {
-    const { quotas, join, clock } = open({ user: HUNDRED });
-    const other = join();
-    const claims = [quotas, other, quotas].map((process) => process.claimNonce('acme', 'n1', 5000));
-    expect((await Promise.all(claims)).filter(Boolean)).toHaveLength(1);
-    expect(await other.claimNonce('another signer', 'n1', 5000)).toBe(true);
-    clock.now += 5000;
-    expect(await other.claimNonce('acme', 'n1', 5000)).toBe(true);
   });
 });

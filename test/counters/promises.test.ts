@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { figures, Ledger } from '../support/ledger.ts';
-import { agent, onEveryStore, person, send } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, person, send } from '../support/stores.ts';
 
 const MINUTE = 60_000;
 const USERS = ['u1', 'u2'];
@@ -43,7 +43,8 @@ function policyOf({ limits, share, reserve, operatorLimit }) {
 
 const ofOperator = (call) => call.agent === 'a' || call.agent === 'b';
 
-onEveryStore((open, store, effort) => {
+onMemoryAndRedis((open, store) => {
+  const effort = store === 'memory' ? 4 : 0.6;
   /** Checks a property on fresh quotas in each run. The memory store is quick enough for many more runs. */
   const check = (runs, arbitraries, property, examples = []) =>
     fc.assert(fc.asyncProperty(...arbitraries, property), {

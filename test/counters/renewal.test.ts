@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { agent, MAIN_STORES, onEveryStore, person } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, person } from '../support/stores.ts';
 
 const DAY = 86_400_000;
 const MONTHLY = { limit: 100, resets: 'monthly' };
@@ -23,7 +23,7 @@ async function periodEnds({ quotas, clock, join }, callers) {
   return ends;
 }
 
-onEveryStore((open, store, effort) => {
+onMemoryAndRedis((open, store) => {
   test('a week starts on Monday in its time zone, also when the clocks change', async () => {
     const policy = { user: [{ limit: 100, resets: 'weekly', timeZone: 'America/New_York' }] };
     const spring = await periodEnds(open(policy, { at: Date.UTC(2027, 2, 8, 4) }), [on(5), person()]);
@@ -110,7 +110,7 @@ onEveryStore((open, store, effort) => {
         }
       }
     });
-    await fc.assert(property, { seed: 15, numRuns: Math.ceil(10 * effort) });
+    await fc.assert(property, { seed: 15, numRuns: store === 'memory' ? 40 : 6 });
   });
 
   if (store !== 'memory') return;
@@ -124,4 +124,4 @@ onEveryStore((open, store, effort) => {
     const charging = open({ user: [MONTHLY] }).quotas.charge(on(day));
     await expect(charging).rejects.toThrow('renewsOn must be a day of the month from 1 to 31');
   });
-}, MAIN_STORES);
+});

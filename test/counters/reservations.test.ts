@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { agent, MAIN_STORES, onEveryStore, person } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, person } from '../support/stores.ts';
 
 const [A, B] = [agent('a'), agent('b')];
 const BUDGET = { limit: 10_000, unit: 'tokens', resets: 'monthly' };
@@ -8,7 +8,7 @@ const call = (tokens, most = Infinity) => ({ cost: { tokens }, upTo: { tokens: m
 const budgetOf = async (quotas) => (await quotas.usage({ user: 'u' })).limits[0];
 const WAIT = { reason: 'exhausted', retryAfterMs: 1000, violations: [{ reserved: true }] };
 
-onEveryStore((open, store, effort) => {
+onMemoryAndRedis((open, store) => {
   test('parallel calls through two processes reserve no more than the share', async () => {
     const { quotas, join } = open({ user: [BUDGET] });
     const processes = [quotas, join()];
@@ -103,7 +103,7 @@ onEveryStore((open, store, effort) => {
         running.push({ who, rest, most: cost + rest, id: await held.detach(3_600_000) });
       }
     });
-    await fc.assert(property, { seed: 15, numRuns: Math.ceil(6 * effort) });
+    await fc.assert(property, { seed: 15, numRuns: store === 'memory' ? 24 : 4 });
   });
 
   test('the last of a budget goes to one call, which pays in full', async () => {
@@ -215,4 +215,4 @@ onEveryStore((open, store, effort) => {
     await expect(quotas.charge(A, call(10))).rejects.toThrow('upTo is only for hold');
     expect(await budgetOf(quotas)).toMatchObject({ used: 0 });
   });
-}, MAIN_STORES);
+});

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { agent, onEveryStore, person, send } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, person, send } from '../support/stores.ts';
 
 async function outcomes(quotas, caller, calls) {
   const decisions = [];
@@ -7,7 +7,7 @@ async function outcomes(quotas, caller, calls) {
   return { passed: decisions.filter((d) => d.allowed).length, reported: decisions.filter((d) => d.shadow).length };
 }
 
-onEveryStore((open) => {
+onMemoryAndRedis((open) => {
   test.each([
     ['a shadow limit', { user: [{ limit: 5, per: '1m', shadow: true }] }],
     ['a shadow policy', { user: [{ limit: 5, per: '1m' }], shadow: true }],

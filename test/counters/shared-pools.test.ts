@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { rateLimitFields } from '../../src/http/fields.ts';
 import { playCrowd, range } from '../support/crowd.ts';
-import { burst, isVariant, onEveryStore, person, send } from '../support/stores.ts';
+import { burst, onMemoryAndRedis, person, send } from '../support/stores.ts';
 
 const MINUTE = 60_000;
 const HOUR = 60 * MINUTE;
@@ -46,7 +46,8 @@ function inOrder(processes) {
   }));
 }
 
-onEveryStore((open, store, effort) => {
+onMemoryAndRedis((open, store) => {
+  const effort = store === 'memory' ? 4 : 0.6;
   const check = (runs, arbitrary, property) =>
     fc.assert(fc.asyncProperty(arbitrary, property), {
       seed: Number(SEED),
@@ -54,7 +55,6 @@ onEveryStore((open, store, effort) => {
       endOnFailure: true,
     });
   const some = (cases) => cases.slice(0, Math.ceil(cases.length * effort));
-  const simulation = test.skipIf(isVariant(store));
 
   /** Plays a crowd through two processes. */
   function play(policy, crowd, at) {
@@ -104,7 +104,7 @@ onEveryStore((open, store, effort) => {
     const alone = (user) => ({ user, agent: 'a' });
     const acme = { acme: { clients: ['a'], limits: perMinute(1000) } };
     const largePlan = ['a', 'b'].map((agent) => ({ caller: { user: 'big', agent, plan: 'large' } }));
-    simulation.each(
+    test.each(
       some([
         ['an operator’s 1,000 beside 20', { user: perMinute(100), operators: acme }, loopersOf(20, alone), 50, alone],
         [
@@ -246,7 +246,7 @@ onEveryStore((open, store, effort) => {
         expect(ledger.calls.length + rest).toBe(size);
       }));
 
-    simulation('of an operator lasts all day for quiet users, though one agent loops', async () => {
+    test('of an operator lasts all day for quiet users, though one agent loops', async () => {
       const size = store === 'memory' ? 50_000 : 2500;
       const { policy, of } = poolOf('operator', size, { resets: 'daily' });
       const quiet = spread(50, (DAY * 500) / size, of);
@@ -255,7 +255,7 @@ onEveryStore((open, store, effort) => {
       expect(passed()).toBe(1);
     });
 
-    simulation.each(some([1, 10]))(
+    test.each(some([1, 10]))(
       'of the service lasts for other tenants and colleagues, though %d of a tenant loop',
       async (count) => {
         const size = store === 'memory' ? 200_000 : 4000;

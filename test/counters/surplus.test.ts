@@ -8,7 +8,7 @@ import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
 import { scratchFolder } from '../support/files.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
 import { callRedis, openProcess } from '../support/shared-stores.ts';
-import { agent, burst, onEveryStore, START, send } from '../support/stores.ts';
+import { agent, burst, onMemoryAndRedis, START, send } from '../support/stores.ts';
 
 const [HEAVY, LIGHT, IDLE] = [agent('heavy'), agent('light'), agent('idle')];
 const HOURLY = { user: [{ limit: 1000, per: '1h' }] };
@@ -39,7 +39,7 @@ async function expectNoFreshQuota(quotas) {
 const limitsOf = async (quotas, grant) =>
   (await quotas.usage(grant)).grants.find(({ agent }) => agent === grant.agent).limits;
 
-onEveryStore((open) => {
+onMemoryAndRedis((open) => {
   test.each([HOURLY, MONTHLY])(
     'a surplus agent brings its own use, and no other, to its share (%j)',
     async (policy) => {

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { Ledger } from '../support/ledger.ts';
-import { isVariant, onEveryStore, send } from '../support/stores.ts';
+import { onMemoryAndRedis, send } from '../support/stores.ts';
 
 const MINUTE = 60_000;
 const perMinute = (limit) => [{ limit, per: '1m' }];
@@ -8,7 +8,7 @@ const ROOMY = perMinute(1_000_000);
 const agentOf = (tenant, user = 'u') => ({ tenant, user, agent: 'a' });
 const personOf = (tenant, user = 'u') => ({ tenant, user, person: true });
 
-onEveryStore((open, store, effort) => {
+onMemoryAndRedis((open, store) => {
   test('a tenant’s limit spans its users, leaves people the reserve, and can be overridden', async () => {
     const tenant = { limits: perMinute(20), overrides: { big: { limits: perMinute(40) } } };
     const { quotas } = open({ user: ROOMY, tenant });
@@ -36,8 +36,8 @@ onEveryStore((open, store, effort) => {
     expect(await send(quotas, personOf('t'), 30)).toBe(10);
   });
 
-  describe.skipIf(isVariant(store))('in simulation', () => {
-    const some = (cases) => cases.slice(0, Math.ceil(cases.length * effort));
+  describe('in simulation', () => {
+    const some = (cases) => (store === 'memory' ? cases : cases.slice(0, Math.ceil(0.6 * cases.length)));
 
     /**
      * Runs five windows through two processes. Noisy tenants take all that they can before each paced call, and once a

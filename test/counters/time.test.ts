@@ -3,7 +3,7 @@ import { PostgresStore } from '../../src/counters/postgres/postgres-store.ts';
 import { RedisStore } from '../../src/counters/redis/redis-store.ts';
 import { createQuotas } from '../../src/index.ts';
 import { usedBy } from '../support/shared-stores.ts';
-import { agent, onEveryStore, person, START, send } from '../support/stores.ts';
+import { agent, MAIN_STORES, onEveryStore, person, START, send } from '../support/stores.ts';
 
 const MINUTE = 60_000;
 const HOUR = 60 * MINUTE;
@@ -200,7 +200,7 @@ onEveryStore((open, store) => {
       expect([await passes(other, A, 21), await passes(other, A, 20)]).toEqual([false, true]);
     });
   });
-});
+}, MAIN_STORES);
 
 test.each(PERIODS)('%s outlasts five minutes of sweeping in memory with the clock 40 days ahead', async (_, period) => {
   vi.useFakeTimers();

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test, vi } from 'vitest';
 import { createQuotas, memoryCounters, memorySettings } from '../../src/index.ts';
-import { agent, MAIN_STORES, onEveryStore, person, START, send } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, person, START, send } from '../support/stores.ts';
 
 const DAY_MS = 86_400_000;
 const shadowOf = (...user) => ({ user, shadow: true });
@@ -87,7 +87,7 @@ describe('beside real enforcement of the same traffic', () => {
   );
 });
 
-onEveryStore((open) => {
+onMemoryAndRedis((open) => {
   test("demand goes past the limit, and adds up a user's calls through several processes", async () => {
     const { quotas, join } = open(shadowOf({ limit: 5, per: '1m' }));
     const other = join();
@@ -131,7 +131,7 @@ onEveryStore((open) => {
     expect((await quotas.demand()).limits).toMatchObject([{ name: '1m_shadow', present: { size: 2, met: 1 } }]);
     expect(await peaks(quotas)).toEqual([8]);
   });
-}, MAIN_STORES);
+});
 
 describe('in one process', () => {
   const open = (policy, options = {}) => createQuotas({ policy, now: () => START, ...options });

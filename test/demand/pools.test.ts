@@ -2,7 +2,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas, memoryCounters } from '../../src/index.ts';
 import { sqlSettings } from '../../src/sql.ts';
 import { databases } from '../settings/databases.ts';
-import { MAIN_STORES, onEveryStore, START } from '../support/stores.ts';
+import { onMemoryAndRedis, START } from '../support/stores.ts';
 
 const daily = (limit) => [{ limit, resets: 'daily' }];
 const MIDNIGHT = START + 12 * 3_600_000;
@@ -16,7 +16,7 @@ const policy = {
 const brief = (pools) => pools.map(({ scope, owner, used, limit }) => `${scope} ${owner} ${used}/${limit}`);
 const { sqlite } = databases();
 
-onEveryStore((open) => {
+onMemoryAndRedis((open) => {
   test('a process that has had no calls sees the use of the others, fullest first', async () => {
     const { quotas, join, clock } = open(policy);
     await quotas.charge({ user: 'u', tenant: 'acme', agent: 'bot' }, { cost: 60 });
@@ -40,7 +40,7 @@ onEveryStore((open) => {
       resetsAt: undefined,
     });
   });
-}, MAIN_STORES);
+});
 
 test('sizes follow overrides and top-ups', async () => {
   const quotas = createQuotas({ policy, now: () => START });

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { compilePolicy } from '../../src/policy/policy.ts';
-import { agent, onEveryStore, send } from '../support/stores.ts';
+import { agent, openInMemory, send } from '../support/stores.ts';
 
 const RATE = { limit: 100, per: '1m' };
 const BUDGET = { limit: 1000, unit: 'tokens', resets: 'monthly' };
@@ -44,24 +44,22 @@ test('a plan need not repeat a shadow limit, and an override with only a weight 
   expect(compilePolicy(withOverride(undefined)).tenants.get('big')?.limits).toHaveLength(2);
 });
 
-onEveryStore((open) => {
-  const pro = { ...agent('a'), plan: 'pro' };
-  const cost = { tokens: 5000 };
+const pro = { ...agent('a'), plan: 'pro' };
+const cost = { tokens: 5000 };
 
-  test('a plan with unlimited tokens keeps its other limits', async () => {
-    const { quotas } = open(withPlan([{ limit: 6, per: '1m' }, NO_BUDGET]));
-    expect(await send(quotas, pro, 5, { cost })).toBe(3);
-    expect(await send(quotas, agent('a', 'free'), 5, { cost })).toBe(0);
-  });
+test('a plan with unlimited tokens keeps its other limits', async () => {
+  const { quotas } = openInMemory(withPlan([{ limit: 6, per: '1m' }, NO_BUDGET]));
+  expect(await send(quotas, pro, 5, { cost })).toBe(3);
+  expect(await send(quotas, agent('a', 'free'), 5, { cost })).toBe(0);
+});
 
-  test('an agent on a plan with no limits passes until it is paused', async () => {
-    const { quotas } = open(withPlan('unlimited'));
-    expect(await send(quotas, pro, 3, { cost })).toBe(3);
-    const hold = await quotas.hold(pro, { cost });
-    expect(hold).toMatchObject({ allowed: true, remaining: Infinity });
-    await hold.settle({ tokens: 9000 });
-    expect(await quotas.usage({ user: 'u', plan: 'pro' })).toMatchObject({ limits: [], grants: [{ agent: 'a' }] });
-    await quotas.pause(agent('a'));
-    expect(await quotas.charge(pro)).toMatchObject({ reason: 'paused' });
-  });
+test('an agent on a plan with no limits passes until it is paused', async () => {
+  const { quotas } = openInMemory(withPlan('unlimited'));
+  expect(await send(quotas, pro, 3, { cost })).toBe(3);
+  const hold = await quotas.hold(pro, { cost });
+  expect(hold).toMatchObject({ allowed: true, remaining: Infinity });
+  await hold.settle({ tokens: 9000 });
+  expect(await quotas.usage({ user: 'u', plan: 'pro' })).toMatchObject({ limits: [], grants: [{ agent: 'a' }] });
+  await quotas.pause(agent('a'));
+  expect(await quotas.charge(pro)).toMatchObject({ reason: 'paused' });
 });

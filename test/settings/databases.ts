@@ -1,24 +1,20 @@
 import { join } from 'node:path';
 import Libsql from 'libsql';
-import { afterAll, onTestFinished } from 'vitest';
+import { onTestFinished } from 'vitest';
 import { createQuotas, memoryCounters } from '../../src/index.ts';
 import { sqlSettings } from '../../src/sql.ts';
 import { scratchFolder } from '../support/files.ts';
-import { createDatabase, hasPostgres, queryPostgres, startPostgres } from '../support/postgres.ts';
+import { createDatabase, hasPostgres, queryPostgres } from '../support/postgres.ts';
+import { sharedPostgres } from '../support/shared-servers.ts';
 
 export const policy = { user: [{ limit: 100, per: '1h' }] };
 
-/** Both kinds of database, for one test file. Each `create` gives the url of an empty one. */
+/** Both kinds of database. Each `create` gives the url of an empty one. */
 export function databases() {
-  let server;
-  afterAll(async () => (await server)?.stop());
   const sqlite = { name: 'SQLite', create: async () => join(scratchFolder(), 'settings.db') };
   const postgres = {
     name: 'PostgreSQL',
-    async create() {
-      server ??= startPostgres();
-      return createDatabase((await server).url);
-    },
+    create: async () => createDatabase(await sharedPostgres()),
   };
   return { sqlite, postgres, all: hasPostgres ? [sqlite, postgres] : [sqlite] };
 }

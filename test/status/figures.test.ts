@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
 import { rateLimitFields } from '../../src/http/fields.ts';
 import { statusReport } from '../../src/http/status-report.ts';
-import { agent, MAIN_STORES, onEveryStore, person, send } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, person, send } from '../support/stores.ts';
 
 const A = agent('a');
 const RATE = { limit: 100, per: '1m' };
@@ -229,7 +229,4 @@ function suite(open) {
   });
 }
 
-onEveryStore(
-  suite,
-  MAIN_STORES.filter(({ name }) => name !== 'PostgreSQL'),
-);
+onMemoryAndRedis(suite);

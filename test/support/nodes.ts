@@ -54,7 +54,8 @@ export async function startNode(
     ...(await settings()),
   ];
   await writeFile(file, `${lines.join('\n')}\n`);
-  const start = () => startServer(command, [file, ...args], { cwd, ready: /Ready to accept connections|\+monitor/ });
+  const start = () =>
+    startServer(command, [file, ...args], { scratch: cwd, ready: /Ready to accept connections|\+monitor/ });
 
   let server: Awaited<ReturnType<typeof start>>;
   try {

@@ -43,7 +43,10 @@ export async function startPostgres({ fsync = false } = {}): Promise<PostgresSer
     `fsync=${fsync ? 'on' : 'off'}`,
   ];
   const start = () =>
-    startServer(...unprivileged(join(bin, 'postgres'), settings), { cwd, ready: /ready to accept connections/ });
+    startServer(...unprivileged(join(bin, 'postgres'), settings), {
+      scratch: cwd,
+      ready: /ready to accept connections/,
+    });
 
   let running: ServerProcess | undefined = await start();
   const server = {
@@ -99,7 +102,7 @@ export async function startStandby(url: string): Promise<ServerProcess & { reado
   const port = await freePort();
   const settings = ['-D', 'data', '-h', '127.0.0.1', '-p', String(port), '-k', '', '-c', 'fsync=off'];
   const { pid, stop } = await startServer(...unprivileged(join(bin, 'postgres'), settings), {
-    cwd,
+    scratch: cwd,
     ready: /ready to accept read.only connections/,
   });
   return { port, pid, stop: () => stop().then(() => rmSync(cwd, { recursive: true, force: true })) };
@@ -122,7 +125,7 @@ server_round_robin = 1
 `;
   writeFileSync(join(cwd, 'pgbouncer.ini'), config, { mode: 0o644 });
   const { pid, stop } = await startServer(...unprivileged(locate('pgbouncer'), ['pgbouncer.ini']), {
-    cwd,
+    scratch: cwd,
     ready: /process up/,
   });
   return { port, pid, stop: () => stop().then(() => rmSync(cwd, { recursive: true, force: true })) };

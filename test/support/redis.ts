@@ -30,7 +30,7 @@ export async function startRedis(options: RedisOptions = {}): Promise<RedisServe
   const clean = (): Promise<void> => rm(cwd, { recursive: true, force: true });
   const settings = ['--port', String(port), '--bind', '127.0.0.1', '--save', '', '--appendonly', 'no', ...args];
   try {
-    const { pid, stop } = await startServer(command, settings, { cwd, ready: /Ready to accept connections/ });
+    const { pid, stop } = await startServer(command, settings, { scratch: cwd, ready: /Ready to accept connections/ });
     return { url: `redis://127.0.0.1:${port}`, port, pid, stop: () => stop().then(clean) };
   } catch (error) {
     await clean();

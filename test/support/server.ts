@@ -32,17 +32,22 @@ export async function freePort(): Promise<number> {
   throw new Error(`none of ${PORTS_PER_WORKER} ports from ${FIRST_PORT} is free`);
 }
 
-/** Starts a program and resolves once its output matches `ready`. It never outlives this process. */
+/**
+ * Starts a program and resolves once its output matches `ready`. It never outlives this process: if it is still running
+ * then, it is killed, and the folder `scratch` is removed.
+ */
 export async function startServer(
   command: string,
   args: readonly string[],
-  { ready, cwd, env }: { ready: RegExp; cwd?: string; env?: NodeJS.ProcessEnv },
+  { ready, scratch, cwd = scratch, env }: { ready: RegExp; scratch?: string; cwd?: string; env?: NodeJS.ProcessEnv },
 ): Promise<ServerProcess> {
   const child = spawn(command, args, { cwd, env, stdio: ['ignore', 'pipe', 'pipe'] });
   await once(child, 'spawn');
   const pid = child.pid as number;
   // The watchdog's input closes when this process ends, even by SIGKILL, which no exit handler would see.
-  const watchdog = spawn('sh', ['-c', `read _; kill -9 ${pid}`], { stdio: ['pipe', 'ignore', 'ignore'] });
+  const watchdog = spawn('sh', ['-c', `read _; kill -9 ${pid}; rm -rf "$@"`, 'sh', ...(scratch ? [scratch] : [])], {
+    stdio: ['pipe', 'ignore', 'ignore'],
+  });
   child.once('exit', () => watchdog.kill('SIGKILL'));
   const closed = once(child, 'close');
   const stop = async (): Promise<void> => {

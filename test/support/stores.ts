@@ -1,102 +1,82 @@
 import { randomUUID } from 'node:crypto';
-import { afterAll, afterEach, beforeAll, describe, expect } from 'vitest';
+import { beforeAll, describe, expect, onTestFinished } from 'vitest';
 import { redisCounters } from '../../src/counters/redis/index.ts';
 import { createQuotas, memorySettings } from '../../src/index.ts';
 import { postgresCounters } from '../../src/sql.ts';
-import { startCluster } from './cluster.ts';
-import { hasPgBouncer, hasPostgres, startPgBouncer, startPostgres } from './postgres.ts';
-import { hasRedis, hasValkey, startRedis } from './redis.ts';
+import { hasPgBouncer, hasPostgres } from './postgres.ts';
+import { hasRedis, hasValkey } from './redis.ts';
+import { sharedCluster, sharedPgBouncer, sharedPostgres, sharedRedis, sharedValkey } from './shared-servers.ts';
 
 export const START = Date.UTC(2027, 0, 15, 12);
 
 /** Long enough that a busy test machine is never taken for an outage. */
 export const PATIENT = { timeoutMs: 20_000 };
 
-const inRedis = (address) => (id, now) => redisCounters({ ...address, ...PATIENT, prefix: `${id}:`, now });
-const inPostgres = (url) => (id, now) => postgresCounters({ url, ...PATIENT, prefix: `t${id}_`, now });
+const inRedis = (url, id, now) => redisCounters({ url, ...PATIENT, prefix: `${id}:`, now });
+const inCluster = (cluster, id, now) => redisCounters({ cluster, ...PATIENT, prefix: `${id}:`, now });
+const inPostgres = (url, id, now) => postgresCounters({ url, ...PATIENT, prefix: `t${id}_`, now });
 
-const server = (program) => async () => {
-  const { url, stop } = await startRedis({ program });
-  return { counters: inRedis({ url }), stop };
-};
-
-const shards = async () => {
-  const { cluster, stop } = await startCluster();
-  return { counters: inRedis({ cluster }), stop };
-};
-
-const database = async () => {
-  const { url, stop } = await startPostgres();
-  return { counters: inPostgres(url), stop };
-};
-
-const pooler = async () => {
-  const postgres = await startPostgres();
-  const { port, stop } = await startPgBouncer(postgres.url);
-  return {
-    counters: inPostgres(`postgres://postgres@127.0.0.1:${port}/postgres`),
-    stop: () => stop().then(postgres.stop),
-  };
-};
-
-/** `effort` scales the runs of a long test. All servers share one engine, so one of them gets the most. */
-const STORES = [
-  { name: 'memory', effort: 4, present: true, start: async () => ({ counters: undefined, stop() {} }) },
-  { name: 'Redis', effort: 0.6, present: hasRedis, start: server('redis-server') },
-  { name: 'Cluster', effort: 0.3, present: hasRedis, start: shards },
-  { name: 'Valkey', effort: 0.15, present: hasValkey, start: server('valkey-server') },
-  { name: 'PostgreSQL', effort: 0.2, present: hasPostgres, start: database },
-  { name: 'PgBouncer', effort: 0.05, present: hasPgBouncer, start: pooler },
+export const SERVERS = [
+  { name: 'Redis', present: hasRedis, start: sharedRedis, counters: inRedis },
+  { name: 'Cluster', present: hasRedis, start: sharedCluster, counters: inCluster },
+  { name: 'Valkey', present: hasValkey, start: sharedValkey, counters: inRedis },
+  { name: 'PostgreSQL', present: hasPostgres, start: sharedPostgres, counters: inPostgres },
+  { name: 'PgBouncer', present: hasPgBouncer, start: sharedPgBouncer, counters: inPostgres },
 ];
+const STORES = [{ name: 'memory', present: true }, ...SERVERS];
+const only = (...names) => STORES.filter(({ name }) => names.includes(name));
 
-/** One store of each kind, for a suite that should not wait for the other servers to start. */
-export const MAIN_STORES = STORES.filter(({ name }) => ['memory', 'Redis', 'PostgreSQL'].includes(name));
-
-/** Valkey and PgBouncer change only what lies under the log, so long simulations of the rules leave them out. */
-export const isVariant = (store) => store === 'Valkey' || store === 'PgBouncer';
+/** One store of each kind, for what a server itself takes part in, such as a race. */
+export const MAIN_STORES = only('memory', 'Redis', 'PostgreSQL');
 
 /**
- * Runs a suite once on each counter store. `open(policy)` gives empty quotas and the clock that they run on;
- * `join()` gives another process's view of the same counters (in memory, the same view).
+ * Opens empty quotas, closed when the test ends, and gives the clock that they run on. `join()` gives another process's
+ * view of the same counters (in memory, the same view).
  * An outage fails the test, since the fallback could give the right answers in the store's place.
  */
-export function onEveryStore(suite, stores = STORES) {
-  for (const { name, effort, present, start } of stores) {
-    describe.skipIf(!present)(`on ${name}`, () => {
-      let store;
-      const opened = [];
-      const outages = [];
-      beforeAll(async () => {
-        store = await start();
-      });
-      afterEach(async () => {
-        await Promise.all(opened.splice(0).map((quotas) => quotas.close()));
-        expect(outages.splice(0)).toEqual([]);
-      });
-      afterAll(() => store.stop());
+function openOn(makeCounters, policy, { at = START, ...options } = {}) {
+  const clock = { now: at };
+  const now = () => clock.now;
+  const id = randomUUID().replaceAll('-', '');
+  const settings = memorySettings({ now });
+  const opened = [];
+  const outages = [];
+  onTestFinished(async () => {
+    await Promise.all(opened.map((quotas) => quotas.close()));
+    expect(outages).toEqual([]);
+  });
+  const create = (changed) => {
+    const quotas = createQuotas({ policy: changed, counters: makeCounters?.(id, now), settings, now, ...options });
+    quotas.events.on('outage', (server, error) => outages.push(`${server}: ${error.message}`));
+    opened.push(quotas);
+    return quotas;
+  };
+  const quotas = create(policy);
+  return { quotas, clock, join: (changed = policy) => (makeCounters ? create(changed) : quotas) };
+}
 
-      suite(
-        function open(policy, { at = START, ...options } = {}) {
-          const clock = { now: at };
-          const now = () => clock.now;
-          const id = randomUUID().replaceAll('-', '');
-          const settings = memorySettings();
-          const create = (changed) => {
-            const counters = store.counters?.(id, now);
-            const quotas = createQuotas({ policy: changed, counters, settings, now, ...options });
-            quotas.events.on('outage', (server, error) => outages.push(`${server}: ${error.message}`));
-            opened.push(quotas);
-            return quotas;
-          };
-          const quotas = create(policy);
-          return { quotas, clock, join: (changed = policy) => (store.counters ? create(changed) : quotas) };
-        },
-        name,
-        effort,
-      );
+/** Counters in memory are the model with no log under it. Test a rule of counting with these. */
+export const openInMemory = (policy, options?) => openOn(undefined, policy, options);
+
+/** Runs a suite once on each counter store. The suite is given that store's `openInMemory`, and its name. */
+export function onEveryStore(suite, stores = STORES) {
+  for (const { name, present, start, counters } of stores) {
+    describe.skipIf(!present)(`on ${name}`, () => {
+      let address;
+      beforeAll(async () => {
+        address = await start?.();
+      });
+      const makeCounters = counters && ((id, now) => counters(address, id, now));
+      suite((policy, options?) => openOn(makeCounters, policy, options), name);
     });
   }
 }
+
+/**
+ * For a rule that must also hold between processes, through their replicas and leases. That code is the same over every
+ * server, so Redis stands for them all.
+ */
+export const onMemoryAndRedis = (suite) => onEveryStore(suite, only('memory', 'Redis'));
 
 export const person = (user = 'u') => ({ user, person: true });
 export const agent = (name, user = 'u') => ({ user, agent: name });
