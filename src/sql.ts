@@ -8,6 +8,7 @@ import { type RetentionOptions, reportDaysOf } from './settings/reports/store.ts
 import { checkpointsIn } from './sql/checkpoints.ts';
 import type { Database } from './sql/database.ts';
 import { openStore } from './sql/store.ts';
+import { withEarlierCheckpoints } from './upgrade/earlier-checkpoints.ts';
 import { migrate } from './upgrade/migrations.ts';
 import type { Settings } from './users/settings.ts';
 
@@ -40,7 +41,9 @@ export async function sqlSettings(options: SqlSettingsOptions): Promise<SqlSetti
     database = await open(location, prefix);
     await migrate(database, prefix, now);
     const settings = new CachedSettings(await openStore(database, now, reportDays), options);
-    return Object.assign(settings, { checkpoints: checkpointsIn(database) });
+    return Object.assign(settings, {
+      checkpoints: withEarlierCheckpoints(checkpointsIn(database, now), database, now),
+    });
   } catch (cause) {
     await database?.close();
     if (cause instanceof QuotaError) throw cause;

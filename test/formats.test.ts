@@ -214,9 +214,6 @@ for (const { name, present, restore } of [
       expect(await shown(quotas, ann('tuned', 't'))).toMatchObject({ share: '50%', shareChosen: false });
       expect(await shown(quotas, ann('nul\0"', 't'))).toMatchObject({ paused: false });
       expect(await shown(quotas, { user: 'bob', agent: 'id-10' })).toMatchObject({ surplus: true });
-      expect(await quotas.settings.checkpoints.get(['ann'], WRITTEN)).toEqual([
-        { owner: 'ann', data: '[1]', expiresAt: WRITTEN + DAY_MS },
-      ]);
       expect(await outcome(quotas, ann('nul\0"'))).toBe('paused');
       await quotas.setShare(ann('waiting'), '5%');
       expect(await outcome(quotas, ann('waiting'))).toBe('allowed');

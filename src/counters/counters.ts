@@ -13,8 +13,9 @@ import type { Erasure } from '../policy/erasure.ts';
 /** The kinds of owner. A `part` is a tenant's fair share of the service's limits. Stores use these names in their keys. */
 export type Table = 'user' | SharedScope | 'part';
 
-export function byTable<Value>(make: () => Value): Record<Table, Value> {
-  return { user: make(), operator: make(), tenant: make(), service: make(), part: make() };
+export function byTable<Value>(make: (table: Table) => Value): Record<Table, Value> {
+  const [user, operator, tenant] = [make('user'), make('operator'), make('tenant')];
+  return { user, operator, tenant, service: make('service'), part: make('part') };
 }
 
 /** Within this time every process has read of a change in the settings, such as an erasure. */

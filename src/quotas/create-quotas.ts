@@ -2,7 +2,7 @@ import { EventEmitter } from 'node:events';
 import { QuotaError } from '../common/errors.ts';
 import { checkRuntime } from '../common/runtime.ts';
 import type { Counters } from '../counters/counters.ts';
-import { defaultCounters } from '../counters/memory/default-counters.ts';
+import { defaultCounters } from '../counters/memory/embedded-counters.ts';
 import type { Request } from '../engine/calls.ts';
 import { Decider } from '../engine/decider.ts';
 import { Erasures } from '../engine/erasures.ts';

@@ -1,76 +1,156 @@
 import { setImmediate } from 'node:timers/promises';
-import { type InsertQueryBuilder, type InsertResult, sql } from 'kysely';
-import type { Checkpoint, Checkpoints } from '../common/checkpoints.ts';
-import type { Database } from './database.ts';
-import { escaped, keyOf, pages, type Queries, type Tables, unescaped } from './tables.ts';
+import { type RawBuilder, sql } from 'kysely';
+import type { Checkpoint, CheckpointName, Checkpoints } from '../common/checkpoints.ts';
+import { DAY_MS, HOUR_MS } from '../model/period.ts';
+import { type User, userKey } from '../policy/caller.ts';
+import { userOfKey } from '../policy/erasure.ts';
+import type { Database, Work } from './database.ts';
+import { escaped, keyOf, PAGE, pages, unescaped } from './tables.ts';
 
-export function checkpointsIn(database: Database): Checkpoints {
-  const keysOf = (owners: string[]): string[] => [...new Set(owners)].map((owner) => keyOf(owner));
+export interface CheckpointTables {
+  /** `first_version` is never updated, so it tells a row from an earlier one that was deleted. */
+  snapshots: SnapshotRow & { key: string; store: string; first_version: number };
+  /** No snapshot whose key starts with `key`, in this store, may be saved with a lower version. */
+  tombstones: { key: string; store: string; version: number; expires_at: number };
+}
 
-  function write(work: (queries: Queries) => Promise<unknown>): Promise<void> {
-    return database.writeUnsynced(['checkpoints'], async (queries) => {
+interface SnapshotRow {
+  /** The table, a space, and the owner. */
+  owner: string;
+  version: number;
+  data: string;
+  expires_at: number;
+}
+
+/** A row's key is a digest of its user, a digest of its owner, and its store. So a user's rows lie together. */
+const DIGEST_LENGTH = 16;
+
+export function createCheckpointTables(p: string, dialect: Database['dialect']): string[] {
+  const [key, suffix] = dialect === 'sqlite' ? ['text', ' without rowid'] : ['text collate "C"', ''];
+  return [
+    `create table ${p}snapshots (
+      key ${key} primary key, store text not null, owner text not null, version double precision not null,
+      first_version double precision not null, data text not null, expires_at double precision not null)${suffix}`,
+    `create index ${p}snapshots_expiry on ${p}snapshots (expires_at)`,
+    `create table ${p}tombstones (
+      key ${key} not null, store text not null, version double precision not null,
+      expires_at double precision not null, primary key (key, store))`,
+  ];
+}
+
+export function checkpointsIn(database: Database, now: () => number): Checkpoints {
+  const snapshots = database.read.selectFrom('snapshots');
+
+  function write(work: Work<void>): Promise<void> {
+    return database.writeUnsynced(['checkpoints'], async (queries, defer) => {
       await database.checkCheckpointLock(queries);
-      await work(queries);
+      await work(queries, defer);
     });
   }
 
   return {
     claim: () => database.lockCheckpoints(),
     release: () => database.unlockCheckpoints(),
-    async ownersWith(text) {
-      const rows = await database.read
-        .selectFrom('checkpoints')
-        .select('owner')
-        .where(sql<boolean>`replace(owner, ${escaped(text)}, '') <> owner`)
-        .execute();
-      return rows.map(({ owner }) => unescaped(owner));
-    },
-    async get(owners, now) {
-      const found: Checkpoint[] = [];
-      for (const keys of pages(keysOf(owners))) {
+    async get(store, names) {
+      const keys = names.map((name) => rowKey(store, name));
+      const found = new Map<string, Checkpoint>();
+      for (const page of pages(keys)) {
         // On SQLite a read blocks the event loop, so calls get to run between pages.
         await setImmediate();
-        const rows = await database.read
-          .selectFrom('checkpoints')
-          .selectAll()
-          .where('owner_key', 'in', keys)
-          .where('expires_at', '>', now)
-          .execute();
-        found.push(...rows.map(checkpointOf));
+        const wanted = sql<boolean>`key in (select ${field(0)} from ${listed(
+          database,
+          page.map((key) => [key]),
+        )})`;
+        for (const row of await snapshots.selectAll().where(wanted).execute()) found.set(row.key, checkpointOf(row));
       }
-      return found;
+      return keys.map((key) => found.get(key));
     },
-    async save(checkpoints) {
-      // PostgreSQL refuses a statement that sets one row twice.
-      const latest = [...new Map(checkpoints.map((checkpoint) => [checkpoint.owner, checkpoint])).values()];
-      for (const page of pages(latest)) await write((queries) => upsert(queries, page).execute());
+    async *all(store) {
+      const page = snapshots.selectAll().where('store', '=', escaped(store)).orderBy('key').limit(PAGE);
+      for (let after: string | undefined = ''; after !== undefined; await setImmediate()) {
+        const rows: CheckpointTables['snapshots'][] = await page.where('key', '>', after).execute();
+        yield rows.map(checkpointOf);
+        after = rows[PAGE - 1]?.key;
+      }
     },
+    save: (store, checkpoints) => write((_, defer) => defer(upsert(database, store, checkpoints))),
     ...(database.writeAtExit && {
-      saveAtExit: (checkpoints) => database.writeAtExit?.(upsert(database.read, checkpoints).compile()),
+      saveAtExit: (store, checkpoints) =>
+        database.writeAtExit?.(upsert(database, store, checkpoints).compile(database.read)),
     }),
-    async remove(owners) {
-      for (const keys of pages(keysOf(owners))) {
-        await write((queries) => queries.deleteFrom('checkpoints').where('owner_key', 'in', keys).execute());
-      }
+    erase: (user, before) =>
+      write((queries, defer) => {
+        defer(queries.deleteFrom('snapshots').where(ofUser(user)));
+        if (before === undefined) return;
+        const life = { version: before.version, expires_at: now() + DAY_MS };
+        defer(
+          queries
+            .insertInto('tombstones')
+            .values({ key: startOfKeys(user), store: escaped(before.store), ...life })
+            .onConflict((conflict) => conflict.columns(['key', 'store']).doUpdateSet(life)),
+        );
+      }),
+    async watchErasure(store, user) {
+      const query = snapshots.select(['key', 'first_version']).where(ofUser(user)).where('store', '=', escaped(store));
+      const read = async (): Promise<string[]> => (await query.execute()).map((row) => row.key + row.first_version);
+      const atFirst = new Set(await read());
+      return async () => !(await read()).some((row) => atFirst.has(row));
     },
   };
 }
 
-function upsert(queries: Queries, checkpoints: Checkpoint[]): InsertQueryBuilder<Tables, 'checkpoints', InsertResult> {
-  return queries
-    .insertInto('checkpoints')
-    .values(checkpoints.map(rowOf))
-    .onConflict((conflict) =>
-      conflict
-        .column('owner_key')
-        .doUpdateSet(({ ref }) => ({ data: ref('excluded.data'), expires_at: ref('excluded.expires_at') })),
-    );
+/**
+ * Expiries are rounded up to the hour, so that most saves leave their index as it is. The rows go as one parameter, since
+ * building a statement with a parameter for each value costs more than running it.
+ */
+function upsert(database: Database, store: string, checkpoints: readonly Checkpoint[]): RawBuilder<unknown> {
+  const rows = checkpoints.map((checkpoint) => {
+    const { table, owner, version, data, expiresAt } = checkpoint;
+    const expiry = Math.ceil(expiresAt / HOUR_MS) * HOUR_MS;
+    return [rowKey(store, checkpoint), escaped(`${table} ${owner}`), version, data, expiry];
+  });
+  const [key, owner, data] = [0, 1, 3].map((index) => field(index));
+  const [version, expiry] = [2, 4].map((index) => sql`cast(${field(index)} as double precision)`);
+  const starts = [1, 2].map((digests) => sql`substr(${key}, 1, ${sql.lit(digests * DIGEST_LENGTH)})`);
+  return sql`insert into ${sql.table('snapshots')} as saved (key, store, owner, version, first_version, data, expires_at)
+    select ${key}, ${escaped(store)}, ${owner}, ${version}, ${version}, ${data}, ${expiry} from ${listed(database, rows)}
+    where not exists (select 1 from ${sql.table('tombstones')} as erased
+      where erased.key in (${sql.join(starts)}) and erased.store = ${escaped(store)} and erased.version > ${version})
+    on conflict (key) do update set version = excluded.version, data = excluded.data, expires_at = excluded.expires_at
+    where excluded.version >= saved.version`;
 }
 
-function rowOf({ owner, data, expiresAt }: Checkpoint): Tables['checkpoints'] {
-  return { owner_key: keyOf(owner), owner: escaped(owner), data, expires_at: expiresAt };
+/** A table with a row for each list of fields. Read them with `field`. */
+function listed({ dialect }: Database, rows: readonly (readonly unknown[])[]): RawBuilder<unknown> {
+  const json = JSON.stringify(rows);
+  return dialect === 'sqlite' ? sql`json_each(${json}) as item` : sql`jsonb_array_elements(${json}::jsonb) as item`;
 }
 
-function checkpointOf({ owner, data, expires_at }: Tables['checkpoints']): Checkpoint {
-  return { owner: unescaped(owner), data, expiresAt: expires_at };
+function field(index: number): RawBuilder<unknown> {
+  return sql.raw(`(item.value ->> ${index})`);
+}
+
+function rowKey(store: string, { table, owner }: CheckpointName): string {
+  const user = table === 'user' ? userOfKey(owner)?.user : undefined;
+  return `${(user === undefined ? digest(table, owner) : digest(user)) + digest(table, owner)}:${escaped(store)}`;
+}
+
+function startOfKeys(account: User): string {
+  return digest(account.user) + (account.tenant === undefined ? '' : digest('user', userKey(account)));
+}
+
+/** `~` comes after every character of a digest, and after the colon that follows. */
+function ofUser(account: User): RawBuilder<boolean> {
+  const start = startOfKeys(account);
+  return sql`key > ${start} and key < ${`${start}~`}`;
+}
+
+function digest(...ids: string[]): string {
+  return keyOf(...ids).slice(0, DIGEST_LENGTH);
+}
+
+function checkpointOf({ owner, version, data, expires_at }: SnapshotRow): Checkpoint {
+  const name = unescaped(owner);
+  const space = name.indexOf(' ');
+  return { table: name.slice(0, space), owner: name.slice(space + 1), version, data, expiresAt: expires_at };
 }

@@ -17,6 +17,8 @@ const CHECKPOINTS_PER_BATCH = 50;
 export function keepPruned(database: Database, now: () => number, reportDays: number): () => Promise<void> {
   const steps = [
     () => pruneRows(database, 'checkpoints', 'owner_key', 'expires_at', now()),
+    () => pruneRows(database, 'snapshots', 'key', 'expires_at', now()),
+    () => pruneRows(database, 'tombstones', 'key, store', 'expires_at', now()),
     () => pruneRows(database, 'changes', 'number', 'expires_at', now()),
     () => pruneRows(database, 'demand', 'limit_key, account_key', 'expires_at', now()),
     () => pruneRows(database, 'events', 'event_key', 'expires_at', now()),

@@ -3,6 +3,7 @@ import type { ColumnType, Kysely } from 'kysely';
 import { digestOf } from '../settings/digest.ts';
 import type { Account } from '../settings/store.ts';
 import type { AdjustmentTables } from './adjustments/schema.ts';
+import type { CheckpointTables } from './checkpoints.ts';
 import type { DemandTables } from './demand/schema.ts';
 import type { EventTables } from './events/schema.ts';
 import type { ReportTables } from './reports/schema.ts';
@@ -39,7 +40,7 @@ export interface GrantRow extends AccountColumns {
 }
 
 /** The tables, named without the prefix. Times are Unix milliseconds, and flags are 0 or 1. */
-export interface Tables extends AdjustmentTables, ReportTables, DemandTables, EventTables {
+export interface Tables extends AdjustmentTables, CheckpointTables, ReportTables, DemandTables, EventTables {
   /** One row. Every format has this table, with `format` in it. */
   state: { format: number; last_change: Big };
   /** See `ADDITIONS` in upgrade/migrations.ts. */
@@ -53,6 +54,7 @@ export interface Tables extends AdjustmentTables, ReportTables, DemandTables, Ev
    * `user_id` empty. So does a change to an adjustment, whose key is in `account_key`.
    */
   changes: AccountColumns & { number: Big; made_at: number; expires_at: number; change: string | null };
+  /** What earlier releases saved of counters. See upgrade/earlier-checkpoints.ts. */
   checkpoints: { owner_key: string; owner: string; data: string; expires_at: number };
   sign_outs: { session_id: string; expires_at: number };
   /** One row: which process holds the lock on the checkpoints, on PostgreSQL. */

@@ -1,6 +1,7 @@
 import { sql } from 'kysely';
 import { QuotaError } from '../common/errors.ts';
 import { createAdjustmentTables } from '../sql/adjustments/schema.ts';
+import { createCheckpointTables } from '../sql/checkpoints.ts';
 import type { Database } from '../sql/database.ts';
 import { createDemandTables } from '../sql/demand/schema.ts';
 import { createEventTables } from '../sql/events/schema.ts';
@@ -63,7 +64,11 @@ type Addition = (queries: Queries, prefix: string, dialect: Database['dialect'])
  * New tables, columns and indexes that the last release can ignore. They leave the format as it is, so that release can
  * still start during a rolling deploy. The table `additions` has the names of those that have been made.
  */
-const ADDITIONS: Readonly<Record<string, Addition>> = {};
+const ADDITIONS: Readonly<Record<string, Addition>> = {
+  async snapshots(queries, prefix, dialect) {
+    for (const statement of createCheckpointTables(prefix, dialect)) await sql.raw(statement).execute(queries);
+  },
+};
 
 /** Upgrades the tables to the present format, in one transaction. Tables that are up to date are only read. */
 export async function migrate(database: Database, prefix: string, now = Date.now): Promise<void> {

@@ -57,7 +57,8 @@ test('use that has been saved in the background survives SIGKILL, and the next g
   const first = await serve();
   expect(await first.left()).toBe(9);
   const settings = await sqlSettings({ url: database });
-  await vi.waitFor(async () => expect(await settings.checkpoints.get(['pools'], Date.now())).not.toEqual([]), 10_000);
+  const firstPage = async () => (await settings.checkpoints.all('embedded')[Symbol.asyncIterator]().next()).value;
+  await vi.waitFor(async () => expect(await firstPage()).not.toEqual([]), 10_000);
   await settings.close();
   first.child.kill('SIGKILL');
   await first.ended;

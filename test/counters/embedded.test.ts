@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
+import { keyOf } from '../../src/sql/tables.ts';
 import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
 import { query } from '../settings/databases.ts';
 import { scratchFolder } from '../support/files.ts';
@@ -43,7 +44,7 @@ test('a forgotten user’s counters are gone from the database at once, even jus
     for (const user of ['ann', 'bob', 'anna']) await quotas.charge(agent('b', user));
     await quotas.close();
   }
-  const saved = async () => JSON.stringify(await query(url, 'select * from grantquota_checkpoints'));
+  const saved = async () => JSON.stringify(await query(url, 'select * from grantquota_snapshots'));
 
   const { quotas } = await open(url, START);
   expect(await saved()).toContain('user bob');
@@ -71,14 +72,14 @@ test('a user who is forgotten while a save has them in hand stays forgotten', as
   const { quotas, settings } = await open(url, START);
   const { save } = settings.checkpoints;
   const forgotten = new Promise((resolve) => {
-    vi.spyOn(settings.checkpoints, 'save').mockImplementationOnce(async (rows) => {
+    vi.spyOn(settings.checkpoints, 'save').mockImplementationOnce(async (store, rows) => {
       resolve(quotas.forget({ user: 'u' }));
       // An erasure that did not wait for this save would be over after these trips to the same database.
       for (let trip = 0; trip < 20; trip++) {
-        await settings.checkpoints.get(['nobody'], START);
-        await settings.checkpoints.remove(['nobody']);
+        await settings.checkpoints.get('embedded', [{ table: 'user', owner: 'nobody' }]);
+        await settings.checkpoints.erase({ user: 'nobody' });
       }
-      return save(rows);
+      return save(store, rows);
     });
   });
   await send(quotas, person(), 7);
@@ -89,9 +90,9 @@ test('a user who is forgotten while a save has them in hand stays forgotten', as
 
 test('a refund outlasts a restart, though what it undid would have expired later', async () => {
   const url = join(await scratchFolder(), 'quotas.db');
-  const { quotas, settings } = await open(url, START);
+  const { quotas } = await open(url, START);
   const held = await quotas.hold(agent('b'), { cost: 5 });
-  await vi.waitFor(async () => expect(await settings.checkpoints.get(['pools'], START)).toHaveLength(1), 5000);
+  await vi.waitFor(async () => expect(await query(url, 'select * from grantquota_snapshots')).not.toEqual([]), 5000);
   await held.settle(0);
   await quotas.close();
   expect(await send((await open(url, START + 1000)).quotas, agent('b'), 9)).toBe(5);
@@ -121,11 +122,16 @@ test('journals of format 1 are read', async () => {
     nonces: '1',
     'nonces 0': `[["Gxax31OLoS3D-X7buFyqcA acme","acme","Gxax31OLoS3D-X7buFyqcA",${START + 9000}]]`,
   };
-  await settings.checkpoints.save(
-    Object.entries(rows).map(([owner, data]) => ({ owner, data, expiresAt: START + 9000 })),
-  );
-  await settings.close();
+  for (const [owner, data] of Object.entries(rows))
+    await query(
+      url,
+      `insert into grantquota_checkpoints values ('${keyOf(owner)}', '${owner}', '${data}', ${START + 9000})`,
+    );
+  const reader = createQuotas({ policy, settings, now: () => START });
+  expect((await reader.usage({ user: 'u' })).limits[0].used).toBe(6);
+  await reader.close();
   const { quotas } = await open(url, START);
   expect(await quotas.charge(agent('a'))).toMatchObject({ retryAfterMs: 1000, limits: [{ held: 5, used: 6 }] });
   expect(await quotas.claimNonce('acme', 'n', 1000)).toBe(false);
+  expect(await query(url, 'select * from grantquota_checkpoints')).toEqual([]);
 });

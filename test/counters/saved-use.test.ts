@@ -20,8 +20,8 @@ function database() {
   async function openSettings() {
     const settings = await sqlSettings({ url, now });
     const { save } = settings.checkpoints;
-    const spy = vi.spyOn(settings.checkpoints, 'save').mockImplementation((checkpoints) => {
-      return disk.isFull ? Promise.reject(new Error('the disk is full')) : save(checkpoints);
+    const spy = vi.spyOn(settings.checkpoints, 'save').mockImplementation((store, checkpoints) => {
+      return disk.isFull ? Promise.reject(new Error('the disk is full')) : save(store, checkpoints);
     });
     /** Waits for a save from now on that is `fulfilled` or `rejected`. */
     async function nextSave(type = 'fulfilled') {

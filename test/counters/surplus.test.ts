@@ -1,10 +1,11 @@
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { restore } from '../../src/counters/memory/journal-entries.ts';
 import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
 import { createQuotas, memorySettings } from '../../src/index.ts';
+import { loadSnapshot } from '../../src/model/snapshot.ts';
 import { userKey } from '../../src/policy/caller.ts';
 import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
+import { snapshotOfFormat1 } from '../../src/upgrade/journal.ts';
 import { scratchFolder } from '../support/files.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
 import { callRedis, openProcess } from '../support/shared-stores.ts';
@@ -168,7 +169,8 @@ test('shared use that version 0.1 stored, with no portions, counts against the s
   const quotas = createQuotas({ policy: HOURLY, counters, now });
   onTestFinished(() => quotas.close());
   const { key } = quotas.policy.defaultPlan.limits[0];
-  restore(counters.tables, [`user ${userKey(LIGHT)}`, START, [key, ['', 0, 60_000, 480], ['*', 0, 60_000, 480]]]);
+  const stored = snapshotOfFormat1(['', START, [key, ['', 0, 60_000, 480], ['*', 0, 60_000, 480]]]);
+  loadSnapshot(counters.tables.user.open(userKey(LIGHT)), stored);
   await useUpOwnAllowances(quotas);
   expect(await send(quotas, LIGHT, 5, { cost: 10 })).toBe(2);
   expect(await limitsOf(quotas, LIGHT)).toMatchObject([{ used: 500, own: 20 }]);

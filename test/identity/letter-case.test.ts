@@ -156,7 +156,7 @@ describe.each(all)('format 1 in $name', (database) => {
     const quotas = createQuotas({ policy: { user: limit(100) }, settings, now });
     onTestFinished(() => quotas.close());
     expect((await quotas.charge({ user: MIXED, person: true })).remaining).toBe(100 - 30 - 1);
-    const copies = await settings.checkpoints.get([copyOf(LOWER), copyOf(MIXED)], now());
+    const copies = await query(url, "select data from grantquota_checkpoints where owner like 'budget %'");
     expect(copies.map(({ data }) => JSON.parse(data).held)).toEqual([[...copy(5).held, ...copy(6).held]]);
   });
 
@@ -172,6 +172,7 @@ describe.each(all)('format 1 in $name', (database) => {
     await quotas.ready();
     const tokensOf = async (user) => (await quotas.usage(user)).limits[2].used;
     expect([await tokensOf({ user: LOWER }), await tokensOf({ ...MEMBER, user: LOWER })]).toEqual([39_100, 60]);
-    expect(await settings.checkpoints.get([copyOf(LOWER)], now())).toMatchObject([{ data: 'copy' }]);
+    const copies = await query(url, `select data from grantquota_checkpoints where owner = '${copyOf(LOWER)}'`);
+    expect(copies).toEqual([{ data: 'copy' }]);
   });
 });

@@ -84,9 +84,9 @@ describe.each(all)('with settings in $name and no counters named', ({ create }) 
     const url = await create();
     const quotas = await open(url);
     const person = { user: 'u', person: true };
-    await query(url, 'alter table grantquota_checkpoints rename to hidden');
+    await query(url, 'alter table grantquota_snapshots rename to hidden');
     expect(await outcome(quotas, person)).toBe('unavailable');
-    await query(url, 'alter table hidden rename to grantquota_checkpoints');
+    await query(url, 'alter table hidden rename to grantquota_snapshots');
     expect(await outcome(quotas, person)).toBe('allowed');
   });
 

@@ -155,7 +155,7 @@ describe.each(all)('with counters saved in $name', ({ create }) => {
     await server.close();
 
     expect(await used(admin, [...accounts, neighbour])).toEqual([0, 0, 0, 5]);
-    for (const table of ['grants', 'defaults', 'changes', 'checkpoints', 'use_series'])
+    for (const table of ['grants', 'defaults', 'changes', 'snapshots', 'use_series'])
       expect(JSON.stringify(await query(url, `select * from grantquota_${table}`))).not.toContain('secret');
     expect(await admin.report({ by: 'user' })).toMatchObject([{ user: neighbour.user }]);
   });

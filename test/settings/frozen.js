@@ -18,7 +18,9 @@ const outcome = async (user, agent) => (await quotas.charge({ user, agent })).re
 
 const before = await outcome('ann', 'a');
 // On PostgreSQL this leaves several idle connections in the pool.
-await Promise.all(Array.from({ length: 8 }, () => settings.checkpoints.get(['none'], 0)));
+await Promise.all(
+  Array.from({ length: 8 }, () => settings.checkpoints.get('none', [{ table: 'user', owner: 'none' }])),
+);
 // Erasing waits for earlier writes, so on SQLite the process does not stop with the file locked.
 await quotas.forget({ user: 'nobody' });
 await setImmediate();

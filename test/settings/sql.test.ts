@@ -62,11 +62,13 @@ describe.each(all)('$name', ({ create }) => {
     await before.setNickname(as('named'), 'Bot');
     await before.resume({ ...as('paused'), tenant: 'acme' });
     await before.setDefaultShare(grant, '1%');
-    await before.settings.checkpoints.save([{ owner: 'o', data: '1', expiresAt: start + DAY_MS }]);
+    await before.settings.checkpoints.save('s', [
+      { table: 'user', owner: 'o', version: 1, data: '1', expiresAt: start + DAY_MS },
+    ]);
     await before.close();
     const sizes = () =>
       Promise.all(
-        ['grants', 'checkpoints', 'defaults', 'changes where change is not null'].map((table) => count(url, table)),
+        ['grants', 'snapshots', 'defaults', 'changes where change is not null'].map((table) => count(url, table)),
       );
 
     const early = await open(url, { now: () => start + 29 * DAY_MS });
@@ -87,21 +89,6 @@ describe.each(all)('$name', ({ create }) => {
     expect(await outcome(quotas, grant)).toBe('allowed');
     await query(url, 'update grantquota_state set last_change = last_change + 1');
     await vi.waitFor(async () => expect(await outcome(quotas, grant)).toBe('paused'), 5000);
-  });
-
-  test('checkpoints come back as last saved, unless they have expired or been removed', async () => {
-    const { checkpoints } = (await open(await create(), { now: () => 0 })).settings;
-    const rows = Array.from({ length: 1100 }, (_, i) => ({ owner: `o\0${i}`, data: `[${i}]`, expiresAt: 1 + i }));
-    const long = { owner: '語"'.repeat(3500), data: JSON.stringify(['\0']), expiresAt: 5000 };
-    await checkpoints.save([...rows, { ...long, data: '1' }]);
-    await checkpoints.save([{ ...long, data: '2' }, long]);
-    const owners = [...rows, long].map(({ owner }) => owner);
-    const loaded = await checkpoints.get(owners, 50);
-    expect(loaded.sort((a, b) => a.expiresAt - b.expiresAt)).toEqual([...rows.slice(50), long]);
-    expect(await checkpoints.get([long.owner, rows[49].owner, 'none'], 50)).toEqual([long]);
-    expect(await checkpoints.get([], 50)).toEqual([]);
-    await checkpoints.remove(owners.slice(0, -1));
-    expect(await checkpoints.get(owners, 0)).toEqual([long]);
   });
 });
 

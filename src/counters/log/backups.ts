@@ -1,304 +1,322 @@
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
-import type { Checkpoint, Checkpoints } from '../../common/checkpoints.ts';
-import { SweptMap } from '../../common/swept-map.ts';
-import { type AppliedLimit, expiryOf, isLongLived } from '../../model/applied-limit.ts';
-import {
-  ABSENT,
-  AGENTS,
-  ALL_AGENTS,
-  FIRST_GRANT,
-  type OwnerState,
-  PERSON,
-  type Pool,
-} from '../../model/owner-state.ts';
+// Redis can lose a log, or the end of it. So each owner with lasting use has a checkpoint in SQL, with the log's version.
+//
+// A process compares a log with its checkpoint at its first record of lasting use, and again after any sign of a loss. Say
+// that the log had version 10 before that record, and the record gave it version 30. A checkpoint of version 20 then has
+// records that the log has lost, and the process adds their use back. Only the first record after a loss can see that
+// gap, so use is restored once. A checkpoint that is merely larger, as before a refund, restores nothing.
+
+import { BatchReader } from '../../common/batch-reader.ts';
+import { type Checkpoint, type CheckpointName, type Checkpoints, nextVersion } from '../../common/checkpoints.ts';
+import type { AppliedLimit } from '../../model/applied-limit.ts';
+import { OwnerState } from '../../model/owner-state.ts';
 import type { JudgedRecord } from '../../model/record.ts';
-import { copyOfUse } from '../../model/snapshot.ts';
-import { applyUpdate, type Update } from '../../model/update.ts';
+import { copyOf, copyOfUse, loadSnapshot, takeSnapshot } from '../../model/snapshot.ts';
+import { applyUpdate } from '../../model/update.ts';
 import type { User } from '../../policy/caller.ts';
-import { coversKey, erasureOf } from '../../policy/erasure.ts';
-import type { Table } from '../counters.ts';
+import { type Saveable, Saver } from '../saver.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
-import { type Copy, heldBefore, replacing } from './copies.ts';
+import { UNKNOWN_VERSION } from './entries.ts';
+import { isLasting, useBeyond } from './lasting-use.ts';
 import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
 import { UpdateStep } from './steps.ts';
 
-const ROUND_MS = 1000;
-/** Every owner that has changed is copied in each thirtieth round. */
-const ROUNDS_TO_SAVE_ALL = 30;
-/** An owner is copied in the next round once this process has moved its use by half a percent, in millionths of a limit. */
+/** An owner is saved soon once this process has moved its use by half a percent, in millionths of a limit. */
 const URGENT_MILLIONTHS = 5000;
-const OWNERS_A_WRITE = 200;
+const ROUND_MS = 1000;
+/** Every owner that has changed at all is saved in each thirtieth round. */
+const ROUNDS_TO_SAVE_ALL = 30;
+const OWNERS_A_QUERY = 500;
+/** For so long after a record, its process may still be about to restore from a checkpoint. */
+const RESTORE_GRACE_MS = 600_000;
 
-/** A pool that a record of this process has begun, and whose copy is yet to be looked up. */
-interface NewPool {
-  readonly replica: Replica;
-  readonly limit: AppliedLimit;
-  readonly begunAt: number;
-}
-
-/** Copies that were read for a preview. `askedAt` is on the steady clock. */
-interface RecentRead {
-  readonly askedAt: number;
-  readonly copies: Promise<Checkpoint[]>;
-}
+const NO_CONNECTION = -1;
+const EMPTY = new OwnerState();
 
 export interface BackupParts {
   readonly checkpoints: Checkpoints;
+  /** Tells these checkpoints from those of other counters in the same database. */
+  readonly store: string;
   readonly replicas: Replicas;
   readonly clock: Clock;
-  /** How long a call waits for a copy. */
+  /** How long a call waits for a checkpoint. */
   readonly timeoutMs: number;
-  nameOf(table: Table, owner: string): string;
+  /** A number that changes whenever a connection to the store is made, since a server may have restarted. */
+  connection(): number;
 }
 
-/**
- * Copies long-lived pools to SQL, for a store that can lose its data. A record that finds its pool missing from the log
- * is either the first of a period, or the first after a loss. Only one record can be, and its process adds the copy back.
- */
+/** A log as it was before one of this process's records. */
+interface Comparison {
+  readonly state: OwnerState;
+  readonly version: number;
+  /** The version that the record gave the log. */
+  readonly nextVersion: number;
+  /** One that was not over when this one began. */
+  readonly earlier: Comparison | undefined;
+  /** During the first look-up: whether it restored any use. False if it takes too long. */
+  restoring: Promise<boolean> | undefined;
+}
+
+/** What a replica knows of its checkpoint. */
+export class Backup implements Saveable {
+  readonly replica: Replica;
+  isUnsaved = false;
+  /** Set once its user has been erased. The replica then gets a new one. */
+  isDropped = false;
+  /** The log's version after this process's latest record. A snapshot by an earlier release may hide the replica's. */
+  version = 0;
+  /** By how much this process has moved the use since it was saved. */
+  millionths = 0;
+  /** The connection on which the latest comparison began. */
+  comparedOn = NO_CONNECTION;
+  /** Until it is over, nothing is saved, since that would replace the use that is to be restored. */
+  comparison: Comparison | undefined = undefined;
+  /** Restored use is on its way to the store, and must get there before the next save. */
+  isRestoring = false;
+  /** The checkpoint that was read for a preview. It is read again after `until`, on the steady clock. */
+  preview: { until: number; readonly connection: number; readonly found: Promise<Checkpoint | undefined> } | undefined =
+    undefined;
+
+  private readonly parts: BackupParts;
+
+  constructor(replica: Replica, parts: BackupParts) {
+    this.parts = parts;
+    this.replica = replica;
+  }
+
+  /** The replica may lack use that its checkpoint has, so it is not saved until they have been compared. */
+  doubt(): void {
+    this.comparedOn = NO_CONNECTION;
+    this.preview = undefined;
+  }
+
+  toCheckpoint(): Checkpoint | undefined {
+    if (this.comparison !== undefined || this.comparedOn === NO_CONNECTION) return undefined;
+    // Other processes' records may have come after a loss.
+    if (this.comparedOn !== this.parts.connection() && this.replica.version > this.version) return undefined;
+    this.isRestoring &&= this.replica.unstored.length > 0;
+    if (this.isRestoring) return undefined;
+    const { table, owner, state } = this.replica;
+    const version = Math.max(this.version, this.replica.version);
+    this.millionths = 0;
+    // Saved holds are not restored, and there may be thousands.
+    const data = JSON.stringify(takeSnapshot(state.holds ? copyOfUse(state) : state));
+    return { table, owner, version, data, expiresAt: state.expiresAt };
+  }
+}
+
 export class Backups {
   readonly #parts: BackupParts;
-  /** The long-lived limits that this process has counted under, by key. */
-  readonly #limits = new Map<string, AppliedLimit>();
-  /** By how much each owner's use has moved since it was copied. */
-  readonly #unsaved = new Map<Replica, number>();
-  readonly #urgent = new Set<Replica>();
-  /** By the name of the copy. These are not saved yet, since that would overwrite the copy. */
-  readonly #newPools = new Map<string, NewPool>();
-  /** The look-up that each replica waits for. It gives the replicas that had a copy, or none if it takes too long. */
-  readonly #restoring = new Map<Replica, Promise<ReadonlySet<Replica>>>();
-  #nextLookUp: Promise<ReadonlySet<Replica>> | undefined;
-  readonly #lookUps = new Set<Promise<unknown>>();
-  readonly #recentReads = new SweptMap<RecentRead>((read) => this.#isOld(read));
+  readonly #saver: Saver;
+  readonly #reader: BatchReader<CheckpointName, Checkpoint | undefined>;
+  readonly #changed = new Set<Backup>();
+  /** Those whose comparison must be tried again. */
+  readonly #undecided = new Set<Backup>();
+  readonly #comparing = new Set<Promise<unknown>>();
+  /** A save that look-ups must wait for. See `onLoss`. */
+  #rescue: Promise<void> | undefined;
   readonly #timer: NodeJS.Timeout;
-  #rounds = 0;
-  #saving: Promise<void> | undefined;
 
   constructor(parts: BackupParts) {
+    const { checkpoints, store } = parts;
     this.#parts = parts;
+    this.#saver = new Saver(checkpoints, store);
+    this.#reader = new BatchReader(async (names) => {
+      await this.#rescue;
+      return checkpoints.get(store, names);
+    }, OWNERS_A_QUERY);
+    let rounds = 0;
     this.#timer = setInterval(() => {
-      this.#saving ??= this.#startSave(++this.#rounds % ROUNDS_TO_SAVE_ALL === 0);
+      this.#compareAgain();
+      if (++rounds % ROUNDS_TO_SAVE_ALL === 0) this.#saveChanged();
     }, ROUND_MS).unref();
   }
 
-  /** See `ReplicaContext.onRecord`. */
-  note(replica: Replica, record: JudgedRecord | UpdateStep, poolsBefore: number, at: number): void {
-    if (record.kind === 'update') {
-      for (const { limit, units } of record.update.changes)
-        this.#noteUse(replica, limit, Math.abs(units), poolsBefore, at);
-      return;
+  /** For one of this process's records of lasting use, which is about to be applied to the replica. */
+  beforeRecord(replica: Replica, record: JudgedRecord | UpdateStep, at: number): void {
+    const backup = this.#backupOf(replica);
+    const connection = this.#parts.connection();
+    if (backup.comparedOn !== connection) {
+      backup.comparedOn = connection;
+      this.#beginComparison(backup, at);
     }
-    for (let i = 0; i < record.limits.length; i++) {
-      const units =
-        record.kind === 'charge' ? record.units[i] : Math.max(record.request.waiting, record.request.expected);
-      this.#noteUse(replica, record.limits[i] as AppliedLimit, units as number, poolsBefore, at);
-    }
+    backup.version = nextVersion(replica.version, at);
+    const millionths = millionthsOf(record);
+    if (millionths === 0) return;
+    if (backup.millionths === 0) this.#changed.add(backup);
+    backup.millionths = Math.min(URGENT_MILLIONTHS, backup.millionths + millionths);
+    if (backup.millionths === URGENT_MILLIONTHS) this.#saver.add(backup);
   }
 
-  /** If one of the replica's pools is being looked up: whether it had a copy, which is then on its way to the store. */
-  restoring(replica: Replica): Promise<boolean> | undefined {
-    return this.#restoring.get(replica)?.then((restored) => restored.has(replica));
-  }
-
-  /**
-   * The owner's state with the use that the next call would add back, if the log has lost any under these limits. It
-   * changes neither the replica nor the store.
-   */
-  async previewRestore(replica: Replica, limits: readonly AppliedLimit[]): Promise<OwnerState | undefined> {
-    const isMissing = ({ key }: AppliedLimit): boolean => replica.latest.findPool(key) === ABSENT;
-    const missing = limits.filter((limit) => isLongLived(limit) && isMissing(limit));
-    if (missing.length === 0) return undefined;
-    const names = missing.map(({ key }) => this.#copyName(replica.table, replica.owner, key));
-    const copies = await this.#readOnceASecond(names);
-    const now = this.#parts.clock.now();
-    const updates = copies.flatMap((copy) => {
-      const limit = missing[names.indexOf(copy.owner)] as AppliedLimit;
-      // A call may have added this use back meanwhile.
-      return isMissing(limit) ? updatesFrom(copy, limit, now) : [];
+  /** The log has lost records that the replica still has. What was not saved of them yet is saved now. */
+  onLoss({ backup }: Replica): void {
+    if (backup === undefined) return;
+    const checkpoint = backup.millionths > 0 || backup.isUnsaved ? backup.toCheckpoint() : undefined;
+    backup.doubt();
+    if (checkpoint === undefined) return;
+    this.#saver.add({
+      isUnsaved: false,
+      isDropped: false,
+      toCheckpoint: () => (backup.isDropped ? undefined : checkpoint),
     });
-    if (updates.length === 0) return undefined;
-    const state = copyOfUse(replica.view());
-    for (const update of updates) applyUpdate(state, update, now);
+    this.#rescue = this.#saver.flush();
+  }
+
+  /** The replica's state with the use that its next record would restore, if any. It changes no state and no store. */
+  async preview(replica: Replica): Promise<OwnerState | undefined> {
+    const { clock } = this.#parts;
+    const [backup, connection] = [this.#backupOf(replica), this.#parts.connection()];
+    if (backup.comparedOn === connection) return undefined;
+    if (backup.preview?.connection !== connection || backup.preview.until <= clock.steady()) {
+      const reading = this.#reader.read(replica).then((found) => {
+        // Until there is a sign of a loss, there is no need to ask again.
+        if (!isAhead(found, replica.version)) preview.until = Infinity;
+        return found;
+      });
+      const preview = { until: clock.steady() + TRUST_MS, connection, found: this.#inTime(reading, undefined) };
+      backup.preview = preview;
+    }
+    const found = await backup.preview.found;
+    if (!isAhead(found, replica.version)) return undefined;
+    const [state, now] = [copyOf(replica.view()), clock.now()];
+    for (const update of useBeyond(stateIn(found), replica.state, now)) applyUpdate(state, update, now);
     return state;
   }
 
-  /** Removes the user's copies under every limit, even one that the policy no longer has. */
-  async forget(user: User): Promise<void> {
-    const { checkpoints, nameOf } = this.#parts;
-    // A placeholder shows what a copy's name has before and after the user's key.
-    const [before = '', after = ''] = nameOf('user', '\0').split('\0');
-    const isErased = (name: string): boolean => {
-      const owner = /^budget \S+ (.*)$/s.exec(name)?.[1];
-      if (!owner?.startsWith(before)) return false;
-      return coversKey(erasureOf(user), owner.slice(before.length, owner.length - after.length));
-    };
-    for (const name of this.#newPools.keys()) if (isErased(name)) this.#newPools.delete(name);
-    await this.#saving;
-    // A key has the id as it is, or as JSON.
-    const found = await Promise.all([user.user, JSON.stringify(user.user)].map((text) => checkpoints.ownersWith(text)));
-    await checkpoints.remove(found.flat().filter(isErased));
-    this.#recentReads.clear();
+  /** Erases a user's checkpoints. With `until`, no process can save what the user's logs have up to that time. */
+  erase(user: User, until?: number): Promise<void> {
+    const { checkpoints, store, replicas } = this.#parts;
+    for (const replica of replicas.users.ofUser(user)) {
+      if (replica.backup) replica.backup.isDropped = true;
+      replica.backup = undefined;
+    }
+    const before = until === undefined ? undefined : { store, version: nextVersion(0, until) };
+    return this.#saver.betweenWrites(() => checkpoints.erase(user, before));
   }
 
-  /** Copies every owner that has changed. */
-  async flush(): Promise<void> {
-    await Promise.all(this.#lookUps);
-    while (this.#saving) await this.#saving;
-    this.#saving = this.#startSave(true);
-    await this.#saving;
+  /** Saves every owner that has changed. `stored` resolves once the store has all of this process's records. */
+  async flush(stored: () => Promise<void>): Promise<void> {
+    this.#compareAgain();
+    await Promise.all(this.#comparing);
+    await stored();
+    this.#saveChanged();
+    await this.#saver.flush();
   }
 
-  close(): Promise<void> {
+  async close(stored: () => Promise<void>): Promise<void> {
     clearInterval(this.#timer);
-    return this.flush();
+    await this.flush(stored);
+    await this.#saver.close();
   }
 
-  /** Like a call, it goes on without the copies if they cannot be read within `timeoutMs`. */
-  #readOnceASecond(names: string[]): Promise<Checkpoint[]> {
-    const { checkpoints, clock, timeoutMs } = this.#parts;
-    const key = JSON.stringify(names);
-    const recent = this.#recentReads.get(key);
-    if (recent !== undefined && !this.#isOld(recent)) return recent.copies;
-    const reading = checkpoints.get(names, clock.now()).catch(() => []);
-    const copies = Promise.race([reading, sleep(timeoutMs, [], { ref: false })]);
-    this.#recentReads.set(key, { askedAt: clock.steady(), copies });
-    return copies;
+  #backupOf(replica: Replica): Backup {
+    replica.backup ??= new Backup(replica, this.#parts);
+    return replica.backup;
   }
 
-  #isOld({ askedAt }: RecentRead): boolean {
-    return Math.abs(this.#parts.clock.steady() - askedAt) >= TRUST_MS;
+  #saveChanged(): void {
+    for (const backup of this.#changed) if (backup.millionths > 0) this.#saver.add(backup);
+    this.#changed.clear();
   }
 
-  #startSave(all: boolean): Promise<void> {
-    return this.#save(all).finally(() => {
-      this.#saving = undefined;
+  #beginComparison(backup: Backup, at: number): void {
+    const { state, version } = backup.replica;
+    // One that is not over may have seen a gap which no later record can see, so that one goes on as well.
+    const earlier = backup.comparison;
+    const comparison: Comparison = {
+      state: state.keys.length === 0 ? EMPTY : copyOfUse(state),
+      version,
+      nextVersion: nextVersion(version, at),
+      restoring: undefined,
+      earlier,
+    };
+    backup.comparison = comparison;
+    if (earlier !== undefined) return;
+    comparison.restoring = this.#inTime(this.#compare(backup), false).finally(() => {
+      comparison.restoring = undefined;
     });
   }
 
-  #noteUse(replica: Replica, limit: AppliedLimit, units: number, poolsBefore: number, at: number): void {
-    if (!isLongLived(limit)) return;
-    const { table, owner, state } = replica;
-    if (state.keys.length > poolsBefore && state.findPool(limit.key) >= poolsBefore) {
-      this.#newPools.set(this.#copyName(table, owner, limit.key), { replica, limit, begunAt: at });
-      this.#nextLookUp ??= this.#lookUpSoon();
-      this.#restoring.set(replica, this.#nextLookUp);
-    }
-    if (units <= 0) return;
-    if (this.#limits.get(limit.key) !== limit) this.#limits.set(limit.key, limit);
-    this.#markUnsaved(replica, Math.ceil((1e6 * units) / Math.max(1, limit.size)));
-  }
-
-  #markUnsaved(replica: Replica, millionths: number): void {
-    const moved = Math.min(URGENT_MILLIONTHS, millionths + (this.#unsaved.get(replica) ?? 0));
-    this.#unsaved.set(replica, moved);
-    if (moved === URGENT_MILLIONTHS) this.#urgent.add(replica);
-  }
-
-  /** The pools that begin in one turn of the event loop are looked up together. */
-  #lookUpSoon(): Promise<ReadonlySet<Replica>> {
-    const restoring = nextTurn().then(() => {
-      this.#nextLookUp = undefined;
-      return this.#restore();
-    });
-    this.#lookUps.add(restoring);
-    const over = new AbortController();
-    const timeout = sleep(this.#parts.timeoutMs, new Set<Replica>(), { ref: false, signal: over.signal });
-    const awaited = Promise.race([restoring, timeout]).finally(() => {
-      over.abort();
-      for (const [replica, lookUp] of this.#restoring) if (lookUp === awaited) this.#restoring.delete(replica);
-    });
-    void restoring.finally(() => this.#lookUps.delete(restoring));
-    return awaited;
-  }
-
-  /** Adds back the copies of the new pools. If they cannot be read, the next round tries again. */
-  async #restore(): Promise<Set<Replica>> {
-    const { checkpoints, replicas, clock } = this.#parts;
-    const names = [...this.#newPools.keys()];
-    const copies = await checkpoints.get(names, clock.now()).catch(() => undefined);
-    const restored = new Set<Replica>();
-    for (const copy of copies ?? []) {
-      const pool = this.#newPools.get(copy.owner);
-      if (pool === undefined) continue;
-      const replica = replicas.open(pool.replica.table, pool.replica.owner);
-      for (const update of updatesFrom(copy, pool.limit, pool.begunAt)) {
-        replica.submit(new UpdateStep(update));
-        restored.add(pool.replica);
-      }
-    }
-    if (copies) for (const name of names) this.#newPools.delete(name);
-    return restored;
-  }
-
-  /** What fails is tried again in the next round. */
-  async #save(all: boolean): Promise<void> {
-    if (this.#newPools.size > 0 && this.#lookUps.size === 0) await this.#restore();
-    const due = [...(all ? this.#unsaved.keys() : this.#urgent)];
-    for (let i = 0; i < due.length; i += OWNERS_A_WRITE) {
-      const copies = await Promise.all(due.slice(i, i + OWNERS_A_WRITE).map((replica) => this.#copy(replica)));
-      try {
-        await this.#write(copies.flat());
-      } catch {
-        for (const replica of due.slice(i)) this.#markUnsaved(replica, URGENT_MILLIONTHS);
-        return;
-      }
+  /** A few at a time, so that a database that is away is not asked about every owner each second. */
+  #compareAgain(): void {
+    for (const backup of this.#undecided) {
+      if (this.#comparing.size >= 2 * OWNERS_A_QUERY) return;
+      this.#undecided.delete(backup);
+      void this.#compare(backup);
     }
   }
 
-  async #write(copies: Checkpoint[]): Promise<void> {
-    const { checkpoints, clock } = this.#parts;
-    const names = copies.map(({ owner }) => owner);
-    const stored = new Map((await checkpoints.get(names, clock.now())).map((copy) => [copy.owner, copy]));
-    await checkpoints.save(copies.map((copy) => replacing(stored.get(copy.owner), copy)));
+  /** Resolves to whether it has restored any use. That use is then on its way to the store. */
+  #compare(backup: Backup): Promise<boolean> {
+    const comparing = this.#reader.read(backup.replica).then(
+      (found) => !backup.isDropped && this.#decide(backup, found),
+      () => {
+        if (!backup.isDropped && !backup.replica.isDropped) this.#undecided.add(backup);
+        return false;
+      },
+    );
+    this.#comparing.add(comparing);
+    return comparing.finally(() => this.#comparing.delete(comparing));
   }
 
-  /** The log is read first, since another process may have forgotten the user, whose use a copy would bring back. */
-  async #copy(changed: Replica): Promise<Checkpoint[]> {
-    const { table, owner } = changed;
-    this.#unsaved.delete(changed);
-    this.#urgent.delete(changed);
-    const replica = this.#parts.replicas.open(table, owner);
-    const isRead = await replica.sync().catch(() => false);
-    const at = this.#parts.clock.now();
-    // The view has restored use that is still on its way to the store, which the copy must keep.
-    const state = replica.view();
-    return state.keys.flatMap((key, pool) => {
-      const limit = this.#limits.get(key);
-      if (limit === undefined) return [];
-      const name = this.#copyName(table, owner, key);
-      if (!isRead || this.#newPools.has(name)) {
-        this.#markUnsaved(replica, URGENT_MILLIONTHS);
-        return [];
-      }
-      const held = heldIn(state, pool, at);
-      const expiresAt = Math.max(state.lastExpiry(pool), expiryOf(limit, at));
-      return { owner: name, data: JSON.stringify({ at, held } satisfies Copy), expiresAt };
+  #decide(backup: Backup, found: Checkpoint | undefined): boolean {
+    const { replicas, clock } = this.#parts;
+    const [latest, saved, now] = [backup.comparison as Comparison, found ? stateIn(found) : EMPTY, clock.now()];
+    let gap: Comparison | undefined = latest;
+    while (gap && !(isAhead(found, gap.version) && found.version < gap.nextVersion)) gap = gap.earlier;
+    if (gap === undefined && found && found.version < latest.nextVersion && this.#isLeftToAnother(backup, saved)) {
+      this.#undecided.add(backup);
+      return false;
+    }
+    const updates = gap ? useBeyond(saved, gap.state, now) : [];
+    const replica = updates.length > 0 && replicas.open(backup.replica.table, backup.replica.owner);
+    if (replica) for (const update of updates) replica.submit(new UpdateStep(update));
+    backup.comparison = undefined;
+    backup.isRestoring = updates.length > 0;
+    if (backup.millionths === URGENT_MILLIONTHS) this.#saver.add(backup);
+    else if (backup.millionths > 0) this.#changed.add(backup);
+    return backup.isRestoring;
+  }
+
+  /** A checkpoint with use that the log lacks follows a refund, or a loss that another process has yet to repair. */
+  #isLeftToAnother({ comparison, replica }: Backup, saved: OwnerState): boolean {
+    const { clock } = this.#parts;
+    const { state, version } = comparison as Comparison;
+    const isLacking = (some: OwnerState): boolean => useBeyond(saved, some, clock.now()).length > 0;
+    return clock.now() - version / 1000 < RESTORE_GRACE_MS && isLacking(state) && isLacking(replica.state);
+  }
+
+  /** A call goes on without a checkpoint that cannot be read within `timeoutMs`. */
+  #inTime<T>(work: Promise<T>, otherwise: T): Promise<T> {
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, this.#parts.timeoutMs, otherwise).unref();
+      void work.then(resolve, () => resolve(otherwise)).finally(() => clearTimeout(timer));
     });
-  }
-
-  #copyName(table: Table, owner: string, key: string): string {
-    return `budget ${key} ${this.#parts.nameOf(table, owner)}`;
   }
 }
 
-/** The updates that add a copy's use back to a pool that was begun anew at `begunAt`. */
-function updatesFrom(copy: Checkpoint, limit: AppliedLimit, begunAt: number): Update[] {
-  return heldBefore(copy, begunAt).map(([holder, units, expiresAt]) => ({
-    holder: holder ?? undefined,
-    changes: [{ limit, expiresAt, units }],
-  }));
+function isAhead(found: Checkpoint | undefined, version: number): found is Checkpoint {
+  return found !== undefined && version !== UNKNOWN_VERSION && found.version > version;
 }
 
-function heldIn(state: OwnerState, pool: Pool, now: number): Copy['held'] {
-  const held: Copy['held'] = [];
-  for (let row = PERSON; row < state.rowCount; row++) {
-    // A user's grants add up to this row. Other owners have no grants.
-    if (row === AGENTS && state.agents.length > 0) continue;
-    const holder = row === PERSON ? null : (state.agents[row - FIRST_GRANT] ?? ALL_AGENTS);
-    const entries = state.entries(pool, row);
-    for (let i = 0; i < entries.length; i += 2) {
-      if ((entries[i] as number) > now) held.push([holder, entries[i + 1] as number, entries[i] as number]);
-    }
-  }
-  return held;
+function stateIn({ data }: Checkpoint): OwnerState {
+  return loadSnapshot(new OwnerState(), JSON.parse(data));
+}
+
+/** How far a record can move lasting use, in millionths of its limits. */
+function millionthsOf(record: JudgedRecord | UpdateStep): number {
+  let sum = 0;
+  if (record.kind === 'update')
+    for (const { limit, units } of record.update.changes) sum += partOf(limit, Math.abs(units));
+  else if (record.kind === 'lease')
+    sum = partOf(record.limits[0], Math.max(record.request.waiting, record.request.expected));
+  else
+    for (let i = 0; i < record.limits.length; i++)
+      sum += partOf(record.limits[i] as AppliedLimit, record.units[i] as number);
+  return sum;
+}
+
+/** Restored use comes with no size, and so is always urgent. */
+function partOf({ key, size = 1 }: Pick<AppliedLimit, 'key'> & { readonly size?: number }, units: number): number {
+  return units > 0 && isLasting(key) ? Math.ceil((1e6 * units) / Math.max(1, size)) : 0;
 }

@@ -2,7 +2,6 @@ import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/ex
 import { changesOf } from '../../model/record.ts';
 import { isAdmitted, preview } from '../../model/transaction.ts';
 import { type Call, type StoreVerdict, wasCharged } from '../counters.ts';
-import type { Backups } from './backups.ts';
 import type { Clock } from './clock.ts';
 import type { Leases } from './leases.ts';
 import type { PendingCall } from './pending-call.ts';
@@ -15,7 +14,6 @@ export interface ChargerParts {
   readonly replicas: Replicas;
   readonly leases: Leases;
   readonly clock: Clock;
-  backups(): Backups | undefined;
 }
 
 /**
@@ -104,7 +102,7 @@ export class Charger {
     for (const { remaining, allowance } of readings) replica.isNearLimit ||= 4 * remaining < allowance;
 
     // The person never waits for the settings store, and so may get a call or two in before a lost budget is back.
-    const restoring = call.holder === undefined ? undefined : this.parts.backups()?.restoring(replica);
+    const restoring = call.holder === undefined ? undefined : replica.backup?.comparison?.restoring;
     if (restoring) return this.awaitRestore(restoring, call, replica, pending, verdict);
     return this.admit(call, replica, pending, verdict);
   }

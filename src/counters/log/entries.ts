@@ -8,8 +8,9 @@
 //   l <holder> <least>,<waiting>,<expected> <limits>     a lease
 //   u <holder> [[key, bucketMs, expiresAt, units]…] [closes, saves, sighting?]?
 //
-// A record with no <limits> has those of the record before it.
+// A record with no <limits> has those of the record before it. A snapshot may have the log's version as its eighth item.
 
+import { nextVersion } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { type AppliedLimit, loadLimit, type StoredLimit, storeLimit } from '../../model/applied-limit.ts';
 import type { Sighting } from '../../model/contention.ts';
@@ -18,9 +19,16 @@ import { applyRecord, type LogRecord } from '../../model/record.ts';
 import { loadSnapshot, takeSnapshot } from '../../model/snapshot.ts';
 import type { StoredUpdate } from '../../model/update.ts';
 import { loadFormat1 } from '../../upgrade/redis-format-1.ts';
+import { isLasting, touchesLastingUse } from './lasting-use.ts';
 import { ID_LENGTH } from './log-store.ts';
 
 const FORMAT = '2';
+
+/** A snapshot has room for seven items of the model's. */
+const VERSION_INDEX = 7;
+
+/** The version of a log whose lasting use is all in a snapshot by an earlier release. */
+export const UNKNOWN_VERSION = -1;
 
 type Limits = readonly AppliedLimit[];
 
@@ -48,26 +56,35 @@ export function encodeRecords(records: readonly LogRecord[]): string {
 }
 
 /** A whole entry, which stands in for the entry `id` and all before it. */
-export function snapshotEntry(id: string, state: OwnerState): string {
-  return `${id}0 ${FORMAT}s\t${JSON.stringify(takeSnapshot(state))}`;
+export function snapshotEntry(id: string, state: OwnerState, version = 0): string {
+  const snapshot: unknown[] = takeSnapshot(state);
+  if (version > 0) snapshot[VERSION_INDEX] = version;
+  return `${id}0 ${FORMAT}s\t${JSON.stringify(snapshot)}`;
 }
 
 export function isSnapshot(entry: string): boolean {
   return entry.startsWith(`0 ${FORMAT}s`, ID_LENGTH);
 }
 
-/** Applies an entry to `state`. A snapshot is only ever the first entry of a log, so `state` must then be new. */
-export function replay(state: OwnerState, entry: string): void {
+/**
+ * Applies an entry to `state`. A snapshot is only ever the first entry of a log, so `state` must then be new. It gives the
+ * log's version, which rises with each record that touches lasting use. See backups.ts.
+ */
+export function replay(state: OwnerState, entry: string, version = 0): number {
   const space = entry.indexOf(' ', ID_LENGTH);
   const format = entry[space + 1];
   const body = entry.slice(space + 2);
-  if (format === '1') loadFormat1(state, body);
-  else if (format !== FORMAT) throw unreadable();
-  else if (body[0] === 's') loadSnapshot(state, JSON.parse(body.slice(2)));
-  else replayRecords(state, body, Number(entry.slice(ID_LENGTH, space)));
+  if (format !== '1' && format !== FORMAT) throw unreadable();
+  if (format === FORMAT && body[0] !== 's')
+    return replayRecords(state, body, Number(entry.slice(ID_LENGTH, space)), version);
+  const snapshot = format === FORMAT ? JSON.parse(body.slice(2)) : undefined;
+  if (snapshot) loadSnapshot(state, snapshot);
+  else loadFormat1(state, body);
+  return snapshot?.[VERSION_INDEX] ?? (state.keys.some(isLasting) ? UNKNOWN_VERSION : 0);
 }
 
-function replayRecords(state: OwnerState, body: string, at: number): void {
+function replayRecords(state: OwnerState, body: string, at: number, versionBefore: number): number {
+  let version = versionBefore;
   let limits: Limits = [];
   for (let start = 0; start < body.length; ) {
     // Fields are found by position, so that a replay does not allocate an array of them for every line.
@@ -79,9 +96,12 @@ function replayRecords(state: OwnerState, body: string, at: number): void {
     const figures = body.slice(holderEnd + 1, figuresEnd);
     const rest = figuresEnd < end ? body.slice(figuresEnd + 1, end) : undefined;
     if (kind !== 'u' && rest !== undefined) limits = decodeLimits(rest);
-    applyRecord(state, decodeRecord(kind, holder, figures, rest, limits), at);
+    const record = decodeRecord(kind, holder, figures, rest, limits);
+    applyRecord(state, record, at);
+    if (touchesLastingUse(record)) version = nextVersion(version, at);
     start = end + 1;
   }
+  return version;
 }
 
 function indexOrEnd(text: string, separator: string, from: number, end: number): number {

@@ -1,10 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { QuotaError } from '../../common/errors.ts';
-import { isLongLived } from '../../model/applied-limit.ts';
 import type { OwnerState } from '../../model/owner-state.ts';
 import type { Update } from '../../model/update.ts';
 import { type User, userKey } from '../../policy/caller.ts';
-import { coversKey, type Erasure, erasureOf } from '../../policy/erasure.ts';
+import type { Erasure } from '../../policy/erasure.ts';
 import {
   type Call,
   type Counters,
@@ -25,16 +24,19 @@ import { digestOf, Nonces } from '../nonces.ts';
 import { Backups } from './backups.ts';
 import { Charger } from './charger.ts';
 import { Clock } from './clock.ts';
+import { isLasting } from './lasting-use.ts';
 import { Leases } from './leases.ts';
 import type { LogStore } from './log-store.ts';
 import type { LogOptions } from './options.ts';
-import type { Replica } from './replica.ts';
+import type { Replica, ReplicaContext } from './replica.ts';
 import { Replicas } from './replicas.ts';
 import { ShardRouter } from './shard-router.ts';
 import { UpdateStep } from './steps.ts';
 
 /** How long `close` and `flush` wait for the store to come back, if this process has use that the store lacks. */
 const LAST_CHANCE_MS = 2000;
+/** Longer than an erasure takes, even with a search of many keys. */
+const ERASURE_MS = 600_000;
 
 /** Counters that many processes share through a store of logs. This puts the parts together. */
 export class LogCounters implements Counters {
@@ -47,7 +49,7 @@ export class LogCounters implements Counters {
   readonly #leases: Leases;
   readonly #charger: Charger;
   readonly #nonces: Nonces;
-  #backups: Backups | undefined;
+  readonly #context: ReplicaContext;
   #host: Host | undefined;
   /** By server. An outage may begin before there is a host to tell. */
   readonly #outages = new Map<string, Error>();
@@ -55,25 +57,15 @@ export class LogCounters implements Counters {
   constructor(store: LogStore, { onOutage, timeoutMs, now }: LogOptions) {
     const clock = new Clock(now);
     const router = new ShardRouter(store, clock, timeoutMs, (server, error) => this.#onHealth(server, error));
-    const replicas = new Replicas({
-      clock,
-      onOutage,
-      fault: () => router.fault,
-      schedule: (replica) => router.schedule(replica),
-      onRecord: (replica, record, poolsBefore, at) => this.#backups?.note(replica, record, poolsBefore, at),
-    });
+    this.#context = { clock, onOutage, fault: () => router.fault, schedule: (replica) => router.schedule(replica) };
+    const replicas = new Replicas(this.#context);
     this.#store = store;
     this.#timeoutMs = timeoutMs;
     this.#clock = clock;
     this.#router = router;
     this.#replicas = replicas;
     this.#leases = new Leases(replicas, clock, onOutage);
-    this.#charger = new Charger({
-      replicas,
-      leases: this.#leases,
-      clock,
-      backups: () => this.#backups,
-    });
+    this.#charger = new Charger({ replicas, leases: this.#leases, clock });
     this.#nonces = new Nonces(() => clock.now());
   }
 
@@ -81,11 +73,11 @@ export class LogCounters implements Counters {
     this.#host = host;
     for (const [server, error] of this.#outages) queueMicrotask(() => host.onHealth(server, error));
     const { checkpoints } = host;
-    const nameOf = this.#store.backupName?.bind(this.#store);
-    if (checkpoints === undefined || nameOf === undefined) return;
-    this.#backups ??= new Backups({
+    const { volatile } = this.#store;
+    if (checkpoints === undefined || volatile === undefined) return;
+    this.#context.backups ??= new Backups({
       checkpoints,
-      nameOf,
+      ...volatile,
       replicas: this.#replicas,
       clock: this.#clock,
       timeoutMs: this.#timeoutMs,
@@ -122,7 +114,9 @@ export class LogCounters implements Counters {
     const outage = answered.every(Boolean) ? undefined : this.#unavailable('use could not be read');
     if (outage) await this.ready();
     // With no trip to the store, the true cost of a call that has just ended may still be on its way there.
-    const views = replicas.map((replica) => this.#viewOf(replica, maxAgeMs > 0 ? replica.view() : replica.latest));
+    const stateOf = (replica: Replica): OwnerState => (maxAgeMs > 0 ? replica.view() : replica.latest);
+    const restored = await Promise.all(replicas.map((replica) => this.#context.backups?.preview(replica)));
+    const views = replicas.map((replica, i) => this.#viewOf(replica, restored[i] ?? stateOf(replica)));
     return { views, outage };
   }
 
@@ -133,15 +127,22 @@ export class LogCounters implements Counters {
   }
 
   async erase(user: User, announce: () => Promise<boolean>): Promise<void> {
-    await this.#eraseOnce(user);
-    if (!(await announce())) return;
-    // Until another process reads of the erasure, it may still settle an open hold. So what that wrote is erased too.
-    await sleep(NOTICE_DELAY_MS);
-    await this.#eraseOnce(user);
+    // The checkpoints go first, and none is saved until the end, or a call meanwhile would restore from them.
+    await this.#context.backups?.erase(user, this.now() + ERASURE_MS);
+    await this.#eraseLogs(user);
+    if (await announce()) {
+      // Until another process reads of the erasure, it may still settle an open hold. So what that wrote is erased too.
+      await sleep(NOTICE_DELAY_MS);
+      await this.#eraseLogs(user);
+    }
+    await this.#context.backups?.erase(user, this.now());
   }
 
   async onErasedElsewhere(erasure: Erasure): Promise<void> {
-    await this.#sync(erasure);
+    for (const user of await this.#replicas.users.usersUnder(erasure)) {
+      // The other process may be of an earlier release, which knows nothing of checkpoints.
+      await Promise.all([this.#context.backups?.erase(user), this.#sync(user)]);
+    }
   }
 
   /** A nonce that the store takes is noted here too, so that this process still knows it if the store goes away. */
@@ -171,15 +172,13 @@ export class LogCounters implements Counters {
     };
     this.#leases.end();
     await stored();
-    await this.#backups?.flush();
-    await stored();
+    await this.#context.backups?.flush(stored);
   }
 
   async close(): Promise<void> {
     const deadline = performance.now() + LAST_CHANCE_MS;
     await this.#drain(deadline);
-    await this.#backups?.close();
-    await this.#drain(deadline);
+    await this.#context.backups?.close(() => this.#drain(deadline));
     const lost = this.#withUnstoredBudgets().length;
     await this.#router.close();
     this.#leases.clear();
@@ -197,21 +196,17 @@ export class LogCounters implements Counters {
     };
   }
 
-  async #eraseOnce(user: User): Promise<void> {
-    const erasure = erasureOf(user);
+  async #eraseLogs(user: User): Promise<void> {
     // The first read lets this process's earlier records land before the erasure, and the second empties its replicas.
-    if (!(await this.#sync(erasure))) throw this.#unavailable('use could not be erased');
+    if (!(await this.#sync(user))) throw this.#unavailable('use could not be erased');
     if (user.tenant === undefined) await this.#eraseInTenants(user.user);
     await this.#erase(userKey(user));
-    await this.#sync(erasure);
-    await this.#backups?.forget(user);
+    await this.#sync(user);
   }
 
-  /** Brings this process's replicas of these users up to date, and says whether the store answered. */
-  async #sync(erasure: Erasure): Promise<boolean> {
-    const replicas = [...this.#replicas.all()].filter(
-      ({ table, owner }) => table === 'user' && coversKey(erasure, owner),
-    );
+  /** Brings this process's replicas of a user up to date, and says whether the store answered. */
+  async #sync(user: User): Promise<boolean> {
+    const replicas = this.#replicas.users.ofUser(user);
     return (await Promise.all(replicas.map((replica) => replica.sync().catch(() => true)))).every(Boolean);
   }
 
@@ -270,7 +265,7 @@ export class LogCounters implements Counters {
 
   #withUnstoredBudgets(): Replica[] {
     if (this.#router.isUp) return [];
-    const hasBudget = ({ update }: UpdateStep): boolean => update.changes.some(({ limit }) => isLongLived(limit));
+    const hasBudget = ({ update }: UpdateStep): boolean => update.changes.some(({ limit }) => isLasting(limit.key));
     return [...this.#replicas.all()].filter(({ unstored }) => unstored.some(hasBudget));
   }
 

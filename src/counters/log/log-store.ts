@@ -58,8 +58,8 @@ export interface LogStore {
   readonly name: string;
   /** The latest error that waiting will not cure, such as a wrong password. */
   readonly fault: QuotaError | undefined;
-  /** A store that can lose its data has this. It names an owner's copies of budgets in SQL. */
-  backupName?(table: Table, owner: string): string;
+  /** A store that can lose its data has this, and is backed up in SQL. See `BackupParts`. */
+  readonly volatile?: { readonly store: string; connection(): number };
   /** Resolves once `servers` is known. Rejects at the first connection error, or when `signal` aborts. */
   open(signal: AbortSignal): Promise<void>;
   /** One slot of each server, by the server's name. */

@@ -4,9 +4,11 @@
 import { bucketStart } from '../../model/applied-limit.ts';
 import type { Holder, OwnerState } from '../../model/owner-state.ts';
 import { applyRecord, changesOf } from '../../model/record.ts';
-import { applyUpdate, type Change } from '../../model/update.ts';
+import { applyUpdate, type Change, type StoredUpdate } from '../../model/update.ts';
 import type { OutageMode } from './options.ts';
 import { type JudgedStep, UpdateStep } from './steps.ts';
+
+type StoredChange = StoredUpdate['changes'][number];
 
 /** Answers a step without the store, and counts it in `draft`. Gives what it took, which the store must get later. */
 export function judgeInOutage(
@@ -36,7 +38,7 @@ export function judgeInOutage(
  * for the store during an outage is no larger than the counters themselves. All the steps must have been answered.
  */
 export function merged(steps: readonly UpdateStep[], draft: OwnerState, now: number): UpdateStep[] {
-  const byHolder = new Map<Holder, Map<string, Change>>();
+  const byHolder = new Map<Holder, Map<string, StoredChange>>();
   const ofSavedHolds: UpdateStep[] = [];
   /** Holds that were saved and have gone again during the outage. No other process knows them, so nor need the store. */
   const neverStored = new Set<string>();
@@ -50,7 +52,7 @@ export function merged(steps: readonly UpdateStep[], draft: OwnerState, now: num
     }
     if (!step.countedLocally) continue;
     step.onCounted?.(draft, now);
-    const sums = byHolder.get(holder) ?? new Map<string, Change>();
+    const sums = byHolder.get(holder) ?? new Map<string, StoredChange>();
     byHolder.set(holder, sums);
     for (const { limit, expiresAt, units } of changes) {
       const bucket = `${limit.key} ${bucketStart(expiresAt, limit.bucketMs)}`;

@@ -1,3 +1,4 @@
+import { nextVersion } from '../../common/checkpoints.ts';
 import { expiryOf } from '../../model/applied-limit.ts';
 import { OwnerState } from '../../model/owner-state.ts';
 import { applyRecord, changesOf, type JudgedRecord, type LogRecord, WRONG_PERIOD } from '../../model/record.ts';
@@ -5,8 +6,10 @@ import { rememberedUntil } from '../../model/renewal.ts';
 import { copyOf } from '../../model/snapshot.ts';
 import { applyUpdate } from '../../model/update.ts';
 import type { Table, UserHandle } from '../counters.ts';
+import type { Backup, Backups } from './backups.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
-import { encodeRecords, isSnapshot, replay, snapshotEntry } from './entries.ts';
+import { encodeRecords, isSnapshot, replay, snapshotEntry, UNKNOWN_VERSION } from './entries.ts';
+import { touchesLastingUse } from './lasting-use.ts';
 import { type Append, ENTRY_START, ID_LENGTH, WHOLE_LOG } from './log-store.ts';
 import type { OutageMode } from './options.ts';
 import { judgeInOutage, merged } from './outbox.ts';
@@ -37,8 +40,8 @@ export interface ReplicaContext {
   fault(): Error | undefined;
   /** Has the replica's next append sent. False if its server is away. */
   schedule(replica: Replica): boolean;
-  /** Told of each of this process's records once it has been applied, and of how many pools the state had before. */
-  onRecord(replica: Replica, record: JudgedRecord | UpdateStep, poolsBefore: number, at: number): void;
+  /** Present where the store can lose its data, and the settings are in SQL. */
+  backups?: Backups | undefined;
 }
 
 /** An append on its way to the store. */
@@ -60,7 +63,10 @@ export class Replica implements UserHandle {
   readonly table: Table;
   readonly owner: string;
   state = new OwnerState();
+  /** See `replay`. */
+  version = 0;
   isDropped = false;
+  backup: Backup | undefined = undefined;
   /** On the steady clock: when the append left whose answer last brought `state` up to date. */
   syncedAt = NEVER;
   /** Whether a caller has little left, so that forgetting its use would hand out much in an outage. */
@@ -153,7 +159,7 @@ export class Replica implements UserHandle {
       owner: this.owner,
       seen: this.seen,
       records: records.length === 0 ? '' : encodeRecords(records),
-      snapshot: this.needsCompaction() ? snapshotEntry(this.seen, this.state) : '',
+      snapshot: this.needsCompaction() ? snapshotEntry(this.seen, this.state, this.version) : '',
       ttlMs: Math.max(0, needed - now) + CLOCK_SLACK_MS,
       steps,
       keepUntil: records.length === 0 ? 0 : Math.max(needed, now) + CLOCK_SLACK_MS,
@@ -164,8 +170,8 @@ export class Replica implements UserHandle {
   /** The store has run the append, in the batch `id` and at the time `at`. */
   onAnswer(answer: string, id: string, at: number, sentAt: number): void {
     const sent = this.sent as Sent;
-    if (answer[0] === WHOLE_LOG) this.reset();
-    else if (sent.snapshot !== '') [this.snapshotSize, this.recordsSize] = [sent.snapshot.length, 0];
+    if (answer[0] !== WHOLE_LOG && sent.snapshot !== '')
+      [this.snapshotSize, this.recordsSize] = [sent.snapshot.length, 0];
     let othersExpireAt = this.state.expiresAt;
     try {
       if (answer !== '') othersExpireAt = this.catchUp(answer, id);
@@ -244,8 +250,9 @@ export class Replica implements UserHandle {
     return this.recordsSize > Math.max(COMPACT_AT, this.snapshotSize / 2);
   }
 
-  private reset(): void {
-    if (this.seen !== '') this.state = new OwnerState();
+  private reset(state = new OwnerState()): void {
+    this.state = state;
+    this.version = 0;
     this.seen = '';
     this.snapshotSize = 0;
     this.recordsSize = 0;
@@ -254,9 +261,19 @@ export class Replica implements UserHandle {
   /** Replays entries that this process had not seen. Gives the time by which other processes' use has expired. */
   private catchUp(answer: string, ownId: string): number {
     const entries = answer.split(ENTRY_START);
+    const isWhole = entries[0] === WHOLE_LOG && this.seen !== '';
+    const state = isWhole ? new OwnerState() : this.state;
+    let version = isWhole ? 0 : this.version;
+    for (let i = 1; i < entries.length; i++) version = replay(state, entries[i] as string, version);
+    if (isWhole) {
+      // Compaction leaves a snapshot, and takes no version back.
+      const isLost = !isSnapshot(entries[1] ?? '') || (version < this.version && version !== UNKNOWN_VERSION);
+      if (isLost) this.context.backups?.onLoss(this);
+      this.reset(state);
+    }
+    this.version = version;
     for (let i = 1; i < entries.length; i++) {
       const entry = entries[i] as string;
-      replay(this.state, entry);
       if (isSnapshot(entry)) this.snapshotSize = entry.length;
       else this.recordsSize += entry.length;
     }
@@ -269,10 +286,12 @@ export class Replica implements UserHandle {
 
   private applyOwn(step: JudgedStep | UpdateStep, at: number): void {
     const { state } = this;
-    const poolsBefore = state.keys.length;
     const record = step instanceof UpdateStep ? step : ((step.abandonedRecord ?? step.record) as JudgedRecord);
+    if (touchesLastingUse(record)) {
+      this.context.backups?.beforeRecord(this, record, at);
+      this.version = nextVersion(this.version, at);
+    }
     const outcome = applyRecord(state, record, at);
-    this.context.onRecord(this, record, poolsBefore, at);
     if (step instanceof UpdateStep) {
       if (outcome) step.onCounted?.(state, at);
       step.answer(outcome as boolean);
@@ -287,7 +306,7 @@ export class Replica implements UserHandle {
   }
 
   private onUnreadable({ steps }: Sent, at: number, error: Error): void {
-    this.state = new OwnerState();
+    this.backup?.doubt();
     this.draft = undefined;
     this.reset();
     for (const step of steps) {

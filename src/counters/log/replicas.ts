@@ -1,6 +1,6 @@
-import { SweptMap } from '../../common/swept-map.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import { byTable, type Call, type Table } from '../counters.ts';
+import { OwnerTable } from '../owner-table.ts';
 import { Replica, type ReplicaContext } from './replica.ts';
 
 /** A replica is kept so long after its last append, or while its use lasts if a caller is near a limit. */
@@ -10,36 +10,31 @@ const LEAST_KEEP_MS = 2000;
 
 /** A process's replicas. Dropping one loses no use; it only leaves the process less to go on in an outage. */
 export class Replicas {
-  private readonly tables: Readonly<Record<Table, SweptMap<Replica>>>;
+  readonly users: OwnerTable<Replica>;
+  private readonly tables: Readonly<Record<Table, OwnerTable<Replica>>>;
   private readonly context: ReplicaContext;
 
   constructor(context: ReplicaContext) {
-    this.tables = byTable(
-      () =>
-        new SweptMap<Replica>((replica) => {
-          replica.isDropped = this.mayDrop(replica);
-          return replica.isDropped;
-        }),
-    );
+    const mayDrop = (replica: Replica): boolean => this.mayDrop(replica);
+    this.tables = byTable((table) => new OwnerTable((owner) => new Replica(table, owner, context), mayDrop));
+    this.users = this.tables.user;
     this.context = context;
   }
 
   /** Use it at once: an idle replica may be dropped while its user waits for something else. */
   open(table: Table, owner: string): Replica {
-    const replicas = this.tables[table];
-    return replicas.get(owner) ?? replicas.set(owner, new Replica(table, owner, this.context));
+    return this.tables[table].open(owner);
   }
 
   ofCaller({ handle, user }: Call): Replica {
-    return handle.isDropped ? this.open('user', user) : (handle as Replica);
+    return handle.isDropped ? this.users.open(user) : (handle as Replica);
   }
 
   *all(): Generator<Replica> {
-    for (const table of Object.values(this.tables)) for (const [, replica] of table.entries()) yield replica;
+    for (const table of Object.values(this.tables)) yield* table.all();
   }
 
   clear(): void {
-    for (const replica of this.all()) replica.isDropped = true;
     for (const table of Object.values(this.tables)) table.clear();
   }
 

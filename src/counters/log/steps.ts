@@ -7,7 +7,7 @@ import type { Lease, LeaseRequest } from '../../model/lease.ts';
 import type { Holder, OwnerState } from '../../model/owner-state.ts';
 import type { ChargeRecord, JudgedRecord, LeaseRecord, Outcome, UpdateRecord } from '../../model/record.ts';
 import type { Refusals } from '../../model/transaction.ts';
-import type { Change, Update } from '../../model/update.ts';
+import type { Change, StoredUpdate } from '../../model/update.ts';
 import { type OnCounted, type SharedLimit, type StoreVerdict, unavailableVerdict, userUnitsOf } from '../counters.ts';
 
 export type Step = JudgedStep | UpdateStep | ReadStep;
@@ -119,13 +119,13 @@ export class LeaseStep extends JudgedStep<LeaseRecord> {
 /** It is kept until the store has it, however long that takes. In an outage it is answered from `Replica`'s draft. */
 export class UpdateStep implements UpdateRecord {
   readonly kind = 'update';
-  readonly update: Update;
+  readonly update: StoredUpdate;
   readonly onCounted: OnCounted | undefined;
   /** Whether it counted in the draft. */
   countedLocally = true;
   private done: ((counted: boolean) => void) | undefined;
 
-  constructor(update: Update, done?: UpdateStep['done'], onCounted?: OnCounted) {
+  constructor(update: StoredUpdate, done?: UpdateStep['done'], onCounted?: OnCounted) {
     this.onCounted = onCounted;
     this.update = update;
     this.done = done;

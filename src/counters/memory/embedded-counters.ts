@@ -1,18 +1,32 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { atExit, beforeExit } from '../../common/before-exit.ts';
-import type { Checkpoints } from '../../common/checkpoints.ts';
+import { type Checkpoint, type Checkpoints, EMBEDDED } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
-import type { Verdict } from '../../model/explain.ts';
+import { Mutex } from '../../common/mutex.ts';
+import { OwnerState } from '../../model/owner-state.ts';
+import { loadSnapshot } from '../../model/snapshot.ts';
+import type { User } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
-import type { Call, Counters } from '../counters.ts';
+import {
+  type Call,
+  type Counters,
+  NOTICE_DELAY_MS,
+  type ReadOptions,
+  type ReadResult,
+  type StateOwner,
+  type StoreVerdict,
+  type Table,
+  unavailableVerdict,
+} from '../counters.ts';
 import { digestOf } from '../nonces.ts';
-import { type Expiring, Journal } from './journal.ts';
-import { MemoryCounters } from './memory-counters.ts';
-import { Saver } from './saver.ts';
+import { Saver } from '../saver.ts';
+import { MemoryCounters, viewOf } from './memory-counters.ts';
 
-const SAVE_MS = 500;
+/** How many times `erase` looks whether the process that has the counters has erased the user. */
+const ERASURE_CHECKS = 15;
 
-/** A stored format, which every later release must read. */
-type UsedNonce = [key: string, signer: string, digest: string, expiresAt: number];
+/** A database's lock tells processes apart, but not two `createQuotas` that were given the same settings. */
+const inUse = new WeakSet<Checkpoints>();
 
 export interface EmbeddedCountersOptions {
   /** As `sqlSettings` gives them. Pass the same to `createQuotas`. */
@@ -23,132 +37,243 @@ export interface EmbeddedCountersOptions {
 }
 
 /** Counters in memory that are saved to the settings database, so that a restart hands out no fresh quota. */
-export function embeddedCounters(options: EmbeddedCountersOptions): Counters {
-  return new EmbeddedCounters(options);
+export function embeddedCounters({ settings, onError, now = Date.now }: EmbeddedCountersOptions): Counters {
+  return new EmbeddedCounters(settings.checkpoints, now, onError).takeAtOnce();
 }
 
+/** The counters of a `createQuotas` that names none: saved if the settings are in SQL, and else in memory alone. */
+export function defaultCounters(checkpoints: Checkpoints | undefined, now: () => number): Counters {
+  const warn = (error: Error): void => process.emitWarning(`grantquota could not save its counters: ${error.message}`);
+  return checkpoints ? new EmbeddedCounters(checkpoints, now, warn) : new MemoryCounters(now);
+}
+
+/**
+ * One process at a time has these counters. It takes them at its first call, and if it cannot, the next call tries again.
+ * Until then it reads what has been saved.
+ */
 class EmbeddedCounters extends MemoryCounters {
-  readonly #saver: Saver;
-  readonly #nonces: Journal;
+  readonly #checkpoints: Checkpoints;
   readonly #onError: EmbeddedCountersOptions['onError'];
-  readonly #starting: Promise<void>;
-  readonly #now: () => number;
-  #unsavedNonces: Expiring[] = [];
-  #started = false;
-  /** Why the latest save failed, if it did. */
-  #failure: Error | undefined;
-  #savedAt = Date.now();
-  #saving: Promise<void> | undefined;
-  #timer: NodeJS.Timeout | undefined;
+  /** Held while the lock on the checkpoints is being taken, borrowed or given up. */
+  readonly #locking = new Mutex();
+  /** Present while this process has the counters. */
+  #saver: Saver | undefined;
+  #taking: Promise<void> | undefined;
+  #starting: Promise<void> | undefined;
+  #isClosed = false;
   #cancelExitSaves: (() => void)[] = [];
 
-  constructor({ settings, onError, now = Date.now }: EmbeddedCountersOptions) {
+  constructor(checkpoints: Checkpoints, now: () => number, onError: EmbeddedCountersOptions['onError']) {
     super(now);
-    this.#saver = new Saver(settings.checkpoints, this.tables, now);
-    this.#nonces = new Journal(settings.checkpoints, 'nonces', now);
+    this.#checkpoints = checkpoints;
     this.#onError = onError;
-    this.#now = now;
-    this.#starting = this.#start(settings.checkpoints);
-    // A failure to start is reported by each call that waits for the start.
+  }
+
+  /** `ready` reports a failure. */
+  takeAtOnce(): this {
+    this.#starting = this.#take();
     this.#starting.catch(() => {});
+    return this;
   }
 
-  override ready(): Promise<void> {
-    return this.#starting;
+  override async ready(): Promise<void> {
+    await this.#starting;
   }
 
-  override judge(call: Call): Verdict | Promise<Verdict> {
-    return this.#started ? super.judge(call) : this.#starting.then(() => super.judge(call));
+  override judge(call: Call): StoreVerdict | Promise<StoreVerdict> {
+    return this.#saver ? super.judge(call) : this.#takeAndJudge(call);
+  }
+
+  override async read(owners: readonly StateOwner[], { beforeWrite }: ReadOptions = {}): Promise<ReadResult> {
+    const outage = beforeWrite ? await this.#takeUnlessAway() : void (await this.#locking.idle());
+    if (this.#saver || outage) return { ...(await super.read(owners)), outage };
+    const saved = await this.#checkpoints.get(EMBEDDED, owners).catch(unavailable('read'));
+    return { views: saved.map((found) => viewOf(found && loadSnapshot(new OwnerState(), JSON.parse(found.data)))) };
   }
 
   override async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
-    await this.#starting;
+    await this.#take();
     const digest = digestOf(nonce).toString('base64url');
-    const isFirst = await super.claimNonce(signer, digest, lifeMs);
-    const expiresAt = Math.ceil(this.#now() + lifeMs);
-    const entry: UsedNonce = [`${digest} ${signer}`, signer, digest, expiresAt];
-    if (isFirst) this.#unsavedNonces.push({ entry, expiresAt });
-    return isFirst;
+    if (!(await super.claimNonce(signer, digest, lifeMs))) return false;
+    const [now, expiresAt] = [() => this.now(), Math.ceil(this.now() + lifeMs)];
+    this.#saver?.add({
+      isUnsaved: false,
+      get isDropped() {
+        return expiresAt <= now();
+      },
+      toCheckpoint: (version) => ({
+        table: 'nonce',
+        owner: `${digest} ${signer}`,
+        version,
+        data: `${expiresAt}`,
+        expiresAt,
+      }),
+    });
+    return true;
   }
 
-  /** Resolves once no restart can bring the user's counters back. */
-  override async onErasedElsewhere(erasure: Erasure): Promise<void> {
-    await this.#starting;
-    await super.onErasedElsewhere(erasure);
-    // A save that is under way may still write the user's old state.
-    await this.#saving;
-    await this.#saver.erase(erasure).catch((cause) => {
-      throw new QuotaError('settings-unavailable', `counters could not be erased: ${cause.message}`, { cause });
-    });
+  /** If another process has the counters, this waits until that one has read of the erasure, and erased the user. */
+  override async erase(user: User, announce: () => Promise<boolean>): Promise<void> {
+    await this.#locking.run(async () => this.#saver && this.eraseHere(user));
+    const isErased = await this.#checkpoints.watchErasure(EMBEDDED, user).catch(unavailable('erased'));
+    await announce();
+    for (let checks = 0; checks < ERASURE_CHECKS; checks++) {
+      // The lock is tried first each time: its holder may have saved and ended before it read of the erasure.
+      if (await this.#locking.run(() => this.#eraseUnlessLocked(user))) return;
+      if (checks > 0 && (await isErased().catch(unavailable('erased')))) return;
+      await sleep(NOTICE_DELAY_MS);
+    }
+    throw new QuotaError(
+      'counters-unavailable',
+      'use could not be erased: the process that has the counters does not respond; stop it, and try again',
+    );
+  }
+
+  override onErasedElsewhere(erasure: Erasure): Promise<void> {
+    return this.#locking.run(() => super.onErasedElsewhere(erasure));
   }
 
   async flush(): Promise<void> {
-    // A save that is under way may have missed the latest use.
-    await this.#saving;
-    if (this.#started) await this.#saveUnlessSaving();
+    await this.#saver?.flush();
   }
 
   override async close(): Promise<void> {
-    await this.#starting.catch(() => {});
-    clearInterval(this.#timer);
-    await this.flush();
-    for (const cancel of this.#cancelExitSaves) cancel();
-    const { unsaved } = this.#saver;
-    await this.#saver.close();
-    await super.close();
-    if (this.#failure === undefined) return;
-    const lost = `the use of ${unsaved} users and shared limits, and ${this.#unsavedNonces.length} nonces`;
-    const message = `counters could not be saved (${this.#failure.message}); lost since ${new Date(this.#savedAt).toISOString()}: ${lost}`;
-    throw new QuotaError('counters-unavailable', message, { cause: this.#failure });
-  }
-
-  async #start(checkpoints: Checkpoints): Promise<void> {
-    await checkpoints.claim();
-    await this.#saver.resume();
-    await this.#nonces.resume((entry) => {
-      const [, signer, digest, expiresAt] = entry as UsedNonce;
-      void super.claimNonce(signer, digest, expiresAt - this.#now());
+    // Calls that wait for the counters are judged first.
+    if (this.#taking) await this.#takeUnlessAway().catch(() => {});
+    this.#isClosed = true;
+    return this.#locking.run(async () => {
+      const saver = this.#saver;
+      await saver?.close();
+      await this.#giveUp();
+      if (saver?.failure === undefined) return;
+      const { failure, savedAt, unsaved } = saver;
+      const lost = `lost since ${new Date(savedAt).toISOString()}: the use of ${unsaved} users, shared limits and nonces`;
+      const message = `counters could not be saved (${failure.message}); ${lost}`;
+      throw new QuotaError('counters-unavailable', message, { cause: failure });
     });
-    this.#started = true;
-    this.#timer = setInterval(() => this.#saveUnlessSaving(), SAVE_MS).unref();
-    this.#cancelExitSaves = [beforeExit(() => this.#saveBeforeExit()), atExit(() => this.#saveAtExit())];
   }
 
-  async #saveBeforeExit(): Promise<void> {
-    if (this.#saver.unsaved + this.#unsavedNonces.length === 0) return;
-    await this.flush();
-    if (this.#failure) throw this.#failure;
+  /** Resolves once no restart can bring the user's counters back. */
+  protected override async eraseHere(user: User): Promise<void> {
+    await super.eraseHere(user);
+    await this.#saver?.betweenWrites(() => this.#checkpoints.erase(user)).catch(unavailable('erased'));
+    // The user may have called again meanwhile, and that use must be saved anew.
+    for (const state of this.tables.user.ofUser(user)) this.#saver?.add(state);
   }
 
-  #saveAtExit(): void {
-    this.#saver.saveAtExit();
-    this.#nonces.appendAtExit(this.#unsavedNonces);
-  }
-
-  #saveUnlessSaving(): Promise<void> {
-    this.#saving ??= this.#save().finally(() => {
-      this.#saving = undefined;
-    });
-    return this.#saving;
-  }
-
-  async #save(): Promise<void> {
+  async #eraseUnlessLocked(user: User): Promise<boolean> {
     try {
-      await this.#saver.save();
-      await this.#saveNonces();
-      this.#failure = undefined;
-      this.#savedAt = Date.now();
+      // A first call may have taken the counters since the erasure began, and read the user's use.
+      if (this.#saver) await this.eraseHere(user);
+      else await this.#claim().then(() => this.#checkpoints.erase(user).finally(() => this.#release()));
+      return true;
     } catch (error) {
-      if (this.#failure === undefined) this.#onError?.(error as Error);
-      this.#failure = error as Error;
-      // However long the outage, this list holds no more than the live nonces.
-      this.#unsavedNonces = this.#unsavedNonces.filter(({ expiresAt }) => expiresAt > this.#now());
+      return isLockedElsewhere(error) ? false : unavailable('erased')(error as Error);
     }
   }
 
-  async #saveNonces(): Promise<void> {
-    const nonces = [...this.#unsavedNonces];
-    await this.#nonces.append(nonces);
-    this.#unsavedNonces.splice(0, nonces.length);
+  /** While saved use cannot be read, calls are refused, since a budget may be spent. */
+  async #takeAndJudge(call: Call): Promise<StoreVerdict> {
+    return (await this.#takeUnlessAway()) ? unavailableVerdict(this.now()) : super.judge(call);
   }
+
+  /** Gives the error if the database is away, and rejects if another process has the counters. */
+  #takeUnlessAway(): Promise<QuotaError | undefined> {
+    return this.#take().then(
+      () => undefined,
+      (error: QuotaError) => (error.code === 'settings-unavailable' ? error : Promise.reject(error)),
+    );
+  }
+
+  #take(): Promise<void> {
+    this.#taking ??= this.#locking
+      .run(() => this.#claimAndLoad())
+      .catch((error) => {
+        this.#taking = undefined;
+        return unavailable('reached')(error);
+      });
+    return this.#taking;
+  }
+
+  async #claimAndLoad(): Promise<void> {
+    if (this.#isClosed) throw new Error('they have been closed');
+    await this.#claim();
+    // A hold from before another process took over may have been settled here since.
+    await super.close();
+    const saver: Saver = new Saver(this.#checkpoints, EMBEDDED, (error) => this.#onSaveError(saver, error));
+    try {
+      for await (const page of this.#checkpoints.all(EMBEDDED)) {
+        for (const checkpoint of page) this.#load(checkpoint);
+        saver.version = Math.max(saver.version, ...page.map(({ version }) => version));
+      }
+    } catch (error) {
+      await Promise.all([super.close(), this.#release()]);
+      throw error;
+    }
+    this.#setSaver(saver);
+    const saveOrReject = async (): Promise<void> => {
+      if (saver.unsaved > 0) await saver.flush();
+      if (saver.failure) throw saver.failure;
+    };
+    this.#cancelExitSaves = [beforeExit(saveOrReject), atExit(() => saver.saveAtExit())];
+  }
+
+  #load({ table, owner, data }: Checkpoint): void {
+    if (table !== 'nonce') return void loadSnapshot(this.tables[table as Table].open(owner), JSON.parse(data));
+    const space = owner.indexOf(' ');
+    void super.claimNonce(owner.slice(space + 1), owner.slice(0, space), Number(data) - this.now());
+  }
+
+  /** A process that was frozen may find that another has taken over. It must not go on counting alone. */
+  #onSaveError(saver: Saver, error: Error): void {
+    if (isLockedElsewhere(error)) void this.#locking.run(async () => this.#saver === saver && this.#giveUp());
+    if (saver.failure === undefined) this.#onError?.(error);
+  }
+
+  /** Forgets the counters, and frees the lock if this process has it. */
+  async #giveUp(): Promise<void> {
+    const saver = this.#saver;
+    this.#setSaver(undefined);
+    this.#taking = undefined;
+    for (const cancel of this.#cancelExitSaves.splice(0)) cancel();
+    await super.close();
+    if (saver) await this.#release();
+  }
+
+  #setSaver(saver: Saver | undefined): void {
+    this.#saver = saver;
+    for (const table of Object.values(this.tables)) table.saver = saver;
+  }
+
+  async #claim(): Promise<void> {
+    if (inUse.has(this.#checkpoints)) {
+      throw new QuotaError(
+        'store-misconfigured',
+        'another createQuotas already saves its counters in these settings; ' +
+          'give each its own sqlSettings({ url, prefix }), or pass `counters: memoryCounters()`',
+      );
+    }
+    inUse.add(this.#checkpoints);
+    await this.#checkpoints.claim().catch((error) => {
+      inUse.delete(this.#checkpoints);
+      throw error;
+    });
+  }
+
+  async #release(): Promise<void> {
+    await this.#checkpoints.release();
+    inUse.delete(this.#checkpoints);
+  }
+}
+
+function isLockedElsewhere(error: unknown): boolean {
+  return error instanceof QuotaError && error.code === 'store-misconfigured';
+}
+
+/** Throws a failure of the database as a `QuotaError`. */
+function unavailable(what: 'read' | 'erased' | 'reached'): (cause: Error) => never {
+  return (cause) => {
+    if (cause instanceof QuotaError) throw cause;
+    throw new QuotaError('settings-unavailable', `saved counters could not be ${what}: ${cause.message}`, { cause });
+  };
 }

@@ -5,7 +5,7 @@ import { SharedPool } from '../../model/shared-pool.ts';
 import { charge, isAdmitted, NOT_COUNTED, openPool, roomNeeded } from '../../model/transaction.ts';
 import { applyUpdate, type Update } from '../../model/update.ts';
 import type { User } from '../../policy/caller.ts';
-import { coversKey, type Erasure, erasureOf } from '../../policy/erasure.ts';
+import type { Erasure } from '../../policy/erasure.ts';
 import { cautiousClock } from '../cautious-clock.ts';
 import {
   byTable,
@@ -26,9 +26,9 @@ import {
 } from '../counters.ts';
 import { Nonces } from '../nonces.ts';
 import { withSharedReading } from '../shared-reading.ts';
-import { OwnerTable } from './owner-table.ts';
+import { StateTable } from './state-table.ts';
 
-export type Tables = Readonly<Record<Table, OwnerTable>>;
+export type Tables = Readonly<Record<Table, StateTable>>;
 
 export interface MemoryCountersOptions {
   readonly now?: (() => number) | undefined;
@@ -54,7 +54,7 @@ export class MemoryCounters implements Counters {
 
   constructor(now: () => number = Date.now) {
     const sweepClock = cautiousClock(now);
-    this.tables = byTable(() => new OwnerTable(sweepClock));
+    this.tables = byTable((table) => new StateTable(table, sweepClock));
     this.clock = now;
     this.nonces = new Nonces(now);
   }
@@ -113,7 +113,6 @@ export class MemoryCounters implements Counters {
   }
 
   async read(owners: readonly StateOwner[]): Promise<ReadResult> {
-    await this.ready();
     return { views: owners.map(({ table, owner }) => this.peek(table, owner)) };
   }
 
@@ -122,12 +121,12 @@ export class MemoryCounters implements Counters {
   }
 
   async erase(user: User, announce: () => Promise<boolean>): Promise<void> {
-    await this.onErasedElsewhere(erasureOf(user));
+    await this.eraseHere(user);
     await announce();
   }
 
   async onErasedElsewhere(erasure: Erasure): Promise<void> {
-    for (const key of this.tables.user.owners()) if (coversKey(erasure, key)) this.tables.user.delete(key);
+    for (const user of await this.tables.user.usersUnder(erasure)) await this.eraseHere(user);
   }
 
   async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
@@ -137,6 +136,10 @@ export class MemoryCounters implements Counters {
   async close(): Promise<void> {
     for (const table of Object.values(this.tables)) table.clear();
     this.nonces.clear();
+  }
+
+  protected async eraseHere(user: User): Promise<void> {
+    for (const state of this.tables.user.ofUser(user)) this.tables.user.delete(state);
   }
 
   private sharedPool(call: Call, shared: SharedLimit, user: OwnerState, now: number): SharedPool {

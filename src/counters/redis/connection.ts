@@ -18,6 +18,8 @@ const digests = new Map<string, string>();
 export class Connection {
   /** The latest error that waiting will not cure. */
   fault: QuotaError | undefined;
+  /** How many connections have been made, to any server. */
+  count = 0;
   readonly #client: Redis | Cluster;
   readonly #cluster: Cluster | undefined;
   /** Behind Sentinel or in a Cluster, a replica is only reached in the middle of a failover. */
@@ -28,6 +30,9 @@ export class Connection {
     const client = openClient(address);
     // Whoever sends a command is told of its failure. Without a listener, ioredis would print each one as well.
     for (const event of ['error', 'node error']) client.on(event, (error: Error) => this.#inspect(error));
+    const count = (node: Redis | Cluster): unknown => node.on('connect', () => this.count++);
+    count(client);
+    client.on('+node', count);
     this.#client = client;
     this.#cluster = client.isCluster ? (client as Cluster) : undefined;
     this.#followsFailovers = client.isCluster || Boolean((client as Redis).options.sentinels?.length);

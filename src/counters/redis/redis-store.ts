@@ -23,6 +23,7 @@ type Layout = 'one slot' | 'cluster' | 'proxy';
  */
 export class RedisStore implements LogStore {
   readonly name = 'Redis';
+  readonly volatile: NonNullable<LogStore['volatile']>;
   readonly #connection: Connection;
   readonly #prefix: string;
   /** It is not known until a first probe has passed. */
@@ -33,14 +34,11 @@ export class RedisStore implements LogStore {
   constructor(address: Address, prefix: string) {
     this.#connection = new Connection(address);
     this.#prefix = prefix;
+    this.volatile = { store: `${prefix}1`, connection: () => this.#connection.count };
   }
 
   get fault(): QuotaError | undefined {
     return this.#connection.fault;
-  }
-
-  backupName(table: Table, owner: string): string {
-    return this.#format1Key(table, owner);
   }
 
   open(signal: AbortSignal): Promise<void> {
@@ -175,7 +173,7 @@ export class RedisStore implements LogStore {
     return this.#key(2, `${table}:${this.#layout === 'proxy' ? withoutBraces(owner) : owner}`);
   }
 
-  /** Where version 0.1 kept an owner's counters. The copies of budgets in SQL are still named after it. */
+  /** Where version 0.1 kept an owner's counters. */
   #format1Key(table: Table, owner: string): string {
     return this.#key(1, `${table}:${owner}`);
   }
