@@ -143,13 +143,20 @@ for (const program of ['redis-server', 'valkey-server']) {
       test('any one missing permission is an error at start, which names it', async () => {
         const { nodes, rules, address } = fleets[mode];
         vi.spyOn(console, 'warn').mockImplementation(() => {});
-        for (const rule of rules.filter((rule) => rule.startsWith('+'))) {
-          await setUser(nodes, 'short', ['reset', ...rules.filter((other) => other !== rule)]);
-          await expectLoud(
-            address('short', PASSWORD),
-            new RegExp(`(NOPERM|lacks).*${rule.slice(1).replace('|', '.')}`),
-          );
-        }
+        const permissions = rules.filter((rule) => rule.startsWith('+'));
+        await Promise.all(
+          permissions.map(async (rule, index) => {
+            await setUser(
+              nodes,
+              `short-${index}`,
+              rules.filter((other) => other !== rule),
+            );
+            await expectLoud(
+              address(`short-${index}`, PASSWORD),
+              new RegExp(`(NOPERM|lacks).*${rule.slice(1).replace('|', '.')}`),
+            );
+          }),
+        );
       });
 
       test('a missing client certificate is an error at start, where one is required', async () => {

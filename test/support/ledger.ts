@@ -13,8 +13,15 @@ export class Ledger {
   }
 
   /** The most that any interval of length `perMs` admitted. */
-  peak(perMs, matches) {
-    return Math.max(0, ...this.calls.map(({ at }) => this.sum(at, perMs, matches)));
+  peak(perMs, matches = () => true) {
+    const calls = this.calls.filter(matches).sort((a, b) => a.at - b.at);
+    let [peak, inside, oldest] = [0, 0, 0];
+    for (const { at, cost } of calls) {
+      inside += cost;
+      while (calls[oldest].at <= at - perMs) inside -= calls[oldest++].cost;
+      peak = Math.max(peak, inside);
+    }
+    return peak;
   }
 }
 
