@@ -23,8 +23,8 @@ const changeSchema = z.discriminatedUnion('control', [
   section({ control: z.literal('default-share'), share: share.nullable() }),
 ]);
 
-export type Change = z.output<typeof changeSchema>;
-export type Control = Change['control'];
+export type UserChange = z.output<typeof changeSchema>;
+export type Control = UserChange['control'];
 
 export const CONTROLS: readonly Control[] = [
   'share',
@@ -44,7 +44,7 @@ const FAILURES: Partial<Record<ErrorCode, FailureCode>> = {
   'settings-unavailable': 'not-saved',
 };
 
-export function parseChange(input: unknown): Change {
+export function parseChange(input: unknown): UserChange {
   const result = changeSchema.safeParse(input);
   if (result.success) return result.data;
   const faults = faultsOf(result.error).map(({ path, message }) => `${path.join('.')}: ${message}`);
@@ -55,7 +55,7 @@ export function parseChange(input: unknown): Change {
  * The change that a form asks for. A form for the default share that has no share resets it. `id` is an agent's id as
  * the user has typed it.
  */
-export function changeOfForm(form: URLSearchParams): Change {
+export function changeOfForm(form: URLSearchParams): UserChange {
   const { agent, id, share, ...fields } = Object.fromEntries(form);
   return parseChange({
     ...fields,
@@ -68,7 +68,7 @@ export function changeOfForm(form: URLSearchParams): Change {
 }
 
 /** Resolves once the change is stored. */
-export async function applyChange(quotas: Quotas, user: User, change: Change, now: number): Promise<void> {
+export async function applyChange(quotas: Quotas, user: User, change: UserChange, now: number): Promise<void> {
   const author = { by: BY_THE_USER };
   try {
     if (change.control === 'default-share')
@@ -87,7 +87,7 @@ export async function applyChange(quotas: Quotas, user: User, change: Change, no
   }
 }
 
-function checkAllowed({ control, agent }: Extract<Change, { agent: string }>, usage: Usage, now: number): void {
+function checkAllowed({ control, agent }: Extract<UserChange, { agent: string }>, usage: Usage, now: number): void {
   const listed = usage.grants.find((grant) => grant.agent === agent);
   if (control === 'remove') {
     // Removing an agent that has gone already changes nothing, so a second click is no error.

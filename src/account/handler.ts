@@ -1,8 +1,6 @@
 import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
-import { isCrossSite } from '../pages/cross-site.ts';
-import { FORM_TYPE, MAX_BODY_BYTES, mediaTypeOf } from '../pages/forms.ts';
-import { PAGE_METHODS, pathOf } from '../pages/page.ts';
+import { FORM_TYPE, isCrossSite, MAX_BODY_BYTES, mediaTypeOf, PAGE_METHODS, pathOf } from '../pages/page.ts';
 import { isStoreFault } from '../pages/store-faults.ts';
 import type { Caller, User } from '../policy/caller.ts';
 import { applyChange, CONTROLS, changeOfForm, parseChange } from './changes.ts';
@@ -11,9 +9,8 @@ import { keyOf, listingOf, queryOf } from './listing.ts';
 import { type AccountPage, type AccountPageOptions, checkAccountOptions } from './options.ts';
 import { createReader } from './overview.ts';
 import { Responses } from './responses.ts';
-import { failurePage } from './view/failure.ts';
-import { overviewPage } from './view/page.ts';
-import type { Outcome } from './view/parts.ts';
+import { failurePage, overviewPage } from './view/page.ts';
+import type { LastChange } from './view/parts.ts';
 import { Words } from './words.ts';
 
 const API_PATH = new RegExp(`/api/(usage|${CONTROLS.join('|')})$`);
@@ -29,13 +26,13 @@ export function accountPage(input: AccountPageOptions): AccountPage {
   const respond = new Responses(options, words);
   const read = createReader(options);
 
-  async function show(request: Request, user: User, outcome?: Outcome): Promise<Response> {
-    const overview = await read(user).catch((error) => Promise.reject(outcome?.failure ?? error));
+  async function show(request: Request, user: User, lastChange?: LastChange): Promise<Response> {
+    const overview = await read(user).catch((error) => Promise.reject(lastChange?.failure ?? error));
     const query = new URL(request.url).searchParams;
     const control = CONTROLS.find((name) => name === query.get('done'));
-    const shown = outcome ?? (control && { control, key: query.get('for') ?? undefined });
+    const shown = lastChange ?? (control && { control, key: query.get('for') ?? undefined });
     const listing = listingOf(overview, query, shown?.key);
-    return respond.page(request, overviewPage({ words, overview, listing, outcome: shown }), shown?.failure?.status);
+    return respond.page(request, overviewPage({ words, overview, listing, lastChange: shown }), shown?.failure?.status);
   }
 
   async function submit(request: Request, user: User, form: URLSearchParams): Promise<Response> {

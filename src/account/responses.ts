@@ -1,6 +1,5 @@
-import { STATUS_CODES } from 'node:http';
 import { html, raw } from 'hono/html';
-import { problemAnswer } from '../http/message.ts';
+import { problem } from '../http/message.ts';
 import type { Html } from '../pages/html.ts';
 import { PageResponses } from '../pages/responses.ts';
 import type { Failure } from './failure.ts';
@@ -33,7 +32,7 @@ export class Responses extends PageResponses {
   }
 
   problem({ status, code, text, detail = this.#words.say(text) }: Failure): Response {
-    const { body, headers } = problemAnswer({ title: STATUS_CODES[status] ?? '', status, code, detail });
+    const { body, headers } = problem(status, detail, {}, { code });
     return this.send(status, body, headers);
   }
 

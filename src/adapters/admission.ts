@@ -1,6 +1,6 @@
-import type { Guard, Outcome, Pass } from '../http/guard.ts';
+import { reportTo } from '../http/charge.ts';
+import type { Guard, GuardOutcome, Pass } from '../http/guard.ts';
 import type { Fields, GuardRequest } from '../http/message.ts';
-import { reportTo } from '../http/report-cost.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 
@@ -27,7 +27,7 @@ class Admission {
     return this.pass?.headers ?? {};
   }
 
-  async decide<Request extends GuardRequest>(guard: Guard<Request>, request: Request): Promise<Outcome> {
+  async decide<Request extends GuardRequest>(guard: Guard<Request>, request: Request): Promise<GuardOutcome> {
     try {
       const outcome = await guard(request, this.pass);
       this.pass = outcome.kind === 'pass' ? outcome : undefined;
@@ -54,7 +54,7 @@ export function admissionOf(request: object, quotas: object): { admission: Admis
 }
 
 /** For a request that was admitted, but whose handler will not run. */
-export function refundUnserved(outcome: Outcome): void {
+export function refundUnserved(outcome: GuardOutcome): void {
   if (outcome.kind === 'pass') outcome.hold?.refundUnserved();
 }
 

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import onHeaders from 'on-headers';
 import { discardBody } from '../http/discard.ts';
-import type { Outcome } from '../http/guard.ts';
+import type { GuardOutcome } from '../http/guard.ts';
 import { problem } from '../http/message.ts';
 import { addFields, guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
 import { createGuardWithStatus } from '../http/status.ts';
@@ -40,7 +40,7 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
     // The headers are added last, so that a handler or CORS middleware that sets the same ones cannot replace them.
     if (isFirst) onHeaders(response, () => addFields(response, admission.fields));
 
-    const proceed = (outcome: Outcome): void => {
+    const proceed = (outcome: GuardOutcome): void => {
       // Something else, such as a timeout, may have answered in the meantime, or a pause may have cut it.
       if (response.headersSent || response.destroyed) {
         refundUnserved(outcome);

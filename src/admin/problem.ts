@@ -1,6 +1,6 @@
-import { STATUS_CODES } from 'node:http';
 import { type ErrorCode, QuotaError } from '../common/errors.ts';
-import { type Fields, problemAnswer } from '../http/message.ts';
+import { responseOf } from '../http/fetch.ts';
+import { type Fields, problem } from '../http/message.ts';
 
 /** A request that the decision API cannot act on. A refused call is never one. */
 export class ApiError extends Error {
@@ -40,8 +40,7 @@ const STATUSES: Record<ErrorCode, number> = {
 export function problemResponse(error: Error, onError: ((error: Error) => void) | undefined): Response {
   const { status, code, message, headers } = explain(error);
   if (status === 500) onError?.(error);
-  const answer = problemAnswer({ status, title: STATUS_CODES[status] as string, detail: message, code }, headers);
-  return new Response(answer.body, answer);
+  return responseOf(problem(status, message, headers, { code }));
 }
 
 function explain(error: Error): ApiError {

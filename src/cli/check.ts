@@ -10,7 +10,7 @@ import { figureOf, formatAmount, unitLabel } from '../policy/money.ts';
 import { compilePolicy, type Operator, type Plan, type Policy } from '../policy/policy.ts';
 import { formatDuration, formatPercent } from '../policy/values.ts';
 import { describeValues } from './config-values.ts';
-import { table } from './table.ts';
+import { table } from './terminal.ts';
 
 /** Describes a config: each limit in the whole numbers that decisions use, and then the value of every key. */
 export function describeConfig(config: Config): string {

@@ -6,7 +6,7 @@ import { IPV6_PREFIX } from '../identity/address.ts';
 import { figureOf, formatMoney, MONEY_UNIT } from '../policy/money.ts';
 import { policySchema } from '../policy/schema.ts';
 import { formatDuration, formatPercent } from '../policy/values.ts';
-import { printable } from './printable.ts';
+import { printable } from './terminal.ts';
 
 const SECRET_KEY = /secret|password|passphrase|credential|authorization$|token$|(api|private)[-_]?key$/i;
 const PERCENT_KEY = /^reserve$|Share$/;

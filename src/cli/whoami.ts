@@ -5,15 +5,15 @@ import { addressReader } from '../identity/address.ts';
 import { callerOf } from '../identity/caller.ts';
 import { NEEDS_PROOF } from '../identity/dpop.ts';
 import { identifierFrom } from '../identity/identifier.ts';
+import type { Identity } from '../identity/identity.ts';
+import { UNKNOWN_AGENT } from '../identity/subject.ts';
 import { bearerTokens } from '../identity/tokens.ts';
 import type { KnownCaller } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
-import { operatorOf, type Policy, planOf } from '../policy/policy.ts';
+import { operatorOf, type Policy, planOf, tenantOf } from '../policy/policy.ts';
 import { createQuotas } from '../quotas/create-quotas.ts';
 import { describeLimits, describePlan } from './check.ts';
-import { printable } from './printable.ts';
-import { table } from './table.ts';
-import { hintFor } from './token-hints.ts';
+import { printable, table } from './terminal.ts';
 
 export interface WhoamiOptions {
   readonly config: string;
@@ -74,7 +74,7 @@ function tokenIn(input: string): string {
 function describeCaller(caller: KnownCaller, policy: Policy): { accepted: boolean; lines: string[] } {
   const operator = caller.person ? undefined : operatorOf(policy, caller.user, caller.operator ?? null);
   const plan = planOf(policy, caller.plan);
-  const tenant = caller.tenant === undefined ? undefined : (policy.tenants.get(caller.tenant) ?? policy.defaultTenant);
+  const tenant = caller.tenant === undefined ? undefined : tenantOf(policy, caller.tenant);
   const facts = {
     caller: caller.person ? 'the person' : caller.machine ? 'a machine, which is its own user' : 'an agent',
     user: canonicalUserId(caller.user),
@@ -88,7 +88,7 @@ function describeCaller(caller: KnownCaller, policy: Policy): { accepted: boolea
   if (operator?.denied) return { accepted: false, lines: [...lines, '', 'Refused with 403: its operator is denied.'] };
 
   const agentShare = Math.min(plan.agentShare, operator?.maxShare ?? plan.agentShare);
-  const shared = {
+  const sharedLimits = {
     "Its operator's": operator?.limits,
     "Its tenant's": tenant?.limits,
     "The service's": policy.service,
@@ -98,9 +98,30 @@ function describeCaller(caller: KnownCaller, policy: Policy): { accepted: boolea
     ...(caller.agent === undefined
       ? [`Its limits: ${describeLimits(plan.limits)}`]
       : describePlan('Its limits, until the user sets its share', { ...plan, agentShare })),
-    ...Object.entries(shared).flatMap(([whose, limits]) =>
+    ...Object.entries(sharedLimits).flatMap(([whose, limits]) =>
       limits?.length ? [`${whose}: ${describeLimits(limits)}`] : [],
     ),
   );
   return { accepted: true, lines };
+}
+
+const LIGHTWEIGHT = "For Keycloak's lightweight tokens, set auth.provider to keycloak and add auth.introspection.";
+
+/** By what a refusal says of a claim. Clients are not told these, since only the config's owner can act on them. */
+const HINTS: Readonly<Record<string, string>> = {
+  'iss claim is not accepted here':
+    "auth.issuer, or an issuer under auth.issuers, must equal the token's iss exactly. " +
+    'For every tenant of Entra ID, write {tenantid} in place of the tenant.',
+  'aud claim is missing': `For Cognito, Clerk or WorkOS, set auth.provider. In Keycloak, add an Audience mapper. ${LIGHTWEIGHT}`,
+  'sub claim is missing': `auth.claims.user can name another claim that holds the user's id. ${LIGHTWEIGHT}`,
+};
+
+/** The setting to look at, if a token was not taken for the caller that it was meant to be. */
+export function hintFor(identity: Identity): string | undefined {
+  if (identity.kind === 'invalid') return HINTS[/^The token's (.*)\.$/.exec(identity.detail)?.[1] ?? ''];
+  if (identity.kind !== 'caller' || identity.caller.agent !== UNKNOWN_AGENT) return undefined;
+  return (
+    'Nothing here names a client, so this may be any agent. For a session token of Clerk or WorkOS, set ' +
+    "auth.provider. Otherwise name the client's claim in auth.claims.agent, and list your own in auth.firstParty."
+  );
 }

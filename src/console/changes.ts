@@ -3,9 +3,8 @@ import type { Amounts } from '../policy/cost.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { idSchema } from '../policy/values.ts';
 import type { OverrideTerms } from '../quotas/adjustments/controls.ts';
-import { parseAmount } from './amounts.ts';
 import { Failure } from './failure.ts';
-import { parseJson } from './json.ts';
+import { parseAmount, parseJson } from './form-values.ts';
 import { termsOf } from './override-form.ts';
 
 const user = z.strictObject({ user: idSchema.transform(canonicalUserId), tenant: idSchema.optional() });
@@ -29,7 +28,7 @@ export type Action = Intent['action'];
 type IntentTo<Name extends Action> = Extract<Intent, { action: Name }>;
 
 /** An intent, with what was entered in its form. */
-export type Change =
+export type StaffChange =
   | (IntentTo<'override'> & { readonly terms: OverrideTerms })
   | (IntentTo<'topUp'> & { readonly amounts: Amounts; readonly id: string })
   | Exclude<Intent, { action: 'override' | 'topUp' }>;
@@ -44,7 +43,7 @@ export function intentOf(query: URLSearchParams): Intent | undefined {
   return text === null ? undefined : parseJson(intentSchema, text);
 }
 
-export function changeOf(intent: Intent, form: URLSearchParams, now: number): Change {
+export function changeOf(intent: Intent, form: URLSearchParams, now: number): StaffChange {
   if (intent.action === 'override') return { ...intent, terms: termsOf(form, now) };
   if (intent.action !== 'topUp') return intent;
   // The id is made with the form, so sending one form twice makes one top-up.

@@ -1,9 +1,7 @@
 import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
-import { isCrossSite } from '../pages/cross-site.ts';
-import { FORM_TYPE, MAX_BODY_BYTES, mediaTypeOf } from '../pages/forms.ts';
-import { PAGE_METHODS, pathOf } from '../pages/page.ts';
+import { FORM_TYPE, isCrossSite, MAX_BODY_BYTES, mediaTypeOf, PAGE_METHODS, pathOf } from '../pages/page.ts';
 import { isStoreFault } from '../pages/store-faults.ts';
 import { serviceAccess } from './access/service.ts';
 import { tenantAccess } from './access/tenant.ts';

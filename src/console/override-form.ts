@@ -9,9 +9,8 @@ import { figureOf, MONEY_UNIT } from '../policy/money.ts';
 import { formatDuration } from '../policy/values.ts';
 import type { OverrideTerms } from '../quotas/adjustments/controls.ts';
 import type { LimitUsage } from '../quotas/usage.ts';
-import { parseAmount } from './amounts.ts';
 import { Failure } from './failure.ts';
-import { parseJson } from './json.ts';
+import { parseAmount, parseJson } from './form-values.ts';
 
 type Written = WrittenLimits[number];
 

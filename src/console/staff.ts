@@ -14,7 +14,7 @@ export interface Staff {
 export const MAX_NAME_LENGTH = 120;
 
 const NAME_RULE = `must be one line of text, of 1 to ${MAX_NAME_LENGTH} characters`;
-const RESERVED_RULE = 'must not be what the audit log calls a user or a tenant’s administrator';
+const AUTHOR_RULE = 'must not be what the audit log calls a user or a tenant’s administrator';
 
 export const staffNameSchema = z
   .string({ error: NAME_RULE })
@@ -23,7 +23,7 @@ export const staffNameSchema = z
   .max(MAX_NAME_LENGTH, NAME_RULE)
   .refine((name) => name.isWellFormed() && !/\p{Cc}/u.test(name), NAME_RULE)
   // The author's name is what lets a tenant's administrator undo a change.
-  .refine((name) => name !== BY_THE_USER && !isByAdministrator({ by: name }), RESERVED_RULE);
+  .refine((name) => name !== BY_THE_USER && !isByAdministrator({ by: name }), AUTHOR_RULE);
 
 const staffSchema = section({ name: staffNameSchema, tenant: idSchema.optional() });
 

@@ -16,11 +16,11 @@ import { durationSchema, flagSchema } from '../policy/values.ts';
 import { MAX_REPORT_DAYS, REPORT_DAYS_RULE } from '../settings/reports/store.ts';
 import { accountSchema } from './account/config.ts';
 import { adminSchema } from './admin/config.ts';
+import { listenSchema } from './config-parts.ts';
 import { countersSchema, isInPostgres } from './counters-config.ts';
 import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';
 import { METER_THE_REST, meteredRouteFaults } from './llm/config.ts';
 import { upstreamHeadersSchema } from './proxy/third-party.ts';
-import { listenSchema } from './server/address.ts';
 
 const SETTINGS_RULE = 'must be the path of a SQLite file such as ./grantquota.db, a postgres:// URL, or memory';
 

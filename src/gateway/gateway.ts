@@ -47,7 +47,7 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
   const { onSettingsHealth } = monitor;
   const { quotas, signOuts } = await openStores(config, { logger, embedded: true, onSettingsHealth, now });
   monitor.observe(quotas);
-  const sharedParts = {
+  const gatewayState = {
     quotas,
     signOuts,
     upstreams: createUpstreams(),
@@ -65,9 +65,9 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
   async function stop(drainMs: number): Promise<void> {
     const deadline = performance.now() + drainMs;
     await Promise.all([main?.drain(drainMs), admin?.drain(drainMs)]);
-    await sharedParts.upstreams
+    await gatewayState.upstreams
       .close(Math.max(0, deadline - performance.now()))
-      .then(() => Promise.all(sharedParts.decoding))
+      .then(() => Promise.all(gatewayState.decoding))
       .finally(() => quotas.close());
   }
 
@@ -75,7 +75,7 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
     await quotas.ready();
     // Set here and not with the stores, which support commands open too, and those must send nothing.
     quotas.setEventOptions(config);
-    let pipeline = await createPipeline(config, sharedParts);
+    let pipeline = await createPipeline(config, gatewayState);
     const handle: Handler = (request, response) => pipeline.handle(request, response);
     main = await listen(config.listen, config.timeouts, handle);
     const accountUrl = (): string | undefined => accountLink(pipeline.config);
@@ -87,7 +87,7 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
       try {
         const next = await read();
         checkReloadable(config, next);
-        const prepared = await createPipeline(next, sharedParts, pipeline);
+        const prepared = await createPipeline(next, gatewayState, pipeline);
         quotas.setPolicy(next.policy);
         quotas.setEventOptions(next);
         pipeline = prepared;

@@ -30,7 +30,7 @@ export interface Pipeline {
 }
 
 /** What lasts as long as the gateway. */
-export interface SharedParts {
+export interface GatewayState {
   readonly quotas: Quotas;
   readonly signOuts: SignOutStore;
   readonly upstreams: Upstreams;
@@ -46,8 +46,12 @@ export interface SharedParts {
 const IDENTITY_KEYS = ['auth', 'publicUrl', 'trustedProxies', 'ipv6Prefix'] as const;
 
 /** Changes nothing that is in use. If callers are identified as by `earlier`, its tokens and keys stay cached. */
-export async function createPipeline(config: Config, sharedParts: SharedParts, earlier?: Pipeline): Promise<Pipeline> {
-  const { quotas, signOuts, upstreams, open, decoding, monitor, logger, fetch } = sharedParts;
+export async function createPipeline(
+  config: Config,
+  gatewayState: GatewayState,
+  earlier?: Pipeline,
+): Promise<Pipeline> {
+  const { quotas, signOuts, upstreams, open, decoding, monitor, logger, fetch } = gatewayState;
   const { onShadow, onTooManyOpen, onUpstreamFailure, warn: onError } = monitor;
   const { auth, routes, cors, maxOpen } = config;
   const hook = await loadHook(auth.hook);
@@ -56,8 +60,8 @@ export async function createPipeline(config: Config, sharedParts: SharedParts, e
     earlier && IDENTITY_KEYS.every((key) => isDeepStrictEqual(config[key], earlier.config[key]))
       ? earlier.identify
       : identifierFrom({ auth, quotas, hook, addressOf, origin: config.publicUrl, fetch, onError });
-  const mcp = config.mcp && mcpEndpoint(config.mcp, config, sharedParts);
-  const meter = routes.some((route) => route.meter) ? await createLlmMeter(config, sharedParts) : undefined;
+  const mcp = config.mcp && mcpEndpoint(config.mcp, config, gatewayState);
+  const meter = routes.some((route) => route.meter) ? await createLlmMeter(config, gatewayState) : undefined;
   const isThirdParty = config.upstreamHeaders !== undefined;
   const accountUrl = accountLink(config);
   const guard = createGuard({

@@ -1,7 +1,7 @@
 import type { Hold } from '../engine/hold.ts';
 import type { Decision } from '../model/decision.ts';
 import type { Caller, KnownCaller } from '../policy/caller.ts';
-import type { Cost } from '../policy/cost.ts';
+import { type Cost, checkCost, totalsOf } from '../policy/cost.ts';
 import type { ChargeOptions, Quotas } from '../quotas/quotas.ts';
 import type { CutReason } from '../quotas/streams.ts';
 import { isFree } from './costs.ts';
@@ -82,4 +82,16 @@ function watchForPause(quotas: GuardQuotas, caller: KnownCaller, response: OpenR
     if (cutFor) response.cut(cutFor);
     response.onOver(stop);
   };
+}
+
+/**
+ * Tells each of a request's holds its part of the true cost. Throws if the cost is bad or in a unit that none counts, or
+ * if the quotas have been closed.
+ */
+export function reportTo(holds: readonly Hold[], cost: Cost): void {
+  if (holds.length === 0) return;
+  checkCost(cost, new Set(holds.flatMap(({ units }) => [...units])));
+  for (const hold of holds) hold.checkCanCount();
+  const amounts = Object.entries(totalsOf(cost));
+  for (const hold of holds) hold.report(Object.fromEntries(amounts.filter(([unit]) => hold.units.has(unit))));
 }

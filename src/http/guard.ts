@@ -71,14 +71,17 @@ export interface Answered extends CallerAnswer {
   readonly kind: 'answer';
 }
 
-export type Outcome = Pass | Answered;
+export type GuardOutcome = Pass | Answered;
 
 /**
  * `earlier` is the pass that the same request already has from a guard on the same quotas; it then pays the higher of
  * the two costs, or nothing if it is refused. Rejects if `identify` or `charge` does,
  * and then the request must not go through.
  */
-export type Guard<Request extends GuardRequest = GuardRequest> = (request: Request, earlier?: Pass) => Promise<Outcome>;
+export type Guard<Request extends GuardRequest = GuardRequest> = (
+  request: Request,
+  earlier?: Pass,
+) => Promise<GuardOutcome>;
 
 const UNCOUNTED: Pass = { kind: 'pass', headers: {} };
 
@@ -97,7 +100,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   const { maxOpen = DEFAULT_MAX_OPEN, open = openRequests(quotas), onTooManyOpen } = options;
   const isEndpoint = endpoint ? pathMatcher(endpoint.path) : () => false;
 
-  const reply = (request: Request, answer: Answer, caller?: Caller): Outcome => ({
+  const reply = (request: Request, answer: Answer, caller?: Caller): GuardOutcome => ({
     kind: 'answer',
     ...withCors(readableBy(request, answer), request, cors),
     caller,
@@ -106,7 +109,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   const charge = (request: Request, caller: Caller, price: Price, earlier: Pass): Promise<Decision> =>
     chargeRequest(quotas, caller, price, request.response, earlier.hold);
 
-  function outcomeOf(request: Request, caller: Caller, decision: Decision, messageCost?: Cost): Outcome {
+  function outcomeOf(request: Request, caller: Caller, decision: Decision, messageCost?: Cost): GuardOutcome {
     if (!decision.allowed) return reply(request, refusalAnswer(decision, caller, now(), accountUrl), caller);
     const headers = exposed(rateLimitFields(decision, caller, now()), request);
     return { kind: 'pass', caller, hold: holdOf(decision), messageCost, headers };
@@ -117,8 +120,8 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     kind: keyof OpenRequests,
     request: Request,
     caller: Caller,
-    judge: () => Promise<Outcome>,
-  ): Promise<Outcome> {
+    judge: () => Promise<GuardOutcome>,
+  ): Promise<GuardOutcome> {
     const { response } = request;
     if (response === undefined) return judge();
     checkCaller(caller);
@@ -132,7 +135,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
       onTooManyOpen?.(caller);
       return reply(request, tooManyOpen(kind, max), caller);
     }
-    let outcome: Outcome | undefined;
+    let outcome: GuardOutcome | undefined;
     try {
       outcome = await judge();
       return outcome;
@@ -143,16 +146,16 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   }
 
   /** A request that an earlier guard let in is counted as open there. */
-  function admit(request: Request, caller: Caller, terms: Terms, earlier: Pass): Promise<Outcome> {
+  function admit(request: Request, caller: Caller, terms: Terms, earlier: Pass): Promise<GuardOutcome> {
     const { cost, reports, messageCost } = terms;
-    const judge = async (): Promise<Outcome> =>
+    const judge = async (): Promise<GuardOutcome> =>
       terms.meter && meter?.applies(request)
         ? chargeByBody(request, caller, await meter.read(request, caller, quotas.policy.shadow, terms), earlier)
         : outcomeOf(request, caller, await charge(request, caller, { cost, reports }, earlier), messageCost);
     return earlier.caller ? judge() : ifRoom('requests', request, caller, judge);
   }
 
-  async function turnAway(request: Request, answer: Answer, earlier: Pass): Promise<Outcome> {
+  async function turnAway(request: Request, answer: Answer, earlier: Pass): Promise<GuardOutcome> {
     await earlier.hold?.refund();
     if (!quotas.policy.shadow || isOnlyGate) return reply(request, answer);
     onShadow?.(answer);
@@ -160,7 +163,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   }
 
   /** Even in shadow mode, no way of writing a request takes a caller past a pause or a block. */
-  async function ambiguous(request: Request, earlier: Pass): Promise<Outcome> {
+  async function ambiguous(request: Request, earlier: Pass): Promise<GuardOutcome> {
     const identity = quotas.policy.shadow ? await identityOf(request, earlier) : undefined;
     if (identity?.kind === 'caller' && identity.caller.user !== undefined) {
       const decision = await charge(request, identity.caller, { cost: 0 }, earlier);
@@ -174,7 +177,12 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   }
 
   /** For a request that an earlier guard has charged to `caller`: it pays the higher of the two costs. */
-  async function raise(request: Request, caller: Caller, { cost, reports }: Terms, earlier: Pass): Promise<Outcome> {
+  async function raise(
+    request: Request,
+    caller: Caller,
+    { cost, reports }: Terms,
+    earlier: Pass,
+  ): Promise<GuardOutcome> {
     const paid = earlier.hold?.estimate ?? 0;
     if (unpaidCost(cost, paid) === 0) return earlier;
     return outcomeOf(
@@ -184,7 +192,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     );
   }
 
-  async function atEndpoint(request: Request, endpoint: Endpoint<Request>, earlier: Pass): Promise<Outcome> {
+  async function atEndpoint(request: Request, endpoint: Endpoint<Request>, earlier: Pass): Promise<GuardOutcome> {
     const identity = await identityOf(request, earlier);
     if (identity.kind !== 'caller') return turnAway(request, endpoint.challenge(challenge(identity), request), earlier);
     const { caller } = identity;
@@ -199,7 +207,12 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     return termsFor(routes, request, defaultCost)?.meter !== undefined;
   }
 
-  async function chargeByBody(request: Request, sender: Caller, priced: BodyPrice, earlier: Pass): Promise<Outcome> {
+  async function chargeByBody(
+    request: Request,
+    sender: Caller,
+    priced: BodyPrice,
+    earlier: Pass,
+  ): Promise<GuardOutcome> {
     const { shadow } = quotas.policy;
     if (priced.kind === 'unread') return reply(request, priced.answer, sender);
     if (priced.kind === 'unpriced') {
@@ -211,7 +224,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
       return taken ? { ...UNCOUNTED, body: taken, verbatim: true } : UNCOUNTED;
     }
     const caller = named(sender, priced.agentName);
-    const judge = async (): Promise<Outcome> => {
+    const judge = async (): Promise<GuardOutcome> => {
       const refusal = priced.open?.(caller);
       if (refusal) {
         priced.onDecided(false);

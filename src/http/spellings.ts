@@ -67,6 +67,8 @@ export function methodsOf(request: GuardRequest): Set<string> {
   };
   for (const name of OVERRIDE_HEADERS) add(request.header(name));
   const queryAt = request.target.indexOf('?');
-  if (queryAt >= 0) new URLSearchParams(request.target.slice(queryAt)).getAll('_method').forEach(add);
+  // A name may be percent-encoded.
+  if (queryAt >= 0 && /_method|%/.test(request.target))
+    new URLSearchParams(request.target.slice(queryAt)).getAll('_method').forEach(add);
   return methods;
 }

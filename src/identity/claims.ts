@@ -4,7 +4,7 @@ import type { Claims } from './identity.ts';
 import type { Issuer } from './issuer.ts';
 
 /** Ids that grantquota itself gives to machines and unnamed agents. An id from a claim may not look like these. */
-const RESERVED = /^\((?:machine\)|signed:|unknown\)$|unverified\)$)/;
+const BUILT_IN_ID = /^\((?:machine\)|signed:|unknown\)$|unverified\)$)/;
 
 /** Something wrong with verified claims. The message may go to the client, so it quotes nothing from the claims. */
 export class BadClaims extends Error {
@@ -52,7 +52,7 @@ export function idAt(claims: Claims, path: string | undefined): string | undefin
 /** An id from a claim, with its issuer's prefix in front. */
 export function qualified(issuer: Issuer, id: unknown, claim: string): string {
   if (!isId(id) || !isId(issuer.prefix + id)) throw new BadClaims(claim);
-  if (RESERVED.test(id)) throw new BadClaims(claim, 'is a reserved name');
+  if (BUILT_IN_ID.test(id)) throw new BadClaims(claim, 'is a reserved name');
   if (issuer.foreignPrefixes.some((prefix) => id.startsWith(prefix))) {
     throw new BadClaims(claim, "begins with another issuer's prefix");
   }

@@ -33,7 +33,7 @@ export function limitLookups(
   const queue: (() => void)[] = [];
   let running = 0;
   let postponed = 0;
-  let tally = { second: 0, misses: new Map<string, number>() };
+  let current = { second: 0, misses: new Map<string, number>() };
 
   /**
    * One address leaves a quarter of the misses to the others. It may be a proxy that is not in `trustedProxies`, so each
@@ -51,8 +51,8 @@ export function limitLookups(
 
   function misses(): Map<string, number> {
     const second = Math.floor(now() / 1000);
-    if (second !== tally.second) tally = { second, misses: new Map() };
-    return tally.misses;
+    if (second !== current.second) current = { second, misses: new Map() };
+    return current.misses;
   }
 
   const missesOf = (key: string): number => misses().get(key) ?? 0;

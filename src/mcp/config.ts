@@ -2,7 +2,7 @@ import * as z from 'zod';
 import { isFree, reportsFaults, unitFaults } from '../http/costs.ts';
 import { amountOf, amountsOf, type Cost, costSchema, reportsSchema, type WrittenCost } from '../policy/cost.ts';
 import { type Fault, section } from '../policy/faults.ts';
-import { taskLimitsSchema } from './task-limits.ts';
+import { taskLimitsSchema } from './open-calls.ts';
 
 const MIB = 1024 * 1024;
 const PATH_RULE = 'must be a plain path that begins with a slash, such as /mcp';

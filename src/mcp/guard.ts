@@ -95,7 +95,7 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
     const call = new GuardedCall(calls, dispatcher, request, context, { caller, limits: checked.tasks }, round);
     const mayOutlive = mayBecomeTask(request) || mayBecomeTask(envelope) || usesOldSse(dispatcher);
     try {
-      const noRoom = mayOutlive ? call.reserve() : undefined;
+      const noRoom = mayOutlive ? call.takeRoom() : undefined;
       if (noRoom) return refuse(noRoom);
       const decision = await (price.slots > 0
         ? takeHold(quotas, caller, price, round?.resumes)

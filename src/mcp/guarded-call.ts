@@ -1,10 +1,11 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Hold } from '../engine/hold.ts';
-import { holdOf } from '../http/charge.ts';
+import { holdOf, reportTo } from '../http/charge.ts';
 import type { Allowed } from '../model/decision.ts';
+import type { Cost } from '../policy/cost.ts';
 import type { CutReason } from '../quotas/streams.ts';
 import { type CallOptions, OpenCall } from './open-call.ts';
 import type { OpenCalls, Origin } from './open-calls.ts';
-import { currentDecision } from './report-cost.ts';
 import { type CallRound, nextRoundKey } from './rounds.ts';
 import type { RpcError } from './rpc.ts';
 import {
@@ -18,7 +19,7 @@ import {
   withSignal,
 } from './sdk.ts';
 
-type Outcome = { readonly result: unknown } | { readonly cutFor: CutReason };
+type HandlerEnd = { readonly result: unknown } | { readonly cutFor: CutReason };
 
 /** One request under `guardMcp`. It runs the handler with a signal that a pause aborts, and finishes the hold when the work is over. */
 export class GuardedCall {
@@ -60,8 +61,8 @@ export class GuardedCall {
     });
   }
 
-  reserve(): RpcError | undefined {
-    return this.#call.reserve();
+  takeRoom(): RpcError | undefined {
+    return this.#call.takeRoom();
   }
 
   abandonIfNotRun(): void {
@@ -69,7 +70,7 @@ export class GuardedCall {
   }
 
   /** Gives the handler's result, or at once the reason for a pause. A handler that ignores its signal keeps its slot. */
-  async run(decision: Allowed, handler: Handler): Promise<Outcome> {
+  async run(decision: Allowed, handler: Handler): Promise<HandlerEnd> {
     this.#hasRun = true;
     this.#hold = holdOf(decision);
     const { signal } = this.#abort;
@@ -104,4 +105,16 @@ export class GuardedCall {
       await (this.#call.isOver ? this.#hold?.finish() : this.#hold?.countReports());
     }
   }
+}
+
+/** The decision on the request whose handler is at work. */
+const currentDecision = new AsyncLocalStorage<Allowed>();
+
+/**
+ * Gives the true cost of the request being handled, which replaces its estimate when its handler or its task ends.
+ * The last report in each unit counts. Outside a guarded request it does nothing, so a tool also runs unguarded.
+ */
+export function reportCost(cost: Cost): void {
+  const hold = holdOf(currentDecision.getStore());
+  if (hold) reportTo([hold], cost);
 }

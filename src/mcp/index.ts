@@ -1,3 +1,3 @@
 export { guardMcp, type McpOptions } from './guard.ts';
-export { reportCost } from './report-cost.ts';
+export { reportCost } from './guarded-call.ts';
 export type { AuthInfo } from './sdk.ts';

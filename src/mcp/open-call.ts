@@ -1,10 +1,9 @@
 import { isId } from '../policy/values.ts';
 import type { CutReason } from '../quotas/streams.ts';
 import type { Message } from './message.ts';
-import type { CallKind, OpenCalls, Origin } from './open-calls.ts';
+import type { CallKind, OpenCalls, Origin, TaskLimits } from './open-calls.ts';
 import { isWork } from './price.ts';
 import { memberAt, type RpcError } from './rpc.ts';
-import type { TaskLimits } from './task-limits.ts';
 import { asksForTask, type NewTask, newTaskIn, statusesInResult } from './tasks.ts';
 
 /** How long a call stays open once its work can no longer be seen. A client can bring that about, so it is not zero. */
@@ -72,7 +71,7 @@ export class OpenCall {
   }
 
   /** Takes room for work that may outlive its response. If the caller has no room left, gives the refusal instead. */
-  reserve(): RpcError | undefined {
+  takeRoom(): RpcError | undefined {
     if (this.#deadline !== undefined) return undefined;
     const refusal = this.#calls.refusal(this.#options.caller, this.kind, this.#options.limits);
     if (!refusal) this.outliveResponse();

@@ -1,7 +1,10 @@
+import * as z from 'zod';
+import { DAY_MS } from '../model/period.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
+import { section } from '../policy/faults.ts';
+import { durationSchema, unitsSchema } from '../policy/values.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import type { RpcError } from './rpc.ts';
-import type { TaskLimits } from './task-limits.ts';
 import type { TaskStatus } from './tasks.ts';
 
 /** Whose a call is. A task's id means something only to one caller, in one session. */
@@ -36,8 +39,8 @@ export class OpenCalls {
     const [own = 0, together = 0] = countKeys(caller, kind).map((key) => this.#counts.get(key));
     const room = max * ROOM[kind];
     if (own >= room) return tooMany('This client has', room, caller.agent === undefined ? 'user' : 'grant');
-    const sharedRoom = room * AGENTS_TOGETHER;
-    return together >= sharedRoom ? tooMany("The user's agents together have", sharedRoom, 'agents') : undefined;
+    const roomTogether = room * AGENTS_TOGETHER;
+    return together >= roomTogether ? tooMany("The user's agents together have", roomTogether, 'agents') : undefined;
   }
 
   /** Counts a call as open, until the function that this returns is called. */
@@ -89,3 +92,13 @@ function tooMany(subject: string, limit: number, scope: string): RpcError {
     data: { reason: 'exhausted', scope, retryAfterMs: RETRY_MS },
   };
 }
+
+/** The bounds on tasks, and on other calls whose work outlives their response. */
+export const taskLimitsSchema = section({
+  max: unitsSchema(1).default(100),
+  timeout: durationSchema.pipe(z.number().max(DAY_MS, 'must be at most a day')).prefault('1h'),
+})
+  .transform(({ max, timeout }) => ({ max, timeoutMs: timeout }))
+  .prefault({});
+
+export type TaskLimits = z.output<typeof taskLimitsSchema>;

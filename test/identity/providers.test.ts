@@ -1,6 +1,6 @@
 import { exportJWK, generateKeyPair, SignJWT } from 'jose';
 import { describe, expect, test } from 'vitest';
-import { hintFor } from '../../src/cli/token-hints.ts';
+import { hintFor } from '../../src/cli/whoami.ts';
 import { createIdentifier } from '../../src/identity/index.ts';
 import { createQuotas } from '../../src/quotas/create-quotas.ts';
 import { startSite } from '../support/gateway.ts';

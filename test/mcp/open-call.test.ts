@@ -1,8 +1,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
 import { OpenCall } from '../../src/mcp/open-call.ts';
-import { OpenCalls } from '../../src/mcp/open-calls.ts';
-import { taskLimitsSchema } from '../../src/mcp/task-limits.ts';
+import { OpenCalls, taskLimitsSchema } from '../../src/mcp/open-calls.ts';
 
 const origin = { caller: { user: 'u', agent: 'a' }, session: 's' };
 const working = { taskId: 't', status: 'working' };

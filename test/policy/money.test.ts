@@ -1,5 +1,5 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { reportTo } from '../../src/http/report-cost.ts';
+import { reportTo } from '../../src/http/charge.ts';
 import { createQuotas } from '../../src/index.ts';
 import { costSchema, UNPRICED } from '../../src/policy/cost.ts';
 import { compilePolicy } from '../../src/policy/policy.ts';

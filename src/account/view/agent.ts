@@ -7,7 +7,7 @@ import type { Agent } from '../overview.ts';
 import { chart } from './chart.ts';
 import { hueOf } from './colors.ts';
 import { agentDetails, agentShare, pauseButton } from './controls.ts';
-import { agentMessage } from './outcome.ts';
+import { agentMessage } from './messages.ts';
 import type { View } from './parts.ts';
 import { statusLines } from './status.ts';
 
@@ -64,10 +64,10 @@ function meter({ words, overview }: View, agent: Agent, limit: AccountLimit): Ht
       ? html`<b>${words.figure(limit, used)}</b> ${words.say('usedOf', { limit: words.amount(limit, allowance) })}`
       : html`<b>${words.quantity(limit.unit, used)}</b> ${words.say('usedWithoutShare')}`;
   // What others have used of a shared allowance is grey, since the agent's colour stands for its own use.
-  const shared = own !== undefined && html`<rect class="rest" width="${percent(used, allowance)}" height="100%"/>`;
+  const byOthers = own !== undefined && html`<rect class="rest" width="${percent(used, allowance)}" height="100%"/>`;
   return html`<div class="use">
     <p>${figures}</p>
-    <svg class="meter" aria-hidden="true">${shared}<rect width="${percent(own ?? used, allowance)}" height="100%"/></svg>
+    <svg class="meter" aria-hidden="true">${byOthers}<rect width="${percent(own ?? used, allowance)}" height="100%"/></svg>
     ${own !== undefined && html`<p class="note">${words.say('useOwn', { count: words.figure(limit, own) })}</p>`}
     ${reserved !== undefined && html`<p class="note">${words.say('reserved')} ${words.figure(limit, reserved)}</p>`}
   </div>`;

@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
 import { HOUR_MS } from '../../model/period.ts';
-import { column, MIN_HEIGHT } from '../../pages/columns.ts';
 import type { Html } from '../../pages/html.ts';
+import { column, MIN_HEIGHT } from '../../pages/html.ts';
 import { amountOf } from '../../policy/cost.ts';
 import type { Agent } from '../overview.ts';
 import type { View } from './parts.ts';

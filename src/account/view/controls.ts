@@ -5,7 +5,7 @@ import { MAX_NICKNAME_LENGTH } from '../../quotas/controls.ts';
 import { type Control, mayApproveById, mayRemove } from '../changes.ts';
 import { isWaiting, keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
-import { defaultShareMessage } from './outcome.ts';
+import { defaultShareMessage } from './messages.ts';
 import { faultOf, form, message, type View } from './parts.ts';
 import { offeredShare, shareForm } from './share.ts';
 

@@ -1,12 +1,14 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
+import type { Failure } from '../failure.ts';
 import { leadOf } from '../highlights.ts';
 import { isWaiting, keyOf, queryOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
+import type { Words } from '../words.ts';
 import { agentCard } from './agent.ts';
 import { colorsOf, formatColors } from './colors.ts';
 import { approvalById, newAgents } from './controls.ts';
-import { pageMessage } from './outcome.ts';
+import { pageMessage } from './messages.ts';
 import type { View } from './parts.ts';
 import { PATTERNS, quotaCard } from './quota.ts';
 
@@ -96,4 +98,16 @@ function listLink({ listing }: View, only?: string): string {
 function agentLink(view: View, agent: Agent): string {
   const key = keyOf(agent.agent);
   return view.listing.agents.includes(agent) ? `#${key}` : listLink(view, key);
+}
+
+/** The script shows the contents of `#failure` over the page that is open. */
+export function failurePage(words: Words, failure: Failure, hasSignIn: boolean): Html {
+  // Asking for the page again is what takes a visitor to the application's sign-in.
+  const signIn = failure.code === 'signed-out' && hasSignIn && html` <a href="?">${words.say('signIn')}</a>`;
+  const canGoBack = !signIn && failure.code !== 'agent-refused' && failure.code !== 'not-found';
+  return html`<main><div class="card empty">
+    <h1>${words.say('title')}</h1>
+    <p id="failure">${words.say(failure.text)}${signIn}</p>
+    ${canGoBack && html`<p><a href="?">${words.say('back')}</a></p>`}
+  </div></main>`;
 }

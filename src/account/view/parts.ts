@@ -8,8 +8,8 @@ import type { Agent, Overview } from '../overview.ts';
 import type { Words } from '../words.ts';
 import type { Colors } from './colors.ts';
 
-/** The outcome of the user's last change. */
-export interface Outcome {
+/** The user's last change, and whether it failed. */
+export interface LastChange {
   readonly control: Control;
   /** The agent's key, unless the change was to the default share. */
   readonly key: string | undefined;
@@ -25,7 +25,7 @@ export interface View {
   readonly colors: Colors;
   /** The limit that leads the page, unless none applies. */
   readonly lead: AccountLimit | undefined;
-  readonly outcome: Outcome | undefined;
+  readonly lastChange: LastChange | undefined;
 }
 
 /** `anchor` is the element to which a browser without the script scrolls after submitting the form. */
@@ -43,6 +43,6 @@ export function message(id: string, kind: 'saved' | 'error', content: string | H
 }
 
 /** The last change's failure, if it belongs beside this control's field. */
-export function faultOf({ outcome }: View, key: string | undefined, control: Control): Outcome | undefined {
-  return outcome?.failure && outcome.key === key && outcome.control === control ? outcome : undefined;
+export function faultOf({ lastChange }: View, key: string | undefined, control: Control): LastChange | undefined {
+  return lastChange?.failure && lastChange.key === key && lastChange.control === control ? lastChange : undefined;
 }

@@ -6,7 +6,6 @@ import { CONSOLE_PATH } from '../../gateway/admin/config.ts';
 import { configSchema } from '../../gateway/config.ts';
 import { type Gateway, startGateway } from '../../gateway/gateway.ts';
 import { stopSignal } from '../signals.ts';
-import { startApi } from './api.ts';
 import {
   createCallers,
   keepCalling,
@@ -17,7 +16,7 @@ import {
 } from './callers.ts';
 import { addMadeUpHistory, type Clock } from './history.ts';
 import { AUDIENCE, PAGE_CLIENT, startIssuer, USER } from './issuer.ts';
-import { freeOrigin } from './listen.ts';
+import { freeOrigin, type Listening, listen } from './listen.ts';
 import { CALLS_A_MINUTE, DOLLARS_A_DAY, POLICY } from './policy.ts';
 import { watch } from './screen.ts';
 
@@ -95,4 +94,13 @@ Or try these in another terminal:
 
 Ctrl-C stops the demo.
 `;
+}
+
+/** An API that knows nothing of tokens or quotas. It answers with what the gateway told it about the caller. */
+function startApi(): Promise<Listening> {
+  return listen(({ method, url, headers }, response) => {
+    const caller = Object.fromEntries(Object.entries(headers).filter(([name]) => name.startsWith('grantquota-')));
+    response.setHeader('content-type', 'application/json');
+    response.end(`${JSON.stringify({ served: `${method} ${url}`, caller }, null, 2)}\n`);
+  });
 }

@@ -1,5 +1,5 @@
 import type { Subject } from '../../policy/target.ts';
-import { printable } from '../printable.ts';
+import { printable } from '../terminal.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 import type { Amount } from './arguments.ts';
 import { withBackend } from './backends.ts';

@@ -1,7 +1,6 @@
 import { MONEY_UNIT, unitLabel } from '../../policy/money.ts';
 import type { Subject } from '../../policy/target.ts';
-import { printable } from '../printable.ts';
-import { table } from '../table.ts';
+import { printable, table } from '../terminal.ts';
 
 /** What every support command takes. */
 export interface SupportOptions {

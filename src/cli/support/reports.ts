@@ -5,7 +5,7 @@ import { HOUR_MS } from '../../model/period.ts';
 import { figureOf, MONEY_UNIT, unitLabel } from '../../policy/money.ts';
 import type { Subject } from '../../policy/target.ts';
 import { IDS_BY } from '../../settings/reports/use.ts';
-import { printable } from '../printable.ts';
+import { printable } from '../terminal.ts';
 import { SupportError } from './admin-backend.ts';
 import type { Amount } from './arguments.ts';
 import { withBackend } from './backends.ts';

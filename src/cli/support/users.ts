@@ -1,7 +1,7 @@
 import type { Grant } from '../../policy/caller.ts';
 import { parseOrThrow } from '../../policy/faults.ts';
 import { formatPercent, percentSchema } from '../../policy/values.ts';
-import { printable } from '../printable.ts';
+import { printable } from '../terminal.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 import { withBackend } from './backends.ts';
 import { type ChangeOptions, nameOf, print, type SupportOptions } from './output.ts';

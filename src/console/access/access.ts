@@ -1,7 +1,7 @@
 import type { User } from '../../policy/caller.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import type { Usage } from '../../quotas/usage.ts';
-import type { Change, Intent } from '../changes.ts';
+import type { Intent, StaffChange } from '../changes.ts';
 
 /**
  * All that one visitor may read and change, for one request. Views and forms are given this and never the quotas, so
@@ -20,5 +20,5 @@ export interface Access extends Pick<Quotas, 'report' | 'timeline' | 'loops' | '
   usage(user: User): Promise<Usage | undefined>;
   may(intent: Intent): Promise<boolean>;
   /** Rejects unless `may` allows it. */
-  apply(change: Change): Promise<void>;
+  apply(change: StaffChange): Promise<void>;
 }

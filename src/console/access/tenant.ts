@@ -7,7 +7,7 @@ import type { Subject } from '../../policy/target.ts';
 import type { AuditFilter } from '../../quotas/adjustments/controls.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import type { Usage } from '../../quotas/usage.ts';
-import type { Change, Intent } from '../changes.ts';
+import type { Intent, StaffChange } from '../changes.ts';
 import { Failure } from '../failure.ts';
 import type { Access } from './access.ts';
 import { serviceAccess } from './service.ts';
@@ -78,7 +78,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
   }
 
   /** False if somebody else has blocked or paused since `may` looked. */
-  async function write({ action, target }: Change): Promise<boolean> {
+  async function write({ action, target }: StaffChange): Promise<boolean> {
     if (action === 'pause' || action === 'resume') return administrator.setPaused(target, action === 'pause', by);
     if (action === 'revoke') return administrator.revoke(target, by).then(() => true);
     return administrator.setBlocked(target as User, action === 'block', by, isByAdministrator);

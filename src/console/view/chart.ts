@@ -1,8 +1,8 @@
 import { html } from 'hono/html';
 import type { TimelineRow } from '../../history/reports/types.ts';
 import { DAY_MS } from '../../model/period.ts';
-import { column, MIN_HEIGHT } from '../../pages/columns.ts';
 import type { Html } from '../../pages/html.ts';
+import { column, MIN_HEIGHT } from '../../pages/html.ts';
 import { clockTime, compact, dayName, measureName } from '../words.ts';
 import { amountIn, figureIn } from './measures.ts';
 import { type Column, table } from './parts.ts';
@@ -31,7 +31,7 @@ export async function chart(rows: readonly TimelineRow[], measure: string, from:
     });
   });
   const labelEvery = Math.ceil(rows.length / MOST_LABELS);
-  const slots = rows.map((row, index) => {
+  const hoverAreas = rows.map((row, index) => {
     const fromEnd = (rows.length - 1 - index) / labelEvery;
     const label =
       Number.isInteger(fromEnd) && html`<span class="tick ${fromEnd % 2 ? 'minor' : ''}">${tickOf(row)}</span>`;
@@ -52,7 +52,7 @@ export async function chart(rows: readonly TimelineRow[], measure: string, from:
       <div class="scale">${scale}</div>
       <div class="plot">
         <svg viewBox="${(GRID.width - GRID.step) / 2} 0 ${rows.length * GRID.step} ${GRID.height}" preserveAspectRatio="none">${columns}</svg>
-        <div class="slots">${slots}</div>
+        <div class="hover-areas">${hoverAreas}</div>
       </div>
     </div>
     <details class="figures"><summary>Show as a table</summary>${await table(figures, rows.toReversed())}</details>`;

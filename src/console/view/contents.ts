@@ -3,10 +3,13 @@ import { auditPage } from './audit.ts';
 import { detailPage } from './detail.ts';
 import { exportPage } from './export.ts';
 import { actionForm } from './forms.ts';
-import { overviewPage } from './overview.ts';
-import { listPage, searchPage } from './rankings.ts';
+import { poolsPanel } from './limits.ts';
+import { loopsPanel } from './loops.ts';
+import { heading, rangeChoices } from './parts.ts';
+import { listPage, searchPage, topPanel } from './rankings.ts';
 import { shadowPage } from './shadow.ts';
-import type { Content, View } from './view.ts';
+import { trafficPanel } from './traffic.ts';
+import { type Content, kindsFor, type View } from './view.ts';
 
 const PAGES = {
   overview: overviewPage,
@@ -26,4 +29,14 @@ const PAGES = {
 export async function contentOf(view: View): Promise<Content> {
   const content = await PAGES[view.place.view ?? 'overview'](view);
   return { ...content, form: view.intent && actionForm(view, view.intent) };
+}
+
+function overviewPage(view: View): Content {
+  const kinds = kindsFor(view);
+  return {
+    title: 'Overview',
+    heading: heading('Overview'),
+    tools: rangeChoices(view),
+    panels: [loopsPanel(view), trafficPanel(view), ...kinds.map((kind) => topPanel(view, kind)), poolsPanel(view)],
+  };
 }

@@ -138,11 +138,11 @@ const CHARTS = `
 .chart { display: flex; gap: 0.625rem; height: 11rem; margin: 1.25rem var(--gutter) 2rem; color: var(--muted); font-size: 0.75rem; font-variant-numeric: tabular-nums; }
 .scale { display: flex; flex-direction: column-reverse; justify-content: space-between; line-height: 0; text-align: right; }
 .plot { position: relative; flex: 1; border-bottom: 1px solid var(--edge); background: linear-gradient(var(--line) 1px, transparent 0) 0 0 / 100% 25%; }
-.plot svg, .slots { position: absolute; inset: 0; width: 100%; height: 100%; }
+.plot svg, .hover-areas { position: absolute; inset: 0; width: 100%; height: 100%; }
 .faint { opacity: 0.25; }
-.slots { display: flex; }
-.slots > div { position: relative; flex: 1; }
-.slots > div:hover { background: color-mix(in srgb, var(--text) 6%, transparent); }
+.hover-areas { display: flex; }
+.hover-areas > div { position: relative; flex: 1; }
+.hover-areas > div:hover { background: color-mix(in srgb, var(--text) 6%, transparent); }
 .tick { position: absolute; top: calc(100% + 0.375rem); left: 50%; translate: -50%; white-space: nowrap; }
 .tip { display: none; position: absolute; z-index: 1; top: 0; margin-inline: 0.25rem; padding: 0.5rem 0.75rem; background: var(--surface); border: 1px solid var(--edge); border-radius: 0.5rem; box-shadow: 0 4px 12px #0002; color: var(--text); white-space: nowrap; pointer-events: none; }
 .early .tip { left: 100%; } .late .tip { right: 100%; }

@@ -3,7 +3,7 @@ import { pageSchema } from '../../account/options.ts';
 import { type Auth, issuerUrlSchema, urlSchema } from '../../identity/schema.ts';
 import { section } from '../../policy/faults.ts';
 import { durationSchema, idSchema } from '../../policy/values.ts';
-import { sectionOrOff } from '../section-or-off.ts';
+import { sectionOrOff } from '../config-parts.ts';
 
 export const ACCOUNT_PATH = '/_quota/account';
 export const SIGN_IN_PATH = `${ACCOUNT_PATH}/sign-in`;

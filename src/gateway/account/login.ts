@@ -5,7 +5,7 @@ import type { UserHook } from '../../identity/hook.ts';
 import type { Claims } from '../../identity/identity.ts';
 import type { Issuer } from '../../identity/issuer.ts';
 import { signedInUser } from '../../identity/subject.ts';
-import { isCrossSite } from '../../pages/cross-site.ts';
+import { isCrossSite } from '../../pages/page.ts';
 import type { User } from '../../policy/caller.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import { sealedCookie } from '../cookies/sealed.ts';

@@ -2,19 +2,22 @@ import type { Logger } from 'pino';
 import { accountPage } from '../../account/handler.ts';
 import { mountedPage } from '../../adapters/pages.ts';
 import { challenge } from '../../http/challenge.ts';
+import { callerOf, signedBy } from '../../identity/caller.ts';
 import type { UserHook } from '../../identity/hook.ts';
 import type { Identify } from '../../identity/identifier.ts';
+import type { IdentityRequest } from '../../identity/identity.ts';
 import { loginIssuerOf } from '../../identity/issuer.ts';
 import { identityRequestOf } from '../../identity/request.ts';
+import { isSigned } from '../../identity/signatures/index.ts';
 import { nodeRequest } from '../../pages/node.ts';
-import type { Caller } from '../../policy/caller.ts';
+import type { Caller, User } from '../../policy/caller.ts';
+import type { Policy } from '../../policy/policy.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import type { Config } from '../config.ts';
 import { type PageHandler, pageHandler } from '../server/page-handler.ts';
 import { ACCOUNT_PATH, SIGN_IN_PATH, SIGN_OUT_PATH } from './config.ts';
 import type { Login } from './login.ts';
-import { signedInVisitor } from './visitor.ts';
 
 export interface MountOptions {
   readonly config: Config;
@@ -77,4 +80,10 @@ async function loginOf({ config, signOuts, hook, logger }: MountOptions): Promis
     signOuts,
     logger,
   });
+}
+
+/** Who is behind a request whose only credential is `account`'s session: the person, unless an agent has signed it. */
+function signedInVisitor(account: User, request: IdentityRequest, policy: Policy): Caller {
+  const person = callerOf({ kind: 'subject', account, role: 'person' }, policy);
+  return isSigned(request) ? signedBy(person, null, policy) : person;
 }

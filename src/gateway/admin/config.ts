@@ -1,7 +1,6 @@
 import * as z from 'zod';
 import { section } from '../../policy/faults.ts';
-import { sectionOrOff } from '../section-or-off.ts';
-import { listenSchema } from '../server/address.ts';
+import { listenSchema, sectionOrOff } from '../config-parts.ts';
 
 /** Where the console is, on the admin address. */
 export const CONSOLE_PATH = '/console';

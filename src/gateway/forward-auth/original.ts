@@ -1,7 +1,7 @@
 import { type Answer, problem } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
+import { NOT_A_PATH } from '../server/client-errors.ts';
 import type { GatewayRequest } from '../server/listen.ts';
-import { NOT_A_PATH } from '../server/problems.ts';
 import type { ForwardAuthConfig } from './config.ts';
 
 type Request = NodeRequest<GatewayRequest>;
@@ -21,7 +21,7 @@ const FIELDS = {
 /** Proxies overwrite the identity headers by name, but CGI-style servers also read `Grantquota_User` as one of them. */
 const LOOKALIKE = /^grantquota(?!-(?:user|tenant|plan|person|machine|agent|operator)$)[\W_]/;
 
-const RESERVED = problem(400, 'Headers named Grantquota-* belong to the gateway. Send the request without them.');
+const OWN_HEADER = problem(400, 'Headers named Grantquota-* belong to the gateway. Send the request without them.');
 const TWO_CREDENTIALS = problem(400, 'Send one Authorization header.');
 
 /** The request that a check is about, or undefined if the proxy did not say its method and target exactly once. */
@@ -44,6 +44,6 @@ export function missingFieldsMessage(proxy: ForwardAuthConfig['proxy']): string 
 /** Refuses what the upstream might read otherwise than the guard, since forward-auth cannot rewrite a request. */
 export function faultOf({ raw, target }: Request): Answer | undefined {
   if (!target.startsWith('/')) return NOT_A_PATH;
-  if (Object.keys(raw.headers).some((name) => LOOKALIKE.test(name))) return RESERVED;
+  if (Object.keys(raw.headers).some((name) => LOOKALIKE.test(name))) return OWN_HEADER;
   return (raw.headersDistinct.authorization?.length ?? 0) > 1 ? TWO_CREDENTIALS : undefined;
 }

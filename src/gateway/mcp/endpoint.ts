@@ -45,9 +45,12 @@ const UNREAD = { messages: [], batch: false, modern: false } as const;
 export function mcpEndpoint(
   mcp: McpConfig,
   config: Config,
-  sharedParts: Pick<UploadOptions, 'quotas' | 'uploadCapacity'> & { readonly mcp: McpState; readonly monitor: Monitor },
+  gatewayState: Pick<UploadOptions, 'quotas' | 'uploadCapacity'> & {
+    readonly mcp: McpState;
+    readonly monitor: Monitor;
+  },
 ): McpEndpoint {
-  const { quotas, uploadCapacity, mcp: state, monitor } = sharedParts;
+  const { quotas, uploadCapacity, mcp: state, monitor } = gatewayState;
   const { uploadMs } = config.timeouts;
   const uploadOptions = {
     quotas,

@@ -1,12 +1,12 @@
 import type { Hold } from '../../engine/hold.ts';
 import type { Message } from '../../mcp/message.ts';
 import { type AskServer, OpenCall } from '../../mcp/open-call.ts';
+import type { TaskLimits } from '../../mcp/open-calls.ts';
 import { isSameCaller, type OpenCalls, type Origin } from '../../mcp/open-calls.ts';
 import { isWork } from '../../mcp/price.ts';
 import { type ResponseReader, responseReader } from '../../mcp/response-reader.ts';
 import { type CallRound, nextRoundKey } from '../../mcp/rounds.ts';
 import { INVALID_REQUEST, memberAt, type RpcError } from '../../mcp/rpc.ts';
-import type { TaskLimits } from '../../mcp/task-limits.ts';
 import { mayBecomeTask, statusesInNotification } from '../../mcp/tasks.ts';
 import type { Exchange, Watcher } from '../proxy/exchange.ts';
 import type { UpstreamHeaders } from '../proxy/response-headers.ts';
@@ -136,7 +136,7 @@ export class McpPost implements Watcher {
     const isModern = this.#options.transport === 'modern';
     if (this.#isPaused || this.#resumeKey !== undefined || (isModern && !this.#mayMakeTask)) return false;
     const work = this.#unansweredWork();
-    if (work.length === 0 || work.some((call) => call.reserve())) return false;
+    if (work.length === 0 || work.some((call) => call.takeRoom())) return false;
     if (isModern) this.#abortSoon();
     return true;
   }
@@ -163,7 +163,7 @@ export class McpPost implements Watcher {
       return;
     }
     for (const call of this.#unanswered.values()) {
-      if (call.kind === 'work' && !call.reserve()) call.loseSight();
+      if (call.kind === 'work' && !call.takeRoom()) call.loseSight();
       else call.end();
     }
     if (this.#unanswered.size > 0) this.#state.sessions.resumable.set(this.#resumeKey, this);
@@ -193,7 +193,7 @@ export class McpPost implements Watcher {
     if (call.kind === 'work') this.#openWork++;
     this.#followsTask ||= method.startsWith('tasks/');
     this.#mayMakeTask ||= mayBecomeTask(message);
-    return transport === 'sse' || mayBecomeTask(message) ? call.reserve() : undefined;
+    return transport === 'sse' || mayBecomeTask(message) ? call.takeRoom() : undefined;
   }
 
   #listenersFor(key: string, isWork: boolean): { onPause(): void; onEnd(): void } {

@@ -5,7 +5,7 @@ import type { Peer } from '../server/peer.ts';
 import { hopByHop } from './hop-by-hop.ts';
 
 /** CGI-style servers read `_` and `.` in a name as `-`, so every separator counts as one here. */
-const RESERVED = /^(?:grantquota[\W_]|x[\W_]forwarded[\W_]|x[\W_]real[\W_]ip$|forwarded$|host$|expect$|via$)/;
+const GATEWAY_FIELDS = /^(?:grantquota[\W_]|x[\W_]forwarded[\W_]|x[\W_]real[\W_]ip$|forwarded$|host$|expect$|via$)/;
 
 /** What a trusted proxy may say beside the three `X-Forwarded-*` fields that the gateway sets. */
 const RELAYED = /^(?:x-forwarded-(?!(?:for|host|proto)$)[a-z\d-]+|x-real-ip)$/;
@@ -28,7 +28,7 @@ export function requestHeaders(headers: IncomingHttpHeaders, hop: Hop, caller: C
   if (preserveHost && headers.host !== undefined) fields.push('host', headers.host);
   const local = hopByHop(headers.connection);
   for (const name in headers) {
-    if (local.has(name) || (RESERVED.test(name) && !(peer.trusted && RELAYED.test(name)))) continue;
+    if (local.has(name) || (GATEWAY_FIELDS.test(name) && !(peer.trusted && RELAYED.test(name)))) continue;
     const value = name === 'cookie' ? withoutOwnCookies(String(headers[name])) : String(headers[name]);
     if (value || name !== 'cookie') fields.push(name, value);
   }

@@ -27,7 +27,7 @@ export const upstreamHeadersSchema = z.record(
 );
 
 /** The only request headers that a third party gets. Any other may be a credential, or say who the caller is. */
-const SHARED_FIELDS = new RegExp(
+const FORWARDED_FIELDS = new RegExp(
   `^(${[
     // What is sent, and what is wanted back.
     /accept(-.+)?|content-.+|(repr-)?digest|range|if-.+|cache-control|last-event-id|idempotency-key/,
@@ -62,7 +62,7 @@ export function thirdPartyFields(
     const kept = METHODS_WITHOUT_KEY.has(method) ? [] : [...addedFields];
     for (let at = 0; at < fields.length; at += 2) {
       const name = fields[at] as string;
-      if (!replaced.has(name) && SHARED_FIELDS.test(name)) kept.push(name, fields[at + 1] as string);
+      if (!replaced.has(name) && FORWARDED_FIELDS.test(name)) kept.push(name, fields[at + 1] as string);
     }
     return kept;
   };

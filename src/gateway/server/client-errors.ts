@@ -36,3 +36,6 @@ function serialize({ status, headers, body }: Answer): string {
   const lines = fields.map(([name, value]) => `${name}: ${value}\r\n`).join('');
   return `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${lines}\r\n${body}`;
 }
+
+export const NOT_A_PATH = problem(400, 'The request target must be a path, such as /items.');
+export const BROKEN = problem(500, 'The gateway failed to handle this request.');

@@ -3,30 +3,31 @@ import type { Html } from '../../pages/html.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import type { TextName } from '../texts.ts';
-import { form, message, type Outcome, type View } from './parts.ts';
+import { form, type LastChange, message, type View } from './parts.ts';
 
 // The messages after a change. Each describes the present state and is left out once it is untrue, since the address
 // that asks for it may be old or made up.
 
 export function agentMessage(view: View, agent: Agent): Html {
-  const { words, overview, outcome } = view;
+  const { words, overview, lastChange } = view;
   const key = keyOf(agent.agent);
   const id = `${key}-result`;
-  if (outcome?.key !== key) return message(id, 'saved', undefined);
-  const { control, failure } = outcome;
+  if (lastChange?.key !== key) return message(id, 'saved', undefined);
+  const { control, failure } = lastChange;
   const hasField = control === 'share' || control === 'nickname';
   if (failure) return message(id, 'error', hasField ? undefined : words.say(failure.text));
 
-  const text = savedText(outcome, agent);
+  const text = savedText(lastChange, agent);
   if (!text) return message(id, 'saved', undefined);
   const sentence = words.say(text, { name: words.name(agent), share: agent.share });
-  if (text !== 'savedPause' || overview.shadow || overview.defaultShare === '0%') return saved(id, outcome, sentence);
+  if (text !== 'savedPause' || overview.shadow || overview.defaultShare === '0%')
+    return saved(id, lastChange, sentence);
   const approval = html`<input type="hidden" name="share" value="0"><button>${words.say('requireApproval')}</button>`;
   const offer = form(view, 'new-agents', 'default-share', undefined, approval);
-  return saved(id, outcome, `${sentence} ${words.say('approvalOffer')}`, offer);
+  return saved(id, lastChange, `${sentence} ${words.say('approvalOffer')}`, offer);
 }
 
-function savedText({ control }: Outcome, { paused, barred }: Agent): TextName | undefined {
+function savedText({ control }: LastChange, { paused, barred }: Agent): TextName | undefined {
   if (control === 'pause') return paused ? 'savedPause' : undefined;
   if (control === 'resume') return paused ? undefined : 'savedResume';
   if (control === 'nickname') return 'savedNickname';
@@ -34,24 +35,24 @@ function savedText({ control }: Outcome, { paused, barred }: Agent): TextName | 
   return undefined;
 }
 
-export function defaultShareMessage({ words, overview: { defaultShare: share }, outcome }: View): Html {
+export function defaultShareMessage({ words, overview: { defaultShare: share }, lastChange }: View): Html {
   const id = 'new-agents-result';
-  if (outcome?.control !== 'default-share' || outcome.failure) return message(id, 'saved', undefined);
-  return saved(id, outcome, share === '0%' ? words.say('approvalOn') : words.say('savedDefault', { share }));
+  if (lastChange?.control !== 'default-share' || lastChange.failure) return message(id, 'saved', undefined);
+  return saved(id, lastChange, share === '0%' ? words.say('approvalOn') : words.say('savedDefault', { share }));
 }
 
 /** The message after a change to an agent that has no card on the page. */
-export function pageMessage({ words, overview, listing, outcome }: View): Html {
+export function pageMessage({ words, overview, listing, lastChange }: View): Html {
   const id = 'page-result';
-  const isAmong = (agents: readonly Agent[]): boolean => agents.some(({ agent }) => keyOf(agent) === outcome?.key);
-  if (outcome?.key === undefined || isAmong(listing.agents)) return message(id, 'saved', undefined);
-  if (outcome.failure) return message(id, 'error', words.say(outcome.failure.text));
-  const isRemoved = outcome.control === 'remove' && !isAmong(overview.grants);
-  return isRemoved ? saved(id, outcome, words.say('savedRemove')) : message(id, 'saved', undefined);
+  const isAmong = (agents: readonly Agent[]): boolean => agents.some(({ agent }) => keyOf(agent) === lastChange?.key);
+  if (lastChange?.key === undefined || isAmong(listing.agents)) return message(id, 'saved', undefined);
+  if (lastChange.failure) return message(id, 'error', words.say(lastChange.failure.text));
+  const isRemoved = lastChange.control === 'remove' && !isAmong(overview.grants);
+  return isRemoved ? saved(id, lastChange, words.say('savedRemove')) : message(id, 'saved', undefined);
 }
 
 /** The script adds `data-outcome` to the address of each live update, and so learns when the message is untrue. */
-function saved(id: string, { control, key }: Outcome, sentence: string, offer?: Html): Html {
+function saved(id: string, { control, key }: LastChange, sentence: string, offer?: Html): Html {
   const query = new URLSearchParams({ done: control, ...(key && { for: key }) });
   return message(id, 'saved', html`<p tabindex="-1" data-outcome="${String(query)}">${sentence}</p>${offer}`);
 }

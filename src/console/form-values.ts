@@ -1,3 +1,4 @@
+import type { z } from 'zod';
 import { MAX_UNITS } from '../model/limit.ts';
 import { MONEY_UNIT, moneyLimitSchema } from '../policy/money.ts';
 import { Failure } from './failure.ts';
@@ -20,4 +21,13 @@ function millionthsOf(text: string): number {
 
 function wholeNumberOf(text: string): number {
   return WHOLE_NUMBER.test(text) ? Number(text.replace(/\D/g, '')) : Number.NaN;
+}
+
+/** Reads JSON that the console itself put in a link or a form. */
+export function parseJson<T>(schema: z.ZodType<T>, text: string): T {
+  try {
+    return schema.parse(JSON.parse(text));
+  } catch {
+    throw new Failure('bad-request');
+  }
 }
