@@ -1,14 +1,14 @@
-// npm run bench [-- part…]. With no part it runs all but the long ones: `console`, `demand`, `growth`, `scale` and `soak`.
+// npm run bench [-- part…]. With no part it runs all but the long ones: `console`, `demand`, `growth`, `scale`, `soak` and `strain`.
 // `chart` also redraws the chart in the manual, from the comparisons that were run.
 //
 //   WORKLOADS   some of rate, daily and metered, with commas between
 //   CONTENDERS  some of grantquota, flexible and tuned; for `gateway`, of grantquota, fastify and nginx;
 //               for `express`, of grantquota and express-rate-limit
-//   CASES       a regular expression that picks among the titles in `console`, `demand`, `growth`, `cost`, `scale`, `isolation` and `llm`, such as '32 instances'
+//   CASES       a regular expression that picks among the titles in `console`, `demand`, `growth`, `cost`, `scale`, `isolation`, `strain` and `llm`, such as '32 instances'
 //   ROUNDS      how often each figure is measured: 3, or 1 in `growth` and `fleet`
 //   DURATION    the seconds for which it is measured: 2, or 1 in `import`, 3 in `isolation`, 4 in `gateway` and `express`, 5 in `growth` and 10 in `fleet`
 //   WINDOW      the seconds in the rate's window. A run must end within one window, or its calls cannot be read back.
-//   USERS       how many users `console` and `demand` have: 100,000. `fleet` has 10,000.
+//   USERS       how many users `console` and `demand` have: 100,000. `fleet` has 10,000, and `strain` starts from 20,000.
 //   PROFILE     a folder for CPU profiles
 //
 // One figure:  WORKLOADS=metered CONTENDERS=grantquota ROUNDS=1 npx tsx bench/run.js redis
@@ -32,6 +32,7 @@ import { importTime } from './import.js';
 import { isolation } from './isolation.js';
 import { llm } from './llm.js';
 import { runaways } from './runaways.js';
+import { strain } from './strain.js';
 import { WORKLOADS } from './workloads.js';
 
 const STORES = { redis: startRedis, postgres: () => startPostgres({ fsync: true }) };
@@ -106,6 +107,7 @@ const PARTS = {
   demand,
   flood,
   isolation,
+  strain,
   refusals: comparison('Refusing a runaway on Redis', { store: 'redis', worker: 'refusals', names: ['grantquota'] }),
   async cost() {
     for (const workload of chosen('WORKLOADS', ['rate', 'metered'], WORKLOADS)) {
@@ -169,7 +171,7 @@ const PARTS = {
   },
 };
 
-const LONG = ['console', 'demand', 'growth', 'scale', 'soak'];
+const LONG = ['console', 'demand', 'growth', 'scale', 'soak', 'strain'];
 const asked = process.argv.slice(2).filter((name) => name !== 'chart');
 const unknown = asked.find((name) => !Object.hasOwn(PARTS, name));
 if (unknown) throw new Error(`there is no part ${unknown}; the parts are ${Object.keys(PARTS).join(', ')}`);

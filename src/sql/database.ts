@@ -16,8 +16,11 @@ export interface Database {
   readonly read: Queries;
   /** Like `read`, for a select that may take long. It does not hold up the event loop. */
   scan<Row>(select: RawBuilder<Row>): Promise<Row[]>;
-  /** Runs a transaction, and resolves once it is durable. Transactions that share any of `locks` run one at a time. */
-  write<T>(locks: readonly string[], work: Work<T>): Promise<T>;
+  /**
+   * Runs a transaction, and resolves once it is durable. Transactions that share any of `locks` run one at a time.
+   * On PostgreSQL, `timeoutMs` replaces `TIMEOUT_MS` as the longest wait for a lock or an answer.
+   */
+  write<T>(locks: readonly string[], work: Work<T>, timeoutMs?: number): Promise<T>;
   /**
    * Like `write`, but on SQLite the commit does not wait for the disk. It survives a crash of the process, but maybe not
    * a power cut.

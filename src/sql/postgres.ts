@@ -18,10 +18,10 @@ export function openPostgres(url: string, prefix: string): Database {
   const read = queriesThrough(async () => reader);
   const checkpointLock = new CheckpointLock(queriesThrough(async () => discardedWhenBroken(await pool.connect())));
 
-  const write: Database['write'] = async (locks, work) => {
+  const write: Database['write'] = async (locks, work, timeoutMs = TIMEOUT_MS) => {
     // Every process takes locks in the same order, so transactions cannot deadlock.
     const ids = [...new Set(locks.map((name) => lockId(prefix + name)))].sort();
-    const transaction = new Transaction(await pool.connect(), ids);
+    const transaction = new Transaction(await pool.connect(), ids, timeoutMs);
     const connection = {
       query: (sql: string, parameters: unknown[]) => transaction.send(sql, parameters),
       release() {},
@@ -58,8 +58,8 @@ export function openPostgres(url: string, prefix: string): Database {
 }
 
 /** A process that freezes or vanishes must not keep its locks, and a commit must be on disk whatever the default. */
-const BEGIN = `begin isolation level read committed; select
-  set_config('statement_timeout', '${TIMEOUT_MS}', true),
+const begin = (timeoutMs: number): string => `begin isolation level read committed; select
+  set_config('statement_timeout', '${timeoutMs}', true),
   set_config('idle_in_transaction_session_timeout', '${TIMEOUT_MS}', true),
   set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)`;
 const LOCK = 'select count(pg_advisory_xact_lock(id)) from unnest($1::bigint[]) as id';
@@ -71,13 +71,18 @@ const LOCK = 'select count(pg_advisory_xact_lock(id)) from unnest($1::bigint[]) 
 class Transaction {
   readonly deferred: Deferred[];
   readonly #client: pg.PoolClient;
+  readonly #timeoutMs: number;
   #isOpen = false;
   #failure: Error | undefined;
   #isBroken = false;
 
-  constructor(client: pg.PoolClient, lockIds: readonly string[]) {
+  constructor(client: pg.PoolClient, lockIds: readonly string[], timeoutMs: number) {
+    this.#timeoutMs = timeoutMs;
     this.#client = client;
-    this.deferred = [{ query: { sql: BEGIN, parameters: [] } }, { query: { sql: LOCK, parameters: [lockIds] } }];
+    this.deferred = [
+      { query: { sql: begin(timeoutMs), parameters: [] } },
+      { query: { sql: LOCK, parameters: [lockIds] } },
+    ];
   }
 
   async send(sql: string, parameters: readonly unknown[] = []): Promise<pg.QueryResult | undefined> {
@@ -101,7 +106,8 @@ class Transaction {
 
   async #run({ query, check }: Deferred): Promise<pg.QueryResult | undefined> {
     try {
-      return await this.#client.query(query.sql, [...query.parameters]);
+      const config = { text: query.sql, values: [...query.parameters], query_timeout: this.#timeoutMs };
+      return await this.#client.query(config);
     } catch (error) {
       const hasFailedCheck = check !== undefined && (error as pg.DatabaseError).code === FAILED_CAST;
       this.#failure ??= hasFailedCheck ? new CheckFailed(check) : (error as Error);

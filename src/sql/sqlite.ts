@@ -16,6 +16,7 @@ import { LRUCache } from 'lru-cache';
 import { Mutex } from '../common/mutex.ts';
 import { type Database, lockedElsewhere, queriesOn, TIMEOUT_MS, type Work } from './database.ts';
 import { CheckFailed, type Deferred, deferTo, type Statement } from './deferral.ts';
+import { PAGES_PER_SCRUB, PAGES_TO_SCRUB, SECURELY_DELETED, scrubFrom } from './sqlite-purge.ts';
 import { Scanner } from './sqlite-scanner.ts';
 import type { Queries } from './tables.ts';
 
@@ -28,6 +29,7 @@ export function openSqlite(path: string, prefix: string): Database {
   if (!existsSync(path)) closeSync(openSync(path, 'a', 0o600));
   const reader = new Reader(path);
   const writer = new Writer(path, reader);
+  const read = queriesThrough(reader, prefix);
   const writes = queriesThrough(writer, prefix);
   const scanner = new Scanner(path);
   const writing = new Mutex();
@@ -48,9 +50,11 @@ export function openSqlite(path: string, prefix: string): Database {
     });
   }
 
+  const betweenWrites = (step: () => Promise<void>): Promise<void> => writing.run(() => retryWhileLocked(step));
+
   return {
     dialect: 'sqlite',
-    read: queriesThrough(reader, prefix),
+    read,
     scan: (select) => scanner.run(select.compile(writes)),
     write: (_locks, work) => transact(work, 'full'),
     writeUnsynced: (_locks, work) => transact(work, 'normal'),
@@ -60,7 +64,9 @@ export function openSqlite(path: string, prefix: string): Database {
     },
     prepare: () =>
       retryWhileLocked(() =>
-        writer.exec('pragma journal_mode = wal; pragma cache_size = -32000; pragma wal_autocheckpoint = 4000'),
+        writer.exec(
+          'pragma journal_mode = wal; pragma secure_delete = on; pragma cache_size = -32000; pragma wal_autocheckpoint = 4000',
+        ),
       ),
     async lockCheckpoints() {
       lock ??= lockFile(`${realpathSync(path)}-${prefix}lock`);
@@ -75,16 +81,25 @@ export function openSqlite(path: string, prefix: string): Database {
     writeAtExit({ sql, parameters }) {
       writer.abandon();
       const file = new Libsql(path, { timeout: TIMEOUT_MS });
+      file.exec('pragma secure_delete = on');
       file.prepare(sql).run(parameters);
       file.close();
     },
-    // Old rows linger in free pages, in the unused parts of live pages, and in the WAL. `secure_delete` would miss
-    // whatever was written without it.
-    purge: () =>
-      writing.run(async () => {
-        await retryWhileLocked(() => writer.exec('vacuum'));
-        await retryWhileLocked(() => writer.emptyWal());
-      }),
+    async purge() {
+      const isMarked = read.selectFrom('additions').select('name').where('name', '=', SECURELY_DELETED);
+      const [file] = (await sql.raw<{ page_count: number }>(PAGES_TO_SCRUB).execute(read)).rows;
+      if (file && (await isMarked.executeTakeFirst())) {
+        for (let page = 1; page <= file.page_count; page += PAGES_PER_SCRUB) {
+          if (page > 1) await sleep(LONGEST_RETRY_MS);
+          await betweenWrites(() => writer.exec(scrubFrom(page)));
+        }
+      } else {
+        await betweenWrites(() => writer.exec('vacuum'));
+        const mark = writes.insertInto('additions').values({ name: SECURELY_DELETED }).orIgnore();
+        await transact((_, defer) => defer(mark), 'full');
+      }
+      await betweenWrites(() => writer.emptyWal());
+    },
     async close() {
       await Promise.all([writing.idle(), scanner.close()]);
       for (const connection of [reader, writer, lock]) connection?.close();
@@ -288,6 +303,9 @@ function queriesThrough(through: Reader | Writer, prefix: string): Queries {
   );
 }
 
+/** A writer that leaves the file unlocked for this long gives every waiting process its turn. */
+const LONGEST_RETRY_MS = 11;
+
 /** Retries while another process has the file locked. SQLite's own busy timeout is off, since it blocks the thread. */
 async function retryWhileLocked<T>(
   attempt: () => T | Promise<T>,
@@ -298,7 +316,7 @@ async function retryWhileLocked<T>(
       return await attempt();
     } catch (error) {
       if (!isBusy(error) || performance.now() > deadline) throw error;
-      await sleep(1 + Math.random() * 10);
+      await sleep(1 + Math.random() * (LONGEST_RETRY_MS - 1));
     }
   }
 }

@@ -17,7 +17,7 @@ import { isPausedByOthers, pausedColumn } from './pauses.ts';
 import { keepPruned } from './prune.ts';
 import { record } from './record.ts';
 import { eraseUse } from './reports/erase.ts';
-import { USE_LOCK } from './reports/schema.ts';
+import { indexedPart, USE_LOCK } from './reports/schema.ts';
 import { useIn } from './reports/store.ts';
 import { signOutsIn } from './sign-outs.ts';
 import { accountColumns, accountKey, escaped, type Queries, RESET } from './tables.ts';
@@ -115,10 +115,9 @@ async function apply(queries: Queries, account: Account, change: Change, now: nu
 }
 
 async function forget(queries: Queries, defer: Defer, log: ChangeLog, account: Account, now: number): Promise<void> {
-  const ofErased =
-    account.tenant === undefined
-      ? sql<boolean>`user_id = ${escaped(account.user)}`
-      : sql<boolean>`account_key = ${accountKey(account)}`;
+  const user = sql`${escaped(account.user)}`;
+  const inTenant = account.tenant === undefined ? sql`true` : sql`account_key = ${accountKey(account)}`;
+  const ofErased = sql<boolean>`${indexedPart(sql`user_id`)} = ${indexedPart(user)} and user_id = ${user} and ${inTenant}`;
   for (const table of ['defaults', 'grants', 'demand', ...EVENT_TABLES] as const)
     defer(queries.deleteFrom(table).where(ofErased));
   appendAdjusted(defer, await forgetAdjustments(queries, defer, account), now);

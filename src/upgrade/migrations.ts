@@ -7,7 +7,9 @@ import { createDemandTables } from '../sql/demand/schema.ts';
 import { createEventTables } from '../sql/events/schema.ts';
 import { createReportTables } from '../sql/reports/schema.ts';
 import { createSignOutTable } from '../sql/sign-outs.ts';
+import { SECURELY_DELETED } from '../sql/sqlite-purge.ts';
 import type { Queries } from '../sql/tables.ts';
+import { addIndexes } from './indexes.ts';
 import { lowerCaseEmails } from './lower-case-emails.ts';
 import { moveCalls } from './move-calls.ts';
 
@@ -58,6 +60,9 @@ const MIGRATIONS: readonly ((prefix: string, dialect: Database['dialect']) => st
 
 const FORMAT = MIGRATIONS.length;
 
+/** Building an index takes longer the larger its table is. */
+const MIGRATION_MS = 600_000;
+
 type Addition = (queries: Queries, prefix: string, dialect: Database['dialect']) => Promise<void>;
 
 /**
@@ -68,6 +73,8 @@ const ADDITIONS: Readonly<Record<string, Addition>> = {
   async snapshots(queries, prefix, dialect) {
     for (const statement of createCheckpointTables(prefix, dialect)) await sql.raw(statement).execute(queries);
   },
+  // Last, since running processes write to `changes` last, and locks taken in another order could deadlock.
+  indexes: addIndexes,
 };
 
 /** Upgrades the tables to the present format, in one transaction. Tables that are up to date are only read. */
@@ -92,19 +99,25 @@ export async function migrate(database: Database, prefix: string, now = Date.now
   const found = await formatOf(database.read);
   await database.prepare();
   if (found === FORMAT && (await missingAdditions(database.read)).length === 0) return;
-  await database.write(['migrate'], async (queries, defer) => {
-    // Another process may have migrated while this process waited for the lock.
-    const format = await formatOf(queries);
-    if (format === 1) await lowerCaseEmails(queries);
-    for (const statement of MIGRATIONS.slice(format).flatMap((migration) => migration(prefix, database.dialect)))
-      await sql.raw(statement).execute(queries);
-    if (format < 3) await moveCalls(queries, defer, database.dialect, now());
-    await queries.updateTable('state').set({ format: FORMAT }).execute();
+  await database.write(
+    ['migrate'],
+    async (queries, defer) => {
+      // Another process may have migrated while this process waited for the lock.
+      const format = await formatOf(queries);
+      if (format === 1) await lowerCaseEmails(queries);
+      for (const statement of MIGRATIONS.slice(format).flatMap((migration) => migration(prefix, database.dialect)))
+        await sql.raw(statement).execute(queries);
+      if (format < 3) await moveCalls(queries, defer, database.dialect, now());
+      // Running processes lock this row last. Holding it while an addition waits for their tables would deadlock.
+      if (format < FORMAT) await queries.updateTable('state').set({ format: FORMAT }).execute();
 
-    await sql.raw(`create table if not exists ${prefix}additions (name text primary key)`).execute(queries);
-    for (const [name, add] of await missingAdditions(queries)) {
-      await add(queries, prefix, database.dialect);
-      await queries.insertInto('additions').values({ name }).execute();
-    }
-  });
+      await sql.raw(`create table if not exists ${prefix}additions (name text primary key)`).execute(queries);
+      if (format === 0) await queries.insertInto('additions').values({ name: SECURELY_DELETED }).execute();
+      for (const [name, add] of await missingAdditions(queries)) {
+        await add(queries, prefix, database.dialect);
+        await queries.insertInto('additions').values({ name }).execute();
+      }
+    },
+    MIGRATION_MS,
+  );
 }

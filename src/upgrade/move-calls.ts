@@ -6,7 +6,7 @@ import type { Defer } from '../sql/deferral.ts';
 import { Additions } from '../sql/reports/write.ts';
 import { accountOf, fromColumn, type Queries, unescaped } from '../sql/tables.ts';
 
-const CALLS_PER_PAGE = 5000;
+const CALLS_PER_PAGE = 20_000;
 
 /**
  * Format 1 counted each grant's calls by the hour, with no units, in the table `calls`. This moves them to the tables

@@ -1,3 +1,4 @@
+import { HOUR_MS } from '../../model/period.ts';
 import type { AuditEntry, Block } from '../../policy/adjustment.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import type { Subject } from '../../policy/target.ts';
@@ -27,7 +28,10 @@ export class MemoryAdjustmentStore implements AdjustmentStore {
   /** For `mayReplace`, since `AdjustmentsInForce` learns of a write only afterwards. */
   readonly #blocks = new Map<string, Block>();
   readonly #now: () => number;
+  /** No entry has a lower number. */
+  #firstNumber = 1;
   #lastNumber = 0;
+  #receiptsPrunedTo = 0;
 
   constructor(now: () => number) {
     this.#now = now;
@@ -93,12 +97,17 @@ export class MemoryAdjustmentStore implements AdjustmentStore {
     if (trail.push(entry.number) > ENTRIES_PER_TRAIL) this.#dropOldestOf(key);
   }
 
+  /** Walking a Map from its start steps over every deleted item, so doing that for each change would take quadratic time. */
   #prune(): void {
     const expiredAt = this.#now() - AUDIT_MS;
-    for (const entry of this.#entries.values()) {
+    for (; this.#firstNumber <= this.#lastNumber; this.#firstNumber++) {
+      const entry = this.#entries.get(this.#firstNumber);
+      if (entry === undefined) continue;
       if (entry.at > expiredAt && this.#entries.size <= MAX_ENTRIES) break;
       this.#dropOldestOf(JSON.stringify(trailOf(entry)));
     }
+    if (Math.abs(expiredAt - this.#receiptsPrunedTo) < HOUR_MS) return;
+    this.#receiptsPrunedTo = expiredAt;
     for (const [key, { at }] of this.#receipts) {
       if (at > expiredAt) break;
       this.#receipts.delete(key);

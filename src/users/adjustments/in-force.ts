@@ -25,7 +25,7 @@ export function namesOf({ user, tenant, operator, agent }: Subject): (string | u
 /** All adjustments, in this process's memory, so that no call waits for them. Some may have expired. */
 export class AdjustmentsInForce {
   /** For each user, by tenant. Those with no tenant are under `undefined`. */
-  readonly users = new NameTable<ReadonlyMap<string | undefined, TargetAdjustments>>(canonicalUserId);
+  readonly users = new NameTable<Map<string | undefined, TargetAdjustments>>(canonicalUserId);
   readonly tenants = new NameTable<TargetAdjustments>(lowerCase);
   readonly operators = new NameTable<TargetAdjustments>(lowerCase);
   readonly clients = new NameTable<TargetAdjustments>(lowerCase);
@@ -102,7 +102,7 @@ export class AdjustmentsInForce {
       table.set(name, changed(table.get(name)));
       return;
     }
-    const byTenant = new Map(this.users.get(user));
+    const byTenant = this.users.get(user) ?? new Map<string | undefined, TargetAdjustments>();
     const next = changed(byTenant.get(tenant));
     if (next) byTenant.set(tenant, next);
     else byTenant.delete(tenant);
