@@ -43,10 +43,10 @@ export function asError(cause: unknown): Error {
   return cause instanceof Error ? cause : new Error('the caller function failed', { cause });
 }
 
-/** `isFirst` is true for one middleware of a request, which adds the admission's `fields` to the response. */
+/** Unless earlier middleware has let the request in, `isFirst` is true, and the caller adds `fields` to the response. */
 export function admissionOf(request: object, quotas: object): { admission: Admission; isFirst: boolean } {
   const admissions = (request as FrameworkRequest)[ADMISSIONS] ?? [];
-  const earlier = admissions.find((admission) => admission.quotas === quotas);
+  const earlier = admissions.find((admission) => admission.quotas === quotas && admission.pass !== undefined);
   if (earlier) return { admission: earlier, isFirst: false };
   const admission = new Admission(quotas);
   (request as FrameworkRequest)[ADMISSIONS] = [...admissions, admission];

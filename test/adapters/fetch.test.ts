@@ -91,3 +91,12 @@ test.for([
   expect(handler).not.toHaveBeenCalled();
   expect((await quotas.usage({ user: 'u' })).limits[0].used).toBe(0);
 });
+
+test('a Request that was refused, and passes when it is handled again, is told its limits', async () => {
+  const { route, quotas } = setUp(() => Response.json([]));
+  const same = request();
+  await quotas.pause(A);
+  expect((await route(same)).status).toBe(403);
+  await quotas.resume(A);
+  expect((await route(same)).headers.get('ratelimit')).toContain('"grant_1h";r=49');
+});

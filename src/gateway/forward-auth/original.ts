@@ -1,7 +1,7 @@
 import { type Answer, problem } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
-import { NOT_A_PATH } from '../server/client-errors.ts';
 import type { GatewayRequest } from '../server/listen.ts';
+import { NOT_A_PATH } from '../server/problems.ts';
 import type { ForwardAuthConfig } from './config.ts';
 
 type Request = NodeRequest<GatewayRequest>;

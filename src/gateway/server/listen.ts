@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { createServer, IncomingMessage, ServerResponse } from 'node:http';
 import { type AddressInfo, Server as NetServer, type Socket } from 'node:net';
 import { MAX_HEADER_BYTES } from '../../http/message.ts';
-import { answerClientError } from './client-errors.ts';
 import { atEndOfTurn } from './event-loop.ts';
+import { answerClientError } from './problems.ts';
 
 export type Handler = (request: GatewayRequest, response: ServerResponse) => void;
 

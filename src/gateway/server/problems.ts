@@ -2,6 +2,8 @@ import { type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { type Answer, MAX_HEADER_BYTES, problem } from '../../http/message.ts';
 
+export const NOT_A_PATH = problem(400, 'The request target must be a path, such as /items.');
+export const BROKEN = problem(500, 'The gateway failed to handle this request.');
 const MALFORMED = problem(400, 'The request is not valid HTTP/1.1.');
 
 const ANSWERS: Record<string, Answer> = {
@@ -36,6 +38,3 @@ function serialize({ status, headers, body }: Answer): string {
   const lines = fields.map(([name, value]) => `${name}: ${value}\r\n`).join('');
   return `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${lines}\r\n${body}`;
 }
-
-export const NOT_A_PATH = problem(400, 'The request target must be a path, such as /items.');
-export const BROKEN = problem(500, 'The gateway failed to handle this request.');
