@@ -29,7 +29,12 @@ async function fill(database, settings, limits, users) {
       const account = { user: `user-${i}@example.com`, tenant: `tenant-${i % 1000}` };
       return { account, key, day, size: Math.ceil((limit.size * users) / (10 * (i + 1))) };
     });
-    for (let i = 0; i < users; i += 2000) await settings.demand.record(() => peaks.slice(i, i + 2000));
+    for (const { account, size } of peaks) {
+      const record = settings.records.open(account);
+      record.notePeak(key, day, size);
+      settings.writer.add(record);
+    }
+    await settings.flush();
   }
   const copies = Array.from({ length: DAYS - 1 }, (_, i) => i + 1).map(
     (back) => `${columnOf(day - back)} = ${columnOf(day)} - ${back * 2 ** 40}`,

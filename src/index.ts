@@ -35,5 +35,4 @@ export { createQuotas } from './quotas/create-quotas.ts';
 export type { PoolUsage } from './quotas/pools/types.ts';
 export type { ChargeOptions, QuotaEvents, Quotas, QuotasOptions } from './quotas/quotas.ts';
 export type { GrantUsage, LimitUsage, Usage } from './quotas/usage.ts';
-export { memorySettings } from './settings/memory.ts';
-export type { Settings } from './users/settings.ts';
+export { memorySettings, type Settings } from './users/settings.ts';

@@ -3,20 +3,19 @@ import { type Location, locationOf, TABLE_PREFIX, TABLE_PREFIX_RULE } from './co
 import { QuotaError } from './common/errors.ts';
 import { adviceFor } from './common/postgres/errors.ts';
 import { checkRuntime } from './common/runtime.ts';
-import { CachedSettings, type CachedSettingsOptions } from './settings/cached.ts';
 import { type RetentionOptions, reportDaysOf } from './settings/reports/store.ts';
 import { checkpointsIn } from './sql/checkpoints.ts';
 import type { Database } from './sql/database.ts';
 import { openStore } from './sql/store.ts';
 import { withEarlierCheckpoints } from './upgrade/earlier-checkpoints.ts';
 import { migrate } from './upgrade/migrations.ts';
-import type { Settings } from './users/settings.ts';
+import { Settings, type SettingsOptions } from './users/settings.ts';
 
 export type { Checkpoint, Checkpoints } from './common/checkpoints.ts';
 export { type EmbeddedCountersOptions, embeddedCounters } from './counters/memory/embedded-counters.ts';
 export { type PostgresCountersOptions, postgresCounters } from './counters/postgres/index.ts';
 
-export interface SqlSettingsOptions extends CachedSettingsOptions, RetentionOptions {
+export interface SqlSettingsOptions extends SettingsOptions, RetentionOptions {
   /** The path of a SQLite file, or `postgres://…`. */
   readonly url: string;
   /** Put before each table's name. Default: `grantquota_`. */
@@ -36,16 +35,20 @@ export async function sqlSettings(options: SqlSettingsOptions): Promise<SqlSetti
     throw new QuotaError('invalid-options', `settings: prefix ${TABLE_PREFIX_RULE}`);
   }
   const reportDays = reportDaysOf(options);
-  let database: Database | undefined;
+  let opened: { close(): Promise<void> } | undefined;
   try {
-    database = await open(location, prefix);
+    const database = await open(location, prefix);
+    opened = database;
     await migrate(database, prefix, now);
-    const settings = new CachedSettings(await openStore(database, now, reportDays), options);
+    const settings = new Settings(await openStore(database, now, reportDays), options);
+    opened = settings;
+    // The store follows the log of changes already, so the first poll gives whatever changes during this read.
+    await settings.adjustments.refresh();
     return Object.assign(settings, {
       checkpoints: withEarlierCheckpoints(checkpointsIn(database, now), database, now),
     });
   } catch (cause) {
-    await database?.close();
+    await opened?.close();
     if (cause instanceof QuotaError) throw cause;
     const { message, code } = cause as NodeJS.ErrnoException;
     const advice = 'url' in location ? adviceFor(cause) : undefined;

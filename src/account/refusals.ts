@@ -10,6 +10,7 @@ import type { User } from '../policy/caller.ts';
 import type { Amounts } from '../policy/cost.ts';
 import { percentSchema } from '../policy/values.ts';
 import type { TrialCall, TrialGrant } from '../quotas/dry-run.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import type { GrantUsage, LimitUsage } from '../quotas/usage.ts';
 
@@ -55,7 +56,7 @@ export async function roomUnder(
   now: number,
 ): Promise<Room[]> {
   const cost = Object.fromEntries(limits.map(({ unit }) => [unit, 1]));
-  const [person, newcomer] = await quotas.dryRun(user, [{ cost }, { cost, grant: NEWCOMER }]);
+  const [person, newcomer] = await internalsOf(quotas).dryRun(user, [{ cost }, { cost, grant: NEWCOMER }]);
   return limits.map(({ name }) => {
     const out = violationsOf(newcomer).find(({ scope, limit }) => isOfUser(scope) && limit.name === name);
     return {
@@ -77,14 +78,14 @@ export async function refusalsOf(
   now: number,
 ): Promise<Map<string, Refusal>> {
   const trials = grants.filter(({ barred }) => !barred).map((grant) => trialOf(grant, limits, now));
-  const decisions = await quotas.dryRun(
+  const decisions = await internalsOf(quotas).dryRun(
     user,
     trials.map(({ call }) => call),
   );
   const refused = trials
     .map((trial, i) => ({ ...trial, violation: mainViolation(trial, violationsOf(decisions[i])) }))
     .filter(({ violation, grant }) => violation ?? grant.loop);
-  const atFullShare = await quotas.dryRun(
+  const atFullShare = await internalsOf(quotas).dryRun(
     user,
     refused.map(({ call }) => ({ ...call, grant: { ...call.grant, surplus: false, share: WHOLE } })),
   );

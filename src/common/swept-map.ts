@@ -54,6 +54,11 @@ export class SweptMap<Value> {
   clear(): void {
     this.#shards = [new Map()];
     this.#cursor = this.entries();
+    this.stopSweeping();
+  }
+
+  /** Until the next `set`. The timer then no longer keeps the entries from being garbage-collected. */
+  stopSweeping(): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
   }

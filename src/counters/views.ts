@@ -6,9 +6,8 @@ import { explain, type Verdict } from '../model/explain.ts';
 import type { Limit } from '../model/limit.ts';
 import { ALL_AGENTS, type Holder } from '../model/owner-state.ts';
 import { SharedPool } from '../model/shared-pool.ts';
-import { copyOfUse } from '../model/snapshot.ts';
-import { type LimitStatus, statusUnderUserLimits } from '../model/status.ts';
-import { refusalsOf, roomNeeded } from '../model/transaction.ts';
+import { type LimitStatus, statusUnderUserLimits, withOpenPools } from '../model/status.ts';
+import { judge, roomNeeded } from '../model/transaction.ts';
 import { type PoolUse, totalsIn, type UseTotals, useOf } from '../model/use.ts';
 import {
   type Call,
@@ -53,10 +52,10 @@ export function dryRunOf(call: Call, views: readonly OwnerView[], now: number): 
     const pool = sharedPoolOf(call, i, views, now);
     return pool.fits(units, now) ? [] : [sharedViolation(shared, pool.waitMs(units, now))];
   });
-  // The rules open pools as they go, so they get a copy.
-  const state = copyOfUse((views[0] as OwnerView).state);
-  const limits = call.limits.forUser(state, call.renewsOn, now);
-  return explain(state, call, limits, refusalsOf(state, call.holder, limits, call.units, now), sharedViolations, now);
+  const user = (views[0] as OwnerView).state;
+  const limits = call.limits.forUser(user, call.renewsOn, now);
+  const state = withOpenPools(user, limits, now);
+  return explain(state, call, limits, judge(state, call.holder, limits, call.units, now), sharedViolations, now);
 }
 
 /** What admitted calls hold under one limit. Leased units that no call has taken are left out. */

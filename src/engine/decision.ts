@@ -1,7 +1,6 @@
 import type { StoreVerdict } from '../counters/counters.ts';
-import type { Allowed, Decision, Reading, Reason, Refused, Violation } from '../model/decision.ts';
+import { type Allowed, type Decision, type Reading, type Refused, refusal, type Violation } from '../model/decision.ts';
 import { isEnforced, tightestReading } from '../model/explain.ts';
-import type { Scope } from '../model/limit.ts';
 
 /** For a call that no limit applies to. */
 export const UNLIMITED: Allowed = Object.freeze({ allowed: true, remaining: Infinity, limits: [] });
@@ -19,11 +18,6 @@ function judge(violations: readonly Violation[], remaining: number, limits: read
   const enforced = violations.filter(isEnforced);
   if (enforced.length > 0) return refusedBy(enforced, remaining, limits);
   return { allowed: true, remaining, limits, shadow: refusedBy(violations, remaining, limits) };
-}
-
-/** A refusal for which no counter was asked. */
-export function refusal(reason: Reason, scope: Scope): Refused {
-  return { allowed: false, reason, scope, remaining: 0, limits: [], violations: [] };
 }
 
 /** In shadow mode a caller is told of no limit, so that it does not slow down for one. */

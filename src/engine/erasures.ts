@@ -20,18 +20,18 @@ export class Erasures {
   mark: ErasureMark = { next: undefined };
   readonly #counters: Counters;
   readonly #settings: Settings;
-  readonly #dropPending: (erasure: Erasure) => Promise<void>;
+  readonly #dropPending: (erasure: Erasure) => void;
   readonly #running = new Set<Promise<void>>();
-  readonly #unsubscribe: (() => void) | undefined;
+  readonly #unsubscribe: () => void;
 
-  /** `dropPending` resolves once none of this process's pending writes can bring the erased users back. */
-  constructor(counters: Counters, settings: Settings, dropPending: (erasure: Erasure) => Promise<void>) {
+  /** `dropPending` drops what else this process keeps of the erased users. */
+  constructor(counters: Counters, settings: Settings, dropPending: (erasure: Erasure) => void) {
     this.#dropPending = dropPending;
     this.#counters = counters;
     this.#settings = settings;
-    this.#unsubscribe = settings.onErasedElsewhere?.((erasure) => {
+    this.#unsubscribe = settings.onErasedElsewhere((erasure) => {
       this.#note(erasure);
-      void dropPending(erasure);
+      dropPending(erasure);
       // The process that is erasing checks the outcome, and reports a failure.
       this.#track(counters.onErasedElsewhere(erasure)).catch(() => {});
     });
@@ -42,7 +42,7 @@ export class Erasures {
   }
 
   async close(): Promise<void> {
-    this.#unsubscribe?.();
+    this.#unsubscribe();
     await Promise.allSettled(this.#running);
   }
 
@@ -50,11 +50,11 @@ export class Erasures {
     this.#note(erasureOf(user));
     // In this order, so that a failure never leaves an agent that was paused free to call.
     await this.#counters.erase(user, async () => {
-      await this.#dropPending(erasureOf(user));
+      this.#dropPending(erasureOf(user));
       await this.#settings.forget(user);
-      return this.#settings.durable;
+      return this.#settings.store.durable;
     });
-    await this.#settings.purge?.();
+    await this.#settings.purge();
   }
 
   #note(erasure: Erasure): void {

@@ -2,28 +2,43 @@ import type { Place } from '../common/bag.ts';
 import type { Call, StoreVerdict } from '../counters/counters.ts';
 import type { Notifier } from '../history/events/notifier.ts';
 import type { Thresholds } from '../history/events/thresholds.ts';
-import type { HeldUse } from '../history/reports/held-use.ts';
+import { expiryOf } from '../model/applied-limit.ts';
 import type { Allowed, Held, Reading, Refused, SharedReading } from '../model/decision.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
 import { type Amounts, amountsOf, type Cost, checkCost, totalsOf } from '../policy/cost.ts';
+import type { Counts } from '../users/counts.ts';
+import type { UserRecord } from '../users/record.ts';
+import { correct, countsOf, isShortRate, moveSlots, type Stores, type Totals, type Written } from './corrections.ts';
 import { type ErasureMark, type Erasures, isErasedSince } from './erasures.ts';
-import type { Flusher } from './flusher.ts';
-import { Ledger, type LedgerContext, type Totals, type Written } from './ledger.ts';
-import { checkLifetime, saveHold } from './saved-holds.ts';
-import { type Round, saveRound } from './saved-rounds.ts';
+import { chargesOf, type HoldRecord, splitOff, takingOver } from './hold-record.ts';
+import { checkLifetime, type Round, saveHold, saveRound } from './saved-holds.ts';
 import type { SlotHolder, SlotRenewer } from './slot-renewer.ts';
 import type { UnservedCallers } from './unserved.ts';
 
-export interface HoldContext extends LedgerContext {
+export interface HoldContext extends Stores {
   readonly renewer: SlotRenewer;
   readonly erasures: Erasures;
   readonly notifier: Notifier;
-  readonly flusher?: Flusher | undefined;
+  /** On a host that freezes: keeps the process awake until `work` has settled, and what it changed is stored. */
+  readonly keepAwake: ((work: unknown) => void) | undefined;
   /** Throws once the quotas have been closed, when a true cost could no longer be stored. */
   checkOpen(): void;
   /** The units in which a true cost may be given. */
   readonly units: ReadonlySet<string>;
   readonly unserved: UnservedCallers;
+}
+
+/** What the counters have taken for a call. */
+export interface Charged {
+  readonly call: Call;
+  readonly verdict: StoreVerdict;
+}
+
+/** What has been counted of a call for reports, and where. */
+interface Reported {
+  readonly record: UserRecord;
+  readonly counts: Counts;
+  readonly cost: Cost;
 }
 
 /**
@@ -34,7 +49,8 @@ export interface HoldContext extends LedgerContext {
  *        └─────────────────────┴── settle, release, a refund or detach ──▶ closed
  *
  * A running hold has its slots. A finished one has none, but still takes reports, since a handler may outlast its
- * response. A hold that was never charged, as in shadow mode, goes the same way and counts only in reports.
+ * response. Every method comes down to `#correct`, which changes the cost, or `#stop`, which also frees the slots. A hold
+ * that was never charged, as in shadow mode, goes the same way and counts only in reports.
  *
  * The members of `Held` are arrow functions, so that an application can pass them on as callbacks.
  */
@@ -44,24 +60,23 @@ export class Hold implements Held, SlotHolder {
   readonly limits: readonly Reading[];
   declare readonly shared?: SharedReading;
   declare readonly shadow?: Refused;
+
   readonly #caller: Caller;
   readonly #estimate: Cost;
   readonly #context: HoldContext;
-  readonly #use: HeldUse;
-  readonly #call: Call | undefined;
-  readonly #verdict: StoreVerdict | undefined;
+  readonly #charged: Charged | undefined;
   readonly #opened: ErasureMark;
   /** Set if anybody wanted `threshold` events when the hold was opened. */
   readonly #thresholds: Thresholds | undefined;
+  #record: HoldRecord;
   #state: 'running' | 'finished' | 'closed' = 'running';
-  /** It is made when it is first needed, since many holds end with nothing to correct. */
-  #ledger: Ledger | undefined;
   #hasSlots: boolean;
   /** Its place with the renewer, for as long as it has slots or a report that is not counted yet. */
   #place: Place<SlotHolder> | undefined;
   #reported: Amounts | undefined;
+  /** Resolves once all of its corrections so far are stored. */
   #written: Written;
-  #onEnd: ((written: unknown) => void) | undefined;
+  #onStop: ((written: unknown) => void) | undefined;
   /** Set if it continues a suspended call: which round it is, and the key under which that was saved. */
   #resumed: { readonly round: number; readonly key: string } | undefined;
 
@@ -70,9 +85,8 @@ export class Hold implements Held, SlotHolder {
     caller: Caller,
     estimate: Cost,
     context: HoldContext,
-    use: HeldUse,
-    call?: Call,
-    verdict?: StoreVerdict,
+    reported: Reported,
+    charged?: Charged,
   ) {
     this.remaining = decision.remaining;
     this.limits = decision.limits;
@@ -81,16 +95,51 @@ export class Hold implements Held, SlotHolder {
     this.#caller = caller;
     this.#estimate = estimate;
     this.#context = context;
-    this.#use = use;
-    this.#call = call;
-    this.#verdict = verdict;
+    this.#charged = charged;
     this.#opened = context.erasures.mark;
-    this.#hasSlots = call?.limits.hasSlots === true;
+    const { record, counts, cost } = reported;
+    this.#record = {
+      user: charged?.call.user ?? callerKey(caller),
+      charges: charged ? chargesOf(charged.call, charged.verdict) : [],
+      isErased: false,
+      cost: typeof cost === 'number' ? { requests: cost } : { ...cost },
+      hour: counts.hour,
+      ids: caller.address === undefined ? { agent: counts.agent, operator: counts.operator } : undefined,
+      record,
+    };
+    this.#hasSlots = charged?.call.limits.hasSlots === true;
     if (this.#hasSlots) this.#place = context.renewer.add(this);
     const { thresholds } = context.notifier;
-    this.#thresholds = thresholds.isOn ? thresholds : undefined;
-    if (call && verdict) this.#thresholds?.onHoldOpened(call, verdict);
+    this.#thresholds = charged && thresholds.isOn ? thresholds : undefined;
+    if (charged) this.#thresholds?.onHoldOpened(charged.call, charged.verdict);
   }
+
+  readonly settle = async (cost: Cost): Promise<void> => {
+    const written = this.#stop('closed', this.#checked(cost));
+    if (written) await written;
+  };
+
+  readonly release = async (): Promise<void> => {
+    await this.#stop('closed', undefined);
+  };
+
+  readonly revise = async (cost: Cost): Promise<void> => {
+    await this.#checkBudgets(this.#correct(this.#checked(cost), false));
+  };
+
+  readonly freeSlots = async (): Promise<void> => {
+    if (this.#reported === undefined) this.#leaveRenewer();
+    await this.#correct(undefined, true);
+  };
+
+  readonly detach = async (lifetimeMs: number): Promise<string> => {
+    checkLifetime(lifetimeMs, this.#state !== 'closed');
+    this.#context.checkOpen();
+    if (this.#charged) this.#thresholds?.onHoldDetached(this.#charged.call);
+    return this.#leave('closed', saveHold(this.#current(), lifetimeMs, this.#context));
+  };
+
+  // The rest is for this package's middleware, gateway and MCP guard.
 
   get caller(): Caller {
     return this.#caller;
@@ -106,14 +155,14 @@ export class Hold implements Held, SlotHolder {
 
   /** Whether other processes see its use, and so may refuse the caller's next call until its end has been stored. */
   get isShared(): boolean {
-    return this.#call !== undefined && this.#context.counters.shared;
+    return this.#charged !== undefined && this.#context.counters.shared;
   }
 
-  /** Resolves once the hold has stopped running, and its end is stored. Only the flusher may ask, and only once. */
-  ended(): Promise<unknown> {
+  /** Resolves once the hold has stopped running, and that is stored. It may be asked only once. */
+  stopped(): Promise<unknown> {
     if (this.#state !== 'running') return Promise.resolve(this.#written);
     return new Promise((resolve) => {
-      this.#onEnd = resolve;
+      this.#onStop = resolve;
     });
   }
 
@@ -121,49 +170,6 @@ export class Hold implements Held, SlotHolder {
   checkCanCount(): void {
     if (this.#state !== 'closed') this.#context.checkOpen();
   }
-
-  readonly settle = async (cost: Cost): Promise<void> => {
-    checkCost(cost, this.units);
-    this.checkCanCount();
-    const written = this.#close(totalsOf(cost));
-    if (written) await written;
-  };
-
-  readonly release = async (): Promise<void> => {
-    await this.#close(undefined);
-  };
-
-  /** Gives back the whole estimate, for a call that is decided again or not made after all. Reports drop the call. */
-  async refund(): Promise<void> {
-    if (this.#state !== 'closed' && !this.#ledgerOf().isUserErased) this.#use.uncount(this.#context.settings.use);
-    await this.#close(Object.fromEntries(Object.keys(amountsOf(this.#estimate)).map((unit) => [unit, 0])));
-  }
-
-  /**
-   * For a call that never reached the application. It pays only what bounds its retries. A further round of a call
-   * gets no refund, since the rounds before it were served, but may be sent again.
-   */
-  refundUnserved(): void {
-    if (this.#state === 'closed') return;
-    if (this.#resumed) {
-      void this.#suspend(this.#resumed.key, this.#resumed.round);
-      this.#state = 'closed';
-      return;
-    }
-    if (this.#call && !this.#ledgerOf().hasShortRate) this.#context.unserved.add(this.#call);
-    void this.#close('unserved');
-  }
-
-  readonly revise = async (cost: Cost): Promise<void> => {
-    checkCost(cost, this.units);
-    this.checkCanCount();
-    await this.#checkBudgets(this.#correct(totalsOf(cost), false));
-  };
-
-  readonly freeSlots = async (): Promise<void> => {
-    if (this.#reported === undefined) this.#leaveRenewer();
-    await this.#correct(undefined, true);
-  };
 
   /** Takes the true cost in some of `units`. While the call runs, only the latest report in each unit is kept. */
   report(amounts: Amounts): void {
@@ -179,20 +185,32 @@ export class Hold implements Held, SlotHolder {
 
   /** The call's work is over. This counts what was reported and frees the slots, in one update. */
   finish(): Written {
-    if (this.#state !== 'running') return this.#written;
-    this.#state = 'finished';
-    this.#leaveRenewer();
-    return this.#end(this.#checkBudgets(this.#correct(this.#reported, true)));
+    return this.#state === 'running' ? this.#stop('finished', this.#reported) : this.#written;
   }
 
-  readonly detach = async (lifetimeMs: number): Promise<string> => {
-    checkLifetime(lifetimeMs, this.#state !== 'closed');
-    this.#context.checkOpen();
-    this.#state = 'closed';
-    this.#leaveRenewer();
-    if (this.#call) this.#thresholds?.onHoldDetached(this.#call);
-    return this.#end(saveHold(this.#ledgerOf(), lifetimeMs, this.#context));
-  };
+  /** Gives back the whole estimate, for a call that is decided again or not made after all. Reports drop the call. */
+  async refund(): Promise<void> {
+    if (this.#state !== 'closed') countsOf(this.#current(), this.#context)?.addAllowed(-1, 0);
+    await this.#stop('closed', Object.fromEntries(Object.keys(amountsOf(this.#estimate)).map((unit) => [unit, 0])));
+  }
+
+  /**
+   * For a call that never reached the application. It pays only what bounds its retries. A further round of a call
+   * gets no refund, since the rounds before it were served, but may be sent again.
+   */
+  refundUnserved(): void {
+    if (this.#state === 'closed') return;
+    if (this.#resumed) {
+      void this.#suspend(this.#resumed.key, this.#resumed.round);
+      this.#state = 'closed';
+      return;
+    }
+    const isBounded = this.#current().charges.some(
+      (charge) => charge.table === 'user' && !charge.limit.isTally && !charge.limit.shadow && isShortRate(charge),
+    );
+    if (this.#charged && !isBounded) this.#context.unserved.add(this.#charged.call.user, this.#charged.call.holder);
+    void this.#stop('closed', 'unserved');
+  }
 
   /**
    * Ends one round of a call that needs more input. What was reported is counted, and the slots are freed. The rest of the
@@ -203,52 +221,57 @@ export class Hold implements Held, SlotHolder {
   }
 
   /** Takes over the estimate of the round before. */
-  continueFrom(key: string, { round, ledger }: Round): void {
+  continueFrom(key: string, { round, hold }: Round): void {
     this.#resumed = { round, key };
-    this.#ledger = this.#ledgerOf().replacing(ledger);
+    this.#record = takingOver(this.#current(), hold);
   }
 
+  /** Keeps the hold's slots for their full life from now. */
   renewSlots(): void {
-    if (this.#hasSlots) this.#ledgerOf().renewSlots(this.#context);
+    const now = this.#context.counters.now();
+    if (this.#hasSlots) void moveSlots(this.#current(), (limit) => expiryOf(limit, now), this.#context);
   }
 
-  #suspend(key: string, round: number): Written {
-    const ledger = this.#ledgerOf();
-    const counted = this.finish();
-    if (ledger.isUserErased) return counted;
-    const rest = ledger.splitOff(Object.keys(this.#reported ?? {}));
-    this.#written = Promise.all([counted, saveRound(this.#caller, key, { round, ledger: rest }, this.#context)]);
-    this.#context.flusher?.after(this.#written);
-    return this.#written;
-  }
-
-  #close(totals: Totals | undefined): Written {
-    const written = this.#checkBudgets(this.#correct(totals, true));
-    this.#state = 'closed';
-    this.#leaveRenewer();
-    return this.#end(written);
-  }
-
-  #end<Writing>(written: Writing): Writing {
-    this.#onEnd?.(written);
-    this.#onEnd = undefined;
-    return written;
-  }
-
-  /** Resolves once this correction and all before it are stored. */
   #correct(totals: Totals | undefined, freeSlots: boolean): Written {
     const freesSlots = freeSlots && this.#hasSlots;
     if (this.#state === 'closed' || (totals === undefined && !freesSlots)) return this.#written;
     if (freesSlots) this.#hasSlots = false;
-    this.#written = this.#ledgerOf().correct(totals, freesSlots, this.#context) ?? this.#written;
+    this.#written = correct(this.#current(), totals, freesSlots, this.#context) ?? this.#written;
     // A handler may report after its response, when the flush at the hold's end is already over.
-    if (this.#state === 'finished' && this.#onEnd === undefined) this.#context.flusher?.after(this.#written);
+    if (this.#state === 'finished') this.#context.keepAwake?.(this.#written);
     return this.#written;
+  }
+
+  #stop(state: 'finished' | 'closed', totals: Totals | undefined): Written {
+    return this.#leave(state, this.#checkBudgets(this.#correct(totals, true)));
+  }
+
+  #leave<Writing>(state: 'finished' | 'closed', written: Writing): Writing {
+    this.#state = state;
+    this.#leaveRenewer();
+    this.#onStop?.(written);
+    this.#onStop = undefined;
+    return written;
+  }
+
+  #suspend(key: string, round: number): Written {
+    const counted = this.finish();
+    if (this.#current().isErased) return counted;
+    const rest = splitOff(this.#record, Object.keys(this.#reported ?? {}));
+    this.#written = Promise.all([counted, saveRound(this.#caller, key, { round, hold: rest }, this.#context)]);
+    this.#context.keepAwake?.(this.#written);
+    return this.#written;
+  }
+
+  #checked(cost: Cost): Amounts {
+    checkCost(cost, this.units);
+    this.checkCanCount();
+    return totalsOf(cost);
   }
 
   /** For when the hold's cost is no longer an estimate. */
   #checkBudgets(written: Written): Written {
-    if (this.#call && this.#verdict) this.#thresholds?.onHoldCounted(this.#call, this.#verdict, written);
+    if (this.#charged) this.#thresholds?.onHoldCounted(this.#charged.call, this.#charged.verdict, written);
     return written;
   }
 
@@ -257,12 +280,12 @@ export class Hold implements Held, SlotHolder {
     this.#place = undefined;
   }
 
-  #ledgerOf(): Ledger {
-    const call = this.#call;
-    const verdict = this.#verdict;
-    this.#ledger ??=
-      call && verdict ? Ledger.of(call, verdict, this.#use) : new Ledger(callerKey(this.#caller), [], this.#use);
-    if (isErasedSince(this.#opened, this.#ledger.user)) this.#ledger.dropUser();
-    return this.#ledger;
+  /** The record, without the user's own charges if the user has been erased since the call. */
+  #current(): HoldRecord {
+    const record = this.#record;
+    if (!isErasedSince(this.#opened, record.user)) return record;
+    record.isErased = true;
+    record.charges = record.charges.filter(({ table }) => table !== 'user');
+    return record;
   }
 }

@@ -1,21 +1,28 @@
-// Holds that have been detached from their process. Each is stored with its user's counters, so any process can settle it.
+// Holds that have left their process: those that were detached, and calls that wait for their next round, as an MCP call
+// does when its server asks for input. Each is stored with its user's counters, so any process can take it up, and only once.
 
-import { randomBytes } from 'node:crypto';
+import { createHash, randomBytes } from 'node:crypto';
 import { QuotaError } from '../common/errors.ts';
 import type { Counters, OwnerView } from '../counters/counters.ts';
 import type { Notifier } from '../history/events/notifier.ts';
-import { DAY_MS } from '../model/period.ts';
-import { findHold } from '../model/update.ts';
+import type { SavedHold } from '../model/owner-state.ts';
+import { DAY_MS, HOUR_MS } from '../model/period.ts';
+import { findHold, findHolds } from '../model/update.ts';
+import { type Caller, callerKey } from '../policy/caller.ts';
 import { type Cost, checkCost, totalsOf } from '../policy/cost.ts';
-import { Ledger, type LedgerContext } from './ledger.ts';
+import { closeSaved, moveSlots, type Stores } from './corrections.ts';
+import { type HoldRecord, parse, serialize } from './hold-record.ts';
 
 export const MAX_LIFETIME_MS = DAY_MS;
-
 /** A true cost still counts for so long after the hold's lifetime, or until its budgets end if that is later. */
 const GRACE_MS = DAY_MS;
-
 /** A hold's id is its name in the store, a dot, and its user's key. Both parts are in base64url. */
 export const HOLD_ID = /^([\w-]+)\.([\w-]+)$/;
+
+/** A server may repeat its work in each round, so one charge covers only so many more. The official clients stop there too. */
+const MAX_ROUNDS = 10;
+/** How long the user has to give the input for the next round. */
+const ROUND_MS = HOUR_MS;
 
 export function checkLifetime(lifetimeMs: number, isOpen: boolean): void {
   if (!isOpen) throw new QuotaError('invalid-hold', 'this hold has been settled, released or detached already');
@@ -26,41 +33,96 @@ export function checkLifetime(lifetimeMs: number, isOpen: boolean): void {
   );
 }
 
-/** Gives the hold's id. */
-export async function saveHold(ledger: Ledger, lifetimeMs: number, context: LedgerContext): Promise<string> {
+/** Gives the hold's id. Its slots lapse after `lifetimeMs`. */
+export async function saveHold(hold: HoldRecord, lifetimeMs: number, stores: Stores): Promise<string> {
   const id = randomBytes(12).toString('base64url');
-  const lapsesAt = context.counters.now() + lifetimeMs;
-  await ledger.save({ id, keepUntil: Math.max(lapsesAt + GRACE_MS, ledger.lastBudgetEnd) }, lapsesAt, context);
-  return `${id}.${Buffer.from(ledger.user).toString('base64url')}`;
+  const lapsesAt = stores.counters.now() + lifetimeMs;
+  const budgetEnds = hold.charges.map(({ limit }) => (limit.kind === 'calendar' ? limit.endsAt : 0));
+  const saved = (): SavedHold => ({
+    id,
+    keepUntil: Math.max(lapsesAt + GRACE_MS, ...budgetEnds),
+    data: serialize(hold),
+  });
+  await moveSlots(hold, () => lapsesAt, stores, saved);
+  return `${id}.${Buffer.from(hold.user).toString('base64url')}`;
 }
 
 /** Settles the hold or, with no cost, releases it. Resolves to whether it was still open. A bad cost leaves it open. */
 export async function closeHold(
   holdId: string,
   cost: Cost | undefined,
-  context: LedgerContext & { readonly units: ReadonlySet<string>; readonly notifier: Notifier },
+  context: Stores & { readonly units: ReadonlySet<string>; readonly notifier: Notifier },
 ): Promise<boolean> {
   const [, id, encodedUser] = (typeof holdId === 'string' && HOLD_ID.exec(holdId)) || [];
   if (id === undefined || encodedUser === undefined) {
     throw new QuotaError('invalid-hold', 'a hold must be named by the id that detaching it gave');
   }
   const user = Buffer.from(encodedUser, 'base64url').toString();
-  const data = await findSavedHold(context.counters, user, id);
-  if (data === undefined) return false;
-  const ledger = Ledger.parse(user, data);
+  const saved = await findSavedHold(context.counters, user, id);
+  if (saved === undefined) return false;
+  const hold = parse(user, saved.data);
   // The policy may have dropped a unit since the hold was made.
-  if (cost !== undefined) checkCost(cost, new Set([...context.units, ...ledger.units]));
-  const counted = await ledger.close(id, cost === undefined ? undefined : totalsOf(cost), context);
-  if (counted && context.notifier.thresholds.isOn) context.notifier.thresholds.afterSavedHold(ledger);
-  return counted;
+  if (cost !== undefined) checkCost(cost, new Set([...context.units, ...hold.charges.map(({ unit }) => unit)]));
+  const isFirst = await closeSaved(hold, id, cost === undefined ? undefined : totalsOf(cost), context);
+  if (isFirst && context.notifier.thresholds.isOn) context.notifier.thresholds.afterSavedHold(hold.charges);
+  return isFirst;
 }
 
-/** The hold's `data`, unless it has been settled. Rejects if the store is away and this process does not know the hold. */
-async function findSavedHold(counters: Counters, user: string, id: string): Promise<string | undefined> {
+/** Nothing if it has been settled. Rejects if the store is away and this process does not know the hold. */
+async function findSavedHold(counters: Counters, user: string, id: string): Promise<SavedHold | undefined> {
   // A saved hold never changes, and the update that closes it finds out whether it is still open.
   const known = findHold(counters.peek('user', user).state, id, counters.now());
-  if (known !== undefined) return known.data;
+  if (known !== undefined) return known;
   const { views, outage } = await counters.read([{ table: 'user', owner: user }], { beforeWrite: true });
   if (outage) throw outage;
-  return findHold((views[0] as OwnerView).state, id, counters.now())?.data;
+  return findHold((views[0] as OwnerView).state, id, counters.now());
+}
+
+export interface Round {
+  /** 1 for the round after the one that paid. */
+  readonly round: number;
+  /** What is left of the call's estimate. */
+  readonly hold: HoldRecord;
+}
+
+export async function saveRound(
+  caller: Caller,
+  key: string,
+  { round, hold }: Round,
+  { counters }: Stores,
+): Promise<void> {
+  if (round > MAX_ROUNDS) return;
+  // A caller may have several calls that are exactly alike.
+  const id = `${roundPrefix(caller, key)}${round}~${randomBytes(9).toString('base64url')}`;
+  const saves = { id, keepUntil: counters.now() + ROUND_MS, data: serialize(hold) };
+  await counters.update('user', hold.user, { holder: undefined, changes: [], saves });
+}
+
+/** The caller's saved rounds: all, or those under `key`. If the store is away, those that this process knows. */
+export async function findRounds(counters: Counters, caller: Caller, key?: string): Promise<SavedHold[]> {
+  const { views } = await counters.read([{ table: 'user', owner: callerKey(caller) }], { beforeWrite: true });
+  return views.flatMap(({ state }) => findHolds(state, roundPrefix(caller, key), counters.now()));
+}
+
+/** Removes the first of these rounds that no other call has taken, and gives it. */
+export async function takeRound(
+  counters: Counters,
+  caller: Caller,
+  rounds: readonly SavedHold[],
+): Promise<Round | undefined> {
+  const user = callerKey(caller);
+  for (const { id, data } of rounds) {
+    const isTaken = await counters.update('user', user, { holder: undefined, changes: [], closes: id });
+    if (isTaken) return { round: Number(id.split('~')[2]), hold: parse(user, data) };
+  }
+  return undefined;
+}
+
+/**
+ * How the ids of a caller's rounds begin, or of those under one key. No id of a detached hold has a `~`, so
+ * `quotas.settle` cannot name a round.
+ */
+function roundPrefix({ agent }: Caller, key?: string): string {
+  const parts = key === undefined ? [[agent]] : [[agent], [key]];
+  return parts.map((part) => `${createHash('sha256').update(JSON.stringify(part)).digest('base64url')}~`).join('');
 }

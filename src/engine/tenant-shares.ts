@@ -1,4 +1,5 @@
 import type { Call, Counters, SharedLimit, StoreVerdict } from '../counters/counters.ts';
+import { sharedLimit } from '../counters/shared-limit.ts';
 import { type AppliedLimit, expiryOf } from '../model/applied-limit.ts';
 import { isEnforced } from '../model/explain.ts';
 import { fairShare } from '../model/fair-share.ts';
@@ -8,7 +9,6 @@ import { markStarved } from '../model/rules.ts';
 import { openPool, roomNeeded } from '../model/transaction.ts';
 import { applyUpdate, type Change } from '../model/update.ts';
 import { type Policy, tenantOf } from '../policy/policy.ts';
-import { sharedLimit } from './shared-limit.ts';
 
 const MOST_REFRESH_MS = 1000;
 /** This is more than agents get of a user's limit, since a service limit holds units for one bucket longer. */

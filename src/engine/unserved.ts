@@ -1,7 +1,5 @@
 import { SweptMap } from '../common/swept-map.ts';
-import type { Call } from '../counters/counters.ts';
-
-type CallerIds = Pick<Call, 'user' | 'holder'>;
+import type { Holder } from '../model/owner-state.ts';
 
 /**
  * The callers whose call lately failed to reach the application, and who have no short rate to bound their retries. Their
@@ -20,18 +18,14 @@ export class UnservedCallers {
     this.#now = now;
   }
 
-  add(caller: CallerIds): void {
-    this.#lastUntil = this.#until.set(keyOf(caller), this.#now() + this.#windowMs);
+  add(user: string, holder: Holder): void {
+    this.#lastUntil = this.#until.set(JSON.stringify([user, holder]), this.#now() + this.#windowMs);
   }
 
-  has(caller: CallerIds): boolean {
+  has(user: string, holder: Holder): boolean {
     if (this.#lastUntil === 0) return false;
     const now = this.#now();
     if (this.#lastUntil <= now) this.#lastUntil = 0;
-    return (this.#until.get(keyOf(caller)) ?? 0) > now;
+    return (this.#until.get(JSON.stringify([user, holder])) ?? 0) > now;
   }
-}
-
-function keyOf({ user, holder }: CallerIds): string {
-  return JSON.stringify([user, holder]);
 }

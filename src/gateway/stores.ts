@@ -4,9 +4,9 @@ import { QuotaError } from '../common/errors.ts';
 import type { Counters } from '../counters/counters.ts';
 import { createQuotas } from '../quotas/create-quotas.ts';
 import type { Quotas } from '../quotas/quotas.ts';
-import { memorySettings } from '../settings/memory.ts';
 import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import type { Settings } from '../users/settings.ts';
+import { memorySettings } from '../users/settings.ts';
 import type { Config } from './config.ts';
 import { isInPostgres, type StoreConfig } from './counters-config.ts';
 

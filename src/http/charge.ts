@@ -2,12 +2,11 @@ import type { Hold } from '../engine/hold.ts';
 import type { Decision } from '../model/decision.ts';
 import type { Caller, KnownCaller } from '../policy/caller.ts';
 import { type Cost, checkCost, totalsOf } from '../policy/cost.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import type { ChargeOptions, Quotas } from '../quotas/quotas.ts';
 import type { CutReason } from '../quotas/streams.ts';
 import { isFree } from './costs.ts';
 import type { OpenResponse } from './message.ts';
-
-export type GuardQuotas = Pick<Quotas, 'charge' | 'hold' | 'resumeHold' | 'isSurplus' | 'onPause' | 'policy'>;
 
 export interface Price extends ChargeOptions {
   readonly cost: Cost;
@@ -24,12 +23,14 @@ export function holdOf(decision: Decision | undefined): Hold | undefined {
 }
 
 export function takeHold(
-  quotas: GuardQuotas,
+  quotas: Quotas,
   caller: Caller,
   options: ChargeOptions,
   resumes: string | undefined,
 ): Promise<Decision> {
-  return resumes === undefined ? quotas.hold(caller, options) : quotas.resumeHold(caller, resumes, options);
+  return resumes === undefined
+    ? quotas.hold(caller, options)
+    : internalsOf(quotas).resumeHold(caller, resumes, options);
 }
 
 /**
@@ -37,7 +38,7 @@ export function takeHold(
  * holds so far. It is given back first, so that one slot is enough and a wait is true.
  */
 export async function chargeRequest(
-  quotas: GuardQuotas,
+  quotas: Quotas,
   caller: Caller,
   { cost, upTo, overhead, slots, reports, resumes, outlivesResponse }: Price,
   response: OpenResponse | undefined,
@@ -69,7 +70,7 @@ export async function chargeRequest(
  * charge, since a pause that lands while the counter store is deciding would otherwise leave a stream open for good.
  * Then tell the function that it returns whether the call passed, even if the charge failed.
  */
-function watchForPause(quotas: GuardQuotas, caller: KnownCaller, response: OpenResponse): (passed: boolean) => void {
+function watchForPause(quotas: Quotas, caller: KnownCaller, response: OpenResponse): (passed: boolean) => void {
   let open = false;
   let cutFor: CutReason | undefined;
   const stop = quotas.onPause(caller, (reason) => {

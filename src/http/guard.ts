@@ -4,9 +4,10 @@ import type { Identity } from '../identity/identity.ts';
 import type { Decision } from '../model/decision.ts';
 import { type Caller, checkCaller, named } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
+import type { Quotas } from '../quotas/quotas.ts';
 import { type BodyPrice, type Endpoint, pathMatcher, type RouteMeter } from './body-pricing.ts';
 import { challenge } from './challenge.ts';
-import { chargeRequest, type GuardQuotas, holdOf, type Price } from './charge.ts';
+import { chargeRequest, holdOf, type Price } from './charge.ts';
 import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
 import { higherCost, unpaidCost } from './costs.ts';
 import { rateLimitFields } from './fields.ts';
@@ -17,7 +18,7 @@ import { type Route, type Terms, termsFor } from './routes.ts';
 import { spellingsOf } from './spellings.ts';
 
 export interface GuardOptions<Request extends GuardRequest> {
-  readonly quotas: GuardQuotas;
+  readonly quotas: Quotas;
   readonly identify: (request: Request) => Identity | Promise<Identity>;
   /** The address by which an unknown caller is limited. By default, no proxy is trusted. */
   readonly addressOf?: ((request: Request) => string) | undefined;

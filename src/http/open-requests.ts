@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { type Caller, callerKey } from '../policy/caller.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { type Answer, problem } from './message.ts';
 
@@ -29,9 +30,9 @@ interface Group {
  */
 class OpenCounts {
   readonly #groups = new Map<string, Group>();
-  readonly #quotas: Pick<Quotas, 'isSurplus'>;
+  readonly #quotas: Quotas;
 
-  constructor(quotas: Pick<Quotas, 'isSurplus'>) {
+  constructor(quotas: Quotas) {
     this.#quotas = quotas;
   }
 
@@ -57,10 +58,10 @@ class OpenCounts {
   #hasRoom(caller: Caller, { total, byAgent }: Group, max: number): boolean {
     if (caller.agent === undefined) return false;
     const allowed = total < 2 * max ? max : max / 16;
-    if (!this.#quotas.isSurplus(caller)) return (byAgent.get(caller.agent) ?? 0) < allowed;
+    if (!internalsOf(this.#quotas).isSurplus(caller)) return (byAgent.get(caller.agent) ?? 0) < allowed;
     let held = 0;
     for (const [agent, count] of byAgent)
-      if (this.#quotas.isSurplus({ ...caller, agent: agent as string })) held += count;
+      if (internalsOf(this.#quotas).isSurplus({ ...caller, agent: agent as string })) held += count;
     return held < allowed;
   }
 }
@@ -68,7 +69,7 @@ class OpenCounts {
 /** What callers have open. A listening stream counts as both. */
 export type OpenRequests = Record<'requests' | 'listening streams', OpenCounts>;
 
-export function openRequests(quotas: Pick<Quotas, 'isSurplus'>): OpenRequests {
+export function openRequests(quotas: Quotas): OpenRequests {
   return { requests: new OpenCounts(quotas), 'listening streams': new OpenCounts(quotas) };
 }
 

@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import type { Identity } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { challenge } from './challenge.ts';
 import { isPreflight, withCors } from './cors.ts';
@@ -19,7 +20,7 @@ export const statusPathSchema = z.string({ error: PATH_RULE }).regex(/^(\/\.?[\w
 
 export interface StatusOptions<Request extends GuardRequest>
   extends Pick<GuardOptions<Request>, 'identify' | 'cors' | 'accountUrl'> {
-  readonly quotas: Pick<Quotas, 'status'>;
+  readonly quotas: Quotas;
 }
 
 /** `known` is the request's caller, if it has been identified already. */
@@ -43,7 +44,7 @@ export function createStatusEndpoint<Request extends GuardRequest>(
   const { quotas, identify, cors, accountUrl } = options;
 
   async function answerTo(caller: Caller): Promise<Answer> {
-    const status = await quotas.status(caller);
+    const status = await internalsOf(quotas).status(caller);
     if (status.refusal?.reason === 'unavailable') return refusalAnswer(status.refusal, caller, Date.now());
     const body = JSON.stringify(statusReport(status, caller, accountUrl));
     return { status: 200, headers: { ...NO_STORE, 'content-type': 'application/json' }, body };

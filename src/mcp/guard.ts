@@ -1,12 +1,13 @@
 import * as z from 'zod';
-import { refusal as refusalFor } from '../engine/decision.ts';
 import { takeHold } from '../http/charge.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { statusReport } from '../http/status-report.ts';
+import { refusal as refusalFor } from '../model/decision.ts';
 import { type Caller, named } from '../policy/caller.ts';
 import type { WrittenCost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { priceFaults, pricingShape, type RefusalMode, type ToolPrice } from './config.ts';
 import { GuardedCall } from './guarded-call.ts';
@@ -86,7 +87,7 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
     };
 
     if (statusTool && request.method === 'tools/call' && memberAt(request.params, 'name') === statusTool) {
-      const status = await quotas.status(caller);
+      const status = await internalsOf(quotas).status(caller);
       if (status.refusal?.reason === 'unavailable') return refuse(refusalError(status.refusal, caller, accountUrl));
       return callerStatus.run(statusReport(status, caller, accountUrl), handler, request, context);
     }

@@ -27,6 +27,8 @@ export interface AppliedLimit {
   readonly nextEndsAt: number;
   /** Only for a monthly budget: the `lastPeriodEnd` from which its edges were worked out. See renewal.ts. */
   readonly follows: number | undefined;
+  /** Where its pool was in the last state that it was applied to. Most users' states have the same pools in the same order. */
+  offset: number;
 }
 
 /** `times` is a calendar limit's three edges and perhaps `follows`, or any other limit's `perMs`. */
@@ -53,6 +55,7 @@ export function appliedLimit(
     endsAt,
     nextEndsAt,
     follows,
+    offset: 0,
   };
 }
 

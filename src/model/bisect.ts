@@ -12,3 +12,13 @@ export function firstPassing(after: number, last: number, passes: (value: number
   }
   return high;
 }
+
+/** Where `item` is in a sorted list, or else where it belongs. */
+export function sortedIndex<Item>(list: readonly Item[], item: Item, compare: (a: Item, b: Item) => number): number {
+  return firstPassing(-1, list.length, (index) => compare(list[index] as Item, item) >= 0);
+}
+
+/** An order that is the same in every process. No id comes before any other. */
+export function compareText(a = '', b = ''): number {
+  return a === b ? 0 : a < b ? -1 : 1;
+}

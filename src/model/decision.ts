@@ -73,6 +73,11 @@ export interface Refused extends Figures {
 
 export type Decision = Allowed | Refused;
 
+/** A refusal for which no counter was asked. */
+export function refusal(reason: Reason, scope: Scope): Refused {
+  return { allowed: false, reason, scope, remaining: 0, limits: [], violations: [] };
+}
+
 /** An admitted call whose true cost is not known yet. Only the first `settle` or `release` counts. */
 export interface Held extends Allowed {
   /** Replaces the estimate in each unit given, and frees the call's slots. */

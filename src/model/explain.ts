@@ -8,7 +8,7 @@ import { AGENTS, type Holder, type OwnerState, PERSON, type Pool, type Row } fro
 import { withReserved } from './reservations.ts';
 import { fits, isWithinShare, room, SLOT_WAIT_MS, waitMs } from './rules.ts';
 import { asSeenBy } from './surplus.ts';
-import { isRefusedBy, NO_ESTIMATE, NOT_COUNTED, type Refusals, roomNeededUnder, type Units } from './transaction.ts';
+import { type Judgement, NO_ESTIMATE, NOT_COUNTED, roomNeededUnder, type Units } from './transaction.ts';
 
 /** A call, as far as its user's limits are concerned. */
 export interface UserCall {
@@ -52,7 +52,7 @@ export function explain(
   user: OwnerState,
   { holder, limits: set, units }: UserCall,
   applied: readonly AppliedLimit[],
-  refusals: Refusals,
+  { rooms, refusals }: Judgement,
   sharedViolations: readonly Violation[],
   now: number,
 ): Verdict {
@@ -67,16 +67,17 @@ export function explain(
     const limit = applied[i] as AppliedLimit;
     if (units[i] === NOT_COUNTED || limit.isTally) continue;
     const written = set.limits[i] as Limit;
-    const pool = state.findPool(limit.key);
+    const pool = state.poolOf(limit);
+    const hasRefused = refusals.length > 0 && refusals.includes(i);
     let wait = Infinity;
-    let seen = state;
-    if (isRefusedBy(refusals, i)) {
+    let remaining = rooms[i] as number;
+    if (hasRefused) {
       const cost = roomNeededUnder(state, own, applied, units, i, now);
       const violation = violationOf(state, pool, own, limit, written, cost, now);
       wait = violation.waitMs;
       violations = [...violations, violation];
       // Reserved units come back in moments, as slots do, so they too are left out of a remainder only if they refused.
-      if (violation.reserved) seen = withReserved(state, own, limit, now);
+      if (violation.reserved) remaining = room(withReserved(state, own, limit, now), pool, own, limit, now);
     } else if (units[i] === NO_ESTIMATE) {
       // Such a remainder does not count down from call to call, and would hide the limit that does.
       continue;
@@ -84,7 +85,6 @@ export function explain(
     if (limit.shadow || written.unit === OVERHEAD_UNIT) continue;
 
     const held = state.heldAt(pool, own, now);
-    const remaining = room(seen, pool, own, limit, now);
     let resetMs = wait;
     if (wait === Infinity && remaining === 0) resetMs = waitMs(state, pool, own, limit, 1, now);
     else if (wait === Infinity) resetMs = (held > 0 ? state.nextExpiry(pool, own, now) : expiryOf(limit, now)) - now;
@@ -96,7 +96,7 @@ export function explain(
       remaining,
       resetMs,
     };
-    if (limit.kind === 'concurrent' && !isRefusedBy(refusals, i)) readings[count + slotCount++] = reading;
+    if (limit.kind === 'concurrent' && !hasRefused) readings[count + slotCount++] = reading;
     else {
       for (let at = count + slotCount; at > count; at--) readings[at] = readings[at - 1] as Reading;
       insertByTightness(readings, count++, reading, set.limits, units);

@@ -1,4 +1,4 @@
-import { BUCKETS, bucketStart } from './applied-limit.ts';
+import { type AppliedLimit, BUCKETS, bucketStart } from './applied-limit.ts';
 import { agentOf, isPortion, isSurplusCaller, judgedAs, SURPLUS } from './holders.ts';
 import { isReservedKey } from './limit.ts';
 
@@ -103,6 +103,14 @@ export class OwnerState {
     const { keys } = this;
     for (let pool = 0; pool < keys.length; pool++) if (keys[pool] === key) return pool;
     return ABSENT;
+  }
+
+  /** Like `findPool`, and with no search if the limit's `offset` is right for this state. */
+  poolOf(limit: AppliedLimit): Pool {
+    if (limit.offset < this.keys.length && this.keys[limit.offset] === limit.key) return limit.offset;
+    const pool = this.findPool(limit.key);
+    if (pool !== ABSENT) limit.offset = pool;
+    return pool;
   }
 
   openPool(key: string): Pool {

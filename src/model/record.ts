@@ -2,7 +2,7 @@ import { type AppliedLimit, expiryOf, isCurrent } from './applied-limit.ts';
 import { type Lease, type LeaseRequest, lease } from './lease.ts';
 import type { Holder, OwnerState } from './owner-state.ts';
 import { followsLastPeriod } from './renewal.ts';
-import { charge, isAdmitted, isCharged, type Refusals, type Units } from './transaction.ts';
+import { charge, isAdmitted, isCharged, type Judgement, type Units } from './transaction.ts';
 import { applyUpdate, type Change, type StoredUpdate } from './update.ts';
 
 export interface ChargeRecord {
@@ -33,7 +33,7 @@ export type JudgedRecord = ChargeRecord | LeaseRecord;
 /** A record that was written for one period and stamped in another does nothing. Its writer sends it again. */
 export const WRONG_PERIOD = 'wrong period';
 
-export type Outcome = Refusals | Lease | boolean | typeof WRONG_PERIOD;
+export type Outcome = Judgement | Lease | boolean | typeof WRONG_PERIOD;
 
 /** Every process applies the same records at the same times, and so reaches the same state and the same outcomes. */
 export function applyRecord(state: OwnerState, record: LogRecord, at: number): Outcome {
@@ -52,7 +52,7 @@ export function changesOf(record: JudgedRecord, outcome: Outcome, at: number): C
     return units === 0 ? [] : [{ limit: record.limits[0], expiresAt, units }];
   }
   const { limits, units, mayPass } = record;
-  const refusals = outcome as Refusals;
+  const { refusals } = outcome as Judgement;
   if (!mayPass || !isAdmitted(limits, refusals)) return [];
   return limits
     .map((limit, i) => ({ limit, expiresAt: expiryOf(limit, at), units: units[i] as number }))

@@ -57,7 +57,7 @@ export class SharedPool {
   constructor(owner: PoolOwner, holder: Holder, limit: AppliedLimit, user: PoolUser) {
     this.owner = owner;
     this.state = owner.view();
-    this.pool = this.state.findPool(limit.key);
+    this.pool = this.state.poolOf(limit);
     this.contention = contentionOf(this.state, limit.key);
     this.own = this.state.findRow(holder);
     this.limit = limit;
@@ -162,7 +162,7 @@ export class SharedPool {
     if (sighting === undefined) return false;
     owner.report(sighting, now);
     this.state = owner.view();
-    this.pool = this.state.findPool(limit.key);
+    this.pool = this.state.poolOf(limit);
     this.contention = contentionOf(this.state, limit.key);
     return true;
   }

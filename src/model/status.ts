@@ -1,16 +1,15 @@
 // Where a caller stands under its user's limits, found without making a call.
 
 import type { AppliedLimit } from './applied-limit.ts';
-import { isAheadOfClock } from './clock-step.ts';
 import type { Reading } from './decision.ts';
 import { explain, NO_VIOLATIONS, type UserCall } from './explain.ts';
 import type { Limit } from './limit.ts';
-import { ABSENT, type OwnerState } from './owner-state.ts';
+import type { OwnerState } from './owner-state.ts';
 import { withReserved } from './reservations.ts';
 import { room, SLOT_WAIT_MS } from './rules.ts';
 import { copyOfUse } from './snapshot.ts';
 import { asSeenBy, heldByCallerAlone } from './surplus.ts';
-import { openPool } from './transaction.ts';
+import { isOpen, judge, NO_REFUSALS, openPool } from './transaction.ts';
 
 /** Unlike a `Reading`, it has no figure of any other caller's use. */
 export interface LimitStatus {
@@ -43,16 +42,13 @@ export function statusUnderUserLimits(user: OwnerState, call: UserCall, now: num
     return { limit, allowance, spent, remaining, reserved, resetMs: waitsForRunningCalls ? SLOT_WAIT_MS : resetMs };
   }
 
-  return explain(state, call, applied, 0, NO_VIOLATIONS, now).readings.map(statusOf);
+  const { rooms } = judge(state, call.holder, applied, call.units, now);
+  return explain(state, call, applied, { rooms, refusals: NO_REFUSALS }, NO_VIOLATIONS, now).readings.map(statusOf);
 }
 
 /** The state as a call would find it. That is a copy if opening a pool would change anything. */
-function withOpenPools(state: OwnerState, limits: readonly AppliedLimit[], now: number): OwnerState {
-  const isOpen = (limit: AppliedLimit): boolean => {
-    const pool = state.findPool(limit.key);
-    return pool !== ABSENT && !isAheadOfClock(state, pool, limit, now);
-  };
-  if (limits.every(isOpen)) return state;
+export function withOpenPools(state: OwnerState, limits: readonly AppliedLimit[], now: number): OwnerState {
+  if (limits.every((limit) => isOpen(state, limit, now))) return state;
   const copy = copyOfUse(state);
   for (const limit of limits) openPool(copy, limit, now);
   return copy;

@@ -13,7 +13,7 @@ import {
   noteAllowance,
   roomNeededToReserve,
 } from './reservations.ts';
-import { fits, isLargeCall, makeRoom, markStarved, starvationEnd, starves, take } from './rules.ts';
+import { fits, isLargeCall, makeRoom, markStarved, room, starvationEnd, starves, take } from './rules.ts';
 import { asSeenBy, countPortion } from './surplus.ts';
 
 /** A call's cost under each of a list of limits. */
@@ -45,30 +45,67 @@ export function roomNeededUnder(
   return roomNeededToReserve(state, own, limits, limits[index] as AppliedLimit, cost, now);
 }
 
-/** The limits that have no room for a call: bit `i` stands for index `i`. Any limit past index 31 refuses nothing. */
-export type Refusals = number;
+/** The indexes of the limits that have no room for a call. */
+export type Refusals = readonly number[];
+export const NO_REFUSALS: Refusals = [];
 
-export function isRefusedBy(refusals: Refusals, index: number): boolean {
-  return index < 32 && (refusals & (1 << index)) !== 0;
+/** What one pass over a call's limits finds. */
+export interface Judgement {
+  /** What the caller can spend under each limit that counts the call, less what the call has been charged. */
+  readonly rooms: number[];
+  readonly refusals: Refusals;
 }
 
 /** For an admitted call. A shadow limit that would have refused it is not charged, and nothing is reserved under it. */
 export function isCharged(limits: readonly AppliedLimit[], refusals: Refusals, index: number): boolean {
-  if (refusals === 0) return true;
+  if (refusals.length === 0) return true;
   const limit = limits[index] as AppliedLimit;
-  return !isRefusedBy(refusals, isReservation(limit) ? indexOfReserved(limits, limit) : index);
+  return !refusals.includes(isReservation(limit) ? indexOfReserved(limits, limit) : index);
 }
 
 /** Whether no limit refused but shadow limits. */
 export function isAdmitted(limits: readonly AppliedLimit[], refusals: Refusals): boolean {
-  return refusals === 0 || limits.every(({ shadow }, i) => shadow || !isRefusedBy(refusals, i));
+  return refusals.length === 0 || refusals.every((index) => limits[index]?.shadow);
 }
 
 /** Makes a limit's pool ready for the rules. */
 export function openPool(state: OwnerState, limit: AppliedLimit, now: number): Pool {
-  const pool = state.openPool(limit.key);
+  let pool = state.poolOf(limit);
+  if (pool === ABSENT) pool = state.openPool(limit.key);
   if (isAheadOfClock(state, pool, limit, now)) rewind(state, pool, limit, now);
   return pool;
+}
+
+/** Whether `openPool` would change nothing. */
+export function isOpen(state: OwnerState, limit: AppliedLimit, now: number): boolean {
+  const pool = state.poolOf(limit);
+  return pool !== ABSENT && !isAheadOfClock(state, pool, limit, now);
+}
+
+/** Finds the room under each limit, and which have too little. It changes nothing, so their pools must be open. */
+export function judge(
+  user: OwnerState,
+  holder: Holder,
+  limits: readonly AppliedLimit[],
+  units: Units,
+  now: number,
+): Judgement {
+  const state = asSeenBy(user, holder);
+  const own = state.findRow(holder);
+  const rooms = new Array<number>(limits.length);
+  let refusals = NO_REFUSALS;
+  for (let i = 0; i < limits.length; i++) {
+    const limit = limits[i] as AppliedLimit;
+    if (units[i] === NOT_COUNTED || limit.isTally) continue;
+    const pool = state.poolOf(limit);
+    const left = room(state, pool, own, limit, now);
+    const needed = roomNeededUnder(state, own, limits, units, i, now);
+    // An agent's first call may be larger than its room, if that is a fair share.
+    const fitsBesideUse = needed <= left || fits(state, pool, own, limit, needed, now);
+    if (!fitsBesideUse || !fitsBesideReserved(state, pool, own, limit, needed, now)) refusals = [...refusals, i];
+    rooms[i] = left;
+  }
+  return { rooms, refusals };
 }
 
 /**
@@ -82,68 +119,41 @@ export function charge(
   units: Units,
   mayPass: boolean,
   now: number,
-): Refusals {
-  // A grant gets its row only when there is something to keep, so refused calls under new ids leave nothing behind.
-  let own = state.findRow(holder);
-  let refusals: Refusals = 0;
+): Judgement {
   for (let i = 0; i < limits.length; i++) {
     const limit = limits[i] as AppliedLimit;
     if (units[i] === NOT_COUNTED) continue;
-    const pool = openPool(state, limit, now);
-    if (limit.isTally) continue;
-    if (limit.follows !== undefined) state.keepUntil(rememberedUntil(limit));
-    const seen = asSeenBy(state, holder);
-    const cost = roomNeededUnder(seen, own, limits, units, i, now);
-    const fitsBesideUse = fits(seen, pool, own, limit, cost, now);
-    if (fitsBesideUse && fitsBesideReserved(seen, pool, own, limit, cost, now)) continue;
-    refusals |= 1 << i;
-    if (fitsBesideUse || !starves(seen, pool, own, limit, cost, now)) continue;
-    own = state.openRow(holder, now);
-    markStarved(state, pool, own, limit, now);
-    if (isLargeCall(asSeenBy(state, holder), pool, own, limit, cost, now)) makeRoom(state, own, limit, cost, now);
+    openPool(state, limit, now);
+    if (limit.follows !== undefined && !limit.isTally) state.keepUntil(rememberedUntil(limit));
   }
-  if (!mayPass || !isAdmitted(limits, refusals)) return refusals;
+  const judgement = judge(state, holder, limits, units, now);
+  const { rooms, refusals } = judgement;
+  for (let i = 0; i < refusals.length; i++) noteRefusal(state, holder, limits, units, refusals[i] as number, now);
+  if (!mayPass || !isAdmitted(limits, refusals)) return judgement;
 
+  // A grant gets its row only when there is something to keep, so refused calls under new ids leave nothing behind.
+  let own = ABSENT;
   for (let i = 0; i < limits.length; i++) {
     const limit = limits[i] as AppliedLimit;
     const cost = units[i] as number;
     if (cost <= 0 || !isCharged(limits, refusals, i)) continue;
     if (own === ABSENT) own = state.openRow(holder, now);
-    take(state, state.findPool(limit.key), own, limit, cost, now);
-    if (isReservation(limit)) noteAllowance(state, own, limits, limit, now);
+    take(state, state.poolOf(limit), own, limit, cost, now);
+    if (!limit.isTally) rooms[i] = Math.max(0, (rooms[i] as number) - cost);
+    else if (isReservation(limit)) noteAllowance(state, own, limits, limit, now);
     if (!isSurplusCaller(holder)) continue;
-    countPortion(state, state.findPool(limit.key), holder, cost, expiryOf(limit, now), limit.bucketMs, now);
-    own = state.findRow(holder);
+    countPortion(state, state.poolOf(limit), holder, cost, expiryOf(limit, now), limit.bucketMs, now);
+    own = ABSENT;
   }
-  return refusals;
-}
-
-/** The limits that have no room for a call. It opens their pools, but charges nothing and starves nobody. */
-export function refusalsOf(
-  user: OwnerState,
-  holder: Holder,
-  limits: readonly AppliedLimit[],
-  units: Units,
-  now: number,
-): Refusals {
-  for (const limit of limits) openPool(user, limit, now);
-  const state = asSeenBy(user, holder);
-  const own = state.findRow(holder);
-  return limits.reduce((refusals, limit, i) => {
-    if (units[i] === NOT_COUNTED || limit.isTally) return refusals;
-    const pool = state.findPool(limit.key);
-    const cost = roomNeededUnder(state, own, limits, units, i, now);
-    const hasRoom = fits(state, pool, own, limit, cost, now) && fitsBesideReserved(state, pool, own, limit, cost, now);
-    return hasRoom ? refusals : refusals | (1 << i);
-  }, 0);
+  return judgement;
 }
 
 /** An agent that keeps being refused has its starvation extended about this often. */
 const STARVATION_STEP_MS = 1000;
 
 /**
- * The limits that would refuse a call, found without changing anything. Nothing if even a refusal would leave a mark on
- * the state that matters, such as an agent that is newly starved; only `charge` can judge such a call.
+ * Like `judge`, for a process that may refuse a call without writing to the store. Nothing if even a refusal would leave
+ * a mark that matters, such as an agent that is newly starved; only `charge` can judge such a call.
  */
 export function preview(
   user: OwnerState,
@@ -151,24 +161,52 @@ export function preview(
   limits: readonly AppliedLimit[],
   units: Units,
   now: number,
-): Refusals | undefined {
+): Judgement | undefined {
+  if (!limits.every((limit, i) => units[i] === NOT_COUNTED || limit.isTally || isOpen(user, limit, now)))
+    return undefined;
+  const judgement = judge(user, holder, limits, units, now);
   const state = asSeenBy(user, holder);
   const own = state.findRow(holder);
-  let refusals: Refusals = 0;
-  for (let i = 0; i < limits.length; i++) {
-    const limit = limits[i] as AppliedLimit;
-    if (units[i] === NOT_COUNTED || limit.isTally) continue;
-    const pool = state.findPool(limit.key);
-    if (pool === ABSENT || isAheadOfClock(state, pool, limit, now)) return undefined;
-    const cost = roomNeededUnder(state, own, limits, units, i, now);
-    const fitsBesideUse = fits(state, pool, own, limit, cost, now);
-    if (fitsBesideUse && fitsBesideReserved(state, pool, own, limit, cost, now)) continue;
-    refusals |= 1 << i;
-    if (fitsBesideUse) continue;
+  const leavesMark = (index: number): boolean => {
+    const limit = limits[index] as AppliedLimit;
+    const pool = state.poolOf(limit);
+    const cost = starvingCost(state, own, limits, units, index, now);
+    if (cost === undefined) return false;
     const extensionMs = starvationEnd(limit, now) - state.starvedUntil(pool, own);
-    const matters = extensionMs > Math.min(STARVATION_STEP_MS, limit.perMs / 2);
-    const isNewLargeCall = !isAnyLargeCallWaiting(state, limit, now) && isLargeCall(state, pool, own, limit, cost, now);
-    if ((matters || isNewLargeCall) && starves(state, pool, own, limit, cost, now)) return undefined;
-  }
-  return refusals;
+    if (extensionMs > Math.min(STARVATION_STEP_MS, limit.perMs / 2)) return true;
+    return !isAnyLargeCallWaiting(state, limit, now) && isLargeCall(state, pool, own, limit, cost, now);
+  };
+  return judgement.refusals.some(leavesMark) ? undefined : judgement;
+}
+
+/** If the refusal under the limit at `index` starves the agent, this has the user's other agents make room for it. */
+function noteRefusal(
+  state: OwnerState,
+  holder: Holder,
+  limits: readonly AppliedLimit[],
+  units: Units,
+  index: number,
+  now: number,
+): void {
+  const limit = limits[index] as AppliedLimit;
+  const cost = starvingCost(asSeenBy(state, holder), state.findRow(holder), limits, units, index, now);
+  if (cost === undefined) return;
+  const [own, pool] = [state.openRow(holder, now), state.poolOf(limit)];
+  markStarved(state, pool, own, limit, now);
+  if (isLargeCall(asSeenBy(state, holder), pool, own, limit, cost, now)) makeRoom(state, own, limit, cost, now);
+}
+
+/** The room that a refused call needed, if its refusal starves the agent. One that only reservations keep out does not. */
+function starvingCost(
+  state: OwnerState,
+  own: Row,
+  limits: readonly AppliedLimit[],
+  units: Units,
+  index: number,
+  now: number,
+): number | undefined {
+  const limit = limits[index] as AppliedLimit;
+  const pool = state.poolOf(limit);
+  const cost = roomNeededUnder(state, own, limits, units, index, now);
+  return starves(state, pool, own, limit, cost, now) && !fits(state, pool, own, limit, cost, now) ? cost : undefined;
 }

@@ -127,6 +127,13 @@ export function canonicalUser({ user, tenant, plan }: User): User {
   return { user: canonicalUserId(user), tenant, plan };
 }
 
+const MAX_NAME_LENGTH = 200;
+
+/** A name is the agent's own word, so a bad one is trimmed or ignored, and never fails its call. */
+export function nameOf({ agentName }: AgentCaller): string | undefined {
+  return typeof agentName === 'string' ? agentName.slice(0, MAX_NAME_LENGTH).toWellFormed() || undefined : undefined;
+}
+
 /** Adds the name that a client gives itself, unless the caller's credentials already gave a name. */
 export function named(caller: Caller, agentName: string | undefined): Caller {
   return caller.agent === undefined || caller.agentName !== undefined || !agentName ? caller : { ...caller, agentName };

@@ -107,3 +107,21 @@ export function amountsOf(cost: Cost): Amounts {
 export function totalsOf(cost: Cost): Amounts {
   return typeof cost === 'number' ? { requests: cost } : cost;
 }
+
+/** `cost` must have been checked. */
+export function checkUpTo(upTo: Amounts, cost: Cost, units: ReadonlySet<string>): void {
+  if (typeof upTo !== 'object' || upTo === null || Array.isArray(upTo)) {
+    throw new QuotaError('invalid-cost', 'upTo must be amounts by unit, such as { tokens: 4096 }');
+  }
+  for (const [unit, most] of Object.entries(upTo)) {
+    if (!units.has(unit)) {
+      const known = [...units].join(', ');
+      throw new QuotaError('invalid-cost', `upTo is in ${JSON.stringify(unit)}, but the policy counts only ${known}`);
+    }
+    const least = amountOf(cost, unit) ?? 0;
+    if ((Number.isInteger(most) || most === Infinity) && most >= least) continue;
+    const rule = `must be Infinity or a whole number of at least ${least}, since it includes the cost`;
+    const found = typeof most === 'number' ? most : `of type ${typeof most}`;
+    throw new QuotaError('invalid-cost', `upTo.${unit} ${rule}, but is ${found}`);
+  }
+}

@@ -3,7 +3,7 @@ import { canonicalUser, type Grant, type User } from '../policy/caller.ts';
 import { parseBlockTarget, parseSubject } from '../policy/target.ts';
 import type { AdjustmentContext } from './adjustments/create.ts';
 import { madeBy } from './controls.ts';
-import { type AccountReader, readUsage, revocationOf, type Usage, type UsageSources } from './usage.ts';
+import { revocationOf, type UsageSources } from './usage.ts';
 
 /**
  * What a tenant's administrator does to one of its users. Unlike `Controls`, it never reaches the user's account with no
@@ -11,7 +11,6 @@ import { type AccountReader, readUsage, revocationOf, type Usage, type UsageSour
  * The store checks that as it writes.
  */
 export interface AdministratorControls {
-  usage(user: User): Promise<Usage>;
   setBlocked(user: User, blocked: boolean, by: string, isByAdministrator: (block: Made) => boolean): Promise<boolean>;
   /** Whether `setPaused` would be refused now. */
   isPausedByOthers(grant: Grant): Promise<boolean>;
@@ -19,18 +18,12 @@ export interface AdministratorControls {
   revoke(grant: Grant, by: string): Promise<void>;
 }
 
-type Context = UsageSources & Pick<AdjustmentContext, 'decider' | 'checkOpen' | 'checkSettingsNamed'>;
-
-const readAlone: AccountReader = (settings, user) => settings.read(user);
+type Context = UsageSources & Pick<AdjustmentContext, 'engine' | 'checkOpen' | 'checkSettingsNamed'>;
 
 export function createAdministratorControls(context: Context): AdministratorControls {
-  const { settings, now, decider, checkOpen, checkSettingsNamed } = context;
+  const { settings, now, engine, checkOpen, checkSettingsNamed } = context;
 
   return {
-    async usage(user) {
-      checkOpen();
-      return readUsage(user, decider(), context, readAlone);
-    },
     async setBlocked(user, blocked, by, isByAdministrator) {
       checkSettingsNamed();
       const [target, made] = [parseBlockTarget(user), madeBy({ by }, now())];
@@ -47,13 +40,13 @@ export function createAdministratorControls(context: Context): AdministratorCont
       const change = { kind: 'pause', agent: grant.agent, paused, byAdministrator: true } as const;
       const action = paused ? 'pause' : 'resume';
       const entry = { action, target: parseSubject(grant), ...madeBy({ by }, now()) } as const;
-      return settings.change(canonicalUser(grant), change, entry);
+      return settings.change(grant, change, entry);
     },
     async revoke(grant, by) {
       checkSettingsNamed();
       const entry = { action: 'revoke', target: parseSubject(grant), ...madeBy({ by }, now()) } as const;
-      const revocation = await revocationOf(grant, decider(), context, readAlone);
-      if (revocation) await settings.change(canonicalUser(grant), revocation, entry);
+      const revocation = await revocationOf(grant, engine(), context);
+      if (revocation) await settings.change(grant, { ...revocation, byAdministrator: true }, entry);
     },
   };
 }

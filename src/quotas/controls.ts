@@ -5,7 +5,7 @@ import { parseOrThrow, section } from '../policy/faults.ts';
 import { parseSubject } from '../policy/target.ts';
 import { formatPercent, idSchema, percentSchema } from '../policy/values.ts';
 import type { NewEntry } from '../settings/adjustments/store.ts';
-import type { Change, Revocation } from '../settings/store.ts';
+import type { Change } from '../users/choices.ts';
 
 export const MAX_NICKNAME_LENGTH = 60;
 
@@ -58,7 +58,7 @@ export interface ControlContext {
   readonly now: () => number;
   readonly save: (user: User, change: Change, entry: NewEntry) => Promise<void>;
   /** Nothing if the user's list does not have the grant. */
-  readonly revocationOf: (grant: Grant) => Promise<Revocation | undefined>;
+  readonly revocationOf: (grant: Grant) => Promise<Change | undefined>;
 }
 
 export function createControls({ now, save, revocationOf }: ControlContext): Controls {

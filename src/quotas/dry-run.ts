@@ -1,14 +1,13 @@
-import type { Counters } from '../counters/counters.ts';
 import { dryRunOf, ownersOf, RECENT_MS } from '../counters/views.ts';
-import type { ResolvedCaller } from '../engine/calls.ts';
-import type { Decider } from '../engine/decider.ts';
+import { requestOf } from '../engine/calls.ts';
 import { decisionOf } from '../engine/decision.ts';
-import { resolveAgent, resolveWithoutGrant } from '../engine/resolve.ts';
+import type { Engine } from '../engine/engine.ts';
 import type { Decision } from '../model/decision.ts';
+import { holderOf } from '../model/holders.ts';
 import type { BasisPoints } from '../model/limit.ts';
-import type { User } from '../policy/caller.ts';
+import { type User, userKey } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
-import { operatorOf, planOf } from '../policy/policy.ts';
+import { planOf } from '../policy/policy.ts';
 import { renewalDayForTopUps } from './usage.ts';
 
 /** A hold that is judged, but not made. */
@@ -29,32 +28,25 @@ export interface TrialGrant {
 }
 
 /** What the limits would say to each of a user's calls, if it were the next. Pauses and blocks are not looked at. */
-export async function dryRun(
-  user: User,
-  trials: readonly TrialCall[],
-  decider: Decider,
-  counters: Counters,
-): Promise<Decision[]> {
+export async function dryRun(user: User, trials: readonly TrialCall[], engine: Engine): Promise<Decision[]> {
   if (trials.length === 0) return [];
-  const { policy, adjusted } = decider;
-  const named = planOf(policy, user.plan);
-  const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, decider, counters));
-  const person = resolveWithoutGrant({ ...user, renewsOn, person: true }, named, undefined, adjusted);
-  const asAgent = (grant: TrialGrant): ResolvedCaller => {
-    const { agent, operator = null } = grant;
-    const caller = { ...user, renewsOn, agent };
-    return resolveAgent(
+  const { policy, compiler } = engine;
+  const { counters } = engine.context;
+  const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, planOf(policy, user.plan), engine, counters));
+  const key = userKey(user);
+  const calls = trials.map(({ grant, cost, reports }) => {
+    const who = grant ? { agent: grant.agent, operator: grant.operator ?? null } : { person: true as const };
+    const caller = { ...user, renewsOn, ...who };
+    const request = { ...requestOf(undefined, true, policy.units), cost, reports };
+    return engine.callOf(
       caller,
-      { key: person.user },
-      grant,
-      person.plan,
-      operatorOf(policy, agent, operator),
-      adjusted,
+      request,
+      compiler.compile(caller, grant),
+      key,
+      counters.open(key),
+      grant && holderOf(grant),
     );
-  };
-  const calls = trials.map(({ grant, cost, reports }) =>
-    decider.calls.callOf(grant ? asAgent(grant) : person, { cost, reports, isHold: true, overhead: 0, slots: 1 }),
-  );
+  });
   const owners = calls.map(ownersOf);
   const { views, outage } = await counters.read(owners.flat(), { maxAgeMs: RECENT_MS });
   if (outage) throw outage;

@@ -1,25 +1,22 @@
 // What `createQuotas` takes and gives. It is put together in create-quotas.ts.
 import type { EventEmitter } from 'node:events';
 import type { Counters } from '../counters/counters.ts';
-import type { WaitUntil } from '../engine/flusher.ts';
-import type { Hold } from '../engine/hold.ts';
+import type { ChargeOptions } from '../engine/calls.ts';
 import type { DemandReports } from '../history/demand/types.ts';
 import type { EventMethods, EventOptions, NotifierEvents } from '../history/events/types.ts';
 import type { Reports } from '../history/reports/types.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
-import type { Caller, Grant, KnownCaller, MachineCaller, User } from '../policy/caller.ts';
-import type { Amounts, Cost } from '../policy/cost.ts';
+import type { Caller, KnownCaller, MachineCaller, User } from '../policy/caller.ts';
+import type { Cost } from '../policy/cost.ts';
 import type { Policy } from '../policy/policy.ts';
 import type { PolicyInput } from '../policy/schema.ts';
 import type { Settings } from '../users/settings.ts';
 import type { AdjustmentControls } from './adjustments/controls.ts';
-import type { AdministratorControls } from './administrator.ts';
 import type { Controls } from './controls.ts';
-import type { TrialCall } from './dry-run.ts';
 import type { PoolReports } from './pools/types.ts';
-import type { Status } from './status.ts';
 import type { CutReason } from './streams.ts';
 import type { Usage } from './usage.ts';
+import type { WaitUntil } from './wait-until.ts';
 
 export interface QuotasOptions extends EventOptions {
   readonly policy: PolicyInput;
@@ -33,22 +30,7 @@ export interface QuotasOptions extends EventOptions {
   readonly now?: (() => number) | undefined;
 }
 
-export interface ChargeOptions {
-  /** Default: one request. */
-  readonly cost?: Cost | undefined;
-  /**
-   * For a hold whose true cost may be far above `cost`: the most that it can be in each unit, or `Infinity` if nothing
-   * bounds it. That much is reserved while the call runs, but a call is never refused for its own bound. It
-   * includes `cost`. Limits that span users reserve nothing.
-   */
-  readonly upTo?: Amounts | undefined;
-  /** How many messages the call has that spend no quota. They count against the caller's flood limit. */
-  readonly overhead?: number | undefined;
-  /** How many slots a hold takes, for a batch of calls that run side by side. Default 1, which is also the least. */
-  readonly slots?: number | undefined;
-  /** The units that a hold may report beyond those of `cost`. By default, all: any spent budget then refuses it. */
-  readonly reports?: readonly string[] | undefined;
-}
+export type { ChargeOptions };
 
 export interface QuotaEvents extends NotifierEvents {
   decision: [caller: Caller, decision: Decision];
@@ -57,14 +39,7 @@ export interface QuotaEvents extends NotifierEvents {
   recovery: [server: string];
 }
 
-export interface Quotas
-  extends Reports,
-    DemandReports,
-    PoolReports,
-    Controls,
-    AdjustmentControls,
-    EventMethods,
-    InternalMethods {
+export interface Quotas extends Reports, DemandReports, PoolReports, Controls, AdjustmentControls, EventMethods {
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
@@ -96,26 +71,4 @@ export interface Quotas
   setPolicy(policy: PolicyInput): void;
   /** Frees this process's slots, lets calls under way finish, then closes both stores. Rejects if use was lost. */
   close(): Promise<void>;
-}
-
-/** For this package's own gateway, middleware and pages. They are no part of the public API, and any release may change them. */
-interface InternalMethods {
-  /**
-   * For the gateway, ahead of a call whose price is not known yet. It is a hold that takes no slot, and history and
-   * listeners hear of it only if it is refused, so that the call itself is not counted twice.
-   */
-  probe(caller: Caller, options: ChargeOptions): Promise<Hold | Refused>;
-  /**
-   * For MCP: the next round of the call that `Hold.suspend` saved under `key`. It takes a slot, and counts as overhead.
-   * If the caller has no such call, it is an ordinary hold.
-   */
-  resumeHold(caller: Caller, key: string, options: ChargeOptions): Promise<Held | Refused>;
-  /** For the account page: what the limits would say to each call if it were the user's next. Nothing is counted. */
-  dryRun(user: User, calls: readonly TrialCall[]): Promise<Decision[]>;
-  /** For the status endpoint and the MCP status tool: what a caller has left. It costs nothing, and is no decision. */
-  status(caller: Caller): Promise<Status>;
-  /** For the console: what a tenant's administrator may do. */
-  readonly administrator: AdministratorControls;
-  /** For the gateway and middleware: false only if the grant is known, without waiting, to have its own allowance. */
-  isSurplus(grant: Grant): boolean;
 }

@@ -1,10 +1,9 @@
 import { Bag, type Place } from '../common/bag.ts';
-import type { Decider } from '../engine/decider.ts';
-import { isPaused } from '../engine/grants.ts';
+import type { Engine } from '../engine/engine.ts';
 import { type KnownCaller, userKey } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { type Operator, operatorOf, operatorOfClient, type Policy } from '../policy/policy.ts';
-import type { Account } from '../settings/store.ts';
+import { isPaused } from '../users/choices.ts';
 import type { Settings } from '../users/settings.ts';
 
 const RETRY_MS = 1000;
@@ -28,34 +27,34 @@ export class Streams {
   /** They are not kept by user, since every request adds one, and settings seldom change. */
   readonly #open = new Bag<Stream>();
   readonly #settings: Settings;
-  /** The users whose streams are to be checked. A tenant's account inherits a pause from the same user with no tenant. */
+  /** The users whose streams are to be checked. A pause may apply in several of a user's accounts. */
   #changed: Set<string> | 'all' | undefined;
   /** Streams whose settings could not be read. */
   readonly #unchecked = new Set<Stream>();
   #retry: NodeJS.Timeout | undefined;
-  readonly #decider: () => Decider;
+  readonly #engine: () => Engine;
   #hasNewBlocks = false;
   readonly #stopWatching: (() => void)[];
 
-  /** `decider` gives that of the present policy. */
-  constructor(settings: Settings, decider: () => Decider) {
-    this.#decider = decider;
+  /** `engine` gives that of the present policy. */
+  constructor(settings: Settings, engine: () => Engine) {
+    this.#engine = engine;
     this.#settings = settings;
     this.#stopWatching = [
-      settings.watch((account) => this.#onChange(account)),
+      settings.watch((user) => this.#onChange(user)),
       settings.adjustments.inForce.onBlock(() => this.#onBlock()),
     ];
   }
 
   /** Returns what to call when the response is over. */
   add(caller: Stream['caller'], end: Stream['end']): () => void {
-    const stream: Stream = { caller, policy: this.#decider().policy, end, place: undefined };
+    const stream: Stream = { caller, policy: this.#engine().policy, end, place: undefined };
     stream.place = this.#open.add(stream);
     return () => this.#remove(stream);
   }
 
   endDenied(): void {
-    const { policy, adjusted } = this.#decider();
+    const { policy, adjusted } = this.#engine();
     const denied = this.#open.items.filter((stream) => {
       const operator = presentOperatorOf(stream, policy);
       return (operator?.denied && !policy.shadow) || adjusted.blockOf(stream.caller, operator) !== undefined;
@@ -86,11 +85,11 @@ export class Streams {
     });
   }
 
-  #onChange(account: Account | 'all'): void {
+  #onChange(user: string | undefined): void {
     if (this.#open.size === 0) return;
     if (this.#changed === undefined) queueMicrotask(() => this.#checkChanged());
-    if (account === 'all' || this.#changed === 'all') this.#changed = 'all';
-    else this.#changed = (this.#changed ?? new Set<string>()).add(account.user);
+    if (user === undefined || this.#changed === 'all') this.#changed = 'all';
+    else this.#changed = (this.#changed ?? new Set<string>()).add(user);
   }
 
   #checkChanged(): void {

@@ -1,11 +1,7 @@
 import type { Counters } from '../counters/counters.ts';
 import { readUse } from '../counters/views.ts';
-import { type BlockReason, refusalOfGrant } from '../engine/caller-checks.ts';
-import type { Decider } from '../engine/decider.ts';
 import { appliesInShadow } from '../engine/decision.ts';
-import { shareOf } from '../engine/grants.ts';
-import { reservationOf } from '../engine/reserving.ts';
-import { readWithTenantless } from '../engine/tenantless.ts';
+import type { Engine } from '../engine/engine.ts';
 import { allowanceOf, type Period } from '../model/limit.ts';
 import { dayOfMonth } from '../model/period.ts';
 import { periodAround, renews } from '../model/renewal.ts';
@@ -15,8 +11,11 @@ import { type Grant, type User, userKey } from '../policy/caller.ts';
 import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
 import { shownTopUp } from '../settings/adjustments/store.ts';
-import type { Revocation, StoredAccount } from '../settings/store.ts';
+import { type BlockReason, refusalOfGrant } from '../users/caller-checks.ts';
+import { type Change, shareOf } from '../users/choices.ts';
+import { reservationOf } from '../users/compiler.ts';
 import { classifyNewGrant } from '../users/new-grants.ts';
+import type { UserRecord } from '../users/record.ts';
 import type { Settings } from '../users/settings.ts';
 
 /** A user's settings, and who holds how much of their quota now. */
@@ -103,43 +102,34 @@ export interface UsageSources {
   readonly now: () => number;
 }
 
-export type AccountReader = (settings: Settings, user: User) => Promise<StoredAccount>;
-
-export async function readUsage(
-  user: User,
-  decider: Decider,
-  sources: UsageSources,
-  read?: AccountReader,
-): Promise<Usage> {
-  return (await readUsageAndPlan(user, decider, sources, read)).usage;
+export async function readUsage(user: User, engine: Engine, sources: UsageSources): Promise<Usage> {
+  return (await readUsageAndPlan(user, engine, sources)).usage;
 }
 
 /** The change that revokes a grant, if the user's list has it. */
 export async function revocationOf(
   grant: Grant,
-  decider: Decider,
+  engine: Engine,
   sources: UsageSources,
-  read?: AccountReader,
-): Promise<Revocation | undefined> {
-  const { usage, plan } = await readUsageAndPlan(grant, decider, sources, read);
+): Promise<(Change & { kind: 'revoke' }) | undefined> {
+  const { usage, plan } = await readUsageAndPlan(grant, engine, sources);
   const listed = usage.grants.find(({ agent }) => agent === grant.agent);
   return listed && { kind: 'revoke', agent: listed.agent, planShare: plan.agentShare, surplus: listed.surplus };
 }
 
 async function readUsageAndPlan(
   user: User,
-  decider: Decider,
+  engine: Engine,
   { counters, settings, now }: UsageSources,
-  read: AccountReader = readWithTenantless,
 ): Promise<{ usage: Usage; plan: Plan }> {
-  const [account] = await Promise.all([read(settings, user), settings.catchUp?.()]);
-  const named = user.plan === undefined ? planLastSeen(decider.policy, account) : planOf(decider.policy, user.plan);
-  const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, decider, counters));
-  const adjusted = decider.adjusted.adjustUser({ ...user, renewsOn }, named);
+  const [account] = await Promise.all([settings.read(user), settings.catchUp()]);
+  const named = user.plan === undefined ? planLastSeen(engine.policy, account) : planOf(engine.policy, user.plan);
+  const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, engine, counters));
+  const adjusted = engine.adjusted.adjustUser({ ...user, renewsOn }, named);
   const { owner: plan = named, override, topUps = [], toppedUp = [] } = adjusted ?? {};
   const pools = await readUse(counters, userKey(user), [...plan.limits, ...plan.limits.map(reservationOf)]);
-  const block = decider.adjusted.blockOfUser(user);
-  const usage = usageOf(decider, plan, pools, account, user, now());
+  const block = engine.adjusted.blockOfUser(user);
+  const usage = usageOf(engine, plan, pools, account, user, now());
   const limits = usage.limits.map((limit, i) => (toppedUp[i] ? { ...limit, toppedUp: toppedUp[i] } : limit));
   const adjustments = {
     ...(override && { override }),
@@ -153,7 +143,7 @@ async function readUsageAndPlan(
 export async function renewalDayForTopUps(
   user: User,
   named: Plan,
-  { adjusted }: Decider,
+  { adjusted }: Engine,
   counters: Counters,
 ): Promise<number | undefined> {
   const month = adjusted.adjustUser(user, named)?.owner.limits.find(renews);
@@ -164,10 +154,10 @@ export async function renewalDayForTopUps(
 
 /** `pools` are those of the plan's limits in order, and then those of what is reserved under each. */
 function usageOf(
-  { policy, adjusted }: Decider,
+  { policy, adjusted }: Engine,
   plan: Plan,
   pools: readonly PoolUse[],
-  account: StoredAccount,
+  account: UserRecord,
   user: User,
   now: number,
 ): Usage {
@@ -177,7 +167,7 @@ function usageOf(
   const holders = pools.flatMap((pool) => [...pool.grants.keys(), ...pool.portions.keys()]);
   const grants = [...new Set([...known.keys(), ...holders])].sort().map((agent): GrantUsage => {
     const grant = known.get(agent);
-    const share = shareOf(grant ?? {}, plan);
+    const share = shareOf(grant ?? {}, plan.agentShare);
     const operator = operatorOf(policy, agent, grant?.operator ?? null);
     const { maxShare } = operator;
     const block = userBlock ?? adjusted.blockOfClient(agent, grant?.operator);
@@ -254,7 +244,7 @@ function useBy(agent: string, isSurplus: boolean, pool: PoolUse): Pick<GrantLimi
 }
 
 /** For when nobody says which plan a user is on: that of their agents' latest call, if the policy still has it. */
-export function planLastSeen(policy: Policy, { grants }: StoredAccount): Plan {
+export function planLastSeen(policy: Policy, { grants }: UserRecord): Plan {
   const [latest] = grants.toSorted((a, b) => (b.lastSeen ?? 0) - (a.lastSeen ?? 0));
   return policy.plans.get(latest?.plan ?? '') ?? policy.defaultPlan;
 }

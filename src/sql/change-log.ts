@@ -1,26 +1,26 @@
 import { randomUUID } from 'node:crypto';
-import { type Expression, sql } from 'kysely';
+import { type Expression, type RawBuilder, sql } from 'kysely';
 import { IS_READ_ONLY, readOnlyError } from '../common/postgres/errors.ts';
 import { fingerprintOf } from '../model/contention.ts';
 import { HOUR_MS } from '../model/period.ts';
 import type { Erasure } from '../policy/erasure.ts';
-import type { Account, Change, News } from '../settings/store.ts';
-import { RETENTION_MS } from '../users/new-grants.ts';
+import { type Account, RETENTION_MS } from '../settings/rows.ts';
+import type { News } from '../settings/store.ts';
 import type { Database } from './database.ts';
 import type { Defer } from './deferral.ts';
-import { type AccountColumns, accountColumns, accountKey, accountOf, pages, type Queries } from './tables.ts';
+import { type AccountColumns, accountColumns, accountKey, accountOf, pages } from './tables.ts';
 
 /** How long an entry is kept if it only tells other processes to read an account again. */
 const NOTICE_MS = HOUR_MS;
 const MAX_ENTRIES_PER_POLL = 10_000;
 
 /**
- * Adds an entry to the log of changes for each account. Do this last in a transaction: the numbers come from a row that
+ * Adds an entry to the log of changes for an account. Do this last in a transaction: the numbers come from a row that
  * stays locked until the commit, so that entries appear in order and without gaps. With a sequence, a reader could skip
  * an entry that commits late.
  */
-export function append(defer: Defer, accounts: readonly Account[], now: number, change?: Change): void {
-  appendEntries(defer, accounts.map(accountColumns), now, change);
+export function append(defer: Defer, account: Account, now: number, changed?: Changed): void {
+  appendEntries(defer, [accountColumns(account)], now, changed);
 }
 
 /** Like `append`, for the adjustments under these keys. */
@@ -33,7 +33,7 @@ function appendEntries(
   defer: Defer,
   accounts: readonly AccountColumns[],
   now: number,
-  change: Change | Erased | undefined,
+  change: Changed | Erased | undefined,
 ): void {
   const state = sql.table('state');
   const expiresAt = now + (change ? RETENTION_MS : NOTICE_MS);
@@ -50,6 +50,16 @@ function appendEntries(
     defer(sql`insert into ${sql.table('changes')} (number, account_key, user_id, tenant_id, made_at, expires_at, change)
       values ${sql.join(entries)}`);
   }
+}
+
+/** Whether the log has no erasure after the entry `seen`. */
+export function isNobodyErasedAfter(seen: number): RawBuilder<boolean> {
+  return sql`not exists (select 1 from ${sql.table('changes')} where number > ${seen} and user_id || '' = '' and change is not null)`;
+}
+
+/** What the log says of a choice. With no `agent`, it is the default share. An entry with no `change` may mean any. */
+interface Changed {
+  readonly agent: string | undefined;
 }
 
 /** What the log says of an erasure. Its entry has no id, only the digest in `account_key`. */
@@ -84,29 +94,27 @@ export class ChangeLog {
     return this.#seen;
   }
 
-  /** See `SettingsStore.changed`. */
+  /** See `SettingsStore.news`. */
   async read(): Promise<News> {
     const after = this.#seen;
     const last = await lastChange(this.#database);
     if (last === after) return { changed: [], adjusted: [], erasures: [] };
     const changes = await this.#changesBetween(after, last);
-    const erasures = await this.#erasuresBetween(this.#database.read, after, last);
+    const erasures = await this.#erasuresBetween(after, last);
     this.#seen = last;
     return { ...changes, erasures };
   }
 
-  /**
-   * Matches the accounts that other processes have erased after entry `after`. A write leaves those out, so that it
-   * brings no erased user back. Pass the value that `seen` had when the write's data was gathered.
-   */
-  async erasedSince(queries: Queries, after: number): Promise<Erasure> {
-    const erasures = await this.#erasuresBetween(queries, after, Number.MAX_SAFE_INTEGER);
-    return (account) => erasures.some((erasure) => erasure(account));
+  /** Matches the accounts that other processes have erased after entry `after`, up to the present end, `last`. */
+  async erasedAfter(after: number): Promise<{ erasure: Erasure; last: number }> {
+    const last = await lastChange(this.#database);
+    const erasures = await this.#erasuresBetween(after, last);
+    return { erasure: (account) => erasures.some((erasure) => erasure(account)), last };
   }
 
   /** The erasures by other processes after entry `after`, up to entry `last`. */
-  async #erasuresBetween(queries: Queries, after: number, last: number): Promise<Erasure[]> {
-    const entries = await queries
+  async #erasuresBetween(after: number, last: number): Promise<Erasure[]> {
+    const entries = await this.#database.read
       .selectFrom('changes')
       .select(['account_key', 'change'])
       .where('number', '>', after)
@@ -144,7 +152,10 @@ export class ChangeLog {
     if (entries.length !== last - after) return all;
     const changed = entries
       .filter(({ user_id }) => user_id !== NO_IDS.user_id)
-      .map((entry) => ({ ...accountOf(entry), agent: JSON.parse(entry.change ?? '{}').agent }));
+      .map((entry) => {
+        const { agent }: Changed = JSON.parse(entry.change ?? '{}');
+        return { user: accountOf(entry).user, agents: entry.change === null ? undefined : agent ? [agent] : [] };
+      });
     const adjusted = entries
       .filter(({ account_key, user_id, change }) => user_id === NO_IDS.user_id && change === null && account_key !== '')
       .map(({ account_key }) => account_key);

@@ -1,13 +1,11 @@
 import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
 import { KEEP_DELIVERY_MS } from '../settings/events/store.ts';
-import { USERS_PER_WRITE } from '../settings/store.ts';
-import { RETENTION_MS } from '../users/new-grants.ts';
-import { lockOf } from './accounts.ts';
-import { append } from './change-log.ts';
 import type { Database } from './database.ts';
 import { pruneUse } from './reports/prune.ts';
-import { accountOf, PAGE, type Tables } from './tables.ts';
+import { USE_LOCK } from './reports/schema.ts';
+import { PAGE, type Tables } from './tables.ts';
+import { isExpired } from './users.ts';
 
 const EVERY_MS = 60_000;
 /** A checkpoint may be a thousand times the size of another row. */
@@ -72,29 +70,13 @@ async function pruneRows(
   return true;
 }
 
-/**
- * Deletes one batch of idle grants that the user has never changed. Even a grant that was only resumed or reset is
- * kept, since in a tenant that row overrides an inherited choice.
- */
+/** Deletes one batch of expired grants. Every process takes those as gone already, so none needs to be told. */
 async function pruneGrants(database: Database, now: number): Promise<boolean> {
-  const forgotten = sql<boolean>`share is null and paused is null and nickname is null
-    and coalesce(last_seen, first_seen) <= ${now - RETENTION_MS}`;
-  const found = await database.read
-    .selectFrom('grants')
-    .select(['account_key', 'user_id', 'tenant_id'])
-    .where(forgotten)
-    .limit(USERS_PER_WRITE)
-    .execute();
-  if (found.length === 0) return false;
-  const byKey = new Map(found.map((row) => [row.account_key, accountOf(row)]));
-  const accounts = [...byKey.values()];
-  await database.write(accounts.map(lockOf), async (queries, defer) => {
-    await queries
-      .deleteFrom('grants')
-      .where('account_key', 'in', [...byKey.keys()])
-      .where(forgotten)
-      .execute();
-    append(defer, accounts, now);
-  });
+  const [grants, expired] = [sql.table('grants'), isExpired(now)];
+  const found = sql`select account_key, agent_key from ${grants} where ${expired} limit ${sql.lit(PAGE)}`;
+  if ((await found.execute(database.read)).rows.length === 0) return false;
+  // A batch of calls writes many of these rows too, in another order.
+  const deletion = sql`delete from ${grants} where (account_key, agent_key) in (${found}) and ${expired}`;
+  await database.write([USE_LOCK], (_, defer) => defer(deletion));
   return true;
 }

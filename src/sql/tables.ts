@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import type { ColumnType, Kysely } from 'kysely';
 import { digestOf } from '../settings/digest.ts';
-import type { Account } from '../settings/store.ts';
+import type { Account } from '../settings/rows.ts';
 import type { AdjustmentTables } from './adjustments/schema.ts';
 import type { CheckpointTables } from './checkpoints.ts';
 import type { DemandTables } from './demand/schema.ts';
@@ -11,9 +11,7 @@ import type { ReportTables } from './reports/schema.ts';
 /** pg reads a bigint as a string. */
 type Big = ColumnType<number | string, number, number>;
 
-/**
- * In a share's column: the user went back to the default. Null means that they never chose, so a share is inherited.
- */
+/** In a share's column: the user went back to the default. */
 export const RESET = -1;
 
 export interface AccountColumns {
@@ -22,17 +20,22 @@ export interface AccountColumns {
   tenant_id: string | null;
 }
 
-export interface GrantRow extends AccountColumns {
-  agent_key: string;
-  agent_id: string;
-  first_seen: number;
-  initial_share: number | null;
-  surplus: number;
+/** See choices.ts. Each is null where nothing has been chosen. */
+export interface ChoiceColumns {
+  choices: string | null;
   share: number | null;
   paused: number | null;
   revoked: number | null;
   /** Empty once the user has removed it. */
   nickname: string | null;
+}
+
+export interface GrantColumns extends AccountColumns, ChoiceColumns {
+  agent_key: string;
+  agent_id: string;
+  first_seen: number;
+  initial_share: number | null;
+  surplus: number;
   last_seen: number | null;
   name: string | null;
   operator: string | null;
@@ -45,8 +48,8 @@ export interface Tables extends AdjustmentTables, CheckpointTables, ReportTables
   state: { format: number; last_change: Big };
   /** See `ADDITIONS` in upgrade/migrations.ts. */
   additions: { name: string };
-  defaults: AccountColumns & { share: number };
-  grants: GrantRow;
+  defaults: AccountColumns & { share: number; choice_order: number | null };
+  grants: GrantColumns;
   /** Only until the migration to format 3 has moved its rows. */
   calls: { account_key: string; agent_key: string; hour: number; allowed: number; refused: number };
   /**

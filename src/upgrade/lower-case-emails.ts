@@ -1,7 +1,6 @@
 import { canonicalUserId } from '../policy/letter-case.ts';
-import type { Account } from '../settings/store.ts';
-import { writeGrants } from '../sql/accounts.ts';
-import { accountColumns, accountOf, type GrantRow, type Queries, RESET } from '../sql/tables.ts';
+import type { Account } from '../settings/rows.ts';
+import { accountColumns, accountOf, type GrantColumns, pages, type Queries, RESET } from '../sql/tables.ts';
 import { lowerCaseSavedUse } from './lower-case-saved-use.ts';
 
 /**
@@ -25,7 +24,7 @@ async function moveAccount(queries: Queries, from: string, account: Account): Pr
   const both = [from, to.account_key];
 
   const defaults = await queries.selectFrom('defaults').select('share').where('account_key', 'in', both).execute();
-  const grants = new Map<string, GrantRow>();
+  const grants = new Map<string, GrantColumns>();
   for (const row of await queries.selectFrom('grants').selectAll().where('account_key', 'in', both).execute()) {
     grants.set(row.agent_key, { ...merged(row, grants.get(row.agent_key) ?? row), ...to });
   }
@@ -42,7 +41,8 @@ async function moveAccount(queries: Queries, from: string, account: Account): Pr
       .insertInto('defaults')
       .values({ ...to, share })
       .execute();
-  await writeGrants(queries, [...grants.values()]);
+  await queries.deleteFrom('grants').where('account_key', '=', to.account_key).execute();
+  for (const page of pages([...grants.values()])) await queries.insertInto('grants').values(page).execute();
   for (const row of calls) {
     await queries
       .insertInto('calls')
@@ -57,7 +57,7 @@ async function moveAccount(queries: Queries, from: string, account: Account): Pr
   }
 }
 
-function merged(a: GrantRow, b: GrantRow): GrantRow {
+function merged(a: GrantColumns, b: GrantColumns): GrantColumns {
   return {
     ...((a.last_seen ?? 0) >= (b.last_seen ?? 0) ? a : b),
     share: smallest([a.share, b.share]),

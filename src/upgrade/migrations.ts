@@ -9,6 +9,7 @@ import { createReportTables } from '../sql/reports/schema.ts';
 import { createSignOutTable } from '../sql/sign-outs.ts';
 import { SECURELY_DELETED } from '../sql/sqlite-purge.ts';
 import type { Queries } from '../sql/tables.ts';
+import { addChoices } from '../sql/users.ts';
 import { addIndexes } from './indexes.ts';
 import { lowerCaseEmails } from './lower-case-emails.ts';
 import { moveCalls } from './move-calls.ts';
@@ -70,6 +71,7 @@ type Addition = (queries: Queries, prefix: string, dialect: Database['dialect'])
  * still start during a rolling deploy. The table `additions` has the names of those that have been made.
  */
 const ADDITIONS: Readonly<Record<string, Addition>> = {
+  choices: addChoices,
   async snapshots(queries, prefix, dialect) {
     for (const statement of createCheckpointTables(prefix, dialect)) await sql.raw(statement).execute(queries);
   },

@@ -1,15 +1,11 @@
-import type { BasisPoints } from '../model/limit.ts';
 import { DAY_MS } from '../model/period.ts';
-import type { Choices, Origin, Revocation } from '../settings/store.ts';
+import { type GrantRow, type UserRows, withLastCall } from '../settings/rows.ts';
+import { type GrantState, rowsByAgent, stateOf } from './choices.ts';
 
-export type KnownGrant = Origin & Pick<Choices, 'share'>;
-
-/** How long a grant that the user never changed is kept after its last call. */
-export const RETENTION_MS = 30 * DAY_MS;
+type KnownGrant = Pick<GrantState, 'firstSeen' | 'surplus' | 'share'>;
 
 /** The most agents that join a user's list in a day without the user's approval. */
 export const NEW_AGENTS_PER_DAY = 100;
-
 /** So many of those get an allowance of their own. */
 const OWN_ALLOWANCES_PER_DAY = 10;
 
@@ -28,18 +24,26 @@ export function classifyNewGrant(known: readonly KnownGrant[], now: number): New
   return recent.length < NEW_AGENTS_PER_DAY ? 'surplus' : 'refused';
 }
 
-/**
- * Whether revoking a grant puts it back to the default share: only if it has more. So its agent, should it call again, has
- * no more than before, nor more than a new agent, and waits for approval if new agents do.
- */
-export function losesShare(
-  grant: KnownGrant,
-  defaultShare: BasisPoints | undefined,
-  { planShare }: Revocation,
-): boolean {
-  return (grant.share ?? grant.initialShare ?? planShare) > (defaultShare ?? planShare);
-}
-
 export function countsAsNew({ firstSeen, share }: KnownGrant, now: number): boolean {
   return firstSeen > now - DAY_MS && share === undefined;
+}
+
+/**
+ * The rows to store for one user's new grants, in the same order. Each is classified again, since other processes may
+ * have stored new grants too. An agent past the day's limit is stored as surplus: it has been admitted, so the user must
+ * be able to see and pause it. A grant that needs no correction is given back as the same object.
+ */
+export function admitGrants(grants: readonly GrantRow[], stored: UserRows, now: number): GrantRow[] {
+  const rows = [...stored.grants];
+  return grants.map((grant) => {
+    const byAgent = rowsByAgent(grant, { ...stored, grants: rows }, now);
+    const own = byAgent.get(grant.agent)?.own;
+    if (own !== undefined) return withLastCall(own, grant);
+    const known = [...byAgent.values()].flatMap(({ listed, choices }) => (listed ? stateOf(listed, choices) : []));
+    const kind = classifyNewGrant(known, now);
+    const isAsAdmitted = kind === (grant.surplus ? 'surplus' : 'grant');
+    const row = isAsAdmitted ? grant : { ...grant, surplus: kind !== 'grant' };
+    rows.push(row);
+    return row;
+  });
 }

@@ -1,54 +1,260 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
-import type { Erasure } from '../policy/erasure.ts';
+import { canonicalUser } from '../policy/caller.ts';
+import { type Erasure, erasureOf } from '../policy/erasure.ts';
 import type { NewEntry } from '../settings/adjustments/store.ts';
-import type { CachedAccount } from '../settings/cached-account.ts';
-import type { DemandStore } from '../settings/demand/store.ts';
-import type { EventStore } from '../settings/events/store.ts';
-import type { UseStore } from '../settings/reports/store.ts';
+import { READ_MS, unavailable, WRITE_MS, within } from '../settings/deadline.ts';
+import type { StoredEvent } from '../settings/events/store.ts';
+import { memoryStore } from '../settings/memory.ts';
+import { type RetentionOptions, reportDaysOf } from '../settings/reports/store.ts';
+import type { Account, UserRows } from '../settings/rows.ts';
 import type { SignOutStore } from '../settings/sign-outs/store.ts';
-import type { Account, Change } from '../settings/store.ts';
-import type { Adjustments } from './adjustments/adjustments.ts';
+import type { Batch, News, SettingsStore } from '../settings/store.ts';
+import { Adjustments } from './adjustments/adjustments.ts';
+import { type Change, isPausedByOthers, NO_ROWS, rowAfter, rowsByAgent } from './choices.ts';
+import { admitGrants } from './new-grants.ts';
+import { Poller } from './poller.ts';
+import { Reader } from './reader.ts';
+import { UserRecord } from './record.ts';
+import { Records } from './records.ts';
+import { type Unwritten, Writer } from './writer.ts';
 
-export type Watcher = (account: Account | 'all') => void;
+/** A record is dropped once its account has had no call for so long. */
+const IDLE_MS = 600_000;
+/** A report first writes up to so many batches, which in most processes is all that is waiting. */
+const BATCHES_BEFORE_READING = 5;
 
-/** Users' choices, and what is known of their agents. `memorySettings` and `sqlSettings` make one. */
-export interface Settings {
-  /** Whether the settings outlast a restart. */
-  readonly durable: boolean;
+export interface SettingsOptions {
+  readonly now?: (() => number) | undefined;
+  /** Called with an error when the store starts failing, and with none when the store answers again. */
+  readonly onHealth?: ((error?: Error) => void) | undefined;
+}
+
+export interface MemorySettingsOptions extends RetentionOptions {
+  readonly now?: (() => number) | undefined;
+}
+
+/** Settings that apply in this process alone, and are lost when it ends. */
+export function memorySettings(options: MemorySettingsOptions = {}): Settings {
+  const { now = Date.now } = options;
+  return new Settings(memoryStore(now, reportDaysOf(options)), { now });
+}
+
+/**
+ * Users' choices, grants and history: a store, and the records of the users who are active in this process. While the
+ * store fails, those records apply. `memorySettings` and `sqlSettings` make one.
+ */
+export class Settings {
+  readonly store: SettingsStore;
+  readonly records: Records;
+  /** Unknown callers are counted here, together. */
+  readonly nobody: UserRecord;
+  readonly writer: Writer;
   /** Overrides, top-ups and blocks, and the audit log. */
   readonly adjustments: Adjustments;
-  readonly use: UseStore;
-  /** Where counters can be saved, if the settings are in SQL. */
-  readonly checkpoints?: Checkpoints;
-  readonly demand: DemandStore;
-  readonly events: EventStore;
-  readonly signOuts: SignOutStore;
-  /** Gives the policy's longest window. An idle account must be kept at least that long, since its use still counts. */
-  keepFor?(windowMs: number): void;
-  /**
-   * The account, for judging a call by one of its agents. The result is a promise only when the store must be asked.
-   */
-  visit(account: Account): CachedAccount | Promise<CachedAccount>;
+  /** Where counters can be saved, if the store is SQL. */
+  declare readonly checkpoints?: Checkpoints;
+  readonly signOuts: SignOutStore = {
+    add: (session) => within(WRITE_MS, 'saved', this.store.signOuts.add(session)),
+    // There is no cached answer to fall back on, so a slow store gets as long as it does for a change.
+    has: (session) => within(WRITE_MS, 'read', this.store.signOuts.has(session)),
+  };
+  readonly #now: () => number;
+  readonly #onHealth: SettingsOptions['onHealth'];
+  readonly #reader: Reader;
+  readonly #poller: Poller | undefined;
+  readonly #watchers = new Set<(user: string | undefined) => void>();
+  readonly #erasureListeners = new Set<(erasure: Erasure) => void>();
+  #isFailing = false;
+  #closing: Promise<void> | undefined;
+
+  constructor(store: SettingsStore, { now = Date.now, onHealth }: SettingsOptions = {}) {
+    this.store = store;
+    this.records = new Records(
+      now,
+      (record) => !record.isQueued && !this.#isFailing && record.usedAt + IDLE_MS <= now(),
+    );
+    this.nobody = new UserRecord({ user: '' }, now());
+    this.writer = new Writer((batch) => this.#write(batch), store.batchSize, now);
+    this.adjustments = new Adjustments(store.adjustments, now);
+    this.#now = now;
+    this.#onHealth = onHealth;
+    this.#reader = new Reader(store, this.records, now);
+    const news = store.news?.bind(store);
+    this.#poller =
+      news && new Poller({ now, poll: () => this.#poll(news()), onResult: (error) => this.#report(error) });
+  }
+
+  /** The record with its choices, for judging an agent's call. It is a promise only when the store must be asked. */
+  visit(account: Account): UserRecord | Promise<UserRecord> {
+    // The process may have been frozen, and another may have paused the agent meanwhile.
+    return this.catchUp()?.then(() => this.#visitNow(account)) ?? this.#visitNow(account);
+  }
+
   /** A promise only if other processes' changes are overdue here, as after a freeze. It never rejects. */
-  catchUp?(): Promise<void> | undefined;
-  /** The account, for display: read from the store if the store answers, or else from the cache. */
-  read(account: Account): Promise<CachedAccount>;
+  catchUp(): Promise<void> | undefined {
+    return this.#poller?.isOverdue() ? this.#poller.catchUp() : undefined;
+  }
+
+  /** The record for display: as the store has it, or as it is if the store does not answer. */
+  async read(account: Account): Promise<UserRecord> {
+    const record = this.records.open(account);
+    if (record.isLoaded && this.#isFailing) return record;
+    // An agent that has just called with no tenant belongs on the list in each tenant too.
+    if (account.tenant !== undefined) await within(READ_MS, 'saved', this.#writeNewGrants(record.user)).catch(() => {});
+    return this.#reader.reload(record).catch((error) => (record.isLoaded ? record : Promise.reject(error)));
+  }
+
+  /** Reads history from the store, after writing `due`, or else what this process has counted lately. */
+  async readHistory<T>(read: (store: SettingsStore) => Promise<T>, due?: readonly Unwritten[]): Promise<T> {
+    // Reads that wait for a silent store would pile up.
+    if (this.#isFailing) throw unavailable('read');
+    const batches = this.store.durable ? BATCHES_BEFORE_READING : Infinity;
+    const writing = due ? this.writer.writeNow(due) : this.writer.writeSome(batches);
+    // Reads still work while writes are held up, as they are by another process's lock on a SQLite file.
+    await (this.store.durable ? within(READ_MS, 'saved', writing) : writing).catch(() => {});
+    return read(this.store).catch((cause) => Promise.reject(unavailable('read', cause)));
+  }
+
   /**
-   * Resolves once the change is stored and applies in this process, or to false if it is refused (see `Pause`). `entry`
-   * goes in the audit log.
+   * Resolves once the change is stored and applies in this process, or to false if it is refused. `entry` goes in the
+   * audit log.
    */
-  change(account: Account, change: Change, entry?: NewEntry): Promise<boolean>;
-  /** Whether a grant in a tenant has a pause, its own or inherited, that no administrator of the tenant made. */
-  isPausedByOthers(account: Account, agent: string): Promise<boolean>;
-  /** Erases an account. With no tenant, it erases the user's account in every tenant too. */
-  forget(account: Account): Promise<void>;
+  change(account: Account, change: Change, entry?: NewEntry): Promise<boolean> {
+    const { user, tenant } = canonicalUser(account);
+    const query = { user, agents: change.kind === 'default-share' ? [] : [change.agent] };
+    const commit = async (): Promise<boolean> => {
+      // A new default share must not reach the agents that have called already.
+      await this.#writeNewGrants(user);
+      const decide = (rows: UserRows): ReturnType<typeof rowAfter> =>
+        rowAfter(change, { user, tenant }, rows, this.#now());
+      const rows = await this.store.change(query, decide, entry);
+      if (rows === undefined) return false;
+      this.#reader.adopt(query, rows);
+      this.#notify(user);
+      return true;
+    };
+    return within(WRITE_MS, 'saved', commit());
+  }
+
+  /** Whether a grant in a tenant has a pause that no administrator of the tenant made. */
+  async isPausedByOthers(account: Account, agent: string): Promise<boolean> {
+    if (this.#isFailing) throw unavailable('read');
+    const [rows] = await within(WRITE_MS, 'read', this.store.read([{ user: account.user, agents: [agent] }]));
+    return isPausedByOthers(rowsByAgent(account, rows as UserRows, this.#now()).get(agent) ?? NO_ROWS);
+  }
+
+  /** Erases an account, whose id must be canonical. With no tenant, it erases the user's account in every tenant too. */
+  async forget(account: Account): Promise<void> {
+    const erasure = erasureOf(account);
+    const erase = async (): Promise<void> => {
+      await this.store.forget(account);
+      this.#erase(erasure, this.records.of(account.user));
+      this.adjustments.inForce.erase(erasure);
+    };
+    await within(WRITE_MS, 'erased', this.writer.exclusively(erase));
+    // Calls with no tenant were subject to an erased tenant's choices. If this fails, the next poll tries again.
+    this.#reader.markStale({ user: account.user });
+    await this.#refresh().catch(() => {});
+  }
+
   /** Removes what erased data has left behind in files. */
-  purge?(): Promise<void>;
+  async purge(): Promise<void> {
+    await this.store.purge?.().catch((cause) => Promise.reject(unavailable("erased from the database's files", cause)));
+  }
+
   /** Calls `listener` for each `forget` by another process. Returns a function that unsubscribes. */
-  onErasedElsewhere?(listener: (erasure: Erasure) => void): () => void;
-  /** Calls `listener` with each account that any process may have changed. Returns a function that unsubscribes. */
-  watch(listener: Watcher): () => void;
-  /** Stores these accounts' new grants, and everybody's use, now, and not on a timer. For a process about to be frozen. */
-  flush?(accounts: readonly Account[]): Promise<void>;
-  close(): Promise<void>;
+  onErasedElsewhere(listener: (erasure: Erasure) => void): () => void {
+    this.#erasureListeners.add(listener);
+    return () => this.#erasureListeners.delete(listener);
+  }
+
+  /** Calls `listener` with each user whose choices may have changed, or with none if anybody's may have. */
+  watch(listener: (user: string | undefined) => void): () => void {
+    this.#watchers.add(listener);
+    return () => this.#watchers.delete(listener);
+  }
+
+  /** Does now what would be left to timers. For a process about to be frozen. */
+  async flush(): Promise<void> {
+    // Writes that wait for a silent store would pile up.
+    if (this.#isFailing) return;
+    await this.writer.flush();
+    // The person's calls wait for no poll, so a process that gets no others would never learn of a block.
+    await this.catchUp();
+  }
+
+  /** Rejects if use could not be written. */
+  close(): Promise<void> {
+    this.#poller?.stop();
+    this.#closing ??= this.writer.close().finally(() => {
+      this.records.clear();
+      return this.store.close();
+    });
+    return this.#closing;
+  }
+
+  #visitNow(account: Account): UserRecord | Promise<UserRecord> {
+    const record = this.records.find(account);
+    if (record?.isLoaded) return record;
+    return this.#isFailing ? Promise.reject(unavailable('read')) : this.#reader.load(this.records.open(account));
+  }
+
+  async #writeNewGrants(user: string): Promise<void> {
+    const records = this.records.of(user).filter(({ newGrants }) => newGrants > 0);
+    if (records.length > 0) await this.writer.writeNow(records);
+  }
+
+  async #write(batch: Batch): Promise<readonly StoredEvent[]> {
+    const events = await this.store.write(batch, (grants, stored) => admitGrants(grants, stored, this.#now()));
+    for (const row of batch.newGrants) {
+      this.records.find(row)?.markStored(row.agent);
+      this.#reader.outdate(row.user);
+    }
+    return events;
+  }
+
+  /** `records` must include all those that the erasure covers. */
+  #erase(erasure: Erasure, records: Iterable<UserRecord>): void {
+    this.writer.erase(erasure);
+    for (const record of records) {
+      if (!erasure(record)) continue;
+      this.records.drop(record);
+      this.#reader.outdate(record.user);
+    }
+  }
+
+  async #poll(news: Promise<News>): Promise<void> {
+    // An answer that comes after its deadline still counts, since the store will not give it again.
+    await within(
+      READ_MS,
+      'read',
+      news.then((found) => this.#onNews(found)),
+    );
+    await Promise.all([this.#refresh(), this.adjustments.refresh()]);
+  }
+
+  #onNews({ changed, erasures, adjusted }: News): void {
+    this.adjustments.markStale(changed === 'all' ? changed : adjusted);
+    for (const erasure of erasures) {
+      this.#erase(erasure, this.records.all());
+      for (const listener of this.#erasureListeners) listener(erasure);
+    }
+    for (const query of changed === 'all' ? this.records.all() : changed) this.#reader.markStale(query);
+    for (const { user } of changed === 'all' ? [{ user: undefined }] : changed) this.#notify(user);
+  }
+
+  #refresh(): Promise<void> {
+    // A watcher that read the user while the store was failing got old choices.
+    return this.#reader.refresh((user) => this.#notify(user));
+  }
+
+  #notify(user: string | undefined): void {
+    for (const listener of this.#watchers) listener(user);
+  }
+
+  #report(error: Error | undefined): void {
+    if (this.#isFailing === (error !== undefined)) return;
+    this.#isFailing = error !== undefined;
+    this.#onHealth?.(error);
+  }
 }

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
+import { internalsOf } from '../../src/quotas/internals.ts';
 import { onMemoryAndRedis, send } from '../support/stores.ts';
 import { FOUR_LIMITS, runLoop, spend, textOf } from './scenes.ts';
 import { POLICY, site } from './site.ts';
@@ -27,7 +28,7 @@ test('a dry run says what the call itself is then told, and counts nothing', asy
     for (const { user, agent, tokens, afterMs } of steps) {
       time += afterMs;
       const grant = agent && { agent, operator: undefined, surplus: false, share: 5000 };
-      const [trial] = await quotas.dryRun({ user }, [{ grant, cost: { tokens } }]);
+      const [trial] = await internalsOf(quotas).dryRun({ user }, [{ grant, cost: { tokens } }]);
       const real = await quotas.charge(agent ? { user, agent } : { user, person: true }, { cost: { tokens } });
       expect([trial.allowed, trial.scope]).toEqual([real.allowed, real.scope]);
       outcomes.add(real.scope);
@@ -47,7 +48,7 @@ onMemoryAndRedis((open) => {
       grant: { agent, operator, surplus: false, share: 5000 },
       cost: 1,
     }));
-    const decisions = await join().dryRun({ user: 'ada' }, trials);
+    const decisions = await internalsOf(join()).dryRun({ user: 'ada' }, trials);
     expect(decisions.map(({ scope }) => scope)).toEqual(['grant', 'operator', undefined]);
   });
 
@@ -58,7 +59,7 @@ onMemoryAndRedis((open) => {
     });
     await send(quotas, { user: 'ada', agent: 'bot' }, 20);
     const grant = { agent: 'bot', operator: undefined, surplus: false, share: 5000 };
-    const decisions = await quotas.dryRun(
+    const decisions = await internalsOf(quotas).dryRun(
       { user: 'ada' },
       [980, 981].map((cost) => ({ grant, cost })),
     );

@@ -1,7 +1,6 @@
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { describe, expect, test } from 'vitest';
-import { Memo } from '../../src/engine/memo.ts';
 import { createQuotas } from '../../src/index.ts';
 import { DAY_MS } from '../../src/model/period.ts';
 import { agent, onMemoryAndRedis, person, START, send } from '../support/stores.ts';
@@ -136,19 +135,19 @@ describe('an override', () => {
     expect((await sizes(quotas))[0]).toBe(30);
   });
 
-  test('shares what is compiled for it with equal overrides, and that is freed when its plan is', async () => {
+  test('shares what is compiled for it with equal overrides, and that is freed when its policy is', async () => {
     const { quotas } = open(policy);
     for (const user of ['u', 'v']) await quotas.override({ user }, { limits: [rate(30)] });
     const limitOf = async (user) => (await quotas.charge(agent('a', user))).limits[0].limit;
     expect(await limitOf('u')).toBe(await limitOf('v'));
 
     setFlagsFromString('--expose-gc');
-    const memo = new Memo((plan) => ({ plan }));
-    const compiled = new WeakRef(memo.get({}));
-    memo.get({});
+    const compiled = new WeakRef(await limitOf('u'));
+    quotas.setPolicy(policy);
+    for (const user of ['u', 'v']) await limitOf(user);
     await new Promise(setImmediate);
     runInNewContext('gc')();
-    expect([compiled.deref(), memo.get(policy).plan]).toEqual([undefined, policy]);
+    expect(compiled.deref()).toBeUndefined();
   });
 
   test.each([

@@ -114,6 +114,7 @@ describe.each([{ name: 'memory' }, ...all])('with settings in $name', ({ create 
     await first.setDefaultShare(waiting, '0%');
     await first.charge(waiting);
     await first.setNickname(waiting, 'Now stored');
+    await first.setDefaultShare(ann, '50%');
     await first.charge(grant);
     await first.setDefaultShare(ann, '20%');
     await first.revoke(grant);

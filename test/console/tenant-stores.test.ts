@@ -1,5 +1,6 @@
 import { describe, expect, test, vi } from 'vitest';
 import { memoryCounters, memorySettings } from '../../src/index.ts';
+import { internalsOf } from '../../src/quotas/internals.ts';
 import { sqlSettings } from '../../src/sql.ts';
 import { databases, outcome } from '../settings/databases.ts';
 import { doing, POLICY, site } from './site.ts';
@@ -21,8 +22,8 @@ describe.each([{ name: 'memory' }, ...databases().all])('with settings in $name'
     /** Sends a change, and lets `rival` run between the console's check and its write. */
     function sendDuring(rival, action, target) {
       const method = 'agent' in target ? 'setPaused' : 'setBlocked';
-      const write = quotas.administrator[method];
-      vi.spyOn(quotas.administrator, method).mockImplementationOnce(async (...args) => {
+      const write = internalsOf(quotas).administrator[method];
+      vi.spyOn(internalsOf(quotas).administrator, method).mockImplementationOnce(async (...args) => {
         await rival();
         return write(...args);
       });
@@ -52,8 +53,8 @@ describe.each([{ name: 'memory' }, ...databases().all])('with settings in $name'
 
   test('an administrator’s resume puts back the user’s own resume of an agent that is paused with no tenant', async () => {
     const { quotas, send } = await tenantSite();
-    await quotas.resume(BOT);
     await quotas.pause(TENANTLESS);
+    await quotas.resume(BOT);
     expect([await send('pause', BOT), await send('pause', BOT), await outcome(quotas, BOT)]).toEqual([
       303,
       303,

@@ -1,7 +1,8 @@
 import { afterEach, expect, test, vi } from 'vitest';
 import { MemoryCounters } from '../../src/counters/memory/memory-counters.ts';
 import { createQuotas } from '../../src/index.ts';
-import { RETENTION_MS } from '../../src/users/new-grants.ts';
+import { DAY_MS } from '../../src/model/period.ts';
+import { DEFAULT_REPORT_DAYS } from '../../src/settings/reports/store.ts';
 import { agent, send } from '../support/stores.ts';
 
 afterEach(() => vi.useRealTimers());
@@ -9,18 +10,26 @@ afterEach(() => vi.useRealTimers());
 function open() {
   vi.useFakeTimers();
   const counters = new MemoryCounters(() => Date.now());
-  return { counters, quotas: createQuotas({ policy: { user: [{ limit: 10, per: '1m' }] }, counters }) };
+  return {
+    counters,
+    quotas: createQuotas({ policy: { user: [{ limit: 10, per: '1m' }] }, counters, now: () => Date.now() }),
+  };
 }
 
 async function outlastHistory() {
-  vi.setSystemTime(Date.now() + RETENTION_MS);
+  vi.setSystemTime(Date.now() + (DEFAULT_REPORT_DAYS + 1) * DAY_MS);
   await vi.advanceTimersByTimeAsync(60_000);
 }
 
 test('100,000 one-off grants need no timer each, and are freed after the window', async () => {
   const { counters, quotas } = open();
-  for (let id = 0; id < 100_000; id++) await quotas.charge(agent(`agent-${id}`, `user-${id}`));
-  expect(vi.getTimerCount()).toBeLessThan(5);
+  const timers = [];
+  for (let id = 0; id < 100_000; id++) {
+    await quotas.charge(agent(`agent-${id}`, `user-${id}`));
+    if (id % 1000 === 999) timers.push(vi.getTimerCount());
+  }
+  // One for each table, and one for the writer.
+  expect(Math.max(...timers)).toBeLessThanOrEqual(5);
   vi.advanceTimersByTime(59_000);
   expect(counters.size).toBe(100_000);
   await vi.advanceTimersByTimeAsync(180_000);

@@ -1,5 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { internalsOf } from '../../src/quotas/internals.ts';
 import { agent, onMemoryAndRedis, person } from '../support/stores.ts';
 
 const [A, B] = [agent('a'), agent('b')];
@@ -172,7 +173,7 @@ onMemoryAndRedis((open, store) => {
 
   test('a shadow limit only reports a reservation, and a probe makes none', async () => {
     const { quotas } = open({ user: [{ ...BUDGET, shadow: true }] });
-    await quotas.probe(A, call(100));
+    await internalsOf(quotas).preflight(A, call(100));
     const [first, second] = [await quotas.hold(A, call(100)), await quotas.hold(A, call(100))];
     expect([first.shadow, second]).toMatchObject([undefined, { allowed: true, shadow: WAIT }]);
     expect(await budgetOf(quotas)).toMatchObject({ used: 200, reserved: 4800 });

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
+import { internalsOf } from '../../src/quotas/internals.ts';
 import { embeddedCounters, sqlSettings } from '../../src/sql.ts';
 import { scratchFolder } from '../support/files.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
@@ -112,7 +113,7 @@ test.skipIf(!hasRedis)(
     await first.charge(caller, { cost: 30 });
     await first.charge({ ...caller, agent: 'b' }, { cost: 5 });
     clock.now += 5000;
-    const before = await first.status(caller);
+    const before = await internalsOf(first).status(caller);
     await first.close();
     clock.now += 1000;
     await callRedis(url, 'FLUSHALL');
@@ -125,16 +126,17 @@ test.skipIf(!hasRedis)(
       remaining,
       resetMs: resetMs - 1000,
     }));
-    for (let poll = 0; poll < 3; poll++) expect((await quotas.status(caller)).limits).toMatchObject(limits);
+    for (let poll = 0; poll < 3; poll++)
+      expect((await internalsOf(quotas).status(caller)).limits).toMatchObject(limits);
     expect(await usedBy(quotas)).toEqual([35, 35]);
-    expect(await quotas.dryRun({ user: 'u' }, [{ cost: 65 }, { cost: 66 }])).toMatchObject([
+    expect(await internalsOf(quotas).dryRun({ user: 'u' }, [{ cost: 65 }, { cost: 66 }])).toMatchObject([
       { allowed: true },
       { allowed: false },
     ]);
     expect(reads).toHaveBeenCalledOnce();
     expect(await callRedis(url, 'KEYS', '*user*')).toEqual([]);
     expect(await send(quotas, caller, 50)).toBe(20);
-    expect((await quotas.status(caller)).limits).toMatchObject([{ spent: 50 }, { spent: 50 }]);
+    expect((await internalsOf(quotas).status(caller)).limits).toMatchObject([{ spent: 50 }, { spent: 50 }]);
   },
 );
 

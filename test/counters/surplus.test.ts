@@ -101,7 +101,12 @@ onMemoryAndRedis((open) => {
     const { quotas, join } = open(HOURLY, { settings });
     await quotas.charge(HEAVY, { cost: 480 });
     // The database does the same when several processes have each admitted their own first ten.
-    (await settings.read(HEAVY)).find('heavy').surplus = true;
+    await settings.flush();
+    await settings.store.change({ user: HEAVY.user, agents: ['heavy'] }, ({ grants }) => ({
+      ...grants[0],
+      surplus: true,
+    }));
+    await settings.read(HEAVY);
     expect(await send(join(), HEAVY, 5, { cost: 10 })).toBe(2);
     expect(await limitsOf(quotas, HEAVY)).toMatchObject([{ used: 500, own: 500 }]);
     expect((await quotas.usage(HEAVY)).limits).toMatchObject([{ used: 500 }]);

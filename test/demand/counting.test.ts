@@ -206,8 +206,9 @@ describe('in one process', () => {
     const settings = memorySettings({ now: () => START });
     const quotas = open(shadowOf(BUDGET), { settings });
     await quotas.charge(person(), tokens(5));
-    vi.spyOn(settings.demand, 'record').mockRejectedValueOnce(new Error('away'));
-    await expect(quotas.demand()).rejects.toThrow('away');
+    const write = vi.spyOn(settings.store, 'write').mockRejectedValueOnce(new Error('away'));
+    await expect(settings.flush()).rejects.toThrow('away');
+    expect(write.mock.calls[0][0].peaks).toHaveLength(1);
     expect(await peaks(quotas)).toEqual([5]);
   });
 

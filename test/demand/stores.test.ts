@@ -84,7 +84,12 @@ describe.each(all)('with several processes on $name', ({ create }) => {
     const { settings, shown } = await open(url);
     const peak = { key: demandKeyOf('tokens/daily', undefined), day: Math.floor(START / DAY_MS) };
     const peaks = Array.from({ length: 1200 }, (_, i) => ({ ...peak, account: { user: `u${i}` }, size: i + 1 }));
-    await settings.demand.record(() => peaks);
+    for (const { account, key, day, size } of peaks) {
+      const record = settings.records.open(account);
+      record.notePeak(key, day, size);
+      settings.writer.add(record);
+    }
+    await settings.flush();
     expect(await shown()).toEqual([1200, 1200]);
     await open(url, { now: START + 35 * DAY_MS });
     await vi.waitFor(async () => expect(await count(url, 'demand')).toBe(0), { timeout: 20_000 });

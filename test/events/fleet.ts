@@ -28,7 +28,7 @@ export async function fleetOn(store = { create: async () => undefined }) {
   const pass = stopClock();
   const url = await store.create();
   const counters = Object.assign(memoryCounters(), { close: async () => {} });
-  const inMemory = { ...memorySettings(), close: async () => {} };
+  const inMemory = Object.assign(memorySettings(), { close: async () => {} });
   const heard = { threshold: [], loop: [], approval: [], webhook: [] };
 
   async function start({ listens = true, ...options } = {}) {

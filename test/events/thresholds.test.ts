@@ -190,19 +190,19 @@ test.each([
 
 test('with nobody listening no budget is looked at, and a runaway at 100% writes nothing', async () => {
   const [counters, settings] = [memoryCounters(), memorySettings()];
-  const [looks, writes] = [vi.spyOn(counters, 'peek'), vi.spyOn(settings.events, 'add')];
+  const [looks, writes] = [vi.spyOn(counters, 'peek'), vi.spyOn(settings.store.events, 'add')];
   const quotas = createQuotas({ policy: DAILY, counters, settings, thresholds: [100] });
   await quotas.charge(agent, { cost: 50 });
   expect(looks).not.toHaveBeenCalled();
   quotas.events.on('threshold', () => {});
   for (let n = 0; n < 500; n++) await quotas.charge(agent);
   await quotas.close();
-  expect(writes).toHaveBeenCalledTimes(1);
+  expect(writes.mock.calls.flatMap(([events]) => events)).toHaveLength(1);
 });
 
 test('an event that the store fails to take fires when it is back', async () => {
   const { quotas, heard } = await setUp();
-  vi.spyOn(quotas.settings.events, 'add').mockRejectedValueOnce(new Error('away'));
+  vi.spyOn(quotas.settings.store, 'write').mockRejectedValueOnce(new Error('away'));
   await quotas.charge(person, { cost: 80 });
   await setImmediate();
   expect(heard.threshold).toEqual([]);

@@ -6,6 +6,16 @@ import { count } from '../settings/databases.ts';
 import { startSite } from '../support/gateway.ts';
 import { agent, DAILY, fleetOn, person, SOON, secret, settingsStores, startReceiver, status } from './fleet.ts';
 
+const batchOf = (serial, event) => ({
+  serial,
+  calls: [],
+  newGrants: [],
+  use: [],
+  peaks: [],
+  retries: [],
+  events: [event],
+});
+
 const HOUR_MS = 3_600_000;
 const outcomes = (heard) => heard.webhook.map(({ outcome }) => outcome);
 const until = (read, length) => expect.poll(read, SOON).toHaveLength(length);
@@ -62,11 +72,14 @@ describe.each(stores)('with settings in $name', (store) => {
   });
 
   test("a dead process's lease runs out, and a full backlog loses its oldest deliveries", async () => {
-    const { start } = await fleetOn(store);
-    const { events } = (await start()).settings;
+    const { start, pass } = await fleetOn(store);
+    const { store: settingsStore } = (await start()).settings;
+    const { events } = settingsStore;
     const [url, now] = ['https://app.example.com/hooks', Date.now()];
-    for (const [i, id] of ['old', 'new'].entries())
-      await events.add([{ key: id, expiresAt: now + 9, deliveries: [{ id, url, body: '{}' }] }], now + i);
+    for (const [i, id] of ['old', 'new'].entries()) {
+      await settingsStore.write(batchOf(i + 1, { key: id, expiresAt: now + 9, deliveries: [{ id, url, body: '{}' }] }));
+      pass(1);
+    }
     expect([await events.trim(url, 1), await events.trim(url, 1)]).toEqual([1, 0]);
     const racing = await Promise.all([1, 2].map(() => events.lease(url, 4, now + 100, now + 1)));
     expect(racing.flat()).toMatchObject([{ id: 'new', attempts: 1, createdAt: now + 1 }]);
@@ -89,7 +102,7 @@ describe.each(stores)('with settings in $name', (store) => {
     expect(await quotas.loops()).toEqual([]);
     const rows = await Promise.all(['events', 'deliveries', 'retries'].map((table) => url && count(url, table)));
     if (url) expect(rows).toEqual([2, 1, 0]);
-    const left = await quotas.settings.events.lease(receiver.url, 9, 0, Date.now() + HOUR_MS);
+    const left = await quotas.settings.store.events.lease(receiver.url, 9, 0, Date.now() + HOUR_MS);
     expect(left.map(({ body }) => JSON.parse(body).data.user)).toEqual(['u2']);
   });
 });
@@ -101,7 +114,7 @@ test("another process's pending event does not bring a forgotten user back", asy
   const [eraser, other] = [await start(), await start()];
   const event = { key: 'k', account: { user: 'u1' }, expiresAt: Date.now() + 1, deliveries: [] };
   await eraser.forget({ user: 'u1' });
-  expect(await other.settings.events.add([event], Date.now())).toEqual([]);
+  expect(await other.settings.store.write(batchOf(1, event))).toEqual([]);
   expect(await count(url, 'events')).toBe(0);
 });
 

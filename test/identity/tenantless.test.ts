@@ -36,15 +36,13 @@ describe.each([
     expect(await outcome(quotas, { user, agent: 'new' })).toBe('pending');
   });
 
-  test('a paused agent that comes back with no tenant is shown as running, and a pause then stops it', async () => {
+  test('a paused agent that comes back with no tenant is still paused, and is shown so', async () => {
     const quotas = await create(Date.now);
     const grant = { user: 'u', tenant: 'o', agent: 'a' };
     await quotas.charge(grant);
     await quotas.pause(grant);
     await quotas.charge({ user: 'u', agent: 'a' });
     const statusOf = async () => (await createReader({ quotas })({ user: 'u', tenant: 'o' })).grants[0].status;
-    expect(await statusOf()).toBe('active');
-    await quotas.pause(grant);
     expect([await statusOf(), await outcome(quotas, { user: 'u', agent: 'a' })]).toEqual(['paused', 'paused']);
   });
 

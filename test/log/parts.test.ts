@@ -5,7 +5,7 @@ import { Leases } from '../../src/counters/log/leases.ts';
 import { ID_LENGTH } from '../../src/counters/log/log-store.ts';
 import { Replicas } from '../../src/counters/log/replicas.ts';
 import { UpdateStep } from '../../src/counters/log/steps.ts';
-import { sharedLimit } from '../../src/engine/shared-limit.ts';
+import { sharedLimit } from '../../src/counters/shared-limit.ts';
 import { ALL_AGENTS } from '../../src/model/owner-state.ts';
 import { applyUpdate } from '../../src/model/update.ts';
 import { START } from '../support/stores.ts';

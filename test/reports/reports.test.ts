@@ -2,21 +2,12 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { chargeRequest } from '../../src/http/charge.ts';
 import { createQuotas, exportReport, memorySettings } from '../../src/index.ts';
 import { DAY_MS, HOUR_MS } from '../../src/model/period.ts';
-import { BufferedUse } from '../../src/settings/reports/buffered.ts';
-import { MemoryUse } from '../../src/settings/reports/memory.ts';
-import { NOBODY } from '../../src/settings/reports/subtotal.ts';
-import { ChangeLog } from '../../src/sql/change-log.ts';
-import { openPostgres } from '../../src/sql/postgres.ts';
-import { useIn } from '../../src/sql/reports/store.ts';
-import { openSqlite } from '../../src/sql/sqlite.ts';
+import { internalsOf } from '../../src/quotas/internals.ts';
 import { count, databases, open, query, quotasOn } from '../settings/databases.ts';
 
 const START = Date.UTC(2030, 0, 1, 12);
-const HOUR = START / HOUR_MS;
 const now = () => START;
 const { all } = databases();
-const keyOf = (account, hour = HOUR) => ({ account, agent: 'a', operator: undefined, hour });
-const quiet = { visits: () => 0, isFailing: () => false };
 
 describe.each([
   { name: 'memory', start: async () => quotasOn(memorySettings({ now }), now) },
@@ -43,18 +34,17 @@ describe.each(all)('in $name', ({ create }) => {
   test('a write whose reply is lost counts once', async () => {
     const url = await create();
     const quotas = await open(url, { now });
-    const database = (url.startsWith('postgres') ? openPostgres : openSqlite)(url, 'grantquota_');
-    onTestFinished(() => database.close());
-    const stored = useIn(database, await ChangeLog.follow(database), now, 30);
-    const add = vi.fn(stored.add).mockImplementationOnce(async (batch) => {
-      await stored.add(batch);
+    const { store } = quotas.settings;
+    const { write } = store;
+    vi.spyOn(store, 'write').mockImplementationOnce(async (...batch) => {
+      await write(...batch);
       throw new Error('connection lost');
     });
-    const use = new BufferedUse({ ...stored, add }, quiet);
-    use.subtotalOf(keyOf('ann')).allowed += 3;
-    await expect(use.flush()).rejects.toThrow('connection lost');
-    use.subtotalOf(keyOf('ann')).allowed += 4;
-    await use.close();
+    const calls = (count) =>
+      Promise.all(Array.from({ length: count }, () => quotas.charge({ user: 'ann', agent: 'a' })));
+    await calls(3);
+    await expect(quotas.settings.flush()).rejects.toThrow('connection lost');
+    await calls(4);
     expect(await quotas.report({ by: 'user' })).toMatchObject([{ user: 'ann', allowed: 7 }]);
   });
 
@@ -87,47 +77,47 @@ describe.each(all)('in $name', ({ create }) => {
   });
 });
 
-test('while the database is down, callers past the bound lose their ids but still count', async () => {
-  const written = [];
-  const add = vi.fn(async ({ subtotals }) => written.push(...subtotals)).mockRejectedValueOnce(new Error('down'));
-  const use = new BufferedUse({ add, batchSize: 100 }, { ...quiet, capacity: 10 });
-  use.subtotalOf(keyOf('first')).allowed++;
-  await expect(use.flush()).rejects.toThrow('down');
-  for (let i = 0; i < 1000; i++) use.subtotalOf(keyOf(`u${i}`)).allowed++;
-  await use.close();
-  expect(written).toHaveLength(12);
-  expect(written.at(-1)).toMatchObject({ account: NOBODY, allowed: 990 });
+test('while the database is down, every caller is counted under its own ids', async () => {
+  const quotas = quotasOn(memorySettings({ now }), now);
+  const write = vi.spyOn(quotas.settings.store, 'write').mockRejectedValue(new Error('down'));
+  for (let i = 0; i < 2000; i++) await quotas.charge({ user: `u${i}`, agent: 'a' });
+  await expect(quotas.settings.flush()).rejects.toThrow('down');
+  write.mockRestore();
+  const rows = await quotas.report({ by: 'user' });
+  expect([rows.length, new Set(rows.map(({ allowed }) => allowed))]).toEqual([2000, new Set([1])]);
 });
 
 test('reports can be read while writes are held up', async () => {
-  vi.useFakeTimers();
-  onTestFinished(() => vi.useRealTimers());
-  const rows = [{ ids: { user: 'bob' }, measures: new Map() }];
-  const use = new BufferedUse({ add: () => new Promise(() => {}), batchSize: 100, rank: async () => rows }, quiet);
-  use.subtotalOf(keyOf('ann')).allowed++;
-  const reading = use.rank({});
-  await vi.advanceTimersByTimeAsync(2000);
-  expect(await reading).toBe(rows);
+  const quotas = await open(await all[0].create(), { now });
+  await quotas.importUse([{ at: START, user: 'bob', allowed: 1 }]);
+  const { store } = quotas.settings;
+  const { write } = store;
+  let release;
+  const held = new Promise((resolve) => (release = resolve));
+  vi.spyOn(store, 'write').mockImplementation((...batch) => held.then(() => write(...batch)));
+  await quotas.charge({ user: 'ann', person: true });
+  expect(await quotas.report({ by: 'user' }).finally(release)).toMatchObject([{ user: 'bob' }]);
 });
 
 test('a runaway is written first, behind any backlog', async () => {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());
-  const add = vi.fn(() => new Promise(() => {}));
-  const use = new BufferedUse({ add, batchSize: 100 }, quiet);
-  for (let i = 0; i < 5000; i++) use.subtotalOf(keyOf(`u${i}`)).refused += i === 4321 ? 500 : 1 + (i % 7);
+  const quotas = quotasOn(memorySettings({ now }), now);
+  const write = vi.spyOn(quotas.settings.store, 'write');
+  for (let i = 0; i < 5000; i++)
+    for (let calls = i === 4321 ? 500 : 1 + (i % 7); calls > 0; calls--)
+      await quotas.charge({ user: `u${i}`, person: true });
   await vi.advanceTimersByTimeAsync(3000);
-  expect(add.mock.calls[0][0].subtotals[0]).toMatchObject({ account: 'u4321' });
+  expect(write.mock.calls[0][0].use[0].ids.user).toBe('u4321');
 });
 
-test('memory that fills up keeps the ids of the newest use, and the total of all', async () => {
-  let hour = HOUR;
-  const use = new MemoryUse(() => hour * HOUR_MS, 30, 10);
-  for (; hour < HOUR + 3; hour++) for (let i = 0; i < 6; i++) use.subtotalOf(keyOf(`u${hour}-${i}`, hour)).allowed++;
-  const selection = { ids: {}, step: 'hour', first: HOUR, last: hour };
-  const rows = await use.rank({ ...selection, by: 'user', sortBy: ['#allowed'] });
-  expect(rows.map(({ ids }) => ids.user)).toEqual([0, 1, 2, 3, 4, 5].map((i) => `u${HOUR + 2}-${i}`));
-  expect([...(await use.timeline(selection)).values()].map((sums) => sums.get('#allowed'))).toEqual([6, 6, 6]);
+test('in memory, 3,000 grants that call every hour for 40 hours keep every call', async () => {
+  let ms = START;
+  const quotas = quotasOn(memorySettings({ now: () => ms }), () => ms);
+  for (let hour = 0; hour < 40; hour++, ms += HOUR_MS)
+    for (let i = 0; i < 3000; i++) await quotas.charge({ user: `u${i % 1000}`, agent: `a${i % 3}` });
+  const rows = await quotas.report({ by: 'user' });
+  expect([rows.length, new Set(rows.map(({ allowed }) => allowed))]).toEqual([1000, new Set([120])]);
 });
 
 test('made-up agent ids that get no grant are one row', async () => {
@@ -150,10 +140,10 @@ test('a call in several rounds pays its estimate once, and a reservation is neve
   const quotas = createQuotas({ policy: { user: [{ limit: 9000, unit: 'tokens', per: '1h' }] }, now });
   const [caller, cost] = [{ user: 'ann', agent: 'a' }, { tokens: 100 }];
   const units = async () => (await quotas.report({ by: 'agent' }))[0].units;
-  await (await quotas.probe(caller, { cost })).settle({ requests: 0, tokens: 0 });
+  await (await internalsOf(quotas).preflight(caller, { cost })).settle({ requests: 0, tokens: 0 });
   const first = await quotas.hold(caller, { cost, upTo: { tokens: 4000 } });
   await first.suspend('key');
-  const second = await quotas.resumeHold(caller, 'key', { cost });
+  const second = await internalsOf(quotas).resumeHold(caller, 'key', { cost });
   expect(await units()).toEqual({ requests: 1, tokens: 100 });
   await second.settle({ tokens: 30 });
   expect(await units()).toEqual({ requests: 1, tokens: 30 });

@@ -1,11 +1,10 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { subtotalFor } from '../../src/history/reports/counting.ts';
-import { memorySettings } from '../../src/index.ts';
-import { CachedSettings } from '../../src/settings/cached.ts';
+import { memoryCounters, memorySettings } from '../../src/index.ts';
 import { openSqlite } from '../../src/sql/sqlite.ts';
 import { openStore } from '../../src/sql/store.ts';
 import { PAGE } from '../../src/sql/tables.ts';
 import { migrate } from '../../src/upgrade/migrations.ts';
+import { Settings } from '../../src/users/settings.ts';
 import { count, databases, open, outcome, passing, quotasOn, shown } from './databases.ts';
 
 const { sqlite } = databases();
@@ -22,15 +21,17 @@ async function setUp() {
   const database = openSqlite(url, 'grantquota_');
   await migrate(database, 'grantquota_');
   const store = await openStore(database, now);
-  const quotas = quotasOn(new CachedSettings(store, { now }), now);
+  const counters = memoryCounters({ now });
+  const quotas = quotasOn(new Settings(store, { now }), now, counters);
   return {
     url,
     clock,
     now,
     store,
     quotas,
+    counters,
     queries: vi.spyOn(database.read.getExecutor(), 'executeQuery'),
-    writes: vi.spyOn(database, 'write'),
+    writes: vi.spyOn(store, 'write'),
   };
 }
 
@@ -39,23 +40,23 @@ test('10,000 cold users cost a few queries, and warm decisions none', async () =
   const callers = Array.from({ length: 10_000 }, (_, i) => ({ user: `u${i}`, agent: 'a' }));
   const outcomes = async () => new Set(await Promise.all(callers.map((caller) => outcome(quotas, caller))));
   expect(await outcomes()).toEqual(new Set(['allowed']));
-  // Two for each page of accounts. The other queries are the pruning that follows every start, one for each table.
-  expect(queries.mock.calls.filter(([{ sql }]) => sql.includes('"account_key" in'))).toHaveLength((2 * 10_000) / PAGE);
-  queries.mockClear();
+  // One for each page of accounts. The other queries are the pruning that follows every start, one for each table.
+  expect(queries.mock.calls.filter(([{ sql }]) => sql.includes('as asked'))).toHaveLength(10_000 / PAGE);
+  await quotas.settings.flush();
+  for (const spy of [queries, writes]) spy.mockClear();
   expect(await outcomes()).toEqual(new Set(['allowed']));
   expect(queries).not.toHaveBeenCalled();
   expect(writes).not.toHaveBeenCalled();
 });
 
 test.each(['time passes', 'the settings close'])(
-  'a call counted after its account was stamped is stored when %s',
+  'a call that the counters answer after its record was written is stored when %s',
   async (event) => {
-    const { url, now, quotas } = await setUp();
+    const { url, now, quotas, counters } = await setUp();
     await quotas.charge(grant);
-    const entry = quotas.settings.visit(grant).find('a');
-    await vi.advanceTimersByTimeAsync(1000);
-    const subtotal = subtotalFor(quotas.settings.use, quotas.policy, grant, entry, now());
-    subtotal.refused++;
+    const judge = counters.judge.bind(counters);
+    vi.spyOn(counters, 'judge').mockImplementationOnce((call) => quotas.settings.flush().then(() => judge(call)));
+    await quotas.charge(grant, { cost: 60 });
     await (event === 'time passes' ? vi.advanceTimersByTimeAsync(12_000) : quotas.close());
     // The timer only starts the write, which SQLite commits on another thread.
     const other = await open(url, { now });
@@ -66,9 +67,9 @@ test.each(['time passes', 'the settings close'])(
 test('a read from just before a new grant was stored does not drop it', async () => {
   const { url, store, quotas } = await setUp();
   await quotas.charge(grant);
-  const past = await store.load(grant);
+  const past = await store.read([grant]);
   let answer;
-  vi.spyOn(store, 'load').mockReturnValueOnce(new Promise((resolve) => (answer = resolve)));
+  vi.spyOn(store, 'read').mockReturnValueOnce(new Promise((resolve) => (answer = resolve)));
   const reading = shown(quotas, grant);
   await vi.advanceTimersByTimeAsync(1200);
   await vi.waitFor(async () => expect(await count(url, 'grants')).toBe(1), 5000);
@@ -83,7 +84,7 @@ test('an idle account leaves the cache, and comes back with the same shares and 
   await quotas.setDefaultShare(grant, '0%');
   await quotas.charge(waiting);
   await quotas.setDefaultShare(grant, '1%');
-  await quotas.settings.flush([grant]);
+  await quotas.settings.flush();
   for (let i = 0; i < 200; i++) {
     await vi.advanceTimersByTimeAsync(100);
     await new Promise(setImmediate);

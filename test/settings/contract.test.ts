@@ -21,12 +21,12 @@ describe.each(stores)('settings in $name', ({ make }) => {
     return { clock, quotas: quotasOn(await make(now), now) };
   }
 
-  test('a choice made with no tenant reaches a tenant that is in use, unless it has made its own', async () => {
+  test('a choice made with no tenant reaches a tenant that is in use, until a later one is made there', async () => {
     const { quotas } = await setUp();
     const [acme, beta] = ['acme', 'beta'].map((tenant) => ({ ...grant, tenant }));
     for (const caller of [acme, beta]) await quotas.charge(caller);
-    await quotas.resume(beta);
     await quotas.pause(grant);
+    await quotas.resume(beta);
     await quotas.setShare(grant, '10%');
     expect([await outcome(quotas, acme), await outcome(quotas, beta)]).toEqual(['paused', 'allowed']);
     await quotas.resume(grant);
@@ -81,7 +81,7 @@ describe.each(stores)('settings in $name', ({ make }) => {
     await quotas.setNickname(grant, `Ann's "\\n" 🦊`);
     clock.ms += 5000;
     await quotas.charge(grant);
-    const times = { firstSeen: START + 0.5, lastSeen: START + 5000.5 };
+    const times = { firstSeen: START + 0.5, lastSeen: START + 5000 };
     expect(await shown(quotas, grant)).toMatchObject({ name: 'Bo\0t', nickname: `Ann's "\\n" 🦊`, ...times });
     await quotas.setNickname(grant, '');
     expect((await shown(quotas, grant)).nickname).toBeUndefined();

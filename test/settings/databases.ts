@@ -20,8 +20,8 @@ export function databases() {
 }
 
 /** Quotas on these settings, closed when the test ends. */
-export function quotasOn(settings, now?) {
-  const quotas = createQuotas({ policy, settings, counters: memoryCounters({ now }), now });
+export function quotasOn(settings, now?, counters = memoryCounters({ now })) {
+  const quotas = createQuotas({ policy, settings, counters, now });
   onTestFinished(() => quotas.close());
   return Object.assign(quotas, { settings });
 }

@@ -3,8 +3,8 @@ import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
-import { CachedSettings } from '../../src/settings/cached.ts';
-import { SharedAdjustments } from '../../src/users/adjustments/shared.ts';
+import { memoryStore } from '../../src/settings/memory.ts';
+import { Settings } from '../../src/users/settings.ts';
 import { hasPostgres } from '../support/postgres.ts';
 import { databases, open, outcome, query } from './databases.ts';
 
@@ -50,19 +50,27 @@ describe('waiting for a poll', () => {
     vi.useFakeTimers();
     const state = { pollMs: 0, paused: false };
     const store = {
-      adjustments: new SharedAdjustments({ read: async () => new Map() }, Date.now),
-      load: async () => ({ grants: [{ agent: 'a', firstSeen: 0, surplus: false, paused: state.paused }] }),
-      changed: vi.fn(async () => {
+      ...memoryStore(Date.now, 30),
+      read: async (queries) =>
+        queries.map(() => ({
+          defaults: [],
+          grants: [
+            {
+              ...grant,
+              firstSeen: Date.now(),
+              surplus: false,
+              choices: [{ kind: 'pause', paused: state.paused, order: 1 }],
+            },
+          ],
+        })),
+      news: vi.fn(async () => {
         const changed = state.paused ? [{ user: 'ann' }] : [];
         if (state.pollMs > 0) await new Promise((resolve) => setTimeout(resolve, state.pollMs));
         return { changed, adjusted: [], erasures: [] };
       }),
-      use: {},
-      record: async () => {},
-      close: async () => {},
     };
     const onHealth = vi.fn();
-    const settings = new CachedSettings(store, { onHealth });
+    const settings = new Settings(store, { onHealth });
     const user = [
       { limit: 100, per: '1h' },
       { limit: 1000, resets: 'daily' },
@@ -79,7 +87,7 @@ describe('waiting for a poll', () => {
     freeze(ms);
     state.paused = true;
     expect(await Promise.all([outcome(quotas, grant), outcome(quotas, grant)])).toEqual(['paused', 'paused']);
-    expect(store.changed).toHaveBeenCalledOnce();
+    expect(store.news).toHaveBeenCalledOnce();
     expect(waits()).toBe(false);
   });
 

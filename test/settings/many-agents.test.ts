@@ -1,11 +1,11 @@
 import { describe, expect, test, vi } from 'vitest';
 import { memorySettings } from '../../src/index.ts';
 import { DAY_MS } from '../../src/model/period.ts';
-import { CachedSettings } from '../../src/settings/cached.ts';
-import { CachedAccount } from '../../src/settings/cached-account.ts';
 import { openSqlite } from '../../src/sql/sqlite.ts';
 import { openStore } from '../../src/sql/store.ts';
 import { migrate } from '../../src/upgrade/migrations.ts';
+import { UserRecord } from '../../src/users/record.ts';
+import { Settings } from '../../src/users/settings.ts';
 import { databases, open, outcome, quotasOn, shown } from './databases.ts';
 
 const { all, sqlite } = databases();
@@ -19,24 +19,27 @@ async function onSqlite() {
   const database = openSqlite(await sqlite.create(), 'grantquota_');
   await migrate(database, 'grantquota_');
   const store = await openStore(database, Date.now);
-  const quotas = quotasOn(new CachedSettings(store));
+  const quotas = quotasOn(new Settings(store));
   await giveShares(quotas, 40);
   await quotas.charge(as('a0'));
   return { database, store, quotas };
 }
 
-test('among 10,000 agents, neither calls nor changes list the grants', async ({ onTestFinished }) => {
+test('among 10,000 agents, neither calls, made-up ids nor changes list the grants', async ({ onTestFinished }) => {
   const quotas = quotasOn(memorySettings());
   await giveShares(quotas, 10_000);
   await quotas.charge(as('first'));
-  const listings = vi.spyOn(CachedAccount.prototype, 'grants', 'get');
+  for (let i = 0; i < 99; i++) await quotas.charge(as(`new-${i}`), { cost: 0 });
+  await quotas.settings.flush();
+  const listings = vi.spyOn(UserRecord.prototype, 'grants', 'get');
   onTestFinished(() => listings.mockRestore());
   await quotas.setShare(as('added'), '0%');
   await quotas.pause(as('a9999'));
   for (let i = 0; i < 200; i++) await quotas.charge(as(`made-up-${i}`), { cost: 0 });
   const outcomes = await Promise.all(['added', 'a9999', 'a9998'].map((agent) => outcome(quotas, as(agent))));
   expect(outcomes).toEqual(['paused', 'paused', 'allowed']);
-  expect(listings).not.toHaveBeenCalled();
+  // The first made-up id after a change is weighed against the day's new agents, and the others are not.
+  expect(listings).toHaveBeenCalledOnce();
   expect((await quotas.usage(as('first'))).grants).toHaveLength(10_000 + 1 + 100);
 });
 
@@ -52,13 +55,15 @@ test('among many agents, a reset grant counts as new again, and idle grants expi
   clock.ms += 31 * DAY_MS;
   await quotas.charge(as('next'));
   expect(await shown(quotas, as('next'))).toMatchObject({ surplus: false });
-  expect((await quotas.usage(as('next'))).grants).toHaveLength(31 + 1);
+  expect((await quotas.usage(as('next'))).grants).toHaveLength(40 + 1);
 });
 
 test('changing one of many agents, and writing its calls, reads only its row', async () => {
   const { database, store, quotas } = await onSqlite();
   await quotas.usage(as('a0'));
-  const [load, loadGrants] = [vi.spyOn(store, 'load'), vi.spyOn(store, 'loadGrants')];
+  await quotas.settings.flush();
+  await quotas.charge(as('a0'));
+  const read = vi.spyOn(store, 'read');
   const rowsRead = [];
   const counting = {
     transformQuery: ({ node }) => node,
@@ -69,24 +74,28 @@ test('changing one of many agents, and writing its calls, reads only its row', a
   };
   for (const method of ['write', 'writeUnsynced']) {
     const write = database[method];
-    database[method] = (locks, work) => write(locks, (queries) => work(queries.withPlugin(counting)));
+    database[method] = (locks, work) => write(locks, (queries, defer) => work(queries.withPlugin(counting), defer));
   }
-  await quotas.setShare(as('added'), '5%');
-  await vi.waitFor(() => expect(loadGrants).toHaveBeenCalled(), 5000);
+  await quotas.setShare(as('a1'), '5%');
+  await vi.waitFor(() => expect(read).toHaveBeenCalled(), 5000);
   await quotas.close();
-  expect(load).not.toHaveBeenCalled();
+  expect(read.mock.calls.flat(2).filter(({ agents }) => agents === undefined)).toEqual([]);
   expect(Math.max(...rowsRead)).toBe(1);
 });
 
 test('a grant that was read just before a pause does not undo the pause', async () => {
   const { store, quotas } = await onSqlite();
-  const past = await store.loadGrants(as('a0'), ['a0']);
+  const read = store.read;
   let answer;
-  const loadGrants = vi.spyOn(store, 'loadGrants').mockReturnValueOnce(new Promise((resolve) => (answer = resolve)));
+  const isAsked = (queries) => queries.some(({ agents }) => agents?.includes('a0'));
+  vi.spyOn(store, 'read').mockImplementation(async (queries) => {
+    const past = await read(queries);
+    return answer || !isAsked(queries) ? past : new Promise((resolve) => (answer = () => resolve(past)));
+  });
   await quotas.setNickname(as('a0'), 'Bot');
-  await vi.waitFor(() => expect(loadGrants).toHaveBeenCalled(), 5000);
+  await vi.waitFor(() => expect(answer).toBeDefined(), 5000);
   await quotas.pause(as('a0'));
-  answer(past);
+  answer();
   await new Promise(setImmediate);
   expect(await outcome(quotas, as('a0'))).toBe('paused');
 });

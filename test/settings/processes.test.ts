@@ -82,7 +82,7 @@ describe.each(hasPgBouncer ? [...all, pooled] : all)('processes on $name', ({ cr
     for (let i = 0; i < 120; i++) await mint(several[i % 3]);
     for (const { settings } of several) {
       await vi.waitFor(
-        async () => expect((await settings.visit(grant)).classifyNext(Date.now())).toBe('refused'),
+        async () => expect((await settings.visit(grant)).stateOfNewAgent('next', Date.now())).toBeUndefined(),
         10_000,
       );
     }

@@ -76,7 +76,7 @@ describe.each(all)('$name', ({ create }) => {
     await early.close();
     const late = await open(url, { now: () => start + 31 * DAY_MS });
     await vi.waitFor(async () => expect(await sizes()).toEqual([4, 0, 1, 0]), 10_000);
-    expect(await outcome(late, as('paused'))).toBe('paused');
+    expect(await outcome(late, { ...as('paused'), tenant: 'other' })).toBe('paused');
     expect(await outcome(late, { ...as('paused'), tenant: 'acme' })).toBe('allowed');
   });
 

@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
 import { rateLimitFields } from '../../src/http/fields.ts';
 import { statusReport } from '../../src/http/status-report.ts';
+import { internalsOf } from '../../src/quotas/internals.ts';
 import { agent, onMemoryAndRedis, person, send } from '../support/stores.ts';
 
 const A = agent('a');
@@ -9,7 +10,7 @@ const RATE = { limit: 100, per: '1m' };
 const TOKENS = { limit: 1000, unit: 'tokens', resets: 'monthly' };
 const DAY_SECONDS = 86_400;
 
-const statusOf = async (quotas, caller = A) => statusReport(await quotas.status(caller), caller);
+const statusOf = async (quotas, caller = A) => statusReport(await internalsOf(quotas).status(caller), caller);
 
 function suite(open) {
   test('an agent reads its own figures under every kind of limit, and nothing of the others', async () => {

@@ -1,6 +1,7 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { calculateJwkThumbprint, exportJWK, generateKeyPair, SignJWT } from 'jose';
 import { beforeAll, describe, expect, test } from 'vitest';
+import { internalsOf } from '../../src/quotas/internals.ts';
 import { startSite } from '../support/gateway.ts';
 import { AUDIENCE } from '../support/issuer.ts';
 import { hasRedis, startRedis } from '../support/redis.ts';
@@ -108,7 +109,7 @@ describe.skipIf(!hasRedis)('on Redis', () => {
     const quotas = openProcess(shared, { url: tap.url, prefix: newPrefix(), now: () => clock.now });
     const bytesOfPolls = async (polls) => {
       const before = tap.bytes;
-      for (let poll = 0; poll < polls; poll++) await quotas.status({ user: 'u', agent: `a${poll}` });
+      for (let poll = 0; poll < polls; poll++) await internalsOf(quotas).status({ user: 'u', agent: `a${poll}` });
       return tap.bytes - before;
     };
     await bytesOfPolls(1);

@@ -5,6 +5,7 @@ import type { AuditEntry, Made } from '../../policy/adjustment.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Subject } from '../../policy/target.ts';
 import type { AuditFilter } from '../../quotas/adjustments/controls.ts';
+import { internalsOf } from '../../quotas/internals.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import type { Usage } from '../../quotas/usage.ts';
 import type { Intent, StaffChange } from '../changes.ts';
@@ -24,7 +25,7 @@ const AUDIT_PAGE = 100;
 export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: number): Access {
   const by = byAdministrator(name);
   const service = serviceAccess(quotas, by);
-  const { administrator } = quotas;
+  const { administrator } = internalsOf(quotas);
 
   /** Every filter that reaches the quotas passes through here. */
   function limited<Filter extends { readonly tenant?: string | undefined }>(filter?: Filter): Filter {
@@ -42,7 +43,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
 
   /** An account also inherits the agents that call for the same user id with no tenant, which are not this tenant's. */
   const usageOf = oncePerUser(async (user): Promise<Usage | undefined> => {
-    const [usage, agents] = await Promise.all([administrator.usage({ user, tenant }), agentsOf(user)]);
+    const [usage, agents] = await Promise.all([quotas.usage({ user, tenant }), agentsOf(user)]);
     if (agents.size === 0) return undefined;
     return {
       ...enforcedPart({ ...usage, grants: usage.grants.filter(({ agent }) => agents.has(agent)) }),

@@ -46,11 +46,11 @@ export class Charger {
     const now = clock.now();
     const state = replica.latest;
     const limits = call.limits.forUser(state, call.renewsOn, now);
-    const refusals = preview(state, call.holder, limits, call.units, now);
-    if (refusals === undefined) return undefined;
+    const judgement = preview(state, call.holder, limits, call.units, now);
+    if (judgement === undefined) return undefined;
     const shared = leases.preview(call, replica, now);
-    if (isAdmitted(limits, refusals) && !leases.isCertain(shared, call, replica, now)) return undefined;
-    return leases.withReading(explain(state, call, limits, refusals, shared, now), call, replica);
+    if (isAdmitted(limits, judgement.refusals) && !leases.isCertain(shared, call, replica, now)) return undefined;
+    return leases.withReading(explain(state, call, limits, judgement, shared, now), call, replica);
   }
 
   /** A call that is likely to be refused again only reads the logs, and takes no leased units. */
@@ -131,13 +131,10 @@ export class Charger {
   ): Promise<StoreVerdict> {
     if (!(await restoring)) return this.admit(call, replica, pending, verdict);
     const { holder, limits, units } = call;
-    const skipped = limits.limits.reduce(
-      (bits, limit, i) => (wasCharged(limit, verdict.violations) ? bits : bits | (1 << i)),
-      0,
-    );
+    const refusals = limits.limits.flatMap((limit, i) => (wasCharged(limit, verdict.violations) ? [] : i));
     const taken = changesOf(
       { kind: 'charge', holder, limits: verdict.applied, units, mayPass: true },
-      skipped,
+      { rooms: [], refusals },
       verdict.at,
     );
     this.parts.replicas.ofCaller(call).submit(new UpdateStep({ holder, changes: negated(taken) }));

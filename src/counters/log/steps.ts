@@ -6,7 +6,7 @@ import { explain, isEnforced, type UserCall } from '../../model/explain.ts';
 import type { Lease, LeaseRequest } from '../../model/lease.ts';
 import type { Holder, OwnerState } from '../../model/owner-state.ts';
 import type { ChargeRecord, JudgedRecord, LeaseRecord, Outcome, UpdateRecord } from '../../model/record.ts';
-import type { Refusals } from '../../model/transaction.ts';
+import { type Judgement, NO_REFUSALS } from '../../model/transaction.ts';
 import type { Change, StoredUpdate } from '../../model/update.ts';
 import { type OnCounted, type SharedLimit, type StoreVerdict, unavailableVerdict, userUnitsOf } from '../counters.ts';
 
@@ -53,12 +53,12 @@ export class ChargeStep extends JudgedStep<ChargeRecord> {
   }
 
   answer(outcome: Outcome, at: number, state: OwnerState): void {
-    this.done(explain(state, this.call, this.applied, outcome as Refusals, this.sharedViolations, at));
+    this.done(explain(state, this.call, this.applied, outcome as Judgement, this.sharedViolations, at));
   }
 
   waveThrough(at: number): Outcome {
     this.done({ at, readings: [], violations: this.sharedViolations, applied: this.applied, unjudged: true });
-    return 0;
+    return { rooms: [], refusals: NO_REFUSALS };
   }
 
   fail(at: number, error: Error | undefined): void {

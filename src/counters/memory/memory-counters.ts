@@ -94,14 +94,14 @@ export class MemoryCounters implements Counters {
 
     const limits = call.limits.forUser(user, call.renewsOn, now);
     const mayPass = violations === NO_VIOLATIONS || !violations.some(isEnforced);
-    const refusals = charge(user, call.holder, limits, userUnitsOf(call, violations), mayPass, now);
-    if (mayPass && isAdmitted(limits, refusals)) {
+    const judgement = charge(user, call.holder, limits, userUnitsOf(call, violations), mayPass, now);
+    if (mayPass && isAdmitted(limits, judgement.refusals)) {
       for (let i = 0; i < shared.length; i++) {
         const units = sharedUnits[i] as number;
         if (units > 0 && wasCharged((shared[i] as SharedLimit).limit, violations)) pools[i]?.take(units, now);
       }
     }
-    return withSharedReading(explain(user, call, limits, refusals, violations, now), call, pools);
+    return withSharedReading(explain(user, call, limits, judgement, violations, now), call, pools);
   }
 
   update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean> {

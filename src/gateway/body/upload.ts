@@ -8,6 +8,7 @@ import type { Refused } from '../../model/decision.ts';
 import { OVERHEAD_UNIT } from '../../model/limit.ts';
 import type { Caller } from '../../policy/caller.ts';
 import { amountsOf, type Cost } from '../../policy/cost.ts';
+import { internalsOf } from '../../quotas/internals.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import type { GatewayRequest } from '../server/listen.ts';
 import type { Buffered, UploadCapacity } from './capacity.ts';
@@ -168,7 +169,7 @@ export class Upload implements Body, Buffered {
     const { quotas, uploadCapacity, leastCost } = this.#options;
     const caller = this.#caller;
     let hasPermit = false;
-    const agent = caller.agent === undefined || quotas.isSurplus(caller) ? null : caller.agent;
+    const agent = caller.agent === undefined || internalsOf(quotas).isSurplus(caller) ? null : caller.agent;
     this.#leaveQueue = uploadCapacity.queue(JSON.stringify([this.group, agent]), () => {
       hasPermit = true;
       this.#wake?.();
@@ -178,7 +179,11 @@ export class Upload implements Body, Buffered {
     }
     if (this.#failure) throw this.#failure;
 
-    const decision = await quotas.probe(caller, { cost: leastCost, reports: this.#options.leastReports, overhead: 1 });
+    const decision = await internalsOf(quotas).preflight(caller, {
+      cost: leastCost,
+      reports: this.#options.leastReports,
+      overhead: 1,
+    });
     if (!decision.allowed) throw new RefusedUnread(decision);
     void decision.freeSlots();
     // The call is charged once its price is known, so the quota goes back at once.

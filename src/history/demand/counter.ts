@@ -1,14 +1,16 @@
 import type { Call, Counters, OnCounted, StoreVerdict } from '../../counters/counters.ts';
-import type { ResolvedCaller } from '../../engine/calls.ts';
 import { type AppliedLimit, expiryOf } from '../../model/applied-limit.ts';
 import { demandKeyOf, demandTally, isDemandTally, sizeNeeded } from '../../model/demand.ts';
 import { isEnforced, NO_VIOLATIONS } from '../../model/explain.ts';
 import { type Limit, WHOLE } from '../../model/limit.ts';
 import { LimitSet } from '../../model/limit-set.ts';
+import { DAY_MS } from '../../model/period.ts';
 import { NO_ESTIMATE } from '../../model/transaction.ts';
 import type { Change, Update } from '../../model/update.ts';
+import { userOfKey } from '../../policy/erasure.ts';
 import type { Plan } from '../../policy/policy.ts';
-import type { PeakWriter } from './peak-writer.ts';
+import type { CompiledLimits } from '../../users/compiler.ts';
+import type { Settings } from '../../users/settings.ts';
 
 /** What a served call has been counted under. A hold corrects all of it when the true cost is known. */
 export interface Counted {
@@ -30,18 +32,21 @@ interface Tallies {
  */
 export class DemandCounter {
   readonly #counters: Counters;
-  readonly #writer: PeakWriter;
+  readonly #settings: Settings;
+  /** Updates that are on their way to the counter store, and may each bring a peak. */
+  readonly #counting = new Set<Promise<unknown>>();
   /** A set of limits belongs to one plan of one policy. */
   readonly #tallies = new WeakMap<LimitSet, Tallies>();
 
-  constructor(counters: Counters, writer: PeakWriter) {
+  constructor(counters: Counters, settings: Settings) {
     this.#counters = counters;
-    this.#writer = writer;
+    this.#settings = settings;
   }
 
   /** For a call that will be served. Gives nothing if it counts under no shadow limit. */
-  count(caller: ResolvedCaller, call: Call, verdict: StoreVerdict, isAllShadow: boolean): Counted | undefined {
-    const { plan, share = WHOLE } = caller;
+  count(compiled: CompiledLimits, call: Call, verdict: StoreVerdict, isAllShadow: boolean): Counted | undefined {
+    const { share = WHOLE } = compiled;
+    const plan = compiled.plan as Plan;
     const { indexes, alone, afterLimits } = this.#talliesOf(call.limits, plan, isAllShadow);
     // No size has room for an agent whose operator caps its share at 0%.
     if (indexes.length === 0 || verdict.unavailable || share === 0) return undefined;
@@ -64,6 +69,11 @@ export class DemandCounter {
     };
   }
 
+  /** Resolves once the peaks of all calls so far are in their users' records. */
+  async counted(): Promise<void> {
+    await Promise.all(this.#counting);
+  }
+
   /** What to call once an update is counted, if it adds to demand, as a true cost above its estimate does. */
   observerOf(user: string, update: Update): OnCounted | undefined {
     return update.changes.some(addsDemand) ? this.#observer(user, update, []) : undefined;
@@ -72,8 +82,12 @@ export class DemandCounter {
   /** `unestimated` are the tallies under which the call took nothing, but needed room for one unit. */
   #observer(user: string, { holder, changes }: Update, unestimated: readonly AppliedLimit[]): OnCounted {
     return (state, at) => {
+      const account = userOfKey(user);
+      if (account === undefined) return;
+      const record = this.#settings.records.open(account);
+      this.#settings.writer.add(record);
       const note = (tally: AppliedLimit, more: number): void =>
-        this.#writer.note(user, tally.key, sizeNeeded(state, holder, tally, more, at), at);
+        record.notePeak(tally.key, Math.floor(at / DAY_MS), sizeNeeded(state, holder, tally, more, at));
       for (const change of changes) if (addsDemand(change) && change.expiresAt > at) note(change.limit, 0);
       for (const tally of unestimated) note(tally, 1);
     };
@@ -87,7 +101,9 @@ export class DemandCounter {
     if (changes.length + unestimated.length === 0) return;
     const update = { holder, changes };
     const counting = this.#counters.update('user', user, update, this.#observer(user, update, unestimated));
-    if (counting instanceof Promise) this.#writer.expect(counting);
+    if (!(counting instanceof Promise)) return;
+    this.#counting.add(counting);
+    void counting.then(() => this.#counting.delete(counting));
   }
 
   #talliesOf(set: LimitSet, plan: Plan, isAllShadow: boolean): Tallies {

@@ -5,7 +5,8 @@ import { DAY_MS } from '../../model/period.ts';
 import { parseOrThrow, section } from '../../policy/faults.ts';
 import { type Plan, type Policy, planOf, plansOf } from '../../policy/policy.ts';
 import { timeSchema } from '../../policy/time.ts';
-import { type DemandStore, KEPT_DAYS } from '../../settings/demand/store.ts';
+import { KEPT_DAYS } from '../../settings/demand/store.ts';
+import type { Settings } from '../../users/settings.ts';
 import { Distribution } from './distribution.ts';
 import type { Demand, DemandQuery, LimitDemand } from './types.ts';
 
@@ -22,7 +23,7 @@ const querySchema = section({
   size: z.int(SIZE_RULE).min(1, SIZE_RULE).max(MAX_UNITS, SIZE_RULE).optional(),
 }).refine(({ from = -Infinity, to = Infinity }) => from < to, { path: ['from'], error: 'must be earlier than to' });
 
-export async function demandOf(policy: Policy, store: DemandStore, query: DemandQuery, now: number): Promise<Demand> {
+export async function demandOf(policy: Policy, settings: Settings, query: DemandQuery, now: number): Promise<Demand> {
   const { from, to, tenant, plan, name, size } = parseOrThrow(querySchema, query, 'demand', 'invalid-options');
   const tomorrow = Math.floor(now / DAY_MS) + 1;
   const kept = (day: number): number => Math.min(tomorrow, Math.max(tomorrow - KEPT_DAYS, day));
@@ -31,7 +32,10 @@ export async function demandOf(policy: Policy, store: DemandStore, query: Demand
 
   async function demandFor(plan: Plan, limit: Limit): Promise<LimitDemand> {
     const key = demandKeyOf(limit.key, plan.name);
-    const peaks = firstDay < endDay ? await store.highest({ key, firstDay, lastDay: endDay - 1, tenant }) : [];
+    const peaks =
+      firstDay < endDay
+        ? await settings.readHistory(({ demand }) => demand.highest({ key, firstDay, lastDay: endDay - 1, tenant }))
+        : [];
     const distribution = new Distribution(peaks);
     return {
       plan: plan.name,

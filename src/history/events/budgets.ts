@@ -1,7 +1,6 @@
 // The budgets that thresholds apply to: those of a call, and those of a saved hold.
 
 import type { Call, StoreVerdict, Table } from '../../counters/counters.ts';
-import type { Ledger } from '../../engine/ledger.ts';
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import type { Limit } from '../../model/limit.ts';
 import type { Holder } from '../../model/owner-state.ts';
@@ -46,8 +45,11 @@ export function forEachBudget(
   }
 }
 
-export function budgetsOf({ lines }: Ledger): Budget[] {
-  return lines
+/** What a saved hold has been charged under one limit. */
+export type SavedCharge = Omit<Budget, 'applied'> & { readonly limit: AppliedLimit };
+
+export function budgetsOf(charges: readonly SavedCharge[]): Budget[] {
+  return charges
     .map(({ table, owner, holder, limit }) => ({ table, owner, holder, applied: limit }))
     .filter(({ table, applied }) => isEnforcedBudget(table, applied));
 }

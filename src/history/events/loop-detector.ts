@@ -3,15 +3,14 @@ import type { Refused } from '../../model/decision.ts';
 import type { AgentCaller, Grant } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import { canonicalUserId } from '../../policy/letter-case.ts';
+import { LOOP_REST_MS } from '../../settings/events/store.ts';
 
 const MIN_RETRIES = 20;
 /** Calls sent all at once are a burst, however many are refused. */
 const MIN_SPAN_MS = 5000;
-/** A grant's loop is reported again only after a rest this long. */
-export const QUIET_MS = 60_000;
 /** Timers can fire a little early. */
 const SLACK_MS = 5;
-const MAX_GRANTS = 10_000;
+export const MAX_GRANTS = 10_000;
 
 /** One grant's refusals in this process, since the agent last waited as it was told. */
 export interface Streak {
@@ -21,7 +20,7 @@ export interface Streak {
   sinceMs: number;
   lastMs: number;
   retries: number;
-  /** Whether the loop has been reported. This outlasts the streak, until the agent has rested for `QUIET_MS`. */
+  /** Whether the loop has been reported. This outlasts the streak, until the agent has rested for `LOOP_REST_MS`. */
   isReported: boolean;
 }
 
@@ -41,7 +40,7 @@ export class LoopDetector {
     this.#streaks ??= new LRUCache({ max: MAX_GRANTS });
     const key = grantKey(caller);
     let streak = this.#streaks.get(key);
-    if (streak === undefined || now - streak.lastMs >= QUIET_MS) {
+    if (streak === undefined || now - streak.lastMs >= LOOP_REST_MS) {
       streak = { key, caller, refusal, sinceMs: now, lastMs: now, retries: 0, isReported: false };
       this.#streaks.set(key, streak);
       return streak;

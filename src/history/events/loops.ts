@@ -1,12 +1,13 @@
 import { randomUUID } from 'node:crypto';
-import { WriteBuffer } from '../../common/write-buffer.ts';
 import type { Refused } from '../../model/decision.ts';
 import type { AgentCaller } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import { canonicalUserId } from '../../policy/letter-case.ts';
-import type { EventStore, Retries } from '../../settings/events/store.ts';
-import { USERS_PER_WRITE } from '../../settings/store.ts';
-import { isLoop, LoopDetector, QUIET_MS, type Streak } from './loop-detector.ts';
+import { LOOP_REST_MS, type Retries } from '../../settings/events/store.ts';
+import type { Batch } from '../../settings/store.ts';
+import type { Settings } from '../../users/settings.ts';
+import type { Unwritten } from '../../users/writer.ts';
+import { isLoop, LoopDetector, MAX_GRANTS, type Streak } from './loop-detector.ts';
 import type { Publisher } from './publisher.ts';
 import type { ActiveLoop, Loop, LoopFilter } from './types.ts';
 
@@ -15,11 +16,11 @@ const SAVE_EVERY_MS = 1000;
 const BURST_MS = 1000;
 /** A loop is over after three of its usual gaps with no retry, but no sooner than this. */
 const LEAST_REST_MS = 10_000;
-const MAX_UNSAVED = 10_000;
-const BATCHES_BEFORE_LISTING = 5;
+/** More grants' retries than this wait for the next batch. */
+const RETRIES_PER_BATCH = 200;
 
 export interface LoopParts {
-  readonly store: EventStore;
+  readonly settings: Settings;
   readonly now: () => number;
   readonly publisher: Publisher;
   emit(caller: AgentCaller, loop: Loop): void;
@@ -29,17 +30,17 @@ export interface LoopParts {
  * Finds loops across processes. Each stores the retries that it has seen once a second, and a loop is their sum, so it
  * is found even if a load balancer spreads it thin.
  */
-export class Loops {
+export class Loops implements Unwritten {
+  isQueued = false;
   readonly #parts: LoopParts;
   readonly #process = randomUUID();
   readonly #detector = new LoopDetector();
-  readonly #unsaved = new WriteBuffer<Streak>({
-    delayMs: SAVE_EVERY_MS,
-    batchSize: USERS_PER_WRITE,
-    capacity: MAX_UNSAVED,
-    write: (streaks) => this.#write(streaks.filter(isWorthSaving)),
-  });
-  #flushedAt = -Infinity;
+  readonly #unsaved = new Set<Streak>();
+  /** Those of the batch that is being written. */
+  #saving: readonly Streak[] = [];
+  #checking: Promise<void> | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #queuedAt = -Infinity;
 
   constructor(parts: LoopParts) {
     this.#parts = parts;
@@ -49,46 +50,63 @@ export class Loops {
     const streak = this.#detector.count(caller, refusal, this.#parts.now());
     if (streak === undefined || !isWorthSaving(streak)) return;
     if (!streak.isReported && isLoop(streak)) this.#report(streak, streak);
-    this.#unsaved.set(streak.key, streak);
+    if (this.#unsaved.size < MAX_GRANTS) this.#unsaved.add(streak);
+    // A process that is frozen between calls cannot rely on the timer.
+    if (Math.abs(this.#parts.now() - this.#queuedAt) >= SAVE_EVERY_MS) this.#queue();
+    else this.#timer ??= setTimeout(() => this.#queue(), SAVE_EVERY_MS).unref();
   }
 
   async list({ tenant, user }: LoopFilter): Promise<ActiveLoop[]> {
-    // A long backlog is left to the timer, so that the list stays quick.
-    if (this.#unsaved.size <= BATCHES_BEFORE_LISTING * USERS_PER_WRITE) await this.#unsaved.flush();
+    const { settings, now } = this.#parts;
+    this.#queue();
     const filter = { tenant, user: user === undefined ? undefined : canonicalUserId(user) };
-    const loops = loopsOf(await this.#parts.store.findRetries(filter, this.#parts.now()));
-    return [...loops.values()].sort((a, b) => b.retries - a.retries);
+    const retries = await settings.readHistory(({ events }) => events.findRetries(filter, now()), [this]);
+    return [...loopsOf(retries).values()].sort((a, b) => b.retries - a.retries);
   }
 
-  /** For a process that is frozen between calls. It saves once a second at most, and never rejects. */
-  async flush(): Promise<void> {
-    const now = this.#parts.now();
-    if (this.#unsaved.size === 0 || Math.abs(now - this.#flushedAt) < SAVE_EVERY_MS) return;
-    this.#flushedAt = now;
-    await this.#unsaved.flush().catch(() => {});
-  }
-
-  /** Resolves once no write under way can bring the erased users back. */
-  erase(erasure: Erasure): Promise<void> {
+  erase(erasure: Erasure): void {
     this.#detector.erase(erasure);
-    return this.#unsaved.drop((streak) => erasure(retriesOf(streak)));
   }
 
-  /** What cannot be saved would have expired within a minute anyway. */
-  close(): Promise<void> {
-    return this.#unsaved.close().catch(() => {});
+  /** Resolves once the last batch's retries have been added up with those of other processes. It never rejects. */
+  async checked(): Promise<void> {
+    await this.#checking;
   }
 
-  async #write(streaks: readonly Streak[]): Promise<void> {
-    if (streaks.length === 0) return;
-    const { store, publisher, now } = this.#parts;
-    const lastMs = Math.min(...streaks.map((streak) => streak.lastMs));
-    await store.saveRetries(this.#process, streaks.map(retriesOf), lastMs + QUIET_MS, now());
+  close(): void {
+    this.#queue();
+  }
 
-    const unreported = streaks.filter(({ isReported }) => !isReported);
-    if (unreported.length === 0 || !publisher.wants('loop')) return;
-    const loops = loopsOf(await store.findRetries({ keys: unreported.map(eventKeyOf) }, now()));
-    for (const streak of unreported) {
+  takeChanges(batch: Batch): void {
+    const taken = [...this.#unsaved].slice(0, RETRIES_PER_BATCH);
+    for (const streak of taken) this.#unsaved.delete(streak);
+    this.#saving = taken.filter((streak) => isWorthSaving(streak) && this.#detector.has(streak));
+    batch.retries.push(...this.#saving.map((streak) => retriesOf(streak, this.#process)));
+  }
+
+  onWritten(): void {
+    const unreported = this.#saving.filter(({ isReported }) => !isReported);
+    this.#saving = [];
+    if (this.#unsaved.size >= RETRIES_PER_BATCH) this.#queue();
+    else if (this.#unsaved.size > 0) this.#timer ??= setTimeout(() => this.#queue(), SAVE_EVERY_MS).unref();
+    // If this fails, the next save tries again.
+    if (unreported.length > 0 && this.#parts.publisher.wants('loop'))
+      this.#checking = this.#check(unreported).catch(() => {});
+  }
+
+  #queue(): void {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    if (this.#unsaved.size === 0) return;
+    this.#queuedAt = this.#parts.now();
+    this.#parts.settings.writer.addSoon(this);
+  }
+
+  /** Reports those that are loops once other processes' retries are added. */
+  async #check(streaks: readonly Streak[]): Promise<void> {
+    const { settings, now } = this.#parts;
+    const loops = loopsOf(await settings.store.events.findRetries({ keys: streaks.map(eventKeyOf) }, now()));
+    for (const streak of streaks) {
       const loop = loops.get(eventKeyOf(streak));
       if (loop && !streak.isReported && this.#detector.has(streak)) this.#report(streak, loop);
     }
@@ -98,12 +116,12 @@ export class Loops {
     const { publisher } = this.#parts;
     if (!publisher.wants('loop')) return;
     const { caller, refusal: latest } = streak;
-    const { key, user, tenant, agent, refusal, lastMs } = retriesOf(streak);
+    const { key, user, tenant, agent, refusal, lastMs } = retriesOf(streak, this.#process);
     streak.isReported = publisher.publish({
       type: 'loop',
       key,
       account: { user, tenant },
-      expiresAt: lastMs + QUIET_MS,
+      expiresAt: lastMs + LOOP_REST_MS,
       data: { user, tenant, agent, retries, sinceMs, refusal },
       emit: () => this.#parts.emit(caller, { retries, sinceMs, refusal: latest }),
     });
@@ -116,11 +134,12 @@ function isWorthSaving({ retries, sinceMs, lastMs }: Streak): boolean {
 
 const eventKeyOf = ({ key }: Streak): string => `loop ${key}`;
 
-function retriesOf(streak: Streak): Retries {
+function retriesOf(streak: Streak, process: string): Retries {
   const { caller, refusal, retries, sinceMs, lastMs } = streak;
-  const restMs = Math.min(QUIET_MS, Math.max(LEAST_REST_MS, (3 * (lastMs - sinceMs)) / retries));
+  const restMs = Math.min(LOOP_REST_MS, Math.max(LEAST_REST_MS, (3 * (lastMs - sinceMs)) / retries));
   return {
     key: eventKeyOf(streak),
+    process,
     user: canonicalUserId(caller.user),
     tenant: caller.tenant,
     agent: caller.agent,
@@ -135,7 +154,7 @@ function retriesOf(streak: Streak): Retries {
 /** Adds up the processes' retries for each grant, and keeps the sums that make a loop. */
 function loopsOf(all: readonly Retries[]): Map<string, ActiveLoop> {
   const sums = new Map<string, ActiveLoop>();
-  for (const { key, expiresAt: _, ...part } of all.toSorted((a, b) => a.lastMs - b.lastMs)) {
+  for (const { key, expiresAt: _, process: __, ...part } of all.toSorted((a, b) => a.lastMs - b.lastMs)) {
     const { retries = 0, sinceMs = Infinity } = sums.get(key) ?? {};
     sums.set(key, { ...part, retries: retries + part.retries, sinceMs: Math.min(sinceMs, part.sinceMs) });
   }

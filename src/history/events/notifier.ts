@@ -1,10 +1,8 @@
 import type { EventEmitter } from 'node:events';
-import { QuotaError } from '../../common/errors.ts';
 import type { Counters } from '../../counters/counters.ts';
-import { nameOf } from '../../engine/grants.ts';
 import type { Refused } from '../../model/decision.ts';
 import { DAY_MS } from '../../model/period.ts';
-import { type AgentCaller, type Caller, canonicalUser } from '../../policy/caller.ts';
+import { type AgentCaller, type Caller, canonicalUser, nameOf } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import { parseOrThrow, section } from '../../policy/faults.ts';
 import { idSchema } from '../../policy/values.ts';
@@ -41,10 +39,13 @@ export class Notifier {
 
   constructor(parts: NotifierParts) {
     const { emitter, counters, settings, now, policies } = parts;
-    const store = settings.events;
     this.#parts = parts;
-    const webhooks = new Webhooks({ store, now, report: (attempt) => this.#onAttempt(attempt) });
-    const publisher = new Publisher({ store, webhooks, now, hasListener: (type) => emitter.listenerCount(type) > 0 });
+    const webhooks = new Webhooks({ store: settings.store.events, now, report: (attempt) => this.#onAttempt(attempt) });
+    const publisher = new Publisher({
+      writer: settings.writer,
+      webhooks,
+      hasListener: (type) => emitter.listenerCount(type) > 0,
+    });
     this.#webhooks = webhooks;
     this.#publisher = publisher;
     this.thresholds = new Thresholds({
@@ -53,7 +54,7 @@ export class Notifier {
       policies,
       emit: (event) => emitter.emit('threshold', event),
     });
-    this.#loops = new Loops({ store, publisher, now, emit: (caller, loop) => emitter.emit('loop', caller, loop) });
+    this.#loops = new Loops({ settings, publisher, now, emit: (caller, loop) => emitter.emit('loop', caller, loop) });
   }
 
   /** The options must have been checked. */
@@ -70,26 +71,26 @@ export class Notifier {
   }
 
   async loops(filter: LoopFilter = {}): Promise<ActiveLoop[]> {
-    return this.#loops.list(parseOrThrow(filterSchema, filter, 'loops', 'invalid-options')).catch((cause: Error) => {
-      throw new QuotaError('settings-unavailable', `loops could not be read: ${cause.message}`, { cause });
-    });
+    return this.#loops.list(parseOrThrow(filterSchema, filter, 'loops', 'invalid-options'));
   }
 
-  /** Does now what would be left to timers. For a process about to be frozen. It never rejects. */
+  /** For a process about to be frozen, once the settings have been flushed: does what that has brought about. */
   async flush(): Promise<void> {
-    await this.#loops.flush();
-    await this.#publisher.flush();
+    await this.#loops.checked();
+    if (this.#publisher.isQueued) await this.#parts.settings.flush();
     await this.#webhooks.flush();
   }
 
-  /** Drops what this process keeps of erased users, and resolves once no write under way can bring them back. */
-  async erase(erasure: Erasure): Promise<void> {
-    await Promise.all([this.#loops.erase(erasure), this.#publisher.erase(erasure)]);
+  /** Drops what this process keeps of erased users. */
+  erase(erasure: Erasure): void {
+    this.#loops.erase(erasure);
+    this.#publisher.erase(erasure);
   }
 
+  /** Stores the events that wait, and sends webhooks for a moment more. What fails is noticed again by a later call. */
   async close(): Promise<void> {
-    await this.#loops.close();
-    await this.#publisher.close();
+    this.#loops.close();
+    await this.#parts.settings.flush().catch(() => {});
     await this.#webhooks.close();
   }
 

@@ -1,8 +1,8 @@
 import { LRUCache } from 'lru-cache';
-import { WriteBuffer } from '../../common/write-buffer.ts';
 import type { Erasure } from '../../policy/erasure.ts';
-import { type EventStore, keyFor, type StoredEvent } from '../../settings/events/store.ts';
-import { USERS_PER_WRITE } from '../../settings/store.ts';
+import { keyFor, type StoredEvent } from '../../settings/events/store.ts';
+import type { Batch } from '../../settings/store.ts';
+import type { Unwritten, Writer } from '../../users/writer.ts';
 import type { EventType } from '../webhooks/schema.ts';
 import type { Webhooks } from '../webhooks/webhooks.ts';
 
@@ -10,7 +10,6 @@ import type { Webhooks } from '../webhooks/webhooks.ts';
 const MAX_KNOWN = 100_000;
 /** How many events may wait for a store that is failing. Further ones are noticed again by a later call. */
 const MAX_PENDING = 10_000;
-const RETRY_MS = 1000;
 
 /** An event that this process has noticed. Another may have been first. */
 export interface Noticed extends Omit<StoredEvent, 'deliveries'> {
@@ -22,9 +21,8 @@ export interface Noticed extends Omit<StoredEvent, 'deliveries'> {
 }
 
 export interface PublisherParts {
-  readonly store: EventStore;
+  readonly writer: Writer;
   readonly webhooks: Webhooks;
-  readonly now: () => number;
   hasListener(type: EventType): boolean;
 }
 
@@ -35,22 +33,17 @@ type AudienceEvent = StoredEvent & { readonly onStored: () => void };
  * Fires each event once for all processes. The first process with a listener to store it tells its listeners, and the
  * first with webhooks queues its deliveries, so a process that has only the one takes nothing from the other.
  */
-export class Publisher {
+export class Publisher implements Unwritten {
+  isQueued = false;
   readonly #parts: PublisherParts;
-  readonly #pending: WriteBuffer<readonly AudienceEvent[]>;
+  /** By key. */
+  readonly #pending = new Map<string, readonly AudienceEvent[]>();
+  /** Its own events in the batch that is being written. */
+  #writing = new Set<AudienceEvent>();
   #known: LRUCache<string, Pick<StoredEvent, 'account' | 'expiresAt'>> | undefined;
 
   constructor(parts: PublisherParts) {
     this.#parts = parts;
-    this.#pending = new WriteBuffer({
-      delayMs: RETRY_MS,
-      batchSize: USERS_PER_WRITE,
-      capacity: MAX_PENDING,
-      async write(batch) {
-        // A listener that throws must not stop the others' events.
-        for (const { onStored } of await parts.store.add(batch.flat(), parts.now())) queueMicrotask(onStored);
-      },
-    });
   }
 
   /** Whether a listener or a webhook of this process would hear of such an event. */
@@ -66,29 +59,32 @@ export class Publisher {
   /** False if too many events wait for the store. */
   publish(event: Noticed): boolean {
     const { key, account, expiresAt } = event;
-    if (!this.#pending.set(key, this.#audienceEventsOf(event))) return false;
+    if (this.#pending.size >= MAX_PENDING) return false;
+    this.#pending.set(key, this.#audienceEventsOf(event));
     // With `maxSize` the cache grows as it fills, where `max` would allocate all of it now.
     this.#known ??= new LRUCache({ maxSize: MAX_KNOWN, sizeCalculation: () => 1 });
     this.#known.set(key, { account, expiresAt });
-    if (!this.#pending.isFailing) void this.flush();
+    this.#parts.writer.addSoon(this, true);
     return true;
   }
 
-  /** It never rejects: what fails is tried again in a second. */
-  flush(): Promise<void> {
-    return this.#pending.flush().catch(() => {});
+  takeChanges(batch: Batch): void {
+    this.#writing = new Set([...this.#pending.values()].flat());
+    for (const event of this.#writing) batch.events.push(event);
+    this.#pending.clear();
   }
 
-  /** Resolves once no write under way can bring the erased users back. */
-  erase(erasure: Erasure): Promise<void> {
+  onWritten(stored: readonly StoredEvent[]): void {
+    // A listener that throws must not stop the others' events.
+    for (const event of stored as readonly AudienceEvent[])
+      if (this.#writing.has(event)) queueMicrotask(event.onStored);
+    this.#writing.clear();
+  }
+
+  erase(erasure: Erasure): void {
     const isErased = ({ account }: Pick<StoredEvent, 'account'>): boolean => account !== undefined && erasure(account);
     for (const [key, known] of [...(this.#known?.entries() ?? [])]) if (isErased(known)) this.#known?.delete(key);
-    return this.#pending.drop((events) => events.some(isErased));
-  }
-
-  /** What cannot be stored is noticed again by a later call. */
-  close(): Promise<void> {
-    return this.#pending.close().catch(() => {});
+    for (const [key, events] of this.#pending) if (events.some(isErased)) this.#pending.delete(key);
   }
 
   #audienceEventsOf({ key, account, expiresAt, type, data, emit }: Noticed): AudienceEvent[] {

@@ -1,13 +1,12 @@
 import { type Call, type Counters, type StoreVerdict, scopeOfTable } from '../../counters/counters.ts';
 import { admittedUse } from '../../counters/views.ts';
-import type { Ledger, Written } from '../../engine/ledger.ts';
 import type { Violation } from '../../model/decision.ts';
 import { agentOf, judgedAs } from '../../model/holders.ts';
 import type { Limit, Scope } from '../../model/limit.ts';
 import { DAY_MS } from '../../model/period.ts';
 import type { UseTotals } from '../../model/use.ts';
 import { userOfKey } from '../../policy/erasure.ts';
-import { type Budget, budgetsOf, forEachBudget, limitInForce, type Policies } from './budgets.ts';
+import { type Budget, budgetsOf, forEachBudget, limitInForce, type Policies, type SavedCharge } from './budgets.ts';
 import { RunningEstimates } from './estimates.ts';
 import type { Publisher } from './publisher.ts';
 import type { Threshold } from './types.ts';
@@ -67,7 +66,7 @@ export class Thresholds {
   }
 
   /** For a hold whose cost is known, and is stored once `written` resolves. */
-  onHoldCounted(call: Call, verdict: StoreVerdict, written: Written): void {
+  onHoldCounted(call: Call, verdict: StoreVerdict, written: Promise<unknown> | undefined): void {
     if (written) return void written.then(() => this.onHoldCounted(call, verdict, undefined));
     this.#estimates.delete(call);
     forEachBudget(call, verdict, (budget) => this.#checkUse(budget, undefined));
@@ -78,8 +77,8 @@ export class Thresholds {
     this.#estimates.delete(call);
   }
 
-  afterSavedHold(ledger: Ledger): void {
-    for (const budget of budgetsOf(ledger)) this.#checkUse(budget, undefined);
+  afterSavedHold(charges: readonly SavedCharge[]): void {
+    for (const budget of budgetsOf(charges)) this.#checkUse(budget, undefined);
   }
 
   #checkUse(budget: Budget, limit: Limit | undefined): void {

@@ -2,15 +2,17 @@ import { setImmediate } from 'node:timers/promises';
 import * as z from 'zod';
 import { QuotaError } from '../../common/errors.ts';
 import { DAY_MS, HOUR_MS } from '../../model/period.ts';
-import { canonicalUser, checkUser, userKey } from '../../policy/caller.ts';
+import { canonicalUser, checkUser } from '../../policy/caller.ts';
 import { canonicalUserId } from '../../policy/letter-case.ts';
 import { WORD } from '../../policy/limits.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { timeSchema } from '../../policy/time.ts';
 import { idSchema } from '../../policy/values.ts';
-import { HISTORY_HOURS, RECENT_HOURS, type Selection, type UseStore } from '../../settings/reports/store.ts';
+import { READ_MS, within } from '../../settings/deadline.ts';
+import { HISTORY_HOURS, RECENT_HOURS, type Selection } from '../../settings/reports/store.ts';
 import { IDS_BY, measuresOf, pickIds, type ReportBy, useOf } from '../../settings/reports/use.ts';
-import { addCost, UNLISTED } from './counting.ts';
+import { UNLISTED } from '../../users/record.ts';
+import type { Settings } from '../../users/settings.ts';
 import type { HistoryRow, ReportRow, Reports } from './types.ts';
 
 const DEFAULT_MS = 30 * DAY_MS;
@@ -45,14 +47,15 @@ const recordSchema = z.strictObject({
 });
 
 export interface ReportParts {
-  readonly use: UseStore;
+  readonly settings: Settings;
   readonly now: () => number;
   /** The units that the policy counts now. */
   units(): ReadonlySet<string>;
   checkOpen(): void;
 }
 
-export function createReports({ use, now, units, checkOpen }: ReportParts): Reports {
+export function createReports({ settings, now, units, checkOpen }: ReportParts): Reports {
+  const { use } = settings.store;
   const firstKept = (): number => (Math.floor(now() / DAY_MS) - use.reportDays) * DAY_MS;
 
   function parse<Schema extends z.ZodType>(method: string, schema: Schema, input: unknown): z.output<Schema> {
@@ -80,7 +83,9 @@ export function createReports({ use, now, units, checkOpen }: ReportParts): Repo
       const selection = select('report', filter);
       const ranking = { by, sortBy: measuresOf(sort), search: search?.trim() || undefined, limit };
       const rows: ReportRow[] = [];
-      for (const { ids, measures } of selection ? await use.rank({ ...selection, ...ranking }) : [])
+      for (const { ids, measures } of selection
+        ? await settings.readHistory(() => use.rank({ ...selection, ...ranking }))
+        : [])
         if (rows.push({ ...ids, ...useOf(measures) }) % PIECE === 0) await setImmediate();
       // A unit that the policy does not count may have been used in the past. If not, it is misspelt.
       const known = [...new Set(['calls', 'allowed', 'refused', 'requests', 'tokens', MONEY_UNIT, ...units()])];
@@ -92,7 +97,7 @@ export function createReports({ use, now, units, checkOpen }: ReportParts): Repo
       const selection = select('timeline', parse('timeline', filterSchema, filter));
       if (selection === undefined) return [];
       const { first, last, step } = selection;
-      const timeline = await use.timeline(selection);
+      const timeline = await settings.readHistory(() => use.timeline(selection));
       return Array.from({ length: last - first + 1 }, (_, i) => {
         const start = (first + i) * STEP_MS[step];
         return { start, end: start + STEP_MS[step], ...useOf(timeline.get(first + i)) };
@@ -105,7 +110,11 @@ export function createReports({ use, now, units, checkOpen }: ReportParts): Repo
       const last = Math.floor(now() / HOUR_MS);
       const first = Math.max(last - Math.min(Math.floor(hours) - 1, HISTORY_HOURS), firstKept() / HOUR_MS);
       const history = new Map<string, HistoryRow[]>();
-      for (const [agent, timeline] of first <= last ? await use.history(canonicalUser(user), first, last) : []) {
+      const account = canonicalUser(user);
+      const read = (): ReturnType<typeof use.history> => within(READ_MS, 'read', use.history(account, first, last));
+      for (const [agent, timeline] of first <= last
+        ? await settings.readHistory(read, settings.records.of(account.user))
+        : []) {
         const rows = Array.from(timeline, ([hour, measures]) => ({ hour: hour * HOUR_MS, ...useOf(measures) }));
         rows.sort((a, b) => a.hour - b.hour);
         if (agent !== UNLISTED && rows.length > 0) history.set(agent, rows);
@@ -121,13 +130,14 @@ export function createReports({ use, now, units, checkOpen }: ReportParts): Repo
         throw new QuotaError('invalid-options', `importUse: record ${i + 1}: at ${rule}`);
       });
       for (const [i, { at, agent, operator, allowed, refused, units, ...account }] of checked.entries()) {
-        const subtotal = use.subtotalOf({ account: userKey(account), agent, operator, hour: Math.floor(at / HOUR_MS) });
-        subtotal.allowed += allowed;
-        subtotal.refused += refused;
-        addCost(subtotal, { requests: allowed, ...units }, allowed);
-        if ((i + 1) % PIECE === 0) await use.flush();
+        const record = settings.records.open(account);
+        const counts = record.countsOf(agent, operator, Math.floor(at / HOUR_MS));
+        counts.addAllowed(allowed, { requests: allowed, ...units });
+        counts.refused += refused;
+        settings.writer.add(record);
+        if ((i + 1) % PIECE === 0) await settings.writer.flush();
       }
-      await use.flush();
+      await settings.writer.flush();
     },
   };
 }

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import type { Decider } from '../../engine/decider.ts';
+import type { Engine } from '../../engine/engine.ts';
 import type { Adjustment } from '../../policy/adjustment.ts';
 import type { User } from '../../policy/caller.ts';
 import { type BlockTarget, parseBlockTarget, parseSubject, parseTarget, type Subject } from '../../policy/target.ts';
@@ -13,19 +13,19 @@ import { type TopUpStores, withPeriods } from './top-up.ts';
 export interface AdjustmentContext extends TopUpStores {
   readonly now: () => number;
   /** That of the present policy. */
-  readonly decider: () => Decider;
+  readonly engine: () => Engine;
   readonly checkOpen: () => void;
   readonly checkSettingsNamed: () => void;
 }
 
 export function createAdjustmentControls(context: AdjustmentContext): AdjustmentControls {
-  const { settings, now, decider, checkOpen, checkSettingsNamed } = context;
+  const { settings, now, engine, checkOpen, checkSettingsNamed } = context;
   const { adjustments } = settings;
 
   return {
     async override(written, terms, options) {
       checkSettingsNamed();
-      const { policy } = decider();
+      const { policy } = engine();
       const target = knownTarget(parseTarget(written), policy);
       const parsed = parseOverride(target, terms, policy, now());
       await adjustments.put({ kind: 'override', target, ...parsed, ...madeBy(options, now()) });
@@ -42,16 +42,16 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
       const earlier = await adjustments.findTopUp(asked);
       if (earlier) return { ...asked, ...earlier, repeated: true };
       // The budget may come from an override that another process has just made.
-      await settings.catchUp?.();
-      const checked = { ...asked, target: knownTarget(asked.target, decider().policy), ...madeBy({ by }, now()) };
-      const topUp = await withPeriods(checked, written as User, decider(), context);
+      await settings.catchUp();
+      const checked = { ...asked, target: knownTarget(asked.target, engine().policy), ...madeBy({ by }, now()) };
+      const topUp = await withPeriods(checked, written as User, engine(), context);
       const rival = await adjustments.addTopUp(topUp);
       if (rival) return { ...asked, ...rival, repeated: true };
       return { ...structuredClone(shownTopUp(topUp)), repeated: false };
     },
     async block(written, options) {
       checkSettingsNamed();
-      const target = knownTarget(parseBlockTarget(written), decider().policy);
+      const target = knownTarget(parseBlockTarget(written), engine().policy);
       await adjustments.put({ kind: 'block', target, ...madeBy(options, now()) });
     },
     async unblock(target, options) {
@@ -62,7 +62,7 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
       checkOpen();
       const { target, tenant, limit } = parseFilter(filter);
       const isWanted = target === undefined ? () => true : matcherOf(parseBlockTarget(target));
-      await settings.catchUp?.();
+      await settings.catchUp();
       const time = now();
       const found = [...adjustments.inForce.values()].filter(
         (one) =>

@@ -1,8 +1,7 @@
 import { QuotaError } from '../../common/errors.ts';
 import type { Counters } from '../../counters/counters.ts';
 import { readUse } from '../../counters/views.ts';
-import type { Decider } from '../../engine/decider.ts';
-import { readWithTenantless } from '../../engine/tenantless.ts';
+import type { Engine } from '../../engine/engine.ts';
 import type { Reports } from '../../history/reports/types.ts';
 import type { Limit } from '../../model/limit.ts';
 import { renews } from '../../model/renewal.ts';
@@ -25,7 +24,7 @@ export interface TopUpStores {
 export async function withPeriods(
   topUp: Omit<TopUp, 'until'>,
   { plan, renewsOn }: Pick<User, 'plan' | 'renewsOn'>,
-  { policy, adjusted }: Decider,
+  { policy, adjusted }: Engine,
   { counters, settings, report }: TopUpStores,
 ): Promise<StoredTopUp> {
   const { target, amounts } = topUp;
@@ -47,7 +46,7 @@ export async function withPeriods(
   const timed = { ...topUp, lastEnds, renewsOn };
 
   if (plan !== undefined) return withEnd(timed, limitsOn(planOf(policy, plan)), "the user's plan");
-  const account = await readWithTenantless(settings, target);
+  const account = await settings.read(target);
   // Only agents' calls leave a record of their plan.
   if (account.grants.every(({ lastSeen }) => lastSeen === undefined)) return withEnd(timed, onAnyPlan, 'the user');
   const whose = policy.plans.size > 0 ? "the plan that the user's agents last called under" : 'the user';

@@ -1,5 +1,5 @@
 import type { Counters, SharedOwner } from '../../counters/counters.ts';
-import type { Decider } from '../../engine/decider.ts';
+import type { Engine } from '../../engine/engine.ts';
 import type { Reports } from '../../history/reports/types.ts';
 import type { Limit } from '../../model/limit.ts';
 import { ABSENT, AGENTS, type OwnerState, PERSON } from '../../model/owner-state.ts';
@@ -14,7 +14,7 @@ export interface PoolParts {
   readonly counters: Counters;
   readonly settings: Settings;
   readonly report: Reports['report'];
-  decider(): Decider;
+  engine(): Engine;
   checkOpen(): void;
 }
 
@@ -25,13 +25,13 @@ interface LimitedOwner extends SharedOwner {
 
 const querySchema = section({ tenant: idSchema.optional() });
 
-export function createPoolReports({ counters, settings, report, decider, checkOpen }: PoolParts): PoolReports {
+export function createPoolReports({ counters, settings, report, engine, checkOpen }: PoolParts): PoolReports {
   function tenantOwner(name: string): LimitedOwner {
-    return { table: 'tenant', owner: name, limits: decider().adjusted.tenantOf(name).limits };
+    return { table: 'tenant', owner: name, limits: engine().adjusted.tenantOf(name).limits };
   }
 
   async function allOwners(): Promise<LimitedOwner[]> {
-    const { policy, adjusted } = decider();
+    const { policy, adjusted } = engine();
     const operators = [...policy.operators.values(), policy.unverified].map((operator): LimitedOwner => {
       return { table: 'operator', owner: operator.name ?? '', limits: adjusted.operatorOf(operator).limits };
     });
@@ -51,7 +51,7 @@ export function createPoolReports({ counters, settings, report, decider, checkOp
       const pools = owners.flatMap(({ table: scope, owner, limits }, i) =>
         limits.map((limit): PoolUsage => {
           const { name, unit, period, size } = limit;
-          const shadow = limit.shadow || decider().policy.shadow;
+          const shadow = limit.shadow || engine().policy.shadow;
           const figures = figuresOf(views[i]?.state, limit, now);
           return { scope, owner: owner || undefined, name, unit, period, shadow, limit: size, ...figures };
         }),

@@ -84,10 +84,9 @@ export interface AdjustmentStore {
   receipt(key: string): Promise<Receipt | undefined>;
   /** Newest first. */
   auditLog(query: AuditQuery): Promise<AuditEntry[]>;
-}
-
-/** A store that other processes write to as well. */
-export interface SharedAdjustmentStore extends AdjustmentStore {
-  /** What is stored under these keys, by key. It rejects if the store stops answering. */
-  read(keys: readonly string[] | 'all'): Promise<Map<string, StoredAdjustment>>;
+  /**
+   * What is stored under these keys, by key. It rejects if the store stops answering. Only a store that other processes
+   * write to has this.
+   */
+  read?(keys: readonly string[] | 'all'): Promise<Map<string, StoredAdjustment>>;
 }

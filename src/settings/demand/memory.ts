@@ -2,7 +2,7 @@ import { SweptMap } from '../../common/swept-map.ts';
 import { DAY_MS } from '../../model/period.ts';
 import { userKey } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
-import type { Account } from '../store.ts';
+import type { Account } from '../rows.ts';
 import { type DemandStore, KEPT_DAYS, type Peak, type PeakQuery } from './store.ts';
 
 interface UserPeaks {
@@ -19,8 +19,8 @@ export class MemoryDemand implements DemandStore {
     this.#now = now;
   }
 
-  async record(peaks: () => readonly Peak[]): Promise<void> {
-    for (const { account, key, day, size } of peaks()) {
+  add(peaks: readonly Peak[]): void {
+    for (const { account, key, day, size } of peaks) {
       const users = this.#limits.get(key) ?? new SweptMap<UserPeaks>((user) => this.#prune(user) === 0);
       this.#limits.set(key, users);
       const user = userKey(account);

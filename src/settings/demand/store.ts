@@ -21,13 +21,8 @@ export interface PeakQuery {
   readonly tenant: string | undefined;
 }
 
-/** Each user's peak demand by day. `Settings.forget` erases a user from it. */
+/** Each user's peak demand by day. A peak is stored only if it is above the one that is there. */
 export interface DemandStore {
-  /**
-   * Keeps each peak that is above the stored one, so a repeat does no harm. `peaks` is called once no `forget` can come
-   * between that call and the write, and must leave out the users whom this process knows to be erased.
-   */
-  record(peaks: () => readonly Peak[]): Promise<void>;
   /** For each user with a peak on these days, the highest. They are in no order. */
   highest(query: PeakQuery): Promise<number[]>;
 }

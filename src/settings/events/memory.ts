@@ -1,11 +1,12 @@
 import { SweptMap } from '../../common/swept-map.ts';
 import type { Erasure } from '../../policy/erasure.ts';
-import type { Account } from '../store.ts';
+import type { Account } from '../rows.ts';
 import {
   type Delivery,
   type EventStore,
   KEEP_DELIVERY_MS,
   keysOf,
+  LOOP_REST_MS,
   type Retries,
   type RetriesFilter,
   type StoredEvent,
@@ -35,8 +36,9 @@ export class MemoryEventStore implements EventStore {
     this.#retries = new SweptMap<Retries>(isExpired);
   }
 
-  async add<Event extends StoredEvent>(events: readonly Event[], now: number): Promise<Event[]> {
-    const added: Event[] = [];
+  /** Gives the events that are no duplicates. */
+  add(events: readonly StoredEvent[], now: number): StoredEvent[] {
+    const added: StoredEvent[] = [];
     for (const event of events) {
       const { key, account, expiresAt, deliveries } = event;
       if ((this.#events.get(key)?.expiresAt ?? 0) > now) continue;
@@ -48,11 +50,11 @@ export class MemoryEventStore implements EventStore {
     return added;
   }
 
-  async saveRetries(process: string, all: readonly Retries[], keepEventsUntil: number, now: number): Promise<void> {
+  saveRetries(all: readonly Retries[], now: number): void {
     for (const retries of all) {
-      this.#retries.set(process + retries.key, retries);
+      this.#retries.set(retries.process + retries.key, retries);
       for (const event of keysOf(retries.key).map((key) => this.#events.get(key)))
-        if (event && event.expiresAt > now) event.expiresAt = Math.max(event.expiresAt, keepEventsUntil);
+        if (event && event.expiresAt > now) event.expiresAt = Math.max(event.expiresAt, retries.lastMs + LOOP_REST_MS);
     }
   }
 

@@ -47,10 +47,17 @@ export interface ActiveLoop {
   readonly refusal: { readonly reason: Reason; readonly scope: Scope; readonly limit?: string | undefined };
 }
 
-/** What one process has seen of an agent's retries. */
+/** A grant's loop is reported again only after a rest this long. */
+export const LOOP_REST_MS = 60_000;
+
+/**
+ * What one process has seen of an agent's retries. Storing it replaces what that process stored before, and keeps the
+ * loop's event, if it has fired, until `LOOP_REST_MS` after `lastMs`.
+ */
 export interface Retries extends ActiveLoop {
   /** The key of the event that reports this grant's loop, before `keyFor`. */
   readonly key: string;
+  readonly process: string;
   /** With no further retry, they no longer count after this time. */
   readonly expiresAt: number;
 }
@@ -64,10 +71,6 @@ export interface RetriesFilter {
 
 /** What processes share so that each event fires once, and its deliveries outlast a restart. */
 export interface EventStore {
-  /** Stores the events that are no duplicates, each with its deliveries in the same transaction, and returns them. */
-  add<Event extends StoredEvent>(events: readonly Event[], now: number): Promise<Event[]>;
-  /** Replaces what `process` saved for these grants, and keeps their events, if still alive, until `keepEventsUntil`. */
-  saveRetries(process: string, retries: readonly Retries[], keepEventsUntil: number, now: number): Promise<void>;
   /** Every process's retries that have not expired. */
   findRetries(filter: RetriesFilter, now: number): Promise<Retries[]>;
   /** Takes up to `count` of the deliveries that are due. No other process gets them before `until`. */

@@ -1,7 +1,7 @@
+import { SweptMap } from '../../common/swept-map.ts';
+import { compareText, firstPassing, sortedIndex } from '../../model/bisect.ts';
 import { HOUR_MS } from '../../model/period.ts';
-import { userKey } from '../../policy/caller.ts';
-import type { Erasure } from '../../policy/erasure.ts';
-import type { Account } from '../store.ts';
+import type { Account } from '../rows.ts';
 import {
   HISTORY_HOURS,
   periodOf,
@@ -9,9 +9,9 @@ import {
   type Ranking,
   type Selection,
   type Timeline,
+  type UseRow,
   type UseStore,
 } from './store.ts';
-import { nobodyIn, type Subtotal, type SubtotalKey, SubtotalTable } from './subtotal.ts';
 import {
   addTo,
   getOrInsert,
@@ -25,38 +25,51 @@ import {
   type UseIds,
 } from './use.ts';
 
-const CAPACITY = 2_000_000;
+/** One measure of one caller's use. */
+interface Series extends UseIds {
+  readonly measure: string;
+  /** `hour, amount, hour, amount, …`, oldest first. A day before the last `HISTORY_HOURS` is all in its first hour. */
+  points: number[];
+}
 
-/** Use in this process's memory, where the subtotals that calls add to are all that there is. */
+/** No user has the empty id. */
+const NOBODY = '';
+
+/** Use in this process's memory: 16 bytes for each hour in which a caller has used something. */
 export class MemoryUse implements UseStore {
   readonly reportDays: number;
   readonly #now: () => number;
-  readonly #capacity: number;
-  readonly #table: SubtotalTable;
-  #tidiedIn = 0;
+  /** Each user's series, sorted by `compare`, since a user may have thousands of agents. */
+  readonly #byUser = new SweptMap<Series[]>((series) => this.#prune(series) === 0);
 
-  constructor(now: () => number, reportDays: number, capacity = CAPACITY) {
+  constructor(now: () => number, reportDays: number) {
     this.reportDays = reportDays;
     this.#now = now;
-    this.#capacity = capacity;
-    this.#table = new SubtotalTable(capacity);
   }
 
-  subtotalOf(key: SubtotalKey): Subtotal {
-    if (!this.#table.has(key.hour)) this.#tidy();
-    return this.#table.open(key);
+  add(rows: readonly UseRow[]): void {
+    for (const { ids, hour, amounts } of rows) {
+      const { tenant, user, agent, operator } = ids;
+      for (const [measure, amount] of amounts) {
+        const added = { tenant, user, agent, operator, measure, points: [hour, amount] };
+        const all = this.#byUser.get(user ?? NOBODY) ?? this.#byUser.set(user ?? NOBODY, [{ ...added, points: [] }]);
+        const index = sortedIndex(all, added, compare);
+        const found = all[index];
+        if (found !== undefined && compare(found, added) === 0) addPoint(found, hour, amount);
+        else all.splice(index, 0, added);
+      }
+    }
   }
-
-  async flush(): Promise<void> {}
 
   async rank(ranking: Ranking): Promise<RankedRow[]> {
     const { by, sortBy, search, limit } = ranking;
     const rows = new Map<string, RankedRow>();
-    for (const [ids, subtotal] of this.#select(ranking)) {
-      if (ids[mainIdOf(by)] === undefined) continue;
-      if (search !== undefined && !searchedIdsOf(by).some((id) => contains(ids[id], search))) continue;
-      const row = getOrInsert(rows, rowKeyOf(ids, by), () => ({ ids: pickIds(ids, IDS_BY[by]), measures: new Map() }));
-      addSubtotal(row.measures, subtotal);
+    for (const series of this.#select(ranking.ids)) {
+      if (series[mainIdOf(by)] === undefined) continue;
+      if (search !== undefined && !searchedIdsOf(by).some((id) => contains(series[id], search))) continue;
+      const create = (): RankedRow => ({ ids: pickIds(series, IDS_BY[by]), measures: new Map() });
+      const { measures } = getOrInsert(rows, rowKeyOf(series, by), create);
+      forEachPoint(series, ranking, (_, amount) => addTo(measures, series.measure, amount));
     }
     return [...rows.values()]
       .map((row) => ({ row, score: sortBy.reduce((sum, measure) => sum + (row.measures.get(measure) ?? 0), 0) }))
@@ -68,68 +81,89 @@ export class MemoryUse implements UseStore {
 
   async timeline(selection: Selection): Promise<Timeline> {
     const timeline: Timeline = new Map();
-    for (const [, subtotal] of this.#select(selection))
-      addToTimeline(timeline, periodOf(subtotal.hour, selection.step), subtotal);
+    for (const series of this.#select(selection.ids)) addToTimeline(timeline, series, selection);
     return timeline;
   }
 
-  async history(account: Account, firstHour: number, lastHour: number): Promise<Map<string, Timeline>> {
+  async history({ user, tenant }: Account, first: number, last: number): Promise<Map<string, Timeline>> {
     const byAgent = new Map<string, Timeline>();
-    const key = userKey(account);
-    for (let hour = firstHour; hour <= lastHour; hour++) {
-      for (const subtotal of this.#table.in(hour, key)) {
-        if (subtotal.agent === undefined) continue;
-        const timeline = getOrInsert(byAgent, subtotal.agent, (): Timeline => new Map());
-        addToTimeline(timeline, hour, subtotal);
-      }
+    for (const series of this.#select({ user, tenant })) {
+      if (series.agent === undefined) continue;
+      const timeline = getOrInsert(byAgent, series.agent, (): Timeline => new Map());
+      addToTimeline(timeline, series, { step: 'hour', first, last });
     }
     return byAgent;
   }
 
-  erase(erasure: Erasure): void {
-    this.#table.erase(erasure);
+  erase({ user, tenant }: Account): void {
+    const left = this.#byUser.get(user)?.filter((series) => tenant !== undefined && series.tenant !== tenant);
+    if (left?.length) this.#byUser.set(user, left);
+    else this.#byUser.delete(user);
   }
 
-  *#select({ ids: wanted, step, first, last }: Selection): Generator<[UseIds, Subtotal]> {
+  close(): void {
+    this.#byUser.stopSweeping();
+  }
+
+  /** The series that have each of the keys of `wanted`, with the same value. */
+  *#select(wanted: UseIds): Generator<Series> {
     const names = Object.keys(wanted) as Id[];
-    for (const hour of this.#table.hours) {
-      if (periodOf(hour, step) < first || periodOf(hour, step) > last) continue;
-      for (const subtotal of this.#table.in(hour)) {
-        const { ids } = subtotal;
-        if (names.every((name) => ids[name] === wanted[name])) yield [ids, subtotal];
+    const { user } = wanted;
+    const users = user === undefined ? this.#byUser.entries() : [[user, this.#byUser.get(user) ?? []] as const];
+    for (const [, all] of users) yield* all.filter((series) => names.every((name) => series[name] === wanted[name]));
+  }
+
+  /** Drops a user's expired use, and merges each old day into its first hour. Gives how many series have any left. */
+  #prune(all: Series[]): number {
+    const present = Math.floor(this.#now() / HOUR_MS);
+    const firstKept = (periodOf(present, 'day') - this.reportDays) * 24;
+    const firstHourly = periodOf(present - HISTORY_HOURS, 'day') * 24;
+    for (const series of all) {
+      const { points } = series;
+      // Days are merged oldest first, so the last old point tells whether any is left to merge.
+      const lastOld =
+        points[2 * firstPassing(-1, points.length / 2, (i) => (points[2 * i] as number) >= firstHourly) - 2];
+      if ((points[0] ?? firstKept) >= firstKept && (lastOld ?? 0) % 24 === 0) continue;
+      series.points = [];
+      for (let i = 0; i < points.length; i += 2) {
+        const hour = points[i] as number;
+        if (hour >= firstKept)
+          addPoint(series, hour < firstHourly ? hour - (hour % 24) : hour, points[i + 1] as number);
       }
     }
-  }
-
-  /**
-   * Once an hour, this drops expired use, and merges each old day into its first hour. If the table is over half full,
-   * the oldest use loses its ids, to leave room for the newest.
-   */
-  #tidy(): void {
-    const present = Math.floor(this.#now() / HOUR_MS);
-    if (present === this.#tidiedIn) return;
-    this.#tidiedIn = present;
-    const table = this.#table;
-    const move = (hour: number, keyOf: (subtotal: Subtotal) => SubtotalKey): void => {
-      for (const subtotal of table.takeFrom(hour, Infinity)) table.open(keyOf(subtotal)).addAll(subtotal);
-    };
-    for (const hour of table.hours) {
-      const day = periodOf(hour, 'day');
-      if (day < periodOf(present, 'day') - this.reportDays) table.takeFrom(hour, Infinity);
-      else if (table.size > this.#capacity / 2) move(hour, () => nobodyIn(hour));
-      else if (hour % 24 !== 0 && hour < present - HISTORY_HOURS)
-        move(hour, ({ account, agent, operator }) => ({ account, agent, operator, hour: day * 24 }));
-    }
+    for (let i = all.length - 1; i >= 0; i--) if (all[i]?.points.length === 0) all.splice(i, 1);
+    return all.length;
   }
 }
 
-function addSubtotal(measures: Measures, subtotal: Subtotal): void {
-  for (const [measure, amount] of subtotal.measures()) addTo(measures, measure, amount);
+function compare(a: Series, b: Series): number {
+  const byIds = compareText(a.agent, b.agent) || compareText(a.tenant, b.tenant) || compareText(a.operator, b.operator);
+  return byIds || compareText(a.measure, b.measure);
 }
 
-function addToTimeline(timeline: Timeline, period: number, subtotal: Subtotal): void {
-  const measures = getOrInsert(timeline, period, (): Measures => new Map());
-  addSubtotal(measures, subtotal);
+function addPoint(series: Series, hour: number, amount: number): void {
+  const { points } = series;
+  let at = points.length;
+  while (at > 0 && (points[at - 2] as number) > hour) at -= 2;
+  if (points[at - 2] === hour) (points[at - 1] as number) += amount;
+  // A copy has no spare room, where an array that grows in place may have half as much again.
+  else series.points = points.toSpliced(at, 0, hour, amount);
+}
+
+type Span = Omit<Selection, 'ids'>;
+
+function forEachPoint({ points }: Series, span: Span, visit: (period: number, amount: number) => void): void {
+  for (let i = 0; i < points.length; i += 2) {
+    const period = periodOf(points[i] as number, span.step);
+    if (span.first <= period && period <= span.last) visit(period, points[i + 1] as number);
+  }
+}
+
+function addToTimeline(timeline: Timeline, series: Series, span: Span): void {
+  forEachPoint(series, span, (period, amount) => {
+    const measures = getOrInsert(timeline, period, (): Measures => new Map());
+    addTo(measures, series.measure, amount);
+  });
 }
 
 /** As in SQL, only A to Z match in either case. */

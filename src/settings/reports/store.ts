@@ -1,6 +1,5 @@
 import { QuotaError } from '../../common/errors.ts';
 import type { User } from '../../policy/caller.ts';
-import type { Subtotal, SubtotalKey } from './subtotal.ts';
 import type { Measures, ReportBy, UseIds } from './use.ts';
 
 /** For how long reports go by the hour. */
@@ -52,19 +51,21 @@ export interface RankedRow {
 /** By the number of the hour or day. */
 export type Timeline = Map<number, Measures>;
 
-export interface UseReader {
+/** What to add to one caller's use in one hour. Unknown callers' use has no ids. */
+export interface UseRow {
+  readonly ids: UseIds;
+  /** Since 1970. */
+  readonly hour: number;
+  /** An amount is below 0 where a true cost was less than its estimate. */
+  readonly amounts: readonly [measure: string, amount: number][];
+}
+
+/** Everybody's use over time. */
+export interface UseStore {
+  readonly reportDays: number;
   /** The most comes first. */
   rank(ranking: Ranking): Promise<RankedRow[]>;
   timeline(selection: Selection): Promise<Timeline>;
   /** By agent. An account with no tenant has only the use that had none. */
   history(account: User, firstHour: number, lastHour: number): Promise<Map<string, Timeline>>;
-}
-
-/** Everybody's use over time. */
-export interface UseStore extends UseReader {
-  readonly reportDays: number;
-  /** The subtotal to add use to, for as long as it `isOpen`. */
-  subtotalOf(key: SubtotalKey): Subtotal;
-  /** Stores what has been added to subtotals now, and not on a timer. */
-  flush(): Promise<void>;
 }

@@ -1,20 +1,20 @@
 import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
 import {
+  type AdjustmentStore,
   AUDIT_MS,
   expiryOf,
   type NewEntry,
   type Receipt,
-  type SharedAdjustmentStore,
   type StoredAdjustment,
 } from '../../settings/adjustments/store.ts';
 import { READ_MS, within } from '../../settings/deadline.ts';
-import type { Account } from '../../settings/store.ts';
-import { lockOf } from '../accounts.ts';
+import type { Account } from '../../settings/rows.ts';
 import { appendAdjusted } from '../change-log.ts';
 import type { Database } from '../database.ts';
 import type { Defer } from '../deferral.ts';
 import { keyOf, pages, type Queries, type Tables } from '../tables.ts';
+import { lockOf } from '../users.ts';
 import { audit, readAudit } from './audit.ts';
 import { columnsOf, fromColumns } from './columns.ts';
 
@@ -23,7 +23,7 @@ type Row = Pick<Tables['adjustments'], 'adjustment_key' | 'author' | 'data'>;
 /** How many are read at once when all are. On SQLite that blocks for a few milliseconds. */
 const ROWS_PER_READ = 2000;
 
-export function adjustmentsIn(database: Database, now: () => number): SharedAdjustmentStore {
+export function adjustmentsIn(database: Database, now: () => number): AdjustmentStore {
   /** The user's lock puts a write wholly before or after a `forget`. */
   const locksOf = (key: string, { target: { user } }: NewEntry): string[] =>
     user === undefined ? [key] : [key, lockOf({ user })];

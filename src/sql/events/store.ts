@@ -4,85 +4,72 @@ import {
   type Delivery,
   type EventStore,
   keysOf,
+  LOOP_REST_MS,
   type Retries,
   type RetriesFilter,
   type StoredEvent,
 } from '../../settings/events/store.ts';
-import type { Account } from '../../settings/store.ts';
-import { lockOf } from '../accounts.ts';
-import type { ChangeLog } from '../change-log.ts';
+import type { Account } from '../../settings/rows.ts';
 import type { Database } from '../database.ts';
+import type { Defer } from '../deferral.ts';
 import { accountKey, escaped, keyOf, PAGE, pages, type Queries, toColumn } from '../tables.ts';
 import type { EventTables } from './schema.ts';
+
+/** Stores the events that are no duplicates, each with its deliveries, and gives them. */
+export async function writeEvents(
+  queries: Queries,
+  defer: Defer,
+  events: readonly StoredEvent[],
+  now: number,
+): Promise<StoredEvent[]> {
+  const byKey = new Map(events.map((event) => [keyOf(event.key), event]));
+  for (const keys of pages([...byKey.keys()])) {
+    const live = queries.selectFrom('events').select('event_key').where('expires_at', '>', now);
+    for (const { event_key } of await live.where('event_key', 'in', keys).execute()) byKey.delete(event_key);
+  }
+  for (const page of pages([...byKey])) {
+    const rows = page.map(([event_key, { account, expiresAt }]) => ({
+      event_key,
+      ...ownerColumns(account),
+      expires_at: expiresAt,
+    }));
+    const insert = queries.insertInto('events').values(rows);
+    defer(
+      insert.onConflict((conflict) =>
+        conflict.column('event_key').doUpdateSet(({ ref }) => ({ expires_at: ref('excluded.expires_at') })),
+      ),
+    );
+  }
+  const added = [...byKey.values()];
+  for (const page of pages(added.flatMap((event) => deliveryRows(event, now))))
+    defer(queries.insertInto('deliveries').values(page));
+  return added;
+}
+
+/** See `Retries`. */
+export function writeRetries(queries: Queries, defer: Defer, all: readonly Retries[], now: number): void {
+  for (const page of pages(all)) {
+    const insert = queries.insertInto('retries').values(page.map(retriesRow));
+    defer(
+      insert.onConflict((conflict) =>
+        conflict
+          .columns(['event_key', 'process'])
+          .doUpdateSet(({ ref }) => ({ data: ref('excluded.data'), expires_at: ref('excluded.expires_at') })),
+      ),
+    );
+    const keepUntil = Math.min(...page.map(({ lastMs }) => lastMs)) + LOOP_REST_MS;
+    const keys = page.flatMap(({ key }) => keysOf(key)).map((key) => keyOf(key));
+    const events = queries.updateTable('events').where('event_key', 'in', keys);
+    defer(events.where((where) => where.between('expires_at', now + 1, keepUntil)).set({ expires_at: keepUntil }));
+  }
+}
 
 /** Events in the settings database. */
 export class SqlEventStore implements EventStore {
   readonly #database: Database;
-  readonly #log: ChangeLog;
 
-  constructor(database: Database, log: ChangeLog) {
+  constructor(database: Database) {
     this.#database = database;
-    this.#log = log;
-  }
-
-  add<Event extends StoredEvent>(events: readonly Event[], now: number): Promise<Event[]> {
-    return this.#writeUnlessErased(
-      events,
-      ({ account }) => account,
-      async (queries, kept) => {
-        const byKey = new Map(kept.map((event) => [keyOf(event.key), event]));
-        const duplicates = await queries
-          .selectFrom('events')
-          .select('event_key')
-          .where('event_key', 'in', [...byKey.keys()])
-          .where('expires_at', '>', now)
-          .execute();
-        for (const { event_key } of duplicates) byKey.delete(event_key);
-        if (byKey.size === 0) return [];
-        const rows = Array.from(byKey, ([event_key, { account, expiresAt }]) => {
-          return { event_key, ...ownerColumns(account), expires_at: expiresAt };
-        });
-        await queries
-          .insertInto('events')
-          .values(rows)
-          .onConflict((conflict) =>
-            conflict.column('event_key').doUpdateSet(({ ref }) => ({ expires_at: ref('excluded.expires_at') })),
-          )
-          .execute();
-        const added = [...byKey.values()];
-        for (const page of pages(added.flatMap((event) => deliveryRows(event, now))))
-          await queries.insertInto('deliveries').values(page).execute();
-        return added;
-      },
-    );
-  }
-
-  async saveRetries(process: string, all: readonly Retries[], keepEventsUntil: number, now: number): Promise<void> {
-    await this.#writeUnlessErased(
-      all,
-      (retries) => retries,
-      async (queries, kept) => {
-        const rows = kept.map((retries) => retriesRow(process, retries));
-        const keys = kept.flatMap(({ key }) => keysOf(key)).map((key) => keyOf(key));
-        await queries
-          .insertInto('retries')
-          .values(rows)
-          .onConflict((conflict) =>
-            conflict
-              .columns(['event_key', 'process'])
-              .doUpdateSet(({ ref }) => ({ data: ref('excluded.data'), expires_at: ref('excluded.expires_at') })),
-          )
-          .execute();
-        await queries
-          .updateTable('events')
-          .set({ expires_at: keepEventsUntil })
-          .where('event_key', 'in', keys)
-          .where((where) => where.between('expires_at', now + 1, keepEventsUntil))
-          .execute();
-        return kept;
-      },
-      this.#database.writeUnsynced,
-    );
   }
 
   async findRetries({ tenant, user, keys }: RetriesFilter, now: number): Promise<Retries[]> {
@@ -157,25 +144,6 @@ export class SqlEventStore implements EventStore {
   #writeDeliveries<T>(url: string, work: (queries: Queries) => Promise<T>): Promise<T> {
     return this.#database.writeUnsynced([`deliveries:${keyOf(url)}`], work);
   }
-
-  /** Locks the items' users, and leaves out those whom another process has erased since this process last polled. */
-  #writeUnlessErased<Item>(
-    items: readonly Item[],
-    accountOf: (item: Item) => Account | undefined,
-    work: (queries: Queries, kept: readonly Item[]) => Promise<readonly Item[]>,
-    write = this.#database.write,
-  ): Promise<Item[]> {
-    const { seen } = this.#log;
-    const locks = items.map(accountOf).map((account) => (account ? lockOf(account) : 'pool events'));
-    return write(locks, async (queries) => {
-      const isErased = await this.#log.erasedSince(queries, seen);
-      const kept = items.filter((item) => {
-        const account = accountOf(item);
-        return !(account && isErased(account));
-      });
-      return kept.length === 0 ? [] : [...(await work(queries, kept))];
-    });
-  }
 }
 
 function ownerColumns(account: Account | undefined): { account_key: string | null; user_id: string | null } {
@@ -188,7 +156,7 @@ function deliveryRows({ account, deliveries }: StoredEvent, now: number): EventT
   });
 }
 
-function retriesRow(process: string, retries: Retries): EventTables['retries'] {
+function retriesRow({ process, ...retries }: Retries): EventTables['retries'] {
   return {
     event_key: keyOf(retries.key),
     process,

@@ -1,7 +1,7 @@
 import { type RawBuilder, sql } from 'kysely';
 import type { Step } from '../../settings/reports/store.ts';
 import { getOrInsert } from '../../settings/reports/use.ts';
-import type { Account } from '../../settings/store.ts';
+import type { Account } from '../../settings/rows.ts';
 import type { Database } from '../database.ts';
 import type { Defer } from '../deferral.ts';
 import { keyOfJson, pages, type Queries } from '../tables.ts';

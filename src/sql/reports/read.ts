@@ -1,5 +1,5 @@
 import { type RawBuilder, sql } from 'kysely';
-import type { RankedRow, Ranking, Selection, Timeline, UseReader } from '../../settings/reports/store.ts';
+import type { RankedRow, Ranking, Selection, Timeline, UseStore } from '../../settings/reports/store.ts';
 import {
   addTo,
   getOrInsert,
@@ -20,7 +20,7 @@ type BlockSums = Amounts & { block: number; measure: string };
 
 const COLUMN_SUMS = sql.raw(COLUMNS.map((column) => `sum(${column}) as ${column}`).join(', '));
 
-export function createReader(database: Database): UseReader {
+export function createReader(database: Database): Omit<UseStore, 'reportDays'> {
   const everyMeasure = async (): Promise<string[]> =>
     (await MEASURES.execute(database.read)).rows.map(({ measure }) => measure);
 

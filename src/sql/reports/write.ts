@@ -126,7 +126,7 @@ export function addToBlocks(columns: readonly string[], select: RawBuilder<unkno
 }
 
 /** A table whose column `value` has each row as a JSON array. One parameter lets a statement be prepared only once. */
-export function tableOf(rows: readonly unknown[][], dialect: Dialect): RawBuilder<unknown> {
+export function tableOf(rows: readonly (readonly unknown[])[], dialect: Dialect): RawBuilder<unknown> {
   const json = JSON.stringify(rows);
   return dialect === 'sqlite' ? sql`json_each(${json})` : sql`jsonb_array_elements(cast(${json} as jsonb))`;
 }

@@ -1,16 +1,8 @@
-import { Memo } from '../../engine/memo.ts';
 import type { Limit } from '../../model/limit.ts';
 import type { Block, Override } from '../../policy/adjustment.ts';
-import {
-  type AgentCaller,
-  accountOfCaller,
-  clientOfMachine,
-  type KnownCaller,
-  type User,
-} from '../../policy/caller.ts';
+import { accountOfCaller, clientOfMachine, type KnownCaller, type User } from '../../policy/caller.ts';
 import { type Operator, type Plan, type Policy, type Tenant, tenantOf } from '../../policy/policy.ts';
 import type { StoredTopUp } from '../../settings/adjustments/store.ts';
-import type { CachedGrant } from '../../settings/cached-account.ts';
 import type { AdjustmentsInForce, TargetAdjustments } from './in-force.ts';
 import { type LimitOwner, overridden, raised, topUpEnd } from './limits.ts';
 
@@ -21,36 +13,16 @@ export interface Adjusted<Owner extends LimitOwner> {
   readonly topUps: readonly StoredTopUp[];
   /** What those add to each of the owner's limits, in order. */
   readonly toppedUp: readonly number[];
-}
-
-/** What a plan, a tenant or an operator is adjusted by. */
-interface Inputs<Owner extends LimitOwner> {
-  readonly base: Owner;
-  readonly own: TargetAdjustments | undefined;
-  /** For a user in a tenant: their override with no tenant, which gives way to one in `own`. */
-  readonly inherited: Override | undefined;
-  readonly renewsOn: number | undefined;
-}
-
-/** It holds between two times, at which an override or a top-up ends. */
-interface Cached<Owner extends LimitOwner> extends Inputs<Owner>, Adjusted<Owner> {
+  /** It holds between these two times, at which an override or a top-up ends. */
   readonly from: number;
   readonly until: number;
 }
-
-/** A user's calls may differ in their plan or `renewsOn`, so a few results are cached for each. */
-const CACHED_PER_TARGET = 4;
 
 /** A policy, as overrides, top-ups and blocks change it for each caller. */
 export class AdjustedPolicy {
   private readonly policy: Policy;
   private readonly inForce: AdjustmentsInForce;
   private readonly now: () => number;
-  private readonly cache = new WeakMap<TargetAdjustments | Override, readonly Cached<LimitOwner>[]>();
-  /** By the limits in JSON. Targets with the same limits share one owner, and so what is compiled for it. */
-  private readonly owners = new Memo(
-    (base: LimitOwner) => new Memo((limits: string): LimitOwner => ({ ...base, limits: JSON.parse(limits) })),
-  );
 
   constructor(policy: Policy, inForce: AdjustmentsInForce, now: () => number) {
     this.policy = policy;
@@ -58,23 +30,9 @@ export class AdjustedPolicy {
     this.now = now;
   }
 
-  /** False if no adjustment can apply to this caller. */
-  concernsUser(caller: KnownCaller): boolean {
-    const { inForce } = this;
-    if (caller.machine) return !inForce.isEmpty;
-    return (inForce.users.get(caller.user) ?? inForce.tenants.get(caller.tenant)) !== undefined;
-  }
-
-  /** The same for an agent. Usually none applies, so its grant remembers that. */
-  concernsAgent(caller: AgentCaller, grant: CachedGrant, operator: Operator): boolean {
-    const { inForce } = this;
-    if (grant.unadjustedIn !== inForce.version) {
-      if (this.concernsUser(caller) || inForce.clients.get(caller.agent)) return true;
-      grant.unadjustedIn = inForce.version;
-    }
-    // These may differ between one grant's calls.
-    const operatorName = operator.name ?? caller.operator ?? undefined;
-    return (inForce.operators.get(operatorName) ?? inForce.clients.get(caller.client)) !== undefined;
+  /** See `AdjustmentsInForce.version`. */
+  get version(): number {
+    return this.inForce.version;
   }
 
   /** The block that refuses this caller, if any. Of several, the one of the user or tenant, which no other agent escapes. */
@@ -102,72 +60,68 @@ export class AdjustedPolicy {
     return this.adjustUser(user, named)?.owner ?? named;
   }
 
-  /** The tenant's limits, if they are not the policy's own. */
-  tenantIfAdjusted(name: string | undefined): Tenant | undefined {
-    const own = this.inForce.tenants.get(name);
-    return own && this.adjust(tenantOf(this.policy, name as string), own).owner;
-  }
-
   tenantOf(name: string): Tenant {
-    return this.tenantIfAdjusted(name) ?? tenantOf(this.policy, name);
+    return this.adjustTenant(name)?.owner ?? tenantOf(this.policy, name);
   }
 
   operatorOf(base: Operator): Operator {
-    const own = this.inForce.operators.get(base.name);
-    return own === undefined ? base : this.adjust(base, own).owner;
+    return this.adjustOperator(base)?.owner ?? base;
   }
 
-  /** Like `planOf`, with the adjustments that apply. Nothing if there are none. */
+  // Each of these three gives nothing if no adjustment applies.
+
+  adjustTenant(name: string): Adjusted<Tenant> | undefined {
+    const own = this.inForce.tenants.get(name);
+    return own && this.adjust(tenantOf(this.policy, name), own, [own.override]);
+  }
+
+  adjustOperator(base: Operator): Adjusted<Operator> | undefined {
+    const own = this.inForce.operators.get(base.name);
+    return own && this.adjust(base, own, [own.override]);
+  }
+
   adjustUser(caller: User, named: Plan): Adjusted<Plan> | undefined {
     const { user, tenant, renewsOn } = accountOfCaller(caller);
     const byTenant = this.inForce.users.get(user);
     const ofTenant = this.inForce.tenants.get(tenant)?.override;
-    if (byTenant === undefined && ofTenant === undefined) return undefined;
+    const tenantPlan = this.planNamedBy(ofTenant);
     const own = byTenant?.get(tenant);
     // Top-ups are not inherited. The user has a budget in each tenant, and would get what they paid for in all of them.
     const inherited = tenant === undefined ? undefined : byTenant?.get(undefined)?.override;
-    const tenantPlan = ofTenant && isRunning(ofTenant, this.now()) ? this.planNamedBy(ofTenant) : undefined;
-    const adjusted = (own ?? inherited) && this.adjust(tenantPlan ?? named, own, inherited, renewsOn);
-    if (tenantPlan === undefined || adjusted?.override) return adjusted;
-    return { owner: tenantPlan, topUps: [], toppedUp: [], ...adjusted, override: ofTenant };
+    if (own === undefined && inherited === undefined && tenantPlan === undefined) return undefined;
+
+    const { until = Infinity } = ofTenant ?? {};
+    const isOnTenantPlan = tenantPlan !== undefined && this.now() < until;
+    const adjusted = this.adjust(isOnTenantPlan ? tenantPlan : named, own, [own?.override, inherited], renewsOn);
+    if (isOnTenantPlan)
+      return { ...adjusted, override: adjusted.override ?? ofTenant, until: Math.min(adjusted.until, until) };
+    return tenantPlan === undefined ? adjusted : { ...adjusted, from: Math.max(adjusted.from, until) };
   }
 
   /** A plan that the policy no longer has is ignored, so that the user falls back to the plan that they call under. */
-  private planNamedBy({ plan }: Override): Plan | undefined {
-    return plan === undefined ? undefined : this.policy.plans.get(plan);
+  private planNamedBy(override: Override | undefined): Plan | undefined {
+    return override?.plan === undefined ? undefined : this.policy.plans.get(override.plan);
   }
 
-  /** There must be `own` or `inherited`. */
+  /** Applies the first of `overrides` that has not ended, and the top-ups in `own`. */
   private adjust<Owner extends LimitOwner>(
-    base: Owner,
+    named: Owner,
     own: TargetAdjustments | undefined,
-    inherited?: Override,
+    overrides: readonly (Override | undefined)[],
     renewsOn?: number,
   ): Adjusted<Owner> {
     const now = this.now();
-    const key = own ?? (inherited as Override);
-    const known = (this.cache.get(key) ?? []) as readonly Cached<Owner>[];
-    for (const cached of known) {
-      const hasSameInputs = cached.base === base && cached.inherited === inherited && cached.renewsOn === renewsOn;
-      if (hasSameInputs && cached.from <= now && now < cached.until) return cached;
-    }
-    const cached = this.apply({ base, own, inherited, renewsOn }, now);
-    this.cache.set(key, [cached, ...known.slice(0, CACHED_PER_TARGET - 1)]);
-    return cached;
-  }
-
-  private apply<Owner extends LimitOwner>(inputs: Inputs<Owner>, now: number): Cached<Owner> {
-    const { own, inherited, renewsOn } = inputs;
     let [from, until] = [-Infinity, Infinity];
     const lasts = (end = Infinity): boolean => {
       if (now < end) until = Math.min(until, end);
       else from = Math.max(from, end);
       return now < end;
     };
-    const override = [own?.override, inherited].find((one) => one && lasts(one.until));
+
+    const override = overrides.find((one) => one && lasts(one.until));
     // A tenant's plan is for its users, and leaves the tenant's own limits alone.
     const plan = override && 'user' in override.target ? this.planNamedBy(override) : undefined;
-    const base: LimitOwner = plan ?? inputs.base;
+    const base = (plan as Owner | undefined) ?? named;
     const topUps = new Set<StoredTopUp>();
     const toppedUp: number[] = [];
     const limits = overridden(base, override?.limits).map((limit): Limit => {
@@ -177,11 +131,6 @@ export class AdjustedPolicy {
       toppedUp.push(amount);
       return amount === 0 ? limit : raised(limit, amount, base.reserve);
     });
-    const owner = this.owners.get(base).get(JSON.stringify(limits)) as Owner;
-    return { ...inputs, owner, override, topUps: [...topUps], toppedUp, from, until };
+    return { owner: { ...base, limits }, override, topUps: [...topUps], toppedUp, from, until };
   }
-}
-
-function isRunning({ until = Infinity }: Override, now: number): boolean {
-  return now < until;
 }

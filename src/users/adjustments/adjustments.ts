@@ -1,4 +1,5 @@
 import { QuotaError } from '../../common/errors.ts';
+import { Mutex } from '../../common/mutex.ts';
 import type { AuditEntry, Block, Made, Override, TopUp } from '../../policy/adjustment.ts';
 import type { BlockTarget } from '../../policy/target.ts';
 import type {
@@ -19,10 +20,18 @@ export type FirstTopUp = Pick<TopUp, 'at' | 'until'>;
 
 type TopUpContent = Pick<TopUp, 'id' | 'target' | 'amounts'>;
 
-/** Overrides, top-ups and blocks. A change is stored with its entry in the audit log, and then applies here at once. */
+/**
+ * Overrides, top-ups and blocks. A change is stored with its entry in the audit log, and then applies here at once.
+ * While the store fails, those that were last read apply.
+ */
 export class Adjustments {
   readonly inForce: AdjustmentsInForce;
   readonly #store: AdjustmentStore;
+  readonly #refreshing = new Mutex();
+  /** The keys that must be read again, since other processes may have changed them. */
+  #stale: Set<string> | 'all' = 'all';
+  /** The keys that this process has written since the present read began. What that read has of them may be older. */
+  #written: Set<string> | undefined;
 
   constructor(store: AdjustmentStore, now: () => number) {
     this.inForce = new AdjustmentsInForce(now);
@@ -53,7 +62,7 @@ export class Adjustments {
     const writing = this.#store.writeOnce(key, topUp, { digest: contentDigestOf(topUp), at, until }, entry);
     const earlier = await within(WRITE_MS, 'saved', writing);
     if (earlier) return checked(earlier, topUp);
-    this.onWritten(key, topUp);
+    this.#onWritten(key, topUp);
     return undefined;
   }
 
@@ -61,8 +70,37 @@ export class Adjustments {
     return within(READ_MS, 'read', this.#store.auditLog(query));
   }
 
-  protected onWritten(key: string, adjustment: StoredAdjustment | undefined): void {
+  markStale(keys: Iterable<string> | 'all'): void {
+    if (keys === 'all') this.#stale = 'all';
+    else if (this.#stale !== 'all') for (const key of keys) this.#stale.add(key);
+  }
+
+  /** Reads what is stale, which at first is everything. */
+  refresh(): Promise<void> {
+    return this.#refreshing.run(async () => {
+      const stale = this.#stale === 'all' ? 'all' : [...this.#stale];
+      if (stale.length === 0 || this.#store.read === undefined) return;
+      const written = new Set<string>();
+      [this.#stale, this.#written] = [new Set(), written];
+      try {
+        const found = await this.#store.read(stale);
+        for (const key of stale === 'all' ? new Set([...this.inForce.keys(), ...found.keys()]) : stale) {
+          if (!written.has(key)) this.inForce.set(key, found.get(key));
+        }
+      } catch (error) {
+        this.markStale(stale);
+        throw error;
+      } finally {
+        this.#written = undefined;
+      }
+    });
+  }
+
+  /** Another process may have written the same key just afterwards, so it is read again. */
+  #onWritten(key: string, adjustment: StoredAdjustment | undefined): void {
     this.inForce.set(key, adjustment);
+    this.#written?.add(key);
+    this.markStale([key]);
   }
 
   async #write(
@@ -72,7 +110,7 @@ export class Adjustments {
     mayReplace: MayReplace | undefined,
   ): Promise<boolean> {
     const isWritten = await within(WRITE_MS, 'saved', this.#store.write(key, adjustment, entry, mayReplace));
-    if (isWritten) this.onWritten(key, adjustment);
+    if (isWritten) this.#onWritten(key, adjustment);
     return isWritten;
   }
 }

@@ -29,7 +29,7 @@ export class AdjustmentsInForce {
   readonly tenants = new NameTable<TargetAdjustments>(lowerCase);
   readonly operators = new NameTable<TargetAdjustments>(lowerCase);
   readonly clients = new NameTable<TargetAdjustments>(lowerCase);
-  /** How many have been added so far. */
+  /** Rises with every change, and so tells a grant when to compile its limits again. */
   version = 0;
   readonly #byKey = new Map<string, StoredAdjustment>();
   readonly #blockListeners = new Set<() => void>();
@@ -54,10 +54,10 @@ export class AdjustmentsInForce {
 
   /** With no `adjustment`, it removes what `key` has. */
   set(key: string, adjustment: StoredAdjustment | undefined): void {
+    this.version++;
     this.#delete(key);
     if (adjustment === undefined) return;
     this.#sweep();
-    this.version++;
     this.#byKey.set(key, adjustment);
     this.#update(adjustment.target, (old) =>
       adjustment.kind === 'top-up'

@@ -1,7 +1,7 @@
-import { type SharedLimit, scopeOfTable, sharedLimitId } from '../counters/counters.ts';
 import type { Limit, SharedScope } from '../model/limit.ts';
 import { LimitSet } from '../model/limit-set.ts';
 import type { Holder } from '../model/owner-state.ts';
+import { type SharedLimit, scopeOfTable, sharedLimitId } from './counters.ts';
 
 /** `holder` is the person, who may use all of the limit, or `ALL_AGENTS`, who must leave the reserve and headroom. */
 export function sharedLimit(table: SharedLimit['table'], owner: string, holder: Holder, limit: Limit): SharedLimit {
@@ -20,7 +20,8 @@ export function sharedLimit(table: SharedLimit['table'], owner: string, holder: 
 }
 
 /** The counter in a user's state for its agents' use of a limit that spans users. */
-export function tallyOf(scope: SharedScope, owner: string, limit: Limit): Limit {
+export function tallyOf({ table, owner, limit }: SharedLimit): Limit {
+  const scope = scopeOfTable(table);
   const { period } = limit;
   return {
     ...limit,

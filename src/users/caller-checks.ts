@@ -1,9 +1,8 @@
 // What refuses a caller before any counter is asked, and in which order. A call, the status endpoint and `usage` all ask here.
-import type { Refused } from '../model/decision.ts';
+import { type Refused, refusal } from '../model/decision.ts';
 import type { Block } from '../policy/adjustment.ts';
 import type { Operator, Plan } from '../policy/policy.ts';
-import { refusal } from './decision.ts';
-import { type GrantChoices, isPaused, shareOf } from './grants.ts';
+import { type GrantState, isPaused, shareOf } from './choices.ts';
 
 /** Why all of a grant's calls are refused, whatever it has used. */
 export type BlockReason = 'paused' | 'denied' | 'pending';
@@ -17,14 +16,14 @@ export function refusalOfUser(block: Block | undefined, operator: Operator | und
 /** For an agent with a grant. The reason is a `BlockReason`. */
 export function refusalOfGrant(
   block: Block | undefined,
-  grant: GrantChoices,
+  grant: Partial<GrantState>,
   plan: Plan,
   operator: Operator,
 ): Refused | undefined {
   if (block !== undefined) return refusalByBlock(block);
   if (isPaused(grant)) return refusal('paused', 'grant');
   if (operator.denied) return refusal('denied', 'operator');
-  return shareOf(grant, plan) === 0 ? refusal('pending', 'grant') : undefined;
+  return shareOf(grant, plan.agentShare) === 0 ? refusal('pending', 'grant') : undefined;
 }
 
 /** For an agent that gets no grant, since its user has had too many new agents. The scope tells it from a listed one. */

@@ -1,0 +1,38 @@
+// What this package's own gateway, middleware and pages need beyond the public `Quotas`.
+
+import type { ChargeOptions } from '../engine/calls.ts';
+import type { Hold } from '../engine/hold.ts';
+import type { Decision, Held, Refused } from '../model/decision.ts';
+import type { Caller, Grant, User } from '../policy/caller.ts';
+import type { AdministratorControls } from './administrator.ts';
+import type { TrialCall } from './dry-run.ts';
+import type { Quotas } from './quotas.ts';
+import type { Status } from './status.ts';
+
+export interface Internals {
+  /**
+   * For the gateway, ahead of a call whose price is not known yet. It is a hold that takes no slot, and history and
+   * listeners hear of it only if it is refused, so that the call itself is not counted twice.
+   */
+  preflight(caller: Caller, options: ChargeOptions): Promise<Hold | Refused>;
+  /**
+   * For MCP: the next round of the call that `Hold.suspend` saved under `key`. It takes a slot, and counts as overhead.
+   * If the caller has no such call, it is an ordinary hold.
+   */
+  resumeHold(caller: Caller, key: string, options: ChargeOptions): Promise<Held | Refused>;
+  /** For the account page: what the limits would say to each call if it were the user's next. Nothing is counted. */
+  dryRun(user: User, calls: readonly TrialCall[]): Promise<Decision[]>;
+  /** For the status endpoint and the MCP status tool: what a caller has left. It costs nothing, and is no decision. */
+  status(caller: Caller): Promise<Status>;
+  /** For the console: what a tenant's administrator may do. */
+  readonly administrator: AdministratorControls;
+  /** For the gateway and middleware: false only if the grant is known, without waiting, to have its own allowance. */
+  isSurplus(grant: Grant): boolean;
+}
+
+/** It is a registered symbol, since a bundler may load this package twice. */
+export const INTERNALS: unique symbol = Symbol.for('grantquota.internals');
+
+export function internalsOf(quotas: Quotas): Internals {
+  return (quotas as Quotas & { readonly [INTERNALS]: Internals })[INTERNALS];
+}

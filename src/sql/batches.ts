@@ -1,0 +1,69 @@
+import { randomUUID } from 'node:crypto';
+import { sql } from 'kysely';
+import { DAY_MS } from '../model/period.ts';
+import type { StoredEvent } from '../settings/events/store.ts';
+import { groupByUser, type UserRows } from '../settings/rows.ts';
+import { type AdmitGrants, type Batch, batchWithout, type SettingsStore } from '../settings/store.ts';
+import { append, type ChangeLog, isNobodyErasedAfter } from './change-log.ts';
+import type { Database } from './database.ts';
+import { CheckFailed } from './deferral.ts';
+import { writePeaks } from './demand/store.ts';
+import { writeEvents, writeRetries } from './events/store.ts';
+import { USE_LOCK } from './reports/schema.ts';
+import { Additions } from './reports/write.ts';
+import { dropExpired, readUsers, writeCalls } from './users.ts';
+
+/** For how long a batch whose reply was lost can be sent again without counting twice. */
+const WRITER_MS = 30 * DAY_MS;
+const WRITERS = sql.table('use_writers');
+
+/** `SettingsStore.write`. A batch with no new grants and no events reads nothing, and so takes one trip to PostgreSQL. */
+export function batchWriter(database: Database, log: ChangeLog, now: () => number): SettingsStore['write'] {
+  const { dialect } = database;
+  const writer = randomUUID();
+
+  /** The batch must have nothing of the users who were erased up to the change `seen`. */
+  function write(batch: Batch, admit: AdmitGrants, seen: number): Promise<StoredEvent[]> {
+    const { serial } = batch;
+    const additions = new Additions(now());
+    for (const { ids, hour, amounts } of batch.use) additions.addHour(ids, hour, amounts);
+    const newGrants = [...groupByUser(batch.newGrants)];
+    const sent = newGrants.flatMap(([, grants]) => grants);
+    // A webhook must outlast a power cut.
+    const transact = batch.events.length > 0 ? database.write : database.writeUnsynced;
+
+    return transact([USE_LOCK], async (queries, defer) => {
+      defer.check('new', sql`not exists (select 1 from ${WRITERS} where writer = ${writer} and serial >= ${serial})`);
+      defer.check('erased', isNobodyErasedAfter(seen));
+      const asked = newGrants.map(([user]) => ({ user }));
+      const stored = asked.length > 0 ? await readUsers(queries, dialect, asked) : [];
+      const events = await writeEvents(queries, defer, batch.events, now());
+
+      for (const { grants } of stored) dropExpired(defer, grants, now());
+      const admitted = newGrants.flatMap(([, grants], i) => admit(grants, stored[i] as UserRows));
+      writeCalls(defer, dialect, admitted);
+      writeCalls(defer, dialect, batch.calls);
+      additions.write(defer, dialect);
+      writePeaks(queries, defer, dialect, batch.peaks);
+      writeRetries(queries, defer, batch.retries, now());
+      defer(sql`insert into ${WRITERS} (writer, serial, expires_at) values (${writer}, ${serial}, ${now() + WRITER_MS})
+        on conflict (writer) do update set serial = excluded.serial, expires_at = excluded.expires_at`);
+      const corrected = admitted.filter((row, i) => row !== sent[i]);
+      for (const user of groupByUser(corrected).keys()) append(defer, { user }, now());
+      return events;
+    });
+  }
+
+  return async (whole, admit) => {
+    for (let [batch, seen] = [whole, log.seen]; ; ) {
+      try {
+        return await write(batch, admit, seen);
+      } catch (error) {
+        if (!(error instanceof CheckFailed)) throw error;
+        if (error.check === 'new') return [];
+        const { erasure, last } = await log.erasedAfter(seen);
+        [batch, seen] = [batchWithout(batch, erasure), last];
+      }
+    }
+  };
+}

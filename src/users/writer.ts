@@ -1,0 +1,245 @@
+import { performance } from 'node:perf_hooks';
+import { setImmediate } from 'node:timers/promises';
+import { beforeExit } from '../common/before-exit.ts';
+import { QuotaError } from '../common/errors.ts';
+import { Mutex } from '../common/mutex.ts';
+import type { Erasure } from '../policy/erasure.ts';
+import { formatAmount } from '../policy/money.ts';
+import { WRITE_MS, within } from '../settings/deadline.ts';
+import type { StoredEvent } from '../settings/events/store.ts';
+import { addTo, type Measures, useOf } from '../settings/reports/use.ts';
+import { type Batch, batchWithout } from '../settings/store.ts';
+
+/** Other processes must learn of a new grant soon, or each would allow its own ten a day. */
+const SOON_MS = 100;
+const LATER_MS = 3000;
+const RETRY_MS = 1000;
+/** While the process is busy, a write that can wait and took 2 ms is followed by a rest of 60 ms, but a second at most. */
+const REST_FACTOR = 30;
+const MAX_REST_MS = 1000;
+/** A process that waits for Redis half of the time can be at its limit. */
+const BUSY_UTILIZATION = 0.5;
+
+/** Something that calls change, such as a user's record. */
+export interface Unwritten {
+  /** Whether it waits in the writer already. Only the writer sets this. */
+  isQueued: boolean;
+  /** One that has been dropped since, as by an erasure, is not written. */
+  readonly isDropped?: boolean;
+  /** Moves all that has changed into the batch. */
+  takeChanges(batch: Batch, now: number): void;
+  /** Told once that batch is stored, with those of its events that were no duplicates. */
+  onWritten?(events: readonly StoredEvent[]): void;
+}
+
+/** Items in order of arrival, and the timer that writes them. An item may be in it twice, which does no harm. */
+class Queue {
+  readonly delayMs: number;
+  timer: NodeJS.Timeout | undefined;
+  isRunning = false;
+  /** Two stacks, so that taking from the front costs the same at any length. The next item is last in `#front`. */
+  #front: Unwritten[] = [];
+  #back: Unwritten[] = [];
+
+  constructor(delayMs: number) {
+    this.delayMs = delayMs;
+  }
+
+  get size(): number {
+    return this.#front.length + this.#back.length;
+  }
+
+  push(item: Unwritten, goesFirst = false): void {
+    (goesFirst ? this.#front : this.#back).push(item);
+  }
+
+  take(): Unwritten | undefined {
+    if (this.#front.length === 0) [this.#front, this.#back] = [this.#back.reverse(), []];
+    return this.#front.pop();
+  }
+}
+
+/**
+ * The one writer of what calls change: grants, use, peaks, events and loops. Each batch is one transaction. A backlog
+ * costs no memory, since what waits is counted in its record, and only makes reports late.
+ */
+export class Writer {
+  readonly #write: (batch: Batch) => Promise<readonly StoredEvent[]>;
+  readonly #batchSize: number;
+  readonly #now: () => number;
+  readonly #soon = new Queue(SOON_MS);
+  readonly #later = new Queue(LATER_MS);
+  readonly #writing = new Mutex();
+  /** A batch whose write failed may have been stored all the same, so it is sent again as it was, before any other. */
+  #unconfirmed: { batch: Batch; readonly items: readonly Unwritten[] } | undefined;
+  #serial = 0;
+  /** The flush that has not begun yet, which all who ask meanwhile share. */
+  #nextFlush: Promise<void> | undefined;
+  readonly #flushing = new Mutex();
+  #cancelExitSave: (() => void) | undefined;
+  #isClosed = false;
+
+  constructor(write: (batch: Batch) => Promise<readonly StoredEvent[]>, batchSize: number, now: () => number) {
+    this.#write = write;
+    this.#batchSize = batchSize;
+    this.#now = now;
+  }
+
+  /** Has it written within seconds, unless there is a backlog. */
+  add(item: Unwritten): void {
+    if (item.isQueued) return;
+    item.isQueued = true;
+    this.#later.push(item);
+    this.#schedule(this.#later, LATER_MS);
+  }
+
+  /** Puts it ahead of any backlog, so that a runaway shows in reports at once. */
+  addFirst(item: Unwritten): void {
+    this.add(item);
+    this.#later.push(item, true);
+  }
+
+  /** Has it written within a moment, however busy the process is. `isUrgent` begins the write now. */
+  addSoon(item: Unwritten, isUrgent = false): void {
+    item.isQueued = true;
+    this.#soon.push(item);
+    this.#schedule(this.#soon, SOON_MS);
+    const isDue = isUrgent || this.#soon.size >= this.#batchSize;
+    if (isDue && !this.#soon.isRunning && this.#unconfirmed === undefined) void this.#run(this.#soon);
+  }
+
+  /** Writes these items now, ahead of all others. */
+  writeNow(items: readonly Unwritten[]): Promise<void> {
+    const queue = new Queue(0);
+    for (const item of items) queue.push(item);
+    return this.#writeAll([queue], Infinity);
+  }
+
+  /** Writes all that waits now, without rests. It rejects at the first write that fails. */
+  flush(): Promise<void> {
+    this.#nextFlush ??= this.#flushing.run(() => {
+      this.#nextFlush = undefined;
+      return this.writeSome(Infinity);
+    });
+    return this.#nextFlush;
+  }
+
+  /** Like `flush`, but it stops after so many batches. */
+  writeSome(batches: number): Promise<void> {
+    return this.#writeAll([this.#soon, this.#later], batches);
+  }
+
+  /** Runs `work` while nothing is being written. */
+  exclusively<T>(work: () => Promise<T>): Promise<T> {
+    return this.#writing.run(work);
+  }
+
+  erase(erasure: Erasure): void {
+    if (this.#unconfirmed) this.#unconfirmed.batch = batchWithout(this.#unconfirmed.batch, erasure);
+  }
+
+  /** Rejects if any use could not be written, and says how much. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    this.#cancelExitSave?.();
+    for (const { timer } of [this.#soon, this.#later]) clearTimeout(timer);
+    await this.flush().catch((cause: Error) => {
+      const rest = this.#takeBatch([this.#soon, this.#later], Infinity).batch;
+      const lost = describe([...(this.#unconfirmed?.batch.use ?? []), ...rest.use]);
+      if (lost) throw new QuotaError('settings-unavailable', `reports have lost ${lost}: ${cause.message}`, { cause });
+    });
+  }
+
+  #schedule(queue: Queue, delayMs: number): void {
+    if (queue.timer !== undefined || queue.isRunning || this.#isClosed) return;
+    const before = performance.eventLoopUtilization();
+    const run = (): Promise<void> => this.#run(queue, performance.eventLoopUtilization(before).utilization);
+    queue.timer = setTimeout(run, delayMs).unref();
+    this.#cancelExitSave ??= beforeExit(() => this.flush());
+  }
+
+  /** Writes one batch, and sets the time of the next. `utilization` is the event loop's since the last. */
+  async #run(queue: Queue, utilization = 0): Promise<void> {
+    clearTimeout(queue.timer);
+    queue.timer = undefined;
+    queue.isRunning = true;
+    const start = performance.now();
+    // The poll for changes is what reports a failing store.
+    await this.#writeBatch([queue]).catch(() => {});
+    const tookMs = performance.now() - start;
+    queue.isRunning = false;
+
+    const mustRest = queue === this.#later && utilization > BUSY_UTILIZATION;
+    if (this.#unconfirmed !== undefined) this.#schedule(queue, RETRY_MS);
+    else if (queue.size >= this.#batchSize)
+      this.#schedule(queue, mustRest ? Math.min(MAX_REST_MS, REST_FACTOR * tookMs) : 0);
+    else if (queue.size > 0) this.#schedule(queue, queue.delayMs);
+    else if (this.#soon.size + this.#later.size === 0) {
+      // Quotas that are dropped without `close` can then be garbage-collected.
+      this.#cancelExitSave?.();
+      this.#cancelExitSave = undefined;
+    }
+  }
+
+  /** Items that are queued meanwhile may be left for later. Each batch has its own deadline. */
+  async #writeAll(queues: readonly Queue[], batches: number): Promise<void> {
+    const waiting = (): number => queues.reduce((sum, { size }) => sum + size, 0);
+    // The first batch also waits for a write that is under way.
+    for (let left = waiting(), written = 1; ; written++) {
+      left -= await within(WRITE_MS, 'saved', this.#writeBatch(queues));
+      if (left <= 0 || waiting() === 0 || written >= batches) return;
+      // SQLite writes on the event loop, so calls get a turn between batches.
+      await setImmediate();
+    }
+  }
+
+  /** Gives how many items it took from the queues. */
+  #writeBatch(queues: readonly Queue[]): Promise<number> {
+    return this.#writing.run(async () => {
+      await this.#send();
+      const next = this.#takeBatch(queues, this.#batchSize);
+      if (sizeOf(next.batch) > 0) this.#unconfirmed = next;
+      await this.#send();
+      return next.taken;
+    });
+  }
+
+  async #send(): Promise<void> {
+    if (this.#unconfirmed === undefined) return;
+    const { batch, items } = this.#unconfirmed;
+    const events = await this.#write(batch);
+    this.#unconfirmed = undefined;
+    for (const item of items) item.onWritten?.(events);
+  }
+
+  #takeBatch(queues: readonly Queue[], size: number): { batch: Batch; items: Unwritten[]; taken: number } {
+    const batch = { serial: ++this.#serial, calls: [], newGrants: [], use: [], peaks: [], events: [], retries: [] };
+    const items: Unwritten[] = [];
+    const now = this.#now();
+    let taken = 0;
+    for (const queue of queues) {
+      for (; queue.size > 0 && sizeOf(batch) < size; taken++) {
+        const item = queue.take() as Unwritten;
+        if (!item.isQueued || item.isDropped) continue;
+        item.isQueued = false;
+        item.takeChanges(batch, now);
+        items.push(item);
+      }
+    }
+    return { batch, items, taken };
+  }
+}
+
+/** About how many callers a batch has. */
+function sizeOf({ calls, newGrants, use, peaks, events, retries }: Batch): number {
+  return Math.max(calls.length + newGrants.length, use.length, peaks.length) + events.length + retries.length;
+}
+
+/** Such as `3 calls, 500 tokens, $100`. It is empty if there is no use. */
+function describe(rows: Batch['use']): string {
+  const sums: Measures = new Map();
+  for (const { amounts } of rows) for (const [measure, amount] of amounts) addTo(sums, measure, amount);
+  const { allowed, refused, units } = useOf(sums);
+  const amounts = Object.entries(units).map(([unit, amount]) => formatAmount(amount, unit));
+  return rows.length === 0 ? '' : [`${allowed + refused} calls`, ...amounts].join(', ');
+}
