@@ -65,7 +65,7 @@ describe.skipIf(!hasRedis)('when Redis is set back', () => {
     await quotas.charge(A, { cost: 90 });
     await callRedis(url, 'FLUSHALL');
     await new Promise((resolve) => setTimeout(resolve, 2));
-    expect(await send(quotas, A, 20)).toBe(10);
+    expect(await send(quotas, person(), 20)).toBe(10);
   });
 
   test('a failover to a replica that is behind restores use once, whichever processes call', async () => {

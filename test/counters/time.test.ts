@@ -169,7 +169,7 @@ onEveryStore((open, store) => {
       for (const { prototype } of [RedisStore, PostgresStore]) {
         const { run } = prototype;
         const spy = vi.spyOn(prototype, 'run').mockImplementation(function (batch) {
-          if (batch.lane !== '') clock.now = MIDNIGHT;
+          if (batch.replyKey !== '') clock.now = MIDNIGHT;
           return run.call(this, { ...batch, now: clock.now });
         });
         onTestFinished(() => spy.mockRestore());

@@ -37,18 +37,23 @@ test.each([
   },
 );
 
-test('batch ids keep their length when the serials run out, under a new name and in new lanes', () => {
+test('batch ids keep their length when the serials run out, under a new name and with new reply keys', () => {
   const young = new BatchIds();
   expect(young.orSuccessor()).toBe(young);
   const old = new BatchIds(36 ** 7 - 1);
   const next = old.orSuccessor();
   expect(next.next()).toHaveLength(ID_LENGTH);
-  expect(next.takeLane(0)).not.toBe(old.takeLane(0));
+  expect(next.takeReplyKey(0)).not.toBe(old.takeReplyKey(0));
 });
 
 test('in an outage, a refund of use that this process has not seen is kept until that use expires', () => {
   let now = START;
-  const replicas = new Replicas({ clock: new Clock(() => now), onOutage: 'local', schedule: () => false });
+  const replicas = new Replicas({
+    clock: new Clock(() => now),
+    onOutage: 'local',
+    schedule: () => false,
+    fault: () => undefined,
+  });
   onTestFinished(() => replicas.clear());
   const limit = { key: 'tokens/1h', kind: 'rolling', perMs: 3_600_000, bucketMs: 180_000 };
   const changes = [{ limit, expiresAt: START + 60_000, units: -5 }];

@@ -71,6 +71,8 @@ export class Backup implements Saveable {
   comparedOn = NO_CONNECTION;
   /** Until it is over, nothing is saved, since that would replace the use that is to be restored. */
   comparison: Comparison | undefined = undefined;
+  /** Whether that comparison follows a sign of a loss, and not just this process's first record. */
+  suspectsLoss = false;
   /** Restored use is on its way to the store, and must get there before the next save. */
   isRestoring = false;
   /** The checkpoint that was read for a preview. It is read again after `until`, on the steady clock. */
@@ -137,6 +139,7 @@ export class Backups {
     const backup = this.#backupOf(replica);
     const connection = this.#parts.connection();
     if (backup.comparedOn !== connection) {
+      backup.suspectsLoss = backup.version > 0;
       backup.comparedOn = connection;
       this.#beginComparison(backup, at);
     }

@@ -2,24 +2,24 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 const WATCH_TICKS = 10;
 const SUSPECT_TICKS = 2;
-const PROBE_MS = 250;
-/** A connection that has failed probes for this long is replaced. */
+const CHECK_MS = 250;
+/** A connection that has failed health checks for this long is replaced. */
 const RECONNECT_MS = 1500;
 
 /** What a breaker guards. */
 export interface Circuit {
   /** Whether a request is waiting for its answer. */
   isWaiting(): boolean;
-  /** The server has been silent for a part of the timeout. */
+  /** The server has been silent for a fifth of the timeout. */
   onSuspect(): void;
   onOpen(error: Error): void;
   /** Rejects unless calls can be sent again. */
-  probe(): Promise<void>;
+  checkHealth(): Promise<void>;
   reconnect(): void;
   onRecovery(): void;
 }
 
-/** A circuit breaker. It tells an outage from a slow moment, and probes the server until it is back. */
+/** A circuit breaker. It tells an outage from a slow moment, and checks the server until it is back. */
 export class Breaker {
   #state: 'up' | 'down' | 'ended' = 'up';
   readonly #circuit: Circuit;
@@ -75,14 +75,14 @@ export class Breaker {
 
   async #recover(): Promise<void> {
     const pause = (ms: number): Promise<false> => sleep(ms, false, { ref: false });
-    // A distant server needs as long for a probe as it is given for a call.
+    // A distant server needs as long for a health check as it is given for a call.
     const patienceMs = Math.max(RECONNECT_MS, 2 * this.#timeoutMs);
     for (let failingSince = performance.now(); this.#state === 'down'; ) {
-      const attempt = this.#circuit.probe().then(
+      const attempt = this.#circuit.checkHealth().then(
         () => true,
         () => false,
       );
-      const [passed] = await Promise.all([Promise.race([attempt, pause(patienceMs)]), pause(PROBE_MS)]);
+      const [passed] = await Promise.all([Promise.race([attempt, pause(patienceMs)]), pause(CHECK_MS)]);
       if (this.#state !== 'down') return;
       if (passed) {
         this.#state = 'up';

@@ -101,8 +101,9 @@ export class Charger {
     if (replica.refusals?.delete(call.holder)) replica.refusals = undefined;
     for (const { remaining, allowance } of readings) replica.isNearLimit ||= 4 * remaining < allowance;
 
-    // The person never waits for the settings store, and so may get a call or two in before a lost budget is back.
-    const restoring = call.holder === undefined ? undefined : replica.backup?.comparison?.restoring;
+    // With no sign of a loss, the person does not wait for the settings store, and so may get a call or two in first.
+    const { backup } = replica;
+    const restoring = call.holder !== undefined || backup?.suspectsLoss ? backup?.comparison?.restoring : undefined;
     if (restoring) return this.awaitRestore(restoring, call, replica, pending, verdict);
     return this.admit(call, replica, pending, verdict);
   }
@@ -112,7 +113,7 @@ export class Charger {
     const { at, readings, shared, violations, applied } = verdict.unjudged
       ? verdict
       : this.parts.leases.withReading(verdict, call, replica);
-    return { at, readings, shared, violations, applied, leases: pending.tickets };
+    return { at, readings, shared, violations, applied, leases: pending.leases };
   }
 
   private noteRefusal({ holder }: Call, replica: Replica): void {

@@ -10,8 +10,8 @@ import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
 import { type Leased, LeaseStep, UpdateStep } from './steps.ts';
 
-/** Leased units that a call has taken, though its user's limits may yet refuse it. Call exactly one of the methods. */
-export interface Ticket {
+/** A lease, as a call sees it that has taken some of its units. The call must then keep them, or give them back. */
+export interface OpenLease {
   /** The store's time when the units were leased. */
   readonly at: number;
   keep(units: number): void;
@@ -29,24 +29,29 @@ export interface Requester {
 export const STALE = 'stale';
 
 /** `undefined` means that the store is away, and nothing may pass meanwhile. An error says why it cannot be used. */
-export type Taken = Ticket | Violation | typeof STALE | Error | undefined;
+export type Taken = OpenLease | Violation | typeof STALE | Error | undefined;
 
 /** A call must wait for a new block, or for the calls under way to keep their units or give them back. */
 const RENEW = 'renew';
 const WAIT = 'wait';
 
 /** Units that the store has counted in advance, for calls that begin by `validUntil` on the steady clock. */
-interface Block extends Ticket {
+interface Block extends OpenLease {
   readonly leased: Leased;
   readonly validUntil: number;
   left: number;
 }
 
-interface Waiter {
+/** A call's claim to units of this limit. */
+interface Claim {
   readonly shared: SharedLimit;
   readonly units: number;
   readonly requester: Requester;
+  /** When the call began, on the steady clock. */
   readonly since: number;
+}
+
+interface Waiter extends Claim {
   readonly resolve: (taken: Taken) => void;
 }
 
@@ -59,6 +64,7 @@ export class LeasedLimit implements PoolOwner {
   readonly #pool: Pick<SharedLimit, 'table' | 'owner' | 'holder'>;
   readonly #replicas: Replicas;
   readonly #clock: Clock;
+  #known: Replica | undefined;
   #block: Block | undefined;
   #timer: NodeJS.Timeout | undefined;
   #waiting: Waiter[] = [];
@@ -66,7 +72,7 @@ export class LeasedLimit implements PoolOwner {
   /** When the request left that last found no room. */
   #refusedAt = -Infinity;
   /** Units that may still come back. Nobody is refused for want of them, so a refused call costs others nothing. */
-  #undecided = 0;
+  #pending = 0;
   #lastSpent = 0;
   #lastEndedAt = -Infinity;
 
@@ -77,12 +83,12 @@ export class LeasedLimit implements PoolOwner {
   }
 
   get isIdle(): boolean {
-    const isBusy = this.#block !== undefined || this.#isRenewing || this.#undecided > 0;
+    const isBusy = this.#block !== undefined || this.#isRenewing || this.#pending > 0;
     return !isBusy && this.#clock.steady() > Math.max(this.#lastEndedAt + MAX_LEASE_MS, this.#refusedAt + TRUST_MS);
   }
 
   get units(): LeasedUnits {
-    return { unspent: this.#block?.left ?? 0, pending: this.#undecided };
+    return { unspent: this.#block?.left ?? 0, pending: this.#pending };
   }
 
   /** Whether the limit's log has been read within the last second. */
@@ -93,11 +99,11 @@ export class LeasedLimit implements PoolOwner {
   take(shared: SharedLimit, units: number, requester: Requester): Taken | Promise<Taken> {
     const now = this.#clock.now();
     if (units > this.#limitAt(shared, now).allowance) return sharedViolation(shared, Infinity);
-    const since = this.#clock.steady();
-    const taken = this.#waiting.length === 0 && this.#block ? this.#answer(shared, units, requester, since, now) : WAIT;
+    const claim = { shared, units, requester, since: this.#clock.steady() };
+    const taken = this.#waiting.length === 0 && this.#block ? this.#answer(claim, now) : WAIT;
     if (taken !== WAIT && taken !== RENEW) return taken;
     return new Promise((resolve) => {
-      if (this.#waiting.push({ shared, units, requester, since, resolve }) === 1) this.#serve();
+      if (this.#waiting.push({ ...claim, resolve }) === 1) this.#serve();
     });
   }
 
@@ -113,7 +119,7 @@ export class LeasedLimit implements PoolOwner {
 
   /** Whether a call that does not fit now might, if the calls under way are refused and give their units back. */
   mayYetFit(shared: SharedLimit, units: number, user: PoolUser, now: number): boolean {
-    if (this.#undecided === 0) return false;
+    if (this.#pending === 0) return false;
     const pool = this.poolFor(shared, user, now);
     [pool.unspent, pool.pending] = [pool.unspent + pool.pending, 0];
     return pool.fits(units, now);
@@ -123,7 +129,7 @@ export class LeasedLimit implements PoolOwner {
   poolFor(shared: SharedLimit, user: PoolUser, now: number): SharedPool {
     const pool = new SharedPool(this, shared.holder, this.#limitAt(shared, now), user);
     pool.unspent = this.#block?.left ?? 0;
-    pool.pending = this.#undecided;
+    pool.pending = this.#pending;
     return pool;
   }
 
@@ -132,7 +138,7 @@ export class LeasedLimit implements PoolOwner {
     const state = this.view();
     const pool = state.findPool(limit.key);
     if (pool === ABSENT) return 0;
-    return Math.max(0, state.heldAt(pool, AGENTS, now) - (this.#block?.left ?? 0) - this.#undecided);
+    return Math.max(0, state.heldAt(pool, AGENTS, now) - (this.#block?.left ?? 0) - this.#pending);
   }
 
   view(): OwnerState {
@@ -159,53 +165,68 @@ export class LeasedLimit implements PoolOwner {
     this.#return(block, block.left);
   }
 
+  /** Like `end`, for a process that may be frozen next. Its next lease has no units to spare, and so none to return. */
+  rest(): void {
+    this.end();
+    this.#lastSpent = 0;
+  }
+
   #replica(): Replica {
-    return this.#replicas.open(this.#pool.table, this.#pool.owner);
+    if (this.#known?.isDropped !== false) this.#known = this.#replicas.open(this.#pool.table, this.#pool.owner);
+    return this.#known;
   }
 
   #limitAt({ limits }: SharedLimit, now: number): AppliedLimit {
     return limits.at(now)[0] as AppliedLimit;
   }
 
-  #spend(units: number, since: number): Ticket | undefined {
-    const block = this.#block;
-    if (block === undefined || block.left < units || since > block.validUntil) return undefined;
-    block.left -= units;
-    this.#undecided += units;
-    return block;
+  /** A call that the limit has room for is served from the present block, or needs a new one. */
+  #answer(claim: Claim, now: number): Taken | typeof RENEW | typeof WAIT {
+    return this.#obstacleTo(claim, now) ?? this.#spend(claim) ?? RENEW;
   }
 
-  #answer(
-    shared: SharedLimit,
-    units: number,
-    requester: Requester,
-    since: number,
-    now: number,
-  ): Taken | typeof RENEW | typeof WAIT {
+  /** What keeps a call from its units, as far as this process knows. `now` is the store's time. */
+  #obstacleTo(claim: Claim, now: number): Violation | typeof STALE | typeof RENEW | typeof WAIT | undefined {
+    const { shared, units, requester } = claim;
     const user = requester.userOf(shared, now);
     const pool = this.poolFor(shared, user, now);
     pool.noteUser(now);
-    if (pool.hasPlenty(units, now) || pool.isAheadOfClock(now)) return this.#spend(units, since) ?? RENEW;
+    if (pool.hasPlenty(units, now) || pool.isAheadOfClock(now)) return undefined;
     if (pool.mostHeadroom(units, now) > 0 && !requester.isFresh(this)) return STALE;
     // Another process may have given units back since the log was read.
-    if (units > pool.free(now) && since >= this.#refusedAt + TRUST_MS) return RENEW;
-    if (!pool.fits(units, now) && this.mayYetFit(shared, units, user, now)) return WAIT;
+    if (units > pool.free(now) && !this.#wasJustRefused(claim)) return RENEW;
+    return !pool.fits(units, now) && this.mayYetFit(shared, units, user, now) ? WAIT : this.#refusal(claim, user, now);
+  }
+
+  /** Whether the store found no room within the second before this call began. */
+  #wasJustRefused({ since }: Claim): boolean {
+    return since < this.#refusedAt + TRUST_MS;
+  }
+
+  #refusal({ shared, units }: Claim, user: PoolUser, now: number): Violation | undefined {
     const violation = this.preview(shared, units, user, now);
-    if (violation === undefined) return this.#spend(units, since) ?? RENEW;
     // What is left of the block is headroom, which people and other processes may need.
-    if (this.#waiting.length <= 1) this.end();
+    if (violation !== undefined && this.#waiting.length <= 1) this.end();
     return violation;
+  }
+
+  #spend({ units, since }: Claim): OpenLease | undefined {
+    const block = this.#block;
+    if (block === undefined || block.left < units || since > block.validUntil) return undefined;
+    block.left -= units;
+    this.#pending += units;
+    return block;
   }
 
   /** Answers waiting calls in order, for as long as it can. `now` is the store's time. */
   #serve(now = this.#clock.now()): void {
     if (this.#isRenewing) return;
     let served = 0;
-    for (const { shared, units, requester, since, resolve } of this.#waiting) {
-      const taken = this.#answer(shared, units, requester, since, now);
+    for (const waiter of this.#waiting) {
+      const taken = this.#answer(waiter, now);
       this.#isRenewing = taken === RENEW;
       if (taken === RENEW || taken === WAIT) break;
-      resolve(taken);
+      waiter.resolve(taken);
       served++;
     }
     if (served > 0) this.#waiting = this.#waiting.slice(served);
@@ -233,8 +254,8 @@ export class LeasedLimit implements PoolOwner {
 
   #open(leased: Leased, validUntil: number): void {
     const keep = (units: number): void => {
-      this.#undecided -= units;
-      if (this.#undecided === 0 && this.#waiting.length > 0) this.#serve();
+      this.#pending -= units;
+      if (this.#pending === 0 && this.#waiting.length > 0) this.#serve();
     };
     const giveBack = (units: number): void => {
       const isWanted = this.#waiting.length > 0 || this.#clock.steady() < validUntil;

@@ -74,8 +74,8 @@ export class Leases {
   }
 
   userOf(call: Call, shared: SharedLimit, user: Replica, now: number): PoolUser {
-    const part = tenantInBudget(call, shared) === undefined ? undefined : tenantPartOf(call, shared);
-    const tenantHeld = part && this.#leased(part).agentsHeld(part, now);
+    const share = tenantInBudget(call, shared) === undefined ? undefined : tenantShareOf(call, shared);
+    const tenantHeld = share && this.#leased(share).agentsHeld(share, now);
     return { key: call.user, state: user.latest, tallyKey: shared.tallyKey, tenantHeld };
   }
 
@@ -87,7 +87,7 @@ export class Leases {
 
   /** Returns what is left of every lease. */
   end(): void {
-    for (const [, limit] of this.#limits.entries()) limit.end();
+    for (const [, limit] of this.#limits.entries()) limit.rest();
   }
 
   /** What this process has leased of the shared limit with this id, and no admitted call has taken. */
@@ -156,6 +156,6 @@ export class Leases {
 }
 
 /** The caller's tenant's fair share of a service limit. */
-function tenantPartOf(call: Call, service: SharedLimit): SharedLimit | undefined {
+function tenantShareOf(call: Call, service: SharedLimit): SharedLimit | undefined {
   return call.shared.find(({ table, limit }) => table === 'part' && limit.key === service.limit.key);
 }

@@ -38,7 +38,7 @@ const LAST_CHANCE_MS = 2000;
 /** Longer than an erasure takes, even with a search of many keys. */
 const ERASURE_MS = 600_000;
 
-/** Counters that many processes share through a store of logs. This puts the parts together. */
+/** Counters that many processes share through a store of logs. This puts the pieces together. */
 export class LogCounters implements Counters {
   readonly shared = true;
   readonly #store: LogStore;
@@ -150,7 +150,7 @@ export class LogCounters implements Counters {
     if (!this.#nonces.use(signer, nonce, lifeMs)) return false;
     const digest = digestOf(nonce);
     const reply = await this.#router.command(
-      (store) => store.nonceSlot(signer, digest),
+      (store) => store.nonceHashSlot(signer, digest),
       (store) => store.useNonce(signer, digest, Math.ceil(lifeMs), this.#clock.override()),
     );
     return reply?.result ?? true;
@@ -158,7 +158,7 @@ export class LogCounters implements Counters {
 
   async exchange(topic: string, note: string, lifeMs: number): Promise<string[] | undefined> {
     const reply = await this.#router.command(
-      (store) => store.noteSlot(topic),
+      (store) => store.noteHashSlot(topic),
       (store) => store.exchange(topic, this.#router.process, note, lifeMs, this.#clock.override()),
     );
     return reply?.result;
@@ -212,19 +212,19 @@ export class LogCounters implements Counters {
 
   #erase(key: string): Promise<void> {
     return this.#erasureStep(
-      (store) => store.slotOf('user', key),
+      (store) => store.hashSlotOf('user', key),
       (store) => store.erase('user', key),
     );
   }
 
   async #eraseInTenants(user: string): Promise<void> {
     await this.#router.started;
-    for (const slot of this.#store.servers().values()) {
+    for (const hashSlot of this.#store.servers().values()) {
       let cursor: string | undefined;
       do {
         const step = await this.#erasureStep(
-          () => slot,
-          (store) => store.eraseInTenants(user, slot, cursor),
+          () => hashSlot,
+          (store) => store.eraseInTenants(user, hashSlot, cursor),
         );
         if (step instanceof QuotaError) throw step;
         cursor = step;
@@ -232,8 +232,8 @@ export class LogCounters implements Counters {
     }
   }
 
-  async #erasureStep<T>(slotOf: (store: LogStore) => number, run: (store: LogStore) => Promise<T>): Promise<T> {
-    const reply = await this.#router.command(slotOf, run);
+  async #erasureStep<T>(hashSlotOf: (store: LogStore) => number, run: (store: LogStore) => Promise<T>): Promise<T> {
+    const reply = await this.#router.command(hashSlotOf, run);
     if (reply === undefined) throw this.#unavailable('use could not be erased');
     return reply.result;
   }

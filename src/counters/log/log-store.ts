@@ -1,4 +1,4 @@
-// All that Redis and PostgreSQL are asked to do. A store keeps entries in order and stamps them with its time. It does
+// All that Redis and PostgreSQL are asked to do. A store keeps entries in order and adds its time to each. It does
 // not read them, and knows no rule.
 
 import type { QuotaError } from '../../common/errors.ts';
@@ -36,13 +36,13 @@ export interface Append {
 export interface Batch {
   /** Eight characters that name the process, and then a serial number in base 36. */
   readonly id: string;
-  /** The slot of all its logs. */
-  readonly slot: number;
+  /** The hash slot of all its logs. */
+  readonly hashSlot: number;
   /**
-   * Names the batch's idempotency record in that slot. A batch is not run if the record has its id or a later one. A
-   * batch with no records to append needs none, and has ''.
+   * Where the store keeps the batch's id and reply, in that hash slot. A batch is not run if its id or a later one is
+   * there. A batch with no records to append needs none, and has ''.
    */
-  readonly lane: string;
+  readonly replyKey: string;
   /** Replaces the store's clock, for tests. */
   readonly now: number | undefined;
   /** At most one for each log. */
@@ -50,7 +50,7 @@ export interface Batch {
 }
 
 /**
- * A store is made of servers, and each log lies in a slot of one server. Only Redis can have more than one of either.
+ * A store is made of servers, and each log lies in a hash slot of one server. Only Redis can have more than one of either.
  * Any method may reject or never answer; the shard client decides what is an outage.
  */
 export interface LogStore {
@@ -62,12 +62,12 @@ export interface LogStore {
   readonly volatile?: { readonly store: string; connection(): number };
   /** Resolves once `servers` is known. Rejects at the first connection error, or when `signal` aborts. */
   open(signal: AbortSignal): Promise<void>;
-  /** One slot of each server, by the server's name. */
+  /** One hash slot of each server, by the server's name. */
   servers(): Map<string, number>;
-  slotOf(table: Table, owner: string): number;
-  serverOf(slot: number): string;
-  /** Rejects unless the slot's server can do all that is asked of it here. Gives that server's time. */
-  probe(slot: number): Promise<number>;
+  hashSlotOf(table: Table, owner: string): number;
+  serverOf(hashSlot: number): string;
+  /** Rejects unless the hash slot's server can do all that is asked of it here. Gives that server's time. */
+  checkHealth(hashSlot: number): Promise<number>;
   /**
    * Runs a batch as one transaction. The reply is the store's time and then, for each append, `ANSWER_START` and the
    * entries after `seen`, each after an `ENTRY_START`. The new entry is left out. If `seen` is not in the log, the
@@ -76,18 +76,20 @@ export interface LogStore {
   run(batch: Batch): Promise<string>;
   /** Gives the reply to a batch that has been run. If it has not, this gives '', and sees to it that it never will be. */
   cancel(batch: Batch): Promise<string>;
+  /** Deletes the replies under these keys, all of one hash slot. A store that has few such keys need not. */
+  dropReplies?(hashSlot: number, replyKeys: readonly string[]): Promise<unknown>;
   erase(table: Table, owner: string): Promise<void>;
   /**
-   * Erases some of the logs that a user has in tenants on the slot's server. Gives a cursor with which to go on, or
+   * Erases some of the logs that a user has in tenants on the hash slot's server. Gives a cursor with which to go on, or
    * nothing at the end. A missing permission is returned and not thrown, since it is no outage.
    */
-  eraseInTenants(user: string, slot: number, cursor: string | undefined): Promise<string | undefined | QuotaError>;
+  eraseInTenants(user: string, hashSlot: number, cursor: string | undefined): Promise<string | undefined | QuotaError>;
   /** Records a nonce's digest for `lifeMs`, and says whether it was new. */
   useNonce(signer: string, digest: Buffer, lifeMs: number, now: number | undefined): Promise<boolean>;
-  nonceSlot(signer: string, digest: Buffer): number;
+  nonceHashSlot(signer: string, digest: Buffer): number;
   /** Posts a process's note on a topic for `lifeMs`, and gives those of the other processes. */
   exchange(topic: string, process: string, note: string, lifeMs: number, now: number | undefined): Promise<string[]>;
-  noteSlot(topic: string): number;
+  noteHashSlot(topic: string): number;
   /** Drops the connections to a server that is silent or no longer the primary, so that new ones are made. */
   reconnect(server: string): void;
   close(): Promise<void>;

@@ -1,19 +1,55 @@
 // While the store is away, a process judges calls on its own, and keeps what it admits to append afterwards as updates.
-// It judges them on a draft: a copy of the owner's last known state, with all that it has admitted since.
+// It judges them on a local state: a copy of the owner's last known state, with all that it has admitted since.
 
 import { bucketStart } from '../../model/applied-limit.ts';
 import type { Holder, OwnerState } from '../../model/owner-state.ts';
 import { applyRecord, changesOf } from '../../model/record.ts';
+import { copyOf } from '../../model/snapshot.ts';
 import { applyUpdate, type Change, type StoredUpdate } from '../../model/update.ts';
 import type { OutageMode } from './options.ts';
-import { type JudgedStep, UpdateStep } from './steps.ts';
+import { JudgedStep, ReadStep, type Step, UpdateStep } from './steps.ts';
 
 type StoredChange = StoredUpdate['changes'][number];
 
-/** Answers a step without the store, and counts it in `draft`. Gives what it took, which the store must get later. */
-export function judgeInOutage(
+/** The updates that wait are merged once there are so many for each holder and saved hold. */
+const MERGE_AT = 8;
+
+export function localStateOf(known: OwnerState, unstored: readonly UpdateStep[], now: number): OwnerState {
+  const local = copyOf(known);
+  for (const step of unstored) countLocally(local, step, now);
+  return local;
+}
+
+export function countLocally(local: OwnerState, step: UpdateStep, now: number): void {
+  step.countedLocally = applyUpdate(local, step.update, now);
+}
+
+/** Gives the updates that the store must get later. Updates among `steps` are in `local` already, so they go first. */
+export function answerInOutage(
+  steps: readonly Step[],
+  local: OwnerState,
+  mode: OutageMode,
+  fault: Error | undefined,
+  now: number,
+): UpdateStep[] {
+  for (const step of steps) if (step instanceof UpdateStep) step.answer(step.countedLocally);
+  return steps.flatMap((step) => {
+    if (step instanceof ReadStep) step.done(false);
+    if (!(step instanceof JudgedStep)) return [];
+    const changes = judgeInOutage(step, local, mode, fault, now);
+    return changes.length > 0 ? [new UpdateStep({ holder: step.holder, changes })] : [];
+  });
+}
+
+export function mergedIfLong(steps: UpdateStep[], known: OwnerState, local: OwnerState, now: number): UpdateStep[] {
+  const savedHolds = (known.holds?.size ?? 0) + (local.holds?.size ?? 0);
+  return steps.length > MERGE_AT * (local.rowCount + savedHolds) ? merged(steps, local, now) : steps;
+}
+
+/** Answers a step without the store, and counts it in `local`. Gives what it took, which the store must get later. */
+function judgeInOutage(
   step: JudgedStep,
-  draft: OwnerState,
+  local: OwnerState,
   mode: OutageMode,
   fault: Error | undefined,
   now: number,
@@ -22,14 +58,14 @@ export function judgeInOutage(
     step.fail(now, fault);
     return [];
   }
-  const record = step.recordAt(now, draft);
+  const record = step.recordAt(now, local);
   if (mode === 'allow') {
     const changes = changesOf(record, step.waveThrough(now), now);
-    applyUpdate(draft, { holder: step.holder, changes }, now);
+    applyUpdate(local, { holder: step.holder, changes }, now);
     return changes;
   }
-  const outcome = applyRecord(draft, record, now);
-  step.answer(outcome, now, draft);
+  const outcome = applyRecord(local, record, now);
+  step.answer(outcome, now, local);
   return changesOf(record, outcome, now);
 }
 
@@ -37,21 +73,21 @@ export function judgeInOutage(
  * The same updates in fewer steps: one change for each holder, limit and bucket, and none that has expired. So what waits
  * for the store during an outage is no larger than the counters themselves. All the steps must have been answered.
  */
-export function merged(steps: readonly UpdateStep[], draft: OwnerState, now: number): UpdateStep[] {
+function merged(steps: readonly UpdateStep[], local: OwnerState, now: number): UpdateStep[] {
   const byHolder = new Map<Holder, Map<string, StoredChange>>();
   const ofSavedHolds: UpdateStep[] = [];
   /** Holds that were saved and have gone again during the outage. No other process knows them, so nor need the store. */
   const neverStored = new Set<string>();
   for (const step of steps) {
     const { holder, changes, saves, closes } = step.update;
-    if (saves !== undefined && !draft.holds?.has(saves.id)) neverStored.add(saves.id);
+    if (saves !== undefined && !local.holds?.has(saves.id)) neverStored.add(saves.id);
     const id = saves?.id ?? closes;
     if (id !== undefined && !neverStored.has(id)) {
       ofSavedHolds.push(step);
       continue;
     }
     if (!step.countedLocally) continue;
-    step.onCounted?.(draft, now);
+    step.onCounted?.(local, now);
     const sums = byHolder.get(holder) ?? new Map<string, StoredChange>();
     byHolder.set(holder, sums);
     for (const { limit, expiresAt, units } of changes) {

@@ -2,7 +2,7 @@ import type { Violation } from '../../model/decision.ts';
 import { NO_VIOLATIONS } from '../../model/explain.ts';
 import type { PoolUser } from '../../model/shared-pool.ts';
 import type { Call, SharedLimit } from '../counters.ts';
-import type { LeasedLimit, Requester, Ticket } from './leased-limit.ts';
+import type { LeasedLimit, OpenLease, Requester } from './leased-limit.ts';
 import type { Replica } from './replica.ts';
 
 interface PoolUsers {
@@ -13,7 +13,7 @@ interface PoolUsers {
 export class PendingCall implements Requester {
   readonly call: Call;
   /** In the order of the call's shared limits. */
-  readonly tickets: (Ticket | undefined)[];
+  readonly leases: (OpenLease | undefined)[];
   violations = NO_VIOLATIONS;
   /** The store is away, and nothing may pass meanwhile. */
   isUnavailable = false;
@@ -30,7 +30,7 @@ export class PendingCall implements Requester {
 
   constructor(call: Call, user: Replica, users: PoolUsers) {
     this.call = call;
-    this.tickets = new Array(call.shared.length);
+    this.leases = new Array(call.shared.length);
     this.user = user;
     this.users = users;
   }
@@ -45,19 +45,19 @@ export class PendingCall implements Requester {
   }
 
   /** Notes the answer of the shared limit at `index`. */
-  add(index: number, taken: Ticket | Violation | Error | undefined): void {
+  add(index: number, taken: OpenLease | Violation | Error | undefined): void {
     if (taken === undefined || taken instanceof Error) [this.isUnavailable, this.error] = [true, taken];
-    else if ('keep' in taken) this.tickets[index] = taken;
+    else if ('keep' in taken) this.leases[index] = taken;
     else this.violations = [...this.violations, taken];
   }
 
   /** An admitted call keeps its leased units, and any other gives them back. */
   close(isAdmitted: boolean): void {
-    const { tickets, call } = this;
-    for (let i = 0; i < tickets.length; i++) {
+    const { leases, call } = this;
+    for (let i = 0; i < leases.length; i++) {
       const units = call.sharedUnits[i] as number;
-      if (isAdmitted) tickets[i]?.keep(units);
-      else tickets[i]?.giveBack(units);
+      if (isAdmitted) leases[i]?.keep(units);
+      else leases[i]?.giveBack(units);
     }
   }
 }

@@ -1,31 +1,23 @@
-import { nextVersion } from '../../common/checkpoints.ts';
 import { expiryOf } from '../../model/applied-limit.ts';
 import { OwnerState } from '../../model/owner-state.ts';
-import { applyRecord, changesOf, type JudgedRecord, type LogRecord, WRONG_PERIOD } from '../../model/record.ts';
+import { changesOf, type JudgedRecord, type LogRecord, WRONG_PERIOD } from '../../model/record.ts';
 import { rememberedUntil } from '../../model/renewal.ts';
-import { copyOf } from '../../model/snapshot.ts';
-import { applyUpdate } from '../../model/update.ts';
 import type { Table, UserHandle } from '../counters.ts';
 import type { Backup, Backups } from './backups.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
-import { encodeRecords, isSnapshot, replay, snapshotEntry, UNKNOWN_VERSION } from './entries.ts';
+import { encodeRecords } from './entries.ts';
 import { touchesLastingUse } from './lasting-use.ts';
-import { type Append, ENTRY_START, ID_LENGTH, WHOLE_LOG } from './log-store.ts';
+import { LogCache } from './log-cache.ts';
+import type { Append } from './log-store.ts';
 import type { OutageMode } from './options.ts';
-import { judgeInOutage, merged } from './outbox.ts';
+import { answerInOutage, countLocally, localStateOf, mergedIfLong } from './outbox.ts';
 import type { RecentRefusals } from './recent-refusals.ts';
 import { JudgedStep, negated, ReadStep, type Step, UpdateStep } from './steps.ts';
 
-/** A log is compacted once its records have so many characters, or half as many as its snapshot if that is more. */
-const COMPACT_AT = 560;
-/** What the store adds to the records of an entry: an id and a time. */
-const ENTRY_HEAD = ID_LENGTH + 14;
-/** A record is stamped a little after this process's estimate of the store's time, and so expires a little later. */
+/** A record gets its time from the store, a little after this process's estimate of the store's time, and so expires a little later. */
 const CLOCK_SLACK_MS = 1000;
-/** A burst for one owner goes in parts of this size, so that no reply keeps the event loop for long. */
+/** A burst for one owner goes in appends of this size, so that no reply keeps the event loop for long. */
 const MOST_STEPS = 512;
-/** During an outage, the queue is merged once it has so many updates for each holder and saved hold. */
-const MERGE_AT = 8;
 
 /** Long ago on any clock. Unlike `-Infinity`, a small integer takes no memory of its own. */
 const NEVER = -1e9;
@@ -54,17 +46,11 @@ export interface Sent extends Append {
 /**
  * This process's copy of one owner's log, and its steps that wait to be appended. One append is under way at a time, and
  * the steps that come meanwhile go together in the next.
- *
- * `state` is always exactly what the log says up to the entry `seen`. It is only a cache: without it, the next append
- * reads the whole log. The draft is a copy of `state` with the updates that the store does not have yet, and calls are
- * judged on it while the store is away.
+ * While the store is away, steps are answered from a local state. See outbox.ts.
  */
-export class Replica implements UserHandle {
+export class Replica extends LogCache implements UserHandle {
   readonly table: Table;
   readonly owner: string;
-  state = new OwnerState();
-  /** See `replay`. */
-  version = 0;
   isDropped = false;
   backup: Backup | undefined = undefined;
   /** On the steady clock: when the append left whose answer last brought `state` up to date. */
@@ -73,17 +59,15 @@ export class Replica implements UserHandle {
   isNearLimit = false;
   refusals: RecentRefusals | undefined = undefined;
   private readonly context: ReplicaContext;
-  private seen = '';
-  private snapshotSize = 0;
-  private recordsSize = 0;
   /** An append is `in doubt` if the store fell silent after it was sent. Nothing more is sent until its fate is known. */
   private status: 'idle' | 'scheduled' | 'sent' | 'in doubt' = 'idle';
   private queue: Step[] | undefined = undefined;
   private sent: Sent | undefined = undefined;
-  /** Made when it is needed, and dropped at the store's next answer. */
-  private draft: OwnerState | undefined = undefined;
+  /** `state` with the updates that the store does not have yet. It is made when it is needed, and dropped at the store's next answer. */
+  private local: OwnerState | undefined = undefined;
 
   constructor(table: Table, owner: string, context: ReplicaContext) {
+    super();
     this.table = table;
     this.owner = owner;
     this.context = context;
@@ -105,19 +89,20 @@ export class Replica implements UserHandle {
 
   /** What the log says or, in an outage, what this process makes of it. */
   get latest(): OwnerState {
-    return this.draft ?? this.state;
+    return this.local ?? this.state;
   }
 
   /** Like `latest`, with the updates that are on their way. That takes a copy of the state. */
   view(): OwnerState {
-    if (this.draft !== undefined) return this.draft;
+    if (this.local !== undefined) return this.local;
     return (this.queue === undefined && this.sent === undefined) || this.unstored.length === 0
       ? this.state
-      : this.openDraft();
+      : this.openLocal();
   }
 
   submit(step: Step): void {
-    if (step instanceof UpdateStep && this.draft !== undefined) this.addToDraft(this.draft, step);
+    if (step instanceof UpdateStep && this.local !== undefined)
+      countLocally(this.local, step, this.context.clock.now());
     this.schedule();
     const isAway = this.status === 'idle' || this.status === 'in doubt';
     if (!isAway || step instanceof UpdateStep) this.enqueue(step);
@@ -159,7 +144,7 @@ export class Replica implements UserHandle {
       owner: this.owner,
       seen: this.seen,
       records: records.length === 0 ? '' : encodeRecords(records),
-      snapshot: this.needsCompaction() ? snapshotEntry(this.seen, this.state, this.version) : '',
+      snapshot: this.snapshotIfDue(),
       ttlMs: Math.max(0, needed - now) + CLOCK_SLACK_MS,
       steps,
       keepUntil: records.length === 0 ? 0 : Math.max(needed, now) + CLOCK_SLACK_MS,
@@ -170,29 +155,24 @@ export class Replica implements UserHandle {
   /** The store has run the append, in the batch `id` and at the time `at`. */
   onAnswer(answer: string, id: string, at: number, sentAt: number): void {
     const sent = this.sent as Sent;
-    if (answer[0] !== WHOLE_LOG && sent.snapshot !== '')
-      [this.snapshotSize, this.recordsSize] = [sent.snapshot.length, 0];
-    let othersExpireAt = this.state.expiresAt;
+    let lastId: string;
     try {
-      if (answer !== '') othersExpireAt = this.catchUp(answer, id);
+      lastId = this.catchUp(answer, id, sent.records, sent.snapshot);
     } catch (error) {
       this.onUnreadable(sent, at, error as Error);
       return;
     }
-
+    // An entry with this batch's id holds counters of format 1, which the store has just copied, and keeps only briefly.
+    const othersExpireAt = lastId === id ? 0 : this.state.expiresAt;
     this.syncedAt = Math.floor(sentAt);
-    if (sent.records !== '') {
-      this.seen = id;
-      this.recordsSize += ENTRY_HEAD + sent.records.length;
-    }
     for (const step of sent.steps) {
       if (step instanceof ReadStep) step.done(true);
       else this.applyOwn(step, at);
     }
-    this.draft = undefined;
+    this.local = undefined;
     // A refusal may starve an agent for longer than the log was to be kept. Any further record extends its life.
     if (this.state.expiresAt > Math.max(othersExpireAt, sent.keepUntil)) this.enqueue(new UpdateStep(NO_CHANGE));
-    this.finish(this.needsCompaction());
+    this.finish(this.needsCompaction);
   }
 
   /** The store has said that it never ran the append that was in doubt. */
@@ -212,21 +192,15 @@ export class Replica implements UserHandle {
     this.answerLocally([...sent, ...waiting]);
   }
 
-  /** Answers steps from the draft. The updates among them are in the draft already, so those are answered first. */
+  protected onLoss(): void {
+    this.context.backups?.onLoss(this);
+  }
+
   private answerLocally(steps: readonly Step[]): void {
     const { clock, onOutage, fault } = this.context;
-    const [draft, now] = [this.openDraft(), clock.now()];
-    for (const step of steps) if (step instanceof UpdateStep) step.answer(step.countedLocally);
-    for (const step of steps) {
-      if (step instanceof ReadStep) step.done(false);
-      else if (step instanceof JudgedStep) {
-        const changes = judgeInOutage(step, draft, onOutage, fault(), now);
-        if (changes.length > 0) this.enqueue(new UpdateStep({ holder: step.holder, changes }));
-      }
-    }
-    const savedHolds = (this.state.holds?.size ?? 0) + (draft.holds?.size ?? 0);
-    if (this.queue === undefined || this.queue.length <= MERGE_AT * (draft.rowCount + savedHolds)) return;
-    this.queue = merged(this.queue as UpdateStep[], draft, now);
+    const [local, now] = [this.openLocal(), clock.now()];
+    for (const update of answerInOutage(steps, local, onOutage, fault(), now)) this.enqueue(update);
+    if (this.queue !== undefined) this.queue = mergedIfLong(this.queue as UpdateStep[], this.state, local, now);
   }
 
   private schedule(): void {
@@ -246,57 +220,17 @@ export class Replica implements UserHandle {
     if (this.status === 'idle') this.onOutage();
   }
 
-  private needsCompaction(): boolean {
-    return this.recordsSize > Math.max(COMPACT_AT, this.snapshotSize / 2);
-  }
-
-  private reset(state = new OwnerState()): void {
-    this.state = state;
-    this.version = 0;
-    this.seen = '';
-    this.snapshotSize = 0;
-    this.recordsSize = 0;
-  }
-
-  /** Replays entries that this process had not seen. Gives the time by which other processes' use has expired. */
-  private catchUp(answer: string, ownId: string): number {
-    const entries = answer.split(ENTRY_START);
-    const isWhole = entries[0] === WHOLE_LOG && this.seen !== '';
-    const state = isWhole ? new OwnerState() : this.state;
-    let version = isWhole ? 0 : this.version;
-    for (let i = 1; i < entries.length; i++) version = replay(state, entries[i] as string, version);
-    if (isWhole) {
-      // Compaction leaves a snapshot, and takes no version back.
-      const isLost = !isSnapshot(entries[1] ?? '') || (version < this.version && version !== UNKNOWN_VERSION);
-      if (isLost) this.context.backups?.onLoss(this);
-      this.reset(state);
-    }
-    this.version = version;
-    for (let i = 1; i < entries.length; i++) {
-      const entry = entries[i] as string;
-      if (isSnapshot(entry)) this.snapshotSize = entry.length;
-      else this.recordsSize += entry.length;
-    }
-    if (entries.length === 1) return this.state.expiresAt;
-    // A copy of the id, since a slice would keep the whole reply in memory.
-    this.seen = Buffer.from((entries.at(-1) as string).slice(0, ID_LENGTH), 'latin1').toString('latin1');
-    // An entry with this batch's id holds counters of format 1, which the store has just copied for this process.
-    return this.seen === ownId ? 0 : this.state.expiresAt;
-  }
-
   private applyOwn(step: JudgedStep | UpdateStep, at: number): void {
     const { state } = this;
     const record = step instanceof UpdateStep ? step : ((step.abandonedRecord ?? step.record) as JudgedRecord);
-    if (touchesLastingUse(record)) {
-      this.context.backups?.beforeRecord(this, record, at);
-      this.version = nextVersion(this.version, at);
-    }
-    const outcome = applyRecord(state, record, at);
+    const isLasting = touchesLastingUse(record);
+    if (isLasting) this.context.backups?.beforeRecord(this, record, at);
+    const outcome = this.apply(record, isLasting, at);
     if (step instanceof UpdateStep) {
       if (outcome) step.onCounted?.(state, at);
       step.answer(outcome as boolean);
     } else if (step.abandonedRecord !== undefined) {
-      // Its caller has been answered from the draft, and what that answer took is in the queue. So this must not count.
+      // Its caller has been answered from the local state, and what that answer took is in the queue. So this must not count.
       const changes = negated(changesOf(step.abandonedRecord, outcome, at));
       if (changes.length > 0) this.enqueue(new UpdateStep({ holder: step.holder, changes }));
     } else if (outcome === WRONG_PERIOD) {
@@ -307,8 +241,8 @@ export class Replica implements UserHandle {
 
   private onUnreadable({ steps }: Sent, at: number, error: Error): void {
     this.backup?.doubt();
-    this.draft = undefined;
-    this.reset();
+    this.local = undefined;
+    this.reset(new OwnerState());
     for (const step of steps) {
       if (step instanceof UpdateStep) step.answer(false);
       else if (step instanceof ReadStep) step.done(error);
@@ -317,16 +251,9 @@ export class Replica implements UserHandle {
     this.finish(false);
   }
 
-  private openDraft(): OwnerState {
-    if (this.draft === undefined) {
-      this.draft = copyOf(this.state);
-      for (const step of this.unstored) this.addToDraft(this.draft, step);
-    }
-    return this.draft;
-  }
-
-  private addToDraft(draft: OwnerState, step: UpdateStep): void {
-    step.countedLocally = applyUpdate(draft, step.update, this.context.clock.now());
+  private openLocal(): OwnerState {
+    this.local ??= localStateOf(this.state, this.unstored, this.context.clock.now());
+    return this.local;
   }
 }
 

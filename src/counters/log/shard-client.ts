@@ -15,18 +15,20 @@ export interface ShardContext {
   readonly timeoutMs: number;
   ids: BatchIds;
   onHealth(server: string, error?: Error): void;
-  /** A server has been silent for a part of the timeout. */
+  /** A server has been silent for a fifth of the timeout. */
   onSuspect(): void;
 }
 
 /** A batch that has been sent. */
 interface Flight {
   batch: Batch;
-  /** What named the batch and its lane. */
+  /** What named the batch and its reply key. */
   readonly ids: BatchIds;
   readonly replicas: readonly Replica[];
   readonly sentAt: number;
   isGivenUp: boolean;
+  /** Its reply key then stays in the store until it expires, to keep the batch from running if it arrives late. */
+  isCancelled: boolean;
 }
 
 /** Something that the server has been asked. It ends with exactly one of `onResult` and `onGiveUp`. */
@@ -44,10 +46,10 @@ interface Request<Result> {
 export class ShardClient {
   readonly #context: ShardContext;
   readonly #breaker: Breaker;
-  /** A slot that the server had, where probes go. After a failover they reach its successor. */
-  #slot: number;
-  /** Batches to be sent, and by slot the one that still has room. */
-  #queue: { readonly slot: number; readonly replicas: Replica[] }[] = [];
+  /** A hash slot that the server had, where health checks go. After a failover they reach its successor. */
+  #hashSlot: number;
+  /** Batches to be sent, and by hash slot the one that still has room. */
+  #queue: { readonly hashSlot: number; readonly replicas: Replica[] }[] = [];
   #filling: (Replica[] | undefined)[] = [];
   /** Oldest first. */
   #awaited: Request<unknown>[] = [];
@@ -55,8 +57,8 @@ export class ShardClient {
   #appendsInFlight = 0;
   #willFlush = false;
 
-  constructor(server: string, slot: number, context: ShardContext) {
-    this.#slot = slot;
+  constructor(server: string, hashSlot: number, context: ShardContext) {
+    this.#hashSlot = hashSlot;
     this.#context = context;
     this.#breaker = new Breaker(
       {
@@ -66,7 +68,7 @@ export class ShardClient {
           this.#giveUp();
           context.onHealth(server, error);
         },
-        probe: () => this.probe().then(() => this.#resolveDoubts()),
+        checkHealth: () => this.checkHealth().then(() => this.#resolveDoubts()),
         reconnect: () => context.store.reconnect(server),
         onRecovery: () => context.onHealth(server),
       },
@@ -84,16 +86,16 @@ export class ShardClient {
   }
 
   /** Only while it is up. */
-  schedule(replica: Replica, slot: number): void {
+  schedule(replica: Replica, hashSlot: number): void {
     // A full batch goes only now, since its last replica was given its step after it had been scheduled.
-    if (this.#filling[slot]?.length === BATCH_SIZE) {
-      this.#filling[slot] = undefined;
+    if (this.#filling[hashSlot]?.length === BATCH_SIZE) {
+      this.#filling[hashSlot] = undefined;
       this.#flush();
     }
-    if (this.#filling[slot]?.push(replica)) return;
+    if (this.#filling[hashSlot]?.push(replica)) return;
     const replicas = [replica];
-    this.#filling[slot] = replicas;
-    this.#queue.push({ slot, replicas });
+    this.#filling[hashSlot] = replicas;
+    this.#queue.push({ hashSlot, replicas });
     this.#flushSoon();
   }
 
@@ -112,15 +114,15 @@ export class ShardClient {
   }
 
   /** Rejects unless the server can take calls. It goes past the queue and the breaker. */
-  async probe(): Promise<void> {
+  async checkHealth(): Promise<void> {
     const { store, clock } = this.#context;
     const sentAt = clock.steady();
-    clock.adjust(await store.probe(this.#slot), sentAt);
+    clock.adjust(await store.checkHealth(this.#hashSlot), sentAt);
   }
 
   /** Gives an idle line something to answer, so that its breaker would notice an outage. */
   poke(): void {
-    if (this.isIdle) void this.command(() => this.probe());
+    if (this.isIdle) void this.command(() => this.checkHealth());
   }
 
   fail(error: Error): void {
@@ -143,30 +145,31 @@ export class ShardClient {
 
   #flush(): void {
     let sent = 0;
-    for (const { slot, replicas } of this.#queue) {
+    for (const { hashSlot, replicas } of this.#queue) {
       if (this.#appendsInFlight >= MAX_APPENDS_IN_FLIGHT) break;
-      if (this.#filling[slot] === replicas) this.#filling[slot] = undefined;
-      this.#send(slot, replicas);
+      if (this.#filling[hashSlot] === replicas) this.#filling[hashSlot] = undefined;
+      this.#send(hashSlot, replicas);
       sent++;
     }
     this.#queue = this.#queue.slice(sent);
   }
 
-  #send(slot: number, replicas: readonly Replica[]): void {
+  #send(hashSlot: number, replicas: readonly Replica[]): void {
     this.#context.ids = this.#context.ids.orSuccessor();
     const { store, clock, ids } = this.#context;
     const now = clock.now();
     const appends = replicas.map((replica) => replica.takeAppend(now));
-    const lane = appends.some(({ records }) => records !== '') ? ids.takeLane(slot) : '';
+    const replyKey = appends.some(({ records }) => records !== '') ? ids.takeReplyKey(hashSlot) : '';
     const flight = {
-      batch: { id: ids.next(), slot, lane, now: clock.override(), appends },
+      batch: { id: ids.next(), hashSlot, replyKey, now: clock.override(), appends },
       ids,
       replicas,
       sentAt: clock.steady(),
       isGivenUp: false,
+      isCancelled: false,
     };
     this.#appendsInFlight += replicas.length;
-    this.#slot = slot;
+    this.#hashSlot = hashSlot;
     this.#ask<string>({
       send: () => store.run(flight.batch),
       sendAgain: () => this.#sendAgain(flight),
@@ -190,15 +193,17 @@ export class ShardClient {
    */
   async #sendAgain(flight: Flight): Promise<string> {
     const { batch } = flight;
-    const reply = await this.#cancel(batch);
+    const reply = await this.#cancel(flight);
     if (reply !== '' || flight.isGivenUp) return reply;
     flight.batch = { ...batch, id: flight.ids.next() };
     return this.#context.store.run(flight.batch);
   }
 
   /** Gives the batch's reply, or '' if it has not been run. One that only reads counts as not run. */
-  async #cancel(batch: Batch): Promise<string> {
-    return batch.lane === '' ? '' : this.#context.store.cancel(batch);
+  async #cancel(flight: Flight): Promise<string> {
+    const { batch } = flight;
+    flight.isCancelled = true;
+    return batch.replyKey === '' ? '' : this.#context.store.cancel(batch);
   }
 
   /** One failure is no outage: the server may have closed an idle connection while this process was not running. */
@@ -223,8 +228,8 @@ export class ShardClient {
   }
 
   /** `reply` is '' for a batch that was never run. */
-  #deliver({ batch, ids, replicas, sentAt }: Flight, reply: string): void {
-    ids.freeLane(batch);
+  #deliver({ batch, ids, replicas, sentAt, isCancelled }: Flight, reply: string): void {
+    if (!isCancelled) ids.freeReplyKey(batch);
     const answers = reply.split(ANSWER_START);
     const at = Number(answers[0]);
     for (let i = 0; i < replicas.length; i++) {
@@ -236,7 +241,7 @@ export class ShardClient {
 
   async #resolveDoubts(): Promise<void> {
     const resolving = [...this.#inDoubt].map(async (flight) => {
-      const reply = await this.#cancel(flight.batch);
+      const reply = await this.#cancel(flight);
       if (this.#inDoubt.delete(flight)) this.#deliver(flight, reply);
     });
     await Promise.all(resolving);

@@ -7,6 +7,8 @@ import type { Replica } from './replica.ts';
 import { ShardClient, type ShardContext } from './shard-client.ts';
 
 const CONNECT_MS = 2000;
+/** A Cluster needs a reply key in each of its 16,384 hash slots, so those that have been idle so long are deleted. */
+const IDLE_REPLY_MS = 1000;
 
 /** Has a client for each server, so that a shard that fails puts only its own users in an outage. */
 export class ShardRouter {
@@ -16,6 +18,7 @@ export class ShardRouter {
   readonly #shards = new Map<string, ShardClient>();
   /** Until it has started, replicas wait here, so that a new process does not decide alone. */
   #early: Replica[] | undefined = [];
+  readonly #tidying = setInterval(() => this.#dropIdleReplies(), IDLE_REPLY_MS).unref();
   #wasEverUp = false;
   #isClosed = false;
 
@@ -60,32 +63,46 @@ export class ShardRouter {
   schedule(replica: Replica): boolean {
     if (this.#isClosed) return false;
     if (this.#early !== undefined) return this.#early.push(replica) > 0;
-    const slot = this.#context.store.slotOf(replica.table, replica.owner);
-    const shard = this.#shardOf(slot);
-    if (shard.isUp) shard.schedule(replica, slot);
+    const hashSlot = this.#context.store.hashSlotOf(replica.table, replica.owner);
+    const shard = this.#shardOf(hashSlot);
+    if (shard.isUp) shard.schedule(replica, hashSlot);
     return shard.isUp;
   }
 
   /** See `ShardClient.command`. */
   async command<T>(
-    slotOf: (store: LogStore) => number,
+    hashSlotOf: (store: LogStore) => number,
     run: (store: LogStore) => Promise<T>,
   ): Promise<{ readonly result: T } | undefined> {
     if (this.#early !== undefined) await this.started;
-    return this.#isClosed ? undefined : this.#shardOf(slotOf(this.#context.store)).command(run);
+    return this.#isClosed ? undefined : this.#shardOf(hashSlotOf(this.#context.store)).command(run);
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
+    clearInterval(this.#tidying);
+    // The first pass makes every key idle.
+    const dropping = Promise.all([this.#dropIdleReplies(), this.#dropIdleReplies()]);
     this.#isClosed = true;
+    await dropping;
     for (const shard of this.#shards.values()) shard.close();
     return this.#context.store.close();
   }
 
-  #shardOf(slot: number): ShardClient {
-    const server = this.#context.store.serverOf(slot);
+  /** A key that cannot be deleted expires. */
+  #dropIdleReplies(): Promise<unknown> {
+    const { ids, store } = this.#context;
+    if (store.dropReplies === undefined) return Promise.resolve();
+    const dropping = ids
+      .takeIdleKeys()
+      .map(([hashSlot, keys]) => this.#shardOf(hashSlot).command(async () => store.dropReplies?.(hashSlot, keys)));
+    return Promise.all(dropping);
+  }
+
+  #shardOf(hashSlot: number): ShardClient {
+    const server = this.#context.store.serverOf(hashSlot);
     let shard = this.#shards.get(server);
     if (shard === undefined) {
-      shard = new ShardClient(server, slot, this.#context);
+      shard = new ShardClient(server, hashSlot, this.#context);
       this.#shards.set(server, shard);
     }
     return shard;
@@ -96,15 +113,15 @@ export class ShardRouter {
     const signal = AbortSignal.timeout(Math.max(CONNECT_MS, timeoutMs));
     const timedOut = once(signal, 'abort').then(() => new Error('no answer to the first connection'));
     const failure = await store.open(signal).catch((error: Error) => error);
-    const probes = [...store.servers().values()].map(async (slot) => {
+    const checks = [...store.servers().values()].map(async (hashSlot) => {
       if (this.#isClosed) return false;
-      const shard = this.#shardOf(slot);
-      const error = failure ?? (await Promise.race([shard.probe().catch((error: Error) => error), timedOut]));
+      const shard = this.#shardOf(hashSlot);
+      const error = failure ?? (await Promise.race([shard.checkHealth().catch((error: Error) => error), timedOut]));
       if (error && !this.#isClosed) shard.fail(store.fault ?? error);
       return !error;
     });
     // One shard that lacks the user or a permission is a fault, however well the others answer.
-    this.#wasEverUp = (await Promise.all(probes)).includes(true) && store.fault === undefined;
+    this.#wasEverUp = (await Promise.all(checks)).includes(true) && store.fault === undefined;
     const early = this.#early ?? [];
     this.#early = undefined;
     for (const replica of early) if (!this.schedule(replica)) replica.onOutage();

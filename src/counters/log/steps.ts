@@ -116,12 +116,12 @@ export class LeaseStep extends JudgedStep<LeaseRecord> {
   }
 }
 
-/** It is kept until the store has it, however long that takes. In an outage it is answered from `Replica`'s draft. */
+/** It is kept until the store has it, however long that takes. In an outage it is answered from the replica's local state. */
 export class UpdateStep implements UpdateRecord {
   readonly kind = 'update';
   readonly update: StoredUpdate;
   readonly onCounted: OnCounted | undefined;
-  /** Whether it counted in the draft. */
+  /** Whether it counted in the local state. */
   countedLocally = true;
   private done: ((counted: boolean) => void) | undefined;
 

@@ -11,7 +11,7 @@ const PRUNE_MS = 60_000;
 const ROWS_A_DELETE = 1000;
 
 /** It fails on a standby, without a permission, or where a batch would fail for another's sake. It writes no row. */
-const probeOf = (p: string): string => `
+const healthCheckOf = (p: string): string => `
   ${TABLES.map((table) => `update ${p}${table} set key = key where false; delete from ${p}${table} where false;`).join('\n')}
   ${TABLES.map((table) => `insert into ${p}${table} select * from ${p}${table} where false;`).join('\n')}
   select ${functionName(p)}('', '', null, '[]');
@@ -46,15 +46,15 @@ export class PostgresStore implements LogStore {
     return new Map([[ONLY_SERVER, 0]]);
   }
 
-  slotOf(): number {
+  hashSlotOf(): number {
     return 0;
   }
 
-  nonceSlot(): number {
+  nonceHashSlot(): number {
     return 0;
   }
 
-  noteSlot(): number {
+  noteHashSlot(): number {
     return 0;
   }
 
@@ -63,10 +63,10 @@ export class PostgresStore implements LogStore {
   }
 
   /** It also makes the tables, so a process can start while the database is away. */
-  async probe(): Promise<number> {
+  async checkHealth(): Promise<number> {
     const [prefix, connections] = [this.#prefix, this.#connections];
     await connections.query(schemaOf(prefix));
-    await connections.query(probeOf(prefix));
+    await connections.query(healthCheckOf(prefix));
     if (this.#pruning === undefined) this.#pruneIn(0);
     return Number((await connections.query<{ now: string }>(`select ${CLOCK} as now`)).rows[0]?.now);
   }
@@ -131,10 +131,10 @@ export class PostgresStore implements LogStore {
     return this.#connections.close();
   }
 
-  async #call({ id, lane, now }: Batch, appends: readonly object[]): Promise<string> {
+  async #call({ id, replyKey, now }: Batch, appends: readonly object[]): Promise<string> {
     const { rows } = await this.#connections.query<{ reply: string }>(this.#append, [
       id,
-      lane,
+      replyKey,
       now,
       JSON.stringify(appends),
     ]);

@@ -30,7 +30,7 @@ const CLUSTER = {
   ...CLIENT,
   // Nodes are connected on first use. Without the queue, a healthy new primary would fail calls during its handshake.
   enableOfflineQueue: true,
-  // The check fails without a word, and holds back the healthy shards too. A probe of each shard takes its place.
+  // ioredis's check fails without a word, and holds back the healthy shards too. Ours, of each shard, takes its place.
   enableReadyCheck: false,
   scaleReads: 'master',
   retryDelayOnFailover: 0,

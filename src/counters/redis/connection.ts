@@ -62,15 +62,17 @@ export class Connection {
     }
   }
 
-  serverOf(slot: number): string {
-    return this.#cluster?.slots[slot]?.[0] ?? ONLY_SERVER;
+  serverOf(hashSlot: number): string {
+    return this.#cluster?.slots[hashSlot]?.[0] ?? ONLY_SERVER;
   }
 
-  /** One slot of each server. */
+  /** One hash slot of each server. */
   servers(): Map<string, number> {
     const slots = this.#cluster?.slots ?? [];
     return new Map(
-      slots.length > 0 ? slots.flatMap((_, slot) => [[this.serverOf(slot), slot] as const]) : [[ONLY_SERVER, 0]],
+      slots.length > 0
+        ? slots.flatMap((_, hashSlot) => [[this.serverOf(hashSlot), hashSlot] as const])
+        : [[ONLY_SERVER, 0]],
     );
   }
 
@@ -96,10 +98,10 @@ export class Connection {
     }
   }
 
-  /** One step of a search for keys on the slot's server. */
-  async scan(slot: number, cursor: string, pattern: string): Promise<[cursor: string, keys: string[]]> {
+  /** One step of a search for keys on the hash slot's server. */
+  async scan(hashSlot: number, cursor: string, pattern: string): Promise<[cursor: string, keys: string[]]> {
     if (this.#client.status !== 'ready') await this.#connected();
-    const server = this.#cluster ? this.#nodeOf(this.serverOf(slot)) : this.#client;
+    const server = this.#cluster ? this.#nodeOf(this.serverOf(hashSlot)) : this.#client;
     if (server === undefined) throw new Error('not connected');
     return server.scan(cursor, 'MATCH', pattern, 'COUNT', KEYS_A_SCAN);
   }

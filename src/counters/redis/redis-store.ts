@@ -6,16 +6,16 @@ import type { Batch, LogStore } from '../log/log-store.ts';
 import { MAX_NONCES } from '../nonces.ts';
 import type { Address } from './client.ts';
 import { Connection } from './connection.ts';
-import { APPEND, CANCEL, EXCHANGE, NONCE, PROBE } from './scripts.ts';
+import { APPEND, CANCEL, EXCHANGE, HEALTH_CHECK, NONCE } from './scripts.ts';
 
 /** A signer's nonces are spread over so many keys, so that no key is touched by every signed call. */
 const NONCE_KEYS = 64;
 
-/** Tags of slots all over the range. A server that has them all is no shard of a Cluster. */
+/** Tags of hash slots all over the range. A server that has them all is no shard of a Cluster. */
 const SCATTERED_TAGS = Array.from({ length: 32 }, (_, tag) => String(tag));
 
-/** A `proxy` is a clustered Redis behind one address. Like a Cluster, it refuses a script whose keys lie in two slots. */
-type Layout = 'one slot' | 'cluster' | 'proxy';
+/** A `proxy` is a clustered Redis behind one address. Like a Cluster, it refuses a script whose keys lie in two hash slots. */
+type Layout = 'unsharded' | 'cluster' | 'proxy';
 
 /**
  * Logs in Redis. A key is the prefix, the number of its format, and a Cluster hash tag in braces. What the tag starts with
@@ -26,7 +26,7 @@ export class RedisStore implements LogStore {
   readonly volatile: NonNullable<LogStore['volatile']>;
   readonly #connection: Connection;
   readonly #prefix: string;
-  /** It is not known until a first probe has passed. */
+  /** It is not known until a first health check has passed. */
   #layout: Layout | undefined;
   readonly #tags = new Map<number, string>();
   #tagsTried = 0;
@@ -49,23 +49,27 @@ export class RedisStore implements LogStore {
     return this.#connection.servers();
   }
 
-  slotOf(table: Table, owner: string): number {
-    return this.#hasSlots() ? keySlot(this.#logKey(table, owner)) : 0;
+  hashSlotOf(table: Table, owner: string): number {
+    return this.#isSharded() ? keySlot(this.#logKey(table, owner)) : 0;
   }
 
-  serverOf(slot: number): string {
-    return this.#connection.serverOf(slot);
+  serverOf(hashSlot: number): string {
+    return this.#connection.serverOf(hashSlot);
   }
 
-  async probe(slot: number): Promise<number> {
-    const layout = this.#layout ?? (await this.#inspectServer(slot));
-    const [seconds, micros] = await this.#connection.run<[string, string]>(PROBE, [this.#keyIn(slot, 'probe')], []);
+  async checkHealth(hashSlot: number): Promise<number> {
+    const layout = this.#layout ?? (await this.#inspectServer(hashSlot));
+    const [seconds, micros] = await this.#connection.run<[string, string]>(
+      HEALTH_CHECK,
+      [this.#keyIn(hashSlot, 'probe')],
+      [],
+    );
     this.#layout = layout;
     return Number(seconds) * 1000 + Math.floor(Number(micros) / 1000);
   }
 
-  run({ id, slot, lane, now, appends }: Batch): Promise<string> {
-    const keys = [this.#keyIn(slot, `ran:${lane}`)];
+  run({ id, hashSlot, replyKey, now, appends }: Batch): Promise<string> {
+    const keys = [this.#keyIn(hashSlot, `ran:${replyKey}`)];
     let text = '';
     for (const { table, owner, seen, records, snapshot, ttlMs } of appends) {
       // Version 0.1 could not run behind a proxy, so there is nothing of format 1 there.
@@ -74,11 +78,18 @@ export class RedisStore implements LogStore {
       if (mayImport) keys.push(this.#format1Key(table, owner));
       text += `${mayImport ? '?' : seen}\x1e${ttlMs}\x1e${records}\x1e${snapshot}\x1e`;
     }
-    return this.#connection.run(APPEND, keys, [now ?? '', id, lane === '' ? '' : '1', text, appends.length]);
+    return this.#connection.run(APPEND, keys, [now ?? '', id, replyKey === '' ? '' : '1', text, appends.length]);
   }
 
-  cancel({ id, slot, lane }: Batch): Promise<string> {
-    return this.#connection.run(CANCEL, [this.#keyIn(slot, `ran:${lane}`)], ['', id]);
+  cancel({ id, hashSlot, replyKey }: Batch): Promise<string> {
+    return this.#connection.run(CANCEL, [this.#keyIn(hashSlot, `ran:${replyKey}`)], ['', id]);
+  }
+
+  dropReplies(hashSlot: number, replyKeys: readonly string[]): Promise<unknown> {
+    return this.#connection.send(
+      'del',
+      replyKeys.map((key) => this.#keyIn(hashSlot, `ran:${key}`)),
+    );
   }
 
   async erase(table: Table, owner: string): Promise<void> {
@@ -86,9 +97,9 @@ export class RedisStore implements LogStore {
     await this.#connection.send('del', [this.#logKey(table, owner), ...format1]);
   }
 
-  async eraseInTenants(user: string, slot: number, cursor = '0'): Promise<string | undefined | QuotaError> {
+  async eraseInTenants(user: string, hashSlot: number, cursor = '0'): Promise<string | undefined | QuotaError> {
     try {
-      const [next, keys] = await this.#scanForUser(user, slot, cursor);
+      const [next, keys] = await this.#scanForUser(user, hashSlot, cursor);
       await Promise.all(keys.map((key) => this.#connection.send('del', [key])));
       return next === '0' ? undefined : next;
     } catch (cause) {
@@ -103,7 +114,7 @@ export class RedisStore implements LogStore {
     return (await this.#connection.run(NONCE, [this.#nonceKey(signer, digest)], args)) === 1;
   }
 
-  nonceSlot(signer: string, digest: Buffer): number {
+  nonceHashSlot(signer: string, digest: Buffer): number {
     return keySlot(this.#nonceKey(signer, digest));
   }
 
@@ -111,7 +122,7 @@ export class RedisStore implements LogStore {
     return this.#connection.run(EXCHANGE, [this.#key(2, `notes:${topic}`)], [now ?? '', process, note, lifeMs]);
   }
 
-  noteSlot(topic: string): number {
+  noteHashSlot(topic: string): number {
     return keySlot(this.#key(2, `notes:${topic}`));
   }
 
@@ -124,34 +135,34 @@ export class RedisStore implements LogStore {
   }
 
   /** One step of a search for the user's keys in tenants, of both formats. */
-  async #scanForUser(user: string, slot: number, cursor: string): Promise<[cursor: string, keys: string[]]> {
+  async #scanForUser(user: string, hashSlot: number, cursor: string): Promise<[cursor: string, keys: string[]]> {
     const start = `${globEscaped(this.#prefix)}[12]:{user:`;
     if (user.includes('@') && this.#layout !== 'proxy') {
       // Format 1 has a key for each spelling of an email address, so this finds those with no tenant too.
-      const [next, keys] = await this.#connection.scan(slot, cursor, `${start}*@*}`);
+      const [next, keys] = await this.#connection.scan(hashSlot, cursor, `${start}*@*}`);
       const ownerOf = (key: string): string => canonicalKey(key.slice(`${this.#prefix}1:{user:`.length, -1));
       return [next, keys.filter((key) => userOfKey(ownerOf(key))?.user === user)];
     }
     // A tenant's key is `["tenant","user"]`, and a quote inside an id is always escaped.
     const ending = `",${JSON.stringify(user)}]`;
     const escaped = globEscaped(this.#layout === 'proxy' ? withoutBraces(ending) : ending);
-    return this.#connection.scan(slot, cursor, `${start}\\["*${escaped}}`);
+    return this.#connection.scan(hashSlot, cursor, `${start}\\["*${escaped}}`);
   }
 
   /** Finds the layout, and tries the commands that no script uses, so that a missing permission shows at the start. */
-  async #inspectServer(slot: number): Promise<Layout> {
+  async #inspectServer(hashSlot: number): Promise<Layout> {
     const connection = this.#connection;
     const evalWith = (...keys: string[]): Promise<unknown> =>
       connection.send('eval', ['return 1', keys.length, ...keys]);
     await connection.send('info', ['server']);
     if (connection.isCluster) {
-      await Promise.all([connection.send('asking', []), evalWith(this.#keyIn(slot, 'probe'))]);
+      await Promise.all([connection.send('asking', []), evalWith(this.#keyIn(hashSlot, 'probe'))]);
       return 'cluster';
     }
     const keys = SCATTERED_TAGS.map((tag) => `${this.#key(2, tag)}:probe`);
     try {
       await evalWith(...keys);
-      return 'one slot';
+      return 'unsharded';
     } catch (error) {
       if (!(error as Error).message.includes('CROSSSLOT')) throw error;
       // A shard of a Cluster answers MOVED for some of these.
@@ -160,7 +171,7 @@ export class RedisStore implements LogStore {
     }
   }
 
-  #hasSlots(): boolean {
+  #isSharded(): boolean {
     return this.#layout === 'proxy' || this.#connection.isCluster;
   }
 
@@ -182,17 +193,17 @@ export class RedisStore implements LogStore {
     return this.#key(1, `nonces:${digest.readUInt8() % NONCE_KEYS}:${signer}`);
   }
 
-  /** A key of this process's own, in the given slot. */
-  #keyIn(slot: number, name: string): string {
-    return `${this.#key(2, this.#hasSlots() ? this.#tagOf(slot) : '0')}:${name}`;
+  /** A key of this process's own, in the given hash slot. */
+  #keyIn(hashSlot: number, name: string): string {
+    return `${this.#key(2, this.#isSharded() ? this.#tagOf(hashSlot) : '0')}:${name}`;
   }
 
-  #tagOf(slot: number): string {
-    while (!this.#tags.has(slot)) {
+  #tagOf(hashSlot: number): string {
+    while (!this.#tags.has(hashSlot)) {
       const tag = String(this.#tagsTried++);
       if (!this.#tags.has(keySlot(tag))) this.#tags.set(keySlot(tag), tag);
     }
-    return this.#tags.get(slot) as string;
+    return this.#tags.get(hashSlot) as string;
   }
 }
 

@@ -138,7 +138,7 @@ const COMMANDS = [
 ];
 
 /** Tries every command on KEYS[1], so that none is refused later. Gives the time, or names the missing permissions. */
-export const PROBE = `
+export const HEALTH_CHECK = `
 local missing, failure = {}, nil
 for _, command in ipairs({ ${COMMANDS.map((command) => `'${command}'`).join(', ')} }) do
   local words = {}
