@@ -247,7 +247,7 @@ export class Engine {
   private save(record: UserRecord, grant: GrantRecord, kind: 'return' | 'wait', state: Partial<GrantState>): void {
     const { settings, keepAwake } = this.context;
     grant.setState(state);
-    const saved = settings.change(record, { kind, agent: grant.agent }).catch(() => {});
+    const saved = settings.changeForCall(record, { kind, agent: grant.agent });
     keepAwake?.(saved);
   }
 

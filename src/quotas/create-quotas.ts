@@ -220,11 +220,21 @@ export function createQuotas(options: QuotasOptions): Quotas {
     },
     close() {
       streams.close();
-      closing ??= Promise.all([renewer.close(), erasures.close()])
-        .then(() => counters.close())
-        .finally(() => notifier.close())
-        .finally(() => settings.close());
+      closing ??= Promise.all([renewer.close(), erasures.close()]).then(() =>
+        closeInTurn([counters, notifier, settings]),
+      );
       return closing;
     },
   };
+}
+
+/** Closes each part whatever becomes of the others, and rejects with all that they say was lost. */
+async function closeInTurn(parts: readonly { close(): Promise<void> }[]): Promise<void> {
+  const errors: Error[] = [];
+  for (const part of parts) await part.close().catch((error) => errors.push(error));
+  const [first] = errors;
+  if (first instanceof QuotaError && errors.length > 1) {
+    throw new QuotaError(first.code, errors.map(({ message }) => message).join('; '), { cause: first });
+  }
+  if (first !== undefined) throw first;
 }

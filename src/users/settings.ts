@@ -1,6 +1,7 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
 import { canonicalUser } from '../policy/caller.ts';
 import { type Erasure, erasureOf } from '../policy/erasure.ts';
+import { canonicalUserId } from '../policy/letter-case.ts';
 import type { NewEntry } from '../settings/adjustments/store.ts';
 import { READ_MS, unavailable, WRITE_MS, within } from '../settings/deadline.ts';
 import type { StoredEvent } from '../settings/events/store.ts';
@@ -64,6 +65,8 @@ export class Settings {
   readonly #poller: Poller | undefined;
   readonly #watchers = new Set<(user: string | undefined) => void>();
   readonly #erasureListeners = new Set<(erasure: Erasure) => void>();
+  /** By user, the latest of those that are under way. */
+  readonly #changesForCalls = new Map<string, Promise<unknown>>();
   #isFailing = false;
   #closing: Promise<void> | undefined;
 
@@ -100,7 +103,8 @@ export class Settings {
     const record = this.records.open(account);
     if (record.isLoaded && this.#isFailing) return record;
     // An agent that has just called with no tenant belongs on the list in each tenant too.
-    if (account.tenant !== undefined) await within(READ_MS, 'saved', this.#writeNewGrants(record.user)).catch(() => {});
+    const isDue = account.tenant !== undefined || this.#changesForCalls.has(record.user);
+    if (isDue) await within(READ_MS, 'saved', this.#storeCalls(record.user)).catch(() => {});
     return this.#reader.reload(record).catch((error) => (record.isLoaded ? record : Promise.reject(error)));
   }
 
@@ -120,20 +124,19 @@ export class Settings {
    * audit log.
    */
   change(account: Account, change: Change, entry?: NewEntry): Promise<boolean> {
-    const { user, tenant } = canonicalUser(account);
-    const query = { user, agents: change.kind === 'default-share' ? [] : [change.agent] };
-    const commit = async (): Promise<boolean> => {
-      // A new default share must not reach the agents that have called already.
-      await this.#writeNewGrants(user);
-      const decide = (rows: UserRows): ReturnType<typeof rowAfter> =>
-        rowAfter(change, { user, tenant }, rows, this.#now());
-      const rows = await this.store.change(query, decide, entry);
-      if (rows === undefined) return false;
-      this.#reader.adopt(query, rows);
-      this.#notify(user);
-      return true;
-    };
-    return within(WRITE_MS, 'saved', commit());
+    // A new default share, for one, must not reach the agents that have called already.
+    const now = this.#now();
+    const committing = this.#storeCalls(canonicalUserId(account.user)).then(() => this.#commit(account, change, entry, now));
+    return within(WRITE_MS, 'saved', committing);
+  }
+
+  /** Like `change`, for one that a call has led to. Nobody waits for it, but later changes and reads come after it. */
+  changeForCall(record: UserRecord, change: Change): Promise<unknown> {
+    const changing: Promise<unknown> = this.change(record, change)
+      .catch(() => {})
+      .then(() => this.#changesForCalls.get(record.user) === changing && this.#changesForCalls.delete(record.user));
+    this.#changesForCalls.set(record.user, changing);
+    return changing;
   }
 
   /** Whether a grant in a tenant has a pause that no administrator of the tenant made. */
@@ -146,6 +149,7 @@ export class Settings {
   /** Erases an account, whose id must be canonical. With no tenant, it erases the user's account in every tenant too. */
   async forget(account: Account): Promise<void> {
     const erasure = erasureOf(account);
+    await this.#changesForCalls.get(account.user);
     const erase = async (): Promise<void> => {
       await this.store.forget(account);
       this.#erase(erasure, this.records.of(account.user));
@@ -186,10 +190,12 @@ export class Settings {
   /** Rejects if use could not be written. */
   close(): Promise<void> {
     this.#poller?.stop();
-    this.#closing ??= this.writer.close().finally(() => {
-      this.records.clear();
-      return this.store.close();
-    });
+    this.#closing ??= Promise.all(this.#changesForCalls.values())
+      .then(() => this.writer.close())
+      .finally(() => {
+        this.records.clear();
+        return this.store.close();
+      });
     return this.#closing;
   }
 
@@ -199,7 +205,23 @@ export class Settings {
     return this.#isFailing ? Promise.reject(unavailable('read')) : this.#reader.load(this.records.open(account));
   }
 
-  async #writeNewGrants(user: string): Promise<void> {
+  async #commit(account: Account, change: Change, entry: NewEntry | undefined, now: number): Promise<boolean> {
+    const { user, tenant } = canonicalUser(account);
+    const query = { user, agents: change.kind === 'default-share' ? [] : [change.agent] };
+    const rows = await this.store.change(
+      query,
+      (found) => rowAfter(change, { user, tenant }, found, now),
+      entry,
+    );
+    if (rows === undefined) return false;
+    this.#reader.adopt(query, rows);
+    this.#notify(user);
+    return true;
+  }
+
+  /** Stores what the user's calls so far have done to their grants, but for the times of those calls. */
+  async #storeCalls(user: string): Promise<void> {
+    await this.#changesForCalls.get(user);
     const records = this.records.of(user).filter(({ newGrants }) => newGrants > 0);
     if (records.length > 0) await this.writer.writeNow(records);
   }

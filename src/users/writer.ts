@@ -235,11 +235,12 @@ function sizeOf({ calls, newGrants, use, peaks, events, retries }: Batch): numbe
   return Math.max(calls.length + newGrants.length, use.length, peaks.length) + events.length + retries.length;
 }
 
-/** Such as `3 calls, 500 tokens, $100`. It is empty if there is no use. */
+/** Such as `3 allowed and 0 refused calls, with $100 and 500 tokens`. It is empty if there is no use. */
 function describe(rows: Batch['use']): string {
+  if (rows.length === 0) return '';
   const sums: Measures = new Map();
   for (const { amounts } of rows) for (const [measure, amount] of amounts) addTo(sums, measure, amount);
   const { allowed, refused, units } = useOf(sums);
-  const amounts = Object.entries(units).map(([unit, amount]) => formatAmount(amount, unit));
-  return rows.length === 0 ? '' : [`${allowed + refused} calls`, ...amounts].join(', ');
+  const costs = Object.entries(units).flatMap(([unit, amount]) => (unit === 'requests' ? [] : formatAmount(amount, unit)));
+  return `${allowed} allowed and ${refused} refused calls${costs.length > 0 ? `, with ${costs.join(' and ')}` : ''}`;
 }

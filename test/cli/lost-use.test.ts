@@ -40,6 +40,7 @@ describe.skipIf(!hasPrlimit)('SIGTERM with a full disk', () => {
     const { code, stderr } = await terminate(gateway);
     expect(code).toBe(1);
     expect(stderr).toMatch(/^counters could not be saved .*lost since .*the use of 2 users[^\n]*\n$/);
+    expect(stderr).toContain('reports have lost 2 allowed and 0 refused calls');
   });
 
   test('ends well and loses nothing if there is room again', async () => {

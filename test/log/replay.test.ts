@@ -13,10 +13,13 @@ vi.mock('../../src/model/record.ts', { spy: true });
 const ID = 'process10000001';
 const DAY = 86_400_000;
 
+/** A charge's outcome as the sample log has it. */
+const outcomeOf = (value) => value.refusals?.reduce((bits, index) => bits | (1 << index), 0) ?? value;
+
 function outcomesOf(state, entry) {
   vi.mocked(applyRecord).mockClear();
   replay(state, entry);
-  return vi.mocked(applyRecord).mock.results.map(({ value }) => value);
+  return vi.mocked(applyRecord).mock.results.map(({ value }) => outcomeOf(value));
 }
 
 /** All that a state holds, read without the code of snapshots. */
@@ -134,7 +137,7 @@ test('a snapshot from any point and the rest of the log give the same outcomes a
     const log = steps.map((step) => {
       at += step.afterMs;
       const [snapshot, record] = [snapshotEntry(ID, writer), recordOf(step, at)];
-      return { snapshot, entry: `${ID}${at} ${encodeRecords([record])}`, outcome: applyRecord(writer, record, at) };
+      return { snapshot, entry: `${ID}${at} ${encodeRecords([record])}`, outcome: outcomeOf(applyRecord(writer, record, at)) };
     });
     const summaryOf = (state, outcomes) => JSON.stringify([outcomes, contentsOf(state), takeSnapshot(state)]);
     for (const [from, { snapshot }] of log.entries()) {

@@ -52,6 +52,7 @@ test('among many agents, a reset grant counts as new again, and idle grants expi
   for (let i = 0; i < 9; i++) await quotas.resetShare(as(`a${i}`));
   await quotas.charge(as('late'));
   expect(await shown(quotas, as('late'))).toMatchObject({ surplus: true });
+  await quotas.settings.flush();
   clock.ms += 31 * DAY_MS;
   await quotas.charge(as('next'));
   expect(await shown(quotas, as('next'))).toMatchObject({ surplus: false });

@@ -4,12 +4,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { onTestFinished } from 'vitest';
 
 /**
- * A TCP relay before the loopback server at `url`, stopped when the test ends. It counts bytes, and can make requests
+ * A TCP relay before the loopback server at `url`, stopped when the test ends. It counts bytes and trips, and can make requests
  * late, change them, or stand for a server that is away.
  */
 export async function startTap(url: string, change = (request: Buffer): Buffer => request) {
   const sockets = new Set<Socket>();
-  const tap = { delayMs: 0, bytes: 0, isAway: false };
+  const tap = { delayMs: 0, bytes: 0, trips: 0, isAway: false };
   const server = createServer((client) => {
     if (tap.isAway) return void client.resetAndDestroy();
     const upstream = connect(Number(new URL(url).port), '127.0.0.1');
@@ -27,6 +27,7 @@ export async function startTap(url: string, change = (request: Buffer): Buffer =
     }
     let earlier: Promise<unknown> | undefined;
     client.on('data', (chunk: Buffer) => {
+      tap.trips++;
       earlier = Promise.all([earlier, tap.delayMs && sleep(tap.delayMs)]).then(() => upstream.write(change(chunk)));
     });
     upstream.pipe(client);
