@@ -50,18 +50,6 @@ export function isExpired(now: number): RawBuilder<boolean> {
     and coalesce(last_seen, first_seen) <= ${now - RETENTION_MS}`;
 }
 
-/** An addition to format 3: the order of choices, and a way to find a user's rows in all tenants. */
-export async function addChoices(queries: Queries, p: string): Promise<void> {
-  for (const statement of [
-    `alter table ${p}grants add column choices text`,
-    `alter table ${p}defaults add column choice_order integer`,
-    `create index ${p}grants_user on ${p}grants (substr(user_id, 1, 200), agent_key)`,
-    `create index ${p}defaults_user on ${p}defaults (substr(user_id, 1, 200))`,
-  ]) {
-    await sql.raw(statement).execute(queries);
-  }
-}
-
 /** In the result of `readUsers`, a default is a row with no agent, whose `first_seen` is its order. */
 type Found = Omit<GrantColumns, 'agent_id'> & { asked: number; agent_id: string | null };
 const OF_GRANT = sql.raw(`cast(value->>0 as integer) as asked, user_id, tenant_id, agent_id, first_seen, share,

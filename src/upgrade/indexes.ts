@@ -6,9 +6,10 @@ import type { Queries } from '../sql/tables.ts';
 /** Adds the indexes with which a change or an erasure reads only its own user's rows. */
 export async function addIndexes(queries: Queries, prefix: string, dialect: Database['dialect']): Promise<void> {
   // In the order in which other transactions write to these tables, so that none deadlocks with this one.
-  for (const table of ['demand', 'retries', 'events', 'deliveries', 'changes']) {
+  for (const table of ['defaults', 'grants', 'demand', 'retries', 'events', 'deliveries', 'changes']) {
     const name = sql.id(`${prefix}${table}_user`);
-    await sql`create index ${name} on ${sql.table(table)} (${indexedPart(sql`user_id`)})`.execute(queries);
+    const columns = sql`${indexedPart(sql`user_id`)}${sql.raw(table === 'grants' ? ', agent_key' : '')}`;
+    await sql`create index ${name} on ${sql.table(table)} (${columns})`.execute(queries);
   }
   if (dialect === 'postgres') return;
   // Format 3 made this a partial index, `where trail_key is not null`. SQLite never uses that on a `not null` column.

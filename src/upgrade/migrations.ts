@@ -2,14 +2,13 @@ import { sql } from 'kysely';
 import { QuotaError } from '../common/errors.ts';
 import { createAdjustmentTables } from '../sql/adjustments/schema.ts';
 import { createCheckpointTables } from '../sql/checkpoints.ts';
-import type { Database } from '../sql/database.ts';
+import type { Database, Work } from '../sql/database.ts';
 import { createDemandTables } from '../sql/demand/schema.ts';
 import { createEventTables } from '../sql/events/schema.ts';
 import { createReportTables } from '../sql/reports/schema.ts';
 import { createSignOutTable } from '../sql/sign-outs.ts';
 import { SECURELY_DELETED } from '../sql/sqlite-purge.ts';
 import type { Queries } from '../sql/tables.ts';
-import { addChoices } from '../sql/users.ts';
 import { addIndexes } from './indexes.ts';
 import { lowerCaseEmails } from './lower-case-emails.ts';
 import { moveCalls } from './move-calls.ts';
@@ -71,15 +70,18 @@ type Addition = (queries: Queries, prefix: string, dialect: Database['dialect'])
  * still start during a rolling deploy. The table `additions` has the names of those that have been made.
  */
 const ADDITIONS: Readonly<Record<string, Addition>> = {
-  choices: addChoices,
+  async choices(queries, p) {
+    // In the order in which running processes read these tables, so that none deadlocks with this transaction.
+    await sql.raw(`alter table ${p}defaults add column choice_order integer`).execute(queries);
+    await sql.raw(`alter table ${p}grants add column choices text`).execute(queries);
+  },
   async snapshots(queries, prefix, dialect) {
     for (const statement of createCheckpointTables(prefix, dialect)) await sql.raw(statement).execute(queries);
   },
-  // Last, since running processes write to `changes` last, and locks taken in another order could deadlock.
   indexes: addIndexes,
 };
 
-/** Upgrades the tables to the present format, in one transaction. Tables that are up to date are only read. */
+/** Upgrades the tables to the present format, in one transaction, and then makes the additions. Tables that are up to date are only read. */
 export async function migrate(database: Database, prefix: string, now = Date.now): Promise<void> {
   async function formatOf(queries: Queries): Promise<number> {
     if (!(await database.hasTable(queries, 'state'))) return 0;
@@ -92,34 +94,33 @@ export async function migrate(database: Database, prefix: string, now = Date.now
     );
   }
 
-  async function missingAdditions(queries: Queries): Promise<[name: string, add: Addition][]> {
+  async function missingAdditions(queries: Queries): Promise<string[]> {
     const hasAny = await database.hasTable(queries, 'additions');
     const made = hasAny ? await queries.selectFrom('additions').select('name').execute() : [];
-    return Object.entries(ADDITIONS).filter(([name]) => !made.some((row) => row.name === name));
+    return Object.keys(ADDITIONS).filter((name) => !made.some((row) => row.name === name));
   }
 
   const found = await formatOf(database.read);
   await database.prepare();
   if (found === FORMAT && (await missingAdditions(database.read)).length === 0) return;
-  await database.write(
-    ['migrate'],
-    async (queries, defer) => {
-      // Another process may have migrated while this process waited for the lock.
-      const format = await formatOf(queries);
-      if (format === 1) await lowerCaseEmails(queries);
-      for (const statement of MIGRATIONS.slice(format).flatMap((migration) => migration(prefix, database.dialect)))
-        await sql.raw(statement).execute(queries);
-      if (format < 3) await moveCalls(queries, defer, database.dialect, now());
-      // Running processes lock this row last. Holding it while an addition waits for their tables would deadlock.
-      if (format < FORMAT) await queries.updateTable('state').set({ format: FORMAT }).execute();
-
-      await sql.raw(`create table if not exists ${prefix}additions (name text primary key)`).execute(queries);
-      if (format === 0) await queries.insertInto('additions').values({ name: SECURELY_DELETED }).execute();
-      for (const [name, add] of await missingAdditions(queries)) {
-        await add(queries, prefix, database.dialect);
-        await queries.insertInto('additions').values({ name }).execute();
-      }
-    },
-    MIGRATION_MS,
-  );
+  // Another process may have done a step while this process waited for the lock.
+  const step = (work: Work<void>): Promise<void> => database.write(['migrate'], work, MIGRATION_MS);
+  await step(async (queries, defer) => {
+    const format = await formatOf(queries);
+    if (format === 1) await lowerCaseEmails(queries);
+    for (const statement of MIGRATIONS.slice(format).flatMap((migration) => migration(prefix, database.dialect)))
+      await sql.raw(statement).execute(queries);
+    if (format < 3) await moveCalls(queries, defer, database.dialect, now());
+    if (format < FORMAT) await queries.updateTable('state').set({ format: FORMAT }).execute();
+    await sql.raw(`create table if not exists ${prefix}additions (name text primary key)`).execute(queries);
+    if (format === 0) await queries.insertInto('additions').values({ name: SECURELY_DELETED }).execute();
+  });
+  // A transaction each, since a new column locks out readers, and must not do so for as long as an index takes to build.
+  for (const [name, add] of Object.entries(ADDITIONS)) {
+    await step(async (queries) => {
+      if (!(await missingAdditions(queries)).includes(name)) return;
+      await add(queries, prefix, database.dialect);
+      await queries.insertInto('additions').values({ name }).execute();
+    });
+  }
 }

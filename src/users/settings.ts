@@ -126,7 +126,9 @@ export class Settings {
   change(account: Account, change: Change, entry?: NewEntry): Promise<boolean> {
     // A new default share, for one, must not reach the agents that have called already.
     const now = this.#now();
-    const committing = this.#storeCalls(canonicalUserId(account.user)).then(() => this.#commit(account, change, entry, now));
+    const committing = this.#storeCalls(canonicalUserId(account.user)).then(() =>
+      this.#commit(account, change, entry, now),
+    );
     return within(WRITE_MS, 'saved', committing);
   }
 
@@ -208,11 +210,7 @@ export class Settings {
   async #commit(account: Account, change: Change, entry: NewEntry | undefined, now: number): Promise<boolean> {
     const { user, tenant } = canonicalUser(account);
     const query = { user, agents: change.kind === 'default-share' ? [] : [change.agent] };
-    const rows = await this.store.change(
-      query,
-      (found) => rowAfter(change, { user, tenant }, found, now),
-      entry,
-    );
+    const rows = await this.store.change(query, (found) => rowAfter(change, { user, tenant }, found, now), entry);
     if (rows === undefined) return false;
     this.#reader.adopt(query, rows);
     this.#notify(user);

@@ -241,6 +241,8 @@ function describe(rows: Batch['use']): string {
   const sums: Measures = new Map();
   for (const { amounts } of rows) for (const [measure, amount] of amounts) addTo(sums, measure, amount);
   const { allowed, refused, units } = useOf(sums);
-  const costs = Object.entries(units).flatMap(([unit, amount]) => (unit === 'requests' ? [] : formatAmount(amount, unit)));
+  const costs = Object.entries(units).flatMap(([unit, amount]) =>
+    unit === 'requests' ? [] : formatAmount(amount, unit),
+  );
   return `${allowed} allowed and ${refused} refused calls${costs.length > 0 ? `, with ${costs.join(' and ')}` : ''}`;
 }

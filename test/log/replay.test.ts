@@ -137,7 +137,11 @@ test('a snapshot from any point and the rest of the log give the same outcomes a
     const log = steps.map((step) => {
       at += step.afterMs;
       const [snapshot, record] = [snapshotEntry(ID, writer), recordOf(step, at)];
-      return { snapshot, entry: `${ID}${at} ${encodeRecords([record])}`, outcome: outcomeOf(applyRecord(writer, record, at)) };
+      return {
+        snapshot,
+        entry: `${ID}${at} ${encodeRecords([record])}`,
+        outcome: outcomeOf(applyRecord(writer, record, at)),
+      };
     });
     const summaryOf = (state, outcomes) => JSON.stringify([outcomes, contentsOf(state), takeSnapshot(state)]);
     for (const [from, { snapshot }] of log.entries()) {

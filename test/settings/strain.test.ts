@@ -39,7 +39,12 @@ describe.skipIf(!hasPostgres)('on a distant PostgreSQL', () => {
     onTestFinished(() => void vi.useRealTimers());
     const waits = [];
     const settings = await sqlSettings({ url: tap.url });
-    const quotas = createQuotas({ policy, settings, counters: memoryCounters(), waitUntil: (wait) => waits.push(wait) });
+    const quotas = createQuotas({
+      policy,
+      settings,
+      counters: memoryCounters(),
+      waitUntil: (wait) => waits.push(wait),
+    });
     onTestFinished(() => quotas.close());
     async function trips() {
       const before = tap.trips;
@@ -64,7 +69,9 @@ test.each(all)('close rejects, and says what reports have lost, if $name is down
   vi.spyOn(settings.store, 'close').mockResolvedValue();
   await expect(quotas.close()).rejects.toMatchObject({
     code: 'settings-unavailable',
-    message: expect.stringMatching(/^reports have lost 1 allowed and 0 refused calls, with \$100: settings could not be saved/),
+    message: expect.stringMatching(
+      /^reports have lost 1 allowed and 0 refused calls, with \$100: settings could not be saved/,
+    ),
   });
 });
 
