@@ -47,7 +47,7 @@ function cyclesIn(edges: readonly Edge[]): string[] {
 test('the checks below see type-only imports, dynamic imports and cycles', () => {
   expect(imports).toContainEqual(['index.ts', 'model/limit.ts']);
   expect(imports).toContainEqual(['cli/main.ts', 'cli/serve.ts']);
-  expect(cyclesIn([...imports, ['engine/quotas.ts', 'index.ts']])).toContainEqual(expect.stringContaining('index.ts'));
+  expect(cyclesIn([...imports, ['quotas/quotas.ts', 'index.ts']])).toContainEqual(expect.stringContaining('index.ts'));
 });
 
 test('the table of layers names exactly what is in src', () => {
@@ -59,9 +59,10 @@ test('no import points up the layers', () => {
   expect(imports.filter(([from, to]) => rowOf(to) < rowOf(from)).map((edge) => edge.join(' -> '))).toEqual([]);
 });
 
-test('counters and settings do not import each other', () => {
-  const between = imports.map(([from, to]) => [partOf(from), partOf(to)].sort().join(' and '));
-  expect(between).not.toContain('counters and settings');
+test('counters import no settings store, and the store in memory imports no SQL', () => {
+  const between = imports.map(([from, to]) => `${partOf(from)} -> ${partOf(to)}`);
+  for (const edge of ['counters -> settings', 'counters -> sql', 'settings -> sql'])
+    expect(between).not.toContain(edge);
 });
 
 test('every file that the architecture page names exists', () => {

@@ -5,22 +5,7 @@ import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { type User, userKey } from '../policy/caller.ts';
 import { userOfKey } from '../policy/erasure.ts';
 import type { Database, Work } from './database.ts';
-import { escaped, keyOf, PAGE, pages, unescaped } from './tables.ts';
-
-export interface CheckpointTables {
-  /** `first_version` is never updated, so it tells a row from an earlier one that was deleted. */
-  snapshots: SnapshotRow & { key: string; store: string; first_version: number };
-  /** No snapshot whose key starts with `key`, in this store, may be saved with a lower version. */
-  tombstones: { key: string; store: string; version: number; expires_at: number };
-}
-
-interface SnapshotRow {
-  /** The table, a space, and the owner. */
-  owner: string;
-  version: number;
-  data: string;
-  expires_at: number;
-}
+import { type CheckpointTables, escaped, keyOf, PAGE, pages, type SnapshotRow, unescaped } from './tables.ts';
 
 /** A row's key is a digest of its user, a digest of its owner, and its store. So a user's rows lie together. */
 const DIGEST_LENGTH = 16;

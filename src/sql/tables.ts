@@ -3,7 +3,6 @@ import type { ColumnType, Kysely } from 'kysely';
 import { digestOf } from '../settings/digest.ts';
 import type { Account } from '../settings/rows.ts';
 import type { AdjustmentTables } from './adjustments/schema.ts';
-import type { CheckpointTables } from './checkpoints.ts';
 import type { DemandTables } from './demand/schema.ts';
 import type { EventTables } from './events/schema.ts';
 import type { ReportTables } from './reports/schema.ts';
@@ -40,6 +39,21 @@ export interface GrantColumns extends AccountColumns, ChoiceColumns {
   name: string | null;
   operator: string | null;
   plan: string | null;
+}
+
+export interface CheckpointTables {
+  /** `first_version` is never updated, so it tells a row from an earlier one that was deleted. */
+  snapshots: SnapshotRow & { key: string; store: string; first_version: number };
+  /** No snapshot whose key starts with `key`, in this store, may be saved with a lower version. */
+  tombstones: { key: string; store: string; version: number; expires_at: number };
+}
+
+export interface SnapshotRow {
+  /** The table, a space, and the owner. */
+  owner: string;
+  version: number;
+  data: string;
+  expires_at: number;
 }
 
 /** The tables, named without the prefix. Times are Unix milliseconds, and flags are 0 or 1. */
