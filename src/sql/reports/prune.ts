@@ -22,7 +22,10 @@ export async function pruneUse(database: Database, now: number, reportDays: numb
     expiredRows(SERIES, 'last_day, id', sql`last_day < ${blockOf(firstDay) * BLOCK_LENGTH}`),
     expiredRows(sql.table('use_writers'), 'expires_at, writer', sql`expires_at <= ${now}`),
   ];
-  const found = kinds.map(({ batch }, i) => sql`select ${sql.lit(i)} as kind where exists (${batch})`);
+  // Directly inside `exists`, PostgreSQL would drop the batch's order, and might then scan the whole table.
+  const found = kinds.map(
+    ({ batch }, i) => sql`select ${sql.lit(i)} as kind where exists (select 1 from (${batch}) as batch)`,
+  );
   const { rows } = await sql<{ kind: number }>`${sql.join(found, sql` union all `)} order by kind`.execute(
     database.read,
   );
