@@ -60,7 +60,7 @@ describe.each(all)('on $name', ({ create }) => {
     expect(statements.some(({ sql }) => sql.startsWith('delete from "grantquota_audit"'))).toBe(true);
     const scans = [];
     for (const statement of statements) scans.push(...(await scansOf(url, statement)));
-    expect(scans.filter((scan) => !/grantquota_(state|additions|checkpoints|grants|defaults)/.test(scan))).toEqual([]);
+    expect(scans.filter((scan) => !/grantquota_(state|additions|checkpoints)/.test(scan))).toEqual([]);
   });
 });
 
