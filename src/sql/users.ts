@@ -63,13 +63,15 @@ export async function readUsers(queries: Queries, dialect: Dialect, asked: reado
   const users = asked.map(({ user }, i) => [i, escaped(user)] as const);
   const whole = users.filter(([i]) => asked[i]?.agents === undefined);
   const byAgent = users.flatMap(([i, user]) => asked[i]?.agents?.map((agent) => [i, user, agentKey(agent)]) ?? []);
-  // A cross join makes SQLite begin with what is asked for.
+  // A cross join makes SQLite look up each row that is asked for. PostgreSQL might scan the table, but for `offset 0`.
+  const lookUp = (wanted: readonly (readonly unknown[])[], table: RawBuilder<unknown>, match: RawBuilder<unknown>) =>
+    dialect === 'sqlite'
+      ? sql`${tableOf(wanted, dialect)} cross join ${table} where ${match}`
+      : sql`${tableOf(wanted, dialect)} cross join lateral (select * from ${table} where ${match} offset 0) as found`;
   const { rows } = await sql<Found>`
-    select ${OF_GRANT} from ${tableOf(whole, dialect)} cross join ${GRANTS} where ${IS_ASKED} union all
-    select ${OF_GRANT} from ${tableOf(byAgent, dialect)} cross join ${GRANTS}
-      where ${IS_ASKED} and agent_key = value->>2 union all
-    select ${OF_DEFAULT} from ${tableOf(users, dialect)} cross join ${sql.table('defaults')}
-      where ${IS_ASKED}`.execute(queries);
+    select ${OF_GRANT} from ${lookUp(whole, GRANTS, IS_ASKED)} union all
+    select ${OF_GRANT} from ${lookUp(byAgent, GRANTS, sql`${IS_ASKED} and agent_key = value->>2`)} union all
+    select ${OF_DEFAULT} from ${lookUp(users, sql.table('defaults'), IS_ASKED)}`.execute(queries);
 
   const found = asked.map(() => ({ defaults: [] as DefaultRow[], grants: [] as GrantRow[] }));
   for (const row of rows) {

@@ -93,7 +93,7 @@ async function everyBlock(
 ): Promise<RawBuilder<boolean>> {
   const kind = sql`b.level = ${sql.lit(level)} and b.step = ${sql.lit(STEPS[step])}`;
   const { rows } = await sql<{ low: number | null; high: number | null }>`select
-    (select min(block) from ${BLOCKS} b where ${kind}) as low,
-    (select max(block) from ${BLOCKS} b where ${kind}) as high`.execute(queries);
+    (select block from ${BLOCKS} b where ${kind} order by block limit 1) as low,
+    (select block from ${BLOCKS} b where ${kind} order by block desc limit 1) as high`.execute(queries);
   return blocksIn(level, step, range(rows[0]?.low ?? 0, rows[0]?.high ?? 0), measures);
 }
