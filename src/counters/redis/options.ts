@@ -38,7 +38,7 @@ export const redisShape = {
   }).optional(),
   /** Starts every key, so that services can share one Redis. */
   prefix: textSchema
-    .regex(/^[^{}]*$/, 'must have no braces, which would put all keys in one Cluster hashSlot')
+    .regex(/^[^{}]*$/, 'must have no braces, which would put all keys in one Cluster slot')
     .default('gq:'),
   onOutage: onOutageSchema,
 };
