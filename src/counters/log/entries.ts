@@ -36,6 +36,9 @@ type Limits = readonly AppliedLimit[];
 const textsByLimits = new WeakMap<Limits, string>();
 const limitsByText = new Map<string, Limits>();
 const MOST_LISTS = 1000;
+/** Comparing with the last text is quicker than finding a text in a map, which must first hash it. */
+let lastText = '[]';
+let lastLimits: Limits = [];
 
 export function encodeRecords(records: readonly LogRecord[]): string {
   let text = FORMAT;
@@ -118,7 +121,7 @@ function decodeRecord(
 ): LogRecord {
   if (kind === 'u') return { kind: 'update', update: decodeUpdate(holder, figures, rest) };
   if (kind !== 'c' && kind !== 'r' && kind !== 'l') throw unreadable();
-  const numbers: number[] = JSON.parse(`[${figures}]`);
+  const numbers = decodeNumbers(figures);
   if (kind !== 'l') return { kind: 'charge', holder, limits, units: numbers, mayPass: kind === 'c' };
   const [least, waiting, expected] = numbers as [number, number, number];
   return { kind: 'lease', holder, limits: limits as [AppliedLimit], request: { least, waiting, expected } };
@@ -126,6 +129,16 @@ function decodeRecord(
 
 function encodeHolder(holder: Holder): string {
   return holder === undefined ? 'null' : JSON.stringify(holder);
+}
+
+/** Whole numbers with commas between. For so short a text, `JSON.parse` takes several times as long. */
+function decodeNumbers(text: string): number[] {
+  const numbers: number[] = [];
+  for (let start = 0, end = 0; start < text.length; start = end + 1) {
+    end = indexOrEnd(text, ',', start, text.length);
+    numbers.push(Number(text.slice(start, end)));
+  }
+  return numbers;
 }
 
 function encodeLimits(limits: Limits): string {
@@ -138,13 +151,15 @@ function encodeLimits(limits: Limits): string {
 }
 
 function decodeLimits(text: string): Limits {
+  if (text === lastText) return lastLimits;
   let limits = limitsByText.get(text);
   if (limits === undefined) {
     if (limitsByText.size >= MOST_LISTS) limitsByText.clear();
     limits = (JSON.parse(text) as StoredLimit[]).map(loadLimit);
     // Not `text` itself, which is a slice that would keep a whole reply in memory.
-    limitsByText.set(JSON.stringify(limits.map(storeLimit)), limits);
+    limitsByText.set(encodeLimits(limits), limits);
   }
+  [lastText, lastLimits] = [encodeLimits(limits), limits];
   return limits;
 }
 

@@ -57,7 +57,13 @@ export class LogCounters implements Counters {
   constructor(store: LogStore, { onOutage, timeoutMs, now }: LogOptions) {
     const clock = new Clock(now);
     const router = new ShardRouter(store, clock, timeoutMs, (server, error) => this.#onHealth(server, error));
-    this.#context = { clock, onOutage, fault: () => router.fault, schedule: (replica) => router.schedule(replica) };
+    this.#context = {
+      clock,
+      onOutage,
+      fault: () => router.fault,
+      schedule: (replica) => router.schedule(replica),
+      compactLater: (replica) => router.compactLater(replica),
+    };
     const replicas = new Replicas(this.#context);
     this.#store = store;
     this.#timeoutMs = timeoutMs;
@@ -171,6 +177,7 @@ export class LogCounters implements Counters {
       while (performance.now() < deadline && (!this.#router.isIdle || this.#hasOutbox())) await this.#pause();
     };
     this.#leases.end();
+    this.#router.compactNow();
     await stored();
     await this.#context.backups?.flush(stored);
   }
@@ -250,6 +257,7 @@ export class LogCounters implements Counters {
   async #drain(deadline: number): Promise<void> {
     do {
       this.#leases.end();
+      this.#router.compactNow();
       await this.#pause();
     } while (!this.#router.isIdle || (performance.now() < deadline && this.#hasOutbox()));
   }

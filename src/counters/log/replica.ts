@@ -32,6 +32,8 @@ export interface ReplicaContext {
   fault(): Error | undefined;
   /** Has the replica's next append sent. False if its server is away. */
   schedule(replica: Replica): boolean;
+  /** Has `compact` called, when that costs least. */
+  compactLater(replica: Replica): void;
   /** Present where the store can lose its data, and the settings are in SQL. */
   backups?: Backups | undefined;
 }
@@ -126,6 +128,11 @@ export class Replica extends LogCache implements UserHandle {
     if (this.queue !== undefined) this.schedule();
   }
 
+  /** Any append takes a snapshot along if one is due. This sends one that has nothing else. */
+  compact(): void {
+    if (this.needsCompaction) this.schedule();
+  }
+
   /** Makes the next append from the steps that wait. */
   takeAppend(now: number): Sent {
     const steps = this.queue ?? [];
@@ -172,14 +179,15 @@ export class Replica extends LogCache implements UserHandle {
     this.local = undefined;
     // A refusal may starve an agent for longer than the log was to be kept. Any further record extends its life.
     if (this.state.expiresAt > Math.max(othersExpireAt, sent.keepUntil)) this.enqueue(new UpdateStep(NO_CHANGE));
-    this.finish(this.needsCompaction);
+    this.finish();
+    if (this.isIdle && this.needsCompaction) this.context.compactLater(this);
   }
 
   /** The store has said that it never ran the append that was in doubt. */
   onNotRun(): void {
     const updates = (this.sent as Sent).steps.filter((step) => step instanceof UpdateStep);
     if (updates.length > 0) this.queue = [...updates, ...(this.queue ?? [])];
-    this.finish(false);
+    this.finish();
   }
 
   /** The replica's server is away. Whatever waits for it is answered now. */
@@ -212,10 +220,10 @@ export class Replica extends LogCache implements UserHandle {
     else this.queue.push(step);
   }
 
-  private finish(mustCompact: boolean): void {
+  private finish(): void {
     this.sent = undefined;
     this.status = 'idle';
-    if (this.queue === undefined && !mustCompact) return;
+    if (this.queue === undefined) return;
     this.schedule();
     if (this.status === 'idle') this.onOutage();
   }
@@ -248,7 +256,7 @@ export class Replica extends LogCache implements UserHandle {
       else if (step instanceof ReadStep) step.done(error);
       else if (step.abandonedRecord === undefined) step.fail(at, error);
     }
-    this.finish(false);
+    this.finish();
   }
 
   private openLocal(): OwnerState {

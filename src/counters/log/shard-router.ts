@@ -7,8 +7,7 @@ import type { Replica } from './replica.ts';
 import { ShardClient, type ShardContext } from './shard-client.ts';
 
 const CONNECT_MS = 2000;
-/** A Cluster needs a reply key in each of its 16,384 hash slots, so those that have been idle so long are deleted. */
-const IDLE_REPLY_MS = 1000;
+const TIDY_MS = 1000;
 
 /** Has a client for each server, so that a shard that fails puts only its own users in an outage. */
 export class ShardRouter {
@@ -18,7 +17,11 @@ export class ShardRouter {
   readonly #shards = new Map<string, ShardClient>();
   /** Until it has started, replicas wait here, so that a new process does not decide alone. */
   #early: Replica[] | undefined = [];
-  readonly #tidying = setInterval(() => this.#dropIdleReplies(), IDLE_REPLY_MS).unref();
+  readonly #tidying = setInterval(() => {
+    this.compactNow();
+    void this.#dropIdleReplies();
+  }, TIDY_MS).unref();
+  readonly #uncompacted: Replica[] = [];
   #wasEverUp = false;
   #isClosed = false;
 
@@ -63,10 +66,21 @@ export class ShardRouter {
   schedule(replica: Replica): boolean {
     if (this.#isClosed) return false;
     if (this.#early !== undefined) return this.#early.push(replica) > 0;
+    if (this.#uncompacted.length > 0) this.compactNow(replica);
     const hashSlot = this.#context.store.hashSlotOf(replica.table, replica.owner);
     const shard = this.#shardOf(hashSlot);
     if (shard.isUp) shard.schedule(replica, hashSlot);
     return shard.isUp;
+  }
+
+  /** A compaction waits for the next append to any log, so that the two can share a trip. */
+  compactLater(replica: Replica): void {
+    this.#uncompacted.push(replica);
+  }
+
+  /** `scheduled` is about to append, and takes its snapshot along. */
+  compactNow(scheduled?: Replica): void {
+    for (const replica of this.#uncompacted.splice(0)) if (replica !== scheduled) replica.compact();
   }
 
   /** See `ShardClient.command`. */
@@ -88,7 +102,7 @@ export class ShardRouter {
     return this.#context.store.close();
   }
 
-  /** A key that cannot be deleted expires. */
+  /** A Cluster needs a reply key in each of its 16,384 hash slots. One that cannot be deleted expires. */
   #dropIdleReplies(): Promise<unknown> {
     const { ids, store } = this.#context;
     if (store.dropReplies === undefined) return Promise.resolve();
