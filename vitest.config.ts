@@ -1,8 +1,23 @@
+import { readdirSync, readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 
-/** Files that mock a module or weigh the heap, and so need a process of their own. */
-const ISOLATED = ['test/log/replay.test.ts', 'test/gateway/uploads.test.ts', 'test/llm/responses.test.ts'];
+/**
+ * Loading src/ takes about a second, so a worker keeps its modules, and its servers, from file to file. A file gets a
+ * process of its own if it replaces a module or the timers, or watches the whole process: its warnings or its heap.
+ */
+const NEEDS_OWN_PROCESS =
+  /vi\.mock\(|useFakeTimers\((?!\{ toFake: \['Date'\])|spyOn\((globalThis|process)\b|process\.on\(|--expose-gc/;
+
+/** These are long and import little. Isolated files start first, so none of them is left to run alone at the end. */
+const LONGEST = ['test/package.test.ts', 'test/hosts/hosts.test.ts', 'test/chaos.test.ts', 'test/cli/lost-use.test.ts'];
+
+const isolated = readdirSync(new URL('test', import.meta.url), { recursive: true })
+  .map((path) => `test/${path}`)
+  .filter((path) => path.endsWith('.test.ts'))
+  .filter(
+    (path) => LONGEST.includes(path) || NEEDS_OWN_PROCESS.test(readFileSync(new URL(path, import.meta.url), 'utf8')),
+  );
 
 const common = {
   testTimeout: 60_000,
@@ -14,21 +29,20 @@ const common = {
 export default defineConfig({
   test: {
     globalSetup: ['test/support/setup.ts'],
-    // Many tests spend much of their time waiting for a server, so even two cores are worth four workers.
-    maxWorkers: Math.max(4, availableParallelism() - 1),
+    // Many tests spend much of their time waiting for a server, so even two cores are worth five workers.
+    maxWorkers: Math.max(5, availableParallelism() - 1),
     projects: [
+      { test: { ...common, name: 'isolated', include: isolated } },
       {
         test: {
           ...common,
           name: 'shared',
           include: ['test/**/*.test.ts'],
-          exclude: ISOLATED,
-          // Loading src/ takes about a second, so a worker keeps its modules, and its servers, from file to file.
+          exclude: isolated,
           isolate: false,
           setupFiles: ['test/support/after-each-file.ts'],
         },
       },
-      { test: { ...common, name: 'isolated', include: ISOLATED } },
     ],
   },
 });

@@ -89,6 +89,12 @@ const CASES = [
   },
 ];
 
+/** `lastSeen` is no counter: it depends on when a timer last wrote the history. */
+async function usageOf(quotas, user) {
+  const usage = await quotas.usage(user);
+  return { ...usage, grants: usage.grants.map(({ lastSeen, ...grant }) => grant) };
+}
+
 function histories({ policies, agents, callsAtOnce }) {
   const callers = weighted([4, agents], [1, people]);
   const action = (name, fields) => fc.record({ name: fc.constant(name), ...fields });
@@ -146,7 +152,7 @@ const ACTIONS = {
   },
 
   setShare: ({ here }, { grant, share }) => here.setShare(grant, share),
-  usage: ({ here }, { user }) => here.usage(user),
+  usage: ({ here }, { user }) => usageOf(here, user),
 };
 
 /** Plays a history through three processes. It gives each step with its answer, and then the use of each user and pool. */
@@ -169,7 +175,7 @@ async function play(open, { policy, areSurplus, steps }, figuresOf) {
     answers.push([action, await ACTIONS[action.name]({ here, there, clock, detached, figuresOf }, action)]);
   }
   await pass(0);
-  for (const user of USERS) answers.push(await quotas.usage(user));
+  for (const user of USERS) answers.push(await usageOf(quotas, user));
   answers.push((await quotas.pools()).map(({ resetsAt, ...pool }) => pool));
   await Promise.all(processes.map((process) => process.close()));
   return answers;

@@ -14,7 +14,7 @@ const policy = { user: [{ limit: 10, per: '1h' }] };
 const closeRedisConnections = (url) => callRedis(url, 'CLIENT', 'KILL', 'TYPE', 'normal');
 
 async function closePostgresConnections(url) {
-  const theirs = "from pg_stat_activity where application_name = 'grantquota'";
+  const theirs = "from pg_stat_activity where application_name = 'grantquota' and datname = current_database()";
   const { length } = await queryPostgres(url, `select pg_terminate_backend(pid) ${theirs}`);
   await expect.poll(() => queryPostgres(url, `select pid ${theirs}`), EVENTUALLY).toEqual([]);
   return length;

@@ -116,7 +116,7 @@ test('an upstream that does not read holds the client back', async () => {
 });
 
 test.for(['waiting', 'reading', 'uploading'])('a client that leaves while %s cancels the upstream', async (stage) => {
-  const { upstream, open, logs } = await startSite({}, manual);
+  const { upstream, open, logs } = await startSite({ timeouts: { report: '100ms' } }, manual);
   const outgoing = open('/', { method: 'POST' }).on('error', manual);
   outgoing[stage === 'uploading' ? 'write' : 'end']('x');
   const [, response] = await once(upstream, 'request');

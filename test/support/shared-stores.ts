@@ -4,8 +4,9 @@ import { beforeAll, describe, onTestFinished } from 'vitest';
 import { redisCounters } from '../../src/counters/redis/index.ts';
 import { createQuotas, memorySettings } from '../../src/index.ts';
 import { postgresCounters } from '../../src/sql.ts';
-import { hasPostgres, startPostgres } from './postgres.ts';
+import { createDatabase, hasPostgres } from './postgres.ts';
 import { hasRedis, startRedis } from './redis.ts';
+import { sharedPostgres } from './shared-servers.ts';
 import { PATIENT } from './stores.ts';
 
 /** Long enough for a busy test machine, as the options of `expect.poll`. */
@@ -34,11 +35,14 @@ export function callRedis(url, ...command) {
   return redis.call(...command).finally(() => redis.disconnect());
 }
 
-/** Runs a suite on Redis and on PostgreSQL, for tests that need the address. `store.url` is set before the first test. */
+/**
+ * Runs a suite on a Redis and on a PostgreSQL database of its own, for tests that need the address. `store.url` is set
+ * before the first test.
+ */
 export function onRedisAndPostgres(suite) {
   for (const [name, present, start] of [
     ['Redis', hasRedis, startRedis],
-    ['PostgreSQL', hasPostgres, startPostgres],
+    ['PostgreSQL', hasPostgres, async () => ({ url: await createDatabase(await sharedPostgres()) })],
   ]) {
     describe.skipIf(!present)(`on ${name}`, () => {
       const store = { name, url: '' };
