@@ -3,8 +3,8 @@ import { Mutex } from '../common/mutex.ts';
 
 const LEAST_WAIT_MS = 500;
 const MOST_WAIT_MS = 5000;
-/** A row takes about 15 µs to save, so 4,000 rows a second take about a sixteenth of a core. */
-const WAIT_MS_A_ROW = 0.25;
+/** A row takes 9 to 15 µs to save on SQLite, so 2,500 rows a second take about 3% of a core. */
+const WAIT_MS_A_ROW = 0.4;
 /** Making and writing so many rows holds up calls for about 2 ms. */
 const ROWS_A_WRITE = 200;
 
@@ -19,7 +19,7 @@ export interface Saveable {
 }
 
 /**
- * Saves what has changed, twice a second. When more than 2,000 owners keep changing it waits longer, up to five seconds,
+ * Saves what has changed, twice a second. When more than 1,250 owners keep changing it waits longer, up to five seconds,
  * so that saving takes a small share of the CPU. What it fails to save is tried again.
  */
 export class Saver {

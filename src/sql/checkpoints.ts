@@ -11,11 +11,11 @@ import { type CheckpointTables, escaped, keyOf, PAGE, pages, type SnapshotRow, u
 const DIGEST_LENGTH = 16;
 
 export function createCheckpointTables(p: string, dialect: Database['dialect']): string[] {
-  const [key, suffix] = dialect === 'sqlite' ? ['text', ' without rowid'] : ['text collate "C"', ''];
+  const key = dialect === 'sqlite' ? 'text' : 'text collate "C"';
   return [
     `create table ${p}snapshots (
       key ${key} primary key, store text not null, owner text not null, version double precision not null,
-      first_version double precision not null, data text not null, expires_at double precision not null)${suffix}`,
+      first_version double precision not null, data text not null, expires_at double precision not null)`,
     `create index ${p}snapshots_expiry on ${p}snapshots (expires_at)`,
     `create table ${p}tombstones (
       key ${key} not null, store text not null, version double precision not null,
