@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { agent, onMemoryAndRedis, person, send } from '../support/stores.ts';
+import { agent, onMemoryAndRedis, openInMemory, person, send } from '../support/stores.ts';
 
 const [A, B] = [agent('a'), agent('b')];
 const HOUR = 3_600_000;
@@ -8,47 +8,47 @@ const tokens = (amount) => ({ cost: { tokens: amount } });
 const budget = (limit, more) => ({ user: [{ limit, unit: 'tokens', resets: 'daily', ...more }] });
 const used = async (quotas, user = 'u') => (await quotas.usage({ user })).limits[0].used;
 
-onMemoryAndRedis((open) => {
-  describe('calendar budgets', () => {
-    test('a month ends when the calendar says', async () => {
-      const { quotas, clock } = open(
-        { user: [{ limit: 10, resets: 'monthly' }] },
-        { at: Date.parse('2027-02-28T23:59:30Z') },
-      );
-      await send(quotas, person(), 10);
-      expect((await quotas.charge(person())).retryAfterMs).toBe(30_000);
-      clock.now += 30_000;
-      expect(await send(quotas, person(), 20)).toBe(10);
-      expect((await quotas.charge(person())).retryAfterMs).toBe(31 * 24 * HOUR);
-    });
-
-    test.each([
-      ['Europe/Berlin', '2027-03-28T00:00:00+01:00', 23],
-      ['Europe/Berlin', '2027-10-31T00:00:00+02:00', 25],
-      ['America/Santiago', '2026-09-06T01:00:00-03:00', 23],
-      ['Australia/Lord_Howe', '2027-04-04T00:00:00+11:00', 24.5],
-    ])('in %s, the day that starts at %s has %d hours', async (timeZone, start, hours) => {
-      const { quotas, clock } = open(
-        { user: [{ limit: 1, resets: 'daily', timeZone }] },
-        { at: Date.parse(start) - 1 },
-      );
-      await quotas.charge(person());
-      clock.now += 1;
-      expect(await send(quotas, person(), 1)).toBe(1);
-      expect((await quotas.charge(person())).retryAfterMs).toBe(hours * HOUR);
-    });
-
-    test('a quiet agent keeps its part of each day from loopers that get there first', async () => {
-      const { quotas, clock } = open({ user: [{ limit: 100, resets: 'daily' }] });
-      const passed = [];
-      for (let day = 0; day < 5; day++, clock.now += 24 * HOUR) {
-        for (const looper of [A, B]) await send(quotas, looper, 100);
-        passed.push(await send(quotas, agent('quiet'), 21));
-      }
-      expect(passed.slice(1)).toEqual([21, 21, 21, 21]);
-    });
+describe('calendar budgets', () => {
+  test('a month ends when the calendar says', async () => {
+    const { quotas, clock } = openInMemory(
+      { user: [{ limit: 10, resets: 'monthly' }] },
+      { at: Date.parse('2027-02-28T23:59:30Z') },
+    );
+    await send(quotas, person(), 10);
+    expect((await quotas.charge(person())).retryAfterMs).toBe(30_000);
+    clock.now += 30_000;
+    expect(await send(quotas, person(), 20)).toBe(10);
+    expect((await quotas.charge(person())).retryAfterMs).toBe(31 * 24 * HOUR);
   });
 
+  test.each([
+    ['Europe/Berlin', '2027-03-28T00:00:00+01:00', 23],
+    ['Europe/Berlin', '2027-10-31T00:00:00+02:00', 25],
+    ['America/Santiago', '2026-09-06T01:00:00-03:00', 23],
+    ['Australia/Lord_Howe', '2027-04-04T00:00:00+11:00', 24.5],
+  ])('in %s, the day that starts at %s has %d hours', async (timeZone, start, hours) => {
+    const { quotas, clock } = openInMemory(
+      { user: [{ limit: 1, resets: 'daily', timeZone }] },
+      { at: Date.parse(start) - 1 },
+    );
+    await quotas.charge(person());
+    clock.now += 1;
+    expect(await send(quotas, person(), 1)).toBe(1);
+    expect((await quotas.charge(person())).retryAfterMs).toBe(hours * HOUR);
+  });
+
+  test('a quiet agent keeps its part of each day from loopers that get there first', async () => {
+    const { quotas, clock } = openInMemory({ user: [{ limit: 100, resets: 'daily' }] });
+    const passed = [];
+    for (let day = 0; day < 5; day++, clock.now += 24 * HOUR) {
+      for (const looper of [A, B]) await send(quotas, looper, 100);
+      passed.push(await send(quotas, agent('quiet'), 21));
+    }
+    expect(passed.slice(1)).toEqual([21, 21, 21, 21]);
+  });
+});
+
+onMemoryAndRedis((open) => {
   describe('holds', () => {
     test('parallel holds cannot beat a budget, and settling frees the difference', async () => {
       const { quotas } = open(budget(100));

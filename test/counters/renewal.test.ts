@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { agent, onMemoryAndRedis, person } from '../support/stores.ts';
+import { agent, MAIN_STORES, onEveryStore, onMemoryAndRedis, person } from '../support/stores.ts';
 
 const DAY = 86_400_000;
 const MONTHLY = { limit: 100, resets: 'monthly' };
@@ -22,6 +22,18 @@ async function periodEnds({ quotas, clock, join }, callers) {
   }
   return ends;
 }
+
+onEveryStore((open) => {
+  test('callers who race with different days get one period', async () => {
+    const { quotas, clock, join } = open({ user: [MONTHLY] });
+    const processes = [quotas, join()];
+    await Promise.all([16, 17, undefined, 18].map((day, i) => processes[i % 2].charge(on(day), { cost: 25 })));
+    clock.now = (await resetsAt(quotas)) - 1;
+    expect((await quotas.usage({ user: 'u' })).limits[0].used).toBe(100);
+    clock.now++;
+    expect((await quotas.usage({ user: 'u' })).limits[0].used).toBe(0);
+  });
+}, MAIN_STORES);
 
 onMemoryAndRedis((open, store) => {
   test('a week starts on Monday in its time zone, also when the clocks change', async () => {
@@ -58,16 +70,6 @@ onMemoryAndRedis((open, store) => {
     context.quotas.setPolicy({ user: [{ ...MONTHLY, timeZone: 'America/New_York' }] });
     context.clock.now += DAY;
     expect(await resetsAt(context.quotas)).toBe(Date.UTC(2027, 2, 1, 5));
-  });
-
-  test('callers who race with different days get one period', async () => {
-    const { quotas, clock, join } = open({ user: [MONTHLY] });
-    const processes = [quotas, join()];
-    await Promise.all([16, 17, undefined, 18].map((day, i) => processes[i % 2].charge(on(day), { cost: 25 })));
-    clock.now = (await resetsAt(quotas)) - 1;
-    expect((await quotas.usage({ user: 'u' })).limits[0].used).toBe(100);
-    clock.now++;
-    expect((await quotas.usage({ user: 'u' })).limits[0].used).toBe(0);
   });
 
   test('a hold settles in the user’s own period, and a budget that spans users keeps the calendar’s', async () => {

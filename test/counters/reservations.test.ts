@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { internalsOf } from '../../src/quotas/internals.ts';
-import { agent, onMemoryAndRedis, person } from '../support/stores.ts';
+import { agent, MAIN_STORES, onEveryStore, onMemoryAndRedis, person } from '../support/stores.ts';
 
 const [A, B] = [agent('a'), agent('b')];
 const BUDGET = { limit: 10_000, unit: 'tokens', resets: 'monthly' };
@@ -9,7 +9,7 @@ const call = (tokens, most = Infinity) => ({ cost: { tokens }, upTo: { tokens: m
 const budgetOf = async (quotas) => (await quotas.usage({ user: 'u' })).limits[0];
 const WAIT = { reason: 'exhausted', retryAfterMs: 1000, violations: [{ reserved: true }] };
 
-onMemoryAndRedis((open, store) => {
+onEveryStore((open) => {
   test('parallel calls through two processes reserve no more than the share', async () => {
     const { quotas, join } = open({ user: [BUDGET] });
     const processes = [quotas, join()];
@@ -23,7 +23,9 @@ onMemoryAndRedis((open, store) => {
     expect(await budgetOf(quotas)).toMatchObject({ used: 1500 });
     expect(await budgetOf(quotas)).not.toHaveProperty('reserved');
   });
+}, MAIN_STORES);
 
+onMemoryAndRedis((open, store) => {
   test('a call with no bound holds what is left, and its release keeps only the estimate', async () => {
     const { quotas } = open({ user: [BUDGET] });
     const held = await quotas.hold(A, call(100));
