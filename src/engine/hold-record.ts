@@ -1,6 +1,6 @@
 // What a hold has been charged, as plain data. A hold in this process and a saved one are the same record.
 
-import { type Call, type StoreVerdict, type Table, wasCharged } from '../counters/counters.ts';
+import { type Call, type SharedLimit, type StoreVerdict, type Table, wasCharged } from '../counters/counters.ts';
 import { type AppliedLimit, expiryOf, loadLimit, type StoredLimit, storeLimit } from '../model/applied-limit.ts';
 import { type Limit, OVERHEAD_UNIT, reservedKeyOf } from '../model/limit.ts';
 import type { Holder } from '../model/owner-state.ts';
@@ -44,14 +44,15 @@ export interface HoldRecord {
 /** A limit in a unit that the estimate lacked gets a charge of 0, so that a true cost in that unit is recorded too. */
 export function chargesOf(call: Call, { at, violations, leases, applied }: StoreVerdict): Charge[] {
   const charges: Charge[] = [];
-  const { user, holder } = call;
+  const { user, holder, shared } = call;
   for (let i = 0; i < applied.length; i++) {
     const [written, limit] = [call.limits.limits[i] as Limit, applied[i] as AppliedLimit];
     if (!wasCharged(written, violations)) continue;
     const entries = [expiryOf(limit, at), Math.max(0, call.units[i] as number)];
     addCharge(charges, { limit, entries, table: 'user', owner: user, holder, unit: written.unit, reserved: undefined });
   }
-  for (const [i, { table, owner, holder, limit: written, limits }] of call.shared.entries()) {
+  for (let i = 0; i < shared.length; i++) {
+    const { table, owner, holder, limit: written, limits } = shared[i] as SharedLimit;
     if (!wasCharged(written, violations)) continue;
     const time = leases?.[i]?.at ?? at;
     const limit = limits.at(time)[0] as AppliedLimit;

@@ -102,7 +102,8 @@ export function explain(
       insertByTightness(readings, count++, reading, set.limits, units);
     }
   }
-  if (count + slotCount < readings.length) readings.length = count + slotCount;
+  // Setting the length would be a call into V8's runtime.
+  while (readings.length > count + slotCount) readings.pop();
   return {
     at: now,
     readings,

@@ -11,12 +11,12 @@ const PORTION = '*=';
 
 export function holderOf({ agent, surplus }: { readonly agent: string; readonly surplus: boolean }): string {
   if (surplus) return SURPLUS_CALLER + agent;
-  return agent[0] === SURPLUS ? SURPLUS + agent : agent;
+  return isSpecial(agent) ? SURPLUS + agent : agent;
 }
 
 /** For any holder but `SURPLUS`, which stands for no one agent. */
 export function agentOf(holder: string): string {
-  if (holder[0] !== SURPLUS) return holder;
+  if (!isSpecial(holder)) return holder;
   return holder.slice(holder[1] === SURPLUS ? 1 : 2);
 }
 
@@ -25,14 +25,18 @@ export function portionOf(agent: string): string {
 }
 
 export function isSurplusCaller(holder: string | undefined): holder is `*/${string}` {
-  return holder?.[0] === SURPLUS && holder.startsWith(SURPLUS_CALLER);
+  return holder !== undefined && isSpecial(holder) && holder.startsWith(SURPLUS_CALLER);
 }
 
 export function isPortion(holder: string | undefined): holder is `*=${string}` {
-  return holder?.[0] === SURPLUS && holder.startsWith(PORTION);
+  return holder !== undefined && isSpecial(holder) && holder.startsWith(PORTION);
 }
 
 /** The holder whose row the rules judge: for a surplus agent that is `SURPLUS`. */
 export function judgedAs<Holder extends string | undefined>(holder: Holder): Holder | typeof SURPLUS {
   return isSurplusCaller(holder) ? SURPLUS : holder;
+}
+
+function isSpecial(holder: string): boolean {
+  return holder !== '' && holder.charCodeAt(0) === SURPLUS.charCodeAt(0);
 }
