@@ -1,3 +1,4 @@
+import { setImmediate as yieldToCalls } from 'node:timers/promises';
 import { type Checkpoint, type Checkpoints, nextVersion } from '../common/checkpoints.ts';
 import { Mutex } from '../common/mutex.ts';
 
@@ -94,8 +95,11 @@ export class Saver {
     [this.#due, this.#unsaved] = [due, []];
     let saved = 0;
     try {
-      for (; saved < due.length; saved += ROWS_A_WRITE)
+      for (; saved < due.length; saved += ROWS_A_WRITE) {
+        // SQLite may answer within the same turn of the event loop.
+        if (saved > 0) await yieldToCalls();
         await this.#writes.run(() => this.#write(due.slice(saved, saved + ROWS_A_WRITE)));
+      }
       [this.failure, this.savedAt] = [undefined, Date.now()];
     } catch (error) {
       // Those that were dropped are left out, so that a long outage keeps no more than the tables do.

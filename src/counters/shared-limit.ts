@@ -6,7 +6,7 @@ import { type SharedLimit, scopeOfTable, sharedLimitId } from './counters.ts';
 /** `holder` is the person, who may use all of the limit, or `ALL_AGENTS`, who must leave the reserve and headroom. */
 export function sharedLimit(table: SharedLimit['table'], owner: string, holder: Holder, limit: Limit): SharedLimit {
   const isPerson = holder === undefined;
-  // Fair shares divide a rolling service limit among tenants, so its users leave headroom only in their tenant's part.
+  // Fair shares divide a rolling service limit among tenants, so its users leave headroom only in their tenant's share.
   const needsHeadroom = !isPerson && (table !== 'service' || limit.period.kind === 'calendar');
   return {
     id: sharedLimitId(table, owner, holder, limit.key),

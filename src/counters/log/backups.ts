@@ -10,10 +10,11 @@ import { type Checkpoint, type CheckpointName, type Checkpoints, nextVersion } f
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import { OwnerState } from '../../model/owner-state.ts';
 import type { JudgedRecord } from '../../model/record.ts';
-import { copyOf, copyOfUse, loadSnapshot, takeSnapshot } from '../../model/snapshot.ts';
+import { copyOf, copyOfUse, loadSnapshot } from '../../model/snapshot.ts';
 import { applyUpdate } from '../../model/update.ts';
 import type { User } from '../../policy/caller.ts';
-import { type Saveable, Saver } from '../saver.ts';
+import { Saver } from '../saver.ts';
+import { Backup, type Comparison } from './backup.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
 import { UNKNOWN_VERSION } from './entries.ts';
 import { isLasting, useBeyond } from './lasting-use.ts';
@@ -27,10 +28,11 @@ const ROUND_MS = 1000;
 /** Every owner that has changed at all is saved in each thirtieth round. */
 const ROUNDS_TO_SAVE_ALL = 30;
 const OWNERS_A_QUERY = 500;
+/** How much longer than a call `flush` waits for look-ups. */
+const LAST_CHANCE_MS = 2000;
 /** For so long after a record, its process may still be about to restore from a checkpoint. */
 const RESTORE_GRACE_MS = 600_000;
 
-const NO_CONNECTION = -1;
 const EMPTY = new OwnerState();
 
 export interface BackupParts {
@@ -43,68 +45,6 @@ export interface BackupParts {
   readonly timeoutMs: number;
   /** A number that changes whenever a connection to the store is made, since a server may have restarted. */
   connection(): number;
-}
-
-/** A log as it was before one of this process's records. */
-interface Comparison {
-  readonly state: OwnerState;
-  readonly version: number;
-  /** The version that the record gave the log. */
-  readonly nextVersion: number;
-  /** One that was not over when this one began. */
-  readonly earlier: Comparison | undefined;
-  /** During the first look-up: whether it restored any use. False if it takes too long. */
-  restoring: Promise<boolean> | undefined;
-}
-
-/** What a replica knows of its checkpoint. */
-export class Backup implements Saveable {
-  readonly replica: Replica;
-  isUnsaved = false;
-  /** Set once its user has been erased. The replica then gets a new one. */
-  isDropped = false;
-  /** The log's version after this process's latest record. A snapshot by an earlier release may hide the replica's. */
-  version = 0;
-  /** By how much this process has moved the use since it was saved. */
-  millionths = 0;
-  /** The connection on which the latest comparison began. */
-  comparedOn = NO_CONNECTION;
-  /** Until it is over, nothing is saved, since that would replace the use that is to be restored. */
-  comparison: Comparison | undefined = undefined;
-  /** Whether that comparison follows a sign of a loss, and not just this process's first record. */
-  suspectsLoss = false;
-  /** Restored use is on its way to the store, and must get there before the next save. */
-  isRestoring = false;
-  /** The checkpoint that was read for a preview. It is read again after `until`, on the steady clock. */
-  preview: { until: number; readonly connection: number; readonly found: Promise<Checkpoint | undefined> } | undefined =
-    undefined;
-
-  private readonly parts: BackupParts;
-
-  constructor(replica: Replica, parts: BackupParts) {
-    this.parts = parts;
-    this.replica = replica;
-  }
-
-  /** The replica may lack use that its checkpoint has, so it is not saved until they have been compared. */
-  doubt(): void {
-    this.comparedOn = NO_CONNECTION;
-    this.preview = undefined;
-  }
-
-  toCheckpoint(): Checkpoint | undefined {
-    if (this.comparison !== undefined || this.comparedOn === NO_CONNECTION) return undefined;
-    // Other processes' records may have come after a loss.
-    if (this.comparedOn !== this.parts.connection() && this.replica.version > this.version) return undefined;
-    this.isRestoring &&= this.replica.unstored.length > 0;
-    if (this.isRestoring) return undefined;
-    const { table, owner, state } = this.replica;
-    const version = Math.max(this.version, this.replica.version);
-    this.millionths = 0;
-    // Saved holds are not restored, and there may be thousands.
-    const data = JSON.stringify(takeSnapshot(state.holds ? copyOfUse(state) : state));
-    return { table, owner, version, data, expiresAt: state.expiresAt };
-  }
 }
 
 export class Backups {
@@ -176,7 +116,11 @@ export class Backups {
         if (!isAhead(found, replica.version)) preview.until = Infinity;
         return found;
       });
-      const preview = { until: clock.steady() + TRUST_MS, connection, found: this.#inTime(reading, undefined) };
+      const preview = {
+        until: clock.steady() + TRUST_MS,
+        connection,
+        found: inTime(reading, this.#parts.timeoutMs, undefined),
+      };
       backup.preview = preview;
     }
     const found = await backup.preview.found;
@@ -200,7 +144,7 @@ export class Backups {
   /** Saves every owner that has changed. `stored` resolves once the store has all of this process's records. */
   async flush(stored: () => Promise<void>): Promise<void> {
     this.#compareAgain();
-    await Promise.all(this.#comparing);
+    await inTime(Promise.all(this.#comparing), this.#parts.timeoutMs + LAST_CHANCE_MS, []);
     await stored();
     this.#saveChanged();
     await this.#saver.flush();
@@ -213,7 +157,7 @@ export class Backups {
   }
 
   #backupOf(replica: Replica): Backup {
-    replica.backup ??= new Backup(replica, this.#parts);
+    replica.backup ??= new Backup(replica, this.#parts.connection);
     return replica.backup;
   }
 
@@ -235,7 +179,7 @@ export class Backups {
     };
     backup.comparison = comparison;
     if (earlier !== undefined) return;
-    comparison.restoring = this.#inTime(this.#compare(backup), false).finally(() => {
+    comparison.restoring = inTime(this.#compare(backup), this.#parts.timeoutMs, false).finally(() => {
       comparison.restoring = undefined;
     });
   }
@@ -251,17 +195,18 @@ export class Backups {
 
   /** Resolves to whether it has restored any use. That use is then on its way to the store. */
   #compare(backup: Backup): Promise<boolean> {
-    const comparing = this.#reader.read(backup.replica).then(
-      (found) => !backup.isDropped && this.#decide(backup, found),
-      () => {
+    const comparing = this.#reader
+      .read(backup.replica)
+      .then((found) => !backup.isDropped && this.#decide(backup, found))
+      .catch(() => {
         if (!backup.isDropped && !backup.replica.isDropped) this.#undecided.add(backup);
         return false;
-      },
-    );
+      });
     this.#comparing.add(comparing);
     return comparing.finally(() => this.#comparing.delete(comparing));
   }
 
+  /** Restores from the checkpoint if its version lies in the gap before one of this process's records. */
   #decide(backup: Backup, found: Checkpoint | undefined): boolean {
     const { replicas, clock } = this.#parts;
     const [latest, saved, now] = [backup.comparison as Comparison, found ? stateIn(found) : EMPTY, clock.now()];
@@ -272,13 +217,15 @@ export class Backups {
       return false;
     }
     const updates = gap ? useBeyond(saved, gap.state, now) : [];
-    const replica = updates.length > 0 && replicas.open(backup.replica.table, backup.replica.owner);
-    if (replica) for (const update of updates) replica.submit(new UpdateStep(update));
     backup.comparison = undefined;
-    backup.isRestoring = updates.length > 0;
+    backup.restoresUnderWay += updates.length;
+    for (const update of updates) {
+      const step = new UpdateStep(update, undefined, () => backup.restoresUnderWay--);
+      replicas.open(backup.replica.table, backup.replica.owner).submit(step);
+    }
     if (backup.millionths === URGENT_MILLIONTHS) this.#saver.add(backup);
     else if (backup.millionths > 0) this.#changed.add(backup);
-    return backup.isRestoring;
+    return updates.length > 0;
   }
 
   /** A checkpoint with use that the log lacks follows a refund, or a loss that another process has yet to repair. */
@@ -288,14 +235,14 @@ export class Backups {
     const isLacking = (some: OwnerState): boolean => useBeyond(saved, some, clock.now()).length > 0;
     return clock.now() - version / 1000 < RESTORE_GRACE_MS && isLacking(state) && isLacking(replica.state);
   }
+}
 
-  /** A call goes on without a checkpoint that cannot be read within `timeoutMs`. */
-  #inTime<T>(work: Promise<T>, otherwise: T): Promise<T> {
-    return new Promise((resolve) => {
-      const timer = setTimeout(resolve, this.#parts.timeoutMs, otherwise).unref();
-      void work.then(resolve, () => resolve(otherwise)).finally(() => clearTimeout(timer));
-    });
-  }
+/** Gives `otherwise` if the work fails or takes too long. */
+function inTime<T>(work: Promise<T>, timeoutMs: number, otherwise: T): Promise<T> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, timeoutMs, otherwise).unref();
+    void work.then(resolve, () => resolve(otherwise)).finally(() => clearTimeout(timer));
+  });
 }
 
 function isAhead(found: Checkpoint | undefined, version: number): found is Checkpoint {
