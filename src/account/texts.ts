@@ -162,11 +162,3 @@ export const TEXTS = {
 
 export type TextName = keyof typeof TEXTS;
 export type Texts = Record<TextName, string>;
-
-/** Special cases, each with its general text. If only the general text is replaced, its replacement serves for both. */
-export const GENERAL_TEXTS = {
-  usedBudget: 'used',
-  usedConcurrent: 'used',
-  useBudget: 'useNow',
-  useBudgetShared: 'useShared',
-} as const satisfies Partial<Record<TextName, TextName>>;

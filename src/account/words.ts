@@ -2,7 +2,7 @@ import { Formats } from '../pages/formats.ts';
 import type { Override } from '../policy/adjustment.ts';
 import type { LimitUsage } from '../quotas/usage.ts';
 import type { Agent } from './overview.ts';
-import { GENERAL_TEXTS, TEXTS, type TextName, type Texts } from './texts.ts';
+import { TEXTS, type TextName, type Texts } from './texts.ts';
 
 const PERIOD_TEXTS = { daily: 'today', weekly: 'thisWeek', monthly: 'thisMonth' } as const;
 
@@ -11,8 +11,7 @@ export class Words extends Formats<TextName> {
   readonly #lists: Intl.ListFormat;
 
   constructor(locale: string, replacements: { [Name in keyof Texts]?: string | undefined }) {
-    const inherited = Object.entries(GENERAL_TEXTS).map(([special, general]) => [special, replacements[general]]);
-    const given = [...inherited, ...Object.entries(replacements)].filter(([, text]) => text !== undefined);
+    const given = Object.entries(replacements).filter(([, text]) => text !== undefined);
     super(locale, { ...TEXTS, ...Object.fromEntries(given) });
     this.#lists = new Intl.ListFormat(locale);
   }

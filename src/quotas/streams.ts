@@ -100,7 +100,7 @@ export class Streams {
     this.#check(this.#open.items.filter(isDue));
   }
 
-  /** Reads each account once. Those that cannot be read are tried again together. */
+  /** Looks at each account's record once. Those that cannot be read are tried again together. */
   #check(streams: readonly Stream[]): void {
     const byAccount = new Map<string, Stream[]>();
     for (const stream of streams) {
@@ -108,10 +108,10 @@ export class Streams {
       if (!byAccount.get(key)?.push(stream)) byAccount.set(key, [stream]);
     }
     for (const same of byAccount.values()) {
-      this.#settings.read((same[0] as Stream).caller).then(
-        (account) => {
+      Promise.resolve(this.#settings.visit((same[0] as Stream).caller)).then(
+        (record) => {
           for (const stream of same) {
-            const grant = account.find(stream.caller.agent as string);
+            const grant = record.find(stream.caller.agent as string);
             if (grant && isPaused(grant)) this.#end(stream, 'paused');
           }
         },

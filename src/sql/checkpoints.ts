@@ -4,7 +4,7 @@ import type { Checkpoint, CheckpointName, Checkpoints } from '../common/checkpoi
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { type User, userKey } from '../policy/caller.ts';
 import { userOfKey } from '../policy/erasure.ts';
-import type { Database, Work } from './database.ts';
+import { type Database, tableOf, type Work } from './database.ts';
 import { type CheckpointTables, escaped, keyOf, PAGE, pages, type SnapshotRow, unescaped } from './tables.ts';
 
 /** A row's key is a digest of its user, a digest of its owner, and its store. So a user's rows lie together. */
@@ -42,10 +42,8 @@ export function checkpointsIn(database: Database, now: () => number): Checkpoint
       for (const page of pages(keys)) {
         // On SQLite a read blocks the event loop, so calls get to run between pages.
         await setImmediate();
-        const wanted = sql<boolean>`key in (select ${field(0)} from ${listed(
-          database,
-          page.map((key) => [key]),
-        )})`;
+        const rows = page.map((key) => [key]);
+        const wanted = sql<boolean>`key in (select ${field(0)} from ${tableOf(rows, database.dialect)})`;
         for (const row of await snapshots.selectAll().where(wanted).execute()) found.set(row.key, checkpointOf(row));
       }
       return keys.map((key) => found.get(key));
@@ -98,21 +96,16 @@ function upsert(database: Database, store: string, checkpoints: readonly Checkpo
   const [version, expiry] = [2, 4].map((index) => sql`cast(${field(index)} as double precision)`);
   const starts = [1, 2].map((digests) => sql`substr(${key}, 1, ${sql.lit(digests * DIGEST_LENGTH)})`);
   return sql`insert into ${sql.table('snapshots')} as saved (key, store, owner, version, first_version, data, expires_at)
-    select ${key}, ${escaped(store)}, ${owner}, ${version}, ${version}, ${data}, ${expiry} from ${listed(database, rows)}
+    select ${key}, ${escaped(store)}, ${owner}, ${version}, ${version}, ${data}, ${expiry} from ${tableOf(rows, database.dialect)}
     where not exists (select 1 from ${sql.table('tombstones')} as erased
       where erased.key in (${sql.join(starts)}) and erased.store = ${escaped(store)} and erased.version > ${version})
     on conflict (key) do update set version = excluded.version, data = excluded.data, expires_at = excluded.expires_at
     where excluded.version >= saved.version`;
 }
 
-/** A table with a row for each list of fields. Read them with `field`. */
-function listed({ dialect }: Database, rows: readonly (readonly unknown[])[]): RawBuilder<unknown> {
-  const json = JSON.stringify(rows);
-  return dialect === 'sqlite' ? sql`json_each(${json}) as item` : sql`jsonb_array_elements(${json}::jsonb) as item`;
-}
-
+/** Reads a row of `tableOf`. */
 function field(index: number): RawBuilder<unknown> {
-  return sql.raw(`(item.value ->> ${index})`);
+  return sql.raw(`(value ->> ${index})`);
 }
 
 function rowKey(store: string, { table, owner }: CheckpointName): string {

@@ -1,4 +1,12 @@
-import { type CompiledQuery, type Dialect, Kysely, OperationNodeTransformer, type RawBuilder, TableNode } from 'kysely';
+import {
+  type CompiledQuery,
+  type Dialect,
+  Kysely,
+  OperationNodeTransformer,
+  type RawBuilder,
+  sql,
+  TableNode,
+} from 'kysely';
 import { QuotaError } from '../common/errors.ts';
 import type { Defer } from './deferral.ts';
 import type { Queries } from './tables.ts';
@@ -70,4 +78,10 @@ export function queriesOn(dialect: Dialect, prefix: string): Queries {
     dialect,
     plugins: [{ transformQuery: ({ node }) => prefixer.transformNode(node), transformResult: async (r) => r.result }],
   });
+}
+
+/** A table whose column `value` has each row as a JSON array. One parameter lets a statement be prepared only once. */
+export function tableOf(rows: readonly (readonly unknown[])[], dialect: Database['dialect']): RawBuilder<unknown> {
+  const json = JSON.stringify(rows);
+  return dialect === 'sqlite' ? sql`json_each(${json})` : sql`jsonb_array_elements(cast(${json} as jsonb))`;
 }

@@ -12,10 +12,9 @@ import {
   type UserRows,
 } from '../settings/rows.ts';
 import { choicesOf, columnsOfChoices } from './choices.ts';
-import type { Database } from './database.ts';
+import { type Database, tableOf } from './database.ts';
 import type { Defer } from './deferral.ts';
 import { indexedPart } from './reports/schema.ts';
-import { tableOf } from './reports/write.ts';
 import {
   accountColumns,
   accountKey,

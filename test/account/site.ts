@@ -37,6 +37,11 @@ export async function site(options: Partial<AccountPageOptions> = {}, policy: Po
     async breakDatabase() {
       for (const table of ['grants', 'use_blocks'])
         await query(url, `alter table grantquota_${table} rename to ${table}`);
+      // Closing would reject, since the use that is waiting could not be written.
+      onTestFinished(async () => {
+        for (const table of ['grants', 'use_blocks'])
+          await query(url, `alter table ${table} rename to grantquota_${table}`);
+      });
     },
     quotas,
     page,

@@ -23,22 +23,19 @@ test('the page tells what the person keeps under every limit, unless the account
   expect(await textOf(app.get())).not.toContain('you keep');
 });
 
-test('a replaced general text serves for budgets too, unless theirs is replaced as well', async () => {
+test('the texts about budgets can be replaced', async () => {
   const texts = {
-    used: 'von {limit} belegt',
-    useNow: 'Belegt',
-    daily: '{amount} pro Tag',
+    usedBudget: 'von {amount} {period} verbraucht',
+    useBudget: 'Verbraucht',
+    today: 'heute',
     resetsDaily: 'Neu um Mitternacht, {zone}.',
     resetsMonthly: 'Neu am Monatsersten, {zone}.',
   };
-  async function pageWith(more) {
-    const app = await site({ texts: { ...texts, ...more } }, FOUR_LIMITS);
-    await spend(app, 'bot', { microusd: 2_000_000 });
-    return textOf(app.get());
-  }
-  expect(await pageWith({})).toMatch(/\$2 von \$10 pro Tag belegt.*Mitternacht, UTC.*Monatsersten, UTC.*Belegt \$2/);
-  const special = { usedBudget: 'von {amount} {period} verbraucht', today: 'heute' };
-  expect(await pageWith(special)).toContain('$2 von $10 heute verbraucht');
+  const app = await site({ texts }, FOUR_LIMITS);
+  await spend(app, 'bot', { microusd: 2_000_000 });
+  expect(await textOf(app.get())).toMatch(
+    /\$2 von \$10 heute verbraucht.*Mitternacht, UTC.*Monatsersten, UTC.*Verbraucht \$2/,
+  );
 });
 
 test('an agent whose share has just been raised is not said to have reached it', async () => {

@@ -1,7 +1,8 @@
 // The rules are tested on the model. A server knows no rule, so it is right if it always answers as memory does.
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { onEveryStore, openInMemory, SERVERS } from '../support/stores.ts';
+import { memorySettings } from '../../src/index.ts';
+import { onEveryStore, openInMemory, SERVERS, START } from '../support/stores.ts';
 
 const MINUTE = 60_000;
 const HOUR = 60 * MINUTE;
@@ -158,7 +159,9 @@ const ACTIONS = {
 /** Plays a history through three processes. It gives each step with its answer, and then the use of each user and pool. */
 async function play(open, { policy, areSurplus, steps }, figuresOf) {
   const writes = [];
-  const { quotas, clock, join } = open(policy, { waitUntil: (promise) => writes.push(promise) });
+  // A real timer drops idle grants, so the settings get a clock under which none is ever idle.
+  const settings = memorySettings({ now: () => START });
+  const { quotas, clock, join } = open(policy, { settings, waitUntil: (promise) => writes.push(promise) });
   // Some writes follow a call's answer, such as the return of a refused call's lease. The next call must not race them.
   const pass = async (ms) => {
     await Promise.all(writes.splice(0));

@@ -47,7 +47,7 @@ test('while settings are down, streams in two tenants are checked once a second,
   onTestFinished(() => quotas.close());
   const end = vi.fn();
   for (const tenant of ['one', 'two']) quotas.onPause({ ...AGENT, tenant }, end);
-  const read = vi.spyOn(settings, 'read').mockRejectedValue(new Error('down'));
+  const read = vi.spyOn(settings, 'visit').mockRejectedValue(new Error('down'));
   await settings.change({ user: 'u', tenant: 'one' }, { kind: 'pause', agent: 'a', paused: true });
   await vi.advanceTimersByTimeAsync(5000);
   read.mockClear();

@@ -2,12 +2,12 @@ import { type RawBuilder, sql } from 'kysely';
 import type { Step } from '../../settings/reports/store.ts';
 import { getOrInsert } from '../../settings/reports/use.ts';
 import type { Account } from '../../settings/rows.ts';
-import type { Database } from '../database.ts';
+import { type Database, tableOf } from '../database.ts';
 import type { Defer } from '../deferral.ts';
 import { keyOfJson, pages, type Queries } from '../tables.ts';
 import { type Amounts, COLUMNS, GRANT_LEVEL, LEVELS, type SeriesColumns, STEPS } from './schema.ts';
 import { BLOCKS, blocksIn, idsOf, MEASURES, namesOfSeries, numbers, range, SERIES, seriesWith } from './series.ts';
-import { addToBlocks, amountAt, isKept, SERIES_ID, tableOf } from './write.ts';
+import { addToBlocks, amountAt, isKept, SERIES_ID } from './write.ts';
 
 type GrantBlock = SeriesColumns & Amounts & { block: number; measure: string };
 type Refund = [key: string, level: number, step: number, block: number, measure: string, ...amounts: number[]];

@@ -2,7 +2,7 @@ import { type RawBuilder, sql } from 'kysely';
 import { HOUR_MS } from '../../model/period.ts';
 import { HISTORY_HOURS, periodOf, RECENT_HOURS, type Step } from '../../settings/reports/store.ts';
 import { getOrInsert, type UseIds } from '../../settings/reports/use.ts';
-import type { Database } from '../database.ts';
+import { type Database, tableOf } from '../database.ts';
 import type { Defer } from '../deferral.ts';
 import { keyOfJson, toColumn } from '../tables.ts';
 import { BLOCK_LENGTH, blockOf, GRANT_LEVEL, LEVELS, STEPS } from './schema.ts';
@@ -123,12 +123,6 @@ export function addToBlocks(columns: readonly string[], select: RawBuilder<unkno
   const sums = columns.map((name) => `${name} = coalesce(b.${name} + excluded.${name}, b.${name}, excluded.${name})`);
   return sql`insert into ${BLOCKS} as b (level, step, block, measure, series, ${sql.raw(columns.join())}) ${select}
     on conflict (level, step, block, measure, series) do update set ${sql.raw(sums.join())}`;
-}
-
-/** A table whose column `value` has each row as a JSON array. One parameter lets a statement be prepared only once. */
-export function tableOf(rows: readonly (readonly unknown[])[], dialect: Dialect): RawBuilder<unknown> {
-  const json = JSON.stringify(rows);
-  return dialect === 'sqlite' ? sql`json_each(${json})` : sql`jsonb_array_elements(cast(${json} as jsonb))`;
 }
 
 /** These two read a row of `tableOf`. The row must begin with the key of its series. */
