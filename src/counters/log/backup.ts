@@ -1,10 +1,14 @@
 import type { Checkpoint } from '../../common/checkpoints.ts';
 import type { OwnerState } from '../../model/owner-state.ts';
 import { copyOfUse, takeSnapshot } from '../../model/snapshot.ts';
+import type { StateOwner } from '../counters.ts';
 import type { Saveable } from '../saver.ts';
-import type { Replica } from './replica.ts';
+import type { LogCache } from './log-cache.ts';
 
 const NO_CONNECTION = -1;
+
+/** What a backup needs of its replica. */
+type Replica = LogCache & StateOwner & { readonly isDropped: boolean };
 
 /** A log as it was before one of this process's records. */
 export interface Comparison {

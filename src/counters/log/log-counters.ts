@@ -51,6 +51,7 @@ export class LogCounters implements Counters {
   readonly #nonces: Nonces;
   readonly #context: ReplicaContext;
   #host: Host | undefined;
+  #backups: Backups | undefined;
   /** By server. An outage may begin before there is a host to tell. */
   readonly #outages = new Map<string, Error>();
 
@@ -81,13 +82,14 @@ export class LogCounters implements Counters {
     const { checkpoints } = host;
     const { volatile } = this.#store;
     if (checkpoints === undefined || volatile === undefined) return;
-    this.#context.backups ??= new Backups({
+    this.#backups ??= new Backups({
       checkpoints,
       ...volatile,
       replicas: this.#replicas,
       clock: this.#clock,
       timeoutMs: this.#timeoutMs,
     });
+    this.#context.backups = this.#backups;
   }
 
   async ready(): Promise<void> {
@@ -121,7 +123,7 @@ export class LogCounters implements Counters {
     if (outage) await this.ready();
     // With no trip to the store, the true cost of a call that has just ended may still be on its way there.
     const stateOf = (replica: Replica): OwnerState => (maxAgeMs > 0 ? replica.view() : replica.latest);
-    const restored = await Promise.all(replicas.map((replica) => this.#context.backups?.preview(replica)));
+    const restored = await Promise.all(replicas.map((replica) => this.#backups?.preview(replica)));
     const views = replicas.map((replica, i) => this.#viewOf(replica, restored[i] ?? stateOf(replica)));
     return { views, outage };
   }
@@ -134,20 +136,20 @@ export class LogCounters implements Counters {
 
   async erase(user: User, announce: () => Promise<boolean>): Promise<void> {
     // The checkpoints go first, and none is saved until the end, or a call meanwhile would restore from them.
-    await this.#context.backups?.erase(user, this.now() + ERASURE_MS);
+    await this.#backups?.erase(user, this.now() + ERASURE_MS);
     await this.#eraseLogs(user);
     if (await announce()) {
       // Until another process reads of the erasure, it may still settle an open hold. So what that wrote is erased too.
       await sleep(NOTICE_DELAY_MS);
       await this.#eraseLogs(user);
     }
-    await this.#context.backups?.erase(user, this.now());
+    await this.#backups?.erase(user, this.now());
   }
 
   async onErasedElsewhere(erasure: Erasure): Promise<void> {
     for (const user of await this.#replicas.users.usersUnder(erasure)) {
       // The other process may be of an earlier release, which knows nothing of checkpoints.
-      await Promise.all([this.#context.backups?.erase(user), this.#sync(user)]);
+      await Promise.all([this.#backups?.erase(user), this.#sync(user)]);
     }
   }
 
@@ -179,13 +181,13 @@ export class LogCounters implements Counters {
     this.#leases.end();
     this.#router.compactNow();
     await stored();
-    await this.#context.backups?.flush(stored);
+    await this.#backups?.flush(stored);
   }
 
   async close(): Promise<void> {
     const deadline = performance.now() + LAST_CHANCE_MS;
     await this.#drain(deadline);
-    await this.#context.backups?.close(() => this.#drain(deadline));
+    await this.#backups?.close(() => this.#drain(deadline));
     const lost = this.#withUnstoredBudgets().length;
     await this.#router.close();
     this.#leases.clear();

@@ -4,7 +4,6 @@ import { changesOf, type JudgedRecord, type LogRecord, WRONG_PERIOD } from '../.
 import { rememberedUntil } from '../../model/renewal.ts';
 import type { Table, UserHandle } from '../counters.ts';
 import type { Backup } from './backup.ts';
-import type { Backups } from './backups.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
 import { encodeRecords } from './entries.ts';
 import { touchesLastingUse } from './lasting-use.ts';
@@ -36,7 +35,10 @@ export interface ReplicaContext {
   /** Has `compact` called, when that costs least. */
   compactLater(replica: Replica): void;
   /** Present where the store can lose its data, and the settings are in SQL. */
-  backups?: Backups | undefined;
+  backups?: {
+    beforeRecord(replica: Replica, record: JudgedRecord | UpdateStep, at: number): void;
+    onLoss(replica: Replica): void;
+  };
 }
 
 /** An append on its way to the store. */
