@@ -233,14 +233,16 @@ export class Engine {
     const compiled = this.compiler.compile(caller, grant);
     entry.compiled = compiled;
     entry.version = this.adjusted.version;
-    if (grant === undefined) return compiled;
-
-    grant.plan = compiled.fields.plan;
-    // A user must see every agent that calls, and an agent that is told to wait for approval goes on waiting.
-    if (grant.revoked && !compiled.refusal?.blocked) this.save(record, grant, 'return', { revoked: false });
-    const waitsUnderPlan = compiled.refusal?.reason === 'pending' && grant.initialShare === undefined;
-    if (waitsUnderPlan && !this.policy.shadow) this.save(record, grant, 'wait', { initialShare: 0 });
+    if (grant !== undefined) this.updateGrant(record, grant, compiled);
     return compiled;
+  }
+
+  /** A user must see every agent that calls, and an agent that is told to wait for approval goes on waiting. */
+  private updateGrant(record: UserRecord, grant: GrantRecord, { fields, refusal }: CompiledLimits): void {
+    grant.plan = fields.plan;
+    if (grant.revoked && !refusal?.blocked) this.save(record, grant, 'return', { revoked: false });
+    const waitsUnderPlan = refusal?.reason === 'pending' && grant.initialShare === undefined;
+    if (waitsUnderPlan && !this.policy.shadow) this.save(record, grant, 'wait', { initialShare: 0 });
   }
 
   /** Applies a change here at once. If it cannot be stored, the first call after the record's next load repeats it. */

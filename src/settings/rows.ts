@@ -95,10 +95,14 @@ export function groupByUser<Row extends Account>(rows: readonly Row[]): Map<stri
   return byUser;
 }
 
-/** The rows, with `row` in place of its earlier version. They must be of one agent at most. */
+/** The rows, with `row` in place of its earlier version. If it is a grant, they must be of that agent. */
 export function withRow({ defaults, grants }: UserRows, row: GrantRow | DefaultRow): UserRows {
   const isOther = ({ tenant }: Account): boolean => tenant !== row.tenant;
   return 'agent' in row
     ? { defaults, grants: [...grants.filter(isOther), row] }
     : { defaults: [...defaults.filter(isOther), row], grants };
+}
+
+export function nextOrder(earlier: readonly { readonly order: number }[]): number {
+  return 1 + earlier.reduce((last, { order }) => Math.max(last, order), 0);
 }

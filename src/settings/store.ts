@@ -40,12 +40,18 @@ export function batchWithout(batch: Batch, isErased: Erasure): Batch {
   };
 }
 
+/** Another process's erasure, which names nobody. */
+export interface ErasureNotice {
+  readonly covers: Erasure;
+  /** True for its user, in whichever tenant it was, and for few others. */
+  mayBeOf(user: string): boolean;
+}
+
 /** What has happened since a process last asked. */
 export interface News {
   /** The users whose choices have changed, or `'all'` if the log of changes no longer covers the time. */
   readonly changed: readonly RowQuery[] | 'all';
-  /** What other processes have erased. */
-  readonly erasures: readonly Erasure[];
+  readonly erasures: readonly ErasureNotice[];
   /** The keys of the adjustments that have changed. If `changed` is `'all'`, any may have. */
   readonly adjusted: readonly string[];
 }

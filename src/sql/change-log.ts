@@ -5,7 +5,7 @@ import { fingerprintOf } from '../model/contention.ts';
 import { HOUR_MS } from '../model/period.ts';
 import type { Erasure } from '../policy/erasure.ts';
 import { type Account, RETENTION_MS } from '../settings/rows.ts';
-import type { News } from '../settings/store.ts';
+import type { ErasureNotice, News } from '../settings/store.ts';
 import type { Database } from './database.ts';
 import type { Defer } from './deferral.ts';
 import { type AccountColumns, accountColumns, accountKey, accountOf, pages } from './tables.ts';
@@ -109,11 +109,11 @@ export class ChangeLog {
   async erasedAfter(after: number): Promise<{ erasure: Erasure; last: number }> {
     const last = await lastChange(this.#database);
     const erasures = await this.#erasuresBetween(after, last);
-    return { erasure: (account) => erasures.some((erasure) => erasure(account)), last };
+    return { erasure: (account) => erasures.some(({ covers }) => covers(account)), last };
   }
 
   /** The erasures by other processes after entry `after`, up to entry `last`. */
-  async #erasuresBetween(after: number, last: number): Promise<Erasure[]> {
+  async #erasuresBetween(after: number, last: number): Promise<ErasureNotice[]> {
     const entries = await this.#database.read
       .selectFrom('changes')
       .select(['account_key', 'change'])
@@ -124,9 +124,10 @@ export class ChangeLog {
       .execute();
     return entries.flatMap(({ account_key, change }) => {
       const { by, hint }: Erased = JSON.parse(change as string);
-      const erasure: Erasure = ({ user, tenant }) =>
-        fingerprintOf(user) === hint && [accountKey({ user }), accountKey({ user, tenant })].includes(account_key);
-      return by === this.#id ? [] : [erasure];
+      const mayBeOf = (user: string): boolean => fingerprintOf(user) === hint;
+      const covers: Erasure = ({ user, tenant }) =>
+        mayBeOf(user) && [accountKey({ user }), accountKey({ user, tenant })].includes(account_key);
+      return by === this.#id ? [] : [{ covers, mayBeOf }];
     });
   }
 
@@ -154,7 +155,7 @@ export class ChangeLog {
       .filter(({ user_id }) => user_id !== NO_IDS.user_id)
       .map((entry) => {
         const { agent }: Changed = JSON.parse(entry.change ?? '{}');
-        return { user: accountOf(entry).user, agents: entry.change === null ? undefined : agent ? [agent] : [] };
+        return { user: accountOf(entry).user, agents: agent ? [agent] : undefined };
       });
     const adjusted = entries
       .filter(({ account_key, user_id, change }) => user_id === NO_IDS.user_id && change === null && account_key !== '')

@@ -1,12 +1,13 @@
 import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
 import { DEFAULT_REPORT_DAYS } from '../settings/reports/store.ts';
-import { type Account, type UserRows, withRow } from '../settings/rows.ts';
+import { type Account, hasExpired, type UserRows, withRow } from '../settings/rows.ts';
 import type { SettingsStore } from '../settings/store.ts';
 import { audit } from './adjustments/audit.ts';
 import { adjustmentsIn, forgetAdjustments } from './adjustments/store.ts';
 import { batchWriter } from './batches.ts';
 import { append, appendAdjusted, ChangeLog } from './change-log.ts';
+import { withOrders } from './choices.ts';
 import type { Database } from './database.ts';
 import type { Defer } from './deferral.ts';
 import { DEMAND_LOCK, demandIn } from './demand/store.ts';
@@ -47,10 +48,16 @@ export async function openStore(
     },
     change: (query, decide, entry) =>
       database.write([lockOf(query)], async (queries, defer) => {
-        const [rows] = (await readUsers(queries, dialect, [query])) as [UserRows];
+        const [found] = (await readUsers(queries, dialect, [query])) as [UserRows];
+        const rows = withOrders(found);
         const row = decide(rows);
         if (row === undefined) return undefined;
         dropExpired(defer, rows.grants, now());
+        const newlyOrdered =
+          'agent' in row
+            ? rows.grants.filter((other, i) => other !== found.grants[i] && !hasExpired(other, now()))
+            : rows.defaults.filter((other, i) => other !== found.defaults[i]);
+        for (const other of newlyOrdered) if (other.tenant !== row.tenant) writeChoices(queries, defer, other);
         writeChoices(queries, defer, row);
         append(defer, row, now(), { agent: 'agent' in row ? row.agent : undefined });
         if (entry) audit(queries, defer, entry);
@@ -60,12 +67,8 @@ export async function openStore(
     news: () => log.read(),
     forget: (account) =>
       database.write([lockOf(account), USE_LOCK, DEMAND_LOCK], async (queries, defer) => {
-        const [rows] = (await readUsers(queries, dialect, [{ user: account.user }])) as [UserRows];
         await eraseUse(queries, defer, dialect, account, now());
         await forget(queries, defer, log, account, now());
-        // Calls with no tenant were subject to the erased tenant's choices.
-        const isLeft = account.tenant !== undefined && rows.grants.some(({ tenant }) => tenant === undefined);
-        if (isLeft) append(defer, { user: account.user }, now());
       }),
     async purge() {
       // Counters that have expired can no longer be read, and so were not erased, but they still have ids.

@@ -62,7 +62,8 @@ export interface Tables extends AdjustmentTables, CheckpointTables, ReportTables
   state: { format: number; last_change: Big };
   /** See `ADDITIONS` in upgrade/migrations.ts. */
   additions: { name: string };
-  defaults: AccountColumns & { share: number; choice_order: number | null };
+  /** 0.2 writes only `share`, so `choice_order` holds as long as that is the `ordered_share`. */
+  defaults: AccountColumns & { share: number; choice_order: number | null; ordered_share: number | null };
   grants: GrantColumns;
   /** Only until the migration to format 3 has moved its rows. */
   calls: { account_key: string; agent_key: string; hour: number; allowed: number; refused: number };

@@ -11,7 +11,7 @@ import {
   type RowQuery,
   type UserRows,
 } from '../settings/rows.ts';
-import { choicesOf, columnsOfChoices } from './choices.ts';
+import { choicesOf, columnsOfChoices, UNORDERED } from './choices.ts';
 import { type Database, tableOf } from './database.ts';
 import type { Defer } from './deferral.ts';
 import { indexedPart } from './reports/schema.ts';
@@ -53,7 +53,8 @@ export function isExpired(now: number): RawBuilder<boolean> {
 type Found = Omit<GrantColumns, 'agent_id'> & { asked: number; agent_id: string | null };
 const OF_GRANT = sql.raw(`cast(value->>0 as integer) as asked, user_id, tenant_id, agent_id, first_seen, share,
   initial_share, surplus, paused, nickname, revoked, choices, last_seen, name, operator, plan`);
-const OF_DEFAULT = sql.raw(`cast(value->>0 as integer), user_id, tenant_id, null, coalesce(choice_order, 0), share,
+const OF_DEFAULT = sql.raw(`cast(value->>0 as integer), user_id, tenant_id, null,
+  case when ordered_share = share then choice_order else ${UNORDERED} end, share,
   null, null, null, null, null, null, null, null, null, null`);
 const IS_ASKED = isOfUser(sql`(value->>1)`);
 
@@ -97,7 +98,8 @@ export function dropExpired(defer: Defer, rows: readonly GrantRow[], now: number
 /** Stores a row's choices. It leaves a stored grant's latest call alone, since `writeCalls` does not take the user's lock. */
 export function writeChoices(queries: Queries, defer: Defer, row: GrantRow | DefaultRow): void {
   if (!('agent' in row)) {
-    const chosen = { share: row.share ?? RESET, choice_order: row.order };
+    const share = row.share ?? RESET;
+    const chosen = { share, ordered_share: share, choice_order: row.order };
     const insert = queries.insertInto('defaults').values({ ...accountColumns(row), ...chosen });
     defer(insert.onConflict((conflict) => conflict.column('account_key').doUpdateSet(chosen)));
     return;

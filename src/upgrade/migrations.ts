@@ -72,7 +72,8 @@ type Addition = (queries: Queries, prefix: string, dialect: Database['dialect'])
 const ADDITIONS: Readonly<Record<string, Addition>> = {
   async choices(queries, p) {
     // In the order in which running processes read these tables, so that none deadlocks with this transaction.
-    await sql.raw(`alter table ${p}defaults add column choice_order integer`).execute(queries);
+    for (const column of ['choice_order', 'ordered_share'])
+      await sql.raw(`alter table ${p}defaults add column ${column} integer`).execute(queries);
     await sql.raw(`alter table ${p}grants add column choices text`).execute(queries);
   },
   async snapshots(queries, prefix, dialect) {

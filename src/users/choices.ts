@@ -14,6 +14,7 @@ import {
   type GrantRow,
   hasExpired,
   type LastCall,
+  nextOrder,
   type Origin,
   type UserRows,
 } from '../settings/rows.ts';
@@ -79,7 +80,8 @@ export function rowsByAgent({ tenant }: Account, { grants }: UserRows, now: numb
     const isOwn = row.tenant === tenant;
     if (isOwn) found.own = row;
     if (isOwn || row.tenant === undefined) found.listed = row;
-    // A wait is left behind too, since the user may be on another plan in each tenant.
+    // A wait is the account's own too, since the user may be on another plan in each tenant. An agent that comes to a
+    // tenant while it waits with no tenant goes on waiting, as it keeps its `initialShare`.
     const applying = row.choices.filter((choice) => isOwn || !(choice.byAdministrator || choice.kind === 'wait'));
     found.choices = [...found.choices, ...applying].sort(byOrder);
   }
@@ -189,7 +191,7 @@ function isAbove(state: GrantState, { planShare, initialShare }: ChoiceValue & {
   return shareOf(state, planShare) > (initialShare ?? planShare);
 }
 
-/** The account's own rows come last. So they win among the choices that 0.2 stored, which all have the order 0. */
+/** The account's own rows come last. So they win among the choices that 0.2 stored, which all have the same order. */
 function rowsSeenIn<Row extends Account>(tenant: string | undefined, rows: readonly Row[]): Row[] {
   return rows
     .filter((row) => tenant === undefined || (row.tenant ?? tenant) === tenant)
@@ -198,8 +200,4 @@ function rowsSeenIn<Row extends Account>(tenant: string | undefined, rows: reado
 
 function byOrder(a: { readonly order: number }, b: { readonly order: number }): number {
   return a.order - b.order;
-}
-
-function nextOrder(earlier: readonly { readonly order: number }[]): number {
-  return 1 + earlier.reduce((last, { order }) => Math.max(last, order), 0);
 }

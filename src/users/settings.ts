@@ -158,8 +158,7 @@ export class Settings {
       this.adjustments.inForce.erase(erasure);
     };
     await within(WRITE_MS, 'erased', this.writer.exclusively(erase));
-    // Calls with no tenant were subject to an erased tenant's choices. If this fails, the next poll tries again.
-    this.#reader.markStale({ user: account.user });
+    // If this fails, the next poll tries again.
     await this.#refresh().catch(() => {});
   }
 
@@ -209,7 +208,8 @@ export class Settings {
 
   async #commit(account: Account, change: Change, entry: NewEntry | undefined, now: number): Promise<boolean> {
     const { user, tenant } = canonicalUser(account);
-    const query = { user, agents: change.kind === 'default-share' ? [] : [change.agent] };
+    // Before a default changes, each of the user's records must know all the agents that keep the old one.
+    const query = { user, agents: change.kind === 'default-share' ? undefined : [change.agent] };
     const rows = await this.store.change(query, (found) => rowAfter(change, { user, tenant }, found, now), entry);
     if (rows === undefined) return false;
     this.#reader.adopt(query, rows);
@@ -233,13 +233,13 @@ export class Settings {
     return events;
   }
 
-  /** `records` must include all those that the erasure covers. */
+  /** `records` must include all of the erased user's. */
   #erase(erasure: Erasure, records: Iterable<UserRecord>): void {
     this.writer.erase(erasure);
     for (const record of records) {
-      if (!erasure(record)) continue;
-      this.records.drop(record);
-      this.#reader.outdate(record.user);
+      if (erasure(record)) this.records.drop(record);
+      // Calls with no tenant were subject to an erased tenant's choices.
+      this.#reader.markStale({ user: record.user });
     }
   }
 
@@ -255,9 +255,10 @@ export class Settings {
 
   #onNews({ changed, erasures, adjusted }: News): void {
     this.adjustments.markStale(changed === 'all' ? changed : adjusted);
-    for (const erasure of erasures) {
-      this.#erase(erasure, this.records.all());
-      for (const listener of this.#erasureListeners) listener(erasure);
+    for (const { covers, mayBeOf } of erasures) {
+      const records = [...this.records.all()].filter(({ user }) => mayBeOf(user));
+      this.#erase(covers, records);
+      for (const listener of this.#erasureListeners) listener(covers);
     }
     for (const query of changed === 'all' ? this.records.all() : changed) this.#reader.markStale(query);
     for (const { user } of changed === 'all' ? [{ user: undefined }] : changed) this.#notify(user);

@@ -4,7 +4,7 @@ import { createQuotas, memoryCounters, memorySettings } from '../../src/index.ts
 import { DAY_MS } from '../../src/model/period.ts';
 import { internalsOf } from '../../src/quotas/internals.ts';
 import { sqlSettings } from '../../src/sql.ts';
-import { databases, outcome, policy, quotasOn } from './databases.ts';
+import { databases, open, outcome, policy, query, quotasOn } from './databases.ts';
 
 const { all } = databases();
 const outside = { user: 'ann', agent: 'a' };
@@ -13,6 +13,38 @@ const stores = [
   { name: 'memory', make: async (now) => memorySettings({ now }) },
   ...all.map(({ name, create }) => ({ name, make: async (now) => sqlSettings({ url: await create(), now }) })),
 ];
+
+describe.each(all)('with two processes on $name', ({ create }) => {
+  test("an erased tenant's approval no longer applies to calls with no tenant", async () => {
+    const url = await create();
+    const [here, there] = [await open(url), await open(url)];
+    await here.setDefaultShare(outside, '0%');
+    await here.setDefaultShare(acme, '80%');
+    expect(await outcome(there, outside)).toBe('allowed');
+    await here.forget({ user: 'ann', tenant: 'acme' });
+    let count = 0;
+    await expect
+      .poll(() => outcome(there, { ...outside, agent: `new-${count++}` }), { interval: 400, timeout: 4000 })
+      .toBe('pending');
+  });
+
+  test('what 0.2 writes is later than earlier choices, and earlier than later ones', async () => {
+    const url = await create();
+    const here = await open(url);
+    const inAcme = async (agent) => outcome(await open(url), { ...acme, agent });
+    await here.setShare(acme, '10%');
+    await here.setDefaultShare(acme, '10%');
+    await here.pause(outside);
+    await here.resume(outside);
+    await here.setDefaultShare(outside, '50%');
+    await query(url, "update grantquota_grants set paused = 1 where tenant_id = 'acme'");
+    await query(url, "update grantquota_defaults set share = 0 where tenant_id = 'acme'");
+    expect([await inAcme('a'), await inAcme('b')]).toEqual(['paused', 'pending']);
+    await here.resume(outside);
+    await here.setDefaultShare(outside, '50%');
+    expect([await inAcme('a'), await inAcme('c')]).toEqual(['allowed', 'allowed']);
+  });
+});
 
 describe.each(stores)('with settings in $name', ({ make }) => {
   const start = async () => quotasOn(await make(undefined));
@@ -35,6 +67,21 @@ describe.each(stores)('with settings in $name', ({ make }) => {
     await quotas.setShare(acme, '10%');
     expect(await outcomes(quotas, outside, acme)).toEqual(['allowed', 'allowed']);
   });
+
+  test.each([
+    ['0%', '50%', 'pending'],
+    ['50%', '0%', 'allowed'],
+  ])(
+    'an agent that came with no tenant under %s keeps that in a tenant, after a default of %s',
+    async (was, is, kept) => {
+      const quotas = await start();
+      await quotas.setDefaultShare(outside, was);
+      await quotas.charge({ ...acme, agent: 'earlier' });
+      expect(await outcome(quotas, outside)).toBe(kept);
+      await quotas.setDefaultShare(outside, is);
+      expect(await outcome(quotas, acme)).toBe(kept);
+    },
+  );
 
   test('a pause with no tenant wins over an earlier resume in a tenant', async () => {
     const quotas = await start();

@@ -40,10 +40,6 @@ export class AdjustmentsInForce {
     this.#now = now;
   }
 
-  get isEmpty(): boolean {
-    return this.#byKey.size === 0;
-  }
-
   keys(): Iterable<string> {
     return this.#byKey.keys();
   }
