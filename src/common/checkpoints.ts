@@ -48,6 +48,13 @@ export interface Checkpoints {
   saveAtExit?(store: string, checkpoints: readonly Checkpoint[]): void;
   /** Deletes a user's checkpoints. With `before`, that store can save no earlier version of them for the next day. */
   erase(user: ErasedUser, before?: { readonly store: string; readonly version: number }): Promise<void>;
-  /** Gives a function that says whether all the checkpoints that the user has now have been deleted since. */
-  watchErasure(store: string, user: ErasedUser): Promise<() => Promise<boolean>>;
+  /**
+   * Gives a function that says whether all the checkpoints that the user has now have been deleted since. It deletes at once
+   * those for which `isForgotten` is true.
+   */
+  watchErasure(
+    store: string,
+    user: ErasedUser,
+    isForgotten: (saved: Checkpoint) => boolean,
+  ): Promise<() => Promise<boolean>>;
 }

@@ -1,6 +1,8 @@
 import { setImmediate as yieldToCalls } from 'node:timers/promises';
 import { type Checkpoint, type Checkpoints, nextVersion } from '../common/checkpoints.ts';
 import { Mutex } from '../common/mutex.ts';
+import { OwnerState } from '../model/owner-state.ts';
+import { loadSnapshot } from '../model/snapshot.ts';
 
 const LEAST_WAIT_MS = 500;
 const MOST_WAIT_MS = 5000;
@@ -129,4 +131,12 @@ export class Saver {
     }
     return [...byOwner.values()];
   }
+}
+
+export function warnOfUnsaved(error: Error): void {
+  process.emitWarning(`grantquota could not save its counters: ${error.message}`);
+}
+
+export function stateIn({ data }: Checkpoint): OwnerState {
+  return loadSnapshot(new OwnerState(), JSON.parse(data));
 }

@@ -73,11 +73,16 @@ export function checkpointsIn(database: Database, now: () => number): Checkpoint
             .onConflict((conflict) => conflict.columns(['key', 'store']).doUpdateSet(life)),
         );
       }),
-    async watchErasure(store, user) {
-      const query = snapshots.select(['key', 'first_version']).where(ofUser(user)).where('store', '=', escaped(store));
-      const read = async (): Promise<string[]> => (await query.execute()).map((row) => row.key + row.first_version);
-      const atFirst = new Set(await read());
-      return async () => !(await read()).some((row) => atFirst.has(row));
+    async watchErasure(store, user, isForgotten) {
+      const query = snapshots.selectAll().where(ofUser(user)).where('store', '=', escaped(store));
+      const atFirst = await query.execute();
+      for (const { key, version } of atFirst.filter((row) => isForgotten(checkpointOf(row)))) {
+        await write((queries, defer) =>
+          defer(queries.deleteFrom('snapshots').where('key', '=', key).where('version', '=', version)),
+        );
+      }
+      const watched = new Set(atFirst.map((row) => row.key + row.first_version));
+      return async () => !(await query.execute()).some((row) => watched.has(row.key + row.first_version));
     },
   };
 }

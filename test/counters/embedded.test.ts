@@ -57,6 +57,23 @@ test('a forgotten user’s counters are gone from the database at once, even jus
   expect((await (await open(url, START)).quotas.usage({ user: 'anna' })).limits[0].used).toBe(3);
 });
 
+test('another process can forget a user whose use has expired, and whom the owner no longer has in memory', async () => {
+  const url = join(await scratchFolder(), 'quotas.db');
+  const { quotas, clock } = await open(url, START);
+  const saved = async () => JSON.stringify(await query(url, 'select owner from grantquota_snapshots'));
+  await quotas.charge(person('ann'));
+  await expect.poll(saved, { timeout: 10_000 }).toContain('user ann');
+  for (let i = 0; i < 300; i++) {
+    clock.now += 1000;
+    await quotas.charge(person(`other-${i}`));
+  }
+  const now = () => clock.now;
+  const other = createQuotas({ policy, settings: await sqlSettings({ url, now }), now });
+  onTestFinished(() => other.close());
+  await other.forget({ user: 'ann' });
+  expect(await saved()).not.toContain('user ann');
+});
+
 test('a user who is forgotten just as the quotas close stays forgotten', async () => {
   for (let run = 0; run < 5; run++) {
     const url = join(await scratchFolder(), 'quotas.db');

@@ -68,6 +68,33 @@ describe.skipIf(!hasRedis)('when Redis is set back', () => {
     expect(await send(quotas, person(), 20)).toBe(10);
   });
 
+  test('a refund that was never copied does not keep later use from being copied', async () => {
+    const [start, { url }] = [processes(), await redis()];
+    const first = await start(url);
+    const held = await first.hold(A, { cost: 2 });
+    await expect
+      .poll(() => first.checkpoints.get('gq:1', [{ table: 'user', owner: 'u' }]), EVENTUALLY)
+      .not.toEqual([undefined]);
+    vi.spyOn(first.checkpoints, 'save').mockResolvedValue();
+    await held.settle(1);
+    await first.close();
+    const second = await start(url);
+    await second.charge(person(), { cost: 90 });
+    await second.close();
+    await callRedis(url, 'FLUSHALL');
+    expect(await send(await start(url), A, 100)).toBe(9);
+  });
+
+  test('a process that had found no use shows what has been copied since', async () => {
+    const [start, { url }] = [processes(), await redis()];
+    const [reader, spender] = [await start(url), await start(url)];
+    expect(await usedBy(reader)).toEqual([0]);
+    await spender.charge(A, { cost: 90 });
+    await spender.close();
+    await callRedis(url, 'FLUSHALL');
+    await expect.poll(() => usedBy(reader), EVENTUALLY).toEqual([90]);
+  });
+
   test('a failover to a replica that is behind restores use once, whichever processes call', async () => {
     const primary = await startNode({});
     const link = await startRelay(primary.port);

@@ -10,14 +10,14 @@ import { type Checkpoint, type CheckpointName, type Checkpoints, nextVersion } f
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import { OwnerState } from '../../model/owner-state.ts';
 import type { JudgedRecord } from '../../model/record.ts';
-import { copyOf, copyOfUse, loadSnapshot } from '../../model/snapshot.ts';
+import { copyOf, copyOfUse } from '../../model/snapshot.ts';
 import { applyUpdate } from '../../model/update.ts';
 import type { User } from '../../policy/caller.ts';
-import { Saver } from '../saver.ts';
+import { Saver, stateIn, warnOfUnsaved } from '../saver.ts';
 import { Backup, type Comparison } from './backup.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
 import { UNKNOWN_VERSION } from './entries.ts';
-import { isLasting, useBeyond } from './lasting-use.ts';
+import { hasMoreUse, isLasting, useBeyond } from './lasting-use.ts';
 import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
 import { UpdateStep } from './steps.ts';
@@ -62,7 +62,9 @@ export class Backups {
   constructor(parts: BackupParts) {
     const { checkpoints, store } = parts;
     this.#parts = parts;
-    this.#saver = new Saver(checkpoints, store);
+    this.#saver = new Saver(checkpoints, store, (error) => {
+      if (this.#saver.failure === undefined) warnOfUnsaved(error);
+    });
     this.#reader = new BatchReader(async (names) => {
       await this.#rescue;
       return checkpoints.get(store, names);
@@ -112,8 +114,8 @@ export class Backups {
     if (backup.comparedOn === connection) return undefined;
     if (backup.preview?.connection !== connection || backup.preview.until <= clock.steady()) {
       const reading = this.#reader.read(replica).then((found) => {
-        // Until there is a sign of a loss, there is no need to ask again.
-        if (!isAhead(found, replica.version)) preview.until = Infinity;
+        // There is no need to ask again until there is a sign of a loss. An empty log gives none.
+        if (replica.state.keys.length > 0 && !isAhead(found, replica.version)) preview.until = Infinity;
         return found;
       });
       const preview = {
@@ -228,12 +230,15 @@ export class Backups {
     return updates.length > 0;
   }
 
-  /** A checkpoint with use that the log lacks follows a refund, or a loss that another process has yet to repair. */
+  /**
+   * A checkpoint with more use than the log follows a refund, or a loss that another process has yet to repair. So it is
+   * kept for a while, unless the log overtakes it.
+   */
   #isLeftToAnother({ comparison, replica }: Backup, saved: OwnerState): boolean {
-    const { clock } = this.#parts;
     const { state, version } = comparison as Comparison;
-    const isLacking = (some: OwnerState): boolean => useBeyond(saved, some, clock.now()).length > 0;
-    return clock.now() - version / 1000 < RESTORE_GRACE_MS && isLacking(state) && isLacking(replica.state);
+    const now = this.#parts.clock.now();
+    const isRecent = now - version / 1000 < RESTORE_GRACE_MS;
+    return isRecent && hasMoreUse(saved, state, now) && hasMoreUse(saved, replica.state, now);
   }
 }
 
@@ -247,10 +252,6 @@ function inTime<T>(work: Promise<T>, timeoutMs: number, otherwise: T): Promise<T
 
 function isAhead(found: Checkpoint | undefined, version: number): found is Checkpoint {
   return found !== undefined && version !== UNKNOWN_VERSION && found.version > version;
-}
-
-function stateIn({ data }: Checkpoint): OwnerState {
-  return loadSnapshot(new OwnerState(), JSON.parse(data));
 }
 
 /** How far a record can move lasting use, in millionths of its limits. */

@@ -36,6 +36,15 @@ export function touchesLastingUse(record: LogRecord): boolean {
   return record.update.changes.some(({ limit }) => isLasting(limit.key));
 }
 
+/** Whether `saved` has more lasting use than `state` under any limit, for all holders together. */
+export function hasMoreUse(saved: OwnerState, state: OwnerState, now: number): boolean {
+  const usedIn = (some: OwnerState, key: string): number => {
+    const pool = some.findPool(key);
+    return pool === ABSENT ? 0 : some.heldAt(pool, PERSON, now) + some.heldAt(pool, AGENTS, now);
+  };
+  return saved.keys.some((key) => isLasting(key) && usedIn(saved, key) > usedIn(state, key));
+}
+
 /** The updates that give `state` the lasting use that `saved` has beyond it, for each holder, limit and bucket. */
 export function useBeyond(saved: OwnerState, state: OwnerState, now: number): StoredUpdate[] {
   const updates: StoredUpdate[] = [];

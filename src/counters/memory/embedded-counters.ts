@@ -3,7 +3,6 @@ import { atExit, beforeExit } from '../../common/before-exit.ts';
 import { type Checkpoint, type Checkpoints, EMBEDDED } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { Mutex } from '../../common/mutex.ts';
-import { OwnerState } from '../../model/owner-state.ts';
 import { loadSnapshot } from '../../model/snapshot.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
@@ -19,7 +18,7 @@ import {
   unavailableVerdict,
 } from '../counters.ts';
 import { digestOf } from '../nonces.ts';
-import { Saver } from '../saver.ts';
+import { Saver, stateIn, warnOfUnsaved } from '../saver.ts';
 import { MemoryCounters, viewOf } from './memory-counters.ts';
 
 /** How many times `erase` looks whether the process that has the counters has erased the user. */
@@ -43,8 +42,7 @@ export function embeddedCounters({ settings, onError, now = Date.now }: Embedded
 
 /** The counters of a `createQuotas` that names none: saved if the settings are in SQL, and else in memory alone. */
 export function defaultCounters(checkpoints: Checkpoints | undefined, now: () => number): Counters {
-  const warn = (error: Error): void => process.emitWarning(`grantquota could not save its counters: ${error.message}`);
-  return checkpoints ? new EmbeddedCounters(checkpoints, now, warn) : new MemoryCounters(now);
+  return checkpoints ? new EmbeddedCounters(checkpoints, now, warnOfUnsaved) : new MemoryCounters(now);
 }
 
 /**
@@ -88,7 +86,7 @@ class EmbeddedCounters extends MemoryCounters {
     const outage = beforeWrite ? await this.#takeUnlessAway() : void (await this.#locking.idle());
     if (this.#saver || outage) return { ...(await super.read(owners)), outage };
     const saved = await this.#checkpoints.get(EMBEDDED, owners).catch(unavailable('read'));
-    return { views: saved.map((found) => viewOf(found && loadSnapshot(new OwnerState(), JSON.parse(found.data)))) };
+    return { views: saved.map((found) => viewOf(found && stateIn(found))) };
   }
 
   override async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
@@ -115,7 +113,9 @@ class EmbeddedCounters extends MemoryCounters {
   /** If another process has the counters, this waits until that one has read of the erasure, and erased the user. */
   override async erase(user: User, announce: () => Promise<boolean>): Promise<void> {
     await this.#locking.run(async () => this.#saver && this.eraseHere(user));
-    const isErased = await this.#checkpoints.watchErasure(EMBEDDED, user).catch(unavailable('erased'));
+    // The process that has the counters forgets a state once it has expired, and so cannot erase its row.
+    const isForgotten = (saved: Checkpoint): boolean => stateIn(saved).expiresAt <= this.now();
+    const isErased = await this.#checkpoints.watchErasure(EMBEDDED, user, isForgotten).catch(unavailable('erased'));
     await announce();
     for (let checks = 0; checks < ERASURE_CHECKS; checks++) {
       // The lock is tried first each time: its holder may have saved and ended before it read of the erasure.
