@@ -40,6 +40,8 @@ export interface SharedLimit {
 export interface UserHandle {
   /** Set once the store has swept or erased the entry. Open the user again then; until that, each call costs a look-up. */
   readonly isDropped: boolean;
+  /** A hint that a call is about to be judged. */
+  prefetch?(): void;
 }
 
 /** Everything that one call asks for, so that a store can grant all of it or none. */
@@ -134,9 +136,15 @@ export interface Counters {
   judge(call: Call): StoreVerdict | Promise<StoreVerdict>;
   /**
    * Applies the update exactly once, and says whether it counted. It never rejects. In an outage that answer is a guess,
-   * and `onCounted` is called only once the store has counted it.
+   * and `onCounted` is called only once the store has counted it. A user's `handle` saves a look-up.
    */
-  update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean>;
+  update(
+    table: Table,
+    owner: string,
+    update: Update,
+    onCounted?: OnCounted,
+    handle?: UserHandle,
+  ): boolean | Promise<boolean>;
   /** Counts nothing. Rejects if the store is set up wrongly. See views.ts for what can be worked out from the result. */
   read(owners: readonly StateOwner[], options?: ReadOptions): Promise<ReadResult>;
   /** Like `read`, from what this process knows already. */

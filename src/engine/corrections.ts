@@ -34,7 +34,8 @@ export function correct(hold: HoldRecord, totals: Totals | undefined, freesSlots
   const now = counters.now();
   const update = { holder: hold.charges[0]?.holder, changes: userChanges(hold, totals, freesSlots, now) };
   const user =
-    update.changes.length > 0 && counters.update('user', hold.user, update, demand.observerOf(hold.user, update));
+    update.changes.length > 0 &&
+    counters.update('user', hold.user, update, demand.observerOf(hold.user, update), hold.handle);
   const others = totals && correctOthers(hold, totals, now, stores);
   if (!(user instanceof Promise)) return others;
   return others ? Promise.all([user, others]) : user;

@@ -158,6 +158,7 @@ export class Engine {
   }
 
   private decideForAgent(caller: AgentCaller, request: Request, record: UserRecord): Decided {
+    record.prefetchCounters();
     const grant = this.grantOf(record, caller);
     if (grant === undefined) return this.refuseWithoutGrant(caller, request, record, refusalWithoutGrant);
     return this.judge(caller, request, record, grant);

@@ -1,6 +1,13 @@
 // What a hold has been charged, as plain data. A hold in this process and a saved one are the same record.
 
-import { type Call, type SharedLimit, type StoreVerdict, type Table, wasCharged } from '../counters/counters.ts';
+import {
+  type Call,
+  type SharedLimit,
+  type StoreVerdict,
+  type Table,
+  type UserHandle,
+  wasCharged,
+} from '../counters/counters.ts';
 import { type AppliedLimit, expiryOf, loadLimit, type StoredLimit, storeLimit } from '../model/applied-limit.ts';
 import { type Limit, OVERHEAD_UNIT, reservedKeyOf } from '../model/limit.ts';
 import type { Holder } from '../model/owner-state.ts';
@@ -37,8 +44,9 @@ export interface HoldRecord {
   readonly hour: number;
   /** An unknown caller has none. */
   readonly ids: { readonly agent: string | undefined; readonly operator: string | undefined } | undefined;
-  /** The user's record, if it is at hand. */
+  /** The user's record and counters, if they are at hand. */
   readonly record?: UserRecord;
+  readonly handle?: UserHandle | undefined;
 }
 
 /** A limit in a unit that the estimate lacked gets a charge of 0, so that a true cost in that unit is recorded too. */

@@ -106,6 +106,7 @@ export class Hold implements Held, SlotHolder {
       hour: counts.hour,
       ids: caller.address === undefined ? { agent: counts.agent, operator: counts.operator } : undefined,
       record,
+      handle: charged?.call.handle,
     };
     this.#hasSlots = charged?.call.limits.hasSlots === true;
     if (this.#hasSlots) this.#place = context.renewer.add(this);

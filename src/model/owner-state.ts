@@ -65,6 +65,11 @@ const FEW_AGENTS = 8;
 
 const NONE: readonly never[] = [];
 
+const NUMBERS_A_CACHE_LINE = 8;
+const MOST_PREFETCHED = 96;
+/** The compiler would leave out reads whose result goes nowhere. */
+const prefetched = new Float64Array(1);
+
 /**
  * All that one user, operator or tenant has used: a pool for each limit, and in each pool a counter for the person, for
  * all agents together and for each grant. It only keeps the figures; rules.ts says who may add to them.
@@ -97,6 +102,17 @@ export class OwnerState {
 
   get rowCount(): number {
     return FIRST_GRANT + this.agents.length;
+  }
+
+  /**
+   * Has the processor fetch the counters from main memory, while it goes on with other work. Among thousands of users
+   * they are seldom in its cache, and to wait for them later takes a fifth of a call's time.
+   */
+  prefetch(): void {
+    const { numbers } = this;
+    let sum = this.expiresAt;
+    for (let i = 0; i < numbers.length && i < MOST_PREFETCHED; i += NUMBERS_A_CACHE_LINE) sum += numbers[i] as number;
+    prefetched[0] = sum;
   }
 
   findPool(key: string): Pool {
@@ -174,7 +190,7 @@ export class OwnerState {
   entries(pool: Pool, row: Row): readonly number[] {
     const counter = this.counterOf(pool, row);
     const units = this.newestUnits(counter);
-    return units === 0 ? NONE : [...(this.older?.[counter] ?? NONE), this.newestExpiry(pool, row), units];
+    return units === 0 ? NONE : [...this.olderEntries(counter), this.newestExpiry(pool, row), units];
   }
 
   /** Replaces a counter's entries. Their units must be above 0. */
@@ -203,7 +219,7 @@ export class OwnerState {
     const isInNewest = bucketStart(newest, bucketMs) === bucketStart(expiresAt, bucketMs);
     if (emptiesNewest || !isInNewest) {
       // Most holds take the only slot of their counter and then give it back. Neither step needs a list of entries.
-      const keepsNothing = this.older?.[counter] === undefined && (isInNewest || numbers[start + TOTAL] === 0);
+      const keepsNothing = this.olderEntries(counter).length === 0 && (isInNewest || numbers[start + TOTAL] === 0);
       if (keepsNothing) this.setOnlyEntry(start, units, expiresAt);
       else this.setEntries(pool, row, withUnits(this.entries(pool, row), units, expiresAt, bucketMs, now));
       return;
@@ -317,8 +333,16 @@ export class OwnerState {
     return this.numbers[this.counterOf(pool, row) * WIDTH + NEWEST_EXPIRY] as number;
   }
 
+  /** The expiries tell whether there are any, which saves most counters several reads from main memory. */
+  private olderEntries(counter: number): readonly number[] {
+    const { numbers } = this;
+    const hasAny =
+      (numbers[counter * WIDTH + OLDEST_EXPIRY] as number) < (numbers[counter * WIDTH + NEWEST_EXPIRY] as number);
+    return hasAny ? (this.older?.[counter] ?? NONE) : NONE;
+  }
+
   private newestUnits(counter: number): number {
-    const older = this.older?.[counter] ?? NONE;
+    const older = this.olderEntries(counter);
     let units = this.numbers[counter * WIDTH + TOTAL] as number;
     for (let i = 1; i < older.length; i += 2) units -= older[i] as number;
     return units;
@@ -326,7 +350,7 @@ export class OwnerState {
 
   private heldAfterExpiries(counter: number, at: number): number {
     if ((this.numbers[counter * WIDTH + NEWEST_EXPIRY] as number) <= at) return 0;
-    const older = this.older?.[counter] ?? NONE;
+    const older = this.olderEntries(counter);
     let held = this.numbers[counter * WIDTH + TOTAL] as number;
     for (let i = 0; i < older.length && (older[i] as number) <= at; i += 2) held -= older[i + 1] as number;
     return held;

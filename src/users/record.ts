@@ -129,6 +129,10 @@ export class UserRecord implements Account, Unwritten {
     return this.counters;
   }
 
+  prefetchCounters(): void {
+    this.counters?.prefetch?.();
+  }
+
   /** What an agent that `find` does not know would get, or nothing if the day has had too many new agents. */
   stateOfNewAgent(agent: string, now: number, inherited?: Origin): GrantState | undefined {
     const choices = this.extras?.choicesElsewhere?.get(agent) ?? [];

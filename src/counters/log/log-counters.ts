@@ -109,8 +109,8 @@ export class LogCounters implements Counters {
     return this.#charger.charge(call);
   }
 
-  update(table: Table, owner: string, update: Update, onCounted?: OnCounted): Promise<boolean> {
-    const replica = this.#replicas.open(table, owner);
+  update(table: Table, owner: string, update: Update, onCounted?: OnCounted, handle?: UserHandle): Promise<boolean> {
+    const replica = handle?.isDropped === false ? (handle as Replica) : this.#replicas.open(table, owner);
     // The holder's next call may fit now, so it must queue behind this update.
     replica.refusals?.delete(update.holder);
     return new Promise((resolve) => replica.submit(new UpdateStep(update, resolve, onCounted)));

@@ -104,8 +104,14 @@ export class MemoryCounters implements Counters {
     return withSharedReading(explain(user, call, limits, judgement, violations, now), call, pools);
   }
 
-  update(table: Table, owner: string, update: Update, onCounted?: OnCounted): boolean | Promise<boolean> {
-    const state = this.tables[table].edit(owner);
+  update(
+    table: Table,
+    owner: string,
+    update: Update,
+    onCounted?: OnCounted,
+    handle?: UserHandle,
+  ): boolean | Promise<boolean> {
+    const state = this.tables[table].edit(owner, handle);
     const now = this.now();
     const counted = applyUpdate(state, update, now);
     if (counted) onCounted?.(state, now);
