@@ -41,7 +41,7 @@ export interface UserHandle {
   /** Set once the store has swept or erased the entry. Open the user again then; until that, each call costs a look-up. */
   readonly isDropped: boolean;
   /** A hint that a call is about to be judged. */
-  prefetch?(): void;
+  prefetch(): void;
 }
 
 /** Everything that one call asks for, so that a store can grant all of it or none. */

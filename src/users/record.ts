@@ -130,7 +130,7 @@ export class UserRecord implements Account, Unwritten {
   }
 
   prefetchCounters(): void {
-    this.counters?.prefetch?.();
+    this.counters?.prefetch();
   }
 
   /** What an agent that `find` does not know would get, or nothing if the day has had too many new agents. */

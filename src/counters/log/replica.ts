@@ -105,6 +105,10 @@ export class Replica extends LogCache implements UserHandle {
       : this.openLocal();
   }
 
+  prefetch(): void {
+    this.state.prefetch();
+  }
+
   submit(step: Step): void {
     if (step instanceof UpdateStep && this.local !== undefined)
       countLocally(this.local, step, this.context.clock.now());
