@@ -28,11 +28,11 @@ for (let run = 0; run < 5; run++) {
 await load.verify(users / 1000);
 if (!embedded) finish({ decisionNs: median(runs), bytesPerUser });
 else {
-  // Every user calls five times more, 100 to a turn, which is enough for the journal of checkpoints to be begun afresh.
+  // Every user calls five times more, 100 to a turn, so that saving goes on throughout.
   const calling = await longestPauses(async () => {
     for (let calls = 0; calls < 5 * users; calls += 100)
       await load.run({ calls: 100, inFlight: 1 }).then(() => sleep(1));
-    // History is written every ten seconds, and a user is kept until theirs is.
+    // A user is kept until their history has been written.
     await untilQuiet(12);
   });
   // Expired checkpoints are pruned once a minute.

@@ -1,7 +1,7 @@
 import { type Contention, type LargeCall, OwnerState, type SavedHold } from './owner-state.ts';
 
 /**
- * An owner's state as JSON, in a log or in the embedded journal. It is a stored format, which every later release must
+ * An owner's state as JSON, in a log or a checkpoint. It is a stored format, which every later release must
  * read. It leaves nothing out, so a process that loads it goes on exactly as the process that took it.
  */
 export type Snapshot = [

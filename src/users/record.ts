@@ -20,6 +20,7 @@ export const UNLISTED = '(unlisted)';
 /** Up to so many grants, a search of the list is as quick as a map, and far smaller. */
 const MAX_UNINDEXED = 16;
 const NO_VERSION = -1;
+const COMPILED_FROM = ['share', 'initialShare', 'paused', 'revoked'] as const;
 
 /** The person, a machine or an agent, with the limits of their last call. */
 export class CallerRecord extends Counts {
@@ -50,10 +51,10 @@ export class GrantRecord extends CallerRecord implements GrantState, LastCall {
     return this.msIntoHour < 0 ? undefined : this.hour * HOUR_MS + this.msIntoHour;
   }
 
-  /** Its next call compiles its limits again. */
+  /** If that changes what the agent may do, its next call compiles its limits again. */
   setState(state: Partial<GrantState>): void {
+    if (COMPILED_FROM.some((field) => field in state && state[field] !== this[field])) this.version = NO_VERSION;
     Object.assign(this, state);
-    this.version = NO_VERSION;
   }
 }
 
@@ -274,6 +275,8 @@ export class UserRecord implements Account, Unwritten {
     this.moveCounts(grant, Math.floor(lastSeen / HOUR_MS) | 0, row.operator);
     grant.msIntoHour = (lastSeen % HOUR_MS) | 0;
     grant.name = row.name;
+    // Compiling is what notes a call's plan.
+    if (grant.plan !== row.plan) grant.version = NO_VERSION;
     grant.plan = row.plan;
   }
 
