@@ -47,7 +47,7 @@ export function sightingOf(
   wanted: number,
   now: number,
 ): Sighting | undefined {
-  const isLapsing = known.sharedUntil - now < (1.5 * perMs || BUDGET_SHARED_MS - DAY_MS);
+  const isLapsing = known.sharedUntil - now < sharedForMs(perMs) - renewedAfterMs(perMs);
   if (!isLapsing && wanted === 0) return undefined;
   const user = fingerprintOf(userKey);
   const isMuchTheSame = Math.abs(wanted - known.level) < known.level / 10 && ageOf(known, now) < perMs / 4;
@@ -82,7 +82,17 @@ export function rewindContention(state: OwnerState, { key, perMs }: AppliedLimit
 
 /** How long a pool counts as shared, once a second user has been seen. */
 function sharedForMs(perMs: number): number {
-  return 2 * perMs || BUDGET_SHARED_MS;
+  return isBudget(perMs) ? BUDGET_SHARED_MS : 2 * perMs;
+}
+
+/** After so long, another user's call extends that time. Until then it need not be reported. */
+function renewedAfterMs(perMs: number): number {
+  return isBudget(perMs) ? DAY_MS : perMs / 2;
+}
+
+/** A budget has no window. */
+function isBudget(perMs: number): boolean {
+  return perMs === 0;
 }
 
 /**

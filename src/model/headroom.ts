@@ -24,8 +24,8 @@ export function rollingHeadroom(held: number, level: number, capacity: number): 
 }
 
 /**
- * For a budget that spans users: a quarter of what is held, times the part of the period that is left. One runaway
- * leaves a fifth of the budget at first, and nothing is stranded at the end.
+ * For a budget that spans users. One user can spend four fifths of it at once. The last fifth is kept for the others, and
+ * is released as the period runs out.
  */
 export function budgetHeadroom(held: number, partOfPeriodLeft: number): number {
   return Math.floor((held * partOfPeriodLeft) / 4);

@@ -72,7 +72,10 @@ export function noteAllowance(
   state.setEntries(state.openPool(allowanceKeyOf(key)), own, [expiryOf(reservation, now), allowance]);
 }
 
-/** Names a pool that counts nothing. A grant's one entry there is its allowance, and holds whether it has expired or not. */
+/**
+ * Names a pool that counts nothing. A grant's one entry there is its allowance, and holds whether it has expired or not.
+ * It has the form of a counter because 0.2 keeps it so, and both versions must read each other's snapshots.
+ */
 function allowanceKeyOf(key: string): string {
   return reservedKeyOf(`${key}+allowance`);
 }

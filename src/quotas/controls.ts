@@ -5,7 +5,7 @@ import { parseOrThrow, section } from '../policy/faults.ts';
 import { parseSubject } from '../policy/target.ts';
 import { formatPercent, idSchema, percentSchema } from '../policy/values.ts';
 import type { NewEntry } from '../settings/adjustments/store.ts';
-import type { Change } from '../users/choices.ts';
+import type { SettingChange } from '../users/choices.ts';
 
 export const MAX_NICKNAME_LENGTH = 60;
 
@@ -56,15 +56,20 @@ export function madeBy(options: ChangeOptions | undefined, at: number): Made {
 
 export interface ControlContext {
   readonly now: () => number;
-  readonly save: (user: User, change: Change, entry: NewEntry) => Promise<void>;
+  readonly save: (user: User, change: SettingChange, entry: NewEntry) => Promise<void>;
   /** Nothing if the user's list does not have the grant. */
-  readonly revocationOf: (grant: Grant) => Promise<Change | undefined>;
+  readonly revocationOf: (grant: Grant) => Promise<SettingChange | undefined>;
 }
 
 export function createControls({ now, save, revocationOf }: ControlContext): Controls {
   const parseShare = (share: string): number => parseOrThrow(percentSchema, share, 'share', 'invalid-share');
 
-  function saveAs(action: Action, user: User, change: Change, options: ChangeOptions | undefined): Promise<void> {
+  function saveAs(
+    action: Action,
+    user: User,
+    change: SettingChange,
+    options: ChangeOptions | undefined,
+  ): Promise<void> {
     const agent = change.kind === 'default-share' ? undefined : change.agent;
     const target = parseSubject({ user: user.user, tenant: user.tenant, agent });
     return save(user, change, { ...action, target, ...madeBy(options, now()) });

@@ -12,7 +12,7 @@ import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts'
 import { formatPercent, type Percent } from '../policy/values.ts';
 import { shownTopUp } from '../settings/adjustments/store.ts';
 import { type BlockReason, refusalOfGrant } from '../users/caller-checks.ts';
-import { type Change, shareOf } from '../users/choices.ts';
+import { type SettingChange, shareOf } from '../users/choices.ts';
 import { reservationOf } from '../users/compiler.ts';
 import { classifyNewGrant } from '../users/new-grants.ts';
 import type { UserRecord } from '../users/record.ts';
@@ -111,7 +111,7 @@ export async function revocationOf(
   grant: Grant,
   engine: Engine,
   sources: UsageSources,
-): Promise<(Change & { kind: 'revoke' }) | undefined> {
+): Promise<(SettingChange & { kind: 'revoke' }) | undefined> {
   const { usage, plan } = await readUsageAndPlan(grant, engine, sources);
   const listed = usage.grants.find(({ agent }) => agent === grant.agent);
   return listed && { kind: 'revoke', agent: listed.agent, planShare: plan.agentShare, surplus: listed.surplus };

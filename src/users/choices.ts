@@ -38,7 +38,7 @@ export interface AgentRows {
   readonly choices: readonly Choice[];
 }
 
-export type Change =
+export type SettingChange =
   | { readonly kind: 'default-share'; readonly share: BasisPoints | undefined }
   | ({ readonly agent: string; readonly byAdministrator?: true } & GrantChange);
 
@@ -109,7 +109,7 @@ export function isPausedByOthers({ choices }: AgentRows): boolean {
 
 /** The row to store for a change, or nothing if the change is refused or has nothing to do. */
 export function rowAfter(
-  change: Change,
+  change: SettingChange,
   account: Account,
   rows: UserRows,
   now: number,
@@ -144,7 +144,7 @@ export function rowAfter(
 }
 
 function choicesFor(
-  change: Change & GrantChange,
+  change: SettingChange & GrantChange,
   found: AgentRows,
   before: GrantState,
   initialShare: BasisPoints | undefined,

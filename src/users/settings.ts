@@ -11,7 +11,7 @@ import type { Account, UserRows } from '../settings/rows.ts';
 import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import type { Batch, News, SettingsStore } from '../settings/store.ts';
 import { Adjustments } from './adjustments/adjustments.ts';
-import { type Change, isPausedByOthers, NO_ROWS, rowAfter, rowsByAgent } from './choices.ts';
+import { isPausedByOthers, NO_ROWS, rowAfter, rowsByAgent, type SettingChange } from './choices.ts';
 import { admitGrants } from './new-grants.ts';
 import { Poller } from './poller.ts';
 import { Reader } from './reader.ts';
@@ -123,7 +123,7 @@ export class Settings {
    * Resolves once the change is stored and applies in this process, or to false if it is refused. `entry` goes in the
    * audit log.
    */
-  change(account: Account, change: Change, entry?: NewEntry): Promise<boolean> {
+  change(account: Account, change: SettingChange, entry?: NewEntry): Promise<boolean> {
     // A new default share, for one, must not reach the agents that have called already.
     const now = this.#now();
     const committing = this.#storeCalls(canonicalUserId(account.user)).then(() =>
@@ -133,7 +133,7 @@ export class Settings {
   }
 
   /** Like `change`, for one that a call has led to. Nobody waits for it, but later changes and reads come after it. */
-  changeForCall(record: UserRecord, change: Change): Promise<unknown> {
+  changeForCall(record: UserRecord, change: SettingChange): Promise<unknown> {
     const changing: Promise<unknown> = this.change(record, change)
       .catch(() => {})
       .then(() => this.#changesForCalls.get(record.user) === changing && this.#changesForCalls.delete(record.user));
@@ -206,7 +206,7 @@ export class Settings {
     return this.#isFailing ? Promise.reject(unavailable('read')) : this.#reader.load(this.records.open(account));
   }
 
-  async #commit(account: Account, change: Change, entry: NewEntry | undefined, now: number): Promise<boolean> {
+  async #commit(account: Account, change: SettingChange, entry: NewEntry | undefined, now: number): Promise<boolean> {
     const { user, tenant } = canonicalUser(account);
     // Before a default changes, each of the user's records must know all the agents that keep the old one.
     const query = { user, agents: change.kind === 'default-share' ? undefined : [change.agent] };
