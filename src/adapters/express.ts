@@ -35,7 +35,8 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
   const guard = createGuardWithStatus(guardOptions(options, ({ raw }: NodeRequest<Request>) => raw));
 
   return (request, response, next) => {
-    // Both of these add a property, and come first: under Express, V8 looks up every property anew after an addition.
+    makeAdditionsCheap(request, 'res');
+    makeAdditionsCheap(response, 'locals');
     const { admission, isFirst } = admissionOf(request, options.quotas);
     // The headers are added last, so that a handler or CORS middleware that sets the same ones cannot replace them.
     if (isFirst) onHeaders(response, () => addFields(response, admission.fields));
@@ -69,4 +70,17 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
       fail(asError(error));
     }
   };
+}
+
+/**
+ * Express changes the prototype of each request and response. From then on, V8 copies the object's layout for every property
+ * that is added, and looks all the others up anew. Deleting a property, one that Express has added, turns the object into a
+ * hash table, which needs neither. That halves what this middleware adds to a request.
+ */
+function makeAdditionsCheap(object: object, property: string): void {
+  const fields = object as Record<string, unknown>;
+  const value = fields[property];
+  if (value === undefined) return;
+  delete fields[property];
+  fields[property] = value;
 }
