@@ -16,8 +16,11 @@ export function groupKey(caller: Caller): string {
   return kind + callerKey(caller);
 }
 
-/** The agent of each thing that is open. A caller that is not an agent is alone in its group, as `undefined`. */
-type Group = (string | undefined)[];
+interface Group {
+  total: number;
+  /** A caller that is not an agent is alone in its group, under `undefined`. */
+  readonly byAgent: Map<string | undefined, number>;
+}
 
 /**
  * Counts what each caller has open in this process, and keeps it to a maximum.
@@ -36,27 +39,30 @@ class OpenCounts {
   /** Counts one more, unless the caller has no room. Call what it returns at the end; only the first call counts. */
   add(caller: Caller, max: number): (() => void) | undefined {
     const key = groupKey(caller);
+    const group = this.#groups.get(key) ?? { total: 0, byAgent: new Map() };
+    if (group.total >= max && !this.#hasRoom(caller, group, max)) return undefined;
+    if (group.total++ === 0) this.#groups.set(key, group);
     const { agent } = caller;
-    const others = this.#groups.get(key);
-    if (others && others.length >= max && !this.#hasRoom(caller, others, max)) return undefined;
-    const group = others ?? [agent];
-    if (others) others.push(agent);
-    else this.#groups.set(key, group);
+    group.byAgent.set(agent, (group.byAgent.get(agent) ?? 0) + 1);
     let isOpen = true;
     return () => {
       if (!isOpen) return;
       isOpen = false;
-      group[group.lastIndexOf(agent)] = group.at(-1);
-      group.pop();
-      if (group.length === 0) this.#groups.delete(key);
+      const left = (group.byAgent.get(agent) as number) - 1;
+      if (--group.total === 0) this.#groups.delete(key);
+      else if (left === 0) group.byAgent.delete(agent);
+      else group.byAgent.set(agent, left);
     };
   }
 
-  #hasRoom(caller: Caller, group: Group, max: number): boolean {
+  #hasRoom(caller: Caller, { total, byAgent }: Group, max: number): boolean {
     if (caller.agent === undefined) return false;
-    const isSurplus = (agent = ''): boolean => internalsOf(this.#quotas).isSurplus({ ...caller, agent });
-    const together = new Set(isSurplus(caller.agent) ? [...new Set(group)].filter(isSurplus) : [caller.agent]);
-    return group.filter((agent) => together.has(agent)).length < (group.length < 2 * max ? max : max / 16);
+    const allowed = total < 2 * max ? max : max / 16;
+    if (!internalsOf(this.#quotas).isSurplus(caller)) return (byAgent.get(caller.agent) ?? 0) < allowed;
+    let held = 0;
+    for (const [agent, count] of byAgent)
+      if (internalsOf(this.#quotas).isSurplus({ ...caller, agent: agent as string })) held += count;
+    return held < allowed;
   }
 }
 
