@@ -1,4 +1,5 @@
 import { Bag, type Place } from '../common/bag.ts';
+import { getOrInsert } from '../common/get-or-insert.ts';
 import type { Engine } from '../engine/engine.ts';
 import { type KnownCaller, userKey } from '../policy/caller.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
@@ -103,10 +104,7 @@ export class Streams {
   /** Looks at each account's record once. Those that cannot be read are tried again together. */
   #check(streams: readonly Stream[]): void {
     const byAccount = new Map<string, Stream[]>();
-    for (const stream of streams) {
-      const key = userKey(stream.caller);
-      if (!byAccount.get(key)?.push(stream)) byAccount.set(key, [stream]);
-    }
+    for (const stream of streams) getOrInsert(byAccount, userKey(stream.caller), () => []).push(stream);
     for (const same of byAccount.values()) {
       Promise.resolve(this.#settings.visit((same[0] as Stream).caller)).then(
         (record) => {

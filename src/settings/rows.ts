@@ -1,5 +1,6 @@
 // The rows that a settings store keeps for each user. What they mean for a call is in users/choices.ts.
 
+import { getOrInsert } from '../common/get-or-insert.ts';
 import type { BasisPoints } from '../model/limit.ts';
 import { DAY_MS } from '../model/period.ts';
 
@@ -91,7 +92,7 @@ export function withLastCall(row: GrantRow, other: LastCall): GrantRow {
 
 export function groupByUser<Row extends Account>(rows: readonly Row[]): Map<string, Row[]> {
   const byUser = new Map<string, Row[]>();
-  for (const row of rows) if (!byUser.get(row.user)?.push(row)) byUser.set(row.user, [row]);
+  for (const row of rows) getOrInsert(byUser, row.user, () => []).push(row);
   return byUser;
 }
 

@@ -57,7 +57,7 @@ export function isNobodyErasedAfter(seen: number): RawBuilder<boolean> {
   return sql`not exists (select 1 from ${sql.table('changes')} where number > ${seen} and user_id || '' = '' and change is not null)`;
 }
 
-/** What the log says of a choice. With no `agent`, it is the default share. An entry with no `change` may mean any. */
+/** What the log says of a choice. With no `agent`, all of the user's rows must be read again. */
 interface Changed {
   readonly agent: string | undefined;
 }

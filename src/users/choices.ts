@@ -3,9 +3,9 @@
 // Of the choices that apply to a call, the latest wins. A call in a tenant is subject to the choices made in that tenant
 // or in none. A call with no tenant is subject to all of the user's choices. An administrator's apply only in their tenant.
 
+import { getOrInsert } from '../common/get-or-insert.ts';
 import { compareText } from '../model/bisect.ts';
 import type { BasisPoints } from '../model/limit.ts';
-import { getOrInsert } from '../settings/reports/use.ts';
 import {
   type Account,
   type Choice,

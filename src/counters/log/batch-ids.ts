@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { getOrInsert } from '../../common/get-or-insert.ts';
 import { type Batch, ID_LENGTH } from './log-store.ts';
 
 const NAME_LENGTH = 8;
@@ -38,7 +39,7 @@ export class BatchIds {
   }
 
   freeReplyKey({ hashSlot, replyKey }: Batch): void {
-    if (replyKey !== '' && !this.#free.get(hashSlot)?.push(replyKey)) this.#free.set(hashSlot, [replyKey]);
+    if (replyKey !== '') getOrInsert(this.#free, hashSlot, () => []).push(replyKey);
   }
 
   /** By hash slot, the keys that no batch has used since the call before. They are never given out again. */

@@ -1,3 +1,4 @@
+import { getOrInsert } from '../../common/get-or-insert.ts';
 import { SweptMap } from '../../common/swept-map.ts';
 import { compareText, firstPassing, sortedIndex } from '../../model/bisect.ts';
 import { HOUR_MS } from '../../model/period.ts';
@@ -14,7 +15,6 @@ import {
 } from './store.ts';
 import {
   addTo,
-  getOrInsert,
   IDS_BY,
   type Id,
   type Measures,

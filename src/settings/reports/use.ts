@@ -54,11 +54,6 @@ export function addTo<Key>(sums: Map<Key, number>, key: Key, amount: number): vo
   sums.set(key, (sums.get(key) ?? 0) + amount);
 }
 
-export function getOrInsert<Key, Value>(map: Map<Key, Value>, key: Key, create: () => Value): Value {
-  if (!map.has(key)) map.set(key, create());
-  return map.get(key) as Value;
-}
-
 /** The measures whose sum a report is ranked by. */
 export function measuresOf(sort: string): string[] {
   if (sort === 'calls') return [ALLOWED, REFUSED];

@@ -1,6 +1,6 @@
 import { type RawBuilder, sql } from 'kysely';
+import { getOrInsert } from '../../common/get-or-insert.ts';
 import type { Step } from '../../settings/reports/store.ts';
-import { getOrInsert } from '../../settings/reports/use.ts';
 import type { Account } from '../../settings/rows.ts';
 import { type Database, tableOf } from '../database.ts';
 import type { Defer } from '../deferral.ts';

@@ -1,8 +1,8 @@
 import { type RawBuilder, sql } from 'kysely';
+import { getOrInsert } from '../../common/get-or-insert.ts';
 import type { RankedRow, Ranking, Selection, Timeline, UseStore } from '../../settings/reports/store.ts';
 import {
   addTo,
-  getOrInsert,
   IDS_BY,
   type Id,
   type Measures,

@@ -1,7 +1,8 @@
 import { type RawBuilder, sql } from 'kysely';
+import { getOrInsert } from '../../common/get-or-insert.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import { HISTORY_HOURS, periodOf, RECENT_HOURS, type Step } from '../../settings/reports/store.ts';
-import { getOrInsert, type UseIds } from '../../settings/reports/use.ts';
+import type { UseIds } from '../../settings/reports/use.ts';
 import { type Database, tableOf } from '../database.ts';
 import type { Defer } from '../deferral.ts';
 import { keyOfJson, toColumn } from '../tables.ts';
