@@ -104,7 +104,6 @@ for (const program of ['redis-server', 'valkey-server']) {
       const { quotas } = open({ tls: { ca: tls.pem.ca }, ...address('partial', PASSWORD) });
       await expect(quotas.ready()).rejects.toMatchObject({ code: 'store-misconfigured' });
       await quotas.close();
-      await Promise.all(nodes.map((node) => node.call('ACL', 'LOG', 'RESET')));
     });
 
     describe.each(Object.keys(MODES))('as %s', (mode) => {
@@ -123,9 +122,9 @@ for (const program of ['redis-server', 'valkey-server']) {
         expect(await second.quotas.claimNonce('signer', 'once', 60_000)).toBe(false);
         expect([...first.outages, ...second.outages]).toEqual([]);
         const { nodes, sentinels = [] } = fleets[mode];
-        // ioredis names some of its connections, and does not mind a refusal.
+        // ioredis names some of its connections, and does not mind a refusal. The user `partial` is another test's.
         for (const node of [...nodes, ...sentinels]) {
-          expect((await node.call('ACL', 'LOG')).filter((entry) => !/client\|/.test(entry))).toEqual([]);
+          expect((await node.call('ACL', 'LOG')).filter((entry) => !/client\||partial/.test(entry))).toEqual([]);
         }
       });
 
