@@ -27,11 +27,13 @@ export interface AppliedLimit {
   readonly nextEndsAt: number;
   /** Only for a monthly budget: the `lastPeriodEnd` from which its edges were worked out. See renewal.ts. */
   readonly follows: number | undefined;
+  /** Only if the period ends early because its month is short: the day on which the user renews, such as 31. */
+  readonly hiddenDay: number | undefined;
   /** Where its pool was in the last state that it was applied to. Most users' states have the same pools in the same order. */
   offset: number;
 }
 
-/** `times` is a calendar limit's three edges and perhaps `follows`, or any other limit's `perMs`. */
+/** `times` is a calendar limit's three edges and perhaps `follows` and `hiddenDay`, or any other limit's `perMs`. */
 export function appliedLimit(
   { key, shadow, isTally, size, ceiling }: Pick<AppliedLimit, 'key' | 'shadow' | 'isTally' | 'size' | 'ceiling'>,
   allowance: number,
@@ -39,7 +41,8 @@ export function appliedLimit(
   times: readonly number[],
 ): AppliedLimit {
   const [perMs = 0] = kind === 'calendar' ? [] : times;
-  const [startsAt = -Infinity, endsAt = Infinity, nextEndsAt = Infinity, follows] = kind === 'calendar' ? times : [];
+  const [startsAt = -Infinity, endsAt = Infinity, nextEndsAt = Infinity, follows, hiddenDay] =
+    kind === 'calendar' ? times : [];
   const bucketMs = Math.max(1, Math.floor(perMs / BUCKETS));
   return {
     key,
@@ -55,6 +58,7 @@ export function appliedLimit(
     endsAt,
     nextEndsAt,
     follows,
+    hiddenDay,
     offset: 0,
   };
 }
@@ -96,6 +100,7 @@ export function storeLimit(limit: AppliedLimit): StoredLimit {
   const { key, kind, shadow, isTally, size, ceiling, allowance, perMs, startsAt, endsAt, nextEndsAt } = limit;
   const times = kind === 'calendar' ? [startsAt, endsAt, nextEndsAt] : [perMs];
   if (limit.follows !== undefined) times.push(limit.follows);
+  if (limit.hiddenDay !== undefined) times.push(limit.hiddenDay);
   return [key, KINDS.indexOf(kind) + (shadow ? 4 : 0) + (isTally ? 8 : 0), size, ceiling, allowance, ...times];
 }
 

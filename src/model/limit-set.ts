@@ -1,7 +1,8 @@
 import { type AppliedLimit, appliedLimit, isCurrent } from './applied-limit.ts';
 import { isReservedKey, type Limit } from './limit.ts';
 import type { OwnerState } from './owner-state.ts';
-import { followsLastPeriod, lastPeriodEnd, periodAround, renews } from './renewal.ts';
+import { dayOfMonth } from './period.ts';
+import { dayHiddenBy, followsLastPeriod, lastPeriodEnd, periodAround, renews, storedHiddenDay } from './renewal.ts';
 
 type Applied = readonly AppliedLimit[];
 
@@ -38,7 +39,8 @@ export class LimitSet {
   forUser(state: OwnerState, renewsOn: number | undefined, now: number): Applied {
     const applied = this.at(now);
     if (this.renewing.length === 0) return applied;
-    return renewsOn === undefined && this.suits(applied, state, now) ? applied : this.renewed(state, renewsOn, now);
+    if (renewsOn === undefined && this.suits(applied, state, renewsOn, now)) return applied;
+    return this.renewed(state, renewsOn ?? this.hiddenDayIn(state, now), now);
   }
 
   /** This set, with further counters after its limits. */
@@ -55,7 +57,8 @@ export class LimitSet {
   private renewed(state: OwnerState, renewsOn: number | undefined, now: number): Applied {
     this.appliedByDay ??= new Map();
     const known = this.appliedByDay.get(renewsOn) ?? [];
-    for (const applied of known) if (this.suits(applied, state, now) && areCurrent(applied, now)) return applied;
+    for (const applied of known)
+      if (this.suits(applied, state, renewsOn, now) && areCurrent(applied, now)) return applied;
     const applied = this.limits.map((limit) =>
       renews(limit)
         ? this.apply(limit, lastPeriodEnd(state, limit.key, now), renewsOn, now)
@@ -65,10 +68,20 @@ export class LimitSet {
     return applied;
   }
 
-  private suits(applied: Applied, state: OwnerState, now: number): boolean {
+  private hiddenDayIn(state: OwnerState, now: number): number | undefined {
+    let day: number | undefined;
+    for (const index of this.renewing) day ??= storedHiddenDay(state, (this.limits[index] as Limit).key, now);
+    return day;
+  }
+
+  private suits(applied: Applied, state: OwnerState, renewsOn: number | undefined, now: number): boolean {
     const { renewing } = this;
     for (let i = 0; i < renewing.length; i++) {
-      if (!followsLastPeriod(state, applied[renewing[i] as number] as AppliedLimit, now)) return false;
+      const limit = applied[renewing[i] as number] as AppliedLimit;
+      if (!followsLastPeriod(state, limit, now)) return false;
+      // A day that was taken from another user's 31 January is not for a user whose period merely ends on 28 February too.
+      const isInferred = renewsOn === undefined && limit.hiddenDay !== undefined;
+      if (isInferred && limit.follows !== lastPeriodEnd(state, limit.key, now)) return false;
     }
     return true;
   }
@@ -81,8 +94,12 @@ export class LimitSet {
       return appliedLimit(figures, this.allowanceOf(limit), kind, [period.perMs]);
     }
     const { startsAt, endsAt } = periodAround(period, lastEnd, renewsOn, now);
-    const edges = [startsAt, endsAt, periodAround(period, endsAt, renewsOn, endsAt).endsAt];
-    return appliedLimit(figures, this.allowanceOf(limit), 'calendar', renews(limit) ? [...edges, lastEnd] : edges);
+    const day = renewsOn ?? (lastEnd === 0 ? undefined : dayOfMonth(period, lastEnd));
+    const hiddenDay = day === undefined ? undefined : dayHiddenBy(period, endsAt, day);
+    const times = [startsAt, endsAt, periodAround(period, endsAt, renewsOn ?? hiddenDay, endsAt).endsAt];
+    if (renews(limit)) times.push(lastEnd);
+    if (hiddenDay !== undefined) times.push(hiddenDay);
+    return appliedLimit(figures, this.allowanceOf(limit), 'calendar', times);
   }
 }
 

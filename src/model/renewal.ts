@@ -1,11 +1,12 @@
 // A user's monthly budget starts afresh on a day that its callers name, and they may name another at any time. So that
 // this creates no quota, periods follow one another: one in progress runs to its end, and the next is at least a month.
 //
-// Nothing is stored for this but the use itself, which expires when its period ends. So whatever keeps use keeps the period.
+// Use expires when its period ends, so the use itself says when that is, and on which day the user renews. Only a short
+// month can hide the day: 28 February may stand for the 28th, 29th, 30th or 31st. Such a hidden day is stored beside the use.
 
 import type { AppliedLimit } from './applied-limit.ts';
 import type { Limit } from './limit.ts';
-import { ABSENT, type OwnerState } from './owner-state.ts';
+import { ABSENT, type OwnerState, PERSON } from './owner-state.ts';
 import { type Calendar, dayOfMonth, LONGEST_MONTH_MS, type Span, spanAround } from './period.ts';
 
 /** Whether a user's limit has months of the user's own. A tally follows the calendar, as does the limit that it counts. */
@@ -19,6 +20,26 @@ export function lastPeriodEnd(state: OwnerState | undefined, key: string, now: n
   const endsAt = state === undefined || pool === ABSENT ? 0 : state.lastExpiry(pool);
   // No period is two months long, so a later end comes from a clock that was wrong.
   return now - LONGEST_MONTH_MS < endsAt && endsAt < now + 2 * LONGEST_MONTH_MS ? endsAt : 0;
+}
+
+/** A hidden day is the one entry of a pool of its own, and expires with the period whose end hides it. No rule counts it. */
+const dayKeyOf = (key: string): string => `${key}/day`;
+
+/** The user's `day`, if a period that renews on it must end earlier, at `endsAt`, because that month is too short. */
+export function dayHiddenBy(calendar: Calendar, endsAt: number, day: number): number | undefined {
+  return day > dayOfMonth(calendar, endsAt) && spanAround(calendar, endsAt, day).startsAt === endsAt ? day : undefined;
+}
+
+export function storeHiddenDay(state: OwnerState, { key, endsAt }: AppliedLimit, day: number): void {
+  state.setEntries(state.openPool(dayKeyOf(key)), PERSON, [endsAt, day]);
+}
+
+/** The day that the budget's `lastPeriodEnd` hides, if any. It stands in for a `renewsOn` that a caller leaves out. */
+export function storedHiddenDay(state: OwnerState | undefined, key: string, now: number): number | undefined {
+  const pool = state?.findPool(dayKeyOf(key)) ?? ABSENT;
+  if (state === undefined || pool === ABSENT) return undefined;
+  const [endsAt, day] = state.entries(pool, PERSON);
+  return endsAt === lastPeriodEnd(state, key, now) ? day : undefined;
 }
 
 /**

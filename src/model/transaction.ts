@@ -5,7 +5,7 @@ import { isAheadOfClock, rewind } from './clock-step.ts';
 import { isSurplusCaller } from './holders.ts';
 import { isAnyLargeCallWaiting } from './large-call.ts';
 import { ABSENT, type Holder, type OwnerState, type Pool, type Row } from './owner-state.ts';
-import { rememberedUntil } from './renewal.ts';
+import { rememberedUntil, storeHiddenDay } from './renewal.ts';
 import {
   fitsBesideReserved,
   indexOfReserved,
@@ -124,7 +124,9 @@ export function charge(
     const limit = limits[i] as AppliedLimit;
     if (units[i] === NOT_COUNTED) continue;
     openPool(state, limit, now);
-    if (limit.follows !== undefined && !limit.isTally) state.keepUntil(rememberedUntil(limit));
+    if (limit.follows === undefined || limit.isTally) continue;
+    state.keepUntil(rememberedUntil(limit));
+    if (limit.hiddenDay !== undefined) storeHiddenDay(state, limit, limit.hiddenDay);
   }
   const judgement = judge(state, holder, limits, units, now);
   const { rooms, refusals } = judgement;

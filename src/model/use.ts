@@ -1,7 +1,7 @@
 import { agentOf, isPortion, SURPLUS } from './holders.ts';
 import type { Limit } from './limit.ts';
 import { ABSENT, AGENTS, FIRST_GRANT, type Holder, type OwnerState, PERSON } from './owner-state.ts';
-import { lastPeriodEnd, renews } from './renewal.ts';
+import { lastPeriodEnd, renews, storedHiddenDay } from './renewal.ts';
 import { asSeenBy } from './surplus.ts';
 
 /** Who holds how much under one of a user's limits. Agents that hold nothing are left out. */
@@ -15,6 +15,8 @@ export interface PoolUse {
   readonly portions: ReadonlyMap<string, number>;
   /** For a monthly budget, its `lastPeriodEnd`. Otherwise 0. */
   readonly lastEnd: number;
+  /** See `storedHiddenDay`. */
+  readonly hiddenDay: number | undefined;
 }
 
 export function useOf(state: OwnerState | undefined, limit: Limit, now: number): PoolUse {
@@ -25,6 +27,7 @@ export function useOf(state: OwnerState | undefined, limit: Limit, now: number):
     surplus: 0,
     portions: new Map<string, number>(),
     lastEnd: renews(limit) ? lastPeriodEnd(state, key, now) : 0,
+    hiddenDay: storedHiddenDay(state, key, now),
   };
   const pool = state?.findPool(key) ?? ABSENT;
   if (state === undefined || pool === ABSENT) return use;

@@ -149,7 +149,7 @@ export async function renewalDayForTopUps(
   const month = adjusted.adjustUser(user, named)?.owner.limits.find(renews);
   if (month?.period.kind !== 'calendar') return undefined;
   const [pool] = await readUse(counters, userKey(user), [month]);
-  return pool?.lastEnd ? dayOfMonth(month.period, pool.lastEnd) : undefined;
+  return pool?.lastEnd ? (pool.hiddenDay ?? dayOfMonth(month.period, pool.lastEnd)) : undefined;
 }
 
 /** `pools` are those of the plan's limits in order, and then those of what is reserved under each. */
@@ -207,7 +207,7 @@ function usageOf(
     const reserved = (reservedPools[index] as PoolUse).person + Math.min(byAgents, Math.max(0, ceiling - agents));
     const use = { used: person + agents, person, agents, ...ifReserved(reserved, size - person - agents) };
     const end = period.kind === 'calendar' && {
-      resetsAt: periodAround(period, pool.lastEnd, user.renewsOn, now).endsAt,
+      resetsAt: periodAround(period, pool.lastEnd, user.renewsOn ?? pool.hiddenDay, now).endsAt,
     };
     return {
       name,

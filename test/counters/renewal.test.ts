@@ -49,10 +49,50 @@ onMemoryAndRedis((open, store) => {
     ['a caller with no day keeps the user’s day', [20, undefined, undefined], ['01-20', '02-20', '03-20']],
     ['the period that leads to a later day is long', [undefined, 10, 10], ['02-01', '03-10', '04-10']],
     ['the period that leads back to the 1st is long', [20, 1, undefined], ['01-20', '03-01', '04-01']],
-    ['a day that February hid comes back', [31, 31, undefined, 31], ['01-31', '02-28', '03-28', '04-30']],
+    [
+      'a day that February hid comes back',
+      [31, 31, undefined, undefined, undefined],
+      ['01-31', '02-28', '03-31', '04-30', '05-31'],
+    ],
+    [
+      'the 30th outlasts a February with no day',
+      [30, undefined, undefined, undefined],
+      ['01-30', '02-28', '03-30', '04-30'],
+    ],
+    ['the 29th comes back', [29, 29, undefined], ['01-29', '02-28', '03-29']],
+    ['the 28th stays', [28, undefined, undefined], ['01-28', '02-28', '03-28']],
+    ['a hidden day gives way to a new one', [31, 31, 28, undefined], ['01-31', '02-28', '03-28', '04-28']],
   ])('%s', async ([, days, ends]) => {
     const callers = days.map((day) => on(day));
     expect(await periodEnds(open({ user: [MONTHLY] }), callers)).toEqual(ends.map((end) => `2027-${end}`));
+  });
+
+  test.for([
+    [28, 'Pacific/Kiritimati', ['2028-02-27T10', '2028-03-27T10']],
+    [29, 'UTC', ['2028-02-29', '2028-03-29']],
+    [30, 'Pacific/Kiritimati', ['2028-02-28T10', '2028-03-29T10']],
+    [31, 'America/New_York', ['2028-02-29T05', '2028-03-31T04']],
+  ])('day %i in %s is kept by a user who begins in a leap February', async ([day, timeZone, ends]) => {
+    const context = open({ user: [{ ...MONTHLY, timeZone }] }, { at: Date.UTC(2028, 1, 10) });
+    expect((await periodEnds(context, [on(day), person()])).map((end) => end.slice(0, 13))).toEqual(ends);
+  });
+
+  test('users whose months all end on 28 February keep their own days, in calls, usage and top-ups', async () => {
+    const { quotas, clock } = open({ user: [MONTHLY] });
+    const days = [31, 28, 30, 29];
+    for (const day of days) await quotas.charge(on(day, person(`u${day}`)));
+    clock.now = Date.UTC(2027, 1, 10);
+    // So many calls that each log is compacted.
+    for (let call = 0; call < 8; call++) for (const day of days) await quotas.charge(person(`u${day}`));
+    clock.now = Date.UTC(2027, 2, 20);
+    for (const day of days) {
+      const [user, endsAt] = [{ user: `u${day}` }, Date.UTC(2027, 2, day)];
+      expect(await resetsAt(quotas, user)).toBe(endsAt);
+      await quotas.topUp(user, { requests: 5 });
+      expect((await quotas.charge(person(user.user))).limits[0].resetMs).toBe(endsAt - clock.now);
+    }
+    clock.now = Date.UTC(2027, 2, 30, 12);
+    expect((await quotas.usage({ user: 'u31' })).limits[0].toppedUp).toBe(5);
   });
 
   test('the day starts at midnight in the budget’s time zone', async () => {

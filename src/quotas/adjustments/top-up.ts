@@ -43,7 +43,7 @@ export async function withPeriods(
   const months = [...new Map(monthly.map((limit) => [limit.key, limit])).values()];
   const pools = months.length > 0 ? await readUse(counters, userKey(target), months) : [];
   const lastEnds = Object.fromEntries(months.map(({ key }, index) => [key, pools[index]?.lastEnd ?? 0]));
-  const timed = { ...topUp, lastEnds, renewsOn };
+  const timed = { ...topUp, lastEnds, renewsOn: renewsOn ?? pools.find(({ hiddenDay }) => hiddenDay)?.hiddenDay };
 
   if (plan !== undefined) return withEnd(timed, limitsOn(planOf(policy, plan)), "the user's plan");
   const account = await settings.read(target);
