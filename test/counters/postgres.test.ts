@@ -210,7 +210,7 @@ describe.skipIf(!hasPostgres)('postgresCounters', () => {
     });
 
     test('a user who may not create tables', async () => {
-      await expectError((await newUser()).url, /must be able to create tables/);
+      await expectError((await newUser()).url, /run `grantquota migrate`/);
     });
 
     /** A user with every permission on the tables and the function that another has made. */

@@ -1,5 +1,5 @@
 import { Redis } from 'ioredis';
-import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { redisCounters } from '../../src/counters/redis/index.ts';
 import { createQuotas, memorySettings } from '../../src/index.ts';
 import { race } from '../support/race.ts';
@@ -151,5 +151,14 @@ describe.skipIf(!hasRedis)('Redis counters', () => {
     expect(() => redisCounters({ url: 'localhost:6379' })).toThrow('url: must be a redis:// or rediss:// URL');
     expect(() => redisCounters({ url: 'redis://:pa%ss@127.0.0.1' })).toThrow('percent-encoded');
     expect(() => redisCounters({ url: server.url, prefx: 'a' })).toThrow('did you mean prefix?');
+    expect(() => redisCounters({ cluster: [server.url, 'rediss://127.0.0.1'] })).toThrow('must start with a rediss://');
+  });
+
+  test('a scheme in capitals still asks for TLS, so a server without it is not used', async () => {
+    const counters = redisCounters({ url: server.url.replace('redis', 'REDISS') });
+    const onHealth = vi.fn();
+    counters.attach({ checkpoints: undefined, onHealth });
+    await counters.ready().finally(() => counters.close());
+    expect(onHealth).toHaveBeenCalledWith('redis', expect.any(Error));
   });
 });

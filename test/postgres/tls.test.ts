@@ -1,15 +1,18 @@
 import { copyFileSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterEach, beforeAll, beforeEach, describe, expect, test, vi } from 'vitest';
+import pg from 'pg';
+import { afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { postgresCounters, sqlSettings } from '../../src/sql.ts';
 import { scratchFolder } from '../support/files.ts';
 import { hasPostgres, queryPostgres, reconfigure, startPostgres } from '../support/postgres.ts';
 import { makeCertificates } from '../support/tls.ts';
 
 /** Each user's name says how the server lets it in, so a connection that works shows which transport it used. */
-const USERS = ['tls', 'plain', 'certified'];
+const USERS = ['tls', 'plain', 'certified', 'scram', 'clear'];
 const RULES = `host all postgres all trust
 hostssl all tls all trust
+host all scram all scram-sha-256
+host all clear all password
 hostnossl all plain all trust
 hostssl all certified all trust clientcert=verify-ca
 `;
@@ -38,7 +41,7 @@ describe.skipIf(!hasPostgres).each([
     const [own, other] = [makeCertificates('DNS:localhost'), makeCertificates()];
     files = { ...own.files, otherCa: other.files.ca };
     port = new URL(server.url).port;
-    for (const user of USERS) await queryPostgres(server.url, `create user ${user} superuser`);
+    for (const user of USERS) await queryPostgres(server.url, `create user ${user} superuser password 'secret'`);
     await reconfigure(server, {
       'server.crt': own.pem.cert,
       'server.key': own.pem.key,
@@ -60,18 +63,24 @@ describe.skipIf(!hasPostgres).each([
     ['plain@127.0.0.1', 'sslmode=allow'],
     ['tls@127.0.0.1', 'sslmode=prefer'],
     ['plain@127.0.0.1', 'sslmode=prefer'],
-    ['tls@127.0.0.1', 'application_name=mine&sslmode=require'],
-    ['tls@127.0.0.1', 'sslmode=require&uselibpqcompat=true'],
-    ['tls@127.0.0.1', 'sslmode=no-verify'],
-    ['tls@127.0.0.1', 'sslmode=require&sslrootcert=$ca'],
+    ['tls@127.0.0.1', 'application_name=mine&sslmode=no-verify'],
+    ['tls@localhost', 'sslmode=require&sslrootcert=$ca'],
+    ['scram:secret@localhost', 'sslmode=require&sslrootcert=$ca&channel_binding=require'],
+    ['clear:secret@localhost', 'sslmode=no-verify&channel_binding=prefer'],
     ['tls@127.0.0.1', 'sslmode=verify-ca&sslrootcert=$ca'],
     ['tls@localhost', 'sslmode=verify-full&sslrootcert=$ca'],
-    ['certified@127.0.0.1', 'sslmode=require&sslcert=$cert&sslkey=$key'],
+    ['certified@127.0.0.1', 'sslmode=no-verify&sslcert=$cert&sslkey=$key'],
   ])('connect as %s with "%s"', (login, query) => open(urlOf(login, query)));
 
   test.each([
     ['tls@localhost', 'sslmode=disable', /no encryption.*check sslmode/],
-    ['plain@localhost', 'sslmode=require', /pg_hba.conf/],
+    ['plain@localhost', 'sslmode=no-verify', /pg_hba.conf/],
+    ['tls@localhost', 'sslmode=require', /sslrootcert.*no-verify/],
+    ['tls@localhost', 'sslMode=require', /sslrootcert.*no-verify/],
+    ['tls@localhost', 'sslmode=prefer&sslmode=require&uselibpqcompat=true', /sslrootcert.*no-verify/],
+    ['tls@127.0.0.1', 'sslmode=require&sslrootcert=$ca', /a name in the certificate.*sslrootcert.*no-verify/],
+    ['tls@localhost', 'sslmode=no-verify&channel_binding=require', /did not offer it/],
+    ['scram:secret@localhost', 'sslmode=disable&channel_binding=require', /did not offer it/],
     ['tls@localhost', 'sslmode=require&sslrootcert=$otherCa', /certificate.*sslrootcert/],
     ['tls@localhost', 'sslmode=verify-ca&sslrootcert=$otherCa', /certificate.*sslrootcert/],
     ['tls@localhost', 'sslmode=verify-ca', /certificate.*sslrootcert/],
@@ -80,13 +89,32 @@ describe.skipIf(!hasPostgres).each([
     ['plain@localhost', 'sslrootcert=$otherCa', /certificate.*sslrootcert/],
     ['tls@127.0.0.1', 'sslmode=verify-full&sslrootcert=$ca', /a name in the certificate/],
     ['tls@localhost', 'sslrootcert=system', /certificate.*sslrootcert/],
-    ['tls@localhost', 'sslmode=require&sslrootcert=system', /needs sslmode=verify-full/],
+    ['tls@localhost', 'sslmode=verify-ca&sslrootcert=system', /needs sslmode=verify-full/],
     ['tls@localhost', 'sslmode=require&sslrootcert=$ca.missing', /sslrootcert must name a PEM file.*missing/],
     ['tls@localhost', 'sslmode=prefer&sslnegotiation=direct', /direct needs sslmode=require/],
     ['tls@localhost', 'sslmode=required', /sslmode must be disable, allow/],
-    ['certified@localhost', 'sslmode=require', /check sslcert/],
+    ['certified@localhost', 'sslmode=no-verify', /check sslcert/],
   ])('name the cause when %s is refused with "%s"', async (login, query, cause) => {
     await expect(open(urlOf(login, query))).rejects.toThrow(cause);
+  });
+
+  test.each([
+    ['sslmode=require', /no-verify/],
+    ['sslmode=no-verify&channel_binding=require', /did not offer it/],
+  ])('send no password with "%s" to a server that asks for it in clear', async (query, cause) => {
+    const sent = vi.spyOn(pg.Connection.prototype, 'password');
+    onTestFinished(() => sent.mockRestore());
+    await expect(open(urlOf('clear:secret@localhost', query))).rejects.toThrow(cause);
+    expect(sent).not.toHaveBeenCalled();
+  });
+
+  test.each([
+    ['PGSSLMODE', 'require', ''],
+    ['PGSSLMODE', 'prefer', 'ssl=true'],
+    ['PGSSLROOTCERT', 'otherCa', ''],
+  ])('verify the server with %s=%s and "%s"', async (name, value, query) => {
+    vi.stubEnv(name, files[value] ?? value);
+    await expect(open(urlOf('clear:secret@localhost', query))).rejects.toThrow(/sslrootcert.*no-verify/);
   });
 
   test('trust the authorities of the system with sslrootcert=system, and check the host', async () => {

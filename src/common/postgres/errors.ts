@@ -1,14 +1,23 @@
+const UNVERIFIED = 'or write sslmode=no-verify to send the password to a server that is not verified';
+
 /** Errors that waiting will not cure, by their code or their message. The first match counts. */
 const ADVICE: readonly (readonly [RegExp, string])[] = [
   [/pg_hba\.conf/, "check sslmode in the URL, and that the server's pg_hba.conf lets this user in from this host"],
-  [/^ERR_TLS_CERT_ALTNAME/, 'connect by a name in the certificate, or use sslmode=verify-ca with sslrootcert'],
+  [
+    /^ERR_TLS_CERT_ALTNAME/,
+    `connect by a name in the certificate, use sslmode=verify-ca with sslrootcert, ${UNVERIFIED}`,
+  ],
   [/client certificate|certificate required|^ERR_OSSL/, 'check sslcert, sslkey and sslpassword in the URL'],
   [/^28|password/, 'check the user name and password'],
   [/^3D000|no such database/, 'check the name of the database'],
-  [/^(42501|3F000)/, 'this user must be able to create tables and functions in its schema, and to use them'],
+  [
+    /^(42501|3F000)/,
+    'run `grantquota migrate` as a user that may create tables and functions in the schema, and grant this user the use of them',
+  ],
   [/^25006/, 'this is a read-only standby, so give the URL of its primary'],
   [/^40001/, 'set default_transaction_isolation to read committed for this user'],
-  [/certificate|does not support SSL|SSL required/, 'check sslmode and sslrootcert in the URL'],
+  [/certificate/, `give the certificate of the server's authority as sslrootcert in the URL, ${UNVERIFIED}`],
+  [/does not support SSL|SSL required/, 'check sslmode in the URL'],
 ];
 
 /** What to do about an error from PostgreSQL or its driver. Nothing if the error may pass by itself. */

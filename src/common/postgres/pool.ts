@@ -1,6 +1,8 @@
 import pg from 'pg';
+import { QuotaError } from '../errors.ts';
+import { ChannelBoundClient } from './channel-binding.ts';
 import { IS_READ_ONLY, readOnlyError } from './errors.ts';
-import { splitTlsParameters, type Transport, type Transports, transportsOf } from './tls.ts';
+import { requiresChannelBinding, splitTlsParameters, type Transport, type Transports, transportsOf } from './tls.ts';
 
 const NO_TLS = /does not support SSL/;
 /** By code or message: the server or the handshake refused this transport, so the other may work. */
@@ -17,10 +19,19 @@ export class PostgresPool {
   /** `timeoutMs` bounds each wait for a connection or an answer. With `pipeline`, a query is sent before earlier ones are answered. */
   constructor(url: string, { size, timeoutMs, pipeline }: { size: number; timeoutMs: number; pipeline?: boolean }) {
     const { rest: connectionString, parameters } = splitTlsParameters(url);
-    this.#readTransports = () => (isUnixSocket(connectionString) ? [false] : transportsOf(parameters));
+    this.#readTransports = () => {
+      // The driver would ignore it, and use the tables of another schema.
+      if (/[?&]search_path=/.test(connectionString))
+        throw new QuotaError(
+          'store-misconfigured',
+          'in a PostgreSQL URL, write search_path as options=-csearch_path=NAME',
+        );
+      return isUnixSocket(connectionString) ? [false] : transportsOf(parameters);
+    };
     this.#pool = new pg.Pool({
       connectionString,
-      ...(parameters.get('sslnegotiation') === 'direct' && { sslnegotiation: 'direct' }),
+      ...(parameters.sslnegotiation === 'direct' && { sslnegotiation: 'direct' }),
+      ...(requiresChannelBinding(parameters) && { Client: ChannelBoundClient }),
       fallback_application_name: 'grantquota',
       connectionTimeoutMillis: timeoutMs,
       query_timeout: timeoutMs,

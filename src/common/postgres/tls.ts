@@ -1,5 +1,5 @@
-// The TLS parameters of a PostgreSQL URL, with the meanings that they have for psql. The `pg` driver gives them other
-// meanings: it verifies the certificate in every mode, never falls back, and takes `system` for the name of a file.
+// The TLS parameters of a PostgreSQL URL. They mean what they do for psql, except that a URL which asks for TLS also has
+// the server verified. The `pg` driver never falls back to plain text, and takes `system` for the name of a file.
 
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -15,28 +15,38 @@ export type Transports = readonly [Transport, Transport?];
 /** Where operating systems keep the authorities that they trust. */
 const SYSTEM_BUNDLES = ['/etc/ssl/certs/ca-certificates.crt', '/etc/pki/tls/certs/ca-bundle.crt', '/etc/ssl/cert.pem'];
 
-/** Takes the TLS parameters out of `url`, so that the driver does not act on them. */
-export function splitTlsParameters(url: string): { rest: string; parameters: URLSearchParams } {
+/** By name, in lower case. */
+export type TlsParameters = Readonly<Record<string, string | undefined>>;
+
+/** Takes the TLS parameters out of `url`, so that the driver does not act on them. Of two alike, the last counts. */
+export function splitTlsParameters(url: string): { rest: string; parameters: TlsParameters } {
   const [, address, query = ''] = /^([^?]*)\??(.*)$/s.exec(url) as RegExpExecArray;
-  const pairs = query.split('&');
+  const isTls = (text: string): boolean => /^(ssl|channel_binding)/i.test(text);
+  const others = query.split('&').filter((pair) => !isTls(pair));
+  const own = [...new URLSearchParams(query)].filter(([name]) => isTls(name));
   return {
-    rest: `${address}?${pairs.filter((pair) => !pair.startsWith('ssl')).join('&')}`,
-    parameters: new URLSearchParams(pairs.filter((pair) => pair.startsWith('ssl')).join('&')),
+    rest: `${address}?${others.join('&')}`,
+    parameters: Object.fromEntries(own.map(([name, value]) => [name.toLowerCase(), value])),
   };
 }
 
+export function requiresChannelBinding(parameters: TlsParameters): boolean {
+  const value = parameters.channel_binding || process.env.PGCHANNELBINDING || 'disable';
+  return value !== 'disable' && value !== 'prefer';
+}
+
 /** Reads the files that the parameters name. A parameter that is left out comes from its variable, such as PGSSLMODE. */
-export function transportsOf(parameters: URLSearchParams): Transports {
+export function transportsOf(parameters: TlsParameters): Transports {
   const setting = (name: string): string | undefined =>
-    parameters.get(name) || process.env[`PG${name.toUpperCase()}`] || undefined;
+    parameters[name] || process.env[`PG${name.toUpperCase()}`] || undefined;
   const file = (name: string, defaultName: string): string | undefined => {
     const path = setting(name) ?? inHomeFolder(defaultName);
     return path && read(name, path);
   };
 
-  const mode = setting('sslmode') ?? defaultMode(parameters, setting);
+  const mode = modeOf(parameters, setting);
   const isSystem = setting('sslrootcert') === 'system';
-  if (isSystem && mode !== 'verify-full') {
+  if (isSystem && mode !== 'require' && mode !== 'verify-full') {
     throw misconfigured(
       'sslrootcert=system needs sslmode=verify-full, since anyone can get a certificate from a public authority',
     );
@@ -63,31 +73,26 @@ export function transportsOf(parameters: URLSearchParams): Transports {
       return [false, encrypted];
     case 'prefer':
       return [encrypted, false];
-    case 'require':
-      return [encrypted];
     // Anyone can get a certificate from a public authority, so without `sslrootcert` the host name is checked too.
     case 'verify-ca':
       return [files.ca ? anyHostName : verified];
+    case 'require':
     case 'verify-full':
       return [verified];
-    // The driver's own mode, which hosts of Node applications put in their URLs.
     case 'no-verify':
       return [unverified];
     default:
-      throw misconfigured('sslmode must be disable, allow, prefer, require, verify-ca or verify-full');
+      throw misconfigured('sslmode must be disable, allow, prefer, require, verify-ca, verify-full or no-verify');
   }
 }
 
-/** Stricter than psql: a URL that asks for TLS, as by `ssl=true` or `sslrootcert`, never falls back to plain text. */
-function defaultMode(parameters: URLSearchParams, setting: (name: string) => string | undefined): string {
-  const ssl = parameters.get('ssl');
+/** What the URL says comes before PGSSLMODE. With no mode, any sign that TLS is wanted means `verify-full`. */
+function modeOf({ sslmode, ssl }: TlsParameters, setting: (name: string) => string | undefined): string {
+  if (sslmode) return sslmode;
   if (ssl === '0' || ssl === 'false') return 'disable';
-  if (ssl === 'no-verify') return ssl;
-  const asksForTls =
-    ['ssl', 'sslrootcert', 'sslcert', 'sslkey'].some((name) => parameters.get(name)) ||
-    setting('sslrootcert') === 'system' ||
-    setting('sslnegotiation') === 'direct';
-  return asksForTls ? 'verify-full' : 'prefer';
+  if (ssl) return ssl === 'no-verify' ? ssl : 'verify-full';
+  const asksForTls = ['sslrootcert', 'sslcert', 'sslkey'].some(setting) || setting('sslnegotiation') === 'direct';
+  return setting('sslmode') ?? (asksForTls ? 'verify-full' : 'prefer');
 }
 
 function inHomeFolder(name: string): string | undefined {

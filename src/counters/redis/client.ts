@@ -1,5 +1,5 @@
 import { Cluster, type ClusterOptions, Redis, type RedisOptions } from 'ioredis';
-import type { RedisSettings } from './options.ts';
+import { isTlsUrl, type RedisSettings } from './options.ts';
 
 /** The first attempt is made at once, since a call may be waiting for it. */
 const backOff = (attempt: number): number => Math.min(50 * (attempt - 1), 500);
@@ -47,7 +47,8 @@ export type Address = Pick<RedisSettings, 'url' | 'cluster' | 'sentinel' | 'clie
 export function openClient({ url, cluster, sentinel, client, tls }: Address): Redis | Cluster {
   if (client?.isCluster) return (client as Cluster).duplicate([], { ...CLUSTER, redisOptions: NODE });
   if (client) return (client as Redis).duplicate(SINGLE);
-  if (url) return new Redis(url, { ...SINGLE, ...(tls && { tls }) });
+  // ioredis by itself takes `REDISS://` for plain text.
+  if (url) return new Redis(url, { ...SINGLE, ...(isTlsUrl(url) && { tls: tls ?? {} }) });
 
   const urls = (cluster ?? sentinel?.urls ?? []).map((text) => new URL(text));
   const nodes = urls.map(({ hostname, port }) => ({
@@ -56,7 +57,7 @@ export function openClient({ url, cluster, sentinel, client, tls }: Address): Re
   }));
   const first = urls[0] as URL;
   const [username, password] = [first.username, first.password].map((text) => decodeURIComponent(text) || undefined);
-  const secure = first.protocol === 'rediss:' ? (tls ?? {}) : undefined;
+  const secure = isTlsUrl(first) ? (tls ?? {}) : undefined;
   if (sentinel === undefined) {
     // A certificate is for the name as written, so it must not be resolved first.
     const dnsLookup: ClusterOptions['dnsLookup'] = secure && ((name, done) => done(null, name));

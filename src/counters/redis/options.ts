@@ -16,11 +16,19 @@ function isRedisUrl(text: string): boolean {
   }
 }
 
+export function isTlsUrl(url: string | URL): boolean {
+  return URL.parse(String(url))?.protocol === 'rediss:';
+}
+
 export const redisUrlSchema = z.string({ error: URL_RULE }).refine(isRedisUrl, URL_RULE);
 
 const urlsSchema = z
   .array(redisUrlSchema, { error: 'must be a list of Redis URLs' })
-  .min(1, 'must have at least one URL');
+  .min(1, 'must have at least one URL')
+  .refine(
+    (urls) => !urls.some(isTlsUrl) || isTlsUrl(urls[0] ?? ''),
+    'must start with a rediss:// URL if it has any, since the first scheme is used for all',
+  );
 const textSchema = z.string({ error: 'must be text; put a number in quotes' }).min(1, 'must not be empty');
 
 /** The options that a config file can hold too. */
@@ -59,7 +67,7 @@ export const optionsSchema = section({
     'needs exactly one of url, cluster, sentinel and client',
   )
   .refine(
-    ({ tls, url, cluster, sentinel }) => !tls || (url ?? (cluster ?? sentinel?.urls)?.[0])?.startsWith('rediss:'),
+    ({ tls, url, cluster, sentinel }) => !tls || isTlsUrl(url ?? (cluster ?? sentinel?.urls)?.[0] ?? ''),
     'has tls, which needs rediss:// URLs',
   );
 
