@@ -35,7 +35,7 @@ export interface Database {
    */
   writeUnsynced: Database['write'];
   hasTable(queries: Queries, name: string): Promise<boolean>;
-  /** Set-up that changes the database, and so must wait until this version is known to support its format. */
+  /** Comes before any table is made or changed, once this version is known to support the format. */
   prepare(): Promise<void>;
   /** See `Checkpoints.claim`. */
   lockCheckpoints(): Promise<void>;

@@ -2,6 +2,7 @@ import { hash } from 'node:crypto';
 import { PostgresDialect, type PostgresPoolClient, sql } from 'kysely';
 import pg from 'pg';
 import { PostgresPool } from '../common/postgres/pool.ts';
+import { checkSearchPath, OWN_SCHEMA, type SearchPath, searchPathTo } from '../common/postgres/search-path.ts';
 import { CheckpointLock } from './checkpoint-lock.ts';
 import { type Database, queriesOn, TIMEOUT_MS } from './database.ts';
 import { CheckFailed, type Deferred, deferTo, FAILED_CAST } from './deferral.ts';
@@ -43,10 +44,13 @@ export function openPostgres(url: string, prefix: string): Database {
     write,
     writeUnsynced: write,
     async hasTable(queries, name) {
-      const found = sql`select 1 from pg_class where relname = ${prefix + name} and pg_table_is_visible(oid)`;
+      const found = sql`select 1 from pg_class where relname = ${prefix + name} and relnamespace = ${sql.raw(OWN_SCHEMA)}`;
       return (await found.execute(queries)).rows.length > 0;
     },
-    prepare: async () => {},
+    async prepare() {
+      const { rows } = await sql.raw<SearchPath>(searchPathTo(`${prefix}state`)).execute(read);
+      checkSearchPath(`${prefix}state`, rows[0] as SearchPath);
+    },
     lockCheckpoints: () => checkpointLock.acquire(),
     unlockCheckpoints: () => checkpointLock.release(),
     checkCheckpointLock: (queries) => checkpointLock.check(queries),
@@ -62,7 +66,9 @@ const begin = (timeoutMs: number): string => `begin isolation level read committ
   set_config('statement_timeout', '${timeoutMs}', true),
   set_config('idle_in_transaction_session_timeout', '${TIMEOUT_MS}', true),
   set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)`;
-const LOCK = 'select count(pg_advisory_xact_lock(id)) from unnest($1::bigint[]) as id';
+/** Each schema has locks of its own. The shared lock keeps out version 0.2.0, which takes the plain id in any schema. */
+const LOCK = `select count(pg_advisory_xact_lock_shared(id)), count(pg_advisory_xact_lock(id # hashtext(current_schema())))
+  from unnest($1::bigint[]) as id`;
 
 /**
  * Sends the deferred statements and the next query in one trip. Each is still a statement of its own, with its own

@@ -2,6 +2,7 @@ import type pg from 'pg';
 import { QuotaError } from '../../common/errors.ts';
 import { adviceFor } from '../../common/postgres/errors.ts';
 import type { PostgresPool } from '../../common/postgres/pool.ts';
+import { checkSearchPath, type SearchPath, searchPathTo } from '../../common/postgres/search-path.ts';
 
 /** Calls go in batches, so a few connections are enough, and a fleet stays within the server's limit. */
 const MOST_CONNECTIONS = 4;
@@ -37,6 +38,16 @@ export class Connections {
       // If one connection has been lost, the idle ones are likely to be dead too. The next query gets a new one.
       if (severity !== 'ERROR' && current === this.#current) void this.#retire();
       throw cause;
+    }
+  }
+
+  async checkSearchPath(table: string): Promise<void> {
+    const { rows } = await this.query<SearchPath>(searchPathTo(table));
+    try {
+      checkSearchPath(table, rows[0] as SearchPath);
+    } catch (error) {
+      this.fault = error as QuotaError;
+      throw error;
     }
   }
 

@@ -65,6 +65,7 @@ export class PostgresStore implements LogStore {
   /** It also makes the tables, so a process can start while the database is away. */
   async checkHealth(): Promise<number> {
     const [prefix, connections] = [this.#prefix, this.#connections];
+    await connections.checkSearchPath(`${prefix}logs`);
     await connections.query(schemaOf(prefix));
     await connections.query(healthCheckOf(prefix));
     if (this.#pruning === undefined) this.#pruneIn(0);

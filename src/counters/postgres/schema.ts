@@ -1,6 +1,7 @@
 // The tables of `postgresCounters`, and the function that appends to them. This is a stored format: a release that changes
 // it adds tables or a function under new names, or migrates these.
 
+import { OWN_SCHEMA } from '../../common/postgres/search-path.ts';
 import { ID_LENGTH, IDEMPOTENCY_MS, TTL_MARGIN, WHOLE_LOG } from '../log/log-store.ts';
 
 /** The database's time in Unix milliseconds. */
@@ -19,7 +20,7 @@ export function schemaOf(p: string): string {
   return `
 do $setup$ begin
 perform pg_advisory_xact_lock(hashtext('${p}counters'));
-if exists (select from pg_proc where proname = '${functionName(p)}' and pg_function_is_visible(oid)) then return; end if;
+if exists (select from pg_proc where proname = '${functionName(p)}' and pronamespace = ${OWN_SCHEMA}) then return; end if;
 
 -- Rows are rewritten with every call, so pages keep room for that. The snapshot is apart from the later entries, so that
 -- a large one is not rewritten with them.
