@@ -1,14 +1,13 @@
 import type { Checkpoints } from './common/checkpoints.ts';
-import { type Location, locationOf, TABLE_PREFIX, TABLE_PREFIX_RULE } from './common/database-url.ts';
+import { locationOf, TABLE_PREFIX, TABLE_PREFIX_RULE } from './common/database-url.ts';
 import { QuotaError } from './common/errors.ts';
-import { adviceFor } from './common/postgres/errors.ts';
 import { checkRuntime } from './common/runtime.ts';
 import { type RetentionOptions, reportDaysOf } from './settings/reports/store.ts';
 import { checkpointsIn } from './sql/checkpoints.ts';
-import type { Database } from './sql/database.ts';
 import { openStore } from './sql/store.ts';
 import { withEarlierCheckpoints } from './upgrade/earlier-checkpoints.ts';
-import { migrate } from './upgrade/migrations.ts';
+import { type BeforeMigration, DEFAULT_PREFIX, migrate } from './upgrade/migrations.ts';
+import { openDatabase, openingError } from './upgrade/open-database.ts';
 import { Settings, type SettingsOptions } from './users/settings.ts';
 
 export type { Checkpoint, Checkpoints } from './common/checkpoints.ts';
@@ -20,6 +19,8 @@ export interface SqlSettingsOptions extends SettingsOptions, RetentionOptions {
   readonly url: string;
   /** Put before each table's name. Default: `grantquota_`. */
   readonly prefix?: string | undefined;
+  /** Awaited before any table is made or changed. If it rejects, none is. Give `() => counters.check()` with shared counters. */
+  readonly beforeMigration?: BeforeMigration | undefined;
 }
 
 export interface SqlSettings extends Settings {
@@ -30,16 +31,16 @@ export interface SqlSettings extends Settings {
 export async function sqlSettings(options: SqlSettingsOptions): Promise<SqlSettings> {
   checkRuntime();
   const location = locationOf(options?.url);
-  const { prefix = 'grantquota_', now = Date.now } = options;
+  const { prefix = DEFAULT_PREFIX, now = Date.now } = options;
   if (typeof prefix !== 'string' || !TABLE_PREFIX.test(prefix)) {
     throw new QuotaError('invalid-options', `settings: prefix ${TABLE_PREFIX_RULE}`);
   }
   const reportDays = reportDaysOf(options);
   let opened: { close(): Promise<void> } | undefined;
   try {
-    const database = await open(location, prefix);
+    const database = await openDatabase(location, prefix);
     opened = database;
-    await migrate(database, prefix, now);
+    await migrate(database, prefix, now, options.beforeMigration);
     const settings = new Settings(await openStore(database, now, reportDays), options);
     opened = settings;
     // The store follows the log of changes already, so the first poll gives whatever changes during this read.
@@ -49,20 +50,6 @@ export async function sqlSettings(options: SqlSettingsOptions): Promise<SqlSetti
     });
   } catch (cause) {
     await opened?.close();
-    if (cause instanceof QuotaError) throw cause;
-    const { message, code } = cause as NodeJS.ErrnoException;
-    const advice = 'url' in location ? adviceFor(cause) : undefined;
-    throw new QuotaError(
-      'settings-unavailable',
-      `settings in ${location.label} could not be opened: ${message || code}${advice ? `; ${advice}` : ''}`,
-      { cause },
-    );
+    throw openingError(location, cause);
   }
-}
-
-/** Only the driver in use is loaded. */
-async function open(location: Location, prefix: string): Promise<Database> {
-  return 'path' in location
-    ? (await import('./sql/sqlite.ts')).openSqlite(location.path, prefix)
-    : (await import('./sql/postgres.ts')).openPostgres(location.url, prefix);
 }

@@ -69,6 +69,15 @@ program
   });
 
 program
+  .command('migrate')
+  .description('check every store, and then make or upgrade the tables')
+  .addOption(configOption)
+  .action(async ({ config }: FileOptions) => {
+    const { migrateStores } = await import('./migrate.ts');
+    console.log(await migrateStores(await loadConfig(config)));
+  });
+
+program
   .command('schema')
   .description("print the config file's JSON Schema, for editors")
   .action(async () => {

@@ -128,6 +128,8 @@ export interface Counters {
   attach?(host: Host): void;
   /** Resolves once the store has been tried, and rejects if it is set up wrongly. */
   ready(): Promise<void>;
+  /** Like `ready`, but it also rejects if the store is away. */
+  check(): Promise<void>;
   /** The store's time, or this process's best estimate of it, in whole Unix milliseconds. */
   now(): number;
   /** `user` is as `userKey` spells it. This never asks the store. */

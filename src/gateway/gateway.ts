@@ -77,11 +77,12 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
     quotas.setEventOptions(config);
     let pipeline = await createPipeline(config, gatewayState);
     const handle: Handler = (request, response) => pipeline.handle(request, response);
-    main = await listen(config.listen, config.timeouts, handle);
     const accountUrl = (): string | undefined => accountLink(pipeline.config);
     const { clientIdleMs } = config.timeouts;
     if (config.admin)
       admin = await startAdmin(config.admin, { quotas, signOuts, monitor, accountUrl, clientIdleMs, demo });
+    // Last, since this listener answers the health check.
+    main = await listen(config.listen, config.timeouts, handle);
 
     const reload: Gateway['reload'] = async (read) => {
       try {

@@ -5,16 +5,21 @@ import type { Counters } from '../counters/counters.ts';
 import { createQuotas } from '../quotas/create-quotas.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import type { SignOutStore } from '../settings/sign-outs/store.ts';
+import type { SqlSettings } from '../sql.ts';
 import type { Settings } from '../users/settings.ts';
 import { memorySettings } from '../users/settings.ts';
 import type { Config } from './config.ts';
 import { isInPostgres, type StoreConfig } from './counters-config.ts';
 
+const NOT_MIGRATED =
+  'the settings database has the tables of an earlier version, which could not start on them once they were changed; ' +
+  "use that version's command, or upgrade with `grantquota migrate`";
+
 export interface OpenOptions {
   readonly logger: Logger;
   /**
    * Whether this process keeps the embedded counters, which claims the database for it. If not, and the config has
-   * `counters: embedded`, use is read as it was last saved.
+   * `counters: embedded`, use is read as it was last saved. Only such a process, a gateway, changes the tables' format.
    */
   readonly embedded: boolean;
   /** Told when the settings store starts failing, and with no error when it is back. */
@@ -32,7 +37,7 @@ export interface Stores {
 /** Opens the stores that the config names. A store's code is loaded only if it is used. */
 export async function openStores(
   { policy, counters, settings: url, reportDays }: Pick<Config, 'reportDays' | 'policy' | 'counters' | 'settings'>,
-  { logger, embedded, onSettingsHealth, now }: OpenOptions,
+  { logger, embedded: isGateway, onSettingsHealth, now }: OpenOptions,
 ): Promise<Stores> {
   const storesOf = (settings: Settings, counters: Counters | undefined): Stores => ({
     quotas: createQuotas({ policy, counters, settings, now }),
@@ -43,26 +48,35 @@ export async function openStores(
     return storesOf(memorySettings({ reportDays, now }), shared);
   }
   const { sqlSettings, embeddedCounters } = await import('../sql.ts');
-  const settings = await sqlSettings({
-    url,
-    reportDays,
-    onHealth(error) {
-      if (error) logger.error({ reason: error.message }, 'the settings store is failing');
-      else logger.info('the settings store is back');
-      onSettingsHealth?.(error);
-    },
-  });
+  let shared: Counters | undefined;
+  let settings: SqlSettings | undefined;
   try {
-    if (counters !== 'embedded') return storesOf(settings, await openShared(counters));
+    settings = await sqlSettings({
+      url,
+      reportDays,
+      onHealth(error) {
+        if (error) logger.error({ reason: error.message }, 'the settings store is failing');
+        else logger.info('the settings store is back');
+        onSettingsHealth?.(error);
+      },
+      async beforeMigration({ from, to, claimEmbedded }) {
+        if (!isGateway && from > 0 && from < to) throw new QuotaError('store-misconfigured', NOT_MIGRATED);
+        if (counters === 'embedded') return isGateway && claimEmbedded();
+        shared = await openShared(counters);
+        // With no tables yet there is no earlier version to lock out, so a first start may come during an outage.
+        return from === 0 ? shared.ready() : shared.check();
+      },
+    });
+    if (counters !== 'embedded') return storesOf(settings, shared ?? (await openShared(counters)));
     const onError = (error: Error): void => logger.warn({ reason: error.message }, 'the counters could not be saved');
-    return storesOf(settings, embedded ? embeddedCounters({ settings, onError }) : undefined);
+    return storesOf(settings, isGateway ? embeddedCounters({ settings, onError }) : undefined);
   } catch (error) {
-    await settings.close();
+    await Promise.all([shared?.close(), settings?.close()]);
     throw error;
   }
 }
 
-async function openShared({ tls, ...options }: StoreConfig): Promise<Counters> {
+export async function openShared({ tls, ...options }: StoreConfig): Promise<Counters> {
   if (isInPostgres(options)) {
     const { postgresCounters } = await import('../counters/postgres/index.ts');
     const { url, prefix, onOutage, timeoutMs } = options;

@@ -60,6 +60,20 @@ const MIGRATIONS: readonly ((prefix: string, dialect: Database['dialect']) => st
 
 const FORMAT = MIGRATIONS.length;
 
+export const DEFAULT_PREFIX = 'grantquota_';
+
+/** What is about to be done to the tables of the settings. */
+export interface Migration {
+  /** Their format, or 0 if there are none yet. */
+  readonly from: number;
+  /** If this is higher, the version that made the tables cannot start on them afterwards. Otherwise they only get additions. */
+  readonly to: number;
+  /** Rejects if a running process keeps its embedded counters in these tables. Otherwise none can until they are closed. */
+  claimEmbedded(): Promise<void>;
+}
+
+export type BeforeMigration = (migration: Migration) => unknown;
+
 /** Building an index takes longer the larger its table is. */
 const MIGRATION_MS = 600_000;
 
@@ -83,7 +97,12 @@ const ADDITIONS: Readonly<Record<string, Addition>> = {
 };
 
 /** Upgrades the tables to the present format, in one transaction, and then makes the additions. Tables that are up to date are only read. */
-export async function migrate(database: Database, prefix: string, now = Date.now): Promise<void> {
+export async function migrate(
+  database: Database,
+  prefix: string,
+  now = Date.now,
+  before?: BeforeMigration,
+): Promise<void> {
   async function formatOf(queries: Queries): Promise<number> {
     if (!(await database.hasTable(queries, 'state'))) return 0;
     const { format } = await queries.selectFrom('state').select('format').executeTakeFirstOrThrow();
@@ -104,6 +123,8 @@ export async function migrate(database: Database, prefix: string, now = Date.now
   const found = await formatOf(database.read);
   await database.prepare();
   if (found === FORMAT && (await missingAdditions(database.read)).length === 0) return;
+  const claimEmbedded = async (): Promise<void> => (found > 0 ? database.lockCheckpoints() : undefined);
+  await before?.({ from: found, to: FORMAT, claimEmbedded });
   // Another process may have done a step while this process waited for the lock.
   const step = (work: Work<void>): Promise<void> => database.write(['migrate'], work, MIGRATION_MS);
   await step(async (queries, defer) => {

@@ -97,6 +97,12 @@ export class LogCounters implements Counters {
     if (this.#router.fault) throw this.#router.fault;
   }
 
+  async check(): Promise<void> {
+    await this.ready();
+    const [outage] = this.#outages.values();
+    if (outage) throw this.#unavailable(`the counter store could not be checked (${outage.message})`);
+  }
+
   now(): number {
     return this.#clock.now();
   }

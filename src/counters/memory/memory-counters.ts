@@ -66,6 +66,10 @@ export class MemoryCounters implements Counters {
 
   async ready(): Promise<void> {}
 
+  check(): Promise<void> {
+    return this.ready();
+  }
+
   now(): number {
     return Math.floor(this.clock());
   }
