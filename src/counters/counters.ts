@@ -116,6 +116,8 @@ export interface Host {
   readonly checkpoints: Checkpoints | undefined;
   /** Told when a server stops answering, and with no error when it answers again. */
   onHealth(server: string, error?: Error): void;
+  /** Told where stored counters could not be read, such as `the Redis key "…"`. It never throws. */
+  onDamage(place: string): void;
 }
 
 /**

@@ -2,7 +2,7 @@ import { setImmediate as yieldToCalls } from 'node:timers/promises';
 import { type Checkpoint, type Checkpoints, nextVersion } from '../common/checkpoints.ts';
 import { Mutex } from '../common/mutex.ts';
 import { OwnerState } from '../model/owner-state.ts';
-import { loadSnapshot } from '../model/snapshot.ts';
+import { loadSnapshot, parseSnapshot } from '../model/snapshot.ts';
 
 const LEAST_WAIT_MS = 500;
 const MOST_WAIT_MS = 5000;
@@ -137,6 +137,16 @@ export function warnOfUnsaved(error: Error): void {
   process.emitWarning(`grantquota could not save its counters: ${error.message}`);
 }
 
-export function stateIn({ data }: Checkpoint): OwnerState {
-  return loadSnapshot(new OwnerState(), JSON.parse(data));
+/** Fills a new state. A damaged checkpoint leaves it empty, and is replaced by its owner's next save. */
+export function stateIn(
+  { table, owner, data }: Checkpoint,
+  onDamage: (place: string) => void,
+  state = new OwnerState(),
+): OwnerState {
+  try {
+    loadSnapshot(state, parseSnapshot(data));
+  } catch {
+    onDamage(`the saved use of the ${table} ${JSON.stringify(owner)} in the settings database`);
+  }
+  return state;
 }

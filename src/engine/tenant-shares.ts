@@ -110,7 +110,7 @@ export class TenantShares {
     const isEnding = kind === 'calendar' && endsAt - now < (endsAt - startsAt) * OPEN_END;
     divide(division, whole, isEnding);
     void this.#counters.exchange?.(key, JSON.stringify(division.own), expiryOf(applied, now) - now).then((notes) => {
-      if (notes) division.others = notes.flatMap((note) => JSON.parse(note) as TenantUse[]);
+      if (notes) division.others = notes.flatMap(usesIn);
       divide(division, whole, isEnding);
     });
   }
@@ -167,4 +167,15 @@ function divide(division: Division, { size, ceiling }: Limit, isEnding: boolean)
   };
   division.shares = { all: shareOf(size, 'all'), agents: shareOf(ceiling, 'agents') };
   division.limits.clear();
+}
+
+/** A garbled note is left out. Its process posts another within seconds. */
+function usesIn(note: string): TenantUse[] {
+  try {
+    return (JSON.parse(note) as TenantUse[]).filter(([, weight, people, agents]) =>
+      [weight, people, agents].every(Number.isFinite),
+    );
+  } catch {
+    return [];
+  }
 }

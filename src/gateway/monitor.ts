@@ -96,6 +96,7 @@ function logEvents({ events }: Pick<Quotas, 'events'>, logger: Logger): void {
     logger.error({ server, reason: message }, `${storeOf(server)} is away, so calls are decided without it`),
   );
   events.on('recovery', (server) => logger.info({ server }, `${storeOf(server)} is back`));
+  events.on('damage', ({ message }) => logger.error({ reason: message }, 'stored counters were damaged'));
 }
 
 /** The servers of a Redis Cluster are named by their addresses. */

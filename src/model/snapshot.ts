@@ -1,4 +1,5 @@
-import { type Contention, type LargeCall, OwnerState, type SavedHold } from './owner-state.ts';
+import { isObject } from '../common/is-object.ts';
+import { type Contention, FIRST_GRANT, type LargeCall, OwnerState, type SavedHold } from './owner-state.ts';
 
 /**
  * An owner's state as JSON, in a log or a checkpoint. It is a stored format, which every later release must
@@ -41,6 +42,35 @@ function snapshotWith(state: OwnerState, holds: OwnerState['holds']): Snapshot {
   }
   if (contention || largeCalls?.size) snapshot.push([...(contention ?? [])], [...(largeCalls ?? [])]);
   return snapshot;
+}
+
+/** Throws unless the text is a whole snapshot. Items that a later release has added are left alone. */
+export function parseSnapshot(text: string): Snapshot {
+  const snapshot: Snapshot = JSON.parse(text);
+  const [expiresAt, keys, agents, counters, holds, contention, largeCalls] = snapshot;
+  const isText = (value: unknown): boolean => typeof value === 'string';
+  const isKeyed = ([key, value]: [string, unknown]): boolean => isText(key) && isObject(value);
+  const isWhole =
+    Number.isFinite(expiresAt) &&
+    keys.every(isText) &&
+    agents.every(isText) &&
+    counters.every(Number.isFinite) &&
+    countersIn(counters) === keys.length * (FIRST_GRANT + agents.length) &&
+    (holds ?? []).every(([id, keepUntil, data]) => isText(id) && Number.isFinite(keepUntil) && isText(data)) &&
+    (contention ?? []).every(isKeyed) &&
+    (largeCalls ?? []).every(isKeyed);
+  if (!isWhole) throw new SyntaxError('this is not a snapshot');
+  return snapshot;
+}
+
+/** How many counters a snapshot's numbers describe, or NaN if the last is cut short. */
+function countersIn(numbers: readonly number[]): number {
+  let [counters, next] = [0, 0];
+  for (; next < numbers.length; counters++) {
+    const count = numbers[next] as number;
+    next += count < 0 ? -2 * count : 1 + 2 * count;
+  }
+  return next === numbers.length ? counters : Number.NaN;
 }
 
 /** Fills a new state, and returns it. */

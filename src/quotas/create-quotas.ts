@@ -2,6 +2,7 @@ import { EventEmitter } from 'node:events';
 import { QuotaError } from '../common/errors.ts';
 import { checkRuntime } from '../common/runtime.ts';
 import type { Counters } from '../counters/counters.ts';
+import { damageReporter } from '../counters/damage.ts';
 import { defaultCounters } from '../counters/memory/embedded-counters.ts';
 import { requestOf } from '../engine/calls.ts';
 import { Engine } from '../engine/engine.ts';
@@ -61,6 +62,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       else outages.delete(server);
       return error ? events.emit('outage', server, error) : events.emit('recovery', server);
     },
+    onDamage: damageReporter((error) => events.emit('damage', error)),
   });
 
   function engineFor(policy: Policy): Engine {

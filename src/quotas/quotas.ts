@@ -37,6 +37,8 @@ export interface QuotaEvents extends NotifierEvents {
   /** A server of the counter store has stopped answering. It is emitted once, however long that lasts. */
   outage: [server: string, error: Error];
   recovery: [server: string];
+  /** Stored counters could not be read. The message says where. With no listener, it is a process warning. */
+  damage: [error: Error];
 }
 
 export interface Quotas extends Reports, DemandReports, PoolReports, Controls, AdjustmentControls, EventMethods {

@@ -45,6 +45,7 @@ export interface BackupParts {
   readonly timeoutMs: number;
   /** A number that changes whenever a connection to the store is made, since a server may have restarted. */
   connection(): number;
+  onDamage(place: string): void;
 }
 
 export class Backups {
@@ -107,6 +108,12 @@ export class Backups {
     this.#rescue = this.#saver.flush();
   }
 
+  /** Like `onLoss`, but the loss is certain. So the next call waits for the checkpoint, even if it is this process's first. */
+  onDamage(replica: Replica): void {
+    this.#backupOf(replica).version ||= 1;
+    this.onLoss(replica);
+  }
+
   /** The replica's state with the use that its next record would restore, if any. It changes no state and no store. */
   async preview(replica: Replica): Promise<OwnerState | undefined> {
     const { clock } = this.#parts;
@@ -128,7 +135,8 @@ export class Backups {
     const found = await backup.preview.found;
     if (!isAhead(found, replica.version)) return undefined;
     const [state, now] = [copyOf(replica.view()), clock.now()];
-    for (const update of useBeyond(stateIn(found), replica.state, now)) applyUpdate(state, update, now);
+    for (const update of useBeyond(stateIn(found, this.#parts.onDamage), replica.state, now))
+      applyUpdate(state, update, now);
     return state;
   }
 
@@ -210,8 +218,12 @@ export class Backups {
 
   /** Restores from the checkpoint if its version lies in the gap before one of this process's records. */
   #decide(backup: Backup, found: Checkpoint | undefined): boolean {
-    const { replicas, clock } = this.#parts;
-    const [latest, saved, now] = [backup.comparison as Comparison, found ? stateIn(found) : EMPTY, clock.now()];
+    const { replicas, clock, onDamage } = this.#parts;
+    const [latest, saved, now] = [
+      backup.comparison as Comparison,
+      found ? stateIn(found, onDamage) : EMPTY,
+      clock.now(),
+    ];
     let gap: Comparison | undefined = latest;
     while (gap && !(isAhead(found, gap.version) && found.version < gap.nextVersion)) gap = gap.earlier;
     if (gap === undefined && found && found.version < latest.nextVersion && this.#isLeftToAnother(backup, saved)) {

@@ -9,6 +9,7 @@
 //   u <holder> [[key, bucketMs, expiresAt, units]…] [closes, saves, sighting?]?
 //
 // A record with no <limits> has those of the record before it. A snapshot may have the log's version as its eighth item.
+// A later format keeps the id, the time and the space, so that its entries can be told from garbage.
 
 import { nextVersion } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
@@ -16,13 +17,17 @@ import { type AppliedLimit, loadLimit, type StoredLimit, storeLimit } from '../.
 import type { Sighting } from '../../model/contention.ts';
 import type { Holder, OwnerState, SavedHold } from '../../model/owner-state.ts';
 import { applyRecord, type LogRecord } from '../../model/record.ts';
-import { loadSnapshot, takeSnapshot } from '../../model/snapshot.ts';
+import { loadSnapshot, parseSnapshot, takeSnapshot } from '../../model/snapshot.ts';
 import type { StoredUpdate } from '../../model/update.ts';
 import { loadFormat1 } from '../../upgrade/redis-format-1.ts';
 import { isLasting, touchesLastingUse } from './lasting-use.ts';
 import { ID_LENGTH } from './log-store.ts';
 
 const FORMAT = '2';
+
+const HEAD = new RegExp(String.raw`^[\w-]{${ID_LENGTH}}\d+ [12].`);
+/** A higher format, or in this format a kind of record that is not known here. */
+const NEWER = new RegExp(String.raw`^[\w-]{${ID_LENGTH}}\d+ (?:[3-9]|2(?:[^]*\n)?(?![crlus])[a-z]\t(?:null|".*")\t)`);
 
 /** A snapshot has room for seven items of the model's. */
 const VERSION_INDEX = 7;
@@ -69,26 +74,45 @@ export function isSnapshot(entry: string): boolean {
   return entry.startsWith(`0 ${FORMAT}s`, ID_LENGTH);
 }
 
+/** Throws if a later release wrote this entry. It is not damaged, however little of it can be read. */
+export function checkNotNewer(entry: string): void {
+  if (!NEWER.test(entry)) return;
+  throw new QuotaError(
+    'store-misconfigured',
+    'these counters were written by a newer grantquota; upgrade this process',
+  );
+}
+
 /**
  * Applies an entry to `state`. A snapshot is only ever the first entry of a log, so `state` must then be new. It gives the
  * log's version, which rises with each record that touches lasting use. See backups.ts.
+ *
+ * It throws at the first record that cannot be read, having applied those before it.
  */
 export function replay(state: OwnerState, entry: string, version = 0): number {
+  if (!HEAD.test(entry)) reject(entry);
   const space = entry.indexOf(' ', ID_LENGTH);
   const format = entry[space + 1];
   const body = entry.slice(space + 2);
-  if (format !== '1' && format !== FORMAT) throw unreadable();
   if (format === FORMAT && body[0] !== 's')
-    return replayRecords(state, body, Number(entry.slice(ID_LENGTH, space)), version);
-  const snapshot = format === FORMAT ? JSON.parse(body.slice(2)) : undefined;
+    return replayRecords(state, body, Number(entry.slice(ID_LENGTH, space)), version) ?? reject(entry);
+  const snapshot = format === FORMAT ? parseSnapshot(body.slice(2)) : undefined;
+  const stored = (snapshot as unknown[] | undefined)?.[VERSION_INDEX];
   if (snapshot) loadSnapshot(state, snapshot);
   else loadFormat1(state, body);
-  return snapshot?.[VERSION_INDEX] ?? (state.keys.some(isLasting) ? UNKNOWN_VERSION : 0);
+  if (typeof stored === 'number') return stored;
+  return state.keys.some(isLasting) ? UNKNOWN_VERSION : 0;
 }
 
-function replayRecords(state: OwnerState, body: string, at: number, versionBefore: number): number {
+function reject(entry: string): never {
+  checkNotNewer(entry);
+  throw new SyntaxError('this is not an entry of a log');
+}
+
+/** Gives the version, or nothing if a record has the wrong shape. */
+function replayRecords(state: OwnerState, body: string, at: number, versionBefore: number): number | undefined {
   let version = versionBefore;
-  let limits: Limits = [];
+  let limits: Limits | undefined;
   for (let start = 0; start < body.length; ) {
     // Fields are found by position, so that a replay does not allocate an array of them for every line.
     const end = indexOrEnd(body, '\n', start, body.length);
@@ -98,8 +122,9 @@ function replayRecords(state: OwnerState, body: string, at: number, versionBefor
     const holder: Holder = JSON.parse(body.slice(start + 2, holderEnd)) ?? undefined;
     const figures = body.slice(holderEnd + 1, figuresEnd);
     const rest = figuresEnd < end ? body.slice(figuresEnd + 1, end) : undefined;
-    if (kind !== 'u' && rest !== undefined) limits = decodeLimits(rest);
+    if (rest !== undefined && (kind === 'c' || kind === 'r' || kind === 'l')) limits = decodeLimits(rest);
     const record = decodeRecord(kind, holder, figures, rest, limits);
+    if (record === undefined || (holder !== undefined && typeof holder !== 'string')) return undefined;
     applyRecord(state, record, at);
     if (touchesLastingUse(record)) version = nextVersion(version, at);
     start = end + 1;
@@ -117,11 +142,15 @@ function decodeRecord(
   holder: Holder,
   figures: string,
   rest: string | undefined,
-  limits: Limits,
-): LogRecord {
-  if (kind === 'u') return { kind: 'update', update: decodeUpdate(holder, figures, rest) };
-  if (kind !== 'c' && kind !== 'r' && kind !== 'l') throw unreadable();
+  limits: Limits | undefined,
+): LogRecord | undefined {
+  if (kind === 'u') {
+    const update = decodeUpdate(holder, figures, rest);
+    return isWhole(update) ? { kind: 'update', update } : undefined;
+  }
+  if (limits === undefined || (kind !== 'c' && kind !== 'r' && kind !== 'l')) return undefined;
   const numbers = decodeNumbers(figures);
+  if (numbers.length < (kind === 'l' ? 3 : limits.length) || numbers.some(Number.isNaN)) return undefined;
   if (kind !== 'l') return { kind: 'charge', holder, limits, units: numbers, mayPass: kind === 'c' };
   const [least, waiting, expected] = numbers as [number, number, number];
   return { kind: 'lease', holder, limits: limits as [AppliedLimit], request: { least, waiting, expected } };
@@ -150,12 +179,14 @@ function encodeLimits(limits: Limits): string {
   return text;
 }
 
-function decodeLimits(text: string): Limits {
+function decodeLimits(text: string): Limits | undefined {
   if (text === lastText) return lastLimits;
   let limits = limitsByText.get(text);
   if (limits === undefined) {
     if (limitsByText.size >= MOST_LISTS) limitsByText.clear();
-    limits = (JSON.parse(text) as StoredLimit[]).map(loadLimit);
+    const stored: StoredLimit[] = JSON.parse(text);
+    if (!stored.every((limit) => isKeyAndNumbers(limit, 5))) return undefined;
+    limits = stored.map(loadLimit);
     // Not `text` itself, which is a slice that would keep a whole reply in memory.
     limitsByText.set(encodeLimits(limits), limits);
   }
@@ -183,9 +214,23 @@ function decodeUpdate(holder: Holder, list: string, rest: string | undefined): S
   return { holder, changes, closes: closes ?? undefined, saves: saves ?? undefined, sighting };
 }
 
-function unreadable(): QuotaError {
-  return new QuotaError(
-    'store-misconfigured',
-    'these counters were written by a newer grantquota; upgrade this process',
+function isWhole({ changes, closes, saves, sighting }: StoredUpdate): boolean {
+  for (const { limit, expiresAt, units } of changes) {
+    if (
+      typeof limit.key !== 'string' ||
+      !(limit.bucketMs > 0) ||
+      !Number.isFinite(expiresAt) ||
+      !Number.isFinite(units)
+    )
+      return false;
+  }
+  return (
+    (closes === undefined || typeof closes === 'string') &&
+    (saves === undefined || (typeof saves.data === 'string' && isKeyAndNumbers([saves.id, saves.keepUntil], 1))) &&
+    (sighting === undefined || isKeyAndNumbers(sighting, 3))
   );
+}
+
+function isKeyAndNumbers([key, ...numbers]: readonly unknown[], least: number): boolean {
+  return typeof key === 'string' && numbers.length >= least && numbers.every(Number.isFinite);
 }

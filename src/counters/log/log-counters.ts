@@ -64,6 +64,7 @@ export class LogCounters implements Counters {
       fault: () => router.fault,
       schedule: (replica) => router.schedule(replica),
       compactLater: (replica) => router.compactLater(replica),
+      replaceLog: (replica, entryId, snapshot) => this.#replaceLog(replica, entryId, snapshot),
     };
     const replicas = new Replicas(this.#context);
     this.#store = store;
@@ -88,6 +89,7 @@ export class LogCounters implements Counters {
       replicas: this.#replicas,
       clock: this.#clock,
       timeoutMs: this.#timeoutMs,
+      onDamage: (place) => host.onDamage(place),
     });
     this.#context.backups = this.#backups;
   }
@@ -209,6 +211,14 @@ export class LogCounters implements Counters {
       leased: (holder, key) =>
         table === 'user' ? NOT_LEASED : this.#leases.unitsOf(sharedLimitId(table, owner, holder, key)),
     };
+  }
+
+  async #replaceLog({ table, owner }: Replica, entryId: string, snapshot: string): Promise<void> {
+    const reply = await this.#router.command(
+      (store) => store.hashSlotOf(table, owner),
+      (store) => store.replace(table, owner, entryId, snapshot),
+    );
+    if (reply?.result) this.#host?.onDamage(this.#store.describe(table, owner));
   }
 
   async #eraseLogs(user: User): Promise<void> {

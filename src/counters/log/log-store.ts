@@ -76,6 +76,10 @@ export interface LogStore {
   run(batch: Batch): Promise<string>;
   /** Gives the reply to a batch that has been run. If it has not, this gives '', and sees to it that it never will be. */
   cancel(batch: Batch): Promise<string>;
+  /** Makes `snapshot` a log's only entry, if the log still has the entry `entryId`. Says whether it had. */
+  replace(table: Table, owner: string, entryId: string, snapshot: string): Promise<boolean>;
+  /** For messages: where an operator finds this log. */
+  describe(table: Table, owner: string): string;
   /** Deletes the replies under these keys, all of one hash slot. A store that has few such keys need not. */
   dropReplies?(hashSlot: number, replyKeys: readonly string[]): Promise<unknown>;
   erase(table: Table, owner: string): Promise<void>;

@@ -7,7 +7,7 @@ import type { Backup } from './backup.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
 import { encodeRecords } from './entries.ts';
 import { touchesLastingUse } from './lasting-use.ts';
-import { LogCache } from './log-cache.ts';
+import { DAMAGED, LogCache } from './log-cache.ts';
 import type { Append } from './log-store.ts';
 import type { OutageMode } from './options.ts';
 import { answerInOutage, countLocally, localStateOf, mergedIfLong } from './outbox.ts';
@@ -34,10 +34,13 @@ export interface ReplicaContext {
   schedule(replica: Replica): boolean;
   /** Has `compact` called, when that costs least. */
   compactLater(replica: Replica): void;
+  /** See `LogStore.replace`. It also resolves if the server is away. */
+  replaceLog(replica: Replica, entryId: string, snapshot: string): Promise<void>;
   /** Present where the store can lose its data, and the settings are in SQL. */
   backups?: {
     beforeRecord(replica: Replica, record: JudgedRecord | UpdateStep, at: number): void;
     onLoss(replica: Replica): void;
+    onDamage(replica: Replica): void;
   };
 }
 
@@ -173,7 +176,11 @@ export class Replica extends LogCache implements UserHandle {
     try {
       lastId = this.catchUp(answer, id, sent.records, sent.snapshot);
     } catch (error) {
-      this.onUnreadable(sent, at, error as Error);
+      this.onNewerFormat(sent, at, error as Error);
+      return;
+    }
+    if (lastId === DAMAGED) {
+      void this.repair(sent, id);
       return;
     }
     // An entry with this batch's id holds counters of format 1, which the store has just copied, and keeps only briefly.
@@ -254,7 +261,23 @@ export class Replica extends LogCache implements UserHandle {
     } else step.answer(outcome, at, state);
   }
 
-  private onUnreadable({ steps }: Sent, at: number, error: Error): void {
+  /**
+   * A damaged log has lost its end, as in a failover, and with it the entry `id` that was just appended. So the log is replaced
+   * by what is left, and the steps are sent again. Of several processes that do this at once, only the first still finds its
+   * entry there, so nothing that comes after the repair is replaced.
+   */
+  private async repair({ steps, records }: Sent, id: string): Promise<void> {
+    this.context.backups?.onDamage(this);
+    this.local = undefined;
+    const again = steps.filter((step) => !(step instanceof JudgedStep) || step.abandonedRecord === undefined);
+    // An append that only read has left no entry to go by, so the next one writes.
+    if (records === '') again.push(new UpdateStep(NO_CHANGE));
+    else await this.context.replaceLog(this, id, this.salvage());
+    if (again.length > 0) this.queue = [...again, ...(this.queue ?? [])];
+    this.finish();
+  }
+
+  private onNewerFormat({ steps }: Sent, at: number, error: Error): void {
     this.backup?.doubt();
     this.local = undefined;
     this.reset(new OwnerState());

@@ -3,12 +3,12 @@ import { atExit, beforeExit } from '../../common/before-exit.ts';
 import { type Checkpoint, type Checkpoints, EMBEDDED } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { Mutex } from '../../common/mutex.ts';
-import { loadSnapshot } from '../../model/snapshot.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import {
   type Call,
   type Counters,
+  type Host,
   NOTICE_DELAY_MS,
   type ReadOptions,
   type ReadResult,
@@ -17,6 +17,7 @@ import {
   type Table,
   unavailableVerdict,
 } from '../counters.ts';
+import { damageReporter } from '../damage.ts';
 import { digestOf } from '../nonces.ts';
 import { Saver, stateIn, warnOfUnsaved } from '../saver.ts';
 import { MemoryCounters, viewOf } from './memory-counters.ts';
@@ -59,12 +60,17 @@ class EmbeddedCounters extends MemoryCounters {
   #taking: Promise<void> | undefined;
   #starting: Promise<void> | undefined;
   #isClosed = false;
+  #onDamage = damageReporter();
   #cancelExitSaves: (() => void)[] = [];
 
   constructor(checkpoints: Checkpoints, now: () => number, onError: EmbeddedCountersOptions['onError']) {
     super(now);
     this.#checkpoints = checkpoints;
     this.#onError = onError;
+  }
+
+  attach(host: Host): void {
+    this.#onDamage = host.onDamage;
   }
 
   /** `ready` reports a failure. */
@@ -86,7 +92,7 @@ class EmbeddedCounters extends MemoryCounters {
     const outage = beforeWrite ? await this.#takeUnlessAway() : void (await this.#locking.idle());
     if (this.#saver || outage) return { ...(await super.read(owners)), outage };
     const saved = await this.#checkpoints.get(EMBEDDED, owners).catch(unavailable('read'));
-    return { views: saved.map((found) => viewOf(found && stateIn(found))) };
+    return { views: saved.map((found) => viewOf(found && stateIn(found, this.#onDamage))) };
   }
 
   override async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
@@ -114,7 +120,7 @@ class EmbeddedCounters extends MemoryCounters {
   override async erase(user: User, announce: () => Promise<boolean>): Promise<void> {
     await this.#locking.run(async () => this.#saver && this.eraseHere(user));
     // The process that has the counters forgets a state once it has expired, and so cannot erase its row.
-    const isForgotten = (saved: Checkpoint): boolean => stateIn(saved).expiresAt <= this.now();
+    const isForgotten = (saved: Checkpoint): boolean => stateIn(saved, this.#onDamage).expiresAt <= this.now();
     const isErased = await this.#checkpoints.watchErasure(EMBEDDED, user, isForgotten).catch(unavailable('erased'));
     await announce();
     for (let checks = 0; checks < ERASURE_CHECKS; checks++) {
@@ -218,8 +224,9 @@ class EmbeddedCounters extends MemoryCounters {
     this.#cancelExitSaves = [beforeExit(saveOrReject), atExit(() => saver.saveAtExit())];
   }
 
-  #load({ table, owner, data }: Checkpoint): void {
-    if (table !== 'nonce') return void loadSnapshot(this.tables[table as Table].open(owner), JSON.parse(data));
+  #load(checkpoint: Checkpoint): void {
+    const { table, owner, data } = checkpoint;
+    if (table !== 'nonce') return void stateIn(checkpoint, this.#onDamage, this.tables[table as Table].open(owner));
     const space = owner.indexOf(' ');
     void super.claimNonce(owner.slice(space + 1), owner.slice(0, space), Number(data) - this.now());
   }

@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import type { QuotaError } from '../../common/errors.ts';
 import { userOfKey } from '../../policy/erasure.ts';
 import type { Table } from '../counters.ts';
-import type { Batch, LogStore } from '../log/log-store.ts';
+import { ANSWER_START, type Batch, ENTRY_START, type LogStore } from '../log/log-store.ts';
 import { Connections } from './connections.ts';
 import { CLOCK, functionName, schemaOf, TABLES } from './schema.ts';
 
@@ -72,16 +72,24 @@ export class PostgresStore implements LogStore {
     return Number((await connections.query<{ now: string }>(`select ${CLOCK} as now`)).rows[0]?.now);
   }
 
-  run(batch: Batch): Promise<string> {
-    const appends = batch.appends.map(({ table, owner, seen, records, snapshot, ttlMs }, i) => {
-      const key = logKey(table, owner);
-      return { n: i + 1, key, seen, records: ascii(records), snapshot: ascii(snapshot), ttl: ttlMs };
-    });
-    return this.#call(batch, appends);
+  async run(batch: Batch): Promise<string> {
+    return this.#withAnswersApart(batch, await this.#run(batch));
   }
 
-  cancel(batch: Batch): Promise<string> {
-    return this.#call(batch, []);
+  async cancel(batch: Batch): Promise<string> {
+    return this.#withAnswersApart(batch, await this.#call(batch, []));
+  }
+
+  async replace(table: Table, owner: string, entryId: string, snapshot: string): Promise<boolean> {
+    const { rowCount } = await this.#connections.query(
+      `update ${this.#prefix}logs set snapshot = $3, entries = '' where key = $1 and strpos(entries, $2) > 0`,
+      [logKey(table, owner), ENTRY_START + entryId, ascii(snapshot)],
+    );
+    return rowCount === 1;
+  }
+
+  describe(table: Table, owner: string): string {
+    return `the row "${logKey(table, owner)}" of ${this.#prefix}logs (${table} ${JSON.stringify(owner)})`;
   }
 
   async erase(table: Table, owner: string): Promise<void> {
@@ -130,6 +138,26 @@ export class PostgresStore implements LogStore {
     this.#isClosed = true;
     clearTimeout(this.#pruning);
     return this.#connections.close();
+  }
+
+  #run(batch: Batch): Promise<string> {
+    const appends = batch.appends.map(({ table, owner, seen, records, snapshot, ttlMs }, i) => {
+      const key = logKey(table, owner);
+      return { n: i + 1, key, seen, records: ascii(records), snapshot: ascii(snapshot), ttl: ttlMs };
+    });
+    return this.#call(batch, appends);
+  }
+
+  /** A garbled entry may contain `ANSWER_START`. Then nothing says where each answer ends, so each log is read again alone. */
+  async #withAnswersApart(batch: Batch, reply: string): Promise<string> {
+    const [time, ...answers] = reply.split(ANSWER_START);
+    if (answers.length <= batch.appends.length) return reply;
+    const reading = batch.appends.map(async (append) => {
+      const alone = await this.#run({ ...batch, replyKey: '', appends: [{ ...append, records: '', snapshot: '' }] });
+      const answer = alone.slice(alone.indexOf(ANSWER_START) + 1).replaceAll(ANSWER_START, ENTRY_START);
+      return answer.split(ENTRY_START + batch.id)[0];
+    });
+    return [time, ...(await Promise.all(reading))].join(ANSWER_START);
   }
 
   async #call({ id, replyKey, now }: Batch, appends: readonly object[]): Promise<string> {

@@ -6,7 +6,7 @@ import type { Batch, LogStore } from '../log/log-store.ts';
 import { MAX_NONCES } from '../nonces.ts';
 import type { Address } from './client.ts';
 import { Connection } from './connection.ts';
-import { APPEND, CANCEL, EXCHANGE, HEALTH_CHECK, NONCE } from './scripts.ts';
+import { APPEND, CANCEL, EXCHANGE, HEALTH_CHECK, NONCE, REPLACE } from './scripts.ts';
 
 /** A signer's nonces are spread over so many keys, so that no key is touched by every signed call. */
 const NONCE_KEYS = 64;
@@ -83,6 +83,14 @@ export class RedisStore implements LogStore {
 
   cancel({ id, hashSlot, replyKey }: Batch): Promise<string> {
     return this.#connection.run(CANCEL, [this.#keyIn(hashSlot, `ran:${replyKey}`)], ['', id]);
+  }
+
+  async replace(table: Table, owner: string, entryId: string, snapshot: string): Promise<boolean> {
+    return (await this.#connection.run(REPLACE, [this.#logKey(table, owner)], [entryId, snapshot])) === 1;
+  }
+
+  describe(table: Table, owner: string): string {
+    return `the Redis key ${JSON.stringify(this.#logKey(table, owner))}`;
   }
 
   dropReplies(hashSlot: number, replyKeys: readonly string[]): Promise<unknown> {

@@ -17,12 +17,22 @@ local function keep(key, ttlMs)
   if call('PTTL', key) < ttlMs then call('PEXPIRE', key, string.format('%.0f', ttlMs * ${TTL_MARGIN})) end
 end`;
 
+/** Takes the result of a `redis.pcall`. It gives nil if the key has the wrong type, and raises any other error. */
+const UNLESS_WRONG_TYPE = `
+local function unlessWrongType(result)
+  if type(result) ~= 'table' or not result.err then return result end
+  if not string.find(result.err, 'WRONGTYPE', 1, true) then error(result) end
+  return nil
+end`;
+
 /** Returns if the batch ARGV[2], or a later one, is in the idempotency record KEYS[1]: an id, and then a reply. */
-const UNLESS_RUN = `
+const UNLESS_RUN = `${UNLESS_WRONG_TYPE}
 local id = ARGV[2]
 local function unlessRun()
-  local record = call('GET', KEYS[1])
-  if not record or tonumber(sub(record, 9, ${ID_LENGTH}), 36) < tonumber(sub(id, 9), 36) then return nil end
+  -- A key that this process did not write counts as empty, and is overwritten.
+  local record = unlessWrongType(redis.pcall('GET', KEYS[1]))
+  if not record or sub(record, 1, 8) ~= sub(id, 1, 8) then return nil end
+  if (tonumber(sub(record, 9, ${ID_LENGTH}), 36) or 0) < tonumber(sub(id, 9), 36) then return nil end
   return sub(record, 1, ${ID_LENGTH}) == id and sub(record, ${ID_LENGTH + 1}) or ''
 end`;
 
@@ -43,48 +53,83 @@ local function hex(text)
   return (string.gsub(text, '.', function(byte) return string.format('%02x', string.byte(byte)) end))
 end
 
-local text, find, from = ARGV[4], string.find, 1
-local head, reply, keys, k = id .. now .. ' ', { now }, KEYS, 1
-for answer = 2, tonumber(ARGV[5]) + 1 do
-  k = k + 1
-  local a = find(text, '\\30', from, true)
-  local b = find(text, '\\30', a + 1, true)
-  local c = find(text, '\\30', b + 1, true)
-  local log, seen, ttl = keys[k], sub(text, from, a - 1), sub(text, a + 1, b - 1)
-  from = find(text, '\\30', c + 1, true) + 1
-
-  -- Walk back from the end to the last entry that the sender has seen.
-  local unseen, index, entry = '', -1, call('LINDEX', log, '-1')
-  while entry and sub(entry, 1, ${ID_LENGTH}) ~= seen do
-    unseen, index = '\\29' .. entry .. unseen, index - 1
-    entry = call('LINDEX', log, index)
-  end
-
-  if seen == '?' then
+local function appendAll()
+  local text, find, from = ARGV[4], string.find, 1
+  local head, reply, keys, k = id .. now .. ' ', { now }, KEYS, 1
+  for answer = 2, tonumber(ARGV[5]) + 1 do
     k = k + 1
-    local fields = unseen == '' and call('HGETALL', KEYS[k]) or {}
-    for i = 1, #fields do fields[i] = hex(fields[i]) end
-    if #fields > 0 then
-      unseen = '\\29' .. head .. '1' .. table.concat(fields, ' ')
-      call('RPUSH', log, sub(unseen, 2))
+    local a = find(text, '\\30', from, true)
+    local b = find(text, '\\30', a + 1, true)
+    local c = find(text, '\\30', b + 1, true)
+    local log, seen, ttl = keys[k], sub(text, from, a - 1), sub(text, a + 1, b - 1)
+    from = find(text, '\\30', c + 1, true) + 1
+
+    -- Walk back from the end to the last entry that the sender has seen.
+    local unseen, index, entry = '', -1, unlessWrongType(redis.pcall('LINDEX', log, '-1'))
+    if entry == nil then
+      -- It becomes a log that cannot be read, which its readers replace like any other.
+      entry = 'wrong type'
+      call('DEL', log)
+      call('RPUSH', log, entry)
       keep(log, 3600000)
     end
+    while entry and sub(entry, 1, ${ID_LENGTH}) ~= seen do
+      unseen, index = '\\29' .. entry .. unseen, index - 1
+      entry = call('LINDEX', log, index)
+    end
+
+    if seen == '?' then
+      k = k + 1
+      local fields = unseen == '' and unlessWrongType(redis.pcall('HGETALL', KEYS[k])) or {}
+      for i = 1, #fields do fields[i] = hex(fields[i]) end
+      if #fields > 0 then
+        unseen = '\\29' .. head .. '1' .. table.concat(fields, ' ')
+        call('RPUSH', log, sub(unseen, 2))
+        keep(log, 3600000)
+      end
+    end
+
+    if entry and from > c + 2 then
+      call('LSET', log, index, sub(text, c + 1, from - 2))
+      call('LTRIM', log, index, '-1')
+    end
+    if c > b + 1 then
+      call('RPUSH', log, head .. sub(text, b + 1, c - 1))
+      keep(log, ttl)
+    end
+    -- In a garbled entry, this character would shift the answers for other logs.
+    if unseen ~= '' and find(unseen, '\\30', 1, true) then unseen = string.gsub(unseen, '\\30', '\\29') end
+    reply[answer] = entry and unseen or '${WHOLE_LOG}' .. unseen
   end
 
-  if entry and from > c + 2 then
-    call('LSET', log, index, sub(text, c + 1, from - 2))
-    call('LTRIM', log, index, '-1')
-  end
-  if c > b + 1 then
-    call('RPUSH', log, head .. sub(text, b + 1, c - 1))
-    keep(log, ttl)
-  end
-  reply[answer] = entry and unseen or '${WHOLE_LOG}' .. unseen
+  reply = table.concat(reply, '\\30')
+  if writes then call('SET', KEYS[1], id .. reply, 'PX', '${IDEMPOTENCY_MS}') end
+  return reply
 end
 
-reply = table.concat(reply, '\\30')
-if writes then call('SET', KEYS[1], id .. reply, 'PX', '${IDEMPOTENCY_MS}') end
-return reply`;
+-- Redis undoes nothing when a script fails half way. The batch will be sent again, so its entries are taken back.
+local hasRun, result = pcall(appendAll)
+if hasRun then return result end
+for k = 2, #KEYS do
+  local last = redis.pcall('LINDEX', KEYS[k], '-1')
+  while type(last) == 'string' and sub(last, 1, ${ID_LENGTH}) == id do
+    call('LTRIM', KEYS[k], '0', '-2')
+    last = call('LINDEX', KEYS[k], '-1')
+  end
+end
+return redis.error_reply(type(result) == 'table' and result.err or result)`;
+
+/** `LogStore.replace`. KEYS[1] is the log, ARGV[1] the id of the entry that it must have, and ARGV[2] the snapshot. */
+export const REPLACE = `local call = redis.call${UNLESS_WRONG_TYPE}
+local index, entry = -1, unlessWrongType(redis.pcall('LINDEX', KEYS[1], '-1'))
+while entry and string.sub(entry, 1, ${ID_LENGTH}) ~= ARGV[1] do
+  index = index - 1
+  entry = call('LINDEX', KEYS[1], index)
+end
+if not entry then return 0 end
+call('LSET', KEYS[1], '-1', ARGV[2])
+call('LTRIM', KEYS[1], '-1', '-1')
+return 1`;
 
 /** `LogStore.cancel`. KEYS[1] is the idempotency record, and ARGV[2] the batch's id. */
 export const CANCEL = `local call, sub = redis.call, string.sub${UNLESS_RUN}
@@ -93,19 +138,20 @@ if not earlier then call('SET', KEYS[1], id, 'PX', ${IDEMPOTENCY_MS}) end
 return earlier or ''`;
 
 /** KEYS[1] is a sorted set of nonces by expiry. After the time, ARGV has a nonce, its life, and how many may be alive. */
-export const NONCE = `${NOW}
-call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
+export const NONCE = `${NOW}${UNLESS_WRONG_TYPE}
+if not unlessWrongType(redis.pcall('ZREMRANGEBYSCORE', KEYS[1], 0, now)) then call('DEL', KEYS[1]) end
 if call('ZCARD', KEYS[1]) >= tonumber(ARGV[4]) then return 0 end
 if call('ZADD', KEYS[1], 'NX', string.format('%.0f', now + ARGV[3]), ARGV[2]) == 0 then return 0 end
 keep(KEYS[1], ARGV[3])
 return 1`;
 
 /** KEYS[1] is a hash of notes by process, each after its expiry. After the time, ARGV has a process, its note, its life. */
-export const EXCHANGE = `${NOW}
-local notes, fields = {}, call('HGETALL', KEYS[1])
-for i = 1, #fields, 2 do
+export const EXCHANGE = `${NOW}${UNLESS_WRONG_TYPE}
+local notes, fields = {}, unlessWrongType(redis.pcall('HGETALL', KEYS[1]))
+if not fields then call('DEL', KEYS[1]) end
+for i = 1, #(fields or {}), 2 do
   local expiresAt, note = string.match(fields[i + 1], '^(%d+) (.*)$')
-  if tonumber(expiresAt) <= tonumber(now) then
+  if not expiresAt or tonumber(expiresAt) <= tonumber(now) then
     call('HDEL', KEYS[1], fields[i])
   elseif fields[i] ~= ARGV[2] then
     notes[#notes + 1] = note
