@@ -40,7 +40,7 @@ export async function sqlSettings(options: SqlSettingsOptions): Promise<SqlSetti
   try {
     const database = await openDatabase(location, prefix);
     opened = database;
-    await migrate(database, prefix, now, options.beforeMigration);
+    await migrate(database, prefix, options.beforeMigration);
     const settings = new Settings(await openStore(database, now, reportDays), options);
     opened = settings;
     // The store follows the log of changes already, so the first poll gives whatever changes during this read.

@@ -2,7 +2,7 @@ import type { WrittenLimits } from '../policy/adjustment.ts';
 import type { Amounts } from '../policy/cost.ts';
 import type { Money } from '../policy/money.ts';
 import type { BlockTarget, Subject, Target } from '../policy/target.ts';
-import { change, operation } from './operation.ts';
+import { change, operation, withKey } from './operation.ts';
 import * as replies from './replies/index.ts';
 import * as requests from './requests.ts';
 
@@ -17,12 +17,14 @@ export const ADJUSTMENT_OPERATIONS = {
   'clear-override': change('End an override', requests.clearOverrideRequest, ({ by, ...target }, quotas) =>
     quotas.clearOverride(target as Target, { by }),
   ),
-  'top-up': operation(
-    'Add to the budgets of a user, tenant or operator, for the present period',
-    requests.topUpRequest,
-    replies.topUpReply,
-    ({ amounts, id, by, ...target }, { quotas }) =>
-      quotas.topUp(target as Target, amounts as Amounts | Money, { id, by }),
+  'top-up': withKey(
+    operation(
+      'Add to the budgets of a user, tenant or operator, for the present period',
+      requests.topUpRequest,
+      replies.topUpReply,
+      ({ amounts, id, by, ...target }, { quotas, idempotency }) =>
+        quotas.topUp(target as Target, amounts as Amounts | Money, { id: id ?? idempotency?.key, by }),
+    ),
   ),
   block: change(
     'Refuse every call of a client id, operator, user or tenant',

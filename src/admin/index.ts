@@ -2,7 +2,9 @@ import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
 import { isSecret } from '../common/secrets.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
+import { Idempotency } from './idempotency.ts';
 import { openApiDocument } from './openapi.ts';
 import type { Context, Operation } from './operation.ts';
 import { OPERATIONS } from './operations.ts';
@@ -28,6 +30,7 @@ export function decisionApi(options: DecisionApiOptions): (request: Request) => 
     quotas,
     accountUrl: typeof accountUrl === 'function' ? accountUrl : () => accountUrl,
   };
+  const replies = new Idempotency(internalsOf(quotas).counters);
 
   const app = new Hono();
   app.onError((error) => problemResponse(error, onError));
@@ -44,7 +47,9 @@ export function decisionApi(options: DecisionApiOptions): (request: Request) => 
   app.get('/v1/openapi.json', (c) => c.json(openApiDocument()));
   for (const [name, { run, textType }] of Object.entries<Operation>(OPERATIONS)) {
     app.post(`/v1/${name}`, async (c) => {
-      const reply = await run(await c.req.json().catch(notJson), context);
+      const key = c.req.header('idempotency-key');
+      const idempotency = key === undefined ? undefined : { key, replies };
+      const reply = await run(await c.req.json().catch(notJson), { ...context, idempotency });
       return textType ? c.body(reply as string, 200, { 'content-type': textType }) : c.json(reply as object);
     });
     app.all(`/v1/${name}`, () => {

@@ -9,11 +9,19 @@ function content(type: string, schema: z.ZodType): object {
   return { [type]: { schema: written } };
 }
 
+const IDEMPOTENCY_KEY = {
+  name: 'Idempotency-Key',
+  in: 'header',
+  description: 'Unique to one call, such as a UUID. Sent again within ten minutes, the call counts once.',
+  schema: { type: 'string', minLength: 1, maxLength: 255 },
+};
+
 export function openApiDocument(): object {
-  const paths = Object.entries<Operation>(OPERATIONS).map(([name, { summary, request, reply, textType }]) => {
+  const paths = Object.entries<Operation>(OPERATIONS).map(([name, { summary, request, reply, textType, takesKey }]) => {
     const post = {
       operationId: name,
       summary,
+      parameters: takesKey ? [IDEMPOTENCY_KEY] : [],
       requestBody: { required: true, content: content('application/json', request) },
       responses: {
         200: { description: 'Done, or decided either way.', content: content(textType ?? 'application/json', reply) },

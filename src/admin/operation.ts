@@ -2,12 +2,15 @@ import type * as z from 'zod';
 import { toDotPath } from 'zod/v4/core';
 import { faultsOf } from '../policy/faults.ts';
 import type { Quotas } from '../quotas/quotas.ts';
+import type { Idempotency } from './idempotency.ts';
 import { ApiError } from './problem.ts';
 import { doneReply } from './replies/index.ts';
 
 export interface Context {
   readonly quotas: Quotas;
   readonly accountUrl: () => string | undefined;
+  /** Present if the request has an `Idempotency-Key`. */
+  readonly idempotency?: { readonly key: string; readonly replies: Idempotency } | undefined;
 }
 
 /** One `POST /v1/<name>`. The routes, the OpenAPI document and the support commands are all made from these. */
@@ -17,6 +20,8 @@ export interface Operation<Request = unknown, Reply = unknown> {
   readonly reply: z.ZodType<Reply>;
   /** The media type of a reply that is text. Without it, the reply is JSON. */
   readonly textType?: string;
+  /** Whether it takes an `Idempotency-Key`. The other operations do no harm when they are repeated. */
+  readonly takesKey?: boolean;
   /** Checks `body` against `request`, and acts on it. */
   run(body: unknown, context: Context): Promise<Reply>;
 }
@@ -28,6 +33,10 @@ export function operation<Request, Body, Reply>(
   act: (body: Body, context: Context) => Promise<NoInfer<Reply>>,
 ): Operation<Request, Reply> {
   return { summary, request, reply, run: async (body, context) => act(parse(request, body), context) };
+}
+
+export function withKey<Request, Reply>(plain: Operation<Request, Reply>): Operation<Request, Reply> {
+  return { ...plain, takesKey: true };
 }
 
 /** An operation whose reply is empty. */

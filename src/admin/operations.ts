@@ -1,11 +1,12 @@
 import type { z } from 'zod';
+import { idOfHold, nameOfHold } from '../engine/saved-holds.ts';
 import { rateLimitFields } from '../http/fields.ts';
 import { refusalAnswer } from '../http/refusal.ts';
 import type { Allowed, Refused } from '../model/decision.ts';
-import type { Caller } from '../policy/caller.ts';
+import { type Caller, callerKey } from '../policy/caller.ts';
 import { formatPercent } from '../policy/values.ts';
 import { ADJUSTMENT_OPERATIONS } from './adjustments.ts';
-import { type Context, change, operation, readCounters } from './operation.ts';
+import { type Context, change, operation, readCounters, withKey } from './operation.ts';
 import * as replies from './replies/index.ts';
 import { REPORT_OPERATIONS } from './reports.ts';
 import * as requests from './requests.ts';
@@ -15,27 +16,37 @@ const DEFAULT_LIFETIME_MS = 300_000;
 type ChargeReply = z.output<typeof replies.chargeReply>;
 
 export const OPERATIONS = {
-  charge: operation(
-    'Charge a call to all of its counters, or to none',
-    requests.chargeRequest,
-    replies.chargeReply,
-    async ({ caller: written, cost }, context) => {
-      // The quotas check that it is exactly one kind of caller.
-      const caller = written as Caller;
-      const decision = await context.quotas.charge(caller, { cost });
-      return decision.allowed ? allowedReply(decision, caller) : refusedReply(decision, caller, context);
-    },
+  charge: withKey(
+    operation(
+      'Charge a call to all of its counters, or to none',
+      requests.chargeRequest,
+      replies.chargeReply,
+      (body, context) =>
+        once(context, { charge: body }, async () => {
+          // The quotas check that it is exactly one kind of caller.
+          const caller = body.caller as Caller;
+          const decision = await context.quotas.charge(caller, { cost: body.cost });
+          return decision.allowed ? allowedReply(decision, caller) : refusedReply(decision, caller, context);
+        }),
+    ),
   ),
-  hold: operation(
-    'Charge an estimate, and take a concurrency slot',
-    requests.holdRequest,
-    replies.holdReply,
-    async ({ caller: written, cost, upTo, reports, lifetime = DEFAULT_LIFETIME_MS }, context) => {
-      const caller = written as Caller;
-      const held = await context.quotas.hold(caller, { cost, upTo, reports });
-      if (!held.allowed) return refusedReply(held, caller, context);
-      return { ...allowedReply(held, caller), hold: await held.detach(lifetime) };
-    },
+  hold: withKey(
+    operation(
+      'Charge an estimate, and take a concurrency slot',
+      requests.holdRequest,
+      replies.holdReply,
+      async (body, context) => {
+        const { cost, upTo, reports, lifetime = DEFAULT_LIFETIME_MS } = body;
+        const caller = body.caller as Caller;
+        // The reply that is kept has the hold's name and not its id, which would name the user even after `forget`.
+        const reply = await once(context, { hold: body }, async () => {
+          const held = await context.quotas.hold(caller, { cost, upTo, reports });
+          if (!held.allowed) return refusedReply(held, caller, context);
+          return { ...allowedReply(held, caller), hold: nameOfHold(await held.detach(lifetime)) };
+        });
+        return reply.allowed ? { ...reply, hold: idOfHold(reply.hold, callerKey(caller)) } : reply;
+      },
+    ),
   ),
   settle: operation(
     "Replace a hold's estimate with the true cost, and free its slot",
@@ -66,7 +77,7 @@ export const OPERATIONS = {
     ({ share, by, ...user }, quotas) =>
       quotas.setDefaultShare(user, share === null ? undefined : formatPercent(share), { by }),
   ),
-  forget: change("Erase a user's settings, history, counters and any block", requests.userRequest, (user, quotas) =>
+  forget: change("Erase a user's settings, history and counters", requests.userRequest, (user, quotas) =>
     quotas.forget(user),
   ),
   ...ADJUSTMENT_OPERATIONS,
@@ -76,6 +87,14 @@ export const OPERATIONS = {
 export type OperationName = keyof typeof OPERATIONS;
 export type RequestOf<Name extends OperationName> = z.input<(typeof OPERATIONS)[Name]['request']>;
 export type ReplyOf<Name extends OperationName> = z.output<(typeof OPERATIONS)[Name]['reply']>;
+
+function once<Reply extends { readonly allowed: boolean }>(
+  { idempotency }: Context,
+  request: object,
+  decide: () => Promise<Reply>,
+): Promise<Reply> {
+  return idempotency ? idempotency.replies.once(idempotency.key, request, decide) : decide();
+}
 
 function allowedReply(decision: Allowed, caller: Caller): Extract<ChargeReply, { allowed: true }> {
   const { remaining, shadow } = decision;

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { exportReport } from '../history/reports/export.ts';
+import type { Coverage, Report } from '../history/reports/types.ts';
 import { operation, readCounters } from './operation.ts';
 import * as replies from './replies/index.ts';
 import * as requests from './requests.ts';
@@ -9,7 +10,7 @@ export const REPORT_OPERATIONS = {
     'Rank agents, users, operators, tenants or grants by their use',
     requests.reportRequest,
     replies.reportReply,
-    async (options, { quotas }) => ({ rows: await quotas.report(options) }),
+    async (options, { quotas }) => replyWith(await quotas.report(options)),
   ),
   'report.csv': {
     ...operation(
@@ -24,7 +25,7 @@ export const REPORT_OPERATIONS = {
     'Read use by the hour or day, oldest first',
     requests.timelineRequest,
     replies.timelineReply,
-    async (filter, { quotas }) => ({ rows: await quotas.timeline(filter) }),
+    async (filter, { quotas }) => replyWith(await quotas.timeline(filter)),
   ),
   demand: operation(
     'Read what users wanted of the limits in shadow mode',
@@ -45,3 +46,7 @@ export const REPORT_OPERATIONS = {
     async (filter, { quotas }) => ({ loops: await quotas.loops(filter) }),
   ),
 };
+
+function replyWith<Row>(rows: Report<Row>): Coverage & { rows: Row[] } {
+  return { ...rows.coverage, rows };
+}

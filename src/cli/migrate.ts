@@ -29,7 +29,7 @@ async function migrateSettings(url: string, checkCounters: () => Promise<void>, 
   let done = 'the tables were up to date';
   try {
     const database = await openDatabase(location, DEFAULT_PREFIX);
-    await migrate(database, DEFAULT_PREFIX, Date.now, async ({ from, to, claimEmbedded }) => {
+    await migrate(database, DEFAULT_PREFIX, async ({ from, to, claimEmbedded }) => {
       await (isEmbedded ? claimEmbedded() : checkCounters());
       if (from === 0) done = 'made the tables';
       else done = from < to ? `migrated the tables from format ${from} to ${to}` : 'added tables, columns and indexes';

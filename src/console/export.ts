@@ -11,13 +11,13 @@ const TYPES = { csv: 'text/csv; charset=utf-8', json: 'application/json' };
 
 /** All the rows of a list as a file, for the list's own range or for the days that the export form gives. */
 export async function exportFile(view: View, respond: PageResponses, madeUp: boolean): Promise<Response> {
-  const { access, place, query, now } = view;
+  const { access, place, query } = view;
   const format = query.get('format');
   if (format !== 'csv' && format !== 'json') throw new Failure('not-found');
   const by = place.by ?? 'user';
   const filter = { ...filterOf(view), ...(query.has('from') && daysOf(query)) };
   const rows = await access.report({ ...filter, by, sort: sortOf(view), search: place.q || undefined });
-  const [first, last] = [Number(filter.from), Number(filter.to ?? now + 1) - 1];
+  const [first, last] = [rows.coverage.from, Math.max(rows.coverage.from, rows.coverage.to - 1)];
   const name = `${madeUp ? 'made-up-' : ''}use-by-${by}-${isoDate(first)}-to-${isoDate(last)}.${format}`;
   const headers = { 'content-type': TYPES[format], 'content-disposition': `attachment; filename="${name}"` };
   const text = await exportReport(rows, by, format);

@@ -8,12 +8,12 @@ import { Failure } from './failure.ts';
 export const KINDS = ['user', 'agent', 'operator', 'tenant'] as const;
 export type Kind = (typeof KINDS)[number];
 
-/** Use is kept by the hour and the day. Going back this far gives 24 hours, 7 days or 30 days with the present one. */
+/** Each range is the present hour or day, and so many before it. */
 export const RANGES = {
-  '1h': { label: '1 hour', backMs: HOUR_MS },
-  '24h': { label: '24 hours', backMs: 23 * HOUR_MS },
-  '7d': { label: '7 days', backMs: 6 * DAY_MS },
-  '30d': { label: '30 days', backMs: 29 * DAY_MS },
+  '1h': { label: '1 hour', stepMs: HOUR_MS, earlier: 1 },
+  '24h': { label: '24 hours', stepMs: HOUR_MS, earlier: 23 },
+  '7d': { label: '7 days', stepMs: DAY_MS, earlier: 6 },
+  '30d': { label: '30 days', stepMs: DAY_MS, earlier: 29 },
 } as const;
 export type Range = keyof typeof RANGES;
 

@@ -10,6 +10,7 @@ import type { Change } from '../model/update.ts';
 import type { User } from '../policy/caller.ts';
 import { type Amounts, amountOf, amountsOf } from '../policy/cost.ts';
 import { userOfKey } from '../policy/erasure.ts';
+import { erasedIds } from '../settings/reports/use.ts';
 import type { Counts } from '../users/counts.ts';
 import type { Settings } from '../users/settings.ts';
 import type { Charge, Counted, HoldRecord } from './hold-record.ts';
@@ -85,13 +86,16 @@ export async function moveSlots(
   await counters.update('user', hold.user, { holder: hold.charges[0]?.holder, changes, saves: saves?.() });
 }
 
-/** Where the hold is counted for reports, which is then due to be written. Nothing if its user has been erased. */
-export function countsOf({ record, user, ids, hour, isErased }: HoldRecord, { settings }: Stores): Counts | undefined {
-  if (isErased) return undefined;
-  const open =
-    record?.isDropped === false ? record : ids ? settings.records.open(userOfKey(user) as User) : settings.nobody;
+/** Where the hold is counted for reports, which is then due to be written. */
+export function countsOf({ record, user, ids, hour, isErased }: HoldRecord, { settings }: Stores): Counts {
+  let [open, agent] = [record?.isDropped === false ? record : undefined, ids?.agent];
+  if (ids !== undefined && isErased) {
+    const erased = erasedIds({ ...userOfKey(user), ...ids });
+    [open, agent] = [settings.records.open(erased as User), erased.agent];
+  }
+  open ??= ids ? settings.records.open(userOfKey(user) as User) : settings.nobody;
   settings.writer.add(open);
-  return open.countsOf(ids?.agent, ids?.operator, hour);
+  return open.countsOf(agent, ids?.operator, hour);
 }
 
 /** Whether the charge bounds the retries of a call that is never served. */
@@ -119,7 +123,7 @@ function correctOthers(hold: HoldRecord, totals: Totals, now: number, stores: St
   for (const unit of Object.keys(totals === 'unserved' ? amountsOf(hold.cost) : totals)) {
     if (unit === OVERHEAD_UNIT) continue;
     const total = totals === 'unserved' ? 0 : (totals[unit] as number);
-    counts?.add(unit, total - (amountOf(hold.cost, unit) ?? 0));
+    counts.add(unit, total - (amountOf(hold.cost, unit) ?? 0));
     hold.cost[unit] = total;
   }
 

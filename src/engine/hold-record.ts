@@ -37,7 +37,7 @@ export interface HoldRecord {
   readonly user: string;
   /** Those under the user's own limits come first. */
   charges: readonly Charge[];
-  /** Nothing more is stored of a user who has been erased. Limits that span users are still corrected. */
+  /** Nothing more is stored under the name of an erased user. Reports, and limits that span users, are still corrected. */
   isErased: boolean;
   /** What it has added to reports. A true cost replaces that, in the hour in which the call began. */
   readonly cost: Record<string, number>;

@@ -191,7 +191,7 @@ export class Hold implements Held, SlotHolder {
 
   /** Gives back the whole estimate, for a call that is decided again or not made after all. Reports drop the call. */
   async refund(): Promise<void> {
-    if (this.#state !== 'closed') countsOf(this.#current(), this.#context)?.addAllowed(-1, 0);
+    if (this.#state !== 'closed') countsOf(this.#current(), this.#context).addAllowed(-1, 0);
     await this.#stop('closed', Object.fromEntries(Object.keys(amountsOf(this.#estimate)).map((unit) => [unit, 0])));
   }
 

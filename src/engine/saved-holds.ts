@@ -24,6 +24,9 @@ const MAX_ROUNDS = 10;
 /** How long the user has to give the input for the next round. */
 const ROUND_MS = HOUR_MS;
 
+export const idOfHold = (name: string, user: string): string => `${name}.${Buffer.from(user).toString('base64url')}`;
+export const nameOfHold = (id: string): string => id.slice(0, id.indexOf('.'));
+
 export function checkLifetime(lifetimeMs: number, isOpen: boolean): void {
   if (!isOpen) throw new QuotaError('invalid-hold', 'this hold has been settled, released or detached already');
   if (Number.isInteger(lifetimeMs) && lifetimeMs > 0 && lifetimeMs <= MAX_LIFETIME_MS) return;
@@ -44,7 +47,7 @@ export async function saveHold(hold: HoldRecord, lifetimeMs: number, stores: Sto
     data: serialize(hold),
   });
   await moveSlots(hold, () => lapsesAt, stores, saved);
-  return `${id}.${Buffer.from(hold.user).toString('base64url')}`;
+  return idOfHold(id, hold.user);
 }
 
 /** Settles the hold or, with no cost, releases it. Resolves to whether it was still open. A bad cost leaves it open. */

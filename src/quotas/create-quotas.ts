@@ -127,6 +127,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   }
 
   const internals: Internals = {
+    counters,
     administrator: createAdministratorControls({ ...parts, engine: () => engine, checkSettingsNamed }),
     async preflight(caller, options) {
       checkOpen();

@@ -1,5 +1,6 @@
 // What this package's own gateway, middleware and pages need beyond the public `Quotas`.
 
+import type { Counters } from '../counters/counters.ts';
 import type { ChargeOptions } from '../engine/calls.ts';
 import type { Hold } from '../engine/hold.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
@@ -10,6 +11,8 @@ import type { Quotas } from './quotas.ts';
 import type { Status } from './status.ts';
 
 export interface Internals {
+  /** For the decision API, which keeps its replies there. */
+  readonly counters: Counters;
   /**
    * For the gateway, ahead of a call whose price is not known yet. It is a hold that takes no slot, and history and
    * listeners hear of it only if it is refused, so that the call itself is not counted twice.

@@ -5,6 +5,7 @@ import { MemoryAdjustmentStore } from './adjustments/memory.ts';
 import { MemoryDemand } from './demand/memory.ts';
 import { MemoryEventStore } from './events/memory.ts';
 import { MemoryUse } from './reports/memory.ts';
+import { DEFAULT_REPORT_DAYS } from './reports/store.ts';
 import {
   type DefaultRow,
   type GrantRow,
@@ -19,7 +20,7 @@ import { MemorySignOuts } from './sign-outs/memory.ts';
 import type { SettingsStore } from './store.ts';
 
 /** A settings store in this process's memory. */
-export function memoryStore(now: () => number, reportDays: number): SettingsStore {
+export function memoryStore(now: () => number, reportDays = DEFAULT_REPORT_DAYS): SettingsStore {
   const adjustments = new MemoryAdjustmentStore(now);
   const use = new MemoryUse(now, reportDays);
   const demand = new MemoryDemand(now);

@@ -5,6 +5,7 @@ import type { AdjustmentStore, NewEntry } from './adjustments/store.ts';
 import type { DemandStore, Peak } from './demand/store.ts';
 import type { EventStore, Retries, StoredEvent } from './events/store.ts';
 import type { UseRow, UseStore } from './reports/store.ts';
+import { erasedIds } from './reports/use.ts';
 import type { Account, DefaultRow, GrantRow, RowQuery, UserRows } from './rows.ts';
 import type { SignOutStore } from './sign-outs/store.ts';
 
@@ -12,6 +13,8 @@ import type { SignOutStore } from './sign-outs/store.ts';
 export interface Batch {
   /** Rises with each of a process's batches, so that a batch which is sent again is stored once. */
   readonly serial: number;
+  /** Once it is stored, so is all that its process counted before this time. Absent if the process has nothing more. */
+  unwrittenSince?: number | undefined;
   /** Grants that have called. A row that is stored already takes only the latest call, if that is later than its own. */
   calls: GrantRow[];
   /** Grants that this process has admitted as new. Other processes may have done so too. */
@@ -26,14 +29,17 @@ export interface Batch {
  * object that it was given, processes have the user's grants wrong, and `news` must name the user. */
 export type AdmitGrants = (grants: readonly GrantRow[], stored: UserRows) => GrantRow[];
 
-/** The batch without what it has of erased users. */
+/** The batch without what it has of erased users. Their use stays, under no name. */
 export function batchWithout(batch: Batch, isErased: Erasure): Batch {
   const isKept = ({ account }: { readonly account: Account | undefined }): boolean => !(account && isErased(account));
   return {
-    serial: batch.serial,
+    ...batch,
     calls: batch.calls.filter((row) => !isErased(row)),
     newGrants: batch.newGrants.filter((row) => !isErased(row)),
-    use: batch.use.filter(({ ids: { user, tenant } }) => user === undefined || !isErased({ user, tenant })),
+    use: batch.use.map((row) => {
+      const { user, tenant } = row.ids;
+      return user !== undefined && isErased({ user, tenant }) ? { ...row, ids: erasedIds(row.ids) } : row;
+    }),
     peaks: batch.peaks.filter(isKept),
     events: batch.events.filter(isKept),
     retries: batch.retries.filter((retries) => !isErased(retries)),
@@ -78,13 +84,15 @@ export interface SettingsStore {
     entry: NewEntry | undefined,
   ): Promise<UserRows | undefined>;
   /**
-   * Stores all of a batch or none. It leaves out the users under an erasure that `news` has yet to give. Resolves to the
+   * Stores all of a batch or none. It applies `batchWithout` for an erasure that `news` has yet to give. Resolves to the
    * events that were no duplicates.
    */
   write(batch: Batch, admit: AdmitGrants): Promise<readonly StoredEvent[]>;
   /** Only a store that other processes write to has this. */
   news?(): Promise<News>;
-  /** Erases all that is stored of an account, and with no tenant, of the user's accounts in every tenant. */
+  /**
+   * Erases an account, and with no tenant, the user's accounts in every tenant. A block stays, and use stays under no name.
+   */
   forget(account: Account): Promise<void>;
   /** Removes what erased data has left behind in files. */
   purge?(): Promise<void>;

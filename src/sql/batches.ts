@@ -9,6 +9,7 @@ import type { Database } from './database.ts';
 import { CheckFailed } from './deferral.ts';
 import { writePeaks } from './demand/store.ts';
 import { writeEvents, writeRetries } from './events/store.ts';
+import { noteUnwritten } from './reports/coverage.ts';
 import { USE_LOCK } from './reports/schema.ts';
 import { Additions } from './reports/write.ts';
 import { dropExpired, readUsers, writeCalls } from './users.ts';
@@ -25,7 +26,7 @@ export function batchWriter(database: Database, log: ChangeLog, now: () => numbe
   /** The batch must have nothing of the users who were erased up to the change `seen`. */
   function write(batch: Batch, admit: AdmitGrants, seen: number): Promise<StoredEvent[]> {
     const { serial } = batch;
-    const additions = new Additions(now());
+    const additions = new Additions();
     for (const { ids, hour, amounts } of batch.use) additions.addHour(ids, hour, amounts);
     const newGrants = [...groupByUser(batch.newGrants)];
     const sent = newGrants.flatMap(([, grants]) => grants);
@@ -48,6 +49,7 @@ export function batchWriter(database: Database, log: ChangeLog, now: () => numbe
       writeRetries(queries, defer, batch.retries, now());
       defer(sql`insert into ${WRITERS} (writer, serial, expires_at) values (${writer}, ${serial}, ${now() + WRITER_MS})
         on conflict (writer) do update set serial = excluded.serial, expires_at = excluded.expires_at`);
+      noteUnwritten(defer, writer, batch.unwrittenSince, now());
       const corrected = admitted.filter((row, i) => row !== sent[i]);
       for (const user of groupByUser(corrected).keys()) append(defer, { user }, now());
       return events;

@@ -12,7 +12,7 @@ const EVERY_MS = 60_000;
 const CHECKPOINTS_PER_BATCH = 50;
 
 /** Deletes expired rows in small batches, now and every minute. Returns a function that stops the pruning. */
-export function keepPruned(database: Database, now: () => number, reportDays: number): () => Promise<void> {
+export function keepPruned(database: Database, now: () => number): () => Promise<void> {
   const steps = [
     () => pruneRows(database, 'checkpoints', 'owner_key', 'expires_at', now()),
     () => pruneRows(database, 'snapshots', 'key', 'expires_at', now()),
@@ -22,7 +22,7 @@ export function keepPruned(database: Database, now: () => number, reportDays: nu
     () => pruneRows(database, 'events', 'event_key', 'expires_at', now()),
     () => pruneRows(database, 'retries', 'event_key, process', 'expires_at', now()),
     () => pruneRows(database, 'deliveries', 'url_key, id', 'created_at', now() - KEEP_DELIVERY_MS),
-    () => pruneUse(database, now(), reportDays),
+    () => pruneUse(database, now()),
     () => pruneRows(database, 'adjustments', 'adjustment_key', 'expires_at', now()),
     () => pruneRows(database, 'top_up_receipts', 'adjustment_key', 'expires_at', now()),
     () => pruneRows(database, 'audit', 'number', 'expires_at', now()),

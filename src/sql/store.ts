@@ -1,6 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
-import { DEFAULT_REPORT_DAYS } from '../settings/reports/store.ts';
 import { type Account, hasExpired, type UserRows, withRow } from '../settings/rows.ts';
 import type { SettingsStore } from '../settings/store.ts';
 import { audit } from './adjustments/audit.ts';
@@ -14,6 +13,7 @@ import { DEMAND_LOCK, demandIn } from './demand/store.ts';
 import { EVENT_TABLES } from './events/schema.ts';
 import { SqlEventStore } from './events/store.ts';
 import { keepPruned } from './prune.ts';
+import { coverageIn, setReportDays } from './reports/coverage.ts';
 import { eraseUse } from './reports/erase.ts';
 import { createReader } from './reports/read.ts';
 import { USE_LOCK } from './reports/schema.ts';
@@ -25,19 +25,16 @@ import { dropExpired, isOfUser, lockOf, readUsers, writeChoices } from './users.
 const BATCH_SIZES = { sqlite: 100, postgres: 400 };
 
 /** Opens the settings store. The database must have been migrated. */
-export async function openStore(
-  database: Database,
-  now: () => number,
-  reportDays = DEFAULT_REPORT_DAYS,
-): Promise<SettingsStore> {
+export async function openStore(database: Database, now: () => number, reportDays?: number): Promise<SettingsStore> {
   const { dialect } = database;
   const log = await ChangeLog.follow(database);
-  const stopPruning = keepPruned(database, now, reportDays);
+  if (reportDays !== undefined) await setReportDays(database, reportDays);
+  const stopPruning = keepPruned(database, now);
   return {
     durable: true,
     batchSize: BATCH_SIZES[dialect],
     adjustments: adjustmentsIn(database, now),
-    use: { ...createReader(database), reportDays },
+    use: { ...createReader(database), ...coverageIn(database, now) },
     demand: demandIn(database),
     events: new SqlEventStore(database),
     signOuts: signOutsIn(database),
@@ -67,7 +64,7 @@ export async function openStore(
     news: () => log.read(),
     forget: (account) =>
       database.write([lockOf(account), USE_LOCK, DEMAND_LOCK], async (queries, defer) => {
-        await eraseUse(queries, defer, dialect, account, now());
+        await eraseUse(queries, defer, dialect, account);
         await forget(queries, defer, log, account, now());
       }),
     async purge() {

@@ -5,6 +5,7 @@ import { createCheckpointTables } from '../sql/checkpoints.ts';
 import type { Database, Work } from '../sql/database.ts';
 import { createDemandTables } from '../sql/demand/schema.ts';
 import { createEventTables } from '../sql/events/schema.ts';
+import { addCoverageTables } from '../sql/reports/coverage.ts';
 import { createReportTables } from '../sql/reports/schema.ts';
 import { createSignOutTable } from '../sql/sign-outs.ts';
 import { SECURELY_DELETED } from '../sql/sqlite-purge.ts';
@@ -94,15 +95,11 @@ const ADDITIONS: Readonly<Record<string, Addition>> = {
     for (const statement of createCheckpointTables(prefix, dialect)) await sql.raw(statement).execute(queries);
   },
   indexes: addIndexes,
+  coverage: addCoverageTables,
 };
 
 /** Upgrades the tables to the present format, in one transaction, and then makes the additions. Tables that are up to date are only read. */
-export async function migrate(
-  database: Database,
-  prefix: string,
-  now = Date.now,
-  before?: BeforeMigration,
-): Promise<void> {
+export async function migrate(database: Database, prefix: string, before?: BeforeMigration): Promise<void> {
   async function formatOf(queries: Queries): Promise<number> {
     if (!(await database.hasTable(queries, 'state'))) return 0;
     const { format } = await queries.selectFrom('state').select('format').executeTakeFirstOrThrow();
@@ -132,7 +129,7 @@ export async function migrate(
     if (format === 1) await lowerCaseEmails(queries);
     for (const statement of MIGRATIONS.slice(format).flatMap((migration) => migration(prefix, database.dialect)))
       await sql.raw(statement).execute(queries);
-    if (format < 3) await moveCalls(queries, defer, database.dialect, now());
+    if (format < 3) await moveCalls(queries, defer, database.dialect);
     if (format < FORMAT) await queries.updateTable('state').set({ format: FORMAT }).execute();
     await sql.raw(`create table if not exists ${prefix}additions (name text primary key)`).execute(queries);
     if (format === 0) await queries.insertInto('additions').values({ name: SECURELY_DELETED }).execute();

@@ -12,12 +12,7 @@ const CALLS_PER_PAGE = 20_000;
  * Format 1 counted each grant's calls by the hour, with no units, in the table `calls`. This moves them to the tables
  * of use, where each allowed call counts as one request, under the operator that its grant last had.
  */
-export async function moveCalls(
-  queries: Queries,
-  defer: Defer,
-  dialect: Database['dialect'],
-  now: number,
-): Promise<void> {
+export async function moveCalls(queries: Queries, defer: Defer, dialect: Database['dialect']): Promise<void> {
   const key = ['calls.account_key', 'calls.agent_key', 'hour'] as const;
   for (let after: unknown[] | undefined = ['', '', 0]; after !== undefined; ) {
     const rows = await queries
@@ -30,7 +25,7 @@ export async function moveCalls(
       .orderBy(sql.join(key.map(sql.ref)))
       .limit(CALLS_PER_PAGE)
       .execute();
-    const additions = new Additions(now);
+    const additions = new Additions();
     for (const row of rows) {
       const ids = { ...accountOf(row), agent: unescaped(row.agent_id), operator: fromColumn(row.operator) };
       const amounts = Object.entries({ [ALLOWED]: row.allowed, [REFUSED]: row.refused }).filter(([, n]) => n > 0);

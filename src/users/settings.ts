@@ -217,10 +217,10 @@ export class Settings {
     return true;
   }
 
-  /** Stores what the user's calls so far have done to their grants, but for the times of those calls. */
+  /** Stores what the user's calls so far have done to their grants. */
   async #storeCalls(user: string): Promise<void> {
     await this.#changesForCalls.get(user);
-    const records = this.records.of(user).filter(({ newGrants }) => newGrants > 0);
+    const records = this.records.of(user).filter(({ isQueued, newGrants }) => isQueued || newGrants > 0);
     if (records.length > 0) await this.writer.writeNow(records);
   }
 
@@ -234,8 +234,8 @@ export class Settings {
   }
 
   /** `records` must include all of the erased user's. */
-  #erase(erasure: Erasure, records: Iterable<UserRecord>): void {
-    this.writer.erase(erasure);
+  #erase(erasure: Erasure, records: readonly UserRecord[]): void {
+    this.writer.erase(erasure, records.filter(erasure));
     for (const record of records) {
       if (erasure(record)) this.records.drop(record);
       // Calls with no tenant were subject to an erased tenant's choices.

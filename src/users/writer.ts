@@ -40,9 +40,22 @@ class Queue {
   /** Two stacks, so that taking from the front costs the same at any length. The next item is last in `#front`. */
   #front: Unwritten[] = [];
   #back: Unwritten[] = [];
+  /** When each stack got the oldest of its items. */
+  #frontSince = 0;
+  #backSince = 0;
+  readonly #now: () => number;
 
-  constructor(delayMs: number) {
+  constructor(delayMs: number, now: () => number) {
     this.delayMs = delayMs;
+    this.#now = now;
+  }
+
+  /** No item has waited since before this time. */
+  get since(): number {
+    return Math.min(
+      this.#front.length > 0 ? this.#frontSince : Infinity,
+      this.#back.length > 0 ? this.#backSince : Infinity,
+    );
   }
 
   get size(): number {
@@ -50,11 +63,13 @@ class Queue {
   }
 
   push(item: Unwritten, goesFirst = false): void {
-    (goesFirst ? this.#front : this.#back).push(item);
+    if (goesFirst && this.#front.push(item) === 1) this.#frontSince = this.#now();
+    if (!goesFirst && this.#back.push(item) === 1) this.#backSince = this.#now();
   }
 
   take(): Unwritten | undefined {
-    if (this.#front.length === 0) [this.#front, this.#back] = [this.#back.reverse(), []];
+    if (this.#front.length === 0)
+      [this.#front, this.#frontSince, this.#back] = [this.#back.reverse(), this.#backSince, []];
     return this.#front.pop();
   }
 }
@@ -62,17 +77,22 @@ class Queue {
 /**
  * The one writer of what calls change: grants, use, peaks, events and loops. Each batch is one transaction. A backlog
  * costs no memory, since what waits is counted in its record, and only makes reports late.
+ *
+ * Each batch says since when this process may have use that is not written, so that reports know what they lack, even
+ * after a crash. The first call after a quiet time is written at once to say so, and an empty batch ends the busy time.
  */
 export class Writer {
   readonly #write: (batch: Batch) => Promise<readonly StoredEvent[]>;
   readonly #batchSize: number;
   readonly #now: () => number;
-  readonly #soon = new Queue(SOON_MS);
-  readonly #later = new Queue(LATER_MS);
+  readonly #soon: Queue;
+  readonly #later: Queue;
   readonly #writing = new Mutex();
   /** A batch whose write failed may have been stored all the same, so it is sent again as it was, before any other. */
   #unconfirmed: { batch: Batch; readonly items: readonly Unwritten[] } | undefined;
   #serial = 0;
+  /** Whether the last batch told the store that more is to come. */
+  #isBusy = false;
   /** The flush that has not begun yet, which all who ask meanwhile share. */
   #nextFlush: Promise<void> | undefined;
   readonly #flushing = new Mutex();
@@ -83,6 +103,8 @@ export class Writer {
     this.#write = write;
     this.#batchSize = batchSize;
     this.#now = now;
+    this.#soon = new Queue(SOON_MS, now);
+    this.#later = new Queue(LATER_MS, now);
   }
 
   /** Has it written within seconds, unless there is a backlog. */
@@ -90,7 +112,7 @@ export class Writer {
     if (item.isQueued) return;
     item.isQueued = true;
     this.#later.push(item);
-    this.#schedule(this.#later, LATER_MS);
+    this.#schedule(this.#later, this.#isBusy ? LATER_MS : SOON_MS);
   }
 
   /** Puts it ahead of any backlog, so that a runaway shows in reports at once. */
@@ -110,7 +132,7 @@ export class Writer {
 
   /** Writes these items now, ahead of all others. */
   writeNow(items: readonly Unwritten[]): Promise<void> {
-    const queue = new Queue(0);
+    const queue = new Queue(0, this.#now);
     for (const item of items) queue.push(item);
     return this.#writeAll([queue], Infinity);
   }
@@ -134,8 +156,13 @@ export class Writer {
     return this.#writing.run(work);
   }
 
-  erase(erasure: Erasure): void {
+  /** Takes the erased users out of all that waits. `items` are theirs, and are about to be dropped. */
+  erase(erasure: Erasure, items: readonly Unwritten[]): void {
     if (this.#unconfirmed) this.#unconfirmed.batch = batchWithout(this.#unconfirmed.batch, erasure);
+    const taken = emptyBatch(0);
+    for (const item of items) item.takeChanges(taken, this.#now());
+    const { use } = batchWithout(taken, erasure);
+    if (use.length > 0) this.add({ isQueued: false, takeChanges: (batch) => batch.use.push(...use) });
   }
 
   /** Rejects if any use could not be written, and says how much. */
@@ -165,7 +192,7 @@ export class Writer {
     queue.isRunning = true;
     const start = performance.now();
     // The poll for changes is what reports a failing store.
-    await this.#writeBatch([queue]).catch(() => {});
+    await this.#writeBatch([queue], true).catch(() => {});
     const tookMs = performance.now() - start;
     queue.isRunning = false;
 
@@ -174,6 +201,7 @@ export class Writer {
     else if (queue.size >= this.#batchSize)
       this.#schedule(queue, mustRest ? Math.min(MAX_REST_MS, REST_FACTOR * tookMs) : 0);
     else if (queue.size > 0) this.#schedule(queue, queue.delayMs);
+    else if (this.#isBusy) this.#schedule(this.#later, LATER_MS);
     else if (this.#soon.size + this.#later.size === 0) {
       // Quotas that are dropped without `close` can then be garbage-collected.
       this.#cancelExitSave?.();
@@ -193,12 +221,18 @@ export class Writer {
     }
   }
 
-  /** Gives how many items it took from the queues. */
-  #writeBatch(queues: readonly Queue[]): Promise<number> {
+  /** Gives how many items it took from the queues. If `expectsMore`, use in this batch is a sign that calls go on. */
+  #writeBatch(queues: readonly Queue[], expectsMore = false): Promise<number> {
     return this.#writing.run(async () => {
       await this.#send();
       const next = this.#takeBatch(queues, this.#batchSize);
-      if (sizeOf(next.batch) > 0) this.#unconfirmed = next;
+      const { batch } = next;
+      const goesOn = expectsMore && batch.use.length > 0;
+      const since = Math.min(this.#soon.since, this.#later.since, goesOn ? this.#now() : Infinity);
+      const isBusy = since < Infinity;
+      if (isBusy) batch.unwrittenSince = since;
+      if (sizeOf(batch) > 0 || isBusy !== this.#isBusy) this.#unconfirmed = next;
+      this.#isBusy = isBusy;
       await this.#send();
       return next.taken;
     });
@@ -213,7 +247,7 @@ export class Writer {
   }
 
   #takeBatch(queues: readonly Queue[], size: number): { batch: Batch; items: Unwritten[]; taken: number } {
-    const batch = { serial: ++this.#serial, calls: [], newGrants: [], use: [], peaks: [], events: [], retries: [] };
+    const batch = emptyBatch(++this.#serial);
     const items: Unwritten[] = [];
     const now = this.#now();
     let taken = 0;
@@ -228,6 +262,10 @@ export class Writer {
     }
     return { batch, items, taken };
   }
+}
+
+function emptyBatch(serial: number): Batch {
+  return { serial, calls: [], newGrants: [], use: [], peaks: [], events: [], retries: [] };
 }
 
 /** About how many callers a batch has. */

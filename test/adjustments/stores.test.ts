@@ -149,7 +149,7 @@ describe.each([{ name: 'memory' }, ...all])('with settings in $name', ({ create 
     const { start, thaw } = await fleet(create);
     const [one, other] = [await start(), await start()];
     const inAcme = { ...ann, tenant: 'acme' };
-    await one.block(inAcme);
+    await one.override(inAcme, { limits: policy.user });
     await one.override(ann, { limits: policy.user });
     await one.topUp(ann, { requests: 5 }, { id: 'pay' });
     await one.block({ user: 'bob' }, { by: 'ann' });
@@ -166,6 +166,22 @@ describe.each([{ name: 'memory' }, ...all])('with settings in $name', ({ create 
       expect(JSON.stringify(kept)).not.toContain('ann');
     }
   });
+
+  test.each([ann, { ...ann, tenant: 'acme' }])(
+    'the block of %j outlasts forget, until it is lifted',
+    async (target) => {
+      const { start, thaw } = await fleet(create);
+      const [one, other] = [await start(), await start()];
+      await one.block(target, { by: 'sam' });
+      await one.forget(ann);
+      thaw();
+      const caller = { ...target, agent: 'a' };
+      for (const quotas of [one, other, await start()])
+        expect(await quotas.charge(caller)).toMatchObject({ blocked: true });
+      await one.unblock(target);
+      expect(await one.charge(caller)).toMatchObject({ allowed: true });
+    },
+  );
 });
 
 test.each([{ name: 'memory' }, sqlite])(

@@ -81,7 +81,9 @@ test('reports, the timeline, pools and loops follow the calls', async () => {
   ]);
   const csv = await send('report.csv', { body: JSON.stringify({ by: 'user', sort: 'microusd' }) });
   expect(csv.headers.get('content-type')).toBe('text/csv; charset=utf-8');
-  expect(await csv.text()).toContain("\r\n,'=bob,1,0,1.250000,1\r\n");
+  expect(await csv.text()).toMatch(
+    /,from,to,missing\r\n.*,'=bob,1,0,1.250000,1,\S+Z,\S+Z,Use from \S+ on is not all in yet.\r\n/s,
+  );
   const { rows } = await post('timeline', { agent: 'looper' });
   expect(rows.reduce((sum, { refused }) => sum + refused, 0)).toBe(40);
   expect((await post('pools', {})).pools).toMatchObject([{ owner: 'orbit', limit: 100, used: 5 }]);

@@ -107,7 +107,7 @@ test('an export arrives whole through a pipe, stays text, and ends quietly if it
   cutShort.child.stdout.once('data', () => cutShort.child.stdout.destroy());
   const lines = (await runCli(['report', '--by', 'user', '--from', '2d', '--csv', '-c', file])).stdout.split('\r\n');
   expect(lines).toHaveLength(1003);
-  expect(lines[1]).toBe(",'=a\\u001b[2J,2,0,1.500000,2");
+  expect(lines[1].split(',').slice(0, 6).join()).toBe(",'=a\\u001b[2J,2,0,1.500000,2");
   expect(await cutShort.ended).toMatchObject({ code: 0, stderr: '' });
 });
 
@@ -118,4 +118,21 @@ test('an amount that the shell has eaten, or a second target, is explained', asy
     await runCli(['top-up', '--user', 'ann', '-c', file]),
     await run('block', '--agent', 'a', '--agent', 'b'),
   ]).toEqual([refusal(/^Write a number.*a shell takes the \$5/), refusal(/only once/)]);
+});
+
+test('a report says what it covers and what it lacks, and that one day twice is no range', async () => {
+  const { run, printed, withDatabase } = await setUp();
+  const dayOf = (ago) => new Date(Date.now() - ago * 86_400_000).toISOString().slice(0, 10);
+  const [day, next] = [dayOf(6), dayOf(5)];
+  await withDatabase((quotas) => quotas.importUse([{ at: `${day}T12:00Z`, user: 'ann', agent: 'a', allowed: 3 }]));
+  const local = ['--from', `${day}T00:30-07:00`, '--to', `${next}T00:00-07:00`];
+  for (const by of ['user', 'time']) {
+    const lines = (await printed('report', '--by', by, ...local)).trimEnd().split('\n');
+    expect(lines[0]).toBe(`Use from ${day}T07:00:00Z up to ${next}T07:00:00Z, which is not included`);
+    expect(lines.at(-1)).toBe('Nothing is missing.');
+    expect((await run('report', '--by', by, '--from', day, '--to', day)).stderr).toContain(
+      `to is not included, so for all of ${day}, make it ${next}`,
+    );
+  }
+  expect(await printed('report', '--from', '2020-01-01')).toMatch(/is no longer kept.*is not all in yet/s);
 });

@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { memorySettings } from '../../src/index.ts';
 import { sqlSettings } from '../../src/sql.ts';
 import { query } from '../settings/databases.ts';
 import { scratchFolder } from '../support/files.ts';
@@ -55,7 +56,9 @@ test('an export has the days that were asked for, and names a wrong one while ke
   const days = { view: 'export', by: 'agent', from: '2026-06-01', to: '2026-06-07' };
   const csv = await get({ ...days, format: 'csv' });
   expect(csv.headers.get('content-disposition')).toContain('"made-up-use-by-agent-2026-06-01-to-2026-06-07.csv"');
-  expect(await csv.text()).toContain('agent,allowed,refused,requests\r\nacme-bot,5000,0,5000\r\n');
+  expect(await csv.text()).toContain(
+    'agent,allowed,refused,requests,from,to,missing\r\nacme-bot,5000,0,5000,2026-06-01T00:00:00Z,2026-06-08T00:00:00Z,\r\n',
+  );
   expect(await (await get({ view: 'export', format: 'json' })).json()).toMatchObject([
     { user: 'ada' },
     { user: 'bob' },
@@ -135,4 +138,12 @@ test('a failing store takes away its own panels, keeps what was typed, and names
   expect([failed.status, textOf(html)]).toEqual([503, expect.stringContaining('did not confirm the change')]);
   expect(html).toContain('value="321"');
   for (const { name } of tables) await query(url, `alter table moved_${name} rename to ${name}`);
+});
+
+test('the overview and a list say when a process ended with use unwritten', async () => {
+  const settings = memorySettings();
+  const { read, clock } = site({}, POLICY, { settings });
+  settings.store.use.unwritten = async () => [{ from: clock.now - 2 * HOUR, to: clock.now - HOUR }];
+  expect(await read({}, 'traffic')).toMatch(/Some use from .* may be missing/);
+  expect(await read({ view: 'list' }, 'list')).toMatch(/Since .* Some use from .* may be missing/);
 });

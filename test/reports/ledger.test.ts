@@ -26,21 +26,40 @@ const callers = [
 
 /** Each burst of calls begins at one of these times, and goes on across the edge of an hour, a day, a month or a block. */
 const BURSTS = [
+  '2029-11-20T06:59Z',
   '2029-11-30T23:59Z',
   '2029-12-31T23:59Z',
   '2030-01-17T07:59Z',
   '2030-01-30T23:59Z',
   '2030-02-01T02:59Z',
-];
+].map(Date.parse);
 const END = Date.parse('2030-02-01T09:30Z');
+const ZONES = ['Z', '-07:00', '+01:00', '+05:30', '+14:00'];
+const FILTERS = [
+  {},
+  {},
+  { tenant: 't1' },
+  { user: 'ann' },
+  { user: '(erased)' },
+  { agent: "b'?\0%" },
+  { operator: 'acme' },
+];
+const ERASURES = [{ user: 'ann' }, { user: 'ann', tenant: 't1' }, { user: 'bob@example.com' }];
 
-/** Makes seeded calls through two processes, one in shadow mode, and writes down what each truly cost. */
-async function play(processes, clock) {
-  let seed = 16;
-  const random = (below) => {
+function seeded(first) {
+  let seed = first;
+  return (below) => {
     seed = (seed * 48_271) % 2_147_483_647;
     return seed % below;
   };
+}
+
+/**
+ * Makes calls through two processes, one in shadow mode, and writes down what each truly cost. Between bursts the processes
+ * may restart, and a user may be erased.
+ */
+async function play(open, clock, random) {
+  let processes = [await open(), await open(true)];
   const ledger = [];
   const later = [];
   const ways = {
@@ -65,7 +84,7 @@ async function play(processes, clock) {
     },
   };
   for (const burst of BURSTS) {
-    clock.ms = Date.parse(burst);
+    clock.ms = burst;
     for (let i = 0; i < 60; i++) {
       clock.ms += 2000;
       const [caller, quotas] = [callers[random(callers.length)], processes[random(2)]];
@@ -80,7 +99,23 @@ async function play(processes, clock) {
       if (random(20) === 0) await quotas.timeline();
     }
     for (const finish of later.splice(0)) await finish();
+    if (random(2) === 0) {
+      for (const quotas of processes) await quotas.close();
+      processes = [await open(), await open(true)];
+    }
+    if (burst === BURSTS[2] || burst === BURSTS[4]) {
+      const { user, tenant } = ERASURES[random(ERASURES.length)];
+      await processes[0].forget({ user, tenant });
+      // Another process hears of an erasure within a second, and until then takes the user's new calls for old ones.
+      for (const quotas of processes) await quotas.close();
+      processes = [await open(), await open(true)];
+      for (const call of ledger) {
+        if (call.user === user && (tenant ?? call.tenant) === call.tenant)
+          Object.assign(call, { user: '(erased)', agent: call.agent && '(erased)' });
+      }
+    }
   }
+  for (const quotas of processes) await quotas.close();
   return ledger;
 }
 
@@ -101,40 +136,56 @@ function rowsOf(calls, by) {
   }));
 }
 
-async function expectToMatch(quotas, ledger, filters) {
-  for (const { from, to, ...ids } of filters) {
-    const timeline = await quotas.timeline({ from, to, ...ids });
-    const stepMs = from >= END - 2 * DAY_MS ? HOUR_MS : DAY_MS;
-    expect(timeline[0].start).toBe(from - (from % stepMs));
-    expect(timeline.at(-1).end).toBe(Math.ceil((to ?? END) / stepMs) * stepMs);
-    const between = (start, end) =>
-      ledger.filter(
-        (call) => call.at >= start && call.at < end && Object.keys(ids).every((id) => call[id] === ids[id]),
-      );
-    expect(timeline).toEqual(timeline.map(({ start, end }) => ({ start, end, ...total(between(start, end)) })));
+/** A time on or near a burst, as somebody in some time zone might write it. */
+function someTime(random) {
+  const near = BURSTS[random(BURSTS.length)] + [0, 60_000, 90_000, HOUR_MS, -DAY_MS][random(5)];
+  const local = `${new Date(near).toISOString().slice(0, 10)}T00:00${ZONES[random(ZONES.length)]}`;
+  return random(2) === 0 ? near : local;
+}
 
-    const calls = between(timeline[0].start, timeline.at(-1).end);
-    expect(calls.length).toBeGreaterThan(0);
-    for (const by of [...Object.keys(IDS), 'grant']) {
-      const expected = rowsOf(calls, by);
-      const rows = await quotas.report({ by, from, to, ...ids });
-      expect(new Set(rows)).toEqual(new Set(expected));
-      const tokensOf = (list) => list.map(({ units }) => units.tokens).filter(Boolean);
-      const top = await quotas.report({ by, from, to, ...ids, sort: 'tokens', limit: 2 });
-      const most = tokensOf(expected).sort((a, b) => b - a);
-      expect(tokensOf(top)).toEqual(most.slice(0, 2));
-    }
+/** Where a range that is asked to begin or end at this time truly does. */
+function movedBack(time) {
+  const ms = +new Date(time);
+  return ms - (ms % (ms >= Date.parse('2029-11-29') ? HOUR_MS : DAY_MS));
+}
+
+async function expectToMatch(quotas, ledger, { from, to, ...ids }) {
+  const between = (start, end) =>
+    ledger.filter((call) => call.at >= start && call.at < end && Object.keys(ids).every((id) => call[id] === ids[id]));
+  const covered = { from: movedBack(from), to: movedBack(to ?? END + HOUR_MS) };
+  const missing = covered.to > END ? [{ reason: 'unfinished', from: END - 10_000, to: covered.to }] : [];
+  const calls = between(covered.from, covered.to);
+
+  const timeline = await quotas.timeline({ from, to, ...ids });
+  expect(timeline.coverage).toEqual({ ...covered, missing });
+  expect(timeline).toEqual(timeline.map(({ start, end }) => ({ start, end, ...total(between(start, end)) })));
+  expect(timeline.reduce((sum, { allowed, refused }) => sum + allowed + refused, 0)).toBe(calls.length);
+
+  for (const by of [...Object.keys(IDS), 'grant']) {
+    const expected = rowsOf(calls, by);
+    const rows = await quotas.report({ by, from, to, ...ids });
+    expect(rows.coverage).toEqual(timeline.coverage);
+    expect(new Set(rows)).toEqual(new Set(expected));
+    const tokensOf = (list) => list.map(({ units }) => units.tokens).filter(Boolean);
+    const top = await quotas.report({ by, from, to, ...ids, sort: 'tokens', limit: 2 });
+    const most = tokensOf(expected).sort((a, b) => b - a);
+    expect(tokensOf(top)).toEqual(most.slice(0, 2));
   }
+  return calls.length;
 }
 
 const stores = [{ name: 'memory', create: async () => undefined }, ...databases().all];
+const SEEDS = Array.from({ length: Number(process.env.RUNS ?? 1) }, (_, i) => Number(process.env.SEED ?? 16) + i);
 
 describe.each(stores)('in $name', ({ create }) => {
-  test('after a clean stop, reports equal an independent ledger, also once a user is forgotten', async () => {
-    const clock = { ms: Date.parse(BURSTS[0]) };
+  test.each(SEEDS)('reports of adjacent ranges equal a ledger, over restarts and erasures (seed %i)', async (seed) => {
+    const random = seeded(seed);
+    const clock = { ms: BURSTS[0] };
     const now = () => clock.ms;
     const url = await create();
-    const [counters, inMemory] = [memoryCounters({ now }), memorySettings({ now })];
+    // Memory cannot restart, so there the stores outlast the quotas.
+    const lasting = (store) => Object.assign(store, { close: async () => {} });
+    const [counters, inMemory] = [lasting(memoryCounters({ now })), lasting(memorySettings({ now }))];
     const open = async (shadow = false) =>
       createQuotas({
         policy: { user, shadow, operators: { acme: {}, beta: {} } },
@@ -143,33 +194,26 @@ describe.each(stores)('in $name', ({ create }) => {
         now,
       });
 
-    const processes = [await open(), await open(true)];
-    const ledger = await play(processes, clock);
+    const ledger = await play(open, clock, random);
     expect(total(ledger).refused).toBeGreaterThan(10);
-    for (const quotas of processes) await quotas.close();
 
     clock.ms = END;
     const quotas = await open();
-    const all = END - 70 * DAY_MS;
-    const broadly = [{ from: all }, { from: END - 40 * HOUR_MS }];
-    await expectToMatch(quotas, ledger, [
-      ...broadly,
-      { from: Date.parse('2029-12-01'), to: Date.parse('2030-01-01') },
-      { from: END - 40 * HOUR_MS, to: Date.parse('2030-02-01T03:00Z'), tenant: 't1' },
-      { from: all, user: 'ann' },
-      { from: all, agent: "b'?\0%" },
-      { from: all, operator: 'acme' },
-    ]);
+    for (const ids of FILTERS) {
+      const cuts = Array.from({ length: 3 }, () => someTime(random)).sort((a, b) => new Date(a) - new Date(b));
+      const ends = [END - 90 * DAY_MS, ...cuts.filter((cut) => new Date(cut) < END), undefined];
+      let calls = 0;
+      for (let i = 1; i < ends.length; i++)
+        calls += await expectToMatch(quotas, ledger, { ...ids, from: ends[i - 1], to: ends[i] });
+      expect(calls).toBe(await expectToMatch(quotas, ledger, { ...ids, from: ends[0] }));
+    }
+
     const hours = (await quotas.history({ user: 'ann' }, { hours: 720 })).get('a');
     const recent = ledger.filter((c) => c.at > END - 30 * DAY_MS && c.user === 'ann' && !c.tenant && c.agent === 'a');
     const hourOf = ({ at }) => at - (at % HOUR_MS);
     expect(hours).toEqual(
       [...new Set(recent.map(hourOf))].map((hour) => ({ hour, ...total(recent.filter((c) => hourOf(c) === hour)) })),
     );
-
-    await quotas.forget({ user: 'ann' });
-    const others = ledger.filter((call) => call.user !== 'ann');
-    await expectToMatch(quotas, others, broadly);
     await quotas.close();
   });
 });

@@ -9,10 +9,50 @@ const START = Date.UTC(2030, 0, 1, 12);
 const now = () => START;
 const { all } = databases();
 
+/** $1 in each hour of so many days before `START`. */
+const hourlyDollars = (days) =>
+  Array.from({ length: days * 24 }, (_, i) => {
+    return { at: START - (i + 0.5) * HOUR_MS, user: 'ann', allowed: 1, units: { microusd: 1_000_000 } };
+  });
+
 describe.each([
   { name: 'memory', start: async () => quotasOn(memorySettings({ now }), now) },
   ...all.map(({ name, create }) => ({ name, start: async () => open(await create(), { now }) })),
 ])('in $name', ({ start }) => {
+  test('a day in any time zone is exact for 63 days, and an older one says that it is a UTC day', async () => {
+    const quotas = await start();
+    await quotas.importUse(hourlyDollars(70));
+    for (const [day, zone, begins] of [
+      ['2029-12-26', '-07:00', '2029-12-26T07:00Z'],
+      ['2029-10-30', '+14:00', '2029-10-29T10:00Z'],
+      ['2029-12-01', '+05:30', '2029-11-30T18:00Z'],
+      ['2029-10-26', '-07:00', '2029-10-26T00:00Z'],
+    ]) {
+      const from = Date.parse(`${day}T00:00${zone}`);
+      const rows = await quotas.report({ by: 'user', from, to: from + DAY_MS });
+      expect(rows[0].units.microusd).toBe(24_000_000);
+      expect(rows.coverage).toEqual({ from: Date.parse(begins), to: Date.parse(begins) + DAY_MS, missing: [] });
+    }
+  });
+
+  test("erasing a user who spent $7 of a tenant's $8 leaves the $8", async () => {
+    const quotas = await start();
+    const spent = (user, dollars) => ({
+      at: START,
+      tenant: 'acme',
+      user,
+      allowed: 1,
+      units: { microusd: dollars * 1e6 },
+    });
+    await quotas.importUse([spent('ann', 7), spent('bob', 1)]);
+    await quotas.forget({ user: 'ann' });
+    expect(await quotas.report({ by: 'tenant' })).toMatchObject([{ tenant: 'acme', units: { microusd: 8e6 } }]);
+    expect((await quotas.report({ by: 'user', sort: 'microusd' })).map(({ user }) => user)).toEqual([
+      '(erased)',
+      'bob',
+    ]);
+  });
+
   test('search finds text in either case, with no wildcards, and a ranking by refusals has only the refused', async () => {
     const quotas = await start();
     const long = '語'.repeat(250);
@@ -48,19 +88,86 @@ describe.each(all)('in $name', ({ create }) => {
     expect(await quotas.report({ by: 'user' })).toMatchObject([{ user: 'ann', allowed: 7 }]);
   });
 
-  test("forget leaves no id, whatever another process has yet to write or settle, and others' totals stay", async () => {
+  test('forget leaves no id, whatever another process has yet to write or settle, and all totals stay', async () => {
     const url = await create();
     const [server, admin] = [await open(url, { now }), await open(url, { now })];
     await server.charge({ user: 'bob', agent: 'shared' });
-    for (const agent of ['shared', 'secret-agent'])
-      await server.charge({ user: 'secret', tenant: 'secret-inc', agent });
+    for (const agent of ['shared', 'secret-agent']) await server.charge({ user: 'secret', tenant: 'acme', agent });
     await server.timeline();
     const held = await server.hold({ user: 'secret', agent: 'secret-agent' });
     await admin.forget({ user: 'secret' });
     await held.settle(5);
     await server.close();
     expect(JSON.stringify(await query(url, 'select * from grantquota_use_series'))).not.toContain('secret');
-    expect(await admin.report({ by: 'agent' })).toMatchObject([{ agent: 'shared', allowed: 1 }]);
+    expect(await admin.report({ by: 'agent' })).toMatchObject([
+      { agent: '(erased)', allowed: 3, units: { requests: 7 } },
+      { agent: 'shared', allowed: 1 },
+    ]);
+  });
+
+  test('a process that states no reportDays deletes nothing, and one that states fewer does', async () => {
+    const url = await create();
+    const later = { now: () => START + 1000 * DAY_MS };
+    await (await open(url, { now, reportDays: 2000 })).importUse([{ at: START, user: 'ann', allowed: 1 }]);
+    const range = { by: 'user', from: '2030-01-01', to: '2030-02-01' };
+    const quotas = await open(url, later);
+    // Series are pruned after blocks, and the writers last.
+    await expect.poll(() => count(url, 'use_writers')).toBe(0);
+    const rows = await quotas.report(range);
+    expect([rows.length, rows.coverage.missing]).toEqual([1, []]);
+
+    await open(url, { ...later, reportDays: 100 });
+    await expect.poll(() => count(url, 'use_blocks')).toBe(0);
+    const { coverage } = await (await open(url, { ...later, reportDays: 2000 })).report(range);
+    expect(coverage.missing).toEqual([{ reason: 'expired', from: Date.parse(range.from), to: Date.parse(range.to) }]);
+  });
+
+  test('use that the last release kept for longer than the default is not deleted by the upgrade', async () => {
+    const url = await create();
+    const first = await open(url, { now, reportDays: 2000 });
+    await first.importUse([900, 0].map((days) => ({ at: START - days * DAY_MS, user: 'ann', allowed: 1 })));
+    await first.close();
+    for (const statement of [
+      'drop table grantquota_use_retention',
+      'drop table grantquota_use_unwritten',
+      "delete from grantquota_additions where name = 'coverage'",
+    ])
+      await query(url, statement);
+    expect(await (await open(url, { now })).report({ by: 'user', from: 0 })).toMatchObject([{ allowed: 2 }]);
+  });
+
+  test('a day whose hours the last release has deleted is reported whole, and the range says so', async () => {
+    const url = await create();
+    const quotas = await open(url, { now });
+    await quotas.importUse(hourlyDollars(10));
+    await query(
+      url,
+      `delete from grantquota_use_blocks where step = 0 and block < ${Math.floor(START / HOUR_MS / 32) - 2}`,
+    );
+    const rows = await quotas.report({ by: 'user', from: '2029-12-26T07:00Z', to: '2030-01-01T07:00Z' });
+    expect(rows.coverage).toEqual({ from: Date.parse('2029-12-26'), to: Date.parse('2030-01-01T07:00Z'), missing: [] });
+    expect(rows).toMatchObject([{ allowed: 6 * 24 + 7 }]);
+  });
+
+  test('a report knows of use that a process has not written, unless that process went idle or closed', async () => {
+    const url = await create();
+    const clock = { ms: START };
+    const start = () => open(url, { now: () => clock.ms });
+    const [reader, idle, closed, killed] = [await start(), await start(), await start(), await start()];
+    const missing = async () =>
+      (await reader.report({ by: 'user', from: START - HOUR_MS, to: START + HOUR_MS })).coverage.missing;
+    for (const quotas of [idle, closed, killed]) await quotas.charge({ user: 'ann', person: true });
+    await expect.poll(() => count(url, 'use_unwritten'), { interval: 5 }).toBe(3);
+    const write = vi.spyOn(killed.settings.store, 'write').mockRejectedValue(new Error('killed'));
+    await killed.charge({ user: 'ann', person: true });
+    await closed.close();
+    await expect.poll(() => count(url, 'use_unwritten'), { timeout: 20_000 }).toBe(1);
+    clock.ms += 2 * HOUR_MS;
+    expect(await missing()).toEqual([{ reason: 'unwritten', from: START, to: START + 10_000 }]);
+
+    write.mockRestore();
+    await killed.close();
+    expect(await missing()).toEqual([]);
   });
 
   test('use is reported for reportDays, and then deleted', async () => {
@@ -156,6 +263,10 @@ test.each([
   [{ by: 'user', to: '2030-01-01T09:00' }, 'to must be a Date'],
   [{ by: 'user', to: new Date(Number.NaN) }, 'to must be a Date'],
   [{ by: 'user', from: '2029-12-02', to: '2029-12-01' }, 'from must not be after to'],
+  [
+    { by: 'user', from: '2029-12-31', to: '2029-12-31' },
+    'to is not included, so for all of 2029-12-31, make it 2030-01-01',
+  ],
   [{ by: 'user', sort: 'tokns' }, 'sort must be one of calls, allowed, refused'],
   [{ by: 'user', limit: 0 }, 'limit must be 1 or more'],
   [{ by: 'user', tennant: 'acme' }, 'tennant'],
@@ -190,4 +301,19 @@ test('CSV keeps ids as text in a spreadsheet, and shows money in dollars', async
 test.each([0, 2500])('JSON of %i rows reads back as those rows', async (length) => {
   const rows = Array.from({ length }, (_, i) => ({ user: `"${i}`, allowed: i, refused: 0, units: { tokens: i } }));
   expect(JSON.parse(await exportReport(rows, 'user', 'json'))).toEqual(rows);
+});
+
+test('an export with no use still says what it covers and lacks', async () => {
+  const rows = await quotasOn(memorySettings({ now }), now).report({
+    by: 'user',
+    from: '2020-01-01',
+    to: '2029-01-01',
+  });
+  const covered = [
+    '2028-11-30T00:00:00Z',
+    '2029-01-01T00:00:00Z',
+    'Use before 2028-11-30T00:00:00Z is no longer kept.',
+  ];
+  expect((await exportReport(rows, 'user', 'csv')).split('\r\n')[1]).toBe(`,,0,0,0,${covered}`);
+  expect(JSON.parse(await exportReport(rows, 'user', 'json'))).toMatchObject([{ allowed: 0, missing: covered[2] }]);
 });

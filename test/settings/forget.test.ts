@@ -18,7 +18,7 @@ import { databases, query } from './databases.ts';
 const { sqlite, all } = databases();
 const policy = { user: [{ limit: 1000, per: '1d' }, { concurrent: 10 }] };
 const user = 'ann-"[*]{%}\\é-secret';
-const accounts = [{ user }, { user, tenant: 'secret-acme' }, { user, tenant: 'secret-"beta' }];
+const accounts = [{ user }, { user, tenant: 'acme' }, { user, tenant: '"beta' }];
 const agent = 'secret-agent';
 const neighbour = { user: 'bob', tenant: 'other' };
 
@@ -157,7 +157,8 @@ describe.each(all)('with counters saved in $name', ({ create }) => {
     expect(await used(admin, [...accounts, neighbour])).toEqual([0, 0, 0, 5]);
     for (const table of ['grants', 'defaults', 'changes', 'snapshots', 'use_series'])
       expect(JSON.stringify(await query(url, `select * from grantquota_${table}`))).not.toContain('secret');
-    expect(await admin.report({ by: 'user' })).toMatchObject([{ user: neighbour.user }]);
+    const rows = (await admin.report({ by: 'user' })).map(({ user, units }) => `${user} ${units.requests}`);
+    expect(rows.sort()).toEqual(['(erased) 400', '(erased) 400', '(erased) 400', 'bob 5']);
   });
 });
 

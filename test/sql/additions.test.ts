@@ -3,7 +3,7 @@ import { HOUR_MS } from '../../src/model/period.ts';
 import { openPostgres } from '../../src/sql/postgres.ts';
 import { eraseUse } from '../../src/sql/reports/erase.ts';
 import { COLUMNS, LEVELS } from '../../src/sql/reports/schema.ts';
-import { Additions, firstHourOf } from '../../src/sql/reports/write.ts';
+import { Additions } from '../../src/sql/reports/write.ts';
 import { openSqlite } from '../../src/sql/sqlite.ts';
 import { keyOf } from '../../src/sql/tables.ts';
 import { migrate } from '../../src/upgrade/migrations.ts';
@@ -37,7 +37,6 @@ function expected(some) {
       if (needed && ids[needed] === undefined) continue;
       const key = keyOf(String(level), ...names.map((name) => ids[name]));
       for (const [step, period] of [hour, Math.floor(hour / 24)].entries()) {
-        if (step === 0 && hour < firstHourOf(level, NOW)) continue;
         for (const [measure, amount] of amounts) {
           const cell = [key, step, period, measure].join();
           sums[cell] = (sums[cell] ?? 0) + amount;
@@ -54,27 +53,27 @@ async function stored(url) {
   for (const { series_key, level, step, block, measure, ...amounts } of rows) {
     for (const [i, column] of COLUMNS.entries()) {
       const period = block * COLUMNS.length + i;
-      if (amounts[column] && (step === 1 || period >= firstHourOf(level, NOW)))
-        sums[[series_key, step, period, measure].join()] = amounts[column];
+      if (amounts[column]) sums[[series_key, step, period, measure].join()] = amounts[column];
     }
   }
   return sums;
 }
 
 describe.each(databases().all)('on $name', ({ create }) => {
-  test('batches add up in every series, hour and day, and erasing a user takes out just their part', async () => {
+  test('batches add up in every series, hour and day, and erasing a user moves just their part', async () => {
     const url = await create();
     const database = (url.startsWith('postgres') ? openPostgres : openSqlite)(url, 't_');
     onTestFinished(() => database.close());
     await migrate(database, 't_');
     for (const batch of [uses.slice(0, 1), uses.slice(1, 150), [], uses.slice(150)]) {
-      const additions = new Additions(NOW);
+      const additions = new Additions();
       for (const { ids, hour, amounts } of batch) additions.addHour(ids, hour, amounts);
       await database.write([], (_, defer) => additions.write(defer, database.dialect));
     }
     expect(await stored(url)).toEqual(expected(uses));
 
-    await database.write([], (queries, defer) => eraseUse(queries, defer, database.dialect, { user: 'ann' }, NOW));
-    expect(await stored(url)).toEqual(expected(uses.filter(({ ids }) => ids.user !== 'ann')));
+    await database.write([], (queries, defer) => eraseUse(queries, defer, database.dialect, { user: 'ann' }));
+    const erased = (ids) => (ids.user === 'ann' ? { ...ids, user: '(erased)', agent: ids.agent && '(erased)' } : ids);
+    expect(await stored(url)).toEqual(expected(uses.map((use) => ({ ...use, ids: erased(use.ids) }))));
   });
 });

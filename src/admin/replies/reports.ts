@@ -3,8 +3,15 @@ import { amounts, ids, period, reason, scope, time, unit, units } from './parts.
 
 const use = { allowed: units, refused: units, units: amounts };
 
-export const reportReply = z.object({ rows: z.array(ids.extend(use)) });
-export const timelineReply = z.object({ rows: z.array(z.object({ start: time, end: time, ...use })) });
+const gap = z.object({ reason: z.enum(['expired', 'unwritten', 'unfinished']), from: time, to: time });
+const coverage = {
+  from: time,
+  to: time.describe('The first moment that is left out, in Unix milliseconds.'),
+  missing: z.array(gap).readonly().describe('The times from which the rows lack use, or may.'),
+};
+
+export const reportReply = z.object({ ...coverage, rows: z.array(ids.extend(use)) });
+export const timelineReply = z.object({ ...coverage, rows: z.array(z.object({ start: time, end: time, ...use })) });
 
 const limit = { name: z.string(), unit, period, shadow: z.boolean() };
 const outcome = z.object({ size: units, met: units.describe('How many users would have met a limit of this size.') });

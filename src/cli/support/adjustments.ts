@@ -1,9 +1,10 @@
+import { formatTime } from '../../history/reports/coverage.ts';
 import type { Subject } from '../../policy/target.ts';
 import { printable } from '../terminal.ts';
 import { type AdminBackend, SupportError } from './admin-backend.ts';
 import type { Amount } from './arguments.ts';
 import { withBackend } from './backends.ts';
-import { type ChangeOptions, formatTime, idsOf, nameOf, print } from './output.ts';
+import { type ChangeOptions, idsOf, nameOf, print } from './output.ts';
 import { type Adjustment, describeAmounts, describeTerms } from './terms.ts';
 import { limitsTable } from './usage-table.ts';
 

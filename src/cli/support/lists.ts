@@ -1,6 +1,7 @@
+import { formatTime } from '../../history/reports/coverage.ts';
 import type { Subject } from '../../policy/target.ts';
 import { withBackend } from './backends.ts';
-import { formatTime, idsOf, nameOf, print, type SupportOptions, tableOr } from './output.ts';
+import { idsOf, nameOf, print, type SupportOptions, tableOr } from './output.ts';
 import { describeTerms } from './terms.ts';
 
 export interface ListOptions extends SupportOptions, Subject {

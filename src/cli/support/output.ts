@@ -48,7 +48,3 @@ export function limitLabel({ name, shadow }: { readonly name: string; readonly s
   const label = name.startsWith(`${MONEY_UNIT}_`) ? name.replace(MONEY_UNIT, unitLabel(MONEY_UNIT)) : name;
   return shadow ? `${label} (shadow)` : label;
 }
-
-export function formatTime(at: number): string {
-  return new Date(at).toISOString().replace(/\.\d+Z$/, 'Z');
-}

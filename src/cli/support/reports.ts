@@ -1,6 +1,7 @@
 import type { ReplyOf } from '../../admin/operations.ts';
+import { describeGap, formatTime } from '../../history/reports/coverage.ts';
 import { exportReport } from '../../history/reports/export.ts';
-import type { ReportBy, ReportRow, Use } from '../../history/reports/types.ts';
+import type { Coverage, ReportBy, ReportRow, Use } from '../../history/reports/types.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import { figureOf, MONEY_UNIT, unitLabel } from '../../policy/money.ts';
 import type { Subject } from '../../policy/target.ts';
@@ -9,7 +10,7 @@ import { printable } from '../terminal.ts';
 import { SupportError } from './admin-backend.ts';
 import type { Amount } from './arguments.ts';
 import { withBackend } from './backends.ts';
-import { formatTime, idsOf, limitLabel, nameOf, print, type SupportOptions, tableOr } from './output.ts';
+import { idsOf, limitLabel, nameOf, print, type SupportOptions, tableOr } from './output.ts';
 
 const TOP_ROWS = 10;
 const NO_USE = 'No call is on record.';
@@ -32,8 +33,8 @@ export async function report(options: ReportOptions): Promise<void> {
   const sort = options.sort === unitLabel(MONEY_UNIT) ? MONEY_UNIT : options.sort;
   const query = { ...idsOf(options), by, from, to, sort, limit };
   const reply = await withBackend(options.config, (backend) => backend('report', query));
-  if (!csv) return print(options, reply, () => describeReport(reply.rows, by));
-  const text = await exportReport(reply.rows.map(withPrintableIds), by, 'csv');
+  if (!csv) return print(options, reply, () => describeCoverage(reply, describeReport(reply.rows, by)));
+  const text = await exportReport(Object.assign(reply.rows.map(withPrintableIds), { coverage: reply }), by, 'csv');
   // Unlike a write to stdout, this is quiet when the reader of a pipe stops early. It adds the line feed back.
   console.log(text.slice(0, -1));
 }
@@ -42,13 +43,18 @@ async function timeline(options: ReportOptions): Promise<void> {
   const { from, to, sort, limit, csv } = options;
   if (sort ?? limit ?? csv) throw new SupportError('--by time takes none of --sort, --limit and --csv.');
   const reply = await withBackend(options.config, (backend) => backend('timeline', { ...idsOf(options), from, to }));
-  print(options, reply, () => describeUse(reply.rows, ['from'], ({ start }) => [formatTime(start)]));
+  print(options, reply, () =>
+    describeCoverage(
+      reply,
+      describeUse(reply.rows, ['from'], ({ start }) => [formatTime(start)]),
+    ),
+  );
 }
 
 export async function top(options: SupportOptions): Promise<void> {
   const { tenant } = options;
   const from = (Math.floor(Date.now() / HOUR_MS) - 1) * HOUR_MS;
-  const [{ rows }, { loops }, { pools }] = await withBackend(
+  const [{ rows, missing }, { loops }, { pools }] = await withBackend(
     options.config,
     async (backend) =>
       [
@@ -65,9 +71,10 @@ export async function top(options: SupportOptions): Promise<void> {
     figureOf(used, unit),
     `${Math.floor((100 * used) / limit)}%`,
   ]);
-  print(options, { from, rows, loops, pools }, () => [
+  print(options, { from, missing, rows, loops, pools }, () => [
     `Most calls since ${formatTime(from)}`,
     ...describeReport(rows, 'grant'),
+    ...missing.filter(({ reason }) => reason !== 'unfinished').map((gap) => describeGap(gap)),
     '',
     ...tableOr(
       'No agent is stuck in a loop.',
@@ -119,6 +126,11 @@ function describeDemand(limit: ReplyOf<'demand'>['limits'][number]): string[] {
     `Limit ${limitLabel({ name })} of ${plan === undefined ? 'the default plan' : `plan ${plan}`}, in ${unitLabel(unit)}. Users: ${users}`,
     ...tableOr(NO_USE, ['', 'size', 'users who would have met it'], users > 0 ? rows : []),
   ];
+}
+
+function describeCoverage({ from, to, missing }: Coverage, lines: readonly string[]): string[] {
+  const gaps = missing.length > 0 ? missing.map((gap) => describeGap(gap)) : ['Nothing is missing.'];
+  return [`Use from ${formatTime(from)} up to ${formatTime(to)}, which is not included`, ...lines, ...gaps];
 }
 
 function describeReport(rows: readonly ReportRow[], by: ReportBy): string[] {

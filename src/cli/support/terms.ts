@@ -1,7 +1,7 @@
 import type { ReplyOf } from '../../admin/operations.ts';
+import { formatTime } from '../../history/reports/coverage.ts';
 import type { Amounts } from '../../policy/cost.ts';
 import { formatAmount, unitLabel } from '../../policy/money.ts';
-import { formatTime } from './output.ts';
 
 export type Adjustment = ReplyOf<'adjustments'>['adjustments'][number];
 type Terms = Omit<ReplyOf<'audit-log'>['entries'][number], 'number' | 'action'>;

@@ -1,6 +1,7 @@
 import type { ReplyOf } from '../../admin/operations.ts';
+import { formatTime } from '../../history/reports/coverage.ts';
 import { figureOf, unitLabel } from '../../policy/money.ts';
-import { formatTime, limitLabel, tableOr } from './output.ts';
+import { limitLabel, tableOr } from './output.ts';
 import { describeAdjustment } from './terms.ts';
 
 export function describeUsage(whose: string, report: ReplyOf<'usage'>): string[] {

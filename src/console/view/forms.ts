@@ -7,14 +7,14 @@ import type { Subject, Target } from '../../policy/target.ts';
 import { AMOUNT_PREFIX, type Intent, TOP_UP_ID_PREFIX } from '../changes.ts';
 import { Failure } from '../failure.ts';
 import { limitFields, NEW_PERIODS } from '../override-form.ts';
-import { addressOf, RANGES } from '../place.ts';
+import { addressOf } from '../place.ts';
 import { count, measureName, words } from '../words.ts';
 import { ACTIONS, addressOfIntent } from './actions.ts';
 import { inForceFor } from './adjustments.ts';
 import { formFault, hidden, input, select } from './fields.ts';
 import { limitsOf } from './limits.ts';
 import { panel, untrusted } from './parts.ts';
-import type { Part, View } from './view.ts';
+import { filterOf, type Part, type View } from './view.ts';
 
 /** A block's form counts this many of the users whom it affects, and then says "or more". */
 const COUNTED_USERS = 1000;
@@ -59,14 +59,14 @@ function bodyOf(view: View, { action, target }: Intent): Part {
     working, so to stop its calls, pause it.</p>`;
 }
 
-async function blockWarning({ access, now }: View, target: Subject): Promise<Html> {
+async function blockWarning(view: View, target: Subject): Promise<Html> {
   const effect = 'is refused, and open responses are cut, until the block is lifted.';
   if (target.user !== undefined) {
     const where = target.tenant === undefined ? 'in any tenant or none' : 'in this tenant';
     return html`<p>Every call by this user and their agents, ${where}, ${effect}</p>`;
   }
-  const filter = { ...target, from: now - RANGES['7d'].backMs, limit: COUNTED_USERS };
-  const users = (await access.report({ by: 'user', ...filter }).catch(unlessStoreFault))?.length;
+  const filter = { ...target, from: filterOf(view, '7d').from, limit: COUNTED_USERS };
+  const users = (await view.access.report({ by: 'user', ...filter }).catch(unlessStoreFault))?.length;
   let whose = html`in this tenant, <b>people’s own included</b>,`;
   if (target.agent !== undefined) whose = html`with this client id, <b>for every user in every tenant</b>,`;
   if (target.operator !== undefined) whose = html`by any of this operator’s agents, <b>for every user</b>,`;

@@ -1,4 +1,6 @@
 import { html } from 'hono/html';
+import { describeGap } from '../../history/reports/coverage.ts';
+import type { Coverage } from '../../history/reports/types.ts';
 import { type Html, percent } from '../../pages/html.ts';
 import { unlessStoreFault } from '../../pages/store-faults.ts';
 import type { Subject } from '../../policy/target.ts';
@@ -43,6 +45,14 @@ export function ago({ now }: View, at: number): Html {
 
 export function empty(title: string, help: string | Html): Html {
   return html`<div class="empty"><b>${title}</b><p>${help}</p></div>`;
+}
+
+/** What a report lacks. Every range here runs up to now, so that it is unfinished goes without saying. */
+export function gaps({ now }: View, { missing }: Coverage): Html {
+  const sentences = missing.flatMap((gap) =>
+    gap.reason === 'unfinished' ? [] : describeGap(gap, (at) => moment(at, now)),
+  );
+  return html`${sentences.map((sentence) => html`<p class="foot">${sentence}</p>`)}`;
 }
 
 export const UNAVAILABLE = empty(

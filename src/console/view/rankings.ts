@@ -4,12 +4,13 @@ import type { Html } from '../../pages/html.ts';
 import { isId } from '../../policy/values.ts';
 import { Failure } from '../failure.ts';
 import { addressOf, type Kind, subjectOf } from '../place.ts';
-import { KIND_NAMES, measureName } from '../words.ts';
+import { KIND_NAMES, measureName, moment } from '../words.ts';
 import { amountIn, figureCell } from './measures.ts';
 import {
   type Column,
   choices,
   empty,
+  gaps,
   heading,
   linkToOne,
   meter,
@@ -62,9 +63,10 @@ export function listPage(view: View): Content {
       search: place.q || undefined,
       limit: LIST_ROWS + 1,
     });
-    if (rows.length === 0) return none(view, by);
-    return html`${await ranking(view, by, rows.slice(0, LIST_ROWS), measures)}
-      ${rows.length > LIST_ROWS && html`<p class="foot">These are the first ${LIST_ROWS}. Search for any other, or download them all.</p>`}`;
+    const more =
+      rows.length > LIST_ROWS && ` These are the first ${LIST_ROWS}. Search for any other, or download them all.`;
+    return html`${rows.length === 0 ? none(view, by) : await ranking(view, by, rows.slice(0, LIST_ROWS), measures)}
+      <p class="foot">Since ${moment(rows.coverage.from, view.now)}.${more}</p>${gaps(view, rows.coverage)}`;
   });
   const sorts = measures.map((it) => [measureName(it), addressOf({ ...place, sort: it }), it === sort] as const);
   const within = Object.keys(subject).length > 0 ? html`Only the calls of ${subjectLinks(view, subject)}` : undefined;

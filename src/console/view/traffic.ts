@@ -6,7 +6,7 @@ import { addressOf } from '../place.ts';
 import { compact, measureName, moment, percentOf, words } from '../words.ts';
 import { chart } from './chart.ts';
 import { amountIn } from './measures.ts';
-import { empty, panel } from './parts.ts';
+import { empty, gaps, panel } from './parts.ts';
 import { filterOf, type Part, rangeOf, sortOf, type View } from './view.ts';
 
 /** Totals for the range, which also choose what the chart and the rankings show. */
@@ -18,10 +18,10 @@ export function trafficPanel(view: View): Part {
     const inRange = rows.filter(({ end }) => end > from);
     if (rows.every((row) => amountIn(row, 'calls') === 0)) {
       const help = 'Calls show here a few seconds after they are counted. For earlier ones, choose a longer range.';
-      return empty('No calls in this range', help);
+      return html`${empty('No calls in this range', help)}${gaps(view, rows.coverage)}`;
     }
     const since = `Since ${moment(inRange[0]?.start ?? from, view.now)}`;
-    return html`${totals(view, inRange)}${await chart(rows, sortOf(view), from, since)}`;
+    return html`${totals(view, inRange)}${await chart(rows, sortOf(view), from, since)}${gaps(view, rows.coverage)}`;
   });
 }
 

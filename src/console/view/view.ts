@@ -48,7 +48,8 @@ export function kindsFor({ access }: View): Kind[] {
 
 /** The use that the page is about. */
 export function filterOf(view: View, range: Range = rangeOf(view)): UseFilter {
-  return { ...subjectOf(view.place), from: view.now - RANGES[range].backMs };
+  const { stepMs, earlier } = RANGES[range];
+  return { ...subjectOf(view.place), from: (Math.floor(view.now / stepMs) - earlier) * stepMs };
 }
 
 /** The address of another page, with the range and the ranking that the visitor has chosen. */

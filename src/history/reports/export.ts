@@ -1,26 +1,44 @@
 import { setImmediate } from 'node:timers/promises';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { IDS_BY } from '../../settings/reports/use.ts';
-import type { ReportBy, ReportRow } from './types.ts';
+import { describeGap, formatTime } from './coverage.ts';
+import type { Coverage, ReportBy, ReportRow } from './types.ts';
 
 export type ExportFormat = 'csv' | 'json';
 
 /** Calls are served between pieces of this many rows. */
 const ROWS_PER_PIECE = 1000;
 
-/** The rows of `report({ by })` as the text of a file. */
-export async function exportReport(rows: readonly ReportRow[], by: ReportBy, format: ExportFormat): Promise<string> {
-  if (format === 'json') return `[${await joined(rows, (row) => `\n${JSON.stringify(row)}`, ',')}\n]\n`;
+/**
+ * The rows of `report({ by })` as the text of a file. Every row says which range it covers and what is missing, so a report
+ * with no rows gets one that has no id and no use.
+ */
+export async function exportReport(
+  report: readonly ReportRow[] & { readonly coverage?: Coverage },
+  by: ReportBy,
+  format: ExportFormat,
+): Promise<string> {
+  const { coverage } = report;
+  const rows = report.length === 0 && coverage ? [{ allowed: 0, refused: 0, units: {} }] : report;
+  const covered = coverage && {
+    from: formatTime(coverage.from),
+    to: formatTime(coverage.to),
+    missing: coverage.missing.map((gap) => describeGap(gap)).join(' '),
+  };
+  if (format === 'json')
+    return `[${await joined(rows, (row) => `\n${JSON.stringify({ ...row, ...covered })}`, ',')}\n]\n`;
 
   const used = new Set(['requests']);
   for (const row of rows) for (const unit in row.units) used.add(unit);
   const units = [...used].sort();
   const ids = IDS_BY[by];
   const moneyHeading = used.has('usd') ? 'usd ($)' : 'usd';
-  const headings = [...ids, 'allowed', 'refused', ...units.map((unit) => (unit === MONEY_UNIT ? moneyHeading : unit))];
+  const unitHeadings = units.map((unit) => (unit === MONEY_UNIT ? moneyHeading : unit));
+  const headings = [...ids, 'allowed', 'refused', ...unitHeadings, ...Object.keys(covered ?? {})];
+  const lastCells = Object.values(covered ?? {}).map(textCell);
   const lineOf = (row: ReportRow): string => {
     const amounts = units.map((unit) => amountCell(unit, Object.hasOwn(row.units, unit) ? row.units[unit] : 0));
-    return `${[...ids.map((id) => textCell(row[id])), row.allowed, row.refused, ...amounts].join(',')}\r\n`;
+    return `${[...ids.map((id) => textCell(row[id])), row.allowed, row.refused, ...amounts, ...lastCells].join(',')}\r\n`;
   };
   return `${headings.map(textCell).join(',')}\r\n${await joined(rows, lineOf, '')}`;
 }

@@ -9,13 +9,16 @@ import { MONEY_UNIT } from '../../policy/money.ts';
 import { timeSchema } from '../../policy/time.ts';
 import { idSchema } from '../../policy/values.ts';
 import { READ_MS, within } from '../../settings/deadline.ts';
-import { HISTORY_HOURS, RECENT_HOURS, type Selection } from '../../settings/reports/store.ts';
+import { periodOf, type Selection } from '../../settings/reports/store.ts';
 import { IDS_BY, measuresOf, pickIds, type ReportBy, useOf } from '../../settings/reports/use.ts';
 import { UNLISTED } from '../../users/record.ts';
 import type { Settings } from '../../users/settings.ts';
-import type { HistoryRow, ReportRow, Reports } from './types.ts';
+import { coverageOf } from './coverage.ts';
+import type { Coverage, HistoryRow, Report, ReportRow, Reports, UseFilter } from './types.ts';
 
-const DEFAULT_MS = 30 * DAY_MS;
+/** A timeline goes by the hour if it begins within so many. */
+const RECENT_HOURS = 48;
+const MAX_HISTORY_HOURS = 30 * 24;
 const STEP_MS = { hour: HOUR_MS, day: DAY_MS };
 /** Calls are served between pieces of this many rows or records. */
 const PIECE = 1000;
@@ -56,7 +59,6 @@ export interface ReportParts {
 
 export function createReports({ settings, now, units, checkOpen }: ReportParts): Reports {
   const { use } = settings.store;
-  const firstKept = (): number => (Math.floor(now() / DAY_MS) - use.reportDays) * DAY_MS;
 
   function parse<Schema extends z.ZodType>(method: string, schema: Schema, input: unknown): z.output<Schema> {
     checkOpen();
@@ -66,52 +68,67 @@ export function createReports({ settings, now, units, checkOpen }: ReportParts):
     throw new QuotaError('invalid-options', `${method}: ${faults.join('; ')}`);
   }
 
-  /** Nothing if no use is kept from the range. */
-  function select(method: string, filter: z.output<typeof filterSchema>): Selection | undefined {
-    const present = now();
-    const { to = Math.max(present, filter.from ?? 0) + 1, from = (filter.to ?? present) - DEFAULT_MS } = filter;
-    if (from > to) throw new QuotaError('invalid-options', `${method}: from must not be after to`);
-    const step = Math.floor(from / HOUR_MS) >= Math.floor(present / HOUR_MS) - RECENT_HOURS ? 'hour' : 'day';
-    const first = Math.floor(Math.max(from, firstKept()) / STEP_MS[step]);
-    const last = Math.min(Math.ceil(to / STEP_MS[step]) - 1, Math.floor(present / STEP_MS[step]));
-    return first > last ? undefined : { ids: pickIds(filter, IDS_BY.grant), step, first, last };
+  /** `read` is not called if the range has no use that is kept. */
+  async function cover<Found>(
+    filter: z.output<typeof filterSchema>,
+    read: (selection: Selection, coverage: Coverage) => Promise<Found>,
+  ): Promise<[Coverage, Found | undefined]> {
+    return settings.readHistory(async () => {
+      const present = now();
+      const coverage = await coverageOf(use, filter, present);
+      if (coverage.from >= Math.min(coverage.to, present + 1)) return [coverage, undefined];
+      // Today has no use after now, and is quicker to read as a day than as hours.
+      const end = coverage.to > present ? (Math.floor(present / DAY_MS) + 1) * DAY_MS : coverage.to;
+      const selection = { ids: pickIds(filter, IDS_BY.grant), first: coverage.from / HOUR_MS, last: end / HOUR_MS - 1 };
+      return [coverage, await read(selection, coverage)];
+    });
   }
 
   return {
     async report(options) {
       const { by, sort, search, limit, ...filter } = parse('report', reportSchema, options ?? {});
-      const selection = select('report', filter);
+      checkRange('report', options, filter);
       const ranking = { by, sortBy: measuresOf(sort), search: search?.trim() || undefined, limit };
+      const [coverage, ranked = []] = await cover(filter, (selection) => use.rank({ ...selection, ...ranking }));
       const rows: ReportRow[] = [];
-      for (const { ids, measures } of selection
-        ? await settings.readHistory(() => use.rank({ ...selection, ...ranking }))
-        : [])
+      for (const { ids, measures } of ranked)
         if (rows.push({ ...ids, ...useOf(measures) }) % PIECE === 0) await setImmediate();
       // A unit that the policy does not count may have been used in the past. If not, it is misspelt.
       const known = [...new Set(['calls', 'allowed', 'refused', 'requests', 'tokens', MONEY_UNIT, ...units()])];
-      if (rows.length > 0 || known.includes(sort)) return rows;
+      if (rows.length > 0 || known.includes(sort)) return withCoverage(rows, coverage);
       throw new QuotaError('invalid-options', `report: sort must be one of ${known.join(', ')}`);
     },
 
-    async timeline(filter = {}) {
-      const selection = select('timeline', parse('timeline', filterSchema, filter));
-      if (selection === undefined) return [];
-      const { first, last, step } = selection;
-      const timeline = await settings.readHistory(() => use.timeline(selection));
-      return Array.from({ length: last - first + 1 }, (_, i) => {
-        const start = (first + i) * STEP_MS[step];
-        return { start, end: start + STEP_MS[step], ...useOf(timeline.get(first + i)) };
+    async timeline(options = {}) {
+      const filter = parse('timeline', filterSchema, options);
+      checkRange('timeline', options, filter);
+      const [coverage, rows = []] = await cover(filter, async (selection, { from, to }) => {
+        const present = Math.floor(now() / HOUR_MS);
+        const step = selection.first >= present - RECENT_HOURS ? 'hour' : 'day';
+        const timeline = await use.timeline(selection, step);
+        const [first, last] = [periodOf(selection.first, step), periodOf(Math.min(selection.last, present), step)];
+        return Array.from({ length: last - first + 1 }, (_, i) => {
+          const [start, end] = [(first + i) * STEP_MS[step], (first + i + 1) * STEP_MS[step]];
+          return {
+            start: Math.max(from, start),
+            end: to > now() ? end : Math.min(to, end),
+            ...useOf(timeline.get(first + i)),
+          };
+        });
       });
+      return withCoverage(rows, coverage);
     },
 
     async history(user, { hours = 24 } = {}) {
       checkOpen();
       checkUser(user);
       const last = Math.floor(now() / HOUR_MS);
-      const first = Math.max(last - Math.min(Math.floor(hours) - 1, HISTORY_HOURS), firstKept() / HOUR_MS);
+      const first = last - Math.min(Math.floor(hours) - 1, MAX_HISTORY_HOURS);
       const history = new Map<string, HistoryRow[]>();
       const account = canonicalUser(user);
-      const read = (): ReturnType<typeof use.history> => within(READ_MS, 'read', use.history(account, first, last));
+      const readKept = async (): ReturnType<typeof use.history> =>
+        use.history(account, Math.max(first, 24 * (await use.firstDay())), last);
+      const read = (): ReturnType<typeof use.history> => within(READ_MS, 'read', readKept());
       for (const [agent, timeline] of first <= last
         ? await settings.readHistory(read, settings.records.of(account.user))
         : []) {
@@ -123,10 +140,12 @@ export function createReports({ settings, now, units, checkOpen }: ReportParts):
     },
 
     async importUse(records) {
+      checkOpen();
+      const firstDay = await settings.readHistory(() => use.firstDay(), []);
       const checked = Array.from(records, (record, i) => {
         const parsed = parse(`importUse: record ${i + 1}`, recordSchema, record);
-        if (parsed.at >= firstKept() && parsed.at <= now()) return parsed;
-        const rule = `must be in the last ${use.reportDays} days, which are kept for reports`;
+        if (parsed.at >= firstDay * DAY_MS && parsed.at <= now()) return parsed;
+        const rule = `must be in the last ${Math.floor(now() / DAY_MS) - firstDay} days, which are kept for reports`;
         throw new QuotaError('invalid-options', `importUse: record ${i + 1}: at ${rule}`);
       });
       for (const [i, { at, agent, operator, allowed, refused, units, ...account }] of checked.entries()) {
@@ -140,4 +159,23 @@ export function createReports({ settings, now, units, checkOpen }: ReportParts):
       await settings.writer.flush();
     },
   };
+}
+
+/** A program may well ask for a range that is empty, but whoever writes one day twice means all of that day. */
+function checkRange(
+  method: string,
+  written: UseFilter,
+  { from = 0, to = Infinity }: z.output<typeof filterSchema>,
+): void {
+  if (from > to) throw new QuotaError('invalid-options', `${method}: from must not be after to`);
+  if (from < to || ![written.from, written.to].every((time) => z.iso.date().safeParse(time).success)) return;
+  const next = new Date(to + DAY_MS).toISOString().slice(0, 10);
+  throw new QuotaError(
+    'invalid-options',
+    `${method}: to is not included, so for all of ${written.to}, make it ${next}`,
+  );
+}
+
+function withCoverage<Row>(rows: Row[], coverage: Coverage): Report<Row> {
+  return Object.defineProperty(rows, 'coverage', { value: coverage }) as Report<Row>;
 }

@@ -1,4 +1,5 @@
 import type { User } from '../../policy/caller.ts';
+import type { TimeRange } from '../../settings/reports/store.ts';
 import type { ReportBy, Use, UseIds } from '../../settings/reports/use.ts';
 
 export type { ReportBy, Use, UseIds };
@@ -7,15 +8,33 @@ export type { ReportBy, Use, UseIds };
 export type Time = Date | number | string;
 
 /**
- * Each id that is given must match. A range that starts within the last 48 hours is widened to whole UTC hours, and any
- * other to whole UTC days.
+ * Each id that is given must match. `from` and `to` are moved back to the start of their hour or, if they are more than 64
+ * days ago, of their UTC day.
  */
 export interface UseFilter extends UseIds {
-  /** Default: 30 days before `to`. */
+  /** Default: the start of the UTC day 30 days before `to`. */
   readonly from?: Time | undefined;
   /** The first moment that is left out. Default: up to and including now. */
   readonly to?: Time | undefined;
 }
+
+/** A time from which a report lacks use, or may. */
+export interface Gap extends TimeRange {
+  /**
+   * - `expired`: it is older than `reportDays`, so the report begins later than was asked.
+   * - `unwritten`: a process has not written all that it counted. If that process has ended, this stays.
+   * - `unfinished`: it is not over, or only just.
+   */
+  readonly reason: 'expired' | 'unwritten' | 'unfinished';
+}
+
+/** The range that a report covers. With nothing `missing`, the report has every call that began in that range. */
+export interface Coverage extends TimeRange {
+  readonly missing: readonly Gap[];
+}
+
+/** The rows of a report. `coverage` is not enumerable, so a copy of the array does not have it. */
+export type Report<Row> = Row[] & { readonly coverage: Coverage };
 
 export interface ReportOptions extends UseFilter {
   readonly by: ReportBy;
@@ -31,7 +50,7 @@ export interface ReportOptions extends UseFilter {
 export interface ReportRow extends UseIds, Use {}
 
 export interface TimelineRow extends Use {
-  /** The hour or day, in Unix milliseconds. */
+  /** The hour or day, or the part of it that is in the range, in Unix milliseconds. */
   readonly start: number;
   readonly end: number;
 }
@@ -48,9 +67,9 @@ export interface UseRecord extends UseIds, Partial<Use> {
 
 export interface Reports {
   /** Ranks agents, users, operators, tenants or grants by their use. */
-  report(options: ReportOptions): Promise<ReportRow[]>;
-  /** Use in each hour or day of the range, oldest first, including those with none. */
-  timeline(filter?: UseFilter): Promise<TimelineRow[]>;
+  report(options: ReportOptions): Promise<Report<ReportRow>>;
+  /** Use in each UTC day of the range, or in each hour if it begins in the last 48. Oldest first, including those with none. */
+  timeline(filter?: UseFilter): Promise<Report<TimelineRow>>;
   /** Each agent's use by the hour, oldest first, for up to 30 days. Hours with none are left out. Default: 24 hours. */
   history(user: User, options?: { readonly hours?: number }): Promise<Map<string, HistoryRow[]>>;
   /** Adds past use to reports, as for a demo, and charges no limit. `requests` defaults to `allowed`. */

@@ -48,13 +48,16 @@ export interface Receipt extends Pick<TopUp, 'at' | 'until'> {
 
 export type NewEntry = { readonly target: Subject } & Made & Action;
 
-/** What `forget` leaves of a change: nothing if it is about the user, and all but their name if they made it. */
-export function afterErasure<T extends Made & { readonly target: Subject }>(
+/**
+ * What `forget` leaves of a change: all but the user's name if they made it, and nothing if it is about them. A block stays,
+ * or asking to be erased would be a way back in.
+ */
+export function afterErasure<T extends Made & { readonly target: Subject; readonly kind?: string }>(
   change: T,
   erasure: Erasure,
 ): T | undefined {
   const { user, tenant } = change.target;
-  if (user !== undefined && erasure({ user, tenant })) return undefined;
+  if (change.kind !== 'block' && user !== undefined && erasure({ user, tenant })) return undefined;
   if (change.by === undefined || !erasure({ user: change.by, tenant })) return change;
   const { by: _, ...unsigned } = change;
   return unsigned as T;

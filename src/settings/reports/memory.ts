@@ -1,20 +1,23 @@
 import { getOrInsert } from '../../common/get-or-insert.ts';
 import { SweptMap } from '../../common/swept-map.ts';
 import { compareText, firstPassing, sortedIndex } from '../../model/bisect.ts';
-import { HOUR_MS } from '../../model/period.ts';
+import { DAY_MS } from '../../model/period.ts';
 import type { Account } from '../rows.ts';
 import {
-  HISTORY_HOURS,
+  firstHourlyAt,
   periodOf,
   type RankedRow,
   type Ranking,
   type Selection,
+  type Step,
   type Timeline,
+  type TimeRange,
   type UseRow,
   type UseStore,
 } from './store.ts';
 import {
   addTo,
+  erasedIds,
   IDS_BY,
   type Id,
   type Measures,
@@ -28,7 +31,7 @@ import {
 /** One measure of one caller's use. */
 interface Series extends UseIds {
   readonly measure: string;
-  /** `hour, amount, hour, amount, …`, oldest first. A day before the last `HISTORY_HOURS` is all in its first hour. */
+  /** `hour, amount, hour, amount, …`, oldest first. A day before the last `HOURLY_DAYS` is all in its first hour. */
   points: number[];
 }
 
@@ -37,13 +40,13 @@ const NOBODY = '';
 
 /** Use in this process's memory: 16 bytes for each hour in which a caller has used something. */
 export class MemoryUse implements UseStore {
-  readonly reportDays: number;
+  readonly #reportDays: number;
   readonly #now: () => number;
   /** Each user's series, sorted by `compare`, since a user may have thousands of agents. */
   readonly #byUser = new SweptMap<Series[]>((series) => this.#prune(series) === 0);
 
   constructor(now: () => number, reportDays: number) {
-    this.reportDays = reportDays;
+    this.#reportDays = reportDays;
     this.#now = now;
   }
 
@@ -59,6 +62,19 @@ export class MemoryUse implements UseStore {
         else all.splice(index, 0, added);
       }
     }
+  }
+
+  async firstDay(): Promise<number> {
+    return this.#firstDay();
+  }
+
+  async hasHours(): Promise<boolean> {
+    return true;
+  }
+
+  /** This process writes all that it has before it reads, and there is no other. */
+  async unwritten(): Promise<TimeRange[]> {
+    return [];
   }
 
   async rank(ranking: Ranking): Promise<RankedRow[]> {
@@ -79,9 +95,9 @@ export class MemoryUse implements UseStore {
       .map(({ row }) => row);
   }
 
-  async timeline(selection: Selection): Promise<Timeline> {
+  async timeline(selection: Selection, step: Step): Promise<Timeline> {
     const timeline: Timeline = new Map();
-    for (const series of this.#select(selection.ids)) addToTimeline(timeline, series, selection);
+    for (const series of this.#select(selection.ids)) addToTimeline(timeline, series, selection, step);
     return timeline;
   }
 
@@ -90,19 +106,29 @@ export class MemoryUse implements UseStore {
     for (const series of this.#select({ user, tenant })) {
       if (series.agent === undefined) continue;
       const timeline = getOrInsert(byAgent, series.agent, (): Timeline => new Map());
-      addToTimeline(timeline, series, { step: 'hour', first, last });
+      addToTimeline(timeline, series, { first, last }, 'hour');
     }
     return byAgent;
   }
 
   erase({ user, tenant }: Account): void {
-    const left = this.#byUser.get(user)?.filter((series) => tenant !== undefined && series.tenant !== tenant);
-    if (left?.length) this.#byUser.set(user, left);
+    const all = this.#byUser.get(user) ?? [];
+    const isErased = (series: Series): boolean => tenant === undefined || series.tenant === tenant;
+    const left = all.filter((series) => !isErased(series));
+    if (left.length > 0) this.#byUser.set(user, left);
     else this.#byUser.delete(user);
+    for (const series of all.filter(isErased)) {
+      const ids = erasedIds(series);
+      forEachPoint(series, ALL_TIME, (hour, amount) => this.add([{ ids, hour, amounts: [[series.measure, amount]] }]));
+    }
   }
 
   close(): void {
     this.#byUser.stopSweeping();
+  }
+
+  #firstDay(): number {
+    return Math.floor(this.#now() / DAY_MS) - this.#reportDays;
   }
 
   /** The series that have each of the keys of `wanted`, with the same value. */
@@ -115,9 +141,8 @@ export class MemoryUse implements UseStore {
 
   /** Drops a user's expired use, and merges each old day into its first hour. Gives how many series have any left. */
   #prune(all: Series[]): number {
-    const present = Math.floor(this.#now() / HOUR_MS);
-    const firstKept = (periodOf(present, 'day') - this.reportDays) * 24;
-    const firstHourly = periodOf(present - HISTORY_HOURS, 'day') * 24;
+    const firstKept = this.#firstDay() * 24;
+    const firstHourly = firstHourlyAt(this.#now());
     for (const series of all) {
       const { points } = series;
       // Days are merged oldest first, so the last old point tells whether any is left to merge.
@@ -152,16 +177,18 @@ function addPoint(series: Series, hour: number, amount: number): void {
 
 type Span = Omit<Selection, 'ids'>;
 
-function forEachPoint({ points }: Series, span: Span, visit: (period: number, amount: number) => void): void {
+const ALL_TIME: Span = { first: 0, last: Infinity };
+
+function forEachPoint({ points }: Series, span: Span, visit: (hour: number, amount: number) => void): void {
   for (let i = 0; i < points.length; i += 2) {
-    const period = periodOf(points[i] as number, span.step);
-    if (span.first <= period && period <= span.last) visit(period, points[i + 1] as number);
+    const hour = points[i] as number;
+    if (span.first <= hour && hour <= span.last) visit(hour, points[i + 1] as number);
   }
 }
 
-function addToTimeline(timeline: Timeline, series: Series, span: Span): void {
-  forEachPoint(series, span, (period, amount) => {
-    const measures = getOrInsert(timeline, period, (): Measures => new Map());
+function addToTimeline(timeline: Timeline, series: Series, span: Span, step: Step): void {
+  forEachPoint(series, span, (hour, amount) => {
+    const measures = getOrInsert(timeline, periodOf(hour, step), (): Measures => new Map());
     addTo(measures, series.measure, amount);
   });
 }

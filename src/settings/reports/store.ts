@@ -1,11 +1,10 @@
 import { QuotaError } from '../../common/errors.ts';
+import { DAY_MS } from '../../model/period.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Measures, ReportBy, UseIds } from './use.ts';
 
-/** For how long reports go by the hour. */
-export const RECENT_HOURS = 48;
-/** For how long `history` has each grant's hours. */
-export const HISTORY_HOURS = 30 * 24;
+/** For how long use is kept by the hour, and not only by the day. It covers all of last month, in any time zone. */
+export const HOURLY_DAYS = 64;
 
 /** Any 13 months. */
 export const DEFAULT_REPORT_DAYS = 397;
@@ -13,11 +12,12 @@ export const MAX_REPORT_DAYS = 3660;
 export const REPORT_DAYS_RULE = `must be a whole number of days from 1 to ${MAX_REPORT_DAYS}`;
 
 export interface RetentionOptions {
-  /** For how many days use is kept for reports. Default: 397, which is 13 months. */
+  /** For how many days use is kept for reports. Default: what the database was last given, or else 397 (13 months). */
   readonly reportDays?: number | undefined;
 }
 
-export function reportDaysOf({ reportDays = DEFAULT_REPORT_DAYS }: RetentionOptions): number {
+export function reportDaysOf({ reportDays }: RetentionOptions): number | undefined {
+  if (reportDays === undefined) return undefined;
   if (Number.isInteger(reportDays) && reportDays >= 1 && reportDays <= MAX_REPORT_DAYS) return reportDays;
   throw new QuotaError('invalid-options', `settings: reportDays ${REPORT_DAYS_RULE}`);
 }
@@ -27,12 +27,20 @@ export type Step = 'hour' | 'day';
 /** The number of the hour or day that contains `hour`. All are counted from 1970, in UTC. */
 export const periodOf = (hour: number, step: Step): number => (step === 'hour' ? hour : Math.floor(hour / 24));
 
-/** The use that has all of `ids`, in the hours or days from `first` to `last`. */
+/** The first hour that is kept apart from the rest of its day. */
+export const firstHourlyAt = (now: number): number => (Math.floor(now / DAY_MS) - HOURLY_DAYS) * 24;
+
+/** The use that has all of `ids`, in the hours from `first` to `last`. It has part of a day only if that day `hasHours`. */
 export interface Selection {
   readonly ids: UseIds;
-  readonly step: Step;
   readonly first: number;
   readonly last: number;
+}
+
+/** A time in Unix milliseconds, which does not include `to`. */
+export interface TimeRange {
+  readonly from: number;
+  readonly to: number;
 }
 
 export interface Ranking extends Selection {
@@ -62,10 +70,15 @@ export interface UseRow {
 
 /** Everybody's use over time. */
 export interface UseStore {
-  readonly reportDays: number;
+  /** The first day whose use is kept. */
+  firstDay(): Promise<number>;
+  /** Whether a day of the last `HOURLY_DAYS` has all its use by the hour. */
+  hasHours(day: number): Promise<boolean>;
+  /** For each process that has use to write, or ended with some: from its `Batch.unwrittenSince` to its last write. */
+  unwritten(): Promise<TimeRange[]>;
   /** The most comes first. */
   rank(ranking: Ranking): Promise<RankedRow[]>;
-  timeline(selection: Selection): Promise<Timeline>;
+  timeline(selection: Selection, step: Step): Promise<Timeline>;
   /** By agent. An account with no tenant has only the use that had none. */
   history(account: User, firstHour: number, lastHour: number): Promise<Map<string, Timeline>>;
 }

@@ -58,7 +58,7 @@ export function adjustmentsIn(database: Database, now: () => number): Adjustment
   };
 }
 
-/** Erases what is about a user, and takes their name off what they did to others. Gives the keys of those adjustments. */
+/** Does `afterErasure` to the rows of both tables. Gives the keys of the adjustments that it may have changed. */
 export async function forgetAdjustments(queries: Queries, defer: Defer, { user, tenant }: Account): Promise<string[]> {
   // With `||`, SQLite uses the user's index and not the tenant's.
   const inTenant = tenant === undefined ? sql`true` : sql`tenant_key || '' = ${keyOf(tenant)}`;
@@ -69,10 +69,11 @@ export async function forgetAdjustments(queries: Queries, defer: Defer, { user, 
     .select('adjustment_key')
     .where(sql<boolean>`(${isAbout}) or (${isBy})`)
     .execute();
-  for (const table of ['adjustments', 'audit'] as const) {
-    defer(queries.deleteFrom(table).where(isAbout));
+  const isBlock = sql<boolean>`data like '%"kind":"block"%'`;
+  defer(queries.deleteFrom('adjustments').where(isAbout).where(sql<boolean>`not ${isBlock}`));
+  defer(queries.deleteFrom('audit').where(isAbout));
+  for (const table of ['adjustments', 'audit'] as const)
     defer(queries.updateTable(table).set({ author: null, author_key: null }).where(isBy));
-  }
   return changed.map(({ adjustment_key }) => adjustment_key);
 }
 

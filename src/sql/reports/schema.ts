@@ -21,6 +21,10 @@ export interface ReportTables {
   use_blocks: Amounts & { level: number; step: number; block: number; series: number; measure: string };
   /** The last batch that each process has added. */
   use_writers: { writer: string; serial: number; expires_at: number };
+  /** The processes that had more use to write after their last batch. */
+  use_unwritten: { writer: string; since: number; written_at: number };
+  /** One row: the `reportDays` that was last stated, and the day before which use has been deleted. */
+  use_retention: { id: number; days: number; first_day: number };
 }
 
 /** The ids of each level's series. A level's number is its index, and a query takes the first that has its ids. */

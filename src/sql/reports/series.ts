@@ -71,10 +71,10 @@ export const MEASURES = sql<{ measure: string }>`
 /** Picks blocks `b`. Naming each block and measure lets the primary key find one series' rows among them. */
 export function blocksIn(
   level: number,
-  step: Step,
+  steps: readonly Step[],
   blocks: readonly number[],
   measures: readonly string[],
 ): RawBuilder<boolean> {
-  return sql`b.level = ${sql.lit(level)} and b.step = ${sql.lit(STEPS[step])} and b.block in ${numbers(blocks)}
-    and b.measure in (${sql.join(measures.length > 0 ? measures : [ALLOWED])})`;
+  return sql`b.level = ${sql.lit(level)} and b.step in ${numbers(steps.map((step) => STEPS[step]))}
+    and b.block in ${numbers(blocks)} and b.measure in (${sql.join(measures.length > 0 ? measures : [ALLOWED])})`;
 }
