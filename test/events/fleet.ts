@@ -48,7 +48,13 @@ export async function startReceiver(answer = (response) => response.writeHead(20
   const server = createServer(async (request, response) => {
     const body = await text(request);
     const event = new Webhook(receiver.secret).verify(body, request.headers);
-    receiver.requests.push({ id: request.headers['webhook-id'], path: request.url, body, ...event });
+    receiver.requests.push({
+      id: request.headers['webhook-id'],
+      path: request.url,
+      headers: request.headers,
+      body,
+      ...event,
+    });
     receiver.answer(response);
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');

@@ -1,5 +1,7 @@
+import { Webhook } from 'standardwebhooks';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { describeConfig } from '../../src/cli/check.ts';
+import { describeValues } from '../../src/cli/config-values.ts';
 import { configSchema } from '../../src/gateway/config.ts';
 import { createQuotas } from '../../src/index.ts';
 import { count } from '../settings/databases.ts';
@@ -162,7 +164,12 @@ test.each([
 });
 
 test.each([
-  ['410, until the webhooks are set again', status(410), (quotas, options) => quotas.setEventOptions(options), 1],
+  [
+    '410, until the webhooks are set again',
+    status(410),
+    (quotas, { webhooks }) => quotas.setEventOptions({ webhooks }),
+    1,
+  ],
   ['429, until its Retry-After is over', status(429, { 'retry-after': '60' }), (_, __, pass) => pass(80_000), 2],
 ])('a receiver gets no other event after %s', async (_, answer, resume, delivered) => {
   const { start, heard, pass } = await fleetOn();
@@ -252,4 +259,55 @@ test('a gateway delivers, takes new webhooks on reload, and shows failures but n
   const config = configSchema.parse({ upstream: 'http://127.0.0.1:3000', auth: site.issuer.auth, policy, ...changes });
   for (const hidden of ['hush', secret.slice(6)])
     expect(site.logs.join() + describeConfig(config)).not.toContain(hidden);
+});
+
+describe('while a secret is being changed', () => {
+  const next = `whsec_${Buffer.alloc(32, 'next').toString('base64')}`;
+  const verifiers = ({ body, headers }) =>
+    [secret, next].filter((key) => {
+      try {
+        return new Webhook(key).verify(body, headers);
+      } catch {
+        return false;
+      }
+    });
+
+  test('a waiting delivery is signed with the secrets that are listed when it is sent', async () => {
+    const { start, heard, pass } = await fleetOn();
+    const receiver = await startReceiver(status(503));
+    const quotas = await start({ webhooks: [receiver.webhook] });
+    await quotas.charge(person, { cost: 80 });
+    await until(() => heard.webhook, 1);
+    expect(verifiers(receiver.requests[0])).toEqual([secret]);
+    for (const [index, secrets] of [[secret, next], [next]].entries()) {
+      receiver.secret = next;
+      pass(HOUR_MS);
+      quotas.setEventOptions({ webhooks: [{ url: receiver.url, secret: secrets }] });
+      await until(() => heard.webhook, index + 2);
+      expect(verifiers(receiver.requests[index + 1])).toEqual(secrets);
+    }
+  });
+
+  test('a gateway takes both on reload, and shows neither', async () => {
+    const receiver = await startReceiver();
+    const policy = { user: [{ limit: 2, resets: 'monthly' }] };
+    const site = await startSite({ policy, thresholds: [100], webhooks: [receiver.webhook] });
+    const webhooks = [{ url: receiver.url, secret: [next, secret] }];
+    expect(await site.reload({ webhooks })).toBe(true);
+    await site.call();
+    await until(() => receiver.requests, 1);
+    expect(verifiers(receiver.requests[0])).toEqual([secret, next]);
+    const config = configSchema.parse({ upstream: 'http://127.0.0.1:3000', auth: site.issuer.auth, policy, webhooks });
+    expect(describeValues(config).join()).toContain('webhooks[0].secret[1]');
+    expect(site.logs.join() + describeValues(config).join()).not.toContain('whsec_');
+  });
+
+  test.each([
+    [[next, 'hunter2'], 'options.webhooks[0].secret[1]: must be whsec_'],
+    [[next, undefined], 'options.webhooks[0].secret[1]: must be whsec_'],
+    [[], 'options.webhooks[0].secret: must have at least one'],
+  ])('the list %j is refused', (secrets, message) => {
+    const webhooks = [{ url: 'http://127.0.0.1:3000/hooks', secret: secrets }];
+    expect(() => createQuotas({ policy: DAILY, webhooks })).toThrow(message);
+  });
 });

@@ -3,7 +3,7 @@
 import { createHmac } from 'node:crypto';
 import { redactUrls } from '../../common/redact.ts';
 import type { Delivery } from '../../settings/events/store.ts';
-import { type EventType, signingKeyOf } from './schema.ts';
+import { type EventType, signingKeyOf, type WebhookOptions } from './schema.ts';
 
 export const TIMEOUT_MS = 15_000;
 
@@ -22,12 +22,13 @@ export function bodyOf(type: EventType, data: object, now: number): string {
 /** Resolves to nothing if the receiver took the delivery. It never rejects. */
 export async function post(
   { url, id, body }: Delivery,
-  secret: string,
+  secrets: WebhookOptions['secret'],
   now: number,
   controller: AbortController,
 ): Promise<Failure | undefined> {
   const timestamp = String(Math.floor(now / 1000));
-  const signature = createHmac('sha256', signingKeyOf(secret)).update(`${id}.${timestamp}.${body}`).digest('base64');
+  const sign = (secret: string): string =>
+    `v1,${createHmac('sha256', signingKeyOf(secret)).update(`${id}.${timestamp}.${body}`).digest('base64')}`;
   const timer = setTimeout(() => controller.abort(new Error(`no answer in ${TIMEOUT_MS / 1000} s`)), TIMEOUT_MS);
   try {
     const response = await fetch(url, {
@@ -37,7 +38,7 @@ export async function post(
         'user-agent': 'grantquota',
         'webhook-id': id,
         'webhook-timestamp': timestamp,
-        'webhook-signature': `v1,${signature}`,
+        'webhook-signature': [secrets].flat().map(sign).join(' '),
       },
       body,
       redirect: 'manual',

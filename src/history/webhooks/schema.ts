@@ -6,8 +6,8 @@ export type EventType = (typeof EVENT_TYPES)[number];
 
 export interface WebhookOptions {
   readonly url: string;
-  /** `whsec_`, and then 24 to 64 random bytes in base64. */
-  readonly secret: string;
+  /** `whsec_`, and then 24 to 64 random bytes in base64. With a list, each secret signs every delivery. */
+  readonly secret: string | readonly string[];
   /** Default: all. */
   readonly events?: readonly EventType[] | undefined;
 }
@@ -35,13 +35,17 @@ function isSecret(secret: string): boolean {
   return key.length >= 24 && key.length <= 64 && key.toString('base64') === base64Of(secret);
 }
 
+const secretSchema = z.string({ error: SECRET_RULE }).trim().refine(isSecret, SECRET_RULE);
+
 const webhookSchema = section({
   url: z
     .string({ error: URL_RULE })
     .trim()
     .refine(isCallable, URL_RULE)
     .transform((text) => new URL(text).href),
-  secret: z.string({ error: SECRET_RULE }).trim().refine(isSecret, SECRET_RULE),
+  secret: z.union([secretSchema, z.array(secretSchema).min(1, 'must have at least one secret')], {
+    error: SECRET_RULE,
+  }),
   events: z
     .array(z.enum(EVENT_TYPES, { error: `must be one of ${EVENT_TYPES.join(', ')}` }), { error: EVENTS_RULE })
     .min(1, EVENTS_RULE)

@@ -49,7 +49,7 @@ export class Sender {
     return this.#webhook;
   }
 
-  /** Takes a new secret or list of events, and resumes sending if the receiver had asked for a stop. */
+  /** Takes new secrets or events, and resumes sending if the receiver had asked for a stop. */
   configure(webhook: WebhookOptions): void {
     this.#webhook = webhook;
     this.#resumesAt = -Infinity;
