@@ -38,17 +38,25 @@ export const ADJUSTMENT_OPERATIONS = {
     'List the overrides, top-ups and blocks that are in force, newest first',
     requests.adjustmentsRequest,
     replies.adjustmentsReply,
-    async ({ limit, ...ids }, { quotas }) => ({ adjustments: await quotas.adjustments({ ...filterOf(ids), limit }) }),
+    async ({ limit, ...ids }, { quotas }) => {
+      const found = await quotas.adjustments({ ...filterOf(ids), limit: limit && limit + 1 });
+      return { adjustments: found.slice(0, limit), ...signOfMore(found, limit) };
+    },
   ),
   'audit-log': operation(
     'List who changed what, newest first',
     requests.auditLogRequest,
     replies.auditLogReply,
-    async ({ limit, before, ...ids }, { quotas }) => ({
-      entries: await quotas.auditLog({ ...filterOf(ids), limit, before }),
-    }),
+    async ({ limit = requests.AUDIT_PAGE, before, ...ids }, { quotas }) => {
+      const found = await quotas.auditLog({ ...filterOf(ids), limit: limit + 1, before });
+      return { entries: found.slice(0, limit), ...signOfMore(found, limit) };
+    },
   ),
 };
+
+function signOfMore(found: readonly unknown[], limit = Infinity): { readonly more?: true } {
+  return found.length > limit ? { more: true } : {};
+}
 
 /** A tenant alone finds its users' entries as well as its own. */
 function filterOf(ids: Subject): { readonly target: BlockTarget } | { readonly tenant: string | undefined } {

@@ -108,10 +108,14 @@ export const topUpRequest = section({
   by,
 });
 export const blockRequest = section({ ...anyTarget, by });
-export const adjustmentsRequest = section({ ...anyTarget, limit: optional(count) });
+const ROWS_RULE = 'must be a whole number of 1 or more';
+const rows = z.int({ error: ROWS_RULE }).min(1, ROWS_RULE);
+
+export const adjustmentsRequest = section({ ...anyTarget, limit: optional(rows).describe('Default: all.') });
+export const AUDIT_PAGE = 100;
 export const auditLogRequest = section({
   ...anyTarget,
-  limit: optional(count),
+  limit: optional(rows).describe(`Default: ${AUDIT_PAGE}.`),
   before: optional(count).describe('For the next page: the `number` of the last entry of this one.'),
 });
 

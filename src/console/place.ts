@@ -19,7 +19,7 @@ export type Range = keyof typeof RANGES;
 
 const placeSchema = z
   .object({
-    view: z.enum(['overview', 'list', 'search', ...KINDS, 'in-force', 'audit', 'shadow', 'export']),
+    view: z.enum(['overview', 'list', 'search', ...KINDS, 'in-force', 'loops', 'pools', 'audit', 'shadow', 'export']),
     range: z.enum(Object.keys(RANGES) as Range[]),
     /** What charts show and tables are ranked by: `calls`, `refused` or a unit. */
     sort: z.string(),
@@ -30,6 +30,7 @@ const placeSchema = z
     agent: idSchema,
     operator: idSchema,
     tenant: idSchema,
+    page: z.coerce.number().int().positive().max(1_000_000),
     before: z.coerce.number().int().positive(),
   })
   .partial();

@@ -106,7 +106,7 @@ test.each([
   ['top-up', { ...ann, amounts: 5 }, /^amounts: must be amounts by unit/],
   ['top-up', { ...ann, amounts: '5' }, /dollars such as/],
   ['top-up', { ...ann, amounts: { tokens: 5 } }, /no daily, weekly or monthly budget/],
-  ['audit-log', { limit: 5000 }, /from 1 to 1000/],
+  ['audit-log', { limit: 0 }, /1 or more/],
   ['report', {}, /^by: must be one of/],
   ['report', { by: 'user', from: '01/02/2027' }, /from.* must be .*2027-01-31/],
   ['demand', { to: 'soon' }, /to.* must be .*2027-01-31/],

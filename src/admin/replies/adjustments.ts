@@ -32,7 +32,9 @@ export const topUpReply = topUp.extend({
   repeated: z.boolean().describe('True if the id had been used for this top-up already. Then nothing changed.'),
 });
 
-export const adjustmentsReply = z.object({ adjustments: z.array(z.union([override, topUp, block])) });
+const more = z.literal(true).optional().describe('Present if the limit left some out.');
+
+export const adjustmentsReply = z.object({ adjustments: z.array(z.union([override, topUp, block])), more });
 
 const auditEntry = z.object({
   number: z.int().describe('Later entries have higher numbers.'),
@@ -45,4 +47,4 @@ const auditEntry = z.object({
   nickname: z.string().optional(),
 });
 
-export const auditLogReply = z.object({ entries: z.array(auditEntry) });
+export const auditLogReply = z.object({ entries: z.array(auditEntry), more });

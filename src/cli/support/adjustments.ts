@@ -100,7 +100,7 @@ async function remainingFor(kind: 'override' | 'block', target: Subject, backend
 
 /** They include those of a user in each tenant, and those of a tenant's users. */
 async function inForce(kind: Adjustment['kind'], target: Subject, backend: AdminBackend): Promise<Adjustment[]> {
-  const { adjustments } = await backend('adjustments', { ...target, limit: 1000 });
+  const { adjustments } = await backend('adjustments', target);
   return adjustments.filter((found) => found.kind === kind);
 }
 

@@ -51,7 +51,7 @@ export function addSupportCommands(program: Command, configOption: Option): void
     .action(reports.demand);
 
   command('adjustments', 'list the overrides, top-ups and blocks in force', ANY_ID)
-    .option('--limit <n>', 'the most rows to print', parseCount, 100)
+    .option('--limit <n>', 'the most rows to print (default: all)', parseCount)
     .action(lists.adjustments);
 
   command('changes', 'list who changed what', ANY_ID)

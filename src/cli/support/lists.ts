@@ -5,7 +5,7 @@ import { idsOf, nameOf, print, type SupportOptions, tableOr } from './output.ts'
 import { describeTerms } from './terms.ts';
 
 export interface ListOptions extends SupportOptions, Subject {
-  readonly limit: number;
+  readonly limit?: number;
   readonly before?: number;
 }
 
@@ -21,7 +21,7 @@ export async function adjustments(options: ListOptions): Promise<void> {
   ]);
   print(options, reply, () => [
     ...tableOr('No override, top-up or block is in force.', ['made', 'by', 'kind', 'for', 'terms'], rows),
-    ...(rows.length === limit ? ['', 'There may be more. Raise --limit, or name a target.'] : []),
+    ...(reply.more ? ['', 'There are more. Leave out --limit to list them all.'] : []),
   ]);
 }
 
@@ -39,6 +39,6 @@ export async function changes(options: ListOptions): Promise<void> {
   ]);
   print(options, reply, () => [
     ...tableOr('No change is on record.', ['made', 'by', 'change', 'for', 'terms'], rows),
-    ...(rows.length === limit ? ['', `For older changes, add --before ${reply.entries.at(-1)?.number}.`] : []),
+    ...(reply.more ? ['', `For older changes, add --before ${reply.entries.at(-1)?.number}.`] : []),
   ]);
 }

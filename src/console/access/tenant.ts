@@ -71,7 +71,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
   async function may({ action, target }: Intent): Promise<boolean> {
     if (!('user' in target) || target.tenant !== tenant) return false;
     if (action === 'block' || action === 'unblock') {
-      const inForce = await service.adjustments({ target, tenant, limit: 1000 });
+      const inForce = await service.adjustments({ target, tenant });
       return inForce.filter(({ kind }) => kind === 'block').every(isByAdministrator);
     }
     if (!('agent' in target) || !(await agentsOf(target.user)).has(target.agent)) return false;

@@ -9,10 +9,9 @@ import { periodWords, sizeOf } from '../override-form.ts';
 import { KINDS } from '../place.ts';
 import { measureName, moment, words } from '../words.ts';
 import { actionButtons } from './actions.ts';
+import { paged, rowsNeeded } from './paging.ts';
 import { ago, badge, type Column, empty, heading, panel, subjectLinks, table, untrusted } from './parts.ts';
 import type { Content, View } from './view.ts';
-
-const MOST_ROWS = 1000;
 
 const BADGES = {
   block: badge('Block', 'danger'),
@@ -22,13 +21,11 @@ const BADGES = {
 
 export function adjustmentsPage(view: View): Content {
   const list = panel({ id: 'in-force', title: 'Newest first' }, async () => {
-    const adjustments = await view.access.adjustments({ tenant: view.place.tenant, limit: MOST_ROWS });
+    const adjustments = await view.access.adjustments({ tenant: view.place.tenant, limit: rowsNeeded(view) });
     if (adjustments.length === 0) {
       return empty('Nothing is in force', 'To make a change for a user, search for them and open their page.');
     }
-    const isCut = adjustments.length === MOST_ROWS;
-    return html`${await adjustmentsTable(view, adjustments)}
-      ${isCut && html`<p class="foot">Older ones are on the pages of those whom they concern.</p>`}`;
+    return paged(view, adjustments, (rows) => adjustmentsTable(view, rows));
   });
   return {
     title: 'In force',
@@ -39,7 +36,7 @@ export function adjustmentsPage(view: View): Content {
 
 /** What was set for exactly this target, and not for a tenant's users or for the same user id in other tenants. */
 export async function inForceFor({ access }: View, target: BlockTarget): Promise<Adjustment[]> {
-  const found = await access.adjustments({ target, limit: MOST_ROWS });
+  const found = await access.adjustments({ target });
   return found.filter((adjustment) => isSame(adjustment.target, target));
 }
 

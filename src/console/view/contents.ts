@@ -3,8 +3,8 @@ import { auditPage } from './audit.ts';
 import { detailPage } from './detail.ts';
 import { exportPage } from './export.ts';
 import { actionForm } from './forms.ts';
-import { poolsPanel } from './limits.ts';
-import { loopsPanel } from './loops.ts';
+import { poolsPage, poolsPanel } from './limits.ts';
+import { loopsPage, loopsPanel } from './loops.ts';
 import { heading, rangeChoices } from './parts.ts';
 import { listPage, searchPage, topPanel } from './rankings.ts';
 import { shadowPage } from './shadow.ts';
@@ -20,6 +20,8 @@ const PAGES = {
   operator: (view: View) => detailPage(view, 'operator'),
   tenant: (view: View) => detailPage(view, 'tenant'),
   'in-force': adjustmentsPage,
+  loops: loopsPage,
+  pools: poolsPage,
   audit: auditPage,
   shadow: shadowPage,
   export: exportPage,

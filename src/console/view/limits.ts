@@ -3,9 +3,11 @@ import type { Html } from '../../pages/html.ts';
 import type { Subject } from '../../policy/target.ts';
 import type { PoolUsage } from '../../quotas/pools/types.ts';
 import type { LimitUsage } from '../../quotas/usage.ts';
+import { addressOf } from '../place.ts';
 import { count, percentOf, words } from '../words.ts';
-import { badge, empty, meter, panel, subjectLinks } from './parts.ts';
-import type { Part, View } from './view.ts';
+import { paged } from './paging.ts';
+import { badge, empty, heading, meter, panel, subjectLinks } from './parts.ts';
+import type { Content, Part, View } from './view.ts';
 
 const SHOWN_POOLS = 12;
 const NEARLY_FULL = 0.8;
@@ -36,9 +38,21 @@ export function poolsPanel(view: View): Part {
       return view.access.tenant === undefined ? empty('No shared pools', help) : undefined;
     }
     const more = pools.length - SHOWN_POOLS;
-    return html`<ul class="gauges">${pools.slice(0, SHOWN_POOLS).map((pool) => gauge(view, pool, ownerOf(view, pool)))}</ul>
-      ${more > 0 && html`<p class="foot">And ${count(more, 'emptier pool')}. Each is on its tenant’s or operator’s page.</p>`}`;
+    return html`${poolGauges(view, pools.slice(0, SHOWN_POOLS))}
+      ${more > 0 && html`<p class="foot">And <a href="${addressOf({ view: 'pools' })}">${count(more, 'emptier pool')}</a>.</p>`}`;
   });
+}
+
+export function poolsPage(view: View): Content {
+  const list = panel({ id: 'pools', title: 'Fullest first' }, async () =>
+    paged(view, await view.access.pools(), (pools) => poolGauges(view, pools)),
+  );
+  const about = 'Of tenants with the same limits, only the busiest are listed. Each tenant’s page has its pools.';
+  return { title: 'Shared pools', heading: heading('Shared pools', about), panels: [list] };
+}
+
+function poolGauges(view: View, pools: readonly PoolUsage[]): Html {
+  return html`<ul class="gauges">${pools.map((pool) => gauge(view, pool, ownerOf(view, pool)))}</ul>`;
 }
 
 function ownerOf(view: View, { scope, owner }: PoolUsage): Html {

@@ -1,13 +1,15 @@
 import { html } from 'hono/html';
 import type { ActiveLoop } from '../../history/events/types.ts';
 import type { Html } from '../../pages/html.ts';
-import { subjectOf } from '../place.ts';
+import { addressOf, subjectOf } from '../place.ts';
 import { count, words } from '../words.ts';
 import { actionButtons } from './actions.ts';
-import { ago, type Column, linkToOne, panel, table } from './parts.ts';
-import type { Part, View } from './view.ts';
+import { paged } from './paging.ts';
+import { ago, type Column, empty, heading, linkToOne, panel, table } from './parts.ts';
+import type { Content, Part, View } from './view.ts';
 
 const SHOWN = 8;
+const ABOUT = 'Agents that keep calling although they were told to wait';
 
 const REFUSERS = {
   grant: 'Its own share',
@@ -26,15 +28,27 @@ const STOPPED: Partial<Record<ActiveLoop['refusal']['reason'], string>> = {
 
 /** The loops of whomever the page is about. With none, there is no panel. */
 export function loopsPanel(view: View): Part {
-  const { user, tenant, agent } = view.place;
-  const aside = 'Agents that keep calling although they were told to wait';
-  return panel({ id: 'loops', title: 'Looping now', aside, kind: 'alarm' }, async () => {
-    const loops = (await view.access.loops({ user, tenant })).filter((loop) => !agent || loop.agent === agent);
+  return panel({ id: 'loops', title: 'Looping now', aside: ABOUT, kind: 'alarm' }, async () => {
+    const loops = await loopsOf(view);
     if (loops.length === 0) return undefined;
     const more = loops.length - SHOWN;
+    const all = addressOf({ view: 'loops', ...subjectOf(view.place) });
     return html`${await table(columnsOf(view), loops.slice(0, SHOWN), 'stacked')}
-      ${more > 0 && html`<p class="foot">And ${count(more, 'more loop')}, with fewer retries.</p>`}`;
+      ${more > 0 && html`<p class="foot">And <a href="${all}">${count(more, 'more loop')}</a>, with fewer retries.</p>`}`;
   });
+}
+
+export function loopsPage(view: View): Content {
+  const list = panel({ id: 'loops', title: 'Most retries first' }, async () => {
+    const loops = await loopsOf(view);
+    if (loops.length === 0) return empty('No loops', 'No agent is looping now.');
+    return paged(view, loops, (rows) => table(columnsOf(view), rows, 'stacked'));
+  });
+  return { title: 'Looping now', heading: heading('Looping now', ABOUT), panels: [list] };
+}
+
+async function loopsOf({ access, place: { user, tenant, agent } }: View): Promise<ActiveLoop[]> {
+  return (await access.loops({ user, tenant })).filter((loop) => !agent || loop.agent === agent);
 }
 
 function columnsOf(view: View): Column<ActiveLoop>[] {

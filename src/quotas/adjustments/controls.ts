@@ -28,7 +28,7 @@ export interface AdjustmentFilter {
   readonly target?: BlockTarget | undefined;
   /** Only what concerns this tenant, or a user in it. */
   readonly tenant?: string | undefined;
-  /** Default 100, and at most 1,000. */
+  /** The most to give. Default: all. */
   readonly limit?: number | undefined;
 }
 

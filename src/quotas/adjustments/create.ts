@@ -1,14 +1,26 @@
 import { randomUUID } from 'node:crypto';
+import { setImmediate } from 'node:timers/promises';
 import type { Engine } from '../../engine/engine.ts';
-import type { Adjustment } from '../../policy/adjustment.ts';
+import type { Adjustment, AuditEntry } from '../../policy/adjustment.ts';
 import type { User } from '../../policy/caller.ts';
 import { type BlockTarget, parseBlockTarget, parseSubject, parseTarget, type Subject } from '../../policy/target.ts';
 import { type StoredAdjustment, shownTopUp } from '../../settings/adjustments/store.ts';
 import { namesOf } from '../../users/adjustments/in-force.ts';
 import { madeBy } from '../controls.ts';
 import type { AdjustmentControls } from './controls.ts';
-import { inTenant, knownTarget, parseAmounts, parseFilter, parseOverride, parseTopUpOptions } from './terms.ts';
+import {
+  inTenant,
+  knownTarget,
+  parseAmounts,
+  parseAuditFilter,
+  parseFilter,
+  parseOverride,
+  parseTopUpOptions,
+} from './terms.ts';
 import { type TopUpStores, withPeriods } from './top-up.ts';
+
+/** Calls are served between reads of this many entries of the audit log. */
+const ENTRIES_PER_READ = 1000;
 
 export interface AdjustmentContext extends TopUpStores {
   readonly now: () => number;
@@ -74,9 +86,15 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
     },
     async auditLog(filter) {
       checkOpen();
-      const { target = {}, tenant, before, limit } = parseFilter(filter);
+      const { target = {}, tenant, before, limit = Infinity } = parseAuditFilter(filter);
       const subject = inTenant(parseSubject(target), tenant);
-      return subject ? adjustments.auditLog({ subject, before, limit }) : [];
+      if (subject === undefined) return [];
+      for (const entries: AuditEntry[] = []; ; await setImmediate()) {
+        const wanted = Math.min(ENTRIES_PER_READ, limit - entries.length);
+        const page = await adjustments.auditLog({ subject, before: entries.at(-1)?.number ?? before, limit: wanted });
+        entries.push(...page);
+        if (page.length < wanted || entries.length === limit) return entries;
+      }
     },
   };
 }

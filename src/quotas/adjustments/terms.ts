@@ -83,17 +83,25 @@ export function parseTopUpOptions(written: unknown): z.output<typeof topUpOption
   return parseOrThrow(topUpOptionsSchema, written, 'options', 'invalid-options');
 }
 
-const LIMIT_RULE = 'must be a whole number from 1 to 1000';
+const LIMIT_RULE = 'must be a whole number of 1 or more';
 
-const filterSchema = section({
+const filterShape = {
   target: z.unknown().optional(),
   tenant: idSchema.optional(),
+  limit: z.int({ error: LIMIT_RULE }).min(1, LIMIT_RULE).optional(),
+};
+const filterSchema = section(filterShape).prefault({});
+const auditFilterSchema = section({
+  ...filterShape,
   before: z.int({ error: 'must be the number of an entry' }).optional(),
-  limit: z.int({ error: LIMIT_RULE }).min(1, LIMIT_RULE).max(1000, LIMIT_RULE).default(100),
 }).prefault({});
 
 export function parseFilter(written: unknown): z.output<typeof filterSchema> {
   return parseOrThrow(filterSchema, written, 'filter', 'invalid-options');
+}
+
+export function parseAuditFilter(written: unknown): z.output<typeof auditFilterSchema> {
+  return parseOrThrow(auditFilterSchema, written, 'filter', 'invalid-options');
 }
 
 /** Narrows a subject to a tenant. Nothing if it is another tenant's. */

@@ -5,7 +5,6 @@ import type { Policy } from '../../policy/policy.ts';
 import type { AdjustmentsInForce } from '../../users/adjustments/in-force.ts';
 
 const BUSIEST_PER_LIMIT = 100;
-const MOST_WITH_OWN_LIMITS = 500;
 
 /**
  * The tenants whose pools are worth reading, since there may be thousands. Among tenants with the same limits, the busiest
@@ -29,7 +28,7 @@ export async function tenantsToRead(
   // Use is counted under the name as calls spell it, which may be in another case than the policy's.
   const seen = new Set(busiest.map((name) => name.toLowerCase()));
   const own = [...adjusted, ...tenants.keys()].filter((name) => !seen.has(name.toLowerCase()));
-  return [...new Set([...busiest, ...own.slice(0, MOST_WITH_OWN_LIMITS)])];
+  return [...new Set([...busiest, ...own])];
 }
 
 function startOfWindow({ period }: Limit, now: number): number {
