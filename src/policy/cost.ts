@@ -10,6 +10,7 @@ export type Amounts = Readonly<Record<string, number>>;
 export type Cost = number | Amounts;
 
 const COST_RULE = `must be a whole number from 0 to ${MAX_UNITS}`;
+const MILLIONTHS_HINT = `; here, money is in millionths, so $0.01 is { ${MONEY_UNIT}: 10000 }`;
 
 /** A cost as it is written for a route or a tool, where `$0.01` stands for `{ microusd: 10000 }`. */
 export type WrittenCost = Cost | Money;
@@ -47,7 +48,12 @@ export function checkCost(cost: Cost, units: ReadonlySet<string>): void {
   if (UNPRICED in cost && units.has(MONEY_UNIT) && cost[MONEY_UNIT] === undefined) {
     throw new QuotaError('invalid-cost', unpricedMessage(JSON.stringify(String(cost[UNPRICED]).slice(0, 200))));
   }
-  for (const unit of Object.keys(cost)) {
+  const named = Object.keys(cost);
+  if (named.length === 0 && (cost instanceof Promise || cost instanceof Map)) {
+    const rule = 'must be a number, or a plain object such as { tokens: 1234 }';
+    throw new QuotaError('invalid-cost', `cost ${rule}, but is a ${cost.constructor.name}`);
+  }
+  for (const unit of named) {
     if (!units.has(unit) && !isSpare(unit, cost, units)) throw uncountedError(unit, units);
     if (!isAmount(cost[unit])) checkAmount(cost[unit], `cost.${unit}`);
   }
@@ -72,8 +78,9 @@ function isSpare(unit: string, cost: Amounts, units: ReadonlySet<string>): boole
 
 function uncountedError(unit: string, units: ReadonlySet<string>): QuotaError {
   const known = [...units];
-  const hint =
-    unit === MONEY_UNIT || known.some(soundsLikeDollars) ? '; a limit counts money if it is written as limit: $20' : '';
+  const lacksMoney = unit === MONEY_UNIT || known.some(soundsLikeDollars);
+  const moneyHint = soundsLikeDollars(unit) ? MILLIONTHS_HINT : '';
+  const hint = lacksMoney ? '; a limit counts money if it is written as limit: $20' : moneyHint;
   return new QuotaError(
     'invalid-cost',
     `cost is in ${JSON.stringify(unit)}, but the policy counts only ${known.join(', ')}${hint}`,
@@ -87,7 +94,7 @@ export function isAmount(amount: unknown): boolean {
 export function checkAmount(amount: unknown, field: string): void {
   if (isAmount(amount)) return;
   const found = typeof amount === 'number' ? amount : `of type ${typeof amount}`;
-  const hint = moneyRuleFor(amount) ? `; here, money is in millionths, so $0.01 is { ${MONEY_UNIT}: 10000 }` : '';
+  const hint = moneyRuleFor(amount) ? MILLIONTHS_HINT : '';
   throw new QuotaError('invalid-cost', `${field} ${COST_RULE}, but is ${found}${hint}`);
 }
 

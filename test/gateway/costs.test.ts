@@ -32,15 +32,47 @@ test('a cost in a trailer outranks the header, and the client sees nothing of it
   await expect.poll(used).toEqual([700, 0]);
 });
 
-test.each(['12', 'tokens=-1', 'tokens=1.5', 'tokens', 'tokens="1"', 'tokens=99999999999999', 'cents=1', ''])(
-  'the report %j keeps the estimate, and is logged once',
-  async (report) => {
-    const { call, used, logs } = await metered(reports(report));
-    for (let calls = 0; calls < 3; calls++) await call('/chat');
-    await expect.poll(used).toEqual([300, 0]);
-    expect(logs.filter((line) => line.includes('Grantquota-Cost'))).toHaveLength(1);
-  },
-);
+test.each([
+  ['tokens=500, usd=0.02', 'usd', 'microusd=20000'],
+  ['usd=$0.02, tokens=500', 'usd', 'microusd=20000'],
+  ['requests=1.5,Tokens=500', 'requests', 'such as requests=1234'],
+  ['note="a, tokens=1", tokens=500,', 'note', 'counts only requests, tokens'],
+])('in the report %j the tokens count, and the log names %s', async (report, unit, advice) => {
+  const { call, used, logs } = await metered(reports(report));
+  await call('/chat');
+  await expect.poll(used).toEqual([500, 0]);
+  const lines = logs.filter((line) => line.includes('Grantquota-Cost')).map((line) => JSON.parse(line));
+  expect(lines).toMatchObject([{ unit, msg: expect.stringContaining(advice) }]);
+});
+
+test('a trailer’s bad members are each logged, and its good one counts', async () => {
+  const { call, used, logs } = await metered((_, response) => {
+    response.writeHead(200, { trailer: 'Grantquota-Cost' });
+    response.addTrailers({ 'grantquota-cost': 'cents=2, tokens=700, requests=-1' });
+    response.end('hello');
+  });
+  await call('/chat');
+  await expect.poll(used).toEqual([700, 0]);
+  const lines = logs.filter((line) => line.includes('Grantquota-Cost'));
+  expect(lines.map((line) => JSON.parse(line).member)).toEqual(['cents=2', 'requests=-1']);
+});
+
+test.each([
+  '12',
+  'tokens=5,000',
+  'tokens=-1',
+  'tokens=1.5',
+  'tokens',
+  'tokens="1"',
+  'tokens=99999999999999',
+  'cents=1',
+  '',
+])('the report %j keeps the estimate, and is logged once', async (report) => {
+  const { call, used, logs } = await metered(reports(report));
+  for (let calls = 0; calls < 3; calls++) await call('/chat');
+  await expect.poll(used).toEqual([300, 0]);
+  expect(logs.filter((line) => line.includes('Grantquota-Cost'))).toHaveLength(1);
+});
 
 test('a unit with no estimate is recorded, but a free route stays free', async () => {
   const { call, used } = await metered(reports('tokens=9'));

@@ -1,40 +1,54 @@
 import { parseDictionary } from 'structured-headers';
 import type { Hold } from '../../engine/hold.ts';
 import { MAX_UNITS } from '../../model/limit.ts';
-import { type LogLine, throttled } from '../log-throttle.ts';
+import { isAmount } from '../../policy/cost.ts';
+import { MONEY_UNIT, soundsLikeDollars } from '../../policy/money.ts';
+import { type LogLine, throttledByTopic } from '../log-throttle.ts';
 
 export const COST_FIELD = 'grantquota-cost';
 
-const MALFORMED = 'Grantquota-Cost must be units with whole numbers, such as tokens=1234; the estimate was kept';
-const UNKNOWN = 'Grantquota-Cost has a unit that the policy does not count; it was ignored';
+/** A member ends at a comma, but not at one in quotes or in a number: `tokens=5,000` must not pass for 5 tokens. */
+const MEMBER = /(?:"(?:[^"\\]|\\.)*"|,(?=\d)|[^,])+/g;
+const MAX_LOGGED_LENGTH = 60;
 
-/** Makes a function that passes the upstream's `Grantquota-Cost` on to a hold, and logs what is wrong with it. */
+/**
+ * Makes a function that passes the upstream's `Grantquota-Cost` on to a hold. Each member is read alone, so a bad one is
+ * logged and the others count.
+ */
 export function costReporter(warn: LogLine): (hold: Hold, field: string) => void {
-  const [logMalformed, logUnknown] = [throttled(warn), throttled(warn)];
+  const log = throttledByTopic(warn);
   return (hold, field) => {
-    const members = membersOf(field);
-    if (!members) return logMalformed({}, MALFORMED);
     const amounts: [string, number][] = [];
-    for (const [key, amount] of members) {
+    for (const written of field.match(MEMBER) ?? ['']) {
       // A dictionary's keys have no capitals, but a unit may.
+      const member = written.trim().toLowerCase();
+      const [key = ''] = member.split(/[=;:\s]/, 1);
       const unit = hold.units.has(key) ? key : [...hold.units].find((known) => known.toLowerCase() === key);
-      if (unit === undefined) logUnknown({ unit: key.slice(0, 40) }, UNKNOWN);
-      else amounts.push([unit, amount]);
+      const amount = amountIn(member, key);
+      if (unit !== undefined && amount !== undefined) amounts.push([unit, amount]);
+      else {
+        const name = key.slice(0, MAX_LOGGED_LENGTH);
+        const fields = { unit: name, member: written.trim().slice(0, MAX_LOGGED_LENGTH) };
+        log(name, fields, `a member of Grantquota-Cost was ignored: ${adviceFor(key, unit, hold.units)}`);
+      }
     }
     if (amounts.length > 0) hold.report(Object.fromEntries(amounts));
   };
 }
 
-function membersOf(field: string): [string, number][] | undefined {
+function amountIn(member: string, key: string): number | undefined {
   try {
-    const members = [...parseDictionary(field)].map(([key, [value]]) => [key, value]);
-    return members.length > 0 && members.every(isAmount) ? members : undefined;
+    const value = parseDictionary(member).get(key)?.[0];
+    return isAmount(value) ? (value as number) : undefined;
   } catch {
     return undefined;
   }
 }
 
-function isAmount(member: unknown[]): member is [string, number] {
-  const [, value] = member;
-  return typeof value === 'number' && Number.isInteger(value) && value >= 0 && value <= MAX_UNITS;
+function adviceFor(key: string, unit: string | undefined, units: ReadonlySet<string>): string {
+  if (unit !== undefined) return `write a whole number from 0 to ${MAX_UNITS} in digits alone, such as ${key}=1234`;
+  const counted = `the policy counts only ${[...units].join(', ')}`;
+  return soundsLikeDollars(key)
+    ? `write money in millionths of a dollar, such as ${MONEY_UNIT}=20000 for $0.02; ${counted}`
+    : `write a unit and a whole number, such as requests=2; ${counted}`;
 }
