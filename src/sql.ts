@@ -2,6 +2,7 @@ import type { Checkpoints } from './common/checkpoints.ts';
 import { locationOf, TABLE_PREFIX, TABLE_PREFIX_RULE } from './common/database-url.ts';
 import { QuotaError } from './common/errors.ts';
 import { checkRuntime } from './common/runtime.ts';
+import { checkKeys } from './policy/faults.ts';
 import { type RetentionOptions, reportDaysOf } from './settings/reports/store.ts';
 import { checkpointsIn } from './sql/checkpoints.ts';
 import { openStore } from './sql/store.ts';
@@ -30,6 +31,7 @@ export interface SqlSettings extends Settings {
 /** Settings in SQLite or PostgreSQL. It creates or upgrades its tables, and rejects if the database cannot be used. */
 export async function sqlSettings(options: SqlSettingsOptions): Promise<SqlSettings> {
   checkRuntime();
+  checkKeys(options, { url: true, prefix: true, reportDays: true, onHealth: true, beforeMigration: true, now: true });
   const location = locationOf(options?.url);
   const { prefix = DEFAULT_PREFIX, now = Date.now } = options;
   if (typeof prefix !== 'string' || !TABLE_PREFIX.test(prefix)) {

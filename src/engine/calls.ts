@@ -4,6 +4,7 @@ import { QuotaError } from '../common/errors.ts';
 import { type Limit, MAX_UNITS, OVERHEAD_UNIT } from '../model/limit.ts';
 import { NO_ESTIMATE, NOT_COUNTED } from '../model/transaction.ts';
 import { type Amounts, amountOf, type Cost, checkAmount, checkCost, checkReports, checkUpTo } from '../policy/cost.ts';
+import { checkKeys } from '../policy/faults.ts';
 
 export interface ChargeOptions {
   /** Default: one request. */
@@ -37,6 +38,7 @@ export interface Request extends ChargeOptions {
 
 /** `units` are those that the policy counts. */
 export function requestOf(options: ChargeOptions | undefined, isHold: boolean, units: ReadonlySet<string>): Request {
+  if (!hasOnlyCost(options)) checkKeys(options, OPTION_KEYS);
   const { cost = 1, upTo, overhead = 0, slots = 1, reports } = options ?? NO_OPTIONS;
   checkCost(cost, units);
   checkAmount(overhead, 'overhead');
@@ -49,7 +51,14 @@ export function requestOf(options: ChargeOptions | undefined, isHold: boolean, u
   return { cost, upTo, overhead, slots: Math.max(1, slots), reports, isHold, isPaid: false, isPreflight: false };
 }
 
+const OPTION_KEYS = { cost: true, upTo: true, overhead: true, slots: true, reports: true } as const;
 const NO_OPTIONS: ChargeOptions = {};
+
+/** True of most calls, and quicker to tell than whether every key is known. */
+function hasOnlyCost(options: ChargeOptions = NO_OPTIONS): boolean {
+  for (const key in options) if (key !== 'cost') return false;
+  return typeof options === 'object';
+}
 
 export function unitsOf({ unit, period }: Limit, request: Request): number {
   const { isHold } = request;

@@ -74,7 +74,7 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
   try {
     await quotas.ready();
     // Set here and not with the stores, which support commands open too, and those must send nothing.
-    quotas.setEventOptions(config);
+    quotas.setEventOptions({ thresholds: config.thresholds, webhooks: config.webhooks });
     let pipeline = await createPipeline(config, gatewayState);
     const handle: Handler = (request, response) => pipeline.handle(request, response);
     const accountUrl = (): string | undefined => accountLink(pipeline.config);
@@ -90,7 +90,7 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
         checkReloadable(config, next);
         const prepared = await createPipeline(next, gatewayState, pipeline);
         quotas.setPolicy(next.policy);
-        quotas.setEventOptions(next);
+        quotas.setEventOptions({ thresholds: next.thresholds, webhooks: next.webhooks });
         pipeline = prepared;
       } catch (error) {
         logger.error({ reason: (error as Error).message }, 'the config was not reloaded; the last good one stays');

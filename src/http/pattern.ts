@@ -1,6 +1,6 @@
 import { METHODS } from 'node:http';
 import * as z from 'zod';
-import { suggest } from '../policy/faults.ts';
+import { suggest } from '../policy/near-miss.ts';
 import { type Spelling, spell, spellingsOf } from './spellings.ts';
 
 /** A route's `match`. In its segments, a parameter is `:`, and so `:model:countTokens` is `::countTokens`. */

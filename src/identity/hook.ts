@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import type { User } from '../policy/caller.ts';
+import { checkCallerKeys, type User } from '../policy/caller.ts';
 import { ID_RULE } from '../policy/values.ts';
 import { asDay, asId, BadClaims } from './claims.ts';
 import type { Awaitable, Claims } from './identity.ts';
@@ -35,6 +35,7 @@ export async function askHook(hook: UserHook, claims: Claims, context: HookConte
     throw new Error(`the user hook failed: ${cause instanceof Error ? cause.message : cause}`, { cause });
   });
   if (result === undefined || result === null) throw new BadClaims('user', 'names nobody known here');
+  if (typeof result === 'object') checkCallerKeys(result);
   const named = typeof result === 'object' ? result : { ...context, user: result };
   const [user, tenant, plan] = [named.user, named.tenant, named.plan].map(asId);
   if (user === undefined) throw new Error(`the user hook's user ${ID_RULE}`);

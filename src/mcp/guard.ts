@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { QuotaError } from '../common/errors.ts';
 import { takeHold } from '../http/charge.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { statusReport } from '../http/status-report.ts';
@@ -12,12 +13,22 @@ import type { Quotas } from '../quotas/quotas.ts';
 import { priceFaults, pricingShape, type RefusalMode, type ToolPrice } from './config.ts';
 import { GuardedCall } from './guarded-call.ts';
 import { agentNameIn } from './message.ts';
+import { misspellingOf, pricesNear, toolCalledBy, warnOfMisspellings } from './misspelt-tools.ts';
 import { OpenCalls } from './open-calls.ts';
 import { priceOf } from './price.ts';
 import { getsToolResult, refusalError, toolResult } from './refusal.ts';
 import { roundOf } from './rounds.ts';
-import { memberAt, type RpcError } from './rpc.ts';
-import { type AuthInfo, asSent, dispatcherOf, intercept, type SdkServer, usesOldSse } from './sdk.ts';
+import type { RpcError } from './rpc.ts';
+import {
+  type AuthInfo,
+  asSent,
+  dispatcherOf,
+  intercept,
+  listedTools,
+  registeredTools,
+  type SdkServer,
+  usesOldSse,
+} from './sdk.ts';
 import { addStatusTool, callerStatus } from './status.ts';
 import { mayBecomeTask } from './tasks.ts';
 
@@ -73,20 +84,32 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
   const calls = openCalls.get(quotas) ?? new OpenCalls(quotas);
   openCalls.set(quotas, calls);
 
+  const connect = server.connect.bind(server);
+  server.connect = (...args) => {
+    warnOfMisspellings(registeredTools(server) ?? [], checked.tools);
+    return connect(...args);
+  };
+
   intercept(dispatcher, (handler) => async (request, context) => {
     const known = await options.caller(context.authInfo ?? context.http?.authInfo);
     if (!known && quotas.policy.shadow) return handler(request, context);
     if (!known) throw thrown(UNKNOWN_CALLER);
-    const price = priceOf([request], checked);
+    const tool = toolCalledBy(request);
+    if (tool !== undefined && tool !== statusTool && pricesNear(tool, checked.tools).length > 0) {
+      const served = registeredTools(server) ?? (await listedTools(dispatcher, context));
+      const fault = misspellingOf(tool, served, checked.tools);
+      if (fault) throw new QuotaError('invalid-options', fault);
+    }
+    const { agentName, ...price } = priceOf([request], checked);
     // SDK v2 moves the envelope from the request to the context.
     const envelope = { method: request.method, params: { _meta: context.mcpReq?.envelope } };
-    const caller = named(known, price.agentName ?? agentNameIn({ params: envelope.params }));
+    const caller = named(known, agentName ?? agentNameIn({ params: envelope.params }));
     const refuse = (error: RpcError): object => {
       if (getsToolResult(request, refusal)) return toolResult(error);
       throw thrown(error);
     };
 
-    if (statusTool && request.method === 'tools/call' && memberAt(request.params, 'name') === statusTool) {
+    if (statusTool && tool === statusTool) {
       const status = await internalsOf(quotas).status(caller);
       if (status.refusal?.reason === 'unavailable') return refuse(refusalError(status.refusal, caller, accountUrl));
       return callerStatus.run(statusReport(status, caller, accountUrl), handler, request, context);

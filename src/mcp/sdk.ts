@@ -1,6 +1,6 @@
 import { QuotaError } from '../common/errors.ts';
 import type { AskServer } from './open-call.ts';
-import type { Id } from './rpc.ts';
+import { type Id, memberAt } from './rpc.ts';
 
 /** What the application's own token check gave the SDK. Neither SDK has a field for the user, so it is in `extra`. */
 export interface AuthInfo {
@@ -72,6 +72,22 @@ export function intercept(dispatcher: Dispatcher, wrap: (handler: Handler) => Ha
 
 function unguardedHandler(dispatcher: Dispatcher, method: string): Handler | undefined {
   return Map.prototype.get.call(dispatcher._requestHandlers, method) ?? dispatcher.fallbackRequestHandler;
+}
+
+/** The names of an `McpServer`'s tools, disabled ones too. A low-level `Server` has no such table. */
+export function registeredTools(server: SdkServer): string[] | undefined {
+  const { _registeredTools: tools } = server as { _registeredTools?: object };
+  return tools && Object.keys(tools);
+}
+
+/** The names that the server lists for the sender of a request. None if it fails to, or lists them in several pages. */
+export async function listedTools(dispatcher: Dispatcher, context: SdkContext): Promise<string[]> {
+  const request = { id: 'tools', method: 'tools/list', params: {} };
+  const list = async (): Promise<unknown> => unguardedHandler(dispatcher, request.method)?.(request, context);
+  const result = await list().catch(() => undefined);
+  const tools = memberAt(result, 'tools');
+  const isWhole = Array.isArray(tools) && memberAt(result, 'nextCursor') === undefined;
+  return isWhole ? tools.map((tool) => String(memberAt(tool, 'name'))) : [];
 }
 
 /** Whether the server is on the old HTTP+SSE transport, where a call keeps no connection open while it runs. */

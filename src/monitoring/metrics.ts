@@ -1,5 +1,6 @@
 import { Counter, Gauge, Registry } from 'prom-client';
 import type { Refused } from '../model/decision.ts';
+import { checkKeys } from '../policy/faults.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { bufferedCounter } from './buffered-counter.ts';
 import { type CallerKind, kindOf, limitOf } from './labels.ts';
@@ -30,7 +31,9 @@ const ALLOWED: Record<CallerKind, string> = {
 const causeOf = (refused: Refused): string => `${refused.reason} ${refused.scope} ${limitOf(refused)}`;
 
 /** Prometheus metrics. Every label's value comes from a fixed list or from the policy, and none from a caller. */
-export function createMetrics({ registry = new Registry() }: MetricsOptions = {}): Metrics {
+export function createMetrics(options: MetricsOptions = {}): Metrics {
+  checkKeys(options, { registry: true });
+  const { registry = new Registry() } = options;
   const about = (name: string, help: string) => ({ name: `grantquota_${name}`, help, registers: [registry] });
   const cause = ['caller', 'reason', 'scope', 'limit'];
   const decided = bufferedCounter(registry, 'grantquota_decisions_total', 'Calls decided.', ['outcome', ...cause]);

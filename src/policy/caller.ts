@@ -1,5 +1,7 @@
-import { QuotaError } from '../common/errors.ts';
+import { type ErrorCode, QuotaError } from '../common/errors.ts';
+import { memoize } from '../common/memoize.ts';
 import { canonicalUserId } from './letter-case.ts';
+import { isNearMiss } from './near-miss.ts';
 import { ID_RULE, isId } from './values.ts';
 
 /** An account with a quota. */
@@ -71,7 +73,51 @@ export type Caller = KnownCaller | AnonymousCaller;
 /** Starts the id of each machine's account, and of no other account. */
 const MACHINE_PREFIX = '(machine)';
 
+/**
+ * For each of a caller's keys, the names that are taken for it, with their near misses. `clientId` is not one, since an
+ * application's own record of a caller often has it beside `agent`.
+ */
+const NAMES_BY_KEY: Readonly<Record<string, readonly string[]>> = {
+  user: ['user', 'userId'],
+  agent: ['agent', 'agentId'],
+  tenant: ['tenant', 'tenantId', 'tenantName', 'tenantSlug'],
+  plan: ['plan', 'planId', 'planName', 'planSlug'],
+  operator: ['operator', 'operatorId', 'operatorName'],
+  renewsOn: ['renewsOn'],
+  agentName: ['agentName'],
+  person: ['person'],
+  machine: ['machine', 'isMachine'],
+};
+
+/** The caller's key that `key` is or resembles, or else the empty string. */
+const keyMeantBy = memoize(
+  (key: string): string =>
+    Object.entries(NAMES_BY_KEY).find(([, names]) => names.some((name) => isNearMiss(key, name)))?.[0] ?? '',
+);
+
+/** A caller may have keys of the application's own. But `tenantId` in place of `tenant` would skip the tenant's limits. */
+export function checkCallerKeys(caller: object, code: ErrorCode = 'invalid-caller'): void {
+  for (const key in caller) {
+    // Nearly every call has only these, and so needs no look-up.
+    if (key === 'user' || key === 'agent' || key === 'person' || key === 'tenant' || key === 'plan') continue;
+    checkOtherKey(caller, key, code);
+  }
+}
+
+function checkOtherKey(caller: object, key: string, code: ErrorCode): void {
+  const meant = keyMeantBy(key);
+  if (meant === '' || meant in caller || !couldBe(meant, caller[key as keyof object])) return;
+  throw new QuotaError(code, `${key} is not a key that is read; did you mean ${meant}?`);
+}
+
+/** Whether a value is of the type that `key` takes. `tenants: ['a', 'b']` and `persona: 'pirate'` are no slips. */
+function couldBe(key: string, value: unknown): boolean {
+  if (key === 'person' || key === 'machine') return value === true;
+  return typeof value === 'string' || typeof value === 'number' || typeof value === 'bigint';
+}
+
 export function checkUser(user: User): void {
+  checkCallerKeys(user);
   checkId(user?.user, 'user');
   if (user.tenant !== undefined) checkId(user.tenant, 'tenant');
   if (user.renewsOn !== undefined) checkRenewsOn(user.renewsOn);
@@ -91,6 +137,7 @@ export function checkGrant(grant: Grant): void {
 /** A caller must say which kind it is, so that a missing JWT claim never turns an agent into the person. */
 export function checkCaller(caller: Caller): void {
   if (caller?.address !== undefined && caller.user === undefined && caller.agent === undefined) {
+    checkCallerKeys(caller);
     checkId(caller.address, 'address');
     return;
   }

@@ -1,7 +1,7 @@
-import { distance } from 'fastest-levenshtein';
 import * as z from 'zod';
 import { toDotPath } from 'zod/v4/core';
 import { type ErrorCode, QuotaError } from '../common/errors.ts';
+import { suggest } from './near-miss.ts';
 
 /** One thing wrong with a policy, a config file or a set of options. */
 export interface Fault {
@@ -25,10 +25,27 @@ function unknownKey(key: string, known: readonly string[]): string {
   return near ? `unknown key; did you mean ${near}?` : `unknown key; the keys here are ${known.join(', ')}`;
 }
 
-/** The known word that `word` is most likely a typo of, if any is close. */
-export function suggest(word: string, known: readonly string[]): string | undefined {
-  const apart = (other: string): number => distance(word.toLowerCase(), other.toLowerCase());
-  return known.filter((other) => apart(other) <= Math.max(2, other.length / 3)).sort((a, b) => apart(a) - apart(b))[0];
+/** Refuses unknown keys, for options that have no schema. The type of `known` makes it list every key. */
+export function checkKeys<Options extends object>(
+  options: Options | undefined,
+  known: Readonly<Record<keyof Options, true>>,
+): void {
+  if (options === undefined || options === null) return;
+  if (typeof options !== 'object') {
+    throw new QuotaError(
+      'invalid-options',
+      `options: must be a mapping with the keys ${Object.keys(known).join(', ')}`,
+    );
+  }
+  for (const key in options) if (known[key] !== true) throw unknownKeysError(options, Object.keys(known));
+}
+
+function unknownKeysError(options: object, known: readonly string[]): QuotaError {
+  const lines: string[] = [];
+  for (const key in options) {
+    if (!known.includes(key)) lines.push(`${toDotPath(['options', key])}: ${unknownKey(key, known)}`);
+  }
+  return new QuotaError('invalid-options', lines.join('\n'));
 }
 
 /** Zod's issues as faults: one for each unknown key, at that key. */

@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
-import { accountOfCaller, checkUser, type User } from './caller.ts';
+import { isObject } from '../common/is-object.ts';
+import { accountOfCaller, checkCallerKeys, checkUser, type User } from './caller.ts';
 import { parseOrThrow, section } from './faults.ts';
 import { canonicalUserId } from './letter-case.ts';
 import { flagSchema, idSchema } from './values.ts';
@@ -24,21 +25,26 @@ export interface Subject {
 
 const id = idSchema.optional();
 
-/** The last keys are those of a caller, so that the object that is charged can be a target too. */
-const subjectSchema = section({
-  user: id,
-  tenant: id,
-  operator: id,
-  agent: id,
-  machine: flagSchema.optional(),
-  person: z.unknown().optional(),
-  plan: z.unknown().optional(),
-  renewsOn: z.unknown().optional(),
+const subjectShape = { user: id, tenant: id, operator: id, agent: id, machine: flagSchema.optional() };
+
+/** With no `user`, every key must be known: `{ tenant, email }` must not pass for the whole tenant. */
+const groupSchema = section({ ...subjectShape, plan: z.unknown().optional(), renewsOn: z.unknown().optional() });
+
+const misplaced = z.never({ error: 'is no part of a target; give it in a later argument, if the method takes it' });
+
+/** The object that is charged can be a target too, with whatever other keys it has. */
+const userSchema = z.object({
+  ...subjectShape,
+  until: misplaced.optional(),
+  limits: misplaced.optional(),
+  by: misplaced.optional(),
 });
 
 /** The ids that are given, with a user's as it is stored. */
 export function parseSubject(written: unknown): Subject {
-  const { user, tenant, operator, agent, machine } = parseOrThrow(subjectSchema, written, 'target', 'invalid-target');
+  if (isObject(written)) checkCallerKeys(written, 'invalid-target');
+  const schema = isObject(written) && written.user !== undefined ? userSchema : groupSchema;
+  const { user, tenant, operator, agent, machine } = parseOrThrow(schema, written, 'target', 'invalid-target');
   const account = user === undefined ? undefined : accountOfCaller({ user, machine } as User);
   const ids = { user: account && canonicalUserId(account.user), tenant, operator, agent };
   if (account) checkUser({ ...(written as User), user: account.user });

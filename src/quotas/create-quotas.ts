@@ -19,6 +19,7 @@ import { checkEventOptions } from '../history/events/options.ts';
 import { createReports } from '../history/reports/reports.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
 import { accountOfCaller, type Caller, canonicalUser, checkUser, type User } from '../policy/caller.ts';
+import { checkKeys } from '../policy/faults.ts';
 import { compilePolicy, type Policy } from '../policy/policy.ts';
 import { memorySettings } from '../users/settings.ts';
 import { createAdjustmentControls } from './adjustments/create.ts';
@@ -33,8 +34,11 @@ import { Streams } from './streams.ts';
 import { readUsage, revocationOf } from './usage.ts';
 import { keepAwakeWith } from './wait-until.ts';
 
+const EVENT_KEYS = { thresholds: true, webhooks: true } as const;
+
 export function createQuotas(options: QuotasOptions): Quotas {
   checkRuntime();
+  checkKeys(options, { policy: true, counters: true, settings: true, waitUntil: true, now: true, ...EVENT_KEYS });
   const policy = compilePolicy(options?.policy);
   const eventOptions = checkEventOptions(options);
   const { now = Date.now, settings = memorySettings({ now }) } = options;
@@ -207,6 +211,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     },
     setEventOptions(options) {
       checkOpen();
+      checkKeys(options, EVENT_KEYS);
       notifier.configure(checkEventOptions(options));
     },
     async forget(caller) {

@@ -1,6 +1,7 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
 import { canonicalUser } from '../policy/caller.ts';
 import { type Erasure, erasureOf } from '../policy/erasure.ts';
+import { checkKeys } from '../policy/faults.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import type { NewEntry } from '../settings/adjustments/store.ts';
 import { READ_MS, unavailable, WRITE_MS, within } from '../settings/deadline.ts';
@@ -36,6 +37,7 @@ export interface MemorySettingsOptions extends RetentionOptions {
 
 /** Settings that apply in this process alone, and are lost when it ends. */
 export function memorySettings(options: MemorySettingsOptions = {}): Settings {
+  checkKeys(options, { reportDays: true, now: true });
   const { now = Date.now } = options;
   return new Settings(memoryStore(now, reportDaysOf(options)), { now });
 }

@@ -35,6 +35,13 @@ test.each(['/mcp', '/MCP/', '/%6dcp', '//mcp', '/mcp;a', '/mcp?a', '/mcp/below']
   },
 );
 
+test('a call that nearly names a priced tool is logged, unless that tool has been called too', async () => {
+  const { post, logs } = await setUp({ mcp: { tools: { summarize: { cost: 2 }, get_note: { cost: 0 } } } });
+  for (const name of ['get_note', 'get_notes', 'echo', 'summarise']) expect((await post(tool(name))).status).toBe(200);
+  const lines = logs.filter((line) => line.includes('mcp.tools')).map((line) => JSON.parse(line).msg);
+  expect(lines).toEqual([expect.stringMatching(/^mcp.tools.summarize: .* "summarise" was called/)]);
+});
+
 test('no dot segment, upgrade, method override or other type gets a call past', async () => {
   const { post, call, seen } = await setUp({ routes: [] });
   const answers = [

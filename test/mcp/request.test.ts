@@ -150,7 +150,8 @@ describe('refusals', () => {
     const caller = { user: 'u', agent: 'a' };
     return async (body, refusal = 'error', headers = {}) => {
       const call = await read(body, headers);
-      const decision = await quotas.charge(caller, call.price);
+      const { agentName: _, ...options } = call.price;
+      const decision = await quotas.charge(caller, options);
       if (decision.allowed) return 'passed';
       const answer = mcpRefusalAnswer(call, decision, caller, Date.now(), { refusal });
       return { ...answer, body: JSON.parse(answer.body) };

@@ -5,6 +5,7 @@ import { QuotaError } from '../../common/errors.ts';
 import { Mutex } from '../../common/mutex.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
+import { checkKeys } from '../../policy/faults.ts';
 import {
   type Call,
   type Counters,
@@ -37,7 +38,9 @@ export interface EmbeddedCountersOptions {
 }
 
 /** Counters in memory that are saved to the settings database, so that a restart hands out no fresh quota. */
-export function embeddedCounters({ settings, onError, now = Date.now }: EmbeddedCountersOptions): Counters {
+export function embeddedCounters(options: EmbeddedCountersOptions): Counters {
+  checkKeys(options, { settings: true, onError: true, now: true });
+  const { settings, onError, now = Date.now } = options;
   return new EmbeddedCounters(settings.checkpoints, now, onError).takeAtOnce();
 }
 

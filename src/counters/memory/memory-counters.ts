@@ -6,6 +6,7 @@ import { charge, isAdmitted, NOT_COUNTED, openPool, roomNeeded } from '../../mod
 import { applyUpdate, type Update } from '../../model/update.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
+import { checkKeys } from '../../policy/faults.ts';
 import { cautiousClock } from '../cautious-clock.ts';
 import {
   byTable,
@@ -35,8 +36,9 @@ export interface MemoryCountersOptions {
 }
 
 /** Counters that apply in this process alone, and start empty each time, even beside settings in SQL. */
-export function memoryCounters({ now }: MemoryCountersOptions = {}): Counters {
-  return new MemoryCounters(now);
+export function memoryCounters(options: MemoryCountersOptions = {}): Counters {
+  checkKeys(options, { now: true });
+  return new MemoryCounters(options.now);
 }
 
 /** Nothing is leased where one process has the counters. */

@@ -4,7 +4,9 @@ import type { NodeRequest } from '../../http/node.ts';
 import { methodsOf } from '../../http/spellings.ts';
 import { issuersOf } from '../../identity/issuer.ts';
 import { leastPaidCost, leastReports, type McpConfig } from '../../mcp/config.ts';
+import type { Message } from '../../mcp/message.ts';
 import { metadataAnswer, metadataPaths, type Resource, withResourceMetadata } from '../../mcp/metadata.ts';
+import { pricesNear, toolCalledBy } from '../../mcp/misspelt-tools.ts';
 import { mcpRefusalAnswer } from '../../mcp/refusal.ts';
 import { readMcpRequest } from '../../mcp/request.ts';
 import { errorResponse, INVALID_REQUEST, jsonAnswer } from '../../mcp/rpc.ts';
@@ -67,6 +69,20 @@ export function mcpEndpoint(
     monitor.onTooManyOpen(caller, 'tasks.max'),
   );
 
+  /** The priced tools that a client has called by their exact names. */
+  const called = new Set<string>();
+
+  /** The gateway does not know the server's tools, so it cannot tell a misspelt price from a tool with a similar name. */
+  function warnOfNearMiss(message: Message): void {
+    const tool = toolCalledBy(message);
+    if (tool === undefined) return;
+    if (mcp.tools.has(tool)) called.add(tool);
+    const priced = pricesNear(tool, mcp.tools).find((name) => !called.has(name));
+    if (priced === undefined) return;
+    const found = `nobody has called this tool, but ${JSON.stringify(tool)} was called, at the default cost`;
+    monitor.warn(new Error(`mcp.tools.${priced}: ${found}; correct the name, or list both tools`));
+  }
+
   function resourceFor(request: GuardRequest): Resource | undefined {
     const origin = issuers.length > 0 ? (config.publicUrl ?? originOf(request)) : undefined;
     return origin === undefined ? undefined : { url: origin + mcp.path, issuers, scopes: mcp.scopes };
@@ -97,7 +113,10 @@ export function mcpEndpoint(
       const admission = tracker.admissionOf(request, call);
       return {
         kind: 'priced',
-        onDecided: (passed) => upload.end(passed && call.price.slots > 0),
+        onDecided(passed) {
+          upload.end(passed && call.price.slots > 0);
+          if (passed) call.messages.forEach(warnOfNearMiss);
+        },
         ...call.price,
         body: call.body ?? null,
         listens: request.method === 'GET' || call.messages.some(({ method }) => method === 'subscriptions/listen'),

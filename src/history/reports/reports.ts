@@ -3,6 +3,7 @@ import * as z from 'zod';
 import { QuotaError } from '../../common/errors.ts';
 import { DAY_MS, HOUR_MS } from '../../model/period.ts';
 import { canonicalUser, checkUser } from '../../policy/caller.ts';
+import { checkKeys } from '../../policy/faults.ts';
 import { canonicalUserId } from '../../policy/letter-case.ts';
 import { WORD } from '../../policy/limits.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
@@ -119,9 +120,11 @@ export function createReports({ settings, now, units, checkOpen }: ReportParts):
       return withCoverage(rows, coverage);
     },
 
-    async history(user, { hours = 24 } = {}) {
+    async history(user, options = {}) {
       checkOpen();
       checkUser(user);
+      checkKeys(options, { hours: true });
+      const { hours = 24 } = options;
       const last = Math.floor(now() / HOUR_MS);
       const first = last - Math.min(Math.floor(hours) - 1, MAX_HISTORY_HOURS);
       const history = new Map<string, HistoryRow[]>();
