@@ -4,9 +4,11 @@
 import { copyFileSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Cluster, Redis } from 'ioredis';
+import Libsql from 'libsql';
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { redisCounters } from '../src/counters/redis/index.ts';
 import { createQuotas, memorySettings } from '../src/index.ts';
+import { keyOf } from '../src/sql/tables.ts';
 import { embeddedCounters, sqlSettings } from '../src/sql.ts';
 import { MEMBER, ODD_AGENT, POLICY, STRANGER, TENANT, WRITTEN, ZOE } from './fixtures/format-1/scenario.js';
 import { databases, outcome, query, shown } from './settings/databases.ts';
@@ -23,6 +25,7 @@ const NEXT_MONTH = Date.UTC(2027, 1, 1);
 const NEXT_MONTH_IN_BERLIN = Date.UTC(2027, 0, 31, 23);
 
 const fixture = (name) => new URL(`./fixtures/format-1/${name}`, import.meta.url);
+const MACHINE = { ...ZOE, machine: true };
 const zoes = (agent) => ({ ...ZOE, agent });
 
 const clock = { now: OPENED };
@@ -153,6 +156,35 @@ function itKeepsUse(load) {
     expect(await claim('used')).toBe(true);
   });
 
+  test('a machine keeps what was counted under its id, once, and then counts apart from the user', async () => {
+    const open = await load();
+    const first = await open();
+    await first.charge({ ...ZOE, person: true }, { cost: { tokens: 500 } });
+    expect(await heldBy(first, MACHINE)).toEqual({ person: [4, 4, 7000] });
+    await closeAll();
+    expect(await (await open()).charge(MACHINE, { cost: { tokens: 93_001 } })).toMatchObject({ reason: 'exhausted' });
+    await closeAll();
+    await (await open()).charge(MACHINE, { cost: { tokens: 10 } });
+    await closeAll();
+    const last = await open();
+    expect(await heldBy(last, MACHINE)).toEqual({ person: [5, 5, 7010] });
+    expect(await heldBy(last, ZOE)).toEqual({ ...ZOE_HOLDS, person: [5, 5, 7500] });
+  });
+
+  test('a machine in a tenant keeps its use, and a machine that is forgotten gets none back', async () => {
+    const open = await load();
+    const first = await open();
+    const inTenant = { user: 'dee', tenant: TENANT, machine: true };
+    expect(await heldBy(first, inTenant)).toEqual({ person: [2, 2, 0] });
+    await Promise.all([first.forget(MACHINE), first.forget({ user: 'dee', machine: true })]);
+    await closeAll();
+    const last = await open();
+    for (const machine of [MACHINE, inTenant]) {
+      await last.charge(machine, { cost: { tokens: 5 } });
+      expect(await heldBy(last, machine)).toEqual({ person: [1, 1, 5] });
+    }
+  });
+
   test.for(['before', 'after'])('a user who is forgotten %s a first call stays forgotten', async (when) => {
     const open = await load();
     const first = await open();
@@ -165,6 +197,7 @@ function itKeepsUse(load) {
     const last = await open();
     expect(await heldBy(last, ZOE)).toEqual({ a: [1, 1, 5] });
     expect(await heldBy(last, MEMBER)).toEqual({});
+    expect(await heldBy(last, MACHINE)).toEqual({});
   });
 }
 
@@ -190,6 +223,14 @@ for (const { name, present, restore } of [
     }
 
     itKeepsUse(load);
+
+    test('a process that only reads sees the use of a machine, before and after the counters are first taken', async () => {
+      const url = await restore();
+      const reader = await start(await sqlSettings({ url, now }), undefined);
+      expect(await heldBy(reader, MACHINE)).toEqual({ person: [4, 4, 7000] });
+      await (await start(await sqlSettings({ url, now }), undefined)).charge({ ...ZOE, person: true });
+      expect(await heldBy(reader, MACHINE)).toEqual({ person: [4, 4, 7000] });
+    });
 
     test('settings and history open with all that they held', async () => {
       const quotas = await (await load())();
@@ -221,6 +262,20 @@ for (const { name, present, restore } of [
   });
 }
 
+/** Gives each of these users the copies that Zoë has. */
+async function copyBudgets(url, users) {
+  const rows = await query(url, 'select * from grantquota_checkpoints');
+  const copies = rows.flatMap(({ owner, data, expires_at }) =>
+    users
+      .map((user) => owner.replace(ZOE.user, user))
+      .filter((name) => name !== owner)
+      .map((name) => `('${keyOf(name)}', '${name}', '${data}', ${expires_at})`),
+  );
+  const file = new Libsql(url);
+  file.exec(`insert into grantquota_checkpoints values ${copies.join()}`);
+  file.close();
+}
+
 async function oneServer() {
   const { url, stop } = await startRedis();
   const client = new Redis(url);
@@ -249,8 +304,9 @@ describe.skipIf(!hasRedis).each([
     return store.stop();
   });
 
-  async function restoreKeys() {
-    for (const { key, type, ttlMs, fields } of JSON.parse(readFileSync(fixture('redis.json'), 'utf8'))) {
+  async function restoreKeys(zoe = ZOE.user) {
+    const keys = JSON.parse(readFileSync(fixture('redis.json'), 'utf8').replaceAll(ZOE.user, zoe));
+    for (const { key, type, ttlMs, fields } of keys) {
       for (const [field, base64] of Object.entries<string>(fields)) {
         const value = Buffer.from(base64, 'base64');
         await (type === 'hash' ? store.client.hset(key, field, value) : store.client.zadd(key, value, field));
@@ -280,6 +336,31 @@ describe.skipIf(!hasRedis).each([
       expect((await quotas.usage(ZOE)).limits[3].used).toBe(1);
       clock.now = WRITTEN + 16_000;
       expect((await quotas.hold(zoes('busy'))).allowed).toBe(true);
+    });
+
+    test('an address with capitals keeps its use, added to that in lower case, once', async () => {
+      const [mixed, lower] = ['Cy@Example.com', 'cy@example.com'];
+      await Promise.all([restoreKeys(mixed), restoreKeys(lower)]);
+      const url = database();
+      if (url) await copyBudgets(url, [mixed, lower]);
+      const open = processesOn(url);
+      const both = await Promise.all([open(), open()]);
+      await Promise.all(both.map((quotas) => quotas.charge({ user: mixed, person: true }, { cost: { tokens: 10 } })));
+      await closeAll();
+      const last = await open();
+      expect(await heldBy(last, { user: lower })).toMatchObject({ person: [10, 10, 14_020], a: [60, 60, 61_000] });
+      const member = { user: mixed, tenant: TENANT };
+      expect(await heldBy(last, member)).toEqual({ a: [4, 4, 120] });
+      await last.forget(member);
+      expect(await heldBy(last, member)).toEqual({});
+    });
+
+    test('an address with capitals that is forgotten in a tenant before its first call gets no use back', async () => {
+      const member = { user: 'Cy@Example.com', tenant: TENANT };
+      await restoreKeys(member.user);
+      const quotas = await processesOn(database())();
+      await quotas.forget(member);
+      expect(await heldBy(quotas, member)).toEqual({});
     });
 
     test('use counts once when two processes start on it together', async () => {
@@ -323,6 +404,17 @@ describe.skipIf(!hasRedis).each([
     expect(await heldBy(second, MEMBER)).toEqual({ a: [1, 3, 70] });
     expect((await second.charge(STRANGER)).limits.map(({ remaining }) => remaining)).toEqual([8, 15]);
     await expectRemainders(second, BUDGETS, 1);
+  });
+
+  test("with Redis empty, a machine's budgets come back from the copies under its id, until it is forgotten", async () => {
+    const open = processesOn(copyOf('redis-copies.sqlite'));
+    const first = await open();
+    await first.charge(MACHINE, { cost: { tokens: 10 } });
+    await closeAll();
+    const second = await open();
+    expect(await heldBy(second, MACHINE)).toEqual({ person: [1, 5, 7010] });
+    await second.forget(MACHINE);
+    expect(await heldBy(second, MACHINE)).toEqual({});
   });
 
   test('budgets count once when Redis is emptied after they have been used again', async () => {

@@ -136,6 +136,8 @@ export interface Counters {
   now(): number;
   /** `user` is as `userKey` spells it. This never asks the store. */
   open(user: string): UserHandle;
+  /** Comes just before a call, a read or an erasure. Version 0.1 counted each spelling of an email address apart. */
+  noteSpelling?(caller: User): void;
   /** Judges a call, and charges it if it is admitted. */
   judge(call: Call): StoreVerdict | Promise<StoreVerdict>;
   /**

@@ -210,6 +210,7 @@ export class Engine {
       handle,
       entry instanceof GrantRecord ? holderOf(entry) : undefined,
     );
+    if (caller.address === undefined) counters.noteSpelling?.(caller);
     const verdict = counters.judge(call);
     if (verdict instanceof Promise) return this.afterVerdict(verdict, arrival, compiled, call);
     return this.onVerdict(arrival, compiled, call, verdict);

@@ -71,7 +71,7 @@ export type KnownCaller = AgentCaller | PersonCaller | MachineCaller;
 export type Caller = KnownCaller | AnonymousCaller;
 
 /** Starts the id of each machine's account, and of no other account. */
-const MACHINE_PREFIX = '(machine)';
+export const MACHINE_PREFIX = '(machine)';
 
 /**
  * For each of a caller's keys, the names that are taken for it, with their near misses. `clientId` is not one, since an
@@ -189,8 +189,12 @@ export function named(caller: Caller, agentName: string | undefined): Caller {
 /**
  * A distinct string for each (tenant, user). With no tenant the key is usually the id itself, so nothing is allocated.
  */
-export function userKey({ user: id, tenant }: User): string {
-  const user = canonicalUserId(id);
+export function userKey({ user, tenant }: User): string {
+  return spelledKey(canonicalUserId(user), tenant);
+}
+
+/** Like `userKey`, with the id's letter case left as it is. */
+export function spelledKey(user: string, tenant: string | undefined): string {
   if (tenant !== undefined) return JSON.stringify([tenant, user]);
   return user[0] === '[' ? JSON.stringify([user]) : user;
 }

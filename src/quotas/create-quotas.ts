@@ -218,6 +218,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       const user = accountOfCaller(caller);
       checkOpenFor(user);
       checkSettingsNamed();
+      counters.noteSpelling?.(user);
       await erasures.forget(canonicalUser(user));
     },
     onPause: (caller, end) => streams.add(caller, end),

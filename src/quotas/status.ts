@@ -54,6 +54,7 @@ export async function readStatus(caller: Caller, engine: Engine): Promise<Status
     counters.open(user),
     holder,
   );
+  if (caller.address === undefined) counters.noteSpelling?.(caller);
   const { views, outage } = await counters.read(ownersOf(call), { maxAgeMs: RECENT_MS, beforeWrite: true });
   if (outage) return { ...NO_LIMITS, refusal: refused ?? refusal('unavailable', 'service') };
   const stored = statusOf(call, views, counters.now());

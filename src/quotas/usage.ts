@@ -127,6 +127,7 @@ async function readUsageAndPlan(
   const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, engine, counters));
   const adjusted = engine.adjusted.adjustUser({ ...user, renewsOn }, named);
   const { owner: plan = named, override, topUps = [], toppedUp = [] } = adjusted ?? {};
+  counters.noteSpelling?.(user);
   const pools = await readUse(counters, userKey(user), [...plan.limits, ...plan.limits.map(reservationOf)]);
   const block = engine.adjusted.blockOfUser(user);
   const usage = usageOf(engine, plan, pools, account, user, now());

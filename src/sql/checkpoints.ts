@@ -123,7 +123,7 @@ function startOfKeys(account: User): string {
 }
 
 /** `~` comes after every character of a digest, and after the colon that follows. */
-function ofUser(account: User): RawBuilder<boolean> {
+export function ofUser(account: User): RawBuilder<boolean> {
   const start = startOfKeys(account);
   return sql`key > ${start} and key < ${`${start}~`}`;
 }

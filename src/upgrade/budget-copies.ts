@@ -7,10 +7,11 @@ import type { Checkpoint, CheckpointName } from '../common/checkpoints.ts';
 import { OwnerState } from '../model/owner-state.ts';
 import { takeSnapshot } from '../model/snapshot.ts';
 import { applyUpdate } from '../model/update.ts';
-import type { User } from '../policy/caller.ts';
+import { clientOfMachine, type User } from '../policy/caller.ts';
 import { coversKey, erasureOf } from '../policy/erasure.ts';
 import type { Database } from '../sql/database.ts';
 import { escaped, keyOf, pages, type Tables, unescaped } from '../sql/tables.ts';
+import { checkpointOfMachine, formerKeyOfMachine } from './former-accounts.ts';
 
 interface Copy {
   /** The store's time when it was taken. */
@@ -32,30 +33,45 @@ export class BudgetCopies {
 
   /** Each owner's copies as one checkpoint, in the order of `names`. */
   async find(store: string, names: readonly CheckpointName[]): Promise<(Checkpoint | undefined)[]> {
+    const formerNames = names.map(({ table, owner }) => {
+      const former = table === 'user' ? formerKeyOfMachine(owner) : undefined;
+      return former === undefined ? undefined : { table, owner: former };
+    });
+    const [own, former] = await Promise.all([this.#rowsOf(store, names), this.#rowsOf(store, formerNames)]);
+    return names.map((name, i) => {
+      const shared = checkpointOf(formerNames[i] ?? name, former[i]?.filter(isFormat1) ?? []);
+      return checkpointOf(name, own[i] ?? []) ?? (shared && checkpointOfMachine(shared));
+    });
+  }
+
+  async #rowsOf(store: string, names: readonly (CheckpointName | undefined)[]): Promise<Row[][]> {
     const limits = await this.#limitsWithCopies();
-    const keysOf = ({ table, owner }: CheckpointName): string[] =>
-      limits.map((limit) => keyOf(`budget ${limit} ${store}:{${table}:${owner}}`));
-    const keys = names.map(keysOf);
+    const keys = names.map((name) =>
+      name ? limits.map((limit) => keyOf(`budget ${limit} ${store}:{${name.table}:${name.owner}}`)) : [],
+    );
     const rows = new Map<string, Row>();
     for (const page of pages(keys.flat())) {
       const query = this.#database.read.selectFrom('checkpoints').selectAll().where('owner_key', 'in', page);
       for (const row of await query.execute()) rows.set(row.owner_key, row);
     }
-    return names.map((name, i) => checkpointOf(name, keys[i]?.flatMap((key) => rows.get(key) ?? []) ?? []));
+    return keys.map((some) => some.flatMap((key) => rows.get(key) ?? []));
   }
 
   /** This reads the name of every copy. */
   async erase(user: User): Promise<void> {
-    // A key has the id as it is, or as JSON.
-    const [plain, quoted] = [user.user, JSON.stringify(user.user)].map(
+    const former = { ...user, user: clientOfMachine(user) };
+    // A key has the id as it is, or as JSON. A machine's id ends with its former one.
+    const [plain, quoted] = [former.user, JSON.stringify(former.user).slice(1)].map(
       (text) => sql`replace(owner, ${escaped(text)}, '') <> owner`,
     );
     const found = await this.#database.scan<Row>(
-      sql`select owner_key, owner from ${sql.table('checkpoints')} where owner like 'budget %' and (${plain} or ${quoted})`,
+      sql`select owner_key, owner, data from ${sql.table('checkpoints')} where owner like 'budget %' and (${plain} or ${quoted})`,
     );
-    const erased = found.filter(({ owner }) => {
-      const key = /1:\{user:(.*)\}$/s.exec(unescaped(owner))?.[1];
-      return key !== undefined && coversKey(erasureOf(user), key);
+    const erased = found.filter((row) => {
+      const key = /1:\{user:(.*)\}$/s.exec(unescaped(row.owner))?.[1];
+      return (
+        key !== undefined && (coversKey(erasureOf(user), key) || (coversKey(erasureOf(former), key) && isFormat1(row)))
+      );
     });
     for (const keys of pages(erased.map(({ owner_key }) => owner_key))) {
       await this.#database.write(['checkpoints'], (queries) =>
@@ -80,6 +96,10 @@ export class BudgetCopies {
       );
     return this.#limits;
   }
+}
+
+function isFormat1({ data }: Row): boolean {
+  return (JSON.parse(data) as Copy).held.some((held) => held.length === 2);
 }
 
 function checkpointOf(name: CheckpointName, rows: readonly Row[]): Checkpoint | undefined {

@@ -6,6 +6,7 @@ import { OwnerState } from '../model/owner-state.ts';
 import { type Snapshot, takeSnapshot } from '../model/snapshot.ts';
 import type { Database } from '../sql/database.ts';
 import { keyOf, pages } from '../sql/tables.ts';
+import { checkpointOfMachine, FORMER_MACHINES, formerKeyOfMachine } from './former-accounts.ts';
 
 /** A key is a table, a space, and an owner. */
 type Format2 = [key: string, snapshot: Snapshot];
@@ -20,17 +21,25 @@ type Journal = (typeof JOURNALS)[number];
 
 const PAGES_A_QUERY = 10;
 
+const MARKS = 'marks';
+const HAS_MACHINES = { table: 'mark', owner: FORMER_MACHINES };
+
 /** Turns the journals into checkpoints. An earlier release writes them until it stops, so this needs the lock. */
 export async function convertJournals(database: Database, checkpoints: Checkpoints, now: number): Promise<void> {
   for (const journal of JOURNALS) {
     const end = await endOf(database, journal, now);
     if (end === 0) continue;
     const seen = new Set<string>();
+    let expiresAt = 0;
     for await (const page of pagesOf(database, journal, end, now)) {
       const latest = entriesOf(page).filter(([key]) => !seen.has(key) && seen.add(key));
       const converted = latest.map((entry) => checkpointOf(journal, entry));
       for (const some of pages(converted)) await checkpoints.save(EMBEDDED, some);
+      const machines = latest.flatMap((entry) => machineIn(entry) ?? []);
+      for (const some of pages(machines)) await checkpoints.save(FORMER_MACHINES, some);
+      expiresAt = machines.reduce((last, machine) => Math.max(last, machine.expiresAt), expiresAt);
     }
+    if (expiresAt > 0) await checkpoints.save(MARKS, [{ ...HAS_MACHINES, version: 0, data: '', expiresAt }]);
     // In one statement, since a part of the journal would be converted again, over later checkpoints.
     await database.write(['checkpoints'], (queries) =>
       queries
@@ -41,22 +50,34 @@ export async function convertJournals(database: Database, checkpoints: Checkpoin
   }
 }
 
+/** Finding that a store has no checkpoints takes a scan of them all. This takes one look-up. */
+export async function hasFormerMachines(checkpoints: Checkpoints): Promise<boolean> {
+  return (await checkpoints.get(MARKS, [HAS_MACHINES]))[0] !== undefined;
+}
+
 /** For a process that does not have the lock. One for each name, in order. */
 export async function findInJournal(
   database: Database,
   names: readonly CheckpointName[],
   now: number,
 ): Promise<(Checkpoint | undefined)[]> {
-  const keys = names.map(({ table, owner }) => `${table} ${owner}`);
-  const missing = new Map(keys.map((key) => [key, JSON.stringify(key)]));
-  const found = new Map<string, Checkpoint>();
+  const keysOf = ({ table, owner }: CheckpointName): string[] =>
+    [owner, formerKeyOfMachine(owner) ?? []].flat().map((key) => `${table} ${key}`);
+  const missing = new Map(names.flatMap(keysOf).map((key) => [key, JSON.stringify(key)]));
+  const found = new Map<string, Entry>();
   for await (const page of pagesOf(database, 'pools', await endOf(database, 'pools', now), now)) {
     if (![...missing.values()].some((text) => page.includes(text))) continue;
-    for (const entry of entriesOf(page))
-      if (missing.delete(entry[0])) found.set(entry[0], checkpointOf('pools', entry));
+    for (const entry of entriesOf(page)) if (missing.delete(entry[0])) found.set(entry[0], entry);
     if (missing.size === 0) break;
   }
-  return keys.map((key) => found.get(key));
+  return names.map((name) => {
+    const [own, former] = keysOf(name).map((key) => found.get(key));
+    return own ? checkpointOf('pools', own) : former && machineIn(former);
+  });
+}
+
+function machineIn(entry: Entry): Checkpoint | undefined {
+  return typeof entry[1] === 'number' ? checkpointOfMachine(checkpointOf('pools', entry)) : undefined;
 }
 
 async function endOf(database: Database, journal: Journal, now: number): Promise<number> {

@@ -2,8 +2,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { QuotaError } from '../../common/errors.ts';
 import type { OwnerState } from '../../model/owner-state.ts';
 import type { Update } from '../../model/update.ts';
-import { type User, userKey } from '../../policy/caller.ts';
+import { accountOfCaller, spelledKey, type User, userKey } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
+import { canonicalUserId } from '../../policy/letter-case.ts';
+import { formerKeyOfMachine } from '../../upgrade/former-accounts.ts';
 import {
   type Call,
   type Counters,
@@ -111,6 +113,13 @@ export class LogCounters implements Counters {
 
   open(user: string): UserHandle {
     return this.#replicas.open('user', user);
+  }
+
+  noteSpelling(caller: User): void {
+    if (this.#store.format1 === undefined || canonicalUserId(caller.user) === caller.user) return;
+    const account = accountOfCaller(caller);
+    const replica = this.#replicas.open('user', userKey(account));
+    if (replica.state.keys.length === 0) replica.spelling = spelledKey(account.user, account.tenant);
   }
 
   judge(call: Call): StoreVerdict | Promise<StoreVerdict> {
@@ -225,6 +234,13 @@ export class LogCounters implements Counters {
     // The first read lets this process's earlier records land before the erasure, and the second empties its replicas.
     if (!(await this.#sync(user))) throw this.#unavailable('use could not be erased');
     if (user.tenant === undefined) await this.#eraseInTenants(user.user);
+    const formerKey = formerKeyOfMachine(userKey(user));
+    if (formerKey !== undefined) {
+      await this.#erasureStep(
+        (store) => store.hashSlotOf('user', formerKey),
+        async (store) => store.format1?.erase(formerKey),
+      );
+    }
     await this.#erase(userKey(user));
     await this.#sync(user);
   }

@@ -49,6 +49,15 @@ export interface Batch {
   readonly appends: readonly Append[];
 }
 
+/** Users' counters as version 0.1 kept them. Each lies in the hash slot of that user's log. See carry-over.ts. */
+export interface Format1Store {
+  /** The text for `loadFormat1`, or '' if there is none. */
+  read(owner: string): Promise<string>;
+  erase(owner: string): Promise<unknown>;
+  /** Makes `entry` the first of a user's log, unless the log has begun. */
+  startLog(owner: string, entry: string, ttlMs: number): Promise<unknown>;
+}
+
 /**
  * A store is made of servers, and each log lies in a hash slot of one server. Only Redis can have more than one of either.
  * Any method may reject or never answer; the shard client decides what is an outage.
@@ -60,6 +69,7 @@ export interface LogStore {
   readonly fault: QuotaError | undefined;
   /** A store that can lose its data has this, and is backed up in SQL. See `BackupParts`. */
   readonly volatile?: { readonly store: string; connection(): number };
+  readonly format1?: Format1Store | undefined;
   /** Resolves once `servers` is known. Rejects at the first connection error, or when `signal` aborts. */
   open(signal: AbortSignal): Promise<void>;
   /** One hash slot of each server, by the server's name. */

@@ -2,6 +2,7 @@ import { expiryOf } from '../../model/applied-limit.ts';
 import { OwnerState } from '../../model/owner-state.ts';
 import { changesOf, type JudgedRecord, type LogRecord, WRONG_PERIOD } from '../../model/record.ts';
 import { rememberedUntil } from '../../model/renewal.ts';
+import { formerKeyOfMachine } from '../../upgrade/former-accounts.ts';
 import type { Table, UserHandle } from '../counters.ts';
 import type { Backup } from './backup.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
@@ -66,6 +67,8 @@ export class Replica extends LogCache implements UserHandle {
   /** Whether a caller has little left, so that forgetting its use would hand out much in an outage. */
   isNearLimit = false;
   refusals: RecentRefusals | undefined = undefined;
+  /** The key as a caller spells it, while version 0.1 may have use for this user under another key. See carry-over.ts. */
+  spelling: string | undefined;
   private readonly context: ReplicaContext;
   /** An append is `in doubt` if the store fell silent after it was sent. Nothing more is sent until its fate is known. */
   private status: 'idle' | 'scheduled' | 'sent' | 'in doubt' = 'idle';
@@ -79,6 +82,7 @@ export class Replica extends LogCache implements UserHandle {
     this.table = table;
     this.owner = owner;
     this.context = context;
+    this.spelling = table === 'user' && formerKeyOfMachine(owner) !== undefined ? owner : undefined;
   }
 
   get isIdle(): boolean {

@@ -1,8 +1,9 @@
 import { once } from 'node:events';
 import type { QuotaError } from '../../common/errors.ts';
 import { BatchIds } from './batch-ids.ts';
+import { carryOver, type RunFor } from './carry-over.ts';
 import type { Clock } from './clock.ts';
-import type { LogStore } from './log-store.ts';
+import type { Format1Store, LogStore } from './log-store.ts';
 import type { Replica } from './replica.ts';
 import { ShardClient, type ShardContext } from './shard-client.ts';
 
@@ -69,8 +70,11 @@ export class ShardRouter {
     if (this.#uncompacted.length > 0) this.compactNow(replica);
     const hashSlot = this.#context.store.hashSlotOf(replica.table, replica.owner);
     const shard = this.#shardOf(hashSlot);
-    if (shard.isUp) shard.schedule(replica, hashSlot);
-    return shard.isUp;
+    if (!shard.isUp) return false;
+    const format1 = replica.spelling === undefined ? undefined : this.#context.store.format1;
+    if (format1 === undefined) shard.schedule(replica, hashSlot);
+    else void this.#carryOver(replica, format1);
+    return true;
   }
 
   /** A compaction waits for the next append to any log, so that the two can share a trip. */
@@ -100,6 +104,23 @@ export class ShardRouter {
     await dropping;
     for (const shard of this.#shards.values()) shard.close();
     return this.#context.store.close();
+  }
+
+  /** Only this replica waits, since the keys may lie on other servers. */
+  async #carryOver(replica: Replica, format1: Format1Store): Promise<void> {
+    const runFor: RunFor = async (owner, run) =>
+      (
+        await this.command(
+          (store) => store.hashSlotOf('user', owner),
+          () => run(format1),
+        )
+      )?.result;
+    // Counters that cannot be read have no use to carry over.
+    await carryOver(replica.owner, replica.spelling ?? replica.owner, this.#context.clock.now(), runFor).catch(
+      () => {},
+    );
+    replica.spelling = undefined;
+    if (!this.schedule(replica)) replica.onOutage();
   }
 
   /** A Cluster needs a reply key in each of its 16,384 hash slots. One that cannot be deleted expires. */

@@ -3,9 +3,11 @@ import { atExit, beforeExit } from '../../common/before-exit.ts';
 import { type Checkpoint, type Checkpoints, EMBEDDED } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { Mutex } from '../../common/mutex.ts';
+import { loadSnapshot, takeSnapshot } from '../../model/snapshot.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import { checkKeys } from '../../policy/faults.ts';
+import { FORMER_MACHINES, machineOf } from '../../upgrade/former-accounts.ts';
 import {
   type Call,
   type Counters,
@@ -22,6 +24,7 @@ import { damageReporter } from '../damage.ts';
 import { digestOf } from '../nonces.ts';
 import { Saver, stateIn, warnOfUnsaved } from '../saver.ts';
 import { MemoryCounters, viewOf } from './memory-counters.ts';
+import { StateTable } from './state-table.ts';
 
 /** How many times `erase` looks whether the process that has the counters has erased the user. */
 const ERASURE_CHECKS = 15;
@@ -58,6 +61,8 @@ class EmbeddedCounters extends MemoryCounters {
   readonly #onError: EmbeddedCountersOptions['onError'];
   /** Held while the lock on the checkpoints is being taken, borrowed or given up. */
   readonly #locking = new Mutex();
+  /** What machines that have not called since version 0.1 start with. See upgrade/former-accounts.ts. */
+  readonly #formerMachines = new StateTable('user', () => this.now());
   /** Present while this process has the counters. */
   #saver: Saver | undefined;
   #taking: Promise<void> | undefined;
@@ -88,11 +93,14 @@ class EmbeddedCounters extends MemoryCounters {
   }
 
   override judge(call: Call): StoreVerdict | Promise<StoreVerdict> {
-    return this.#saver ? super.judge(call) : this.#takeAndJudge(call);
+    if (!this.#saver) return this.#takeAndJudge(call);
+    this.#carryOver(call.user);
+    return super.judge(call);
   }
 
   override async read(owners: readonly StateOwner[], { beforeWrite }: ReadOptions = {}): Promise<ReadResult> {
     const outage = beforeWrite ? await this.#takeUnlessAway() : void (await this.#locking.idle());
+    for (const { table, owner } of owners) if (table === 'user') this.#carryOver(owner);
     if (this.#saver || outage) return { ...(await super.read(owners)), outage };
     const saved = await this.#checkpoints.get(EMBEDDED, owners).catch(unavailable('read'));
     return { views: saved.map((found) => viewOf(found && stateIn(found, this.#onDamage))) };
@@ -139,7 +147,10 @@ class EmbeddedCounters extends MemoryCounters {
   }
 
   override onErasedElsewhere(erasure: Erasure): Promise<void> {
-    return this.#locking.run(() => super.onErasedElsewhere(erasure));
+    return this.#locking.run(async () => {
+      for (const machine of await this.#formerMachines.usersUnder(erasure)) await this.eraseHere(machine);
+      await super.onErasedElsewhere(erasure);
+    });
   }
 
   async flush(): Promise<void> {
@@ -164,6 +175,7 @@ class EmbeddedCounters extends MemoryCounters {
 
   /** Resolves once no restart can bring the user's counters back. */
   protected override async eraseHere(user: User): Promise<void> {
+    for (const former of this.#formerMachines.ofUser(machineOf(user))) this.#formerMachines.delete(former);
     await super.eraseHere(user);
     await this.#saver?.betweenWrites(() => this.#checkpoints.erase(user)).catch(unavailable('erased'));
     // The user may have called again meanwhile, and that use must be saved anew.
@@ -183,7 +195,16 @@ class EmbeddedCounters extends MemoryCounters {
 
   /** While saved use cannot be read, calls are refused, since a budget may be spent. */
   async #takeAndJudge(call: Call): Promise<StoreVerdict> {
-    return (await this.#takeUnlessAway()) ? unavailableVerdict(this.now()) : super.judge(call);
+    if (await this.#takeUnlessAway()) return unavailableVerdict(this.now());
+    this.#carryOver(call.user);
+    return super.judge(call);
+  }
+
+  #carryOver(owner: string): void {
+    const former = this.#formerMachines.size > 0 ? this.#formerMachines.find(owner) : undefined;
+    if (former === undefined) return;
+    this.#formerMachines.delete(former);
+    loadSnapshot(this.tables.user.edit(owner), takeSnapshot(former));
   }
 
   /** Gives the error if the database is away, and rejects if another process has the counters. */
@@ -215,7 +236,12 @@ class EmbeddedCounters extends MemoryCounters {
         for (const checkpoint of page) this.#load(checkpoint);
         saver.version = Math.max(saver.version, ...page.map(({ version }) => version));
       }
+      for await (const page of this.#checkpoints.all(FORMER_MACHINES)) {
+        for (const former of page.filter(({ owner }) => !this.tables.user.find(owner)))
+          stateIn(former, this.#onDamage, this.#formerMachines.open(former.owner));
+      }
     } catch (error) {
+      this.#formerMachines.clear();
       await Promise.all([super.close(), this.#release()]);
       throw error;
     }
@@ -246,6 +272,7 @@ class EmbeddedCounters extends MemoryCounters {
     this.#setSaver(undefined);
     this.#taking = undefined;
     for (const cancel of this.#cancelExitSaves.splice(0)) cancel();
+    this.#formerMachines.clear();
     await super.close();
     if (saver) await this.#release();
   }

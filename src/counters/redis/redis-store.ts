@@ -1,12 +1,13 @@
 import keySlot from 'cluster-key-slot';
 import { QuotaError } from '../../common/errors.ts';
+import { clientOfMachine } from '../../policy/caller.ts';
 import { canonicalKey, userOfKey } from '../../policy/erasure.ts';
 import type { Table } from '../counters.ts';
-import type { Batch, LogStore } from '../log/log-store.ts';
+import type { Batch, Format1Store, LogStore } from '../log/log-store.ts';
 import { MAX_NONCES } from '../nonces.ts';
 import type { Address } from './client.ts';
 import { Connection } from './connection.ts';
-import { APPEND, CANCEL, EXCHANGE, HEALTH_CHECK, NONCE, REPLACE } from './scripts.ts';
+import { APPEND, CANCEL, EXCHANGE, HEALTH_CHECK, NONCE, READ_FORMAT_1, REPLACE, START_LOG } from './scripts.ts';
 
 /** A signer's nonces are spread over so many keys, so that no key is touched by every signed call. */
 const NONCE_KEYS = 64;
@@ -30,6 +31,12 @@ export class RedisStore implements LogStore {
   #layout: Layout | undefined;
   readonly #tags = new Map<number, string>();
   #tagsTried = 0;
+  readonly #format1: Format1Store = {
+    read: (owner) => this.#connection.run(READ_FORMAT_1, [this.#format1Key('user', owner)], []),
+    erase: (owner) => this.#connection.send('del', [this.#format1Key('user', owner)]),
+    startLog: (owner, entry, ttlMs) =>
+      this.#connection.run(START_LOG, [this.#logKey('user', owner)], ['', entry, ttlMs]),
+  };
 
   constructor(address: Address, prefix: string) {
     this.#connection = new Connection(address);
@@ -39,6 +46,11 @@ export class RedisStore implements LogStore {
 
   get fault(): QuotaError | undefined {
     return this.#connection.fault;
+  }
+
+  /** Version 0.1 could not run behind a proxy. */
+  get format1(): Format1Store | undefined {
+    return this.#layout === 'proxy' ? undefined : this.#format1;
   }
 
   open(signal: AbortSignal): Promise<void> {
@@ -72,8 +84,7 @@ export class RedisStore implements LogStore {
     const keys = [this.#keyIn(hashSlot, `ran:${replyKey}`)];
     let text = '';
     for (const { table, owner, seen, records, snapshot, ttlMs } of appends) {
-      // Version 0.1 could not run behind a proxy, so there is nothing of format 1 there.
-      const mayImport = seen === '' && this.#layout !== 'proxy';
+      const mayImport = seen === '' && this.format1 !== undefined;
       keys.push(this.#logKey(table, owner));
       if (mayImport) keys.push(this.#format1Key(table, owner));
       text += `${mayImport ? '?' : seen}\x1e${ttlMs}\x1e${records}\x1e${snapshot}\x1e`;
@@ -145,11 +156,16 @@ export class RedisStore implements LogStore {
   /** One step of a search for the user's keys in tenants, of both formats. */
   async #scanForUser(user: string, hashSlot: number, cursor: string): Promise<[cursor: string, keys: string[]]> {
     const start = `${globEscaped(this.#prefix)}[12]:{user:`;
-    if (user.includes('@') && this.#layout !== 'proxy') {
-      // Format 1 has a key for each spelling of an email address, so this finds those with no tenant too.
-      const [next, keys] = await this.#connection.scan(hashSlot, cursor, `${start}*@*}`);
-      const ownerOf = (key: string): string => canonicalKey(key.slice(`${this.#prefix}1:{user:`.length, -1));
-      return [next, keys.filter((key) => userOfKey(ownerOf(key))?.user === user)];
+    const formerUser = clientOfMachine({ user });
+    if ((user.includes('@') || formerUser !== user) && this.#layout !== 'proxy') {
+      // Format 1 has a key for each spelling of an email address, and a machine's under its own id.
+      const part = user.includes('@') ? '@' : globEscaped(`${JSON.stringify(formerUser).slice(1)}]`);
+      const [next, keys] = await this.#connection.scan(hashSlot, cursor, `${start}*${part}*}`);
+      const isOfUser = (key: string): boolean => {
+        const id = userOfKey(canonicalKey(key.slice(`${this.#prefix}1:{user:`.length, -1)))?.user;
+        return id === user || (id === formerUser && key.startsWith(`${this.#prefix}1`));
+      };
+      return [next, keys.filter(isOfUser)];
     }
     // A tenant's key is `["tenant","user"]`, and a quote inside an id is always escaped.
     const ending = `",${JSON.stringify(user)}]`;

@@ -25,6 +25,11 @@ local function unlessWrongType(result)
   return nil
 end`;
 
+const HEX = `
+local function hex(text)
+  return (string.gsub(text, '.', function(byte) return string.format('%02x', string.byte(byte)) end))
+end`;
+
 /** Returns if the batch ARGV[2], or a later one, is in the idempotency record KEYS[1]: an id, and then a reply. */
 const UNLESS_RUN = `${UNLESS_WRONG_TYPE}
 local id = ARGV[2]
@@ -48,10 +53,7 @@ export const APPEND = `${NOW}${UNLESS_RUN}
 local writes = ARGV[3] == '1'
 local earlier = writes and unlessRun()
 if earlier then return earlier end
-
-local function hex(text)
-  return (string.gsub(text, '.', function(byte) return string.format('%02x', string.byte(byte)) end))
-end
+${HEX}
 
 local function appendAll()
   local text, find, from = ARGV[4], string.find, 1
@@ -130,6 +132,18 @@ if not entry then return 0 end
 call('LSET', KEYS[1], '-1', ARGV[2])
 call('LTRIM', KEYS[1], '-1', '-1')
 return 1`;
+
+/** `Format1Store.read`. KEYS[1] is the hash. */
+export const READ_FORMAT_1 = `${HEX}
+local fields = redis.pcall('HGETALL', KEYS[1])
+for i = 1, #fields do fields[i] = hex(fields[i]) end
+return table.concat(fields, ' ')`;
+
+/** `Format1Store.startLog`. KEYS[1] is the log. After the time, ARGV has the entry and its life. */
+export const START_LOG = `${NOW}
+if call('PTTL', KEYS[1]) ~= -2 then return end
+call('RPUSH', KEYS[1], ARGV[2])
+keep(KEYS[1], ARGV[3])`;
 
 /** `LogStore.cancel`. KEYS[1] is the idempotency record, and ARGV[2] the batch's id. */
 export const CANCEL = `local call, sub = redis.call, string.sub${UNLESS_RUN}
