@@ -37,6 +37,7 @@ const caller = section({
   renewsOn: optional(renewsOn),
   agent: optional(id),
   agentName: optional(text),
+  actors: optional(z.array(id, { error: 'must be a list of ids' })).describe('Whom a delegated call came through.'),
   person: optional(flagSchema),
   machine: optional(flagSchema),
   operator: id.nullish().describe("A verified operator, or null for none. If absent, the policy's lists decide."),

@@ -9,8 +9,9 @@ import type { Identity } from '../identity/identity.ts';
 import { UNKNOWN_AGENT } from '../identity/subject.ts';
 import { bearerTokens } from '../identity/tokens.ts';
 import type { KnownCaller } from '../policy/caller.ts';
+import { operatorOfCaller } from '../policy/delegation.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
-import { operatorOf, type Policy, planOf, tenantOf } from '../policy/policy.ts';
+import { type Policy, planOf, tenantOf } from '../policy/policy.ts';
 import { createQuotas } from '../quotas/create-quotas.ts';
 import { describeLimits, describePlan } from './check.ts';
 import { printable, table } from './terminal.ts';
@@ -72,20 +73,25 @@ function tokenIn(input: string): string {
 }
 
 function describeCaller(caller: KnownCaller, policy: Policy): { accepted: boolean; lines: string[] } {
-  const operator = caller.person ? undefined : operatorOf(policy, caller.user, caller.operator ?? null);
+  const operator = caller.person ? undefined : operatorOfCaller(policy, caller);
   const plan = planOf(policy, caller.plan);
   const tenant = caller.tenant === undefined ? undefined : tenantOf(policy, caller.tenant);
+  const actors = caller.person ? undefined : caller.actors;
   const facts = {
     caller: caller.person ? 'the person' : caller.machine ? 'a machine, which is its own user' : 'an agent',
     user: canonicalUserId(caller.user),
     agent: caller.agent,
+    chain: actors?.map((id) => (id === caller.agent ? `${id} (pays)` : id)).join(' > '),
     operator: operator && (operator.name ?? 'unverified'),
     tenant: caller.tenant,
     plan: caller.plan ?? 'default',
     renews: caller.renewsOn && `on day ${caller.renewsOn} of the month`,
   };
   const lines = table(Object.entries(facts).flatMap(([key, fact]) => (fact === undefined ? [] : [[key, fact]])));
-  if (operator?.denied) return { accepted: false, lines: [...lines, '', 'Refused with 403: its operator is denied.'] };
+  if (operator?.denied) {
+    const whose = actors ? 'the operator of its client or of an actor' : 'its operator';
+    return { accepted: false, lines: [...lines, '', `Refused with 403: ${whose} is denied.`] };
+  }
 
   const agentShare = Math.min(plan.agentShare, operator?.maxShare ?? plan.agentShare);
   const sharedLimits = {

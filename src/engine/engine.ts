@@ -5,7 +5,8 @@ import { isReservedKey, type Limit } from '../model/limit.ts';
 import type { Holder } from '../model/owner-state.ts';
 import { HOUR_MS, lengthOf } from '../model/period.ts';
 import { type AgentCaller, accountOfCaller, type Caller, callerKey, checkCaller, nameOf } from '../policy/caller.ts';
-import { operatorOf, type Policy, planOf } from '../policy/policy.ts';
+import { operatorOfCaller } from '../policy/delegation.ts';
+import { type Policy, planOf } from '../policy/policy.ts';
 import { AdjustedPolicy } from '../users/adjustments/adjusted-policy.ts';
 import { refusalWithoutGrant, refusalWithoutSettings } from '../users/caller-checks.ts';
 import type { GrantState } from '../users/choices.ts';
@@ -187,7 +188,7 @@ export class Engine {
     record: UserRecord,
     why: typeof refusalWithoutGrant,
   ): Decision {
-    const operator = operatorOf(this.policy, caller.agent, caller.operator);
+    const operator = operatorOfCaller(this.policy, caller);
     const refusal = why(this.adjusted.blockOf(caller, operator), operator);
     return this.finish({ caller, request, record, entry: undefined, operator: operator.name }, refusal);
   }
@@ -222,9 +223,13 @@ export class Engine {
     if (compiled === undefined || entry.version !== this.adjusted.version || compiled.policy !== this.policy)
       return this.compile(caller, record, entry);
     const { fields, span } = compiled;
-    const { plan, operator, client, renewsOn } = caller as CallerFields;
+    const { plan, operator, client, renewsOn, actors } = caller as CallerFields;
     const isSameCaller =
-      fields.plan === plan && fields.operator === operator && fields.client === client && fields.renewsOn === renewsOn;
+      fields.plan === plan &&
+      fields.operator === operator &&
+      fields.client === client &&
+      fields.renewsOn === renewsOn &&
+      fields.actors === actors;
     const now = span === undefined ? 0 : this.context.now();
     const isCurrent = span === undefined || (span.startsAt <= now && now < span.endsAt);
     return isSameCaller && isCurrent ? compiled : this.compile(caller, record, entry);
@@ -232,7 +237,7 @@ export class Engine {
 
   private compile(caller: Caller, record: UserRecord, entry: CallerRecord): CompiledLimits {
     const grant = entry instanceof GrantRecord ? entry : undefined;
-    const compiled = this.compiler.compile(caller, grant);
+    const compiled = this.compiler.compile(caller, grant, record);
     entry.compiled = compiled;
     entry.version = this.adjusted.version;
     if (grant !== undefined) this.updateGrant(record, grant, compiled);

@@ -32,6 +32,7 @@ export function detailOf(
   const where = accountUrl ? ` at ${accountUrl}` : '';
   const wait = retryAdvice(waitSeconds);
   const raise = refused.scope === 'grant' ? ` The user can raise this agent's share${where}.` : '';
+  const others = 'actors' in caller && caller.actors?.length ? ' (or one that this call came through)' : '';
   switch (refused.reason) {
     case 'exhausted':
       // No share bears on the flood limit, so the usual advice to raise it would mislead.
@@ -45,7 +46,7 @@ export function detailOf(
     case 'too-costly':
       return `This call costs more than ${limitOf(refused, caller)} ever allows. Do not retry: waiting will not help.${raise}`;
     case 'paused':
-      return `The user has paused this agent or set its share to 0%. Do not retry until the user changes that${where}.`;
+      return `The user has paused this agent${others} or set its share to 0%. Do not retry until the user changes that${where}.`;
     case 'pending':
       // Such an agent is not in the user's list, so the user has to be told its id.
       if (refused.scope === 'agents') {
@@ -53,7 +54,7 @@ export function detailOf(
       }
       return `The user has not approved this agent yet. Do not retry until the user approves it${where}.`;
     case 'denied':
-      return `${deniedOf(refused.scope, caller)} Do not retry.`;
+      return `${deniedOf(refused.scope, caller, others)} Do not retry.`;
     case 'unavailable':
       return `The service cannot check quotas at the moment. This is not caused by your calls.${wait}`;
   }
@@ -68,10 +69,10 @@ export function retryAdvice(waitSeconds: number | undefined): string {
   return ` Retry in ${count} ${unit}${count === 1 ? '' : 's'}.`;
 }
 
-function deniedOf(scope: Scope, { machine }: Caller): string {
-  if (scope === 'operator') return "This service does not accept this agent's operator.";
+function deniedOf(scope: Scope, { machine }: Caller, others: string): string {
+  if (scope === 'operator') return `This service does not accept this agent's operator${others}.`;
   if (scope === 'tenant') return "This service has blocked the user's organisation.";
-  return `This service has blocked this ${scope === 'user' && !machine ? "user's account" : 'client'}.`;
+  return `This service has blocked this ${scope === 'user' && !machine ? "user's account" : `client${others}`}.`;
 }
 
 function limitOf({ scope, violations, limits }: Refused, caller: Caller): string {

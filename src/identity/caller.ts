@@ -1,4 +1,4 @@
-import type { KnownCaller } from '../policy/caller.ts';
+import type { AgentCaller, KnownCaller, MachineCaller } from '../policy/caller.ts';
 import { operatorOfClient, type Policy } from '../policy/policy.ts';
 import { UNREADABLE_DAY } from './claims.ts';
 import type { Subject } from './identity.ts';
@@ -10,17 +10,19 @@ const NO_CLIENTS: Policy['clients'] = new Map();
 
 /** The caller that a subject is under the present policy. An unknown plan is replaced by the default plan. */
 export function callerOf(subject: Subject, policy: Policy): KnownCaller {
-  const { account, role } = subject;
+  const { account, role, actors } = subject;
   const { user, tenant } = account;
   const plan = account.plan === undefined ? undefined : policy.plans.get(account.plan)?.name;
   const renewsOn = account.renewsOn === UNREADABLE_DAY ? undefined : account.renewsOn;
   if (role === 'person') return { user, tenant, plan, renewsOn, person: true };
   // Never undefined, which would let an agent id that equals a listed client spend that operator's quota.
   const operator = operatorNameOf(subject, policy) ?? null;
-  if (role === 'machine')
-    return { user, tenant, plan, renewsOn, machine: true, operator, client: clientUnless(user, subject) };
-  const { agent, name: agentName } = role;
-  return { user, tenant, plan, renewsOn, agent, agentName, operator, client: clientUnless(agent, subject) };
+  const client = clientUnless(role === 'machine' ? user : role.agent, subject);
+  const caller: AgentCaller | MachineCaller =
+    role === 'machine'
+      ? { user, tenant, plan, renewsOn, machine: true, operator, client }
+      : { user, tenant, plan, renewsOn, agent: role.agent, agentName: role.name, operator, client };
+  return actors === undefined ? caller : { ...caller, actors };
 }
 
 /** The subject's client, unless it is the same as the caller's own `id`. */

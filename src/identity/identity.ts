@@ -33,6 +33,8 @@ export interface Subject {
   readonly kind: 'subject';
   readonly account: User;
   readonly role: 'person' | 'machine' | { readonly agent: string; readonly name?: string | undefined };
+  /** The chain of delegation, the earliest first, unless it has nobody but the agent. */
+  readonly actors?: readonly string[] | undefined;
   /** The OAuth client's id as its issuer gives it, and that issuer's prefix. */
   readonly client?: { readonly prefix: string; readonly id: string } | undefined;
   /** An operator for which the application vouches. */

@@ -1,5 +1,6 @@
 import type { User } from '../policy/caller.ts';
 import { isId } from '../policy/values.ts';
+import { actorsIn, payerOf } from './actors.ts';
 import { accountIn, BadClaims, claimAt, idAt, qualified } from './claims.ts';
 import { askHook, type UserHook } from './hook.ts';
 import type { Claims, Subject } from './identity.ts';
@@ -22,12 +23,14 @@ export async function subjectOf(claims: Claims, issuer: Issuer, hook: UserHook |
       // An issuer gives no machine the same `sub` as a user, but ids from a hook or another claim could collide.
       const own = hook || (names.user ?? 'sub') !== 'sub' ? `(machine)${user}` : user;
       if (!isId(own)) throw new BadClaims('sub');
-      return { kind: 'subject', account: { user: own, ...rest }, role: 'machine', client, keyThumbprint };
+      const ids = actorsIn(claims, issuer).map((actor) => actor.id);
+      const actors = ids.length > 0 ? ids : undefined;
+      return { kind: 'subject', account: { user: own, ...rest }, role: 'machine', actors, client, keyThumbprint };
     }
   }
-  const role = roleIn(claims, issuer, id);
+  const { role, actors } = roleIn(claims, issuer, id);
   const account = await userOf(claims, issuer, names.user ?? provider.user, hook);
-  return { kind: 'subject', account, role, client, keyThumbprint };
+  return { kind: 'subject', account, role, actors, client, keyThumbprint };
 }
 
 /** The user whom the verified claims of an ID token, or of a session's JWT, name. */
@@ -46,17 +49,19 @@ export function clientIn(claims: Claims, issuer: Issuer): string | undefined {
   return name && qualified(issuer, claims[name], name).slice(issuer.prefix.length);
 }
 
-export function roleIn(claims: Claims, issuer: Issuer, client: string | undefined): Subject['role'] {
+export function roleIn(claims: Claims, issuer: Issuer, client: string | undefined): Pick<Subject, 'role' | 'actors'> {
   const { names, firstParty, prefix, provider } = issuer;
-  const named = names.agent === undefined ? undefined : claimAt(claims, names.agent);
-  // Only the outermost actor is acting now; those nested in it are history (RFC 8693, 4.1).
-  const actor = claimAt(claims.act, 'sub');
-  if (actor !== undefined) return { agent: qualified(issuer, actor, 'act.sub') };
-  const agent = named === undefined ? client : qualified(issuer, named, names.agent ?? '').slice(prefix.length);
-  const isOwn = (id: string | undefined): boolean => id === undefined || firstParty.includes(id);
-  const showsSender = agent !== undefined || provider.isSession?.(claims);
-  if (showsSender && claims.act === undefined && isOwn(agent) && isOwn(client)) return 'person';
-  return { agent: agent === undefined ? UNKNOWN_AGENT : prefix + agent };
+  const chain = actorsIn(claims, issuer);
+  // Unless `act` names who is calling, the token's other claims do.
+  if (claimAt(claims.act, 'sub') === undefined) {
+    const named = names.agent === undefined ? undefined : claimAt(claims, names.agent);
+    const agent = named === undefined ? client : qualified(issuer, named, names.agent ?? '').slice(prefix.length);
+    const isOwn = (id: string | undefined): boolean => id === undefined || firstParty.includes(id);
+    const showsSender = agent !== undefined || provider.isSession?.(claims);
+    if (showsSender && claims.act === undefined && isOwn(agent) && isOwn(client)) return { role: 'person' };
+    chain.push(agent === undefined ? { id: UNKNOWN_AGENT } : { id: prefix + agent, isFirstParty: isOwn(agent) });
+  }
+  return { role: { agent: payerOf(chain).id }, actors: chain.length > 1 ? chain.map(({ id }) => id) : undefined };
 }
 
 async function userOf(claims: Claims, issuer: Issuer, claim: string, hook: UserHook | undefined): Promise<User> {

@@ -91,7 +91,7 @@ export function cookieTokens(
     if (named.length === 0 || apiAudiences.some((audience) => named.includes(audience))) return false;
     // A token that names no client is treated as if a first-party client had asked for it.
     const client = clientIn(claims, issuer) ?? '';
-    return roleIn(claims, { ...issuer, firstParty: [...issuer.firstParty, ''] }, client) === 'person';
+    return roleIn(claims, { ...issuer, firstParty: [...issuer.firstParty, ''] }, client).role === 'person';
   }
 
   const read = async (jwt: Jwt): Promise<CredentialResult> =>

@@ -32,6 +32,11 @@ export interface AgentCaller extends Grant {
    * decide whether the caller's open responses go on.
    */
   readonly client?: string | undefined;
+  /**
+   * For a delegated call: the ids of the agents and services that it came through, ending with the one that is calling.
+   * Only `agent` pays, and it need not be listed. A pause or block on any of them refuses the call.
+   */
+  readonly actors?: readonly string[] | undefined;
   readonly machine?: undefined;
   readonly address?: undefined;
 }
@@ -50,6 +55,8 @@ export interface MachineCaller extends User {
   readonly operator?: string | null | undefined;
   /** As for an agent, if the client is not `user`. */
   readonly client?: string | undefined;
+  /** As for an agent. A block on any of them refuses the call. */
+  readonly actors?: readonly string[] | undefined;
   readonly person?: undefined;
   readonly agent?: undefined;
   readonly address?: undefined;
@@ -72,6 +79,9 @@ export type Caller = KnownCaller | AnonymousCaller;
 
 /** Starts the id of each machine's account, and of no other account. */
 export const MACHINE_PREFIX = '(machine)';
+
+/** The longest chain of delegation. */
+export const MAX_ACTORS = 16;
 
 /**
  * For each of a caller's keys, the names that are taken for it, with their near misses. `clientId` is not one, since an
@@ -100,8 +110,20 @@ export function checkCallerKeys(caller: object, code: ErrorCode = 'invalid-calle
   for (const key in caller) {
     // Nearly every call has only these, and so needs no look-up.
     if (key === 'user' || key === 'agent' || key === 'person' || key === 'tenant' || key === 'plan') continue;
-    checkOtherKey(caller, key, code);
+    if (key === 'actors') checkActors(caller as AgentCaller);
+    else checkOtherKey(caller, key, code);
   }
+}
+
+function checkActors({ actors, person, address }: AgentCaller): void {
+  if (actors === undefined) return;
+  if (!Array.isArray(actors) || actors.length > MAX_ACTORS) {
+    throw new QuotaError('invalid-caller', `actors must be a list of at most ${MAX_ACTORS} ids, such as ['worker']`);
+  }
+  if (actors.length > 0 && (person || address !== undefined)) {
+    throw new QuotaError('invalid-caller', 'a caller with actors must have an agent, whose grant pays for the call');
+  }
+  for (const [i, id] of actors.entries()) checkId(id, `actors[${i}]`);
 }
 
 function checkOtherKey(caller: object, key: string, code: ErrorCode): void {
@@ -181,9 +203,15 @@ export function nameOf({ agentName }: AgentCaller): string | undefined {
   return typeof agentName === 'string' ? agentName.slice(0, MAX_NAME_LENGTH).toWellFormed() || undefined : undefined;
 }
 
-/** Adds the name that a client gives itself, unless the caller's credentials already gave a name. */
+/** The agent that is calling, which in a delegated call may not be the one that pays. */
+export function actingAgentOf({ agent, actors }: AgentCaller): string {
+  return actors?.at(-1) ?? agent;
+}
+
+/** Adds the name that a client gives itself, unless its credentials gave a name, or the grant is another agent's. */
 export function named(caller: Caller, agentName: string | undefined): Caller {
-  return caller.agent === undefined || caller.agentName !== undefined || !agentName ? caller : { ...caller, agentName };
+  if (caller.agent === undefined || caller.agentName !== undefined || !agentName) return caller;
+  return actingAgentOf(caller) === caller.agent ? { ...caller, agentName } : caller;
 }
 
 /**

@@ -8,7 +8,7 @@ import type { Limit } from '../model/limit.ts';
 import type { Holder } from '../model/owner-state.ts';
 import type { LimitStatus } from '../model/status.ts';
 import { type AgentCaller, type Caller, callerKey, checkCaller } from '../policy/caller.ts';
-import { operatorOf } from '../policy/policy.ts';
+import { operatorOfCaller } from '../policy/delegation.ts';
 import { refusalWithoutGrant, refusalWithoutSettings } from '../users/caller-checks.ts';
 import type { CompiledLimits } from '../users/compiler.ts';
 
@@ -69,11 +69,11 @@ async function findAgent(caller: AgentCaller, engine: Engine): Promise<Found> {
   // A new agent gets no grant here, so it takes none of the day's places for new agents.
   const grant = record && (record.find(agent) ?? engine.stateOfNewAgent(record, agent));
   if (record === undefined || grant === undefined) {
-    const operator = operatorOf(policy, agent, caller.operator);
+    const operator = operatorOfCaller(policy, caller);
     const refusalOf = record ? refusalWithoutGrant : refusalWithoutSettings;
     return { refusal: refusalOf(adjusted.blockOf(caller, operator), operator) };
   }
-  const compiled = compiler.compile(caller, grant);
+  const compiled = compiler.compile(caller, grant, record);
   // It is about to be told to wait for the user, who can approve only an agent that is listed.
   if (compiled.refusal?.reason === 'pending' && !policy.shadow) engine.listForApproval(record, caller);
   return { refusal: compiled.refusal, compiled, holder: holderOf({ agent, surplus: grant.surplus }) };

@@ -1,10 +1,10 @@
 import { Bag, type Place } from '../common/bag.ts';
 import { getOrInsert } from '../common/get-or-insert.ts';
 import type { Engine } from '../engine/engine.ts';
-import { type KnownCaller, userKey } from '../policy/caller.ts';
+import { type AgentCaller, type KnownCaller, userKey } from '../policy/caller.ts';
+import { actingClientOf, operatorOfCaller } from '../policy/delegation.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { type Operator, operatorOf, operatorOfClient, type Policy } from '../policy/policy.ts';
-import { isPaused } from '../users/choices.ts';
 import type { Settings } from '../users/settings.ts';
 
 const RETRY_MS = 1000;
@@ -21,7 +21,7 @@ interface Stream {
 }
 
 /**
- * Responses that callers have open. They are ended when any process pauses the agent or blocks the caller, or when a new
+ * Responses that callers have open. They are ended when any process pauses or blocks the caller or one of its actors, or when a new
  * policy denies the operator.
  */
 export class Streams {
@@ -109,8 +109,8 @@ export class Streams {
       Promise.resolve(this.#settings.visit((same[0] as Stream).caller)).then(
         (record) => {
           for (const stream of same) {
-            const grant = record.find(stream.caller.agent as string);
-            if (grant && isPaused(grant)) this.#end(stream, 'paused');
+            const { agent, actors = [] } = stream.caller as AgentCaller;
+            if ([agent, ...actors].some((id) => record.hasPaused(id))) this.#end(stream, 'paused');
           }
         },
         () => this.#checkLater(same),
@@ -132,7 +132,8 @@ export class Streams {
 /** An operator that came from the old policy's lists of clients is looked up again, since the lists may have changed. */
 function presentOperatorOf({ caller, policy: old }: Stream, policy: Policy): Operator | undefined {
   if (caller.person) return undefined;
-  const client = caller.client ?? caller.agent ?? caller.user;
+  const client = caller.client ?? actingClientOf(caller);
   const wasByLists = caller.operator === (operatorOfClient(old, client)?.name ?? null);
-  return operatorOf(policy, client, wasByLists ? undefined : caller.operator);
+  const { name = null } = operatorOf(policy, client, wasByLists ? undefined : caller.operator);
+  return operatorOfCaller(policy, { ...caller, operator: name });
 }

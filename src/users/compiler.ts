@@ -9,8 +9,9 @@ import { LimitSet } from '../model/limit-set.ts';
 import { ALL_AGENTS } from '../model/owner-state.ts';
 import type { Span } from '../model/period.ts';
 import type { AgentCaller, Caller } from '../policy/caller.ts';
+import { operatorOfCaller } from '../policy/delegation.ts';
 import { SLOT_MS } from '../policy/limits.ts';
-import { type Operator, operatorOf, type Plan, type Policy, planOf, tenantOf } from '../policy/policy.ts';
+import { type Operator, type Plan, type Policy, planOf, tenantOf } from '../policy/policy.ts';
 import type { AdjustedPolicy } from './adjustments/adjusted-policy.ts';
 import { refusalOfGrant, refusalOfUser } from './caller-checks.ts';
 import { type GrantState, shareOf } from './choices.ts';
@@ -22,7 +23,10 @@ const MAX_KINDS = 10_000;
 const NO_OPERATOR: Operator = { name: undefined, displayName: undefined, denied: false, limits: [], maxShare: 0 };
 
 /** The fields of a caller that may differ from one of its calls to the next. */
-export type CallerFields = Pick<AgentCaller, 'plan' | 'operator' | 'client' | 'renewsOn'>;
+export type CallerFields = Pick<AgentCaller, 'plan' | 'operator' | 'client' | 'renewsOn' | 'actors'>;
+
+/** Stands for any `actors`, and equals no caller's. So each delegated call is compiled anew, and sees its actors' pauses. */
+const DELEGATED: readonly string[] = [];
 
 /** What a caller's limits are compiled from. Callers for whom all of this is equal share one `CompiledLimits`. */
 interface Inputs {
@@ -117,18 +121,18 @@ export class Compiler {
     this.#adjusted = adjusted;
   }
 
-  /** An agent comes with its `grant`. Throws if the caller names a plan that the policy lacks. */
-  compile(caller: Caller, grant?: Partial<GrantState>): CompiledLimits {
+  /** An agent comes with its `grant` and its user's `record`. Throws if the caller names a plan that the policy lacks. */
+  compile(caller: Caller, grant?: Partial<GrantState>, record?: { hasPaused(agent: string): boolean }): CompiledLimits {
     const policy = this.#policy;
-    const { plan: planName, operator: operatorName, client, renewsOn } = caller as CallerFields;
-    const fields = { plan: planName, operator: operatorName, client, renewsOn };
+    const { plan: planName, operator: operatorName, client, renewsOn, actors } = caller as CallerFields;
+    const fields = { plan: planName, operator: operatorName, client, renewsOn, actors: actors && DELEGATED };
     if (caller.address !== undefined) {
       const inputs = { span: undefined, refusal: undefined, share: undefined, tenant: undefined };
       return this.#cached({ ...inputs, fields, plan: policy.anonymous, operator: NO_OPERATOR }, ['unknown']);
     }
 
     const named = planOf(policy, planName);
-    const listed = caller.person ? undefined : operatorOf(policy, caller.agent ?? caller.user, operatorName);
+    const listed = caller.person ? undefined : operatorOfCaller(policy, caller);
     const adjusted = [
       this.#adjusted.adjustUser(caller, named),
       listed && this.#adjusted.adjustOperator(listed),
@@ -141,7 +145,8 @@ export class Compiler {
 
     const block = this.#adjusted.blockOf(caller, listed);
     const isAgent = grant !== undefined && operator !== undefined;
-    const refusal = isAgent ? refusalOfGrant(block, grant, plan, operator) : refusalOfUser(block, operator);
+    const paused = actors?.some((actor) => record?.hasPaused(actor)) ? { paused: true } : undefined;
+    const refusal = isAgent ? refusalOfGrant(block, paused ?? grant, plan, operator) : refusalOfUser(block, operator);
     const share = isAgent ? Math.min(shareOf(grant, plan.agentShare), operator.maxShare) : undefined;
 
     const startsAt = Math.max(...adjusted.map((one) => one?.from ?? -Infinity));

@@ -8,7 +8,7 @@ import { userKey } from '../policy/caller.ts';
 import type { Peak } from '../settings/demand/store.ts';
 import type { Account, Choice, GrantRow, LastCall, Origin, UserRows } from '../settings/rows.ts';
 import type { Batch } from '../settings/store.ts';
-import { defaultShareOf, type GrantState, NO_ROWS, rowsByAgent, stateOf } from './choices.ts';
+import { defaultShareOf, type GrantState, isPaused, NO_ROWS, rowsByAgent, stateOf } from './choices.ts';
 import type { CompiledLimits } from './compiler.ts';
 import { Counts } from './counts.ts';
 import { classifyNewGrant, countsAsNew } from './new-grants.ts';
@@ -119,6 +119,12 @@ export class UserRecord implements Account, Unwritten {
     let grant = this.firstGrant;
     while (grant !== undefined && grant.agent !== agent) grant = grant.next;
     return grant;
+  }
+
+  /** Whether the user has paused this agent, which needs no grant in this account for that. */
+  hasPaused(agent: string): boolean {
+    const choices = this.extras?.choicesElsewhere?.get(agent) ?? [];
+    return isPaused(this.find(agent) ?? stateOf({ firstSeen: 0, initialShare: undefined, surplus: false }, choices));
   }
 
   /** The store keeps them for as long as their use lasts, which may be more or less than this record's life. */

@@ -43,6 +43,13 @@ Its operator's: 1000 requests per 1m
 `);
 });
 
+test('whoami shows a chain of actors, and which of them pays', async () => {
+  const { issuer, whoami } = await setUp();
+  const act = { sub: 'worker', act: { sub: 'a', act: { sub: 'web-app' } } };
+  const { stdout } = await whoami(await issuer.sign({ sub: 'ann', client_id: 'worker', act }));
+  expect(stdout).toContain('  agent      a\n  chain      web-app > a (pays) > worker\n  operator   unverified\n');
+});
+
 test('whoami says why a token is refused', async () => {
   const { issuer, whoami } = await setUp();
   const token = await issuer.sign({ sub: 'ann', aud: 'other' });

@@ -152,12 +152,20 @@ for (const name of PROXIES) {
       expect(Object.keys(exempt.headers).filter((field) => /grantquota|ratelimit/.test(field))).toEqual([]);
     });
 
-    test.each(['Grantquota_User', 'Grantquota.User', 'Grantquota-Role'])('%s never gets through', async (field) => {
-      const { status } = await call('/open', { [field]: 'forged' });
-      // nginx drops a name with other separators before it asks.
-      const dropped = name === 'nginx' && !field.includes('-');
-      expect([status, identities()]).toEqual(dropped ? [200, [{}]] : [400, []]);
+    test('the application learns who pays for a delegated call', async () => {
+      await call('/items', await site.as('ida', 'w', { act: { sub: 'w', act: { sub: 'a1' } } }));
+      expect(identities()).toMatchObject([{ 'grantquota-agent': 'w', 'grantquota-payer': 'a1' }]);
     });
+
+    test.each(['Grantquota_User', 'Grantquota.User', 'Grantquota-Role', 'Grantquota-Payer'])(
+      '%s never gets through',
+      async (field) => {
+        const { status } = await call('/open', { [field]: 'forged' });
+        // nginx drops a name with other separators before it asks.
+        const dropped = name === 'nginx' && !field.includes('-');
+        expect([status, identities()]).toEqual(dropped ? [200, [{}]] : [400, []]);
+      },
+    );
 
     test('a second Authorization header is refused', async () => {
       const authorization = [(await site.as('ed', 'a1')).authorization, (await site.as('other', 'a1')).authorization];

@@ -41,7 +41,7 @@ test.each([
   ],
   [
     { client_id: 'web-app', act: { sub: 'bot', act: { sub: 'earlier' } } },
-    { agent: 'bot', client: 'web-app' },
+    { agent: 'earlier', actors: ['earlier', 'bot'], client: 'web-app' },
   ],
   [{ client_id: 'web-app', act: {} }, { agent: 'web-app' }],
   [{}, { agent: UNKNOWN_AGENT }],

@@ -18,7 +18,10 @@ const FIELDS = {
   traefik: FORWARDED,
 } as const;
 
-/** Proxies overwrite the identity headers by name, but CGI-style servers also read `Grantquota_User` as one of them. */
+/**
+ * Proxies overwrite the identity headers by name, but CGI-style servers also read `Grantquota_User` as one of them. A
+ * client's `Grantquota-Payer` is refused too, since a proxy's configuration may not list it.
+ */
 const LOOKALIKE = /^grantquota(?!-(?:user|tenant|plan|person|machine|agent|operator)$)[\W_]/;
 
 const OWN_HEADER = problem(400, 'Headers named Grantquota-* belong to the gateway. Send the request without them.');

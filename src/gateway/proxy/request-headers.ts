@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import type { Caller, KnownCaller } from '../../policy/caller.ts';
+import { actingAgentOf, type Caller, type KnownCaller } from '../../policy/caller.ts';
 import { withoutOwnCookies } from '../cookies/own.ts';
 import type { Peer } from '../server/peer.ts';
 import { hopByHop } from './hop-by-hop.ts';
@@ -61,14 +61,18 @@ function addForwarding(fields: string[], headers: IncomingHttpHeaders, { address
   }
 }
 
-/** Tells the upstream who is calling. */
+/** Tells the upstream who is calling. It may grant access by that, so an earlier actor that pays is named apart. */
 export function addCaller(add: (name: string, value: string) => void, caller: KnownCaller): void {
   add('grantquota-user', encodeId(caller.user));
   if (caller.tenant !== undefined) add('grantquota-tenant', encodeId(caller.tenant));
   if (caller.plan !== undefined) add('grantquota-plan', encodeId(caller.plan));
   if (caller.person) add('grantquota-person', 'true');
   else if (caller.machine) add('grantquota-machine', 'true');
-  else add('grantquota-agent', encodeId(caller.agent));
+  else {
+    const acting = actingAgentOf(caller);
+    add('grantquota-agent', encodeId(acting));
+    if (acting !== caller.agent) add('grantquota-payer', encodeId(caller.agent));
+  }
   if (!caller.person && caller.operator) add('grantquota-operator', encodeId(caller.operator));
 }
 

@@ -1,6 +1,7 @@
 import type { Limit } from '../../model/limit.ts';
 import type { Block, Override } from '../../policy/adjustment.ts';
 import { accountOfCaller, clientOfMachine, type KnownCaller, type User } from '../../policy/caller.ts';
+import { chainOf, operatorOfActor } from '../../policy/delegation.ts';
 import { type Operator, type Plan, type Policy, type Tenant, tenantOf } from '../../policy/policy.ts';
 import type { StoredTopUp } from '../../settings/adjustments/store.ts';
 import type { AdjustmentsInForce, TargetAdjustments } from './in-force.ts';
@@ -42,7 +43,10 @@ export class AdjustedPolicy {
     const id = caller.agent ?? clientOfMachine(caller);
     return (
       this.blockOfClient(id, operator?.name ?? caller.operator ?? undefined) ??
-      this.inForce.clients.get(caller.client)?.block
+      this.inForce.clients.get(caller.client)?.block ??
+      chainOf(caller)
+        .map((actor) => this.blockOfClient(actor, operatorOfActor(this.policy, actor)?.name))
+        .find(Boolean)
     );
   }
 
