@@ -200,7 +200,7 @@ export class Writer {
     if (this.#unconfirmed !== undefined) this.#schedule(queue, RETRY_MS);
     else if (queue.size >= this.#batchSize)
       this.#schedule(queue, mustRest ? Math.min(MAX_REST_MS, REST_FACTOR * tookMs) : 0);
-    else if (queue.size > 0) this.#schedule(queue, queue.delayMs);
+    else if (queue.size > 0) this.#schedule(queue, this.#isBusy ? queue.delayMs : SOON_MS);
     else if (this.#isBusy) this.#schedule(this.#later, LATER_MS);
     else if (this.#soon.size + this.#later.size === 0) {
       // Quotas that are dropped without `close` can then be garbage-collected.
@@ -232,6 +232,12 @@ export class Writer {
       const isBusy = since < Infinity;
       if (isBusy) batch.unwrittenSince = since;
       if (sizeOf(batch) > 0 || isBusy !== this.#isBusy) this.#unconfirmed = next;
+      if (this.#isBusy && !isBusy) {
+        // The store now expects nothing more, so the next call must not wait for a timer that was set in the busy time.
+        clearTimeout(this.#later.timer);
+        this.#later.timer = undefined;
+        this.#schedule(this.#later, SOON_MS);
+      }
       this.#isBusy = isBusy;
       await this.#send();
       return next.taken;

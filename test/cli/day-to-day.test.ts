@@ -134,5 +134,8 @@ test('a report says what it covers and what it lacks, and that one day twice is 
       `to is not included, so for all of ${day}, make it ${next}`,
     );
   }
+  expect(await printed('report', '--from', `${day}T12:00Z`, '--to', `${day}T12:50Z`)).toBe(
+    `This range is empty: --from and --to both stand for ${day}T12:00:00Z, and --to is not included.\n`,
+  );
   expect(await printed('report', '--from', '2020-01-01')).toMatch(/is no longer kept.*is not all in yet/s);
 });

@@ -35,6 +35,16 @@ describe.each([
     }
   });
 
+  test('a day that ends at 23:59:59 is whole, whether it is kept by the hour or not', async () => {
+    const quotas = await start();
+    await quotas.importUse(hourlyDollars(70));
+    for (const [from, to] of [
+      ['2029-12-26T00:00-07:00', '2029-12-26T23:59:59-07:00'],
+      ['2029-10-26', '2029-10-26T23:59:59.999Z'],
+    ])
+      expect(await quotas.report({ by: 'user', from, to })).toMatchObject([{ allowed: 24 }]);
+  });
+
   test("erasing a user who spent $7 of a tenant's $8 leaves the $8", async () => {
     const quotas = await start();
     const spent = (user, dollars) => ({
@@ -114,7 +124,8 @@ describe.each(all)('in $name', ({ create }) => {
     // Series are pruned after blocks, and the writers last.
     await expect.poll(() => count(url, 'use_writers')).toBe(0);
     const rows = await quotas.report(range);
-    expect([rows.length, rows.coverage.missing]).toEqual([1, []]);
+    expect(rows).toMatchObject([{ allowed: 1 }]);
+    expect(rows.coverage.missing).toEqual([]);
 
     await open(url, { ...later, reportDays: 100 });
     await expect.poll(() => count(url, 'use_blocks')).toBe(0);

@@ -129,6 +129,8 @@ function describeDemand(limit: ReplyOf<'demand'>['limits'][number]): string[] {
 }
 
 function describeCoverage({ from, to, missing }: Coverage, lines: readonly string[]): string[] {
+  if (from === to && missing.length === 0)
+    return [`This range is empty: --from and --to both stand for ${formatTime(to)}, and --to is not included.`];
   const gaps = missing.length > 0 ? missing.map((gap) => describeGap(gap)) : ['Nothing is missing.'];
   return [`Use from ${formatTime(from)} up to ${formatTime(to)}, which is not included`, ...lines, ...gaps];
 }

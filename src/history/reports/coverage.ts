@@ -20,7 +20,9 @@ export async function coverageOf(
   asked: { readonly from?: number | undefined; readonly to?: number | undefined },
   now: number,
 ): Promise<Coverage> {
-  async function moveBack(time: number): Promise<number> {
+  async function moveBack(given: number): Promise<number> {
+    // Whoever ends a range at 23:59:59 means midnight, and would otherwise lose the last hour or day.
+    const time = given + 1000;
     const [hour, day] = [startOf(time, HOUR_MS), startOf(time, DAY_MS)];
     const hasHour = hour > day && hour >= firstHourlyAt(now) * HOUR_MS && (await use.hasHours(day / DAY_MS));
     return hasHour ? hour : day;

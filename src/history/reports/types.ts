@@ -9,7 +9,7 @@ export type Time = Date | number | string;
 
 /**
  * Each id that is given must match. `from` and `to` are moved back to the start of their hour or, if they are more than 64
- * days ago, of their UTC day.
+ * days ago, of their UTC day. The last second of an hour, such as 23:59:59, stands for that hour's end.
  */
 export interface UseFilter extends UseIds {
   /** Default: the start of the UTC day 30 days before `to`. */
