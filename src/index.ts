@@ -34,5 +34,6 @@ export type { ChangeOptions } from './quotas/controls.ts';
 export { createQuotas } from './quotas/create-quotas.ts';
 export type { PoolUsage } from './quotas/pools/types.ts';
 export type { ChargeOptions, QuotaEvents, Quotas, QuotasOptions } from './quotas/quotas.ts';
+export type { GrantRefusal, RefusingLimit, Remedy } from './quotas/refusals.ts';
 export type { GrantUsage, LimitUsage, Usage } from './quotas/usage.ts';
 export { memorySettings, type Settings } from './users/settings.ts';

@@ -1,10 +1,13 @@
 import type { ActiveLoop } from '../history/events/types.ts';
+import type { HistoryRow } from '../history/reports/types.ts';
+import { isUserScope, type Period } from '../model/limit.ts';
 import { enforcedPart } from '../pages/enforced.ts';
 import { unlessStoreFault } from '../pages/store-faults.ts';
 import type { User } from '../policy/caller.ts';
 import type { Quotas } from '../quotas/quotas.ts';
+import { type GrantRefusal, isAgainstLimit } from '../quotas/refusals.ts';
 import type { GrantUsage, LimitUsage, Usage } from '../quotas/usage.ts';
-import { type ActiveGrant, type Refusal, type Room, refusalsOf, roomUnder } from './refusals.ts';
+import { type Room, roomUnder } from './room.ts';
 
 /** A user's usage under the enforced limits, with what each agent has been doing and what stops it. */
 export interface Activity extends Omit<Usage, 'limits' | 'grants'> {
@@ -14,12 +17,26 @@ export interface Activity extends Omit<Usage, 'limits' | 'grants'> {
 
 export interface AccountLimit extends LimitUsage, Room {}
 
-export interface GrantActivity extends Omit<ActiveGrant, 'loop'> {
+export interface GrantActivity extends Omit<GrantUsage, 'refusal'> {
+  /** The last 24 hours, without those that had no calls. Undefined while the settings store is failing. */
+  readonly history: readonly HistoryRow[] | undefined;
   /** Whether it keeps retrying against a limit, as `quotas.loops` sees it. */
   readonly looping: boolean;
   readonly refusal: Refusal | undefined;
   /** Set if it calls outside the user's tenant, so that its use is no part of `Activity.limits`. */
   readonly tenantless?: true;
+}
+
+/** The `refusal` of `quotas.usage`, as a user may see it: a limit that spans users has no name and no size. */
+export interface Refusal extends Omit<GrantRefusal, 'limit' | 'owner'> {
+  /** The name of the user's limit. */
+  readonly limit: string | undefined;
+  readonly unit: string;
+  readonly period: Period;
+  /** Whether it would have room, but for what running calls have reserved. */
+  readonly reserved: boolean;
+  /** Whether a higher share would let the agent's next call pass. */
+  readonly higherShareHelps: boolean;
 }
 
 const UNKNOWN_ROOM: Room = { left: undefined, agentsOutUntil: undefined };
@@ -29,25 +46,20 @@ const UNKNOWN_ROOM: Room = { left: undefined, agentsOutUntil: undefined };
  * as it stands with no tenant.
  */
 export async function activityOf(quotas: Quotas, user: User, now: number): Promise<Activity> {
-  const loops = quotas.loops({ user: user.user }).catch(unlessStoreFault);
   const read = async (whose: User): Promise<[Usage, GrantActivity[]]> => {
-    const [whole, histories, allLoops = []] = await Promise.all([
-      quotas.usage(whose),
+    // Reading history writes the latest calls, and `usage` knows most when no write crosses its read.
+    const usage = enforcedPart(await quotas.usage(whose));
+    const [histories, allLoops = []] = await Promise.all([
       quotas.history(whose).catch(unlessStoreFault),
-      loops,
+      quotas.loops({ user: user.user }).catch(unlessStoreFault),
     ]);
-    const usage = enforcedPart(whole);
-    const grants = usage.grants.map((grant): ActiveGrant => {
-      const history = histories && (histories.get(grant.agent) ?? []);
-      return { ...grant, history, loop: allLoops.find((loop) => isLoopOf(loop, whose, grant)) };
-    });
-    const refusals = quotas.policy.shadow
-      ? undefined
-      : await refusalsOf(quotas, { ...whose, plan: usage.plan }, usage.limits, grants, now).catch(unlessStoreFault);
-    return [
-      usage,
-      grants.map(({ loop, ...grant }) => ({ ...grant, looping: !!loop, refusal: refusals?.get(grant.agent) })),
-    ];
+    const grants = usage.grants.map((grant) => ({
+      ...grant,
+      history: histories && (histories.get(grant.agent) ?? []),
+      looping: allLoops.some((loop) => isLoopOf(loop, whose, grant)),
+      refusal: grant.refusal && shownRefusal(grant.refusal),
+    }));
+    return [usage, grants];
   };
 
   const [usage, grants] = await read(user);
@@ -67,12 +79,27 @@ export async function activityOf(quotas: Quotas, user: User, now: number): Promi
   };
 }
 
-/** A paused or waiting agent is told of no time to wait, so even its slow retries add up to a loop. Those do not count. */
-function isLoopOf({ tenant, agent, refusal }: ActiveLoop, user: User, grant: GrantUsage): boolean {
-  const isAgainstLimit = refusal.reason === 'exhausted' || refusal.reason === 'too-costly';
-  return agent === grant.agent && tenant === user.tenant && isAgainstLimit && !grant.barred;
+/** What an agent itself holds under the limit at `index`, without the others that share its allowance. */
+export function ownUse({ limits }: GrantActivity, index: number): number {
+  return limits[index]?.own ?? limits[index]?.used ?? 0;
 }
 
-function callsOnlyThere(here: GrantUsage, { lastSeen }: GrantUsage): boolean {
+function shownRefusal({ limit: { name, unit, period }, owner, ...refusal }: GrantRefusal): Refusal {
+  const { kind } = refusal.remedy;
+  return {
+    ...refusal,
+    limit: isUserScope(refusal.scope) ? name : undefined,
+    unit,
+    period,
+    reserved: kind === 'running-calls' && period.kind !== 'concurrent',
+    higherShareHelps: kind === 'share',
+  };
+}
+
+function isLoopOf(loop: ActiveLoop, user: User, grant: GrantUsage): boolean {
+  return loop.agent === grant.agent && loop.tenant === user.tenant && isAgainstLimit(loop) && !grant.barred;
+}
+
+function callsOnlyThere(here: GrantActivity, { lastSeen }: GrantActivity): boolean {
   return lastSeen !== undefined && lastSeen >= (here.lastSeen ?? 0) && here.limits.every(({ used }) => used === 0);
 }

@@ -95,19 +95,22 @@ function checkAllowed({ control, agent }: Extract<UserChange, { agent: string }>
   } else if (!listed && !(control === 'share' && mayApproveById(usage, now))) throw new Failure('unknown-agent');
 }
 
+type Approval = Pick<GrantUsage, 'shareChosen' | 'firstSeen' | 'lastSeen'>;
+type Approvals = Pick<Usage, 'tooManyNewAgents'> & { readonly grants: readonly Approval[] };
+
 /**
  * An agent that is refused because the day has had too many new ones is not listed, so the user approves it by its id.
  * Only so many that then never call are accepted in a day, so that a user cannot fill the store with invented ids.
  */
-export function mayApproveById({ tooManyNewAgents, grants }: Usage, now: number): boolean {
+export function mayApproveById({ tooManyNewAgents, grants }: Approvals, now: number): boolean {
   return tooManyNewAgents && grants.filter((grant) => isUnusedApproval(grant, now)).length < NEW_AGENTS_PER_DAY;
 }
 
 /** An approval that `mayApproveById` counts stays listed, or else removing it would make room for another. */
-export function mayRemove(grant: GrantUsage, { tooManyNewAgents }: Usage, now: number): boolean {
+export function mayRemove(grant: Approval, { tooManyNewAgents }: Approvals, now: number): boolean {
   return !(tooManyNewAgents && isUnusedApproval(grant, now));
 }
 
-function isUnusedApproval({ shareChosen, firstSeen = 0, lastSeen }: GrantUsage, now: number): boolean {
+function isUnusedApproval({ shareChosen, firstSeen = 0, lastSeen }: Approval, now: number): boolean {
   return shareChosen && lastSeen === undefined && firstSeen > now - DAY_MS;
 }

@@ -1,8 +1,7 @@
 // What the page puts first: the limit that matters most to the user and to each agent, and who has spent most of it.
 
-import type { AccountLimit } from './activity.ts';
+import { type AccountLimit, ownUse } from './activity.ts';
 import type { Agent, Overview } from './overview.ts';
-import { ownUse } from './refusals.ts';
 
 const NEARLY_OUT = 0.8;
 /** From this part of its allowance on, a budget is what an agent's card shows, whichever limit leads the page. */

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
+import { ownUse } from './activity.ts';
 import type { Agent, Overview } from './overview.ts';
-import { ownUse } from './refusals.ts';
 
 const PAGE_SIZE = 20;
 /** An agent that holds this part of any limit is listed ahead of those that wait for approval. */

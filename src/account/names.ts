@@ -31,7 +31,9 @@ function plainName(words: string): string {
   return letters.length > MAX_NAME_LENGTH ? `${letters.slice(0, MAX_NAME_LENGTH - 1).join('')}…` : letters.join('');
 }
 
-export function createNamer(options: AccountPageOptions): (user: User, grant: GrantUsage) => Promise<Naming> {
+export function createNamer(
+  options: AccountPageOptions,
+): (user: User, grant: Omit<GrantUsage, 'refusal'>) => Promise<Naming> {
   const listed = new Map(Object.entries(options.agents ?? {}));
   // Cached, since an open page refreshes every few seconds.
   const described = new LRUCache<string, Promise<string | null | undefined>>({ max: 10_000, ttl: DESCRIPTION_TTL_MS });

@@ -12,7 +12,9 @@ export class Words extends Formats<TextName> {
 
   constructor(locale: string, replacements: { [Name in keyof Texts]?: string | undefined }) {
     const given = Object.entries(replacements).filter(([, text]) => text !== undefined);
-    super(locale, { ...TEXTS, ...Object.fromEntries(given) });
+    // A translation that has words for one rolling limit is not left with English for the others.
+    const rollingDays = replacements.rolling ?? TEXTS.rollingDays;
+    super(locale, { ...TEXTS, rollingDays, ...Object.fromEntries(given) });
     this.#lists = new Intl.ListFormat(locale);
   }
 

@@ -12,10 +12,11 @@ import { refusalWithoutGrant, refusalWithoutSettings } from '../users/caller-che
 import type { GrantState } from '../users/choices.ts';
 import { type CallerFields, type CompiledLimits, Compiler } from '../users/compiler.ts';
 import type { Counts } from '../users/counts.ts';
-import { type CallerRecord, GrantRecord, UNLISTED, type UserRecord } from '../users/record.ts';
+import { type CallerRecord, GrantRecord, PASSED, UNLISTED, type UserRecord } from '../users/record.ts';
 import { type Request, reservedIn, unitsOf } from './calls.ts';
 import { decisionOf, inShadow, UNLIMITED } from './decision.ts';
 import { type Charged, Hold, type HoldContext } from './hold.ts';
+import { noteOutcome } from './outcomes.ts';
 import { UnservedCallers } from './unserved.ts';
 
 /** A caller with so many calls that have not been written goes ahead of any backlog. */
@@ -297,6 +298,8 @@ export class Engine {
     const counts: Counts = entry ?? record.countsOf(UNLISTED, operator, (at / HOUR_MS) | 0);
     if (decision.allowed) counts.addAllowed(request.isPreflight ? 0 : 1, cost);
     else counts.refused++;
+    if (entry !== undefined && (entry.outcomes !== PASSED || !decision.allowed))
+      noteOutcome(entry, request, decision, at);
     if (isDue) settings.writer.addSoon(record);
     else if (counts.allowed + counts.refused === CALLS_OF_A_RUNAWAY) settings.writer.addFirst(record);
     else settings.writer.add(record);

@@ -40,6 +40,10 @@ export type UserScope = 'grant' | 'agents' | 'user';
 export type SharedScope = 'operator' | 'tenant' | 'service';
 export type Scope = UserScope | SharedScope;
 
+export function isUserScope(scope: Scope): scope is UserScope {
+  return scope === 'grant' || scope === 'agents' || scope === 'user';
+}
+
 /** The unit of messages that spend no quota, such as MCP handshakes. No policy can name it, and no header shows it. */
 export const OVERHEAD_UNIT = '(overhead)';
 

@@ -1,4 +1,5 @@
 import type { Period } from '../model/limit.ts';
+import { DAY_MS } from '../model/period.ts';
 import { MONEY_UNIT } from '../policy/money.ts';
 import { dollarFormat } from './dollars.ts';
 
@@ -16,6 +17,7 @@ export const COMMON_TEXTS = {
   call: 'call',
   calls: 'calls',
   rolling: '{amount} per {period}',
+  rollingDays: '{amount} in any {period}',
   daily: '{amount} per day',
   weekly: '{amount} per week',
   monthly: '{amount} per month',
@@ -72,8 +74,10 @@ export class Formats<Name extends string = never> {
   /** Such as "50 calls per minute". `figure` stands in for the number. */
   amount({ unit, period }: Measure, units: number, figure?: string): string {
     const amount = this.quantity(unit, units, figure);
-    if (period.kind === 'rolling') return this.say('rolling', { amount, period: this.window(period.perMs) });
-    return this.say(period.kind === 'calendar' ? period.resets : 'concurrent', { amount });
+    if (period.kind !== 'rolling')
+      return this.say(period.kind === 'calendar' ? period.resets : 'concurrent', { amount });
+    // "Per day" would pass for a budget that resets at midnight.
+    return this.say(period.perMs < DAY_MS ? 'rolling' : 'rollingDays', { amount, period: this.window(period.perMs) });
   }
 
   /** Such as "3 hours ago". */
@@ -88,9 +92,12 @@ export class Formats<Name extends string = never> {
     return this.#times.format(Math.round((at - now) / unitMs), unit);
   }
 
-  /** Such as "minute" or "90 seconds". */
+  /** Such as "minute", "90 seconds" or "24 hours". */
   window(perMs: number): string {
-    const [unit, unitMs] = TIME_UNITS.find(([, size]) => perMs % size === 0) ?? ['second', 1000];
+    const [unit, unitMs] = TIME_UNITS.find(([, size]) => perMs % size === 0 && (size < DAY_MS || perMs > DAY_MS)) ?? [
+      'second',
+      1000,
+    ];
     const format = new Intl.NumberFormat(this.locale, { style: 'unit', unit, unitDisplay: 'long' });
     const alone = perMs === unitMs && format.formatToParts(1).find(({ type }) => type === 'unit')?.value;
     return alone || format.format(perMs / unitMs);

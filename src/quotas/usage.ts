@@ -3,8 +3,7 @@ import { readUse } from '../counters/views.ts';
 import { appliesInShadow } from '../engine/decision.ts';
 import type { Engine } from '../engine/engine.ts';
 import { allowanceOf, type Period } from '../model/limit.ts';
-import { dayOfMonth } from '../model/period.ts';
-import { periodAround, renews } from '../model/renewal.ts';
+import { periodAround } from '../model/renewal.ts';
 import type { PoolUse } from '../model/use.ts';
 import type { Block, Override, TopUp } from '../policy/adjustment.ts';
 import { type Grant, type User, userKey } from '../policy/caller.ts';
@@ -17,6 +16,8 @@ import { reservationOf } from '../users/compiler.ts';
 import { classifyNewGrant } from '../users/new-grants.ts';
 import type { UserRecord } from '../users/record.ts';
 import type { Settings } from '../users/settings.ts';
+import { renewalDayForTopUps } from './dry-run.ts';
+import { type GrantRefusal, refusalsOf } from './refusals.ts';
 
 /** A user's settings, and who holds how much of their quota now. */
 export interface Usage {
@@ -70,6 +71,8 @@ export interface GrantUsage {
   readonly pending: boolean;
   /** The reason with which all of its calls are refused, if they are. */
   readonly barred: BlockReason | undefined;
+  /** Present if a limit would refuse its next call. */
+  readonly refusal?: GrantRefusal;
   /** Whether it shares one allowance with other new agents. */
   readonly surplus: boolean;
   readonly nickname: string | undefined;
@@ -103,7 +106,13 @@ export interface UsageSources {
 }
 
 export async function readUsage(user: User, engine: Engine, sources: UsageSources): Promise<Usage> {
-  return (await readUsageAndPlan(user, engine, sources)).usage;
+  const { usage, account, resolved } = await readUsageAndPlan(user, engine, sources);
+  const refusals = await refusalsOf(resolved, usage.grants, account, engine);
+  const grants = usage.grants.map((grant) => {
+    const refusal = refusals.get(grant.agent);
+    return refusal ? { ...grant, refusal } : grant;
+  });
+  return { ...usage, grants };
 }
 
 /** The change that revokes a grant, if the user's list has it. */
@@ -121,11 +130,12 @@ async function readUsageAndPlan(
   user: User,
   engine: Engine,
   { counters, settings, now }: UsageSources,
-): Promise<{ usage: Usage; plan: Plan }> {
+): Promise<{ usage: Usage; plan: Plan; account: UserRecord; resolved: User }> {
   const [account] = await Promise.all([settings.read(user), settings.catchUp()]);
   const named = user.plan === undefined ? planLastSeen(engine.policy, account) : planOf(engine.policy, user.plan);
   const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, engine, counters));
-  const adjusted = engine.adjusted.adjustUser({ ...user, renewsOn }, named);
+  const resolved = { ...user, renewsOn, plan: named.name };
+  const adjusted = engine.adjusted.adjustUser(resolved, named);
   const { owner: plan = named, override, topUps = [], toppedUp = [] } = adjusted ?? {};
   counters.noteSpelling?.(user);
   const pools = await readUse(counters, userKey(user), [...plan.limits, ...plan.limits.map(reservationOf)]);
@@ -137,20 +147,7 @@ async function readUsageAndPlan(
     ...(topUps.length > 0 && { topUps: topUps.map(shownTopUp).sort((a, b) => b.at - a.at) }),
     ...(block && { block }),
   };
-  return { usage: { ...usage, limits, ...structuredClone(adjustments) }, plan };
-}
-
-/** A top-up from before the user's first call of a month ends on the day that the call named, which only its use tells. */
-export async function renewalDayForTopUps(
-  user: User,
-  named: Plan,
-  { adjusted }: Engine,
-  counters: Counters,
-): Promise<number | undefined> {
-  const month = adjusted.adjustUser(user, named)?.owner.limits.find(renews);
-  if (month?.period.kind !== 'calendar') return undefined;
-  const [pool] = await readUse(counters, userKey(user), [month]);
-  return pool?.lastEnd ? (pool.hiddenDay ?? dayOfMonth(month.period, pool.lastEnd)) : undefined;
+  return { usage: { ...usage, limits, ...structuredClone(adjustments) }, plan, account, resolved };
 }
 
 /** `pools` are those of the plan's limits in order, and then those of what is reserved under each. */

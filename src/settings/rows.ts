@@ -3,6 +3,7 @@
 import { getOrInsert } from '../common/get-or-insert.ts';
 import type { BasisPoints } from '../model/limit.ts';
 import { DAY_MS } from '../model/period.ts';
+import type { Amounts, Cost } from '../policy/cost.ts';
 
 /** A user in one tenant, or in none. Each account has its own counters and its own rows. */
 export interface Account {
@@ -50,7 +51,27 @@ export interface LastCall {
   readonly plan: string | undefined;
 }
 
-export interface GrantRow extends Account, Origin, LastCall {
+/** The latest call that a limit refused, with all that is needed to judge it again. This is a stored format. */
+export interface RefusedCall {
+  /** When the first call was refused since one last passed. */
+  readonly since: number;
+  readonly cost: Cost;
+  readonly upTo?: Amounts | undefined;
+  readonly reports?: readonly string[] | undefined;
+  readonly overhead: number;
+  readonly slots: number;
+  readonly isHold: boolean;
+  readonly isPaid: boolean;
+}
+
+/** How a run of calls ended. Calls that cost nothing and pass, or that no limit judges, leave it as it is. */
+export interface Outcomes {
+  /** Whether one of them passed, which ends any earlier refusal. It is not stored. */
+  readonly hasPassed?: boolean | undefined;
+  readonly refusedCall?: RefusedCall | undefined;
+}
+
+export interface GrantRow extends Account, Origin, LastCall, Outcomes {
   readonly agent: string;
   /** Those that were made in this account, oldest first: the latest of each kind, and an administrator's beside them. */
   readonly choices: readonly Choice[];
@@ -85,9 +106,18 @@ export function hasExpired({ choices, firstSeen, lastSeen = firstSeen }: GrantRo
 }
 
 /** `row` with the latest call of `other`, if that is the later one. A call that gives no name keeps the old name. */
-export function withLastCall(row: GrantRow, other: LastCall): GrantRow {
+export function withLastCall(row: GrantRow, other: LastCall & Outcomes): GrantRow {
   const { lastSeen = -1, name = row.name, operator, plan } = other;
-  return lastSeen < (row.lastSeen ?? 0) ? row : { ...row, lastSeen, name, operator, plan };
+  if (lastSeen < (row.lastSeen ?? 0)) return row;
+  return { ...row, lastSeen, name, operator, plan, refusedCall: refusedAfter(row.refusedCall, other) };
+}
+
+/** The refusal that stands once `later` calls have followed the `earlier` refusal. */
+export function refusedAfter(earlier: RefusedCall | undefined, later: Outcomes | undefined): RefusedCall | undefined {
+  if (later?.hasPassed || earlier === undefined) return later?.refusedCall;
+  return later?.refusedCall
+    ? { ...later.refusedCall, since: Math.min(earlier.since, later.refusedCall.since) }
+    : earlier;
 }
 
 export function groupByUser<Row extends Account>(rows: readonly Row[]): Map<string, Row[]> {

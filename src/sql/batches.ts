@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { sql } from 'kysely';
 import { DAY_MS } from '../model/period.ts';
 import type { StoredEvent } from '../settings/events/store.ts';
-import { groupByUser, type UserRows } from '../settings/rows.ts';
+import { groupByUser, refusedAfter, type UserRows } from '../settings/rows.ts';
 import { type AdmitGrants, type Batch, batchWithout, type SettingsStore } from '../settings/store.ts';
 import { append, type ChangeLog, isNobodyErasedAfter } from './change-log.ts';
 import type { Database } from './database.ts';
@@ -18,7 +18,7 @@ import { dropExpired, readUsers, writeCalls } from './users.ts';
 const WRITER_MS = 30 * DAY_MS;
 const WRITERS = sql.table('use_writers');
 
-/** `SettingsStore.write`. A batch with no new grants and no events reads nothing, and so takes one trip to PostgreSQL. */
+/** `SettingsStore.write`. A batch with only calls that passed reads nothing, and so takes one trip to PostgreSQL. */
 export function batchWriter(database: Database, log: ChangeLog, now: () => number): SettingsStore['write'] {
   const { dialect } = database;
   const writer = randomUUID();
@@ -30,20 +30,30 @@ export function batchWriter(database: Database, log: ChangeLog, now: () => numbe
     for (const { ids, hour, amounts } of batch.use) additions.addHour(ids, hour, amounts);
     const newGrants = [...groupByUser(batch.newGrants)];
     const sent = newGrants.flatMap(([, grants]) => grants);
+    // Unless a call has passed, a grant's refusal depends on what other processes have stored.
+    const passed = batch.calls.filter(({ hasPassed }) => hasPassed);
+    const others = batch.calls.filter(({ hasPassed }) => !hasPassed);
+    const asked = [
+      ...newGrants.map(([user]) => ({ user })),
+      ...others.map(({ user, agent }) => ({ user, agents: [agent] })),
+    ];
     // A webhook must outlast a power cut.
     const transact = batch.events.length > 0 ? database.write : database.writeUnsynced;
 
     return transact([USE_LOCK], async (queries, defer) => {
       defer.check('new', sql`not exists (select 1 from ${WRITERS} where writer = ${writer} and serial >= ${serial})`);
       defer.check('erased', isNobodyErasedAfter(seen));
-      const asked = newGrants.map(([user]) => ({ user }));
       const stored = asked.length > 0 ? await readUsers(queries, dialect, asked) : [];
       const events = await writeEvents(queries, defer, batch.events, now());
 
-      for (const { grants } of stored) dropExpired(defer, grants, now());
+      for (const { grants } of stored.slice(0, newGrants.length)) dropExpired(defer, grants, now());
       const admitted = newGrants.flatMap(([, grants], i) => admit(grants, stored[i] as UserRows));
       writeCalls(defer, dialect, admitted);
-      writeCalls(defer, dialect, batch.calls);
+      const merged = others.map((call, i) => {
+        const row = stored[newGrants.length + i]?.grants.find(({ tenant }) => tenant === call.tenant);
+        return { ...call, refusedCall: refusedAfter(row?.refusedCall, call) };
+      });
+      writeCalls(defer, dialect, [...passed, ...merged]);
       additions.write(defer, dialect);
       writePeaks(queries, defer, dialect, batch.peaks);
       writeRetries(queries, defer, batch.retries, now());

@@ -39,6 +39,8 @@ export interface GrantColumns extends AccountColumns, ChoiceColumns {
   name: string | null;
   operator: string | null;
   plan: string | null;
+  /** See `refusedColumn` in users.ts. */
+  refused_call: string | null;
 }
 
 export interface CheckpointTables {

@@ -8,6 +8,7 @@ import {
   type GrantRow,
   hasExpired,
   RETENTION_MS,
+  type RefusedCall,
   type RowQuery,
   type UserRows,
 } from '../settings/rows.ts';
@@ -52,10 +53,10 @@ export function isExpired(now: number): RawBuilder<boolean> {
 /** In the result of `readUsers`, a default is a row with no agent, whose `first_seen` is its order. */
 type Found = Omit<GrantColumns, 'agent_id'> & { asked: number; agent_id: string | null };
 const OF_GRANT = sql.raw(`cast(value->>0 as integer) as asked, user_id, tenant_id, agent_id, first_seen, share,
-  initial_share, surplus, paused, nickname, revoked, choices, last_seen, name, operator, plan`);
+  initial_share, surplus, paused, nickname, revoked, choices, last_seen, name, operator, plan, refused_call`);
 const OF_DEFAULT = sql.raw(`cast(value->>0 as integer), user_id, tenant_id, null,
   case when ordered_share = share then choice_order else ${UNORDERED} end, share,
-  null, null, null, null, null, null, null, null, null, null`);
+  null, null, null, null, null, null, null, null, null, null, null`);
 const IS_ASKED = isOfUser(sql`(value->>1)`);
 
 /** It is one statement, however many users are asked for. */
@@ -129,16 +130,26 @@ export function writeCalls(defer: Defer, dialect: Dialect, grants: readonly Gran
   const rows = grants.map((row) => {
     const { agent, firstSeen, initialShare, surplus, lastSeen } = row;
     const texts = [row.user, row.tenant, agent, row.name, row.operator, row.plan].map(toColumn);
-    return [accountKey(row), agentKey(agent), ...texts, firstSeen, lastSeen, initialShare, Number(surplus)];
+    return [
+      accountKey(row),
+      agentKey(agent),
+      ...texts,
+      firstSeen,
+      lastSeen,
+      initialShare,
+      Number(surplus),
+      refusedColumn(row),
+    ];
   });
   defer(sql`insert into ${GRANTS} as g (account_key, agent_key, user_id, tenant_id, agent_id, name, operator, plan,
-      first_seen, last_seen, initial_share, surplus)
+      first_seen, last_seen, initial_share, surplus, refused_call)
     select value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6, value->>7,
       cast(value->>8 as double precision), cast(value->>9 as double precision),
-      cast(value->>10 as integer), cast(value->>11 as integer)
+      cast(value->>10 as integer), cast(value->>11 as integer), value->>12
     from ${tableOf(rows, dialect)} where true
     on conflict (account_key, agent_key) do update set last_seen = excluded.last_seen,
-      name = coalesce(excluded.name, g.name), operator = excluded.operator, plan = excluded.plan
+      name = coalesce(excluded.name, g.name), operator = excluded.operator, plan = excluded.plan,
+      refused_call = excluded.refused_call
     where excluded.last_seen >= coalesce(g.last_seen, 0)`);
 }
 
@@ -154,5 +165,17 @@ function grantOf(row: GrantColumns): GrantRow {
     operator: fromColumn(row.operator),
     plan: fromColumn(row.plan),
     choices: choicesOf(row),
+    refusedCall: refusedOf(row),
   };
+}
+
+/** Version 0.2 does not know this column, and only moves `last_seen`. So it counts only beside the time that it names. */
+function refusedColumn({ refusedCall, lastSeen }: GrantRow): string | null {
+  return refusedCall === undefined ? null : JSON.stringify({ ...refusedCall, lastSeen });
+}
+
+function refusedOf({ refused_call, last_seen }: GrantColumns): RefusedCall | undefined {
+  if (refused_call === null) return undefined;
+  const { lastSeen, ...call } = JSON.parse(refused_call) as RefusedCall & { lastSeen: number };
+  return lastSeen === last_seen ? call : undefined;
 }

@@ -96,6 +96,9 @@ const ADDITIONS: Readonly<Record<string, Addition>> = {
   },
   indexes: addIndexes,
   coverage: addCoverageTables,
+  async refusals(queries, p) {
+    await sql.raw(`alter table ${p}grants add column refused_call text`).execute(queries);
+  },
 };
 
 /** Upgrades the tables to the present format, in one transaction, and then makes the additions. Tables that are up to date are only read. */

@@ -125,6 +125,7 @@ export function rowAfter(
   const row = found.own ?? {
     ...(found.listed ?? { ...origin, ...NO_CALL }),
     ...called,
+    refusedCall: undefined,
     user,
     tenant,
     agent,

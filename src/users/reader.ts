@@ -42,9 +42,10 @@ export class Reader {
 
   /** Gives the account's record, as the store has it now. That is a new record if the old one was erased meanwhile. */
   reload(account: Account): Promise<UserRecord> {
+    const { lastBatch = 0, isBeingWritten = false } = this.#records.find(account) ?? {};
     const reading = this.#read({ user: account.user }, (rows) => {
       const record = this.#records.open(account);
-      record.adopt(rows, undefined, this.#now());
+      record.adopt(rows, undefined, this.#now(), !isBeingWritten && record.lastBatch === lastBatch);
       return record;
     });
     return within(READ_MS, 'read', reading);

@@ -6,7 +6,17 @@ import type { BasisPoints } from '../model/limit.ts';
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { userKey } from '../policy/caller.ts';
 import type { Peak } from '../settings/demand/store.ts';
-import type { Account, Choice, GrantRow, LastCall, Origin, UserRows } from '../settings/rows.ts';
+import {
+  type Account,
+  type Choice,
+  type GrantRow,
+  type LastCall,
+  type Origin,
+  type Outcomes,
+  type RefusedCall,
+  refusedAfter,
+  type UserRows,
+} from '../settings/rows.ts';
 import type { Batch } from '../settings/store.ts';
 import { defaultShareOf, type GrantState, isPaused, NO_ROWS, rowsByAgent, stateOf } from './choices.ts';
 import type { CompiledLimits } from './compiler.ts';
@@ -19,6 +29,7 @@ export const UNLISTED = '(unlisted)';
 
 /** Up to so many grants, a search of the list is as quick as a map, and far smaller. */
 const MAX_UNINDEXED = 16;
+export const PASSED: Outcomes = { hasPassed: true };
 const NO_VERSION = -1;
 const COMPILED_FROM = ['share', 'initialShare', 'paused', 'revoked'] as const;
 
@@ -30,6 +41,8 @@ export class CallerRecord extends Counts {
   /** When in `hour` it last called, or -1 if it never has. Unlike a whole time, this fits in a small integer. */
   msIntoHour = -1;
   hasUnwrittenCall = false;
+  /** Of the calls that have not been written. Only a grant's are stored. */
+  outcomes: Outcomes | undefined = undefined;
 }
 
 export class GrantRecord extends CallerRecord implements GrantState, LastCall {
@@ -46,6 +59,12 @@ export class GrantRecord extends CallerRecord implements GrantState, LastCall {
   paused = false;
   nickname: string | undefined = undefined;
   revoked = false;
+  /** The refusal that stood before `outcomes`. */
+  refusedBefore: RefusedCall | undefined = undefined;
+
+  get refusedCall(): RefusedCall | undefined {
+    return refusedAfter(this.refusedBefore, this.outcomes);
+  }
 
   get lastSeen(): number | undefined {
     return this.msIntoHour < 0 ? undefined : this.hour * HOUR_MS + this.msIntoHour;
@@ -79,6 +98,9 @@ export class UserRecord implements Account, Unwritten {
   /** Whether its choices and grants have been read. The person's calls do not need them. */
   isLoaded = false;
   isQueued = false;
+  /** The serial number of the last batch that took its changes, and whether that batch is still on its way. */
+  lastBatch = 0;
+  isBeingWritten = false;
   /** Once it has left its table, a call or a hold must look its account up again. */
   isDropped = false;
   /** A linked list, which is smaller than an array and quicker to search when short. */
@@ -168,8 +190,11 @@ export class UserRecord implements Account, Unwritten {
     this.newGrants--;
   }
 
-  /** Takes on what the store has: all of it, or only that of `agents`. What has not been written yet is kept. */
-  adopt(rows: UserRows, agents: readonly string[] | undefined, now: number): void {
+  /**
+   * Takes on what the store has: all of it, or only that of `agents`. What has not been written yet is kept.
+   * `hasOwnWrites` says that the rows are known to include all that this record has handed to the writer.
+   */
+  adopt(rows: UserRows, agents: readonly string[] | undefined, now: number, hasOwnWrites = false): void {
     const byAgent = rowsByAgent(this, rows, now);
     this.defaultShare = defaultShareOf(this, rows);
     this.isLoaded = true;
@@ -183,7 +208,7 @@ export class UserRecord implements Account, Unwritten {
       const known = this.find(agent);
       const isAheadOfStore = known !== undefined && (!known.isStored || (!listed && known.hasUnwrittenCall));
       if (isAheadOfStore) known.setState(stateOf(own ?? known, choices));
-      else if (listed) this.adoptGrant(known ?? this.addGrant(agent), listed, choices);
+      else if (listed) this.adoptGrant(known ?? this.addGrant(agent), listed, choices, hasOwnWrites);
       else if (known) gone.add(known);
       if (listed || choices.length === 0) continue;
       this.more.choicesElsewhere ??= new Map();
@@ -219,6 +244,8 @@ export class UserRecord implements Account, Unwritten {
   takeChanges(batch: Batch, now: number): void {
     const { user, tenant, extras, grants } = this;
     this.usedAt = now;
+    this.lastBatch = batch.serial;
+    this.isBeingWritten = true;
     for (const grant of grants.reverse()) {
       if (!grant.hasUnwrittenCall) continue;
       grant.hasUnwrittenCall = false;
@@ -235,7 +262,10 @@ export class UserRecord implements Account, Unwritten {
         operator,
         plan,
         choices: [],
+        ...grant.outcomes,
       };
+      grant.refusedBefore = grant.refusedCall;
+      grant.outcomes = undefined;
       (grant.isStored ? batch.calls : batch.newGrants).push(row);
     }
     for (const counts of [this.ownCaller, ...grants, ...(extras?.otherCounts ?? [])]) {
@@ -248,6 +278,10 @@ export class UserRecord implements Account, Unwritten {
     batch.peaks.push(...(extras.peaks?.values() ?? []));
     extras.otherCounts = undefined;
     extras.peaks = undefined;
+  }
+
+  onWritten(): void {
+    this.isBeingWritten = false;
   }
 
   private get more(): Extras {
@@ -274,9 +308,14 @@ export class UserRecord implements Account, Unwritten {
     return found ?? (otherCounts[otherCounts.push(new Counts(agent, operator, hour)) - 1] as Counts);
   }
 
-  private adoptGrant(grant: GrantRecord, row: GrantRow, choices: readonly Choice[]): void {
+  private adoptGrant(grant: GrantRecord, row: GrantRow, choices: readonly Choice[], hasOwnWrites: boolean): void {
     grant.setState(stateOf(row, choices));
-    if (row.lastSeen === undefined || row.lastSeen <= (grant.lastSeen ?? 0)) return;
+    const isLater = (row.lastSeen ?? 0) > (grant.lastSeen ?? 0);
+    if (row.tenant === this.tenant && (isLater || hasOwnWrites)) {
+      grant.refusedBefore = row.refusedCall;
+      if (isLater) grant.outcomes = undefined;
+    }
+    if (row.lastSeen === undefined || !isLater) return;
     const lastSeen = Math.floor(row.lastSeen);
     this.moveCounts(grant, Math.floor(lastSeen / HOUR_MS) | 0, row.operator);
     grant.msIntoHour = (lastSeen % HOUR_MS) | 0;

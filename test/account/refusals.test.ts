@@ -28,7 +28,7 @@ test('a dry run says what the call itself is then told, and counts nothing', asy
     for (const { user, agent, tokens, afterMs } of steps) {
       time += afterMs;
       const grant = agent && { agent, operator: undefined, surplus: false, share: 5000 };
-      const [trial] = await internalsOf(quotas).dryRun({ user }, [{ grant, cost: { tokens } }]);
+      const [trial] = await internalsOf(quotas).dryRun({ user }, [{ grant, request: { cost: { tokens } } }]);
       const real = await quotas.charge(agent ? { user, agent } : { user, person: true }, { cost: { tokens } });
       expect([trial.allowed, trial.scope]).toEqual([real.allowed, real.scope]);
       outcomes.add(real.scope);
@@ -46,7 +46,7 @@ onMemoryAndRedis((open) => {
     await quotas.charge({ user: 'bob', agent: 'pooled' }, { cost: 5 });
     const trials = [['busy'], ['pooled', 'acme'], ['idle']].map(([agent, operator]) => ({
       grant: { agent, operator, surplus: false, share: 5000 },
-      cost: 1,
+      request: { cost: 1 },
     }));
     const decisions = await internalsOf(join()).dryRun({ user: 'ada' }, trials);
     expect(decisions.map(({ scope }) => scope)).toEqual(['grant', 'operator', undefined]);
@@ -61,7 +61,7 @@ onMemoryAndRedis((open) => {
     const grant = { agent: 'bot', operator: undefined, surplus: false, share: 5000 };
     const decisions = await internalsOf(quotas).dryRun(
       { user: 'ada' },
-      [980, 981].map((cost) => ({ grant, cost })),
+      [980, 981].map((cost) => ({ grant, request: { cost } })),
     );
     expect(decisions.map(({ scope }) => scope)).toEqual([undefined, 'operator']);
   });

@@ -56,6 +56,8 @@ function exhaustedLine({ words, overview }: View, limit: AccountLimit): Html | f
   const refused = crowdedOut(overview, limit);
   const isOut = limit.agentsOutUntil !== undefined && (isBudget(limit) || refused.length > 0);
   if (overview.block || (!isOut && refused.length === 0)) return false;
+  if (!isOut && refused.every(({ refusal }) => refusal?.remedy.kind === 'kept'))
+    return html`${words.say('agentsKept')}`;
   const until = limit.agentsOutUntil ?? refused[0]?.refusal?.until;
   const back = until !== undefined && words.say('agentsBack', { when: words.until(until, overview.now) });
   return html`<b>${words.say(isOut ? 'agentsOut' : 'agentsShort')}</b> ${back}`;

@@ -1,19 +1,20 @@
 import { html } from 'hono/html';
+import { isUserScope } from '../../model/limit.ts';
 import type { Html } from '../../pages/html.ts';
+import { type AccountLimit, ownUse, type Refusal } from '../activity.ts';
 import type { Agent } from '../overview.ts';
-import type { Refusal } from '../refusals.ts';
+import type { TextName } from '../texts.ts';
 import type { View } from './parts.ts';
 
 const LONG_WAIT_MS = 60_000;
-/** An agent that has used this part of its allowance is said to have reached it. */
+/** An allowance that is used to this part is said to have been reached. */
 const NEARLY_ALL = 0.9;
 
-const REASONS = {
-  agents: 'refusedAgents',
-  user: 'refusedUser',
-  operator: 'refusedOperator',
-  tenant: 'refusedTenant',
-  service: 'refusedService',
+const ADVICE = {
+  share: 'raiseShare',
+  limit: 'raiseLimit',
+  'smaller-call': 'smallerCalls',
+  'running-calls': 'runningCalls',
 } as const;
 
 /** What stops an agent, if anything does, and what the user can do about it. */
@@ -29,35 +30,71 @@ function settingLine({ words, overview }: View, { status }: Agent): Html | false
 }
 
 function limitLine(view: View, agent: Agent): Html | false {
-  const { words, overview } = view;
+  const { words } = view;
   const { looping, refusal } = agent;
-  const reason = refusal && reasonOf(view, agent, refusal);
-  const { until, higherShareHelps = false } = refusal ?? {};
-  const back = until !== undefined && words.say('agentBack', { when: words.until(until, overview.now) });
-  if (looping) {
-    // A loop takes what a rate gives back at once, so only a long wait is worth telling.
-    const isLong = until !== undefined && until - overview.now > LONG_WAIT_MS;
-    const advice = refusal && words.say(higherShareHelps ? 'limitedHelp' : 'limitedAtCapHelp');
-    return html`<b>${words.say('limited')}</b> ${reason} ${isLong && back} <br>${advice}`;
-  }
-  if (refusal === undefined) return false;
-  return html`<b>${words.say('outOfQuota')}</b> ${reason} ${back} ${higherShareHelps && words.say('raiseShare')}`;
+  if (refusal === undefined) return looping && html`<b>${words.say('limited')}</b>`;
+  const sentences = [...reasonOf(view, agent, refusal), waitOf(view, agent, refusal), adviceOf(view, agent, refusal)];
+  const history = historyOf(view, refusal);
+  return html`<b>${words.say(looping ? 'limited' : headingOf(refusal))}</b> ${sentences.filter(Boolean).join(' ')}
+    ${history && html`<small>${history}</small>`}`;
 }
 
-function reasonOf({ words, overview }: View, { operatorName, surplus, limits }: Agent, refusal: Refusal): string {
-  const { scope, reserved } = refusal;
-  if (scope === 'operator') {
-    return operatorName ? words.say('refusedOperator', { operator: operatorName }) : words.say('refusedUnverified');
-  }
-  if (scope === 'tenant' || scope === 'service') return words.say(REASONS[scope]);
+function headingOf({ reason, remedy }: Refusal): TextName {
+  if (reason === 'too-costly') return 'tooCostly';
+  return remedy.kind === 'kept' || remedy.kind === 'running-calls' ? 'heldBack' : 'outOfQuota';
+}
+
+function reasonOf(view: View, agent: Agent, refusal: Refusal): (string | false)[] {
+  const { words, overview } = view;
+  const { scope, remedy } = refusal;
+  if (!isUserScope(scope)) return [poolOf(view, agent, refusal), remedy.kind === 'kept' && words.say('keptForOthers')];
   const limit = overview.limits.find(({ name }) => name === refusal.limit);
   // The only limit of a user's that the page does not list is the one on messages that spend no quota.
-  if (limit === undefined) return words.say('refusedFlood');
+  if (limit === undefined) return [words.say('refusedFlood')];
   const values = { limit: words.amount(limit, limit.limit) };
-  if (reserved) return words.say('refusedReserved', values);
-  if (scope !== 'grant') return words.say(REASONS[scope], values);
-  // It can have room to spare: its calls are large, or its share has just been raised.
-  const { used = 0, limit: allowance = 0 } = limits[overview.limits.indexOf(limit)] ?? {};
-  if (used < NEARLY_ALL * allowance) return words.say('refusedLately', values);
-  return words.say(surplus ? 'refusedSurplus' : 'refusedShare', values);
+  // This tells the user why a higher share is not offered.
+  const areAllOut =
+    scope === 'grant' &&
+    limit.agentsOutUntil !== undefined &&
+    limit.agents > ownUse(agent, overview.limits.indexOf(limit));
+  return [words.say(causeOf(view, agent, refusal, limit), values), areAllOut && words.say('refusedAgents', values)];
+}
+
+function poolOf({ words }: View, { operatorName }: Agent, { scope }: Refusal): string {
+  if (scope !== 'operator') return words.say(scope === 'tenant' ? 'refusedTenant' : 'refusedService');
+  return operatorName ? words.say('refusedOperator', { operator: operatorName }) : words.say('refusedUnverified');
+}
+
+/** A limit can refuse with room to spare, and is then not said to have been reached. */
+function causeOf({ overview }: View, agent: Agent, refusal: Refusal, limit: AccountLimit): TextName {
+  const { scope, reason, reserved, remedy } = refusal;
+  if (reason === 'too-costly') return 'refusedTooLarge';
+  if (reserved) return 'refusedReserved';
+  if (remedy.kind === 'kept') return 'refusedKept';
+  if (scope === 'user') return limit.used < NEARLY_ALL * limit.limit ? 'refusedAgentsShort' : 'refusedUser';
+  if (scope === 'agents')
+    return limit.agents < NEARLY_ALL * (limit.limit - limit.reserve) ? 'refusedAgentsShort' : 'refusedAgents';
+  const { used = 0, limit: allowance = 0 } = agent.limits[overview.limits.indexOf(limit)] ?? {};
+  if (used < NEARLY_ALL * allowance) return 'refusedLately';
+  return agent.surplus ? 'refusedSurplus' : 'refusedShare';
+}
+
+function waitOf({ words, overview: { now } }: View, { looping }: Agent, { reason, until }: Refusal): string | false {
+  if (reason === 'too-costly') return words.say('neverPasses');
+  // A loop takes what a rate gives back at once, so only a long wait is worth telling.
+  if (until === undefined || (looping && until - now <= LONG_WAIT_MS)) return false;
+  return words.say('agentBack', { when: words.until(until, now) });
+}
+
+function adviceOf({ words }: View, { looping }: Agent, { remedy, higherShareHelps }: Refusal): string | false {
+  if (looping) return words.say(higherShareHelps ? 'limitedHelp' : 'limitedAtCapHelp');
+  return remedy.kind !== 'wait' && remedy.kind !== 'kept' && words.say(ADVICE[remedy.kind], remedy);
+}
+
+/** What was refused, and since when. That a call asked for one call goes without saying. */
+function historyOf({ words, overview }: View, { cost = {}, unit, since }: Refusal): string {
+  const units = cost[unit] ?? 0;
+  const asked = units > 1 && words.say('refusedCost', { amount: words.quantity(unit, units) });
+  const began = since !== undefined && words.say('refusedSince', { when: words.ago(since, overview.now) });
+  return [asked, began].filter(Boolean).join(' ');
 }

@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import { block, override, topUp } from './adjustments.ts';
-import { percent, period, time, unit, units } from './parts.ts';
+import { amounts, percent, period, scope, time, unit, units } from './parts.ts';
 
 const reserved = units.optional().describe('What running calls have reserved with `upTo`. It is no part of `used`.');
 
@@ -27,6 +27,26 @@ const grantLimitUsage = z.object({
   reserved,
 });
 
+const refusal = z.object({
+  reason: z.enum(['exhausted', 'too-costly']).describe('A call that is too costly never passes.'),
+  scope,
+  limit: z.object({
+    name: z.string(),
+    unit,
+    period,
+    size: units.describe('Do not show a user the size of a limit that spans users.'),
+  }),
+  owner: z.string().optional().describe("Whose pool it is: the operator's name, or the tenant."),
+  cost: amounts.optional().describe('What the refused call asked for. Absent if its last call passed.'),
+  since: time.optional().describe('When the refusals began, in Unix milliseconds.'),
+  until: time.optional().describe('When the call passes, in Unix milliseconds, if that is known.'),
+  intermittent: z.literal(true).optional().describe('It keeps retrying, and has room just now as units have expired.'),
+  remedy: z.union([
+    z.object({ kind: z.literal('share'), share: percent }),
+    z.object({ kind: z.enum(['wait', 'limit', 'smaller-call', 'running-calls', 'kept']) }),
+  ]),
+});
+
 const grantUsage = z.object({
   agent: z.string(),
   share: percent,
@@ -38,6 +58,7 @@ const grantUsage = z.object({
     .enum(['paused', 'denied', 'pending'])
     .optional()
     .describe('The reason with which all of its calls are refused.'),
+  refusal: refusal.optional().describe('The limit that would refuse its next call, and what would help.'),
   surplus: z.boolean().describe('Whether it shares one allowance with other new agents.'),
   nickname: z.string().optional(),
   name: z.string().optional().describe('What the agent last called itself. Escape it before you show it.'),

@@ -2,6 +2,7 @@ import type { ReplyOf } from '../../admin/operations.ts';
 import { formatTime } from '../../history/reports/coverage.ts';
 import { figureOf, unitLabel } from '../../policy/money.ts';
 import { limitLabel, tableOr } from './output.ts';
+import { describeRefusal } from './refusal.ts';
 import { describeAdjustment } from './terms.ts';
 
 export function describeUsage(whose: string, report: ReplyOf<'usage'>): string[] {
@@ -23,6 +24,7 @@ export function describeUsage(whose: string, report: ReplyOf<'usage'>): string[]
     ...limitsTable(report),
     '',
     ...tableOr('No agent is known.', grantHead, grantRows),
+    ...grants.flatMap(({ agent, refusal }) => (refusal ? ['', ...describeRefusal(agent, refusal)] : [])),
     '',
     tooManyNewAgents
       ? 'Too many agents have appeared in a day. Any further one is refused until `grantquota share` gives it a share.'
