@@ -38,9 +38,11 @@ export const AMOUNT_PREFIX = 'amount:';
 /** Tells the ids that the console makes up from those of payments. */
 export const TOP_UP_ID_PREFIX = 'console-';
 
-export function intentOf(query: URLSearchParams): Intent | undefined {
-  const text = query.get('do');
-  return text === null ? undefined : parseJson(intentSchema, text);
+/** After the change, the same intent is in the query's `done`. */
+export function intentOf(query: URLSearchParams, field: 'do' | 'done'): Intent | undefined {
+  const text = query.get(field);
+  // Version 0.2 gave `done` only the name of the action.
+  return text === null || (field === 'done' && !text.startsWith('{')) ? undefined : parseJson(intentSchema, text);
 }
 
 export function changeOf(intent: Intent, form: URLSearchParams, now: number): StaffChange {

@@ -3,16 +3,18 @@ import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
 import { FORM_TYPE, isCrossSite, MAX_BODY_BYTES, mediaTypeOf, PAGE_METHODS, pathOf } from '../pages/page.ts';
 import { isStoreFault } from '../pages/store-faults.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import { serviceAccess } from './access/service.ts';
 import { tenantAccess } from './access/tenant.ts';
 import { changeOf, intentOf } from './changes.ts';
 import { exportFile } from './export.ts';
 import { Failure } from './failure.ts';
 import { type AdminConsole, type AdminConsoleOptions, checkConsoleOptions } from './options.ts';
+import { checkLosses } from './override-losses.ts';
 import { addressOf, placeOf } from './place.ts';
 import { checkStaff } from './staff.ts';
 import { contentOf } from './view/contents.ts';
-import { Layout } from './view/layout.ts';
+import { keptForBack, Layout } from './view/layout.ts';
 import type { View } from './view/view.ts';
 
 type Env = { Bindings: { request: Request }; Variables: { view: View } };
@@ -36,11 +38,13 @@ export function adminConsole(input: AdminConsoleOptions): AdminConsole {
     const { access, intent, place, now } = view;
     if (!intent) throw new Failure('bad-request');
     try {
-      await access.apply(changeOf(intent, form, now));
+      const change = changeOf(intent, form, now);
+      await checkLosses(view, change, form);
+      await access.apply(change);
     } catch (error) {
       return show({ ...view, failure: failureOf(error, 'not-saved'), typed: form });
     }
-    return layout.redirect(addressOf(place, { done: intent.action }));
+    return layout.redirect(addressOf(place, { done: JSON.stringify(intent) }));
   }
 
   const app = new Hono<Env>();
@@ -57,10 +61,12 @@ export function adminConsole(input: AdminConsoleOptions): AdminConsole {
     }
     const { name, tenant } = checkStaff(visitor);
     if (isPost && isCrossSite(request, options.origin, 'form')) throw new Failure('cross-site');
+    // A colleague's change, or the visitor's own, may have gone through another process a moment ago.
+    await internalsOf(quotas).pollNow();
     const query = new URL(request.url).searchParams;
     const now = clock();
     const access = tenant === undefined ? serviceAccess(quotas, name) : tenantAccess(quotas, name, tenant, now);
-    c.set('view', { access, name, now, query, place: placeOf(query), intent: intentOf(query) });
+    c.set('view', { access, name, now, query, place: placeOf(query), intent: intentOf(query, 'do') });
     return next();
   });
 
@@ -82,13 +88,13 @@ export function adminConsole(input: AdminConsoleOptions): AdminConsole {
     return response;
   });
 
-  return async (request) => app.fetch(request, { request });
+  return async (request) => keptForBack(request, await app.fetch(request, { request }));
 }
 
 /** What a form shows beside the values that were typed. Any other error is thrown on. */
 function failureOf(error: unknown, ifStoreFails: 'not-saved' | 'unavailable'): Failure {
   if (isStoreFault(error)) return new Failure(ifStoreFails);
-  if (error instanceof Failure && error.code === 'invalid') return error;
+  if (error instanceof Failure && ['invalid', 'loses-override'].includes(error.code)) return error;
   if (!(error instanceof QuotaError) || error.code === 'closed') throw error;
   return error.code === 'top-up-conflict' ? new Failure('already-used') : new Failure('invalid', error.message);
 }

@@ -4,13 +4,14 @@
 import * as z from 'zod';
 import type { Period } from '../model/limit.ts';
 import type { Override, WrittenLimits } from '../policy/adjustment.ts';
-import { limitsSchema } from '../policy/limits.ts';
+import { isLimit, limitsSchema } from '../policy/limits.ts';
 import { figureOf, MONEY_UNIT } from '../policy/money.ts';
 import { formatDuration } from '../policy/values.ts';
 import type { OverrideTerms } from '../quotas/adjustments/controls.ts';
 import type { LimitUsage } from '../quotas/usage.ts';
 import { Failure } from './failure.ts';
 import { parseAmount, parseJson } from './form-values.ts';
+import { periodName } from './words.ts';
 
 type Written = WrittenLimits[number];
 
@@ -20,7 +21,7 @@ export type PresentLimit = Pick<LimitUsage, 'unit' | 'period' | 'limit' | 'toppe
 export interface LimitField {
   readonly name: string;
   readonly unit: string;
-  /** Such as "per 1m" or "monthly". */
+  /** Such as "per minute". */
   readonly period: string;
   /** The size in the earlier override, as it would be typed. */
   readonly value?: string | undefined;
@@ -34,6 +35,7 @@ export const NEW_PERIODS: Readonly<Record<string, Written>> = {
   'per second': { per: '1s' },
   'per minute': { per: '1m' },
   'per hour': { per: '1h' },
+  'in any 24 hours': { per: '24h' },
   'per day': { resets: 'daily' },
   'per week': { resets: 'weekly' },
   'per month': { resets: 'monthly' },
@@ -67,9 +69,10 @@ export function sizeOf(written: Written): { readonly unit: string; readonly size
 
 /** A written limit's period, in words. It is empty for an `unlimited` that covers all of a unit's limits. */
 export function periodWords({ per, resets, concurrent }: Written): string {
-  if (concurrent !== undefined) return 'at once';
-  const isSame = (usual: Written): boolean => usual.per === per && usual.resets === resets;
-  return Object.entries(NEW_PERIODS).find(([, usual]) => isSame(usual))?.[0] ?? (per ? `per ${per}` : '');
+  if (concurrent === undefined && per === undefined && resets === undefined) return '';
+  const size = concurrent === undefined ? { limit: 1, per, resets } : { concurrent: 1 };
+  const [limit] = limitsSchema.safeParse([size]).data ?? [];
+  return limit && isLimit(limit) ? periodName(limit.period) : '';
 }
 
 function fieldOf(written: Written & { readonly unit: string }): LimitField {

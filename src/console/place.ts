@@ -8,13 +8,28 @@ import { Failure } from './failure.ts';
 export const KINDS = ['user', 'agent', 'operator', 'tenant'] as const;
 export type Kind = (typeof KINDS)[number];
 
-/** Each range is the present hour or day, and so many before it. */
+/** The present hour or day, and so many before it. */
+const recent = (stepMs: number, earlier: number) => (now: number) => ({
+  from: (Math.floor(now / stepMs) - earlier) * stepMs,
+});
+
+const startOfMonth = (now: number, earlier: number): number =>
+  Date.UTC(new Date(now).getUTCFullYear(), new Date(now).getUTCMonth() - earlier);
+
+/** With no `to`, it runs up to now. */
+export interface Span {
+  readonly from: number;
+  readonly to?: number;
+}
+
 export const RANGES = {
-  '1h': { label: '1 hour', stepMs: HOUR_MS, earlier: 1 },
-  '24h': { label: '24 hours', stepMs: HOUR_MS, earlier: 23 },
-  '7d': { label: '7 days', stepMs: DAY_MS, earlier: 6 },
-  '30d': { label: '30 days', stepMs: DAY_MS, earlier: 29 },
-} as const;
+  '1h': { label: '1 hour', spanAt: recent(HOUR_MS, 1) },
+  '24h': { label: '24 hours', spanAt: recent(HOUR_MS, 23) },
+  '7d': { label: '7 days', spanAt: recent(DAY_MS, 6) },
+  '30d': { label: '30 days', spanAt: recent(DAY_MS, 29) },
+  month: { label: 'This month', spanAt: (now) => ({ from: startOfMonth(now, 0) }) },
+  'last-month': { label: 'Last month', spanAt: (now) => ({ from: startOfMonth(now, 1), to: startOfMonth(now, 0) }) },
+} as const satisfies Record<string, { label: string; spanAt(now: number): Span }>;
 export type Range = keyof typeof RANGES;
 
 const placeSchema = z
@@ -53,6 +68,12 @@ export function addressOf(place: Place, more: Record<string, string> = {}): stri
 /** The ids that a place, or a row of a report, has. */
 export function subjectOf(ids: Subject): Subject {
   return Object.fromEntries(KINDS.filter((kind) => ids[kind] !== undefined).map((kind) => [kind, ids[kind]]));
+}
+
+/** Whether two targets are one. As in adjustments, a tenant, an operator or a client id alone matches in any letter case. */
+export function isSame(one: Subject, other: Subject): boolean {
+  const idOf = (ids: Subject, kind: Kind) => (ids.user === undefined ? ids[kind]?.toLowerCase() : ids[kind]);
+  return KINDS.every((kind) => idOf(one, kind) === idOf(other, kind));
 }
 
 /** The ids that name one user, agent, operator or tenant. A user's id means nothing without their tenant. */

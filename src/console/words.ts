@@ -1,8 +1,14 @@
+import type { Period } from '../model/limit.ts';
 import { COMMON_TEXTS, Formats } from '../pages/formats.ts';
 import { MONEY_UNIT } from '../policy/money.ts';
-import type { Kind } from './place.ts';
+import type { Kind, Span } from './place.ts';
 
 export const words = new Formats('en', COMMON_TEXTS);
+
+/** Such as "per minute" or "in any 24 hours": the words for a limit, without its amount. */
+export function periodName(period: Period): string {
+  return words.amount({ unit: MONEY_UNIT, period }, 0, '').trim();
+}
 
 export const KIND_NAMES: Readonly<Record<Kind, readonly [one: string, many: string]>> = {
   user: ['User', 'Users'],
@@ -49,6 +55,12 @@ export const dayName = (at: number): string => days.format(at);
 export function moment(at: number, now: number): string {
   const year = new Date(at).getUTCFullYear();
   return `${dayName(at)}${year === new Date(now).getUTCFullYear() ? '' : ` ${year}`}, ${clockTime(at)} UTC`;
+}
+
+/** Such as "Since Jan 31, 09:00 UTC", or for whole days "From Jan 1 through Jan 31, 2027, in UTC". */
+export function spanName({ from, to }: Span, now: number): string {
+  if (to === undefined || to > now) return `Since ${moment(from, now)}`;
+  return `From ${dayName(from)} through ${dayName(to - 1)}, ${new Date(to - 1).getUTCFullYear()}, in UTC`;
 }
 
 /** Spells out control, bidi and other invisible characters, so that they neither reorder text nor make two ids alike. */

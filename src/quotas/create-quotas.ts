@@ -153,6 +153,8 @@ export function createQuotas(options: QuotasOptions): Quotas {
       checkOpen();
       return readStatus(caller, engine);
     },
+    pollNow: () => settings.pollNow(),
+    blockOf: (subject) => engine.adjusted.blockOfSubject(subject),
     isSurplus(grant) {
       const record = settings.visit(grant);
       if (!(record instanceof Promise)) return record.find(grant.agent)?.surplus ?? true;

@@ -4,7 +4,9 @@ import type { Counters } from '../counters/counters.ts';
 import type { ChargeOptions } from '../engine/calls.ts';
 import type { Hold } from '../engine/hold.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
+import type { Block } from '../policy/adjustment.ts';
 import type { Caller, Grant, User } from '../policy/caller.ts';
+import type { Subject } from '../policy/target.ts';
 import type { AdministratorControls } from './administrator.ts';
 import type { TrialCall } from './dry-run.ts';
 import type { Quotas } from './quotas.ts';
@@ -29,6 +31,10 @@ export interface Internals {
   status(caller: Caller): Promise<Status>;
   /** For the console: what a tenant's administrator may do. */
   readonly administrator: AdministratorControls;
+  /** For the console: takes on the changes that other processes have stored so far. It never rejects. */
+  pollNow(): Promise<void>;
+  /** For the console: the block on a user, tenant, operator or client id, or else that on its tenant or operator. */
+  blockOf(subject: Subject): Block | undefined;
   /** For the gateway and middleware: false only if the grant is known, without waiting, to have its own allowance. */
   isSurplus(grant: Grant): boolean;
 }

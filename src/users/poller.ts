@@ -49,6 +49,12 @@ export class Poller {
     for (let polls = 0; polls < MAX_POLLS_PER_CALL && this.isOverdue(); polls++) await this.#start();
   }
 
+  /** Like `catchUp`, but with a poll that begins after this call, however recent the last one was. */
+  async pollNow(): Promise<void> {
+    if (Number.isFinite(this.#maxAgeMs)) await this.#running;
+    if (Number.isFinite(this.#maxAgeMs)) await this.#start();
+  }
+
   stop(): void {
     this.#stopped = true;
     this.#maxAgeMs = Number.POSITIVE_INFINITY;

@@ -100,6 +100,11 @@ export class Settings {
     return this.#poller?.isOverdue() ? this.#poller.catchUp() : undefined;
   }
 
+  /** Takes on all changes that other processes have stored so far, unless the store is failing. It never rejects. */
+  async pollNow(): Promise<void> {
+    await this.#poller?.pollNow();
+  }
+
   /** The record for display: as the store has it, or as it is if the store does not answer. */
   async read(account: Account): Promise<UserRecord> {
     const record = this.records.open(account);

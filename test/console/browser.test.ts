@@ -73,7 +73,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
       const loop = page.getByRole('region', { name: 'Looping now' }).getByRole('row', { name: /runaway ada/ });
       await loop.getByRole('link', { name: 'Block for all users' }).click();
       await page.getByRole('button', { name: 'Block for all users' }).click();
-      await page.getByText('The block is in force.').waitFor();
+      await page.getByText('Blocked runaway for all users.').waitFor();
       // Cy has quota left, so this is the block.
       await expect.poll(() => statusOf('runaway', 'cy'), EVENTUALLY).toBe(403);
 
@@ -85,7 +85,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
       await page.keyboard.press('Tab');
       await page.keyboard.type('10');
       await page.getByRole('button', { name: 'Top up' }).dblclick();
-      await page.getByText('The top-up was added.').waitFor();
+      await page.getByText('Topped up bob.').waitFor();
       await page.reload();
       await expect.poll(() => statusOf('helper', 'bob'), EVENTUALLY).toBe(200);
       expect(await two.gateway.quotas.auditLog()).toMatchObject([
@@ -98,6 +98,114 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
       await page.getByLabel('Admin secret').waitFor();
     },
   );
+
+  /** A console, and a page that can open any of its addresses. */
+  async function visit(options = {}) {
+    const app = site();
+    const origin = await listen(nodeHandler(app.page));
+    const page = await newPage(options);
+    const open = (address: object) => page.goto(`${origin}?${new URLSearchParams({ ...address })}`);
+    const press = (name: string) => page.getByRole('button', { name, exact: true }).click();
+    return { ...app, page, open, press, status: page.getByRole('status'), alert: page.getByRole('alert') };
+  }
+
+  test('a double click makes one change, which the notice names', async () => {
+    const { quotas, call, page, open, status } = await visit();
+    for (const name of ['a', 'b', 'c', 'd', 'e']) {
+      await quotas.block({ user: `user-${name}` });
+      await call({ user: 'ada', agent: `bot-${name}` });
+    }
+    for (const [address, row, button, notice] of [
+      [{ view: 'in-force' }, /user-c/, 'Unblock', 'Unblocked user-c.'],
+      [{ view: 'user', user: 'ada' }, /bot-c/, 'Pause', 'Paused bot-c for ada.'],
+    ]) {
+      const before = (await quotas.auditLog()).length;
+      await open(address);
+      await page.getByRole('row', { name: row }).getByRole('button', { name: button }).click();
+      // The page's animations restart and stop at 200 ms, however slow this machine is. No click may act by then.
+      await status.waitFor();
+      await page.evaluate(`{
+        const main = document.querySelector('main');
+        for (const name of ['', main.className]) (main.className = name), getComputedStyle(main, '::after').content;
+        for (const animation of document.getAnimations()) animation.pause(), (animation.currentTime = 200);
+      }`);
+      for (const other of await page.getByRole('button', { name: button }).all()) {
+        const { x, y } = await other.boundingBox();
+        await page.mouse.click(x + 5, y + 5);
+      }
+      expect(await status.innerText()).toContain(notice);
+      expect(await quotas.auditLog()).toHaveLength(before + 1);
+    }
+  });
+
+  test('Back shows neither a notice that is no longer true nor a browser’s error', async () => {
+    const { page, open, press, status, alert } = await visit();
+    await open({ view: 'user', user: 'ada', ...doing('block', { user: 'ada' }) });
+    await press('Block');
+    await status.getByText('Blocked ada.').waitFor();
+    await press('Unblock');
+    await status.getByText('Unblocked ada.').waitFor();
+    await page.goBack();
+    expect(await status.count()).toBe(0);
+
+    await open({ view: 'user', user: 'ada', ...doing('topUp', { user: 'ada' }) });
+    await page.getByText('This user has never called').waitFor();
+    await page.getByLabel('Dollars to add').fill('five');
+    await press('Top up');
+    await alert.waitFor();
+    await page.getByLabel('Dollars to add').fill('5');
+    await press('Top up');
+    await status.waitFor();
+    await page.goBack();
+    expect(await alert.innerText()).toContain('Enter dollars');
+  });
+
+  test('an override keeps the terms of others, or first shows what it would lose', async () => {
+    const { quotas, page, open, press, status, alert } = await visit();
+    const [ada, inAcme] = [{ user: 'ada' }, { user: 'ada', tenant: 'acme' }];
+    const form = page.locator('#change');
+    await quotas.override(ada, { plan: 'pro', limits: [{ limit: 500, per: '1m' }] }, { by: 'Kim' });
+
+    await open(doing('override', inAcme));
+    expect(await form.innerText()).toMatch(/In this tenant, this hides the override of ada.*Plan pro.*Kim/s);
+    await page.getByLabel('Requests per minute').fill('600');
+    await press('Override');
+    await status.waitFor();
+    expect(await quotas.usage(inAcme)).toMatchObject({ plan: 'pro', limits: [{ limit: 600 }] });
+
+    await open(doing('override', ada));
+    expect(await form.innerText()).toMatch(/does not apply beside the override of ada in acme/);
+    await page.getByLabel('Ends (UTC)').fill('2026-06-12T17:00');
+    await press('Override');
+    expect(await alert.innerText()).toMatch(/has no end.*on Jun 12, 17:00 UTC all of it would end/);
+    expect((await quotas.usage(ada)).override.until).toBeUndefined();
+    await press('Override');
+    await status.waitFor();
+    expect((await quotas.usage(ada)).override).toMatchObject({ plan: 'pro', until: Date.UTC(2026, 5, 12, 17) });
+
+    await open(doing('clearOverride', ada));
+    await quotas.override(ada, { limits: [{ limit: 700, per: '1m' }] }, { by: 'Lee' });
+    await press('Clear override');
+    expect(await alert.innerText()).toContain('set after you opened this form');
+    expect(await form.innerText()).toMatch(/700 calls per minute.*Lee/s);
+    expect((await quotas.usage(ada)).override.by).toBe('Lee');
+  });
+
+  test('long ids show whole on a phone', async () => {
+    const { call, page, open } = await visit({ viewport: { width: 360, height: 800 } });
+    const ids = ['one', 'two'].map((it) => `https://agents.example.com/oauth/clients/${it}/client-metadata.json`);
+    for (const agent of ids) await call({ user: 'ada', agent });
+    for (const address of [
+      { view: 'list', by: 'agent' },
+      { view: 'user', user: 'ada' },
+    ]) {
+      await open(address);
+      const whole = await page
+        .locator('main .untrusted')
+        .evaluateAll((all) => all.filter((it) => it.scrollWidth <= it.clientWidth).map((it) => it.textContent));
+      expect(whole).toEqual(expect.arrayContaining(ids));
+    }
+  });
 
   test('axe finds nothing on any view, light or dark, and none is wider than a phone', async () => {
     const app = site({ madeUp: true, signOutUrl: '/out' });
@@ -113,7 +221,7 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     const page = await newPage();
 
     for (const address of [
-      { done: 'block' },
+      { done: doing('block', { agent: long }).do },
       { view: 'user', ...ada, ...doing('override', ada) },
       { view: 'agent', agent: long, ...doing('block', { agent: long }) },
       { view: 'operator', operator: 'Idle' },

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { doing, ORIGIN, site, textOf } from './site.ts';
+import { after, doing, HOUR, ORIGIN, site, textOf } from './site.ts';
 
 const ADA = { user: 'ada' };
 const HER_PAGE = { view: 'user', ...ADA };
@@ -19,9 +19,7 @@ test('one form tops up once, however often it is sent, and a new form tops up ag
   const address = { ...HER_PAGE, ...doing('topUp', ADA) };
   const form = { id: idIn(await app.html(address)), 'amount:tokens': ' 5,000 ', 'amount:microusd': '2.50' };
   const answers = await Promise.all([app.post(address, form), app.post(address, form)]);
-  expect(answers.map(({ headers }) => headers.get('location'))).toEqual(
-    Array(2).fill('?view=user&user=ada&done=topUp'),
-  );
+  expect(answers.map(({ headers }) => headers.get('location'))).toEqual(Array(2).fill(after(HER_PAGE, 'topUp', ADA)));
   expect(await sizesOf(app)).toEqual([100, 15_000, 22_500_000, 7]);
 
   const changed = await app.post(address, { ...form, 'amount:microusd': '' });
@@ -66,6 +64,48 @@ test('an override is set, edited without losing its other terms, and cleared', a
   expect(await sizesOf(app)).toEqual([100, 10_000, 20_000_000, 7]);
   await app.post(address, { plan: 'pro' });
   expect((await app.quotas.usage(ADA)).plan).toBe('pro');
+});
+
+test('a rolling day is not called a day, and its own field raises it', async () => {
+  const app = site({}, { user: [{ limit: 10, per: '24h' }] });
+  const address = { ...HER_PAGE, ...doing('override', ADA) };
+  expect(await app.read(HER_PAGE, 'limits')).toContain('10 calls in any 24 hours');
+  await app.post(address, filled(await app.html(address), { 'Requests in any 24 hours': '30' }));
+  await app.post(address, filled(await app.html(address), { 'Requests in any 24 hours': '40' }));
+  expect(await sizesOf(app)).toEqual([40]);
+  expect(await app.read({ view: 'in-force' })).toContain('40 calls in any 24 hours');
+});
+
+test('an id that has never called gets a warning, on its page and on each form that would act in vain', async () => {
+  const app = site();
+  await app.quotas.importUse([{ user: 'ada', tenant: 'acme', agent: 'bot', at: '2025-12-01', allowed: 1 }]);
+  const warns = async (address) => (await app.read(address)).includes('has never called');
+  for (const [target, isUnknown] of [
+    [{ user: 'adda' }, true],
+    [{ user: 'Ada', tenant: 'acme' }, true],
+    [{ user: 'ada', tenant: 'acne' }, true],
+    [{ tenant: 'acm' }, true],
+    [{ user: 'ada', tenant: 'acme' }, false],
+    [{ tenant: 'ACME' }, false],
+  ]) {
+    const addresses = ['topUp', 'override', 'block'].map((action) => doing(action, target));
+    const found = await Promise.all([...addresses, { view: Object.keys(target)[0], ...target }].map(warns));
+    expect([target, found]).toEqual([target, Array(4).fill(isUnknown)]);
+  }
+});
+
+test('a notice shows only for a change that was made, is the latest and is recent', async () => {
+  const app = site();
+  const notice = async () => /Blocked ada \./.test(await app.read({ done: doing('block', ADA).do }));
+  expect(await notice()).toBe(false);
+  await app.post(doing('block', ADA));
+  await app.quotas.block({ user: 'bob' });
+  expect(await notice()).toBe(true);
+  await app.quotas.unblock(ADA);
+  expect(await notice()).toBe(false);
+  await app.post(doing('block', ADA));
+  app.clock.now += HOUR;
+  expect(await notice()).toBe(false);
 });
 
 test('a tenant and an operator have their own pools overridden and topped up', async () => {

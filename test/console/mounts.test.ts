@@ -7,7 +7,7 @@ import { consolePlugin } from '../../src/adapters/fastify.ts';
 import { consoleHandler } from '../../src/adapters/hono.ts';
 import { adminConsole, nodeHandler, nodeRequest } from '../../src/console/index.ts';
 import { listen } from '../account/site.ts';
-import { doing, site } from './site.ts';
+import { after, doing, site } from './site.ts';
 
 const PATH = '/admin/quotas';
 const named = (name) => name && { name };
@@ -39,7 +39,7 @@ test.each(Object.keys(HOSTS))('in %s the console opens for staff alone, and take
   const address = `${origin}${PATH}?${new URLSearchParams({ view: 'in-force', ...doing('override', { user: 'ada' }) })}`;
   const body = new URLSearchParams({ 'limit:{"unit":"requests","per":"1m"}': '500' });
   const response = await fetch(address, { method: 'POST', body, headers: { origin, 'x-staff': 'Sam' } });
-  expect(response.url).toBe(`${origin}${PATH}?view=in-force&done=override`);
+  expect(response.url).toBe(origin + PATH + after({ view: 'in-force' }, 'override', { user: 'ada' }));
   expect(await response.text()).toContain('500 calls per minute');
   expect(await quotas.auditLog()).toMatchObject([{ by: 'Sam' }]);
 });

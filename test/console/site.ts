@@ -21,6 +21,10 @@ export const POLICY = {
 /** The query that opens a change's form, and to which the form posts. */
 export const doing = (action: string, target: object) => ({ do: JSON.stringify({ action, target }) });
 
+/** Where a change leads. */
+export const after = (place: object, action: string, target: object) =>
+  `?${new URLSearchParams({ ...place, done: doing(action, target).do })}`;
+
 /** What a reader sees of some HTML. */
 export const textOf = (html: string) =>
   html

@@ -40,7 +40,7 @@ test('the chart has a round scale in its own unit, and the same figures as a tab
 test('a loop is the first panel, and pools say how full they are', async () => {
   const app = site();
   await app.loop({ user: 'ada', agent: 'acme-bot' });
-  expect(await app.read()).toMatch(/30 days Looping now .* acme-bot ada Its own share .* Traffic/);
+  expect(await app.read()).toMatch(/Last month Looping now .* acme-bot ada Its own share .* Traffic/);
   expect(await app.read({}, 'pools')).toContain('Operator Acme 0.64% 50 of 7,777 calls per minute');
 });
 
@@ -67,6 +67,68 @@ test('an export has the days that were asked for, and names a wrong one while ke
   const wrong = await get({ ...days, to: '2026-05-01', format: 'csv' });
   expect(wrong.status).toBe(422);
   expect(await wrong.text()).toMatch(/value="2026-05-01".*must not be before the first/s);
+});
+
+test.each(['user', 'agent', 'operator', 'tenant', 'grant'])(
+  'a download by %s adds up to the total, whatever it is ranked by',
+  async (by) => {
+    const app = await busySite();
+    await app.call({ user: 'dee', person: true }, 3, { tokens: 10 });
+    await app.call({ address: '192.0.2.1' }, 2, { tokens: 1 });
+    await app.quotas.importUse([{ user: 'eve', agent: 'late', at: app.clock.now, units: { tokens: 400 } }]);
+    for (const sort of ['calls', 'refused', 'tokens', 'microusd']) {
+      const rows = await (await app.get({ view: 'export', format: 'json', range: '7d', by, sort })).json();
+      const sum = (amountOf) => rows.reduce((total, row) => total + (amountOf(row) ?? 0), 0);
+      const sums = [(it) => it.allowed, (it) => it.refused, (it) => it.units.tokens, (it) => it.units.microusd];
+      expect([sort, ...sums.map(sum)]).toEqual([sort, 5915, 70, 432, 13_840_000]);
+      expect(rows.at(-1)[by === 'grant' ? 'user' : by]).toBe('(none)');
+    }
+  },
+);
+
+test('last month can be shown and downloaded, and every page of use says its range', async () => {
+  const app = await busySite();
+  const ends = ['2026-04-30T23:59Z', '2026-05-01T00:00Z', '2026-05-31T23:59Z', '2026-06-01T00:00Z'];
+  await app.quotas.importUse(ends.map((at, i) => ({ user: 'ada', agent: 'chatty', at, allowed: 10 ** i })));
+  const range = 'last-month';
+  for (const place of [{}, { view: 'list' }, { view: 'user', user: 'ada' }, { view: 'agent', agent: 'chatty' }]) {
+    expect(await app.read({ ...place, range })).toMatch(/From May 1 through May 31, 2026, in UTC .* 110 /);
+    expect(await app.read({ ...place, range: 'month' })).toContain('Since Jun 1, 00:00 UTC');
+  }
+  expect(await app.read({ view: 'tenant', tenant: 'idle', range })).toContain('From May 1 through May 31');
+  expect(await app.read({ view: 'shadow', range })).toContain('Since Jun 4, 00:00 UTC');
+  expect(await app.read({ view: 'search', q: 'a', range })).toContain('Since May 12, 00:00 UTC');
+  expect(await (await app.get({ view: 'export', format: 'csv', range })).text()).toContain(
+    ',ada,110,0,110,2026-05-01T00:00:00Z,2026-06-01T00:00:00Z,',
+  );
+});
+
+test('an agent shows its operator’s block, whether the policy lists it or its calls prove the operator', async () => {
+  const app = site();
+  await app.call({ user: 'ada', agent: 'acme-bot' });
+  await app.call({ user: 'ada', agent: 'signer', operator: 'Acme' });
+  await app.quotas.block({ operator: 'acme' });
+  for (const agent of ['acme-bot', 'signer']) {
+    expect(await app.read({ view: 'agent', agent })).toMatch(
+      /Operator blocked .* In force .* Operator Acme .* Unblock/,
+    );
+    expect(await app.read({ view: 'user', user: 'ada' }, 'grants')).toContain(`${agent} Operator blocked`);
+  }
+  expect(await app.read({ view: 'list', by: 'agent' })).toContain('acme-bot Operator blocked');
+  expect(await app.read({ view: 'list', by: 'operator' })).toContain('Acme Blocked');
+});
+
+test('a tenant, an operator or an agent in another letter case has its calls and its adjustments', async () => {
+  const app = site();
+  await app.call({ user: 'ada', tenant: 'acme', agent: 'acme-bot' }, 3, { tokens: 10 });
+  await app.quotas.override({ tenant: 'Acme' }, { limits: [{ limit: 60, unit: 'tokens', resets: 'daily' }] });
+  for (const tenant of ['Acme', 'acme'])
+    expect(await app.read({ view: 'tenant', tenant })).toMatch(/Clear override .* 30 of 60 tokens .* Calls 3 /);
+  expect(await app.read({ view: 'operator', operator: 'ACME' })).toMatch(/3 of 7,777 .* Calls 3 /);
+  expect(await app.read({ view: 'agent', agent: 'Acme-Bot' }, 'traffic')).toContain('Calls 3 ');
+
+  await app.call({ user: 'bob', tenant: 'Acme', person: true });
+  expect(await app.read({ view: 'tenant', tenant: 'Acme' })).toMatch(/name acme are counted apart.* Calls 1 /);
 });
 
 test('shadow mode says how many users would have hit any size that is typed', async () => {
@@ -145,5 +207,5 @@ test('the overview and a list say when a process ended with use unwritten', asyn
   const { read, clock } = site({}, POLICY, { settings });
   settings.store.use.unwritten = async () => [{ from: clock.now - 2 * HOUR, to: clock.now - HOUR }];
   expect(await read({}, 'traffic')).toMatch(/Some use from .* may be missing/);
-  expect(await read({ view: 'list' }, 'list')).toMatch(/Since .* Some use from .* may be missing/);
+  expect(await read({ view: 'list' })).toMatch(/Since .* Some use from .* may be missing/);
 });

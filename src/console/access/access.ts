@@ -1,4 +1,6 @@
+import type { Block } from '../../policy/adjustment.ts';
 import type { User } from '../../policy/caller.ts';
+import type { Subject } from '../../policy/target.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import type { Usage } from '../../quotas/usage.ts';
 import type { Intent, StaffChange } from '../changes.ts';
@@ -18,6 +20,8 @@ export interface Access extends Pick<Quotas, 'report' | 'timeline' | 'loops' | '
   readonly demand: Quotas['demand'] | undefined;
   /** Undefined for a user who is not the visitor's to see. */
   usage(user: User): Promise<Usage | undefined>;
+  /** Its own block, or else its tenant's or its operator's. */
+  blockOf(subject: Subject): Block | undefined;
   may(intent: Intent): Promise<boolean>;
   /** Rejects unless `may` allows it. */
   apply(change: StaffChange): Promise<void>;

@@ -1,3 +1,4 @@
+import { internalsOf } from '../../quotas/internals.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import type { Access } from './access.ts';
 
@@ -16,6 +17,7 @@ export function serviceAccess(quotas: Quotas, by: string): Access {
     auditLog: (filter) => quotas.auditLog(filter),
     demand: (query) => quotas.demand(query),
     usage: (user) => quotas.usage(user),
+    blockOf: (subject) => internalsOf(quotas).blockOf(subject),
     may: async () => true,
     async apply(change) {
       switch (change.action) {

@@ -98,6 +98,10 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     auditLog,
     demand: undefined,
     usage: async (user) => usageOf(limited(user).user),
+    blockOf(subject) {
+      const block = isOwn({ target: subject }) ? service.blockOf(subject) : undefined;
+      return block && masked(block);
+    },
     may,
     async apply(change) {
       if (!(await may(change)) || !(await write(change))) throw new Failure('forbidden');

@@ -1,20 +1,22 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
 import { unlessStoreFault } from '../../pages/store-faults.ts';
+import type { Subject } from '../../policy/target.ts';
 import type { Action, Intent } from '../changes.ts';
 import { addressOf } from '../place.ts';
+import { untrusted } from './parts.ts';
 import type { View } from './view.ts';
 
 /** An action that `asks` opens a form first. The others are easy to undo, and take one click. */
 export const ACTIONS: Readonly<Record<Action, { label: string; asks: boolean; done: string }>> = {
-  topUp: { label: 'Top up', asks: true, done: 'The top-up was added.' },
-  override: { label: 'Override', asks: true, done: 'The override is in force.' },
-  clearOverride: { label: 'Clear override', asks: true, done: 'The override was cleared.' },
-  block: { label: 'Block', asks: true, done: 'The block is in force.' },
-  unblock: { label: 'Unblock', asks: false, done: 'The block was lifted.' },
-  pause: { label: 'Pause', asks: false, done: 'The agent is paused for that user.' },
-  resume: { label: 'Resume', asks: false, done: 'The agent is no longer paused.' },
-  revoke: { label: 'Revoke', asks: true, done: 'The grant was revoked.' },
+  topUp: { label: 'Top up', asks: true, done: 'Topped up' },
+  override: { label: 'Override', asks: true, done: 'Set an override for' },
+  clearOverride: { label: 'Clear override', asks: true, done: 'Cleared the override of' },
+  block: { label: 'Block', asks: true, done: 'Blocked' },
+  unblock: { label: 'Unblock', asks: false, done: 'Unblocked' },
+  pause: { label: 'Pause', asks: false, done: 'Paused' },
+  resume: { label: 'Resume', asks: false, done: 'Resumed' },
+  revoke: { label: 'Revoke', asks: true, done: 'Revoked' },
 };
 
 export function addressOfIntent({ place }: View, intent: Intent): string {
@@ -36,10 +38,12 @@ export async function actionButtons(view: View, intents: readonly (Intent | fals
   return html`<div class="buttons">${await Promise.all(buttons)}</div>`;
 }
 
-/** What the change that led here has done. */
-export function doneNotice({ query }: View): Html | undefined {
-  const done = Object.entries(ACTIONS).find(([action]) => action === query.get('done'))?.[1].done;
-  return done
-    ? html`<p class="done" role="status"><b>${done}</b> Every process follows within a second.</p>`
-    : undefined;
+/** Whom a change concerns, in full: "bot for ada in acme", or "bot for all users". */
+export function targetName({ access }: View, { user, tenant, operator, agent }: Subject): Html {
+  if (user !== undefined) {
+    const where = tenant !== undefined && access.tenant === undefined && html` in ${untrusted(tenant)}`;
+    return html`${agent !== undefined && html`${untrusted(agent)} for `}${untrusted(user)}${where}`;
+  }
+  if (agent !== undefined) return html`${untrusted(agent)} for all users`;
+  return operator === undefined ? html`tenant ${untrusted(tenant ?? '')}` : html`operator ${untrusted(operator)}`;
 }

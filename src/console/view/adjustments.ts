@@ -4,9 +4,9 @@ import type { Html } from '../../pages/html.ts';
 import type { Adjustment, Override } from '../../policy/adjustment.ts';
 import type { Amounts } from '../../policy/cost.ts';
 import { formatMoney, MONEY_UNIT } from '../../policy/money.ts';
-import type { BlockTarget, Subject } from '../../policy/target.ts';
+import type { BlockTarget } from '../../policy/target.ts';
 import { periodWords, sizeOf } from '../override-form.ts';
-import { KINDS } from '../place.ts';
+import { isSame } from '../place.ts';
 import { measureName, moment, words } from '../words.ts';
 import { actionButtons } from './actions.ts';
 import { paged, rowsNeeded } from './paging.ts';
@@ -38,10 +38,6 @@ export function adjustmentsPage(view: View): Content {
 export async function inForceFor({ access }: View, target: BlockTarget): Promise<Adjustment[]> {
   const found = await access.adjustments({ target });
   return found.filter((adjustment) => isSame(adjustment.target, target));
-}
-
-export function isSame(one: Subject, other: Subject): boolean {
-  return KINDS.every((kind) => one[kind] === other[kind]);
 }
 
 export function adjustmentsTable(view: View, adjustments: readonly Adjustment[]): Promise<Html> {

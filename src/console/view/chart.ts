@@ -15,7 +15,7 @@ const MOST_LABELS = 8;
  * A column for each hour or day. Those that end before `from` are faint. Only the columns are drawn in the SVG, which is
  * stretched, so the axes stay readable at any width.
  */
-export async function chart(rows: readonly TimelineRow[], measure: string, from: number, note: string): Promise<Html> {
+export async function chart(rows: readonly TimelineRow[], measure: string, from: number): Promise<Html> {
   const series = measure === 'calls' ? ['allowed', 'refused'] : [measure];
   const step = roundStep(Math.max(...rows.map((row) => amountIn(row, measure))) / STEPS);
   const heightOf = (amount: number): number =>
@@ -47,7 +47,7 @@ export async function chart(rows: readonly TimelineRow[], measure: string, from:
       cell: (row: TimelineRow) => figureIn(row, name),
     })),
   ];
-  return html`<div class="legend">${series.map((name) => key(name))}<span class="since">${note}</span></div>
+  return html`<div class="legend">${series.map((name) => key(name))}</div>
     <div class="chart" aria-hidden="true">
       <div class="scale">${scale}</div>
       <div class="plot">

@@ -9,7 +9,7 @@ import { heading, rangeChoices } from './parts.ts';
 import { listPage, searchPage, topPanel } from './rankings.ts';
 import { shadowPage } from './shadow.ts';
 import { trafficPanel } from './traffic.ts';
-import { type Content, kindsFor, type View } from './view.ts';
+import { type Content, filterOf, kindsFor, type View } from './view.ts';
 
 const PAGES = {
   overview: overviewPage,
@@ -27,10 +27,17 @@ const PAGES = {
   export: exportPage,
 };
 
-/** The page that the view's place names, under the form of its intent. The panels load side by side. */
+const FORM_ALONE: Content = { title: 'Check and send again', heading: heading('Check and send again'), panels: [] };
+
+/**
+ * The page that the view's place names, under the form of its intent. The panels load side by side. A form that was
+ * posted and not accepted stands alone, since the browser stores that page. See `keptForBack`.
+ */
 export async function contentOf(view: View): Promise<Content> {
-  const content = await PAGES[view.place.view ?? 'overview'](view);
-  return { ...content, form: view.intent && actionForm(view, view.intent) };
+  const { intent, typed, place } = view;
+  const isAlone = intent !== undefined && typed !== undefined;
+  const content = isAlone ? FORM_ALONE : await PAGES[place.view ?? 'overview'](view);
+  return { ...content, form: intent && actionForm(view, intent) };
 }
 
 function overviewPage(view: View): Content {
@@ -39,6 +46,7 @@ function overviewPage(view: View): Content {
     title: 'Overview',
     heading: heading('Overview'),
     tools: rangeChoices(view),
+    span: filterOf(view),
     panels: [loopsPanel(view), trafficPanel(view), ...kinds.map((kind) => topPanel(view, kind)), poolsPanel(view)],
   };
 }

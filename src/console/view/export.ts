@@ -11,7 +11,8 @@ export function exportPage(view: View): Content {
   const today = isoDate(view.now);
   const attributes = html`type="date" required`;
   const form = html`<form class="body">${hidden({ view: 'export' })}
-    <p>Each row has allowed calls, refused calls and use in every unit. Days are in UTC. In CSV, money is in dollars.</p>
+    <p>Each row has allowed calls, refused calls and use in every unit. Days are in UTC. In CSV, money is in dollars.
+      Use that has no such id is in the row “(none)”.</p>
     <div class="fields">
       ${select(view, { name: 'by', label: 'One row for each', value: view.place.by }, ROWS)}
       ${input(view, { name: 'from', label: 'First day', value: `${today.slice(0, 8)}01`, attributes })}

@@ -4,21 +4,19 @@ import type { Html } from '../../pages/html.ts';
 import { unlessStoreFault } from '../../pages/store-faults.ts';
 import type { User } from '../../policy/caller.ts';
 import type { GrantUsage, Usage } from '../../quotas/usage.ts';
-import { RANGES } from '../place.ts';
 import { count, measureName, words } from '../words.ts';
 import { actionButtons } from './actions.ts';
 import { toneOf } from './limits.ts';
 import { amountIn, figureCell } from './measures.ts';
-import { ago, badge, type Column, empty, linkToOne, meter, panel, table, untrusted } from './parts.ts';
-import { filterOf, linkTo, type Part, rangeOf, sortOf, type View } from './view.ts';
+import { ago, badge, blockBadge, type Column, empty, linkToOne, meter, panel, table, untrusted } from './parts.ts';
+import { filterOf, linkTo, type Part, sortOf, type View } from './view.ts';
 
 const SHOWN = 50;
 const NO_USE: ReportRow = { allowed: 0, refused: 0, units: {} };
 
 /** A user's agents, heaviest first, each with its share and what staff can do to it. */
 export function grantsPanel(view: View, user: User, reading: Promise<Usage | undefined>): Part {
-  const aside = `Use in the last ${RANGES[rangeOf(view)].label}`;
-  return panel({ id: 'grants', title: 'Agents', aside }, async () => {
+  return panel({ id: 'grants', title: 'Agents' }, async () => {
     const [usage, rows] = await Promise.all([
       reading,
       view.access.report({ ...filterOf(view), by: 'agent' }).catch(unlessStoreFault),
@@ -66,7 +64,7 @@ function nameOf(view: View, grant: GrantUsage): Html {
   const { operator, name } = grant;
   const about =
     operator === undefined ? name && html`Calls itself ${untrusted(name)}` : html`Verified: ${untrusted(operator)}`;
-  return html`<span class="one">${linkToOne(view, 'agent', grant)}${statusOf(grant)}</span>
+  return html`<span class="one">${linkToOne(view, 'agent', grant)}${blockBadge(grant, view.access.blockOf(grant)) ?? statusOf(grant)}</span>
     ${about && html`<small class="one">${about}</small>`}`;
 }
 

@@ -5,9 +5,9 @@ import { MAX_ID_LENGTH } from '../../policy/values.ts';
 import type { Failure } from '../failure.ts';
 import type { AdminConsoleOptions } from '../options.ts';
 import type { Place } from '../place.ts';
-import { KIND_NAMES } from '../words.ts';
-import { doneNotice } from './actions.ts';
+import { KIND_NAMES, spanName } from '../words.ts';
 import { hidden } from './fields.ts';
+import { doneNotice } from './notice.ts';
 import { untrusted } from './parts.ts';
 import { STYLE } from './style.ts';
 import { type Content, kindsFor, linkTo, type View } from './view.ts';
@@ -16,6 +16,15 @@ type Looks = Pick<AdminConsoleOptions, 'title' | 'signOutUrl' | 'madeUp'>;
 
 const LOGO = html`<svg class="logo" viewBox="0 0 24 24" aria-hidden="true"><rect width="24" height="24" rx="6"/>
   <path d="M6 13h3v5H6zM10.5 6h3v12h-3zM15 10h3v8h-3z"/></svg>`;
+
+/**
+ * A browser's Back button shows an error in place of the answer to a POST, unless the browser was allowed to store that
+ * answer. These answers are failures, and have only a message and the form.
+ */
+export function keptForBack(request: Request, response: Response): Response {
+  if (request.method === 'POST' && response.status >= 400) response.headers.set('cache-control', 'private, max-age=0');
+  return response;
+}
 
 /** What every page of the console has around its content. */
 export class Layout extends PageResponses {
@@ -28,11 +37,12 @@ export class Layout extends PageResponses {
     this.#name = looks.title ?? 'grantquota';
   }
 
-  async page(view: View, { title, heading, tools, form, panels }: Content): Promise<Response> {
-    const parts = await Promise.all([form, ...panels]);
-    const body = html`${this.#header(view)}<main>
-      <div class="title"><div>${heading}</div>${tools && html`<div class="tools">${tools}</div>`}</div>
-      ${doneNotice(view)}<div class="panels">${parts}</div>
+  async page(view: View, { title, heading, tools, span, form, panels }: Content): Promise<Response> {
+    const [notice, ...parts] = await Promise.all([doneNotice(view), form, ...panels]);
+    const followsAction = view.intent !== undefined || view.query.has('done');
+    const body = html`${this.#header(view)}<main ${followsAction && html`class="shielded"`}>
+      <div class="title"><div>${heading}${span && html`<p id="range">${spanName(span, view.now)}</p>`}</div>${tools && html`<div class="tools">${tools}</div>`}</div>
+      ${notice}<div class="panels">${parts}</div>
     </main>`;
     return this.#whole(title, body, view.failure?.status);
   }

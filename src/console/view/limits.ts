@@ -3,7 +3,7 @@ import type { Html } from '../../pages/html.ts';
 import type { Subject } from '../../policy/target.ts';
 import type { PoolUsage } from '../../quotas/pools/types.ts';
 import type { LimitUsage } from '../../quotas/usage.ts';
-import { addressOf } from '../place.ts';
+import { addressOf, isSame } from '../place.ts';
 import { count, percentOf, words } from '../words.ts';
 import { paged } from './paging.ts';
 import { badge, empty, heading, meter, panel, subjectLinks } from './parts.ts';
@@ -19,7 +19,9 @@ export async function limitsOf(
 ): Promise<readonly (LimitUsage | PoolUsage)[]> {
   if (user !== undefined) return (await access.usage({ user, tenant }))?.limits ?? [];
   if (tenant !== undefined) return access.pools({ tenant });
-  return (await access.pools()).filter(({ scope, owner }) => scope === 'operator' && owner === operator);
+  return (await access.pools()).filter(
+    ({ scope, owner }) => scope === 'operator' && isSame({ operator: owner }, { operator }),
+  );
 }
 
 export function limitsPanel(view: View, limits: Promise<readonly (LimitUsage | PoolUsage)[]>): Part {

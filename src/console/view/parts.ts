@@ -3,15 +3,15 @@ import { describeGap } from '../../history/reports/coverage.ts';
 import type { Coverage } from '../../history/reports/types.ts';
 import { type Html, percent } from '../../pages/html.ts';
 import { unlessStoreFault } from '../../pages/store-faults.ts';
+import type { Block } from '../../policy/adjustment.ts';
 import type { Subject } from '../../policy/target.ts';
-import { addressOf, idsOf, KINDS, type Kind, RANGES, type Range } from '../place.ts';
+import { addressOf, idsOf, KINDS, type Kind, RANGES } from '../place.ts';
 import { KIND_NAMES, moment, visible, words } from '../words.ts';
-import { linkTo, type Part, rangeOf, type View } from './view.ts';
+import { linkTo, type Part, rangeOf, rangesFor, type View } from './view.ts';
 
-/** Text that a user or an agent may have chosen. It is kept apart from the text around it, and cut short if it is long. */
+/** Text that a user or an agent may have chosen. It is never cut short, since two long ids may differ anywhere. */
 export function untrusted(text: string): Html {
-  const shown = visible(text);
-  return html`<bdi class="untrusted" ${shown.length > 20 && html`title="${shown}"`}>${shown}</bdi>`;
+  return html`<bdi class="untrusted">${visible(text)}</bdi>`;
 }
 
 /** A link to one user, agent, operator or tenant. A user's tenant is named too, unless the whole page is about it. */
@@ -35,6 +35,12 @@ export function badge(text: string, tone: 'danger' | 'warning' | 'good' | 'plain
   return html`<span class="badge ${tone}">${text}</span>`;
 }
 
+export function blockBadge(subject: Subject, block: Block | undefined): Html | undefined {
+  if (block === undefined) return undefined;
+  if (subject.agent !== undefined && 'operator' in block.target) return badge('Operator blocked', 'danger');
+  return badge(subject.user !== undefined && !('user' in block.target) ? 'Tenant blocked' : 'Blocked', 'danger');
+}
+
 export function meter(part: number, whole: number, tone = ''): Html {
   return html`<svg class="meter ${tone}" aria-hidden="true"><rect width="${percent(part, whole)}" height="100%"/></svg>`;
 }
@@ -47,7 +53,7 @@ export function empty(title: string, help: string | Html): Html {
   return html`<div class="empty"><b>${title}</b><p>${help}</p></div>`;
 }
 
-/** What a report lacks. Every range here runs up to now, so that it is unfinished goes without saying. */
+/** What a report lacks. That the present is unfinished goes without saying. */
 export function gaps({ now }: View, { missing }: Coverage): Html {
   const sentences = missing.flatMap((gap) =>
     gap.reason === 'unfinished' ? [] : describeGap(gap, (at) => moment(at, now)),
@@ -114,10 +120,10 @@ export function choices(
   return html`<nav class="choices" aria-label="${label}">${items}</nav>`;
 }
 
-export function rangeChoices(view: View, ranges = Object.keys(RANGES) as Range[]): Html {
+export function rangeChoices(view: View): Html {
   return choices(
     'Time range',
-    ranges.map((range) => [RANGES[range].label, addressOf({ ...view.place, range }), range === rangeOf(view)]),
+    rangesFor(view).map((range) => [RANGES[range].label, addressOf({ ...view.place, range }), range === rangeOf(view)]),
   );
 }
 

@@ -4,9 +4,10 @@ import type { Html } from '../../pages/html.ts';
 import { isId } from '../../policy/values.ts';
 import { Failure } from '../failure.ts';
 import { addressOf, type Kind, subjectOf } from '../place.ts';
-import { KIND_NAMES, measureName, moment } from '../words.ts';
+import { KIND_NAMES, measureName } from '../words.ts';
 import { amountIn, figureCell } from './measures.ts';
 import {
+  blockBadge,
   type Column,
   choices,
   empty,
@@ -63,10 +64,9 @@ export function listPage(view: View): Content {
       search: place.q || undefined,
       limit: LIST_ROWS + 1,
     });
-    const more =
-      rows.length > LIST_ROWS && ` These are the first ${LIST_ROWS}. Search for any other, or download them all.`;
+    const more = html`<p class="foot">These are the first ${LIST_ROWS}. Search for any other, or download them all.</p>`;
     return html`${rows.length === 0 ? none(view, by) : await ranking(view, by, rows.slice(0, LIST_ROWS), measures)}
-      <p class="foot">Since ${moment(rows.coverage.from, view.now)}.${more}</p>${gaps(view, rows.coverage)}`;
+      ${rows.length > LIST_ROWS && more}${gaps(view, rows.coverage)}`;
   });
   const sorts = measures.map((it) => [measureName(it), addressOf({ ...place, sort: it }), it === sort] as const);
   const within = Object.keys(subject).length > 0 ? html`Only the calls of ${subjectLinks(view, subject)}` : undefined;
@@ -74,6 +74,7 @@ export function listPage(view: View): Content {
     title: KIND_NAMES[by][1],
     heading: heading(KIND_NAMES[by][1], within),
     tools: html`${choices('Rank by', sorts)}${rangeChoices(view)}`,
+    span: filterOf(view),
     panels: [list],
   };
 }
@@ -103,6 +104,7 @@ export function searchPage(page: View): Content {
   return {
     title: 'Search',
     heading: heading('Search', html`Ids that contain “${untrusted(search)}”, with their use in the last 30 days`),
+    span: filterOf(view),
     panels: [...found, rest],
   };
 }
@@ -128,6 +130,6 @@ function ranking(view: View, by: Kind, rows: readonly ReportRow[], measures: rea
     }),
   );
   const name = (row: ReportRow): Html =>
-    html`<div class="ranked">${meter(amountIn(row, sort), most, sort === 'refused' ? 'refused' : '')}${linkToOne(view, by, row)}</div>`;
+    html`<div class="ranked">${meter(amountIn(row, sort), most, sort === 'refused' ? 'refused' : '')}${linkToOne(view, by, row)}${blockBadge(row, view.access.blockOf(row))}</div>`;
   return table([{ heading: KIND_NAMES[by][0], kind: 'main', cell: name }, ...figures], rows);
 }

@@ -21,13 +21,15 @@ export async function shadowPage(view: View): Promise<Content> {
   const { access, place } = view;
   if (!access.demand) throw new Failure('not-found');
   const trial = trialOf(view);
-  const query = { from: Number(filterOf(view).from), tenant: place.tenant, size: trial.size };
-  const limits = (await access.demand(query).catch(unlessStoreFault))?.limits;
+  const query = { from: filterOf(view).from, tenant: place.tenant, size: trial.size };
+  const demand = await access.demand(query).catch(unlessStoreFault);
+  const limits = demand?.limits;
   const nothing = (): Html => (limits ? empty('No limit is in shadow mode', SHADOW_HELP) : UNAVAILABLE);
   return {
     title: 'Shadow mode',
     heading: heading('Shadow mode', 'What users wanted, and how many of them would have hit a limit of each size'),
-    tools: rangeChoices(view, ['24h', '7d', '30d']),
+    tools: rangeChoices(view),
+    span: demand,
     panels: limits?.length
       ? limits.map((limit) => demandPanel(view, limit, view.query.get('limit') === idOf(limit) ? trial : {}))
       : [panel({ id: 'demand', title: 'Demand' }, nothing)],

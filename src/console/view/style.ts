@@ -6,10 +6,10 @@ h1 { font-size: 1.5rem; overflow: hidden; overflow-wrap: anywhere; }
 h2 { font-size: 0.9375rem; }
 small { font-size: 0.75rem; color: var(--muted); }
 .quiet, .note, .foot, .title p, .card-head p, .empty p { color: var(--muted); }
-.untrusted { display: inline-block; max-width: min(100%, 24rem); overflow: hidden; text-overflow: ellipsis; white-space: nowrap; vertical-align: bottom; }
-.one { display: inline-flex; align-items: center; gap: 0.375rem; min-width: 0; max-width: 100%; white-space: nowrap; vertical-align: bottom; }
+.untrusted { display: inline-block; max-width: 100%; overflow: hidden; overflow-wrap: anywhere; white-space: normal; vertical-align: bottom; }
+header .untrusted { max-width: min(100%, 24rem); text-overflow: ellipsis; white-space: nowrap; }
+.one { display: inline-flex; flex-wrap: wrap; align-items: center; gap: 0 0.375rem; min-width: 0; max-width: 100%; white-space: nowrap; vertical-align: bottom; }
 .one > * { min-width: 0; }
-.one > small:has(.untrusted) { flex: 0 1000 auto; min-width: 2.5rem; }
 .one > small .untrusted { display: block; }
 .one a { display: flex; padding-block: 0.125rem; font-weight: 500; text-decoration: none; color: var(--text); }
 .one a:hover .untrusted { text-decoration: underline; }
@@ -55,12 +55,20 @@ main { padding-block: 1.5rem 4rem; }
 .alarm:has(table) h2::before { content: ''; display: inline-block; width: 0.5rem; height: 0.5rem; margin: 0 0.625rem 0.0625rem 0; border-radius: 50%; background: var(--alarm); box-shadow: 0 0 0 3px color-mix(in srgb, var(--alarm) 22%, transparent); }
 .done, .tried { padding: 0.625rem 0.875rem; border-radius: 0.625rem; background: color-mix(in srgb, var(--good) 12%, var(--surface)); }
 .done { margin-bottom: 1rem; padding-inline: var(--gutter); }
+.caution, .earlier { padding: 0.625rem 0.875rem; border-radius: 0.625rem; background: var(--wash); }
+.caution { grid-column: 1 / -1; background: color-mix(in srgb, #e59a1a 15%, var(--surface)); }
 .badge { --tone: var(--muted); display: inline-block; flex: none; padding: 0 0.5rem; border-radius: 1rem; background: color-mix(in srgb, var(--tone) 11%, var(--surface)); color: var(--tone); font-size: 0.75rem; font-weight: 500; line-height: 1.25rem; }
 .badge.danger { --tone: var(--danger); } .badge.warning { --tone: var(--warning); } .badge.good { --tone: var(--good); }
 .alone { max-width: 27rem; padding-top: 14vh; }
 .alone .brand { justify-content: center; margin: 0 0 1.25rem; }
 .alone .card, .alone form { display: grid; gap: 1rem; }
 .alone h1 { font-size: 1.25rem; }
+`;
+
+/** The second click of a double click lands on the next page, where rows have moved. This covers that page at first. */
+const DOUBLE_CLICK_SHIELD = `
+main.shielded::after { content: ''; position: fixed; inset: 0; z-index: 2; visibility: hidden; animation: shield 0.7s; }
+@keyframes shield { from, to { visibility: visible; } }
 `;
 
 const CONTROLS = `
@@ -103,7 +111,7 @@ td > small.one { display: flex; gap: 0.25rem; }
 td.main { width: 100%; max-width: 0; }
 td.name { width: 28%; max-width: 0; }
 td.text { width: 36%; white-space: normal; overflow-wrap: anywhere; }
-td.author .untrusted { max-width: 15rem; }
+td.author .untrusted { width: max-content; max-width: 15rem; }
 td.allowance { width: 26%; white-space: normal; }
 .allowance .meter { margin-bottom: 0.25rem; }
 .figure { text-align: right; font-variant-numeric: tabular-nums; }
@@ -112,10 +120,10 @@ th.figure { min-width: 5.5rem; }
 .actions .buttons { flex-wrap: nowrap; justify-content: end; gap: 0.375rem; }
 .actions :is(button, .button) { min-height: 1.75rem; padding: 0 0.625rem; font-size: 0.8125rem; }
 tr:has(.ranked) td { padding-block: 0.125rem; }
-.ranked { position: relative; display: flex; padding: 0.125rem 0.5rem; }
+.ranked { position: relative; display: flex; flex-wrap: wrap; align-items: center; gap: 0 0.375rem; padding: 0.125rem 0.5rem; }
 .ranked .meter { position: absolute; inset: 0; height: 100%; margin: 0; border-radius: 0; background: none; opacity: 0.15; }
 .ranked rect { rx: 5px; }
-.ranked .one { position: relative; }
+.ranked :is(.one, .badge) { position: relative; }
 `;
 
 const CHARTS = `
@@ -134,7 +142,6 @@ const CHARTS = `
 .totals b { font-size: 1.5rem; letter-spacing: -0.025em; line-height: 1.3; }
 .legend { display: flex; flex-wrap: wrap; gap: 0 1rem; padding: 0.875rem var(--gutter) 0; color: var(--muted); font-size: 0.75rem; }
 .key { display: inline-flex; align-items: center; gap: 0.375rem; }
-.since { margin-left: auto; }
 .chart { display: flex; gap: 0.625rem; height: 11rem; margin: 1.25rem var(--gutter) 2rem; color: var(--muted); font-size: 0.75rem; font-variant-numeric: tabular-nums; }
 .scale { display: flex; flex-direction: column-reverse; justify-content: space-between; line-height: 0; text-align: right; }
 .plot { position: relative; flex: 1; border-bottom: 1px solid var(--edge); background: linear-gradient(var(--line) 1px, transparent 0) 0 0 / 100% 25%; }
@@ -176,7 +183,7 @@ const SMALL_SCREENS = `
   .tabs a { padding: 0.5rem 0; }
   main { padding-top: 1rem; }
   .tools, .tools > *, .tools .buttons > *, .choices a { flex: 1 1 auto; }
-  .choices a { padding: 0.4375rem 0.5rem; }
+  .choices a { flex-basis: 30%; padding: 0.4375rem 0.5rem; }
   input, select { font-size: 1rem; }
   .tools .button, .body :is(button, .button), .form :is(button, .button), .field :is(input, select) { min-height: 2.625rem; }
   .minor { display: none; }
@@ -191,7 +198,7 @@ const SMALL_SCREENS = `
   .stacked tbody td { width: auto; max-width: 100%; padding: 0; border: 0; }
   .stacked td:is(.name, .text, .allowance) { width: 100%; }
   .stacked td.author > small { display: inline; margin-left: 0.5rem; }
-  .ranked .one { flex-wrap: wrap; gap: 0 0.375rem; line-height: 1.25; }
+  .ranked .one { line-height: 1.25; }
   .ranked .one a { padding-block: 0.1875rem; }
   .stacked td.actions { margin-left: auto; }
   .actions :is(button, .button) { min-height: 2.25rem; }
@@ -202,4 +209,4 @@ const SMALL_SCREENS = `
 }
 `;
 
-export const STYLE = baseStyle({}) + FRAME + CONTROLS + TABLES + CHARTS + SMALL_SCREENS;
+export const STYLE = baseStyle({}) + FRAME + DOUBLE_CLICK_SHIELD + CONTROLS + TABLES + CHARTS + SMALL_SCREENS;

@@ -3,7 +3,7 @@ import type { TimelineRow, Use } from '../../history/reports/types.ts';
 import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { addressOf } from '../place.ts';
-import { compact, measureName, moment, percentOf, words } from '../words.ts';
+import { compact, measureName, percentOf, words } from '../words.ts';
 import { chart } from './chart.ts';
 import { amountIn } from './measures.ts';
 import { empty, gaps, panel } from './parts.ts';
@@ -12,7 +12,7 @@ import { filterOf, type Part, rangeOf, sortOf, type View } from './view.ts';
 /** Totals for the range, which also choose what the chart and the rankings show. */
 export function trafficPanel(view: View): Part {
   return panel({ id: 'traffic', title: 'Traffic' }, async () => {
-    const from = Number(filterOf(view).from);
+    const from = filterOf(view).from;
     // An hour is only two columns, so it is shown at the end of its day.
     const rows = await view.access.timeline(filterOf(view, rangeOf(view) === '1h' ? '24h' : undefined));
     const inRange = rows.filter(({ end }) => end > from);
@@ -20,8 +20,7 @@ export function trafficPanel(view: View): Part {
       const help = 'Calls show here a few seconds after they are counted. For earlier ones, choose a longer range.';
       return html`${empty('No calls in this range', help)}${gaps(view, rows.coverage)}`;
     }
-    const since = `Since ${moment(inRange[0]?.start ?? from, view.now)}`;
-    return html`${totals(view, inRange)}${await chart(rows, sortOf(view), from, since)}${gaps(view, rows.coverage)}`;
+    return html`${totals(view, inRange)}${await chart(rows, sortOf(view), from)}${gaps(view, rows.coverage)}`;
   });
 }
 

@@ -1,9 +1,9 @@
-import type { UseFilter } from '../../history/reports/types.ts';
 import type { Html } from '../../pages/html.ts';
+import type { Subject } from '../../policy/target.ts';
 import type { Access } from '../access/access.ts';
 import type { Intent } from '../changes.ts';
 import type { Failure } from '../failure.ts';
-import { addressOf, KINDS, type Kind, type Place, RANGES, type Range, subjectOf } from '../place.ts';
+import { addressOf, KINDS, type Kind, type Place, RANGES, type Range, type Span, subjectOf } from '../place.ts';
 
 /** What a page is made from. */
 export interface View {
@@ -26,6 +26,8 @@ export interface Content {
   readonly heading: Html;
   /** Buttons and choices beside the heading. */
   readonly tools?: Html;
+  /** The time whose use the page shows. */
+  readonly span?: Span | undefined;
   readonly panels: readonly Part[];
   /** The form of the view's `intent`. */
   readonly form?: Part;
@@ -33,8 +35,13 @@ export interface Content {
 
 export type Part = Html | Promise<Html | undefined> | undefined | false;
 
-export function rangeOf({ place }: View): Range {
-  return place.range ?? (place.view === 'shadow' ? '7d' : '24h');
+/** Demand is kept by the day, and for five weeks. */
+export function rangesFor({ place }: View): Range[] {
+  return place.view === 'shadow' ? ['24h', '7d', '30d'] : (Object.keys(RANGES) as Range[]);
+}
+
+export function rangeOf(view: View): Range {
+  return rangesFor(view).find((range) => range === view.place.range) ?? (view.place.view === 'shadow' ? '7d' : '24h');
 }
 
 export function sortOf({ place, access }: View): string {
@@ -47,9 +54,8 @@ export function kindsFor({ access }: View): Kind[] {
 }
 
 /** The use that the page is about. */
-export function filterOf(view: View, range: Range = rangeOf(view)): UseFilter {
-  const { stepMs, earlier } = RANGES[range];
-  return { ...subjectOf(view.place), from: (Math.floor(view.now / stepMs) - earlier) * stepMs };
+export function filterOf(view: View, range: Range = rangeOf(view)): Subject & Span {
+  return { ...subjectOf(view.place), ...RANGES[range].spanAt(view.now) };
 }
 
 /** The address of another page, with the range and the ranking that the visitor has chosen. */

@@ -6,7 +6,7 @@ import { Failure } from '../../console/failure.ts';
 import { adminConsole } from '../../console/handler.ts';
 import { type Staff, staffNameSchema } from '../../console/staff.ts';
 import type { FormState } from '../../console/view/fields.ts';
-import { Layout } from '../../console/view/layout.ts';
+import { keptForBack, Layout } from '../../console/view/layout.ts';
 import { signInForm } from '../../console/view/sign-in.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import { nodeRequest } from '../../pages/node.ts';
@@ -97,5 +97,5 @@ export function consoleBehindSecret(secret: string, quotas: Quotas, signOuts: Si
   app.post(SIGN_OUT_PATH, ({ env }) => signOut(env.request));
   app.on('GET', [SIGN_IN_PATH, SIGN_OUT_PATH], ({ req }) => layout.redirect(CONSOLE_PATH + new URL(req.url).search));
   app.all('*', ({ env }) => page(env.request));
-  return async (request) => app.fetch(request, { request });
+  return async (request) => keptForBack(request, await app.fetch(request, { request }));
 }

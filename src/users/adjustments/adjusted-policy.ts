@@ -2,7 +2,8 @@ import type { Limit } from '../../model/limit.ts';
 import type { Block, Override } from '../../policy/adjustment.ts';
 import { accountOfCaller, clientOfMachine, type KnownCaller, type User } from '../../policy/caller.ts';
 import { chainOf, operatorOfActor } from '../../policy/delegation.ts';
-import { type Operator, type Plan, type Policy, type Tenant, tenantOf } from '../../policy/policy.ts';
+import { type Operator, operatorOf, type Plan, type Policy, type Tenant, tenantOf } from '../../policy/policy.ts';
+import type { Subject } from '../../policy/target.ts';
 import type { StoredTopUp } from '../../settings/adjustments/store.ts';
 import type { AdjustmentsInForce, TargetAdjustments } from './in-force.ts';
 import { type LimitOwner, overridden, raised, topUpEnd } from './limits.ts';
@@ -57,6 +58,13 @@ export class AdjustedPolicy {
 
   blockOfClient(client: string, operator: string | undefined): Block | undefined {
     return this.inForce.clients.get(client)?.block ?? this.inForce.operators.get(operator)?.block;
+  }
+
+  /** An agent with no `operator` has the one that the policy lists it under. */
+  blockOfSubject({ user, tenant, agent, operator }: Subject): Block | undefined {
+    if (user !== undefined) return this.blockOfUser({ user, tenant });
+    if (agent !== undefined) return this.blockOfClient(agent, operatorOf(this.policy, agent, operator).name);
+    return (this.inForce.tenants.get(tenant) ?? this.inForce.operators.get(operator))?.block;
   }
 
   /** The plan of a user whose call names `named`. */
