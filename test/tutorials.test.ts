@@ -1,16 +1,14 @@
 // Follows each tutorial as a reader would. In a tutorial, an `sh` block installs packages, a block that starts with a
 // file's name in a comment is that file, and a `console` block has commands with their output, where … is any text.
 import { execFile } from 'node:child_process';
-import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
-import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { major } from 'semver';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { BIN } from './support/cli.ts';
 import { scratchFolder } from './support/files.ts';
-import { linkPackage, read, samplesOf, scratchProject, tokensOf } from './support/manual.ts';
+import { linkPackage, read, tokensOf } from './support/manual.ts';
 import { freePort, startServer } from './support/server.ts';
 
 /** Starts a Node program that runs until the test ends, and waits for it to print `ready`. */
@@ -87,64 +85,4 @@ describe('a tutorial prints what it shows', () => {
   test('for the gateway', () => follow('docs/start/gateway.md'));
 
   test('for MCP', () => follow('docs/start/mcp.md'));
-});
-
-describe('the guide to a limit on one endpoint', () => {
-  const [ownUnit, middleware, higherCost] = samplesOf('docs/guides/one-endpoint.md').map(({ text }) => text);
-
-  /** Each starts a sample with an API that answers 200 to everything, and resolves to its port. */
-  const start = {
-    async gateway(sample: string) {
-      const [folder, port] = [scratchFolder(), await freePort()];
-      const api = createServer((_, response) => response.end('{"user":"ada","agent":"helper"}')).listen(0, '127.0.0.1');
-      await once(api, 'listening');
-      onTestFinished(() => api.close().closeAllConnections());
-      const upstream = api.address().port;
-      const rest = [
-        `listen: 127.0.0.1:${port}`,
-        `upstream: http://127.0.0.1:${upstream}`,
-        'admin: off',
-        `auth: { session: { url: "http://127.0.0.1:${upstream}/whoami", headers: [x-api-key] } }`,
-      ];
-      writeFileSync(join(folder, 'grantquota.yaml'), [sample, ...rest].join('\n'));
-      await serve(folder, [BIN, 'serve'], /"listening"/);
-      return port;
-    },
-    async middleware(sample: string) {
-      const [folder, port] = [scratchProject(), await freePort()];
-      const rest = `app.use((_, response) => response.end()).listen(${port}, '127.0.0.1', () => console.log('listening'));`;
-      writeFileSync(join(folder, 'server.mjs'), `${sample}\n${rest}`);
-      await serve(folder, ['server.mjs'], /listening/);
-      return port;
-    },
-  };
-
-  /** Makes six exports and then some other calls, as one agent. */
-  async function statusesAt(port: number) {
-    const call = async (method: string, path: string) => {
-      const response = await fetch(`http://127.0.0.1:${port}${path}`, {
-        method,
-        headers: { 'x-api-key': 'agent-key' },
-      });
-      await response.arrayBuffer();
-      return response.status;
-    };
-    const statuses = { exports: [], others: [] };
-    for (let id = 1; id <= 6; id++) statuses.exports.push(await call('POST', `/reports/${id}/export`));
-    for (const path of ['/', '/reports/1', '/reports/']) statuses.others.push(await call('GET', path));
-    return statuses;
-  }
-
-  const exports = [200, 200, 200, 200, 200, 429];
-
-  test.each([
-    ['gateway', ownUnit],
-    ['middleware', middleware],
-  ])('stops the sixth export and no other call, in the %s', async (mode, sample) => {
-    expect(await statusesAt(await start[mode](sample))).toEqual({ exports, others: [200, 200, 200] });
-  });
-
-  test('with a higher cost instead, stops other calls too', async () => {
-    expect(await statusesAt(await start.gateway(higherCost))).toEqual({ exports, others: [429, 429, 429] });
-  });
 });

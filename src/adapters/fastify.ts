@@ -2,6 +2,7 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import onHeaders from 'on-headers';
 import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
+import { getOrInsert } from '../common/get-or-insert.ts';
 import { reportsFaults, unitFaults } from '../http/costs.ts';
 import { discardBody } from '../http/discard.ts';
 import { mergeFields } from '../http/merge.ts';
@@ -9,6 +10,7 @@ import type { GuardRequest } from '../http/message.ts';
 import { addFields, guardRequestOf } from '../http/node.ts';
 import { type Terms, termsSchema } from '../http/routes.ts';
 import { createGuardWithStatus } from '../http/status.ts';
+import { type Priced, unitRuleOf } from '../http/unit-rule.ts';
 import type { Caller } from '../policy/caller.ts';
 import type { Cost } from '../policy/cost.ts';
 import { costSchema } from '../policy/cost.ts';
@@ -18,7 +20,7 @@ import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } fro
 
 export { type AccountPluginOptions, accountPlugin, type ConsolePluginOptions, consolePlugin } from './fastify-pages.ts';
 
-export type RouteQuota = Partial<Terms>;
+export type RouteQuota = Priced & Partial<Pick<Terms, 'access'>>;
 
 declare module 'fastify' {
   interface FastifyContextConfig {
@@ -94,26 +96,33 @@ function addStatusRoute(app: FastifyInstance, path: string): void {
 // Without this, Fastify would keep the hooks to a context of the plugin's own.
 Object.assign(quotaPlugin, { [Symbol.for('skip-override')]: true, [Symbol.for('fastify.display-name')]: 'grantquota' });
 
-type FastifyRoute = { readonly url: string | undefined; readonly config?: { readonly quota?: RouteQuota } };
+type FastifyRoute = {
+  readonly method?: string | string[];
+  readonly url: string | undefined;
+  readonly config?: { readonly quota?: RouteQuota };
+};
 
 /** Checks each route's `config.quota` once: when it is declared, or at its first request if it came before the plugin. */
 function termsReader({ quotas, cost: usual = 1 }: QuotaPluginOptions): (route: FastifyRoute) => Terms | undefined {
-  const known = new Map<RouteQuota, Terms>();
+  const known = new Map<RouteQuota, Map<string, Terms>>();
   const schema = termsSchema.superRefine(({ cost, reports }, context) => {
     addFaults(context, unitFaults(cost, quotas.policy.units, ['cost']));
     addFaults(context, reportsFaults(reports, quotas.policy.units, []));
   });
   const byUrl = z.record(z.string(), z.object({ config: z.object({ quota: schema }) }));
-  return ({ url = '', config: { quota } = {} }) => {
+  return ({ method, url = '', config: { quota } = {} }) => {
     if (quota === undefined) return undefined;
-    if (!known.has(quota)) {
-      parseOrThrow(byUrl, { [url]: { config: { quota } } }, 'routes', 'invalid-options');
-      known.set(quota, {
-        access: quota.access ?? 'required',
-        cost: costSchema.parse(quota.cost ?? usual),
-        reports: quota.reports,
-      });
-    }
-    return known.get(quota);
+    // Several routes may have the same object as their `config.quota`.
+    const key = `${method} ${url}`;
+    return getOrInsert(
+      getOrInsert(known, quota, () => new Map()),
+      key,
+      (): Terms => {
+        parseOrThrow(byUrl, { [url]: { config: { quota } } }, 'routes', 'invalid-options');
+        const spender = { key, cost: costSchema.parse(quota.cost ?? usual), reports: quota.reports };
+        unitRuleOf(quotas).declare(spender);
+        return { access: quota.access ?? 'required', cost: spender.cost, spenders: [spender] };
+      },
+    );
   };
 }

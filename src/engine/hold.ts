@@ -34,6 +34,12 @@ export interface Charged {
   readonly verdict: StoreVerdict;
 }
 
+/** For a call to a route or tool: the units that it is subject to, and who learns from what it reports. */
+export interface Reporting {
+  readonly reports: readonly string[];
+  learn(amounts: Amounts, estimate: Cost): void;
+}
+
 /** What has been counted of a call for reports, and where. */
 interface Reported {
   readonly record: UserRecord;
@@ -142,6 +148,8 @@ export class Hold implements Held, SlotHolder {
 
   // The rest is for this package's middleware, gateway and MCP guard.
 
+  declare reporting?: Reporting | undefined;
+
   get caller(): Caller {
     return this.#caller;
   }
@@ -174,6 +182,7 @@ export class Hold implements Held, SlotHolder {
 
   /** Takes the true cost in some of `units`. While the call runs, only the latest report in each unit is kept. */
   report(amounts: Amounts): void {
+    this.reporting?.learn(amounts, this.#estimate);
     if (this.#state !== 'running') return void this.#checkBudgets(this.#correct(amounts, false));
     this.#reported = { ...this.#reported, ...amounts };
     this.#place ??= this.#context.renewer.add(this);

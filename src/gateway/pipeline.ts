@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import { createGuard } from '../http/guard.ts';
 import type { OpenRequests } from '../http/open-requests.ts';
 import { createStatusEndpoint } from '../http/status.ts';
+import { UnitRule } from '../http/unit-rule.ts';
 import { addressReader } from '../identity/address.ts';
 import { type Identify, identifierFrom } from '../identity/identifier.ts';
 import type { Quotas } from '../quotas/quotas.ts';
@@ -60,8 +61,9 @@ export async function createPipeline(
     earlier && IDENTITY_KEYS.every((key) => isDeepStrictEqual(config[key], earlier.config[key]))
       ? earlier.identify
       : identifierFrom({ auth, quotas, hook, addressOf, origin: config.publicUrl, fetch, onError });
-  const mcp = config.mcp && mcpEndpoint(config.mcp, config, gatewayState);
-  const meter = routes.some((route) => route.meter) ? await createLlmMeter(config, gatewayState) : undefined;
+  const unitRule = new UnitRule(quotas);
+  const mcp = config.mcp && mcpEndpoint(config.mcp, config, gatewayState, unitRule);
+  const meter = routes.some((route) => route.meter) ? await createLlmMeter(config, gatewayState, unitRule) : undefined;
   const isThirdParty = config.upstreamHeaders !== undefined;
   const accountUrl = accountLink(config);
   const guard = createGuard({
@@ -69,6 +71,7 @@ export async function createPipeline(
     identify,
     addressOf,
     routes,
+    unitRule,
     endpoint: mcp,
     meter: meter && isThirdParty ? onlyModelCalls(meter) : meter,
     isOnlyGate: isThirdParty,

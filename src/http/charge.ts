@@ -1,4 +1,4 @@
-import type { Hold } from '../engine/hold.ts';
+import type { Hold, Reporting } from '../engine/hold.ts';
 import type { Decision } from '../model/decision.ts';
 import type { Caller, KnownCaller } from '../policy/caller.ts';
 import { type Cost, checkCost, isAmount, totalsOf } from '../policy/cost.ts';
@@ -8,8 +8,10 @@ import type { CutReason } from '../quotas/streams.ts';
 import { isFree } from './costs.ts';
 import type { OpenResponse } from './message.ts';
 
-export interface Price extends ChargeOptions {
+export interface Price extends Omit<ChargeOptions, 'reports'> {
   readonly cost: Cost;
+  /** From `UnitRule`. Without it, the call is subject to every unit. */
+  readonly reporting?: Reporting | undefined;
   /** Set if the request claims to be the next round of the call that was suspended under this key. */
   readonly resumes?: string | undefined;
   /** Set if the work may outlive the response. The hold is then not tied to it, and whoever set this must finish it. */
@@ -40,7 +42,7 @@ export function takeHold(
 export async function chargeRequest(
   quotas: Quotas,
   caller: Caller,
-  { cost, upTo, overhead, slots, reports, resumes, outlivesResponse }: Price,
+  { cost, upTo, overhead, slots, reporting, resumes, outlivesResponse }: Price,
   response: OpenResponse | undefined,
   earlier?: Hold,
 ): Promise<Decision> {
@@ -50,11 +52,12 @@ export async function chargeRequest(
   try {
     decision = await (isFree(cost)
       ? quotas.charge(caller, { cost: 0, overhead })
-      : takeHold(quotas, caller, { cost, upTo, overhead, slots, reports }, resumes));
+      : takeHold(quotas, caller, { cost, upTo, overhead, slots, reports: reporting?.reports }, resumes));
   } finally {
     onDecided?.(decision?.allowed === true);
   }
   const hold = holdOf(decision);
+  if (hold && reporting) hold.reporting = reporting;
   if (hold === undefined || outlivesResponse) return decision;
   if (response === undefined) await hold.finish();
   else {

@@ -1,8 +1,8 @@
 import { amountsOf, type Cost } from '../policy/cost.ts';
 import type { Fault } from '../policy/faults.ts';
 
-/** The units in which a call may report a true cost. `undefined` stands for all. */
-export type Reports = readonly string[] | undefined;
+/** The `reports` of a route or tool, if it has any. */
+type Reports = readonly string[] | undefined;
 
 /** A fault at `path` for each unit of the cost that no limit counts. Every call at that cost would fail. */
 export function unitFaults(cost: Cost | undefined, units: ReadonlySet<string>, path: readonly PropertyKey[]): Fault[] {
@@ -17,11 +17,6 @@ export function reportsFaults(reports: Reports, units: ReadonlySet<string>, path
 
 function unknownUnit(path: PropertyKey[], units: ReadonlySet<string>): Fault {
   return { path, message: `is not a unit of the policy, which counts only ${[...units].join(', ')}` };
-}
-
-/** The units that a call may report, if it may be either of two calls. */
-export function allReports(a: Reports, b: Reports): Reports {
-  return a && b && (a === b ? a : [...new Set([...a, ...b])]);
 }
 
 /** The higher of two costs, unit by unit. */

@@ -9,13 +9,14 @@ import { type BodyPrice, type Endpoint, pathMatcher, type RouteMeter } from './b
 import { challenge } from './challenge.ts';
 import { chargeRequest, holdOf, type Price } from './charge.ts';
 import { type Cors, exposed, isPreflight, withCors } from './cors.ts';
-import { higherCost, unpaidCost } from './costs.ts';
+import { higherCost, isFree, unpaidCost } from './costs.ts';
 import { rateLimitFields } from './fields.ts';
 import { type Answer, type CallerAnswer, type Fields, type GuardRequest, problem, readableBy } from './message.ts';
 import { DEFAULT_MAX_OPEN, maxOf, type OpenRequests, openRequests, tooManyOpen } from './open-requests.ts';
 import { refusalAnswer } from './refusal.ts';
-import { type Route, type Terms, termsFor } from './routes.ts';
+import { declareRoutes, type Route, type Terms, termsFor } from './routes.ts';
 import { spellingsOf } from './spellings.ts';
+import { type UnitRule, unitRuleOf } from './unit-rule.ts';
 
 export interface GuardOptions<Request extends GuardRequest> {
   readonly quotas: Quotas;
@@ -27,6 +28,8 @@ export interface GuardOptions<Request extends GuardRequest> {
   readonly termsOf?: ((request: Request) => Terms | undefined) | undefined;
   /** The cost of a request for which no route gives one. */
   readonly cost?: Cost | undefined;
+  /** By default, the one that all middleware on these quotas shares. */
+  readonly unitRule?: UnitRule | undefined;
   readonly endpoint?: Endpoint<Request> | undefined;
   readonly meter?: RouteMeter<Request> | undefined;
   /** Set if nothing behind the guard checks credentials. Shadow mode then lets no unknown caller past a 401. */
@@ -100,6 +103,8 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   const { addressOf = addressReader({}), endpoint, meter, isOnlyGate, termsOf, onShadow } = options;
   const { maxOpen = DEFAULT_MAX_OPEN, open = openRequests(quotas), onTooManyOpen } = options;
   const isEndpoint = endpoint ? pathMatcher(endpoint.path) : () => false;
+  const { unitRule = unitRuleOf(quotas) } = options;
+  declareRoutes(unitRule, routes, defaultCost);
 
   const reply = (request: Request, answer: Answer, caller?: Caller): GuardOutcome => ({
     kind: 'answer',
@@ -148,11 +153,12 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
 
   /** A request that an earlier guard let in is counted as open there. */
   function admit(request: Request, caller: Caller, terms: Terms, earlier: Pass): Promise<GuardOutcome> {
-    const { cost, reports, messageCost } = terms;
+    const { cost, spenders, messageCost } = terms;
+    const price = { cost, reporting: unitRule.reportingOf(spenders) };
     const judge = async (): Promise<GuardOutcome> =>
       terms.meter && meter?.applies(request)
         ? chargeByBody(request, caller, await meter.read(request, caller, quotas.policy.shadow, terms), earlier)
-        : outcomeOf(request, caller, await charge(request, caller, { cost, reports }, earlier), messageCost);
+        : outcomeOf(request, caller, await charge(request, caller, price, earlier), messageCost);
     return earlier.caller ? judge() : ifRoom('requests', request, caller, judge);
   }
 
@@ -181,15 +187,17 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   async function raise(
     request: Request,
     caller: Caller,
-    { cost, reports }: Terms,
+    { cost, spenders }: Terms,
     earlier: Pass,
   ): Promise<GuardOutcome> {
     const paid = earlier.hold?.estimate ?? 0;
-    if (unpaidCost(cost, paid) === 0) return earlier;
+    const reporting = unitRule.reportingOf(spenders);
+    const isJudged = (unit: string): boolean => earlier.hold?.reporting?.reports.includes(unit) === true;
+    if (isFree(cost) || (unpaidCost(cost, paid) === 0 && (reporting?.reports ?? []).every(isJudged))) return earlier;
     return outcomeOf(
       request,
       caller,
-      await charge(request, caller, { cost: higherCost(cost, paid), reports }, earlier),
+      await charge(request, caller, { cost: higherCost(cost, paid), reporting }, earlier),
     );
   }
 

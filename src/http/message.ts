@@ -48,12 +48,32 @@ export interface Problem {
   readonly [member: string]: unknown;
 }
 
+const PROBLEM_JSON = 'application/problem+json';
+
+/** What Anthropic's API and Google's call an error of each status. */
+const ERROR_NAMES: Readonly<Record<number, readonly [anthropic: string, google: string]>> = {
+  400: ['invalid_request_error', 'INVALID_ARGUMENT'],
+  401: ['authentication_error', 'UNAUTHENTICATED'],
+  403: ['permission_error', 'PERMISSION_DENIED'],
+  404: ['not_found_error', 'NOT_FOUND'],
+  413: ['request_too_large', 'INVALID_ARGUMENT'],
+  429: ['rate_limit_error', 'RESOURCE_EXHAUSTED'],
+  500: ['api_error', 'INTERNAL'],
+  503: ['api_error', 'UNAVAILABLE'],
+  504: ['timeout_error', 'DEADLINE_EXCEEDED'],
+};
+
+/** Clients of model APIs read only this member, and the AI SDK shows its message only if the other three are there. */
+function errorMemberOf({ status: code, detail: message }: Problem): object {
+  const [type, status] = ERROR_NAMES[code] ?? ERROR_NAMES[code < 500 ? 400 : 500] ?? [];
+  return { message, type, code, status };
+}
+
 export function problemAnswer(members: Problem, headers: Fields = {}): Answer {
   return {
     status: members.status,
-    headers: { ...headers, 'cache-control': 'no-store', 'content-type': 'application/problem+json' },
-    // OpenAI's SDK reads only `error`, and without it says that the response had no body.
-    body: JSON.stringify({ ...members, error: { message: members.detail } }),
+    headers: { ...headers, 'cache-control': 'no-store', 'content-type': PROBLEM_JSON },
+    body: JSON.stringify({ ...members, error: errorMemberOf(members) }),
   };
 }
 
@@ -64,8 +84,14 @@ export function problem(status: number, detail: string, headers?: Fields, extens
 
 export const READ_ONLY = problem(405, 'This endpoint takes GET or HEAD.', { allow: 'GET, HEAD' });
 
-/** Google's clients parse an error only if its type is `application/json`, and otherwise show it as escaped text. */
-export function readableBy(request: GuardRequest, answer: Answer): Answer {
-  if (request.header('x-goog-api-client') === undefined) return answer;
-  return { ...answer, headers: { ...answer.headers, 'content-type': 'application/json' } };
+/**
+ * A problem as plain JSON, for the two kinds of client that cannot read it otherwise. Google's parse an error only if it
+ * is `application/json`. Anthropic's format has `"type": "error"`, where a problem has a URI, and the AI SDK insists on it.
+ */
+export function readableBy(request: Pick<GuardRequest, 'header'>, answer: Answer): Answer {
+  const isAnthropic = request.header('anthropic-version') !== undefined;
+  if (!isAnthropic && request.header('x-goog-api-client') === undefined) return answer;
+  if (answer.headers['content-type'] !== PROBLEM_JSON) return answer;
+  const body = isAnthropic ? JSON.stringify({ ...JSON.parse(answer.body), type: 'error' }) : answer.body;
+  return { ...answer, headers: { ...answer.headers, 'content-type': 'application/json' }, body };
 }

@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { beforeLastBytes } from './last-bytes.ts';
 import { fieldsForStatus, mergeFields } from './merge.ts';
-import type { Answer, EndTask, Fields, GuardRequest, OpenResponse } from './message.ts';
+import { type Answer, type EndTask, type Fields, type GuardRequest, type OpenResponse, readableBy } from './message.ts';
 
 export interface NodeRequest<Raw extends IncomingMessage = IncomingMessage> extends GuardRequest {
   readonly raw: Raw;
@@ -95,7 +95,8 @@ export function addFields(response: ServerResponse, fields: Fields): void {
   for (const name in merged) response.setHeader(name, merged[name] as string);
 }
 
-export function sendAnswer(response: ServerResponse, { status, headers, body }: Answer): void {
+export function sendAnswer(response: ServerResponse, answer: Answer): void {
+  const { status, headers, body } = readableBy({ header: (name) => response.req.headers[name]?.toString() }, answer);
   response.statusCode = status;
   addFields(response, headers);
   response.end(body);

@@ -1,10 +1,12 @@
 import * as z from 'zod';
 import { type Cost, costSchema, reportsSchema } from '../policy/cost.ts';
 import { type Fault, section } from '../policy/faults.ts';
-import { allReports, higherCost, isFree, type Reports, reportsFaults, unitFaults } from './costs.ts';
+import { MONEY_UNIT } from '../policy/money.ts';
+import { higherCost, isFree, reportsFaults, unitFaults } from './costs.ts';
 import type { GuardRequest } from './message.ts';
 import { matchesMethod, mayMatch, patternSchema, surelyMatches } from './pattern.ts';
 import { methodsOf, spellingsOf } from './spellings.ts';
+import type { Spender, UnitRule } from './unit-rule.ts';
 
 /** From the most open to the strictest. */
 const ACCESS = ['exempt', 'optional', 'required'] as const;
@@ -13,13 +15,16 @@ const ACCESS = ['exempt', 'optional', 'required'] as const;
 export interface Terms {
   readonly access: (typeof ACCESS)[number];
   readonly cost: Cost;
-  /** The units that it may report beyond those of `cost`. By default, all. */
-  readonly reports?: Reports;
+  /** The routes that it may belong to, which decide the units that it is subject to. */
+  readonly spenders: readonly Spender[];
   /** The cost of each message, if the request opens a WebSocket. With none, messages count as overhead. */
   readonly messageCost?: Cost | undefined;
   /** Set if the gateway reads the tokens and money of a call from its bodies, and adds them to `cost`. */
   readonly meter?: 'llm' | undefined;
 }
+
+/** The units in which `meter: llm` gives a cost. */
+export const METERED_UNITS = ['tokens', MONEY_UNIT];
 
 const termsShape = {
   cost: costSchema.optional(),
@@ -65,6 +70,15 @@ export function routeFaults(routes: readonly Route[], units: ReadonlySet<string>
   ]);
 }
 
+/** Tells `rule` which units these routes name. */
+export function declareRoutes(rule: UnitRule, routes: readonly Route[], defaultCost: Cost): void {
+  rule.declare({ cost: defaultCost });
+  for (const route of routes) {
+    rule.declare(route);
+    rule.declare({ cost: route.messageCost, reports: route.meter && METERED_UNITS });
+  }
+}
+
 /** For middleware and forward-auth, which see a WebSocket's handshake but none of its messages. */
 export function messageCostFaults(routes: readonly Route[]): Fault[] {
   const message = 'works only in a gateway with an upstream, since nothing else sees WebSocket messages; remove it';
@@ -89,7 +103,9 @@ export function meterFaults(routes: readonly Route[], message: string): Fault[] 
  * request gets the strictest access and the highest cost among those routes.
  */
 export function termsFor(routes: readonly Route[], request: GuardRequest, defaultCost: Cost): Terms | undefined {
-  const unmatched: Terms = { access: 'required', cost: defaultCost };
+  // Requests that match no route count as one route, apart from those of middleware with another default cost.
+  const rest = { key: JSON.stringify(defaultCost), cost: defaultCost };
+  const unmatched: Terms = { access: 'required', cost: defaultCost, spenders: [rest] };
   if (routes.length === 0 || (request.target === '*' && request.method === 'OPTIONS')) return unmatched;
   const spellings = spellingsOf(request.target);
   const methods = methodsOf(request);
@@ -101,7 +117,8 @@ export function termsFor(routes: readonly Route[], request: GuardRequest, defaul
         // A metered route takes WebSockets whatever its method, or they would be a way round its meter.
         const takesMethod = matchesMethod(match, method) || (meter !== undefined && isHandshake(request));
         if (!takesMethod || !mayMatch(match, spelling)) return false;
-        candidates.push(access === 'exempt' ? { access, cost: 0 } : { access, cost, reports, messageCost, meter });
+        const spenders = [{ key: match.text, cost, reports }];
+        candidates.push(access === 'exempt' ? EXEMPT : { access, cost, spenders, messageCost, meter });
         return surelyMatches(match, spelling);
       });
       if (!sure) candidates.push(unmatched);
@@ -109,6 +126,8 @@ export function termsFor(routes: readonly Route[], request: GuardRequest, defaul
   }
   return candidates.reduce(stricter);
 }
+
+const EXEMPT: Terms = { access: 'exempt', cost: 0, spenders: [] };
 
 function isHandshake(request: GuardRequest): boolean {
   return request.header('upgrade')?.toLowerCase() === 'websocket';
@@ -119,7 +138,7 @@ function stricter(a: Terms, b: Terms): Terms {
   return {
     access,
     cost: higherCost(a.cost, b.cost),
-    reports: allReports(a.reports, b.reports),
+    spenders: [...a.spenders, ...b.spenders],
     messageCost: higherMessageCost(a.messageCost, b.messageCost),
     meter: a.meter ?? b.meter,
   };

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { isFree, reportsFaults, unitFaults } from '../http/costs.ts';
+import type { Priced } from '../http/unit-rule.ts';
 import { amountOf, amountsOf, type Cost, costSchema, reportsSchema, type WrittenCost } from '../policy/cost.ts';
 import { type Fault, section } from '../policy/faults.ts';
 import { taskLimitsSchema } from './open-calls.ts';
@@ -11,7 +12,7 @@ const SCOPE_RULE = 'must be one OAuth scope, with no space, quote or backslash';
 
 export interface ToolPrice {
   readonly cost: WrittenCost;
-  /** The units that it may report beyond those of `cost`. Default: all. */
+  /** The units that it may report beyond those of `cost`. Default: those that no route or tool names. */
   readonly reports?: readonly string[] | undefined;
 }
 
@@ -58,8 +59,8 @@ export type Prices = Pick<McpConfig, 'tools' | 'cost'>;
 export type RefusalMode = McpConfig['refusal'];
 
 /** What every paid call costs at least, in the units that all of them name. */
-export function leastPaidCost({ tools, cost }: Prices): Cost {
-  const paid = [cost, ...[...tools.values()].map((tool) => tool.cost)].filter((each) => !isFree(each));
+export function leastPaidCost(prices: Prices): Cost {
+  const paid = paidPrices(prices).map(({ cost }) => cost);
   const inAll = (unit: string): boolean => paid.every((each) => amountOf(each, unit) !== undefined);
   const least = (unit: string): number => Math.min(...paid.map((each) => amountOf(each, unit) as number));
   if (paid[0] === undefined) return 0;
@@ -70,10 +71,9 @@ export function leastPaidCost({ tools, cost }: Prices): Cost {
   );
 }
 
-/** The units that every paid call may report, if some tool names its own. */
-export function leastReports({ tools }: Prices): readonly string[] | undefined {
-  const lists = [...tools.values()].flatMap(({ reports }) => (reports ? [reports] : []));
-  return lists[0]?.filter((unit) => lists.every((list) => list.includes(unit)));
+/** The prices of paid calls: the listed tools', and that of all the rest. */
+export function paidPrices({ tools, cost }: Prices): (Priced & { readonly cost: Cost })[] {
+  return [{ cost }, ...tools.values()].filter((price) => !isFree(price.cost));
 }
 
 /** The faults that prices have only beside a policy, given the units that it counts. Their paths begin with `at`. */

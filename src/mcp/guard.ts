@@ -1,8 +1,9 @@
 import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
-import { takeHold } from '../http/charge.ts';
+import { holdOf, takeHold } from '../http/charge.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { statusReport } from '../http/status-report.ts';
+import { unitRuleOf } from '../http/unit-rule.ts';
 import { refusal as refusalFor } from '../model/decision.ts';
 import { type Caller, named } from '../policy/caller.ts';
 import type { WrittenCost } from '../policy/cost.ts';
@@ -10,12 +11,12 @@ import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
 import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
-import { priceFaults, pricingShape, type RefusalMode, type ToolPrice } from './config.ts';
+import { paidPrices, priceFaults, pricingShape, type RefusalMode, type ToolPrice } from './config.ts';
 import { GuardedCall } from './guarded-call.ts';
 import { agentNameIn } from './message.ts';
 import { misspellingOf, pricesNear, toolCalledBy, warnOfMisspellings } from './misspelt-tools.ts';
 import { OpenCalls } from './open-calls.ts';
-import { priceOf } from './price.ts';
+import { priceOf, spendersOf } from './price.ts';
 import { getsToolResult, refusalError, toolResult } from './refusal.ts';
 import { roundOf } from './rounds.ts';
 import type { RpcError } from './rpc.ts';
@@ -83,6 +84,8 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
 
   const calls = openCalls.get(quotas) ?? new OpenCalls(quotas);
   openCalls.set(quotas, calls);
+  const unitRule = unitRuleOf(quotas);
+  for (const price of paidPrices(checked)) unitRule.declare(price);
 
   const connect = server.connect.bind(server);
   server.connect = (...args) => {
@@ -101,6 +104,7 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
       if (fault) throw new QuotaError('invalid-options', fault);
     }
     const { agentName, ...price } = priceOf([request], checked);
+    const reporting = unitRule.reportingOf(spendersOf([request], checked));
     // SDK v2 moves the envelope from the request to the context.
     const envelope = { method: request.method, params: { _meta: context.mcpReq?.envelope } };
     const caller = named(known, agentName ?? agentNameIn({ params: envelope.params }));
@@ -122,9 +126,11 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
       const noRoom = mayOutlive ? call.takeRoom() : undefined;
       if (noRoom) return refuse(noRoom);
       const decision = await (price.slots > 0
-        ? takeHold(quotas, caller, price, round?.resumes)
+        ? takeHold(quotas, caller, { ...price, reports: reporting?.reports }, round?.resumes)
         : quotas.charge(caller, price));
       if (!decision.allowed) return refuse(refusalError(decision, caller, accountUrl));
+      const hold = holdOf(decision);
+      if (hold) hold.reporting = reporting;
       const outcome = await call.run(decision, handler);
       if ('result' in outcome) return outcome.result;
       // A free call learns whether it is the operator, the client, the user or the tenant that is denied.

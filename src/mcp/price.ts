@@ -1,4 +1,5 @@
-import { allReports, higherCost, isFree } from '../http/costs.ts';
+import { higherCost, isFree } from '../http/costs.ts';
+import type { Spender } from '../http/unit-rule.ts';
 import { MAX_UNITS } from '../model/limit.ts';
 import { amountOf, type Cost } from '../policy/cost.ts';
 import type { Prices } from './config.ts';
@@ -12,8 +13,6 @@ export interface Price {
   readonly overhead: number;
   /** How many of them are work to do, which a server runs side by side and which has a true cost. */
   readonly slots: number;
-  /** The units that they may report beyond those of `cost`. By default, all. */
-  readonly reports?: readonly string[] | undefined;
   /** What the client calls itself, if it says so here. */
   readonly agentName?: string | undefined;
 }
@@ -40,17 +39,26 @@ const OVERHEAD_METHODS = new Set([
 
 /** The price of messages that pass or fail together. */
 export function priceOf(messages: readonly Message[], prices: Prices): Price {
-  const paid = messages
-    .map((message) => ({ message, cost: costOf(message, prices) }))
-    .filter(({ cost }) => !isFree(cost));
-  const costs = paid.map(({ cost }) => cost);
+  const costs = messages.map((message) => costOf(message, prices)).filter((cost) => !isFree(cost));
   return {
     cost: sumOf(costs),
     overhead: messages.length - costs.length,
     slots: costs.length,
-    reports: paid.length === 0 ? undefined : paid.map(({ message }) => reportsOf(message, prices)).reduce(allReports),
     agentName: messages.map(agentNameIn).find(Boolean),
   };
+}
+
+/** The tools, or else the methods, that the paid messages call. */
+export function spendersOf(messages: readonly Message[], prices: Prices): Spender[] {
+  return messages.flatMap((message) => {
+    const cost = costOf(message, prices);
+    if (isFree(cost)) return [];
+    const name = memberAt(message.params, 'name');
+    if (!mayCallTool(message) || typeof name !== 'string') return { key: `method ${message.method}`, cost };
+    const reports = message.method === 'tools/call' ? prices.tools.get(name)?.reports : undefined;
+    // A lenient server takes many names for one tool, and a new spelling must not escape what was learnt of it.
+    return { key: `tool ${looseName(name)}`, cost, reports };
+  });
 }
 
 /** Whether a message gives the server work to do, even if its price is 0. */
@@ -66,11 +74,6 @@ function costOf(message: Message, prices: Prices): Cost {
   if (!mayCallTool(message) || typeof name !== 'string') return prices.cost;
   const cost = toolCost(name, prices);
   return method === 'tools/call' ? cost : higherCost(cost, prices.cost);
-}
-
-function reportsOf({ method, params }: Message, { tools }: Prices): readonly string[] | undefined {
-  const name = memberAt(params, 'name');
-  return method === 'tools/call' && typeof name === 'string' ? tools.get(name)?.reports : undefined;
 }
 
 /** A lenient server may run `deep_search` for `Deep-Search`, so a near name costs no less than the listed one. */

@@ -1,9 +1,15 @@
+import { createAnthropic } from '@ai-sdk/anthropic';
+import { createGoogleGenerativeAI } from '@ai-sdk/google';
+import { createOpenAI } from '@ai-sdk/openai';
 import Anthropic from '@anthropic-ai/sdk';
 import { GoogleGenAI } from '@google/genai';
+import { generateText } from 'ai';
 import OpenAI from 'openai';
 import { describe, expect, test } from 'vitest';
+import { withQuotas } from '../../src/adapters/fetch.ts';
 import { challenge } from '../../src/http/challenge.ts';
 import { problem } from '../../src/http/message.ts';
+import { createQuotas } from '../../src/index.ts';
 import { startSite } from '../support/gateway.ts';
 
 const messages = [{ role: 'user', content: 'Hello' }];
@@ -77,4 +83,47 @@ describe.each(Object.entries(CLIENTS))('the %s client', (_, ask) => {
       message: expect.stringContaining(words),
     });
   });
+});
+
+describe.each([
+  ['OpenAI', createOpenAI],
+  ['Anthropic', createAnthropic],
+  ['Google', createGoogleGenerativeAI],
+])("the AI SDK's %s provider", (_, create) => {
+  const failureOf = (options) =>
+    generateText({ model: create(options)('m'), prompt: 'Hello', maxOutputTokens: 9, maxRetries: 0 }).catch(
+      ({ statusCode, message }) => `${statusCode} ${message}`,
+    );
+
+  test("shows the words of each of the gateway's answers", async () => {
+    const site = await startSite({ routes: [{ match: '/dear/*', cost: 51 }] }, ({ socket }) => socket.destroy());
+    const ask = (path, apiKey = site.authorization.replace('Bearer ', '')) =>
+      failureOf({ baseURL: site.gateway.url + path, apiKey });
+    expect(await ask('/dear')).toMatch(/^429 This call costs more than/);
+    expect(await ask('/v1', 'wrong')).toMatch(/^401 .*(token|credentials)/);
+    expect(await ask('/_quota')).toMatch(/^404 Paths under/);
+    expect(await ask('/v1')).toMatch(/^502 The service could not be reached/);
+    await site.gateway.quotas.pause({ user: 'u1', agent: 'a1' });
+    expect(await ask('/v1')).toMatch(/^403 The user has paused this agent/);
+  });
+
+  test("shows the words of middleware's answers, before and during a call", async () => {
+    const quotas = createQuotas({ policy: { user: [{ limit: 10, per: '1h' }] } });
+    const grant = { user: 'u1', agent: 'a1' };
+    const handler = withQuotas({ quotas, caller: () => grant }, async () => {
+      await Promise.all([new Promise((resolve) => quotas.onPause(grant, resolve)), quotas.pause(grant)]);
+      return new Response('late');
+    });
+    const ask = () => failureOf({ apiKey: 'key', fetch: (...args) => handler(new Request(...args)) });
+    expect(await ask()).toMatch(/^403 The user paused this agent while/);
+    expect(await ask()).toMatch(/^403 The user has paused this agent/);
+  });
+});
+
+test("a body that has Anthropic's type does not claim to be a problem, and other clients keep the problem", async () => {
+  const { call } = await startSite({ routes: [{ match: '/', cost: 51 }] });
+  const kindOf = ({ headers, body }) => [headers['content-type'], JSON.parse(body).type];
+  const fromAnthropic = { headers: { 'anthropic-version': '2023-06-01' } };
+  expect(kindOf(await call('/', fromAnthropic))).toEqual(['application/json', 'error']);
+  expect(kindOf(await call())).toEqual(['application/problem+json', expect.stringMatching(/#quota-exceeded$/)]);
 });

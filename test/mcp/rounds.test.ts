@@ -139,10 +139,10 @@ describe.each(Object.keys(PLACES))('in %s', (place) => {
     expect([await call('ask', ANSWER), await used()]).toEqual(['complete', [2, 2000, 0]]);
   });
 
-  test('a spent budget stops a tool with no estimate, but not one that reports nothing, nor tasks/update', async () => {
+  test('a spent budget stops a tool that names it, but not one that reports nothing, nor tasks/update', async () => {
     const { call, quotas } = await setUp(place);
     await quotas.charge({ user: 'u1', agent: 'a1' }, { cost: { tokens: 5000 } });
-    expect([await call('deep_search'), await call('echo')]).toEqual([429, 'complete']);
+    expect([await call('ask'), await call('echo')]).toEqual([429, 'complete']);
     // This server has no tasks, and says so itself.
     expect(await call('t1', { taskId: 't1', ...ANSWER }, 'tasks/update')).toBe(-32601);
   });

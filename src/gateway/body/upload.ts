@@ -40,8 +40,8 @@ export interface UploadOptions {
   readonly uploadMs: number;
   /** What a caller must be able to pay before a large body is read. */
   readonly leastCost: Cost;
-  /** The units that every paid call may report. By default, all. */
-  readonly leastReports?: readonly string[] | undefined;
+  /** The units that every paid call is subject to. */
+  leastReports(): readonly string[];
 }
 
 /** Thrown in place of reading a large body, whose caller could not pay for any call. */
@@ -181,7 +181,7 @@ export class Upload implements Body, Buffered {
 
     const decision = await internalsOf(quotas).preflight(caller, {
       cost: leastCost,
-      reports: this.#options.leastReports,
+      reports: this.#options.leastReports(),
       overhead: 1,
     });
     if (!decision.allowed) throw new RefusedUnread(decision);

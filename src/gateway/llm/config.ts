@@ -1,11 +1,8 @@
-import { type Route, routesSchema } from '../../http/routes.ts';
+import { METERED_UNITS, type Route, routesSchema } from '../../http/routes.ts';
 import { amountOf } from '../../policy/cost.ts';
 import type { Fault } from '../../policy/faults.ts';
 import { MONEY_UNIT, soundsLikeDollars } from '../../policy/money.ts';
 import type { Policy } from '../../policy/policy.ts';
-
-/** The units in which the meter gives a cost. */
-export const METERED_UNITS = ['tokens', MONEY_UNIT];
 
 /**
  * Comes after the routes of a gateway that holds a provider's key. A provider may serve its models at more paths than

@@ -3,8 +3,9 @@ import type { PricedRequest, RouteMeter, Unpriced } from '../../http/body-pricin
 import { type Fields, problem } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
 import { refusalAnswer } from '../../http/refusal.ts';
-import type { Terms } from '../../http/routes.ts';
+import { METERED_UNITS, type Terms } from '../../http/routes.ts';
 import { methodsOf } from '../../http/spellings.ts';
+import type { UnitRule } from '../../http/unit-rule.ts';
 import type { MeteredCall } from '../../llm/meter.ts';
 import { type Amounts, amountsOf, type Cost } from '../../policy/cost.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
@@ -13,7 +14,6 @@ import { accountLink } from '../account/config.ts';
 import { RefusedUnread, Upload, type UploadOptions } from '../body/upload.ts';
 import type { Config } from '../config.ts';
 import type { GatewayRequest } from '../server/listen.ts';
-import { METERED_UNITS } from './config.ts';
 
 /** Kept on the request, because a WeakMap entry for every request is work for the collector. */
 const ADMITTED = Symbol('grantquota.admitted');
@@ -46,6 +46,7 @@ export interface LlmMeter extends RouteMeter<Request> {
 export async function createLlmMeter(
   config: Config,
   { quotas, uploadCapacity }: Pick<UploadOptions, 'quotas' | 'uploadCapacity'>,
+  unitRule: UnitRule,
 ): Promise<LlmMeter> {
   const { createMeter } = await import('../../llm/meter.ts');
   const countsMoney = compilePolicy(config.policy).units.has(MONEY_UNIT);
@@ -60,18 +61,24 @@ export async function createLlmMeter(
   }
 
   const plus = (routeCost: Cost, amounts: Amounts): Cost => counted(amounts, Object.assign({}, amountsOf(routeCost)));
-  const least = Object.fromEntries(METERED_UNITS.map((unit) => [unit, 1]));
+  // A large body's model is not known until the body has been read, so a spent budget of money must not keep out a free one.
+  const hasFreeModel = Object.values(config.prices ?? {}).some((rates) => Object.values(rates).every((rate) => !rate));
+  const least = Object.fromEntries((hasFreeModel ? ['tokens'] : METERED_UNITS).map((unit) => [unit, 1]));
 
-  async function price(request: Request, upload: Upload, { cost, reports }: Terms): Promise<PricedRequest | Unpriced> {
+  async function price(request: Request, upload: Upload, { cost, spenders }: Terms): Promise<PricedRequest | Unpriced> {
     const body = await readJsonBytes(upload, request.header, MAX_BODY_BYTES);
     const call = upload.parse(() => meter.read(request.target, body));
     if ('fault' in call) return unpriced(call.fault);
     request.raw.resume();
+    // A free model names no money, since even an estimate of 0 would meet a spent budget.
+    const named = (amounts: Amounts): Amounts =>
+      call.upTo[MONEY_UNIT] === 0 ? { tokens: amounts.tokens ?? 0 } : amounts;
     return {
       kind: 'priced',
-      cost: plus(cost, call.cost),
-      upTo: counted(call.upTo),
-      reports,
+      cost: plus(cost, named(call.cost)),
+      upTo: counted(named(call.upTo)),
+      // What a model call reports says nothing of the route's other calls, such as the list of models.
+      reporting: unitRule.reportingOf(spenders.map((spender) => ({ ...spender, key: `model ${spender.key}` }))),
       body: call.body,
       onDecided: (passed) => upload.end(passed),
       accept() {
@@ -92,7 +99,7 @@ export async function createLlmMeter(
         uploadMs,
         maxBody: MAX_BODY_BYTES,
         leastCost: plus(terms.cost, least),
-        leastReports: terms.reports,
+        leastReports: () => unitRule.commonUnits(terms.spenders),
       });
       const result = await price(request, upload, terms).catch((error) => {
         if (error instanceof BadBody) return unpriced(error);

@@ -2,11 +2,13 @@ import type { Endpoint } from '../../http/body-pricing.ts';
 import type { Answer, GuardRequest } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
 import { methodsOf } from '../../http/spellings.ts';
+import type { UnitRule } from '../../http/unit-rule.ts';
 import { issuersOf } from '../../identity/issuer.ts';
-import { leastPaidCost, leastReports, type McpConfig } from '../../mcp/config.ts';
+import { leastPaidCost, type McpConfig, paidPrices } from '../../mcp/config.ts';
 import type { Message } from '../../mcp/message.ts';
 import { metadataAnswer, metadataPaths, type Resource, withResourceMetadata } from '../../mcp/metadata.ts';
 import { pricesNear, toolCalledBy } from '../../mcp/misspelt-tools.ts';
+import { spendersOf } from '../../mcp/price.ts';
 import { mcpRefusalAnswer } from '../../mcp/refusal.ts';
 import { readMcpRequest } from '../../mcp/request.ts';
 import { errorResponse, INVALID_REQUEST, jsonAnswer } from '../../mcp/rpc.ts';
@@ -51,16 +53,19 @@ export function mcpEndpoint(
     readonly mcp: McpState;
     readonly monitor: Monitor;
   },
+  unitRule: UnitRule,
 ): McpEndpoint {
   const { quotas, uploadCapacity, mcp: state, monitor } = gatewayState;
   const { uploadMs } = config.timeouts;
+  const paid = paidPrices(mcp);
+  for (const price of paid) unitRule.declare(price);
   const uploadOptions = {
     quotas,
     uploadCapacity,
     uploadMs,
     maxBody: mcp.maxBody,
     leastCost: leastPaidCost(mcp),
-    leastReports: leastReports(mcp),
+    leastReports: () => unitRule.commonUnits(paid),
   };
   const issuers = issuersOf(config.auth).map(({ authorizationServer }) => authorizationServer);
   const documents = issuers.length > 0 ? metadataPaths(mcp.path) : [];
@@ -118,6 +123,7 @@ export function mcpEndpoint(
           if (passed) call.messages.forEach(warnOfNearMiss);
         },
         ...call.price,
+        reporting: unitRule.reportingOf(spendersOf(call.messages, mcp)),
         body: call.body ?? null,
         listens: request.method === 'GET' || call.messages.some(({ method }) => method === 'subscriptions/listen'),
         ...admission,

@@ -5,7 +5,7 @@ import { errors } from 'undici';
 import type { Hold } from '../../engine/hold.ts';
 import { withCors } from '../../http/cors.ts';
 import type { Guard, Pass } from '../../http/guard.ts';
-import { type Answer, type GuardRequest, MAX_HEADER_BYTES, problem, readableBy } from '../../http/message.ts';
+import { type Answer, type GuardRequest, MAX_HEADER_BYTES, problem } from '../../http/message.ts';
 import { guardRequestOf, type NodeRequest, type NodeResponse, sendAnswer } from '../../http/node.ts';
 import { asksStatus, type StatusEndpoint } from '../../http/status.ts';
 import { credentialHeaders } from '../../identity/credentials.ts';
@@ -70,7 +70,7 @@ export function createProxy(options: ProxyOptions): Handler {
   function reply(request: GuardRequest, response: ServerResponse, answer: Answer): void {
     // Only a broken connection can tell a client that a response it has begun to read is not whole.
     if (response.headersSent) response.destroy();
-    else sendAnswer(response, withCors(readableBy(request, answer), request, cors));
+    else sendAnswer(response, withCors(answer, request, cors));
   }
 
   function billTo(hold: Hold): MeterListener {
