@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
+import { waitMsSchema } from '../engine/calls.ts';
 import { type CorsInput, corsSchema } from '../http/cors.ts';
 import { unitFaults } from '../http/costs.ts';
 import type { GuardOptions } from '../http/guard.ts';
@@ -36,6 +37,8 @@ export interface MiddlewareOptions<Request> extends AddressInput {
   readonly cost?: WrittenCost | undefined;
   /** How many requests one caller may have open at once through this middleware. Default 512. */
   readonly maxOpen?: number | undefined;
+  /** How long a request may wait for a slot, or for what running calls have reserved. Default 15,000. With 0 it gets 429 at once. */
+  readonly waitMs?: number | undefined;
   /** The origins whose scripts may read refusals. Not needed behind the application's own CORS middleware. */
   readonly cors?: CorsInput | undefined;
   /** Where a user manages their agents. Refusals point to it. */
@@ -102,6 +105,7 @@ const optionsSchema = section({
   routes: routesSchema.optional(),
   cost: costSchema.optional(),
   maxOpen: maxOpenSchema.optional(),
+  waitMs: waitMsSchema.optional(),
   cors: corsSchema.optional(),
   accountUrl: accountUrlSchema.optional(),
   statusPath: statusPathSchema.optional(),

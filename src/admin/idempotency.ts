@@ -38,11 +38,12 @@ export class Idempotency {
     this.#maxReplies = maxReplies;
   }
 
-  /** A refusal or an error counts nothing, so it is not kept, and the key can be sent again. */
+  /** A refusal or an error counts nothing, so it is not kept, and the key can be sent again. `decide` may wait for `waitMs`. */
   async once<Reply extends { readonly allowed: boolean }>(
     key: string,
     request: object,
     decide: () => Promise<Reply>,
+    waitMs = 0,
   ): Promise<Reply> {
     if (!KEY.test(key)) throw new ApiError(400, 'invalid-request', 'Idempotency-Key must be 1 to 255 ASCII characters');
     const counters = this.#counters;
@@ -57,7 +58,7 @@ export class Idempotency {
     // Embedded counters are loaded at their first use. Shared ones are not asked here.
     await counters.read([{ table: 'user', owner }], { beforeWrite: true, maxAgeMs: Infinity });
     let isKept = false;
-    await save([digest], CLAIM_MS);
+    await save([digest], CLAIM_MS + waitMs);
     try {
       const earlier = await this.#awaitTurn<Reply>(owner, id, digest);
       if (earlier !== undefined) return earlier;

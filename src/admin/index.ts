@@ -2,6 +2,7 @@ import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
 import { isSecret } from '../common/secrets.ts';
+import type { Client } from '../engine/waiters.ts';
 import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { Idempotency } from './idempotency.ts';
@@ -23,7 +24,7 @@ export interface DecisionApiOptions {
 }
 
 /** Quotas over HTTP, under `/v1`, for programs in any language. */
-export function decisionApi(options: DecisionApiOptions): (request: Request) => Promise<Response> {
+export function decisionApi(options: DecisionApiOptions): (request: Request, client?: Client) => Promise<Response> {
   const { quotas, secret, accountUrl, onError } = options;
   if (!secret) throw new QuotaError('invalid-options', 'secret must not be empty');
   const context: Context = {
@@ -32,7 +33,7 @@ export function decisionApi(options: DecisionApiOptions): (request: Request) => 
   };
   const replies = new Idempotency(internalsOf(quotas).counters);
 
-  const app = new Hono();
+  const app = new Hono<{ Bindings: { client: Client | undefined } }>();
   app.onError((error) => problemResponse(error, onError));
   app.use((c, next) => {
     const given = /^bearer +(.+)$/i.exec(c.req.header('authorization') ?? '')?.[1] ?? '';
@@ -49,7 +50,7 @@ export function decisionApi(options: DecisionApiOptions): (request: Request) => 
     app.post(`/v1/${name}`, async (c) => {
       const key = c.req.header('idempotency-key');
       const idempotency = key === undefined ? undefined : { key, replies };
-      const reply = await run(await c.req.json().catch(notJson), { ...context, idempotency });
+      const reply = await run(await c.req.json().catch(notJson), { ...context, idempotency, client: c.env.client });
       return textType ? c.body(reply as string, 200, { 'content-type': textType }) : c.json(reply as object);
     });
     app.all(`/v1/${name}`, () => {
@@ -59,7 +60,7 @@ export function decisionApi(options: DecisionApiOptions): (request: Request) => 
   app.all('*', () => {
     throw new ApiError(404, 'unknown-path', `the paths under /v1/ are ${Object.keys(OPERATIONS).join(', ')}`);
   });
-  return async (request) => app.fetch(request);
+  return async (request, client) => app.fetch(request, { client });
 }
 
 function tooLarge(): never {

@@ -1,5 +1,6 @@
 import type * as z from 'zod';
 import { toDotPath } from 'zod/v4/core';
+import type { Client } from '../engine/waiters.ts';
 import { faultsOf } from '../policy/faults.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import type { Idempotency } from './idempotency.ts';
@@ -9,6 +10,7 @@ import { doneReply } from './replies/index.ts';
 export interface Context {
   readonly quotas: Quotas;
   readonly accountUrl: () => string | undefined;
+  readonly client?: Client | undefined;
   /** Present if the request has an `Idempotency-Key`. */
   readonly idempotency?: { readonly key: string; readonly replies: Idempotency } | undefined;
 }

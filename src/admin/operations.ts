@@ -5,6 +5,7 @@ import { refusalAnswer } from '../http/refusal.ts';
 import type { Allowed, Refused } from '../model/decision.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
 import { formatPercent } from '../policy/values.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import { ADJUSTMENT_OPERATIONS } from './adjustments.ts';
 import { type Context, change, operation, readCounters, withKey } from './operation.ts';
 import * as replies from './replies/index.ts';
@@ -36,14 +37,23 @@ export const OPERATIONS = {
       requests.holdRequest,
       replies.holdReply,
       async (body, context) => {
-        const { cost, upTo, reports, lifetime = DEFAULT_LIFETIME_MS } = body;
+        const { cost, upTo, reports, wait: waitMs, lifetime = DEFAULT_LIFETIME_MS } = body;
         const caller = body.caller as Caller;
         // The reply that is kept has the hold's name and not its id, which would name the user even after `forget`.
-        const reply = await once(context, { hold: body }, async () => {
-          const held = await context.quotas.hold(caller, { cost, upTo, reports });
-          if (!held.allowed) return refusedReply(held, caller, context);
-          return { ...allowedReply(held, caller), hold: nameOfHold(await held.detach(lifetime)) };
-        });
+        const reply = await once(
+          context,
+          { hold: body },
+          async () => {
+            const held = await internalsOf(context.quotas).hold(
+              caller,
+              { cost, upTo, reports, waitMs },
+              { client: context.client },
+            );
+            if (!held.allowed) return refusedReply(held, caller, context);
+            return { ...allowedReply(held, caller), hold: nameOfHold(await held.detach(lifetime)) };
+          },
+          waitMs,
+        );
         return reply.allowed ? { ...reply, hold: idOfHold(reply.hold, callerKey(caller)) } : reply;
       },
     ),
@@ -92,8 +102,9 @@ function once<Reply extends { readonly allowed: boolean }>(
   { idempotency }: Context,
   request: object,
   decide: () => Promise<Reply>,
+  waitMs?: number,
 ): Promise<Reply> {
-  return idempotency ? idempotency.replies.once(idempotency.key, request, decide) : decide();
+  return idempotency ? idempotency.replies.once(idempotency.key, request, decide, waitMs) : decide();
 }
 
 function allowedReply(decision: Allowed, caller: Caller): Extract<ChargeReply, { allowed: true }> {

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { waitSchema } from '../engine/calls.ts';
 import { HOLD_ID, MAX_LIFETIME_MS } from '../engine/saved-holds.ts';
 import type { ReportBy } from '../history/reports/types.ts';
 import { costSchema, reportsSchema, upToSchema } from '../policy/cost.ts';
@@ -61,6 +62,7 @@ export const holdRequest = section({
   upTo: optional(upTo),
   reports: optional(reports),
   lifetime: optional(lifetime),
+  wait: optional(waitSchema.describe('How long it may wait for a slot or a reservation, such as "15s". Default: 0s.')),
 });
 export const settleRequest = section({ hold, cost });
 export const releaseRequest = section({ hold });

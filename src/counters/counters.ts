@@ -1,5 +1,6 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
 import type { QuotaError } from '../common/errors.ts';
+import type { AppliedLimit } from '../model/applied-limit.ts';
 import type { Violation } from '../model/decision.ts';
 import type { UserCall, Verdict } from '../model/explain.ts';
 import { type Limit, reservedKeyOf, type SharedScope } from '../model/limit.ts';
@@ -34,6 +35,8 @@ export interface SharedLimit {
   readonly limits: LimitSet;
   /** The key of the tally, which counts this user's use of the limit. Without one, the caller leaves no headroom. */
   readonly tallyKey: string | undefined;
+  /** Whether a hold's `upTo` is reserved under it. That is so for an enforced budget of tokens, money or the like. */
+  readonly takesReservations: boolean;
 }
 
 /** A store's entry for one user. Whoever keeps it saves the store a look-up on each call. */
@@ -60,6 +63,8 @@ export interface Call extends UserCall {
 export interface StoreVerdict extends Verdict {
   /** For each shared limit whose units came from a lease: when that lease was counted, which is before `at`. */
   readonly leases?: readonly ({ readonly at: number } | undefined)[];
+  /** For each shared limit: what the call has reserved there, as `expiresAt, units`. The engine adds this. */
+  readonly reserved?: readonly ({ readonly limit: AppliedLimit; readonly entries: number[] } | undefined)[];
   /** The store is away, and was told to refuse meanwhile. */
   readonly unavailable?: true;
   /** The store is away, and was told to let calls pass meanwhile. */

@@ -16,6 +16,8 @@ export function sharedLimit(table: SharedLimit['table'], owner: string, holder: 
     limit,
     limits: new LimitSet([limit], () => (isPerson ? limit.size : limit.ceiling)),
     tallyKey: needsHeadroom ? tallyKeyOf(scopeOfTable(table), owner, limit) : undefined,
+    takesReservations:
+      table !== 'part' && limit.period.kind === 'calendar' && limit.unit !== 'requests' && !limit.shadow,
   };
 }
 

@@ -3,8 +3,10 @@
 import type { AppliedLimit } from '../model/applied-limit.ts';
 import type { SharedReading, Violation } from '../model/decision.ts';
 import { explain, type Verdict } from '../model/explain.ts';
-import type { Limit } from '../model/limit.ts';
-import { ALL_AGENTS, type Holder } from '../model/owner-state.ts';
+import { type Limit, reservedKeyOf } from '../model/limit.ts';
+import { ABSENT, ALL_AGENTS, type Holder } from '../model/owner-state.ts';
+import { mostForOneCall, reservedOfShared } from '../model/reservations.ts';
+import { room, SLOT_WAIT_MS } from '../model/rules.ts';
 import { SharedPool } from '../model/shared-pool.ts';
 import { type LimitStatus, statusUnderUserLimits, withOpenPools } from '../model/status.ts';
 import { judge, roomNeeded } from '../model/transaction.ts';
@@ -50,12 +52,61 @@ export function dryRunOf(call: Call, views: readonly OwnerView[], now: number): 
     const units = roomNeeded(call.sharedUnits[i] as number);
     if (units <= 0) return [];
     const pool = sharedPoolOf(call, i, views, now);
-    return pool.fits(units, now) ? [] : [sharedViolation(shared, pool.waitMs(units, now))];
+    if (!pool.fits(units, now)) return [sharedViolation(shared, pool.waitMs(units, now))];
+    return fitsBesideSharedReservations(call, i, views, now) ? [] : [reservedViolation(shared)];
   });
   const user = (views[0] as OwnerView).state;
   const limits = call.limits.forUser(user, call.renewsOn, now);
   const state = withOpenPools(user, limits, now);
   return explain(state, call, limits, judge(state, call.holder, limits, call.units, now), sharedViolations, now);
+}
+
+/**
+ * Whether a call that fits in its shared limit at `index` also fits beside what running calls have reserved there. If `views`
+ * count the call already, `own` is what it has reserved.
+ *
+ * An agent with no other call running may go one call beyond the rest. So a runaway that has reserved all does not hold it up.
+ */
+export function fitsBesideSharedReservations(
+  call: Call,
+  index: number,
+  views: readonly OwnerView[],
+  now: number,
+  own?: number,
+): boolean {
+  const { holder, limits, tallyKey, takesReservations } = call.shared[index] as SharedLimit;
+  const [view, units] = [views[index + 1] as OwnerView, call.sharedUnits[index] as number];
+  if (!takesReservations || !view.state.mayHaveReserved || roomNeeded(units) <= 0) return true;
+  const [limit, row] = [limits.at(now)[0] as AppliedLimit, view.state.findRow(holder)];
+  const reserved = reservedOfShared(view.state, row, limit, now) - (own ?? 0);
+  if (reserved <= 0) return true;
+
+  const pool = view.state.findPool(limit.key);
+  const free =
+    (pool === ABSENT ? limit.allowance : room(view.state, pool, row, limit, now)) +
+    view.leased(holder, limit.key).unspent;
+  const needed = own !== undefined && units > 0 ? 0 : roomNeeded(units);
+  const isFirst =
+    tallyKey !== undefined && !hasOtherReservations(call, tallyKey, views[0] as OwnerView, own !== undefined, now);
+  return needed + reserved <= free + (isFirst ? mostForOneCall(limit.allowance) : 0);
+}
+
+export function reservedViolation(shared: SharedLimit): Violation {
+  return { ...sharedViolation(shared, SLOT_WAIT_MS), reserved: true };
+}
+
+/** A user's state counts what each agent has reserved in a shared budget, under that budget's tally. */
+function hasOtherReservations(
+  call: Call,
+  tallyKey: string,
+  { state }: OwnerView,
+  isCounted: boolean,
+  now: number,
+): boolean {
+  const key = reservedKeyOf(tallyKey);
+  const own = isCounted ? (call.units[call.limits.limits.findIndex((limit) => limit.key === key)] ?? 0) : 0;
+  const pool = state.findPool(key);
+  return pool !== ABSENT && state.heldAt(pool, state.findRow(call.holder), now) > own;
 }
 
 /** What admitted calls hold under one limit. Leased units that no call has taken are left out. */

@@ -1,10 +1,24 @@
 // What a call asks for, and how much that is under each of its caller's limits.
 
+import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { type Limit, MAX_UNITS, OVERHEAD_UNIT } from '../model/limit.ts';
+import { mostForOneCall } from '../model/reservations.ts';
 import { NO_ESTIMATE, NOT_COUNTED } from '../model/transaction.ts';
 import { type Amounts, amountOf, type Cost, checkAmount, checkCost, checkReports, checkUpTo } from '../policy/cost.ts';
 import { checkKeys } from '../policy/faults.ts';
+import { durationWith } from '../policy/values.ts';
+
+/** For the gateway, middleware and MCP. MCP clients give up after 60 seconds, and the call still has its work to do. */
+export const DEFAULT_WAIT_MS = 15_000;
+const MAX_WAIT_MS = 600_000;
+const WAIT_RULE = `must be a whole number of milliseconds from 0 to ${MAX_WAIT_MS}, which is ten minutes`;
+export const waitMsSchema = z.int({ error: WAIT_RULE }).min(0, WAIT_RULE).max(MAX_WAIT_MS, WAIT_RULE);
+/** A wait as a config file or a request has it, such as `15s`, in milliseconds. */
+export const waitSchema = durationWith('at most 10m', 0).refine(
+  (waitMs) => !(waitMs > MAX_WAIT_MS),
+  'must be at most 10m',
+);
 
 export interface ChargeOptions {
   /** Default: one request. */
@@ -12,7 +26,7 @@ export interface ChargeOptions {
   /**
    * For a hold whose true cost may be far above `cost`: the most that it can be in each unit, or `Infinity` if nothing
    * bounds it. That much is reserved while the call runs, but a call is never refused for its own bound. It
-   * includes `cost`. Limits that span users reserve nothing.
+   * includes `cost`.
    */
   readonly upTo?: Amounts | undefined;
   /** How many messages the call has that spend no quota. They count against the caller's flood limit. */
@@ -21,6 +35,10 @@ export interface ChargeOptions {
   readonly slots?: number | undefined;
   /** The units that a hold may report beyond those of `cost`. By default, all: any spent budget then refuses it. */
   readonly reports?: readonly string[] | undefined;
+  /** How long a hold may wait for a slot, or for what running calls have reserved. Default 0. */
+  readonly waitMs?: number | undefined;
+  /** Ends that wait, and the hold then rejects with the signal's reason. */
+  readonly signal?: AbortSignal | undefined;
 }
 
 /** A call's options, checked and with their defaults. */
@@ -28,6 +46,9 @@ export interface Request extends ChargeOptions {
   readonly cost: Cost;
   readonly overhead: number;
   readonly slots: number;
+  readonly waitMs: number;
+  /** Whether `upTo` is the worst case of a model call, of which only a part is reserved. */
+  readonly isMetered: boolean;
   /** Whether the cost is an estimate, and the call takes a slot until it is settled. */
   readonly isHold: boolean;
   /** Whether it continues a call that has been paid for, and so needs only its slots. */
@@ -37,9 +58,14 @@ export interface Request extends ChargeOptions {
 }
 
 /** `units` are those that the policy counts. */
-export function requestOf(options: ChargeOptions | undefined, isHold: boolean, units: ReadonlySet<string>): Request {
+export function requestOf(
+  options: ChargeOptions | undefined,
+  isHold: boolean,
+  units: ReadonlySet<string>,
+  isMetered = false,
+): Request {
   if (!hasOnlyCost(options)) checkKeys(options, OPTION_KEYS);
-  const { cost = 1, upTo, overhead = 0, slots = 1, reports } = options ?? NO_OPTIONS;
+  const { cost = 1, upTo, overhead = 0, slots = 1, reports, waitMs = 0, signal } = options ?? NO_OPTIONS;
   checkCost(cost, units);
   checkAmount(overhead, 'overhead');
   checkAmount(slots, 'slots');
@@ -48,16 +74,46 @@ export function requestOf(options: ChargeOptions | undefined, isHold: boolean, u
     throw new QuotaError('invalid-cost', 'upTo is only for hold, since the cost of a charge is final');
   }
   if (upTo !== undefined) checkUpTo(upTo, cost, units);
-  return { cost, upTo, overhead, slots: Math.max(1, slots), reports, isHold, isPaid: false, isPreflight: false };
+  if (waitMs !== 0 || signal !== undefined) checkWait(waitMs, signal, isHold);
+  return {
+    cost,
+    upTo,
+    overhead,
+    slots: Math.max(1, slots),
+    reports,
+    waitMs,
+    signal,
+    isHold,
+    isMetered,
+    isPaid: false,
+    isPreflight: false,
+  };
 }
 
-const OPTION_KEYS = { cost: true, upTo: true, overhead: true, slots: true, reports: true } as const;
+const OPTION_KEYS = {
+  cost: true,
+  upTo: true,
+  overhead: true,
+  slots: true,
+  reports: true,
+  waitMs: true,
+  signal: true,
+} as const;
 const NO_OPTIONS: ChargeOptions = {};
 
 /** True of most calls, and quicker to tell than whether every key is known. */
 function hasOnlyCost(options: ChargeOptions = NO_OPTIONS): boolean {
   for (const key in options) if (key !== 'cost') return false;
   return typeof options === 'object';
+}
+
+function checkWait(waitMs: number, signal: AbortSignal | undefined, isHold: boolean): void {
+  let fault: string | undefined;
+  if (!isHold) fault = 'waitMs and signal are only for hold, since a charge takes no slot';
+  else if (!(Number.isInteger(waitMs) && waitMs >= 0 && waitMs <= MAX_WAIT_MS)) fault = `waitMs ${WAIT_RULE}`;
+  else if (signal !== undefined && typeof signal?.throwIfAborted !== 'function')
+    fault = 'signal must be an AbortSignal';
+  if (fault) throw new QuotaError('invalid-options', fault);
 }
 
 export function unitsOf({ unit, period }: Limit, request: Request): number {
@@ -78,11 +134,14 @@ export function unitsOf({ unit, period }: Limit, request: Request): number {
   return isHold && mayReport ? NO_ESTIMATE : NOT_COUNTED;
 }
 
-/** What a hold reserves in a unit, beyond its estimate. A preflight leaves the reserving to the call that follows it. */
-export function reservedIn(unit: string, { cost, upTo = {}, isPaid, isPreflight }: Request): number {
+/**
+ * What a hold reserves in a unit, beyond its estimate. It leaves room for other calls within `allowance`, unless that is
+ * `Infinity`. A preflight leaves the reserving to the call that follows it.
+ */
+export function reservedIn(unit: string, { cost, upTo = {}, isPaid, isPreflight }: Request, allowance: number): number {
   if (isPaid) return NOT_COUNTED;
   if (isPreflight) return 0;
   const estimate = amountOf(cost, unit);
   const held = estimate === undefined ? 0 : Math.max(1, estimate);
-  return Math.max(0, Math.min(MAX_UNITS, upTo[unit] as number) - held);
+  return Math.max(0, Math.min(MAX_UNITS, upTo[unit] as number, mostForOneCall(allowance)) - held);
 }

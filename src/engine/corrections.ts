@@ -15,12 +15,14 @@ import type { Counts } from '../users/counts.ts';
 import type { Settings } from '../users/settings.ts';
 import type { Charge, Counted, HoldRecord } from './hold-record.ts';
 import type { TenantShares } from './tenant-shares.ts';
+import type { Waiters } from './waiters.ts';
 
 export interface Stores {
   readonly counters: Counters;
   readonly settings: Settings;
   readonly tenantShares: TenantShares;
   readonly demand: DemandCounter;
+  readonly waiters: Waiters;
 }
 
 /** A hold's true cost by unit, or `unserved` for a call that never reached the application. */
@@ -37,7 +39,7 @@ export function correct(hold: HoldRecord, totals: Totals | undefined, freesSlots
   const user =
     update.changes.length > 0 &&
     counters.update('user', hold.user, update, demand.observerOf(hold.user, update), hold.handle);
-  const others = totals && correctOthers(hold, totals, now, stores);
+  const others = correctOthers(hold, totals, freesSlots, now, stores);
   if (!(user instanceof Promise)) return others;
   return others ? Promise.all([user, others]) : user;
 }
@@ -58,15 +60,15 @@ export async function closeSaved(
   let others: Written;
   const isFirst = await counters.update('user', hold.user, update, (state, at) => {
     demand.observerOf(hold.user, update)?.(state, at);
-    others = totals && correctOthers(hold, totals, counters.now(), stores);
+    others = correctOthers(hold, totals, true, counters.now(), stores);
   });
   await others;
   return isFirst;
 }
 
 /**
- * Has the hold's slots and reservations lapse at the time that `expiryFor` gives. It is one update, so no call sees them
- * free in between. `saves` is called afterwards, for a hold to store in that update.
+ * Has the hold's slots and reservations lapse at the time that `expiryFor` gives. It is one update for each owner, so no call
+ * sees them free in between. `saves` is called afterwards, for a hold to store in that update.
  */
 export async function moveSlots(
   hold: HoldRecord,
@@ -76,14 +78,22 @@ export async function moveSlots(
 ): Promise<void> {
   if (hold.isErased) return;
   const changes: Change[] = [];
+  const written: unknown[] = [];
   for (const charge of hold.charges) {
+    const { table, owner, holder } = charge;
     const { limit, entries } = charge.reserved ?? charge;
     const [before, units = 0] = entries as [number, number?];
     if (limit.kind !== 'concurrent' || units === 0) continue;
     entries[0] = expiryFor(limit);
-    changes.push({ limit, expiresAt: before, units: -units }, { limit, expiresAt: entries[0], units });
+    const moved = [
+      { limit, expiresAt: before, units: -units },
+      { limit, expiresAt: entries[0], units },
+    ];
+    if (table === 'user') changes.push(...moved);
+    else written.push(counters.update(table, owner, { holder, changes: moved }));
   }
-  await counters.update('user', hold.user, { holder: hold.charges[0]?.holder, changes, saves: saves?.() });
+  written.push(counters.update('user', hold.user, { holder: hold.charges[0]?.holder, changes, saves: saves?.() }));
+  await Promise.all(written);
 }
 
 /** Where the hold is counted for reports, which is then due to be written. */
@@ -107,17 +117,49 @@ function userChanges({ charges }: HoldRecord, totals: Totals | undefined, freesS
   const changes: Change[] = [];
   for (const charge of charges) {
     if (charge.table !== 'user') break;
-    const total = charge.limit.kind !== 'concurrent' ? totalOf(charge, totals) : freesSlots ? 0 : undefined;
-    const added = total === undefined ? 0 : setTotal(charge, total, now, changes);
-    // What is added to a running call's cost comes out of its reservation, and what is taken off goes back into it.
-    const reserved = charge.reserved?.entries[1];
-    if (reserved) setTotal(charge.reserved as Counted, freesSlots ? 0 : Math.max(0, reserved - added), now, changes);
+    addChanges(charge, totals, freesSlots, now, changes);
   }
   return changes;
 }
 
+function addChanges(
+  charge: Charge,
+  totals: Totals | undefined,
+  freesSlots: boolean,
+  now: number,
+  changes: Change[],
+): void {
+  const total = charge.limit.kind !== 'concurrent' ? totalOf(charge, totals) : freesSlots ? 0 : undefined;
+  const added = total === undefined ? 0 : setTotal(charge, total, now, changes);
+  // What is added to a running call's cost comes out of its reservation, and what is taken off goes back into it.
+  const reserved = charge.reserved?.entries[1];
+  if (reserved) setTotal(charge.reserved as Counted, freesSlots ? 0 : Math.max(0, reserved - added), now, changes);
+}
+
 /** Corrects the reports, and the limits that span users. */
-function correctOthers(hold: HoldRecord, totals: Totals, now: number, stores: Stores): Written {
+function correctOthers(
+  hold: HoldRecord,
+  totals: Totals | undefined,
+  freesSlots: boolean,
+  now: number,
+  stores: Stores,
+): Written {
+  if (totals !== undefined) correctReports(hold, totals, stores);
+  let pending: Promise<unknown>[] | undefined;
+  for (const charge of hold.charges) {
+    const { table, owner, holder } = charge;
+    if (table === 'user') continue;
+    const changes: Change[] = [];
+    addChanges(charge, totals, freesSlots, now, changes);
+    if (changes.length === 0) continue;
+    if (table === 'part') for (const change of changes) stores.tenantShares.add(owner, holder, change, now);
+    const written = stores.counters.update(table, owner, { holder, changes });
+    if (written instanceof Promise) pending = [...(pending ?? []), written];
+  }
+  return pending && Promise.all(pending);
+}
+
+function correctReports(hold: HoldRecord, totals: Totals, stores: Stores): void {
   const counts = countsOf(hold, stores);
   // A call that never reached the application used nothing.
   for (const unit of Object.keys(totals === 'unserved' ? amountsOf(hold.cost) : totals)) {
@@ -126,19 +168,6 @@ function correctOthers(hold: HoldRecord, totals: Totals, now: number, stores: St
     counts.add(unit, total - (amountOf(hold.cost, unit) ?? 0));
     hold.cost[unit] = total;
   }
-
-  let pending: Promise<unknown>[] | undefined;
-  for (const charge of hold.charges) {
-    const { table, owner, holder } = charge;
-    const total = table === 'user' ? undefined : totalOf(charge, totals);
-    if (total === undefined) continue;
-    const changes: Change[] = [];
-    if (setTotal(charge, total, now, changes) === 0) continue;
-    if (table === 'part') for (const change of changes) stores.tenantShares.add(owner, holder, change, now);
-    const written = stores.counters.update(table, owner, { holder, changes });
-    if (written instanceof Promise) pending = [...(pending ?? []), written];
-  }
-  return pending && Promise.all(pending);
 }
 
 function totalOf(charge: Charge, totals: Totals | undefined): number | undefined {

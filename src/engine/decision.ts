@@ -20,6 +20,14 @@ function judge(violations: readonly Violation[], remaining: number, limits: read
   return { allowed: true, remaining, limits, shadow: refusedBy(violations, remaining, limits) };
 }
 
+/** Whether only running calls keep a call out: they have its slots, or have reserved what it needs. */
+export function isBusy(decision: Decision): decision is Refused & { readonly reason: 'exhausted' } {
+  return (
+    decision.reason === 'exhausted' &&
+    decision.violations.every(({ limit, reserved }) => reserved || limit.period.kind === 'concurrent')
+  );
+}
+
 /** In shadow mode a caller is told of no limit, so that it does not slow down for one. */
 export function inShadow(decision: Decision): Decision {
   if (decision.allowed) return decision.shadow ? { ...UNLIMITED, shadow: decision.shadow } : UNLIMITED;

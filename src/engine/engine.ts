@@ -14,9 +14,10 @@ import { type CallerFields, type CompiledLimits, Compiler } from '../users/compi
 import type { Counts } from '../users/counts.ts';
 import { type CallerRecord, GrantRecord, PASSED, UNLISTED, type UserRecord } from '../users/record.ts';
 import { type Request, reservedIn, unitsOf } from './calls.ts';
-import { decisionOf, inShadow, UNLIMITED } from './decision.ts';
+import { decisionOf, inShadow, isBusy, UNLIMITED } from './decision.ts';
 import { type Charged, Hold, type HoldContext } from './hold.ts';
 import { noteOutcome } from './outcomes.ts';
+import { judgeBesideReservations } from './shared-reservations.ts';
 import { UnservedCallers } from './unserved.ts';
 
 /** A caller with so many calls that have not been written goes ahead of any backlog. */
@@ -76,6 +77,17 @@ export class Engine {
       : this.decideForAgent(caller, request, record);
   }
 
+  /** What `decide` would ask the counter store, if this process knows the caller and nothing else decides the call first. */
+  nextCall(caller: Caller, request: Request): Call | undefined {
+    const { settings } = this.context;
+    const record = caller.address === undefined ? settings.records.find(accountOfCaller(caller)) : settings.nobody;
+    const entry = caller.agent === undefined ? record?.owner : record?.find(caller.agent);
+    if (record === undefined || entry === undefined || this.policy.shadow) return undefined;
+    const compiled = this.limitsOf(caller, record, entry);
+    if (compiled.refusal !== undefined || compiled.plan === undefined) return undefined;
+    return this.callFrom(caller, request, record, entry, compiled);
+  }
+
   /** What the counter store is asked. `user` is as `userKey` spells it. */
   callOf(
     caller: Caller,
@@ -91,7 +103,13 @@ export class Engine {
     const units = new Array<number>(limits.limits.length);
     for (let i = 0; i < units.length; i++) {
       const limit = limits.limits[i] as Limit;
-      units[i] = upTo && isReservedKey(limit.key) ? reservedIn(limit.unit, request) : unitsOf(limit, request);
+      if (upTo === undefined || !isReservedKey(limit.key)) units[i] = unitsOf(limit, request);
+      else
+        units[i] = reservedIn(
+          limit.unit,
+          request,
+          request.isMetered ? compiled.allowanceReservedUnder(limit.key) : Infinity,
+        );
     }
     const shared = compiled.service.length === 0 ? compiled.shared : this.withService(caller, request, compiled);
     const sharedUnits = new Array<number>(shared.length);
@@ -201,10 +219,27 @@ export class Engine {
     if (compiled.refusal !== undefined) return this.finish(arrival, { ...compiled.refusal } as Refused);
     if (compiled.plan === undefined) return this.finish(arrival, UNLIMITED);
 
+    const call = this.callFrom(caller, request, record, entry, compiled);
+    if (caller.address === undefined) counters.noteSpelling?.(caller);
+    const verdict = compiled.hasSharedReservations
+      ? judgeBesideReservations(call, request, counters)
+      : counters.judge(call);
+    if (verdict instanceof Promise) return this.afterVerdict(verdict, arrival, compiled, call);
+    return this.onVerdict(arrival, compiled, call, verdict);
+  }
+
+  private callFrom(
+    caller: Caller,
+    request: Request,
+    record: UserRecord,
+    entry: CallerRecord,
+    compiled: CompiledLimits,
+  ): Call {
+    const { counters } = this.context;
     // Unknown callers share a record, but each address has counters of its own.
     const user = caller.address === undefined ? record.key : callerKey(caller);
     const handle = caller.address === undefined ? record.countersIn(counters) : counters.open(user);
-    const call = this.callOf(
+    return this.callOf(
       caller,
       request,
       compiled,
@@ -212,10 +247,6 @@ export class Engine {
       handle,
       entry instanceof GrantRecord ? holderOf(entry) : undefined,
     );
-    if (caller.address === undefined) counters.noteSpelling?.(caller);
-    const verdict = counters.judge(call);
-    if (verdict instanceof Promise) return this.afterVerdict(verdict, arrival, compiled, call);
-    return this.onVerdict(arrival, compiled, call, verdict);
   }
 
   /** Those of the caller's last call, unless the policy, an adjustment, a choice or the caller itself has changed. */
@@ -275,6 +306,8 @@ export class Engine {
     const { caller, request } = arrival;
     if (compiled.service.length > 0) tenantShares.observe(call, verdict);
     const decision = decisionOf(verdict);
+    // A call that is going to wait has not been refused. See waiters.ts.
+    if (!decision.allowed && request.waitMs > 0 && !this.policy.shadow && isBusy(decision)) return decision;
     if (notifier.thresholds.isOn) {
       if (!decision.allowed) notifier.thresholds.afterRefusal(call, verdict);
       else if (!request.isHold) notifier.thresholds.afterCharge(call, verdict);

@@ -50,7 +50,7 @@ export interface HoldRecord {
 }
 
 /** A limit in a unit that the estimate lacked gets a charge of 0, so that a true cost in that unit is recorded too. */
-export function chargesOf(call: Call, { at, violations, leases, applied }: StoreVerdict): Charge[] {
+export function chargesOf(call: Call, { at, violations, leases, applied, reserved }: StoreVerdict): Charge[] {
   const charges: Charge[] = [];
   const { user, holder, shared } = call;
   for (let i = 0; i < applied.length; i++) {
@@ -65,7 +65,7 @@ export function chargesOf(call: Call, { at, violations, leases, applied }: Store
     const time = leases?.[i]?.at ?? at;
     const limit = limits.at(time)[0] as AppliedLimit;
     const entries = [expiryOf(limit, time), Math.max(0, call.sharedUnits[i] as number)];
-    charges.push({ limit, entries, table, owner, holder, unit: written.unit, reserved: undefined });
+    charges.push({ limit, entries, table, owner, holder, unit: written.unit, reserved: reserved?.[i] });
   }
   return charges;
 }
@@ -74,7 +74,7 @@ export function chargesOf(call: Call, { at, violations, leases, applied }: Store
 function addCharge(charges: Charge[], charge: Charge): void {
   const { limit, entries } = charge;
   const under = isReservation(limit)
-    ? charges.find((other) => reservedKeyOf(other.limit.key) === limit.key)
+    ? charges.findLast((other) => other.table === charge.table && reservedKeyOf(other.limit.key) === limit.key)
     : undefined;
   if (under === undefined) charges.push(charge);
   else under.reserved = { limit, entries };

@@ -114,7 +114,7 @@ export class Hold implements Held, SlotHolder {
       record,
       handle: charged?.call.handle,
     };
-    this.#hasSlots = charged?.call.limits.hasSlots === true;
+    this.#hasSlots = charged !== undefined && (charged.call.limits.hasSlots || charged.verdict.reserved !== undefined);
     if (this.#hasSlots) this.#place = context.renewer.add(this);
     const { thresholds } = context.notifier;
     this.#thresholds = charged && thresholds.isOn ? thresholds : undefined;
@@ -247,6 +247,7 @@ export class Hold implements Held, SlotHolder {
     if (this.#state === 'closed' || (totals === undefined && !freesSlots)) return this.#written;
     if (freesSlots) this.#hasSlots = false;
     this.#written = correct(this.#current(), totals, freesSlots, this.#context) ?? this.#written;
+    this.#context.waiters.wakeAfter(this.#record.user, this.#written);
     // A handler may report after its response, when the flush at the hold's end is already over.
     if (this.#state === 'finished') this.#context.keepAwake?.(this.#written);
     return this.#written;

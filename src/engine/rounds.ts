@@ -2,10 +2,10 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SweptMap } from '../common/swept-map.ts';
+import type { Counters } from '../counters/counters.ts';
 import type { Decision } from '../model/decision.ts';
 import { type Caller, callerKey, checkCaller } from '../policy/caller.ts';
 import type { Request } from './calls.ts';
-import type { Engine } from './engine.ts';
 import { Hold } from './hold.ts';
 import { findRounds, takeRound } from './saved-holds.ts';
 
@@ -14,19 +14,26 @@ const SAVE_LAG_MS = 250;
 /** How long a refused caller is taken to have no suspended call, so that its retries do not each ask the store. */
 const NO_ROUNDS_MS = 1000;
 
+export type Decide = (request: Request) => Decision | Promise<Decision>;
+
 /** Decides a call that claims to continue the one saved under `key`. If that is not so, it pays like any other. */
-export async function resumeHold(engine: Engine, caller: Caller, key: string, request: Request): Promise<Decision> {
+export async function resumeHold(
+  counters: Counters,
+  decide: Decide,
+  caller: Caller,
+  key: string,
+  request: Request,
+): Promise<Decision> {
   checkCaller(caller);
-  const { counters } = engine.context;
   let rounds = await findRounds(counters, caller, key);
   if (rounds.length === 0 && counters.shared) {
     await sleep(SAVE_LAG_MS);
     rounds = await findRounds(counters, caller, key);
   }
-  if (rounds.length === 0) return engine.decide(caller, request);
+  if (rounds.length === 0) return decide(request);
 
   // The round is taken only once it has passed, so that a client that must wait for a slot can try again.
-  const decision = await engine.decide(caller, { ...request, isPaid: true, overhead: 1 });
+  const decision = await decide({ ...request, isPaid: true, overhead: 1 });
   if (!(decision instanceof Hold)) return decision;
   const round = await takeRound(counters, caller, rounds);
   if (round) {
@@ -34,23 +41,23 @@ export async function resumeHold(engine: Engine, caller: Caller, key: string, re
     return decision;
   }
   await decision.release();
-  return engine.decide(caller, request);
+  return decide(request);
 }
 
-type Preflight = (engine: Engine, caller: Caller, request: Request) => Promise<Decision>;
+type Preflight = (decide: Decide, caller: Caller, request: Request) => Promise<Decision>;
 
 /**
  * Makes a function that decides whether a call of unknown price may be read. A caller with a suspended call needs no
  * quota, since this may be that call's next round.
  */
-export function createPreflight(now: () => number): Preflight {
+export function createPreflight(counters: Counters, now: () => number): Preflight {
   const noRoundsUntil = new SweptMap<number>((until) => until <= now());
-  return async (engine, caller, request) => {
+  return async (decide, caller, request) => {
     checkCaller(caller);
     const key = JSON.stringify([callerKey(caller), caller.agent]);
     const mayHaveRounds = (noRoundsUntil.get(key) ?? 0) <= now();
-    const isPaid = mayHaveRounds && (await findRounds(engine.context.counters, caller)).length > 0;
-    const decision = await engine.decide(caller, { ...request, slots: 0, isPreflight: true, isPaid });
+    const isPaid = mayHaveRounds && (await findRounds(counters, caller)).length > 0;
+    const decision = await decide({ ...request, slots: 0, isPreflight: true, isPaid });
     if (mayHaveRounds && !isPaid && !decision.allowed) noRoundsUntil.set(key, now() + NO_ROUNDS_MS);
     return decision;
   };

@@ -67,6 +67,7 @@ export async function closeHold(
   // The policy may have dropped a unit since the hold was made.
   if (cost !== undefined) checkCost(cost, new Set([...context.units, ...hold.charges.map(({ unit }) => unit)]));
   const isFirst = await closeSaved(hold, id, cost === undefined ? undefined : totalsOf(cost), context);
+  context.waiters.wakeAfter(user);
   if (isFirst && context.notifier.thresholds.isOn) context.notifier.thresholds.afterSavedHold(hold.charges);
   return isFirst;
 }

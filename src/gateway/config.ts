@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { isPostgresUrl } from '../common/database-url.ts';
+import { DEFAULT_WAIT_MS, waitSchema } from '../engine/calls.ts';
 import { eventsShape } from '../history/events/options.ts';
 import { corsSchema } from '../http/cors.ts';
 import { maxOpenSchema } from '../http/open-requests.ts';
@@ -12,7 +13,7 @@ import { mcpSchema, priceFaults } from '../mcp/config.ts';
 import { addFaults, faultsOf, section } from '../policy/faults.ts';
 import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
-import { durationSchema, flagSchema } from '../policy/values.ts';
+import { durationSchema, flagSchema, formatDuration } from '../policy/values.ts';
 import { MAX_REPORT_DAYS, REPORT_DAYS_RULE } from '../settings/reports/store.ts';
 import { accountSchema } from './account/config.ts';
 import { adminSchema } from './admin/config.ts';
@@ -50,14 +51,16 @@ const timeoutsSchema = section({
   connect: timeoutSchema.prefault('5s'),
   upload: timeoutSchema.prefault('5m'),
   response: timeoutSchema.optional(),
+  wait: waitSchema.prefault(formatDuration(DEFAULT_WAIT_MS)),
   report: timeoutSchema.prefault('5s'),
   // Longer than most load balancers keep an idle connection (60 s), so they never reuse one that we are closing.
   clientIdle: timeoutSchema.prefault('75s'),
   // Shorter than any common server keeps one (gunicorn: 2 s), since a POST that meets the close cannot be sent again.
   upstreamIdle: timeoutSchema.prefault('1s'),
   drain: timeoutSchema.prefault('20s'),
-}).transform(({ connect, upload, response, report, clientIdle, upstreamIdle, drain }) => ({
+}).transform(({ connect, wait, upload, response, report, clientIdle, upstreamIdle, drain }) => ({
   connectMs: connect,
+  waitMs: wait,
   uploadMs: upload,
   responseMs: response,
   reportMs: report,

@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import { QuotaError } from '../common/errors.ts';
 import { openRequests } from '../http/open-requests.ts';
 import { OpenCalls } from '../mcp/open-calls.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { accountLink } from './account/config.ts';
 import { startAdmin } from './admin/listener.ts';
@@ -64,6 +65,7 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
 
   async function stop(drainMs: number): Promise<void> {
     const deadline = performance.now() + drainMs;
+    internalsOf(quotas).stopWaiting();
     await Promise.all([main?.drain(drainMs), admin?.drain(drainMs)]);
     await gatewayState.upstreams
       .close(Math.max(0, deadline - performance.now()))

@@ -78,6 +78,7 @@ export async function createPipeline(
     cors,
     accountUrl,
     maxOpen,
+    waitMs: config.timeouts.waitMs,
     open,
     onShadow,
     onTooManyOpen,

@@ -2,18 +2,16 @@ import type { Hold, Reporting } from '../engine/hold.ts';
 import type { Decision } from '../model/decision.ts';
 import type { Caller, KnownCaller } from '../policy/caller.ts';
 import { type Cost, checkCost, isAmount, totalsOf } from '../policy/cost.ts';
-import { internalsOf } from '../quotas/internals.ts';
+import { internalsOf, type Via } from '../quotas/internals.ts';
 import type { ChargeOptions, Quotas } from '../quotas/quotas.ts';
 import type { CutReason } from '../quotas/streams.ts';
 import { isFree } from './costs.ts';
 import type { OpenResponse } from './message.ts';
 
-export interface Price extends Omit<ChargeOptions, 'reports'> {
+export interface Price extends Omit<ChargeOptions, 'reports'>, Omit<Via, 'client'> {
   readonly cost: Cost;
   /** From `UnitRule`. Without it, the call is subject to every unit. */
   readonly reporting?: Reporting | undefined;
-  /** Set if the request claims to be the next round of the call that was suspended under this key. */
-  readonly resumes?: string | undefined;
   /** Set if the work may outlive the response. The hold is then not tied to it, and whoever set this must finish it. */
   readonly outlivesResponse?: boolean;
 }
@@ -24,17 +22,6 @@ export function holdOf(decision: Decision | undefined): Hold | undefined {
   return decision !== undefined && 'finish' in decision ? (decision as Hold) : undefined;
 }
 
-export function takeHold(
-  quotas: Quotas,
-  caller: Caller,
-  options: ChargeOptions,
-  resumes: string | undefined,
-): Promise<Decision> {
-  return resumes === undefined
-    ? quotas.hold(caller, options)
-    : internalsOf(quotas).resumeHold(caller, resumes, options);
-}
-
 /**
  * Charges a request as a hold, unless it is free, and ties the hold to the response. `earlier` is what the same request
  * holds so far. It is given back first, so that one slot is enough and a wait is true.
@@ -42,8 +29,9 @@ export function takeHold(
 export async function chargeRequest(
   quotas: Quotas,
   caller: Caller,
-  { cost, upTo, overhead, slots, reporting, resumes, outlivesResponse }: Price,
+  { cost, upTo, overhead, slots, reporting, isMetered, resumes, outlivesResponse }: Price,
   response: OpenResponse | undefined,
+  waitMs: number,
   earlier?: Hold,
 ): Promise<Decision> {
   if (earlier) await earlier.refund();
@@ -52,7 +40,11 @@ export async function chargeRequest(
   try {
     decision = await (isFree(cost)
       ? quotas.charge(caller, { cost: 0, overhead })
-      : takeHold(quotas, caller, { cost, upTo, overhead, slots, reports: reporting?.reports }, resumes));
+      : internalsOf(quotas).hold(
+          caller,
+          { cost, upTo, overhead, slots, reports: reporting?.reports, waitMs },
+          { client: response, isMetered, resumes },
+        ));
   } finally {
     onDecided?.(decision?.allowed === true);
   }

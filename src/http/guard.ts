@@ -1,3 +1,4 @@
+import { DEFAULT_WAIT_MS } from '../engine/calls.ts';
 import type { Hold } from '../engine/hold.ts';
 import { addressReader } from '../identity/address.ts';
 import type { Identity } from '../identity/identity.ts';
@@ -34,6 +35,8 @@ export interface GuardOptions<Request extends GuardRequest> {
   readonly meter?: RouteMeter<Request> | undefined;
   /** Set if nothing behind the guard checks credentials. Shadow mode then lets no unknown caller past a 401. */
   readonly isOnlyGate?: boolean;
+  /** How long a request may wait for a slot, or for what running calls have reserved. */
+  readonly waitMs?: number | undefined;
   /** How many requests one caller may have open at once. */
   readonly maxOpen?: number | undefined;
   /** The counts of open requests, if they must outlast this guard, as across a reload. */
@@ -101,7 +104,7 @@ const AMBIGUOUS = problem(
 export function createGuard<Request extends GuardRequest>(options: GuardOptions<Request>): Guard<Request> {
   const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = Date.now } = options;
   const { addressOf = addressReader({}), endpoint, meter, isOnlyGate, termsOf, onShadow } = options;
-  const { maxOpen = DEFAULT_MAX_OPEN, open = openRequests(quotas), onTooManyOpen } = options;
+  const { waitMs = DEFAULT_WAIT_MS, maxOpen = DEFAULT_MAX_OPEN, open = openRequests(quotas), onTooManyOpen } = options;
   const isEndpoint = endpoint ? pathMatcher(endpoint.path) : () => false;
   const { unitRule = unitRuleOf(quotas) } = options;
   declareRoutes(unitRule, routes, defaultCost);
@@ -113,7 +116,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   });
 
   const charge = (request: Request, caller: Caller, price: Price, earlier: Pass): Promise<Decision> =>
-    chargeRequest(quotas, caller, price, request.response, earlier.hold);
+    chargeRequest(quotas, caller, price, request.response, waitMs, earlier.hold);
 
   function outcomeOf(request: Request, caller: Caller, decision: Decision, messageCost?: Cost): GuardOutcome {
     if (!decision.allowed) return reply(request, refusalAnswer(decision, caller, now(), accountUrl), caller);

@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
-import { holdOf, takeHold } from '../http/charge.ts';
+import { DEFAULT_WAIT_MS, waitMsSchema } from '../engine/calls.ts';
+import { holdOf } from '../http/charge.ts';
 import { accountUrlSchema } from '../http/refusal.ts';
 import { statusReport } from '../http/status-report.ts';
 import { unitRuleOf } from '../http/unit-rule.ts';
@@ -28,6 +29,7 @@ import {
   listedTools,
   registeredTools,
   type SdkServer,
+  signalOf,
   usesOldSse,
 } from './sdk.ts';
 import { addStatusTool, callerStatus } from './status.ts';
@@ -43,6 +45,8 @@ export interface McpOptions {
   readonly tools?: Readonly<Record<string, ToolPrice>> | undefined;
   /** The cost of other tools, of prompts and of resources. Default 1. */
   readonly cost?: WrittenCost | undefined;
+  /** How long a call may wait for a slot, or for what running calls have reserved. Default 15,000. */
+  readonly waitMs?: number | undefined;
   /** How a tool call is refused. Default `error`. */
   readonly refusal?: RefusalMode | undefined;
   /** How many tasks a caller may have open (default 100), and how long each keeps its slot at most (default `1h`). */
@@ -63,6 +67,7 @@ const optionsSchema = section({
   quotas: quotasSchema<Quotas>(),
   caller: functionSchema('must be a function from auth info to a caller'),
   ...pricingShape,
+  waitMs: waitMsSchema.default(DEFAULT_WAIT_MS),
   statusTool: z
     .string({ error: NAME_RULE })
     .regex(/^[\w.-]{1,128}$/, NAME_RULE)
@@ -78,7 +83,7 @@ const optionsSchema = section({
 /** Charges every request to `server`, for tools registered before or after. Call it before `connect`. */
 export function guardMcp<Server extends SdkServer>(server: Server, options: McpOptions): Server {
   const checked = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
-  const { quotas, refusal, statusTool, accountUrl } = checked;
+  const { quotas, refusal, statusTool, accountUrl, waitMs } = checked;
   const dispatcher = dispatcherOf(server);
   if (statusTool) addStatusTool(server, statusTool);
 
@@ -126,7 +131,7 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
       const noRoom = mayOutlive ? call.takeRoom() : undefined;
       if (noRoom) return refuse(noRoom);
       const decision = await (price.slots > 0
-        ? takeHold(quotas, caller, { ...price, reports: reporting?.reports }, round?.resumes)
+        ? internalsOf(quotas).hold(caller, { ...price, reports: reporting?.reports, waitMs, signal: signalOf(context) }, { resumes: round?.resumes })
         : quotas.charge(caller, price));
       if (!decision.allowed) return refuse(refusalError(decision, caller, accountUrl));
       const hold = holdOf(decision);

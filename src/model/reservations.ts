@@ -2,8 +2,9 @@
 // units are not use. They are counted in a pool of their own beside the limit's, and are renewed, freed and lapse as slots
 // do. A call must fit beside them, but one that does not is only told to try again soon, and starves nobody.
 //
-// A call reserves its whole bound, even if less is left. So units that come free go to that call first, and its caller's
-// next call passes only when every earlier bound fits. Other callers count no more of it than the agent's allowance.
+// A call reserves its whole bound, even if less is left. A model call's bound is often far above its cost, so it reserves at most
+// an eighth of its caller's allowance: eight run side by side on a fresh budget, and four once half is spent. Its caller's
+// next call passes only when every earlier reservation fits. Other callers count no more of it than the agent's allowance.
 
 import { type AppliedLimit, expiryOf } from './applied-limit.ts';
 import { isPortion } from './holders.ts';
@@ -12,6 +13,11 @@ import { ABSENT, AGENTS, FIRST_GRANT, OwnerState, PERSON, type Pool, type Row } 
 import { fits, room } from './rules.ts';
 
 type Limits = readonly AppliedLimit[];
+
+/** The most that a model call takes of an allowance while it runs, with its estimate. */
+export function mostForOneCall(allowance: number): number {
+  return Math.ceil(allowance / 8);
+}
 
 /** Whether this is the counter of what is reserved under another limit. */
 export function isReservation({ kind, isTally }: AppliedLimit): boolean {
@@ -52,6 +58,20 @@ export function roomNeededToReserve(
   if (limit.kind !== 'calendar' || cost > limit.allowance) return cost;
   if (!limits.some((other) => isReservation(other) && other.key === reservedKeyOf(limit.key))) return cost;
   return Math.min(cost, Math.max(1, room(state, state.findPool(limit.key), own, limit, now)));
+}
+
+/** How much of the room in a budget that spans users is reserved, for people or for agents. */
+export function reservedOfShared(state: OwnerState, own: Row, limit: AppliedLimit, now: number): number {
+  const held = (key: string, row: Row): number => {
+    const pool = state.findPool(key);
+    return pool === ABSENT ? 0 : state.heldAt(pool, row, now);
+  };
+  const { key, size, ceiling } = limit;
+  const [byPeople, byAgents] = [held(reservedKeyOf(key), PERSON), held(reservedKeyOf(key), AGENTS)];
+  // Agents' reservations never take the people's reserve, and people's come out of the reserve first.
+  return own === PERSON
+    ? byPeople + Math.min(byAgents, Math.max(0, ceiling - held(key, AGENTS)))
+    : byAgents + Math.max(0, byPeople - Math.max(0, size - ceiling - held(key, PERSON)));
 }
 
 /** Which of a call's limits a reservation is made under. */

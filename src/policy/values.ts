@@ -44,7 +44,7 @@ export function formatPercent(points: BasisPoints): Percent {
 const DURATION_RULE = 'must be a number with a unit of time, such as 30s, 1m, 1h or 1d';
 
 /** A duration as people write it, in whole milliseconds. `forMonths` is what to write in place of months. */
-export function durationWith(forMonths: string): z.ZodType<number, string> {
+export function durationWith(forMonths: string, leastMs = 1): z.ZodType<number, string> {
   return z.string({ error: DURATION_RULE }).transform((written, context): number => {
     const text = written.trim();
     const refuse = (message: string): never => {
@@ -56,7 +56,7 @@ export function durationWith(forMonths: string): z.ZodType<number, string> {
     if (/month|^[\d.\s]*(mos?|mons?|mths?)$/i.test(text)) return refuse(`months differ in length; write ${forMonths}`);
     // `ms` takes a bare number for milliseconds, which is rarely what its writer meant.
     const durationMs = /[a-z]$/i.test(text) ? Math.round(ms(text as ms.StringValue)) : Number.NaN;
-    return durationMs > 0 ? durationMs : refuse(DURATION_RULE);
+    return durationMs >= leastMs ? durationMs : refuse(DURATION_RULE);
   });
 }
 

@@ -8,10 +8,11 @@ import { requestOf } from '../engine/calls.ts';
 import { Engine } from '../engine/engine.ts';
 import { Erasures } from '../engine/erasures.ts';
 import { Hold } from '../engine/hold.ts';
-import { createPreflight, resumeHold } from '../engine/rounds.ts';
+import { createPreflight, type Decide, resumeHold } from '../engine/rounds.ts';
 import { closeHold } from '../engine/saved-holds.ts';
 import { SlotRenewer } from '../engine/slot-renewer.ts';
 import { TenantShares } from '../engine/tenant-shares.ts';
+import { Waiters } from '../engine/waiters.ts';
 import { DemandCounter } from '../history/demand/counter.ts';
 import { demandOf } from '../history/demand/report.ts';
 import { Notifier } from '../history/events/notifier.ts';
@@ -26,7 +27,7 @@ import { createAdjustmentControls } from './adjustments/create.ts';
 import { createAdministratorControls } from './administrator.ts';
 import { createControls } from './controls.ts';
 import { dryRun } from './dry-run.ts';
-import { INTERNALS, type Internals } from './internals.ts';
+import { INTERNALS, type Internals, type Via } from './internals.ts';
 import { createPoolReports } from './pools/pools.ts';
 import type { ChargeOptions, QuotaEvents, Quotas, QuotasOptions } from './quotas.ts';
 import { readStatus } from './status.ts';
@@ -50,11 +51,30 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const demand = new DemandCounter(counters, settings);
   const keepAwake = options.waitUntil === undefined ? undefined : keepAwakeWith(options.waitUntil, flush);
   const tenantShares = new TenantShares(policy, counters);
-  const parts = { counters, settings, now, renewer, erasures, keepAwake, checkOpen, tenantShares, demand, notifier };
+  const waiters: Waiters = new Waiters(counters, {
+    decide(caller, request) {
+      if (request.isHold) renewer.renewIfDue();
+      return engine.decide(caller, request);
+    },
+    nextCall: (caller, request) => engine.nextCall(caller, request),
+  });
+  const parts = {
+    waiters,
+    counters,
+    settings,
+    now,
+    renewer,
+    erasures,
+    keepAwake,
+    checkOpen,
+    tenantShares,
+    demand,
+    notifier,
+  };
   const streams = new Streams(settings, () => engine);
   const outages = new Map<string, Error>();
   const reports = createReports({ settings, now, units: () => engine.policy.units, checkOpen });
-  const preflight = createPreflight(now);
+  const preflight = createPreflight(counters, now);
   let engine = engineFor(policy);
   let closing: Promise<void> | undefined;
 
@@ -100,14 +120,22 @@ export function createQuotas(options: QuotasOptions): Quotas {
     );
   }
 
-  function decide(caller: Caller, options: ChargeOptions | undefined, isHold: boolean): Promise<Decision> {
+  function decide(caller: Caller, options: ChargeOptions | undefined, isHold: boolean, via?: Via): Promise<Decision> {
     try {
       checkOpen();
-      if (isHold) renewer.renewIfDue();
-      return follow(caller, Promise.resolve(engine.decide(caller, requestOf(options, isHold, engine.policy.units))));
+      const request = requestOf(options, isHold, engine.policy.units, via?.isMetered);
+      const decided =
+        via?.resumes === undefined
+          ? waiters.decide(caller, request, via?.client)
+          : resumeHold(counters, decider(caller, via.client), caller, via.resumes, request);
+      return follow(caller, Promise.resolve(decided));
     } catch (error) {
       return Promise.reject(error);
     }
+  }
+
+  function decider(caller: Caller, client: Via['client']): Decide {
+    return (request) => waiters.decide(caller, request, client);
   }
 
   /** Tells listeners of a decision, and keeps a host that freezes awake until the call is over. */
@@ -133,18 +161,14 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const internals: Internals = {
     counters,
     administrator: createAdministratorControls({ ...parts, engine: () => engine, checkSettingsNamed }),
-    async preflight(caller, options) {
+    async preflight(caller, options, client) {
       checkOpen();
-      const decision = await preflight(engine, caller, requestOf(options, true, engine.policy.units));
+      const decision = await preflight(decider(caller, client), caller, requestOf(options, true, engine.policy.units));
       if (!decision.allowed) announce(caller, Promise.resolve(decision));
       return decision as Hold | Refused;
     },
-    async resumeHold(caller, key, options) {
-      checkOpen();
-      renewer.renewIfDue();
-      const decision = resumeHold(engine, caller, key, requestOf(options, true, engine.policy.units));
-      return follow(caller, decision) as Promise<Held | Refused>;
-    },
+    hold: (caller, options, via) => decide(caller, options, true, via) as Promise<Held | Refused>,
+    stopWaiting: () => waiters.close(),
     async dryRun(user, calls) {
       checkOpenFor(user);
       return dryRun(user, calls, engine);
@@ -231,6 +255,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     },
     close() {
       streams.close();
+      waiters.close();
       closing ??= Promise.all([renewer.close(), erasures.close()]).then(() =>
         closeInTurn([counters, notifier, settings]),
       );

@@ -3,6 +3,7 @@
 import type { Counters } from '../counters/counters.ts';
 import type { ChargeOptions } from '../engine/calls.ts';
 import type { Hold } from '../engine/hold.ts';
+import type { Client } from '../engine/waiters.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
 import type { Block } from '../policy/adjustment.ts';
 import type { Caller, Grant, User } from '../policy/caller.ts';
@@ -12,6 +13,19 @@ import type { TrialCall } from './dry-run.ts';
 import type { Quotas } from './quotas.ts';
 import type { Status } from './status.ts';
 
+/** What this package's ways in know of a hold, beyond its options. */
+export interface Via {
+  /** The hold stops waiting when its client leaves, and is refused. */
+  readonly client?: Client | undefined;
+  /** See `Request.isMetered`. */
+  readonly isMetered?: boolean | undefined;
+  /**
+   * For MCP: the key under which `Hold.suspend` saved the call that this one claims to continue. It then takes a slot, and
+   * counts as overhead. If the caller has no such call, it is an ordinary hold.
+   */
+  readonly resumes?: string | undefined;
+}
+
 export interface Internals {
   /** For the decision API, which keeps its replies there. */
   readonly counters: Counters;
@@ -19,12 +33,11 @@ export interface Internals {
    * For the gateway, ahead of a call whose price is not known yet. It is a hold that takes no slot, and history and
    * listeners hear of it only if it is refused, so that the call itself is not counted twice.
    */
-  preflight(caller: Caller, options: ChargeOptions): Promise<Hold | Refused>;
-  /**
-   * For MCP: the next round of the call that `Hold.suspend` saved under `key`. It takes a slot, and counts as overhead.
-   * If the caller has no such call, it is an ordinary hold.
-   */
-  resumeHold(caller: Caller, key: string, options: ChargeOptions): Promise<Held | Refused>;
+  preflight(caller: Caller, options: ChargeOptions, client?: Client): Promise<Hold | Refused>;
+  /** For the gateway, middleware and MCP. */
+  hold(caller: Caller, options: ChargeOptions, via: Via): Promise<Held | Refused>;
+  /** For a gateway that is shutting down: calls that wait are refused, and no more begin to. */
+  stopWaiting(): void;
   /** For the account page: what the limits would say to each call if it were the user's next. Nothing is counted. */
   dryRun(user: User, calls: readonly TrialCall[]): Promise<Decision[]>;
   /** For the status endpoint and the MCP status tool: what a caller has left. It costs nothing, and is no decision. */

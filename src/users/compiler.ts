@@ -59,6 +59,8 @@ export class CompiledLimits {
   /** The operator's limits and the tenant's. */
   readonly shared: readonly SharedLimit[];
   readonly service: readonly SharedLimit[];
+  /** Whether running calls may have reserved some of a limit in `shared` or `service`. */
+  readonly hasSharedReservations: boolean;
   private readonly variants = new Map<string, LimitSet>();
 
   constructor(policy: Policy, { fields, span, refusal, plan, share, operator, tenant }: Inputs) {
@@ -77,12 +79,20 @@ export class CompiledLimits {
       ...(tenant?.limits.map((limit) => sharedLimit('tenant', tenant.name, holder, limit)) ?? []),
     ];
     this.service = policy.service.map((limit) => sharedLimit('service', '', holder, limit));
+    this.hasSharedReservations = [...this.shared, ...this.service].some((limit) => limit.takesReservations);
     // People leave no headroom, so their use needs no tally.
     const tallies = operator === undefined ? [] : [...this.shared, ...this.service].map(tallyOf);
     this.own = new LimitSet([...(plan?.limits ?? []), ...tallies], (limit) => {
       if (limit.unit === OVERHEAD_UNIT) return policy.overhead.size;
       return share === undefined ? limit.size : allowanceOf(limit, share);
     });
+  }
+
+  /** The caller's allowance under the limit whose reservations are counted under `key`. */
+  allowanceReservedUnder(key: string): number {
+    const limit = this.own.limits.find((own) => key.startsWith(own.key) && reservedKeyOf(own.key) === key) as Limit;
+    if (limit.tallyOf) return Infinity;
+    return this.share === undefined ? limit.size : allowanceOf(limit, this.share);
   }
 
   /** `own` for a call that also meets the flood limit, or reserves in these units. */
@@ -94,10 +104,11 @@ export class CompiledLimits {
       // Agents' overhead is counted like any use, but under a limit so large that only each grant's own allowance binds.
       const ofAgents = { ...overhead, key: `${overhead.key}/agents`, size: MAX_UNITS, ceiling: MAX_UNITS };
       const flood = hasOverhead ? [this.share === undefined ? overhead : ofAgents] : [];
-      const rates = this.plan?.limits.filter(
-        ({ unit, period }) => reserved.includes(unit) && period.kind !== 'concurrent',
+      const reservable = this.own.limits.filter(
+        ({ unit, period, tallyOf }) =>
+          reserved.includes(unit) && (tallyOf ? period.kind === 'calendar' : period.kind !== 'concurrent'),
       );
-      set = this.own.with([...flood, ...(rates ?? []).map(reservationOf)]);
+      set = this.own.with([...flood, ...reservable.map(reservationOf)]);
       this.variants.set(key, set);
     }
     return set;

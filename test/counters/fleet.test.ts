@@ -151,6 +151,7 @@ describe.skipIf(!hasRedis)('a fleet', () => {
   test.each(['one server', 'Cluster'])('on %s, a burst of 50,000 calls is no outage', async (mode) => {
     const timeoutMs = Number(process.env.TIMEOUT_MS ?? 1000);
     const quotas = open({ user: hourly(100) }, { ...MODES[mode](), timeoutMs });
+    await quotas.ready();
     const decisions = await Promise.all(range(50_000).map((id) => quotas.charge(agent('a', `user-${id % 500}`))));
     expect(decisions.filter(({ allowed }) => allowed).length).toBe(25_000);
   });

@@ -45,11 +45,11 @@ onMemoryAndRedis((open) => {
   test('a further round that is not served refunds nothing, and can be sent again', async () => {
     const { quotas } = open({ user: [{ limit: 2, resets: 'daily' }, TOKENS] });
     await (await quotas.hold(A, PRICE)).suspend('key');
-    const unserved = await internalsOf(quotas).resumeHold(A, 'key', PRICE);
+    const unserved = await internalsOf(quotas).hold(A, PRICE, { resumes: 'key' });
     unserved.refundUnserved();
     await unserved.release();
     expect(await usedIn(quotas)).toEqual([1, 1000]);
-    await (await internalsOf(quotas).resumeHold(A, 'key', PRICE)).settle({ tokens: 300 });
+    await (await internalsOf(quotas).hold(A, PRICE, { resumes: 'key' })).settle({ tokens: 300 });
     expect(await usedIn(quotas)).toEqual([1, 300]);
   });
 
@@ -58,7 +58,7 @@ onMemoryAndRedis((open) => {
     const held = await quotas.hold(A, PRICE);
     await quotas.forget({ user: 'u' });
     await held.suspend('key');
-    await internalsOf(quotas).resumeHold(A, 'key', PRICE);
+    await internalsOf(quotas).hold(A, PRICE, { resumes: 'key' });
     expect(await usedIn(quotas)).toEqual([1, 1000]);
   });
 
@@ -67,7 +67,7 @@ onMemoryAndRedis((open) => {
     const { quotas, join } = open({ user: [TOKENS] }, { waitUntil: (promise) => promises.push(promise) });
     void (await quotas.hold(A, PRICE)).suspend('key');
     await Promise.all(promises.splice(0));
-    const held = await internalsOf(join()).resumeHold(A, 'key', PRICE);
+    const held = await internalsOf(join()).hold(A, PRICE, { resumes: 'key' });
     expect(promises).toHaveLength(1);
     held.report({ tokens: 300 });
     void held.finish();

@@ -248,7 +248,7 @@ test('made-up agent ids that get no grant are one row', async () => {
 test('a request that a second guard prices again is one call', async () => {
   const quotas = createQuotas({ policy: { user: [{ limit: 100, per: '1h' }] }, now });
   const caller = { user: 'ann', agent: 'a' };
-  await chargeRequest(quotas, caller, { cost: 5 }, undefined, await quotas.hold(caller));
+  await chargeRequest(quotas, caller, { cost: 5 }, undefined, 0, await quotas.hold(caller));
   expect(await quotas.report({ by: 'agent' })).toEqual([
     { agent: 'a', allowed: 1, refused: 0, units: { requests: 5 } },
   ]);
@@ -261,7 +261,7 @@ test('a call in several rounds pays its estimate once, and a reservation is neve
   await (await internalsOf(quotas).preflight(caller, { cost })).settle({ requests: 0, tokens: 0 });
   const first = await quotas.hold(caller, { cost, upTo: { tokens: 4000 } });
   await first.suspend('key');
-  const second = await internalsOf(quotas).resumeHold(caller, 'key', { cost });
+  const second = await internalsOf(quotas).hold(caller, { cost }, { resumes: 'key' });
   expect(await units()).toEqual({ requests: 1, tokens: 100 });
   await second.settle({ tokens: 30 });
   expect(await units()).toEqual({ requests: 1, tokens: 30 });

@@ -1,5 +1,6 @@
+import type { ServerResponse } from 'node:http';
 import { problem, READ_ONLY } from '../../http/message.ts';
-import { sendAnswer } from '../../http/node.ts';
+import { NodeResponse, sendAnswer } from '../../http/node.ts';
 import { withoutQuery } from '../../http/spellings.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
@@ -66,9 +67,10 @@ async function apiHandler(secret: string, { quotas, monitor, accountUrl }: Admin
   const api = decisionApi({ quotas, secret, accountUrl, onError: monitor.warn });
   // Hono builds new Requests from this one, which the global constructor can do only from a real one.
   const listener = getRequestListener(
-    (light) => {
+    (light, { incoming, outgoing }) => {
       const { url, method, headers, body } = light;
-      return api(new Request(url, { method, headers, body, duplex: 'half' }));
+      const client = new NodeResponse(incoming.socket, outgoing as ServerResponse);
+      return api(new Request(url, { method, headers, body, duplex: 'half' }), client);
     },
     { overrideGlobalObjects: false },
   );

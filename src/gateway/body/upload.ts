@@ -38,6 +38,8 @@ export interface UploadOptions {
   readonly maxBody: number;
   /** No wait is longer than this. */
   readonly uploadMs: number;
+  /** How long it may wait for what running calls have reserved. */
+  readonly waitMs: number;
   /** What a caller must be able to pay before a large body is read. */
   readonly leastCost: Cost;
   /** The units that every paid call is subject to. */
@@ -65,6 +67,7 @@ export class Upload implements Body, Buffered {
   readonly #taken: Buffer[] = [];
   readonly #raw: GatewayRequest;
   readonly #response: ServerResponse;
+  readonly #client: OpenResponse;
   readonly #caller: Caller;
   readonly #options: UploadOptions;
   /** How much has been read or decompressed. */
@@ -83,7 +86,8 @@ export class Upload implements Body, Buffered {
     this.#response = rawResponse;
     this.#caller = caller;
     this.#options = options;
-    (response as OpenResponse).onOver(() => this.end(false));
+    this.#client = response as OpenResponse;
+    this.#client.onOver(() => this.end(false));
   }
 
   async *[Symbol.asyncIterator](): AsyncGenerator<Buffer, void> {
@@ -179,11 +183,16 @@ export class Upload implements Body, Buffered {
     }
     if (this.#failure) throw this.#failure;
 
-    const decision = await internalsOf(quotas).preflight(caller, {
-      cost: leastCost,
-      reports: this.#options.leastReports(),
-      overhead: 1,
-    });
+    const decision = await internalsOf(quotas).preflight(
+      caller,
+      {
+        cost: leastCost,
+        reports: this.#options.leastReports(),
+        overhead: 1,
+        waitMs: this.#options.waitMs,
+      },
+      this.#client,
+    );
     if (!decision.allowed) throw new RefusedUnread(decision);
     void decision.freeSlots();
     // The call is charged once its price is known, so the quota goes back at once.

@@ -51,7 +51,7 @@ export async function createLlmMeter(
   const { createMeter } = await import('../../llm/meter.ts');
   const countsMoney = compilePolicy(config.policy).units.has(MONEY_UNIT);
   const meter = await createMeter({ prices: config.prices, countsMoney });
-  const { uploadMs } = config.timeouts;
+  const { uploadMs, waitMs } = config.timeouts;
   const accountUrl = accountLink(config);
 
   /** Adds amounts to `all`, but not those in units that the present policy does not count, since to name one is an error. */
@@ -79,6 +79,7 @@ export async function createLlmMeter(
       upTo: counted(named(call.upTo)),
       // What a model call reports says nothing of the route's other calls, such as the list of models.
       reporting: unitRule.reportingOf(spenders.map((spender) => ({ ...spender, key: `model ${spender.key}` }))),
+      isMetered: true,
       body: call.body,
       onDecided: (passed) => upload.end(passed),
       accept() {
@@ -97,6 +98,7 @@ export async function createLlmMeter(
         quotas,
         uploadCapacity,
         uploadMs,
+        waitMs,
         maxBody: MAX_BODY_BYTES,
         leastCost: plus(terms.cost, least),
         leastReports: () => unitRule.commonUnits(terms.spenders),

@@ -56,13 +56,14 @@ export function mcpEndpoint(
   unitRule: UnitRule,
 ): McpEndpoint {
   const { quotas, uploadCapacity, mcp: state, monitor } = gatewayState;
-  const { uploadMs } = config.timeouts;
+  const { uploadMs, waitMs } = config.timeouts;
   const paid = paidPrices(mcp);
   for (const price of paid) unitRule.declare(price);
   const uploadOptions = {
     quotas,
     uploadCapacity,
     uploadMs,
+    waitMs,
     maxBody: mcp.maxBody,
     leastCost: leastPaidCost(mcp),
     leastReports: () => unitRule.commonUnits(paid),

@@ -1,0 +1,83 @@
+// The way of a call under a budget that spans users, where running calls may have reserved what is left.
+//
+// What a call reserves there is added with an update, once its limits have admitted it. The store puts all processes' updates in
+// order, so the state after that update tells whether the call was in time. If it was not, all that it took goes back.
+
+import type { Call, Counters, SharedLimit, StoreVerdict } from '../counters/counters.ts';
+import { dryRunOf, fitsBesideSharedReservations, ownersOf, reservedViolation } from '../counters/views.ts';
+import { type AppliedLimit, appliedLimit, expiryOf } from '../model/applied-limit.ts';
+import type { Violation } from '../model/decision.ts';
+import { isEnforced } from '../model/explain.ts';
+import { reservedKeyOf } from '../model/limit.ts';
+import { SLOT_MS } from '../policy/limits.ts';
+import { type Request, reservedIn } from './calls.ts';
+import { type Counted, chargesOf } from './hold-record.ts';
+
+/** A caller that reservations keep out costs the store at most one read in this time. */
+const FRESH_MS = 100;
+
+type Judged = StoreVerdict | Promise<StoreVerdict>;
+
+/** Like `counters.judge`. */
+export function judgeBesideReservations(call: Call, request: Request, counters: Counters): Judged {
+  const owners = ownersOf(call);
+  const known = owners.map(({ table, owner }) => counters.peek(table, owner));
+  const judge = (): Judged => {
+    const verdict = counters.judge(call);
+    if (request.upTo === undefined) return verdict;
+    return Promise.resolve(verdict).then((judged) => reserve(call, request, judged, counters));
+  };
+  if (call.shared.every((_, i) => fitsBesideSharedReservations(call, i, known, counters.now()))) return judge();
+  return counters.read(owners, { maxAgeMs: FRESH_MS }).then(({ views }) => {
+    const verdict = dryRunOf(call, views, counters.now());
+    return verdict.violations.some(({ reserved }) => reserved) ? verdict : judge();
+  });
+}
+
+async function reserve(call: Call, request: Request, verdict: StoreVerdict, counters: Counters): Promise<StoreVerdict> {
+  if (verdict.unavailable || verdict.violations.some(isEnforced)) return verdict;
+  const late: Violation[] = [];
+  const reserved = await Promise.all(
+    call.shared.map(async (shared, i): Promise<Counted | undefined> => {
+      const { table, owner, holder } = shared;
+      const units = sharedReservationOf(shared, request, verdict.at);
+      if (units <= 0) return undefined;
+      const limit = reservationUnder(shared);
+      const expiresAt = expiryOf(limit, verdict.at);
+      await counters.update(table, owner, { holder, changes: [{ limit, expiresAt, units }] }, (state, at) => {
+        const views = ownersOf(call).map((other) => counters.peek(other.table, other.owner));
+        const after = views.with(i + 1, { ...counters.peek(table, owner), state });
+        if (!fitsBesideSharedReservations(call, i, after, at, units)) late.push(reservedViolation(shared));
+      });
+      return { limit, entries: [expiresAt, units] };
+    }),
+  );
+  const admitted = { ...verdict, reserved };
+  if (late.length === 0) return admitted;
+  await giveBack(call, admitted, counters);
+  return { ...verdict, violations: [...verdict.violations, ...late] };
+}
+
+function sharedReservationOf(shared: SharedLimit, request: Request, now: number): number {
+  const { unit } = shared.limit;
+  if (!shared.takesReservations || request.upTo?.[unit] === undefined) return 0;
+  // A call with no bound would otherwise close the budget to every other user.
+  const isCapped = request.isMetered || request.upTo[unit] === Infinity;
+  return reservedIn(unit, request, isCapped ? (shared.limits.at(now)[0] as AppliedLimit).allowance : Infinity);
+}
+
+function reservationUnder({ limit }: SharedLimit): AppliedLimit {
+  const figures = { key: reservedKeyOf(limit.key), shadow: false, isTally: true, size: 0, ceiling: 0 };
+  return appliedLimit(figures, 0, 'concurrent', [SLOT_MS]);
+}
+
+function giveBack(call: Call, verdict: StoreVerdict, counters: Counters): Promise<unknown> {
+  const updates = chargesOf(call, verdict).map((charge) => {
+    const changes = (charge.reserved ? [charge, charge.reserved] : [charge]).map(({ limit, entries }) => {
+      const [expiresAt, units] = entries as [number, number];
+      return { limit, expiresAt, units: -units };
+    });
+    return counters.update(charge.table, charge.owner, { holder: charge.holder, changes });
+  });
+  return Promise.all(updates);
+}
