@@ -4,7 +4,7 @@ import type { AppliedLimit } from '../model/applied-limit.ts';
 import type { SharedReading, Violation } from '../model/decision.ts';
 import { explain, type Verdict } from '../model/explain.ts';
 import { type Limit, reservedKeyOf } from '../model/limit.ts';
-import { ABSENT, ALL_AGENTS, type Holder } from '../model/owner-state.ts';
+import { ABSENT, ALL_AGENTS, type Holder, type OwnerState } from '../model/owner-state.ts';
 import { mostForOneCall, reservedOfShared } from '../model/reservations.ts';
 import { room, SLOT_WAIT_MS } from '../model/rules.ts';
 import { SharedPool } from '../model/shared-pool.ts';
@@ -18,6 +18,7 @@ import {
   type SharedLimit,
   type StateOwner,
   sharedViolation,
+  type Table,
   tenantInBudget,
 } from './counters.ts';
 import { sharedReading } from './shared-reading.ts';
@@ -48,12 +49,14 @@ export function statusOf(call: Call, views: readonly OwnerView[], now: number): 
 
 /** What a call would be told if it were the next. `views` are those of `ownersOf(call)`. */
 export function dryRunOf(call: Call, views: readonly OwnerView[], now: number): Verdict {
+  const peek = (table: Table): OwnerView =>
+    views[ownersOf(call).findIndex((owner) => owner.table === table)] as OwnerView;
   const sharedViolations = call.shared.flatMap((shared, i): Violation[] => {
     const units = roomNeeded(call.sharedUnits[i] as number);
     if (units <= 0) return [];
     const pool = sharedPoolOf(call, i, views, now);
     if (!pool.fits(units, now)) return [sharedViolation(shared, pool.waitMs(units, now))];
-    return fitsBesideSharedReservations(call, i, views, now) ? [] : [reservedViolation(shared)];
+    return fitsBesideSharedReservations(call, i, { peek }, now) ? [] : [reservedViolation(shared)];
   });
   const user = (views[0] as OwnerView).state;
   const limits = call.limits.forUser(user, call.renewsOn, now);
@@ -61,34 +64,42 @@ export function dryRunOf(call: Call, views: readonly OwnerView[], now: number): 
   return explain(state, call, limits, judge(state, call.holder, limits, call.units, now), sharedViolations, now);
 }
 
+/** What a call that has been charged has reserved under a shared limit, and that limit's state just after. */
+interface OwnReservation {
+  readonly units: number;
+  readonly state?: OwnerState | undefined;
+}
+
 /**
- * Whether a call that fits in its shared limit at `index` also fits beside what running calls have reserved there. If `views`
- * count the call already, `own` is what it has reserved.
- *
- * An agent with no other call running may go one call beyond the rest. So a runaway that has reserved all does not hold it up.
+ * Whether a call that fits in its shared limit at `index` also fits beside what running calls have reserved there. An agent
+ * with no other call running may go one call beyond the rest, so a runaway that has reserved all does not hold it up.
  */
 export function fitsBesideSharedReservations(
   call: Call,
   index: number,
-  views: readonly OwnerView[],
+  known: Pick<Counters, 'peek'>,
   now: number,
-  own?: number,
+  own?: OwnReservation,
 ): boolean {
-  const { holder, limits, tallyKey, takesReservations } = call.shared[index] as SharedLimit;
-  const [view, units] = [views[index + 1] as OwnerView, call.sharedUnits[index] as number];
-  if (!takesReservations || !view.state.mayHaveReserved || roomNeeded(units) <= 0) return true;
-  const [limit, row] = [limits.at(now)[0] as AppliedLimit, view.state.findRow(holder)];
-  const reserved = reservedOfShared(view.state, row, limit, now) - (own ?? 0);
+  const { table, owner, holder, limits, tallyKey, takesReservations } = call.shared[index] as SharedLimit;
+  const units = call.sharedUnits[index] as number;
+  if (!takesReservations || roomNeeded(units) <= 0) return true;
+  const view = known.peek(table, owner);
+  const state = own?.state ?? view.state;
+  if (!state.mayHaveReserved) return true;
+  const [limit, row] = [limits.at(now)[0] as AppliedLimit, state.findRow(holder)];
+  const reserved = reservedOfShared(state, row, limit, now) - (own?.units ?? 0);
   if (reserved <= 0) return true;
 
-  const pool = view.state.findPool(limit.key);
-  const free =
-    (pool === ABSENT ? limit.allowance : room(view.state, pool, row, limit, now)) +
-    view.leased(holder, limit.key).unspent;
+  const pool = state.findPool(limit.key);
+  const unused = pool === ABSENT ? limit.allowance : room(state, pool, row, limit, now);
+  const free = unused + view.leased(holder, limit.key).unspent;
   const needed = own !== undefined && units > 0 ? 0 : roomNeeded(units);
+  if (needed + reserved <= free) return true;
   const isFirst =
-    tallyKey !== undefined && !hasOtherReservations(call, tallyKey, views[0] as OwnerView, own !== undefined, now);
-  return needed + reserved <= free + (isFirst ? mostForOneCall(limit.allowance) : 0);
+    tallyKey !== undefined &&
+    !hasOtherReservations(call, tallyKey, known.peek('user', call.user), own !== undefined, now);
+  return isFirst && needed + reserved <= free + mostForOneCall(limit.allowance);
 }
 
 export function reservedViolation(shared: SharedLimit): Violation {

@@ -9,6 +9,7 @@ import { type AppliedLimit, appliedLimit, expiryOf } from '../model/applied-limi
 import type { Violation } from '../model/decision.ts';
 import { isEnforced } from '../model/explain.ts';
 import { reservedKeyOf } from '../model/limit.ts';
+import type { OwnerState } from '../model/owner-state.ts';
 import { SLOT_MS } from '../policy/limits.ts';
 import { type Request, reservedIn } from './calls.ts';
 import { type Counted, chargesOf } from './hold-record.ts';
@@ -20,42 +21,46 @@ type Judged = StoreVerdict | Promise<StoreVerdict>;
 
 /** Like `counters.judge`. */
 export function judgeBesideReservations(call: Call, request: Request, counters: Counters): Judged {
-  const owners = ownersOf(call);
-  const known = owners.map(({ table, owner }) => counters.peek(table, owner));
-  const judge = (): Judged => {
-    const verdict = counters.judge(call);
-    if (request.upTo === undefined) return verdict;
-    return Promise.resolve(verdict).then((judged) => reserve(call, request, judged, counters));
-  };
-  if (call.shared.every((_, i) => fitsBesideSharedReservations(call, i, known, counters.now()))) return judge();
-  return counters.read(owners, { maxAgeMs: FRESH_MS }).then(({ views }) => {
+  if (call.shared.every((_, i) => fitsBesideSharedReservations(call, i, counters, counters.now())))
+    return judge(call, request, counters);
+  return counters.read(ownersOf(call), { maxAgeMs: FRESH_MS }).then(({ views }) => {
     const verdict = dryRunOf(call, views, counters.now());
-    return verdict.violations.some(({ reserved }) => reserved) ? verdict : judge();
+    return verdict.violations.some(({ reserved }) => reserved) ? verdict : judge(call, request, counters);
   });
 }
 
-async function reserve(call: Call, request: Request, verdict: StoreVerdict, counters: Counters): Promise<StoreVerdict> {
-  if (verdict.unavailable || verdict.violations.some(isEnforced)) return verdict;
+function judge(call: Call, request: Request, counters: Counters): Judged {
+  const verdict = counters.judge(call);
+  return verdict instanceof Promise
+    ? verdict.then((judged) => reserve(call, request, judged, counters))
+    : reserve(call, request, verdict, counters);
+}
+
+/** Even a call that reserves nothing is checked again, since judging it may have brought news of other processes' calls. */
+function reserve(call: Call, request: Request, verdict: StoreVerdict, counters: Counters): Judged {
+  if (verdict.unavailable || verdict.unjudged || verdict.violations.some(isEnforced)) return verdict;
   const late: Violation[] = [];
-  const reserved = await Promise.all(
-    call.shared.map(async (shared, i): Promise<Counted | undefined> => {
-      const { table, owner, holder } = shared;
-      const units = sharedReservationOf(shared, request, verdict.at);
-      if (units <= 0) return undefined;
-      const limit = reservationUnder(shared);
-      const expiresAt = expiryOf(limit, verdict.at);
-      await counters.update(table, owner, { holder, changes: [{ limit, expiresAt, units }] }, (state, at) => {
-        const views = ownersOf(call).map((other) => counters.peek(other.table, other.owner));
-        const after = views.with(i + 1, { ...counters.peek(table, owner), state });
-        if (!fitsBesideSharedReservations(call, i, after, at, units)) late.push(reservedViolation(shared));
-      });
-      return { limit, entries: [expiresAt, units] };
-    }),
-  );
+  const written: unknown[] = [];
+  const reserved = call.shared.map((shared, i): Counted | undefined => {
+    const units = sharedReservationOf(shared, request, verdict.at);
+    const check = (state?: OwnerState): void => {
+      if (!fitsBesideSharedReservations(call, i, counters, verdict.at, { units, state }))
+        late.push(reservedViolation(shared));
+    };
+    if (units === 0) return void check();
+    const { table, owner, holder } = shared;
+    const limit = reservationUnder(shared);
+    const expiresAt = expiryOf(limit, verdict.at);
+    written.push(counters.update(table, owner, { holder, changes: [{ limit, expiresAt, units }] }, check));
+    return { limit, entries: [expiresAt, units] };
+  });
+  if (written.length === 0 && late.length === 0) return verdict;
   const admitted = { ...verdict, reserved };
-  if (late.length === 0) return admitted;
-  await giveBack(call, admitted, counters);
-  return { ...verdict, violations: [...verdict.violations, ...late] };
+  return Promise.all(written).then(async () => {
+    if (late.length === 0) return admitted;
+    await giveBack(call, admitted, counters);
+    return { ...verdict, violations: [...verdict.violations, ...late] };
+  });
 }
 
 function sharedReservationOf(shared: SharedLimit, request: Request, now: number): number {

@@ -2,6 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { PostgresStore } from '../../src/counters/postgres/postgres-store.ts';
 import { memorySettings } from '../../src/index.ts';
+import { internalsOf } from '../../src/quotas/internals.ts';
 import { callRedis, newPrefix, onRedisAndPostgres, openProcess } from '../support/shared-stores.ts';
 import { agent, person, START, send } from '../support/stores.ts';
 import { startTap } from '../support/tap.ts';
@@ -27,6 +28,23 @@ onRedisAndPostgres((store) => {
     await callRedis(store.url, 'CONFIG', 'RESETSTAT');
     return () => commandsRun(store.url).then(({ evalsha = 0 }) => evalsha);
   }
+
+  test.each([1, 1000])('a thousand waiters of %i users cost the store one trip for each poll', async (users) => {
+    const quotas = openProcess(
+      { user: [{ concurrent: 2 }] },
+      { url: store.url, prefix: newPrefix(), timeoutMs: 20_000 },
+    );
+    const callers = Array.from({ length: 1000 }, (_, i) => agent('a', `u${i % users}`));
+    await Promise.all(callers.slice(0, users).map((caller) => quotas.hold(caller)));
+    const { counters } = internalsOf(quotas);
+    const poll = vi.spyOn(counters, 'read');
+    for (const caller of callers) void quotas.hold(caller, { waitMs: 50_000 });
+    await expect.poll(() => poll.mock.calls.length).toBeGreaterThan(1);
+    const [trips, before] = [await countTrips(), poll.mock.calls.length];
+    await expect.poll(() => poll.mock.calls.length).toBeGreaterThan(before + 4);
+    // One poll may have been under way when the counting began.
+    expect(await trips()).toBeLessThanOrEqual(poll.mock.calls.length - before + 1);
+  });
 
   describe.each([
     ['a rolling limit', { per: '1h' }],

@@ -64,7 +64,7 @@ export class LogCounters implements Counters {
       clock,
       onOutage,
       fault: () => router.fault,
-      schedule: (replica) => router.schedule(replica),
+      schedule: (replica, isRead) => router.schedule(replica, isRead),
       compactLater: (replica) => router.compactLater(replica),
       replaceLog: (replica, entryId, snapshot) => this.#replaceLog(replica, entryId, snapshot),
     };

@@ -32,7 +32,7 @@ export interface ReplicaContext {
   /** The reason why the store has never let this process in, if waiting will not cure it. */
   fault(): Error | undefined;
   /** Has the replica's next append sent. False if its server is away. */
-  schedule(replica: Replica): boolean;
+  schedule(replica: Replica, isRead: boolean): boolean;
   /** Has `compact` called, when that costs least. */
   compactLater(replica: Replica): void;
   /** See `LogStore.replace`. It also resolves if the server is away. */
@@ -119,7 +119,7 @@ export class Replica extends LogCache implements UserHandle {
   submit(step: Step): void {
     if (step instanceof UpdateStep && this.local !== undefined)
       countLocally(this.local, step, this.context.clock.now());
-    this.schedule();
+    this.schedule(step instanceof ReadStep);
     const isAway = this.status === 'idle' || this.status === 'in doubt';
     if (!isAway || step instanceof UpdateStep) this.enqueue(step);
     if (isAway) this.answerLocally([step]);
@@ -229,8 +229,8 @@ export class Replica extends LogCache implements UserHandle {
     if (this.queue !== undefined) this.queue = mergedIfLong(this.queue as UpdateStep[], this.state, local, now);
   }
 
-  private schedule(): void {
-    if (this.status === 'idle' && this.context.schedule(this)) this.status = 'scheduled';
+  private schedule(isRead = false): void {
+    if (this.status === 'idle' && this.context.schedule(this, isRead)) this.status = 'scheduled';
   }
 
   private enqueue(step: Step): void {

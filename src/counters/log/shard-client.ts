@@ -85,10 +85,10 @@ export class ShardClient {
     return this.#queue.length + this.#awaited.length === 0;
   }
 
-  /** Only while it is up. */
-  schedule(replica: Replica, hashSlot: number): void {
+  /** Only while it is up. A read is little work for either side, so a batch takes many more of those. */
+  schedule(replica: Replica, hashSlot: number, isRead: boolean): void {
     // A full batch goes only now, since its last replica was given its step after it had been scheduled.
-    if (this.#filling[hashSlot]?.length === BATCH_SIZE) {
+    if ((this.#filling[hashSlot]?.length ?? 0) >= (isRead ? MAX_APPENDS_IN_FLIGHT : BATCH_SIZE)) {
       this.#filling[hashSlot] = undefined;
       this.#flush();
     }

@@ -64,7 +64,7 @@ export class ShardRouter {
   }
 
   /** Has the replica's next append sent. False if its server is away. */
-  schedule(replica: Replica): boolean {
+  schedule(replica: Replica, isRead = false): boolean {
     if (this.#isClosed) return false;
     if (this.#early !== undefined) return this.#early.push(replica) > 0;
     if (this.#uncompacted.length > 0) this.compactNow(replica);
@@ -72,7 +72,7 @@ export class ShardRouter {
     const shard = this.#shardOf(hashSlot);
     if (!shard.isUp) return false;
     const format1 = replica.spelling === undefined ? undefined : this.#context.store.format1;
-    if (format1 === undefined) shard.schedule(replica, hashSlot);
+    if (format1 === undefined) shard.schedule(replica, hashSlot, isRead);
     else void this.#carryOver(replica, format1);
     return true;
   }
