@@ -21,6 +21,7 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { startPostgres } from '../test/support/postgres.ts';
 import { startRedis } from '../test/support/redis.ts';
+import { burst } from './burst.js';
 import { chart } from './chart.js';
 import { consoleViews } from './console.js';
 import { demand } from './demand.js';
@@ -103,6 +104,7 @@ const PARTS = {
   import: importTime,
   gateway: gateways,
   llm,
+  burst,
   console: consoleViews,
   demand,
   flood,

@@ -59,7 +59,10 @@ function reserve(call: Call, request: Request, verdict: StoreVerdict, counters: 
   return Promise.all(written).then(async () => {
     if (late.length === 0) return admitted;
     await giveBack(call, admitted, counters);
-    return { ...verdict, violations: [...verdict.violations, ...late] };
+    // The verdict's figures count the call.
+    const views = ownersOf(call).map(({ table, owner }) => counters.peek(table, owner));
+    const refused = dryRunOf(call, views, counters.now());
+    return refused.violations.some(isEnforced) ? refused : { ...refused, violations: [...refused.violations, ...late] };
   });
 }
 

@@ -16,7 +16,9 @@ const ONE_SLOT = { concurrent: 2 };
 async function serve(user, costs, options = {}) {
   const quotas = createQuotas({ policy: { user }, ...options });
   const open = [];
-  const limits = costs.map((cost) => quotaMiddleware({ quotas, cost, caller: () => ({ user: 'u', agent: 'a' }) }));
+  const limits = costs.map((cost) =>
+    quotaMiddleware({ quotas, cost, waitMs: 0, caller: () => ({ user: 'u', agent: 'a' }) }),
+  );
   const server = express()
     .use(...limits, (request, response) => {
       open.push({ request, response });

@@ -4,6 +4,7 @@ import { expect, test, vi } from 'vitest';
 import { withQuotas } from '../../src/adapters/fetch.ts';
 import { quotaMiddleware } from '../../src/adapters/hono.ts';
 import { createQuotas } from '../../src/quotas/create-quotas.ts';
+import { internalsOf } from '../../src/quotas/internals.ts';
 
 const A = { user: 'u', agent: 'a' };
 const request = (init?) => new Request('https://api.example.com/', init);
@@ -79,8 +80,8 @@ test.for([
   ['Hono', (options, handler) => new Hono().use(quotaMiddleware(options)).all('/', handler).fetch],
 ])('under %s, a call that a pause stops before its handler pays nothing from a budget', async ([, mount]) => {
   const quotas = createQuotas({ policy: { user: [{ limit: 10_000, unit: 'tokens', resets: 'monthly' }] } });
-  const hold = quotas.hold.bind(quotas);
-  vi.spyOn(quotas, 'hold').mockImplementation(async (...args) => {
+  const { hold } = internalsOf(quotas);
+  vi.spyOn(internalsOf(quotas), 'hold').mockImplementation(async (...args) => {
     const decision = await hold(...args);
     await quotas.pause(A);
     return decision;

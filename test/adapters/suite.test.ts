@@ -131,7 +131,7 @@ describe.each(Object.entries(FRAMEWORKS))('%s', (_name, start) => {
     const { open, handle } = streaming();
     const { get, used } = await serve({
       policy: { user: [TOKENS, ONE_SLOT] },
-      layers: [{ cost: { tokens: 100 } }],
+      layers: [{ cost: { tokens: 100 }, waitMs: 0 }],
       handle,
     });
     const response = await get();

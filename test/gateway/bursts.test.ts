@@ -156,6 +156,21 @@ test('in middleware, a burst passes, unless waitMs is 0', async () => {
   }
 });
 
+test('an MCP call that is cancelled while it waits never reaches the server', async () => {
+  const server = await startMcpServer('v1');
+  const site = await startSite({ upstream: server.origin, mcp: {}, policy: { user: [{ concurrent: 2 }] } });
+  const { call } = await connectMcp('v1', `${site.gateway.url}/mcp`, site.authorization.slice(7));
+  const running = call('slow');
+  await expect.poll(() => server.calls).toEqual(['slow']);
+  const refusals = [];
+  site.gateway.quotas.events.on('decision', (_, { allowed }) => allowed || refusals.push(allowed));
+  await expect(call('deep_search', { signal: AbortSignal.timeout(500) })).rejects.toThrow();
+  await expect.poll(() => refusals).toHaveLength(1);
+  server.finish();
+  await Promise.all([running, call('echo')]);
+  expect(server.calls).toEqual(['slow', 'echo']);
+});
+
 describe('with its only slot taken', () => {
   const SECRET = 'thirty-two-characters-or-more-for-tests';
 

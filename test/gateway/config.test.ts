@@ -23,6 +23,7 @@ test('three keys are enough, and the policy stays as written', () => {
     trustedProxies: [],
     timeouts: {
       connectMs: 5000,
+      waitMs: 15_000,
       uploadMs: 300_000,
       responseMs: 300_000,
       reportMs: 5000,

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { expect, test, vi } from 'vitest';
 import { WebSocket, WebSocketServer } from 'ws';
+import { internalsOf } from '../../src/quotas/internals.ts';
 import { startSite } from '../support/gateway.ts';
 
 const TOKENS = { limit: 1000, unit: 'tokens', per: '1h' };
@@ -91,7 +92,7 @@ test('under a policy of requests alone, the upstream’s reports count too', asy
 });
 
 test('an open stream keeps its slot, a free route needs none, and an abort frees it', async () => {
-  const { stream, used } = await metered(streams);
+  const { stream, used } = await metered(streams, { timeouts: { wait: '0s' } });
   const first = await stream('/chat');
   expect((await stream('/chat')).statusCode).toBe(429);
   expect((await stream('/free')).statusCode).toBe(200);
@@ -123,15 +124,15 @@ test('an announced trailer that never comes does not keep the upstream working',
 
 test('a client that leaves during the decision pays no tokens, and leaves no slot taken', async () => {
   const { open, used, gateway, seen } = await metered(streams);
-  const { hold } = gateway.quotas;
+  const { hold } = internalsOf(gateway.quotas);
   const request = open('/chat').on('error', () => {});
-  vi.spyOn(gateway.quotas, 'hold').mockImplementation(async (...args) => {
+  const spy = vi.spyOn(internalsOf(gateway.quotas), 'hold').mockImplementation(async (...args) => {
     request.destroy();
     await fetch(`${gateway.url}/_quota/health`);
     return hold(...args);
   });
   request.end();
-  await expect.poll(() => gateway.quotas.hold.mock.settledResults[0]?.type).toBe('fulfilled');
+  await expect.poll(() => spy.mock.settledResults[0]?.type).toBe('fulfilled');
   await expect.poll(used).toEqual([0, 0]);
   expect(seen).toEqual([]);
 });

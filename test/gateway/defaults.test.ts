@@ -20,8 +20,9 @@ test('a spent budget stops a route with no estimate, but not a free one or one t
 });
 
 test('slots show in the rate-limit headers only when they refuse', async () => {
-  const { call, stream } = await startSite({ policy: { user: [RATE, { concurrent: 2 }] } }, (request, response) =>
-    request.url === '/open' ? response.write('.') : response.end(),
+  const { call, stream } = await startSite(
+    { policy: { user: [RATE, { concurrent: 2 }] }, timeouts: { wait: '0s' } },
+    (request, response) => (request.url === '/open' ? response.write('.') : response.end()),
   );
   for (const remaining of ['49', '48']) {
     expect((await call()).headers).toMatchObject({ 'x-ratelimit-limit': '50', 'x-ratelimit-remaining': remaining });

@@ -13,7 +13,7 @@ async function startCall(report = '1h', config = {}) {
     {
       policy,
       routes: [{ match: '/', cost: { tokens: 100 } }],
-      timeouts: { report },
+      timeouts: { report, wait: '0s' },
       ...config,
     },
     () => {},

@@ -8,7 +8,13 @@ onRedisAndPostgres((store) => {
   test('a task keeps its slot at every gateway, and gives it up though its client polls at another', async () => {
     const server = await startJobServer('v2 tasks');
     const counters = { url: store.url, prefix: newPrefix(), timeout: '20s' };
-    const config = { upstream: server.origin, policy: { user: [{ concurrent: 2 }] }, counters, mcp: {} };
+    const config = {
+      upstream: server.origin,
+      policy: { user: [{ concurrent: 2 }] },
+      counters,
+      mcp: {},
+      timeouts: { wait: '0s' },
+    };
     const first = await startSite(config);
     const second = await startSite({ ...config, auth: first.issuer.auth });
     const connect = ({ gateway }) => connectJobs('v2 tasks', gateway.url, first.authorization);

@@ -80,7 +80,7 @@ test('a spent agent reconnects, up to a flood limit that bad bodies count toward
 });
 
 test('a call that began before a reload gives up its slot when it is cancelled', async () => {
-  const config = { policy: { user: [{ concurrent: 2 }] }, mcp: {} };
+  const config = { policy: { user: [{ concurrent: 2 }] }, mcp: {}, timeouts: { wait: '0s' } };
   const { stream, reload } = await startSite(config, (_, response) => response.flushHeaders());
   const headers = { ...JSON_TYPE, 'mcp-session-id': 's' };
   const post = async (message) =>

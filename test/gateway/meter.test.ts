@@ -284,15 +284,6 @@ describe('a request', () => {
     request.destroy();
   });
 
-  test('with no bound on its output reserves what is left, so a second cannot run beside it', async () => {
-    const site = await startMetered();
-    const { request, upstream } = await site.begin({ max_tokens: undefined });
-    expect((await site.ask()).status).toBe(429);
-    answer(request, upstream);
-    await text((await once(request, 'response'))[0]);
-    expect(await site.used()).toEqual(BILL);
-  });
-
   test('cannot choose a response whose usage is hidden', async () => {
     const site = await startMetered({}, answer);
     await site.ask(

@@ -233,7 +233,7 @@ async function startFleet(size: number) {
   const redis = size > 1 ? await startRedis() : undefined;
   onTestFinished(async () => redis?.stop());
   const counters = redis && { url: redis.url, timeout: '20s' };
-  const shared = { policy: policyOf({ tokens: 10_000 }), counters };
+  const shared = { policy: policyOf({ tokens: 10_000 }), counters, timeouts: { report: '100ms', wait: '0s' } };
   const first = await startMeteredSite(shared);
   const sites = redis ? [first, await startMeteredSite({ ...shared, auth: first.issuer.auth })] : [first];
   const { apiKey } = await first.agentOf('ann');
@@ -273,20 +273,24 @@ for (const [where, size] of [
 
     const longest = { pieces: [words(900)], tokens: { ...NO_TOKENS, fresh: 100, visible: 900 } };
 
-    test('parallel calls that write all they may pass a budget by less than one call', async () => {
+    test('small calls run side by side for as long as their bounds fit', async () => {
       const fleet = await startFleet(size);
-      const passed = await race(fleet, 900, longest);
-      expect([4, 5]).toContain(passed);
-      expect((await fleet.bill()).tokens).toBe(passed * 1000);
+      const script = { pieces: [words(1)], tokens: { ...NO_TOKENS, fresh: 100, visible: 1 } };
+      const passed = await race(fleet, 1, script);
+      expect(passed).toBeGreaterThan(8);
+      expect((await fleet.bill()).tokens).toBe(passed * 101);
     });
 
-    test('a call with no bound holds all that is left, so no other runs beside it', async () => {
-      const fleet = await startFleet(size);
-      expect(await race(fleet, undefined, longest)).toBe(1);
-      expect((await fleet.bill()).tokens).toBe(1000);
-    });
+    test.each([900, undefined])(
+      'eight calls whose bound is %s run side by side, and pay in full',
+      async (maxTokens) => {
+        const fleet = await startFleet(size);
+        expect(await race(fleet, maxTokens, longest)).toBe(8);
+        expect((await fleet.bill()).tokens).toBe(8000);
+      },
+    );
 
-    test('while a call may spend all that is left, units that other calls give back let no further one in', async () => {
+    test('units that short calls give back let no more than eight long ones in', async () => {
       const fleet = await startFleet(size);
       /** Resolves once the call is refused or has reached the provider, with a function that lets it finish. */
       const begin = (maxTokens: number, visible: number) =>
@@ -314,7 +318,7 @@ for (const [where, size] of [
       for (const finish of long) await finish();
       const { tokens } = await fleet.bill();
       expect(tokens).toBeGreaterThan(4000);
-      expect(tokens).toBeLessThan(5000 + 4005);
+      expect(tokens).toBeLessThan(5000 + 8 * 4005);
     });
 
     test.each([undefined, 16_000])(

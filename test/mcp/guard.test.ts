@@ -28,7 +28,7 @@ describe.each(SERVERS.flatMap((sdk) => CLIENTS.map((kind) => [sdk, kind])))(
     async function setUp(options = {}, policy = {}) {
       const { quotas, clock } = quotasOf(policy);
       const server = await startMcpServer(sdk, (made) => {
-        guardMcp(made, { quotas, caller, tools: { deep_search: { cost: 3 } }, ...options });
+        guardMcp(made, { quotas, caller, tools: { deep_search: { cost: 3 } }, waitMs: 0, ...options });
         made.registerTool('late', {}, async () => {
           await Promise.resolve();
           reportCost({ tokens: 70 });

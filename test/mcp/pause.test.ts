@@ -1,6 +1,7 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
 import { guardMcp } from '../../src/mcp/index.ts';
+import { internalsOf } from '../../src/quotas/internals.ts';
 import { CLIENTS, connectMcp, SERVERS, said, startMcpServer } from '../support/mcp.ts';
 import { startJobs } from '../support/mcp-jobs.ts';
 
@@ -92,8 +93,8 @@ test("a policy that denies the agent's operator aborts its tool", async () => {
 test('a call that is paused before its tool starts pays nothing in a budget', async () => {
   const quotas = createQuotas({ policy: { user: [{ limit: 10, resets: 'monthly' }] } });
   onTestFinished(() => quotas.close());
-  const { hold } = quotas;
-  quotas.hold = async (...args) => {
+  const { hold } = internalsOf(quotas);
+  internalsOf(quotas).hold = async (...args) => {
     const held = await hold(...args);
     await Promise.all([new Promise((resolve) => quotas.onPause(grant, resolve)), quotas.pause(grant)]);
     return held;

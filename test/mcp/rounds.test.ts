@@ -54,7 +54,12 @@ async function send(url, authorization, name, params = {}, method = 'tools/call'
 const PLACES = {
   async gateway() {
     const server = await startMcpServer('v2', addTools);
-    const { gateway, bearer } = await startSite({ upstream: server.origin, policy, mcp: { tools } });
+    const { gateway, bearer } = await startSite({
+      upstream: server.origin,
+      policy,
+      mcp: { tools },
+      timeouts: { wait: '0s' },
+    });
     return { url: `${gateway.url}/mcp`, quotas: gateway.quotas, bearer };
   },
   async guardMcp(onWork?) {
@@ -62,7 +67,7 @@ const PLACES = {
     onTestFinished(() => quotas.close());
     const { url } = await startMcpServer('v2', (server) => {
       addTools(server, onWork);
-      guardMcp(server, { quotas, tools, caller: ({ token }) => ({ user: 'u1', agent: token }) });
+      guardMcp(server, { quotas, tools, waitMs: 0, caller: ({ token }) => ({ user: 'u1', agent: token }) });
     });
     return { url, quotas, bearer: async (agent) => `Bearer ${agent}` };
   },
@@ -130,7 +135,7 @@ describe.each(Object.keys(PLACES))('in %s', (place) => {
     expect(await used()).toEqual([2, 0, 0]);
   });
 
-  test('a further round needs a slot, and can wait for one', async () => {
+  test('a further round needs a slot, and can be sent again once there is one', async () => {
     const { call, quotas, used } = await setUp(place);
     await call('ask');
     const slots = await quotas.hold({ user: 'u1', agent: 'a1' }, { slots: 5 });

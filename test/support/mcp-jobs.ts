@@ -173,11 +173,11 @@ export async function startJobs(
     quotas = createQuotas({ policy });
     onTestFinished(() => quotas.close());
     const caller = ({ token }) => ({ user: token.split(':')[0], agent: token.split(':')[1] });
-    server = await startJobServer(way, (made) => guardMcp(made, { quotas, caller, ...mcp }));
+    server = await startJobServer(way, (made) => guardMcp(made, { quotas, caller, waitMs: 0, ...mcp }));
     [origin, bearer] = [server.origin, async (agent, user = 'u1') => `Bearer ${user}:${agent}`];
   } else {
     server = await startJobServer(way);
-    const site = await startSite({ upstream: server.origin, policy, mcp });
+    const site = await startSite({ upstream: server.origin, policy, mcp, timeouts: { wait: '0s' } });
     [origin, quotas, bearer] = [site.gateway.url, site.gateway.quotas, site.bearer];
   }
   const connect = async (agent = 'a1', user = 'u1') => connectJobs(way, origin, await bearer(agent, user));

@@ -24,6 +24,8 @@ export interface PostOptions extends Origin {
   readonly round: CallRound | undefined;
   /** `modern` is Streamable HTTP from revision 2026-07-28 on, `legacy` is its earlier form, and `sse` is HTTP+SSE. */
   readonly transport: 'modern' | 'legacy' | 'sse';
+  /** Closes the client's connection. */
+  hangUp(): void;
 }
 
 /** How long a response with no client is read for what may be on its way already, such as a task's id or a cost. */
@@ -160,6 +162,7 @@ export class McpPost implements Watcher {
   onStreamClosed(): void {
     if (this.#resumeKey === undefined) {
       for (const key of this.#unanswered.keys()) this.#take(key)?.drop();
+      this.#hangUpIfUnwanted();
       return;
     }
     for (const call of this.#unanswered.values()) {
@@ -226,6 +229,12 @@ export class McpPost implements Watcher {
     // resumed is left open, since its client would only open it again.
     const wouldBeResumed = post.#serverHasSession && post.#resumeKey !== undefined;
     if (post.#unanswered.size === 0 && !wouldBeResumed) post.#exchange?.abort();
+    post.#hangUpIfUnwanted();
+  }
+
+  /** A POST that is still waiting for a slot must not go upstream once its calls have ended, since it would run with none. */
+  #hangUpIfUnwanted(): void {
+    if (!this.#exchange && !this.#hasEnded && this.#unansweredWork().length === 0) this.#options.hangUp();
   }
 
   /** Stops waiting for an answer to a request. */

@@ -110,7 +110,9 @@ export class McpTracker {
     }
 
     const transport = onSse.length > 0 ? 'sse' : call.modern ? 'modern' : 'legacy';
-    const post = new McpPost(this.#state, { caller, session, transport, round, limits: this.#config.tasks });
+    const { response } = request;
+    const hangUp = (): void => response?.cut('denied');
+    const post = new McpPost(this.#state, { caller, session, transport, round, limits: this.#config.tasks, hangUp });
     const error = post.open(call.messages);
     if (error?.code === INVALID_REQUEST) return errorAnswer(call, error, 'error', BAD_REQUEST);
     if (error) {
@@ -118,7 +120,7 @@ export class McpTracker {
       return errorAnswer(call, error, refusal, NO_ROOM);
     }
     this.#opened.set(request, { post, modern: call.modern });
-    request.response?.onOver(() => post.abandonIfUnsent());
+    response?.onOver(() => post.abandonIfUnsent());
     return undefined;
   }
 }

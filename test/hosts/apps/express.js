@@ -4,6 +4,12 @@ import { caller, openQuotas } from './app.js';
 
 const quotas = await openQuotas();
 express()
-  .use(quotaMiddleware({ quotas, caller: ({ headers }) => caller({ headers: new Map(Object.entries(headers)) }) }))
+  .use(
+    quotaMiddleware({
+      quotas,
+      waitMs: 0,
+      caller: ({ headers }) => caller({ headers: new Map(Object.entries(headers)) }),
+    }),
+  )
   .get('/api/work', ({ url }, response) => (url.endsWith('?stream') ? response.write('.') : response.send('done')))
   .listen(Number(process.env.PORT), '127.0.0.1', () => console.log('Ready'));

@@ -7,7 +7,7 @@ import { caller, handle, openQuotas, pageOptions } from './app.js';
 const writes = [];
 const quotas = await openQuotas((promise) => writes.push(promise));
 const page = accountPage({ quotas, ...pageOptions });
-const work = withQuotas({ quotas, caller, cost: { tokens: 100 } }, handle);
+const work = withQuotas({ quotas, caller, cost: { tokens: 100 }, waitMs: 0 }, handle);
 
 async function fetch(request) {
   const { pathname } = new URL(request.url);

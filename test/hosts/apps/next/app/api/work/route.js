@@ -4,5 +4,5 @@ import { caller, handle } from '../../../../app.js';
 import { getQuotas } from '../../../lib/quotas.js';
 
 export const GET = lazyHandler(async () =>
-  withQuotas({ quotas: await getQuotas(), caller, cost: { tokens: 100 } }, handle),
+  withQuotas({ quotas: await getQuotas(), caller, cost: { tokens: 100 }, waitMs: 0 }, handle),
 );
