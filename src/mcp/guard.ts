@@ -131,7 +131,11 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
       const noRoom = mayOutlive ? call.takeRoom() : undefined;
       if (noRoom) return refuse(noRoom);
       const decision = await (price.slots > 0
-        ? internalsOf(quotas).hold(caller, { ...price, reports: reporting?.reports, waitMs, signal: signalOf(context) }, { resumes: round?.resumes })
+        ? internalsOf(quotas).hold(
+            caller,
+            { ...price, reports: reporting?.reports, waitMs, signal: signalOf(context) },
+            { resumes: round?.resumes },
+          )
         : quotas.charge(caller, price));
       if (!decision.allowed) return refuse(refusalError(decision, caller, accountUrl));
       const hold = holdOf(decision);
