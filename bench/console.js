@@ -12,7 +12,6 @@ import { DAY_MS, HOUR_MS } from '../src/model/period.ts';
 import { ALLOWED } from '../src/settings/reports/use.ts';
 import { BLOCK_LENGTH, blockOf, COLUMNS, LEVELS, STEPS } from '../src/sql/reports/schema.ts';
 import { range } from '../src/sql/reports/series.ts';
-import { firstHourOf } from '../src/sql/reports/write.ts';
 import { sqlSettings } from '../src/sql.ts';
 import { queryPostgres, startPostgres } from '../test/support/postgres.ts';
 import { isChosenCase, numberFrom } from './environment.js';
@@ -110,7 +109,7 @@ function* copiesOfSeed(level) {
   const inHour = (period) =>
     LEVELS[level].includes('user') ? `case shift when ${period % 12} then amount end` : 'round(amount / 12)';
   for (const [step, first, last, amountIn] of [
-    [STEPS.hour, firstHourOf(level, NOW), HOUR, inHour],
+    [STEPS.hour, (DAY - 30) * 24, HOUR, inHour],
     [STEPS.day, DAY - 30, DAY, () => '2 * amount'],
   ]) {
     for (const block of range(blockOf(first), blockOf(last))) {
