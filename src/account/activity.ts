@@ -85,14 +85,14 @@ export function ownUse({ limits }: GrantActivity, index: number): number {
 }
 
 function shownRefusal({ limit: { name, unit, period }, owner, ...refusal }: GrantRefusal): Refusal {
-  const { kind } = refusal.remedy;
+  const { remedy } = refusal;
   return {
     ...refusal,
     limit: isUserScope(refusal.scope) ? name : undefined,
     unit,
     period,
-    reserved: kind === 'running-calls' && period.kind !== 'concurrent',
-    higherShareHelps: kind === 'share',
+    reserved: remedy.kind === 'running-calls' && period.kind !== 'concurrent',
+    higherShareHelps: remedy.kind === 'share' && !remedy.thenWait,
   };
 }
 

@@ -53,10 +53,10 @@ export function parseChange(input: unknown): UserChange {
 
 /**
  * The change that a form asks for. A form for the default share that has no share resets it. `id` is an agent's id as
- * the user has typed it.
+ * the user has typed it. `place` only says where to show the answer.
  */
 export function changeOfForm(form: URLSearchParams): UserChange {
-  const { agent, id, share, ...fields } = Object.fromEntries(form);
+  const { agent, id, share, place, ...fields } = Object.fromEntries(form);
   return parseChange({
     ...fields,
     // Browsers rewrite line ends in a form's values, so ids travel encoded.

@@ -30,7 +30,7 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     const overview = await read(user).catch((error) => Promise.reject(lastChange?.failure ?? error));
     const query = new URL(request.url).searchParams;
     const control = CONTROLS.find((name) => name === query.get('done'));
-    const shown = lastChange ?? (control && { control, key: query.get('for') ?? undefined });
+    const shown = lastChange ?? (control && { control, key: query.get('for') ?? undefined, place: placeIn(query) });
     const listing = listingOf(overview, query, shown?.key);
     return respond.page(request, overviewPage({ words, overview, listing, lastChange: shown }), shown?.failure?.status);
   }
@@ -38,16 +38,21 @@ export function accountPage(input: AccountPageOptions): AccountPage {
   async function submit(request: Request, user: User, form: URLSearchParams): Promise<Response> {
     const change = changeOfForm(form);
     const key = 'agent' in change ? keyOf(change.agent) : undefined;
+    const place = placeIn(form);
     try {
       await applyChange(quotas, user, change, now());
     } catch (failure) {
       if (!(failure instanceof Failure)) throw failure;
       const typed = form.get('share') ?? form.get('nickname') ?? undefined;
-      return show(request, user, { control: change.control, key, failure, typed });
+      return show(request, user, { control: change.control, key, place, failure, typed });
     }
     // The script shows the answer in place, so there is no history entry that a reload could post again.
-    if (respond.isLive(request)) return show(request, user, { control: change.control, key });
-    const query = queryOf(new URL(request.url).searchParams, { done: change.control, for: key });
+    if (respond.isLive(request)) return show(request, user, { control: change.control, key, place });
+    const query = queryOf(new URL(request.url).searchParams, {
+      done: change.control,
+      for: key,
+      place: place?.toString(),
+    });
     const anchor = change.control === 'remove' ? 'page-result' : (key ?? 'new-agents');
     return respond.redirect(`${query}#${anchor}`);
   }
@@ -107,6 +112,10 @@ export function accountPage(input: AccountPageOptions): AccountPage {
 function isPerson(visitor: User | Caller): visitor is User {
   const { agent, machine, address }: Partial<Record<keyof Caller, unknown>> = visitor;
   return agent === undefined && !machine && address === undefined;
+}
+
+function placeIn(fields: URLSearchParams): number | undefined {
+  return Number.parseInt(fields.get('place') ?? '', 10) || undefined;
 }
 
 function methodsOf(endpoint: string | undefined): readonly string[] {

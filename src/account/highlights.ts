@@ -58,7 +58,8 @@ function fullness({ period, limit, reserve, used, agents }: AccountLimit): numbe
   return period.kind === 'concurrent' ? 0 : Math.max(used / limit, agents / (limit - reserve));
 }
 
-function backAt({ period, resetsAt }: AccountLimit, now: number): number {
+/** When all that is used of a limit now is back. */
+export function backAt({ period, resetsAt }: AccountLimit, now: number): number {
   return resetsAt ?? now + (period.kind === 'rolling' ? period.perMs : 0);
 }
 

@@ -98,6 +98,7 @@ export const TEXTS = {
   agentBack: 'It can call again {when}.',
   neverPasses: 'Waiting will not help.',
   raiseShare: 'Raise its share to at least {share} if it needs more now.',
+  raiseShareAndWait: 'With a share of at least {share}, it could call once there is room.',
   raiseLimit: 'To go on sooner, ask this service for a higher limit or a top-up.',
   smallerCalls: 'It must make smaller calls, unless this service raises the limit.',
   runningCalls: 'It can call again when running calls end.',
@@ -120,6 +121,9 @@ export const TEXTS = {
   upTo: 'Up to',
   capped: 'This service gives it at most {share}.',
   cappedDefault: 'Some agents can have at most {share}.',
+  wouldStop: 'It has used {amount} already. With no more than that, it stops, and can call again {when}.',
+  wouldStopRolling:
+    'It has used {amount} already. With no more than that, it stops until some of it expires, {when} at the latest.',
   save: 'Save',
   approve: 'Approve',
   pause: 'Pause',

@@ -55,7 +55,7 @@ export function dryRunOf(call: Call, views: readonly OwnerView[], now: number): 
     const units = roomNeeded(call.sharedUnits[i] as number);
     if (units <= 0) return [];
     const pool = sharedPoolOf(call, i, views, now);
-    if (!pool.fits(units, now)) return [sharedViolation(shared, pool.waitMs(units, now))];
+    if (!pool.admits(units, now)) return [sharedViolation(shared, pool.waitMs(units, now))];
     return fitsBesideSharedReservations(call, i, { peek }, now) ? [] : [reservedViolation(shared)];
   });
   const user = (views[0] as OwnerView).state;

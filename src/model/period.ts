@@ -71,3 +71,8 @@ function periodNumber(resets: Calendar['resets'], [month, day, year]: LocalDate,
   // Day 0, 1 January 1970, was three days after a Monday.
   return resets === 'daily' ? days : Math.floor((days + 3) / 7);
 }
+
+/** Whether an agent that has spent such a limit is stopped for long, rather than slowed down. */
+export function isLasting(period: Period): boolean {
+  return period.kind === 'calendar' || (period.kind === 'rolling' && period.perMs >= HOUR_MS);
+}

@@ -6,6 +6,7 @@ import type { ActiveLoop } from '../history/events/types.ts';
 import { firstPassing } from '../model/bisect.ts';
 import type { Decision, Violation } from '../model/decision.ts';
 import { allowanceOf, OVERHEAD_UNIT, type Period, type Scope, WHOLE } from '../model/limit.ts';
+import { isLasting } from '../model/period.ts';
 import type { User } from '../policy/caller.ts';
 import { type Amounts, amountOf, amountsOf } from '../policy/cost.ts';
 import { formatPercent, type Percent, percentSchema } from '../policy/values.ts';
@@ -29,7 +30,7 @@ export interface GrantRefusal {
   readonly since?: number | undefined;
   /** When the call passes, if nobody else calls. Absent if it never does, if running calls decide, or if `intermittent`. */
   readonly until?: number | undefined;
-  /** Set if the agent keeps retrying, and has room just now because units have expired. This is what last refused it. */
+  /** Set if the agent keeps retrying, and gets a call through whenever units expire. This is what last refused it. */
   readonly intermittent?: true | undefined;
   readonly remedy: Remedy;
 }
@@ -47,8 +48,11 @@ export interface RefusingLimit {
 export type Remedy =
   /** A rolling limit frees units as they expire. */
   | { readonly kind: 'wait' }
-  /** The lowest share, in whole percent or at the operator's cap, at which the call passes now. */
-  | { readonly kind: 'share'; readonly share: Percent }
+  /**
+   * The lowest share, in whole percent or at the operator's cap, at which the call passes now. With `thenWait`, no share
+   * does that, and this one only makes the wait short, or lets a call that is too costly fit some day.
+   */
+  | { readonly kind: 'share'; readonly share: Percent; readonly thenWait?: true | undefined }
   /** A budget is spent: only a higher limit or a top-up helps before it resets. */
   | { readonly kind: 'limit' }
   | { readonly kind: 'smaller-call' }
@@ -58,6 +62,8 @@ export type Remedy =
   | { readonly kind: 'kept' };
 
 const PERCENT = WHOLE / 100;
+/** How long a call is held up, in rising order. */
+const [NONE, SHORT, LONG, NEVER] = [0, 1, 2, 3];
 
 /** What is needed here of a `GrantUsage`. */
 interface ListedGrant extends Omit<TrialGrant, 'share'> {
@@ -135,7 +141,7 @@ function spentBudget(run: DryRun, grant: ListedGrant): Obstacle | undefined {
   const cost = Object.fromEntries(run.drawnOn(trialOf(grant, {})).map(({ unit }) => [unit, 1]));
   const trial = trialOf(grant, { cost, isHold: false });
   const violations = violationsOf(run.judge(trial));
-  const isSpent = violations.some(({ limit, reserved }) => limit.period.kind === 'calendar' && !reserved);
+  const isSpent = violations.some((violation) => delayOf(violation) >= LONG);
   return isSpent ? { trial, violation: violations[0] as Violation } : undefined;
 }
 
@@ -176,8 +182,8 @@ function remedyFor(run: DryRun, grant: ListedGrant, { trial, violation, intermit
   const { scope, limit, waitMs } = violation;
   const { unit, period } = limit;
   if (waitMs !== Infinity && violation.reserved) return { kind: 'running-calls' };
-  const share = scope === 'grant' && unit !== OVERHEAD_UNIT ? lowestShare(run, grant, trial, violation) : undefined;
-  if (share !== undefined) return { kind: 'share', share };
+  const byShare = scope === 'grant' && unit !== OVERHEAD_UNIT && higherShare(run, grant, trial, violation);
+  if (byShare) return byShare;
   if (waitMs === Infinity) return { kind: 'smaller-call' };
   if (waitsForRunningCalls(violation)) return { kind: 'running-calls' };
   const units = Math.max(1, amountOf(trial.request.cost ?? 1, unit) ?? 0);
@@ -185,17 +191,25 @@ function remedyFor(run: DryRun, grant: ListedGrant, { trial, violation, intermit
   return { kind: period.kind === 'calendar' ? 'limit' : 'wait' };
 }
 
-function lowestShare(run: DryRun, usage: ListedGrant, trial: AgentTrial, { limit }: Violation): Percent | undefined {
-  const most = percentSchema.parse(usage.maxShare);
+function higherShare(run: DryRun, listed: ListedGrant, trial: AgentTrial, violation: Violation): Remedy | undefined {
+  const cap = percentSchema.parse(listed.maxShare);
   // Any share that the user sets gives a surplus agent an allowance of its own.
-  const allowance = usage.surplus ? 0 : allowanceOf(limit, Math.min(trial.grant.share, most));
-  const shareAt = (percent: number): number => Math.min(most, percent * PERCENT);
-  const helps = (percent: number): boolean => {
-    const share = shareAt(percent);
-    const grant = { ...trial.grant, surplus: false, share };
-    return allowanceOf(limit, share) > allowance && run.judge({ ...trial, grant }).allowed;
+  const allowance = listed.surplus ? 0 : allowanceOf(violation.limit, Math.min(trial.grant.share, cap));
+  const shareAt = (percent: number): number => Math.min(cap, percent * PERCENT);
+  const delayAt = (percent: number): number => {
+    const grant = { ...trial.grant, surplus: false, share: shareAt(percent) };
+    if (allowanceOf(violation.limit, grant.share) <= allowance) return NEVER;
+    return Math.max(NONE, ...violationsOf(run.judge({ ...trial, grant })).map(delayOf));
   };
-  return helps(100) ? formatPercent(shareAt(firstPassing(0, 100, helps))) : undefined;
+  const least = delayAt(100);
+  if (least >= delayOf(violation)) return undefined;
+  const share = formatPercent(shareAt(firstPassing(0, 100, (percent) => delayAt(percent) <= least)));
+  return { kind: 'share', share, ...(least > NONE && { thenWait: true }) };
+}
+
+function delayOf({ limit, waitMs, reserved }: Violation): number {
+  if (waitMs === Infinity) return NEVER;
+  return isLasting(limit.period) && !reserved ? LONG : SHORT;
 }
 
 /** In Unix milliseconds, unless the call never passes. Nobody knows when running calls will end, either. */

@@ -205,3 +205,32 @@ test('in live updates, a rate that fills and empties takes the lead once', async
   await app.quotas.charge({ user: 'ada', person: true }, { cost: { microusd: 9_000_000 } });
   expect([...leads, await update()]).toEqual(['month', 'minute', 'minute', 'minute', 'minute', 'day']);
 });
+
+test('a loop that has room for a moment is still told what refused it last', async () => {
+  const app = await site();
+  for (let i = 0; i < 9; i++) await runLoop(app, 'bot');
+  while (!(await app.call('bot')).allowed) app.clock.now += 100;
+  const expected = { scope: 'grant', limit: { name: '1m' }, intermittent: true, remedy: { kind: 'share' } };
+  expect((await app.grant('bot')).refusal).toMatchObject(expected);
+  expect(await textOf(app.get())).toMatch(/Keeps hitting its limit.{1,40}its share of your 100 calls per minute/);
+});
+
+test('an agent that was never refused is told of a pool that it drew on, and that another user then spent', async () => {
+  const limits = [{ limit: '$7.77', resets: 'daily' }];
+  const app = await site({ user: () => ({ user: 'ada', tenant: 't' }) }, { user: DAILY, tenant: { limits } });
+  await spend(app, 'bot', { microusd: 1_000_000 }, { tenant: 't' });
+  await app.call('free', 1, { tenant: 't' });
+  await app.quotas.charge({ user: 'bob', tenant: 't', person: true }, { cost: { microusd: 6_770_000 } });
+  const [bot, free] = (await app.quotas.usage({ user: 'ada', tenant: 't' })).grants;
+  expect([bot.refusal?.since, free.refusal]).toEqual([undefined, undefined]);
+  expect(bot.refusal).toMatchObject({ scope: 'tenant', owner: 't', until: Date.UTC(2026, 5, 2) });
+  expect(await (await app.get('/api/usage')).text()).not.toContain('7770000');
+});
+
+test('an agent whose slots are taken waits for running calls', async () => {
+  const app = await site({}, { user: [{ concurrent: 4 }], agentShare: '100%' });
+  const holds = await Promise.all([1, 2, 3, 4].map(() => app.quotas.hold({ user: 'ada', agent: 'bot' })));
+  expect(await textOf(app.get())).toContain('of your 4 calls at once. It can call again when running calls end');
+  await holds[0].release();
+  expect((await app.grant('bot')).refusal).toBeUndefined();
+});

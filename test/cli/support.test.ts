@@ -39,7 +39,10 @@ test('with settings in memory the commands work through the gateway, or say what
   expect(await blind('pause', 'ann', 'looper')).toEqual(refusal(/set admin.secret/));
   const shared = await run('share', 'ann', 'looper', '30%');
   expect(shared).toEqual({ code: 0, stdout: 'Gave agent looper of user ann a share of 30%.\n', stderr: '' });
-  expect((await run('usage', 'ann')).stdout).toMatch(/looper +active +30% +2\/3/);
+  await charge(looper, 2);
+  const { stdout } = await run('usage', 'ann');
+  expect(stdout).toMatch(/looper +active +30% +2\/3/);
+  expect(stdout).toMatch(/looper is refused by .* in its own share.*Refused since 2.*It passes at 2.*A share of 40%/s);
   expect((await run('pause', 'ann', 'loper')).stderr).toMatch(/No call by agent loper/);
   await run('forget', 'ann', '--yes');
   expect((await charge()).remaining).toBe(4);

@@ -11,7 +11,7 @@ const PING = { cost: 0, overhead: 1 };
 test('a refused hold is judged again with its options, which the program may go on to change', async () => {
   const user = [
     { limit: 100, per: '1h' },
-    { limit: 1000, unit: 'tokens', per: '1h' },
+    { limit: 1000, unit: 'tokens', per: '1m' },
   ];
   const quotas = createQuotas({ policy: { user }, now: () => START });
   await quotas.charge(grant, { cost: { tokens: 500 } });

@@ -18,6 +18,10 @@ export function previewShare(form: HTMLFormElement): void {
   for (const amount of form.querySelectorAll<HTMLElement>('[data-size]')) {
     amount.textContent = share === undefined ? '' : amountAt(share, amount.dataset);
   }
+  // At 0% an agent stops for good, whatever it has used.
+  const stops = [...form.querySelectorAll<HTMLElement>('[data-stops-up-to]')];
+  const longest = share ? stops.find(({ dataset }) => share <= Number(dataset.stopsUpTo)) : undefined;
+  for (const stop of stops) stop.classList.toggle('warning', stop === longest);
 }
 
 /** `one` and `other` are the server's words for one unit and for any other number, which goes in place of the `#`. */

@@ -11,7 +11,8 @@ body:not(.scripted) :is(#live, [type=range]) { display: none; }
 .percent { position: relative; }
 .percent input[name] { width: 4.75rem; padding: 0 1.625rem 0 0.25rem; text-align: right; }
 .percent span { position: absolute; right: 0.625rem; top: 50%; translate: 0 -50%; color: var(--muted); }
-.agent .cap { color: var(--warning); }
+.agent .cap, .note.warning { color: var(--warning); }
+:is(.scripted .stop, .stop.known):not(.warning) { display: none; }
 .meaning span { white-space: nowrap; }
 .meaning:has(span:empty) { visibility: hidden; }
 .share .quiet { color: var(--text); text-align: left; text-decoration: underline; text-decoration-color: var(--edge); text-underline-offset: 0.2em; }
@@ -27,7 +28,7 @@ details :is(.row, code) { color: var(--text); }
 .removal { margin-top: 0.75rem; }
 .removal p { max-width: 36rem; color: var(--text); }
 .removal summary, button.remove { color: var(--danger); }
-#page-result { margin-block: 0 1rem; }
+#page-result { margin-block: 0; scroll-margin-top: 30vh; }
 [aria-busy=true] button { position: relative; color: transparent; cursor: progress; }
 [aria-busy=true] button::after {
   content: ''; position: absolute; inset: 0; width: 1rem; height: 1rem; margin: auto; border-radius: 50%;

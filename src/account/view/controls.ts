@@ -1,17 +1,17 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
-import { MAX_ID_LENGTH, type Percent } from '../../policy/values.ts';
+import { MAX_ID_LENGTH, type Percent, percentSchema } from '../../policy/values.ts';
 import { MAX_NICKNAME_LENGTH } from '../../quotas/controls.ts';
 import { type Control, mayApproveById, mayRemove } from '../changes.ts';
 import { isWaiting, keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { defaultShareMessage } from './messages.ts';
 import { faultOf, form, message, type View } from './parts.ts';
-import { offeredShare, shareForm } from './share.ts';
+import { offeredShare, shareForm, stopsOf } from './share.ts';
 
 export function pauseButton(view: View, agent: Agent): Html {
   const toggle = agent.paused ? 'resume' : 'pause';
-  return button(view, agent, toggle, view.words.say(toggle), toggle);
+  return button(view, agent, toggle, view.words.say(toggle));
 }
 
 /** The field for an agent's share, which also approves an agent that is waiting, and the button that resets it. */
@@ -33,11 +33,15 @@ function resetButton(view: View, agent: Agent | undefined, share: Percent): Html
   const owner = agent ? words.name(agent) : words.say('newAgents');
   const body = html`<button class="quiet" aria-label="${label}, ${owner}" data-resets>${label}</button>`;
   if (!agent) return form(view, 'new-agents', 'default-share', undefined, body);
-  return form(view, keyOf(agent.agent), 'reset', agent, body);
+  const stop = stopsOf(view, agent).find(({ most, isStopped }) => !isStopped && percentSchema.parse(share) <= most);
+  const warning = stop && share !== '0%' && html`<p class="note warning">${stop.text}</p>`;
+  return form(view, keyOf(agent.agent), 'reset', agent, html`${body}${warning}`);
 }
 
-function button(view: View, agent: Agent, control: Control, label: string, kind: string): Html {
-  const body = html`<button class="${kind}" aria-label="${label}, ${view.words.name(agent)}">${label}</button>`;
+function button(view: View, agent: Agent, control: Control, label: string): Html {
+  const place =
+    control === 'remove' && html`<input type="hidden" name="place" value="${view.listing.agents.indexOf(agent)}">`;
+  const body = html`${place}<button class="${control}" aria-label="${label}, ${view.words.name(agent)}">${label}</button>`;
   return form(view, keyOf(agent.agent), control, agent, body);
 }
 
@@ -71,7 +75,7 @@ function removal(view: View, agent: Agent): Html {
   return html`<details class="removal">
     <summary>${words.say('remove')}</summary>
     <p>${words.say('removeHelp')} ${!agent.paused && words.say('removeUnpaused')}</p>
-    ${button(view, agent, 'remove', words.say('confirmRemove'), 'remove')}
+    ${button(view, agent, 'remove', words.say('confirmRemove'))}
   </details>`;
 }
 

@@ -41,18 +41,22 @@ export function defaultShareMessage({ words, overview: { defaultShare: share }, 
   return saved(id, lastChange, share === '0%' ? words.say('approvalOn') : words.say('savedDefault', { share }));
 }
 
-/** The message after a change to an agent that has no card on the page. */
-export function pageMessage({ words, overview, listing, lastChange }: View): Html {
+/** The message after a change to an agent that has no card on the page. It stands where the card was. */
+export function goneMessage({ words, overview, listing, lastChange }: View): Html | false {
   const id = 'page-result';
   const isAmong = (agents: readonly Agent[]): boolean => agents.some(({ agent }) => keyOf(agent) === lastChange?.key);
-  if (lastChange?.key === undefined || isAmong(listing.agents)) return message(id, 'saved', undefined);
+  if (lastChange?.key === undefined || isAmong(listing.agents)) return false;
   if (lastChange.failure) return message(id, 'error', words.say(lastChange.failure.text));
   const isRemoved = lastChange.control === 'remove' && !isAmong(overview.grants);
-  return isRemoved ? saved(id, lastChange, words.say('savedRemove')) : message(id, 'saved', undefined);
+  return isRemoved && saved(id, lastChange, words.say('savedRemove'));
 }
 
 /** The script adds `data-outcome` to the address of each live update, and so learns when the message is untrue. */
-function saved(id: string, { control, key }: LastChange, sentence: string, offer?: Html): Html {
-  const query = new URLSearchParams({ done: control, ...(key && { for: key }) });
+function saved(id: string, { control, key, place }: LastChange, sentence: string, offer?: Html): Html {
+  const query = new URLSearchParams({
+    done: control,
+    ...(key && { for: key }),
+    ...(place && { place: String(place) }),
+  });
   return message(id, 'saved', html`<p tabindex="-1" data-outcome="${String(query)}">${sentence}</p>${offer}`);
 }

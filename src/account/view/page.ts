@@ -8,7 +8,7 @@ import type { Words } from '../words.ts';
 import { agentCard } from './agent.ts';
 import { colorsOf, formatColors } from './colors.ts';
 import { approvalById, newAgents } from './controls.ts';
-import { pageMessage } from './messages.ts';
+import { goneMessage } from './messages.ts';
 import type { View } from './parts.ts';
 import { PATTERNS, quotaCard } from './quota.ts';
 
@@ -27,7 +27,7 @@ export function overviewPage(content: Omit<View, 'colors' | 'lead'>): Html {
       <div><h1>${words.say('title')}</h1><p>${words.say('intro')}</p></div>
       <button id="live" class="quiet" type="button" aria-pressed="true">${words.say('live')}</button>
     </div>
-    ${pageMessage(view)}
+    ${loopNotice(view)}
     ${PATTERNS}${quotaCard(view)}${approvalById(view)}${agentList(view)}${!overview.shadow && newAgents(view)}
   </main>`;
 }
@@ -36,7 +36,10 @@ function agentList(view: View): Html {
   const { words, overview, listing } = view;
   const count = overview.grants.length;
   const waiting = overview.grants.filter(isWaiting).length;
-  const search = html`<form id="search" role="search" class="row">
+  const cards = listing.agents.map((agent) => agentCard(view, agent));
+  const gone = goneMessage(view);
+  if (gone) cards.splice(view.lastChange?.place ?? 0, 0, html`<li>${gone}</li>`);
+  const search = html`<form id="search" action="#agents" role="search" class="row">
     <input type="search" name="q" value="${listing.search}" aria-label="${words.say('searchLabel')}"
       placeholder="${words.say('searchLabel')}">
     <input type="hidden" name="colors" value="${listing.query.get('colors')}">
@@ -55,25 +58,20 @@ function agentList(view: View): Html {
       ${listing.total < count && html`<a id="all" href="${listLink(view)}">${words.say('showAll')}</a>`}
       ${count >= SEARCH_FROM && search}
     </div>
-    ${loopNotice(view)}
     ${count === 0 && empty}
     ${count > 0 && listing.agents.length === 0 && html`<p id="no-match" class="card empty">${words.say('noMatch')}</p>`}
-    <ul id="list">${listing.agents.map((agent) => agentCard(view, agent))}</ul>
+    <ul id="list">${cards}</ul>
     ${pager(view)}
   </section>`;
 }
 
-/** Names the agents that are in a loop, whichever page they are on. If they top the list, only screen readers need it. */
+/** Names the agents that are in a loop. It comes first, since the limits alone can fill a screen. */
 function loopNotice(view: View): Html {
-  const { words, overview, listing } = view;
+  const { words, overview } = view;
   const looping = overview.grants.filter(({ looping }) => looping);
-  const isInSight = looping.every((agent) => listing.agents.slice(0, looping.length).includes(agent));
-  const names = looping.map((agent) => {
-    const name = html`<bdi>${words.name(agent)}</bdi>`;
-    return isInSight ? html` ${name}` : html` <a href="${agentLink(view, agent)}">${name}</a>`;
-  });
-  const text = looping.length > 0 && html`<b>${words.say('loops')}</b>${names}`;
-  return html`<p id="loops" class="${isInSight ? 'unseen' : 'status alarm'}" data-announce>${text}</p>`;
+  const links = looping.map((agent) => html` <a href="${agentLink(view, agent)}"><bdi>${words.name(agent)}</bdi></a>`);
+  const text = looping.length > 0 && html`<b>${words.say('loops')}</b>${links}`;
+  return html`<p id="loops" class="status alarm" data-announce>${text}</p>`;
 }
 
 function pager({ words, listing }: View): Html | false {

@@ -13,6 +13,8 @@ export interface LastChange {
   readonly control: Control;
   /** The agent's key, unless the change was to the default share. */
   readonly key: string | undefined;
+  /** For a removal: how many cards came before the agent's. */
+  readonly place?: number | undefined;
   readonly failure?: Failure;
   /** What was in the field, to be put back after a failure. */
   readonly typed?: string | undefined;

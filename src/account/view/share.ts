@@ -1,9 +1,13 @@
 import { html } from 'hono/html';
-import { allowanceOf } from '../../model/limit.ts';
+import { firstPassing } from '../../model/bisect.ts';
+import { allowanceOf, type BasisPoints, WHOLE } from '../../model/limit.ts';
+import { isLasting } from '../../model/period.ts';
 import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { type Percent, percentSchema } from '../../policy/values.ts';
 import type { LimitUsage } from '../../quotas/usage.ts';
+import { ownUse } from '../activity.ts';
+import { backAt } from '../highlights.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
 import { typedShare } from '../typed-share.ts';
@@ -44,13 +48,42 @@ export function shareForm(view: View, agent: Agent | undefined, share: Percent, 
       <input type="range" min="0" max="100" value="${value}" aria-label="${words.say('shareSlider')}, ${owner}">
       <span class="percent">
         <input id="${id}-share" name="share" value="${typed}" inputmode="decimal" autocomplete="off"
-          aria-label="${words.say('shareInPercent')}, ${owner}" aria-describedby="${id}-fault ${id}-meaning ${id}-cap"
+          aria-label="${words.say('shareInPercent')}, ${owner}" aria-describedby="${id}-fault ${id}-meaning ${id}-cap ${id}-stops"
           aria-invalid="${String(fault?.failure?.code === 'invalid-share')}"><span aria-hidden="true">%</span>
       </span>
       <button class="${action}" aria-label="${words.say(action)}, ${owner}">${words.say(action)}</button>
     </div>
     ${message(`${id}-fault`, 'error', fault?.failure && words.say(fault.failure.text))}
     <p id="${id}-meaning" class="meaning">${overview.limits.length > 0 && words.say('upTo')} ${meanings}</p>
-    <p id="${id}-cap" class="note cap" data-cap="${cap}" data-text="${capped}">${(previewed ?? 0) > cap && capped}</p>`;
+    <p id="${id}-cap" class="note cap" data-cap="${cap}" data-text="${capped}">${(previewed ?? 0) > cap && capped}</p>
+    <div id="${id}-stops" aria-live="polite">${agent && stopsOf(view, agent).map(stopNote)}</div>`;
   return form(view, id, control, agent, fields);
+}
+
+/** What a share that is too low would do under one limit. */
+interface Stop {
+  /** The highest share that the agent has spent already. */
+  readonly most: BasisPoints;
+  /** Whether its present share is no higher than that. */
+  readonly isStopped: boolean;
+  readonly text: string;
+}
+
+/** Those of the limits under which a lower share would stop an agent for long, the longest first. */
+export function stopsOf({ words, overview: { limits, now } }: View, agent: Agent): Stop[] {
+  const lasting = limits.filter(({ period }) => isLasting(period)).sort((a, b) => backAt(b, now) - backAt(a, now));
+  return lasting.flatMap((limit) => {
+    const used = ownUse(agent, limits.indexOf(limit));
+    if (used === 0) return [];
+    const sizes = { size: limit.limit, ceiling: limit.limit - limit.reserve };
+    const most = firstPassing(0, WHOLE + 1, (share) => allowanceOf(sizes, share) > used) - 1;
+    const values = { amount: words.quantity(limit.unit, used), when: words.until(backAt(limit, now), now) };
+    const text = words.say(limit.resetsAt === undefined ? 'wouldStopRolling' : 'wouldStop', values);
+    return { most, isStopped: percentSchema.parse(agent.share) <= most, text };
+  });
+}
+
+/** The script shows it once such a share is typed. Without the script, it is there from the start. */
+function stopNote({ most, isStopped, text }: Stop): Html {
+  return html`<p class="note stop ${isStopped && 'known'}" data-stops-up-to="${most}">${text}</p>`;
 }

@@ -11,7 +11,6 @@ const LONG_WAIT_MS = 60_000;
 const NEARLY_ALL = 0.9;
 
 const ADVICE = {
-  share: 'raiseShare',
   limit: 'raiseLimit',
   'smaller-call': 'smallerCalls',
   'running-calls': 'runningCalls',
@@ -33,10 +32,14 @@ function limitLine(view: View, agent: Agent): Html | false {
   const { words } = view;
   const { looping, refusal } = agent;
   if (refusal === undefined) return looping && html`<b>${words.say('limited')}</b>`;
-  const sentences = [...reasonOf(view, agent, refusal), waitOf(view, agent, refusal), adviceOf(view, agent, refusal)];
-  const history = historyOf(view, refusal);
-  return html`<b>${words.say(looping ? 'limited' : headingOf(refusal))}</b> ${sentences.filter(Boolean).join(' ')}
-    ${history && html`<small>${history}</small>`}`;
+  const facts = sentences(...reasonOf(view, agent, refusal), waitOf(view, agent, refusal));
+  const [advice, history] = [adviceOf(view, agent, refusal), historyOf(view, refusal)];
+  return html`<b>${words.say(looping ? 'limited' : headingOf(refusal))}</b> ${facts}
+    <span class="advice">${advice} <span>${history}</span></span>`;
+}
+
+function sentences(...some: (string | false)[]): string {
+  return some.filter(Boolean).join(' ');
 }
 
 function headingOf({ reason, remedy }: Refusal): TextName {
@@ -86,15 +89,18 @@ function waitOf({ words, overview: { now } }: View, { looping }: Agent, { reason
   return words.say('agentBack', { when: words.until(until, now) });
 }
 
-function adviceOf({ words }: View, { looping }: Agent, { remedy, higherShareHelps }: Refusal): string | false {
-  if (looping) return words.say(higherShareHelps ? 'limitedHelp' : 'limitedAtCapHelp');
-  return remedy.kind !== 'wait' && remedy.kind !== 'kept' && words.say(ADVICE[remedy.kind], remedy);
+function adviceOf({ words }: View, { looping }: Agent, { remedy }: Refusal): string | false {
+  if (looping) return words.say(remedy.kind === 'share' ? 'limitedHelp' : 'limitedAtCapHelp');
+  if (remedy.kind === 'share')
+    return words.say(remedy.thenWait ? 'raiseShareAndWait' : 'raiseShare', { share: remedy.share });
+  return remedy.kind !== 'wait' && remedy.kind !== 'kept' && words.say(ADVICE[remedy.kind]);
 }
 
-/** What was refused, and since when. That a call asked for one call goes without saying. */
+/** What was refused, and since when. A cost of one unit, or a first refusal just now, is no news. */
 function historyOf({ words, overview }: View, { cost = {}, unit, since }: Refusal): string {
   const units = cost[unit] ?? 0;
   const asked = units > 1 && words.say('refusedCost', { amount: words.quantity(unit, units) });
-  const began = since !== undefined && words.say('refusedSince', { when: words.ago(since, overview.now) });
-  return [asked, began].filter(Boolean).join(' ');
+  const isOld = since !== undefined && overview.now - since >= LONG_WAIT_MS;
+  const began = isOld && words.say('refusedSince', { when: words.ago(since, overview.now) });
+  return sentences(asked, began);
 }

@@ -74,9 +74,10 @@ h3 bdi { width: fit-content; max-width: 100%; }
 .status.alarm { --tone: var(--danger); }
 .status.warning { --tone: var(--warning); }
 .status:not(:empty) + .status { margin-top: 0.375rem; }
-#loops.status { margin: 0 0 0.75rem; border: 1px solid color-mix(in srgb, var(--alarm) 35%, var(--surface)); }
+#loops { margin: 0 0 0.75rem; border: 1px solid color-mix(in srgb, var(--alarm) 35%, var(--surface)); }
 #loops a { margin-right: 0.75rem; }
-.status small { display: block; color: var(--muted); font-size: inherit; }
+.advice { display: block; }
+.advice span { color: var(--muted); }
 .status b { margin-right: 0.375rem; color: var(--tone); }
 .columns { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 1rem 2.25rem; }
 .agent .columns { grid-template-rows: auto 1fr; margin-top: 1rem; row-gap: 0.25rem; }

@@ -40,9 +40,16 @@ const refusal = z.object({
   cost: amounts.optional().describe('What the refused call asked for. Absent if its last call passed.'),
   since: time.optional().describe('When the refusals began, in Unix milliseconds.'),
   until: time.optional().describe('When the call passes, in Unix milliseconds, if that is known.'),
-  intermittent: z.literal(true).optional().describe('It keeps retrying, and has room just now as units have expired.'),
+  intermittent: z
+    .literal(true)
+    .optional()
+    .describe('It keeps retrying, and gets a call through whenever units expire.'),
   remedy: z.union([
-    z.object({ kind: z.literal('share'), share: percent }),
+    z.object({
+      kind: z.literal('share'),
+      share: percent,
+      thenWait: z.literal(true).optional().describe('At that share it still has to wait.'),
+    }),
     z.object({ kind: z.enum(['wait', 'limit', 'smaller-call', 'running-calls', 'kept']) }),
   ]),
 });

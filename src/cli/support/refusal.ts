@@ -27,7 +27,9 @@ export function describeRefusal(agent: string, refusal: Refusal): string[] {
     reason === 'too-costly' && 'That call never passes.',
     until && `It passes at ${formatTime(Math.ceil(until / 1000) * 1000)}.`,
     intermittent && 'It keeps retrying, and passes whenever units expire.',
-    remedy.kind === 'share' ? `A share of ${remedy.share} would let it pass now.` : REMEDIES[remedy.kind],
+    remedy.kind === 'share'
+      ? `A share of ${remedy.share} would let it pass ${remedy.thenWait ? 'after a wait' : 'now'}.`
+      : REMEDIES[remedy.kind],
   ];
   return [
     `${agent} is refused by ${limitLabel(limit)} (${size}), in ${poolOf(refusal)}.`,
