@@ -22,7 +22,8 @@ function isFree({ cost, isPaid, isPreflight }: Request): boolean {
 }
 
 /** It is a copy, since a program may use its options again. JSON has no `Infinity`. */
-function refusedCallOf({ cost, upTo, reports, overhead, slots, isHold, isPaid }: Request, since: number): RefusedCall {
+function refusedCallOf(request: Request, since: number): RefusedCall {
+  const { cost, upTo, reports, overhead, slots, isHold, isMetered, isPaid } = request;
   const bounds = upTo && Object.entries(upTo).map(([unit, most]) => [unit, Math.min(most, MAX_UNITS)] as const);
   return {
     since,
@@ -32,6 +33,7 @@ function refusedCallOf({ cost, upTo, reports, overhead, slots, isHold, isPaid }:
     overhead,
     slots,
     isHold,
+    isMetered,
     isPaid,
   };
 }

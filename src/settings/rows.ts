@@ -61,6 +61,7 @@ export interface RefusedCall {
   readonly overhead: number;
   readonly slots: number;
   readonly isHold: boolean;
+  readonly isMetered: boolean;
   readonly isPaid: boolean;
 }
 
