@@ -48,9 +48,9 @@ export function limitFields(
   sent?: URLSearchParams,
 ): LimitField[] {
   const fields = new Map<string, LimitField>();
-  const add = (field: LimitField): void => {
+  const add = (field: LimitField, winning?: Partial<LimitField>): void => {
     const key = `${field.unit} ${field.period}`;
-    fields.set(key, { ...field, ...fields.get(key) });
+    fields.set(key, { ...field, ...fields.get(key), ...winning });
   };
   for (const written of earlier?.limits ?? []) {
     const { unit, size } = sizeOf(written);
@@ -59,7 +59,8 @@ export function limitFields(
   for (const { unit, period, limit, toppedUp = 0 } of present) {
     add({ ...fieldOf({ unit, ...writtenPeriod(period) }), present: limit - toppedUp });
   }
-  for (const name of sent?.keys() ?? []) if (name.startsWith(PREFIX)) add(fieldOf(restOf(name)));
+  // What was typed is found by the field's name, which a newer override of the same limit may spell otherwise.
+  for (const name of sent?.keys() ?? []) if (name.startsWith(PREFIX)) add(fieldOf(restOf(name)), { name });
   return [...fields.values()];
 }
 

@@ -72,10 +72,10 @@ export async function checkLosses(view: View, change: StaffChange, form: URLSear
   const warnings = [
     form.has(SHOWN_FIELD) &&
       form.get(SHOWN_FIELD) !== stampOf(overrides) &&
-      'The override above was set after you opened this form, and would be lost.',
+      'The override below was set after you opened this form, and would be lost.',
     endsSooner(overrides, terms?.until) &&
       form.get(WARNED_FIELD) !== form.get('until') &&
-      `The override above ${lost.until === undefined ? 'has no end' : `lasts until ${moment(lost.until, view.now)}`}. ` +
+      `The override below ${lost.until === undefined ? 'has no end' : `lasts until ${moment(lost.until, view.now)}`}. ` +
         `Yours takes its place, so on ${moment(Number(terms?.until), view.now)} all of it would end, and none of it come back.`,
   ].filter(Boolean);
   if (warnings.length > 0) throw new Failure('loses-override', `${warnings.join(' ')} To go on, send this form again.`);

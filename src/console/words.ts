@@ -57,10 +57,10 @@ export function moment(at: number, now: number): string {
   return `${dayName(at)}${year === new Date(now).getUTCFullYear() ? '' : ` ${year}`}, ${clockTime(at)} UTC`;
 }
 
-/** Such as "Since Jan 31, 09:00 UTC", or for whole days "From Jan 1 through Jan 31, 2027, in UTC". */
+/** Such as "Use since Jan 31, 09:00 UTC", or for whole days "Use from Jan 1 through Jan 31, 2027, in UTC". */
 export function spanName({ from, to }: Span, now: number): string {
-  if (to === undefined || to > now) return `Since ${moment(from, now)}`;
-  return `From ${dayName(from)} through ${dayName(to - 1)}, ${new Date(to - 1).getUTCFullYear()}, in UTC`;
+  if (to === undefined || to > now) return `Use since ${moment(from, now)}`;
+  return `Use from ${dayName(from)} through ${dayName(to - 1)}, ${new Date(to - 1).getUTCFullYear()}, in UTC`;
 }
 
 /** Spells out control, bidi and other invisible characters, so that they neither reorder text nor make two ids alike. */

@@ -58,7 +58,7 @@ export interface Quotas extends Reports, DemandReports, PoolReports, Controls, A
   settle(id: string, cost: Cost): Promise<boolean>;
   /** Like `settle`, but the hold keeps its estimate. */
   release(id: string): Promise<boolean>;
-  /** With no `plan`, it is for the plan that the user's agents last called under. */
+  /** With no `plan`, it is for the plan of the user's latest call. */
   usage(user: User | MachineCaller): Promise<Usage>;
   /** Erases a user's settings, history, counters and any block. With no `tenant`, it does so in every tenant too. */
   forget(user: User | MachineCaller): Promise<void>;

@@ -131,8 +131,12 @@ async function readUsageAndPlan(
   engine: Engine,
   { counters, settings, now }: UsageSources,
 ): Promise<{ usage: Usage; plan: Plan; account: UserRecord; resolved: User }> {
-  const [account] = await Promise.all([settings.read(user), settings.catchUp()]);
-  const named = user.plan === undefined ? planLastSeen(engine.policy, account) : planOf(engine.policy, user.plan);
+  const { policy } = engine;
+  const [account, named = policy.defaultPlan] = await Promise.all([
+    settings.read(user),
+    user.plan === undefined ? planLastSeen(policy, user, settings) : planOf(policy, user.plan),
+    settings.catchUp(),
+  ]);
   const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, engine, counters));
   const resolved = { ...user, renewsOn, plan: named.name };
   const adjusted = engine.adjusted.adjustUser(resolved, named);
@@ -241,8 +245,8 @@ function useBy(agent: string, isSurplus: boolean, pool: PoolUse): Pick<GrantLimi
   return isSurplus ? { used: Math.max(own, pool.surplus), own } : { used: own };
 }
 
-/** For when nobody says which plan a user is on: that of their agents' latest call, if the policy still has it. */
-export function planLastSeen(policy: Policy, { grants }: UserRecord): Plan {
-  const [latest] = grants.toSorted((a, b) => (b.lastSeen ?? 0) - (a.lastSeen ?? 0));
-  return policy.plans.get(latest?.plan ?? '') ?? policy.defaultPlan;
+/** For when nobody says which plan a user is on. A plan that the policy no longer has gives way to the default. */
+export async function planLastSeen(policy: Policy, user: User, settings: Settings): Promise<Plan | undefined> {
+  const latest = policy.plans.size > 0 ? await settings.latestPlan(user) : undefined;
+  return latest && (policy.plans.get(latest.plan ?? '') ?? policy.defaultPlan);
 }

@@ -11,6 +11,8 @@ import {
   type GrantRow,
   groupByUser,
   hasExpired,
+  type PlanRow,
+  RETENTION_MS,
   type RowQuery,
   type UserRows,
   withLastCall,
@@ -33,6 +35,8 @@ export function memoryStore(now: () => number, reportDays = DEFAULT_REPORT_DAYS)
     for (let i = rows.length - 1; i >= 0; i--) if (hasExpired(rows[i] as GrantRow, time)) rows.splice(i, 1);
     return rows.length === 0;
   });
+
+  const plans = new SweptMap<PlanRow[]>((rows) => rows.every(({ lastSeen }) => lastSeen <= now() - RETENTION_MS));
 
   function read({ user, agents }: RowQuery): UserRows {
     const all = grants.get(user) ?? [];
@@ -65,6 +69,15 @@ export function memoryStore(now: () => number, reportDays = DEFAULT_REPORT_DAYS)
     events,
     signOuts,
     read: async (queries) => queries.map(read),
+    async plansOf(user) {
+      const ofAgents = read({ user }).grants.map(({ tenant, plan, lastSeen = 0 }) => ({
+        user,
+        tenant,
+        plan,
+        lastSeen,
+      }));
+      return [...(plans.get(user) ?? []), ...ofAgents];
+    },
     async change(query, decide, entry) {
       const rows = read(query);
       const row = decide(rows);
@@ -77,6 +90,8 @@ export function memoryStore(now: () => number, reportDays = DEFAULT_REPORT_DAYS)
     async write(batch, admit) {
       for (const [user, rows] of groupByUser(batch.newGrants)) for (const row of admit(rows, read({ user }))) put(row);
       for (const row of batch.calls) put(row, (stored) => withLastCall(stored, row));
+      for (const row of batch.plans)
+        plans.set(row.user, [row, ...(plans.get(row.user) ?? []).filter(({ tenant }) => tenant !== row.tenant)]);
       use.add(batch.use);
       demand.add(batch.peaks);
       events.saveRetries(batch.retries, now());
@@ -91,11 +106,14 @@ export function memoryStore(now: () => number, reportDays = DEFAULT_REPORT_DAYS)
       const keptDefaults = left.defaults.filter((row) => !isErased(row));
       if (keptDefaults.length > 0) defaults.set(user, keptDefaults);
       for (const row of left.grants) if (!isErased(row)) put(row);
+      const keptPlans = plans.get(user)?.filter((row) => !isErased(row)) ?? [];
+      if (keptPlans.length > 0) plans.set(user, keptPlans);
+      else plans.delete(user);
       use.erase(account);
       for (const part of [demand, events, adjustments]) part.erase(isErased);
     },
     async close() {
-      for (const part of [grants, demand, events, signOuts]) part.clear();
+      for (const part of [grants, plans, demand, events, signOuts]) part.clear();
       use.close();
     },
   };

@@ -78,6 +78,12 @@ export interface GrantRow extends Account, Origin, LastCall, Outcomes {
   readonly choices: readonly Choice[];
 }
 
+/** The plan that a call named, if it named any. A grant's row has this for an agent, and this row for a person or a machine. */
+export interface PlanRow extends Account {
+  readonly plan: string | undefined;
+  readonly lastSeen: number;
+}
+
 /** The share for agents that have not appeared yet. With no `share`, the user went back to the plan's. */
 export interface DefaultRow extends Account {
   readonly share: BasisPoints | undefined;

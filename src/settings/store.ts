@@ -6,7 +6,7 @@ import type { DemandStore, Peak } from './demand/store.ts';
 import type { EventStore, Retries, StoredEvent } from './events/store.ts';
 import type { UseRow, UseStore } from './reports/store.ts';
 import { erasedIds } from './reports/use.ts';
-import type { Account, DefaultRow, GrantRow, RowQuery, UserRows } from './rows.ts';
+import type { Account, DefaultRow, GrantRow, PlanRow, RowQuery, UserRows } from './rows.ts';
 import type { SignOutStore } from './sign-outs/store.ts';
 
 /** What calls have changed since the last write. It is stored in one transaction. */
@@ -19,6 +19,8 @@ export interface Batch {
   calls: GrantRow[];
   /** Grants that this process has admitted as new. Other processes may have done so too. */
   newGrants: GrantRow[];
+  /** Each replaces its account's row, if it is the later one. */
+  plans: PlanRow[];
   use: UseRow[];
   peaks: Peak[];
   events: StoredEvent[];
@@ -36,6 +38,7 @@ export function batchWithout(batch: Batch, isErased: Erasure): Batch {
     ...batch,
     calls: batch.calls.filter((row) => !isErased(row)),
     newGrants: batch.newGrants.filter((row) => !isErased(row)),
+    plans: batch.plans.filter((row) => !isErased(row)),
     use: batch.use.map((row) => {
       const { user, tenant } = row.ids;
       return user !== undefined && isErased({ user, tenant }) ? { ...row, ids: erasedIds(row.ids) } : row;
@@ -74,6 +77,8 @@ export interface SettingsStore {
   readonly signOuts: SignOutStore;
   /** The rows for each query, in order. */
   read(queries: readonly RowQuery[]): Promise<UserRows[]>;
+  /** The user's rows in `Batch.plans`, and those of their grants, in every tenant. Expired ones may be among them. */
+  plansOf(user: string): Promise<PlanRow[]>;
   /**
    * Reads a user's rows and stores the one that `decide` gives, with no other change to that user in between. `entry`
    * goes in the audit log. Resolves to the rows as they are then, or to nothing if `decide` gives no row.

@@ -9,6 +9,7 @@ import type { Database } from './database.ts';
 import { CheckFailed } from './deferral.ts';
 import { writePeaks } from './demand/store.ts';
 import { writeEvents, writeRetries } from './events/store.ts';
+import { writePlans } from './plans.ts';
 import { noteUnwritten } from './reports/coverage.ts';
 import { USE_LOCK } from './reports/schema.ts';
 import { Additions } from './reports/write.ts';
@@ -54,6 +55,7 @@ export function batchWriter(database: Database, log: ChangeLog, now: () => numbe
         return { ...call, refusedCall: refusedAfter(row?.refusedCall, call) };
       });
       writeCalls(defer, dialect, [...passed, ...merged]);
+      writePlans(defer, dialect, batch.plans);
       additions.write(defer, dialect);
       writePeaks(queries, defer, dialect, batch.peaks);
       writeRetries(queries, defer, batch.retries, now());

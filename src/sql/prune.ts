@@ -1,6 +1,7 @@
 import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
 import { KEEP_DELIVERY_MS } from '../settings/events/store.ts';
+import { RETENTION_MS } from '../settings/rows.ts';
 import type { Database } from './database.ts';
 import { pruneUse } from './reports/prune.ts';
 import { USE_LOCK } from './reports/schema.ts';
@@ -27,6 +28,8 @@ export function keepPruned(database: Database, now: () => number): () => Promise
     () => pruneRows(database, 'top_up_receipts', 'adjustment_key', 'expires_at', now()),
     () => pruneRows(database, 'audit', 'number', 'expires_at', now()),
     () => pruneRows(database, 'sign_outs', 'session_id', 'expires_at', now()),
+    // A batch of calls writes many of these rows too, in another order.
+    () => pruneRows(database, 'plans', 'account_key', 'last_seen', now() - RETENTION_MS, USE_LOCK),
     () => pruneGrants(database, now()),
   ];
   let stopped = false;
@@ -56,8 +59,9 @@ async function pruneRows(
   database: Database,
   table: keyof Tables,
   key: string,
-  time: 'expires_at' | 'created_at',
+  time: 'expires_at' | 'created_at' | 'last_seen',
   until: number,
+  lock: string = table,
 ): Promise<boolean> {
   const expired = sql<boolean>`${sql.ref(time)} <= ${until}`;
   const oldest = sql`select ${sql.raw(key)} from ${sql.table(table)} where ${expired} order by ${sql.ref(time)}`;
@@ -66,7 +70,7 @@ async function pruneRows(
   const batchSize = table === 'checkpoints' ? CHECKPOINTS_PER_BATCH : PAGE;
   const deletion = sql`delete from ${sql.table(table)}
     where (${sql.raw(key)}) in (${oldest} limit ${sql.lit(batchSize)}) and ${expired}`;
-  await database.write([table], (_, defer) => defer(deletion));
+  await database.write([lock], (_, defer) => defer(deletion));
   return true;
 }
 

@@ -12,6 +12,7 @@ import type { Defer } from './deferral.ts';
 import { DEMAND_LOCK, demandIn } from './demand/store.ts';
 import { EVENT_TABLES } from './events/schema.ts';
 import { SqlEventStore } from './events/store.ts';
+import { readPlans } from './plans.ts';
 import { keepPruned } from './prune.ts';
 import { coverageIn, setReportDays } from './reports/coverage.ts';
 import { eraseUse } from './reports/erase.ts';
@@ -43,6 +44,7 @@ export async function openStore(database: Database, now: () => number, reportDay
       if (dialect === 'sqlite') await setImmediate();
       return readUsers(database.read, dialect, asked);
     },
+    plansOf: (user) => readPlans(database.read, user),
     change: (query, decide, entry) =>
       database.write([lockOf(query)], async (queries, defer) => {
         const [found] = (await readUsers(queries, dialect, [query])) as [UserRows];
@@ -85,7 +87,7 @@ async function forget(queries: Queries, defer: Defer, log: ChangeLog, account: A
   const user = sql`${escaped(account.user)}`;
   const inTenant = account.tenant === undefined ? sql`true` : sql`account_key = ${accountKey(account)}`;
   const ofErased = sql<boolean>`${isOfUser(user)} and ${inTenant}`;
-  for (const table of ['defaults', 'grants', 'demand', ...EVENT_TABLES] as const)
+  for (const table of ['defaults', 'grants', 'plans', 'demand', ...EVENT_TABLES] as const)
     defer(queries.deleteFrom(table).where(ofErased));
   appendAdjusted(defer, await forgetAdjustments(queries, defer, account), now);
   log.erase(defer, account, ofErased, now);

@@ -5,6 +5,7 @@ import { createCheckpointTables } from '../sql/checkpoints.ts';
 import type { Database, Work } from '../sql/database.ts';
 import { createDemandTables } from '../sql/demand/schema.ts';
 import { createEventTables } from '../sql/events/schema.ts';
+import { addPlanTable } from '../sql/plans.ts';
 import { addCoverageTables } from '../sql/reports/coverage.ts';
 import { createReportTables } from '../sql/reports/schema.ts';
 import { createSignOutTable } from '../sql/sign-outs.ts';
@@ -96,6 +97,7 @@ const ADDITIONS: Readonly<Record<string, Addition>> = {
   },
   indexes: addIndexes,
   coverage: addCoverageTables,
+  plans: addPlanTable,
   async refusals(queries, p) {
     await sql.raw(`alter table ${p}grants add column refused_call text`).execute(queries);
   },

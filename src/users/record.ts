@@ -13,6 +13,7 @@ import {
   type LastCall,
   type Origin,
   type Outcomes,
+  type PlanRow,
   type RefusedCall,
   refusedAfter,
   type UserRows,
@@ -43,6 +44,10 @@ export class CallerRecord extends Counts {
   hasUnwrittenCall = false;
   /** Of the calls that have not been written. Only a grant's are stored. */
   outcomes: Outcomes | undefined = undefined;
+
+  get lastSeen(): number | undefined {
+    return this.msIntoHour < 0 ? undefined : this.hour * HOUR_MS + this.msIntoHour;
+  }
 }
 
 export class GrantRecord extends CallerRecord implements GrantState, LastCall {
@@ -64,10 +69,6 @@ export class GrantRecord extends CallerRecord implements GrantState, LastCall {
 
   get refusedCall(): RefusedCall | undefined {
     return refusedAfter(this.refusedBefore, this.outcomes);
-  }
-
-  get lastSeen(): number | undefined {
-    return this.msIntoHour < 0 ? undefined : this.hour * HOUR_MS + this.msIntoHour;
   }
 
   /** If that changes what the agent may do, its next call compiles its limits again. */
@@ -127,6 +128,13 @@ export class UserRecord implements Account, Unwritten {
   get owner(): CallerRecord {
     this.ownCaller ??= new CallerRecord(undefined, undefined, 0);
     return this.ownCaller;
+  }
+
+  /** That of the person's or the machine's latest call in this process. Under a policy with no plans, it is not kept. */
+  get ownPlan(): PlanRow | undefined {
+    const { user, tenant, ownCaller: { compiled, lastSeen } = {} } = this;
+    if (!compiled?.policy.plans.size || lastSeen === undefined || user === '') return undefined;
+    return { user, tenant, plan: compiled.fields.plan, lastSeen };
   }
 
   get grants(): GrantRecord[] {
@@ -268,6 +276,9 @@ export class UserRecord implements Account, Unwritten {
       grant.outcomes = undefined;
       (grant.isStored ? batch.calls : batch.newGrants).push(row);
     }
+    const own = this.ownCaller?.hasUnwrittenCall ? this.ownPlan : undefined;
+    if (own) batch.plans.push(own);
+    if (this.ownCaller) this.ownCaller.hasUnwrittenCall = false;
     for (const counts of [this.ownCaller, ...grants, ...(extras?.otherCounts ?? [])]) {
       const amounts = counts?.take();
       if (counts === undefined || !amounts?.length) continue;

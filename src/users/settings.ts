@@ -8,7 +8,7 @@ import { READ_MS, unavailable, WRITE_MS, within } from '../settings/deadline.ts'
 import type { StoredEvent } from '../settings/events/store.ts';
 import { memoryStore } from '../settings/memory.ts';
 import { type RetentionOptions, reportDaysOf } from '../settings/reports/store.ts';
-import type { Account, UserRows } from '../settings/rows.ts';
+import { type Account, type PlanRow, RETENTION_MS, type UserRows } from '../settings/rows.ts';
 import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import type { Batch, News, SettingsStore } from '../settings/store.ts';
 import { Adjustments } from './adjustments/adjustments.ts';
@@ -113,6 +113,32 @@ export class Settings {
     const isDue = account.tenant !== undefined || this.#changesForCalls.has(record.user);
     if (isDue) await within(READ_MS, 'saved', this.#storeCalls(record.user)).catch(() => {});
     return this.#reader.reload(record).catch((error) => (record.isLoaded ? record : Promise.reject(error)));
+  }
+
+  /**
+   * The plan of an account's latest call of the last 30 days, in any process. With no such call, a tenant's account goes by
+   * the user's calls with no tenant, and the account with no tenant by all of them, as overrides and choices do.
+   */
+  async latestPlan(account: Account): Promise<PlanRow | undefined> {
+    const { user, tenant } = canonicalUser(account);
+    const inMemory = this.records
+      .of(user)
+      .flatMap(({ tenant, ownPlan, grants }) => [
+        ...(ownPlan ? [ownPlan] : []),
+        ...grants.map(({ plan, lastSeen = 0 }) => ({ user, tenant, plan, lastSeen })),
+      ]);
+    const reading = this.#isFailing ? Promise.reject(unavailable('read')) : this.store.plansOf(user);
+    // The default plan must not pass for the user's only because the store is away.
+    const stored = await within(READ_MS, 'read', reading).catch((error) =>
+      inMemory.length > 0 ? [] : Promise.reject(error),
+    );
+    const calls = [...inMemory, ...stored]
+      .filter(({ lastSeen }) => lastSeen > this.#now() - RETENTION_MS)
+      .sort((a, b) => b.lastSeen - a.lastSeen);
+    return (
+      calls.find((call) => call.tenant === tenant) ??
+      calls.find((call) => tenant === undefined || call.tenant === undefined)
+    );
   }
 
   /** Reads history from the store, after writing `due`, or else what this process has counted lately. */

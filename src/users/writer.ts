@@ -271,7 +271,7 @@ export class Writer {
 }
 
 function emptyBatch(serial: number): Batch {
-  return { serial, calls: [], newGrants: [], use: [], peaks: [], events: [], retries: [] };
+  return { serial, calls: [], newGrants: [], plans: [], use: [], peaks: [], events: [], retries: [] };
 }
 
 /** About how many callers a batch has. */

@@ -234,7 +234,7 @@ describe('a top-up', () => {
     const plans = { free: { user: [rate(10), { unit: 'tokens', limit: 'unlimited' }] } };
     const { quotas } = open({ user: [rate(10), tokens(100)], plans });
     await quotas.charge({ ...agent('a'), plan: 'free' });
-    await expect(quotas.topUp(u, { tokens: 5 }, { id: 'p' })).rejects.toThrow('last called under has no daily');
+    await expect(quotas.topUp(u, { tokens: 5 }, { id: 'p' })).rejects.toThrow('latest call has no daily');
     await quotas.override(u, { limits: [tokens(10)] });
     expect(await quotas.topUp(u, { tokens: 5 }, { id: 'p' })).toMatchObject({ repeated: false });
     expect(await sizes(quotas)).toEqual([10, 15]);

@@ -94,6 +94,10 @@ test('with no gateway, each change is in the database by the time that its comma
   expect(typo).toMatchObject({ code: 0, stderr: expect.stringContaining('No call by agent odl is on record') });
   expect(usage).toContain('Override: 500 requests/1h, $50/month, until ');
   expect(JSON.parse(listed).adjustments).toMatchObject([{ kind: 'override', by: userInfo().username }]);
+  expect((await run('top-up', '--user', 'anne', '$5')).stderr).toContain('No call by user anne is on record');
+  expect(await printed('override', '--user', 'ann', '--tenant', 'acme', '--limit', '$9/month')).toContain(
+    'It takes the place of all of this: 500 requests/1h, $50/month',
+  );
 });
 
 test('an export arrives whole through a pipe, stays text, and ends quietly if its reader stops', async () => {

@@ -94,6 +94,15 @@ test('an id that has never called gets a warning, on its page and on each form t
   }
 });
 
+test('the override form has the plan of a person’s own calls, or says that no plan is known', async () => {
+  const plans = { pro: { user: [{ limit: '$200', resets: 'monthly' }] } };
+  const app = site({}, { user: [{ limit: '$20', resets: 'monthly' }], plans });
+  await app.call({ ...ADA, person: true, plan: 'pro' });
+  expect(await app.read(doing('override', ADA), 'change')).toMatch(/Override ada Enter a size.* Now \$200 /);
+  app.clock.now += 31 * 24 * HOUR;
+  expect(await app.read(doing('override', ADA), 'change')).toContain('No call of the last 30 days tells');
+});
+
 test('a notice shows only for a change that was made, is the latest and is recent', async () => {
   const app = site();
   const notice = async () => /Blocked ada \./.test(await app.read({ done: doing('block', ADA).do }));

@@ -92,12 +92,12 @@ test('last month can be shown and downloaded, and every page of use says its ran
   await app.quotas.importUse(ends.map((at, i) => ({ user: 'ada', agent: 'chatty', at, allowed: 10 ** i })));
   const range = 'last-month';
   for (const place of [{}, { view: 'list' }, { view: 'user', user: 'ada' }, { view: 'agent', agent: 'chatty' }]) {
-    expect(await app.read({ ...place, range })).toMatch(/From May 1 through May 31, 2026, in UTC .* 110 /);
-    expect(await app.read({ ...place, range: 'month' })).toContain('Since Jun 1, 00:00 UTC');
+    expect(await app.read({ ...place, range })).toMatch(/Use from May 1 through May 31, 2026, in UTC .* 110 /);
+    expect(await app.read({ ...place, range: 'month' })).toContain('Use since Jun 1, 00:00 UTC');
   }
-  expect(await app.read({ view: 'tenant', tenant: 'idle', range })).toContain('From May 1 through May 31');
-  expect(await app.read({ view: 'shadow', range })).toContain('Since Jun 4, 00:00 UTC');
-  expect(await app.read({ view: 'search', q: 'a', range })).toContain('Since May 12, 00:00 UTC');
+  expect(await app.read({ view: 'tenant', tenant: 'idle', range })).toContain('Use from May 1 through May 31');
+  expect(await app.read({ view: 'shadow', range })).toContain('Use since Jun 4, 00:00 UTC');
+  expect(await app.read({ view: 'search', q: 'a', range })).toContain('Use since May 12, 00:00 UTC');
   expect(await (await app.get({ view: 'export', format: 'csv', range })).text()).toContain(
     ',ada,110,0,110,2026-05-01T00:00:00Z,2026-06-01T00:00:00Z,',
   );
@@ -207,5 +207,5 @@ test('the overview and a list say when a process ended with use unwritten', asyn
   const { read, clock } = site({}, POLICY, { settings });
   settings.store.use.unwritten = async () => [{ from: clock.now - 2 * HOUR, to: clock.now - HOUR }];
   expect(await read({}, 'traffic')).toMatch(/Some use from .* may be missing/);
-  expect(await read({ view: 'list' })).toMatch(/Since .* Some use from .* may be missing/);
+  expect(await read({ view: 'list' })).toMatch(/Use since .* Some use from .* may be missing/);
 });

@@ -15,6 +15,7 @@ const batchOf = (serial, event) => ({
   use: [],
   peaks: [],
   retries: [],
+  plans: [],
   events: [event],
 });
 

@@ -22,13 +22,15 @@ export async function override(options: OverrideOptions): Promise<void> {
   const target = targetOf(options);
   if (clear) return end('override', target, options);
   if (plan === undefined && !limits) throw new SupportError('Give --plan, --limit or --clear.');
-  const [made, limitsNow] = await withBackend(options.config, async (backend) => {
+  const [made, limitsNow, replaced] = await withBackend(options.config, async (backend) => {
+    const earlier = await overrideOf(target, backend);
     await backend('override', { ...target, plan, limits, until, by });
     const found = await inForce('override', target, backend);
-    return [found.find((one) => isFor(target, one)), await limitsOf(target, backend)] as const;
+    return [found.find((one) => isFor(target, one)), await limitsOf(target, backend), earlier] as const;
   });
   print(options, made ?? {}, () => [
     made ? `Gave ${nameOf(target)} ${describeTerms(made)}.` : 'The override has ended already.',
+    ...(replaced ? [`It takes the place of all of this: ${describeTerms(replaced)}.`] : []),
     ...limitsNow,
   ]);
 }
@@ -41,12 +43,13 @@ export interface TopUpOptions extends TargetOptions {
 export async function topUp({ unit, size }: Amount, options: TopUpOptions): Promise<void> {
   const { plan, id, by } = options;
   const target = targetOf(options);
-  const [made, limitsNow] = await withBackend(
+  const [made, limitsNow, used] = await withBackend(
     options.config,
     async (backend) =>
       [
         await backend('top-up', { ...target, plan, amounts: { [unit]: size }, id, by }),
         await limitsOf({ ...target, plan }, backend),
+        await hasCalled(target, backend),
       ] as const,
   );
   const what = `${nameOf(target)} ${describeAmounts(made.amounts)} more, until ${formatTime(made.until)}`;
@@ -54,22 +57,37 @@ export async function topUp({ unit, size }: Amount, options: TopUpOptions): Prom
     made.repeated ? `Nothing was added: top-up ${made.id} already gave ${what}.` : `Gave ${what} (top-up ${made.id}).`,
     ...limitsNow,
   ]);
+  if (!used) warnOfNoCalls(target);
 }
 
 export async function block(options: TargetOptions): Promise<void> {
   const target = targetOf(options);
   const used = await withBackend(options.config, async (backend) => {
     await backend('block', { ...target, by: options.by });
-    // The block stands even if use cannot be read.
-    return backend('report', { ...target, by: 'user', limit: 1 }).then(
-      ({ rows }) => rows.length > 0,
-      () => true,
-    );
+    return hasCalled(target, backend);
   });
   print(options, { ...target, blocked: true }, () => [
     `Blocked ${nameOf(target)}${target.agent === undefined ? '' : ' for all users'}.`,
   ]);
-  if (!used) console.error(printable(`No call by ${nameOf(target)} is on record for 30 days. Check the id.`));
+  if (!used) warnOfNoCalls(target);
+}
+
+/** A change stands even if use cannot be read. */
+function hasCalled(target: Subject, backend: AdminBackend): Promise<boolean> {
+  return backend('report', { ...target, by: 'user', limit: 1 }).then(
+    ({ rows }) => rows.length > 0,
+    () => true,
+  );
+}
+
+function warnOfNoCalls(target: Subject): void {
+  console.error(printable(`No call by ${nameOf(target)} is on record for 30 days. Check the id.`));
+}
+
+/** The target's own, or for a user in a tenant, the one with no tenant that a new one would hide. */
+async function overrideOf(target: Subject, backend: AdminBackend): Promise<Adjustment | undefined> {
+  const all = await inForce('override', target.user === undefined ? target : { user: target.user }, backend);
+  return all.find((one) => isFor(target, one)) ?? all.find((one) => one.target.user && !one.target.tenant);
 }
 
 export function unblock(options: TargetOptions): Promise<void> {

@@ -96,7 +96,7 @@ export function addSupportCommands(program: Command, configOption: Option): void
 }
 
 function planOption(): Option {
-  return new Option('--plan <name>', "the user's plan (default: that of their agents' last call)");
+  return new Option('--plan <name>', "the user's plan (default: that of their latest call)");
 }
 
 function withRange(command: Command, usualLength: string): Command {

@@ -7,7 +7,7 @@ import type { Subject } from '../../policy/target.ts';
 import type { AuditFilter } from '../../quotas/adjustments/controls.ts';
 import { internalsOf } from '../../quotas/internals.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
-import type { Usage } from '../../quotas/usage.ts';
+import type { GrantUsage, Usage } from '../../quotas/usage.ts';
 import type { Intent, StaffChange } from '../changes.ts';
 import { Failure } from '../failure.ts';
 import type { Access } from './access.ts';
@@ -46,7 +46,10 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     const [usage, agents] = await Promise.all([quotas.usage({ user, tenant }), agentsOf(user)]);
     if (agents.size === 0) return undefined;
     return {
-      ...enforcedPart({ ...usage, grants: usage.grants.filter(({ agent }) => agents.has(agent)) }),
+      ...enforcedPart({
+        ...usage,
+        grants: usage.grants.filter(({ agent }) => agents.has(agent)).map(withoutOthersSizes),
+      }),
       override: usage.override && masked(usage.override),
       topUps: usage.topUps?.map(masked),
       block: usage.block && masked(usage.block),
@@ -116,6 +119,13 @@ function oncePerUser<Result>(read: (user: string) => Promise<Result>): (user: st
     results.set(user, result);
     return result;
   };
+}
+
+/** The size of an operator's or the service's pool is not a tenant's business. It becomes NaN. */
+function withoutOthersSizes(grant: GrantUsage): GrantUsage {
+  const { refusal } = grant;
+  if (refusal?.scope !== 'operator' && refusal?.scope !== 'service') return grant;
+  return { ...grant, refusal: { ...refusal, limit: { ...refusal.limit, size: Number.NaN } } };
 }
 
 /** Hides the names of the service's staff, and the ids of its payments. */

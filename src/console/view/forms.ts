@@ -32,7 +32,7 @@ export function actionForm(view: View, intent: Intent): Part {
     if ((await (view.typed ? may.catch(unlessStoreFault) : may)) === false) throw new Failure('forbidden');
     return html`<form method="post" action="${addressOfIntent(view, intent)}">
       ${['topUp', 'override', 'block'].includes(action) && (await unknownIdWarning(view, target))}
-      ${await bodyOf(view, intent)}${formFault(view)}
+      ${formFault(view)}${await bodyOf(view, intent)}
       <div class="buttons">
         <button class="${action === 'block' || action === 'revoke' ? 'destroy' : 'primary'}">${ACTIONS[action].label}${isForAll && ' for all users'}</button>
         <a class="button" href="${addressOf(view.place)}">Cancel</a>

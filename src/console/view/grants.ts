@@ -68,11 +68,12 @@ function nameOf(view: View, grant: GrantUsage): Html {
     ${about && html`<small class="one">${about}</small>`}`;
 }
 
-function statusOf({ barred, paused, pending, surplus }: GrantUsage): Html | undefined {
+function statusOf({ barred, paused, pending, refusal, surplus }: GrantUsage): Html | undefined {
   if (barred === 'denied') return badge('Denied', 'danger');
   if (paused) return badge('Paused', 'warning');
   if (pending) return badge('Awaits approval', 'warning');
   if (barred) return badge('No share', 'warning');
+  if (refusal) return badge('Refused', 'danger');
   return surplus ? badge('Surplus') : undefined;
 }
 

@@ -11,7 +11,7 @@ import { overrideInWords } from './adjustments.ts';
 import { hidden, input, select } from './fields.ts';
 import { limitsOf } from './limits.ts';
 import { ago, untrusted } from './parts.ts';
-import type { View } from './view.ts';
+import { filterOf, type View } from './view.ts';
 
 export async function overrideFields(view: View, target: Target): Promise<Html> {
   const { plans, units, shadow } = view.access;
@@ -28,7 +28,7 @@ export async function overrideFields(view: View, target: Target): Promise<Html> 
   const planField = { name: 'plan', label: 'Plan', value: earlier?.plan };
   const planOptions = [['', 'The usual plan'] as const, ...plans.map((plan) => [plan, plan] as const)];
   const until = earlier?.until === undefined ? undefined : new Date(earlier.until).toISOString().slice(0, 16);
-  return html`<p>Enter a size, or “unlimited”, for each limit that should differ. The others follow the policy.</p>
+  return html`${await unknownPlanWarning(view, target)}<p>Enter a size, or “unlimited”, for each limit that should differ. The others follow the policy.</p>
     ${overrides && effects(view, overrides)}${hidden(shownFields(view, overrides))}
     ${sizes.length > 0 && html`<div class="fields">${sizes}</div>`}
     <div class="fields">
@@ -58,6 +58,15 @@ export async function clearingFields(view: View, target: Target): Promise<Html> 
     ${inherited && line(view, 'What applies then is', inherited)}
     ${inTenants.map((other) => line(view, 'This leaves', other))}
     <p>${!inherited && 'The usual limits apply again.'} Use so far still counts.</p>${hidden(shownFields(view, overrides))}`;
+}
+
+/** The sizes beside the fields would be the default plan's, and an override of them might cut a larger plan. */
+async function unknownPlanWarning(view: View, target: Target): Promise<Html | undefined> {
+  if (!('user' in target) || view.access.plans.length === 0) return undefined;
+  const filter = { ...target, from: filterOf(view, '30d').from, limit: 1 };
+  if ((await view.access.report({ by: 'user', ...filter }).catch(unlessStoreFault))?.length !== 0) return undefined;
+  return html`<p class="caution">No call of the last 30 days tells this user’s plan, so their limits may be other than
+    those shown. A size that you enter applies on any plan.</p>`;
 }
 
 /** What saving does to each override that is there. */

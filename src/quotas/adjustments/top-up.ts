@@ -46,11 +46,10 @@ export async function withPeriods(
   const timed = { ...topUp, lastEnds, renewsOn: renewsOn ?? pools.find(({ hiddenDay }) => hiddenDay)?.hiddenDay };
 
   if (plan !== undefined) return withEnd(timed, limitsOn(planOf(policy, plan)), "the user's plan");
-  const account = await settings.read(target);
-  // Only agents' calls leave a record of their plan.
-  if (account.grants.every(({ lastSeen }) => lastSeen === undefined)) return withEnd(timed, onAnyPlan, 'the user');
-  const whose = policy.plans.size > 0 ? "the plan that the user's agents last called under" : 'the user';
-  return withEnd(timed, limitsOn(planLastSeen(policy, account)), whose);
+  const seen = await planLastSeen(policy, target, settings);
+  return seen
+    ? withEnd(timed, limitsOn(seen), "the plan of the user's latest call")
+    : withEnd(timed, onAnyPlan, 'the user');
 }
 
 /** A user has a budget in each tenant. One with no tenant that they never call under would take the top-up in vain. */
