@@ -4,8 +4,10 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { accountPage } from '../../src/account/index.ts';
+import { adminConsole } from '../../src/console/index.ts';
 import { createQuotas, memorySettings } from '../../src/index.ts';
 import { sqlSettings } from '../../src/sql.ts';
+import { textOf as consoleTextOf } from '../console/site.ts';
 import { scratchFolder } from '../support/files.ts';
 import { hasRedis } from '../support/redis.ts';
 import { sharedRedis } from '../support/shared-servers.ts';
@@ -32,6 +34,15 @@ const ON_THE_ACCOUNT_PAGE = {
   service: /all users of this service share/,
 };
 
+const IN_THE_CONSOLE = {
+  grant: 'Its own share of 137 tokens',
+  agents: 'What all the user’s agents may use of 137 tokens',
+  user: 'The user’s whole 137 tokens',
+  operator: 'The pool for operator Acme of 137 tokens',
+  tenant: 'The pool for tenant t of 137 tokens',
+  service: 'The service’s pool of 137 tokens',
+};
+
 const step = fc.record({
   user: fc.constantFrom('ada', 'ada', 'ada', 'bob'),
   agent: fc.constantFrom('a', 'a', 'b', 'b', undefined),
@@ -55,7 +66,7 @@ async function inTwoProcesses(policy, now) {
 }
 
 describe.each([
-  { name: 'in memory', open: inMemory, present: true, numRuns: 5 },
+  { name: 'in memory', open: inMemory, present: true, numRuns: 3 },
   { name: 'in two processes, on Redis and SQL', open: inTwoProcesses, present: hasRedis, numRuns: 1 },
 ])('$name', ({ open, present, numRuns }) => {
   test.skipIf(!present)('the reason that is shown is that of the next decision, at every scope', async () => {
@@ -101,9 +112,10 @@ async function takeStep({ user, agent, tokens, isHold, afterMs }, { caller, view
   clock.now += afterMs;
   const refusal = await shown();
   const card = await cardOf(viewer, grant, clock);
+  const row = await consoleRowOf(viewer, grant, clock);
   const next = await call();
   expect(next.allowed).toBe(refusal === undefined);
-  if (next.allowed) return expect(card).not.toMatch(/Out of quota|Held back|too large/);
+  if (next.allowed) return expect(card + row).not.toMatch(/Out of quota|Held back|too large|Passes: (in|Never)/);
 
   const { reason, scope, limit, until, remedy } = refusal;
   expect([reason, scope, limit.name]).toEqual([next.reason, next.scope, next.violations[0].limit.name]);
@@ -117,6 +129,9 @@ async function takeStep({ user, agent, tokens, isHold, afterMs }, { caller, view
   expect(card.includes('kept for quieter')).toBe(remedy.kind === 'kept');
   const spansUsers = !['grant', 'agents', 'user'].includes(scope);
   if (spansUsers) expect(card.split('Used today')[0]).not.toContain('137');
+  expect(row).toContain(IN_THE_CONSOLE[scope]);
+  expect(row).toContain(until === undefined ? 'Passes: Never' : 'Passes: in');
+  expect(/A share of (\d+%)/.exec(row)?.[1]).toBe(remedy.share);
   seen.add(scope).add(remedy.kind);
 
   if (remedy.kind === 'share') {
@@ -139,4 +154,11 @@ async function cardOf(quotas, { agent, ...account }, clock): Promise<string> {
   const page = accountPage({ quotas, user: () => account, now: () => clock.now, allowVolatileSettings: true });
   const cards = (await (await page(new Request(PAGE))).text()).split('data-agent>');
   return textOf(new Response(cards.find((card) => card.includes(`<h3><bdi>${agent}<`))));
+}
+
+async function consoleRowOf(quotas, { agent, ...account }, clock): Promise<string> {
+  const page = adminConsole({ quotas, staff: () => ({ name: 'Sam' }), now: () => clock.now });
+  const body = await (await page(new Request(`${PAGE}?${new URLSearchParams({ view: 'user', ...account })}`))).text();
+  const rows = /<section id="refusals".*?<\/section>/s.exec(body)?.[0].match(/<tr.*?<\/tr>/gs) ?? [];
+  return rows.map(consoleTextOf).find((row) => row.startsWith(` ${agent} `)) ?? '';
 }

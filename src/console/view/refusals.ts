@@ -111,7 +111,8 @@ function passingOf({ now }: View, { reason, until, intermittent }: GrantRefusal)
 }
 
 function remedyOf({ remedy, scope, owner }: GrantRefusal): string {
-  if (remedy.kind === 'share') return `A share of ${remedy.share}, which the user can set`;
+  if (remedy.kind === 'share')
+    return `A share of ${remedy.share}, which the user can set${remedy.thenWait ? ', and then a wait' : ''}`;
   if (remedy.kind !== 'limit') return REMEDIES[remedy.kind];
   if (owner !== undefined) return `A top-up or an override for the ${scope}`;
   return scope === 'service' || scope === 'operator' ? 'A higher limit in the policy' : 'A top-up or an override';
