@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { json } from 'node:stream/consumers';
 import type { Browser } from 'playwright-core';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { nodeHandler } from '../../src/console/index.ts';
@@ -189,6 +190,35 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     expect(await alert.innerText()).toContain('set after you opened this form');
     expect(await form.innerText()).toMatch(/700 calls per minute.*Lee/s);
     expect((await quotas.usage(ada)).override.by).toBe('Lee');
+  });
+
+  test('staff follow an override of `Acme` to its calls, its blocked agent and last month’s file', async () => {
+    const { quotas, call, page, open } = await visit();
+    const follow = (name: string) => page.getByRole('link', { name, exact: true }).first().click();
+    await quotas.importUse([
+      { user: 'ada', tenant: 'acme', agent: 'acme-bot', at: '2026-05-20', allowed: 4, units: { tokens: 90 } },
+      { user: 'ada', tenant: 'acme', agent: 'frugal', at: '2026-05-20', allowed: 2 },
+      { user: 'ada', tenant: 'acme', at: '2026-05-21', allowed: 1, units: { tokens: 10 } },
+    ]);
+    await call({ user: 'ada', tenant: 'acme', agent: 'acme-bot' }, 1, { tokens: 5 });
+    await quotas.override({ tenant: 'Acme' }, { limits: [{ limit: 60, per: '1m' }] });
+    await quotas.block({ operator: 'Acme' });
+
+    await open({ view: 'in-force', sort: 'tokens' });
+    await page
+      .getByRole('row', { name: /Override/ })
+      .getByRole('link', { name: 'Acme' })
+      .click();
+    await page.getByRole('row', { name: /acme-bot Operator blocked/ }).waitFor();
+    await follow('Last month');
+    await page.getByText('Use from May 1 through May 31, 2026').waitFor();
+    await follow('All agents');
+    const [download] = await Promise.all([page.waitForEvent('download'), follow('JSON')]);
+    expect(await json(await download.createReadStream())).toMatchObject([
+      { agent: 'acme-bot', allowed: 4, units: { tokens: 90 } },
+      { agent: 'frugal', allowed: 2 },
+      { agent: '(none)', allowed: 1, units: { tokens: 10 } },
+    ]);
   });
 
   test('long ids show whole on a phone', async () => {

@@ -75,7 +75,9 @@ test('no reason is shown once the call would pass, or on the page of another age
   expect(await app.read(PLACES[0], 'grants')).toContain('acme-bot Refused');
   expect(await app.read({ view: 'agent', agent: 'other' }, 'refusals')).toBe('');
   await app.quotas.topUp(ADA, { requests: 10 });
-  for (const place of PLACES) expect(await app.read(place, 'refusals')).toBe('');
+  const panels = await Promise.all(PLACES.map((place) => app.read(place, 'refusals')));
+  const past = expect.stringContaining('No limit refuses an agent now. The agents had 1 refused call ');
+  expect(panels).toEqual([past, past, '', '', '']);
 });
 
 test('a tenant’s administrator sees the reason, but not the size of the service’s pool', async () => {

@@ -1,9 +1,14 @@
+import { getOrInsert } from '../../common/get-or-insert.ts';
+import { userKey } from '../../policy/caller.ts';
 import { internalsOf } from '../../quotas/internals.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
+import type { Usage } from '../../quotas/usage.ts';
 import type { Access } from './access.ts';
 
 /** The service's own staff may see and do everything. `by` goes in the audit log. */
 export function serviceAccess(quotas: Quotas, by: string): Access {
+  // Several panels show one user's usage, and must agree.
+  const usages = new Map<string, Promise<Usage>>();
   return {
     tenant: undefined,
     units: [...quotas.policy.units],
@@ -16,7 +21,7 @@ export function serviceAccess(quotas: Quotas, by: string): Access {
     adjustments: (filter) => quotas.adjustments(filter),
     auditLog: (filter) => quotas.auditLog(filter),
     demand: (query) => quotas.demand(query),
-    usage: (user) => quotas.usage(user),
+    usage: (user) => getOrInsert(usages, userKey(user), () => quotas.usage(user)),
     blockOf: (subject) => internalsOf(quotas).blockOf(subject),
     may: async () => true,
     async apply(change) {

@@ -28,7 +28,7 @@ interface RefusedGrant extends User {
   readonly refusal: GrantRefusal;
 }
 
-/** The refused agents of whomever the page is about. With none, there is no panel. */
+/** The refused agents of whomever the page is about. With none, there is a panel only for a user who was refused earlier. */
 export function refusalsPanel(view: View): Part {
   const { access, place } = view;
   return panel({ id: 'refusals', title: 'Refused now', aside: 'Why calls get 429', kind: 'alarm' }, async () => {
@@ -40,13 +40,23 @@ export function refusalsPanel(view: View): Part {
         .flatMap(({ agent, refusal }) => (refusal ? [{ ...user, agent, refusal }] : []));
     });
     const rows = (await Promise.all(found)).flat();
-    if (rows.length === 0) return undefined;
+    if (rows.length === 0) return place.user === undefined ? undefined : pastRefusals(view);
     const all = addressOf({ view: 'list', by: 'user', sort: 'refused', ...subjectOf(place) });
     const more = rows.length - MOST_ROWS;
     return html`${await table(columnsOf(view), rows.slice(0, MOST_ROWS), 'stacked')}
       ${more > 0 && html`<p class="foot">And ${count(more, 'more agent')}.</p>`}
       ${users.length > MOST_USERS && html`<p class="foot">Each of the <a href="${all}">other refused users</a> has the reason on their page.</p>`}`;
   });
+}
+
+/** Refusals in the traffic, with no reason beside them, would look unexplained. */
+async function pastRefusals(view: View): Promise<Html | undefined> {
+  const filter = { ...filterOf(view, '24h'), by: 'agent', sort: 'refused' } as const;
+  const rows = (await view.access.report(filter).catch(unlessStoreFault)) ?? [];
+  const calls = rows.reduce((sum, { refused }) => sum + refused, 0);
+  if (calls === 0) return undefined;
+  return html`<p class="body">No limit refuses an agent now. The agents had ${count(calls, 'refused call')} in the last 24
+    hours. Unless a pause or a block was the cause, it was a limit that has room again, as after a burst.</p>`;
 }
 
 /** The page's own user, and then those who were refused most in the last hour, and in the last week. */
@@ -74,7 +84,12 @@ function columnsOf(view: View): Column<RefusedGrant>[] {
     { heading: 'Limit', kind: 'text', cell: ({ refusal }) => limitOf(view, refusal) },
     {
       heading: 'Since',
-      cell: ({ refusal: { since } }) => labelled('Since:', since === undefined ? 'Its next call' : ago(view, since)),
+      kind: 'phrase',
+      cell: ({ refusal: { since } }) =>
+        labelled(
+          'Since:',
+          since === undefined ? 'Its next call' : html`${ago(view, since)}<small>${moment(since, view.now)}</small>`,
+        ),
     },
     { heading: 'Passes', kind: 'phrase', cell: ({ refusal }) => labelled('Passes:', passingOf(view, refusal)) },
     { heading: 'What would help', kind: 'phrase', cell: ({ refusal }) => labelled('Would help:', remedyOf(refusal)) },

@@ -112,9 +112,11 @@ td.main { width: 100%; max-width: 0; }
 td.name { width: 28%; max-width: 0; }
 td.text { width: 36%; white-space: normal; overflow-wrap: anywhere; }
 td.phrase { white-space: normal; }
+.phrase > small { white-space: nowrap; }
 #refusals td { vertical-align: top; }
 #refusals .one a { padding: 0; }
 #refusals .text a .untrusted { text-decoration: underline; }
+#refusals td.text { width: 32%; }
 #refusals td.name { width: 20%; }
 td.author .untrusted { width: max-content; max-width: 15rem; }
 td.allowance { width: 26%; white-space: normal; }
@@ -188,7 +190,8 @@ const SMALL_SCREENS = `
   .tabs a { padding: 0.5rem 0; }
   main { padding-top: 1rem; }
   .tools, .tools > *, .tools .buttons > *, .choices a { flex: 1 1 auto; }
-  .choices a { flex-basis: 30%; padding: 0.4375rem 0.5rem; }
+  .choices a { padding: 0.4375rem 0.5rem; }
+  .choices:has(a:nth-child(6)) a { flex-basis: 30%; }
   input, select { font-size: 1rem; }
   .tools .button, .body :is(button, .button), .form :is(button, .button), .field :is(input, select) { min-height: 2.625rem; }
   .minor { display: none; }
