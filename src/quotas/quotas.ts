@@ -60,7 +60,7 @@ export interface Quotas extends Reports, DemandReports, PoolReports, Controls, A
   release(id: string): Promise<boolean>;
   /** With no `plan`, it is for the plan of the user's latest call. */
   usage(user: User | MachineCaller): Promise<Usage>;
-  /** Erases a user's settings, history, counters and any block. With no `tenant`, it does so in every tenant too. */
+  /** Erases a user's settings, history and counters. A block stays. With no `tenant`, it does so in every tenant too. */
   forget(user: User | MachineCaller): Promise<void>;
   /**
    * Calls `end` once if any process pauses the grant or blocks the caller, or if `setPolicy` denies the caller's operator.

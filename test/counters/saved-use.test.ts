@@ -129,10 +129,9 @@ test.skipIf(!hasRedis)(
     for (let poll = 0; poll < 3; poll++)
       expect((await internalsOf(quotas).status(caller)).limits).toMatchObject(limits);
     expect(await usedBy(quotas)).toEqual([35, 35]);
-    expect(await internalsOf(quotas).dryRun({ user: 'u' }, [{ cost: 65 }, { cost: 66 }])).toMatchObject([
-      { allowed: true },
-      { allowed: false },
-    ]);
+    expect(
+      await internalsOf(quotas).dryRun({ user: 'u' }, [{ request: { cost: 65 } }, { request: { cost: 66 } }]),
+    ).toMatchObject([{ allowed: true }, { allowed: false }]);
     expect(reads).toHaveBeenCalledOnce();
     expect(await callRedis(url, 'KEYS', '*user*')).toEqual([]);
     expect(await send(quotas, caller, 50)).toBe(20);
