@@ -18,8 +18,11 @@ export interface MeterOptions {
 export interface Meter {
   /** Whether the provider bills nothing for a POST to this path. Such a call costs no tokens, and needs no `read`. */
   isFree(path: string): boolean;
-  /** Reads a POST. `path` is the one that the provider will get, with its query. `body` is not compressed. */
-  read(path: string, body: Buffer): MeteredCall | { readonly fault: Fault };
+  /**
+   * Reads a POST. `path` is the one that the provider will get, with its query. `body` is not compressed. `origin`, such as
+   * `https://api.groq.com`, tells whose prices apply. Without a known one, the model's name does.
+   */
+  read(path: string, body: Buffer, origin?: string): MeteredCall | { readonly fault: Fault };
 }
 
 const UNKNOWN_ENDPOINT =
@@ -28,18 +31,18 @@ const UNKNOWN_ENDPOINT =
 
 /** Loads the table of prices, which is large, so call it only if some route is metered. */
 export async function createMeter({ prices = {}, countsMoney }: MeterOptions): Promise<Meter> {
-  const { bundledTable } = await import('./price-table.ts');
-  const list = new PriceList(prices, bundledTable);
+  const { tableAt } = await import('./price-table.ts');
+  const listAt = memoize((url) => new PriceList(prices, tableAt(url)));
   const nothing = { tokens: 0, ...(countsMoney && { microusd: 0 }) };
   const endpointAt = memoize(endpointOf);
   return {
     isFree: (path) => endpointAt(path) === 'free',
-    read(path, body) {
+    read(path, body, origin = '') {
       const endpoint = endpointAt(path);
       if (endpoint === 'free') return { body, cost: nothing, upTo: nothing, response: () => fixedReader(nothing) };
       try {
         if (!endpoint) throw new BadRequest('cannot-meter', UNKNOWN_ENDPOINT);
-        return readCall(endpoint, body, list, countsMoney);
+        return readCall(endpoint, body, listAt(origin + path), countsMoney);
       } catch (error) {
         if (error instanceof BadRequest) return { fault: error.fault };
         throw error;

@@ -1,6 +1,6 @@
-import { calcPrice, type ModelPrice } from '@pydantic/genai-prices';
+import { calcPrice, findProvider, type ModelPrice } from '@pydantic/genai-prices';
 import { LRUCache } from 'lru-cache';
-import type { Price, Rates, TableEntry } from './prices.ts';
+import type { Price, Rates, Table, TableEntry } from './prices.ts';
 import type { Kind } from './usage.ts';
 
 const TABLE_KEYS: Readonly<Record<Kind, string>> = {
@@ -22,21 +22,27 @@ const MAX_NAME_LENGTH = 256;
 const cache = new LRUCache<string, { readonly minute: number; readonly entry: TableEntry | undefined }>({ max: 1000 });
 
 /** The prices that come with @pydantic/genai-prices. Nothing is fetched. */
-export function bundledTable(model: string, tier = ''): TableEntry | undefined {
+export function tableAt(url: string): Table {
+  const providerId = findProvider({ providerApiUrl: url })?.id;
+  return (model, tier) => bundledTable(model, tier, providerId);
+}
+
+export function bundledTable(model: string, tier = '', providerId = ''): TableEntry | undefined {
   if (model.length + tier.length > MAX_NAME_LENGTH) return undefined;
-  const key = `${tier.length}:${tier}${model}`;
+  const key = `${providerId} ${tier.length}:${tier}${model}`;
   const minute = Math.floor(Date.now() / 60_000);
   const cached = cache.get(key);
   if (cached?.minute === minute) return cached.entry;
-  const entry = search(model.replace(/^models\//, ''), tier.toLowerCase());
+  const entry = search(model.replace(/^models\//, ''), tier.toLowerCase(), providerId);
   cache.set(key, { minute, entry });
   return entry;
 }
 
-function search(name: string, tier: string): TableEntry | undefined {
+function search(name: string, tier: string, providerId: string): TableEntry | undefined {
   const priceContext = tier ? { service_tier: tier } : undefined;
   // The table tells most providers from the model's name, but not for `text-embedding-3-small` or `openai/gpt-5`.
   const found =
+    calcPrice({}, name, { priceContext, providerId }) ??
     calcPrice({}, name, { priceContext }) ??
     calcPrice({}, name, { priceContext, providerId: name.includes('/') ? 'openrouter' : 'openai' });
   if (!found) return undefined;

@@ -67,7 +67,7 @@ export async function createLlmMeter(
 
   async function price(request: Request, upload: Upload, { cost, spenders }: Terms): Promise<PricedRequest | Unpriced> {
     const body = await readJsonBytes(upload, request.header, MAX_BODY_BYTES);
-    const call = upload.parse(() => meter.read(request.target, body));
+    const call = upload.parse(() => meter.read(request.target, body, config.upstream));
     if ('fault' in call) return unpriced(call.fault);
     request.raw.resume();
     // A free model names no money, since even an estimate of 0 would meet a spent budget.
