@@ -8,6 +8,7 @@ import { accountUrlSchema } from '../http/refusal.ts';
 import { routeFaults, routesSchema } from '../http/routes.ts';
 import { addressShape } from '../identity/address.ts';
 import { authSchema, originSchema } from '../identity/schema.ts';
+import { METERED_RESPONSE_MS } from '../llm/admission.ts';
 import { pricesSchema } from '../llm/prices.ts';
 import { mcpSchema, priceFaults } from '../mcp/config.ts';
 import { addFaults, faultsOf, section } from '../policy/faults.ts';
@@ -44,8 +45,6 @@ export function settingsKind(settings: string): 'memory' | 'postgres' | 'file' {
 const timeoutSchema = durationSchema.refine((timeoutMs) => !(timeoutMs > 86_400_000), 'must be at most 1d');
 
 const RESPONSE_MS = 300_000;
-/** A model may think for minutes before its first byte. OpenAI's and Anthropic's clients wait this long. */
-const METERED_RESPONSE_MS = 600_000;
 
 const timeoutsSchema = section({
   connect: timeoutSchema.prefault('5s'),

@@ -1,9 +1,18 @@
 import type { UnderlyingSource } from 'node:stream/web';
+import { identityRequestOf } from '../identity/request.ts';
 import type { CutReason } from '../quotas/streams.ts';
 import { fieldsForStatus, mergeFields } from './merge.ts';
-import { type Answer, type EndTask, type Fields, type OpenResponse, problem, readableBy } from './message.ts';
+import {
+  type Answer,
+  type EndTask,
+  type Fields,
+  type GuardRequest,
+  type OpenResponse,
+  problem,
+  readableBy,
+} from './message.ts';
 
-const CUT_DETAILS: Record<CutReason, string> = {
+export const CUT_DETAILS: Record<CutReason, string> = {
   paused: 'The user paused this agent while the request was under way.',
   denied: 'This service stopped accepting this caller while the request was under way.',
 };
@@ -15,9 +24,8 @@ export function responseOf({ status, headers, body }: Answer): Response {
   return new Response(body, { status, headers });
 }
 
-function cutResponse({ headers }: Request, reason: CutReason): Response {
-  const answer = problem(403, CUT_DETAILS[reason], {}, { reason });
-  return responseOf(readableBy({ header: (name) => headers.get(name) ?? undefined }, answer));
+export function cutResponse(request: Pick<GuardRequest, 'header'>, reason: CutReason): Response {
+  return responseOf(readableBy(request, problem(403, CUT_DETAILS[reason], {}, { reason })));
 }
 
 /** A copy with the guard's headers added. The original's may be immutable, or shared with other requests. */
@@ -74,7 +82,9 @@ export class FetchResponse implements OpenResponse {
   /** Runs the handler, and gives its response with a body whose end is noticed. */
   async follow(handler: () => Response | Promise<Response>): Promise<Response> {
     try {
-      return this.#cutFor ? cutResponse(this.#request, this.#cutFor) : await this.#watched(await handler());
+      return this.#cutFor
+        ? cutResponse(identityRequestOf(this.#request), this.#cutFor)
+        : await this.#watched(await handler());
     } catch (error) {
       this.end();
       throw error;
@@ -96,7 +106,7 @@ export class FetchResponse implements OpenResponse {
     await this.#runEndTasks();
     this.end();
     body?.cancel().catch(() => {});
-    if (this.#cutFor) return cutResponse(this.#request, this.#cutFor);
+    if (this.#cutFor) return cutResponse(identityRequestOf(this.#request), this.#cutFor);
     return body ? new Response(null, response) : response;
   }
 

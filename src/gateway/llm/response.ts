@@ -1,6 +1,7 @@
 import type { Transform } from 'node:stream';
 import { constants, createBrotliDecompress, createUnzip } from 'node:zlib';
 import { type Dispatcher, errors } from 'undici';
+import { costWithoutResponse, DESCRIBES_BYTES, SHAPES_RESPONSE } from '../../llm/admission.ts';
 import type { MeteredCall, UsageReader } from '../../llm/meter.ts';
 import type { Amounts } from '../../policy/cost.ts';
 import type { Exchange } from '../proxy/exchange.ts';
@@ -18,12 +19,6 @@ const DECODERS = new Map([
   ['deflate', unzip],
   ['br', () => createBrotliDecompress({ finishFlush: constants.BROTLI_OPERATION_FLUSH })],
 ]);
-
-/** Request headers that could get a response whose usage is missing or cannot be read. */
-const SHAPES_RESPONSE = /^(accept[\W_]encoding|range|if[\W_].*|x-goog-fieldmask)$/;
-
-/** Response headers that are true only of the bytes that the upstream sent. */
-const DESCRIBES_BYTES = /^(content-(length|encoding|digest|md5)|(repr-)?digest|etag)$/;
 
 /** A request's flat list of fields, made to ask for the whole response, in a coding that both client and meter can read. */
 export function meteredFields(fields: readonly string[], needsPlainBody: boolean): string[] {
@@ -137,14 +132,9 @@ export class MeteredResponse implements Dispatcher.DispatchHandler, Controller {
     });
   }
 
-  /**
-   * A provider that fails bills nothing. If the gateway hung up instead, the provider has read the input, so the
-   * estimate stays.
-   */
   #costWithoutResponse(error: Error): Amounts {
-    const { cost } = this.#call;
     const gaveUp = error instanceof errors.HeadersTimeoutError || error instanceof errors.ClientDestroyedError;
-    return this.aborted || gaveUp ? cost : Object.fromEntries(Object.keys(cost).map((unit) => [unit, 0]));
+    return costWithoutResponse(this.#call.cost, this.aborted || gaveUp);
   }
 
   #startDecoder(coding: string): void {

@@ -22,12 +22,13 @@ export interface Call {
 export interface Target {
   url: string;
   apiKey: string;
+  fetch?: typeof fetch;
 }
 
 /** How often each client sends a request that gets 429 or 500. */
 export const ATTEMPTS = 3;
 
-const openAi = ({ url, apiKey }: Target) => new OpenAI({ baseURL: `${url}/v1`, apiKey });
+const openAi = ({ url, apiKey, fetch }: Target) => new OpenAI({ baseURL: `${url}/v1`, apiKey, fetch });
 
 const CLIENTS = {
   chat: {
@@ -55,8 +56,8 @@ const CLIENTS = {
     textOf: () => '',
   },
   anthropic: {
-    send: ({ url, apiKey }, { model, prompt, stream, maxTokens = 16_000 }, options) =>
-      new Anthropic({ baseURL: url, apiKey, authToken: null }).messages.create(
+    send: ({ url, apiKey, fetch }, { model, prompt, stream, maxTokens = 16_000 }, options) =>
+      new Anthropic({ baseURL: url, apiKey, authToken: null, fetch }).messages.create(
         { model, messages: [{ role: 'user', content: prompt }], stream, max_tokens: maxTokens },
         options,
       ),
@@ -74,9 +75,9 @@ const CLIENTS = {
 };
 
 /** Unlike the others, this client retries only if it is told to. */
-export function gemini({ url, apiKey }: Target, headers = {}) {
+export function gemini({ url, apiKey, fetch }: Target, headers = {}) {
   const retryOptions = { attempts: ATTEMPTS, initialDelay: 0.001, maxDelay: 0.001 };
-  return new GoogleGenAI({ apiKey, vertexai: false, httpOptions: { baseUrl: url, headers, retryOptions } });
+  return new GoogleGenAI({ apiKey, vertexai: false, httpOptions: { baseUrl: url, headers, retryOptions, fetch } });
 }
 
 /**
