@@ -11,8 +11,8 @@ export const ADJUSTMENT_OPERATIONS = {
   override: change(
     'Give a user, tenant or operator another plan or other limits',
     requests.overrideRequest,
-    ({ plan, limits, until, by, ...target }, quotas) =>
-      quotas.override(target as Target, { plan, limits: limits as WrittenLimits | undefined, until }, { by }),
+    ({ plan, limits, renewsOn, until, by, ...target }, quotas) =>
+      quotas.override(target as Target, { plan, limits: limits as WrittenLimits | undefined, renewsOn, until }, { by }),
   ),
   'clear-override': change('End an override', requests.clearOverrideRequest, ({ by, ...target }, quotas) =>
     quotas.clearOverride(target as Target, { by }),

@@ -4,7 +4,14 @@ import { HOLD_ID, MAX_LIFETIME_MS } from '../engine/saved-holds.ts';
 import type { ReportBy } from '../history/reports/types.ts';
 import { costSchema, reportsSchema, upToSchema } from '../policy/cost.ts';
 import { section } from '../policy/faults.ts';
-import { durationSchema, flagSchema, idSchema, MAX_ID_LENGTH, percentSchema } from '../policy/values.ts';
+import {
+  dayOfMonthSchema,
+  durationSchema,
+  flagSchema,
+  idSchema,
+  MAX_ID_LENGTH,
+  percentSchema,
+} from '../policy/values.ts';
 import { IDS_BY } from '../settings/reports/use.ts';
 
 const id = idSchema.meta({ minLength: 1, maxLength: MAX_ID_LENGTH });
@@ -20,12 +27,7 @@ function optional<Schema extends z.ZodType>(schema: Schema): Optional<Schema> {
   return schema.nullish().transform((value) => value ?? undefined);
 }
 
-const DAY_RULE = 'must be a day of the month, from 1 to 31';
-const renewsOn = z
-  .int({ error: DAY_RULE })
-  .min(1, DAY_RULE)
-  .max(31, DAY_RULE)
-  .describe("The day of the month on which the user's monthly budgets start afresh.");
+const renewsOn = dayOfMonthSchema.describe("The day of the month on which the user's monthly budgets start afresh.");
 
 const by = optional(id).describe('Who makes the change, for the audit log.');
 const user = { user: id, tenant: optional(id) };
@@ -98,6 +100,7 @@ export const overrideRequest = section({
   ...target,
   plan: optional(id),
   limits: optional(limits),
+  renewsOn: optional(dayOfMonthSchema).describe("A tenant's billing day. If it is left out, the tenant keeps its day."),
   until: optional(time),
   by,
 });

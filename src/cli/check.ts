@@ -12,6 +12,9 @@ import { formatDuration, formatPercent } from '../policy/values.ts';
 import { describeValues } from './config-values.ts';
 import { table } from './terminal.ts';
 
+const TENANT_PLAN_NOTE =
+  "A caller's plan does not size a pool. To put a tenant on a plan: grantquota override --tenant ID --plan NAME";
+
 /** Describes a config: each limit in the whole numbers that decisions use, and then the value of every key. */
 export function describeConfig(config: Config): string {
   const policy = compilePolicy(config.policy);
@@ -107,13 +110,21 @@ function describeRoutes(routes: readonly Route[]): string[] {
   return ['Routes', ...table([['match', 'access', 'cost'], ...rows])];
 }
 
-function describeTenancy({ defaultTenant, tenants, service }: Policy): string[][] {
+function describeTenancy({ defaultTenant, plans, tenants, service }: Policy): string[][] {
   const rows = [
     ['each tenant', defaultTenant.limits] as const,
     ...[...tenants].map(([name, { limits }]) => [`tenant ${name}`, limits] as const),
     ['the service', service] as const,
   ].flatMap(([owner, limits]) => (limits.length > 0 ? [[owner, describeLimits(limits)]] : []));
-  return rows.length > 0 ? [['Tenants and the service', ...table(rows)]] : [];
+  const onPlans = [...plans].flatMap(([name, { tenant }]) =>
+    tenant
+      ? [[`a tenant on plan ${name}`, tenant.limits.length > 0 ? describeLimits(tenant.limits) : 'unlimited']]
+      : [],
+  );
+  const note = onPlans.length > 0 ? [TENANT_PLAN_NOTE] : [];
+  return rows.length + onPlans.length > 0
+    ? [['Tenants and the service', ...table([...rows, ...onPlans]), ...note]]
+    : [];
 }
 
 function describeMcp({ mcp, auth, publicUrl }: Config, { overhead }: Policy): string[][] {

@@ -6,7 +6,7 @@ import type { Period } from '../model/limit.ts';
 import type { Override, WrittenLimits } from '../policy/adjustment.ts';
 import { isLimit, limitsSchema } from '../policy/limits.ts';
 import { figureOf, MONEY_UNIT } from '../policy/money.ts';
-import { formatDuration } from '../policy/values.ts';
+import { dayOfMonthSchema, formatDuration } from '../policy/values.ts';
 import type { OverrideTerms } from '../quotas/adjustments/controls.ts';
 import type { LimitUsage } from '../quotas/usage.ts';
 import { Failure } from './failure.ts';
@@ -99,8 +99,10 @@ export function termsOf(form: URLSearchParams, now: number): OverrideTerms {
     return [sized({ unit: form.get('unit') ?? '', ...NEW_PERIODS[form.get('period') ?? ''] }, typed, field)];
   });
   const plan = form.get('plan') || undefined;
-  if (!plan && limits.length === 0) throw new Failure('invalid', 'Choose a plan, or enter at least one limit.');
-  return { plan, limits: limits.length > 0 ? limits : undefined, until: endOf(form.get('until'), now) };
+  const renewsOn = dayOf(form.get('renewsOn'));
+  if (!plan && !renewsOn && limits.length === 0)
+    throw new Failure('invalid', 'Choose a plan, or enter at least one limit.');
+  return { plan, limits: limits.length > 0 ? limits : undefined, renewsOn, until: endOf(form.get('until'), now) };
 }
 
 function sized(rest: Written & { readonly unit: string }, typed: string, field: string): Written {
@@ -109,6 +111,13 @@ function sized(rest: Written & { readonly unit: string }, typed: string, field: 
   const size = isUnlimited ? 'unlimited' : figureOf(parseAmount(typed, unit, field), unit);
   const needsUnit = unit === MONEY_UNIT ? isUnlimited : unit !== 'requests';
   return { ...period, ...(needsUnit && { unit }), [rest.concurrent ? 'concurrent' : 'limit']: size };
+}
+
+function dayOf(typed: string | null): number | undefined {
+  if (!typed?.trim()) return undefined;
+  const day = dayOfMonthSchema.safeParse(Number(typed));
+  if (day.success) return day.data;
+  throw new Failure('invalid', 'Enter a day of the month, from 1 to 31.', 'renewsOn');
 }
 
 /** The field has no time zone, and its label says UTC. */

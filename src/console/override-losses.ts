@@ -48,8 +48,8 @@ export function shownFields(
 
 function stampOf({ own, inherited }: Overrides): string {
   // A process that has read an override from the store has its keys in another order than the one that wrote it.
-  const { at, plan, limits, until } = own ?? inherited ?? {};
-  return digestOf(at, plan, limits, until);
+  const { at, plan, limits, renewsOn, until } = own ?? inherited ?? {};
+  return digestOf(at, plan, limits, renewsOn, until);
 }
 
 /** Whether saving these terms would end the target's own override sooner than it ends now. */
@@ -82,5 +82,8 @@ export async function checkLosses(view: View, change: StaffChange, form: URLSear
 }
 
 function hasTerms(override: Override, terms: OverrideTerms): boolean {
-  return (['plan', 'limits', 'until'] as const).every((key) => isDeepStrictEqual(override[key], terms[key]));
+  const saved = { ...terms, renewsOn: terms.renewsOn ?? override.renewsOn };
+  return (['plan', 'limits', 'renewsOn', 'until'] as const).every((key) =>
+    isDeepStrictEqual(override[key], saved[key]),
+  );
 }

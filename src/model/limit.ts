@@ -4,7 +4,13 @@ export const RESETS = ['daily', 'weekly', 'monthly'] as const;
 export type Period =
   /** If `aligned`, units expire at the end of their bucket, and so at the same instant in every counter that has them. */
   | { readonly kind: 'rolling'; readonly perMs: number; readonly aligned: boolean }
-  | { readonly kind: 'calendar'; readonly resets: (typeof RESETS)[number]; readonly timeZone: string }
+  | {
+      readonly kind: 'calendar';
+      readonly resets: (typeof RESETS)[number];
+      readonly timeZone: string;
+      /** Only for the monthly budget of a tenant that has a billing day. A user's day comes with each call. */
+      readonly renewsOn?: number | undefined;
+    }
   /** Until the slot is freed. A live process renews its slots, so those of a dead process lapse after `perMs`. */
   | { readonly kind: 'concurrent'; readonly perMs: number };
 

@@ -30,7 +30,8 @@ const knownSpans = new Map<string, Span[]>();
  * The day, week or month that `at` lies in. A week starts on Monday, and a month on its day `renewsOn`, or on its last day
  * if it has fewer. This searches for the edges, since a day may have 23 or 25 hours.
  */
-export function spanAround({ resets, timeZone }: Calendar, at: number, renewsOn = 1): Span {
+export function spanAround(period: Calendar, at: number, renewsOn = period.renewsOn ?? 1): Span {
+  const { resets, timeZone } = period;
   const calendar = `${resets} ${renewsOn} ${timeZone}`;
   const known = knownSpans.get(calendar) ?? [];
   const found = known.find(({ startsAt, endsAt }) => startsAt <= at && at < endsAt);

@@ -47,7 +47,7 @@ export function storedHiddenDay(state: OwnerState | undefined, key: string, now:
  * the day of that end. From a period that ended on 1 March, a change to the 10th gives one from 1 March to 10 April.
  */
 export function periodAround(calendar: Calendar, lastEnd: number, renewsOn: number | undefined, now: number): Span {
-  if (calendar.resets !== 'monthly') return spanAround(calendar, now);
+  if (calendar.resets !== 'monthly' || calendar.renewsOn !== undefined) return spanAround(calendar, now);
   const lastDay = lastEnd === 0 ? undefined : dayOfMonth(calendar, lastEnd);
   // An end that is not at midnight is from before the policy changed its time zone.
   if (lastDay === undefined || spanAround(calendar, lastEnd, lastDay).startsAt !== lastEnd) {

@@ -18,6 +18,8 @@ export interface Override extends Made {
   readonly target: Target;
   readonly plan?: string | undefined;
   readonly limits?: WrittenLimits | undefined;
+  /** A tenant's billing day, from 1 to 31. */
+  readonly renewsOn?: number | undefined;
   /** Unix milliseconds. Without it, the override lasts until it is cleared. */
   readonly until?: number | undefined;
 }
@@ -42,7 +44,7 @@ export type Adjustment = Override | TopUp | Block;
 
 /** What was done. `action` is the name of the method that did it. */
 export type Action =
-  | ({ readonly action: 'override' } & Pick<Override, 'plan' | 'limits' | 'until'>)
+  | ({ readonly action: 'override' } & Pick<Override, 'plan' | 'limits' | 'renewsOn' | 'until'>)
   | ({ readonly action: 'topUp' } & Pick<TopUp, 'id' | 'amounts'>)
   | { readonly action: 'setShare'; readonly share: Percent }
   | { readonly action: 'setDefaultShare'; readonly share?: Percent | undefined }

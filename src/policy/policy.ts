@@ -14,6 +14,8 @@ export interface Plan {
   readonly agentShare: BasisPoints;
   /** The part of each limit that is kept for the person. */
   readonly reserve: BasisPoints;
+  /** The pool of a tenant whose override names this plan. Without it, the tenant keeps the pool that the policy gives it. */
+  readonly tenant: Omit<Tenant, 'weight'> | undefined;
 }
 
 export interface Operator {
@@ -63,9 +65,10 @@ export function compilePolicy(input: PolicyInput): Policy {
   const spec = parseOrThrow(policySchema, input, 'policy', 'invalid-policy');
   const plan = (name: string | undefined, written: PolicySpec['plans'][string]): Plan => {
     const { user, reserve = spec.reserve, agentShare = spec.agentShare } = written;
-    return { name, limits: withReserve(user, reserve), agentShare, reserve };
+    const tenant = written.tenant === undefined ? undefined : { limits: withReserve(written.tenant, reserve), reserve };
+    return { name, limits: withReserve(user, reserve), agentShare, reserve, tenant };
   };
-  const defaultPlan = plan(undefined, spec);
+  const defaultPlan = plan(undefined, { user: spec.user });
   const plans = mapOf(spec.plans, plan);
   const anonymous = spec.anonymous?.some(isLimit) ? plan(undefined, { user: spec.anonymous, reserve: 0 }) : undefined;
 
@@ -95,6 +98,7 @@ export function compilePolicy(input: PolicyInput): Policy {
     unverified,
     defaultTenant,
     ...tenants.values(),
+    ...[...plans.values()].map(({ tenant }) => tenant),
   ];
   const limits = [...owners.flatMap((owner) => owner?.limits ?? []), ...service];
   return {

@@ -26,6 +26,7 @@ function named<T extends z.ZodType>(schema: T, what: string): z.ZodRecord<typeof
 
 const planSchema = section({
   user: replacementSchema(limitsSchema),
+  tenant: replacementSchema(sharedLimitsSchema).optional(),
   agentShare: percentSchema.optional(),
   reserve: percentSchema.optional(),
 });
@@ -94,6 +95,7 @@ export const policySchema = section({
   ({ user, plans, tenant, operators }, context) => {
     for (const [name, plan] of Object.entries(plans)) {
       addFaults(context, omissionFaults(['plans', name, 'user'], user, plan.user));
+      addFaults(context, omissionFaults(['plans', name, 'tenant'], tenant.limits, plan.tenant));
     }
     for (const [name, { limits }] of Object.entries(tenant.overrides)) {
       addFaults(context, omissionFaults(['tenant', 'overrides', name, 'limits'], tenant.limits, limits));

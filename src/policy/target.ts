@@ -69,3 +69,8 @@ function oneOf(shapes: readonly string[], written: unknown): Subject {
   const rule = `must be one of ${shapes.map((keys) => `{ ${keys} }`).join(', ')}`;
   throw new QuotaError('invalid-target', `target ${rule}, but ${shape ? `is { ${shape} }` : 'names nobody'}${hint}`);
 }
+
+/** Whether it is a tenant itself, and not a user in one. */
+export function isTenant(target: BlockTarget): target is { readonly tenant: string } {
+  return 'tenant' in target && !('user' in target);
+}

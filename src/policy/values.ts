@@ -18,6 +18,9 @@ export const ID_RULE = `must be text of 1 to ${MAX_ID_LENGTH} characters`;
 
 export const idSchema = z.string({ error: `${ID_RULE}; put a number in quotes` }).refine(isId, ID_RULE);
 
+const DAY_RULE = 'must be a day of the month, from 1 to 31';
+export const dayOfMonthSchema = z.int({ error: DAY_RULE }).min(1, DAY_RULE).max(31, DAY_RULE);
+
 export const flagSchema = z.boolean({ error: 'must be true or false' });
 
 export function unitsRule(least: number): string {

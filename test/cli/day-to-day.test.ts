@@ -15,6 +15,7 @@ const policy = {
     { limit: 3, per: '1d', shadow: true },
   ],
   tenant: { limits: [{ limit: '$100', resets: 'monthly' }] },
+  plans: { team: { user: 'unlimited', tenant: [{ limit: '$1000', resets: 'monthly' }] } },
 };
 
 async function setUp() {
@@ -142,4 +143,16 @@ test('a report says what it covers and what it lacks, and that one day twice is 
     `This range is empty: --from and --to both stand for ${day}T12:00:00Z, and --to is not included.\n`,
   );
   expect(await printed('report', '--from', '2020-01-01')).toMatch(/is no longer kept.*is not all in yet/s);
+});
+
+test('staff give a tenant a billing day and a plan, and the decision API shows its pool', async () => {
+  const { file, printed, post } = await setUp();
+  await serve(file);
+  await post('charge', { caller: { user: 'ann', tenant: 'acme', person: true }, cost: '$3' });
+  expect(await printed('override', '--tenant', 'acme', '--renews-on', '15')).toContain('billing day 15');
+  expect(await printed('override', '--tenant', 'acme', '--plan', 'team')).toContain('plan team, billing day 15.');
+  const [pool] = (await post('pools', { tenant: 'acme' })).pools;
+  expect(pool).toMatchObject({ limit: 1_000_000_000, used: 3_000_000, period: { renewsOn: 15 } });
+  expect(new Date(pool.resetsAt).getUTCDate()).toBe(15);
+  expect((await runCli(['check', '-c', file])).stdout).toMatch(/a tenant on plan team +\$1,?000 monthly/);
 });

@@ -164,3 +164,18 @@ test.each([
   expect((await app.post(address, fields, headers)).status).toBe(status);
   expect(await app.quotas.auditLog()).toEqual([]);
 });
+
+test('a tenant’s form moves its pool to a plan and a billing day', async () => {
+  const plans = { team: { user: 'unlimited', tenant: [{ limit: '$1000', resets: 'monthly' }] } };
+  const app = site({}, { user: [{ limit: '$20', resets: 'monthly' }], plans });
+  const page = { view: 'tenant', tenant: 'acme' };
+  const address = { ...page, ...doing('override', { tenant: 'acme' }) };
+  const send = async (typed) => app.post(address, { ...filled(await app.html(address), typed), plan: 'team' });
+  expect(textOf(await (await send({ 'Billing day': '32' })).text())).toContain('from 1 to 31.');
+  await send({ 'Billing day': '15' });
+  await app.call({ ...ADA, tenant: 'acme', person: true }, 1, { microusd: 3_000_000 });
+  expect(await app.read(page, 'limits')).toMatch(/\$3(\.00)? of \$1,000.* resets in 4 days/);
+  expect(await app.read({ view: 'in-force' })).toContain('Plan team, billing day 15');
+  expect(await app.html(address)).toContain('name="renewsOn" value="15"');
+  expect(await app.html({ ...HER_PAGE, ...doing('override', ADA) })).not.toContain('renewsOn');
+});

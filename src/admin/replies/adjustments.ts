@@ -21,6 +21,7 @@ const made = { target: ids, at: time, by: z.string().optional() };
 const overrideTerms = {
   plan: z.string().optional(),
   limits: z.array(writtenLimit).readonly().optional(),
+  renewsOn: z.int().optional(),
   until: time.optional(),
 };
 

@@ -18,6 +18,11 @@ export const ids = z
 
 export const period = z.union([
   z.object({ kind: z.literal('rolling'), perMs: units, aligned: z.boolean() }),
-  z.object({ kind: z.literal('calendar'), resets: z.enum(RESETS), timeZone: z.string() }),
+  z.object({
+    kind: z.literal('calendar'),
+    resets: z.enum(RESETS),
+    timeZone: z.string(),
+    renewsOn: z.int().optional().describe("A tenant's billing day."),
+  }),
   z.object({ kind: z.literal('concurrent'), perMs: units }),
 ]);

@@ -13,18 +13,20 @@ type TargetOptions = ChangeOptions & Subject;
 export interface OverrideOptions extends TargetOptions {
   readonly plan?: string;
   readonly limit?: Record<string, unknown>[];
+  readonly renewsOn?: number;
   readonly until?: string | number;
   readonly clear?: boolean;
 }
 
 export async function override(options: OverrideOptions): Promise<void> {
-  const { plan, limit: limits, until, clear, by } = options;
+  const { plan, limit: limits, renewsOn, until, clear, by } = options;
   const target = targetOf(options);
   if (clear) return end('override', target, options);
-  if (plan === undefined && !limits) throw new SupportError('Give --plan, --limit or --clear.');
+  if ((plan ?? limits ?? renewsOn) === undefined)
+    throw new SupportError('Give --plan, --limit, --renews-on or --clear.');
   const [made, limitsNow, replaced] = await withBackend(options.config, async (backend) => {
     const earlier = await overrideOf(target, backend);
-    await backend('override', { ...target, plan, limits, until, by });
+    await backend('override', { ...target, plan, limits, renewsOn, until, by });
     const found = await inForce('override', target, backend);
     return [found.find((one) => isFor(target, one)), await limitsOf(target, backend), earlier] as const;
   });

@@ -68,8 +68,9 @@ export function addSupportCommands(program: Command, configOption: Option): void
       "such as '500 requests/1m', '$50/month' or '4 concurrent'; repeat it for more",
       (text, earlier: object[] = []) => [...earlier, parseLimit(text)],
     )
+    .option('--renews-on <day>', "a tenant's billing day, from 1 to 31 (default: the day that it has)", parseCount)
     .option('--until <time>', 'such as 7d or 2027-01-31 (default: until it is cleared)', timeParser(1))
-    .addOption(new Option('--clear', 'end the override').conflicts(['plan', 'limit', 'until']))
+    .addOption(new Option('--clear', 'end the override').conflicts(['plan', 'limit', 'renewsOn', 'until']))
     .action(adjustments.override);
 
   change('top-up', 'add to budgets, for the present period', TARGET)

@@ -82,11 +82,15 @@ export function amountsInWords(amounts: Amounts): string {
     .join(' and ');
 }
 
-export function overrideInWords({ plan, limits = [] }: Pick<Override, 'plan' | 'limits'>): string {
+export function overrideInWords({
+  plan,
+  limits = [],
+  renewsOn,
+}: Pick<Override, 'plan' | 'limits' | 'renewsOn'>): string {
   const sizes = limits.map((written) => {
     const { unit, size } = sizeOf(written);
     const amount = size === 'unlimited' ? `unlimited ${measureName(unit).toLowerCase()}` : exactly(unit, size);
     return `${amount} ${periodWords(written)}`.trim();
   });
-  return [...(plan === undefined ? [] : [`Plan ${plan}`]), ...sizes].join(', ');
+  return [plan && `Plan ${plan}`, ...sizes, renewsOn && `billing day ${renewsOn}`].filter(Boolean).join(', ');
 }

@@ -2,7 +2,7 @@ import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
 import { unlessStoreFault } from '../../pages/store-faults.ts';
 import type { Override } from '../../policy/adjustment.ts';
-import type { Target } from '../../policy/target.ts';
+import { isTenant, type Target } from '../../policy/target.ts';
 import { limitFields, NEW_PERIODS } from '../override-form.ts';
 import { type Overrides, overridesOf, shownFields } from '../override-losses.ts';
 import { measureName, moment, words } from '../words.ts';
@@ -27,12 +27,19 @@ export async function overrideFields(view: View, target: Target): Promise<Html> 
   });
   const planField = { name: 'plan', label: 'Plan', value: earlier?.plan };
   const planOptions = [['', 'The usual plan'] as const, ...plans.map((plan) => [plan, plan] as const)];
+  const dayField = {
+    name: 'renewsOn',
+    label: 'Billing day',
+    value: earlier?.renewsOn?.toString(),
+    help: 'From 1 to 31, for the pool’s monthly budgets',
+  };
   const until = earlier?.until === undefined ? undefined : new Date(earlier.until).toISOString().slice(0, 16);
   return html`${await unknownPlanWarning(view, target)}<p>Enter a size, or “unlimited”, for each limit that should differ. The others follow the policy.</p>
     ${overrides && effects(view, overrides)}${hidden(shownFields(view, overrides))}
     ${sizes.length > 0 && html`<div class="fields">${sizes}</div>`}
     <div class="fields">
       ${plans.length > 0 && !('operator' in target) && select(view, planField, planOptions)}
+      ${isTenant(target) && input(view, dayField)}
       ${input(view, { name: 'until', label: 'Ends (UTC)', value: until, help: 'Empty: until it is cleared', attributes: html`type="datetime-local"` })}
     </div>
     <details ${(sizes.length === 0 || view.typed?.get('size')) && 'open'}><summary>Add a limit</summary>

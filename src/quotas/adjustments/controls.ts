@@ -5,15 +5,17 @@ import type { Money } from '../../policy/money.ts';
 import type { BlockTarget, Subject, Target } from '../../policy/target.ts';
 import type { ChangeOptions } from '../controls.ts';
 
-/** It needs a `plan`, `limits`, or both. */
+/** It needs at least one of `plan`, `limits` and `renewsOn`. */
 export interface OverrideTerms {
-  /** The plan for the user, or for every user of the tenant, whatever their calls name. An operator has no plan. */
+  /** The plan for the user, or for the tenant's pool and all its users, whatever their calls name. An operator has no plan. */
   readonly plan?: string | undefined;
   /**
    * Each replaces the limit of the same unit and period, or is added, and the other limits stay. A tenant's or an
    * operator's are those that span its users.
    */
   readonly limits?: WrittenLimits | undefined;
+  /** Only for a tenant: the day of the month on which its pool's monthly budgets reset. By default it keeps its day. */
+  readonly renewsOn?: number | undefined;
   /** A date, Unix milliseconds, or ISO 8601 text with an offset. */
   readonly until?: Date | number | string | undefined;
 }

@@ -3,7 +3,14 @@ import { setImmediate } from 'node:timers/promises';
 import type { Engine } from '../../engine/engine.ts';
 import type { Adjustment, AuditEntry } from '../../policy/adjustment.ts';
 import type { User } from '../../policy/caller.ts';
-import { type BlockTarget, parseBlockTarget, parseSubject, parseTarget, type Subject } from '../../policy/target.ts';
+import {
+  type BlockTarget,
+  isTenant,
+  parseBlockTarget,
+  parseSubject,
+  parseTarget,
+  type Subject,
+} from '../../policy/target.ts';
 import { type StoredAdjustment, shownTopUp } from '../../settings/adjustments/store.ts';
 import { namesOf } from '../../users/adjustments/in-force.ts';
 import { madeBy } from '../controls.ts';
@@ -34,13 +41,21 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
   const { settings, now, engine, checkOpen, checkSettingsNamed } = context;
   const { adjustments } = settings;
 
+  /** A new override keeps this unless it names another, so that a change of plan does not move the tenant's period. */
+  async function billingDayOf(tenant: string): Promise<{ readonly renewsOn: number } | undefined> {
+    await settings.pollNow();
+    const renewsOn = engine().adjusted.adjustTenant(tenant)?.override?.renewsOn;
+    return renewsOn === undefined ? undefined : { renewsOn };
+  }
+
   return {
     async override(written, terms, options) {
       checkSettingsNamed();
       const { policy } = engine();
       const target = knownTarget(parseTarget(written), policy);
       const parsed = parseOverride(target, terms, policy, now());
-      await adjustments.put({ kind: 'override', target, ...parsed, ...madeBy(options, now()) });
+      const day = isTenant(target) ? await billingDayOf(target.tenant) : undefined;
+      await adjustments.put({ kind: 'override', target, ...day, ...parsed, ...madeBy(options, now()) });
     },
     async clearOverride(target, options) {
       checkSettingsNamed();

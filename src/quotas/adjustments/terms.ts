@@ -8,9 +8,9 @@ import { addFaults, type Fault, parseOrThrow, section } from '../../policy/fault
 import { isLimit, type LimitEntry, limitsSchema, sharedLimitsSchema } from '../../policy/limits.ts';
 import { MONEY_UNIT, moneyLimitSchema, moneyRuleFor, unitLabel } from '../../policy/money.ts';
 import { type Policy, planOf } from '../../policy/policy.ts';
-import type { BlockTarget, Subject, Target } from '../../policy/target.ts';
+import { type BlockTarget, isTenant, type Subject, type Target } from '../../policy/target.ts';
 import { timeSchema } from '../../policy/time.ts';
-import { idSchema, unitsRule, unitsSchema } from '../../policy/values.ts';
+import { dayOfMonthSchema, idSchema, unitsRule, unitsSchema } from '../../policy/values.ts';
 import type { OverrideTerms } from './controls.ts';
 
 /** A misspelt operator would be adjusted in vain, so it must be the policy's. This gives it the policy's spelling. */
@@ -27,15 +27,21 @@ export function parseOverride(
   written: OverrideTerms,
   policy: Policy,
   now: number,
-): Pick<Override, 'plan' | 'limits' | 'until'> {
+): Pick<Override, 'plan' | 'limits' | 'renewsOn' | 'until'> {
   const schema = section({
     plan: idSchema.optional(),
     limits: ('user' in target ? limitsSchema : sharedLimitsSchema).optional(),
+    renewsOn: dayOfMonthSchema.optional(),
     until: timeSchema.optional(),
   }).superRefine(
-    ({ plan, limits, until }, context) => {
+    ({ plan, limits, renewsOn, until }, context) => {
       addFaults(context, limits?.flatMap((entry, index) => limitFaults(entry, index, policy)) ?? []);
-      if (plan === undefined && limits === undefined) context.addIssue('must have a plan, limits, or both');
+      if ((plan ?? limits ?? renewsOn) === undefined) {
+        context.addIssue(`must have a plan, limits, or ${isTenant(target) ? 'renewsOn' : 'both'}`);
+      }
+      if (renewsOn !== undefined && !isTenant(target)) {
+        addFaults(context, [{ path: ['renewsOn'], message: "is only for a tenant; a user's day goes in the caller" }]);
+      }
       if (plan !== undefined && 'operator' in target) {
         addFaults(context, [{ path: ['plan'], message: 'is for a user or a tenant; give an operator limits' }]);
       }
@@ -46,10 +52,11 @@ export function parseOverride(
     },
     { when: ({ issues }) => issues.length === 0 },
   );
-  const { plan, limits, until } = parseOrThrow(schema, written, 'override', 'invalid-override');
+  const { plan, limits, renewsOn, until } = parseOrThrow(schema, written, 'override', 'invalid-override');
   return {
     ...(plan !== undefined && { plan: planOf(policy, plan).name }),
     ...(limits !== undefined && { limits: structuredClone(written.limits) }),
+    ...(renewsOn !== undefined && { renewsOn }),
     ...(until !== undefined && { until }),
   };
 }

@@ -2,6 +2,7 @@ import type { Reports } from '../../history/reports/types.ts';
 import type { Limit } from '../../model/limit.ts';
 import { spanAround } from '../../model/period.ts';
 import type { Policy } from '../../policy/policy.ts';
+import { isTenant } from '../../policy/target.ts';
 import type { AdjustmentsInForce } from '../../users/adjustments/in-force.ts';
 
 const BUSIEST_PER_LIMIT = 100;
@@ -11,15 +12,16 @@ const BUSIEST_PER_LIMIT = 100;
  * are the fullest. A tenant with limits of its own may be full with little use.
  */
 export async function tenantsToRead(
-  { defaultTenant, tenants }: Policy,
+  { defaultTenant, plans, tenants }: Policy,
   inForce: AdjustmentsInForce,
   report: Reports['report'],
   now: number,
 ): Promise<string[]> {
   const adjusted = [...inForce.values()].flatMap(({ kind, target }) =>
-    kind !== 'block' && 'tenant' in target && !('user' in target) ? [target.tenant] : [],
+    kind !== 'block' && isTenant(target) ? [target.tenant] : [],
   );
-  const limits = [defaultTenant, ...tenants.values()].flatMap((tenant) => tenant.limits);
+  const ofPlans = [...plans.values()].flatMap(({ tenant }) => tenant ?? []);
+  const limits = [defaultTenant, ...tenants.values(), ...ofPlans].flatMap((tenant) => tenant.limits);
   const rankings = [...new Map(limits.map((limit) => [limit.key, limit])).values()].map((limit) =>
     report({ by: 'tenant', sort: limit.unit, from: startOfWindow(limit, now), limit: BUSIEST_PER_LIMIT }),
   );

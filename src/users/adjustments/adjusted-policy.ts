@@ -131,12 +131,12 @@ export class AdjustedPolicy {
     };
 
     const override = overrides.find((one) => one && lasts(one.until));
-    // A tenant's plan is for its users, and leaves the tenant's own limits alone.
-    const plan = override && 'user' in override.target ? this.planNamedBy(override) : undefined;
-    const base = (plan as Owner | undefined) ?? named;
+    const plan = this.planNamedBy(override);
+    // Only the tenant's own override picks the plan of its pool, so the pool has one size whoever calls.
+    const base: Owner = { ...named, ...(override && 'user' in override.target ? plan : plan?.tenant) };
     const topUps = new Set<StoredTopUp>();
     const toppedUp: number[] = [];
-    const limits = overridden(base, override?.limits).map((limit): Limit => {
+    const limits = overridden(base, override).map((limit): Limit => {
       const adding = (own?.topUps ?? []).filter((topUp) => lasts(topUpEnd(topUp, limit, renewsOn)));
       const amount = adding.reduce((sum, { amounts }) => sum + (amounts[limit.unit] as number), 0);
       for (const topUp of adding) topUps.add(topUp);

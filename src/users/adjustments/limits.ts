@@ -2,7 +2,7 @@
 
 import { type BasisPoints, ceilingOf, type Limit, MAX_UNITS } from '../../model/limit.ts';
 import { periodAround } from '../../model/renewal.ts';
-import type { WrittenLimits } from '../../policy/adjustment.ts';
+import type { Override } from '../../policy/adjustment.ts';
 import { isLimit, type LimitEntry, limitsSchema } from '../../policy/limits.ts';
 import type { StoredTopUp } from '../../settings/adjustments/store.ts';
 
@@ -16,8 +16,10 @@ export interface LimitOwner {
 /**
  * The owner's limits under an override. Each that is written replaces the one of its unit and period, whose name and time
  * zone it keeps unless it has its own, or else is added. `unlimited` with no period lifts all but concurrency limits.
+ * A tenant's billing day applies to all of its monthly budgets.
  */
-export function overridden({ limits, reserve = 0 }: LimitOwner, written: WrittenLimits | undefined): readonly Limit[] {
+export function overridden({ limits, reserve = 0 }: LimitOwner, override: Override | undefined): readonly Limit[] {
+  const { limits: written, renewsOn } = override ?? {};
   // One that a later release stored may not parse, and must not fail the target's every call.
   const entries = (written && limitsSchema.safeParse(written).data) ?? [];
   let result = limits.filter((limit) => !entries.some((entry) => lifts(entry, limit)));
@@ -29,7 +31,14 @@ export function overridden({ limits, reserve = 0 }: LimitOwner, written: Written
     const limit = { ...entry, name, period, ceiling: ceilingOf(entry.size, reserve) };
     result = old ? result.with(result.indexOf(old), limit) : [...result, limit];
   }
-  return result;
+  return renewsOn === undefined ? result : result.map((limit) => renewingOn(renewsOn, limit));
+}
+
+function renewingOn(renewsOn: number, limit: Limit): Limit {
+  const { period } = limit;
+  return period.kind === 'calendar' && period.resets === 'monthly'
+    ? { ...limit, period: { ...period, renewsOn } }
+    : limit;
 }
 
 function lifts(entry: LimitEntry, { key, unit, period }: Limit): boolean {
