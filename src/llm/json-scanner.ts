@@ -20,17 +20,45 @@ const END = -1;
 const byteTable = (of: (character: string) => number | boolean): Uint8Array =>
   Uint8Array.from({ length: 256 }, (_, byte) => Number(of(String.fromCharCode(byte))));
 
-/** More than four dense bytes come to. */
-const NOT_TEXT = 5;
-/** For a byte in a string: 1 if it is dense (see `TextSize`), 0 if not, and `NOT_TEXT` if it does not stand for itself. */
-const IN_STRING = byteTable((each) => (each < ' ' || '"\\'.includes(each) ? NOT_TEXT : !/[a-z ]/.test(each)));
-const kindAt = (bytes: Buffer, at: number): number => IN_STRING[bytes[at] as number] as number;
 const IS_SPACE = byteTable((each) => ' \t\r\n'.includes(each));
-const IS_SHORT_ESCAPE = byteTable((each) => '"\\/bfnrt'.includes(each));
 const IS_DIGIT = byteTable((each) => /\d/.test(each));
 const IS_IN_WORD = byteTable((each) => /[\w.+-]/.test(each));
 const NOT_HEX = 16;
 const HEX_DIGIT = byteTable((each) => (/[\da-f]/i.test(each) ? Number.parseInt(each, 16) : NOT_HEX));
+
+/*
+ * Nearly all of a long request is strings, and source code has an escape every few words. To branch at each would take
+ * most of the time, so tables say what the bytes of a string are, in flags with room between them. The sum of the
+ * flags of eight bytes then counts each kind.
+ *
+ * An entry has the usual flags in its low 16 bits, and in its high 16 those that apply after a backslash. A shift uses
+ * only the low five bits of its count, and `ESCAPE` is 16, so `entry >> flagsBefore` picks the right half.
+ */
+/** A backslash that begins an escape. */
+const ESCAPE = 1 << 4;
+/** The second byte of an escape such as `\n`. */
+const ESCAPED = 1 << 7;
+/** See `TextSize`. */
+const DENSE = 1 << 10;
+/** The closing quote, the `u` of an escape such as `\u00e9`, or a byte that is not allowed. */
+const STOP = 1 << 14;
+
+const BYTE_FLAGS = Int32Array.from({ length: 256 }, (_, byte) => {
+  const character = String.fromCharCode(byte);
+  const escaped = ('"\\/bfnrt'.includes(character) ? ESCAPED | DENSE : STOP) << 16;
+  if (character === '\\') return escaped | ESCAPE;
+  if (character < ' ' || character === '"') return escaped | STOP;
+  return escaped | (/[a-z ]/.test(character) ? 0 : DENSE);
+});
+
+function flagsOfPair(pair: number, before: number): number {
+  const first = (BYTE_FLAGS[pair & 0xff] as number) >> before;
+  const second = (BYTE_FLAGS[pair >> 8] as number) >> first;
+  return ((first & ~ESCAPE) + second) & 0xffff;
+}
+
+/** For two bytes, the first in the low bits. It has `ESCAPE` only if the second begins one. */
+const PAIR_FLAGS = new Int32Array(2 ** 16).map((_, pair) => flagsOfPair(pair, 0) | (flagsOfPair(pair, ESCAPE) << 16));
 
 const LITERALS = new Set(['true', 'false', 'null']);
 const NUMBER = /^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?$/;
@@ -66,12 +94,14 @@ const UNCOUNTED = new TextSize();
  */
 export class JsonScanner {
   readonly #bytes: Buffer;
+  readonly #view: DataView;
   #at = 0;
   #depth = 0;
   #values = 0;
 
   constructor(bytes: Buffer) {
     this.#bytes = bytes;
+    this.#view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   }
 
   get position(): number {
@@ -178,37 +208,50 @@ export class JsonScanner {
   #skipString(size: TextSize): void {
     this.#expect(QUOTE);
     const bytes = this.#bytes;
+    const view = this.#view;
+    // A local is much faster than a variable of the module.
+    const pairFlags = PAIR_FLAGS;
     const { length } = bytes;
     let dense = 0;
     /** How much longer the escapes are than what they stand for. */
     let excess = 0;
-    for (let at = this.#at; at < length; at++) {
-      // Plain text goes four bytes at a time.
-      for (; at + 4 < length; at += 4) {
-        const sum = kindAt(bytes, at) + kindAt(bytes, at + 1) + kindAt(bytes, at + 2) + kindAt(bytes, at + 3);
-        if (sum >= NOT_TEXT) break;
-        dense += sum;
+    let at = this.#at;
+    /** The flags of the byte before. */
+    let last = 0;
+    for (;;) {
+      for (; at + 8 <= length; at += 8) {
+        const first = (pairFlags[view.getUint16(at, true)] as number) >> last;
+        const second = (pairFlags[view.getUint16(at + 2, true)] as number) >> first;
+        const third = (pairFlags[view.getUint16(at + 4, true)] as number) >> second;
+        const fourth = (pairFlags[view.getUint16(at + 6, true)] as number) >> third;
+        if (((first | second | third | fourth) & 0xffff) >= STOP) break;
+        const sum = first + second + third + fourth;
+        excess += (sum >> 7) & 0b111;
+        dense += (sum >> 10) & 0b1111;
+        last = fourth;
       }
-      const byte = bytes[at] as number;
-      const kind = kindAt(bytes, at);
-      if (kind !== NOT_TEXT) dense += kind;
-      else if (byte === QUOTE) {
-        size.bytes += at - this.#at - excess;
-        size.denseBytes += dense;
-        this.#at = at + 1;
-        return;
-      } else if (byte !== BACKSLASH) break;
-      else if (IS_SHORT_ESCAPE[bytes[++at] as number]) {
-        dense++;
-        excess++;
-      } else {
+      for (; at < length; at++) {
+        const flags = (BYTE_FLAGS[bytes[at] as number] as number) >> last;
+        if (flags & STOP) break;
+        excess += (flags >> 7) & 1;
+        dense += (flags >> 10) & 1;
+        last = flags;
+      }
+      if (!(last & ESCAPE)) break;
+      // Some clients write every character of another script in this way.
+      for (; ; at++) {
         const width = widthOfUnicodeEscape(bytes, at);
         dense += width;
         excess += 6 - width;
-        at += 4;
+        at += 5;
+        if (bytes[at] !== BACKSLASH || bytes[at + 1] !== code('u')) break;
       }
+      last = 0;
     }
-    throw notJson();
+    if (bytes[at] !== QUOTE) throw notJson();
+    size.bytes += at - this.#at - excess;
+    size.denseBytes += dense;
+    this.#at = at + 1;
   }
 
   /** Passes a number, `true`, `false` or `null`. */

@@ -34,6 +34,7 @@ test('the scanner accepts just what JSON.parse does', () => {
     damaged,
     scraps,
     scraps.map((text) => `["${text}"]`),
+    scraps.map((text) => `["${text} and more words"]`),
   );
   fc.assert(
     fc.property(
@@ -58,6 +59,22 @@ test('a string has the same text and size with or without escapes', () => {
       }
     }),
     { seed: 15, numRuns: 300 },
+  );
+});
+
+test('escapes count the same at every place in a long string', () => {
+  const piece = fc.constantFrom('a', 'word ', 'Z', 'é', '\\', '\\\\', '"', '\n', 'u', '\u0001', '{}[]()<>');
+  fc.assert(
+    fc.property(fc.array(piece, { maxLength: 40, size: 'max' }), (pieces) => {
+      const text = pieces.join('');
+      const bytes = Buffer.byteLength(text);
+      const size = new TextSize();
+      const json = new JsonScanner(Buffer.from(`${JSON.stringify(text)}        `));
+      json.skip(size);
+      json.end();
+      expect(size).toMatchObject({ bytes, denseBytes: bytes - text.replace(/[^a-z ]/g, '').length });
+    }),
+    { seed: 15, numRuns: 1000 },
   );
 });
 
