@@ -1,5 +1,5 @@
 // What `meter: llm` adds to a Chat Completions call. Two gateways with the same policy take turns on the first core, and
-// only one of them meters. The load and a mock provider share the second.
+// only one of them meters. The load and a mock provider share the second. Then what `meteredFetch` adds to `fetch`.
 
 import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
@@ -34,13 +34,31 @@ const SIZES = [
   { name: '1 MB', bytes: 1e6, users: 32, connections: 8 },
 ];
 
-/** A conversation of about so many bytes. A stream does not ask for its usage, so the gateway has to. */
+/** A tool's result: a source file, with an escape every few words. */
+const SOURCE = '  if (user.name === "Zoë") {\n\treturn greet("hello", user.name); // → the usual way\n  }\n'.repeat(40);
+
+/** One step of a coding agent. */
+const stepOf = (id) => [
+  {
+    role: 'assistant',
+    content: 'Let me read that file.',
+    tool_calls: [{ id, type: 'function', function: { name: 'read', arguments: JSON.stringify({ path: `${id}.ts` }) } }],
+  },
+  { role: 'tool', tool_call_id: id, content: SOURCE },
+];
+
+/**
+ * A conversation of about so many bytes: two turns of talk, and then a coding agent's steps. A stream does not ask for
+ * its usage, so the meter has to.
+ */
 function requestOf(bytes, stream) {
   const content = 'Say "hello" to Zoë, and then write a line.\n'.repeat(9);
-  const messages = Array.from({ length: Math.round(bytes / 465) }, (_, index) => ({
-    role: index % 2 ? 'assistant' : 'user',
-    content,
-  }));
+  const steps = Math.round((bytes - 1000) / Buffer.byteLength(JSON.stringify(stepOf('call_100'))));
+  const messages = [
+    { role: 'user', content },
+    { role: 'assistant', content },
+    ...Array.from({ length: steps }, (_, index) => stepOf(`call_${index}`)).flat(),
+  ];
   const body = JSON.stringify({ model: MODEL, messages, max_completion_tokens: 1000, stream });
   return { path: `/v1/chat/completions${stream ? '?stream' : ''}`, body };
 }
@@ -51,6 +69,8 @@ function cpuUs({ pid }) {
   return 10_000 * (Number(user) + Number(system));
 }
 
+const MOMENTS = { 'first token': 'firstMs', 'whole call': 'wholeMs' };
+
 const p99 = (values) => values.toSorted((a, b) => a - b)[Math.floor(0.99 * values.length)];
 
 function printRow(title, cells) {
@@ -58,9 +78,9 @@ function printRow(title, cells) {
   console.log(`  ${title.padEnd(28)}${text.join('')}`);
 }
 
-/** Throws unless the user has been charged the provider's own count for each of so many calls. */
-async function checkBilled(gateway, user, calls) {
-  const [, tokens, microusd] = (await usageOf(gateway, user)).limits.map(({ used }) => used);
+/** Throws unless a user has been charged the provider's own count for each of so many calls. */
+function checkBilled(usage, calls) {
+  const [, tokens, microusd] = usage.limits.map(({ used }) => used);
   const bill = billFor(MODEL, COMPLETION.tokens);
   if (tokens === calls * bill.tokens && microusd === calls * bill.microusd) return;
   throw new Error(`${calls} calls of ${JSON.stringify(bill)} were charged ${JSON.stringify({ tokens, microusd })}`);
@@ -109,7 +129,7 @@ export async function llm() {
     const command = ['-c', '1', 'node', here('./workers/first-token.js'), options];
     const { stdout } = await promisify(execFile)('taskset', command, { maxBuffer: 2 ** 28 });
     const { times, calls } = JSON.parse(stdout);
-    await checkBilled(gateways.metered, user, calls);
+    checkBilled(await usageOf(gateways.metered, user), calls);
     printRow(`ms, of ${format(times[0].length)} calls each`, [
       'direct',
       'unmetered',
@@ -117,7 +137,7 @@ export async function llm() {
       'over unmetered',
       'over direct',
     ]);
-    for (const [moment, key] of Object.entries({ 'first token': 'firstMs', 'whole call': 'wholeMs' })) {
+    for (const [moment, key] of Object.entries(MOMENTS)) {
       for (const statistic of [median, p99]) {
         const [alone, unmetered, metered] = times.map((some) => statistic(some.map((time) => time[key])));
         printRow(`${moment}, ${statistic.name}`, [alone, unmetered, metered, metered - unmetered, metered - alone]);
@@ -125,15 +145,35 @@ export async function llm() {
     }
   }
 
+  /** The application has the first core to itself, since the gateways are idle. */
+  async function inApplication({ path, body }) {
+    const url = `http://127.0.0.1:${port}${path}`;
+    const options = JSON.stringify({ url, bodyFile: file(body), policy: POLICY, seconds });
+    const command = ['-c', '0', 'node', here('./workers/metered-fetch.js'), options];
+    const { stdout } = await promisify(execFile)('taskset', command, { maxBuffer: 2 ** 28 });
+    const { times, calls, usage } = JSON.parse(stdout);
+    checkBilled(usage, calls);
+    printRow(`ms, of ${format(times[0].length)} calls each`, ['fetch', 'meteredFetch', 'added']);
+    for (const [moment, key] of Object.entries(MOMENTS)) {
+      const [plain, metered] = times.map((some) => median(some.map((time) => time[key])));
+      printRow(`${moment}, median`, [plain, metered, metered - plain]);
+    }
+  }
+
   try {
     for (const size of SIZES) {
       for (const stream of [false, true]) {
         const title = `A model call of ${size.name}, ${stream ? `streamed in ${CHUNKS} chunks` : 'answered whole'}`;
-        if (!isChosenCase(title)) continue;
-        console.log(`\n${title}`);
         const post = requestOf(size.bytes, stream);
-        await throughput(size, post);
-        await latency(callers.pop(), post);
+        if (isChosenCase(`${title}, through the gateway`)) {
+          console.log(`\n${title}, through the gateway`);
+          await throughput(size, post);
+          await latency(callers.pop(), post);
+        }
+        if (isChosenCase(`${title}, through meteredFetch`)) {
+          console.log(`\n${title}, through meteredFetch`);
+          await inApplication(post);
+        }
       }
     }
     if (profile) await saveProfile(gateways.metered, profile);
