@@ -94,8 +94,8 @@ function hasLeft({ response }: GuardRequest): boolean {
 }
 
 const METER_NEEDS_GATEWAY =
-  "works only in the gateway, which sees the provider's response; give the route a cost as its estimate, and pass " +
-  'llmCost(response) from grantquota/llm to reportCost';
+  "works only in the gateway, which sees the provider's response; remove it, and give your model's client " +
+  'meteredFetch from grantquota/llm';
 
 const optionsSchema = section({
   quotas: quotasSchema<Quotas>(),

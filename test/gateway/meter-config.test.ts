@@ -44,10 +44,10 @@ test.for([
   ]);
 });
 
-test('middleware with a metered route points to llmCost', async () => {
+test('middleware with a metered route points to meteredFetch', async () => {
   const quotas = createQuotas({ policy });
   expect(() => guardOptions({ quotas, caller: () => undefined, routes: [route] }, (request) => request)).toThrow(
-    /meter: .*llmCost/,
+    /meter: .*meteredFetch/,
   );
   await quotas.close();
 });

@@ -1,15 +1,18 @@
-import { spawn } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { createServer as createHttpServer } from 'node:http';
 import { createServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import { marked } from 'marked';
 import { expect, onTestFinished, test } from 'vitest';
 import { BIN } from '../support/cli.ts';
 import { scratchFolder } from '../support/files.ts';
-import { NO_TOKENS } from '../support/providers/bill.ts';
+import { samplesOf, scratchProject } from '../support/manual.ts';
+import { billFor, NO_TOKENS } from '../support/providers/bill.ts';
 import { mockProviders, PROVIDER_KEY } from '../support/providers/server.ts';
 import { freePort } from '../support/server.ts';
 import { EVENTUALLY } from '../support/shared-stores.ts';
@@ -19,7 +22,9 @@ const fromRoot = (path: string) => fileURLToPath(new URL(`../../${path}`, import
 
 /** Saves each of the guide's files under the name that the text before it gives, and returns its blocks of commands. */
 function followGuide(folder: string, replacements: Record<string, string>): string[] {
-  let guide = readFileSync(fromRoot('docs/guides/llm.md'), 'utf8').split(/^## /m)[1];
+  let guide = readFileSync(fromRoot('docs/guides/llm.md'), 'utf8')
+    .split(/^## /m)
+    .find((section) => section.startsWith('In the gateway'));
   guide = guide.replace(new RegExp(Object.keys(replacements).join('|'), 'g'), (address) => replacements[address]);
   const blocks = marked.lexer(guide).filter(({ type }) => type !== 'space');
   return blocks.flatMap((block, index) => {
@@ -48,6 +53,20 @@ function openShell(cwd: string, env: Record<string, string>) {
     return screen;
   };
 }
+
+test("the guide's application is charged for its call", async () => {
+  const tokens = { ...NO_TOKENS, fresh: 1000, visible: 500 };
+  const provider = createHttpServer(mockProviders(() => ({ pieces: ['Hello from the model.'], tokens })));
+  await once(provider.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => provider.close().closeAllConnections());
+  const file = join(scratchProject(), 'app.mjs');
+  const [{ text }] = samplesOf('docs/guides/llm.md');
+  writeFileSync(file, `${text}\nconsole.log(String((await quotas.usage({ user: 'ann' })).limits[0].used));`);
+  const OPENAI_BASE_URL = `http://127.0.0.1:${(provider.address() as AddressInfo).port}/v1`;
+  const env = { OPENAI_BASE_URL, OPENAI_API_KEY: PROVIDER_KEY };
+  const { stdout } = await promisify(execFile)(process.execPath, [file], { env });
+  expect(stdout).toBe(`Hello from the model.\n${billFor('gpt-4o-mini', tokens).microusd}\n`);
+});
 
 test('the guide gives each user $20 a month, and each agent half, in front of a provider on https', async () => {
   // At $0.15 and $0.60 for a million, each call costs $5.
