@@ -1,19 +1,9 @@
 import { MAX_UNITS } from '../model/limit.ts';
-import { type Amounts, unpricedMessage } from '../policy/cost.ts';
-import { type Asked, microusdOf, tokensOf, type Used } from './bill.ts';
+import type { Amounts } from '../policy/cost.ts';
+import { type Asked, microusdOfAdmitted, requirePrices, tokensOf, type Used } from './bill.ts';
 import type { Endpoint } from './endpoints.ts';
-import { BadRequest, invalidBody, quoted } from './fault.ts';
-import type { RequestFacts } from './formats/format.ts';
-import {
-  exactCost,
-  type Price,
-  type PriceList,
-  priceKey,
-  type Rates,
-  rateOf,
-  ratesFor,
-  roundUpToMicrousd,
-} from './prices.ts';
+import { invalidBody } from './fault.ts';
+import { exactCost, type Price, type PriceList, type Rates, rateOf, ratesFor, roundUpToMicrousd } from './prices.ts';
 import { parseRequest } from './request-body.ts';
 import { ResponseUsage } from './response-usage.ts';
 import { INPUT_KINDS, type Kind, OUTPUT_KINDS } from './usage.ts';
@@ -43,8 +33,11 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
   }
   const model = endpoint.model ?? params.name('model') ?? fallbacks[0] ?? '';
   const models = [model, ...fallbacks];
-  const prices = countsMoney ? models.flatMap((name) => requirePrices(list, name, { tier, maxOutput })) : undefined;
-  const asked: Asked = { model, tier, hasFallbacks: fallbacks.length > 0 };
+  const tools = countsMoney && input.hasUnseen ? endpoint.format.tools?.(params) : undefined;
+  const prices = countsMoney
+    ? models.flatMap((name) => requirePrices(list, name, { tier, maxOutput }, tools))
+    : undefined;
+  const asked: Asked = { model, tier, hasFallbacks: fallbacks.length > 0, tools };
 
   const window = Math.max(...models.map((name) => list.contextWindow(name) ?? Infinity));
   const mostInput = input.hasUnseen ? Math.max(input.most, window) : input.most;
@@ -52,10 +45,7 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
 
   function bill(used: Used): Amounts {
     const tokens = tokensOf(used);
-    if (!countsMoney) return { tokens };
-    // The response may name a tier with no price. What was asked for always has one.
-    const microusd = microusdOf(list, used, asked) ?? microusdOf(list, { ...used, tier: undefined }, asked) ?? 0;
-    return { tokens, microusd };
+    return countsMoney ? { tokens, microusd: microusdOfAdmitted(list, used, asked) } : { tokens };
   }
 
   return {
@@ -71,17 +61,6 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
         : jsonReader(responseUsage, cost);
     },
   };
-}
-
-/** The model's price at the tier that was asked for, and at the standard tier, which the provider may serve instead. */
-function requirePrices(list: PriceList, model: string, { tier, maxOutput }: RequestFacts): Price[] {
-  if (model === '')
-    throw new BadRequest('unpriced-model', 'The request must name its model, so that it can be priced.');
-  return (tier ? [undefined, tier] : [undefined]).map((each) => {
-    const price = list.find(model, each);
-    if (price && (price.rates.output !== undefined || maxOutput === 0)) return price;
-    throw new BadRequest('unpriced-model', unpricedMessage(quoted(priceKey(model, each))));
-  });
 }
 
 /** Counts every token as the dearest kind that it could turn out to be. */

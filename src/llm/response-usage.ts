@@ -2,9 +2,10 @@ import { isObject } from '../common/is-object.ts';
 import type { Used } from './bill.ts';
 import { BYTES_PER_TOKEN } from './estimate.ts';
 import type { Format, MessageFacts } from './formats/format.ts';
+import { DEFAULT_IMAGE_MODEL } from './formats/openai-tools.ts';
 import { generatedLength } from './generated-text.ts';
 import { asText, type JsonObject } from './json.ts';
-import { inputTokens, type Kind, outputTokens } from './usage.ts';
+import { FEES, inputTokens, type Kind, outputTokens, type Usage } from './usage.ts';
 
 /** Adds up the messages of one response. What the provider has reported counts as it stands, and the rest is estimated. */
 export class ResponseUsage {
@@ -12,7 +13,10 @@ export class ResponseUsage {
   #reported: Record<string, unknown> = {};
   #model: string | undefined;
   #tier: string | undefined;
-  #searches = 0;
+  readonly #toolUse: Partial<Record<Kind, number>> = {};
+  #imageModel = DEFAULT_IMAGE_MODEL;
+  #imageUsage: Usage | undefined;
+  #isRefusalFree: boolean | undefined;
   #failed = false;
   #hasOutput = false;
   /** Output since the last report of usage: its text, the events that had text, and bytes that could not be read. */
@@ -27,7 +31,10 @@ export class ResponseUsage {
     const facts = this.#format.message(message);
     this.#model = asText(facts.model) ?? this.#model;
     this.#tier = asText(facts.tier) ?? this.#tier;
-    if (facts.searches) this.#searches = Math.max(this.#searches + facts.searches.added, facts.searches.listed);
+    if (facts.toolUse) this.#addToolUse(facts.toolUse.added, facts.toolUse.listed);
+    this.#imageModel = facts.imageModel ?? this.#imageModel;
+    this.#imageUsage = facts.imageUsage ?? this.#imageUsage;
+    for (const isFree of facts.freeRefusals ?? []) this.#isRefusalFree = isFree && this.#isRefusalFree !== false;
     this.#failed ||= facts.failed;
     if (isObject(facts.usage) && this.#addUsage(facts.usage) && !facts.isOpening) {
       this.#hasOutput = true;
@@ -37,9 +44,9 @@ export class ResponseUsage {
     return facts;
   }
 
-  /** Counts the searches in one item of a response's `output`, in case the response is too large to be read whole. */
+  /** Counts the tools in one item of a response's `output`, in case the response is too large to be read whole. */
   addOutputItem(item: JsonObject): void {
-    this.#searches += this.#format.message({ output: [item] }).searches?.listed ?? 0;
+    this.#addToolUse(this.#format.message({ output: [item] }).toolUse?.listed);
   }
 
   addUnread(bytes: number): void {
@@ -52,13 +59,31 @@ export class ResponseUsage {
     if (this.#failed && !this.#hasOutput) return { usage: {} };
     const usage: Partial<Record<Kind, number>> = Object.assign({}, this.#format.usage(this.#reported));
     if (inputTokens(usage) === 0) usage.input = inputEstimate;
-    usage.webSearches ??= this.#searches;
+    for (const fee of FEES) if (this.#toolUse[fee]) usage[fee] = this.#toolUse[fee];
     const { textBytes, events, unreadBytes } = this.#unreported;
     usage.output =
       (usage.output ?? 0) +
       Math.max(events, Math.ceil(textBytes / BYTES_PER_TOKEN)) +
       Math.min(maxOutput, Math.ceil(unreadBytes / BYTES_PER_TOKEN));
-    return { usage, extras: this.#format.extras?.(this.#reported), model: this.#model, tier: this.#tier };
+    const { extras, fallbackModel, statedUsd, tokenPercent } = this.#format.charges?.(this.#reported) ?? {};
+    const { imageOutput } = this.#toolUse;
+    const images = this.#imageUsage ?? (imageOutput ? { imageOutput } : undefined);
+    return {
+      usage,
+      extras: images ? [{ model: this.#imageModel, usage: images, isImage: true }] : extras,
+      model: fallbackModel ?? this.#model,
+      tier: this.#tier,
+      fallbackModel,
+      statedUsd,
+      tokenPercent,
+      isRefusalFree: this.#isRefusalFree,
+    };
+  }
+
+  #addToolUse(added?: Usage, listed?: Usage): void {
+    const use = this.#toolUse;
+    for (const kind in added) use[kind as Kind] = (use[kind as Kind] ?? 0) + (added[kind as Kind] ?? 0);
+    for (const kind in listed) use[kind as Kind] = Math.max(use[kind as Kind] ?? 0, listed[kind as Kind] ?? 0);
   }
 
   /** Says whether the report counts any output. */

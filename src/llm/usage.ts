@@ -5,12 +5,23 @@ export const INPUT_KINDS = [
   'cacheWrite1h',
   'audioInput',
   'cachedAudioInput',
+  'imageInput',
+  'videoInput',
 ] as const;
 
 /** Reasoning is billed as `output`. */
-export const OUTPUT_KINDS = ['output', 'audioOutput', 'imageOutput'] as const;
+export const OUTPUT_KINDS = ['output', 'audioOutput', 'imageOutput', 'videoOutput'] as const;
 
-export type Kind = (typeof INPUT_KINDS)[number] | (typeof OUTPUT_KINDS)[number] | 'webSearches';
+/** What is billed by the use, and not by the token. `request` is a fee that every call to the model pays. */
+export const FEES = ['webSearch', 'fileSearch', 'codeInterpreter', 'request'] as const;
+
+export type Fee = (typeof FEES)[number];
+
+export type Kind = (typeof INPUT_KINDS)[number] | (typeof OUTPUT_KINDS)[number] | Fee;
+
+export function isFee(kind: string): kind is Fee {
+  return FEES.includes(kind as Fee);
+}
 
 /** What a call used, by what it is billed as. Each token is counted under one kind only. */
 export type Usage = Readonly<Partial<Record<Kind, number>>>;

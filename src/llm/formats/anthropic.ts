@@ -1,29 +1,56 @@
 import { asCount, asObject, asObjects, asText, type JsonObject } from '../json.ts';
 import { divide, type Usage } from '../usage.ts';
-import type { Format } from './format.ts';
+import type { Charges, Format } from './format.ts';
 import { fallbacksOf } from './openai.ts';
 
-/** Messages. What changes its price is `speed`: its `service_tier` draws on capacity that was bought beforehand. */
+/** A refusal in one of these categories is free if it comes before any output. */
+const FREE_REFUSALS = new Set<unknown>(['cyber', 'cryptanalysis', 'general_harms', null]);
+
+/** Tokens cost a tenth more with `inference_geo: us`. */
+const US_PERCENT = 110;
+
+/** Messages. What changes its price is `speed`: its priority `service_tier` draws on capacity that was bought beforehand. */
 export const anthropic: Format = {
   request: (body) => ({ fallbacks: fallbacksOf(body), tier: body.name('speed'), maxOutput: body.bound('max_tokens') }),
+  tools(body) {
+    const searches = asObjects(body.get('tools')).some(({ type }) => asText(type)?.startsWith('web_search'));
+    return { fees: searches ? ['webSearch'] : [] };
+  },
   message(event) {
     const isOpening = event.type === 'message_start';
     const { model, usage } = isOpening ? asObject(event.message) : event;
     return {
       model,
-      tier: asObject(usage).speed,
+      tier: asObject(usage).service_tier === 'batch' ? 'batch' : asObject(usage).speed,
       usage,
       isOpening,
       output: 'delta' in event ? event.delta : event.content,
+      freeRefusals: refusalsOf(event).map(({ category }) => FREE_REFUSALS.has(category)),
       failed: event.type === 'error',
     };
   },
   usage: usageOf,
-  extras: (usage) =>
-    asObjects(usage.iterations)
-      .filter(({ type }) => type === 'compaction' || type === 'advisor_message')
-      .map((iteration) => ({ model: asText(iteration.model), usage: usageOf(iteration) })),
+  charges,
 };
+
+/** The totals cover the turns of the model that answered. They leave out compaction, advisors, and models that declined. */
+function charges(usage: JsonObject): Charges {
+  const iterations = asObjects(usage.iterations);
+  const fallback = iterations.findLast(({ type }) => type === 'fallback_message');
+  const isExtra = ({ type, model }: JsonObject) =>
+    type === 'message' ? fallback && model !== fallback.model : type === 'compaction' || type === 'advisor_message';
+  return {
+    fallbackModel: asText(fallback?.model),
+    extras: iterations.filter(isExtra).map((each) => ({ model: asText(each.model), usage: usageOf(each) })),
+    tokenPercent: usage.inference_geo === 'us' ? US_PERCENT : 100,
+  };
+}
+
+/** The refusals that led to a fallback, and the one that ended the message. */
+function refusalsOf({ content, content_block, stop_details, delta }: JsonObject): JsonObject[] {
+  const triggers = asObjects(content ?? [content_block]).map(({ trigger }) => trigger);
+  return asObjects([...triggers, stop_details, asObject(delta).stop_details]);
+}
 
 /** Unlike other providers, Anthropic leaves cached tokens out of `input_tokens`. */
 function usageOf(usage: JsonObject): Usage {
@@ -34,6 +61,6 @@ function usageOf(usage: JsonObject): Usage {
       cacheWrite1h: asCount(asObject(usage.cache_creation).ephemeral_1h_input_tokens),
     }),
     output: asCount(usage.output_tokens),
-    webSearches: asCount(asObject(usage.server_tool_use).web_search_requests),
+    webSearch: asCount(asObject(usage.server_tool_use).web_search_requests),
   };
 }

@@ -1,17 +1,38 @@
 import type { JsonObject } from '../json.ts';
 import type { RequestParams } from '../request-body.ts';
-import type { Usage } from '../usage.ts';
+import type { Fee, Usage } from '../usage.ts';
 
 /** Where one API puts the facts that decide a bill. */
 export interface Format {
   /** Throws `BadRequest` if the call cannot be metered. */
   request(body: RequestParams): RequestFacts;
+  /** The request's tools that are billed beyond their tokens. It parses them all, so ask only if the provider runs any. */
+  tools?(body: RequestParams): PaidTools;
   /** Reads a whole response, or one event of a stream. */
   message(message: JsonObject): MessageFacts;
   /** Reads the provider's `usage` object. */
   usage(usage: JsonObject): Usage;
-  /** Work that the `usage` object lists but leaves out of its totals. */
-  extras?(usage: JsonObject): readonly Extra[];
+  /** What else the `usage` object says about the bill. */
+  charges?(usage: JsonObject): Charges;
+}
+
+export interface PaidTools {
+  readonly fees: readonly Fee[];
+  /** The model that draws, if a tool makes images. */
+  readonly imageModel?: string | undefined;
+  /** Whether the call makes a web search that its response does not report. */
+  readonly alwaysSearches?: boolean;
+}
+
+export interface Charges {
+  /** The model that the totals belong to, if the requested one declined. */
+  readonly fallbackModel?: string | undefined;
+  /** Work that the totals leave out, which may be another model's. */
+  readonly extras?: readonly Extra[] | undefined;
+  /** The whole cost in dollars, as the provider states it. */
+  readonly statedUsd?: number | undefined;
+  /** How much of their usual price the tokens cost. Default: 100. */
+  readonly tokenPercent?: number | undefined;
 }
 
 export interface RequestFacts {
@@ -34,8 +55,13 @@ export interface MessageFacts {
   readonly isOpening?: boolean;
   /** The part that holds newly generated text. */
   readonly output?: unknown;
-  /** Web searches that the usage does not count: those that this event adds, and all that the response lists. */
-  readonly searches?: { readonly added: number; readonly listed: number };
+  /** Uses of tools that the usage does not count: those that this event adds, and all that the response lists. */
+  readonly toolUse?: { readonly added?: Usage; readonly listed: Usage } | undefined;
+  /** The model behind a tool that makes images, and what it reports. */
+  readonly imageModel?: string | undefined;
+  readonly imageUsage?: Usage | undefined;
+  /** For each refusal by the model: whether it is free if it came before any output. */
+  readonly freeRefusals?: readonly boolean[];
   readonly failed: boolean;
   /** Whether this is the chunk that `askingForUsage` adds to a stream. */
   readonly isOnlyUsage?: boolean;
@@ -44,4 +70,5 @@ export interface MessageFacts {
 export interface Extra {
   readonly model: string | undefined;
   readonly usage: Usage;
+  readonly isImage?: boolean;
 }

@@ -3,7 +3,8 @@ import { BadRequest } from '../fault.ts';
 import { asCount, asObject, asObjects, asText, type JsonObject } from '../json.ts';
 import type { RequestParams } from '../request-body.ts';
 import { divide, type Usage } from '../usage.ts';
-import type { Format } from './format.ts';
+import type { Charges, Format } from './format.ts';
+import { imageModelOf, imageUsageOf, paidTools, toolUseOf } from './openai-tools.ts';
 
 const usageKeys = (input: string, output: string) => ({
   input,
@@ -32,15 +33,17 @@ export const chat: Format = {
       askingForUsage: body.flag('stream') ? askForUsage(body) : undefined,
     };
   },
-  message: ({ model, service_tier, usage, choices, error }) => ({
+  tools: (body) => (body.get('web_search_options') ? { fees: ['webSearch'], alwaysSearches: true } : { fees: [] }),
+  message: ({ model, service_tier, usage, x_groq, choices, error }) => ({
     model,
     tier: service_tier,
-    usage,
+    usage: usage ?? asObject(x_groq).usage,
     output: choices,
     failed: Boolean(error),
     isOnlyUsage: isObject(usage) && !error && Array.isArray(choices) && choices.length === 0,
   }),
   usage: (usage) => usageOf(usage, CHAT_KEYS),
+  charges,
 };
 
 export const responses: Format = {
@@ -52,6 +55,7 @@ export const responses: Format = {
       maxOutput: body.bound('max_output_tokens'),
     };
   },
+  tools: paidTools,
   message(message) {
     const response = isObject(message.response) ? message.response : message;
     return {
@@ -60,26 +64,39 @@ export const responses: Format = {
       usage: response.usage,
       // Other events repeat the text of the deltas.
       output: message.type === undefined ? message.output : message.delta,
-      searches: {
-        added: message.type === 'response.output_item.done' ? countSearches([message.item]) : 0,
-        listed: countSearches(response.output),
+      toolUse: {
+        added: toolUseOf(message.type === 'response.output_item.done' && [message.item]),
+        listed: toolUseOf(response.output),
       },
+      imageModel: imageModelOf(response.tools),
+      imageUsage: imageUsageOf(response),
       failed: message.type === 'error' || response.status === 'failed' || Boolean(response.error),
     };
   },
   usage: (usage) => usageOf(usage, RESPONSES_KEYS),
+  charges,
 };
 
 export const embeddings: Format = {
   request: () => ({ maxOutput: 0 }),
   message: ({ model, usage, error }) => ({ model, usage, failed: Boolean(error) }),
   usage: (usage) => ({ input: asCount(usage.prompt_tokens) || asCount(usage.total_tokens) }),
+  charges,
 };
 
-/** The web search tool also opens pages, for which there is no fee. */
-function countSearches(items: unknown): number {
-  const calls = asObjects(items).filter(({ type }) => type === 'web_search_call');
-  return calls.filter(({ action }) => (asObject(action).type ?? 'search') === 'search').length;
+const TICKS_PER_USD = 1e10;
+
+/** OpenRouter states `cost`, Perplexity `cost.total_cost`, and xAI `cost_in_usd_ticks`. */
+function charges({ cost, cost_in_usd_ticks: ticks, is_byok, cost_details }: JsonObject): Charges {
+  if (isAmount(ticks)) return { statedUsd: ticks / TICKS_PER_USD };
+  const own = isObject(cost) ? cost.total_cost : cost;
+  // With the operator's own key for the model's provider, `cost` is only OpenRouter's fee.
+  const upstream = is_byok === true ? asObject(cost_details).upstream_inference_cost : 0;
+  return { statedUsd: isAmount(own) && isAmount(upstream) ? own + upstream : undefined };
+}
+
+function isAmount(value: unknown): value is number {
+  return typeof value === 'number' && value >= 0;
 }
 
 function askForUsage(body: RequestParams): Buffer | undefined {
@@ -109,8 +126,12 @@ function usageOf(usage: JsonObject, keys: typeof CHAT_KEYS): Usage {
   const inputs = divide(input, 'input', {
     audioInput: asCount(details.audio_tokens),
     cacheWrite: asCount(details.cache_write_tokens),
-    cachedInput: asCount(details.cached_tokens),
+    // Moonshot and DeepSeek have keys of their own.
+    cachedInput: asCount(details.cached_tokens ?? usage.cached_tokens ?? usage.prompt_cache_hit_tokens),
+    imageInput: asCount(details.image_tokens),
+    videoInput: asCount(details.video_tokens),
   });
-  const audioOutput = asCount(asObject(usage[keys.outputDetails]).audio_tokens);
-  return Object.assign(inputs, divide(output, 'output', { audioOutput }));
+  const { audio_tokens, image_tokens } = asObject(usage[keys.outputDetails]);
+  const outputs = divide(output, 'output', { audioOutput: asCount(audio_tokens), imageOutput: asCount(image_tokens) });
+  return Object.assign(inputs, outputs);
 }
