@@ -36,4 +36,5 @@ export type { PoolUsage } from './quotas/pools/types.ts';
 export type { ChargeOptions, QuotaEvents, Quotas, QuotasOptions } from './quotas/quotas.ts';
 export type { GrantRefusal, RefusingLimit, Remedy } from './quotas/refusals.ts';
 export type { GrantUsage, LimitUsage, Usage } from './quotas/usage.ts';
+export type { LastRefusal } from './settings/rows.ts';
 export { memorySettings, type Settings } from './users/settings.ts';

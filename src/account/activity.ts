@@ -17,7 +17,7 @@ export interface Activity extends Omit<Usage, 'limits' | 'grants'> {
 
 export interface AccountLimit extends LimitUsage, Room {}
 
-export interface GrantActivity extends Omit<GrantUsage, 'refusal'> {
+export interface GrantActivity extends Omit<GrantUsage, 'refusal' | 'lastRefusal'> {
   /** The last 24 hours, without those that had no calls. Undefined while the settings store is failing. */
   readonly history: readonly HistoryRow[] | undefined;
   /** Whether it keeps retrying against a limit, as `quotas.loops` sees it. */
@@ -53,7 +53,7 @@ export async function activityOf(quotas: Quotas, user: User, now: number): Promi
       quotas.history(whose).catch(unlessStoreFault),
       quotas.loops({ user: user.user }).catch(unlessStoreFault),
     ]);
-    const grants = usage.grants.map((grant) => ({
+    const grants = usage.grants.map(({ lastRefusal, ...grant }) => ({
       ...grant,
       history: histories && (histories.get(grant.agent) ?? []),
       looping: allLoops.some((loop) => isLoopOf(loop, whose, grant)),

@@ -10,6 +10,7 @@ import { type Grant, type User, userKey } from '../policy/caller.ts';
 import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
 import { shownTopUp } from '../settings/adjustments/store.ts';
+import type { LastRefusal } from '../settings/rows.ts';
 import { type BlockReason, refusalOfGrant } from '../users/caller-checks.ts';
 import { type SettingChange, shareOf } from '../users/choices.ts';
 import { reservationOf } from '../users/compiler.ts';
@@ -73,6 +74,8 @@ export interface GrantUsage {
   readonly barred: BlockReason | undefined;
   /** Present if a limit would refuse its next call. */
   readonly refusal?: GrantRefusal;
+  /** The limit that last refused it, even if its calls have passed since. */
+  readonly lastRefusal?: LastRefusal;
   /** Whether it shares one allowance with other new agents. */
   readonly surplus: boolean;
   readonly nickname: string | undefined;
@@ -196,6 +199,7 @@ function usageOf(
       operator: grant?.operator,
       firstSeen,
       lastSeen,
+      ...(grant?.lastRefusal && { lastRefusal: structuredClone(grant.lastRefusal) }),
       limits,
     };
   });

@@ -1,7 +1,7 @@
 // The rows that a settings store keeps for each user. What they mean for a call is in users/choices.ts.
 
 import { getOrInsert } from '../common/get-or-insert.ts';
-import type { BasisPoints } from '../model/limit.ts';
+import type { BasisPoints, Limit, Scope } from '../model/limit.ts';
 import { DAY_MS } from '../model/period.ts';
 import type { Amounts, Cost } from '../policy/cost.ts';
 
@@ -49,6 +49,16 @@ export interface LastCall {
   readonly name: string | undefined;
   readonly operator: string | undefined;
   readonly plan: string | undefined;
+  readonly lastRefusal?: LastRefusal | undefined;
+}
+
+/** The limit that last refused an agent. It is kept when later calls pass, as after a burst. This is a stored format. */
+export interface LastRefusal {
+  readonly scope: Scope;
+  readonly limit: Pick<Limit, 'name' | 'unit' | 'period'>;
+  /** The first and the latest of a run of refusals by this limit, at most a minute apart. Unix milliseconds. */
+  readonly since: number;
+  readonly at: number;
 }
 
 /** The latest call that a limit refused, with all that is needed to judge it again. This is a stored format. */
@@ -112,11 +122,11 @@ export function hasExpired({ choices, firstSeen, lastSeen = firstSeen }: GrantRo
   return lastSeen <= now - RETENTION_MS && choices.every(isByCall);
 }
 
-/** `row` with the latest call of `other`, if that is the later one. A call that gives no name keeps the old name. */
+/** `row` with the latest call of `other`, if that is the later one. An absent name or last refusal keeps the old one. */
 export function withLastCall(row: GrantRow, other: LastCall & Outcomes): GrantRow {
-  const { lastSeen = -1, name = row.name, operator, plan } = other;
+  const { lastSeen = -1, name = row.name, operator, plan, lastRefusal = row.lastRefusal } = other;
   if (lastSeen < (row.lastSeen ?? 0)) return row;
-  return { ...row, lastSeen, name, operator, plan, refusedCall: refusedAfter(row.refusedCall, other) };
+  return { ...row, lastSeen, name, operator, plan, lastRefusal, refusedCall: refusedAfter(row.refusedCall, other) };
 }
 
 /** The refusal that stands once `later` calls have followed the `earlier` refusal. */

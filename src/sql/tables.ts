@@ -41,6 +41,8 @@ export interface GrantColumns extends AccountColumns, ChoiceColumns {
   plan: string | null;
   /** See `refusedColumn` in users.ts. */
   refused_call: string | null;
+  /** A `LastRefusal` in JSON. */
+  last_refusal: string | null;
 }
 
 export interface CheckpointTables {

@@ -53,10 +53,10 @@ export function isExpired(now: number): RawBuilder<boolean> {
 /** In the result of `readUsers`, a default is a row with no agent, whose `first_seen` is its order. */
 type Found = Omit<GrantColumns, 'agent_id'> & { asked: number; agent_id: string | null };
 const OF_GRANT = sql.raw(`cast(value->>0 as integer) as asked, user_id, tenant_id, agent_id, first_seen, share,
-  initial_share, surplus, paused, nickname, revoked, choices, last_seen, name, operator, plan, refused_call`);
+  initial_share, surplus, paused, nickname, revoked, choices, last_seen, name, operator, plan, refused_call, last_refusal`);
 const OF_DEFAULT = sql.raw(`cast(value->>0 as integer), user_id, tenant_id, null,
   case when ordered_share = share then choice_order else ${UNORDERED} end, share,
-  null, null, null, null, null, null, null, null, null, null, null`);
+  null, null, null, null, null, null, null, null, null, null, null, null`);
 const IS_ASKED = isOfUser(sql`(value->>1)`);
 
 /** It is one statement, however many users are asked for. */
@@ -139,17 +139,18 @@ export function writeCalls(defer: Defer, dialect: Dialect, grants: readonly Gran
       initialShare,
       Number(surplus),
       refusedColumn(row),
+      row.lastRefusal && JSON.stringify(row.lastRefusal),
     ];
   });
   defer(sql`insert into ${GRANTS} as g (account_key, agent_key, user_id, tenant_id, agent_id, name, operator, plan,
-      first_seen, last_seen, initial_share, surplus, refused_call)
+      first_seen, last_seen, initial_share, surplus, refused_call, last_refusal)
     select value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6, value->>7,
       cast(value->>8 as double precision), cast(value->>9 as double precision),
-      cast(value->>10 as integer), cast(value->>11 as integer), value->>12
+      cast(value->>10 as integer), cast(value->>11 as integer), value->>12, value->>13
     from ${tableOf(rows, dialect)} where true
     on conflict (account_key, agent_key) do update set last_seen = excluded.last_seen,
       name = coalesce(excluded.name, g.name), operator = excluded.operator, plan = excluded.plan,
-      refused_call = excluded.refused_call
+      refused_call = excluded.refused_call, last_refusal = coalesce(excluded.last_refusal, g.last_refusal)
     where excluded.last_seen >= coalesce(g.last_seen, 0)`);
 }
 
@@ -166,6 +167,7 @@ function grantOf(row: GrantColumns): GrantRow {
     plan: fromColumn(row.plan),
     choices: choicesOf(row),
     refusedCall: refusedOf(row),
+    lastRefusal: row.last_refusal === null ? undefined : JSON.parse(row.last_refusal),
   };
 }
 

@@ -101,6 +101,9 @@ const ADDITIONS: Readonly<Record<string, Addition>> = {
   async refusals(queries, p) {
     await sql.raw(`alter table ${p}grants add column refused_call text`).execute(queries);
   },
+  async lastRefusals(queries, p) {
+    await sql.raw(`alter table ${p}grants add column last_refusal text`).execute(queries);
+  },
 };
 
 /** Upgrades the tables to the present format, in one transaction, and then makes the additions. Tables that are up to date are only read. */

@@ -126,6 +126,7 @@ export function rowAfter(
     ...(found.listed ?? { ...origin, ...NO_CALL }),
     ...called,
     refusedCall: undefined,
+    lastRefusal: undefined,
     user,
     tenant,
     agent,

@@ -11,6 +11,7 @@ import {
   type Choice,
   type GrantRow,
   type LastCall,
+  type LastRefusal,
   type Origin,
   type Outcomes,
   type PlanRow,
@@ -66,6 +67,7 @@ export class GrantRecord extends CallerRecord implements GrantState, LastCall {
   revoked = false;
   /** The refusal that stood before `outcomes`. */
   refusedBefore: RefusedCall | undefined = undefined;
+  lastRefusal: LastRefusal | undefined = undefined;
 
   get refusedCall(): RefusedCall | undefined {
     return refusedAfter(this.refusedBefore, this.outcomes);
@@ -270,6 +272,8 @@ export class UserRecord implements Account, Unwritten {
         operator,
         plan,
         choices: [],
+        // One that was written before must not replace another process's later one.
+        lastRefusal: grant.refused > 0 ? grant.lastRefusal : undefined,
         ...grant.outcomes,
       };
       grant.refusedBefore = grant.refusedCall;
@@ -326,6 +330,8 @@ export class UserRecord implements Account, Unwritten {
       grant.refusedBefore = row.refusedCall;
       if (isLater) grant.outcomes = undefined;
     }
+    if (row.tenant === this.tenant && (row.lastRefusal?.at ?? 0) > (grant.lastRefusal?.at ?? 0))
+      grant.lastRefusal = row.lastRefusal;
     if (row.lastSeen === undefined || !isLater) return;
     const lastSeen = Math.floor(row.lastSeen);
     this.moveCounts(grant, Math.floor(lastSeen / HOUR_MS) | 0, row.operator);

@@ -37,7 +37,7 @@ const ON_THE_ACCOUNT_PAGE = {
 const IN_THE_CONSOLE = {
   grant: 'Its own share of 137 tokens',
   agents: 'What all the user’s agents may use of 137 tokens',
-  user: 'The user’s whole 137 tokens',
+  user: 'The user’s whole quota of 137 tokens',
   operator: 'The pool for operator Acme of 137 tokens',
   tenant: 'The pool for tenant t of 137 tokens',
   service: 'The service’s pool of 137 tokens',

@@ -77,7 +77,8 @@ test.skipIf(!hasChromium || !hasRedis || !hasPostgres)(
     await sam.page.getByRole('status').waitFor();
     const text = await kimReads();
     expect(text).toContain('$300 in any 24 hours');
-    expect(text).toContain('No limit refuses an agent now');
+    expect(text).not.toContain('Refused now');
+    expect(text).toMatch(/Refused earlier.*Its own share of spend in any 24 hours/s);
     expect(await kim.charge(bot, 20e6)).toBe(true);
   },
 );

@@ -75,9 +75,29 @@ test('no reason is shown once the call would pass, or on the page of another age
   expect(await app.read(PLACES[0], 'grants')).toContain('acme-bot Refused');
   expect(await app.read({ view: 'agent', agent: 'other' }, 'refusals')).toBe('');
   await app.quotas.topUp(ADA, { requests: 10 });
-  const panels = await Promise.all(PLACES.map((place) => app.read(place, 'refusals')));
-  const past = expect.stringContaining('No limit refuses an agent now. The agents had 1 refused call ');
-  expect(panels).toEqual([past, past, '', '', '']);
+  for (const place of PLACES) expect(await app.read(place, 'refusals')).toBe('');
+});
+
+test('for a day after a burst, every page that concerns the agent names the limit, though its calls pass again', async () => {
+  const app = site({}, policyWith({ user: [...daily(1000), { limit: 10, per: '10s' }] }));
+  for (let i = 0; i < 3; i++) {
+    await app.call(BOT, 7);
+    app.clock.now += 50_000;
+  }
+  await app.call(BOT, 1);
+  app.clock.now += 10 * 60_000;
+  for (const place of PLACES) {
+    expect(await app.read(place, 'refusals')).toBe('');
+    expect(await app.read(place, 'earlier')).toMatch(
+      /acme-bot .*Its own share of calls per 10 seconds From: 12 minutes ago .* To: 10 minutes ago/,
+    );
+  }
+  await app.call(BOT, 7);
+  expect(await app.read(PLACES[0], 'earlier')).toBe('');
+  app.clock.now += HOUR;
+  expect(await app.read(PLACES[0], 'earlier')).toMatch(/From: 1 hour ago .* To: 1 hour ago/);
+  app.clock.now += 23 * HOUR;
+  expect(await app.read(PLACES[0], 'earlier')).toBe('');
 });
 
 test('a tenant’s administrator sees the reason, but not the size of the service’s pool', async () => {

@@ -79,6 +79,24 @@ describe.each(databases().all)('in $name', ({ create }) => {
     expect([await refusalIn(one), await refusalIn(two)]).toEqual([undefined, undefined]);
   });
 
+  test('the limit that last refused an agent outlasts calls that pass, in any process', async () => {
+    const { start, call } = await setUp();
+    const [one, two] = [await start(), await start()];
+    await call(one, { cost: 60 });
+    await call(two, { cost: 1 });
+    await shown(two, grant);
+    await call(two, { cost: 70 });
+    await call(one, { cost: 1 });
+    const { refusal, lastRefusal } = await shown(await start(), grant);
+    expect(refusal).toBeUndefined();
+    expect(lastRefusal).toEqual({
+      scope: 'grant',
+      limit: { name: '1h', unit: 'requests', period: expect.objectContaining({ perMs: 3_600_000 }) },
+      since: START + 1000,
+      at: START + 3000,
+    });
+  });
+
   test('a later call in version 0.2, which moves only the time of the last call, ends a refusal', async () => {
     const { url, start, call, refusalIn } = await setUp();
     const quotas = await start();

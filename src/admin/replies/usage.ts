@@ -66,6 +66,10 @@ const grantUsage = z.object({
     .optional()
     .describe('The reason with which all of its calls are refused.'),
   refusal: refusal.optional().describe('The limit that would refuse its next call, and what would help.'),
+  lastRefusal: z
+    .object({ scope, limit: z.object({ name: z.string(), unit, period }), since: time, at: time })
+    .optional()
+    .describe('The limit that last refused it, from `since` to `at`, even if its calls have passed since.'),
   surplus: z.boolean().describe('Whether it shares one allowance with other new agents.'),
   nickname: z.string().optional(),
   name: z.string().optional().describe('What the agent last called itself. Escape it before you show it.'),

@@ -17,7 +17,7 @@ import { limitsOf, limitsPanel } from './limits.ts';
 import { loopsPanel } from './loops.ts';
 import { badge, blockBadge, linkToOne, panel, rangeChoices } from './parts.ts';
 import { topPanel } from './rankings.ts';
-import { refusalsPanel } from './refusals.ts';
+import { refusalPanels } from './refusals.ts';
 import { neverCalled, spellingsOf } from './spellings.ts';
 import { trafficPanel } from './traffic.ts';
 import { type Content, filterOf, type View } from './view.ts';
@@ -70,7 +70,7 @@ export async function detailPage(page: View, kind: Kind): Promise<Content> {
     tools: html`${await actionButtons(view, intentsFor(view, target, own, hasBudget))}${rangeChoices(view)}`,
     panels: [
       spellings?.length === 0 && !view.intent && neverCalled(kind, target),
-      refusalsPanel(view),
+      ...refusalPanels(view),
       kind !== 'operator' && loopsPanel(view),
       panel({ id: 'in-force', title: 'In force' }, async () => {
         await reading.own;

@@ -1,13 +1,16 @@
-// Why agents get 429. All of it is `GrantUsage.refusal` in words, and nothing is judged here.
+// Why agents get 429. All of it is `GrantUsage.refusal` and `lastRefusal` in words, and nothing is judged here.
 
 import { html } from 'hono/html';
-import { OVERHEAD_UNIT } from '../../model/limit.ts';
+import { OVERHEAD_UNIT, type Scope } from '../../model/limit.ts';
+import { DAY_MS } from '../../model/period.ts';
 import type { Html } from '../../pages/html.ts';
 import { unlessStoreFault } from '../../pages/store-faults.ts';
-import { type User, userKey } from '../../policy/caller.ts';
+import { type Grant, type User, userKey } from '../../policy/caller.ts';
 import type { GrantRefusal, Remedy } from '../../quotas/refusals.ts';
+import type { GrantUsage } from '../../quotas/usage.ts';
+import type { LastRefusal } from '../../settings/rows.ts';
 import { addressOf, idsOf, subjectOf } from '../place.ts';
-import { count, moment, words } from '../words.ts';
+import { count, measureName, moment, periodName, words } from '../words.ts';
 import { amountsInWords } from './adjustments.ts';
 import { ago, type Column, linkToOne, panel, table } from './parts.ts';
 import { filterOf, type Part, type View } from './view.ts';
@@ -23,40 +26,43 @@ const REMEDIES: Readonly<Record<Exclude<Remedy['kind'], 'share' | 'limit'>, stri
   kept: 'Waiting. What is left is kept for quieter agents or users.',
 };
 
-interface RefusedGrant extends User {
-  readonly agent: string;
-  readonly refusal: GrantRefusal;
-}
+type UsersGrant = User & GrantUsage;
 
-/** The refused agents of whomever the page is about. With none, there is a panel only for a user who was refused earlier. */
-export function refusalsPanel(view: View): Part {
-  const { access, place } = view;
-  return panel({ id: 'refusals', title: 'Refused now', aside: 'Why calls get 429', kind: 'alarm' }, async () => {
-    const users = await refusedUsers(view);
-    const found = users.slice(0, MOST_USERS).map(async (user) => {
-      const grants = (await access.usage(user))?.grants ?? [];
-      return grants
-        .filter(({ agent, operator }) => (place.agent ?? agent) === agent && (place.operator ?? operator) === operator)
-        .flatMap(({ agent, refusal }) => (refusal ? [{ ...user, agent, refusal }] : []));
+/** The agents of whomever the page is about that are refused now, and those that were in the last day. */
+export function refusalPanels(view: View): Part[] {
+  const { access, place, now } = view;
+  const users = refusedUsers(view);
+  const grants = users.then(async (all): Promise<UsersGrant[]> => {
+    const found = all.slice(0, MOST_USERS).map(async (user) => {
+      return ((await access.usage(user))?.grants ?? []).map((grant) => ({ ...user, ...grant }));
     });
-    const rows = (await Promise.all(found)).flat();
-    if (rows.length === 0) return place.user === undefined ? undefined : pastRefusals(view);
+    return (await Promise.all(found))
+      .flat()
+      .filter(({ agent, operator }) => (place.agent ?? agent) === agent && (place.operator ?? operator) === operator);
+  });
+
+  async function listOf<Row>(columns: readonly Column<Row>[], rows: readonly Row[]): Promise<Html | undefined> {
+    if (rows.length === 0) return undefined;
     const all = addressOf({ view: 'list', by: 'user', sort: 'refused', ...subjectOf(place) });
     const more = rows.length - MOST_ROWS;
-    return html`${await table(columnsOf(view), rows.slice(0, MOST_ROWS), 'stacked')}
+    return html`${await table(columns, rows.slice(0, MOST_ROWS), 'stacked')}
       ${more > 0 && html`<p class="foot">And ${count(more, 'more agent')}.</p>`}
-      ${users.length > MOST_USERS && html`<p class="foot">Each of the <a href="${all}">other refused users</a> has the reason on their page.</p>`}`;
-  });
-}
+      ${(await users).length > MOST_USERS && html`<p class="foot">Each of the <a href="${all}">other refused users</a> has the reason on their page.</p>`}`;
+  }
 
-/** Refusals in the traffic, with no reason beside them, would look unexplained. */
-async function pastRefusals(view: View): Promise<Html | undefined> {
-  const filter = { ...filterOf(view, '24h'), by: 'agent', sort: 'refused' } as const;
-  const rows = (await view.access.report(filter).catch(unlessStoreFault)) ?? [];
-  const calls = rows.reduce((sum, { refused }) => sum + refused, 0);
-  if (calls === 0) return undefined;
-  return html`<p class="body">No limit refuses an agent now. The agents had ${count(calls, 'refused call')} in the last 24
-    hours. Unless a pause or a block was the cause, it was a limit that has room again, as after a burst.</p>`;
+  return [
+    panel({ id: 'refusals', title: 'Refused now', aside: 'Why calls get 429', kind: 'alarm' }, async () => {
+      const rows = (await grants).flatMap(({ refusal, ...grant }) => (refusal ? { ...grant, refusal } : []));
+      return listOf(columnsOf(view), rows);
+    }),
+    panel({ id: 'earlier', title: 'Refused earlier', aside: 'In the last 24 hours' }, async () => {
+      // If a store is away, the panel above says so.
+      const rows = (await grants.catch(unlessStoreFault))?.flatMap(({ refusal, lastRefusal, ...grant }) =>
+        !refusal && lastRefusal && lastRefusal.at > now - DAY_MS ? { ...grant, lastRefusal } : [],
+      );
+      return listOf(earlierColumnsOf(view), rows ?? []);
+    }),
+  ];
 }
 
 /** The page's own user, and then those who were refused most in the last hour, and in the last week. */
@@ -71,25 +77,48 @@ async function refusedUsers(view: View): Promise<User[]> {
   return [...new Map(users.map((user) => [userKey(user), user])).values()];
 }
 
-function columnsOf(view: View): Column<RefusedGrant>[] {
-  const { place } = view;
-  const who = (grant: RefusedGrant): Html => {
-    const isPagesUser = grant.user === place.user && grant.tenant === place.tenant;
+function agentColumn(view: View): Column<Grant> {
+  const cell = (grant: Grant): Html => {
+    const isPagesUser = grant.user === view.place.user && grant.tenant === view.place.tenant;
     return html`${linkToOne(view, 'agent', grant)}${!isPagesUser && html`<small>for ${linkToOne(view, 'user', grant)}</small>`}`;
   };
-  const labelled = (label: string, content: Html | string): Html =>
-    html`<span class="phone">${label} </span>${content}`;
+  return { heading: 'Agent', kind: 'name', cell };
+}
+
+function labelled(label: string, content: Html | string): Html {
+  return html`<span class="phone">${label} </span>${content}`;
+}
+
+function timeOf(view: View, at: number): Html {
+  return html`${ago(view, at)}<small>${moment(at, view.now)}</small>`;
+}
+
+function earlierColumnsOf(view: View): Column<UsersGrant & { lastRefusal: LastRefusal }>[] {
+  const limitIn = ({
+    lastRefusal: { scope, limit },
+    operator,
+    tenant,
+  }: UsersGrant & { lastRefusal: LastRefusal }): Html => {
+    const name =
+      limit.unit === OVERHEAD_UNIT ? 'messages' : measureName(limit.unit === 'requests' ? 'calls' : limit.unit);
+    return html`${poolOf(view, scope, scope === 'tenant' ? tenant : operator, true)} <b>${name.toLowerCase()} ${periodName(limit.period)}</b>`;
+  };
   return [
-    { heading: 'Agent', kind: 'name', cell: who },
+    agentColumn(view),
+    { heading: 'Limit', kind: 'text', cell: limitIn },
+    { heading: 'From', kind: 'phrase', cell: ({ lastRefusal }) => labelled('From:', timeOf(view, lastRefusal.since)) },
+    { heading: 'To', kind: 'phrase', cell: ({ lastRefusal }) => labelled('To:', timeOf(view, lastRefusal.at)) },
+  ];
+}
+
+function columnsOf(view: View): Column<Grant & { refusal: GrantRefusal }>[] {
+  return [
+    agentColumn(view),
     { heading: 'Limit', kind: 'text', cell: ({ refusal }) => limitOf(view, refusal) },
     {
       heading: 'Since',
       kind: 'phrase',
-      cell: ({ refusal: { since } }) =>
-        labelled(
-          'Since:',
-          since === undefined ? 'Its next call' : html`${ago(view, since)}<small>${moment(since, view.now)}</small>`,
-        ),
+      cell: ({ refusal: { since } }) => labelled('Since:', since === undefined ? 'Its next call' : timeOf(view, since)),
     },
     { heading: 'Passes', kind: 'phrase', cell: ({ refusal }) => labelled('Passes:', passingOf(view, refusal)) },
     { heading: 'What would help', kind: 'phrase', cell: ({ refusal }) => labelled('Would help:', remedyOf(refusal)) },
@@ -97,21 +126,21 @@ function columnsOf(view: View): Column<RefusedGrant>[] {
 }
 
 function limitOf(view: View, refusal: GrantRefusal): Html {
-  const { limit, cost } = refusal;
+  const { scope, owner, limit, cost } = refusal;
   const measure = limit.unit === OVERHEAD_UNIT ? { ...limit, unit: 'messages' } : limit;
   // See `tenantAccess`.
   const size = Number.isNaN(limit.size) ? undefined : words.amount(measure, limit.size);
   // That a call is one request goes without saying.
   const { requests, ...rest } = cost ?? {};
   const asked = cost && amountsInWords(requests === 1 ? rest : cost);
-  return html`${poolOf(view, refusal)}${size && html` <b>${size}</b>`}${asked && html`<small>Its last call asked for ${asked}</small>`}`;
+  return html`${poolOf(view, scope, owner, size !== undefined)}${size && html` <b>${size}</b>`}${asked && html`<small>Its last call asked for ${asked}</small>`}`;
 }
 
-function poolOf(view: View, { scope, owner, limit }: GrantRefusal): Html | string {
-  const of = Number.isNaN(limit.size) ? '' : ' of';
+function poolOf(view: View, scope: Scope, owner: string | undefined, isLimitNamed: boolean): Html | string {
+  const of = isLimitNamed ? ' of' : '';
   if (scope === 'grant') return 'Its own share of';
   if (scope === 'agents') return 'What all the user’s agents may use of';
-  if (scope === 'user') return 'The user’s whole';
+  if (scope === 'user') return 'The user’s whole quota of';
   if (scope === 'service') return `The service’s pool${of}`;
   if (owner === undefined) return `The unverified agents’ pool${of}`;
   return html`The pool for ${scope} ${linkToOne(view, scope, { [scope]: owner })}${of}`;

@@ -113,11 +113,11 @@ td.name { width: 28%; max-width: 0; }
 td.text { width: 36%; white-space: normal; overflow-wrap: anywhere; }
 td.phrase { white-space: normal; }
 .phrase > small { white-space: nowrap; }
-#refusals td { vertical-align: top; }
-#refusals .one a { padding: 0; }
-#refusals .text a .untrusted { text-decoration: underline; }
-#refusals td.text { width: 32%; }
-#refusals td.name { width: 20%; }
+:is(#refusals, #earlier) td { vertical-align: top; }
+:is(#refusals, #earlier) .one a { padding: 0; }
+:is(#refusals, #earlier) .text a .untrusted { text-decoration: underline; }
+:is(#refusals, #earlier) td.text { width: 32%; }
+:is(#refusals, #earlier) td.name { width: 20%; }
 td.author .untrusted { width: max-content; max-width: 15rem; }
 td.allowance { width: 26%; white-space: normal; }
 .allowance .meter { margin-bottom: 0.25rem; }
@@ -204,7 +204,7 @@ const SMALL_SCREENS = `
   .stacked tr { display: flex; flex-wrap: wrap; align-items: center; gap: 0.125rem 0.75rem; }
   .stacked tbody tr { padding: 0.625rem var(--gutter); border-top: 1px solid var(--line); }
   .stacked tbody td { width: auto; max-width: 100%; padding: 0; border: 0; }
-  .stacked td:is(.name, .text, .allowance), #refusals tbody td:nth-child(n) { width: 100%; }
+  .stacked td:is(.name, .text, .allowance), :is(#refusals, #earlier) tbody td:nth-child(n) { width: 100%; }
   .phrase > small { display: inline; margin-left: 0.5rem; }
   .stacked td.author > small { display: inline; margin-left: 0.5rem; }
   .ranked .one { line-height: 1.25; }
