@@ -9,6 +9,7 @@ export type {
   Loop,
   LoopFilter,
   Threshold,
+  UsageEvent,
   WebhookAttempt,
 } from './history/events/types.ts';
 export { type ExportFormat, exportReport } from './history/reports/export.ts';

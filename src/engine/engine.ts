@@ -5,6 +5,7 @@ import { isReservedKey, type Limit } from '../model/limit.ts';
 import type { Holder } from '../model/owner-state.ts';
 import { HOUR_MS, lengthOf } from '../model/period.ts';
 import { type AgentCaller, accountOfCaller, type Caller, callerKey, checkCaller, nameOf } from '../policy/caller.ts';
+import { amountsOf } from '../policy/cost.ts';
 import { operatorOfCaller } from '../policy/delegation.ts';
 import { type Policy, planOf } from '../policy/policy.ts';
 import { AdjustedPolicy } from '../users/adjustments/adjusted-policy.ts';
@@ -338,6 +339,7 @@ export class Engine {
     else settings.writer.add(record);
 
     if (!decision.allowed) notifier.onRefusal(caller, decision);
+    else if (!request.isHold && notifier.usage.isOn) notifier.usage.announce({ caller, cost: amountsOf(cost) });
     if (!request.isHold || !decision.allowed) return decision;
     return new Hold(decision, caller, request.cost, this.context, { record, counts, cost }, charged);
   }

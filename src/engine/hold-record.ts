@@ -12,7 +12,9 @@ import { type AppliedLimit, expiryOf, loadLimit, type StoredLimit, storeLimit } 
 import { type Limit, OVERHEAD_UNIT, reservedKeyOf } from '../model/limit.ts';
 import type { Holder } from '../model/owner-state.ts';
 import { isReservation } from '../model/reservations.ts';
+import { type Caller, clientOfMachine } from '../policy/caller.ts';
 import { type Amounts, amountsOf } from '../policy/cost.ts';
+import { userOfKey } from '../policy/erasure.ts';
 import type { UserRecord } from '../users/record.ts';
 
 /** Units that a hold has in one counter. */
@@ -125,6 +127,16 @@ export function parse(user: string, data: string): HoldRecord {
     });
   }
   return { user, charges, isErased: false, cost, hour, ids };
+}
+
+/** Who made a saved hold, as far as that was stored. */
+export function callerOf({ user: key, ids }: HoldRecord): Caller {
+  const account = userOfKey(key);
+  if (account === undefined) return { address: JSON.parse(key)[1] };
+  const operator = ids?.operator === undefined ? undefined : { operator: ids.operator };
+  if (ids?.agent !== undefined) return { ...account, agent: ids.agent, ...operator };
+  const user = clientOfMachine(account);
+  return user === account.user ? { ...account, person: true } : { ...account, user, machine: true, ...operator };
 }
 
 /** Moves to a new record what the hold has been charged, except slots, overhead and the units in `kept`. */

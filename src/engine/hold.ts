@@ -1,6 +1,5 @@
 import type { Place } from '../common/bag.ts';
 import type { Call, StoreVerdict } from '../counters/counters.ts';
-import type { Notifier } from '../history/events/notifier.ts';
 import type { Thresholds } from '../history/events/thresholds.ts';
 import { expiryOf } from '../model/applied-limit.ts';
 import type { Allowed, Held, Reading, Refused, SharedReading } from '../model/decision.ts';
@@ -8,23 +7,20 @@ import { type Caller, callerKey } from '../policy/caller.ts';
 import { type Amounts, amountsOf, type Cost, checkCost, totalsOf } from '../policy/cost.ts';
 import type { Counts } from '../users/counts.ts';
 import type { UserRecord } from '../users/record.ts';
-import { correct, countsOf, isShortRate, moveSlots, type Stores, type Totals, type Written } from './corrections.ts';
+import { correct, countsOf, isShortRate, moveSlots, type Totals, type Written } from './corrections.ts';
 import { type ErasureMark, type Erasures, isErasedSince } from './erasures.ts';
 import { chargesOf, type HoldRecord, splitOff, takingOver } from './hold-record.ts';
-import { checkLifetime, type Round, saveHold, saveRound } from './saved-holds.ts';
+import { checkLifetime, type Round, type SavedHoldContext, saveHold, saveRound } from './saved-holds.ts';
 import type { SlotHolder, SlotRenewer } from './slot-renewer.ts';
 import type { UnservedCallers } from './unserved.ts';
 
-export interface HoldContext extends Stores {
+export interface HoldContext extends SavedHoldContext {
   readonly renewer: SlotRenewer;
   readonly erasures: Erasures;
-  readonly notifier: Notifier;
   /** On a host that freezes: keeps the process awake until `work` has settled, and what it changed is stored. */
   readonly keepAwake: ((work: unknown) => void) | undefined;
   /** Throws once the quotas have been closed, when a true cost could no longer be stored. */
   checkOpen(): void;
-  /** The units in which a true cost may be given. */
-  readonly units: ReadonlySet<string>;
   readonly unserved: UnservedCallers;
 }
 
@@ -149,6 +145,8 @@ export class Hold implements Held, SlotHolder {
   // The rest is for this package's middleware, gateway and MCP guard.
 
   declare reporting?: Reporting | undefined;
+  /** Set for a metered model call. */
+  declare model?: string | undefined;
 
   get caller(): Caller {
     return this.#caller;
@@ -183,7 +181,10 @@ export class Hold implements Held, SlotHolder {
   /** Takes the true cost in some of `units`. While the call runs, only the latest report in each unit is kept. */
   report(amounts: Amounts): void {
     this.reporting?.learn(amounts, this.#estimate);
-    if (this.#state !== 'running') return void this.#checkBudgets(this.#correct(amounts, false));
+    if (this.#state !== 'running') {
+      this.#context.notifier.usage.onLateReport(this);
+      return void this.#checkBudgets(this.#correct(amounts, false));
+    }
     this.#reported = { ...this.#reported, ...amounts };
     this.#place ??= this.#context.renewer.add(this);
   }
@@ -193,9 +194,12 @@ export class Hold implements Held, SlotHolder {
     return this.#state === 'running' ? this.#correct(this.#reported, false) : this.#written;
   }
 
-  /** The call's work is over. This counts what was reported and frees the slots, in one update. */
-  finish(): Written {
-    return this.#state === 'running' ? this.#stop('finished', this.#reported) : this.#written;
+  /**
+   * The call's work is over. This counts what was reported and frees the slots, in one update. If its response was broken
+   * off, its handler may be about to report.
+   */
+  finish(wasBrokenOff = false): Written {
+    return this.#state === 'running' ? this.#stop('finished', this.#reported, wasBrokenOff) : this.#written;
   }
 
   /** Gives back the whole estimate, for a call that is decided again or not made after all. Reports drop the call. */
@@ -253,8 +257,17 @@ export class Hold implements Held, SlotHolder {
     return this.#written;
   }
 
-  #stop(state: 'finished' | 'closed', totals: Totals | undefined): Written {
-    return this.#leave(state, this.#checkBudgets(this.#correct(totals, true)));
+  #stop(state: 'finished' | 'closed', totals: Totals | undefined, wasBrokenOff = false): Written {
+    const written = this.#checkBudgets(this.#correct(totals, true));
+    if (this.#state === 'running' && this.#context.notifier.usage.isOn) this.#announce(wasBrokenOff);
+    return this.#leave(state, written);
+  }
+
+  #announce(wasBrokenOff: boolean): void {
+    const { notifier, keepAwake } = this.#context;
+    const ready = wasBrokenOff ? notifier.usage.afterReports(this, this.#reported !== undefined) : this.#written;
+    notifier.usage.announce({ caller: this.#caller, cost: this.#record.cost, model: this.model }, ready);
+    if (wasBrokenOff) keepAwake?.(ready);
   }
 
   #leave<Writing>(state: 'finished' | 'closed', written: Writing): Writing {

@@ -11,7 +11,7 @@ import { findHold, findHolds } from '../model/update.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
 import { type Cost, checkCost, totalsOf } from '../policy/cost.ts';
 import { closeSaved, moveSlots, type Stores } from './corrections.ts';
-import { type HoldRecord, parse, serialize } from './hold-record.ts';
+import { callerOf, type HoldRecord, parse, serialize } from './hold-record.ts';
 
 export const MAX_LIFETIME_MS = DAY_MS;
 /** A true cost still counts for so long after the hold's lifetime, or until its budgets end if that is later. */
@@ -23,6 +23,14 @@ export const HOLD_ID = /^([\w-]+)\.([\w-]+)$/;
 const MAX_ROUNDS = 10;
 /** How long the user has to give the input for the next round. */
 const ROUND_MS = HOUR_MS;
+
+export interface SavedHoldContext extends Stores {
+  readonly notifier: Notifier;
+  /** See expiring-holds.ts. */
+  readonly expiring: { watch(user: string, endsAt: number): number };
+  /** The units in which a true cost may be given. */
+  readonly units: ReadonlySet<string>;
+}
 
 export const idOfHold = (name: string, user: string): string => `${name}.${Buffer.from(user).toString('base64url')}`;
 export const nameOfHold = (id: string): string => id.slice(0, id.indexOf('.'));
@@ -37,38 +45,44 @@ export function checkLifetime(lifetimeMs: number, isOpen: boolean): void {
 }
 
 /** Gives the hold's id. Its slots lapse after `lifetimeMs`. */
-export async function saveHold(hold: HoldRecord, lifetimeMs: number, stores: Stores): Promise<string> {
+export async function saveHold(hold: HoldRecord, lifetimeMs: number, context: SavedHoldContext): Promise<string> {
   const id = randomBytes(12).toString('base64url');
-  const lapsesAt = stores.counters.now() + lifetimeMs;
+  const lapsesAt = context.counters.now() + lifetimeMs;
   const budgetEnds = hold.charges.map(({ limit }) => (limit.kind === 'calendar' ? limit.endsAt : 0));
   const saved = (): SavedHold => ({
     id,
-    keepUntil: Math.max(lapsesAt + GRACE_MS, ...budgetEnds),
+    keepUntil: context.expiring.watch(hold.user, Math.max(lapsesAt + GRACE_MS, ...budgetEnds)),
     data: serialize(hold),
   });
-  await moveSlots(hold, () => lapsesAt, stores, saved);
+  await moveSlots(hold, () => lapsesAt, context, saved);
   return idOfHold(id, hold.user);
 }
 
 /** Settles the hold or, with no cost, releases it. Resolves to whether it was still open. A bad cost leaves it open. */
-export async function closeHold(
-  holdId: string,
-  cost: Cost | undefined,
-  context: Stores & { readonly units: ReadonlySet<string>; readonly notifier: Notifier },
-): Promise<boolean> {
+export async function closeHold(holdId: string, cost: Cost | undefined, context: SavedHoldContext): Promise<boolean> {
   const [, id, encodedUser] = (typeof holdId === 'string' && HOLD_ID.exec(holdId)) || [];
   if (id === undefined || encodedUser === undefined) {
     throw new QuotaError('invalid-hold', 'a hold must be named by the id that detaching it gave');
   }
   const user = Buffer.from(encodedUser, 'base64url').toString();
   const saved = await findSavedHold(context.counters, user, id);
-  if (saved === undefined) return false;
-  const hold = parse(user, saved.data);
+  return saved !== undefined && closeSavedHold(user, saved, cost, context);
+}
+
+export async function closeSavedHold(
+  user: string,
+  { id, data }: SavedHold,
+  cost: Cost | undefined,
+  context: SavedHoldContext,
+): Promise<boolean> {
+  const hold = parse(user, data);
   // The policy may have dropped a unit since the hold was made.
   if (cost !== undefined) checkCost(cost, new Set([...context.units, ...hold.charges.map(({ unit }) => unit)]));
   const isFirst = await closeSaved(hold, id, cost === undefined ? undefined : totalsOf(cost), context);
   context.waiters.wakeAfter(user);
-  if (isFirst && context.notifier.thresholds.isOn) context.notifier.thresholds.afterSavedHold(hold.charges);
+  const { thresholds, usage } = context.notifier;
+  if (isFirst && thresholds.isOn) thresholds.afterSavedHold(hold.charges);
+  if (isFirst && usage.isOn) usage.announce({ id: idOfHold(id, user), caller: callerOf(hold), cost: hold.cost });
   return isFirst;
 }
 
@@ -93,12 +107,12 @@ export async function saveRound(
   caller: Caller,
   key: string,
   { round, hold }: Round,
-  { counters }: Stores,
+  { counters, expiring }: SavedHoldContext,
 ): Promise<void> {
   if (round > MAX_ROUNDS) return;
   // A caller may have several calls that are exactly alike.
   const id = `${roundPrefix(caller, key)}${round}~${randomBytes(9).toString('base64url')}`;
-  const saves = { id, keepUntil: counters.now() + ROUND_MS, data: serialize(hold) };
+  const saves = { id, keepUntil: expiring.watch(hold.user, counters.now() + ROUND_MS), data: serialize(hold) };
   await counters.update('user', hold.user, { holder: undefined, changes: [], saves });
 }
 

@@ -12,6 +12,8 @@ export interface Price extends Omit<ChargeOptions, 'reports'>, Omit<Via, 'client
   readonly cost: Cost;
   /** From `UnitRule`. Without it, the call is subject to every unit. */
   readonly reporting?: Reporting | undefined;
+  /** The model that a metered call names. */
+  readonly model?: string | undefined;
   /** Set if the work may outlive the response. The hold is then not tied to it, and whoever set this must finish it. */
   readonly outlivesResponse?: boolean;
 }
@@ -29,7 +31,7 @@ export function holdOf(decision: Decision | undefined): Hold | undefined {
 export async function chargeRequest(
   quotas: Quotas,
   caller: Caller,
-  { cost, upTo, overhead, slots, reporting, isMetered, resumes, outlivesResponse }: Price,
+  { cost, upTo, overhead, slots, reporting, isMetered, model, resumes, outlivesResponse }: Price,
   response: OpenResponse | undefined,
   waitMs: number,
   earlier?: Hold,
@@ -50,12 +52,13 @@ export async function chargeRequest(
   }
   const hold = holdOf(decision);
   if (hold && reporting) hold.reporting = reporting;
+  if (hold && model) hold.model = model;
   if (hold === undefined || outlivesResponse) return decision;
   if (response === undefined) await hold.finish();
   else {
     // A client may call another process as soon as it has the last byte. By then its slot must be free there too.
     if (hold.isShared) response.beforeEnd(() => hold.finish());
-    response.onOver(() => void hold.finish());
+    response.onOver(() => void hold.finish(response.wasBrokenOff));
   }
   return hold;
 }

@@ -40,6 +40,7 @@ export function withFields(response: Response, fields: Fields): Response {
 
 /** The response to a fetch Request. It is over when its body ends, fails or is cancelled, or the request is aborted. */
 export class FetchResponse implements OpenResponse {
+  wasBrokenOff = false;
   readonly #request: Request;
   readonly #listeners: (() => void)[] = [];
   readonly #endTasks: EndTask[] = [];
@@ -49,8 +50,8 @@ export class FetchResponse implements OpenResponse {
 
   constructor(request: Request) {
     this.#request = request;
-    if (request.signal.aborted) this.end();
-    else request.signal.addEventListener('abort', this.#onAbort);
+    if (request.signal.aborted) this.#breakOff();
+    else request.signal.addEventListener('abort', this.#breakOff);
   }
 
   /** Whether a pause or a block has cut it. `follow` then does not run the handler. */
@@ -61,7 +62,7 @@ export class FetchResponse implements OpenResponse {
   cut(reason: CutReason): void {
     this.#cutFor = reason;
     this.#breakBody?.(new Error(CUT_DETAILS[reason]));
-    this.end();
+    this.#breakOff();
   }
 
   beforeEnd(task: EndTask): void {
@@ -75,7 +76,7 @@ export class FetchResponse implements OpenResponse {
 
   end(): void {
     this.#isOver = true;
-    this.#request.signal.removeEventListener('abort', this.#onAbort);
+    this.#request.signal.removeEventListener('abort', this.#breakOff);
     for (const listener of this.#listeners.splice(0)) listener();
   }
 
@@ -91,7 +92,10 @@ export class FetchResponse implements OpenResponse {
     }
   }
 
-  readonly #onAbort = (): void => this.end();
+  readonly #breakOff = (): void => {
+    this.wasBrokenOff = true;
+    this.end();
+  };
 
   async #runEndTasks(): Promise<void> {
     await Promise.all(this.#endTasks.splice(0).map((task) => task()));
@@ -133,7 +137,7 @@ export class FetchResponse implements OpenResponse {
         this.end();
       },
       cancel: (reason) => {
-        this.end();
+        this.#breakOff();
         return reader.cancel(reason);
       },
     };

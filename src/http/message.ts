@@ -14,6 +14,8 @@ export type EndTask = () => Promise<unknown> | undefined;
 
 /** A response that may go on for long, such as an event stream or a WebSocket. */
 export interface OpenResponse {
+  /** Once it is over: whether that was before its handler had ended it. */
+  readonly wasBrokenOff?: boolean;
   /** Breaks it off, in a way that its client cannot take for a proper end. */
   cut(reason: CutReason): void;
   /** Runs `task` when the whole response is ready, and sends the last bytes only after it. A cut response skips it. */

@@ -42,6 +42,10 @@ export class NodeResponse implements OpenResponse {
     this.raw = raw;
   }
 
+  get wasBrokenOff(): boolean {
+    return !this.raw.writableEnded;
+  }
+
   cut(): void {
     this.wasCut = true;
     this.raw.destroy();

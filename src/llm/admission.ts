@@ -72,6 +72,7 @@ export function priceOf(
     // What a model call reports says nothing of the route's other calls, such as the list of models.
     reporting: unitRule.reportingOf(spenders.map((spender) => ({ ...spender, key: `model ${spender.key}` }))),
     isMetered: true,
+    model: call.model,
     body: call.body,
     onDecided,
     accept,

@@ -10,6 +10,7 @@ import { INPUT_KINDS, type Kind, OUTPUT_KINDS } from './usage.ts';
 import { eventStreamReader, fixedReader, jsonReader, type UsageReader } from './usage-reader.ts';
 
 export interface MeteredCall {
+  readonly model?: string;
   /** What to send to the provider: the client's own buffer, unless usage had to be asked for. */
   readonly body: Buffer;
   /** An estimate of the input. It is also the bill of a call that the client leaves before any response. */
@@ -49,6 +50,7 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
   }
 
   return {
+    model,
     body: askingForUsage ?? body,
     cost: bill({ usage: { input: input.estimate } }),
     upTo: upperBound(mostInput, mostOutput, prices),

@@ -7,6 +7,7 @@ import { defaultCounters } from '../counters/memory/embedded-counters.ts';
 import { requestOf } from '../engine/calls.ts';
 import { Engine } from '../engine/engine.ts';
 import { Erasures } from '../engine/erasures.ts';
+import { ExpiringHolds } from '../engine/expiring-holds.ts';
 import { Hold } from '../engine/hold.ts';
 import { createPreflight, type Decide, resumeHold } from '../engine/rounds.ts';
 import { closeHold } from '../engine/saved-holds.ts';
@@ -48,6 +49,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const notifier: Notifier = new Notifier({ emitter: events, counters, settings, now, policies: () => engine });
   const erasures = new Erasures(counters, settings, (erasure) => notifier.erase(erasure));
   const renewer = new SlotRenewer(now);
+  const expiring: ExpiringHolds = new ExpiringHolds(() => engine.context);
   const demand = new DemandCounter(counters, settings);
   const keepAwake = options.waitUntil === undefined ? undefined : keepAwakeWith(options.waitUntil, flush);
   const tenantShares = new TenantShares(policy, counters);
@@ -64,6 +66,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     settings,
     now,
     renewer,
+    expiring,
     erasures,
     keepAwake,
     checkOpen,
@@ -256,6 +259,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     close() {
       streams.close();
       waiters.close();
+      expiring.close();
       closing ??= Promise.all([renewer.close(), erasures.close()]).then(() =>
         closeInTurn([counters, notifier, settings]),
       );

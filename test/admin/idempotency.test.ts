@@ -44,6 +44,17 @@ onEveryStore((open) => {
     expect(await used(quotas)).toEqual([4e6, 0]);
   });
 
+  test('a repeat has no usage event', async () => {
+    const { quotas } = open(policy);
+    const [send, spent] = [clientOf(quotas), []];
+    quotas.events.on('usage', ({ units }) => spent.push(units.microusd));
+    for (let i = 0; i < 2; i++) {
+      await send('charge', costing(1), 'k');
+      await send('settle', { hold: (await send('hold', costing(3), 'h')).hold, cost: '$2' });
+    }
+    expect(spent).toEqual([1e6, 2e6]);
+  });
+
   test('a hold that is sent eight times at once is one hold, and settling it frees its slot', async () => {
     const { quotas, one, other } = twoProcesses();
     const replies = await Promise.all(

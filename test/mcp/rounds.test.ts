@@ -93,6 +93,14 @@ describe.each(Object.keys(PLACES))('in %s', (place) => {
     expect(await used()).toEqual([2, 4000, 0]);
   });
 
+  test('a call of two rounds has one usage event', async () => {
+    const { call, quotas } = await setUp(place);
+    const events = [];
+    quotas.events.on('usage', ({ units }) => events.push(units));
+    expect([await call('ask'), await call('ask', ANSWER)]).toEqual(['input_required', 'complete']);
+    await expect.poll(() => events).toEqual([{ requests: 1, tokens: 2000 }]);
+  });
+
   test('an agent with nothing left can send a large answer, but no other large call', async () => {
     const { call, used } = await setUp(place);
     const large = { inputResponses: { sure: { action: 'accept', content: { text: 'x'.repeat(100_000) } } } };

@@ -15,6 +15,7 @@ import { DEFAULT_THRESHOLDS } from './options.ts';
 import { Publisher } from './publisher.ts';
 import { Thresholds } from './thresholds.ts';
 import type { ActiveLoop, EventOptions, LoopFilter, NotifierEvents, WebhookAttempt } from './types.ts';
+import { UsageEvents } from './usage.ts';
 
 /** An agent that is still waiting after so long is reported again. */
 const APPROVAL_MS = 30 * DAY_MS;
@@ -32,6 +33,7 @@ export interface NotifierParts {
 /** Turns calls into events for listeners and webhooks. No call ever waits for it. */
 export class Notifier {
   readonly thresholds: Thresholds;
+  readonly usage: UsageEvents;
   readonly #parts: NotifierParts;
   readonly #webhooks: Webhooks;
   readonly #publisher: Publisher;
@@ -48,6 +50,7 @@ export class Notifier {
     });
     this.#webhooks = webhooks;
     this.#publisher = publisher;
+    this.usage = new UsageEvents(emitter, now);
     this.thresholds = new Thresholds({
       counters,
       publisher,
@@ -90,6 +93,7 @@ export class Notifier {
   /** Stores the events that wait, and sends webhooks for a moment more. What fails is noticed again by a later call. */
   async close(): Promise<void> {
     this.#loops.close();
+    this.usage.close();
     await this.#parts.settings.flush().catch(() => {});
     await this.#webhooks.close();
   }

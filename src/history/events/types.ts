@@ -1,6 +1,7 @@
 import type { Refused } from '../../model/decision.ts';
 import type { Limit, Scope } from '../../model/limit.ts';
-import type { AgentCaller } from '../../policy/caller.ts';
+import type { AgentCaller, Caller } from '../../policy/caller.ts';
+import type { Amounts } from '../../policy/cost.ts';
 import type { ActiveLoop } from '../../settings/events/store.ts';
 import type { WebhookOptions } from '../webhooks/schema.ts';
 
@@ -67,6 +68,20 @@ export interface WebhookAttempt {
   readonly reason?: string | undefined;
 }
 
+/** What one finished call has cost. */
+export interface UsageEvent {
+  /** It differs for every call. For a detached hold, it is the hold's id. */
+  readonly id: string;
+  /** For a detached hold, it has only the ids that reports go by. */
+  readonly caller: Caller;
+  /** The true cost, or the estimate in a unit that was not reported. Money is in `microusd`. */
+  readonly units: Amounts;
+  /** Only for a metered model call: the model that the request named. */
+  readonly model: string | undefined;
+  /** When the cost became final, in Unix milliseconds. */
+  readonly at: number;
+}
+
 /** `threshold`, `loop` and `approval` are each emitted in only one of the processes that share the settings. */
 export interface NotifierEvents {
   threshold: [threshold: Threshold];
@@ -74,6 +89,8 @@ export interface NotifierEvents {
   loop: [caller: AgentCaller, loop: Loop];
   approval: [approval: Approval];
   webhook: [attempt: WebhookAttempt];
+  /** Once for each call that has used anything, in the process where it finishes. */
+  usage: [usage: UsageEvent];
 }
 
 export interface EventOptions {

@@ -1,0 +1,57 @@
+// A saved hold that nobody settles keeps its estimate, and the store drops it without a word. So while anybody listens for
+// `usage`, a process remembers for whom it has saved holds, and releases those that are about to be dropped.
+
+import { findHolds } from '../model/update.ts';
+import { closeSavedHold, type SavedHoldContext } from './saved-holds.ts';
+
+const SWEEP_MS = 60_000;
+/** A watched hold is kept this much longer, and is released in that time. */
+const MARGIN_MS = 5 * SWEEP_MS;
+
+export class ExpiringHolds {
+  readonly #context: () => SavedHoldContext;
+  /** By user: when the first of their holds is due. */
+  readonly #dueAt = new Map<string, number>();
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(context: () => SavedHoldContext) {
+    this.#context = context;
+  }
+
+  /** For a hold that can be settled until `endsAt`. Gives the time until which the store must keep it. */
+  watch(user: string, endsAt: number): number {
+    if (!this.#context().notifier.usage.isOn) return endsAt;
+    this.#note(user, endsAt);
+    this.#timer ??= setInterval(() => void this.#sweep(), SWEEP_MS).unref();
+    return endsAt + MARGIN_MS;
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+  }
+
+  #note(user: string, dueAt: number): void {
+    this.#dueAt.set(user, Math.min(dueAt, this.#dueAt.get(user) ?? Infinity));
+  }
+
+  async #sweep(): Promise<void> {
+    const now = this.#context().counters.now();
+    const due = [...this.#dueAt].flatMap(([user, dueAt]) => (dueAt <= now ? user : []));
+    await Promise.all(due.map((user) => this.#release(user, now).catch(() => this.#note(user, now))));
+  }
+
+  /** Any process may have saved these holds. Only the first to close one emits its event. */
+  async #release(user: string, now: number): Promise<void> {
+    const context = this.#context();
+    this.#dueAt.delete(user);
+    const { views, outage } = await context.counters.read([{ table: 'user', owner: user }], { beforeWrite: true });
+    if (outage) throw outage;
+    const closing = views
+      .flatMap(({ state }) => findHolds(state, '', now))
+      .map((saved) => {
+        const dueAt = saved.keepUntil - MARGIN_MS;
+        return dueAt <= now ? closeSavedHold(user, saved, undefined, context) : this.#note(user, dueAt);
+      });
+    await Promise.all(closing);
+  }
+}

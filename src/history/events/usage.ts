@@ -1,0 +1,72 @@
+import { randomUUID } from 'node:crypto';
+import type { EventEmitter } from 'node:events';
+import type { Caller } from '../../policy/caller.ts';
+import { amountsOf, type Cost } from '../../policy/cost.ts';
+import type { NotifierEvents } from './types.ts';
+
+/** How long the event of a call that was broken off waits for its handler's first report, and then for each further one. */
+const FIRST_REPORT_MS = 60_000;
+const NEXT_REPORT_MS = 1000;
+
+/** It is read only when its event is emitted, so a report that comes until then is included. */
+export interface FinishedCall {
+  readonly caller: Caller;
+  readonly cost: Cost;
+  readonly model?: string | undefined;
+  /** Only a detached hold has one of its own. */
+  readonly id?: string;
+}
+
+/** Tells this process's listeners what each call has cost. Nothing is stored. */
+export class UsageEvents {
+  readonly #emitter: Pick<EventEmitter<NotifierEvents>, 'emit' | 'listenerCount'>;
+  readonly #now: () => number;
+  /** For each call that was broken off, a function that says how much longer to wait. */
+  readonly #waiting = new Map<object, (waitMs: number) => void>();
+
+  constructor(emitter: Pick<EventEmitter<NotifierEvents>, 'emit' | 'listenerCount'>, now: () => number) {
+    this.#emitter = emitter;
+    this.#now = now;
+  }
+
+  /** Callers skip `announce` while this is false. */
+  get isOn(): boolean {
+    return this.#emitter.listenerCount('usage') > 0;
+  }
+
+  /** Emits once `ready` has settled, in a promise of its own, so that a listener that throws cannot fail the call. */
+  announce(call: FinishedCall, ready?: Promise<unknown>): void {
+    const emit = (): void => this.#emit(call);
+    void Promise.resolve(ready).then(emit, emit);
+  }
+
+  /** A handler may outlast its client. This resolves once the hold has had no report for a while. */
+  afterReports(hold: object, hasReported: boolean): Promise<void> {
+    return new Promise((resolve) => {
+      let timer: NodeJS.Timeout | undefined;
+      const wait = (waitMs: number): void => {
+        clearTimeout(timer);
+        if (waitMs > 0) timer = setTimeout(wait, waitMs, 0).unref();
+        else if (this.#waiting.delete(hold)) resolve();
+      };
+      this.#waiting.set(hold, wait);
+      wait(hasReported ? NEXT_REPORT_MS : FIRST_REPORT_MS);
+    });
+  }
+
+  onLateReport(hold: object): void {
+    this.#waiting.get(hold)?.(NEXT_REPORT_MS);
+  }
+
+  /** Ends every wait. */
+  close(): void {
+    for (const wait of this.#waiting.values()) wait(0);
+  }
+
+  #emit({ caller, cost, model, id = randomUUID() }: FinishedCall): void {
+    const units = amountsOf(cost);
+    // So a free message has no event, and nor has a hold that was given back.
+    if (Object.values(units).every((amount) => amount === 0)) return;
+    this.#emitter.emit('usage', { id, caller, units, model, at: this.#now() });
+  }
+}
