@@ -30,7 +30,14 @@ export type {
 export type { Cost } from './policy/cost.ts';
 export type { PolicyInput } from './policy/schema.ts';
 export type { BlockTarget, Target } from './policy/target.ts';
-export type { AdjustmentFilter, AuditFilter, OverrideTerms, TopUpOptions } from './quotas/adjustments/controls.ts';
+export type {
+  AdjustmentFilter,
+  AuditFilter,
+  CancelledTopUp,
+  MadeTopUp,
+  OverrideTerms,
+  TopUpOptions,
+} from './quotas/adjustments/controls.ts';
 export type { ChangeOptions } from './quotas/controls.ts';
 export { createQuotas } from './quotas/create-quotas.ts';
 export type { PoolUsage } from './quotas/pools/types.ts';

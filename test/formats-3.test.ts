@@ -304,7 +304,9 @@ for (const setUp of SET_UPS) {
           target: { user: 'tom' },
           id: 'payment-1',
           amounts: { microusd: 5_000_000 },
-          until: NEXT_MONTH,
+          left: { microusd: 5_000_000 },
+          // He had no month under way, so his first call could have named any billing day.
+          until: expect.toSatisfy((until) => until >= NEXT_MONTH && until <= WRITTEN + 32 * DAY_MS),
         },
         { kind: 'top-up', target: { operator: 'acme' }, amounts: { tokens: 1000 } },
         { kind: 'override', target: { tenant: TENANT }, limits: [{ limit: 700_000, unit: 'tokens' }] },

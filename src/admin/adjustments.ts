@@ -19,12 +19,18 @@ export const ADJUSTMENT_OPERATIONS = {
   ),
   'top-up': withKey(
     operation(
-      'Add to the budgets of a user, tenant or operator, for the present period',
+      'Give a user, tenant or operator credit, which pays for use beyond its budgets',
       requests.topUpRequest,
       replies.topUpReply,
-      ({ amounts, id, by, ...target }, { quotas, idempotency }) =>
-        quotas.topUp(target as Target, amounts as Amounts | Money, { id: id ?? idempotency?.key, by }),
+      ({ amounts, id, until, by, ...target }, { quotas, idempotency }) =>
+        quotas.topUp(target as Target, amounts as Amounts | Money, { id: id ?? idempotency?.key, until, by }),
     ),
+  ),
+  'cancel-top-up': operation(
+    'Take back what is unspent of a top-up',
+    requests.cancelTopUpRequest,
+    replies.cancelTopUpReply,
+    ({ id, by }, { quotas }) => quotas.cancelTopUp(id, { by }),
   ),
   block: change(
     'Refuse every call of a client id, operator, user or tenant',

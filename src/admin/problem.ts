@@ -26,6 +26,7 @@ const STATUSES: Record<ErrorCode, number> = {
   'invalid-override': 400,
   'invalid-top-up': 400,
   'top-up-conflict': 409,
+  'unknown-top-up': 404,
   'unknown-plan': 400,
   'invalid-policy': 500,
   'invalid-options': 400,

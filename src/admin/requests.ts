@@ -111,8 +111,10 @@ export const topUpRequest = section({
   renewsOn: optional(renewsOn),
   amounts,
   id: optional(id).describe("Such as a payment's id. A top-up is made once for each id, so it is safe to retry."),
+  until: optional(time),
   by,
 });
+export const cancelTopUpRequest = section({ id, by });
 export const blockRequest = section({ ...anyTarget, by });
 const ROWS_RULE = 'must be a whole number of 1 or more';
 const rows = z.int({ error: ROWS_RULE }).min(1, ROWS_RULE);

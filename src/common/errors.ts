@@ -10,6 +10,7 @@ export type ErrorCode =
   | 'invalid-override'
   | 'invalid-top-up'
   | 'top-up-conflict'
+  | 'unknown-top-up'
   | 'unknown-plan'
   | 'settings-unavailable'
   | 'settings-required'

@@ -3,14 +3,14 @@
 import type { AppliedLimit } from '../model/applied-limit.ts';
 import type { SharedReading, Violation } from '../model/decision.ts';
 import { explain, type Verdict } from '../model/explain.ts';
-import { type Limit, reservedKeyOf } from '../model/limit.ts';
+import { reservedKeyOf } from '../model/limit.ts';
 import { ABSENT, ALL_AGENTS, type Holder, type OwnerState } from '../model/owner-state.ts';
 import { mostForOneCall, reservedOfShared } from '../model/reservations.ts';
 import { room, SLOT_WAIT_MS } from '../model/rules.ts';
 import { SharedPool } from '../model/shared-pool.ts';
 import { type LimitStatus, statusUnderUserLimits, withOpenPools } from '../model/status.ts';
 import { judge, roomNeeded } from '../model/transaction.ts';
-import { type PoolUse, totalsIn, type UseTotals, useOf } from '../model/use.ts';
+import { totalsIn, type UseTotals } from '../model/use.ts';
 import {
   type Call,
   type Counters,
@@ -127,12 +127,6 @@ export function admittedUse(view: OwnerView, holder: Holder, key: string, now: n
   const [ofPeople, ofAgents] = [byPeople.unspent + byPeople.pending, byAgents.unspent + byAgents.pending];
   const own = holder === undefined ? ofPeople : ofAgents;
   return { used: used - ofPeople - ofAgents, agents: agents - ofAgents, held: held - own };
-}
-
-/** A user's use under each of `limits`. If the store is away, it is what this process knows. */
-export async function readUse(counters: Counters, user: string, limits: readonly Limit[]): Promise<PoolUse[]> {
-  const { views } = await counters.read([{ table: 'user', owner: user }]);
-  return limits.map((limit) => useOf(views[0]?.state, limit, counters.now()));
 }
 
 /** The call's shared limit at `index`, as the call would find it. */

@@ -146,15 +146,18 @@ function correctOthers(
 ): Written {
   if (totals !== undefined) correctReports(hold, totals, stores);
   let pending: Promise<unknown>[] | undefined;
-  for (const charge of hold.charges) {
+  let changes: Change[] = [];
+  for (let i = 0; i < hold.charges.length; i++) {
+    const charge = hold.charges[i] as Charge;
     const { table, owner, holder } = charge;
     if (table === 'user') continue;
-    const changes: Change[] = [];
     addChanges(charge, totals, freesSlots, now, changes);
-    if (changes.length === 0) continue;
+    // One owner's limits change in one update, so that its credit pays for them together.
+    if (changes.length === 0 || hold.charges[i + 1]?.table === table) continue;
     if (table === 'part') for (const change of changes) stores.tenantShares.add(owner, holder, change, now);
     const written = stores.counters.update(table, owner, { holder, changes });
     if (written instanceof Promise) pending = [...(pending ?? []), written];
+    changes = [];
   }
   return pending && Promise.all(pending);
 }

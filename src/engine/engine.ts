@@ -15,6 +15,7 @@ import { type CallerFields, type CompiledLimits, Compiler } from '../users/compi
 import type { Counts } from '../users/counts.ts';
 import { type CallerRecord, GrantRecord, PASSED, UNLISTED, type UserRecord } from '../users/record.ts';
 import { type Request, reservedIn, unitsOf } from './calls.ts';
+import { creditOfCall, limitsWithCredit } from './credit.ts';
 import { decisionOf, inShadow, isBusy, UNLIMITED } from './decision.ts';
 import { type Charged, Hold, type HoldContext } from './hold.ts';
 import { noteOutcome } from './outcomes.ts';
@@ -86,7 +87,9 @@ export class Engine {
     if (record === undefined || entry === undefined || this.policy.shadow) return undefined;
     const compiled = this.limitsOf(caller, record, entry);
     if (compiled.refusal !== undefined || compiled.plan === undefined) return undefined;
-    return this.callFrom(caller, request, record, entry, compiled);
+    const { counters } = this.context;
+    const credit = creditOfCall(compiled, { user: record.key, renewsOn: caller.renewsOn }, counters, counters.now());
+    return this.callFrom(caller, request, record, entry, credit.compiled);
   }
 
   /** What the counter store is asked. `user` is as `userKey` spells it. */
@@ -214,14 +217,26 @@ export class Engine {
   }
 
   private judge(caller: Caller, request: Request, record: UserRecord, entry: CallerRecord): Decided {
-    const { counters } = this.context;
     const compiled = this.limitsOf(caller, record, entry);
     const arrival = { caller, request, record, entry, operator: compiled.operator };
     if (compiled.refusal !== undefined) return this.finish(arrival, { ...compiled.refusal } as Refused);
     if (compiled.plan === undefined) return this.finish(arrival, UNLIMITED);
+    if (caller.address === undefined) this.context.counters.noteSpelling?.(caller);
+    return compiled.credit.length === 0 ? this.ask(arrival, compiled) : this.askWithCredit(arrival, compiled);
+  }
 
-    const call = this.callFrom(caller, request, record, entry, compiled);
-    if (caller.address === undefined) counters.noteSpelling?.(caller);
+  private askWithCredit(arrival: Arrival, compiled: CompiledLimits): Decided {
+    const { record, caller } = arrival;
+    const raised = limitsWithCredit(compiled, { user: record.key, renewsOn: caller.renewsOn }, this.context.counters);
+    if (!(raised instanceof Promise)) return this.ask(arrival, raised);
+    this.context.settings.writer.add(record);
+    return raised.then((limits) => this.ask(arrival, limits));
+  }
+
+  private ask(arrival: Arrival, compiled: CompiledLimits): Decided {
+    const { counters } = this.context;
+    const { caller, request, record, entry } = arrival;
+    const call = this.callFrom(caller, request, record, entry as CallerRecord, compiled);
     const verdict = compiled.hasSharedReservations
       ? judgeBesideReservations(call, request, counters)
       : counters.judge(call);

@@ -44,6 +44,9 @@ export function detailOf(
       }
       return `Too little is left of ${limitOf(refused, caller)}.${wait}${raise}`;
     case 'too-costly':
+      if (refused.violations[0]?.limit.isPrepaid) {
+        return `Too little credit is left for this call in ${ownerOf(refused.scope, caller)}. Do not retry until it is topped up.${raise}`;
+      }
       return `This call costs more than ${limitOf(refused, caller)} ever allows. Do not retry: waiting will not help.${raise}`;
     case 'paused':
       return `The user has paused this agent${others} or set its share to 0%. Do not retry until the user changes that${where}.`;

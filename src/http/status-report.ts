@@ -43,6 +43,8 @@ interface LimitReport extends Figures {
   readonly allowance: number;
   readonly spent: number;
   readonly reserved?: number;
+  /** What is left of the user's credit, which `allowance` includes a share of. */
+  readonly credit?: number;
 }
 
 /** The size and use of a limit that spans users are not the caller's to know. */
@@ -89,8 +91,9 @@ function leastByUnit(all: readonly AnyLimit[]): Record<string, number> {
 }
 
 function limitReport(own: LimitStatus): LimitReport {
-  const { allowance, spent, remaining, reserved } = own;
-  return figuresOf(own, { allowance, spent, remaining, ...(reserved > 0 && { reserved }) });
+  const { allowance, spent, remaining, reserved, credit } = own;
+  const occasional = { ...(reserved > 0 && { reserved }), ...(credit !== undefined && { credit }) };
+  return figuresOf(own, { allowance, spent, remaining, ...occasional });
 }
 
 function figuresOf<Amounts extends { readonly remaining: number }>(one: AnyLimit, amounts: Amounts): Figures & Amounts {

@@ -1,4 +1,5 @@
 import { type AppliedLimit, bucketStart, expiryOf } from './applied-limit.ts';
+import { payFromCredit } from './credit.ts';
 import type { Holder, OwnerState } from './owner-state.ts';
 import { count, room } from './rules.ts';
 import { openPool } from './transaction.ts';
@@ -49,5 +50,6 @@ export function lease(
   const lastsMs = units === least ? 0 : Math.min(MAX_LEASE_MS, edge - 1 - now);
   const expiresAt = kind === 'rolling' ? expiry + lastsMs : expiry;
   count(state, pool, own, units, expiresAt, bucketMs, now);
+  if (state.credit) payFromCredit(state, now);
   return { units, lastsMs, expiresAt };
 }

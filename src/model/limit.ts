@@ -26,6 +26,8 @@ export interface Limit {
   readonly ceiling: number;
   /** A shadow limit reports what it would refuse, and refuses nothing. */
   readonly shadow: boolean;
+  /** Set on a budget of $0, which has only what credit adds to it. */
+  readonly isPrepaid?: true;
   /** Set on a tally, which counts one user's use of this limit that spans users, and itself refuses nothing. */
   readonly tallyOf?: { readonly scope: SharedScope; readonly key: string };
 }
@@ -60,14 +62,19 @@ export const WHOLE: BasisPoints = 10_000;
 /** The largest limit or cost. Sums of thousands of such amounts are still exact in a double. */
 export const MAX_UNITS = 1_000_000_000_000;
 
-/** The reserve rounds up, but always leaves agents one unit. */
+/** The reserve rounds up, but always leaves agents one unit, if there is one. */
 export function ceilingOf(size: number, reserve: BasisPoints): number {
-  return Math.max(1, partOf(size, WHOLE - reserve));
+  return Math.max(Math.min(1, size), partOf(size, WHOLE - reserve));
 }
 
 /** The most that one grant may hold. It rounds down, but only a share of 0% gets nothing. */
 export function allowanceOf(limit: Pick<Limit, 'size' | 'ceiling'>, share: BasisPoints): number {
   return share === 0 ? 0 : Math.min(limit.ceiling, Math.max(1, partOf(limit.size, share)));
+}
+
+/** 1 when all is used. A prepaid budget with no credit is full. */
+export function fullnessOf(used: number, size: number): number {
+  return size === 0 ? 1 : used / size;
 }
 
 /** Divides before it multiplies, since `size * part` can be too large to be exact. */

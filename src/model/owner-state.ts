@@ -1,4 +1,5 @@
 import { type AppliedLimit, BUCKETS, bucketStart } from './applied-limit.ts';
+import type { Credit } from './credit.ts';
 import { agentOf, isPortion, isSurplusCaller, judgedAs, SURPLUS } from './holders.ts';
 import { isReservedKey } from './limit.ts';
 
@@ -92,6 +93,8 @@ export class OwnerState {
   largeCalls: Map<string, LargeCall> | undefined = undefined;
   /** By agent, the rows that are surplus agents' portions, if there are any. See surplus.ts. */
   portions: Map<string, Row> | undefined = undefined;
+  /** Only an owner that has had a top-up has any. */
+  credit: Credit | undefined = undefined;
   /** Whether it has a pool of reserved units. See reservations.ts. */
   mayHaveReserved = false;
   private numbers: readonly number[] = NONE;
@@ -158,6 +161,13 @@ export class OwnerState {
     const { numbers } = this;
     if (at < (numbers[counter * WIDTH + OLDEST_EXPIRY] as number)) return numbers[counter * WIDTH + TOTAL] as number;
     return this.heldAfterExpiries(counter, at);
+  }
+
+  /** What everybody holds of a budget in the period that ends at `expiresAt`. */
+  usedUntil(key: string, expiresAt: number): number {
+    const pool = this.findPool(key);
+    const usedAt = (at: number): number => this.heldAt(pool, PERSON, at) + this.heldAt(pool, AGENTS, at);
+    return pool === ABSENT ? 0 : usedAt(expiresAt - 1) - usedAt(expiresAt);
   }
 
   /** The first time after `at` when units expire, or `Infinity`. */
@@ -255,6 +265,7 @@ export class OwnerState {
     this.older = source.older;
     this.starved = source.starved;
     this.largeCalls = source.largeCalls;
+    this.credit = source.credit;
     this.rowsByAgent = source.rowsByAgent;
   }
 

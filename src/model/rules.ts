@@ -3,6 +3,7 @@
 
 import { type AppliedLimit, BUCKETS, bucketStart, expiryOf } from './applied-limit.ts';
 import { firstPassing } from './bisect.ts';
+import { outgrowsCredit } from './credit.ts';
 import { fairShare } from './fair-share.ts';
 import { freeNeededFor, roomBesideOtherAgents } from './headroom.ts';
 import { isPortion } from './holders.ts';
@@ -42,7 +43,7 @@ export function waitMs(
   units: number,
   now: number,
 ): number {
-  if (units > limit.allowance) return Infinity;
+  if (units > limit.allowance || outgrowsCredit(state, limit, units, now)) return Infinity;
   if (limit.kind === 'concurrent') return SLOT_WAIT_MS;
   // The caps are searched first, since working out a fair share reads every grant.
   const latest = Math.max(state.lastExpiry(pool), largeCallAhead(state, own, limit, now)?.goesFirstUntil ?? 0);

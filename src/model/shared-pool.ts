@@ -5,6 +5,7 @@ import { type AppliedLimit, bucketStart, expiryOf } from './applied-limit.ts';
 import { firstPassing } from './bisect.ts';
 import { isAheadOfClock } from './clock-step.ts';
 import { applySighting, contentionOf, isInUse, isUnderPressure, type Sighting, sightingOf } from './contention.ts';
+import { outgrowsCredit, payFromCredit } from './credit.ts';
 import { budgetHeadroom, rollingHeadroom } from './headroom.ts';
 import {
   ABSENT,
@@ -129,7 +130,7 @@ export class SharedPool {
 
   /** How long until a call that does not fit now will fit. `Infinity` if it never can. */
   waitMs(units: number, now: number): number {
-    if (units > this.limit.allowance) return Infinity;
+    if (units > this.limit.allowance || outgrowsCredit(this.state, this.limit, units, now)) return Infinity;
     return firstPassing(now, this.state.lastExpiry(this.pool), (at) => this.fits(units, at)) - now;
   }
 
@@ -146,6 +147,7 @@ export class SharedPool {
   /** Counts an admitted call, where there are no leases. */
   take(units: number, now: number): void {
     take(this.state, this.pool, this.own, this.limit, units, now);
+    if (this.state.credit) payFromCredit(this.state, now);
   }
 
   /** A user's first call needs no headroom. While the pool is refusing users, that holds only for a call of one unit. */

@@ -1,4 +1,5 @@
 import { isObject } from '../common/is-object.ts';
+import { type Credit, isCredit } from './credit.ts';
 import { type Contention, FIRST_GRANT, type LargeCall, OwnerState, type SavedHold } from './owner-state.ts';
 
 /**
@@ -17,6 +18,9 @@ export type Snapshot = [
   holds?: readonly [id: string, keepUntil: number, data: string][],
   contention?: readonly [key: string, Contention][],
   largeCalls?: readonly [key: string, LargeCall][],
+  /** A log keeps its version here. */
+  version?: number | null,
+  credit?: Credit,
 ];
 
 export function takeSnapshot(state: OwnerState): Snapshot {
@@ -24,7 +28,7 @@ export function takeSnapshot(state: OwnerState): Snapshot {
 }
 
 function snapshotWith(state: OwnerState, holds: OwnerState['holds']): Snapshot {
-  const { expiresAt, keys, agents, contention, largeCalls } = state;
+  const { expiresAt, keys, agents, contention, largeCalls, credit } = state;
   const counters: number[] = [];
   for (let row = 0; row < state.rowCount; row++) {
     for (let pool = 0; pool < keys.length; pool++) {
@@ -37,17 +41,19 @@ function snapshotWith(state: OwnerState, holds: OwnerState['holds']): Snapshot {
     }
   }
   const snapshot: Snapshot = [expiresAt, keys, agents, counters];
-  if (holds?.size || contention || largeCalls?.size) {
+  const hasRest = contention || largeCalls?.size || credit;
+  if (holds?.size || hasRest) {
     snapshot[4] = [...(holds?.values() ?? [])].map(({ id, keepUntil, data }) => [id, keepUntil, data]);
   }
-  if (contention || largeCalls?.size) snapshot.push([...(contention ?? [])], [...(largeCalls ?? [])]);
+  if (hasRest) snapshot.push([...(contention ?? [])], [...(largeCalls ?? [])]);
+  if (credit) snapshot.push(null, credit);
   return snapshot;
 }
 
 /** Throws unless the text is a whole snapshot. Items that a later release has added are left alone. */
 export function parseSnapshot(text: string): Snapshot {
   const snapshot: Snapshot = JSON.parse(text);
-  const [expiresAt, keys, agents, counters, holds, contention, largeCalls] = snapshot;
+  const [expiresAt, keys, agents, counters, holds, contention, largeCalls, , credit] = snapshot;
   const isText = (value: unknown): boolean => typeof value === 'string';
   const isKeyed = ([key, value]: [string, unknown]): boolean => isText(key) && isObject(value);
   const isWhole =
@@ -58,7 +64,8 @@ export function parseSnapshot(text: string): Snapshot {
     countersIn(counters) === keys.length * (FIRST_GRANT + agents.length) &&
     (holds ?? []).every(([id, keepUntil, data]) => isText(id) && Number.isFinite(keepUntil) && isText(data)) &&
     (contention ?? []).every(isKeyed) &&
-    (largeCalls ?? []).every(isKeyed);
+    (largeCalls ?? []).every(isKeyed) &&
+    (credit === undefined || isCredit(credit));
   if (!isWhole) throw new SyntaxError('this is not a snapshot');
   return snapshot;
 }
@@ -75,7 +82,7 @@ function countersIn(numbers: readonly number[]): number {
 
 /** Fills a new state, and returns it. */
 export function loadSnapshot<State extends OwnerState>(state: State, snapshot: Snapshot): State {
-  const [expiresAt, keys, agents, counters, holds, contention, largeCalls] = snapshot;
+  const [expiresAt, keys, agents, counters, holds, contention, largeCalls, , credit] = snapshot;
   state.reshape(keys, agents);
   state.keepUntil(expiresAt);
   let next = 0;
@@ -95,6 +102,7 @@ export function loadSnapshot<State extends OwnerState>(state: State, snapshot: S
   }
   if (contention?.length) state.contention = new Map(contention);
   if (largeCalls?.length) state.largeCalls = new Map(largeCalls);
+  if (credit) state.credit = structuredClone(credit);
   if (holds?.length)
     state.holds = new Map(holds.map(([id, keepUntil, data]): [string, SavedHold] => [id, { id, keepUntil, data }]));
   return state;

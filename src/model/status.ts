@@ -1,6 +1,7 @@
 // Where a caller stands under its user's limits, found without making a call.
 
 import type { AppliedLimit } from './applied-limit.ts';
+import { creditLeft, ledgerOf } from './credit.ts';
 import type { Reading } from './decision.ts';
 import { explain, NO_VIOLATIONS, type UserCall } from './explain.ts';
 import type { Limit } from './limit.ts';
@@ -23,6 +24,8 @@ export interface LimitStatus {
   readonly reserved: number;
   /** If nothing remains, the wait; else the time until the caller's oldest use expires. */
   readonly resetMs: number;
+  /** For a budget: the credit that its user has left in that unit, if they have had any. */
+  readonly credit?: number;
 }
 
 /** One for each enforced limit that the call counts under, in the order of a decision's. It leaves `user` as it is. */
@@ -39,7 +42,9 @@ export function statusUnderUserLimits(user: OwnerState, call: UserCall, now: num
     const remaining = room(withReserved(seen, own, appliedLimit, now), pool, own, appliedLimit, now);
     const reserved = unspent - remaining;
     const waitsForRunningCalls = remaining === 0 && reserved > 0;
-    return { limit, allowance, spent, remaining, reserved, resetMs: waitsForRunningCalls ? SLOT_WAIT_MS : resetMs };
+    const ledger = limit.period.kind === 'calendar' ? ledgerOf(state.credit, limit.unit) : undefined;
+    const figures = { spent, remaining, reserved, ...(ledger && { credit: creditLeft(ledger, now) }) };
+    return { limit, allowance, ...figures, resetMs: waitsForRunningCalls ? SLOT_WAIT_MS : resetMs };
   }
 
   const { rooms } = judge(state, call.holder, applied, call.units, now);

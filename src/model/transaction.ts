@@ -2,6 +2,7 @@
 
 import { type AppliedLimit, expiryOf } from './applied-limit.ts';
 import { isAheadOfClock, rewind } from './clock-step.ts';
+import { payFromCredit } from './credit.ts';
 import { isSurplusCaller } from './holders.ts';
 import { isAnyLargeCallWaiting } from './large-call.ts';
 import { ABSENT, type Holder, type OwnerState, type Pool, type Row } from './owner-state.ts';
@@ -147,6 +148,7 @@ export function charge(
     countPortion(state, state.poolOf(limit), holder, cost, expiryOf(limit, now), limit.bucketMs, now);
     own = ABSENT;
   }
+  if (state.credit) payFromCredit(state, now);
   return judgement;
 }
 

@@ -1,5 +1,6 @@
 import type { AppliedLimit } from './applied-limit.ts';
 import { applySighting, type Sighting } from './contention.ts';
+import { type Credit, type CreditTerms, payFromCredit, setTerms } from './credit.ts';
 import { isPortion, isSurplusCaller } from './holders.ts';
 import { ABSENT, type Holder, type OwnerState, type SavedHold } from './owner-state.ts';
 import { count } from './rules.ts';
@@ -27,13 +28,17 @@ export interface Update<Limit = AppliedLimit> {
   readonly closes?: string | undefined;
   /** Tells a pool that spans users who is calling. See contention.ts. */
   readonly sighting?: Sighting | undefined;
+  /** New terms for the owner's credit. See credit.ts. */
+  readonly terms?: readonly CreditTerms[] | undefined;
+  /** Takes the place of the owner's credit, which the store has lost. */
+  readonly restores?: Credit | undefined;
 }
 
 export type StoredUpdate = Update<Pick<AppliedLimit, 'key' | 'bucketMs'>>;
 
 /** Returns whether the update counted. */
 export function applyUpdate(state: OwnerState, update: StoredUpdate, now: number): boolean {
-  const { holder, changes, saves, closes, sighting } = update;
+  const { holder, changes, saves, closes, sighting, terms, restores } = update;
   if (closes !== undefined && !(findHold(state, closes, now) && state.holds?.delete(closes))) return false;
   for (const { limit, expiresAt, units } of changes) {
     // A refund of units that are gone, as after `forget`, leaves nothing behind.
@@ -49,6 +54,9 @@ export function applyUpdate(state: OwnerState, update: StoredUpdate, now: number
   }
   if (saves !== undefined) saveHold(state, saves, now);
   if (sighting !== undefined) applySighting(state, sighting, now);
+  if (restores !== undefined) state.credit = structuredClone(restores);
+  if (terms !== undefined) setTerms(state, terms, now);
+  if (state.credit) payFromCredit(state, now, changes);
   return true;
 }
 

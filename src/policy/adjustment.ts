@@ -30,8 +30,10 @@ export interface TopUp extends Made {
   readonly id: string;
   /** By unit. Money is in `microusd`. */
   readonly amounts: Amounts;
-  /** When the last of the periods that it adds to ends, in Unix milliseconds. */
-  readonly until: number;
+  /** Unix milliseconds. Without it, the credit lasts until it is spent or cancelled. */
+  readonly until?: number | undefined;
+  /** What is unspent, in a list of the top-ups that are in force. */
+  readonly left?: Amounts | undefined;
 }
 
 export interface Block extends Made {
@@ -45,7 +47,9 @@ export type Adjustment = Override | TopUp | Block;
 /** What was done. `action` is the name of the method that did it. */
 export type Action =
   | ({ readonly action: 'override' } & Pick<Override, 'plan' | 'limits' | 'renewsOn' | 'until'>)
-  | ({ readonly action: 'topUp' } & Pick<TopUp, 'id' | 'amounts'>)
+  | ({ readonly action: 'topUp' } & Pick<TopUp, 'id' | 'amounts' | 'until'>)
+  /** `amounts` is what it took back. */
+  | ({ readonly action: 'cancelTopUp' } & Pick<TopUp, 'id' | 'amounts'>)
   | { readonly action: 'setShare'; readonly share: Percent }
   | { readonly action: 'setDefaultShare'; readonly share?: Percent | undefined }
   | { readonly action: 'setNickname'; readonly nickname?: string | undefined }

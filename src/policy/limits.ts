@@ -12,6 +12,7 @@ export const SLOT_MS = 15_000;
 const WINDOW_RULE = 'must be from 100ms to 366d';
 const WORD_RULE = 'must be 1 to 40 letters, digits, underscores or hyphens';
 const LIST_RULE = 'must be a list of limits, such as [{ limit: 100, per: 1m }]';
+const PREPAID_RULE = 'must be more than $0; for a prepaid account, write { limit: $0, resets: monthly }';
 const KIND_RULE =
   'must be one of { limit: 100, per: 1m }, { limit: 5000, resets: daily } (with a timeZone if you like) or { concurrent: 4 }';
 
@@ -64,7 +65,8 @@ const limitSchema = section({
   const isMoney = typeof written === 'object';
   const size = isMoney ? written.millionths : written;
   const unit = isMoney ? MONEY_UNIT : (writtenUnit ?? 'requests');
-  if (size === 0) addFaults(context, [{ path: [limit ? 'limit' : 'concurrent'], message: 'must be more than $0' }]);
+  if (size === 0 && resets === undefined)
+    addFaults(context, [{ path: [limit ? 'limit' : 'concurrent'], message: PREPAID_RULE }]);
   if (isMoney && writtenUnit !== undefined && writtenUnit !== MONEY_UNIT && !soundsLikeDollars(writtenUnit)) {
     addFaults(context, [
       { path: ['unit'], message: `is ${writtenUnit}, but the limit is in dollars; remove one of the two` },
@@ -83,7 +85,7 @@ const limitSchema = section({
   if (per) period = { kind: 'rolling', perMs: per, aligned: false };
   if (resets) period = { kind: 'calendar', resets, timeZone: timeZone ?? 'UTC' };
   const shown = name ?? (unit === 'requests' ? label : `${unit}_${label}`);
-  return { key, name: shown, unit, period, size, shadow };
+  return { key, name: shown, unit, period, size, shadow, ...(size === 0 && { isPrepaid: true }) };
 });
 
 /** Gives a shadow limit its own counter and name when an enforced limit has the same unit and period. */

@@ -190,6 +190,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     },
   };
 
+  const pools = createPoolReports({ ...parts, report: reports.report, engine: () => engine });
   return {
     ...{ [INTERNALS]: internals },
     ...createControls({
@@ -203,9 +204,15 @@ export function createQuotas(options: QuotasOptions): Quotas {
         return revocationOf(grant, engine, parts);
       },
     }),
-    ...createAdjustmentControls({ ...parts, report: reports.report, engine: () => engine, checkSettingsNamed }),
+    ...createAdjustmentControls({
+      ...parts,
+      ...pools,
+      report: reports.report,
+      engine: () => engine,
+      checkSettingsNamed,
+    }),
     ...reports,
-    ...createPoolReports({ ...parts, report: reports.report, engine: () => engine }),
+    ...pools,
     get policy() {
       return engine.policy;
     },

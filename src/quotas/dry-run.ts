@@ -1,17 +1,15 @@
 // Judges calls by the engine's own rules, and counts nothing.
 
-import { type Call, type Counters, type OwnerView, type StateOwner, scopeOfTable } from '../counters/counters.ts';
-import { admittedUse, dryRunOf, ownersOf, RECENT_MS, readUse } from '../counters/views.ts';
+import { type Call, type OwnerView, type StateOwner, scopeOfTable, type Table } from '../counters/counters.ts';
+import { admittedUse, dryRunOf, ownersOf, RECENT_MS } from '../counters/views.ts';
 import { type Request, requestOf } from '../engine/calls.ts';
+import { type CallCredit, creditOfCall } from '../engine/credit.ts';
 import { decisionOf } from '../engine/decision.ts';
 import type { Engine } from '../engine/engine.ts';
 import type { Decision, Violation } from '../model/decision.ts';
 import { holderOf } from '../model/holders.ts';
 import type { BasisPoints, Limit } from '../model/limit.ts';
-import { dayOfMonth } from '../model/period.ts';
-import { renews } from '../model/renewal.ts';
-import { type User, userKey } from '../policy/caller.ts';
-import { type Plan, planOf } from '../policy/policy.ts';
+import { type Caller, type User, userKey } from '../policy/caller.ts';
 
 /** A call that is judged, but not made. */
 export interface TrialCall {
@@ -31,10 +29,7 @@ export interface TrialGrant {
 
 /** What the limits would say to each of a user's calls, if it were the next. */
 export async function dryRun(user: User, trials: readonly TrialCall[], engine: Engine): Promise<Decision[]> {
-  const { counters } = engine.context;
-  const plan = planOf(engine.policy, user.plan);
-  const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, plan, engine, counters));
-  const run = new DryRun({ ...user, renewsOn }, engine);
+  const run = new DryRun(user, engine);
   const outage = await run.read(trials);
   if (outage) throw outage;
   return trials.map((trial) => run.judge(trial));
@@ -43,7 +38,7 @@ export async function dryRun(user: User, trials: readonly TrialCall[], engine: E
 /** The counters that bear on one user's calls, at one moment. Pauses and blocks are not looked at. */
 export class DryRun {
   /** When the counters were read. */
-  now = 0;
+  now: number;
   readonly #user: User;
   readonly #engine: Engine;
   readonly #views = new Map<string, OwnerView>();
@@ -51,6 +46,7 @@ export class DryRun {
   constructor(user: User, engine: Engine) {
     this.#user = user;
     this.#engine = engine;
+    this.now = engine.context.counters.now();
   }
 
   /** Reads what is needed for any call by the callers of `trials`. Resolves to an error if the store is away. */
@@ -61,6 +57,9 @@ export class DryRun {
     const { views, outage } = await counters.read([...owners.values()], owners.size > 1 ? {} : { maxAgeMs: RECENT_MS });
     for (const [i, id] of [...owners.keys()].entries()) this.#views.set(id, views[i] as OwnerView);
     this.now = counters.now();
+    // A call would first give each ledger its present terms.
+    for (const { state, ...owner } of trials.flatMap((trial) => this.#creditOf(trial).owners))
+      this.#views.set(idOf(owner), { ...this.#viewOf(owner), state });
     return outage;
   }
 
@@ -89,39 +88,36 @@ export class DryRun {
     return Math.max(0, Math.min(ceiling - agents, size - used));
   }
 
-  callOf({ grant, request }: TrialCall): Call {
+  callOf(trial: TrialCall): Call {
+    const { grant, request } = trial;
     const engine = this.#engine;
-    const who = grant ? { agent: grant.agent, operator: grant.operator ?? null } : { person: true as const };
-    const caller = { ...this.#user, ...who };
-    const key = userKey(caller);
+    const key = userKey(this.#user);
     return engine.callOf(
-      caller,
+      this.#callerOf(grant),
       { ...requestOf(undefined, true, engine.policy.units), ...request },
-      engine.compiler.compile(caller, grant),
+      this.#creditOf(trial).compiled,
       key,
       engine.context.counters.open(key),
       grant && holderOf(grant),
     );
   }
 
+  #callerOf(grant: TrialGrant | undefined): Caller {
+    return { ...this.#user, ...(grant ? { agent: grant.agent, operator: grant.operator ?? null } : { person: true }) };
+  }
+
+  #creditOf({ grant }: TrialCall): CallCredit {
+    const compiled = this.#engine.compiler.compile(this.#callerOf(grant), grant);
+    const payer = { user: userKey(this.#user), renewsOn: this.#user.renewsOn };
+    const known = { peek: (table: Table, owner: string): OwnerView => this.#viewOf({ table, owner }) };
+    return creditOfCall(compiled, payer, known, this.now);
+  }
+
   #viewOf(owner: StateOwner): OwnerView {
-    return this.#views.get(idOf(owner)) as OwnerView;
+    return this.#views.get(idOf(owner)) ?? this.#engine.context.counters.peek(owner.table, owner.owner);
   }
 }
 
 function idOf({ table, owner }: StateOwner): string {
   return `${table} ${owner}`;
-}
-
-/** A top-up from before the user's first call of a month ends on the day that the call named, which only its use tells. */
-export async function renewalDayForTopUps(
-  user: User,
-  named: Plan,
-  { adjusted }: Engine,
-  counters: Counters,
-): Promise<number | undefined> {
-  const month = adjusted.adjustUser(user, named)?.owner.limits.find(renews);
-  if (month?.period.kind !== 'calendar') return undefined;
-  const [pool] = await readUse(counters, userKey(user), [month]);
-  return pool?.lastEnd ? (pool.hiddenDay ?? dayOfMonth(month.period, pool.lastEnd)) : undefined;
 }

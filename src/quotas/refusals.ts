@@ -184,7 +184,7 @@ function remedyFor(run: DryRun, grant: ListedGrant, { trial, violation, intermit
   if (waitMs !== Infinity && violation.reserved) return { kind: 'running-calls' };
   const byShare = scope === 'grant' && unit !== OVERHEAD_UNIT && higherShare(run, grant, trial, violation);
   if (byShare) return byShare;
-  if (waitMs === Infinity) return { kind: 'smaller-call' };
+  if (waitMs === Infinity) return { kind: limit.isPrepaid ? 'limit' : 'smaller-call' };
   if (waitsForRunningCalls(violation)) return { kind: 'running-calls' };
   const units = Math.max(1, amountOf(trial.request.cost ?? 1, unit) ?? 0);
   if (scope !== 'grant' && !intermittent && units <= run.freeUnder(trial, violation)) return { kind: 'kept' };

@@ -1,5 +1,7 @@
+import type { Call, OwnerView, Table } from '../counters/counters.ts';
 import { type CallStatus, ownersOf, RECENT_MS, statusOf } from '../counters/views.ts';
 import { requestOf } from '../engine/calls.ts';
+import { creditOfCall } from '../engine/credit.ts';
 import { appliesInShadow, firstPerLimit } from '../engine/decision.ts';
 import type { Engine } from '../engine/engine.ts';
 import { type Refused, refusal, type SharedReading } from '../model/decision.ts';
@@ -9,6 +11,7 @@ import type { Holder } from '../model/owner-state.ts';
 import type { LimitStatus } from '../model/status.ts';
 import { type AgentCaller, type Caller, callerKey, checkCaller } from '../policy/caller.ts';
 import { operatorOfCaller } from '../policy/delegation.ts';
+import type { Credited } from '../users/adjustments/credit.ts';
 import { refusalWithoutGrant, refusalWithoutSettings } from '../users/caller-checks.ts';
 import type { CompiledLimits } from '../users/compiler.ts';
 
@@ -46,18 +49,24 @@ export async function readStatus(caller: Caller, engine: Engine): Promise<Status
   // A hold of one of each unit counts under every limit.
   const cost = Object.fromEntries([...policy.units].map((unit) => [unit, 1]));
   const user = callerKey(caller);
-  const call = engine.callOf(
-    caller,
-    requestOf({ cost }, true, policy.units),
-    compiled,
-    user,
-    counters.open(user),
-    holder,
-  );
+  const request = requestOf({ cost }, true, policy.units);
+  const callUnder = (limits: CompiledLimits): Call =>
+    engine.callOf(caller, request, limits, user, counters.open(user), holder);
   if (caller.address === undefined) counters.noteSpelling?.(caller);
-  const { views, outage } = await counters.read(ownersOf(call), { maxAgeMs: RECENT_MS, beforeWrite: true });
+  const owners = ownersOf(callUnder(compiled));
+  const { views, outage } = await counters.read(owners, { maxAgeMs: RECENT_MS, beforeWrite: true });
   if (outage) return { ...NO_LIMITS, refusal: refused ?? refusal('unavailable', 'service') };
-  const stored = statusOf(call, views, counters.now());
+
+  const known = {
+    peek: (table: Table): OwnerView => views[owners.findIndex((one) => one.table === table)] as OwnerView,
+  };
+  const credit = creditOfCall(compiled, { user, renewsOn: caller.renewsOn }, known, counters.now());
+  const credited = (table: Table): Credited | undefined => credit.owners.find((one) => one.table === table);
+  const withTerms = views.map((view, i) => ({
+    ...view,
+    state: credited(owners[i]?.table as Table)?.state ?? view.state,
+  }));
+  const stored = statusOf(callUnder(credit.compiled), withTerms, counters.now());
   if (refused === undefined) return { limits: stored.limits, shared: bindingSharedLimits(stored) };
   return { refusal: refused, limits: stored.limits.map((own) => ({ ...own, remaining: 0, reserved: 0 })), shared: [] };
 }

@@ -1,23 +1,22 @@
-import type { Counters } from '../counters/counters.ts';
-import { readUse } from '../counters/views.ts';
+import type { Counters, OwnerView } from '../counters/counters.ts';
 import { appliesInShadow } from '../engine/decision.ts';
 import type { Engine } from '../engine/engine.ts';
 import { allowanceOf, type Period } from '../model/limit.ts';
 import { periodAround } from '../model/renewal.ts';
-import type { PoolUse } from '../model/use.ts';
+import { type PoolUse, useOf } from '../model/use.ts';
 import type { Block, Override, TopUp } from '../policy/adjustment.ts';
 import { type Grant, type User, userKey } from '../policy/caller.ts';
 import { operatorOf, type Plan, type Policy, planOf } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
 import { shownTopUp } from '../settings/adjustments/store.ts';
 import type { LastRefusal } from '../settings/rows.ts';
+import { type CreditFigures, creditFigures, periodsOfUser, withCredit } from '../users/adjustments/credit.ts';
 import { type BlockReason, refusalOfGrant } from '../users/caller-checks.ts';
 import { type SettingChange, shareOf } from '../users/choices.ts';
 import { reservationOf } from '../users/compiler.ts';
 import { classifyNewGrant } from '../users/new-grants.ts';
 import type { UserRecord } from '../users/record.ts';
 import type { Settings } from '../users/settings.ts';
-import { renewalDayForTopUps } from './dry-run.ts';
 import { type GrantRefusal, refusalsOf } from './refusals.ts';
 
 /** A user's settings, and who holds how much of their quota now. */
@@ -34,13 +33,13 @@ export interface Usage {
   readonly grants: readonly GrantUsage[];
   /** The override that `plan` and `limits` follow: the user's, or else the tenant's if that names a plan. */
   readonly override?: Override;
-  /** The top-ups that `limits` include, if any, newest first. */
+  /** The top-ups that have something left, if any, newest first. */
   readonly topUps?: readonly TopUp[];
   /** The block of the user, or of the user's tenant. */
   readonly block?: Block;
 }
 
-export interface LimitUsage {
+export interface LimitUsage extends CreditFigures {
   readonly name: string;
   readonly unit: string;
   readonly period: Period;
@@ -49,8 +48,6 @@ export interface LimitUsage {
   /** Whether it only reports what it would refuse. */
   readonly shadow: boolean;
   readonly limit: number;
-  /** How much of `limit` comes from top-ups, if any does. */
-  readonly toppedUp?: number;
   readonly reserve: number;
   /** `person` plus `agents`. */
   readonly used: number;
@@ -140,18 +137,21 @@ async function readUsageAndPlan(
     user.plan === undefined ? planLastSeen(policy, user, settings) : planOf(policy, user.plan),
     settings.catchUp(),
   ]);
-  const renewsOn = user.renewsOn ?? (await renewalDayForTopUps(user, named, engine, counters));
-  const resolved = { ...user, renewsOn, plan: named.name };
-  const adjusted = engine.adjusted.adjustUser(resolved, named);
-  const { owner: plan = named, override, topUps = [], toppedUp = [] } = adjusted ?? {};
+  const resolved = { ...user, plan: named.name };
+  const { owner: base = named, override, topUps } = engine.adjusted.adjustUser(resolved, named) ?? {};
   counters.noteSpelling?.(user);
-  const pools = await readUse(counters, userKey(user), [...plan.limits, ...plan.limits.map(reservationOf)]);
+  const { views } = await counters.read([{ table: 'user', owner: userKey(user) }]);
+  const [{ state }, at] = [views[0] as OwnerView, counters.now()];
+  const credit = withCredit(base, topUps, state, periodsOfUser(base.limits, state, user.renewsOn, at), at);
+  const plan = { ...base, limits: credit.limits };
+  const pools = [...plan.limits, ...plan.limits.map(reservationOf)].map((limit) => useOf(state, limit, at));
   const block = engine.adjusted.blockOfUser(user);
   const usage = usageOf(engine, plan, pools, account, user, now());
-  const limits = usage.limits.map((limit, i) => (toppedUp[i] ? { ...limit, toppedUp: toppedUp[i] } : limit));
+  const limits = usage.limits.map((limit, i) => ({ ...limit, ...creditFigures(base.limits, credit, i) }));
+  const unspent = [...(topUps?.leftOfEach(credit.state.credit, at) ?? [])].reverse();
   const adjustments = {
     ...(override && { override }),
-    ...(topUps.length > 0 && { topUps: topUps.map(shownTopUp).sort((a, b) => b.at - a.at) }),
+    ...(unspent.length > 0 && { topUps: unspent.map(([topUp, left]) => ({ ...shownTopUp(topUp), left })) }),
     ...(block && { block }),
   };
   return { usage: { ...usage, limits, ...structuredClone(adjustments) }, plan, account, resolved };

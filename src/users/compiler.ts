@@ -12,7 +12,9 @@ import type { AgentCaller, Caller } from '../policy/caller.ts';
 import { operatorOfCaller } from '../policy/delegation.ts';
 import { SLOT_MS } from '../policy/limits.ts';
 import { type Operator, type Plan, type Policy, planOf, tenantOf } from '../policy/policy.ts';
-import type { AdjustedPolicy } from './adjustments/adjusted-policy.ts';
+import type { Adjusted, AdjustedPolicy } from './adjustments/adjusted-policy.ts';
+import type { TopUps } from './adjustments/credit.ts';
+import type { LimitOwner } from './adjustments/limits.ts';
 import { refusalOfGrant, refusalOfUser } from './caller-checks.ts';
 import { type GrantState, shareOf } from './choices.ts';
 
@@ -31,7 +33,7 @@ const DELEGATED: readonly string[] = [];
 /** What a caller's limits are compiled from. Callers for whom all of this is equal share one `CompiledLimits`. */
 interface Inputs {
   readonly fields: CallerFields;
-  /** Set if an override or a top-up applies only during this time. */
+  /** Set if an override applies only during this time. */
   readonly span: Span | undefined;
   /** What all of its calls get, whatever they have used: a pause, a wait for approval or a denial. */
   readonly refusal: Refused | undefined;
@@ -43,6 +45,15 @@ interface Inputs {
   readonly operator: Operator | undefined;
   /** Only if the tenant has limits. */
   readonly tenant: { readonly name: string; readonly limits: readonly Limit[] } | undefined;
+  readonly credit: readonly CreditOwner[];
+}
+
+/** The caller's user, operator or tenant, if that has top-ups. */
+export interface CreditOwner extends LimitOwner {
+  readonly table: 'user' | 'operator' | 'tenant';
+  /** The user is named by each call. */
+  readonly owner: string | undefined;
+  readonly topUps: TopUps;
 }
 
 export class CompiledLimits {
@@ -61,9 +72,16 @@ export class CompiledLimits {
   readonly service: readonly SharedLimit[];
   /** Whether running calls may have reserved some of a limit in `shared` or `service`. */
   readonly hasSharedReservations: boolean;
+  /** The limits here leave credit out. See `raisedTo`. */
+  readonly credit: readonly CreditOwner[];
+  private readonly inputs: Inputs;
   private readonly variants = new Map<string, LimitSet>();
+  private raised: { readonly sizes: string; readonly compiled: CompiledLimits } | undefined = undefined;
 
-  constructor(policy: Policy, { fields, span, refusal, plan, share, operator, tenant }: Inputs) {
+  constructor(policy: Policy, inputs: Inputs) {
+    const { fields, span, refusal, plan, share, operator, tenant, credit } = inputs;
+    this.inputs = inputs;
+    this.credit = credit;
     this.policy = policy;
     this.fields = fields;
     this.span = span;
@@ -86,6 +104,22 @@ export class CompiledLimits {
       if (limit.unit === OVERHEAD_UNIT) return policy.overhead.size;
       return share === undefined ? limit.size : allowanceOf(limit, share);
     });
+  }
+
+  /** The same, with other limits for each of the owners in `credit`. */
+  raisedTo(owners: readonly Pick<CreditOwner, 'table' | 'limits'>[]): CompiledLimits {
+    const sizes = String(owners.map(({ limits }) => limits.map(({ size }) => size)));
+    if (this.raised?.sizes === sizes) return this.raised.compiled;
+    const raise = <Owner extends LimitOwner>(owner: Owner | undefined, table: string): Owner | undefined =>
+      owner && { ...owner, limits: owners.find((one) => one.table === table)?.limits ?? owner.limits };
+    const { plan, operator, tenant } = this.inputs;
+    const raised = {
+      plan: raise(plan, 'user'),
+      operator: raise(operator, 'operator'),
+      tenant: raise(tenant, 'tenant'),
+    };
+    this.raised = { sizes, compiled: new CompiledLimits(this.policy, { ...this.inputs, ...raised, credit: [] }) };
+    return this.raised.compiled;
   }
 
   /** The caller's allowance under the limit whose reservations are counted under `key`. */
@@ -138,7 +172,7 @@ export class Compiler {
     const { plan: planName, operator: operatorName, client, renewsOn, actors } = caller as CallerFields;
     const fields = { plan: planName, operator: operatorName, client, renewsOn, actors: actors && DELEGATED };
     if (caller.address !== undefined) {
-      const inputs = { span: undefined, refusal: undefined, share: undefined, tenant: undefined };
+      const inputs = { span: undefined, refusal: undefined, share: undefined, tenant: undefined, credit: [] };
       return this.#cached({ ...inputs, fields, plan: policy.anonymous, operator: NO_OPERATOR }, ['unknown']);
     }
 
@@ -163,9 +197,14 @@ export class Compiler {
     const startsAt = Math.max(...adjusted.map((one) => one?.from ?? -Infinity));
     const endsAt = Math.min(...adjusted.map((one) => one?.until ?? Infinity));
     const span = startsAt === -Infinity && endsAt === Infinity ? undefined : { startsAt, endsAt };
+    const owners = [['user'], ['operator', operator?.name], ['tenant', caller.tenant]] as const;
+    const credit = owners.flatMap(([table, owner], i): CreditOwner | [] => {
+      const one: Adjusted<LimitOwner> | undefined = adjusted[i];
+      return one?.topUps ? { ...one.owner, table, owner, topUps: one.topUps } : [];
+    });
     const kind = [plan.name, operator ? [operator.name] : 'person', share, tenant?.name, refusal, span];
-    const inputs = { fields, span, refusal, plan, share, operator, tenant };
-    return this.#cached(inputs, [...kind, ...adjusted.map((one) => one?.owner.limits)]);
+    const inputs = { fields, span, refusal, plan, share, operator, tenant, credit };
+    return this.#cached(inputs, [...kind, ...adjusted.map((one) => one && [one.owner.limits, one.topUps?.id])]);
   }
 
   /** `kind` and the caller's fields must tell these inputs from all others. */

@@ -42,16 +42,15 @@ onMemoryAndRedis((open) => {
     expect(await send(other, caller, 12)).toBe(first);
   });
 
-  test("a top-up ends with the user's billing month, which only their use tells", async () => {
+  test("credit carries over into the user's next billing month", async () => {
     const { quotas, clock } = open({ user: [tokens(100)] });
     const caller = { ...person(), renewsOn: 20 };
     expect([await spend(quotas, caller, 100), await spend(quotas, caller, 1)]).toEqual([true, false]);
-    const { until } = await quotas.topUp(u, { tokens: 50 });
-    expect(until).toBe(Date.UTC(2027, 0, 20));
-    clock.now = until - 1;
-    expect([await spend(quotas, caller, 51), await spend(quotas, caller, 50)]).toEqual([false, true]);
-    clock.now = until;
-    expect([await spend(quotas, caller, 101), await spend(quotas, caller, 100)]).toEqual([false, true]);
+    await quotas.topUp(u, { tokens: 50 });
+    clock.now = Date.UTC(2027, 0, 20) - 1;
+    expect([await spend(quotas, caller, 51), await spend(quotas, caller, 20)]).toEqual([false, true]);
+    clock.now++;
+    expect([await spend(quotas, caller, 131), await spend(quotas, caller, 130)]).toEqual([false, true]);
   });
 });
 
@@ -177,11 +176,11 @@ describe('an override', () => {
 });
 
 describe('a top-up', () => {
-  test('raises each budget in its unit until that one resets, with the shares and the reserve', async () => {
+  test('raises each budget in its unit until its end, with the shares and the reserve', async () => {
     const budgets = [tokens(100, 'daily'), tokens(200, 'weekly'), tokens(300)];
     const { quotas, clock } = open({ user: [...budgets, { ...rate(1000), unit: 'tokens' }] });
-    await quotas.topUp(u, { tokens: 60 });
-    await quotas.topUp(u, { tokens: 40 });
+    await quotas.topUp(u, { tokens: 60 }, { until: START + DAY_MS });
+    await quotas.topUp(u, { tokens: 40 }, { until: new Date(START + 17 * DAY_MS) });
     expect((await quotas.usage(u)).limits[0]).toMatchObject({ limit: 200, toppedUp: 100, reserve: 40 });
     expect(await left(quotas, agent('a'))).toBe(100);
     const seen = [];
@@ -196,8 +195,8 @@ describe('a top-up', () => {
     }
     expect(seen).toEqual([
       [200, 300, 400, 1000, 2, 2],
-      [100, 300, 400, 1000, 2, 2],
-      [100, 200, 400, 1000, 2, 2],
+      [140, 240, 340, 1000, 1, 1],
+      [140, 240, 340, 1000, 1, 1],
       [100, 200, 300, 1000, undefined, 0],
     ]);
   });
@@ -216,7 +215,7 @@ describe('a top-up', () => {
     expect(await budgets()).toEqual([207, 205, 200]);
   });
 
-  test('that comes before the first call follows the plan and billing day of that call', async () => {
+  test('that comes before the first call waits for a plan with a budget in its unit', async () => {
     const money = (limit) => [{ limit, resets: 'monthly' }];
     const { quotas, clock } = open({ user: [rate(10)], plans: { pro: { user: [rate(10), ...money('$20')] } } });
     await quotas.topUp(u, '$5');
@@ -227,7 +226,7 @@ describe('a top-up', () => {
     expect(await budget()).toContain(25_000_000);
     expect(await sizes(quotas, { ...u, plan: 'pro' })).toEqual([10, 25_000_000]);
     clock.now++;
-    expect(await budget()).toContain(20_000_000);
+    expect(await budget()).toContain(25_000_000);
   });
 
   test("needs a budget in the plan that the user's agents call under, unless it names another", async () => {

@@ -63,7 +63,7 @@ describe.each([{ name: 'memory' }, ...all])('with settings in $name', ({ create 
     clock.now += 100 * DAY_MS;
     const later = await start({ user: [{ limit: 100, per: '1h' }] });
     expect(await topUp(later)).toMatchObject({ repeated: true, at: START });
-    expect([(await topUp(one)).repeated, await size(one)]).toEqual([true, 100]);
+    expect([(await topUp(one)).repeated, await size(one)]).toEqual([true, 110]);
     await expect(topUp(one, ann, 11)).rejects.toMatchObject({ code: 'top-up-conflict' });
     await expect(topUp(one, { user: 'bob' })).rejects.toMatchObject({ code: 'top-up-conflict' });
   });
@@ -251,12 +251,13 @@ describe.each(all)('processes on $name', ({ create }) => {
     const { url, start, clock } = await fleet(create);
     const quotas = await start();
     await quotas.override(ann, { limits: policy.user, until: START + 1 });
+    await quotas.topUp(ann, { requests: 1 }, { until: START + 1 });
     await quotas.topUp(ann, { requests: 1 });
     await quotas.block(ann);
     clock.now += 398 * DAY_MS;
     await start();
     const counts = () => Promise.all(['adjustments', 'top_up_receipts', 'audit'].map((table) => count(url, table)));
-    await eventually(counts).toEqual([1, 0, 0]);
+    await eventually(counts).toEqual([2, 0, 0]);
   });
 });
 

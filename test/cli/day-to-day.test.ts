@@ -59,11 +59,17 @@ test('through a gateway, staff find a runaway, block it, top a user up, and see 
 
   await printed('block', '--agent', caller.agent);
   const topUp = await printed('top-up', '--user', 'ann', '--tenant', 'acme', '$5', '--id', 'payment-1', '--by', 'sam');
-  expect(topUp).toMatch(/^Gave user ann in tenant acme \$5 more, until .*money +\$25 /s);
+  expect(topUp).toMatch(/^Gave user ann in tenant acme \$5 of credit \(top-up payment-1\).*money +\$25 /s);
   expect((await post('charge', { caller: { ...caller, user: 'bob' } })).reason).toBe('denied');
   const changes = await printed('changes');
   expect(changes).toMatch(/sam +top-up +user ann in tenant acme +\$5, id payment-1/);
   expect(changes).toMatch(new RegExp(`${userInfo().username} +block +agent loop\\\\u001b`));
+
+  const ann = ['--user', 'ann', '--tenant', 'acme'];
+  expect(await printed('top-up', ...ann, '$2', '--until', '30d')).toMatch(/\$2 of credit, until 20.*money +\$27 /s);
+  expect(await printed('adjustments', ...ann)).toContain('$5, $5 left, id payment-1');
+  expect(await printed('cancel-top-up', 'payment-1')).toContain('took back $5 from user ann in tenant acme');
+  expect(await printed('cancel-top-up', 'payment-1')).toContain('was cancelled already');
 });
 
 test('with no gateway, each change is in the database by the time that its command ends', async () => {

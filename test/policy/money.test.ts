@@ -30,7 +30,7 @@ test.each([
   [{ limit: '$0.0000001' }, /at most six decimals/],
   [{ limit: '$2000000' }, /to \$1,000,000/],
   [{ limit: '$1.500' }, /\.limit: is ambiguous/],
-  [{ limit: '$0' }, /\.limit: must be more than \$0$/],
+  [{ limit: '$0', resets: undefined, per: '1d' }, /\.limit: must be more than \$0; for a prepaid account/],
   [{ limit: 0.5 }, /for money, write dollars such as \$20$/],
   [{ limit: '$20', unit: 'tokens' }, /\.unit: is tokens, but the limit is in dollars/],
   [{ limit: 20, unit: '$' }, /\.unit: must be left out for money/],

@@ -26,11 +26,28 @@ const overrideTerms = {
 };
 
 export const override = z.object({ kind: z.literal('override'), ...made, ...overrideTerms });
-export const topUp = z.object({ kind: z.literal('top-up'), ...made, id: z.string(), amounts, until: time });
+export const topUp = z.object({
+  kind: z.literal('top-up'),
+  ...made,
+  id: z.string(),
+  amounts,
+  until: time.optional(),
+  left: amounts.optional().describe('What is unspent, in a list.'),
+});
 export const block = z.object({ kind: z.literal('block'), ...made });
 
 export const topUpReply = topUp.extend({
   repeated: z.boolean().describe('True if the id had been used for this top-up already. Then nothing changed.'),
+  stillRefusing: z
+    .array(z.string())
+    .readonly()
+    .optional()
+    .describe('The rolling limits that refuse calls now. Credit does not raise them.'),
+});
+
+export const cancelTopUpReply = topUp.extend({
+  takenBack: amounts.describe('What was unspent.'),
+  repeated: z.boolean().describe('True if it had been cancelled already. Then nothing changed.'),
 });
 
 const more = z.literal(true).optional().describe('Present if the limit left some out.');

@@ -1,6 +1,6 @@
 import * as z from 'zod';
 
-export { adjustmentsReply, auditLogReply, topUpReply } from './adjustments.ts';
+export { adjustmentsReply, auditLogReply, cancelTopUpReply, topUpReply } from './adjustments.ts';
 export * from './decisions.ts';
 export * from './reports.ts';
 export * from './usage.ts';

@@ -11,7 +11,8 @@ const limitUsage = z.object({
   resetsAt: z.number().optional().describe('Only for a budget: when its present period ends, in Unix milliseconds.'),
   shadow: z.boolean(),
   limit: units,
-  toppedUp: units.optional().describe('How much of `limit` comes from top-ups.'),
+  credit: units.optional().describe('The credit that is left in this unit.'),
+  toppedUp: units.optional().describe('How much of `limit` comes from credit.'),
   reserve: units,
   used: units,
   person: units,
@@ -89,6 +90,6 @@ export const usageReply = z.object({
   limits: z.array(limitUsage).readonly(),
   grants: z.array(grantUsage).readonly(),
   override: override.optional().describe("The override that `plan` and `limits` follow: the user's or the tenant's."),
-  topUps: z.array(topUp).readonly().optional().describe('The top-ups that `limits` include.'),
+  topUps: z.array(topUp).readonly().optional().describe('The top-ups that have something left.'),
   block: block.optional().describe("The block of the user, or of the user's tenant."),
 });

@@ -40,26 +40,41 @@ export async function override(options: OverrideOptions): Promise<void> {
 export interface TopUpOptions extends TargetOptions {
   readonly plan?: string;
   readonly id?: string;
+  readonly until?: string | number;
 }
 
 export async function topUp({ unit, size }: Amount, options: TopUpOptions): Promise<void> {
-  const { plan, id, by } = options;
+  const { plan, id, until, by } = options;
   const target = targetOf(options);
   const [made, limitsNow, used] = await withBackend(
     options.config,
     async (backend) =>
       [
-        await backend('top-up', { ...target, plan, amounts: { [unit]: size }, id, by }),
+        await backend('top-up', { ...target, plan, amounts: { [unit]: size }, id, until, by }),
         await limitsOf({ ...target, plan }, backend),
         await hasCalled(target, backend),
       ] as const,
   );
-  const what = `${nameOf(target)} ${describeAmounts(made.amounts)} more, until ${formatTime(made.until)}`;
+  const end = made.until === undefined ? '' : `, until ${formatTime(made.until)}`;
+  const what = `${nameOf(target)} ${describeAmounts(made.amounts)} of credit${end}`;
   print(options, made, () => [
     made.repeated ? `Nothing was added: top-up ${made.id} already gave ${what}.` : `Gave ${what} (top-up ${made.id}).`,
+    ...(made.stillRefusing ?? []).map(
+      (name) => `The limit ${name} still refuses calls. Credit does not raise a rolling limit, but an override does.`,
+    ),
     ...limitsNow,
   ]);
   if (!used) warnOfNoCalls(target);
+}
+
+export async function cancelTopUp(id: string, options: ChangeOptions): Promise<void> {
+  const ended = await withBackend(options.config, (backend) => backend('cancel-top-up', { id, by: options.by }));
+  const what = `${describeAmounts(ended.takenBack)} from ${nameOf(ended.target)}`;
+  print(options, ended, () => [
+    ended.repeated
+      ? `Nothing changed: top-up ${id} was cancelled already, which took ${what}.`
+      : `Cancelled top-up ${id}, and took back ${what}.`,
+  ]);
 }
 
 export async function block(options: TargetOptions): Promise<void> {

@@ -73,15 +73,17 @@ export function addSupportCommands(program: Command, configOption: Option): void
     .addOption(new Option('--clear', 'end the override').conflicts(['plan', 'limit', 'renewsOn', 'until']))
     .action(adjustments.override);
 
-  change('top-up', 'add to budgets, for the present period', TARGET)
+  change('top-up', 'give credit, which pays for use beyond budgets', TARGET)
     // It is optional only so that an amount which the shell has removed gets an error that says so.
     .addArgument(new Argument('[amount...]', "such as '$5', in single quotes, or 500k tokens"))
     .usage('[options] <amount>')
     .option('--id <id>', "such as a payment's id; a top-up is made once for each", parseOnce)
+    .option('--until <time>', 'such as 30d or 2027-01-31 (default: it lasts)', timeParser(1))
     .addOption(planOption())
     .action((words: string[], options: adjustments.TopUpOptions) =>
       adjustments.topUp(parseAmount(words.join(' ')), options),
     );
+  change('cancel-top-up <id>', 'take back what is unspent of a top-up').action(adjustments.cancelTopUp);
 
   change('block', 'refuse every call of a client id, operator, user or tenant', ANY_ID).action(adjustments.block);
   change('unblock', 'end a block', ANY_ID).action(adjustments.unblock);

@@ -69,7 +69,7 @@ export async function top(options: SupportOptions): Promise<void> {
     limitLabel({ name, shadow }),
     figureOf(limit, unit),
     figureOf(used, unit),
-    `${Math.floor((100 * used) / limit)}%`,
+    `${limit === 0 ? 100 : Math.floor((100 * used) / limit)}%`,
   ]);
   print(options, { from, missing, rows, loops, pools }, () => [
     `Most calls since ${formatTime(from)}`,

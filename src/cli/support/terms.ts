@@ -4,16 +4,29 @@ import type { Amounts } from '../../policy/cost.ts';
 import { formatAmount, unitLabel } from '../../policy/money.ts';
 
 export type Adjustment = ReplyOf<'adjustments'>['adjustments'][number];
-type Terms = Omit<ReplyOf<'audit-log'>['entries'][number], 'number' | 'action'>;
+type Terms = Omit<ReplyOf<'audit-log'>['entries'][number], 'number' | 'action'> & {
+  readonly left?: Amounts | undefined;
+};
 type WrittenLimit = NonNullable<Terms['limits']>[number];
 
 /** What an adjustment or an entry of the audit log sets, such as `plan pro, until 2027-01-31T00:00:00Z`. */
-export function describeTerms({ plan, limits = [], renewsOn, amounts, id, until, share, nickname }: Terms): string {
+export function describeTerms({
+  plan,
+  limits = [],
+  renewsOn,
+  amounts,
+  left,
+  id,
+  until,
+  share,
+  nickname,
+}: Terms): string {
   const parts = [
     plan && `plan ${plan}`,
     ...limits.map(describeLimit),
     renewsOn && `billing day ${renewsOn}`,
     amounts && describeAmounts(amounts),
+    left && `${describeAmounts(left)} left`,
     id && `id ${id}`,
     until && `until ${formatTime(until)}`,
     share,

@@ -15,6 +15,7 @@ const ACTION_NAMES: Readonly<Record<AuditEntry['action'], string>> = {
   override: 'Set an override',
   clearOverride: 'Cleared the override',
   topUp: 'Topped up',
+  cancelTopUp: 'Cancelled a top-up',
   block: 'Blocked',
   unblock: 'Unblocked',
   revoke: 'Revoked',

@@ -268,6 +268,7 @@ function isAhead(found: Checkpoint | undefined, version: number): found is Check
 
 /** How far a record can move lasting use, in millionths of its limits. */
 function millionthsOf(record: JudgedRecord | UpdateStep): number {
+  if (record.kind === 'update' && record.update.restores) return URGENT_MILLIONTHS;
   let sum = 0;
   if (record.kind === 'update')
     for (const { limit, units } of record.update.changes) sum += partOf(limit, Math.abs(units));

@@ -8,6 +8,7 @@
 //   l <holder> <least>,<waiting>,<expected> <limits>     a lease
 //   u <holder> [[key, bucketMs, expiresAt, units]…] [closes, saves, sighting?]?
 //
+// An update of credit has one change, of no units, with `{ terms }` or `{ restores }` as its fifth item.
 // A record with no <limits> has those of the record before it. A snapshot may have the log's version as its eighth item.
 // A later format keeps the id, the time and the space, so that its entries can be told from garbage.
 
@@ -15,6 +16,7 @@ import { nextVersion } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { type AppliedLimit, loadLimit, type StoredLimit, storeLimit } from '../../model/applied-limit.ts';
 import type { Sighting } from '../../model/contention.ts';
+import { areTerms, isCredit } from '../../model/credit.ts';
 import type { Holder, OwnerState, SavedHold } from '../../model/owner-state.ts';
 import { applyRecord, type LogRecord } from '../../model/record.ts';
 import { loadSnapshot, parseSnapshot, takeSnapshot } from '../../model/snapshot.ts';
@@ -29,7 +31,6 @@ const HEAD = new RegExp(String.raw`^[\w-]{${ID_LENGTH}}\d+ [12].`);
 /** A higher format, or in this format a kind of record that is not known here. */
 const NEWER = new RegExp(String.raw`^[\w-]{${ID_LENGTH}}\d+ (?:[3-9]|2(?:[^]*\n)?(?![crlus])[a-z]\t(?:null|".*")\t)`);
 
-/** A snapshot has room for seven items of the model's. */
 const VERSION_INDEX = 7;
 
 /** The version of a log whose lasting use is all in a snapshot by an earlier release. */
@@ -195,7 +196,8 @@ function decodeLimits(text: string): Limits | undefined {
 }
 
 /** A limit's key has no character that JSON escapes. */
-function encodeUpdate({ holder, changes, closes, saves, sighting }: StoredUpdate): string {
+function encodeUpdate({ holder, changes, closes, saves, sighting, terms, restores }: StoredUpdate): string {
+  if (terms || restores) return `u\tnull\t${JSON.stringify([['credit', 1, 0, 0, { terms, restores }]])}`;
   let list = '';
   for (const { limit, expiresAt, units } of changes) {
     list += `${list && ','}["${limit.key}",${limit.bucketMs},${expiresAt},${units}]`;
@@ -206,7 +208,10 @@ function encodeUpdate({ holder, changes, closes, saves, sighting }: StoredUpdate
 }
 
 function decodeUpdate(holder: Holder, list: string, rest: string | undefined): StoredUpdate {
-  const changes = (JSON.parse(list) as [string, number, number, number][]).map(([key, bucketMs, expiresAt, units]) => {
+  const stored: [string, number, number, number, Pick<StoredUpdate, 'terms' | 'restores'>?][] = JSON.parse(list);
+  const credit = stored[0]?.[4];
+  if (credit !== undefined) return { holder, changes: [], terms: credit.terms, restores: credit.restores };
+  const changes = stored.map(([key, bucketMs, expiresAt, units]) => {
     return { limit: { key, bucketMs }, expiresAt, units };
   });
   if (rest === undefined) return { holder, changes };
@@ -214,7 +219,7 @@ function decodeUpdate(holder: Holder, list: string, rest: string | undefined): S
   return { holder, changes, closes: closes ?? undefined, saves: saves ?? undefined, sighting };
 }
 
-function isWhole({ changes, closes, saves, sighting }: StoredUpdate): boolean {
+function isWhole({ changes, closes, saves, sighting, terms, restores }: StoredUpdate): boolean {
   for (const { limit, expiresAt, units } of changes) {
     if (
       typeof limit.key !== 'string' ||
@@ -227,7 +232,9 @@ function isWhole({ changes, closes, saves, sighting }: StoredUpdate): boolean {
   return (
     (closes === undefined || typeof closes === 'string') &&
     (saves === undefined || (typeof saves.data === 'string' && isKeyAndNumbers([saves.id, saves.keepUntil], 1))) &&
-    (sighting === undefined || isKeyAndNumbers(sighting, 3))
+    (sighting === undefined || isKeyAndNumbers(sighting, 3)) &&
+    (terms === undefined || areTerms(terms)) &&
+    (restores === undefined || isCredit(restores))
   );
 }
 

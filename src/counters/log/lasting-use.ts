@@ -1,7 +1,8 @@
-// Lasting use is use under a budget, or under a rolling limit of an hour or more. Only that is restored after a loss.
+// Lasting use is use under a budget, or under a rolling limit of an hour or more, and the credit that paid for it. Only that is restored after a loss.
 
 import ms from 'ms';
 import { BUCKETS, bucketStart, isLongLived } from '../../model/applied-limit.ts';
+import { creditSpent } from '../../model/credit.ts';
 import { ABSENT, AGENTS, ALL_AGENTS, FIRST_GRANT, type OwnerState, PERSON } from '../../model/owner-state.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import type { LogRecord } from '../../model/record.ts';
@@ -33,7 +34,8 @@ export function isLasting(key: string): boolean {
 /** Whether a record is judged under, or changes, a limit whose use lasts. */
 export function touchesLastingUse(record: LogRecord): boolean {
   if (record.kind !== 'update') return record.limits.some(isLongLived);
-  return record.update.changes.some(({ limit }) => isLasting(limit.key));
+  const { changes, terms, restores } = record.update;
+  return terms !== undefined || restores !== undefined || changes.some(({ limit }) => isLasting(limit.key));
 }
 
 /** Whether `saved` has more lasting use than `state` under any limit, for all holders together. */
@@ -42,6 +44,7 @@ export function hasMoreUse(saved: OwnerState, state: OwnerState, now: number): b
     const pool = some.findPool(key);
     return pool === ABSENT ? 0 : some.heldAt(pool, PERSON, now) + some.heldAt(pool, AGENTS, now);
   };
+  if (creditSpent(saved.credit) > creditSpent(state.credit)) return true;
   return saved.keys.some((key) => isLasting(key) && usedIn(saved, key) > usedIn(state, key));
 }
 
@@ -61,6 +64,8 @@ export function useBeyond(saved: OwnerState, state: OwnerState, now: number): St
     });
     if (changes.length > 0) updates.push({ holder, changes });
   }
+  // It comes last, since the ledger that is there now would pay for the restored use again.
+  if (saved.credit) updates.push({ holder: undefined, changes: [], restores: saved.credit });
   return updates;
 }
 

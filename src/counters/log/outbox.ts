@@ -75,15 +75,15 @@ function judgeInOutage(
  */
 function merged(steps: readonly UpdateStep[], local: OwnerState, now: number): UpdateStep[] {
   const byHolder = new Map<Holder, Map<string, StoredChange>>();
-  const ofSavedHolds: UpdateStep[] = [];
+  const unmerged: UpdateStep[] = [];
   /** Holds that were saved and have gone again during the outage. No other process knows them, so nor need the store. */
   const neverStored = new Set<string>();
   for (const step of steps) {
-    const { holder, changes, saves, closes } = step.update;
+    const { holder, changes, saves, closes, restores } = step.update;
     if (saves !== undefined && !local.holds?.has(saves.id)) neverStored.add(saves.id);
     const id = saves?.id ?? closes;
-    if (id !== undefined && !neverStored.has(id)) {
-      ofSavedHolds.push(step);
+    if (restores || (id !== undefined && !neverStored.has(id))) {
+      unmerged.push(step);
       continue;
     }
     if (!step.countedLocally) continue;
@@ -100,5 +100,5 @@ function merged(steps: readonly UpdateStep[], local: OwnerState, now: number): U
     const changes = [...sums.values()].filter(({ expiresAt, units }) => units !== 0 && expiresAt > now);
     return changes.length > 0 ? [new UpdateStep({ holder, changes })] : [];
   });
-  return plain.concat(ofSavedHolds);
+  return plain.concat(unmerged);
 }

@@ -98,6 +98,15 @@ class EmbeddedCounters extends MemoryCounters {
     return super.judge(call);
   }
 
+  /** New terms for credit come just before a call, and must meet the ledger that was saved. That call reports any failure. */
+  override update(...change: Parameters<Counters['update']>): boolean | Promise<boolean> {
+    if (this.#saver || change[2].terms === undefined) return super.update(...change);
+    return this.#take().then(
+      () => super.update(...change),
+      () => false,
+    );
+  }
+
   override async read(owners: readonly StateOwner[], { beforeWrite }: ReadOptions = {}): Promise<ReadResult> {
     const outage = beforeWrite ? await this.#takeUnlessAway() : void (await this.#locking.idle());
     for (const { table, owner } of owners) if (table === 'user') this.#carryOver(owner);

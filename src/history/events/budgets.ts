@@ -3,11 +3,13 @@
 import type { Call, StoreVerdict, Table } from '../../counters/counters.ts';
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import type { Limit } from '../../model/limit.ts';
-import type { Holder } from '../../model/owner-state.ts';
+import type { Holder, OwnerState } from '../../model/owner-state.ts';
 import { NOT_COUNTED } from '../../model/transaction.ts';
 import { userOfKey } from '../../policy/erasure.ts';
 import { type Policy, plansOf } from '../../policy/policy.ts';
 import type { AdjustedPolicy } from '../../users/adjustments/adjusted-policy.ts';
+import { periodsOfPool, periodsOfUser, type TopUps, withCredit } from '../../users/adjustments/credit.ts';
+import type { LimitOwner } from '../../users/adjustments/limits.ts';
 
 /** One budget that a call counts under, and where it is counted. */
 export interface Budget {
@@ -58,28 +60,27 @@ export function budgetsOf(charges: readonly SavedCharge[]): Budget[] {
  * The limit that a hold was charged under. Nothing if a top-up, an override or a new policy has since given it another
  * size, since use would then be measured against a size that no longer holds.
  */
-export function limitInForce(budget: Budget, policies: Policies): Limit | undefined {
+export function limitInForce(budget: Budget, policies: Policies, state: OwnerState, now: number): Limit | undefined {
   const { key, size } = budget.applied;
-  for (const { limits } of ownersOf(budget, policies)) {
+  for (const { owner, topUps } of ownersOf(budget, policies)) {
+    const periods =
+      budget.table === 'user' ? periodsOfUser(owner.limits, state, undefined, now) : periodsOfPool(owner.limits, now);
+    const { limits } = withCredit(owner, topUps, state, periods, now);
     const found = limits.find((limit) => limit.key === key && limit.size === size);
     if (found) return found;
   }
   return undefined;
 }
 
-/**
- * What may have given the budget its size. A saved hold names neither its plan nor its billing day, on which a top-up
- * ends, so each is tried.
- */
+/** What may have given the budget its size. A saved hold does not name its plan, so each is tried. */
 function* ownersOf(
   { table, owner }: Budget,
   { policy, adjusted }: Policies,
-): Generator<{ readonly limits: readonly Limit[] }> {
-  if (table === 'tenant') yield adjusted.tenantOf(owner);
-  if (table === 'operator') yield adjusted.operatorOf(policy.operators.get(owner) ?? policy.unverified);
-  if (table === 'service') yield { limits: policy.service };
+): Generator<{ readonly owner: LimitOwner; readonly topUps?: TopUps | undefined }> {
+  const operator = policy.operators.get(owner) ?? policy.unverified;
+  if (table === 'tenant') yield adjusted.adjustTenant(owner) ?? { owner: adjusted.tenantOf(owner) };
+  if (table === 'operator') yield adjusted.adjustOperator(operator) ?? { owner: operator };
+  if (table === 'service') yield { owner: { limits: policy.service } };
   const user = table === 'user' ? userOfKey(owner) : undefined;
-  if (user === undefined) return;
-  for (let renewsOn = 1; renewsOn <= 31; renewsOn++)
-    for (const plan of plansOf(policy)) yield adjusted.planOf({ ...user, renewsOn }, plan);
+  if (user) for (const plan of plansOf(policy)) yield adjusted.adjustUser(user, plan) ?? { owner: plan };
 }

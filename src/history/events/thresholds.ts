@@ -119,7 +119,7 @@ export class Thresholds {
     const { used, reached } = measure(cap, this.#estimates.subtractFrom(totals, budget, now));
     const due = this.percents.filter((percent) => percent <= reached && !publisher.knows(keyOf(cap, percent), now));
     if (due.length === 0) return;
-    const limit = cap.limit ?? limitInForce(budget, policies());
+    const limit = cap.limit ?? limitInForce(budget, policies(), counters.peek(budget.table, budget.owner).state, now);
     if (limit === undefined) return;
     for (const percent of due) {
       const threshold = { ...subject, scope, limit, percent, used, allowance: allowanceOf(cap), resetsAtMs };

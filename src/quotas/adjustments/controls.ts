@@ -23,6 +23,22 @@ export interface OverrideTerms {
 export interface TopUpOptions extends ChangeOptions {
   /** Such as a payment's id. A top-up is made once for each id. Without it, every call makes one. */
   readonly id?: string | undefined;
+  /** When what is left of it is lost: a date, Unix milliseconds, or ISO 8601 text with an offset. Without it, it lasts. */
+  readonly until?: Date | number | string | undefined;
+}
+
+export interface MadeTopUp extends TopUp {
+  /** Whether its `id` had been used for it already. Then nothing changed. */
+  readonly repeated: boolean;
+  /** The names of the target's rolling limits that refuse calls now, if any do. Credit does not raise them. */
+  readonly stillRefusing?: readonly string[];
+}
+
+export interface CancelledTopUp extends TopUp {
+  /** What was unspent. */
+  readonly takenBack: Amounts;
+  /** Whether it had been cancelled already. Then nothing changed. */
+  readonly repeated: boolean;
 }
 
 export interface AdjustmentFilter {
@@ -46,19 +62,14 @@ export interface AdjustmentControls {
   /** Replaces the target's earlier override, if any. Use so far is kept. */
   override(target: Target, terms: OverrideTerms, options?: ChangeOptions): Promise<void>;
   clearOverride(target: Target, options?: ChangeOptions): Promise<void>;
-  /**
-   * Raises each of the target's budgets in these units, until that budget's present period ends. Resolves to the
-   * top-up, with `repeated` set if its `id` had been used for it already.
-   */
-  topUp(
-    target: Target | User,
-    amounts: Amounts | Money,
-    options?: TopUpOptions,
-  ): Promise<TopUp & { readonly repeated: boolean }>;
+  /** Gives the target credit, which pays for use beyond its budgets in these units. What is left carries over. */
+  topUp(target: Target | User, amounts: Amounts | Money, options?: TopUpOptions): Promise<MadeTopUp>;
+  /** Takes back what is unspent of the top-up with this id. */
+  cancelTopUp(id: string, options?: ChangeOptions): Promise<CancelledTopUp>;
   /** Refuses all of the target's calls as `denied`, in shadow mode too, and cuts its open responses. */
   block(target: BlockTarget, options?: ChangeOptions): Promise<void>;
   unblock(target: BlockTarget, options?: ChangeOptions): Promise<void>;
-  /** The overrides, top-ups and blocks that are in force, newest first. */
+  /** The overrides and blocks that are in force, and the top-ups that have something left, newest first. */
   adjustments(filter?: AdjustmentFilter): Promise<Adjustment[]>;
   /** Who changed what, newest first: staff's changes and users' own. */
   auditLog(filter?: AuditFilter): Promise<AuditEntry[]>;

@@ -1,6 +1,5 @@
-import { randomUUID } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
-import type { Engine } from '../../engine/engine.ts';
+import { isUserScope } from '../../model/limit.ts';
 import type { Adjustment, AuditEntry } from '../../policy/adjustment.ts';
 import type { User } from '../../policy/caller.ts';
 import {
@@ -14,25 +13,16 @@ import {
 import { type StoredAdjustment, shownTopUp } from '../../settings/adjustments/store.ts';
 import { namesOf } from '../../users/adjustments/in-force.ts';
 import { madeBy } from '../controls.ts';
+import type { PoolReports } from '../pools/types.ts';
+import { readUsage } from '../usage.ts';
 import type { AdjustmentControls } from './controls.ts';
-import {
-  inTenant,
-  knownTarget,
-  parseAmounts,
-  parseAuditFilter,
-  parseFilter,
-  parseOverride,
-  parseTopUpOptions,
-} from './terms.ts';
-import { type TopUpStores, withPeriods } from './top-up.ts';
+import { inTenant, knownTarget, parseAuditFilter, parseFilter, parseOverride } from './terms.ts';
+import { cancelTopUp, makeTopUp, readLeft, type TopUpContext } from './top-up.ts';
 
-/** Calls are served between reads of this many entries of the audit log. */
-const ENTRIES_PER_READ = 1000;
+/** Calls are served between reads of this many adjustments, or entries of the audit log. */
+const ROWS_PER_READ = 1000;
 
-export interface AdjustmentContext extends TopUpStores {
-  readonly now: () => number;
-  /** That of the present policy. */
-  readonly engine: () => Engine;
+export interface AdjustmentContext extends TopUpContext, PoolReports {
   readonly checkOpen: () => void;
   readonly checkSettingsNamed: () => void;
 }
@@ -46,6 +36,33 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
     await settings.pollNow();
     const renewsOn = engine().adjusted.adjustTenant(tenant)?.override?.renewsOn;
     return renewsOn === undefined ? undefined : { renewsOn };
+  }
+
+  async function refusingRates(target: Subject): Promise<string[]> {
+    const usage = target.user === undefined ? undefined : await readUsage(target as User, engine(), context);
+    const pools = usage ? [] : await context.pools({ tenant: target.tenant });
+    const limits = usage?.limits ?? pools.filter(({ owner }) => owner === (target.tenant ?? target.operator));
+    const refusing = [
+      ...limits.filter(({ used, limit, shadow }) => used >= limit && !shadow),
+      ...(usage?.grants ?? []).flatMap(({ refusal }) => (refusal && isUserScope(refusal.scope) ? refusal.limit : [])),
+    ];
+    return [...new Set(refusing.filter(({ period }) => period.kind === 'rolling').map(({ name }) => name))];
+  }
+
+  /** The first `limit` of them, but for top-ups that have nothing left. */
+  async function withWhatIsLeft(all: readonly StoredAdjustment[], limit = Infinity): Promise<Adjustment[]> {
+    const found: Adjustment[] = [];
+    for (let start = 0; start < all.length && found.length < limit; start += ROWS_PER_READ) {
+      const page = all.slice(start, start + ROWS_PER_READ);
+      const topUps = page.filter((one) => one.kind === 'top-up');
+      const { left } = await readLeft(topUps, context);
+      for (const one of page) {
+        const amounts = one.kind === 'top-up' && left[topUps.indexOf(one)];
+        if (one.kind !== 'top-up') found.push(one);
+        else if (amounts) found.push({ ...shownTopUp(one), left: amounts });
+      }
+    }
+    return found.slice(0, limit);
   }
 
   return {
@@ -63,18 +80,14 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
     },
     async topUp(written, amounts, options) {
       checkSettingsNamed();
-      const { id = randomUUID(), by } = parseTopUpOptions(options);
-      const asked = { kind: 'top-up', target: parseTarget(written), id, amounts: parseAmounts(amounts) } as const;
-      // A retry must succeed even if the top-up could no longer be made, as after a change of plan.
-      const earlier = await adjustments.findTopUp(asked);
-      if (earlier) return { ...asked, ...earlier, repeated: true };
-      // The budget may come from an override that another process has just made.
-      await settings.catchUp();
-      const checked = { ...asked, target: knownTarget(asked.target, engine().policy), ...madeBy({ by }, now()) };
-      const topUp = await withPeriods(checked, written as User, engine(), context);
-      const rival = await adjustments.addTopUp(topUp);
-      if (rival) return { ...asked, ...rival, repeated: true };
-      return { ...structuredClone(shownTopUp(topUp)), repeated: false };
+      const made = await makeTopUp(written, amounts, options, context);
+      // The top-up stands even if use cannot be read.
+      const stillRefusing = await refusingRates({ ...written, ...made.target }).catch(() => []);
+      return stillRefusing.length > 0 ? { ...made, stillRefusing } : made;
+    },
+    async cancelTopUp(id, options) {
+      checkSettingsNamed();
+      return cancelTopUp(id, options, context);
     },
     async block(written, options) {
       checkSettingsNamed();
@@ -95,9 +108,9 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
         (one) =>
           (tenant === undefined || (one.target as Subject).tenant === tenant) &&
           isWanted(one.target) &&
-          (one.kind === 'block' || time < (one.until ?? Infinity)),
+          (one.kind !== 'override' || time < (one.until ?? Infinity)),
       );
-      return structuredClone(newestFirst(found).slice(0, limit).map(shown));
+      return structuredClone(await withWhatIsLeft(newestFirst(found), limit));
     },
     async auditLog(filter) {
       checkOpen();
@@ -105,7 +118,7 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
       const subject = inTenant(parseSubject(target), tenant);
       if (subject === undefined) return [];
       for (const entries: AuditEntry[] = []; ; await setImmediate()) {
-        const wanted = Math.min(ENTRIES_PER_READ, limit - entries.length);
+        const wanted = Math.min(ROWS_PER_READ, limit - entries.length);
         const page = await adjustments.auditLog({ subject, before: entries.at(-1)?.number ?? before, limit: wanted });
         entries.push(...page);
         if (page.length < wanted || entries.length === limit) return entries;
@@ -124,8 +137,4 @@ function matcherOf(wanted: BlockTarget): (target: Subject) => boolean {
 
 function newestFirst(adjustments: StoredAdjustment[]): StoredAdjustment[] {
   return adjustments.reverse().sort((a, b) => b.at - a.at);
-}
-
-function shown(adjustment: StoredAdjustment): Adjustment {
-  return adjustment.kind === 'top-up' ? shownTopUp(adjustment) : adjustment;
 }

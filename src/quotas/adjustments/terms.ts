@@ -45,10 +45,7 @@ export function parseOverride(
       if (plan !== undefined && 'operator' in target) {
         addFaults(context, [{ path: ['plan'], message: 'is for a user or a tenant; give an operator limits' }]);
       }
-      if (until !== undefined && until <= now) {
-        const message = `must be in the future, but is ${new Date(Math.max(0, until)).toISOString()}`;
-        addFaults(context, [{ path: ['until'], message }]);
-      }
+      if (until !== undefined && until <= now) addFaults(context, [{ path: ['until'], message: futureRule(until) }]);
     },
     { when: ({ issues }) => issues.length === 0 },
   );
@@ -59,6 +56,18 @@ export function parseOverride(
     ...(renewsOn !== undefined && { renewsOn }),
     ...(until !== undefined && { until }),
   };
+}
+
+function futureRule(time: number): string {
+  return `must be in the future, but is ${new Date(Math.max(0, time)).toISOString()}`;
+}
+
+export function checkFuture(until: number | undefined, now: number): void {
+  if (until !== undefined && until <= now) throw new QuotaError('invalid-top-up', `until ${futureRule(until)}`);
+}
+
+export function parseTopUpId(written: unknown): string {
+  return parseOrThrow(idSchema, written, 'id', 'invalid-top-up');
 }
 
 function limitFaults(entry: LimitEntry, index: number, { units }: Policy): Fault[] {
@@ -84,7 +93,11 @@ export function parseAmounts(written: unknown): Amounts {
   return parseOrThrow<Amounts>(amountsSchema, written, 'amounts', 'invalid-top-up');
 }
 
-const topUpOptionsSchema = section({ id: idSchema.optional(), by: idSchema.optional() }).prefault({});
+const topUpOptionsSchema = section({
+  id: idSchema.optional(),
+  by: idSchema.optional(),
+  until: timeSchema.optional(),
+}).prefault({});
 
 export function parseTopUpOptions(written: unknown): z.output<typeof topUpOptionsSchema> {
   return parseOrThrow(topUpOptionsSchema, written, 'options', 'invalid-options');

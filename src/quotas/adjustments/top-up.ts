@@ -1,55 +1,152 @@
+// Making a top-up, and taking back what is left of one.
+
+import { randomUUID } from 'node:crypto';
 import { QuotaError } from '../../common/errors.ts';
-import type { Counters } from '../../counters/counters.ts';
-import { readUse } from '../../counters/views.ts';
+import type { Counters, StateOwner } from '../../counters/counters.ts';
 import type { Engine } from '../../engine/engine.ts';
 import type { Reports } from '../../history/reports/types.ts';
-import type { Limit } from '../../model/limit.ts';
-import { renews } from '../../model/renewal.ts';
+import { type Limit, RESETS } from '../../model/limit.ts';
+import { ABSENT, type OwnerState } from '../../model/owner-state.ts';
 import type { TopUp } from '../../policy/adjustment.ts';
 import { type User, userKey } from '../../policy/caller.ts';
+import type { Amounts } from '../../policy/cost.ts';
 import { unitLabel } from '../../policy/money.ts';
 import { operatorOf, type Plan, planOf, plansOf } from '../../policy/policy.ts';
-import type { StoredTopUp } from '../../settings/adjustments/store.ts';
-import { topUpEnd } from '../../users/adjustments/limits.ts';
+import { isTenant, parseTarget, type Target } from '../../policy/target.ts';
+import { type StoredTopUp, shownTopUp } from '../../settings/adjustments/store.ts';
+import { periodName, takesCredit } from '../../users/adjustments/credit.ts';
 import type { Settings } from '../../users/settings.ts';
+import { type ChangeOptions, madeBy } from '../controls.ts';
 import { planLastSeen } from '../usage.ts';
+import type { CancelledTopUp, TopUpOptions } from './controls.ts';
+import { checkFuture, knownTarget, parseAmounts, parseTopUpId, parseTopUpOptions } from './terms.ts';
 
-export interface TopUpStores {
+export interface TopUpContext {
   readonly counters: Counters;
   readonly settings: Settings;
   readonly report: Reports['report'];
+  readonly now: () => number;
+  /** That of the present policy. */
+  readonly engine: () => Engine;
 }
 
-/** Checks that the target has a budget in each unit, and finds its present periods. `plan` and `renewsOn` are a user's. */
-export async function withPeriods(
-  topUp: Omit<TopUp, 'until'>,
-  { plan, renewsOn }: Pick<User, 'plan' | 'renewsOn'>,
-  { policy, adjusted }: Engine,
-  { counters, settings, report }: TopUpStores,
-): Promise<StoredTopUp> {
-  const { target, amounts } = topUp;
+export async function makeTopUp(
+  written: Target | User,
+  amounts: unknown,
+  options: TopUpOptions | undefined,
+  context: TopUpContext,
+): Promise<TopUp & { readonly repeated: boolean }> {
+  const { settings, counters, now, engine } = context;
+  const { adjustments } = settings;
+  const { id = randomUUID(), by, until } = parseTopUpOptions(options);
+  const asked = { kind: 'top-up', target: parseTarget(written), id, amounts: parseAmounts(amounts) } as const;
+  // The budget may come from an override that another process has just made.
+  await settings.catchUp();
+  // A retry must succeed even if the top-up could no longer be made, as after a change of plan.
+  const earlier = await adjustments.findTopUp(asked);
+  if (earlier) return { ...asked, ...earlier, repeated: true };
+
+  checkFuture(until, now());
+  const target = await asCallsSpellIt(knownTarget(asked.target, engine().policy), context.report);
+  await checkBudgets(target, (written as User).plan, asked.amounts, context);
+  const { views } = await counters.read([ownerOf(target)]);
+  const others = adjustments.inForce.topUpsOf(target)?.all ?? [];
+  const newUnits = Object.keys(asked.amounts).filter((unit) => !others.some((one) => Object.hasOwn(one.amounts, unit)));
+  const topUp: StoredTopUp = {
+    ...asked,
+    target,
+    ...madeBy({ by }, now()),
+    ...(until !== undefined && { until }),
+    serial: 1 + (others.at(-1)?.serial ?? 0),
+    usedBefore: useOfBudgets(views[0]?.state as OwnerState, newUnits, counters.now()),
+    lastEnds: {},
+  };
+  const rival = await adjustments.addTopUp(topUp);
+  return rival ? { ...asked, ...rival, repeated: true } : { ...structuredClone(shownTopUp(topUp)), repeated: false };
+}
+
+export async function cancelTopUp(
+  writtenId: unknown,
+  options: ChangeOptions | undefined,
+  context: TopUpContext,
+): Promise<CancelledTopUp> {
+  const { adjustments } = context.settings;
+  const [id, made] = [parseTopUpId(writtenId), madeBy(options, context.now())];
+  await context.settings.catchUp();
+  const topUp = await adjustments.readTopUp(id);
+  if (topUp === undefined) {
+    throw new QuotaError('unknown-top-up', `no top-up has the id ${JSON.stringify(id)}, or it ended months ago`);
+  }
+  const shown = structuredClone(shownTopUp(topUp));
+  if (topUp.takenBack) return { ...shown, takenBack: { ...topUp.takenBack }, repeated: true };
+
+  const { left, outage } = await readLeft([topUp], context);
+  if (outage) throw outage;
+  const takenBack = Object.fromEntries(Object.keys(topUp.amounts).map((unit) => [unit, left[0]?.[unit] ?? 0]));
+  const isFirst = await adjustments.cancelTopUp(topUp, takenBack, made);
+  return isFirst ? { ...shown, takenBack: { ...takenBack }, repeated: false } : cancelTopUp(id, options, context);
+}
+
+/** What is left of each top-up, if anything is. With `outage`, that is as far as this process knows. */
+export async function readLeft(
+  topUps: readonly StoredTopUp[],
+  { counters, settings }: TopUpContext,
+): Promise<{ readonly left: readonly (Amounts | undefined)[]; readonly outage: Error | undefined }> {
+  const ofTargets = topUps.map(({ target }) => settings.adjustments.inForce.topUpsOf(target));
+  const owners = new Map(topUps.map(({ target }, i) => [ofTargets[i], ownerOf(target)]));
+  const { views, outage } = await counters.read([...owners.values()]);
+  const found = [...owners.keys()].flatMap((all, i) => [
+    ...(all?.leftOfEach(views[i]?.state.credit, counters.now()) ?? []),
+  ]);
+  const byId = new Map(found.map(([{ id }, left]) => [id, left]));
+  return { left: topUps.map(({ id }) => byId.get(id)), outage };
+}
+
+/** A tenant's name matches in any letter case, but its ledger is kept under the name that its calls give. */
+async function asCallsSpellIt(target: Target, report: Reports['report']): Promise<Target> {
+  if (!isTenant(target) || (await report({ by: 'tenant', tenant: target.tenant })).length > 0) return target;
+  const tenants = await report({ by: 'tenant' });
+  const { tenant = target.tenant } =
+    tenants.find((one) => one.tenant?.toLowerCase() === target.tenant.toLowerCase()) ?? {};
+  return { tenant };
+}
+
+function ownerOf(target: Target): StateOwner {
+  if ('user' in target) return { table: 'user', owner: userKey(target) };
+  return 'tenant' in target ? { table: 'tenant', owner: target.tenant } : { table: 'operator', owner: target.operator };
+}
+
+/** As `StoredTopUp.usedBefore` has it. */
+function useOfBudgets(state: OwnerState, units: readonly string[], now: number): Record<string, number> {
+  const used: Record<string, number> = {};
+  for (const unit of units) {
+    for (const key of RESETS.map((resets) => `${unit}/${resets}`)) {
+      const pool = state.findPool(key);
+      const endsAt = pool === ABSENT ? 0 : state.lastExpiry(pool);
+      if (now < endsAt) used[periodName(key, endsAt)] = state.usedUntil(key, endsAt);
+    }
+  }
+  return used;
+}
+
+/** Throws unless the target has a budget in each unit. `plan` is a user's. */
+async function checkBudgets(
+  target: Target,
+  plan: string | undefined,
+  amounts: Amounts,
+  { engine, settings, report }: TopUpContext,
+): Promise<void> {
+  const { policy, adjusted } = engine();
   if (!('user' in target)) {
-    const owner =
-      'tenant' in target
-        ? adjusted.tenantOf(target.tenant)
-        : adjusted.operatorOf(operatorOf(policy, '', target.operator));
-    return withEnd({ ...topUp, lastEnds: {} }, owner.limits, `the ${'tenant' in target ? 'tenant' : 'operator'}`);
+    if ('tenant' in target) return checkUnits(amounts, adjusted.tenantOf(target.tenant).limits, 'the tenant');
+    return checkUnits(amounts, adjusted.operatorOf(operatorOf(policy, '', target.operator)).limits, 'the operator');
   }
   if (target.tenant === undefined) await checkCallsWithoutTenant(target.user, report);
   const limitsOn = (named: Plan): readonly Limit[] => adjusted.planOf(target, named).limits;
-  const onAnyPlan = plansOf(policy).flatMap(limitsOn);
-  // The user may change plans before the month is over, so the months of every plan are read.
-  const monthly = onAnyPlan.filter((limit) => renews(limit) && Object.hasOwn(amounts, limit.unit));
-  const months = [...new Map(monthly.map((limit) => [limit.key, limit])).values()];
-  const pools = months.length > 0 ? await readUse(counters, userKey(target), months) : [];
-  const lastEnds = Object.fromEntries(months.map(({ key }, index) => [key, pools[index]?.lastEnd ?? 0]));
-  const timed = { ...topUp, lastEnds, renewsOn: renewsOn ?? pools.find(({ hiddenDay }) => hiddenDay)?.hiddenDay };
-
-  if (plan !== undefined) return withEnd(timed, limitsOn(planOf(policy, plan)), "the user's plan");
+  if (plan !== undefined) return checkUnits(amounts, limitsOn(planOf(policy, plan)), "the user's plan");
   const seen = await planLastSeen(policy, target, settings);
-  return seen
-    ? withEnd(timed, limitsOn(seen), "the plan of the user's latest call")
-    : withEnd(timed, onAnyPlan, 'the user');
+  if (seen) checkUnits(amounts, limitsOn(seen), "the plan of the user's latest call");
+  else checkUnits(amounts, plansOf(policy).flatMap(limitsOn), 'the user');
 }
 
 /** A user has a budget in each tenant. One with no tenant that they never call under would take the top-up in vain. */
@@ -63,18 +160,15 @@ async function checkCallsWithoutTenant(user: string, report: Reports['report']):
   );
 }
 
-/** Adds `until`. Throws if `limits` have no budget in one of the top-up's units; `whose` names their owner in that message. */
-function withEnd(topUp: Omit<StoredTopUp, 'until'>, limits: readonly Limit[], whose: string): StoredTopUp {
-  const budgets = limits.filter(({ period }) => period.kind === 'calendar');
-  const units = new Set(budgets.map(({ unit }) => unit));
-  const missing = Object.keys(topUp.amounts).find((unit) => !units.has(unit));
-  if (missing !== undefined) {
-    const others = units.size > 0 ? `its budgets are in ${[...units].map(unitLabel).join(', ')}` : 'it has none at all';
-    throw new QuotaError(
-      'invalid-top-up',
-      `${whose} has no daily, weekly or monthly budget in ${JSON.stringify(unitLabel(missing))}; ${others}. ` +
-        'To raise a rate, use an override',
-    );
-  }
-  return { ...topUp, until: Math.max(...budgets.map((limit) => topUpEnd(topUp, limit, undefined))) };
+/** `whose` names the owner of `limits` in the error. */
+function checkUnits(amounts: Amounts, limits: readonly Limit[], whose: string): void {
+  const units = new Set(limits.filter(takesCredit).map(({ unit }) => unit));
+  const missing = Object.keys(amounts).find((unit) => !units.has(unit));
+  if (missing === undefined) return;
+  const others = units.size > 0 ? `its budgets are in ${[...units].map(unitLabel).join(', ')}` : 'it has none at all';
+  throw new QuotaError(
+    'invalid-top-up',
+    `${whose} has no daily, weekly or monthly budget in ${JSON.stringify(unitLabel(missing))}; ${others}. ` +
+      'To raise a rate, use an override',
+  );
 }

@@ -1,11 +1,13 @@
-import type { Counters, SharedOwner } from '../../counters/counters.ts';
+import type { Counters, OwnerView, SharedOwner } from '../../counters/counters.ts';
 import type { Engine } from '../../engine/engine.ts';
 import type { Reports } from '../../history/reports/types.ts';
-import type { Limit } from '../../model/limit.ts';
+import { fullnessOf, type Limit } from '../../model/limit.ts';
 import { ABSENT, AGENTS, type OwnerState, PERSON } from '../../model/owner-state.ts';
 import { spanAround } from '../../model/period.ts';
 import { parseOrThrow, section } from '../../policy/faults.ts';
 import { idSchema } from '../../policy/values.ts';
+import { creditFigures, periodsOfPool, type TopUps, withCredit } from '../../users/adjustments/credit.ts';
+import type { LimitOwner } from '../../users/adjustments/limits.ts';
 import type { Settings } from '../../users/settings.ts';
 import { tenantsToRead } from './tenants.ts';
 import type { PoolReports, PoolUsage } from './types.ts';
@@ -18,22 +20,24 @@ export interface PoolParts {
   checkOpen(): void;
 }
 
-interface LimitedOwner extends SharedOwner {
-  /** With any override and top-ups. */
-  readonly limits: readonly Limit[];
+/** Its limits follow any override. */
+interface LimitedOwner extends SharedOwner, LimitOwner {
+  readonly topUps?: TopUps | undefined;
 }
 
 const querySchema = section({ tenant: idSchema.optional() });
 
 export function createPoolReports({ counters, settings, report, engine, checkOpen }: PoolParts): PoolReports {
   function tenantOwner(name: string): LimitedOwner {
-    return { table: 'tenant', owner: name, limits: engine().adjusted.tenantOf(name).limits };
+    const topUps = settings.adjustments.inForce.topUpsOf({ tenant: name });
+    return { ...engine().adjusted.tenantOf(name), table: 'tenant', owner: name, topUps };
   }
 
   async function allOwners(): Promise<LimitedOwner[]> {
     const { policy, adjusted } = engine();
     const operators = [...policy.operators.values(), policy.unverified].map((operator): LimitedOwner => {
-      return { table: 'operator', owner: operator.name ?? '', limits: adjusted.operatorOf(operator).limits };
+      const topUps = settings.adjustments.inForce.topUpsOf({ operator: operator.name });
+      return { table: 'operator', owner: operator.name ?? '', limits: adjusted.operatorOf(operator).limits, topUps };
     });
     const tenants = await tenantsToRead(policy, settings.adjustments.inForce, report, counters.now());
     return [{ table: 'service', owner: '', limits: policy.service }, ...operators, ...tenants.map(tenantOwner)];
@@ -48,15 +52,26 @@ export function createPoolReports({ counters, settings, report, engine, checkOpe
       const { views, outage } = await counters.read(owners);
       if (outage) throw outage;
       const now = counters.now();
-      const pools = owners.flatMap(({ table: scope, owner, limits }, i) =>
-        limits.map((limit): PoolUsage => {
+      const pools = owners.flatMap((one, i) => {
+        const { state } = views[i] as OwnerView;
+        const credit = withCredit(one, one.topUps, state, periodsOfPool(one.limits, now), now);
+        return credit.limits.map((limit, index): PoolUsage => {
           const { name, unit, period, size } = limit;
           const shadow = limit.shadow || engine().policy.shadow;
-          const figures = figuresOf(views[i]?.state, limit, now);
-          return { scope, owner: owner || undefined, name, unit, period, shadow, limit: size, ...figures };
-        }),
-      );
-      return pools.sort((a, b) => b.used / b.limit - a.used / a.limit);
+          const figures = { ...figuresOf(state, limit, now), ...creditFigures(one.limits, credit, index) };
+          return {
+            scope: one.table,
+            owner: one.owner || undefined,
+            name,
+            unit,
+            period,
+            shadow,
+            limit: size,
+            ...figures,
+          };
+        });
+      });
+      return pools.sort((a, b) => fullnessOf(b.used, b.limit) - fullnessOf(a.used, a.limit));
     },
   };
 }

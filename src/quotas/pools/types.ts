@@ -1,7 +1,8 @@
 import type { Period, SharedScope } from '../../model/limit.ts';
+import type { CreditFigures } from '../../users/adjustments/credit.ts';
 
 /** How full one limit that spans users is, across all processes. */
-export interface PoolUsage {
+export interface PoolUsage extends CreditFigures {
   readonly scope: SharedScope;
   /** The operator or tenant. Undefined for the service, and for the pool of all unverified agents. */
   readonly owner: string | undefined;
@@ -10,7 +11,7 @@ export interface PoolUsage {
   readonly period: Period;
   /** Whether it only reports what it would refuse. */
   readonly shadow: boolean;
-  /** Its size, with any override and top-ups. */
+  /** Its size, with any override and credit. */
   readonly limit: number;
   /** `person` plus `agents`. A true cost can take it above `limit`. */
   readonly used: number;

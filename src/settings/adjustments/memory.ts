@@ -19,14 +19,14 @@ import {
 /** Past this, the oldest entries of the audit log are dropped early. */
 const MAX_ENTRIES = 100_000;
 
-/** The audit log, receipts and blocks of one process. Other adjustments are only in its `AdjustmentsInForce`. */
+/** The audit log, receipts, blocks and cancellations of one process. Other adjustments are only in its `AdjustmentsInForce`. */
 export class MemoryAdjustmentStore implements AdjustmentStore {
   /** These three have their oldest first. */
   readonly #entries = new Map<number, AuditEntry>();
   readonly #trails = new Map<string, number[]>();
   readonly #receipts = new Map<string, Receipt>();
   /** For `mayReplace`, since `AdjustmentsInForce` learns of a write only afterwards. */
-  readonly #blocks = new Map<string, Block>();
+  readonly #guarded = new Map<string, Block | StoredTopUp>();
   readonly #now: () => number;
   /** No entry has a lower number. */
   #firstNumber = 1;
@@ -43,9 +43,9 @@ export class MemoryAdjustmentStore implements AdjustmentStore {
     entry: NewEntry,
     mayReplace?: MayReplace,
   ): Promise<boolean> {
-    const block = this.#blocks.get(key);
-    if (block && mayReplace && !mayReplace(block)) return false;
-    this.#setBlock(key, adjustment);
+    const stored = this.#guarded.get(key);
+    if (stored && mayReplace && !mayReplace(stored)) return false;
+    this.#guard(key, adjustment);
     this.log(entry);
     return true;
   }
@@ -81,12 +81,12 @@ export class MemoryAdjustmentStore implements AdjustmentStore {
     this.#entries.clear();
     this.#trails.clear();
     for (const entry of left) this.#add(entry);
-    for (const [key, block] of this.#blocks) this.#setBlock(key, afterErasure(block, erasure));
+    for (const [key, stored] of this.#guarded) this.#guard(key, afterErasure(stored, erasure));
   }
 
-  #setBlock(key: string, adjustment: StoredAdjustment | undefined): void {
-    if (adjustment?.kind === 'block') this.#blocks.set(key, adjustment);
-    else this.#blocks.delete(key);
+  #guard(key: string, adjustment: StoredAdjustment | undefined): void {
+    if (adjustment && adjustment.kind !== 'override') this.#guarded.set(key, adjustment);
+    else this.#guarded.delete(key);
   }
 
   #add(entry: AuditEntry): void {

@@ -1,5 +1,7 @@
-import { DAY_MS } from '../../model/period.ts';
+import { FOREVER } from '../../model/credit.ts';
+import { DAY_MS, LONGEST_MONTH_MS } from '../../model/period.ts';
 import type { Action, AuditEntry, Block, Made, Override, TopUp } from '../../policy/adjustment.ts';
+import type { Amounts } from '../../policy/cost.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import type { Subject } from '../../policy/target.ts';
 import { DEFAULT_REPORT_DAYS } from '../reports/store.ts';
@@ -17,31 +19,47 @@ export function trailOf({ target: { user, tenant, operator, agent }, by }: NewEn
   return [tenant, user, operator, user === undefined ? agent : undefined, by];
 }
 
-/** A top-up, with what is needed to tell in which period of any budget it was made. */
 export interface StoredTopUp extends TopUp {
-  /** By the key of each of the user's monthly budgets: its `lastPeriodEnd` at the time. See model/renewal.ts. */
+  /** Counts its target's top-ups. One that version 0.2 stored has none. */
+  readonly serial?: number;
+  /** See `Budget.usedBefore` in model/credit.ts. */
+  readonly usedBefore?: Readonly<Record<string, number>>;
+  /** Set once it is cancelled. */
+  readonly takenBack?: Amounts;
+  /** From version 0.2, which needs it in every row. By monthly budget: when the user's last month ended, or 0. */
   readonly lastEnds: Readonly<Record<string, number>>;
+  /** From version 0.2: the user's billing day, if it was given. */
   readonly renewsOn?: number | undefined;
 }
 
 /** A top-up as the library's users see it. */
-export function shownTopUp({ lastEnds: _, renewsOn: __, ...topUp }: StoredTopUp): TopUp {
-  return topUp;
+export function shownTopUp(topUp: StoredTopUp): TopUp {
+  const { kind, target, id, amounts, at, by, until } = topUp;
+  return { kind, target, id, amounts, at, ...(by !== undefined && { by }), ...(until && { until: endOf(topUp) }) };
+}
+
+/** In version 0.2, a top-up from before the user's first month lasted until whichever billing day the first call named. */
+export function endOf({ at, until = FOREVER, lastEnds, renewsOn }: StoredTopUp): number {
+  const hadNoMonth = renewsOn === undefined && Object.values(lastEnds).includes(0);
+  return Math.min(FOREVER, Math.max(until, hadNoMonth ? at + LONGEST_MONTH_MS : 0));
 }
 
 export type StoredAdjustment = Override | StoredTopUp | Block;
 
-/** The longest that a budget's period can be is two months. */
+/** What a top-up has paid for counts until its period ends, and the longest that a period can be is two months. */
 const TOP_UP_MS = 63 * DAY_MS;
 
 /** From then on an adjustment can have no effect, and is dropped. */
 export function expiryOf(adjustment: StoredAdjustment): number {
-  if (adjustment.kind === 'top-up') return adjustment.at + TOP_UP_MS;
+  if (adjustment.kind === 'top-up') return endOf(adjustment) + TOP_UP_MS;
   return (adjustment.kind === 'override' ? adjustment.until : undefined) ?? Number.MAX_SAFE_INTEGER;
 }
 
-/** What is remembered of a top-up's id. It outlasts the top-up, and names nobody, so `forget` leaves it. */
-export interface Receipt extends Pick<TopUp, 'at' | 'until'> {
+/** What is remembered of a top-up's id. It names nobody, so `forget` leaves it. */
+export interface Receipt {
+  readonly at: number;
+  /** `FOREVER` if it lasts. */
+  readonly until: number;
   /** Of the id, the target and the amounts. */
   readonly digest: string;
 }
@@ -70,8 +88,8 @@ export interface AuditQuery {
   readonly limit: number;
 }
 
-/** Whether a write may replace or remove the block that is stored. */
-export type MayReplace = (block: Made) => boolean;
+/** Whether a write may replace or remove the block or top-up that is stored. */
+export type MayReplace = (stored: Made & Pick<StoredTopUp, 'takenBack'>) => boolean;
 
 /** Where adjustments and the audit log are kept. Each write stores its entry of the log too, or nothing. */
 export interface AdjustmentStore {

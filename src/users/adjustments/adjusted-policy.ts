@@ -1,21 +1,19 @@
-import type { Limit } from '../../model/limit.ts';
 import type { Block, Override } from '../../policy/adjustment.ts';
 import { accountOfCaller, clientOfMachine, type KnownCaller, type User } from '../../policy/caller.ts';
 import { chainOf, operatorOfActor } from '../../policy/delegation.ts';
 import { type Operator, operatorOf, type Plan, type Policy, type Tenant, tenantOf } from '../../policy/policy.ts';
 import type { Subject } from '../../policy/target.ts';
-import type { StoredTopUp } from '../../settings/adjustments/store.ts';
+import type { TopUps } from './credit.ts';
 import type { AdjustmentsInForce, TargetAdjustments } from './in-force.ts';
-import { type LimitOwner, overridden, raised, topUpEnd } from './limits.ts';
+import { type LimitOwner, overridden } from './limits.ts';
 
 /** A plan, a tenant or an operator with its adjustments applied. */
 export interface Adjusted<Owner extends LimitOwner> {
   readonly owner: Owner;
   readonly override: Override | undefined;
-  readonly topUps: readonly StoredTopUp[];
-  /** What those add to each of the owner's limits, in order. */
-  readonly toppedUp: readonly number[];
-  /** It holds between these two times, at which an override or a top-up ends. */
+  /** The owner's limits leave them out, since what they add depends on its use. See credit.ts. */
+  readonly topUps: TopUps | undefined;
+  /** It holds between these two times, at which an override ends. */
   readonly from: number;
   readonly until: number;
 }
@@ -93,7 +91,7 @@ export class AdjustedPolicy {
   }
 
   adjustUser(caller: User, named: Plan): Adjusted<Plan> | undefined {
-    const { user, tenant, renewsOn } = accountOfCaller(caller);
+    const { user, tenant } = accountOfCaller(caller);
     const byTenant = this.inForce.users.get(user);
     const ofTenant = this.inForce.tenants.get(tenant)?.override;
     const tenantPlan = this.planNamedBy(ofTenant);
@@ -104,7 +102,7 @@ export class AdjustedPolicy {
 
     const { until = Infinity } = ofTenant ?? {};
     const isOnTenantPlan = tenantPlan !== undefined && this.now() < until;
-    const adjusted = this.adjust(isOnTenantPlan ? tenantPlan : named, own, [own?.override, inherited], renewsOn);
+    const adjusted = this.adjust(isOnTenantPlan ? tenantPlan : named, own, [own?.override, inherited]);
     if (isOnTenantPlan)
       return { ...adjusted, override: adjusted.override ?? ofTenant, until: Math.min(adjusted.until, until) };
     return tenantPlan === undefined ? adjusted : { ...adjusted, from: Math.max(adjusted.from, until) };
@@ -115,12 +113,11 @@ export class AdjustedPolicy {
     return override?.plan === undefined ? undefined : this.policy.plans.get(override.plan);
   }
 
-  /** Applies the first of `overrides` that has not ended, and the top-ups in `own`. */
+  /** Applies the first of `overrides` that has not ended. */
   private adjust<Owner extends LimitOwner>(
     named: Owner,
     own: TargetAdjustments | undefined,
     overrides: readonly (Override | undefined)[],
-    renewsOn?: number,
   ): Adjusted<Owner> {
     const now = this.now();
     let [from, until] = [-Infinity, Infinity];
@@ -134,15 +131,6 @@ export class AdjustedPolicy {
     const plan = this.planNamedBy(override);
     // Only the tenant's own override picks the plan of its pool, so the pool has one size whoever calls.
     const base: Owner = { ...named, ...(override && 'user' in override.target ? plan : plan?.tenant) };
-    const topUps = new Set<StoredTopUp>();
-    const toppedUp: number[] = [];
-    const limits = overridden(base, override).map((limit): Limit => {
-      const adding = (own?.topUps ?? []).filter((topUp) => lasts(topUpEnd(topUp, limit, renewsOn)));
-      const amount = adding.reduce((sum, { amounts }) => sum + (amounts[limit.unit] as number), 0);
-      for (const topUp of adding) topUps.add(topUp);
-      toppedUp.push(amount);
-      return amount === 0 ? limit : raised(limit, amount, base.reserve);
-    });
-    return { owner: { ...base, limits }, override, topUps: [...topUps], toppedUp, from, until };
+    return { owner: { ...base, limits: overridden(base, override) }, override, topUps: own?.topUps, from, until };
   }
 }

@@ -1,15 +1,18 @@
 import { QuotaError } from '../../common/errors.ts';
 import { Mutex } from '../../common/mutex.ts';
+import { FOREVER } from '../../model/credit.ts';
 import type { AuditEntry, Block, Made, Override, TopUp } from '../../policy/adjustment.ts';
+import type { Amounts } from '../../policy/cost.ts';
 import type { BlockTarget } from '../../policy/target.ts';
-import type {
-  AdjustmentStore,
-  AuditQuery,
-  MayReplace,
-  NewEntry,
-  Receipt,
-  StoredAdjustment,
-  StoredTopUp,
+import {
+  type AdjustmentStore,
+  type AuditQuery,
+  endOf,
+  type MayReplace,
+  type NewEntry,
+  type Receipt,
+  type StoredAdjustment,
+  type StoredTopUp,
 } from '../../settings/adjustments/store.ts';
 import { READ_MS, WRITE_MS, within } from '../../settings/deadline.ts';
 import { digestOf } from '../../settings/digest.ts';
@@ -50,7 +53,10 @@ export class Adjustments {
 
   /** The top-up that was made under this id, if any. Rejects if that was for something else. */
   async findTopUp(content: TopUpContent): Promise<FirstTopUp | undefined> {
-    const receipt = await within(READ_MS, 'read', this.#store.receipt(digestOf('top-up', content.id)));
+    const key = digestOf('top-up', content.id);
+    // Credit can last longer than its receipt.
+    const lasting = this.inForce.get(key) as StoredTopUp | undefined;
+    const receipt = lasting ? receiptOf(lasting) : await within(READ_MS, 'read', this.#store.receipt(key));
     return receipt && checked(receipt, content);
   }
 
@@ -58,12 +64,27 @@ export class Adjustments {
   async addTopUp(topUp: StoredTopUp): Promise<FirstTopUp | undefined> {
     const { id, target, amounts, at, by, until } = topUp;
     const key = digestOf('top-up', id);
-    const entry = { action: 'topUp', target, id, amounts, at, by } as const;
-    const writing = this.#store.writeOnce(key, topUp, { digest: contentDigestOf(topUp), at, until }, entry);
+    const entry = { action: 'topUp', target, id, amounts, at, by, ...(until && { until }) } as const;
+    const writing = this.#store.writeOnce(key, topUp, receiptOf(topUp), entry);
     const earlier = await within(WRITE_MS, 'saved', writing);
     if (earlier) return checked(earlier, topUp);
     this.#onWritten(key, topUp);
     return undefined;
+  }
+
+  /** As it is stored now. */
+  async readTopUp(id: string): Promise<StoredTopUp | undefined> {
+    const key = digestOf('top-up', id);
+    this.markStale([key]);
+    await this.refresh();
+    return this.inForce.get(key) as StoredTopUp | undefined;
+  }
+
+  /** False if it has been cancelled meanwhile. */
+  cancelTopUp(topUp: StoredTopUp, takenBack: Amounts, made: Made): Promise<boolean> {
+    const { id, target } = topUp;
+    const entry = { action: 'cancelTopUp', target, id, amounts: takenBack, ...made } as const;
+    return this.#write(digestOf('top-up', id), { ...topUp, takenBack }, entry, (stored) => !stored.takenBack);
   }
 
   auditLog(query: AuditQuery): Promise<AuditEntry[]> {
@@ -123,8 +144,12 @@ function contentDigestOf({ id, target, amounts }: TopUpContent): string {
   return digestOf(id, namesOf(target), Object.entries(amounts).sort());
 }
 
+function receiptOf(topUp: StoredTopUp): Receipt {
+  return { digest: contentDigestOf(topUp), at: topUp.at, until: endOf(topUp) };
+}
+
 function checked({ digest, at, until }: Receipt, content: TopUpContent): FirstTopUp {
-  if (digest === contentDigestOf(content)) return { at, until };
+  if (digest === contentDigestOf(content)) return until === FOREVER ? { at } : { at, until };
   throw new QuotaError(
     'top-up-conflict',
     `the id ${JSON.stringify(content.id)} has been used for a top-up of another target or amount; give this one its own id`,

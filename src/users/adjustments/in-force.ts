@@ -3,17 +3,18 @@ import type { Block, Override } from '../../policy/adjustment.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import { canonicalUserId } from '../../policy/letter-case.ts';
 import type { Subject } from '../../policy/target.ts';
-import { afterErasure, expiryOf, type StoredAdjustment, type StoredTopUp } from '../../settings/adjustments/store.ts';
+import { afterErasure, expiryOf, type StoredAdjustment } from '../../settings/adjustments/store.ts';
+import { TopUps } from './credit.ts';
 import { NameTable } from './name-table.ts';
 
 /** One target's adjustments. A change makes a new object, so whatever is worked out from one can be cached by it. */
 export interface TargetAdjustments {
   readonly override: Override | undefined;
-  readonly topUps: readonly StoredTopUp[];
+  readonly topUps: TopUps | undefined;
   readonly block: Block | undefined;
 }
 
-const NONE: TargetAdjustments = { override: undefined, topUps: [], block: undefined };
+const NONE: TargetAdjustments = { override: undefined, topUps: undefined, block: undefined };
 
 const lowerCase = (name: string): string => name.toLowerCase();
 
@@ -48,6 +49,15 @@ export class AdjustmentsInForce {
     return this.#byKey.values();
   }
 
+  get(key: string): StoredAdjustment | undefined {
+    return this.#byKey.get(key);
+  }
+
+  topUpsOf({ user, tenant, operator }: Subject): TopUps | undefined {
+    if (user !== undefined) return this.users.get(user)?.get(tenant)?.topUps;
+    return (this.tenants.get(tenant) ?? this.operators.get(operator))?.topUps;
+  }
+
   /** With no `adjustment`, it removes what `key` has. */
   set(key: string, adjustment: StoredAdjustment | undefined): void {
     this.version++;
@@ -57,7 +67,7 @@ export class AdjustmentsInForce {
     this.#byKey.set(key, adjustment);
     this.#update(adjustment.target, (old) =>
       adjustment.kind === 'top-up'
-        ? { ...old, topUps: [...old.topUps, adjustment] }
+        ? { ...old, topUps: new TopUps([...(old.topUps?.unsorted ?? []), adjustment]) }
         : { ...old, [adjustment.kind]: adjustment },
     );
     if (adjustment.kind === 'block') for (const listener of this.#blockListeners) listener();
@@ -81,16 +91,14 @@ export class AdjustmentsInForce {
     if (gone === undefined) return;
     this.#byKey.delete(key);
     this.#update(gone.target, (old) =>
-      gone.kind === 'top-up'
-        ? { ...old, topUps: old.topUps.filter((topUp) => topUp !== gone) }
-        : { ...old, [gone.kind]: undefined },
+      gone.kind === 'top-up' ? { ...old, topUps: old.topUps?.without(gone) } : { ...old, [gone.kind]: undefined },
     );
   }
 
   #update({ user, tenant, operator, agent }: Subject, change: (old: TargetAdjustments) => TargetAdjustments): void {
     const changed = (old = NONE): TargetAdjustments | undefined => {
       const next = change(old);
-      return next.override || next.block || next.topUps.length > 0 ? next : undefined;
+      return next.override || next.block || next.topUps ? next : undefined;
     };
     if (user === undefined) {
       const table = tenant !== undefined ? this.tenants : operator !== undefined ? this.operators : this.clients;

@@ -1,10 +1,8 @@
-// The arithmetic of overrides and top-ups.
+// The arithmetic of overrides.
 
-import { type BasisPoints, ceilingOf, type Limit, MAX_UNITS } from '../../model/limit.ts';
-import { periodAround } from '../../model/renewal.ts';
+import { type BasisPoints, ceilingOf, type Limit } from '../../model/limit.ts';
 import type { Override } from '../../policy/adjustment.ts';
 import { isLimit, type LimitEntry, limitsSchema } from '../../policy/limits.ts';
-import type { StoredTopUp } from '../../settings/adjustments/store.ts';
 
 /** A plan, a tenant or an operator. */
 export interface LimitOwner {
@@ -44,20 +42,4 @@ function renewingOn(renewsOn: number, limit: Limit): Limit {
 function lifts(entry: LimitEntry, { key, unit, period }: Limit): boolean {
   if (isLimit(entry)) return false;
   return entry.key === undefined ? entry.unit === unit && period.kind !== 'concurrent' : entry.key === key;
-}
-
-type TopUpTiming = Pick<StoredTopUp, 'amounts' | 'at' | 'lastEnds' | 'renewsOn'>;
-
-/**
- * When a top-up stops adding to a limit: at the end of the period in which it was made. 0 if it never did. `renewsOn` is the
- * caller's. It decides only if the user had no month under way then, just as it does for their counter.
- */
-export function topUpEnd(topUp: TopUpTiming, { key, unit, period }: Limit, renewsOn: number | undefined): number {
-  if (period.kind !== 'calendar' || !Object.hasOwn(topUp.amounts, unit)) return 0;
-  return periodAround(period, topUp.lastEnds[key] ?? 0, topUp.renewsOn ?? renewsOn, topUp.at).endsAt;
-}
-
-export function raised(limit: Limit, amount: number, reserve: BasisPoints = 0): Limit {
-  const size = Math.min(MAX_UNITS, limit.size + amount);
-  return { ...limit, size, ceiling: ceilingOf(size, reserve) };
 }

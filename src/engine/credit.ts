@@ -1,0 +1,54 @@
+// The way of a call whose user, operator or tenant has top-ups. See model/credit.ts.
+
+import type { Counters, StateOwner } from '../counters/counters.ts';
+import { type Credited, withCredit } from '../users/adjustments/credit.ts';
+import type { CompiledLimits } from '../users/compiler.ts';
+
+/** Whose call it is. `user` is as `userKey` spells it. */
+export interface Payer {
+  readonly user: string;
+  readonly renewsOn: number | undefined;
+}
+
+export interface CallCredit {
+  /** With each budget raised by its owner's credit. */
+  readonly compiled: CompiledLimits;
+  readonly owners: readonly (StateOwner & Credited)[];
+}
+
+/** It goes by `known`, and asks no store. */
+export function creditOfCall(
+  compiled: CompiledLimits,
+  { user, renewsOn }: Payer,
+  known: Pick<Counters, 'peek'>,
+  now: number,
+): CallCredit {
+  const owners = compiled.credit.map(({ table, owner = user, limits, reserve, topUps }) => {
+    const { state } = known.peek(table, owner);
+    const periods =
+      table === 'user'
+        ? compiled.own.forUser(state, renewsOn, now)
+        : compiled.shared.flatMap((shared) => (shared.table === table ? shared.limits.at(now) : []));
+    return { table, owner, ...withCredit({ limits, reserve }, topUps, state, periods, now) };
+  });
+  return { compiled: owners.length > 0 ? compiled.raisedTo(owners) : compiled, owners };
+}
+
+/**
+ * The limits to judge a call by. The terms of a ledger change with each period, top-up and plan, which is just when other
+ * processes' spending changes those limits. So storing the terms also brings this process up to date when that matters.
+ */
+export function limitsWithCredit(
+  compiled: CompiledLimits,
+  payer: Payer,
+  counters: Counters,
+  // A process learns when the user's month ends only from the answer to its first try.
+  tries = 2,
+): CompiledLimits | Promise<CompiledLimits> {
+  const credit = creditOfCall(compiled, payer, counters, counters.now());
+  const written = credit.owners.flatMap(({ table, owner, newTerms }) =>
+    newTerms && tries > 0 ? counters.update(table, owner, { holder: undefined, changes: [], terms: newTerms }) : [],
+  );
+  if (!written.some((one) => one instanceof Promise)) return credit.compiled;
+  return Promise.all(written).then(() => limitsWithCredit(compiled, payer, counters, tries - 1));
+}

@@ -1,0 +1,170 @@
+// Top-ups are in the settings, and what has been spent of them is in the counters. This puts the two together.
+
+import type { AppliedLimit } from '../../model/applied-limit.ts';
+import {
+  type Budget,
+  type Credit,
+  type CreditTerms,
+  creditLeft,
+  creditUnder,
+  ledgerOf,
+  payFromCredit,
+  setTerms,
+} from '../../model/credit.ts';
+import { ceilingOf, type Limit, MAX_UNITS } from '../../model/limit.ts';
+import { LimitSet } from '../../model/limit-set.ts';
+import type { OwnerState } from '../../model/owner-state.ts';
+import { copyOfUse } from '../../model/snapshot.ts';
+import type { Amounts } from '../../policy/cost.ts';
+import { endOf, type StoredTopUp } from '../../settings/adjustments/store.ts';
+import type { LimitOwner } from './limits.ts';
+
+interface Sums {
+  /** By unit, and then by end. */
+  readonly amounts: Map<string, Map<number, number>>;
+  readonly usedBefore: Record<string, number>;
+}
+
+/** A target's top-ups, summed up once for all of its calls. */
+export class TopUps {
+  static #made = 0;
+  /** Tells it from every other in this process. */
+  readonly id = TopUps.#made++;
+  readonly unsorted: readonly StoredTopUp[];
+  #sums: Sums | undefined;
+
+  constructor(unsorted: readonly StoredTopUp[]) {
+    this.unsorted = unsorted;
+  }
+
+  /** Oldest first, which is the order in which those that end together are spent. */
+  get all(): StoredTopUp[] {
+    return this.unsorted.toSorted((a, b) => (a.serial ?? 0) - (b.serial ?? 0) || a.at - b.at || (a.id < b.id ? -1 : 1));
+  }
+
+  without(gone: StoredTopUp): TopUps | undefined {
+    const rest = this.unsorted.filter((topUp) => topUp !== gone);
+    return rest.length > 0 ? new TopUps(rest) : undefined;
+  }
+
+  /** `applied` has the present period of each of `limits`. */
+  termsFor(limits: readonly Limit[], applied: readonly AppliedLimit[], now: number): CreditTerms[] {
+    this.#sums ??= sumsOf(this.all);
+    const { amounts, usedBefore } = this.#sums;
+    return [...amounts].map(([unit, byEnd]) => {
+      const budgets = limits.flatMap((limit, i): Budget | [] => {
+        if (limit.unit !== unit || !takesCredit(limit)) return [];
+        const [{ key, size }, { endsAt }] = [limit, applied[i] as AppliedLimit];
+        return { key, endsAt, size, usedBefore: usedBefore[periodName(key, endsAt)] ?? 0 };
+      });
+      const lots = [...byEnd].filter(([until]) => now < until).map(([until, amount]) => ({ until, amount }));
+      return { unit, budgets, lots };
+    });
+  }
+
+  /** What is left of each top-up that has anything left. */
+  leftOfEach(credit: Credit | undefined, now: number): Map<StoredTopUp, Amounts> {
+    const ledgers = structuredClone(credit);
+    const left = new Map<StoredTopUp, Amounts>();
+    for (const topUp of this.all.filter((one) => now < endOf(one))) {
+      const amounts = Object.entries(worthOf(topUp)).map(([unit, amount]) => {
+        const lot = ledgerOf(ledgers, unit)?.lots.find(({ until }) => until === endOf(topUp)) ?? { spent: 0 };
+        const spent = Math.min(amount, lot.spent);
+        lot.spent -= spent;
+        return [unit, amount - spent] as const;
+      });
+      if (amounts.some(([, amount]) => amount > 0)) left.set(topUp, Object.fromEntries(amounts));
+    }
+    return left;
+  }
+}
+
+/** An owner's limits with its credit, as its next call finds them. */
+export interface Credited {
+  readonly limits: readonly Limit[];
+  /** For each limit that credit raises: how much is left in its unit. */
+  readonly left: readonly (number | undefined)[];
+  /** The owner's state, or a copy that has been given `newTerms`. */
+  readonly state: OwnerState;
+  /** Set if the ledger has other terms. A call must store these first. */
+  readonly newTerms: readonly CreditTerms[] | undefined;
+}
+
+/** `periods` has the present period of each of the owner's limits, in order. */
+export function withCredit(
+  { limits, reserve = 0 }: LimitOwner,
+  topUps: TopUps | undefined,
+  stored: OwnerState,
+  periods: readonly AppliedLimit[],
+  now: number,
+): Credited {
+  if (topUps === undefined) return { limits, left: [], state: stored, newTerms: undefined };
+  const terms = topUps.termsFor(limits, periods, now);
+  const newTerms = JSON.stringify(terms) === stored.credit?.terms ? undefined : terms;
+  const state = newTerms ? copyOfUse(stored) : stored;
+  if (newTerms) {
+    setTerms(state, newTerms, now);
+    payFromCredit(state, now);
+  }
+  const ledgers = limits.map((limit) => (takesCredit(limit) ? ledgerOf(state.credit, limit.unit) : undefined));
+  const raised = limits.map((limit, i) => {
+    const size = Math.min(MAX_UNITS, limit.size + (ledgers[i] ? creditUnder(ledgers[i], limit.key, now) : 0));
+    return size === limit.size ? limit : { ...limit, size, ceiling: ceilingOf(size, reserve) };
+  });
+  return { limits: raised, left: ledgers.map((ledger) => ledger && creditLeft(ledger, now)), state, newTerms };
+}
+
+/** Only a budget whose owner has had a top-up in its unit has these. */
+export interface CreditFigures {
+  /** The credit that is left in its unit. */
+  readonly credit?: number;
+  /** How much of `limit` comes from credit, if any does: what is left, and what has been spent in this period. */
+  readonly toppedUp?: number;
+}
+
+/** For the one at `index` among the limits that were given to `withCredit`. */
+export function creditFigures(given: readonly Limit[], { limits, left }: Credited, index: number): CreditFigures {
+  const [credit, toppedUp] = [left[index], (limits[index] as Limit).size - (given[index] as Limit).size];
+  return { ...(credit !== undefined && { credit }), ...(toppedUp > 0 && { toppedUp }) };
+}
+
+/** The present period of each of a user's limits. */
+export function periodsOfUser(
+  limits: readonly Limit[],
+  state: OwnerState,
+  renewsOn: number | undefined,
+  now: number,
+): readonly AppliedLimit[] {
+  return new LimitSet(limits, ({ size }) => size).forUser(state, renewsOn, now);
+}
+
+export function periodsOfPool(limits: readonly Limit[], now: number): readonly AppliedLimit[] {
+  return new LimitSet(limits, ({ size }) => size).at(now);
+}
+
+/** Rolling limits are guards, and a shadow limit holds nobody to anything. */
+export function takesCredit({ period, shadow }: Limit): boolean {
+  return period.kind === 'calendar' && !shadow;
+}
+
+/** A key of `StoredTopUp.usedBefore`. */
+export function periodName(key: string, endsAt: number): string {
+  return `${key} ${endsAt}`;
+}
+
+function sumsOf(topUps: readonly StoredTopUp[]): Sums {
+  const sums: Sums = { amounts: new Map(), usedBefore: {} };
+  for (const topUp of topUps) {
+    Object.assign(sums.usedBefore, topUp.usedBefore);
+    for (const [unit, amount] of Object.entries(worthOf(topUp))) {
+      const byEnd = sums.amounts.get(unit) ?? new Map<number, number>();
+      sums.amounts.set(unit, byEnd.set(endOf(topUp), amount + (byEnd.get(endOf(topUp)) ?? 0)));
+    }
+  }
+  return sums;
+}
+
+/** What a top-up gives, less what its cancellation took back. */
+function worthOf({ amounts, takenBack }: StoredTopUp): Amounts {
+  return Object.fromEntries(Object.entries(amounts).map(([unit, amount]) => [unit, amount - (takenBack?.[unit] ?? 0)]));
+}
