@@ -13,6 +13,8 @@ export class FetchRequest implements GuardRequest {
   readonly #headers: Headers;
   /** The body as it came, once it has been taken from a source that can be read only once. */
   #taken: Buffer | undefined;
+  /** The bytes of a body that came as a string. */
+  #encoded: Buffer | undefined;
 
   constructor(input: string | URL | Request, init: RequestInit = {}) {
     const request = typeof input === 'object' && 'url' in input ? input : undefined;
@@ -33,8 +35,9 @@ export class FetchRequest implements GuardRequest {
   /** The body's JSON, decompressed. It throws `BadBody` for any other body. */
   readBody(): Promise<Buffer> {
     const { body } = this.#init;
+    if (typeof body === 'string') this.#encoded = Buffer.from(body);
     const source = {
-      readAtOnce: () => (typeof body === 'string' ? Buffer.from(body) : undefined),
+      readAtOnce: () => this.#encoded,
       [Symbol.asyncIterator]: () => this.#take(),
     };
     return readJsonBytes(source, (name) => this.header(name), MAX_BODY_BYTES);
@@ -42,7 +45,7 @@ export class FetchRequest implements GuardRequest {
 
   /** Sends the request as it came. */
   send(fetch: typeof globalThis.fetch): Promise<Response> {
-    return fetch(this.#input, this.#taken ? { ...this.#init, body: this.#taken } : this.#init);
+    return fetch(this.#input, this.#taken ? { ...this.#init, body: new Blob([this.#taken]) } : this.#init);
   }
 
   /** Sends `body` in place of its own, and asks for a response whose usage can be read. */
@@ -52,7 +55,21 @@ export class FetchRequest implements GuardRequest {
     const fields = [...this.#headers];
     const kept = fields.filter(([name]) => !isDropped(name));
     const headers = kept.length < fields.length ? new Headers(kept) : this.#headers;
-    return fetch(this.#input, { ...this.#init, headers, body, signal });
+    return fetch(this.#input, { ...this.#init, headers, body: this.#textOf(body), signal });
+  }
+
+  /**
+   * Node 20's `fetch` cannot follow a redirect with a body of bytes. To decode a long body is slow, so the client's own
+   * string is used for as much as the meter has left alone, which is usually all that comes before the last brace.
+   */
+  #textOf(body: Buffer): string {
+    const encoded = this.#encoded;
+    if (!encoded) return body.toString();
+    const text = this.#init.body as string;
+    if (body === encoded) return text;
+    const end = encoded.lastIndexOf('}');
+    if (!body.subarray(0, end).equals(encoded.subarray(0, end))) return body.toString();
+    return text.slice(0, text.lastIndexOf('}')) + body.toString('utf8', end);
   }
 
   async *#take(): AsyncGenerator<Buffer> {

@@ -27,7 +27,12 @@ const BILL = { ...billFor(MODEL, TOKENS), slots: 0 };
 const NOTHING = { tokens: 0, microusd: 0, slots: 0 };
 
 let answer: (request: IncomingMessage) => Script | Promise<Script>;
-const server = createServer(mockProviders((request) => answer(request)));
+const providers = mockProviders((request) => answer(request));
+const server = createServer((request, response) => {
+  if (!request.url.startsWith('/moved')) return providers(request, response);
+  request.resume();
+  response.writeHead(307, { location: request.url.slice('/moved'.length) }).end();
+});
 let url: string;
 
 beforeAll(async () => {
@@ -141,6 +146,19 @@ test('a stream gets its usage chunk only if the client asked for it', async () =
   const asked = await chat({ stream: true, stream_options: { include_usage: true } });
   expect(await asked.text()).toContain('prompt_tokens');
 });
+
+test.each([{}, { stream: true }, { stream: true, stream_options: { include_usage: false }, user: 'Zoë' }])(
+  'the body stays a string, which can be redirected, and changes only to ask for usage: %j',
+  async (changes) => {
+    const send = vi.fn(globalThis.fetch);
+    const { fetch, used } = start({ fetch: send });
+    const request = chatRequest({ metadata: { note: '日本語 }' }, ...changes });
+    await (await fetch(`${url}/moved/v1/chat/completions`, request)).text();
+    expect(await used()).toEqual(BILL);
+    const asking = changes.stream && { stream_options: { include_usage: true } };
+    expect(send.mock.calls[0][1].body).toBe(JSON.stringify({ ...JSON.parse(request.body), ...asking }));
+  },
+);
 
 describe('a client that leaves', () => {
   test.each([false, true])('without reading pays in full and frees its slot (stream: %s)', async (stream) => {
