@@ -2,7 +2,7 @@ import { reportTo } from '../http/charge.ts';
 import type { Guard, GuardOutcome, Pass } from '../http/guard.ts';
 import type { Fields, GuardRequest } from '../http/message.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Cost } from '../policy/cost.ts';
+import type { WrittenCost } from '../policy/cost.ts';
 
 /**
  * The key of a request's admissions, on the framework's own request. In a WeakMap they would keep every request alive
@@ -66,7 +66,7 @@ export function chargedCaller(request: object): Caller | undefined {
   return passesOf(request).findLast(({ caller }) => caller !== undefined)?.caller;
 }
 
-export function reportTrueCost(request: object, cost: Cost): void {
+export function reportTrueCost(request: object, cost: WrittenCost): void {
   reportTo(
     passesOf(request).flatMap(({ hold }) => hold ?? []),
     cost,

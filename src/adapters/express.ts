@@ -6,7 +6,7 @@ import { problem } from '../http/message.ts';
 import { addFields, guardRequestOf, type NodeRequest, sendAnswer } from '../http/node.ts';
 import { createGuardWithStatus } from '../http/status.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Cost } from '../policy/cost.ts';
+import type { WrittenCost } from '../policy/cost.ts';
 import { admissionOf, asError, chargedCaller, refundUnserved, reportTrueCost } from './admission.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
 
@@ -22,7 +22,7 @@ export type Middleware<Request extends IncomingMessage> = (
 export const callerOf: (request: IncomingMessage) => Caller | undefined = chargedCaller;
 
 /** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */
-export const reportCost: (request: IncomingMessage, cost: Cost) => void = reportTrueCost;
+export const reportCost: (request: IncomingMessage, cost: WrittenCost) => void = reportTrueCost;
 
 const FAILED = problem(500, 'The quota check failed.');
 

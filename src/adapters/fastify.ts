@@ -12,8 +12,7 @@ import { type Terms, termsSchema } from '../http/routes.ts';
 import { createGuardWithStatus } from '../http/status.ts';
 import { type Priced, unitRuleOf } from '../http/unit-rule.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Cost } from '../policy/cost.ts';
-import { costSchema } from '../policy/cost.ts';
+import { costSchema, type WrittenCost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow } from '../policy/faults.ts';
 import { admissionOf, chargedCaller, refundUnserved, reportTrueCost } from './admission.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
@@ -42,7 +41,7 @@ type Wrapped = GuardRequest & { readonly source: FastifyRequest };
 export const callerOf: (request: FastifyRequest) => Caller | undefined = chargedCaller;
 
 /** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */
-export const reportCost: (request: FastifyRequest, cost: Cost) => void = reportTrueCost;
+export const reportCost: (request: FastifyRequest, cost: WrittenCost) => void = reportTrueCost;
 
 /** Charges each request to its caller, or refuses it, in the context that registers it and those within. */
 export async function quotaPlugin(app: FastifyInstance, input: QuotaPluginOptions): Promise<void> {

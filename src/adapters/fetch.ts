@@ -3,7 +3,7 @@ import type { GuardRequest } from '../http/message.ts';
 import { createGuardWithStatus } from '../http/status.ts';
 import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Cost } from '../policy/cost.ts';
+import type { WrittenCost } from '../policy/cost.ts';
 import { admissionOf, chargedCaller, refundUnserved, reportTrueCost } from './admission.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader, requirePeer } from './options.ts';
 
@@ -15,7 +15,7 @@ export interface FetchOptions<Source extends Request = Request, Rest extends unk
 export const callerOf: (request: Request) => Caller | undefined = chargedCaller;
 
 /** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */
-export const reportCost: (request: Request, cost: Cost) => void = reportTrueCost;
+export const reportCost: (request: Request, cost: WrittenCost) => void = reportTrueCost;
 
 /** Wraps a handler so that each request is charged to its caller, or refused. Further arguments are handed on. */
 export function withQuotas<Source extends Request = Request, Rest extends unknown[] = []>(

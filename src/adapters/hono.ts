@@ -10,7 +10,7 @@ import { NodeResponse } from '../http/node.ts';
 import { createGuardWithStatus } from '../http/status.ts';
 import { identityRequestOf } from '../identity/request.ts';
 import type { Caller } from '../policy/caller.ts';
-import type { Cost } from '../policy/cost.ts';
+import type { WrittenCost } from '../policy/cost.ts';
 import { admissionOf, chargedCaller, refundUnserved, reportTrueCost } from './admission.ts';
 import { lazyHandler } from './next.ts';
 import { guardOptions, type MiddlewareOptions, type PeerOption, peerReader } from './options.ts';
@@ -22,7 +22,7 @@ export interface HonoOptions<E extends Env = Env> extends MiddlewareOptions<Cont
 export const callerOf: (c: Context) => Caller | undefined = chargedCaller;
 
 /** Replaces a request's estimate with its true cost, in each unit given. A request that was not counted stays so. */
-export const reportCost: (c: Context, cost: Cost) => void = reportTrueCost;
+export const reportCost: (c: Context, cost: WrittenCost) => void = reportTrueCost;
 
 /** Middleware that charges each request to its caller, or refuses it. */
 export function quotaMiddleware<E extends Env = Env>(input: HonoOptions<E>): MiddlewareHandler<E> {

@@ -5,8 +5,19 @@ import { QuotaError } from '../common/errors.ts';
 import { type Limit, MAX_UNITS, OVERHEAD_UNIT } from '../model/limit.ts';
 import { mostForOneCall } from '../model/reservations.ts';
 import { NO_ESTIMATE, NOT_COUNTED } from '../model/transaction.ts';
-import { type Amounts, amountOf, type Cost, checkAmount, checkCost, checkReports, checkUpTo } from '../policy/cost.ts';
+import {
+  type Amounts,
+  amountOf,
+  type Cost,
+  checkAmount,
+  checkCost,
+  checkReports,
+  checkUpTo,
+  readDollars,
+  type WrittenCost,
+} from '../policy/cost.ts';
 import { checkKeys } from '../policy/faults.ts';
+import type { Money } from '../policy/money.ts';
 import { durationWith } from '../policy/values.ts';
 
 /** For the gateway, middleware and MCP. MCP clients give up after 60 seconds, and the call still has its work to do. */
@@ -22,13 +33,13 @@ export const waitSchema = durationWith('at most 10m', 0).refine(
 
 export interface ChargeOptions {
   /** Default: one request. */
-  readonly cost?: Cost | undefined;
+  readonly cost?: WrittenCost | undefined;
   /**
    * For a hold whose true cost may be far above `cost`: the most that it can be in each unit, or `Infinity` if nothing
    * bounds it. That much is reserved while the call runs, but a call is never refused for its own bound. It
    * includes `cost`.
    */
-  readonly upTo?: Amounts | undefined;
+  readonly upTo?: Amounts | Money | undefined;
   /** How many messages the call has that spend no quota. They count against the caller's flood limit. */
   readonly overhead?: number | undefined;
   /** How many slots a hold takes, for a batch of calls that run side by side. Default 1, which is also the least. */
@@ -44,6 +55,7 @@ export interface ChargeOptions {
 /** A call's options, checked and with their defaults. */
 export interface Request extends ChargeOptions {
   readonly cost: Cost;
+  readonly upTo?: Amounts | undefined;
   readonly overhead: number;
   readonly slots: number;
   readonly waitMs: number;
@@ -65,7 +77,9 @@ export function requestOf(
   isMetered = false,
 ): Request {
   if (!hasOnlyCost(options)) checkKeys(options, OPTION_KEYS);
-  const { cost = 1, upTo, overhead = 0, slots = 1, reports, waitMs = 0, signal } = options ?? NO_OPTIONS;
+  const { overhead = 0, slots = 1, reports, waitMs = 0, signal } = options ?? NO_OPTIONS;
+  const cost = readDollars<Cost>(options?.cost === undefined ? 1 : options.cost);
+  const upTo = readDollars<Amounts | undefined>(options?.upTo, 'upTo');
   checkCost(cost, units);
   checkAmount(overhead, 'overhead');
   checkAmount(slots, 'slots');

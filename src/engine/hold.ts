@@ -4,7 +4,16 @@ import type { Thresholds } from '../history/events/thresholds.ts';
 import { expiryOf } from '../model/applied-limit.ts';
 import type { Allowed, Held, Reading, Refused, SharedReading } from '../model/decision.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
-import { type Amounts, amountsOf, type Cost, checkCost, totalsOf } from '../policy/cost.ts';
+import {
+  type Amounts,
+  amountsOf,
+  type Cost,
+  checkCost,
+  readDollars,
+  tokensIfUnpriced,
+  totalsOf,
+  type WrittenCost,
+} from '../policy/cost.ts';
 import type { Counts } from '../users/counts.ts';
 import type { UserRecord } from '../users/record.ts';
 import { correct, countsOf, isShortRate, moveSlots, type Totals, type Written } from './corrections.ts';
@@ -117,7 +126,7 @@ export class Hold implements Held, SlotHolder {
     if (charged) this.#thresholds?.onHoldOpened(charged.call, charged.verdict);
   }
 
-  readonly settle = async (cost: Cost): Promise<void> => {
+  readonly settle = async (cost: WrittenCost): Promise<void> => {
     const written = this.#stop('closed', this.#checked(cost));
     if (written) await written;
   };
@@ -126,7 +135,7 @@ export class Hold implements Held, SlotHolder {
     await this.#stop('closed', undefined);
   };
 
-  readonly revise = async (cost: Cost): Promise<void> => {
+  readonly revise = async (cost: WrittenCost): Promise<void> => {
     await this.#checkBudgets(this.#correct(this.#checked(cost), false));
   };
 
@@ -287,7 +296,13 @@ export class Hold implements Held, SlotHolder {
     return this.#written;
   }
 
-  #checked(cost: Cost): Amounts {
+  #checked(written: WrittenCost): Amounts {
+    const cost = readDollars<Cost>(written);
+    const tokens = tokensIfUnpriced(cost, this.units);
+    if (tokens) {
+      this.checkCanCount();
+      void this.#correct(tokens, false);
+    }
     checkCost(cost, this.units);
     this.checkCanCount();
     return totalsOf(cost);

@@ -9,7 +9,7 @@ import type { SavedHold } from '../model/owner-state.ts';
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { findHold, findHolds } from '../model/update.ts';
 import { type Caller, callerKey } from '../policy/caller.ts';
-import { type Cost, checkCost, totalsOf } from '../policy/cost.ts';
+import { type Cost, checkCost, readDollars, tokensIfUnpriced, totalsOf, type WrittenCost } from '../policy/cost.ts';
 import { closeSaved, moveSlots, type Stores } from './corrections.ts';
 import { callerOf, type HoldRecord, parse, serialize } from './hold-record.ts';
 
@@ -58,12 +58,20 @@ export async function saveHold(hold: HoldRecord, lifetimeMs: number, context: Sa
   return idOfHold(id, hold.user);
 }
 
-/** Settles the hold or, with no cost, releases it. Resolves to whether it was still open. A bad cost leaves it open. */
-export async function closeHold(holdId: string, cost: Cost | undefined, context: SavedHoldContext): Promise<boolean> {
+/**
+ * Settles the hold or, with no cost, releases it. Resolves to whether it was still open. A bad cost leaves it open,
+ * but that of a model with no price settles its tokens before it rejects.
+ */
+export async function closeHold(
+  holdId: string,
+  written: WrittenCost | undefined,
+  context: SavedHoldContext,
+): Promise<boolean> {
   const [, id, encodedUser] = (typeof holdId === 'string' && HOLD_ID.exec(holdId)) || [];
   if (id === undefined || encodedUser === undefined) {
     throw new QuotaError('invalid-hold', 'a hold must be named by the id that detaching it gave');
   }
+  const cost = readDollars<Cost | undefined>(written);
   const user = Buffer.from(encodedUser, 'base64url').toString();
   const saved = await findSavedHold(context.counters, user, id);
   return saved !== undefined && closeSavedHold(user, saved, cost, context);
@@ -77,12 +85,15 @@ export async function closeSavedHold(
 ): Promise<boolean> {
   const hold = parse(user, data);
   // The policy may have dropped a unit since the hold was made.
-  if (cost !== undefined) checkCost(cost, new Set([...context.units, ...hold.charges.map(({ unit }) => unit)]));
-  const isFirst = await closeSaved(hold, id, cost === undefined ? undefined : totalsOf(cost), context);
+  const units = new Set([...context.units, ...hold.charges.map(({ unit }) => unit)]);
+  const tokens = cost === undefined ? undefined : tokensIfUnpriced(cost, units);
+  if (cost !== undefined && !tokens) checkCost(cost, units);
+  const isFirst = await closeSaved(hold, id, tokens ?? (cost === undefined ? undefined : totalsOf(cost)), context);
   context.waiters.wakeAfter(user);
   const { thresholds, usage } = context.notifier;
   if (isFirst && thresholds.isOn) thresholds.afterSavedHold(hold.charges);
   if (isFirst && usage.isOn) usage.announce({ id: idOfHold(id, user), caller: callerOf(hold), cost: hold.cost });
+  if (cost && tokens) checkCost(cost, units);
   return isFirst;
 }
 

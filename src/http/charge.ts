@@ -1,7 +1,7 @@
 import type { Hold, Reporting } from '../engine/hold.ts';
 import type { Decision } from '../model/decision.ts';
 import type { Caller, KnownCaller } from '../policy/caller.ts';
-import { type Cost, checkCost, isAmount, totalsOf } from '../policy/cost.ts';
+import { type Cost, checkCost, isAmount, readDollars, totalsOf, type WrittenCost } from '../policy/cost.ts';
 import { internalsOf, type Via } from '../quotas/internals.ts';
 import type { ChargeOptions, Quotas } from '../quotas/quotas.ts';
 import type { CutReason } from '../quotas/streams.ts';
@@ -87,8 +87,9 @@ function watchForPause(quotas: Quotas, caller: KnownCaller, response: OpenRespon
  * Tells each of a request's holds its part of the true cost. Throws if the quotas have been closed. It also throws for a
  * bad amount or a unit that no hold counts, but only once the other amounts have been taken: the work has been done.
  */
-export function reportTo(holds: readonly Hold[], cost: Cost): void {
+export function reportTo(holds: readonly Hold[], written: WrittenCost): void {
   if (holds.length === 0) return;
+  const cost = readDollars<Cost>(written);
   for (const hold of holds) hold.checkCanCount();
   const amounts = Object.entries(totalsOf(cost) ?? {}).filter(([, amount]) => isAmount(amount));
   for (const hold of holds) hold.report(Object.fromEntries(amounts.filter(([unit]) => hold.units.has(unit))));

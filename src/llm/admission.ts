@@ -3,11 +3,12 @@
 import type { PricedRequest, Unpriced } from '../http/body-pricing.ts';
 import { type Fields, type GuardRequest, problem } from '../http/message.ts';
 import { refusalAnswer } from '../http/refusal.ts';
-import type { Terms } from '../http/routes.ts';
+import { METERED_UNITS, type Terms } from '../http/routes.ts';
 import { methodsOf } from '../http/spellings.ts';
 import type { UnitRule } from '../http/unit-rule.ts';
 import { type Amounts, amountsOf, type Cost } from '../policy/cost.ts';
-import { MONEY_UNIT } from '../policy/money.ts';
+import { MONEY_UNIT, soundsLikeDollars } from '../policy/money.ts';
+import { isNearMiss } from '../policy/near-miss.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import type { MeteredCall } from './call.ts';
 
@@ -30,6 +31,20 @@ export const DESCRIBES_BYTES = /^(content-(length|encoding|digest|md5)|(repr-)?d
 const HIDES_USAGE = /^\$?(fields=|callback=|alt=(?!(sse|json)(;|$)))/i;
 const NO_PARTIAL = 'A metered call needs the whole response, in JSON. Remove fields, callback or alt from the query.';
 const NO_OVERRIDE = 'A metered call takes no method override.';
+
+/** What to say if one of a policy's units was surely meant to count model calls, and would not. */
+export function neverCharged(units: ReadonlySet<string>): string | undefined {
+  const others = [...units].filter((unit) => !METERED_UNITS.includes(unit));
+  const likeTokens = others.find((unit) => /token/i.test(unit) || isNearMiss(unit, 'tokens'));
+  if (likeTokens) return `never charges the unit ${likeTokens}; did you mean tokens? That counts all input and output`;
+  const isLikeMoney = (unit: string) =>
+    soundsLikeDollars(unit) || /^(money|cents?)$/i.test(unit) || isNearMiss(unit, MONEY_UNIT);
+  const likeMoney = units.has(MONEY_UNIT) ? undefined : others.find(isLikeMoney);
+  return (
+    likeMoney &&
+    `never charges the unit ${likeMoney}; to count money, write that limit with a dollar sign and no unit, as in limit: $20`
+  );
+}
 
 export function mayBePost(request: GuardRequest): boolean {
   return request.method === 'POST' || methodsOf(request).has('POST');

@@ -50,12 +50,12 @@ export function llmCost(response: object, options: LlmCostOptions = {}): LlmCost
   const format = formatOf(message);
   const responseUsage = new ResponseUsage(format);
   const { usage, failed, isOpening } = responseUsage.add(message);
-  if (isOpening || (!failed && inputTokens(format.usage(asObject(usage))) === 0)) {
-    throw new QuotaError('invalid-cost', NO_USAGE);
-  }
   const used = responseUsage.used(0, 0);
+  const isComplete = used.statedUsd !== undefined || inputTokens(format.usage(asObject(usage))) > 0;
+  if (isOpening || !(failed || isComplete)) throw new QuotaError('invalid-cost', NO_USAGE);
   const tokens = tokensOf(used);
-  const microusd = tokens === 0 ? 0 : microusdOf(new PriceList(prices, tableAt(url)), used, { model });
+  const microusd =
+    tokens === 0 && !used.statedUsd ? 0 : microusdOf(new PriceList(prices, tableAt(url)), used, { model });
   if (microusd !== undefined) return { tokens, microusd };
   const unpriced = { tokens, [UNPRICED]: priceKey(model ?? used.model ?? 'unknown', used.tier) };
   return unpriced;

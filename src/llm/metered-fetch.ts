@@ -15,7 +15,7 @@ import { parseOrThrow, section } from '../policy/faults.ts';
 import { MONEY_UNIT } from '../policy/money.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
 import type { Quotas } from '../quotas/quotas.ts';
-import { mayBePost, priceOf, unpriced, whyUnmeterable } from './admission.ts';
+import { mayBePost, neverCharged, priceOf, unpriced, whyUnmeterable } from './admission.ts';
 import { endpointOf } from './endpoints.ts';
 import { FetchExchange } from './fetch-exchange.ts';
 import { FetchRequest } from './fetch-request.ts';
@@ -71,6 +71,9 @@ export function meteredFetch(options: MeteredFetchOptions): typeof globalThis.fe
   const { quotas, prices, waitMs } = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
   const { caller, fetch = globalThis.fetch } = options;
   if (typeof caller !== 'function') checkCaller(caller);
+  // Beside `tokens`, a similar unit may be one that the application charges itself.
+  const fault = quotas.policy.units.has('tokens') ? undefined : neverCharged(quotas.policy.units);
+  if (fault) throw new QuotaError('invalid-options', `meteredFetch ${fault}`);
   const context = { quotas, unitRule: unitRuleOf(quotas) };
   context.unitRule.declare({ reports: METERED_UNITS });
 

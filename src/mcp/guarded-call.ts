@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Hold } from '../engine/hold.ts';
 import { holdOf, reportTo } from '../http/charge.ts';
 import type { Allowed } from '../model/decision.ts';
-import type { Cost } from '../policy/cost.ts';
+import type { WrittenCost } from '../policy/cost.ts';
 import type { CutReason } from '../quotas/streams.ts';
 import { type CallOptions, OpenCall } from './open-call.ts';
 import type { OpenCalls, Origin } from './open-calls.ts';
@@ -114,7 +114,7 @@ const currentDecision = new AsyncLocalStorage<Allowed>();
  * Gives the true cost of the request being handled, which replaces its estimate when its handler or its task ends.
  * The last report in each unit counts. Outside a guarded request it does nothing, so a tool also runs unguarded.
  */
-export function reportCost(cost: Cost): void {
+export function reportCost(cost: WrittenCost): void {
   const hold = holdOf(currentDecision.getStore());
   if (hold) reportTo([hold], cost);
 }

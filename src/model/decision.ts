@@ -81,11 +81,11 @@ export function refusal(reason: Reason, scope: Scope): Refused {
 /** An admitted call whose true cost is not known yet. Only the first `settle` or `release` counts. */
 export interface Held extends Allowed {
   /** Replaces the estimate in each unit given, and frees the call's slots. */
-  settle(cost: number | Readonly<Record<string, number>>): Promise<void>;
+  settle(cost: number | Readonly<Record<string, number>> | `$${string}`): Promise<void>;
   /** Frees the call's slots and what it has reserved, and keeps the estimate. */
   release(): Promise<void>;
   /** Replaces the cost so far in each unit given, and leaves the call open. */
-  revise(cost: number | Readonly<Record<string, number>>): Promise<void>;
+  revise(cost: number | Readonly<Record<string, number>> | `$${string}`): Promise<void>;
   /** Frees the call's slots and what it has reserved, and leaves it open to be settled later. */
   freeSlots(): Promise<void>;
   /**

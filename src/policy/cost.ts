@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
+import { isObject } from '../common/is-object.ts';
 import { MAX_UNITS } from '../model/limit.ts';
 import { MONEY_UNIT, type Money, moneyCostSchema, moneyRuleFor, soundsLikeDollars } from './money.ts';
 import { unitsSchema } from './values.ts';
@@ -12,7 +13,7 @@ export type Cost = number | Amounts;
 const COST_RULE = `must be a whole number from 0 to ${MAX_UNITS}`;
 const MILLIONTHS_HINT = `; here, money is in millionths, so $0.01 is { ${MONEY_UNIT}: 10000 }`;
 
-/** A cost as it is written for a route or a tool, where `$0.01` stands for `{ microusd: 10000 }`. */
+/** A cost as people write it, where `$0.01` stands for `{ microusd: 10000 }`. */
 export type WrittenCost = Cost | Money;
 
 const byUnitSchema = z.record(z.string(), unitsSchema(0));
@@ -26,8 +27,27 @@ export const upToSchema: z.ZodType<Amounts, Amounts | Money> = z.union([byUnitSc
   error: ({ input }) => moneyRuleFor(input) ?? 'must be amounts by unit, such as { tokens: 4096 }, or dollars',
 });
 
+/** Turns dollars into amounts. Any other cost is left for `checkCost` or `checkUpTo`. */
+export function readDollars<Other>(written: Other | Money, field = 'cost'): Other | Amounts {
+  if (typeof written !== 'string') return written;
+  const rule = moneyRuleFor(written);
+  if (rule === undefined) return written as Other;
+  const amounts = moneyCostSchema.safeParse(written).data;
+  if (amounts) return amounts;
+  throw new QuotaError('invalid-cost', `${field} ${rule}`);
+}
+
 /** On the cost of a call to a model that has no price, this key has the model's name, in place of an amount of money. */
 export const UNPRICED: unique symbol = Symbol.for('grantquota.unpriced');
+
+/** If `checkCost` will refuse a cost for having no price: its tokens, which count all the same, since the work is done. */
+export function tokensIfUnpriced(cost: Cost, units: ReadonlySet<string>): Amounts | undefined {
+  return lacksPrice(cost, units) && isAmount(cost.tokens) ? { tokens: cost.tokens as number } : undefined;
+}
+
+function lacksPrice(cost: Cost, units: ReadonlySet<string>): cost is Amounts & { readonly [UNPRICED]: unknown } {
+  return isObject(cost) && UNPRICED in cost && units.has(MONEY_UNIT) && cost[MONEY_UNIT] === undefined;
+}
 
 const REPORTS_RULE = 'must be a list of units, such as [tokens], or [] for none';
 
@@ -45,7 +65,7 @@ export function checkCost(cost: Cost, units: ReadonlySet<string>): void {
     checkAmount(cost, 'cost');
     return;
   }
-  if (UNPRICED in cost && units.has(MONEY_UNIT) && cost[MONEY_UNIT] === undefined) {
+  if (lacksPrice(cost, units)) {
     throw new QuotaError('invalid-cost', unpricedMessage(JSON.stringify(String(cost[UNPRICED]).slice(0, 200))));
   }
   const named = Object.keys(cost);

@@ -57,6 +57,13 @@ export function soundsLikeDollars(unit: string): boolean {
   return /^(usd|dollars?)$/i.test(unit);
 }
 
+/** For an amount in a unit that nothing counts: how to write it, if it was meant as money, as `20 USD` was. */
+export function dollarsAdvice(unit: string): string | undefined {
+  return moneyRuleFor(unit) && unit !== MONEY_UNIT
+    ? 'Write money in US dollars, with the sign first and no unit, as in $20'
+    : undefined;
+}
+
 /** A number of units as a policy would have it: `1500`, or `$0.0015` if the unit is money. */
 export function figureOf(amount: number, unit: string | undefined): number | string {
   return unit === MONEY_UNIT ? formatMoney(amount) : amount;

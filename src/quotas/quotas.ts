@@ -7,7 +7,7 @@ import type { EventMethods, EventOptions, NotifierEvents } from '../history/even
 import type { Reports } from '../history/reports/types.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
 import type { Caller, KnownCaller, MachineCaller, User } from '../policy/caller.ts';
-import type { Cost } from '../policy/cost.ts';
+import type { WrittenCost } from '../policy/cost.ts';
 import type { Policy } from '../policy/policy.ts';
 import type { PolicyInput } from '../policy/schema.ts';
 import type { Settings } from '../users/settings.ts';
@@ -55,7 +55,7 @@ export interface Quotas extends Reports, DemandReports, PoolReports, Controls, A
   /** Like `charge`, but the cost is an estimate, and the call takes a concurrency slot until it is settled or released. */
   hold(caller: Caller, options?: ChargeOptions): Promise<Held | Refused>;
   /** Settles a hold that any process has detached. Resolves to whether it was still open; only then does it count. */
-  settle(id: string, cost: Cost): Promise<boolean>;
+  settle(id: string, cost: WrittenCost): Promise<boolean>;
   /** Like `settle`, but the hold keeps its estimate. */
   release(id: string): Promise<boolean>;
   /** With no `plan`, it is for the plan of the user's latest call. */

@@ -28,6 +28,27 @@ test.for([
     /unit usd.*limit: \$20/,
     { policy: { user: [...policy.user, { limit: 20, unit: 'usd', per: '1h' }] } },
   ],
+  ...['token', 'output_tokens', 'tokns'].map((unit) => [
+    'routes.0.meter',
+    new RegExp(`unit ${unit}; did you mean tokens`),
+    {
+      policy: {
+        user: [
+          { limit: '$20', per: '1h' },
+          { limit: 20, unit, per: '1h' },
+        ],
+      },
+    },
+  ]),
+  ...['$0.000003', 0.000003].map((input) => [
+    'prices.m.input',
+    /for a million tokens, which is \$3$/,
+    { prices: { m: { input } } },
+  ]),
+  ['prices.m.output', /for a million tokens, which is \$0.15$/, { prices: { m: { output: '$0.00000015' } } }],
+  ['prices.m.input', /nothing after the amount, such as \$0.15$/, { prices: { m: { input: '$0.15/1M' } } }],
+  ['prices.m', /must name a rate/, { prices: { m: {} } }],
+  ['prices.claude-*', /whole name of a model/, { prices: { 'claude-*': { input: '$3' } } }],
   ['routes.0.meter', /only a POST/, { routes: [{ ...route, match: 'GET /v1/*' }] }],
   ['routes.0.meter', /forwardAuth never sees/, forwardAuth],
   ['routes.0.access', /policy.anonymous/, { routes: [{ ...route, access: 'optional' }] }],
@@ -42,6 +63,12 @@ test.for([
   expect(faults.map((fault) => [fault.path.join('.'), fault.message])).toEqual([
     [path, expect.stringMatching(message)],
   ]);
+});
+
+test('a unit like tokens is allowed beside the meter if a route reports it', () => {
+  const user = [...policy.user, { limit: 20, unit: 'output_tokens', per: '1h' }];
+  const routes = [{ ...route, reports: ['output_tokens'] }];
+  expect(configSchema.safeParse({ ...base, policy: { user }, routes }).error).toBeUndefined();
 });
 
 test('middleware with a metered route points to meteredFetch', async () => {

@@ -57,4 +57,32 @@ describe("a gateway that holds a provider's key", () => {
     expect(site.logs.join()).not.toContain('sk-ours');
     expect(await site.used()).toEqual([0, 0, 0]);
   });
+
+  test.for([
+    [429, 'Rate limit reached for gpt-4o in organization ID on tokens per min.', 'org-Ab3dEf6hIj9kLm2nOp5qRs8t'],
+    [
+      413,
+      'Request too large for model `m` in organization `ID` service tier `on_demand`',
+      'org_01hx2y3z4abcdefghjkmnpqrst',
+    ],
+    [
+      429,
+      'This would exceed the rate limit for your organization (ID) of 30,000 a minute.',
+      '0a1b2c3d-1111-4222-8333-444455556666',
+    ],
+    [429, "Quota exceeded for consumer 'project_number:ID'. Zoë is org-wide.", '123456789012'],
+    [403, 'Project `ID` does not have access to model `o3`', 'proj_Ab3dEf6hIj9kLm2nOp5qRs8t'],
+    [403, 'CachedContent not found (or permission denied)', ''],
+  ])("passes on the provider's %i without the account's id: %s", async ([status, message, id]) => {
+    const bodyWith = (name) => JSON.stringify({ error: { message: message.replace('ID', name) } });
+    const site = await startMetered({ upstreamHeaders }, ({ method }, response) => {
+      const coding = method === 'POST' ? { 'content-encoding': 'gzip' } : {};
+      response.writeHead(status, { ...JSON_TYPE, ...coding, 'retry-after': '7' });
+      response.end(method === 'POST' ? gzipSync(bodyWith(id)) : bodyWith(id));
+    });
+    for (const response of [await site.ask(), await site.call('/v1/models')]) {
+      expect(response).toMatchObject({ status, headers: { 'retry-after': '7' }, body: bodyWith('(hidden)') });
+    }
+    expect(await site.used()).toEqual([0, 0, 0]);
+  });
 });

@@ -23,7 +23,10 @@ export function call(path, body = { model: 'house' }, using = meter) {
   return result;
 }
 
-export const faultOf = (path, body) => meter.read(path, bytesOf(body)).fault;
+/** The meter, as it reads the calls to one provider. */
+export const at = (origin, using = meter) => ({ read: (path, body) => using.read(path, body, origin) });
+
+export const faultOf = (path, body, using = meter) => using.read(path, bytesOf(body)).fault;
 
 export const sse = (events, end = '\n') =>
   events.map((event) => `data: ${typeof event === 'string' ? event : JSON.stringify(event)}${end}${end}`).join('');

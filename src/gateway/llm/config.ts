@@ -1,7 +1,7 @@
 import { METERED_UNITS, type Route, routesSchema } from '../../http/routes.ts';
-import { amountOf } from '../../policy/cost.ts';
+import { neverCharged } from '../../llm/admission.ts';
+import { amountOf, amountsOf } from '../../policy/cost.ts';
 import type { Fault } from '../../policy/faults.ts';
-import { MONEY_UNIT, soundsLikeDollars } from '../../policy/money.ts';
 import type { Policy } from '../../policy/policy.ts';
 
 /**
@@ -23,13 +23,16 @@ const NO_WEBSOCKETS =
 
 /** What is wrong with the metered routes of a gateway. */
 export function meteredRouteFaults(routes: readonly Route[], { units, anonymous }: Policy): Fault[] {
-  const dollarUnit = units.has(MONEY_UNIT) ? undefined : [...units].find(soundsLikeDollars);
-  const notCharged = `never charges the unit ${dollarUnit}; to count money, write that limit with a dollar sign and no unit, as in limit: $20`;
+  // The upstream can report a unit that a route names.
+  const named = routes.flatMap(({ cost = 1, reports = [] }) => [...Object.keys(amountsOf(cost)), ...reports]);
+  const notCharged = neverCharged(
+    new Set([...units].filter((unit) => METERED_UNITS.includes(unit) || !named.includes(unit))),
+  );
   return routes.flatMap(({ meter, match, access, cost = 1, messageCost }, index) => {
     if (!meter) return [];
     const checks: [key: string, isWrong: boolean, message: string][] = [
-      ['meter', dollarUnit !== undefined, notCharged],
-      ['meter', !dollarUnit && !METERED_UNITS.some((unit) => units.has(unit)), NOTHING_COUNTED],
+      ['meter', notCharged !== undefined, `${notCharged}`],
+      ['meter', !notCharged && !METERED_UNITS.some((unit) => units.has(unit)), NOTHING_COUNTED],
       ['meter', (match.method ?? 'POST') !== 'POST', NEVER_BILLED],
       ['access', access === 'optional' && anonymous === undefined, UNKNOWN_UNLIMITED],
       ['cost', METERED_UNITS.some((unit) => amountOf(cost, unit) !== undefined), OWN_ESTIMATE],

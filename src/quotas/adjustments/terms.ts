@@ -6,7 +6,7 @@ import type { Override } from '../../policy/adjustment.ts';
 import type { Amounts } from '../../policy/cost.ts';
 import { addFaults, type Fault, parseOrThrow, section } from '../../policy/faults.ts';
 import { isLimit, type LimitEntry, limitsSchema, sharedLimitsSchema } from '../../policy/limits.ts';
-import { MONEY_UNIT, moneyLimitSchema, moneyRuleFor, unitLabel } from '../../policy/money.ts';
+import { dollarsAdvice, MONEY_UNIT, moneyLimitSchema, moneyRuleFor, unitLabel } from '../../policy/money.ts';
 import { type Policy, planOf } from '../../policy/policy.ts';
 import { type BlockTarget, isTenant, type Subject, type Target } from '../../policy/target.ts';
 import { timeSchema } from '../../policy/time.ts';
@@ -76,7 +76,9 @@ function limitFaults(entry: LimitEntry, index: number, { units }: Policy): Fault
   if (units.has(entry.unit)) return [];
   // No call is priced in such a unit, so the limit would count nothing.
   const counted = [...units].map(unitLabel).join(', ');
-  return [{ path, message: `is in ${unitLabel(entry.unit)}, but the policy counts only ${counted}` }];
+  const message = `is in ${unitLabel(entry.unit)}, but the policy counts only ${counted}`;
+  const advice = dollarsAdvice(entry.unit);
+  return [{ path, message: advice ? `${message}. ${advice}` : message }];
 }
 
 const dollarsSchema = moneyLimitSchema.transform(({ millionths }) => ({ [MONEY_UNIT]: millionths }));

@@ -10,7 +10,7 @@ import { ABSENT, type OwnerState } from '../../model/owner-state.ts';
 import type { TopUp } from '../../policy/adjustment.ts';
 import { type User, userKey } from '../../policy/caller.ts';
 import type { Amounts } from '../../policy/cost.ts';
-import { unitLabel } from '../../policy/money.ts';
+import { dollarsAdvice, unitLabel } from '../../policy/money.ts';
 import { operatorOf, type Plan, planOf, plansOf } from '../../policy/policy.ts';
 import { isTenant, parseTarget, type Target } from '../../policy/target.ts';
 import { type StoredTopUp, shownTopUp } from '../../settings/adjustments/store.ts';
@@ -169,6 +169,6 @@ function checkUnits(amounts: Amounts, limits: readonly Limit[], whose: string): 
   throw new QuotaError(
     'invalid-top-up',
     `${whose} has no daily, weekly or monthly budget in ${JSON.stringify(unitLabel(missing))}; ${others}. ` +
-      'To raise a rate, use an override',
+      (dollarsAdvice(missing) ?? 'To raise a rate, use an override'),
   );
 }
