@@ -97,7 +97,7 @@ function candidates(list: PriceList, used: Used, asked: Asked, tier: string | un
   if (!requested || !served) return [requested, served].filter((price) => price !== undefined);
   if (asked.hasFallbacks || used.fallbackModel) return [served];
   if (requested.isConfigured) return served.isConfigured ? [requested, served] : [requested];
-  return list.table.knowsProvider ? [served] : [requested, served];
+  return list.table.provider ? [served] : [requested, served];
 }
 
 /** The cost at the dearest of `prices`, with the work of other models at their own. */

@@ -26,7 +26,9 @@ const MAX_FALLBACKS = 16;
 export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, countsMoney: boolean): MeteredCall {
   const { params, input } = parseRequest(body);
   const facts = endpoint.format.request(params);
-  const { fallbacks = [], tier, maxOutput, answers = 1, askingForUsage } = facts;
+  const { fallbacks = [], tier, maxOutput, answers = 1 } = facts;
+  // Mistral refuses `stream_options`, and its streams report usage unasked.
+  const askingForUsage = list.table.provider === 'mistral' ? undefined : facts.askingForUsage;
   // No closure here may refer to the request's text, which would keep it in memory until the response ends.
   const hidesUsage = askingForUsage !== undefined;
   if (fallbacks.length > MAX_FALLBACKS) {

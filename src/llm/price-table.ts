@@ -36,7 +36,7 @@ export function tableAt(url: string): Table {
   const providerApiUrl = /^https?:\/\/[^/]+[^.?]*/.exec(url)?.[0] ?? '';
   const providerId = findProvider({ providerApiUrl })?.id ?? '';
   return {
-    knowsProvider: providerId !== '',
+    provider: providerId || undefined,
     statesCost: (model) => (providerId ? STATES_COST.has(providerId) : model.startsWith('openrouter/')),
     find(model, tier = '') {
       if (model.length + tier.length > MAX_NAME_LENGTH) return undefined;

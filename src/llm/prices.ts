@@ -82,7 +82,8 @@ export interface TableEntry {
 
 /** The bundled prices of one provider. Where the provider is not known, each model has those of its maker. */
 export interface Table {
-  readonly knowsProvider: boolean;
+  /** The table's id for the provider, such as `groq`. */
+  readonly provider: string | undefined;
   /** Whether the response to a call of this model will say what it cost. */
   statesCost(model: string): boolean;
   /** With a tier, the entry has a price only if the table has one for that tier. */

@@ -78,6 +78,11 @@ describe("the provider's own prices", () => {
     expect(llmCost(last).microusd).toBe(210);
   });
 
+  test('a stream from Mistral is not asked for its usage', () => {
+    const request = { model: 'mistral-large-latest', stream: true };
+    expect(JSON.parse(call(CHAT, request, at('https://api.mistral.ai')).body)).toEqual(request);
+  });
+
   test('a known provider is believed about the model that answered', () => {
     const response = { model: 'gpt-4o-mini', usage: chatUsage() };
     expect(billed(CHAT, { model: 'gpt-4o' }, response, at('https://api.openai.com'))).toBe(210);

@@ -18,7 +18,7 @@ export class KeyRefused extends Error {
 }
 
 /** The refusals in which providers name the account. */
-const NAMES_ACCOUNT = new Set([402, 403, 404, 413, 429]);
+const NAMES_ACCOUNT = new Set([402, 403, 413, 429]);
 const MAX_REFUSAL_BYTES = 1024 * 1024;
 
 /** The ids of OpenAI's and Groq's accounts, of Anthropic's and xAI's, and of Google's projects. */
