@@ -156,6 +156,8 @@ export interface Counters {
     onCounted?: OnCounted,
     handle?: UserHandle,
   ): boolean | Promise<boolean>;
+  /** Gives a promise while use that the store has lost may be on its way back. Spent credit looks unspent until then. */
+  restoring?(table: Table, owner: string): Promise<void> | undefined;
   /** Counts nothing. Rejects if the store is set up wrongly. See views.ts for what can be worked out from the result. */
   read(owners: readonly StateOwner[], options?: ReadOptions): Promise<ReadResult>;
   /** Like `read`, from what this process knows already. */

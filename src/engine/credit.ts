@@ -42,13 +42,16 @@ export function limitsWithCredit(
   compiled: CompiledLimits,
   payer: Payer,
   counters: Counters,
-  // A process learns when the user's month ends only from the answer to its first try.
-  tries = 2,
+  // The first answer may show that the user's month ends on another day, or that the store has lost the ledger.
+  tries = 3,
 ): CompiledLimits | Promise<CompiledLimits> {
   const credit = creditOfCall(compiled, payer, counters, counters.now());
-  const written = credit.owners.flatMap(({ table, owner, newTerms }) =>
-    newTerms && tries > 0 ? counters.update(table, owner, { holder: undefined, changes: [], terms: newTerms }) : [],
+  if (tries === 0) return credit.compiled;
+  const steps = credit.owners.map(
+    ({ table, owner, newTerms: terms }) =>
+      counters.restoring?.(table, owner) ??
+      (terms && counters.update(table, owner, { holder: undefined, changes: [], terms })),
   );
-  if (!written.some((one) => one instanceof Promise)) return credit.compiled;
-  return Promise.all(written).then(() => limitsWithCredit(compiled, payer, counters, tries - 1));
+  if (!steps.some((step) => step instanceof Promise)) return credit.compiled;
+  return Promise.all(steps).then(() => limitsWithCredit(compiled, payer, counters, tries - 1));
 }

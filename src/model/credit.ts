@@ -19,7 +19,8 @@ const MOST_PAYMENTS = 16;
 export interface CreditTerms {
   readonly unit: string;
   readonly budgets: readonly Budget[];
-  readonly lots: readonly Pick<Lot, 'until' | 'amount'>[];
+  /** `spent` is as of the latest top-up, and counts only in a ledger that lacks the lot, as in a new store. */
+  readonly lots: readonly Readonly<Lot>[];
 }
 
 /** One period of one budget. */
@@ -64,6 +65,8 @@ export interface Ledger {
 
 /** A snapshot stores it, so every later release must read it. */
 export interface Credit {
+  /** When it was begun, which tells it from one that the store has lost. */
+  readonly since: number;
   /** The latest terms as JSON, so that a process can tell quickly whether they are its own. */
   terms: string;
   ledgers: Ledger[];
@@ -98,7 +101,7 @@ export function setTerms(owner: Owner, terms: readonly CreditTerms[], now: numbe
     ledger.termsEnd = Math.min(FOREVER, ...budgets.map(({ endsAt }) => endsAt));
     for (const { endsAt } of ledger.accounts) owner.keepUntil(endsAt + LATE_MS);
   }
-  owner.credit = { terms: JSON.stringify(terms), ledgers };
+  owner.credit = { since: owner.credit?.since ?? now, terms: JSON.stringify(terms), ledgers };
 }
 
 /**
@@ -146,26 +149,22 @@ export function outgrowsCredit({ credit }: Owner, limit: AppliedLimit, units: nu
   });
 }
 
-export function creditSpent(credit: Credit | undefined): number {
-  return (credit?.ledgers ?? []).flatMap(({ lots }) => lots).reduce((sum, { spent }) => sum + spent, 0);
-}
-
 /** For what is read from a store. It may throw instead of saying no. */
-export function isCredit({ terms, ledgers }: Credit): boolean {
+export function isCredit({ since, terms, ledgers }: Credit): boolean {
   const figures = ledgers.flatMap(({ termsEnd, accounts, lots, payments }) => [
     termsEnd,
     ...payments.flatMap(({ until, units }) => [until, units]),
     ...accounts.flatMap(({ endsAt, size, free, used, paid, final }) => [endsAt, size ?? 0, free, used, paid, final]),
     ...lots.flatMap(({ until, amount, spent }) => [until, amount, spent]),
   ]);
-  return typeof terms === 'string' && figures.every(Number.isFinite);
+  return typeof terms === 'string' && [since, ...figures].every(Number.isFinite);
 }
 
 /** Like `isCredit`. */
 export function areTerms(terms: readonly CreditTerms[]): boolean {
   const figures = terms.flatMap(({ budgets, lots }) => [
     ...budgets.flatMap(({ endsAt, size, usedBefore }) => [endsAt, size, usedBefore]),
-    ...lots.flatMap(({ until, amount }) => [until, amount]),
+    ...lots.flatMap(({ until, amount, spent }) => [until, amount, spent]),
   ]);
   return figures.every(Number.isFinite);
 }
@@ -197,10 +196,10 @@ function setBudgets(ledger: Ledger, budgets: readonly Budget[], now: number): vo
 function setLots(ledger: Ledger, given: CreditTerms['lots'], now: number): void {
   const lots = ledger.lots.filter(({ until }) => now < until + LATE_MS);
   for (const lot of lots) if (now < lot.until) lot.amount = 0;
-  for (const { until, amount } of given) {
+  for (const { until, amount, spent } of given) {
     const lot = lots.find((one) => one.until === until);
     if (lot) lot.amount = amount;
-    else lots.push({ until, amount, spent: 0 });
+    else lots.push({ until, amount, spent });
   }
   ledger.lots = lots.sort((a, b) => a.until - b.until);
 }

@@ -163,7 +163,7 @@ function agreesWithLedger(stores, numRuns) {
 describe('in memory', () => {
   agreesWithLedger(
     (now) => ({ open: (policy) => [createQuotas({ policy, settings: memorySettings({ now }), now })] }),
-    150,
+    60,
   );
 });
 

@@ -1,8 +1,14 @@
-import { describe, expect, test } from 'vitest';
+import { join } from 'node:path';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { detailOf } from '../../src/http/refusal-detail.ts';
 import { statusReport } from '../../src/http/status-report.ts';
+import { createQuotas, memoryCounters, memorySettings } from '../../src/index.ts';
 import { DAY_MS } from '../../src/model/period.ts';
 import { internalsOf } from '../../src/quotas/internals.ts';
+import { sqlSettings } from '../../src/sql.ts';
+import { scratchFolder } from '../support/files.ts';
+import { hasRedis, startRedis } from '../support/redis.ts';
+import { callRedis, openProcess } from '../support/shared-stores.ts';
 import { agent, burst, MAIN_STORES, onEveryStore, openInMemory, person, START, send } from '../support/stores.ts';
 
 const u = { user: 'u' };
@@ -166,4 +172,40 @@ test("a tenant's top-up finds the ledger however its name is typed", async () =>
   await quotas.topUp({ tenant: 'ACME' }, { requests: 10 }, { id: 'p' });
   await send(quotas, caller, 3);
   expect((await quotas.cancelTopUp('p')).takenBack).toEqual({ requests: 7 });
+});
+
+test('a new counter store does not bring back what was spent before the latest top-up', async () => {
+  const clock = { now: START };
+  const options = { policy: PREPAID, now: () => clock.now, settings: memorySettings({ now: () => clock.now }) };
+  const quotas = createQuotas(options);
+  await quotas.topUp(u, '$100');
+  await spend(quotas, 99);
+  clock.now = FEBRUARY;
+  await quotas.topUp(u, '$5');
+  const moved = createQuotas({ ...options, counters: memoryCounters({ now: options.now }) });
+  expect((await moved.adjustments()).map(({ left }) => left)).toEqual([dollars(5), dollars(1)]);
+  expect([await spend(moved, 6.01), await spend(moved, 6)]).toEqual([false, true]);
+});
+
+test.skipIf(!hasRedis)('running processes spend no credit twice when Redis is emptied', async () => {
+  const { url, stop } = await startRedis();
+  onTestFinished(stop);
+  const [clock, file] = [{ now: START }, join(scratchFolder(), 'quotas.db')];
+  const now = () => clock.now;
+  const start = async () =>
+    openProcess({ user: [budget(10)] }, { url, now, settings: await sqlSettings({ url: file, now }) });
+  const first = await start();
+  await first.topUp(u, { requests: 50 });
+  expect(await send(first, person(), 40)).toBe(40);
+  clock.now = FEBRUARY;
+  expect(await send(first, person(), 15)).toBe(15);
+  clock.now += 5000;
+  await callRedis(url, 'FLUSHALL');
+  expect(await send(first, person(), 5)).toBe(5);
+  await first.close();
+
+  clock.now += 5000;
+  await callRedis(url, 'FLUSHALL');
+  const fleet = [await start(), await start()];
+  expect((await Promise.all(fleet.map((one) => burst(one, person(), 30)))).reduce((a, b) => a + b)).toBe(10);
 });

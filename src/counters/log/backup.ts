@@ -20,6 +20,8 @@ export interface Comparison {
   readonly earlier: Comparison | undefined;
   /** During the first look-up: whether it restored any use. False if it takes too long. */
   restoring: Promise<boolean> | undefined;
+  /** If another process may be about to restore: what it would restore, and until when calls with credit wait for that. */
+  awaited?: { readonly saved: OwnerState; readonly until: number };
 }
 
 /** What a replica knows of its checkpoint, and whether it may be saved. backups.ts has the rules. */
@@ -40,6 +42,8 @@ export class Backup implements Saveable {
   suspectsLoss = false;
   /** How many updates with restored use are on their way to the store. They must get there before the next save. */
   restoresUnderWay = 0;
+  /** See `Backups.restoring`. */
+  catchingUp: Promise<void> | undefined = undefined;
   /** The checkpoint that was read for a preview. It is read again after `until`, on the steady clock. */
   preview: { until: number; readonly connection: number; readonly found: Promise<Checkpoint | undefined> } | undefined =
     undefined;

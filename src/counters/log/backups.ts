@@ -5,6 +5,7 @@
 // records that the log has lost, and the process adds their use back. Only the first record after a loss can see that
 // gap, so use is restored once. A checkpoint that is merely larger, as before a refund, restores nothing.
 
+import { setTimeout as sleep } from 'node:timers/promises';
 import { BatchReader } from '../../common/batch-reader.ts';
 import { type Checkpoint, type CheckpointName, type Checkpoints, nextVersion } from '../../common/checkpoints.ts';
 import type { AppliedLimit } from '../../model/applied-limit.ts';
@@ -17,7 +18,7 @@ import { Saver, stateIn, warnOfUnsaved } from '../saver.ts';
 import { Backup, type Comparison } from './backup.ts';
 import { type Clock, TRUST_MS } from './clock.ts';
 import { UNKNOWN_VERSION } from './entries.ts';
-import { hasMoreUse, isLasting, useBeyond } from './lasting-use.ts';
+import { hasMoreUse, isLasting, lacksCreditOf, useBeyond } from './lasting-use.ts';
 import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
 import { UpdateStep } from './steps.ts';
@@ -32,6 +33,8 @@ const OWNERS_A_QUERY = 500;
 const LAST_CHANCE_MS = 2000;
 /** For so long after a record, its process may still be about to restore from a checkpoint. */
 const RESTORE_GRACE_MS = 600_000;
+
+const RESTORE_POLL_MS = 10;
 
 const EMPTY = new OwnerState();
 
@@ -140,6 +143,23 @@ export class Backups {
     return state;
   }
 
+  /** See `Counters.restoring`. */
+  restoring(replica: Replica): Promise<void> | undefined {
+    const { backup } = replica;
+    if (backup === undefined) return undefined;
+    const awaitsAnother = (): boolean => {
+      const { awaited } = backup.comparison ?? {};
+      return !!awaited && lacksCreditOf(awaited.saved, replica.state) && performance.now() < awaited.until;
+    };
+    const catchUp = async (): Promise<void> => {
+      await backup.comparison?.restoring;
+      while ((await replica.sync().catch(() => false)) && awaitsAnother()) await sleep(RESTORE_POLL_MS);
+      backup.catchingUp = undefined;
+    };
+    if (backup.comparison?.restoring || backup.restoresUnderWay > 0 || awaitsAnother()) backup.catchingUp ??= catchUp();
+    return backup.catchingUp;
+  }
+
   /** Erases a user's checkpoints. With `until`, no process can save what the user's logs have up to that time. */
   erase(user: User, until?: number): Promise<void> {
     const { checkpoints, store, replicas } = this.#parts;
@@ -227,6 +247,7 @@ export class Backups {
     let gap: Comparison | undefined = latest;
     while (gap && !(isAhead(found, gap.version) && found.version < gap.nextVersion)) gap = gap.earlier;
     if (gap === undefined && found && found.version < latest.nextVersion && this.#isLeftToAnother(backup, saved)) {
+      latest.awaited ??= { saved, until: performance.now() + this.#parts.timeoutMs };
       this.#undecided.add(backup);
       return false;
     }

@@ -2,7 +2,6 @@
 
 import ms from 'ms';
 import { BUCKETS, bucketStart, isLongLived } from '../../model/applied-limit.ts';
-import { creditSpent } from '../../model/credit.ts';
 import { ABSENT, AGENTS, ALL_AGENTS, FIRST_GRANT, type OwnerState, PERSON } from '../../model/owner-state.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import type { LogRecord } from '../../model/record.ts';
@@ -44,8 +43,12 @@ export function hasMoreUse(saved: OwnerState, state: OwnerState, now: number): b
     const pool = some.findPool(key);
     return pool === ABSENT ? 0 : some.heldAt(pool, PERSON, now) + some.heldAt(pool, AGENTS, now);
   };
-  if (creditSpent(saved.credit) > creditSpent(state.credit)) return true;
+  if (lacksCreditOf(saved, state)) return true;
   return saved.keys.some((key) => isLasting(key) && usedIn(saved, key) > usedIn(state, key));
+}
+
+export function lacksCreditOf(saved: OwnerState, state: OwnerState): boolean {
+  return saved.credit !== undefined && saved.credit.since !== state.credit?.since;
 }
 
 /** The updates that give `state` the lasting use that `saved` has beyond it, for each holder, limit and bucket. */

@@ -130,8 +130,11 @@ export class LogCounters implements Counters {
     const replica = handle?.isDropped === false ? (handle as Replica) : this.#replicas.open(table, owner);
     // The holder's next call may fit now, so it must queue behind this update.
     replica.refusals?.delete(update.holder);
-    const counted = new Promise<boolean>((resolve) => replica.submit(new UpdateStep(update, resolve, onCounted)));
-    return update.terms ? counted.finally(() => this.#restored(replica)) : counted;
+    return new Promise((resolve) => replica.submit(new UpdateStep(update, resolve, onCounted)));
+  }
+
+  restoring(table: Table, owner: string): Promise<void> | undefined {
+    return this.#backups?.restoring(this.#replicas.open(table, owner));
   }
 
   async read(owners: readonly StateOwner[], { maxAgeMs = 0 }: ReadOptions = {}): Promise<ReadResult> {
@@ -213,11 +216,6 @@ export class LogCounters implements Counters {
     this.#nonces.clear();
     if (lost > 0)
       throw this.#unavailable(`what ${lost} users and shared limits used of their budgets in the outage is lost`);
-  }
-
-  /** Credit that was spent would seem to be there still, while a lost ledger is on its way back. */
-  async #restored(replica: Replica): Promise<void> {
-    if (await replica.backup?.comparison?.restoring) await replica.sync().catch(() => {});
   }
 
   #viewOf({ table, owner }: Replica, state: OwnerState): OwnerView {

@@ -5,8 +5,8 @@ import { QuotaError } from '../../common/errors.ts';
 import type { Counters, StateOwner } from '../../counters/counters.ts';
 import type { Engine } from '../../engine/engine.ts';
 import type { Reports } from '../../history/reports/types.ts';
-import { type Limit, RESETS } from '../../model/limit.ts';
-import { ABSENT, type OwnerState } from '../../model/owner-state.ts';
+import type { Limit } from '../../model/limit.ts';
+import type { OwnerState } from '../../model/owner-state.ts';
 import type { TopUp } from '../../policy/adjustment.ts';
 import { type User, userKey } from '../../policy/caller.ts';
 import type { Amounts } from '../../policy/cost.ts';
@@ -14,7 +14,7 @@ import { dollarsAdvice, unitLabel } from '../../policy/money.ts';
 import { operatorOf, type Plan, planOf, plansOf } from '../../policy/policy.ts';
 import { isTenant, parseTarget, type Target } from '../../policy/target.ts';
 import { type StoredTopUp, shownTopUp } from '../../settings/adjustments/store.ts';
-import { periodName, takesCredit } from '../../users/adjustments/credit.ts';
+import { startOfTopUp, takesCredit } from '../../users/adjustments/credit.ts';
 import type { Settings } from '../../users/settings.ts';
 import { type ChangeOptions, madeBy } from '../controls.ts';
 import { planLastSeen } from '../usage.ts';
@@ -58,7 +58,7 @@ export async function makeTopUp(
     ...madeBy({ by }, now()),
     ...(until !== undefined && { until }),
     serial: 1 + (others.at(-1)?.serial ?? 0),
-    usedBefore: useOfBudgets(views[0]?.state as OwnerState, newUnits, counters.now()),
+    ...startOfTopUp(views[0]?.state as OwnerState, newUnits, counters.now()),
     lastEnds: {},
   };
   const rival = await adjustments.addTopUp(topUp);
@@ -114,19 +114,6 @@ async function asCallsSpellIt(target: Target, report: Reports['report']): Promis
 function ownerOf(target: Target): StateOwner {
   if ('user' in target) return { table: 'user', owner: userKey(target) };
   return 'tenant' in target ? { table: 'tenant', owner: target.tenant } : { table: 'operator', owner: target.operator };
-}
-
-/** As `StoredTopUp.usedBefore` has it. */
-function useOfBudgets(state: OwnerState, units: readonly string[], now: number): Record<string, number> {
-  const used: Record<string, number> = {};
-  for (const unit of units) {
-    for (const key of RESETS.map((resets) => `${unit}/${resets}`)) {
-      const pool = state.findPool(key);
-      const endsAt = pool === ABSENT ? 0 : state.lastExpiry(pool);
-      if (now < endsAt) used[periodName(key, endsAt)] = state.usedUntil(key, endsAt);
-    }
-  }
-  return used;
 }
 
 /** Throws unless the target has a budget in each unit. `plan` is a user's. */

@@ -22,8 +22,9 @@ export function trailOf({ target: { user, tenant, operator, agent }, by }: NewEn
 export interface StoredTopUp extends TopUp {
   /** Counts its target's top-ups. One that version 0.2 stored has none. */
   readonly serial?: number;
-  /** See `Budget.usedBefore` in model/credit.ts. */
-  readonly usedBefore?: Readonly<Record<string, number>>;
+  /** Both are of the time when it was made. See `CreditTerms` in model/credit.ts. */
+  readonly usedBefore?: Readonly<Record<string, number>> | undefined;
+  readonly spentBefore?: Readonly<Record<string, number>> | undefined;
   /** Set once it is cancelled. */
   readonly takenBack?: Amounts;
   /** From version 0.2, which needs it in every row. By monthly budget: when the user's last month ended, or 0. */

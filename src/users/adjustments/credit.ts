@@ -11,9 +11,9 @@ import {
   payFromCredit,
   setTerms,
 } from '../../model/credit.ts';
-import { ceilingOf, type Limit, MAX_UNITS } from '../../model/limit.ts';
+import { ceilingOf, type Limit, MAX_UNITS, RESETS } from '../../model/limit.ts';
 import { LimitSet } from '../../model/limit-set.ts';
-import type { OwnerState } from '../../model/owner-state.ts';
+import { ABSENT, type OwnerState } from '../../model/owner-state.ts';
 import { copyOfUse } from '../../model/snapshot.ts';
 import type { Amounts } from '../../policy/cost.ts';
 import { endOf, type StoredTopUp } from '../../settings/adjustments/store.ts';
@@ -23,6 +23,7 @@ interface Sums {
   /** By unit, and then by end. */
   readonly amounts: Map<string, Map<number, number>>;
   readonly usedBefore: Record<string, number>;
+  readonly spentBefore: Record<string, number>;
 }
 
 /** A target's top-ups, summed up once for all of its calls. */
@@ -50,25 +51,29 @@ export class TopUps {
   /** `applied` has the present period of each of `limits`. */
   termsFor(limits: readonly Limit[], applied: readonly AppliedLimit[], now: number): CreditTerms[] {
     this.#sums ??= sumsOf(this.all);
-    const { amounts, usedBefore } = this.#sums;
+    const { amounts, usedBefore, spentBefore } = this.#sums;
     return [...amounts].map(([unit, byEnd]) => {
       const budgets = limits.flatMap((limit, i): Budget | [] => {
         if (limit.unit !== unit || !takesCredit(limit)) return [];
         const [{ key, size }, { endsAt }] = [limit, applied[i] as AppliedLimit];
-        return { key, endsAt, size, usedBefore: usedBefore[periodName(key, endsAt)] ?? 0 };
+        return { key, endsAt, size, usedBefore: usedBefore[nameOf(key, endsAt)] ?? 0 };
       });
-      const lots = [...byEnd].filter(([until]) => now < until).map(([until, amount]) => ({ until, amount }));
+      const lots = [...byEnd].flatMap(([until, amount]) =>
+        now < until ? { until, amount, spent: spentBefore[nameOf(unit, until)] ?? 0 } : [],
+      );
       return { unit, budgets, lots };
     });
   }
 
   /** What is left of each top-up that has anything left. */
   leftOfEach(credit: Credit | undefined, now: number): Map<StoredTopUp, Amounts> {
-    const ledgers = structuredClone(credit);
+    // A lot that the ledger lacks has what the terms say.
+    const copy = { credit: structuredClone(credit), usedUntil: () => 0, keepUntil() {} };
+    setTerms(copy, this.termsFor([], [], now), now);
     const left = new Map<StoredTopUp, Amounts>();
     for (const topUp of this.all.filter((one) => now < endOf(one))) {
       const amounts = Object.entries(worthOf(topUp)).map(([unit, amount]) => {
-        const lot = ledgerOf(ledgers, unit)?.lots.find(({ until }) => until === endOf(topUp)) ?? { spent: 0 };
+        const lot = ledgerOf(copy.credit, unit)?.lots.find(({ until }) => until === endOf(topUp)) ?? { spent: 0 };
         const spent = Math.min(amount, lot.spent);
         lot.spent -= spent;
         return [unit, amount - spent] as const;
@@ -147,15 +152,41 @@ export function takesCredit({ period, shadow }: Limit): boolean {
   return period.kind === 'calendar' && !shadow;
 }
 
-/** A key of `StoredTopUp.usedBefore`. */
-export function periodName(key: string, endsAt: number): string {
-  return `${key} ${endsAt}`;
+/** What a new top-up records of its target's state. `newUnits` are those in which the target has had no credit. */
+export function startOfTopUp(
+  state: OwnerState,
+  newUnits: readonly string[],
+  now: number,
+): Pick<StoredTopUp, 'usedBefore' | 'spentBefore'> {
+  const used = newUnits.flatMap((unit) =>
+    RESETS.map((resets) => {
+      const key = `${unit}/${resets}`;
+      const pool = state.findPool(key);
+      const endsAt = pool === ABSENT ? 0 : state.lastExpiry(pool);
+      return [nameOf(key, endsAt), now < endsAt ? state.usedUntil(key, endsAt) : 0] as const;
+    }),
+  );
+  const spent = (state.credit?.ledgers ?? []).flatMap(({ unit, accounts, lots }) => {
+    // A new ledger pays for the use that it finds, so what this one has paid for present use is left out.
+    const paid = Math.max(0, ...accounts.map((account) => (now < account.endsAt ? account.paid : 0)));
+    return lots.map((lot) => [nameOf(unit, lot.until), lot.spent - paid] as const);
+  });
+  const [usedBefore, spentBefore] = [used, spent].map((all) =>
+    Object.fromEntries(all.filter(([, units]) => units > 0)),
+  );
+  return { usedBefore, spentBefore };
+}
+
+/** Names a period of the budget with this key, or a lot in this unit. */
+function nameOf(keyOrUnit: string, end: number): string {
+  return `${keyOrUnit} ${end}`;
 }
 
 function sumsOf(topUps: readonly StoredTopUp[]): Sums {
-  const sums: Sums = { amounts: new Map(), usedBefore: {} };
+  const sums: Sums = { amounts: new Map(), usedBefore: {}, spentBefore: {} };
   for (const topUp of topUps) {
     Object.assign(sums.usedBefore, topUp.usedBefore);
+    Object.assign(sums.spentBefore, topUp.spentBefore);
     for (const [unit, amount] of Object.entries(worthOf(topUp))) {
       const byEnd = sums.amounts.get(unit) ?? new Map<number, number>();
       sums.amounts.set(unit, byEnd.set(endOf(topUp), amount + (byEnd.get(endOf(topUp)) ?? 0)));
