@@ -35,14 +35,15 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
     throw invalidBody(`The body names more than the limit of ${MAX_FALLBACKS} fallback models.`);
   }
   const model = endpoint.model ?? params.name('model') ?? fallbacks[0] ?? '';
-  const models = [model, ...fallbacks];
   const tools = countsMoney && input.hasUnseen ? endpoint.format.tools?.(params) : undefined;
-  const prices = countsMoney
-    ? models.flatMap((name) => requirePrices(list, name, { tier, maxOutput }, tools))
-    : undefined;
+  const prices = countsMoney ? requirePrices(list, model, facts, tools) : undefined;
+  let window = list.contextWindow(model) ?? Infinity;
+  for (const fallback of fallbacks) {
+    prices?.push(...requirePrices(list, fallback, facts, tools));
+    window = Math.max(window, list.contextWindow(fallback) ?? Infinity);
+  }
   const asked: Asked = { model, tier, hasFallbacks: fallbacks.length > 0, tools };
 
-  const window = Math.max(...models.map((name) => list.contextWindow(name) ?? Infinity));
   const mostInput = input.hasUnseen ? Math.max(input.most, window) : input.most;
   const mostOutput = Math.min(maxOutput ?? window, window) * answers;
 
@@ -71,20 +72,28 @@ export function readCall(endpoint: Endpoint, body: Buffer, list: PriceList, coun
 function upperBound(input: number, output: number, prices: readonly Price[] | undefined): Amounts {
   const tokens = orInfinity(input + output);
   if (!prices) return { tokens };
-  const costs = prices.map((price) => {
-    const rates = ratesFor(price, input);
-    // A count with no bound makes the cost unbounded too, unless its rate is $0.
-    const count = (most: number) => Math.min(most, Number.MAX_VALUE);
+  let most = 0;
+  for (const price of prices) {
+    const [inputKind, outputKind] = dearestKinds(ratesFor(price, input));
     const usage: Partial<Record<Kind, number>> = {};
-    usage[dearest(rates, INPUT_KINDS)] = count(input);
-    usage[dearest(rates, OUTPUT_KINDS)] = count(output);
-    return roundUpToMicrousd(exactCost(usage, price));
-  });
-  return { tokens, microusd: orInfinity(Math.max(...costs)) };
+    // A count with no bound makes the cost unbounded too, unless its rate is $0.
+    usage[inputKind] = Math.min(input, Number.MAX_VALUE);
+    usage[outputKind] = Math.min(output, Number.MAX_VALUE);
+    most = Math.max(most, roundUpToMicrousd(exactCost(usage, price)));
+  }
+  return { tokens, microusd: orInfinity(most) };
 }
 
-function dearest(rates: Rates, kinds: readonly Kind[]): Kind {
-  return kinds.reduce((a, b) => (rateOf(rates, b) > rateOf(rates, a) ? b : a));
+const dearestByRates = new WeakMap<Rates, readonly [input: Kind, output: Kind]>();
+
+function dearestKinds(rates: Rates): readonly [input: Kind, output: Kind] {
+  let kinds = dearestByRates.get(rates);
+  if (!kinds) {
+    const dearer = (a: Kind, b: Kind): Kind => (rateOf(rates, b) > rateOf(rates, a) ? b : a);
+    kinds = [INPUT_KINDS.reduce<Kind>(dearer, 'input'), OUTPUT_KINDS.reduce<Kind>(dearer, 'output')];
+    dearestByRates.set(rates, kinds);
+  }
+  return kinds;
 }
 
 function orInfinity(amount: number): number {

@@ -2,6 +2,8 @@ import { readJsonBytes } from '../http/body.ts';
 import type { GuardRequest } from '../http/message.ts';
 import { MAX_BODY_BYTES, SHAPES_RESPONSE } from './admission.ts';
 
+const LONG_BODY_BYTES = 64 * 1024;
+
 /** The arguments of one call to `fetch`. They are not made into a `Request` unless they must be, since that is slow. */
 export class FetchRequest implements GuardRequest {
   readonly url: URL;
@@ -49,19 +51,24 @@ export class FetchRequest implements GuardRequest {
   }
 
   /** Sends `body` in place of its own, and asks for a response whose usage can be read. */
-  sendMetered(fetch: typeof globalThis.fetch, body: Buffer, signal: AbortSignal): Promise<Response> {
+  async sendMetered(fetch: typeof globalThis.fetch, body: Buffer, signal: AbortSignal): Promise<Response> {
     const isDropped = (name: string): boolean =>
       name === 'content-length' || name === 'content-encoding' || SHAPES_RESPONSE.test(name);
     const fields = [...this.#headers];
     const kept = fields.filter(([name]) => !isDropped(name));
     const headers = kept.length < fields.length ? new Headers(kept) : this.#headers;
-    return fetch(this.#input, { ...this.#init, headers, body: this.#textOf(body), signal });
+    const init = { ...this.#init, headers, signal };
+    // To encode a long string again takes milliseconds. But a `fetch` of the application's own may expect a string, and
+    // Node 20's cannot follow a redirect with bytes.
+    if (body.length > LONG_BODY_BYTES && fetch === globalThis.fetch) {
+      const response = await fetch(this.#input, { ...init, body, redirect: 'manual' });
+      if (response.status < 300 || response.status > 399) return response;
+      await response.body?.cancel();
+    }
+    return fetch(this.#input, { ...init, body: this.#textOf(body) });
   }
 
-  /**
-   * Node 20's `fetch` cannot follow a redirect with a body of bytes. To decode a long body is slow, so the client's own
-   * string is used for as much as the meter has left alone, which is usually all that comes before the last brace.
-   */
+  /** Decodes only what the meter has changed, which is usually at the end of the client's own string. */
   #textOf(body: Buffer): string {
     const encoded = this.#encoded;
     if (!encoded) return body.toString();

@@ -291,7 +291,7 @@ function widthOfUnicodeEscape(bytes: Buffer, at: number): number {
 }
 
 /** Decodes some bytes, which is fastest if they are few and were seen lately. */
-function wordAt(bytes: Buffer, start: number, end: number): string {
+export function wordAt(bytes: Buffer, start: number, end: number): string {
   const length = end - start;
   if (length > MAX_RECENT_LENGTH) return bytes.toString('utf8', start, end);
   let slot = 0;

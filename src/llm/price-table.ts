@@ -35,20 +35,29 @@ export function tableAt(url: string): Table {
   // A caller chooses the path and query, and must not be able to make them look like another provider's host.
   const providerApiUrl = /^https?:\/\/[^/]+[^.?]*/.exec(url)?.[0] ?? '';
   const providerId = findProvider({ providerApiUrl })?.id ?? '';
+  /** A call asks for the same entry several times. */
+  let last: { model: string; tier: string; minute: number; entry: TableEntry | undefined } | undefined;
   return {
     provider: providerId || undefined,
     statesCost: (model) => (providerId ? STATES_COST.has(providerId) : model.startsWith('openrouter/')),
     find(model, tier = '') {
       if (model.length + tier.length > MAX_NAME_LENGTH) return undefined;
-      const key = `${providerId} ${tier.length}:${tier}${model}`;
       const minute = Math.floor(Date.now() / 60_000);
-      const cached = cache.get(key);
-      if (cached?.minute === minute) return cached.entry;
-      const entry = search(model.replace(/^models\//, ''), tier.toLowerCase(), providerId);
-      cache.set(key, { minute, entry });
-      return entry;
+      if (last?.model !== model || last.tier !== tier || last.minute !== minute) {
+        last = { model, tier, minute, entry: cachedSearch(model, tier, providerId, minute) };
+      }
+      return last.entry;
     },
   };
+}
+
+function cachedSearch(model: string, tier: string, providerId: string, minute: number): TableEntry | undefined {
+  const key = `${providerId} ${tier.length}:${tier}${model}`;
+  const cached = cache.get(key);
+  if (cached?.minute === minute) return cached.entry;
+  const entry = search(model.replace(/^models\//, ''), tier.toLowerCase(), providerId);
+  cache.set(key, { minute, entry });
+  return entry;
 }
 
 function search(name: string, tier: string, providerId: string): TableEntry | undefined {

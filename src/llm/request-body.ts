@@ -3,7 +3,7 @@ import { isObject } from '../common/is-object.ts';
 import { memoize } from '../common/memoize.ts';
 import { type InputSize, InputSizer } from './estimate.ts';
 import { invalidBody, notJson, quoted } from './fault.ts';
-import { JsonScanner } from './json-scanner.ts';
+import { JsonScanner, wordAt } from './json-scanner.ts';
 
 /** Of the request itself, or of an object of parameters such as `generationConfig`. */
 const MAX_KEYS = 256;
@@ -45,7 +45,7 @@ export class RequestParams {
   /** The value under `key` or its other accepted spelling. `null` counts as missing. */
   get(key: string, otherKey?: string): unknown {
     const member = this.#find(key, otherKey);
-    return (member && JSON.parse(this.#bytes.toString('utf8', member.start, member.end))) ?? undefined;
+    return (member && JSON.parse(wordAt(this.#bytes, member.start, member.end))) ?? undefined;
   }
 
   /** Some servers take `"true"` or `1` for true, and others do not. */

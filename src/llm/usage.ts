@@ -26,12 +26,24 @@ export function isFee(kind: string): kind is Fee {
 /** What a call used, by what it is billed as. Each token is counted under one kind only. */
 export type Usage = Readonly<Partial<Record<Kind, number>>>;
 
+const SIDES: Partial<Record<string, 'input' | 'output'>> = Object.fromEntries([
+  ...INPUT_KINDS.map((kind) => [kind, 'input']),
+  ...OUTPUT_KINDS.map((kind) => [kind, 'output']),
+]);
+
+/** It goes by the few kinds that `usage` has, since to look for a missing key is slow. */
+function tokensOn(side: 'input' | 'output', usage: Usage): number {
+  let sum = 0;
+  for (const kind in usage) if (SIDES[kind] === side) sum += usage[kind as Kind] ?? 0;
+  return sum;
+}
+
 export function inputTokens(usage: Usage): number {
-  return INPUT_KINDS.reduce((sum, kind) => sum + (usage[kind] ?? 0), 0);
+  return tokensOn('input', usage);
 }
 
 export function outputTokens(usage: Usage): number {
-  return OUTPUT_KINDS.reduce((sum, kind) => sum + (usage[kind] ?? 0), 0);
+  return tokensOn('output', usage);
 }
 
 /** Divides a total among the parts that it includes, and counts the rest as `rest`. The parts never exceed the total. */

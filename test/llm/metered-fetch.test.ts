@@ -160,6 +160,23 @@ test.each([{}, { stream: true }, { stream: true, stream_options: { include_usage
   },
 );
 
+test.each(['', '/moved'])('a long body reaches the provider at %s/v1', async (prefix) => {
+  const { fetch, used, received } = start();
+  const request = chatRequest({ stream: true, instructions: 'Zoë → '.repeat(20_000) });
+  expect(await (await fetch(`${url}${prefix}/v1/chat/completions`, request)).text()).toContain('[DONE]');
+  expect([await used(), received.length]).toEqual([BILL, 1]);
+});
+
+test('each call gives one usage event, with its model and its true cost', async () => {
+  const { quotas, chat } = start();
+  const events = [];
+  quotas.events.on('usage', (event) => events.push(event));
+  await (await chat()).text();
+  await chat({ stream: true });
+  const event = { caller: WRITER, model: MODEL, units: { requests: 1, ...billFor(MODEL, TOKENS) } };
+  await expect.poll(() => events).toMatchObject([event, event]);
+});
+
 describe('a client that leaves', () => {
   test.each([false, true])('without reading pays in full and frees its slot (stream: %s)', async (stream) => {
     const pieces = Array(2000).fill('word '.repeat(20));

@@ -113,7 +113,9 @@ function refuseFlag(body: RequestParams, key: string): void {
 
 /** OpenRouter has `models`. Anthropic and LiteLLM have `fallbacks`. */
 export function fallbacksOf(body: RequestParams): string[] {
-  const listed = [body.get('models'), body.get('fallbacks')].filter(Array.isArray).flat();
+  const lists = [body.get('models'), body.get('fallbacks')].filter(Array.isArray);
+  if (lists.length === 0) return [];
+  const listed = lists.flat();
   const named = [...listed, ...asObjects(listed).map(({ model }) => model)];
   return named.map(asText).filter((model) => model !== undefined);
 }
