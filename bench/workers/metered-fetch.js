@@ -22,7 +22,7 @@ async function time(send) {
   return { firstMs, wholeMs: performance.now() - start };
 }
 
-async function timeAll() {
+async function timeAll(seconds) {
   const times = [[], []];
   for (const end = performance.now() + 1000 * seconds; performance.now() < end; ) {
     for (const index of times[0].length % 2 ? [1, 0] : [0, 1]) times[index].push(await time(fetches[index]));
@@ -30,8 +30,8 @@ async function timeAll() {
   return times;
 }
 
-const warmUp = await timeAll();
-const times = await timeAll();
+const warmUp = await timeAll(2 * seconds);
+const times = await timeAll(seconds);
 const usage = await quotas.usage({ user: 'ann' });
 await quotas.close();
 finish({ times, calls: warmUp[1].length + times[1].length, usage });

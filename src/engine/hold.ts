@@ -194,7 +194,7 @@ export class Hold implements Held, SlotHolder {
       this.#context.notifier.usage.onLateReport(this);
       return void this.#checkBudgets(this.#correct(amounts, false));
     }
-    this.#reported = { ...this.#reported, ...amounts };
+    this.#reported = Object.assign({}, this.#reported, amounts);
     this.#place ??= this.#context.renewer.add(this);
   }
 

@@ -1,5 +1,6 @@
 // How a model call is put to the guard. The gateway's metered routes and `meteredFetch` both go by these rules.
 
+import { memoize } from '../common/memoize.ts';
 import type { PricedRequest, Unpriced } from '../http/body-pricing.ts';
 import { type Fields, type GuardRequest, problem } from '../http/message.ts';
 import { refusalAnswer } from '../http/refusal.ts';
@@ -70,6 +71,8 @@ export interface PricingContext {
   readonly accountUrl?: string | undefined;
 }
 
+const modelKeyOf = memoize((routeKey) => `model ${routeKey}`);
+
 /** What a call holds and reserves: its own estimate and bound, and its route's cost in other units. */
 export function priceOf(
   call: MeteredCall,
@@ -85,7 +88,9 @@ export function priceOf(
     cost: plusCounted(cost, named(call.cost), quotas),
     upTo: addCounted({}, named(call.upTo), quotas),
     // What a model call reports says nothing of the route's other calls, such as the list of models.
-    reporting: unitRule.reportingOf(spenders.map((spender) => ({ ...spender, key: `model ${spender.key}` }))),
+    reporting: unitRule.reportingOf(
+      spenders.map(({ key, cost, reports }) => ({ key: modelKeyOf(key), cost, reports })),
+    ),
     isMetered: true,
     model: call.model,
     body: call.body,
@@ -97,7 +102,7 @@ export function priceOf(
 
 /** A route's cost, with a model call's amounts. */
 export function plusCounted(cost: Cost, amounts: Amounts, quotas: Quotas): Amounts {
-  return addCounted(Object.assign({}, amountsOf(cost)), amounts, quotas);
+  return addCounted(typeof cost === 'number' ? { requests: cost } : { ...amountsOf(cost) }, amounts, quotas);
 }
 
 /** Leaves out the units that the present policy does not count, since to name one is an error. */

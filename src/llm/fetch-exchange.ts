@@ -31,6 +31,8 @@ export class FetchExchange implements OpenResponse {
   /** Fails what the client is waiting for: the response, or its body. */
   #failClient: ((reason: unknown) => void) | undefined;
   #hasClient = true;
+  /** Tells the hold what the response has cost so far. */
+  #reportSoFar: (() => void) | undefined;
   /** Ends the client's body. It is set if the client still had chunks to take when the call was settled. */
   #endBody: (() => void) | undefined;
 
@@ -123,6 +125,7 @@ export class FetchExchange implements OpenResponse {
       if (bytes.length > 0 && this.#hasClient) client.enqueue(bytes);
     };
     this.#failClient = (reason) => client.error(reason);
+    this.#reportSoFar = () => hold.report(reader.cost());
     let ending = (): void => client.close();
     try {
       for (let next = await source.read(); !next.done; next = await source.read()) {
@@ -158,6 +161,8 @@ export class FetchExchange implements OpenResponse {
   #linger(): void {
     this.#dropClient();
     if (this.#isOver) return;
+    // The application may close its quotas next, and that counts only what has been reported.
+    this.#reportSoFar?.();
     clearTimeout(this.#lingerTimer);
     const waitMs = this.#isEventStream ? STREAM_LINGER_MS : METERED_RESPONSE_MS;
     this.#lingerTimer = setTimeout(() => this.#hangUp(), waitMs).unref();

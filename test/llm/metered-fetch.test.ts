@@ -10,13 +10,17 @@ import { ChatOpenAI } from '@langchain/openai';
 import { generateText, streamText } from 'ai';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { withQuotas } from '../../src/adapters/fetch.ts';
-import { createQuotas } from '../../src/index.ts';
+import { redisCounters } from '../../src/counters/redis/index.ts';
+import { createQuotas, memorySettings } from '../../src/index.ts';
 import { meteredFetch } from '../../src/llm/index.ts';
 import { billFor, NO_TOKENS, PRICES } from '../support/providers/bill.ts';
 import { callModel } from '../support/providers/clients.ts';
 import { FORMATS } from '../support/providers/formats.ts';
 import { mockProviders, PROVIDER_KEY, type Script } from '../support/providers/server.ts';
 import { policyOf } from '../support/providers/site.ts';
+import { hasRedis, startRedis } from '../support/redis.ts';
+import { startRelay } from '../support/relay.ts';
+import { usedBy } from '../support/shared-stores.ts';
 
 const WRITER = { user: 'ann', agent: 'writer' };
 const MODEL = 'house-model';
@@ -41,8 +45,8 @@ beforeAll(async () => {
 });
 afterAll(() => server.close().closeAllConnections());
 
-function start({ policy = policyOf(), script = () => SCRIPT, ...options } = {}) {
-  const quotas = createQuotas({ policy });
+function start({ policy = policyOf(), script = () => SCRIPT, stores = {}, ...options } = {}) {
+  const quotas = createQuotas({ policy, ...stores });
   onTestFinished(() => quotas.close());
   const received: IncomingMessage[] = [];
   answer = (request) => {
@@ -260,6 +264,53 @@ describe('a provider that fails', () => {
     }).rejects.toThrow('terminated');
     expect(text).toContain('Zoë.');
     expect((await used()).tokens).toBeGreaterThan(100);
+  });
+});
+
+describe.skipIf(!hasRedis)('with shared counters', () => {
+  let redis;
+  beforeAll(async () => {
+    redis = await startRedis();
+  });
+  afterAll(() => redis.stop());
+  const storesAt = (port) => ({
+    counters: redisCounters({ url: `redis://127.0.0.1:${port}`, timeoutMs: 10_000 }),
+    settings: memorySettings(),
+  });
+
+  test('a body ends only once other processes can see its bill', async () => {
+    const relay = await startRelay(redis.port);
+    onTestFinished(() => relay.stop());
+    const other = start({ stores: storesAt(redis.port) });
+    const script = () => {
+      relay.delayRequests = true;
+      return SCRIPT;
+    };
+    const onEnd = vi.fn();
+    const reading = (await start({ stores: storesAt(relay.port), script }).chat()).text().then(onEnd);
+    await expect.poll(relay.isDelaying).toBe(true);
+    expect([(await other.used()).slots, onEnd.mock.calls]).toEqual([1, []]);
+    relay.delayRequests = false;
+    await Promise.all([relay.deliver(), reading]);
+    expect(await other.used()).toEqual(BILL);
+  });
+
+  test('a stream that is left just before the quotas close pays for its output so far', async () => {
+    const other = start({ stores: storesAt(redis.port) });
+    const script = () => ({ ...SCRIPT, pieces: ['the '.repeat(500)], stop: 'quiet' });
+    const { quotas, chat, received } = start({
+      stores: storesAt(redis.port),
+      script,
+      caller: { user: 'dee', agent: 'writer' },
+    });
+    for await (const chunk of (await chat({ stream: true })).body) if (String(chunk).includes('the "')) break;
+    await quotas.close();
+    received[0].socket.destroy();
+    expect(await usedBy(other.quotas, 'dee')).toEqual([
+      expect.toSatisfy((tokens) => tokens >= 600),
+      expect.anything(),
+      0,
+    ]);
   });
 });
 
