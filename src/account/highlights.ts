@@ -1,5 +1,6 @@
 // What the page puts first: the limit that matters most to the user and to each agent, and who has spent most of it.
 
+import { fullnessOf } from '../model/limit.ts';
 import { type AccountLimit, ownUse } from './activity.ts';
 import type { Agent, Overview } from './overview.ts';
 
@@ -55,7 +56,12 @@ function urgencyOf(overview: Overview, limit: AccountLimit): number {
 
 /** Of the whole limit or of the agents' part, whichever is fuller. Slots are taken for moments, and so do not count. */
 function fullness({ period, limit, reserve, used, agents }: AccountLimit): number {
-  return period.kind === 'concurrent' ? 0 : Math.max(used / limit, agents / (limit - reserve));
+  return period.kind === 'concurrent' ? 0 : Math.max(fullnessOf(used, limit), fullnessOf(agents, limit - reserve));
+}
+
+/** One agent's part of a limit. An agent that has used nothing has no part, even of a prepaid budget with no credit. */
+export function partOf(used: number, size: number): number {
+  return used === 0 ? 0 : fullnessOf(used, size);
 }
 
 /** When all that is used of a limit now is back. */
@@ -67,7 +73,7 @@ export function backAt({ period, resetsAt }: AccountLimit, now: number): number 
 export function limitFor({ limits }: Overview, agent: Agent, lead: AccountLimit): AccountLimit {
   const partUsed = (limit: AccountLimit): number => {
     const index = limits.indexOf(limit);
-    return ownUse(agent, index) / (agent.limits[index]?.limit || limit.limit);
+    return partOf(ownUse(agent, index), agent.limits[index]?.limit || limit.limit);
   };
   const drawsOn = (limit: AccountLimit): boolean =>
     partUsed(limit) > 0 || !!agent.history?.some(({ units }) => Object.hasOwn(units, limit.unit));

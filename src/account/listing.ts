@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { ownUse } from './activity.ts';
+import { partOf } from './highlights.ts';
 import type { Agent, Overview } from './overview.ts';
 
 const PAGE_SIZE = 20;
@@ -111,7 +112,9 @@ function folded(text: string): string {
 /** Loops, big spenders, agents that wait for approval, and then the others, each by what they hold. */
 function byAttention({ limits }: Overview, agents: readonly Agent[]): Agent[] {
   const scored = agents.map((agent) => {
-    const parts = limits.map(({ period, limit }, i) => (period.kind === 'concurrent' ? 0 : ownUse(agent, i) / limit));
+    const parts = limits.map(({ period, limit }, i) =>
+      period.kind === 'concurrent' ? 0 : partOf(ownUse(agent, i), limit),
+    );
     const part = Math.max(0, ...parts);
     const group = [agent.looping, part >= BIG_SPENDER, agent.status === 'pending', !agent.barred, true].indexOf(true);
     return { agent, group, part, calls: agent.history?.reduce((sum, { allowed }) => sum + allowed, 0) ?? 0 };

@@ -1,10 +1,14 @@
+import { isPrepaid } from '../pages/credit.ts';
 import { Formats } from '../pages/formats.ts';
-import type { Override } from '../policy/adjustment.ts';
+import type { Override, TopUp } from '../policy/adjustment.ts';
 import type { LimitUsage } from '../quotas/usage.ts';
 import type { Agent } from './overview.ts';
 import { TEXTS, type TextName, type Texts } from './texts.ts';
 
 const PERIOD_TEXTS = { daily: 'today', weekly: 'thisWeek', monthly: 'thisMonth' } as const;
+
+/** Of the times at which credit expires, so many of the soonest are told. */
+const TOLD_ENDS = 3;
 
 /** The account page's texts, with the application's replacements. */
 export class Words extends Formats<TextName> {
@@ -32,6 +36,30 @@ export class Words extends Formats<TextName> {
     const period = this.#budgetPeriod(limit);
     if (period) return this.say('usedBudget', { ...values, period });
     return this.say(limit.period.kind === 'concurrent' ? 'usedConcurrent' : 'used', values);
+  }
+
+  /** Such as "$3 used this month." */
+  spent(limit: LimitUsage): string {
+    return this.say('spent', {
+      amount: this.quantity(limit.unit, limit.used),
+      period: this.#budgetPeriod(limit) ?? '',
+    });
+  }
+
+  /** The credit that a budget includes, and when any of it expires. A prepaid budget's own figure is its credit. */
+  credit(limit: LimitUsage, topUps: readonly TopUp[] = []): string | undefined {
+    const { unit, credit } = limit;
+    if (!credit) return undefined;
+    const byEnd = new Map<number, number>();
+    for (const { until, left } of topUps) {
+      if (until !== undefined && left?.[unit]) byEnd.set(until, left[unit] + (byEnd.get(until) ?? 0));
+    }
+    const ends = [...byEnd]
+      .sort(([a], [b]) => a - b)
+      .slice(0, TOLD_ENDS)
+      .map(([until, left]) => this.say('creditEnds', { amount: this.quantity(unit, left), ...this.#moment(until) }));
+    const included = isPrepaid(limit) ? [] : [this.say('toppedUp', { amount: this.quantity(unit, credit) })];
+    return [...included, ...ends].join(' ');
   }
 
   /** The caption of an agent's use, such as "Used today". */
@@ -72,13 +100,12 @@ export class Words extends Formats<TextName> {
   }
 
   override({ until }: Override): string {
-    if (until === undefined) return this.say('override');
-    const date = new Date(until).toLocaleString(this.locale, {
-      dateStyle: 'long',
-      timeStyle: 'short',
-      timeZone: 'UTC',
-    });
-    return this.say('overrideUntil', { date, zone: 'UTC' });
+    return until === undefined ? this.say('override') : this.say('overrideUntil', this.#moment(until));
+  }
+
+  #moment(at: number): { date: string; zone: string } {
+    const date = new Date(at).toLocaleString(this.locale, { dateStyle: 'long', timeStyle: 'short', timeZone: 'UTC' });
+    return { date, zone: 'UTC' };
   }
 
   /** Such as "Eastern Time" for America/New_York. */

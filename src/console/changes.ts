@@ -4,7 +4,7 @@ import { canonicalUserId } from '../policy/letter-case.ts';
 import { idSchema } from '../policy/values.ts';
 import type { OverrideTerms } from '../quotas/adjustments/controls.ts';
 import { Failure } from './failure.ts';
-import { parseAmount, parseJson } from './form-values.ts';
+import { parseAmount, parseEnd, parseJson } from './form-values.ts';
 import { termsOf } from './override-form.ts';
 
 const user = z.strictObject({ user: idSchema.transform(canonicalUserId), tenant: idSchema.optional() });
@@ -13,6 +13,7 @@ const target = z.union([user, z.strictObject({ tenant: idSchema }), z.strictObje
 const intentSchema = z.union([
   z.object({ action: z.literal('override'), target }),
   z.object({ action: z.literal('topUp'), target }),
+  z.object({ action: z.literal('cancelTopUp'), target, id: z.string() }),
   z.object({ action: z.literal('clearOverride'), target }),
   z.object({ action: z.enum(['block', 'unblock']), target: target.or(z.strictObject({ agent: idSchema })) }),
   z.object({ action: z.enum(['pause', 'resume', 'revoke']), target: user.extend({ agent: idSchema }) }),
@@ -25,12 +26,12 @@ const intentSchema = z.union([
 export type Intent = z.output<typeof intentSchema>;
 export type Action = Intent['action'];
 
-type IntentTo<Name extends Action> = Extract<Intent, { action: Name }>;
+export type IntentTo<Name extends Action> = Extract<Intent, { action: Name }>;
 
 /** An intent, with what was entered in its form. */
 export type StaffChange =
   | (IntentTo<'override'> & { readonly terms: OverrideTerms })
-  | (IntentTo<'topUp'> & { readonly amounts: Amounts; readonly id: string })
+  | (IntentTo<'topUp'> & { readonly amounts: Amounts; readonly id: string; readonly until: number | undefined })
   | Exclude<Intent, { action: 'override' | 'topUp' }>;
 
 /** A top-up's form has a field for each unit, named with this before the unit. */
@@ -38,11 +39,18 @@ export const AMOUNT_PREFIX = 'amount:';
 /** Tells the ids that the console makes up from those of payments. */
 export const TOP_UP_ID_PREFIX = 'console-';
 
+/** After a top-up, this field of the query lists the names of the rolling limits that still refuse, as JSON. */
+export const REFUSING_FIELD = 'refusing';
+
 /** After the change, the same intent is in the query's `done`. */
 export function intentOf(query: URLSearchParams, field: 'do' | 'done'): Intent | undefined {
   const text = query.get(field);
   // Version 0.2 gave `done` only the name of the action.
   return text === null || (field === 'done' && !text.startsWith('{')) ? undefined : parseJson(intentSchema, text);
+}
+
+export function refusingOf(query: URLSearchParams): string[] {
+  return parseJson(z.array(z.string()), query.get(REFUSING_FIELD) ?? '[]');
 }
 
 export function changeOf(intent: Intent, form: URLSearchParams, now: number): StaffChange {
@@ -58,5 +66,5 @@ export function changeOf(intent: Intent, form: URLSearchParams, now: number): St
       return [unit, parseAmount(typed, unit, field)];
     });
   if (amounts.length === 0) throw new Failure('invalid', 'Enter an amount to add.');
-  return { ...intent, id, amounts: Object.fromEntries(amounts) };
+  return { ...intent, id, amounts: Object.fromEntries(amounts), until: parseEnd(form.get('until'), now) };
 }

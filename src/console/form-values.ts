@@ -1,4 +1,4 @@
-import type { z } from 'zod';
+import * as z from 'zod';
 import { MAX_UNITS } from '../model/limit.ts';
 import { MONEY_UNIT, moneyLimitSchema } from '../policy/money.ts';
 import { Failure } from './failure.ts';
@@ -8,10 +8,10 @@ const NUMBER_RULE = `Enter a whole number from 1 to ${MAX_UNITS.toLocaleString('
 const MONEY_RULE = 'Enter dollars above zero, such as 20, 2.50 or 1,500.';
 
 /** An amount as it was typed into `field`, in whole units. Money may lack its dollar sign. */
-export function parseAmount(typed: string, unit: string, field: string): number {
+export function parseAmount(typed: string, unit: string, field: string, least = 1): number {
   const text = typed.normalize('NFKC').trim();
   const amount = unit === MONEY_UNIT ? millionthsOf(text) : wholeNumberOf(text);
-  if (amount >= 1 && amount <= MAX_UNITS) return amount;
+  if (amount >= least && amount <= MAX_UNITS) return amount;
   throw new Failure('invalid', unit === MONEY_UNIT ? MONEY_RULE : NUMBER_RULE, field);
 }
 
@@ -21,6 +21,14 @@ function millionthsOf(text: string): number {
 
 function wholeNumberOf(text: string): number {
   return WHOLE_NUMBER.test(text) ? Number(text.replace(/\D/g, '')) : Number.NaN;
+}
+
+/** The field has no time zone, and its label says UTC. */
+export function parseEnd(typed: string | null, now: number): number | undefined {
+  if (!typed) return undefined;
+  const end = z.iso.datetime({ local: true }).safeParse(typed).success ? Date.parse(`${typed}Z`) : Number.NaN;
+  if (end > now) return end;
+  throw new Failure('invalid', 'Enter a date and a time that are still to come, in UTC, or leave it empty.', 'until');
 }
 
 /** Reads JSON that the console itself put in a link or a form. */

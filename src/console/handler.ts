@@ -6,7 +6,7 @@ import { isStoreFault } from '../pages/store-faults.ts';
 import { internalsOf } from '../quotas/internals.ts';
 import { serviceAccess } from './access/service.ts';
 import { tenantAccess } from './access/tenant.ts';
-import { changeOf, intentOf } from './changes.ts';
+import { changeOf, intentOf, REFUSING_FIELD } from './changes.ts';
 import { exportFile } from './export.ts';
 import { Failure } from './failure.ts';
 import { type AdminConsole, type AdminConsoleOptions, checkConsoleOptions } from './options.ts';
@@ -37,14 +37,16 @@ export function adminConsole(input: AdminConsoleOptions): AdminConsole {
   async function submit(view: View, form: URLSearchParams): Promise<Response> {
     const { access, intent, place, now } = view;
     if (!intent) throw new Failure('bad-request');
+    let refusing: readonly string[];
     try {
       const change = changeOf(intent, form, now);
       await checkLosses(view, change, form);
-      await access.apply(change);
+      refusing = await access.apply(change);
     } catch (error) {
       return show({ ...view, failure: failureOf(error, 'not-saved'), typed: form });
     }
-    return layout.redirect(addressOf(place, { done: JSON.stringify(intent) }));
+    const more = refusing.length > 0 && { [REFUSING_FIELD]: JSON.stringify(refusing) };
+    return layout.redirect(addressOf(place, { done: JSON.stringify(intent), ...more }));
   }
 
   const app = new Hono<Env>();

@@ -10,7 +10,7 @@ import { dayOfMonthSchema, formatDuration } from '../policy/values.ts';
 import type { OverrideTerms } from '../quotas/adjustments/controls.ts';
 import type { LimitUsage } from '../quotas/usage.ts';
 import { Failure } from './failure.ts';
-import { parseAmount, parseJson } from './form-values.ts';
+import { parseAmount, parseEnd, parseJson } from './form-values.ts';
 import { periodName } from './words.ts';
 
 type Written = WrittenLimits[number];
@@ -102,13 +102,15 @@ export function termsOf(form: URLSearchParams, now: number): OverrideTerms {
   const renewsOn = dayOf(form.get('renewsOn'));
   if (!plan && !renewsOn && limits.length === 0)
     throw new Failure('invalid', 'Choose a plan, or enter at least one limit.');
-  return { plan, limits: limits.length > 0 ? limits : undefined, renewsOn, until: endOf(form.get('until'), now) };
+  return { plan, limits: limits.length > 0 ? limits : undefined, renewsOn, until: parseEnd(form.get('until'), now) };
 }
 
 function sized(rest: Written & { readonly unit: string }, typed: string, field: string): Written {
   const { unit, ...period } = rest;
   const isUnlimited = typed.trim().toLowerCase() === 'unlimited';
-  const size = isUnlimited ? 'unlimited' : figureOf(parseAmount(typed, unit, field), unit);
+  // A budget of $0 makes a prepaid account.
+  const least = unit === MONEY_UNIT && rest.resets ? 0 : 1;
+  const size = isUnlimited ? 'unlimited' : figureOf(parseAmount(typed, unit, field, least), unit);
   const needsUnit = unit === MONEY_UNIT ? isUnlimited : unit !== 'requests';
   return { ...period, ...(needsUnit && { unit }), [rest.concurrent ? 'concurrent' : 'limit']: size };
 }
@@ -118,12 +120,4 @@ function dayOf(typed: string | null): number | undefined {
   const day = dayOfMonthSchema.safeParse(Number(typed));
   if (day.success) return day.data;
   throw new Failure('invalid', 'Enter a day of the month, from 1 to 31.', 'renewsOn');
-}
-
-/** The field has no time zone, and its label says UTC. */
-function endOf(typed: string | null, now: number): number | undefined {
-  if (!typed) return undefined;
-  const end = z.iso.datetime({ local: true }).safeParse(typed).success ? Date.parse(`${typed}Z`) : Number.NaN;
-  if (end > now) return end;
-  throw new Failure('invalid', 'Enter a date and a time that are still to come, in UTC, or leave it empty.', 'until');
 }

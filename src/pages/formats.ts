@@ -1,6 +1,7 @@
 import type { Period } from '../model/limit.ts';
 import { DAY_MS } from '../model/period.ts';
 import { MONEY_UNIT } from '../policy/money.ts';
+import { isPrepaid } from './credit.ts';
 import { dollarFormat } from './dollars.ts';
 
 const TIME_UNITS = [
@@ -21,16 +22,19 @@ export const COMMON_TEXTS = {
   daily: '{amount} per day',
   weekly: '{amount} per week',
   monthly: '{amount} per month',
+  prepaid: '{amount} in credit',
   concurrent: '{amount} at once',
   justNow: 'just now',
 };
 
 type CommonName = keyof typeof COMMON_TEXTS;
 
-/** What is counted, and over what time. */
+/** What is counted, and over what time. A limit's own figures tell whether it is prepaid. */
 interface Measure {
   readonly unit: string;
   readonly period: Period;
+  readonly limit?: number;
+  readonly toppedUp?: number;
 }
 
 /** Texts, figures and times in a page's language. All of it is plain text, to be escaped where it is shown. */
@@ -72,8 +76,10 @@ export class Formats<Name extends string = never> {
   }
 
   /** Such as "50 calls per minute". `figure` stands in for the number. */
-  amount({ unit, period }: Measure, units: number, figure?: string): string {
+  amount(measure: Measure, units: number, figure?: string): string {
+    const { unit, period } = measure;
     const amount = this.quantity(unit, units, figure);
+    if (isPrepaid(measure)) return this.say('prepaid', { amount });
     if (period.kind !== 'rolling')
       return this.say(period.kind === 'calendar' ? period.resets : 'concurrent', { amount });
     // "Per day" would pass for a budget that resets at midnight.

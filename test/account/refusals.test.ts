@@ -177,7 +177,7 @@ test('a top-up, an override and a block are shown, but not who made them', async
   await quotas.topUp(ada, '$5', { id: 'p1', by });
   await quotas.override(ada, { limits: [{ limit: 200, per: '1m' }], until: Date.UTC(2026, 5, 3) }, { by });
   expect(await textOf(get())).toMatch(
-    /200 calls.*\$15 left for you.*a top-up of \$5.*adjusted your limits.*until June 3, 2026/,
+    /200 calls.*\$15 left for you.*\$5 of unspent credit.*adjusted your limits.*until June 3, 2026/,
   );
   await quotas.block(ada, { by });
   const text = await textOf(get());

@@ -110,6 +110,39 @@ describe.skipIf(!hasChromium)('in Chromium', () => {
     return { ...app, page, open, press, status: page.getByRole('status'), alert: page.getByRole('alert') };
   }
 
+  test('staff make an account prepaid, top it up until a date, and take back what is unspent', async () => {
+    const { clock, call, page, open, press, status } = await visit();
+    const ada = { user: 'ada' };
+    const read = async (name: string) => (await page.getByRole('region', { name }).innerText()).replace(/\s+/g, ' ');
+    await call({ ...ada, person: true }, 100);
+    await open({ view: 'user', ...ada, ...doing('override', ada) });
+    await page.getByLabel('Spend per month').fill('0');
+    await press('Override');
+    await page.getByRole('link', { name: 'Top up' }).click();
+    await page.getByLabel('Dollars to add').fill('10');
+    await page.getByLabel('Ends (UTC)').fill('2026-08-01T09:00');
+    await press('Top up');
+    expect(await status.innerText()).toContain('Calls are still refused by 100 calls per minute.');
+
+    clock.now += 2 * 60_000;
+    await call({ ...ada, person: true }, 1, { microusd: 4e6 });
+    await page.reload();
+    expect(await read('Limits now')).toContain('Prepaid credit $6 left $4 used this month');
+    expect(await read('In force')).toContain('$6 left of $10 Until Aug 1, 09:00 UTC');
+
+    await page.getByRole('link', { name: 'Cancel top-up' }).click();
+    expect(await read('Cancel a top-up of ada')).toContain('This takes back $6');
+    expect(await accessibilityFaults(page)).toEqual([]);
+    const question = page.url();
+    await press('Cancel top-up');
+    expect(await status.innerText()).toContain('Cancelled a top-up of ada. That took back $6.');
+    expect(await read('Recent changes')).toMatch(
+      /Sam Cancelled a top-up Took back \$6 .* \$10, until Aug 1, 09:00 UTC/,
+    );
+    await page.goto(question);
+    expect(await read('Cancel a top-up of ada')).toContain('Nothing to take back');
+  });
+
   test('a double click makes one change, which the notice names', async () => {
     const { quotas, call, page, open, status } = await visit();
     for (const name of ['a', 'b', 'c', 'd', 'e']) {

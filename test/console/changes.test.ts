@@ -123,7 +123,9 @@ test('a tenant and an operator have their own pools overridden and topped up', a
   await app.post(address, filled(await app.html(address), { 'Requests per minute': '9000' }));
   await app.post(doing('topUp', { tenant: 't1' }), { id: 'a', 'amount:tokens': '5' });
   expect(await app.read({ view: 'operator', operator: 'Acme' }, 'limits')).toContain('9,000 calls per minute');
-  expect(await app.read({ view: 'tenant', tenant: 't1' }, 'limits')).toContain('50,005 tokens per day');
+  expect(await app.read({ view: 'tenant', tenant: 't1' }, 'limits')).toContain(
+    '0 of 50,005 tokens today · 5 tokens of credit left',
+  );
 });
 
 test('blocking a client first says whom it will stop, and only its form’s POST does it', async () => {

@@ -62,7 +62,7 @@ function meter({ words, overview }: View, agent: Agent, limit: AccountLimit): Ht
   const figures =
     allowance > 0
       ? html`<b>${words.figure(limit, used)}</b> ${words.say('usedOf', { limit: words.amount(limit, allowance) })}`
-      : html`<b>${words.quantity(limit.unit, used)}</b> ${words.say('usedWithoutShare')}`;
+      : html`<b>${words.quantity(limit.unit, used)}</b> ${words.say(limit.limit === 0 ? 'usedWithoutCredit' : 'usedWithoutShare')}`;
   // What others have used of a shared allowance is grey, since the agent's colour stands for its own use.
   const byOthers = own !== undefined && html`<rect class="rest" width="${percent(used, allowance)}" height="100%"/>`;
   return html`<div class="use">

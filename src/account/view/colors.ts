@@ -1,4 +1,4 @@
-import { namedOf, spendersOf } from '../highlights.ts';
+import { namedOf, partOf, spendersOf } from '../highlights.ts';
 import { tagOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
 
@@ -21,7 +21,7 @@ export function colorsOf(overview: Overview, given: string | null): Colors {
   const byAge = grants.toSorted((a, b) => (a.firstSeen ?? 0) - (b.firstSeen ?? 0));
   const largest = limits
     .flatMap((limit) =>
-      namedOf(spendersOf(overview, limit)).map(({ agent, units }) => ({ agent, part: units / limit.limit })),
+      namedOf(spendersOf(overview, limit)).map(({ agent, units }) => ({ agent, part: partOf(units, limit.limit) })),
     )
     .sort((a, b) => b.part - a.part);
   for (const agent of grants.length <= HUES ? byAge : largest.map(({ agent }) => agent)) {

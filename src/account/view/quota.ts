@@ -1,4 +1,5 @@
 import { html } from 'hono/html';
+import { isPrepaid } from '../../pages/credit.ts';
 import { type Html, percent } from '../../pages/html.ts';
 import type { AccountLimit } from '../activity.ts';
 import { crowdedOut, isBudget, namedOf, type Spender, spendersOf } from '../highlights.ts';
@@ -29,8 +30,7 @@ export function quotaCard(view: View): Html {
 }
 
 function limitPart(view: View, limit: AccountLimit): Html {
-  const { words, overview, lead } = view;
-  const { left, toppedUp, unit } = limit;
+  const { words, lead } = view;
   const isLead = limit === lead;
   const spent = spentSegments(view, limit).filter(hasUnits);
   const unspent = unspentSegments(view, limit).filter(hasUnits);
@@ -39,20 +39,30 @@ function limitPart(view: View, limit: AccountLimit): Html {
   const entry = ({ label, units, hue }: Segment): Html =>
     html`<li><i class="swatch ${hue}"></i><bdi>${label}</bdi> <b>${words.figure(limit, units)}</b></li>`;
   return html`<div class="limit ${isLead ? 'lead' : ''}">
-    <p class="figure"><b>${words.figure(limit, limit.used)}</b> ${words.used(limit)}</p>
-    <p class="left">
-      <b>${left !== undefined && !overview.block && words.say('left', { amount: words.quantity(unit, left) })}</b>
-      ${words.resets(limit, overview.now)}
-      ${toppedUp !== undefined && words.say('toppedUp', { amount: words.quantity(unit, toppedUp) })}
-    </p>
+    ${isPrepaid(limit) ? balanceLines(view, limit) : useLines(view, limit)}
     ${bar([...spent, ...unspent])}
     <ul class="legend">${legend.map(entry)}</ul>
     <p class="status warning">${exhaustedLine(view, limit)}</p>
   </div>`;
 }
 
+function useLines({ words, overview }: View, limit: AccountLimit): Html {
+  const { left, unit } = limit;
+  return html`<p class="figure"><b>${words.figure(limit, limit.used)}</b> ${words.used(limit)}</p>
+    <p class="left">
+      <b>${left !== undefined && !overview.block && words.say('left', { amount: words.quantity(unit, left) })}</b>
+      ${words.resets(limit, overview.now)} ${words.credit(limit, overview.topUps)}
+    </p>`;
+}
+
+function balanceLines({ words, overview }: View, limit: AccountLimit): Html {
+  return html`<p class="figure"><b>${words.figure(limit, limit.credit ?? 0)}</b> ${words.say('balance')}</p>
+    <p class="left">${words.credit(limit, overview.topUps)} ${words.spent(limit)}</p>`;
+}
+
 /** A rate is often full for a moment, so it gets this line only while it refuses an agent. */
 function exhaustedLine({ words, overview }: View, limit: AccountLimit): Html | false {
+  if (isPrepaid(limit) && !limit.credit) return !overview.block && html`<b>${words.say('topUp')}</b>`;
   const refused = crowdedOut(overview, limit);
   const isOut = limit.agentsOutUntil !== undefined && (isBudget(limit) || refused.length > 0);
   if (overview.block || (!isOut && refused.length === 0)) return false;
@@ -60,7 +70,7 @@ function exhaustedLine({ words, overview }: View, limit: AccountLimit): Html | f
     return html`${words.say('agentsKept')}`;
   const until = limit.agentsOutUntil ?? refused[0]?.refusal?.until;
   const back = until !== undefined && words.say('agentsBack', { when: words.until(until, overview.now) });
-  return html`<b>${words.say(isOut ? 'agentsOut' : 'agentsShort')}</b> ${back}`;
+  return html`<b>${words.say(isOut ? 'agentsOut' : 'agentsShort')}</b> ${isPrepaid(limit) ? words.say('topUp') : back}`;
 }
 
 function spentSegments({ words, overview, colors }: View, limit: AccountLimit): Segment[] {
@@ -102,7 +112,8 @@ function bar(segments: readonly Segment[]): Html {
     start += units;
     return html`<rect class="${hue}" x="${x}" y="-20%" width="${percent(units, whole)}" height="140%"><title>${label}</title></rect>`;
   });
-  return html`<svg class="bar" aria-hidden="true">${boxes}</svg>`;
+  const track = html`<rect class="free" width="100%" height="100%"/>`;
+  return html`<svg class="bar" aria-hidden="true">${whole > 0 ? boxes : track}</svg>`;
 }
 
 export const PATTERNS = html`<svg class="unseen" aria-hidden="true">

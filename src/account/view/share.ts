@@ -2,6 +2,7 @@ import { html } from 'hono/html';
 import { firstPassing } from '../../model/bisect.ts';
 import { allowanceOf, type BasisPoints, WHOLE } from '../../model/limit.ts';
 import { isLasting } from '../../model/period.ts';
+import { isPrepaid } from '../../pages/credit.ts';
 import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { type Percent, percentSchema } from '../../policy/values.ts';
@@ -78,7 +79,8 @@ export function stopsOf({ words, overview: { limits, now } }: View, agent: Agent
     const sizes = { size: limit.limit, ceiling: limit.limit - limit.reserve };
     const most = firstPassing(0, WHOLE + 1, (share) => allowanceOf(sizes, share) > used) - 1;
     const values = { amount: words.quantity(limit.unit, used), when: words.until(backAt(limit, now), now) };
-    const text = words.say(limit.resetsAt === undefined ? 'wouldStopRolling' : 'wouldStop', values);
+    const ofBudget = isPrepaid(limit) ? 'wouldStopPrepaid' : 'wouldStop';
+    const text = words.say(limit.resetsAt === undefined ? 'wouldStopRolling' : ofBudget, values);
     return { most, isStopped: percentSchema.parse(agent.share) <= most, text };
   });
 }

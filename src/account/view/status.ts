@@ -1,5 +1,6 @@
 import { html } from 'hono/html';
 import { isUserScope } from '../../model/limit.ts';
+import { isPrepaid, needsTopUp } from '../../pages/credit.ts';
 import type { Html } from '../../pages/html.ts';
 import { type AccountLimit, ownUse, type Refusal } from '../activity.ts';
 import type { Agent } from '../overview.ts';
@@ -32,10 +33,26 @@ function limitLine(view: View, agent: Agent): Html | false {
   const { words } = view;
   const { looping, refusal } = agent;
   if (refusal === undefined) return looping && html`<b>${words.say('limited')}</b>`;
+  if (lacksCredit(view, refusal)) return creditLine(view, agent, refusal);
   const facts = sentences(...reasonOf(view, agent, refusal), waitOf(view, agent, refusal));
   const [advice, history] = [adviceOf(view, agent, refusal), historyOf(view, refusal)];
   return html`<b>${words.say(looping ? 'limited' : headingOf(refusal))}</b> ${facts}
     <span class="advice">${advice} <span>${history}</span></span>`;
+}
+
+/** Whether a prepaid budget refuses it, and a higher share would not help. */
+function lacksCredit({ overview }: View, refusal: Refusal): boolean {
+  const limit = overview.limits.find(({ name }) => name === refusal.limit);
+  return needsTopUp(refusal) || (refusal.remedy.kind === 'limit' && limit !== undefined && isPrepaid(limit));
+}
+
+function creditLine(view: View, agent: Agent, refusal: Refusal): Html {
+  const { words } = view;
+  const [cause, advice] = isUserScope(refusal.scope)
+    ? [words.say('refusedCredit'), words.say('topUp')]
+    : [poolOf(view, agent, refusal), words.say('topUpPool')];
+  return html`<b>${words.say('outOfCredit')}</b> ${cause}
+    <span class="advice">${advice} <span>${historyOf(view, refusal)}</span></span>`;
 }
 
 function sentences(...some: (string | false)[]): string {
@@ -54,7 +71,7 @@ function reasonOf(view: View, agent: Agent, refusal: Refusal): (string | false)[
   const limit = overview.limits.find(({ name }) => name === refusal.limit);
   // The only limit of a user's that the page does not list is the one on messages that spend no quota.
   if (limit === undefined) return [words.say('refusedFlood')];
-  const values = { limit: words.amount(limit, limit.limit) };
+  const values = { limit: isPrepaid(limit) ? words.say('credit') : words.amount(limit, limit.limit) };
   // This tells the user why a higher share is not offered.
   const areAllOut =
     scope === 'grant' &&
@@ -70,14 +87,16 @@ function poolOf({ words }: View, { operatorName }: Agent, { scope }: Refusal): s
 
 /** A limit can refuse with room to spare, and is then not said to have been reached. */
 function causeOf({ overview }: View, agent: Agent, refusal: Refusal, limit: AccountLimit): TextName {
-  const { scope, reason, reserved, remedy } = refusal;
-  if (reason === 'too-costly') return 'refusedTooLarge';
+  const { scope, reason, reserved, remedy, cost } = refusal;
+  const { used = 0, limit: allowance = 0 } = agent.limits[overview.limits.indexOf(limit)] ?? {};
+  // Spent credit does not come back, so a call that is within the share may still never fit.
+  const isWithinShare = limit.toppedUp !== undefined && (cost?.[limit.unit] ?? 0) <= allowance;
+  if (reason === 'too-costly') return isWithinShare ? 'refusedShareLeft' : 'refusedTooLarge';
   if (reserved) return 'refusedReserved';
   if (remedy.kind === 'kept') return 'refusedKept';
   if (scope === 'user') return limit.used < NEARLY_ALL * limit.limit ? 'refusedAgentsShort' : 'refusedUser';
   if (scope === 'agents')
     return limit.agents < NEARLY_ALL * (limit.limit - limit.reserve) ? 'refusedAgentsShort' : 'refusedAgents';
-  const { used = 0, limit: allowance = 0 } = agent.limits[overview.limits.indexOf(limit)] ?? {};
   if (used < NEARLY_ALL * allowance) return 'refusedLately';
   return agent.surplus ? 'refusedSurplus' : 'refusedShare';
 }

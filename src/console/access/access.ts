@@ -23,6 +23,6 @@ export interface Access extends Pick<Quotas, 'report' | 'timeline' | 'loops' | '
   /** Its own block, or else its tenant's or its operator's. */
   blockOf(subject: Subject): Block | undefined;
   may(intent: Intent): Promise<boolean>;
-  /** Rejects unless `may` allows it. */
-  apply(change: StaffChange): Promise<void>;
+  /** Rejects unless `may` allows it. After a top-up, it gives the names of the rolling limits that still refuse. */
+  apply(change: StaffChange): Promise<readonly string[]>;
 }

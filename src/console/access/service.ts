@@ -3,12 +3,30 @@ import { userKey } from '../../policy/caller.ts';
 import { internalsOf } from '../../quotas/internals.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import type { Usage } from '../../quotas/usage.ts';
+import type { StaffChange } from '../changes.ts';
 import type { Access } from './access.ts';
 
 /** The service's own staff may see and do everything. `by` goes in the audit log. */
 export function serviceAccess(quotas: Quotas, by: string): Access {
   // Several panels show one user's usage, and must agree.
   const usages = new Map<string, Promise<Usage>>();
+
+  function write(change: Exclude<StaffChange, { action: 'topUp' }>): Promise<unknown> {
+    switch (change.action) {
+      case 'override':
+        return quotas.override(change.target, change.terms, { by });
+      case 'clearOverride':
+        return quotas.clearOverride(change.target, { by });
+      case 'cancelTopUp':
+        return quotas.cancelTopUp(change.id, { by });
+      case 'block':
+      case 'unblock':
+        return quotas[change.action](change.target, { by });
+      default:
+        return quotas[change.action](change.target, { by });
+    }
+  }
+
   return {
     tenant: undefined,
     units: [...quotas.policy.units],
@@ -25,19 +43,12 @@ export function serviceAccess(quotas: Quotas, by: string): Access {
     blockOf: (subject) => internalsOf(quotas).blockOf(subject),
     may: async () => true,
     async apply(change) {
-      switch (change.action) {
-        case 'override':
-          return quotas.override(change.target, change.terms, { by });
-        case 'clearOverride':
-          return quotas.clearOverride(change.target, { by });
-        case 'topUp':
-          return void (await quotas.topUp(change.target, change.amounts, { id: change.id, by }));
-        case 'block':
-        case 'unblock':
-          return quotas[change.action](change.target, { by });
-        default:
-          return quotas[change.action](change.target, { by });
+      if (change.action === 'topUp') {
+        const { target, amounts, id, until } = change;
+        return (await quotas.topUp(target, amounts, { id, until, by })).stillRefusing ?? [];
       }
+      await write(change);
+      return [];
     },
   };
 }

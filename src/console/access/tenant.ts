@@ -108,6 +108,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     may,
     async apply(change) {
       if (!(await may(change)) || !(await write(change))) throw new Failure('forbidden');
+      return [];
     },
   };
 }

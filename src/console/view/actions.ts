@@ -10,6 +10,7 @@ import type { View } from './view.ts';
 /** An action that `asks` opens a form first. The others are easy to undo, and take one click. */
 export const ACTIONS: Readonly<Record<Action, { label: string; asks: boolean; done: string }>> = {
   topUp: { label: 'Top up', asks: true, done: 'Topped up' },
+  cancelTopUp: { label: 'Cancel top-up', asks: true, done: 'Cancelled a top-up of' },
   override: { label: 'Override', asks: true, done: 'Set an override for' },
   clearOverride: { label: 'Clear override', asks: true, done: 'Cleared the override of' },
   block: { label: 'Block', asks: true, done: 'Blocked' },

@@ -1,10 +1,11 @@
 import { html } from 'hono/html';
 import { administratorName, isByAdministrator } from '../../pages/authors.ts';
 import type { Html } from '../../pages/html.ts';
-import type { Adjustment, Override } from '../../policy/adjustment.ts';
+import type { Adjustment, Override, TopUp } from '../../policy/adjustment.ts';
 import type { Amounts } from '../../policy/cost.ts';
 import { formatMoney, MONEY_UNIT } from '../../policy/money.ts';
 import type { BlockTarget } from '../../policy/target.ts';
+import { TOP_UP_ID_PREFIX } from '../changes.ts';
 import { periodWords, sizeOf } from '../override-form.ts';
 import { isSame } from '../place.ts';
 import { measureName, moment, words } from '../words.ts';
@@ -29,7 +30,7 @@ export function adjustmentsPage(view: View): Content {
   });
   return {
     title: 'In force',
-    heading: heading('In force', 'The overrides, top-ups and blocks that apply now'),
+    heading: heading('In force', 'The overrides and blocks that apply now, and the top-ups that have credit left'),
     panels: [list],
   };
 }
@@ -44,6 +45,7 @@ export function adjustmentsTable(view: View, adjustments: readonly Adjustment[])
   const undo = (it: Adjustment): Promise<Html> =>
     actionButtons(view, [
       it.kind === 'block' && { action: 'unblock', target: it.target },
+      it.kind === 'top-up' && { action: 'cancelTopUp', target: it.target, id: it.id },
       it.kind === 'override' && { action: 'clearOverride', target: it.target },
     ]);
   const endOf = (it: Adjustment): string =>
@@ -51,7 +53,11 @@ export function adjustmentsTable(view: View, adjustments: readonly Adjustment[])
   const columns: Column<Adjustment>[] = [
     { heading: 'Kind', cell: ({ kind }) => BADGES[kind] },
     { heading: 'For', kind: 'name', cell: ({ target }) => subjectLinks(view, target) },
-    { heading: 'Terms', kind: 'text', cell: (it) => html`${termsOf(it)}<small>${endOf(it)}</small>` },
+    {
+      heading: 'Terms',
+      kind: 'text',
+      cell: (it) => html`${termsOf(it)}<small>${endOf(it)}${it.kind === 'top-up' && paymentOf(it)}</small>`,
+    },
     { heading: 'Set by', kind: 'author', cell: ({ by, at }) => html`${author(by)}<small>${ago(view, at)}</small>` },
     { heading: 'Actions', kind: 'actions', cell: undo },
   ];
@@ -68,7 +74,16 @@ export function author(by: string | undefined): Html {
 
 function termsOf(adjustment: Adjustment): string {
   if (adjustment.kind === 'block') return 'All calls are refused';
-  return adjustment.kind === 'top-up' ? `${amountsInWords(adjustment.amounts)} more` : overrideInWords(adjustment);
+  return adjustment.kind === 'top-up' ? leftInWords(adjustment) : overrideInWords(adjustment);
+}
+
+/** A top-up's id, unless the console made it up. */
+export function paymentOf({ id }: Pick<TopUp, 'id'>): Html | false {
+  return id !== '' && !id.startsWith(TOP_UP_ID_PREFIX) && html` · ${untrusted(id)}`;
+}
+
+function leftInWords({ amounts, left = amounts }: TopUp): string {
+  return `${amountsInWords(left)} left of ${amountsInWords(amounts)}`;
 }
 
 /** What staff entered is shown exactly, and not rounded to cents. */
@@ -89,6 +104,7 @@ export function overrideInWords({
 }: Pick<Override, 'plan' | 'limits' | 'renewsOn'>): string {
   const sizes = limits.map((written) => {
     const { unit, size } = sizeOf(written);
+    if (size === 0) return 'Prepaid credit only';
     const amount = size === 'unlimited' ? `unlimited ${measureName(unit).toLowerCase()}` : exactly(unit, size);
     return `${amount} ${periodWords(written)}`.trim();
   });

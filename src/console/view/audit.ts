@@ -1,10 +1,9 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
 import type { AuditEntry } from '../../policy/adjustment.ts';
-import { TOP_UP_ID_PREFIX } from '../changes.ts';
 import { addressOf, subjectOf } from '../place.ts';
 import { moment } from '../words.ts';
-import { amountsInWords, author, overrideInWords } from './adjustments.ts';
+import { amountsInWords, author, overrideInWords, paymentOf } from './adjustments.ts';
 import { type Column, empty, heading, panel, subjectLinks, table, untrusted } from './parts.ts';
 import type { Content, Part, View } from './view.ts';
 
@@ -74,13 +73,14 @@ function auditTable(view: View, entries: readonly AuditEntry[]): Promise<Html> {
 }
 
 function termsOf({ now }: View, entry: AuditEntry): string | Html | undefined {
+  const endOf = (until: number | undefined): string => (until === undefined ? '' : `, until ${moment(until, now)}`);
   switch (entry.action) {
     case 'override':
-      return overrideInWords(entry) + (entry.until === undefined ? '' : `, until ${moment(entry.until, now)}`);
-    case 'topUp': {
-      const payment = entry.id && !entry.id.startsWith(TOP_UP_ID_PREFIX) && html` · ${untrusted(entry.id)}`;
-      return html`${amountsInWords(entry.amounts)}${payment}`;
-    }
+      return overrideInWords(entry) + endOf(entry.until);
+    case 'topUp':
+      return html`${amountsInWords(entry.amounts)}${endOf(entry.until)}${paymentOf(entry)}`;
+    case 'cancelTopUp':
+      return html`Took back ${amountsInWords(entry.amounts)}${paymentOf(entry)}`;
     case 'setShare':
     case 'setDefaultShare':
       return entry.share ?? 'As in the plan';

@@ -22,6 +22,12 @@ export function input({ failure, typed }: FormState, { name, label, value, help,
     ${isAtFault ? fault(failure.message) : help && html`<p>${help}</p>`}</div>`;
 }
 
+/** The field that `parseEnd` reads. */
+export function endInput(state: FormState, help: string, until?: number): Html {
+  const value = until === undefined ? undefined : new Date(until).toISOString().slice(0, 16);
+  return input(state, { name: 'until', label: 'Ends (UTC)', value, help, attributes: html`type="datetime-local"` });
+}
+
 export function select(
   { typed }: FormState,
   { name, label, value }: Field,

@@ -1,4 +1,5 @@
 import { html } from 'hono/html';
+import { isPrepaid } from '../../pages/credit.ts';
 import type { Html } from '../../pages/html.ts';
 import type { Subject } from '../../policy/target.ts';
 import type { PoolUsage } from '../../quotas/pools/types.ts';
@@ -11,6 +12,7 @@ import type { Content, Part, View } from './view.ts';
 
 const SHOWN_POOLS = 12;
 const NEARLY_FULL = 0.8;
+const PERIODS = { daily: 'today', weekly: 'this week', monthly: 'this month' };
 
 /** The limits of one user, tenant or operator, with their use. */
 export async function limitsOf(
@@ -26,9 +28,14 @@ export async function limitsOf(
 
 export function limitsPanel(view: View, limits: Promise<readonly (LimitUsage | PoolUsage)[]>): Part {
   return panel({ id: 'limits', title: 'Limits now' }, async () => {
-    const gauges = (await limits).map((limit) => gauge(view, limit, html`${words.amount(limit, limit.limit)}`));
+    const gauges = (await limits).map((limit) => gauge(view, limit, html`${nameOf(limit)}`));
     return gauges.length > 0 ? html`<ul class="gauges">${gauges}</ul>` : undefined;
   });
+}
+
+/** A budget is named by its own size, without credit. */
+function nameOf(limit: LimitUsage | PoolUsage): string {
+  return isPrepaid(limit) ? 'Prepaid credit' : words.amount(limit, limit.limit - (limit.toppedUp ?? 0));
 }
 
 export function poolsPanel(view: View): Part {
@@ -63,16 +70,24 @@ function ownerOf(view: View, { scope, owner }: PoolUsage): Html {
 }
 
 function gauge({ now }: View, limit: LimitUsage | PoolUsage, name: Html): Html {
-  const { used, limit: size, period, resetsAt, shadow } = limit;
-  const facts = [
-    `${words.figure(limit, used)} ${'scope' in limit ? `of ${words.amount(limit, size)}` : 'used'}`,
-    'toppedUp' in limit && limit.toppedUp && `${words.figure(limit, limit.toppedUp)} topped up`,
-    period.kind === 'calendar' && resetsAt !== undefined && `resets ${words.until(resetsAt, now)}`,
-  ];
+  const { used, limit: size, credit = 0, shadow } = limit;
+  const figure = isPrepaid(limit) ? `${words.figure(limit, credit)} left` : percentOf(used, size);
   return html`<li>
-    <p class="gauge"><span>${name}</span>${shadow && badge('Shadow')}<b>${percentOf(used, size)}</b></p>
-    ${meter(used, size, toneOf(used, size))}<p class="note">${facts.filter(Boolean).join(' · ')}</p>
+    <p class="gauge"><span>${name}</span>${shadow && badge('Shadow')}<b>${figure}</b></p>
+    ${meter(used, size, toneOf(used, size))}<p class="note">${factsOf(limit, now).filter(Boolean).join(' · ')}</p>
   </li>`;
+}
+
+function factsOf(limit: LimitUsage | PoolUsage, now: number): (string | false)[] {
+  const { unit, period, resetsAt, limit: size, toppedUp, credit = 0 } = limit;
+  const [used, isPool] = [words.figure(limit, limit.used), 'scope' in limit];
+  const plain = `${used} ${isPool ? `of ${words.amount(limit, size)}` : 'used'}`;
+  if (period.kind !== 'calendar') return [plain];
+  if (isPrepaid(limit)) return [isPool && 'Prepaid', `${used} used ${PERIODS[period.resets]}`];
+  const resets = resetsAt !== undefined && `resets ${words.until(resetsAt, now)}`;
+  if (toppedUp === undefined) return [plain, resets];
+  const raised = `${used} of ${words.quantity(unit, size)} ${PERIODS[period.resets]}`;
+  return [raised, `${words.quantity(unit, credit)} of credit left`, resets];
 }
 
 export function toneOf(used: number, size: number): string {

@@ -8,7 +8,7 @@ import { type Overrides, overridesOf, shownFields } from '../override-losses.ts'
 import { measureName, moment, words } from '../words.ts';
 import { targetName } from './actions.ts';
 import { overrideInWords } from './adjustments.ts';
-import { hidden, input, select } from './fields.ts';
+import { endInput, hidden, input, select } from './fields.ts';
 import { limitsOf } from './limits.ts';
 import { ago, untrusted } from './parts.ts';
 import { filterOf, type View } from './view.ts';
@@ -22,7 +22,10 @@ export async function overrideFields(view: View, target: Target): Promise<Html> 
   // An override would put a limit that is only being tried out into force.
   const present = limits.filter((limit) => shadow || !limit.shadow);
   const sizes = limitFields(present, earlier, view.typed).map(({ name, unit, period, value, present }) => {
-    const help = present === undefined ? undefined : `Now ${words.figure({ unit }, present)}`;
+    const help =
+      present === undefined
+        ? undefined
+        : `Now ${words.figure({ unit }, present)}${present === 0 ? ', which is prepaid' : ''}`;
     return input(view, { name, label: `${measureName(unit)} ${period}`, value, help });
   });
   const planField = { name: 'plan', label: 'Plan', value: earlier?.plan };
@@ -33,14 +36,13 @@ export async function overrideFields(view: View, target: Target): Promise<Html> 
     value: earlier?.renewsOn?.toString(),
     help: 'From 1 to 31, for the pool’s monthly budgets',
   };
-  const until = earlier?.until === undefined ? undefined : new Date(earlier.until).toISOString().slice(0, 16);
   return html`${await unknownPlanWarning(view, target)}<p>Enter a size, or “unlimited”, for each limit that should differ. The others follow the policy.</p>
     ${overrides && effects(view, overrides)}${hidden(shownFields(view, overrides))}
     ${sizes.length > 0 && html`<div class="fields">${sizes}</div>`}
     <div class="fields">
       ${plans.length > 0 && !('operator' in target) && select(view, planField, planOptions)}
       ${isTenant(target) && input(view, dayField)}
-      ${input(view, { name: 'until', label: 'Ends (UTC)', value: until, help: 'Empty: until it is cleared', attributes: html`type="datetime-local"` })}
+      ${endInput(view, 'Empty: until it is cleared', earlier?.until)}
     </div>
     <details ${(sizes.length === 0 || view.typed?.get('size')) && 'open'}><summary>Add a limit</summary>
       <p class="note">It applies beside the limits of other periods, and raises none of them.</p><div class="fields">

@@ -1,8 +1,9 @@
 // Why agents get 429. All of it is `GrantUsage.refusal` and `lastRefusal` in words, and nothing is judged here.
 
 import { html } from 'hono/html';
-import { OVERHEAD_UNIT, type Scope } from '../../model/limit.ts';
+import { isUserScope, OVERHEAD_UNIT, type Scope } from '../../model/limit.ts';
 import { DAY_MS } from '../../model/period.ts';
+import { isPrepaid, needsTopUp } from '../../pages/credit.ts';
 import type { Html } from '../../pages/html.ts';
 import { unlessStoreFault } from '../../pages/store-faults.ts';
 import { type Grant, type User, userKey } from '../../policy/caller.ts';
@@ -26,7 +27,9 @@ const REMEDIES: Readonly<Record<Exclude<Remedy['kind'], 'share' | 'limit'>, stri
   kept: 'Waiting. What is left is kept for quieter agents or users.',
 };
 
-type UsersGrant = User & GrantUsage;
+/** `prepaid` has the names of the user's prepaid budgets. */
+type UsersGrant = User & GrantUsage & { readonly prepaid: readonly string[] };
+type Refused = UsersGrant & { readonly refusal: GrantRefusal };
 
 /** The agents of whomever the page is about that are refused now, and those that were in the last day. */
 export function refusalPanels(view: View): Part[] {
@@ -34,7 +37,9 @@ export function refusalPanels(view: View): Part[] {
   const users = refusedUsers(view);
   const grants = users.then(async (all): Promise<UsersGrant[]> => {
     const found = all.slice(0, MOST_USERS).map(async (user) => {
-      return ((await access.usage(user))?.grants ?? []).map((grant) => ({ ...user, ...grant }));
+      const { grants = [], limits = [] } = (await access.usage(user)) ?? {};
+      const prepaid = limits.filter(isPrepaid).map(({ name }) => name);
+      return grants.map((grant) => ({ ...user, ...grant, prepaid }));
     });
     return (await Promise.all(found))
       .flat()
@@ -111,10 +116,10 @@ function earlierColumnsOf(view: View): Column<UsersGrant & { lastRefusal: LastRe
   ];
 }
 
-function columnsOf(view: View): Column<Grant & { refusal: GrantRefusal }>[] {
+function columnsOf(view: View): Column<Refused>[] {
   return [
     agentColumn(view),
-    { heading: 'Limit', kind: 'text', cell: ({ refusal }) => limitOf(view, refusal) },
+    { heading: 'Limit', kind: 'text', cell: (row) => limitOf(view, row) },
     {
       heading: 'Since',
       kind: 'phrase',
@@ -125,11 +130,13 @@ function columnsOf(view: View): Column<Grant & { refusal: GrantRefusal }>[] {
   ];
 }
 
-function limitOf(view: View, refusal: GrantRefusal): Html {
+function limitOf(view: View, { refusal, prepaid }: Refused): Html {
   const { scope, owner, limit, cost } = refusal;
+  const isCredit = needsTopUp(refusal) || (isUserScope(scope) && prepaid.includes(limit.name));
   const measure = limit.unit === OVERHEAD_UNIT ? { ...limit, unit: 'messages' } : limit;
   // See `tenantAccess`.
-  const size = Number.isNaN(limit.size) ? undefined : words.amount(measure, limit.size);
+  const amount = Number.isNaN(limit.size) ? undefined : words.amount(measure, limit.size);
+  const size = isCredit ? 'prepaid credit' : amount;
   // That a call is one request goes without saying.
   const { requests, ...rest } = cost ?? {};
   const asked = cost && amountsInWords(requests === 1 ? rest : cost);
@@ -146,7 +153,9 @@ function poolOf(view: View, scope: Scope, owner: string | undefined, isLimitName
   return html`The pool for ${scope} ${linkToOne(view, scope, { [scope]: owner })}${of}`;
 }
 
-function passingOf({ now }: View, { reason, until, intermittent }: GrantRefusal): Html | string {
+function passingOf({ now }: View, refusal: GrantRefusal): Html | string {
+  const { reason, until, intermittent } = refusal;
+  if (needsTopUp(refusal)) return 'After a top-up';
   if (reason === 'too-costly') return 'Never: the call does not fit';
   if (intermittent) return 'Now and then, as units expire';
   if (until === undefined) return 'When running calls end';
