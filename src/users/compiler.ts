@@ -186,7 +186,8 @@ export class Compiler {
     const plan = adjusted[0]?.owner ?? named;
     const operator = adjusted[1]?.owner ?? listed;
     const limits = caller.tenant === undefined ? [] : (adjusted[2]?.owner ?? tenantOf(policy, caller.tenant)).limits;
-    const tenant = limits.length > 0 ? { name: caller.tenant as string, limits } : undefined;
+    const pool = adjusted[2]?.topUps?.tenant ?? caller.tenant;
+    const tenant = limits.length > 0 ? { name: pool as string, limits } : undefined;
 
     const block = this.#adjusted.blockOf(caller, listed);
     const isAgent = grant !== undefined && operator !== undefined;
@@ -197,7 +198,7 @@ export class Compiler {
     const startsAt = Math.max(...adjusted.map((one) => one?.from ?? -Infinity));
     const endsAt = Math.min(...adjusted.map((one) => one?.until ?? Infinity));
     const span = startsAt === -Infinity && endsAt === Infinity ? undefined : { startsAt, endsAt };
-    const owners = [['user'], ['operator', operator?.name], ['tenant', caller.tenant]] as const;
+    const owners = [['user'], ['operator', operator?.name], ['tenant', pool]] as const;
     const credit = owners.flatMap(([table, owner], i): CreditOwner | [] => {
       const one: Adjusted<LimitOwner> | undefined = adjusted[i];
       return one?.topUps ? { ...one.owner, table, owner, topUps: one.topUps } : [];

@@ -209,3 +209,23 @@ test.skipIf(!hasRedis)('running processes spend no credit twice when Redis is em
   const fleet = [await start(), await start()];
   expect((await Promise.all(fleet.map((one) => burst(one, person(), 30)))).reduce((a, b) => a + b)).toBe(10);
 });
+
+test("a tenant's credit is spent once, however calls spell its name", async () => {
+  const { quotas } = openInMemory({ user: [{ limit: 100, per: '1m' }], tenant: { limits: [budget('$0')] } });
+  await quotas.topUp({ tenant: 'Acme' }, '$10', { id: 'p' });
+  const passed = [];
+  for (const tenant of ['acme', 'Acme', 'ACME']) passed.push(await spend(quotas, 4, { ...person(), tenant }));
+  expect([passed, await leftInPool(quotas)]).toEqual([[true, true, false], 2e6]);
+  expect((await quotas.cancelTopUp('p')).takenBack).toEqual(dollars(2));
+});
+
+test('what a running call gives back after a cancellation is taken by the next', async () => {
+  const { quotas } = openInMemory(PREPAID);
+  await quotas.topUp(u, '$10', { id: 'p' });
+  const hold = await quotas.hold(person(), { cost: dollars(8) });
+  expect((await quotas.cancelTopUp('p')).takenBack).toEqual(dollars(2));
+  await hold.settle(dollars(1));
+  expect(await quotas.cancelTopUp('p')).toMatchObject({ takenBack: dollars(9), repeated: false });
+  expect(await quotas.cancelTopUp('p')).toMatchObject({ takenBack: dollars(9), repeated: true });
+  expect(await spend(quotas, 0.01)).toBe(false);
+});

@@ -158,7 +158,7 @@ describe('an override', () => {
     [u, { plan: 'gold' }, 'unknown-plan', 'its plans are pro'],
     [u, { plan: 'pro', until: START / 1000 }, 'invalid-override', 'must be in the future, but is 1970'],
     [u, { plan: 'pro', until: new Date('soon') }, 'invalid-override', 'override.until: must be a Date'],
-    [u, { plan: 'pro', until: '2030-01-01T10:00' }, 'invalid-override', 'override.until: must be a Date'],
+    [u, { plan: 'pro', until: '2030-01-01T10:00' }, 'invalid-override', 'override.until: needs a time zone'],
     [{ tenant: 't' }, { limits: [{ concurrent: 1 }] }, 'invalid-override', 'must not have a concurrent limit'],
     [{ operator: 'bots' }, { plan: 'pro' }, 'invalid-override', 'is for a user or a tenant'],
     [{ operator: 'bot' }, { limits: [rate(1)] }, 'invalid-target', 'its operators are bots'],

@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { embeddedCounters } from '../../src/counters/memory/embedded-counters.ts';
-import { readUse } from '../../src/counters/views.ts';
 import { LimitSet } from '../../src/model/limit-set.ts';
+import { useOf as useUnder } from '../../src/model/use.ts';
 import { compilePolicy } from '../../src/policy/policy.ts';
 import { sqlSettings } from '../../src/sql.ts';
 import { databases, query } from '../settings/databases.ts';
@@ -27,7 +27,11 @@ const callAs = (counters, user, holder) =>
   });
 const call = (counters, user) => callAs(counters, user, 'a');
 const users = (count, from = 0) => Array.from({ length: count }, (_, id) => `user-${from + id}`);
-const useOf = (counters, all) => Promise.all(all.map((user) => readUse(counters, user, limits)));
+async function readUse(counters, owner) {
+  const { views } = await counters.read([{ table: 'user', owner }]);
+  return limits.map((limit) => useUnder(views[0].state, limit, counters.now()));
+}
+const useOf = (counters, all) => Promise.all(all.map((user) => readUse(counters, user)));
 const erase = (counters, user) => counters.erase({ user }, async () => true);
 
 describe.each(databases().all)('counters saved in $name', ({ create }) => {
@@ -105,7 +109,7 @@ describe.each(databases().all)('counters saved in $name', ({ create }) => {
     await counters.flush();
     await erase(counters, 'u');
     await counters.close();
-    expect((await readUse(await start(), 'u', limits))[0].grants.get('a')).toBe(3);
+    expect((await readUse(await start(), 'u'))[0].grants.get('a')).toBe(3);
   });
 
   test('are freed once idle even while they cannot be saved', async () => {

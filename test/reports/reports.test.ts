@@ -271,7 +271,7 @@ test.each([
   [{}, 'by must be one of agent, user, operator, tenant, grant'],
   [{ by: 'user', from: '1/2/2030' }, 'from must be a Date'],
   [{ by: 'user', from: '2030-02-30' }, 'from must be a Date'],
-  [{ by: 'user', to: '2030-01-01T09:00' }, 'to must be a Date'],
+  [{ by: 'user', to: '2030-01-01T09:00' }, 'to needs a time zone'],
   [{ by: 'user', to: new Date(Number.NaN) }, 'to must be a Date'],
   [{ by: 'user', from: '2029-12-02', to: '2029-12-01' }, 'from must not be after to'],
   [

@@ -35,7 +35,7 @@ export interface MadeTopUp extends TopUp {
 }
 
 export interface CancelledTopUp extends TopUp {
-  /** What was unspent. */
+  /** What was unspent. If it has been cancelled before, this is the total. */
   readonly takenBack: Amounts;
   /** Whether it had been cancelled already. Then nothing changed. */
   readonly repeated: boolean;

@@ -47,7 +47,7 @@ export async function makeTopUp(
   if (earlier) return { ...asked, ...earlier, repeated: true };
 
   checkFuture(until, now());
-  const target = await asCallsSpellIt(knownTarget(asked.target, engine().policy), context.report);
+  const target = await asCallsSpellIt(knownTarget(asked.target, engine().policy), context);
   await checkBudgets(target, (written as User).plan, asked.amounts, context);
   const { views } = await counters.read([ownerOf(target)]);
   const others = adjustments.inForce.topUpsOf(target)?.all ?? [];
@@ -77,14 +77,16 @@ export async function cancelTopUp(
   if (topUp === undefined) {
     throw new QuotaError('unknown-top-up', `no top-up has the id ${JSON.stringify(id)}, or it ended months ago`);
   }
-  const shown = structuredClone(shownTopUp(topUp));
-  if (topUp.takenBack) return { ...shown, takenBack: { ...topUp.takenBack }, repeated: true };
-
   const { left, outage } = await readLeft([topUp], context);
   if (outage) throw outage;
-  const takenBack = Object.fromEntries(Object.keys(topUp.amounts).map((unit) => [unit, left[0]?.[unit] ?? 0]));
-  const isFirst = await adjustments.cancelTopUp(topUp, takenBack, made);
-  return isFirst ? { ...shown, takenBack: { ...takenBack }, repeated: false } : cancelTopUp(id, options, context);
+  // A call that was running at an earlier cancellation may have given some back since.
+  const repeated = topUp.takenBack !== undefined && left[0] === undefined;
+  const units = Object.keys(topUp.amounts);
+  const takenBack = Object.fromEntries(
+    units.map((unit) => [unit, (topUp.takenBack?.[unit] ?? 0) + (left[0]?.[unit] ?? 0)]),
+  );
+  const isStored = repeated || (await adjustments.cancelTopUp(topUp, takenBack, made));
+  return isStored ? structuredClone({ ...shownTopUp(topUp), takenBack, repeated }) : cancelTopUp(id, options, context);
 }
 
 /** What is left of each top-up, if anything is. With `outage`, that is as far as this process knows. */
@@ -102,9 +104,12 @@ export async function readLeft(
   return { left: topUps.map(({ id }) => byId.get(id)), outage };
 }
 
-/** A tenant's name matches in any letter case, but its ledger is kept under the name that its calls give. */
-async function asCallsSpellIt(target: Target, report: Reports['report']): Promise<Target> {
-  if (!isTenant(target) || (await report({ by: 'tenant', tenant: target.tenant })).length > 0) return target;
+/** See `TopUps.tenant`. The first top-up takes the spelling of the tenant's calls, so that its use stays where it is. */
+async function asCallsSpellIt(target: Target, { settings, report }: TopUpContext): Promise<Target> {
+  if (!isTenant(target)) return target;
+  const earlier = settings.adjustments.inForce.topUpsOf(target)?.tenant;
+  if (earlier !== undefined) return { tenant: earlier };
+  if ((await report({ by: 'tenant', tenant: target.tenant })).length > 0) return target;
   const tenants = await report({ by: 'tenant' });
   const { tenant = target.tenant } =
     tenants.find((one) => one.tenant?.toLowerCase() === target.tenant.toLowerCase()) ?? {};

@@ -30,7 +30,7 @@ const querySchema = section({ tenant: idSchema.optional() });
 export function createPoolReports({ counters, settings, report, engine, checkOpen }: PoolParts): PoolReports {
   function tenantOwner(name: string): LimitedOwner {
     const topUps = settings.adjustments.inForce.topUpsOf({ tenant: name });
-    return { ...engine().adjusted.tenantOf(name), table: 'tenant', owner: name, topUps };
+    return { ...engine().adjusted.tenantOf(name), table: 'tenant', owner: topUps?.tenant ?? name, topUps };
   }
 
   async function allOwners(): Promise<LimitedOwner[]> {

@@ -80,11 +80,12 @@ export class Adjustments {
     return this.inForce.get(key) as StoredTopUp | undefined;
   }
 
-  /** False if it has been cancelled meanwhile. */
+  /** `takenBack` is the total of all its cancellations. False if there has been another meanwhile. */
   cancelTopUp(topUp: StoredTopUp, takenBack: Amounts, made: Made): Promise<boolean> {
     const { id, target } = topUp;
     const entry = { action: 'cancelTopUp', target, id, amounts: takenBack, ...made } as const;
-    return this.#write(digestOf('top-up', id), { ...topUp, takenBack }, entry, (stored) => !stored.takenBack);
+    const isAsRead: MayReplace = (stored) => JSON.stringify(stored.takenBack) === JSON.stringify(topUp.takenBack);
+    return this.#write(digestOf('top-up', id), { ...topUp, takenBack }, entry, isAsRead);
   }
 
   auditLog(query: AuditQuery): Promise<AuditEntry[]> {

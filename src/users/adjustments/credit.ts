@@ -16,6 +16,7 @@ import { LimitSet } from '../../model/limit-set.ts';
 import { ABSENT, type OwnerState } from '../../model/owner-state.ts';
 import { copyOfUse } from '../../model/snapshot.ts';
 import type { Amounts } from '../../policy/cost.ts';
+import type { Subject } from '../../policy/target.ts';
 import { endOf, type StoredTopUp } from '../../settings/adjustments/store.ts';
 import type { LimitOwner } from './limits.ts';
 
@@ -41,6 +42,14 @@ export class TopUps {
   /** Oldest first, which is the order in which those that end together are spent. */
   get all(): StoredTopUp[] {
     return this.unsorted.toSorted((a, b) => (a.serial ?? 0) - (b.serial ?? 0) || a.at - b.at || (a.id < b.id ? -1 : 1));
+  }
+
+  /**
+   * A tenant's name matches in any letter case, and each spelling has a pool of its own. So that credit is spent once, a
+   * tenant that has any is counted under this one. A top-up from version 0.2 moves no pool.
+   */
+  get tenant(): string | undefined {
+    return (this.all.find(({ serial }) => serial !== undefined)?.target as Subject | undefined)?.tenant;
   }
 
   without(gone: StoredTopUp): TopUps | undefined {
