@@ -73,8 +73,9 @@ export function requirePrices(
     }
     const fee = tools?.fees.find((kind) => price.rates[kind] === undefined);
     if (fee) {
+      const tool = fee === 'otherTool' ? 'A tool that the provider runs' : `The tool ${fee}`;
       throw unpriced(
-        `The tool ${fee} has no price for the model ${quoted(model)}. Leave it out, or have the operator add it to ` +
+        `${tool} has no price for the model ${quoted(model)}. Leave it out, or have the operator add it to ` +
           `the key ${quoted(model)} under prices, in dollars for one use, such as { ${fee}: "$0.03" }.`,
       );
     }
@@ -110,7 +111,7 @@ function costAt(prices: readonly Price[], list: PriceList, used: Used, { model: 
   }
 
   const isServed = inputTokens(used.usage) > 0;
-  let cost = costOf(isServed && tools?.alwaysSearches ? { ...used.usage, webSearch: 1 } : used.usage, prices);
+  let cost = costOf(isServed && tools?.assumed ? { ...used.usage, ...tools.assumed } : used.usage, prices);
   for (const { model, usage, isImage } of used.extras ?? []) {
     const name = isImage ? (tools?.imageModel ?? model) : (model ?? requested);
     const own = name === undefined ? undefined : (list.find(name, used.tier) ?? list.find(name));

@@ -7,7 +7,7 @@ export const MAX_OBJECT_LENGTH = 64 * 1024;
 
 /** The keys that lead to usage, errors and the use of tools, in any format. */
 const KEPT_KEY =
-  /(?:"(?:response|message|item|error|usage|usageMetadata|cache_creation|server_tool_use|iterations|action|cost|x_groq|tool_usage|image_gen|candidates|groundingMetadata|webSearchQueries)|_details|Details)"\s*:\s*$/;
+  /(?:"(?:response|message|item|error|usage|usageMetadata|cache_creation|server_tool_use|iterations|action|cost|x_groq|tool_usage|image_gen|candidates|groundingMetadata|(?:web|image)SearchQueries)|_details|Details)"\s*:\s*$/;
 
 /** The key of the list in which OpenAI's Responses API records each use of a tool. */
 const OUTPUT_KEY = /"output"\s*:\s*$/;

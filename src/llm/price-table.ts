@@ -3,7 +3,7 @@ import { LRUCache } from 'lru-cache';
 import type { Price, Rates, Table, TableEntry } from './prices.ts';
 import { isFee, type Kind } from './usage.ts';
 
-const TABLE_KEYS: Readonly<Record<Kind, string>> = {
+const TABLE_KEYS: Readonly<Record<Exclude<Kind, 'otherTool'>, string>> = {
   input: 'input_mtok',
   cachedInput: 'cache_read_mtok',
   cacheWrite: 'cache_write_mtok',

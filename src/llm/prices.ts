@@ -45,6 +45,7 @@ export const pricesSchema = z
       webSearch: feeSchema,
       fileSearch: feeSchema,
       codeInterpreter: feeSchema,
+      otherTool: feeSchema,
     }).refine((rates) => Object.keys(rates).length > 0, {
       error: 'must name a rate, as in { input: $2, output: $10 }',
       when: ({ issues }) => issues.length === 0,

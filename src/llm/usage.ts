@@ -12,8 +12,11 @@ export const INPUT_KINDS = [
 /** Reasoning is billed as `output`. */
 export const OUTPUT_KINDS = ['output', 'audioOutput', 'imageOutput', 'videoOutput'] as const;
 
-/** What is billed by the use, and not by the token. `request` is a fee that every call to the model pays. */
-export const FEES = ['webSearch', 'fileSearch', 'codeInterpreter', 'request'] as const;
+/**
+ * What is billed by the use, and not by the token. `otherTool` is paid once by a call that offers a paid tool whose uses
+ * cannot be counted, such as Google Maps. `request` is a fee that every call to the model pays.
+ */
+export const FEES = ['webSearch', 'fileSearch', 'codeInterpreter', 'otherTool', 'request'] as const;
 
 export type Fee = (typeof FEES)[number];
 

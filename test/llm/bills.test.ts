@@ -181,6 +181,41 @@ describe('tools', () => {
     expect(faultOf(path, body)).toMatchObject({ code: 'unpriced-model', message: expect.stringContaining(words) });
   });
 
+  const grounded = (groundingMetadata) => ({
+    candidates: [{ content: { parts: [] }, groundingMetadata }],
+    usageMetadata: { promptTokenCount: 1000, candidatesTokenCount: 100 },
+  });
+
+  test("Google's image searches are charged like its web searches", () => {
+    const response = grounded({ webSearchQueries: ['a'], imageSearchQueries: ['a', 'b'] });
+    expect(billed(generate('gemini-3-flash-preview'), { tools: [{ googleSearch: {} }] }, response)).toBe(42_800);
+  });
+
+  test.for([
+    [generate('house'), { googleMaps: {} }, grounded({ webSearchQueries: ['cafés near me'] })],
+    [generate('house'), { enterprise_web_search: {} }, grounded({})],
+    [MESSAGES, { type: 'code_execution_20250825', name: 'code_execution' }, { type: 'message', usage }],
+    [CHAT, { type: 'browser_search' }, { usage: chatUsage() }],
+    [CHAT, { type: 'code_interpreter' }, { usage: chatUsage() }],
+    [RESPONSES, { type: 'browser_search' }, { usage }],
+  ])('at %s, %j is refused until it has a price for each call', async ([path, tool, response]) => {
+    const request = { model: 'house', tools: [tool] };
+    expect(faultOf(path, request)).toMatchObject({
+      code: 'unpriced-model',
+      message: expect.stringContaining('otherTool'),
+    });
+    const using = await meterWith({ house: { input: '$2', output: '$10', otherTool: '$0.025' } });
+    expect(billed(path, request, response, using)).toBe(28_000);
+  });
+
+  test.for([
+    [generate('house'), [{ codeExecution: {} }, { urlContext: {}, googleMaps: null }], grounded({})],
+    [MESSAGES, [{ type: 'code_execution_20260120' }, { type: 'web_fetch_20260209' }], { type: 'message', usage }],
+    [CHAT, [{ type: 'mcp' }], { usage: chatUsage() }],
+  ])('at %s, %j cost only their tokens', ([path, tools, response]) => {
+    expect(billed(path, { model: 'house', tools }, response)).toBe(3000);
+  });
+
   test('the operator can price one', async () => {
     const using = await meterWith({
       'gpt-5': { codeInterpreter: '$0.05' },

@@ -414,6 +414,22 @@ test("a spent budget refuses model calls, and none of the middleware's other rou
   expect([(await chat()).status, (await handler(new Request(url))).status]).toEqual([429, 200]);
 });
 
+test('a prepaid account pays for each call from its credit, and is refused without any', async () => {
+  const { quotas, chat, received } = start({
+    policy: { user: [{ limit: '$0', resets: 'monthly' }] },
+    caller: { user: 'ann', person: true },
+  });
+  const status = async (stream) => {
+    const response = await chat({ stream });
+    await response.text();
+    return response.status;
+  };
+  expect(await status(false)).toBe(429);
+  await quotas.topUp({ user: 'ann' }, { microusd: 2 * BILL.microusd });
+  expect([await status(false), await status(true), await status(false)]).toEqual([200, 200, 429]);
+  expect(received).toHaveLength(2);
+});
+
 test('money is counted from the moment that the policy has a budget for it', async () => {
   const { quotas, chat, used } = start({ policy: { user: policyOf().user.slice(0, 1) } });
   await (await chat({ model: 'unlisted' })).text();

@@ -1,10 +1,13 @@
 import { asCount, asObject, asObjects, asText, type JsonObject } from '../json.ts';
 import { divide, type Usage } from '../usage.ts';
-import type { Charges, Format } from './format.ts';
+import { type Charges, type Format, type PaidTools, withOtherTool } from './format.ts';
 import { fallbacksOf } from './openai.ts';
 
 /** A refusal in one of these categories is free if it comes before any output. */
 const FREE_REFUSALS = new Set<unknown>(['cyber', 'cryptanalysis', 'general_harms', null]);
+
+/** Code execution is billed by the hour, but is free beside a web tool of 2026 or later. */
+const INCLUDES_CODE = /^web_(?:search|fetch)_(?!2025)/;
 
 /** Tokens cost a tenth more with `inference_geo: us`. */
 const US_PERCENT = 110;
@@ -13,8 +16,10 @@ const US_PERCENT = 110;
 export const anthropic: Format = {
   request: (body) => ({ fallbacks: fallbacksOf(body), tier: body.name('speed'), maxOutput: body.bound('max_tokens') }),
   tools(body) {
-    const searches = asObjects(body.get('tools')).some(({ type }) => asText(type)?.startsWith('web_search'));
-    return { fees: searches ? ['webSearch'] : [] };
+    const types = asObjects(body.get('tools')).map(({ type }) => asText(type) ?? '');
+    const offers = (pattern: RegExp) => types.some((type) => pattern.test(type));
+    const tools: PaidTools = { fees: offers(/^web_search/) ? ['webSearch'] : [] };
+    return offers(/^code_execution/) && !offers(INCLUDES_CODE) ? withOtherTool(tools) : tools;
   },
   message(event) {
     const isOpening = event.type === 'message_start';

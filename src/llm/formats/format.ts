@@ -20,8 +20,13 @@ export interface PaidTools {
   readonly fees: readonly Fee[];
   /** The model that draws, if a tool makes images. */
   readonly imageModel?: string | undefined;
-  /** Whether the call makes a web search that its response does not report. */
-  readonly alwaysSearches?: boolean;
+  /** Uses that are charged whatever the response says, since it does not count them. */
+  readonly assumed?: Usage | undefined;
+}
+
+/** Adds the fee for a paid tool whose uses cannot be counted. */
+export function withOtherTool(tools: PaidTools): PaidTools {
+  return { ...tools, fees: [...tools.fees, 'otherTool'], assumed: { ...tools.assumed, otherTool: 1 } };
 }
 
 export interface Charges {

@@ -1,6 +1,6 @@
 import { asCount, asObject, asObjects, asText, type JsonObject } from '../json.ts';
 import { divide } from '../usage.ts';
-import type { Format } from './format.ts';
+import { type Format, type PaidTools, withOtherTool } from './format.ts';
 
 /** Vertex AI's names for service tiers. */
 const TIERS = new Map<unknown, string>([
@@ -9,6 +9,7 @@ const TIERS = new Map<unknown, string>([
 ]);
 
 const SEARCH_TOOL = /^google_?search/i;
+const OTHER_PAID_TOOL = /^(?:google_?maps|enterprise_?web_?search|(?:exa|parallel)_?ai_?search|retrieval)$/i;
 
 /** generateContent and streamGenerateContent. Requests may spell each key in camel case or snake case. */
 export const gemini: Format = {
@@ -21,8 +22,13 @@ export const gemini: Format = {
     };
   },
   tools(body) {
-    const tools = asObjects([body.get('tools')].flat());
-    return { fees: tools.some((tool) => Object.keys(tool).some((key) => SEARCH_TOOL.test(key))) ? ['webSearch'] : [] };
+    const members = asObjects([body.get('tools')].flat()).flatMap((tool) => Object.entries(tool));
+    const offers = (pattern: RegExp) => members.some(([key, value]) => value !== null && pattern.test(key));
+    const searches = offers(SEARCH_TOOL);
+    const tools: PaidTools = { fees: searches ? ['webSearch'] : [] };
+    if (!offers(OTHER_PAID_TOOL)) return tools;
+    // These tools may list their queries as if they were Google Search's.
+    return withOtherTool(searches ? tools : { fees: [], assumed: { webSearch: 0 } });
   },
   message({ modelVersion, usageMetadata, candidates, error }) {
     const { trafficType, serviceTier } = asObject(usageMetadata);
@@ -71,8 +77,9 @@ export const geminiEmbeddings: Format = {
 
 /** Google bills neither an empty query nor a repeated one. */
 function countSearches(candidates: readonly JsonObject[]): number {
-  const queries = candidates.flatMap(({ groundingMetadata }) => asObject(groundingMetadata).webSearchQueries);
-  return new Set(queries.filter(asText)).size;
+  const count = (key: string) =>
+    new Set(candidates.flatMap(({ groundingMetadata }) => asObject(groundingMetadata)[key]).filter(asText)).size;
+  return count('webSearchQueries') + count('imageSearchQueries');
 }
 
 function tokensOf(modality: string, details: unknown): number {

@@ -1,7 +1,7 @@
 import { asCount, asObject, asObjects, asText, type JsonObject } from '../json.ts';
 import type { RequestParams } from '../request-body.ts';
 import { divide, type Fee, type Usage } from '../usage.ts';
-import type { PaidTools } from './format.ts';
+import { type PaidTools, withOtherTool } from './format.ts';
 
 export const DEFAULT_IMAGE_MODEL = 'gpt-image-1';
 
@@ -12,10 +12,19 @@ const IMAGE_TOKENS = new Map<unknown, number>([
 ]);
 const HIGH_IMAGE_TOKENS = 4160;
 
-/** The tools of a Responses request that OpenAI bills beyond their tokens. */
+/** The tools of a Responses request that are billed beyond their tokens. `browser_search` is Groq's, and `x_search` xAI's. */
 export function paidTools(body: RequestParams): PaidTools {
   const tools = asObjects(body.get('tools'));
-  return { fees: tools.flatMap((tool) => feeOf(tool) ?? []), imageModel: imageModelOf(tools) };
+  const paid = { fees: tools.flatMap((tool) => feeOf(tool) ?? []), imageModel: imageModelOf(tools) };
+  return tools.some(({ type }) => type === 'browser_search' || type === 'x_search') ? withOtherTool(paid) : paid;
+}
+
+/** The same for Chat Completions, whose responses count no use of any tool. */
+export function paidChatTools(body: RequestParams): PaidTools {
+  const searches = body.get('web_search_options');
+  const paid: PaidTools = searches ? { fees: ['webSearch'], assumed: { webSearch: 1 } } : { fees: [] };
+  const isPaid = (tool: JsonObject) => feeOf(tool) || tool.type === 'browser_search';
+  return asObjects(body.get('tools')).some(isPaid) ? withOtherTool(paid) : paid;
 }
 
 /** A response repeats the request's tools. */

@@ -4,7 +4,7 @@ import { asCount, asObject, asObjects, asText, type JsonObject } from '../json.t
 import type { RequestParams } from '../request-body.ts';
 import { divide, type Usage } from '../usage.ts';
 import type { Charges, Format } from './format.ts';
-import { imageModelOf, imageUsageOf, paidTools, toolUseOf } from './openai-tools.ts';
+import { imageModelOf, imageUsageOf, paidChatTools, paidTools, toolUseOf } from './openai-tools.ts';
 
 const usageKeys = (input: string, output: string) => ({
   input,
@@ -33,7 +33,7 @@ export const chat: Format = {
       askingForUsage: body.flag('stream') ? askForUsage(body) : undefined,
     };
   },
-  tools: (body) => (body.get('web_search_options') ? { fees: ['webSearch'], alwaysSearches: true } : { fees: [] }),
+  tools: paidChatTools,
   message: ({ model, service_tier, usage, x_groq, choices, error }) => ({
     model,
     tier: service_tier,
