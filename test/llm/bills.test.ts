@@ -109,6 +109,12 @@ describe('a cost that the response states', () => {
     expect(llmCost(response).microusd).toBe(microusd);
   });
 
+  test("counts in Anthropic's format too", () => {
+    const response = { type: 'message', usage: tokens(1000, 100, { cost: 0.02054 }) };
+    expect(billed(MESSAGES, { model: 'openrouter/auto' }, response, OPENROUTER)).toBe(20_540);
+    expect(llmCost(response).microusd).toBe(20_540);
+  });
+
   test("comes after the operator's price", () => {
     expect(billed(CHAT, { model: 'house' }, { usage: chatUsage({ cost: 1 }) }, OPENROUTER)).toBe(3000);
   });

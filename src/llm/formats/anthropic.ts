@@ -1,7 +1,7 @@
 import { asCount, asObject, asObjects, asText, type JsonObject } from '../json.ts';
 import { divide, type Usage } from '../usage.ts';
 import { type Charges, type Format, type PaidTools, withOtherTool } from './format.ts';
-import { fallbacksOf } from './openai.ts';
+import { fallbacksOf, statedCost } from './openai.ts';
 
 /** A refusal in one of these categories is free if it comes before any output. */
 const FREE_REFUSALS = new Set<unknown>(['cyber', 'cryptanalysis', 'general_harms', null]);
@@ -45,6 +45,7 @@ function charges(usage: JsonObject): Charges {
   const isExtra = ({ type, model }: JsonObject) =>
     type === 'message' ? fallback && model !== fallback.model : type === 'compaction' || type === 'advisor_message';
   return {
+    statedUsd: statedCost(usage).statedUsd,
     fallbackModel: asText(fallback?.model),
     extras: iterations.filter(isExtra).map((each) => ({ model: asText(each.model), usage: usageOf(each) })),
     tokenPercent: usage.inference_geo === 'us' ? US_PERCENT : 100,

@@ -43,7 +43,7 @@ export const chat: Format = {
     isOnlyUsage: isObject(usage) && !error && Array.isArray(choices) && choices.length === 0,
   }),
   usage: (usage) => usageOf(usage, CHAT_KEYS),
-  charges,
+  charges: statedCost,
 };
 
 export const responses: Format = {
@@ -74,20 +74,20 @@ export const responses: Format = {
     };
   },
   usage: (usage) => usageOf(usage, RESPONSES_KEYS),
-  charges,
+  charges: statedCost,
 };
 
 export const embeddings: Format = {
   request: () => ({ maxOutput: 0 }),
   message: ({ model, usage, error }) => ({ model, usage, failed: Boolean(error) }),
   usage: (usage) => ({ input: asCount(usage.prompt_tokens) || asCount(usage.total_tokens) }),
-  charges,
+  charges: statedCost,
 };
 
 const TICKS_PER_USD = 1e10;
 
 /** OpenRouter states `cost`, Perplexity `cost.total_cost`, and xAI `cost_in_usd_ticks`. */
-function charges({ cost, cost_in_usd_ticks: ticks, is_byok, cost_details }: JsonObject): Charges {
+export function statedCost({ cost, cost_in_usd_ticks: ticks, is_byok, cost_details }: JsonObject): Charges {
   if (isAmount(ticks)) return { statedUsd: ticks / TICKS_PER_USD };
   const own = isObject(cost) ? cost.total_cost : cost;
   // With the operator's own key for the model's provider, `cost` is only OpenRouter's fee.
