@@ -122,7 +122,10 @@ function agreesWithLedger(stores, numRuns) {
             } else if (step.kind === 'hold') {
               const hold = await quotas().hold(caller, { cost: { microusd: step.estimate } });
               expect(hold.allowed).toBe(step.estimate <= ledger.most(at));
-              if (!hold.allowed) continue;
+              if (!hold.allowed) {
+                await quotas().pools({ tenant: 'acme' });
+                continue;
+              }
               const cost = Math.min(step.cost, ledger.most(at));
               const id = await hold.detach(DAY);
               // Credit that ends during a call cannot pay for what is reported afterwards.
@@ -146,6 +149,8 @@ function agreesWithLedger(stores, numRuns) {
             } else if (step.kind === 'wait') clock.now += step.ms;
             else await restart(step.losesRedis);
 
+            // A refused call's leased units go back after it has been answered.
+            if (name === 'tenant') await quotas().pools({ tenant: 'acme' });
             const listed = (await quotas().adjustments()).filter(({ kind }) => kind === 'top-up');
             expect(Object.fromEntries(listed.map(({ id, left }) => [id, left.microusd]))).toEqual(
               Object.fromEntries(ledger.unspent(clock.now).map(({ id, left }) => [id, left])),

@@ -53,7 +53,9 @@ onEveryStore((open) => {
     const [other, caller] = [join(), { ...person(), tenant: 'acme' }];
     await quotas.topUp({ tenant: 'acme' }, { requests: 100 });
     expect([await burst(quotas, caller, 20), await burst(other, caller, 20)]).toEqual([20, 20]);
-    await expect.poll(() => leftInPool(quotas), { timeout: 10_000 }).toBe(70);
+    // Leased units count as spent until they go back.
+    for (const one of [quotas, other]) await internalsOf(one).counters.flush?.();
+    expect(await leftInPool(quotas)).toBe(70);
     clock.now += DAY_MS;
     expect(await send(other, caller, 100)).toBe(75);
   });

@@ -102,6 +102,7 @@ onEveryStore((open) => {
     expect(await quotas.pools({ tenant: 'acme' })).toMatchObject([{ used: 100 }]);
     clock.now += 10_000;
     held.renewSlots();
+    await internalsOf(quotas).counters.flush?.();
     clock.now += 10_000;
     expect(await passes()).toBe(false);
     const id = await held.detach(60_000);
