@@ -18,7 +18,6 @@ import {
   type SharedLimit,
   type StateOwner,
   sharedViolation,
-  type Table,
   tenantInBudget,
 } from './counters.ts';
 import { sharedReading } from './shared-reading.ts';
@@ -37,6 +36,11 @@ export function ownersOf({ user, shared }: Call): StateOwner[] {
   return [{ table: 'user', owner: user }, ...shared];
 }
 
+/** Offers the `views` of `ownersOf(call)` as `Counters.peek` would. A call has one owner in each table. */
+export function viewsByTable(call: Call, views: readonly OwnerView[]): Pick<Counters, 'peek'> {
+  return { peek: (table) => views[ownersOf(call).findIndex((owner) => owner.table === table)] as OwnerView };
+}
+
 /** `views` are those of `ownersOf(call)`. */
 export function statusOf(call: Call, views: readonly OwnerView[], now: number): CallStatus {
   const shared = call.shared.flatMap((shared, i) => {
@@ -49,14 +53,13 @@ export function statusOf(call: Call, views: readonly OwnerView[], now: number): 
 
 /** What a call would be told if it were the next. `views` are those of `ownersOf(call)`. */
 export function dryRunOf(call: Call, views: readonly OwnerView[], now: number): Verdict {
-  const peek = (table: Table): OwnerView =>
-    views[ownersOf(call).findIndex((owner) => owner.table === table)] as OwnerView;
+  const known = viewsByTable(call, views);
   const sharedViolations = call.shared.flatMap((shared, i): Violation[] => {
     const units = roomNeeded(call.sharedUnits[i] as number);
     if (units <= 0) return [];
     const pool = sharedPoolOf(call, i, views, now);
     if (!pool.admits(units, now)) return [sharedViolation(shared, pool.waitMs(units, now))];
-    return fitsBesideSharedReservations(call, i, { peek }, now) ? [] : [reservedViolation(shared)];
+    return fitsBesideSharedReservations(call, i, known, now) ? [] : [reservedViolation(shared)];
   });
   const user = (views[0] as OwnerView).state;
   const limits = call.limits.forUser(user, call.renewsOn, now);

@@ -1,4 +1,4 @@
-// The way of a call whose user, operator or tenant has top-ups. See model/credit.ts.
+// Raises a call's budgets by the credit of its user, operator and tenant. See model/credit.ts.
 
 import type { Counters, StateOwner } from '../counters/counters.ts';
 import { type Credited, withCredit } from '../users/adjustments/credit.ts';
@@ -16,7 +16,7 @@ export interface CallCredit {
   readonly owners: readonly (StateOwner & Credited)[];
 }
 
-/** It goes by `known`, and asks no store. */
+/** Works out a call's credit from the states in `known`, without asking a store. */
 export function creditOfCall(
   compiled: CompiledLimits,
   { user, renewsOn }: Payer,

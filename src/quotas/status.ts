@@ -1,5 +1,5 @@
-import type { Call, OwnerView, Table } from '../counters/counters.ts';
-import { type CallStatus, ownersOf, RECENT_MS, statusOf } from '../counters/views.ts';
+import type { Call, Table } from '../counters/counters.ts';
+import { type CallStatus, ownersOf, RECENT_MS, statusOf, viewsByTable } from '../counters/views.ts';
 import { requestOf } from '../engine/calls.ts';
 import { creditOfCall } from '../engine/credit.ts';
 import { appliesInShadow, firstPerLimit } from '../engine/decision.ts';
@@ -53,13 +53,12 @@ export async function readStatus(caller: Caller, engine: Engine): Promise<Status
   const callUnder = (limits: CompiledLimits): Call =>
     engine.callOf(caller, request, limits, user, counters.open(user), holder);
   if (caller.address === undefined) counters.noteSpelling?.(caller);
-  const owners = ownersOf(callUnder(compiled));
+  const withoutCredit = callUnder(compiled);
+  const owners = ownersOf(withoutCredit);
   const { views, outage } = await counters.read(owners, { maxAgeMs: RECENT_MS, beforeWrite: true });
   if (outage) return { ...NO_LIMITS, refusal: refused ?? refusal('unavailable', 'service') };
 
-  const known = {
-    peek: (table: Table): OwnerView => views[owners.findIndex((one) => one.table === table)] as OwnerView,
-  };
+  const known = viewsByTable(withoutCredit, views);
   const credit = creditOfCall(compiled, { user, renewsOn: caller.renewsOn }, known, counters.now());
   const credited = (table: Table): Credited | undefined => credit.owners.find((one) => one.table === table);
   const withTerms = views.map((view, i) => ({

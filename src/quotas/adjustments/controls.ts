@@ -37,7 +37,7 @@ export interface MadeTopUp extends TopUp {
 export interface CancelledTopUp extends TopUp {
   /** What was unspent. If it has been cancelled before, this is the total. */
   readonly takenBack: Amounts;
-  /** Whether it had been cancelled already. Then nothing changed. */
+  /** Whether it had been cancelled already, and there was nothing more to take back. */
   readonly repeated: boolean;
 }
 

@@ -49,7 +49,7 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
     return [...new Set(refusing.filter(({ period }) => period.kind === 'rolling').map(({ name }) => name))];
   }
 
-  /** The first `limit` of them, but for top-ups that have nothing left. */
+  /** Up to `limit` of them. Each top-up gets its `left`, and one with nothing left is dropped. */
   async function withWhatIsLeft(all: readonly StoredAdjustment[], limit = Infinity): Promise<Adjustment[]> {
     const found: Adjustment[] = [];
     for (let start = 0; start < all.length && found.length < limit; start += ROWS_PER_READ) {
@@ -57,9 +57,8 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
       const topUps = page.filter((one) => one.kind === 'top-up');
       const { left } = await readLeft(topUps, context);
       for (const one of page) {
-        const amounts = one.kind === 'top-up' && left[topUps.indexOf(one)];
         if (one.kind !== 'top-up') found.push(one);
-        else if (amounts) found.push({ ...shownTopUp(one), left: amounts });
+        else if (left.has(one.id)) found.push({ ...shownTopUp(one), left: left.get(one.id) });
       }
     }
     return found.slice(0, limit);

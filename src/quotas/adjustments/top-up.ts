@@ -80,28 +80,27 @@ export async function cancelTopUp(
   const { left, outage } = await readLeft([topUp], context);
   if (outage) throw outage;
   // A call that was running at an earlier cancellation may have given some back since.
-  const repeated = topUp.takenBack !== undefined && left[0] === undefined;
+  const repeated = topUp.takenBack !== undefined && !left.has(id);
   const units = Object.keys(topUp.amounts);
   const takenBack = Object.fromEntries(
-    units.map((unit) => [unit, (topUp.takenBack?.[unit] ?? 0) + (left[0]?.[unit] ?? 0)]),
+    units.map((unit) => [unit, (topUp.takenBack?.[unit] ?? 0) + (left.get(id)?.[unit] ?? 0)]),
   );
   const isStored = repeated || (await adjustments.cancelTopUp(topUp, takenBack, made));
   return isStored ? structuredClone({ ...shownTopUp(topUp), takenBack, repeated }) : cancelTopUp(id, options, context);
 }
 
-/** What is left of each top-up, if anything is. With `outage`, that is as far as this process knows. */
+/** By id: what is left of these top-ups, for those that have anything left. With `outage`, that is as far as this process knows. */
 export async function readLeft(
   topUps: readonly StoredTopUp[],
   { counters, settings }: TopUpContext,
-): Promise<{ readonly left: readonly (Amounts | undefined)[]; readonly outage: Error | undefined }> {
+): Promise<{ readonly left: ReadonlyMap<string, Amounts>; readonly outage: Error | undefined }> {
   const ofTargets = topUps.map(({ target }) => settings.adjustments.inForce.topUpsOf(target));
   const owners = new Map(topUps.map(({ target }, i) => [ofTargets[i], ownerOf(target)]));
   const { views, outage } = await counters.read([...owners.values()]);
   const found = [...owners.keys()].flatMap((all, i) => [
     ...(all?.leftOfEach(views[i]?.state.credit, counters.now()) ?? []),
   ]);
-  const byId = new Map(found.map(([{ id }, left]) => [id, left]));
-  return { left: topUps.map(({ id }) => byId.get(id)), outage };
+  return { left: new Map(found.map(([{ id }, left]) => [id, left])), outage };
 }
 
 /** See `TopUps.tenant`. The first top-up takes the spelling of the tenant's calls, so that its use stays where it is. */

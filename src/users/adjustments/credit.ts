@@ -33,6 +33,7 @@ export class TopUps {
   /** Tells it from every other in this process. */
   readonly id = TopUps.#made++;
   readonly unsorted: readonly StoredTopUp[];
+  #sorted: readonly StoredTopUp[] | undefined;
   #sums: Sums | undefined;
 
   constructor(unsorted: readonly StoredTopUp[]) {
@@ -40,13 +41,16 @@ export class TopUps {
   }
 
   /** Oldest first, which is the order in which those that end together are spent. */
-  get all(): StoredTopUp[] {
-    return this.unsorted.toSorted((a, b) => (a.serial ?? 0) - (b.serial ?? 0) || a.at - b.at || (a.id < b.id ? -1 : 1));
+  get all(): readonly StoredTopUp[] {
+    this.#sorted ??= this.unsorted.toSorted(
+      (a, b) => (a.serial ?? 0) - (b.serial ?? 0) || a.at - b.at || (a.id < b.id ? -1 : 1),
+    );
+    return this.#sorted;
   }
 
   /**
-   * A tenant's name matches in any letter case, and each spelling has a pool of its own. So that credit is spent once, a
-   * tenant that has any is counted under this one. A top-up from version 0.2 moves no pool.
+   * The spelling under which a tenant with top-ups is counted. Otherwise `acme` and `Acme` would each have a pool, and each
+   * spend the same credit. Top-ups from version 0.2 set no spelling, so that the tenant's stored use stays where it is.
    */
   get tenant(): string | undefined {
     return (this.all.find(({ serial }) => serial !== undefined)?.target as Subject | undefined)?.tenant;
