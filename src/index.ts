@@ -18,6 +18,7 @@ export type { WebhookOptions } from './history/webhooks/schema.ts';
 export type { Allowed, Decision, Held, Reading, Reason, Refused, SharedReading, Violation } from './model/decision.ts';
 export type { Limit, Period, Scope } from './model/limit.ts';
 export type { Adjustment, AuditEntry, Block, Override, TopUp } from './policy/adjustment.ts';
+export type { AgentKey } from './policy/agent-key.ts';
 export type {
   AgentCaller,
   AnonymousCaller,
@@ -40,6 +41,7 @@ export type {
 } from './quotas/adjustments/controls.ts';
 export type { ChangeOptions } from './quotas/controls.ts';
 export { createQuotas } from './quotas/create-quotas.ts';
+export type { KeyOptions, NewKey } from './quotas/keys.ts';
 export type { PoolUsage } from './quotas/pools/types.ts';
 export type { ChargeOptions, QuotaEvents, Quotas, QuotasOptions } from './quotas/quotas.ts';
 export type { GrantRefusal, RefusingLimit, Remedy } from './quotas/refusals.ts';

@@ -28,6 +28,7 @@ const STATUSES: Record<ErrorCode, number> = {
   'top-up-conflict': 409,
   'unknown-top-up': 404,
   'unknown-plan': 400,
+  'too-many-keys': 409,
   'invalid-policy': 500,
   'invalid-options': 400,
   'settings-required': 500,

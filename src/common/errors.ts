@@ -12,6 +12,7 @@ export type ErrorCode =
   | 'top-up-conflict'
   | 'unknown-top-up'
   | 'unknown-plan'
+  | 'too-many-keys'
   | 'settings-unavailable'
   | 'settings-required'
   | 'counters-unavailable'

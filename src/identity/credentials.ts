@@ -1,6 +1,15 @@
 import { parseCookie } from 'cookie';
 import { checkProof, NEEDS_PROOF, type ProofOptions } from './dpop.ts';
-import { type Awaitable, andThen, type CredentialResult, type IdentityRequest, invalid, NOBODY } from './identity.ts';
+import {
+  type Awaitable,
+  andThen,
+  type CredentialResult,
+  type IdentityRequest,
+  invalid,
+  NOBODY,
+  UNKNOWN_KEY,
+} from './identity.ts';
+import { issuersOf } from './issuer.ts';
 import type { Auth } from './schema.ts';
 import { createSessions } from './session.ts';
 import { bearerTokens, cookieTokens, FOREIGN, type TokenOptions, tokenRecogniser } from './tokens.ts';
@@ -33,8 +42,10 @@ export function credentialReader(
   const cookie = auth.cookie && { name: auth.cookie.name, lookUp: cookieTokens(auth, auth.cookie, options) };
   const sessions = auth.session && createSessions(auth.session, options);
   const looksLikeToken = tokenRecogniser(auth);
+  const hasOnlyKeys = auth.keys && !sessions && issuersOf(auth).length === 0;
 
   function byToken(request: IdentityRequest, token: string): Awaitable<CredentialResult> {
+    if (hasOnlyKeys) return UNKNOWN_KEY;
     const found = andThen(bearer(token, request), unlessBound);
     if (!sessions || !auth.session?.headers.includes('authorization')) return found;
     return andThen(found, (result) => (result === FOREIGN ? (sessions.byKey(request) ?? result) : result));

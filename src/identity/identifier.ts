@@ -1,6 +1,7 @@
 import type { KnownCaller } from '../policy/caller.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import type { AddressOf } from './address.ts';
+import { keyReader } from './agent-keys.ts';
 import { callerOf, signedBy } from './caller.ts';
 import { UNREADABLE_DAY } from './claims.ts';
 import { credentialReader } from './credentials.ts';
@@ -78,5 +79,17 @@ export function identifierFrom(parts: IdentifierParts): Identify {
     return hasOperator || !isSigned(request) ? { kind: 'caller', caller } : withSignature(request, caller);
   }
 
-  return (request) => andThen(read(request), (result) => identityOf(request, result));
+  const byOtherCredentials: Identify = (request) => andThen(read(request), (result) => identityOf(request, result));
+  if (!auth.keys) return byOtherCredentials;
+
+  const byKey = keyReader(auth, quotas, onError);
+  return (request) => {
+    const keyed = byKey(request);
+    if (keyed === undefined) return byOtherCredentials(request);
+    return andThen(keyed, (identity) =>
+      identity.kind === 'caller' && isSigned(request)
+        ? withSignature(request, identity.caller as KnownCaller)
+        : identity,
+    );
+  };
 }

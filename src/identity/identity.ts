@@ -57,6 +57,7 @@ export interface Dependencies {
 
 export const NOBODY: Nobody = { kind: 'none' };
 export const UNREACHABLE: Unverified = { kind: 'unreachable' };
+export const UNKNOWN_KEY: Unverified = invalid('The API key is not known.');
 
 export function invalid(detail: string): Unverified {
   return { kind: 'invalid', detail };

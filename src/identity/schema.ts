@@ -97,6 +97,7 @@ const prefixSchema = z
 export const authShape = {
   ...issuerShape,
   issuers: z.array(section({ prefix: prefixSchema, ...issuerShape }), { error: 'must be a list' }).optional(),
+  keys: flagSchema.optional(),
   cookie: cookieSchema.optional(),
   session: sessionSchema.optional(),
   signatures: signaturesSchema.optional(),
@@ -117,7 +118,7 @@ export const authSchema = section({
 /** The rules that span keys. */
 export function checkAuth(auth: Auth, context: z.RefinementCtx): void {
   const further = (auth.issuers ?? []).map((spec, index) => ({ spec, at: ['issuers', index] }));
-  const needsNoIssuer = auth.session !== undefined || auth.cookie?.issuer !== undefined;
+  const needsNoIssuer = auth.keys || auth.session !== undefined || auth.cookie?.issuer !== undefined;
   const describesIssuer = Object.keys(issuerShape).some((key) => auth[key as keyof IssuerSpec] !== undefined);
   const all: Placed[] = needsNoIssuer && !describesIssuer ? further : [{ spec: auth, at: [] }, ...further];
   const faults = [...all.flatMap(missingKeys), ...clashes(all, auth)];

@@ -6,15 +6,14 @@ import {
   type Claims,
   type CredentialResult,
   type IdentityRequest,
-  invalid,
   NOBODY,
+  UNKNOWN_KEY,
 } from './identity.ts';
 import { type LookupLimiterOptions, limitLookups } from './lookup-limiter.ts';
 import { fetchJson } from './remote.ts';
 import type { SessionSpec } from './schema.ts';
 import { UNKNOWN_AGENT } from './subject.ts';
 
-const UNKNOWN_KEY = invalid('The API key is not known.');
 const NOBODY_STATUSES = [204, 401, 403];
 /** How long "nobody is signed in" is cached. It is short, since the same session id may be signed in a moment later. */
 const NOBODY_MS = 1000;

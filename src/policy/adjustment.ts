@@ -50,6 +50,7 @@ export type Action =
   | ({ readonly action: 'topUp' } & Pick<TopUp, 'id' | 'amounts' | 'until'>)
   /** `amounts` is what it took back. */
   | ({ readonly action: 'cancelTopUp' } & Pick<TopUp, 'id' | 'amounts'>)
+  | { readonly action: 'createKey' | 'deleteKey'; readonly id: string; readonly until?: number | undefined }
   | { readonly action: 'setShare'; readonly share: Percent }
   | { readonly action: 'setDefaultShare'; readonly share?: Percent | undefined }
   | { readonly action: 'setNickname'; readonly nickname?: string | undefined }

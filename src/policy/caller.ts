@@ -37,6 +37,8 @@ export interface AgentCaller extends Grant {
    * Only `agent` pays, and it need not be listed. A pause or block on any of them refuses the call.
    */
   readonly actors?: readonly string[] | undefined;
+  /** Set by `callerOfKey`. The caller's open responses are cut if that key is deleted. */
+  readonly keyId?: string | undefined;
   readonly machine?: undefined;
   readonly address?: undefined;
 }

@@ -26,3 +26,7 @@ export const timeSchema = z
     { error: ({ input }) => timeRuleFor(input) },
   )
   .transform((value) => new Date(value).getTime());
+
+export function futureRule(time: number): string {
+  return `must be in the future, but is ${new Date(Math.max(0, time)).toISOString()}`;
+}

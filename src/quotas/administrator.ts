@@ -3,6 +3,7 @@ import { canonicalUser, type Grant, type User } from '../policy/caller.ts';
 import { parseBlockTarget, parseSubject } from '../policy/target.ts';
 import type { AdjustmentContext } from './adjustments/create.ts';
 import { madeBy } from './controls.ts';
+import { deleteKeysOf } from './keys.ts';
 import { revocationOf, type UsageSources } from './usage.ts';
 
 /**
@@ -46,6 +47,7 @@ export function createAdministratorControls(context: Context): AdministratorCont
       checkSettingsNamed();
       const entry = { action: 'revoke', target: parseSubject(grant), ...madeBy({ by }, now()) } as const;
       const revocation = await revocationOf(grant, engine(), context);
+      await deleteKeysOf(grant, { by }, context, true);
       if (revocation) await settings.change(grant, { ...revocation, byAdministrator: true }, entry);
     },
   };

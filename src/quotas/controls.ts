@@ -27,8 +27,8 @@ export interface Controls {
   pause(grant: Grant, options?: ChangeOptions): Promise<void>;
   resume(grant: Grant, options?: ChangeOptions): Promise<void>;
   /**
-   * Takes the grant off the user's list until its agent calls again. Its use and any pause stay, and a share above the
-   * default goes back to the default.
+   * Deletes the agent's keys, and takes the grant off the user's list until the agent calls again. Its use and any pause
+   * stay, and a share above the default goes back to the default.
    */
   revoke(grant: Grant, options?: ChangeOptions): Promise<void>;
 }
@@ -59,9 +59,10 @@ export interface ControlContext {
   readonly save: (user: User, change: SettingChange, entry: NewEntry) => Promise<void>;
   /** Nothing if the user's list does not have the grant. */
   readonly revocationOf: (grant: Grant) => Promise<SettingChange | undefined>;
+  readonly deleteKeysOf: (grant: Grant, options: ChangeOptions | undefined) => Promise<void>;
 }
 
-export function createControls({ now, save, revocationOf }: ControlContext): Controls {
+export function createControls({ now, save, revocationOf, deleteKeysOf }: ControlContext): Controls {
   const parseShare = (share: string): number => parseOrThrow(percentSchema, share, 'share', 'invalid-share');
 
   function saveAs(
@@ -113,6 +114,7 @@ export function createControls({ now, save, revocationOf }: ControlContext): Con
       checkGrant(grant);
       // Storing a grant that is not listed would let its agent in past the daily limit on new ones.
       const revocation = await revocationOf(grant);
+      await deleteKeysOf(grant, options);
       if (revocation) await saveAs({ action: 'revoke' }, grant, revocation, options);
     },
   };

@@ -29,6 +29,7 @@ import { createAdministratorControls } from './administrator.ts';
 import { createControls } from './controls.ts';
 import { dryRun } from './dry-run.ts';
 import { INTERNALS, type Internals, type Via } from './internals.ts';
+import { createKeyControls, deleteKeysOf, findCaller } from './keys.ts';
 import { createPoolReports } from './pools/pools.ts';
 import type { ChargeOptions, QuotaEvents, Quotas, QuotasOptions } from './quotas.ts';
 import { readStatus } from './status.ts';
@@ -161,6 +162,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     );
   }
 
+  const keyContext = { settings, now, checkOpen, checkSettingsNamed };
   const internals: Internals = {
     counters,
     administrator: createAdministratorControls({ ...parts, engine: () => engine, checkSettingsNamed }),
@@ -180,6 +182,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       checkOpen();
       return readStatus(caller, engine);
     },
+    callerOfKey: (secret) => findCaller(secret, keyContext),
     pollNow: () => settings.pollNow(),
     blockOf: (subject) => engine.adjusted.blockOfSubject(subject),
     isSurplus(grant) {
@@ -191,19 +194,22 @@ export function createQuotas(options: QuotasOptions): Quotas {
   };
 
   const pools = createPoolReports({ ...parts, report: reports.report, engine: () => engine });
+  const controls = createControls({
+    now,
+    async save(user, change, entry) {
+      checkSettingsNamed();
+      await settings.change(user, change, entry);
+    },
+    revocationOf(grant) {
+      checkSettingsNamed();
+      return revocationOf(grant, engine, parts);
+    },
+    deleteKeysOf: (grant, options) => deleteKeysOf(grant, options, keyContext),
+  });
   return {
     ...{ [INTERNALS]: internals },
-    ...createControls({
-      now,
-      async save(user, change, entry) {
-        checkSettingsNamed();
-        await settings.change(user, change, entry);
-      },
-      revocationOf(grant) {
-        checkSettingsNamed();
-        return revocationOf(grant, engine, parts);
-      },
-    }),
+    ...controls,
+    ...createKeyControls(keyContext, controls),
     ...createAdjustmentControls({
       ...parts,
       ...pools,

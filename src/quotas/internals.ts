@@ -6,7 +6,7 @@ import type { Hold } from '../engine/hold.ts';
 import type { Client } from '../engine/waiters.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
 import type { Block } from '../policy/adjustment.ts';
-import type { Caller, Grant, User } from '../policy/caller.ts';
+import type { AgentCaller, Caller, Grant, User } from '../policy/caller.ts';
 import type { Subject } from '../policy/target.ts';
 import type { AdministratorControls } from './administrator.ts';
 import type { TrialCall } from './dry-run.ts';
@@ -50,6 +50,8 @@ export interface Internals {
   blockOf(subject: Subject): Block | undefined;
   /** For the gateway and middleware: false only if the grant is known, without waiting, to have its own allowance. */
   isSurplus(grant: Grant): boolean;
+  /** For the gateway and middleware: like `Quotas.callerOfKey`, with no promise for a key that this process has met. */
+  callerOfKey(secret: string): AgentCaller | undefined | Promise<AgentCaller | undefined>;
 }
 
 /** It is a registered symbol, since a bundler may load this package twice. */

@@ -13,6 +13,7 @@ import type { PolicyInput } from '../policy/schema.ts';
 import type { Settings } from '../users/settings.ts';
 import type { AdjustmentControls } from './adjustments/controls.ts';
 import type { Controls } from './controls.ts';
+import type { KeyControls } from './keys.ts';
 import type { PoolReports } from './pools/types.ts';
 import type { CutReason } from './streams.ts';
 import type { Usage } from './usage.ts';
@@ -41,7 +42,14 @@ export interface QuotaEvents extends NotifierEvents {
   damage: [error: Error];
 }
 
-export interface Quotas extends Reports, DemandReports, PoolReports, Controls, AdjustmentControls, EventMethods {
+export interface Quotas
+  extends Reports,
+    DemandReports,
+    PoolReports,
+    Controls,
+    KeyControls,
+    AdjustmentControls,
+    EventMethods {
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
@@ -60,11 +68,11 @@ export interface Quotas extends Reports, DemandReports, PoolReports, Controls, A
   release(id: string): Promise<boolean>;
   /** With no `plan`, it is for the plan of the user's latest call. */
   usage(user: User | MachineCaller): Promise<Usage>;
-  /** Erases a user's settings, history and counters. A block stays. With no `tenant`, it does so in every tenant too. */
+  /** Erases a user's settings, keys, history and counters. A block stays. With no `tenant`, it does so in every tenant too. */
   forget(user: User | MachineCaller): Promise<void>;
   /**
-   * Calls `end` once if any process pauses the grant or blocks the caller, or if `setPolicy` denies the caller's operator.
-   * Call what it returns when the response is over.
+   * Calls `end` once if any process pauses the grant, blocks the caller or deletes its key, or if `setPolicy` denies the
+   * caller's operator. Call what it returns when the response is over.
    */
   onPause(caller: KnownCaller, end: (reason: CutReason) => void): () => void;
   /** Whether this is the first use of a signer's nonce within `lifeMs`, through any process that shares the counters. */

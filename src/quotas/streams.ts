@@ -1,6 +1,7 @@
 import { Bag, type Place } from '../common/bag.ts';
 import { getOrInsert } from '../common/get-or-insert.ts';
 import type { Engine } from '../engine/engine.ts';
+import { isKeyId } from '../policy/agent-key.ts';
 import { type AgentCaller, type KnownCaller, userKey } from '../policy/caller.ts';
 import { actingClientOf, operatorOfCaller } from '../policy/delegation.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
@@ -21,8 +22,8 @@ interface Stream {
 }
 
 /**
- * Responses that callers have open. They are ended when any process pauses or blocks the caller or one of its actors, or when a new
- * policy denies the operator.
+ * Responses that callers have open. They are ended when any process pauses or blocks the caller or one of its actors, or
+ * deletes its key, and when a new policy denies the operator.
  */
 export class Streams {
   /** They are not kept by user, since every request adds one, and settings seldom change. */
@@ -44,6 +45,7 @@ export class Streams {
     this.#stopWatching = [
       settings.watch((user) => this.#onChange(user)),
       settings.adjustments.inForce.onBlock(() => this.#onBlock()),
+      settings.keyCache.onDrop(() => this.#check(this.#open.items.filter((stream) => this.#mayHaveLostKey(stream)))),
     ];
   }
 
@@ -51,6 +53,8 @@ export class Streams {
   add(caller: Stream['caller'], end: Stream['end']): () => void {
     const stream: Stream = { caller, policy: this.#engine().policy, end, place: undefined };
     stream.place = this.#open.add(stream);
+    // The key may have been deleted while the request's body was being read.
+    if (this.#mayHaveLostKey(stream)) this.#check([stream]);
     return () => this.#remove(stream);
   }
 
@@ -101,21 +105,29 @@ export class Streams {
     this.#check(this.#open.items.filter(isDue));
   }
 
+  /** An application's own caller may have a `keyId` that is none of ours. */
+  #mayHaveLostKey({ caller }: Stream): boolean {
+    const { keyId } = caller as AgentCaller;
+    return isKeyId(keyId) && this.#settings.keyCache.get(keyId) === undefined;
+  }
+
   /** Looks at each account's record once. Those that cannot be read are tried again together. */
   #check(streams: readonly Stream[]): void {
     const byAccount = new Map<string, Stream[]>();
     for (const stream of streams) getOrInsert(byAccount, userKey(stream.caller), () => []).push(stream);
-    for (const same of byAccount.values()) {
-      Promise.resolve(this.#settings.visit((same[0] as Stream).caller)).then(
-        (record) => {
-          for (const stream of same) {
-            const { agent, actors = [] } = stream.caller as AgentCaller;
-            if ([agent, ...actors].some((id) => record.hasPaused(id))) this.#end(stream, 'paused');
-          }
-        },
-        () => this.#checkLater(same),
-      );
+    for (const same of byAccount.values()) this.#checkAccount(same).catch(() => this.#checkLater(same));
+  }
+
+  async #checkAccount(streams: readonly Stream[]): Promise<void> {
+    const record = await this.#settings.visit((streams[0] as Stream).caller);
+    for (const stream of streams) {
+      const { agent, actors = [] } = stream.caller as AgentCaller;
+      if ([agent, ...actors].some((id) => record.hasPaused(id))) this.#end(stream, 'paused');
     }
+    const checkKey = async (stream: Stream): Promise<void> => {
+      if (!(await this.#settings.findKey((stream.caller as AgentCaller).keyId as string))) this.#end(stream, 'denied');
+    };
+    await Promise.all(streams.filter((stream) => this.#mayHaveLostKey(stream)).map(checkKey));
   }
 
   #checkLater(streams: readonly Stream[]): void {

@@ -4,6 +4,7 @@ import { erasureOf } from '../policy/erasure.ts';
 import { MemoryAdjustmentStore } from './adjustments/memory.ts';
 import { MemoryDemand } from './demand/memory.ts';
 import { MemoryEventStore } from './events/memory.ts';
+import { MemoryKeys } from './keys/memory.ts';
 import { MemoryUse } from './reports/memory.ts';
 import { DEFAULT_REPORT_DAYS } from './reports/store.ts';
 import {
@@ -28,6 +29,7 @@ export function memoryStore(now: () => number, reportDays = DEFAULT_REPORT_DAYS)
   const demand = new MemoryDemand(now);
   const events = new MemoryEventStore(now);
   const signOuts = new MemorySignOuts(now);
+  const keys = new MemoryKeys((entry) => adjustments.log(entry));
   const defaults = new Map<string, readonly DefaultRow[]>();
   /** Each user's rows, sorted by `compare`, since a user may have thousands of agents. */
   const grants = new SweptMap<GrantRow[]>((rows) => {
@@ -68,6 +70,7 @@ export function memoryStore(now: () => number, reportDays = DEFAULT_REPORT_DAYS)
     demand,
     events,
     signOuts,
+    keys,
     read: async (queries) => queries.map(read),
     async plansOf(user) {
       const ofAgents = read({ user }).grants.map(({ tenant, plan, lastSeen = 0 }) => ({
@@ -110,6 +113,7 @@ export function memoryStore(now: () => number, reportDays = DEFAULT_REPORT_DAYS)
       if (keptPlans.length > 0) plans.set(user, keptPlans);
       else plans.delete(user);
       use.erase(account);
+      keys.erase(user, isErased);
       for (const part of [demand, events, adjustments]) part.erase(isErased);
     },
     async close() {

@@ -4,6 +4,7 @@ import type { Erasure } from '../policy/erasure.ts';
 import type { AdjustmentStore, NewEntry } from './adjustments/store.ts';
 import type { DemandStore, Peak } from './demand/store.ts';
 import type { EventStore, Retries, StoredEvent } from './events/store.ts';
+import type { KeyStore } from './keys/store.ts';
 import type { UseRow, UseStore } from './reports/store.ts';
 import { erasedIds } from './reports/use.ts';
 import type { Account, DefaultRow, GrantRow, PlanRow, RowQuery, UserRows } from './rows.ts';
@@ -63,6 +64,8 @@ export interface News {
   readonly erasures: readonly ErasureNotice[];
   /** The keys of the adjustments that have changed. If `changed` is `'all'`, any may have. */
   readonly adjusted: readonly string[];
+  /** The ids of the agents' keys that have been deleted. If `changed` is `'all'`, any may have been. */
+  readonly deletedKeys: readonly string[];
 }
 
 export interface SettingsStore {
@@ -75,6 +78,7 @@ export interface SettingsStore {
   readonly demand: DemandStore;
   readonly events: EventStore;
   readonly signOuts: SignOutStore;
+  readonly keys: KeyStore;
   /** The rows for each query, in order. */
   read(queries: readonly RowQuery[]): Promise<UserRows[]>;
   /** The user's rows in `Batch.plans`, and those of their grants, in every tenant. Expired ones may be among them. */

@@ -60,6 +60,8 @@ export function isNobodyErasedAfter(seen: number): RawBuilder<boolean> {
 /** What the log says of a choice. With no `agent`, all of the user's rows must be read again. */
 interface Changed {
   readonly agent: string | undefined;
+  /** The id of one of that agent's keys. */
+  readonly deletedKey?: string;
 }
 
 /** What the log says of an erasure. Its entry has no id, only the digest in `account_key`. */
@@ -98,7 +100,7 @@ export class ChangeLog {
   async read(): Promise<News> {
     const after = this.#seen;
     const last = await lastChange(this.#database);
-    if (last === after) return { changed: [], adjusted: [], erasures: [] };
+    if (last === after) return { changed: [], adjusted: [], deletedKeys: [], erasures: [] };
     const changes = await this.#changesBetween(after, last);
     const erasures = await this.#erasuresBetween(after, last);
     this.#seen = last;
@@ -141,7 +143,7 @@ export class ChangeLog {
   }
 
   async #changesBetween(after: number, last: number): Promise<Omit<News, 'erasures'>> {
-    const all = { changed: 'all', adjusted: [] } as const;
+    const all = { changed: 'all', adjusted: [], deletedKeys: [] } as const;
     // Numbers go back when a backup is restored.
     if (last < after || last - after > MAX_ENTRIES_PER_POLL) return all;
     const entries = await this.#database.read
@@ -151,16 +153,15 @@ export class ChangeLog {
       .where('number', '<=', last)
       .execute();
     if (entries.length !== last - after) return all;
-    const changed = entries
+    const choices = entries
       .filter(({ user_id }) => user_id !== NO_IDS.user_id)
-      .map((entry) => {
-        const { agent }: Changed = JSON.parse(entry.change ?? '{}');
-        return { user: accountOf(entry).user, agents: agent ? [agent] : undefined };
-      });
+      .map((entry) => ({ ...accountOf(entry), ...(JSON.parse(entry.change ?? '{}') as Changed) }));
+    const changed = choices.map(({ user, agent }) => ({ user, agents: agent ? [agent] : undefined }));
+    const deletedKeys = choices.flatMap(({ deletedKey }) => deletedKey ?? []);
     const adjusted = entries
       .filter(({ account_key, user_id, change }) => user_id === NO_IDS.user_id && change === null && account_key !== '')
       .map(({ account_key }) => account_key);
-    return { changed, adjusted };
+    return { changed, adjusted, deletedKeys };
   }
 }
 

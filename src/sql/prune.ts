@@ -28,6 +28,7 @@ export function keepPruned(database: Database, now: () => number): () => Promise
     () => pruneRows(database, 'top_up_receipts', 'adjustment_key', 'expires_at', now()),
     () => pruneRows(database, 'audit', 'number', 'expires_at', now()),
     () => pruneRows(database, 'sign_outs', 'session_id', 'expires_at', now()),
+    () => pruneRows(database, 'keys', 'key_id', 'expires_at', now()),
     // A batch of calls writes many of these rows too, in another order.
     () => pruneRows(database, 'plans', 'account_key', 'last_seen', now() - RETENTION_MS, USE_LOCK),
     () => pruneGrants(database, now()),

@@ -12,6 +12,7 @@ import type { Defer } from './deferral.ts';
 import { DEMAND_LOCK, demandIn } from './demand/store.ts';
 import { EVENT_TABLES } from './events/schema.ts';
 import { SqlEventStore } from './events/store.ts';
+import { keysIn } from './keys.ts';
 import { readPlans } from './plans.ts';
 import { keepPruned } from './prune.ts';
 import { coverageIn, setReportDays } from './reports/coverage.ts';
@@ -39,6 +40,7 @@ export async function openStore(database: Database, now: () => number, reportDay
     demand: demandIn(database),
     events: new SqlEventStore(database),
     signOuts: signOutsIn(database),
+    keys: keysIn(database),
     async read(asked) {
       // On SQLite a read blocks the event loop, so calls get a turn between reads.
       if (dialect === 'sqlite') await setImmediate();
@@ -87,7 +89,7 @@ async function forget(queries: Queries, defer: Defer, log: ChangeLog, account: A
   const user = sql`${escaped(account.user)}`;
   const inTenant = account.tenant === undefined ? sql`true` : sql`account_key = ${accountKey(account)}`;
   const ofErased = sql<boolean>`${isOfUser(user)} and ${inTenant}`;
-  for (const table of ['defaults', 'grants', 'plans', 'demand', ...EVENT_TABLES] as const)
+  for (const table of ['defaults', 'grants', 'keys', 'plans', 'demand', ...EVENT_TABLES] as const)
     defer(queries.deleteFrom(table).where(ofErased));
   appendAdjusted(defer, await forgetAdjustments(queries, defer, account), now);
   log.erase(defer, account, ofErased, now);

@@ -69,6 +69,7 @@ export interface Tables extends AdjustmentTables, CheckpointTables, ReportTables
   /** 0.2 writes only `share`, so `choice_order` holds as long as that is the `ordered_share`. */
   defaults: AccountColumns & { share: number; choice_order: number | null; ordered_share: number | null };
   grants: GrantColumns;
+  keys: AccountColumns & { key_id: string; hash: string; agent_id: string; made_at: number; expires_at: number | null };
   plans: AccountColumns & { plan: string | null; last_seen: number };
   /** Only until the migration to format 3 has moved its rows. */
   calls: { account_key: string; agent_key: string; hour: number; allowed: number; refused: number };

@@ -5,6 +5,7 @@ import { createCheckpointTables } from '../sql/checkpoints.ts';
 import type { Database, Work } from '../sql/database.ts';
 import { createDemandTables } from '../sql/demand/schema.ts';
 import { createEventTables } from '../sql/events/schema.ts';
+import { addKeyTable } from '../sql/keys.ts';
 import { addPlanTable } from '../sql/plans.ts';
 import { addCoverageTables } from '../sql/reports/coverage.ts';
 import { createReportTables } from '../sql/reports/schema.ts';
@@ -104,6 +105,7 @@ const ADDITIONS: Readonly<Record<string, Addition>> = {
   async lastRefusals(queries, p) {
     await sql.raw(`alter table ${p}grants add column last_refusal text`).execute(queries);
   },
+  keys: addKeyTable,
 };
 
 /** Upgrades the tables to the present format, in one transaction, and then makes the additions. Tables that are up to date are only read. */

@@ -194,7 +194,7 @@ function isAbove(state: GrantState, { planShare, initialShare }: ChoiceValue & {
 }
 
 /** The account's own rows come last. So they win among the choices that 0.2 stored, which all have the same order. */
-function rowsSeenIn<Row extends Account>(tenant: string | undefined, rows: readonly Row[]): Row[] {
+export function rowsSeenIn<Row extends Account>(tenant: string | undefined, rows: readonly Row[]): Row[] {
   return rows
     .filter((row) => tenant === undefined || (row.tenant ?? tenant) === tenant)
     .sort((a, b) => Number(a.tenant === tenant) - Number(b.tenant === tenant) || compareText(a.tenant, b.tenant));

@@ -6,6 +6,7 @@ import { canonicalUserId } from '../policy/letter-case.ts';
 import type { NewEntry } from '../settings/adjustments/store.ts';
 import { READ_MS, unavailable, WRITE_MS, within } from '../settings/deadline.ts';
 import type { StoredEvent } from '../settings/events/store.ts';
+import type { KeyRow } from '../settings/keys/store.ts';
 import { memoryStore } from '../settings/memory.ts';
 import { type RetentionOptions, reportDaysOf } from '../settings/reports/store.ts';
 import { type Account, type PlanRow, RETENTION_MS, type UserRows } from '../settings/rows.ts';
@@ -13,6 +14,7 @@ import type { SignOutStore } from '../settings/sign-outs/store.ts';
 import type { Batch, News, SettingsStore } from '../settings/store.ts';
 import { Adjustments } from './adjustments/adjustments.ts';
 import { isPausedByOthers, NO_ROWS, rowAfter, rowsByAgent, type SettingChange } from './choices.ts';
+import { KeyCache } from './key-cache.ts';
 import { admitGrants } from './new-grants.ts';
 import { Poller } from './poller.ts';
 import { Reader } from './reader.ts';
@@ -20,7 +22,7 @@ import { UserRecord } from './record.ts';
 import { Records } from './records.ts';
 import { type Unwritten, Writer } from './writer.ts';
 
-/** A record is dropped once its account has had no call for so long. */
+/** A record or a key is dropped from memory once it has had no call for so long. */
 const IDLE_MS = 600_000;
 /** A report first writes up to so many batches, which in most processes is all that is waiting. */
 const BATCHES_BEFORE_READING = 5;
@@ -54,6 +56,7 @@ export class Settings {
   readonly writer: Writer;
   /** Overrides, top-ups and blocks, and the audit log. */
   readonly adjustments: Adjustments;
+  readonly keyCache: KeyCache;
   /** Where counters can be saved, if the store is SQL. */
   declare readonly checkpoints?: Checkpoints;
   readonly signOuts: SignOutStore = {
@@ -74,10 +77,9 @@ export class Settings {
 
   constructor(store: SettingsStore, { now = Date.now, onHealth }: SettingsOptions = {}) {
     this.store = store;
-    this.records = new Records(
-      now,
-      (record) => !record.isQueued && !this.#isFailing && record.usedAt + IDLE_MS <= now(),
-    );
+    const isIdle = (usedAt: number): boolean => !this.#isFailing && usedAt + IDLE_MS <= now();
+    this.records = new Records(now, (record) => !record.isQueued && isIdle(record.usedAt));
+    this.keyCache = new KeyCache(store.keys, now, isIdle);
     this.nobody = new UserRecord({ user: '' }, now());
     this.writer = new Writer((batch) => this.#write(batch), store.batchSize, now);
     this.adjustments = new Adjustments(store.adjustments, now);
@@ -93,6 +95,11 @@ export class Settings {
   visit(account: Account): UserRecord | Promise<UserRecord> {
     // The process may have been frozen, and another may have paused the agent meanwhile.
     return this.catchUp()?.then(() => this.#visitNow(account)) ?? this.#visitNow(account);
+  }
+
+  /** Like `visit`, for the key with this id. It may have expired. */
+  findKey(id: string): KeyRow | undefined | Promise<KeyRow | undefined> {
+    return this.catchUp()?.then(() => this.#findKeyNow(id)) ?? this.#findKeyNow(id);
   }
 
   /** A promise only if other processes' changes are overdue here, as after a freeze. It never rejects. */
@@ -228,6 +235,7 @@ export class Settings {
       .then(() => this.writer.close())
       .finally(() => {
         this.records.clear();
+        this.keyCache.clear();
         return this.store.close();
       });
     return this.#closing;
@@ -237,6 +245,10 @@ export class Settings {
     const record = this.records.find(account);
     if (record?.isLoaded) return record;
     return this.#isFailing ? Promise.reject(unavailable('read')) : this.#reader.load(this.records.open(account));
+  }
+
+  #findKeyNow(id: string): KeyRow | Promise<KeyRow | undefined> {
+    return this.keyCache.get(id) ?? (this.#isFailing ? Promise.reject(unavailable('read')) : this.keyCache.load(id));
   }
 
   async #commit(account: Account, change: SettingChange, entry: NewEntry | undefined, now: number): Promise<boolean> {
@@ -269,6 +281,7 @@ export class Settings {
   /** `records` must include all of the erased user's. */
   #erase(erasure: Erasure, records: readonly UserRecord[]): void {
     this.writer.erase(erasure, records.filter(erasure));
+    this.keyCache.dropWhere(erasure);
     for (const record of records) {
       if (erasure(record)) this.records.drop(record);
       // Calls with no tenant were subject to an erased tenant's choices.
@@ -286,7 +299,9 @@ export class Settings {
     await Promise.all([this.#refresh(), this.adjustments.refresh()]);
   }
 
-  #onNews({ changed, erasures, adjusted }: News): void {
+  #onNews({ changed, erasures, adjusted, deletedKeys }: News): void {
+    if (changed === 'all') this.keyCache.dropWhere(() => true);
+    else if (deletedKeys.length > 0) this.keyCache.drop(deletedKeys);
     this.adjustments.markStale(changed === 'all' ? changed : adjusted);
     for (const { covers, mayBeOf } of erasures) {
       const records = [...this.records.all()].filter(({ user }) => mayBeOf(user));

@@ -15,6 +15,8 @@ const ACTION_NAMES: Readonly<Record<AuditEntry['action'], string>> = {
   clearOverride: 'Cleared the override',
   topUp: 'Topped up',
   cancelTopUp: 'Cancelled a top-up',
+  createKey: 'Made a key',
+  deleteKey: 'Deleted a key',
   block: 'Blocked',
   unblock: 'Unblocked',
   revoke: 'Revoked',
@@ -81,6 +83,9 @@ function termsOf({ now }: View, entry: AuditEntry): string | Html | undefined {
       return html`${amountsInWords(entry.amounts)}${endOf(entry.until)}${paymentOf(entry)}`;
     case 'cancelTopUp':
       return html`Took back ${amountsInWords(entry.amounts)}${paymentOf(entry)}`;
+    case 'createKey':
+    case 'deleteKey':
+      return entry.id + endOf(entry.until);
     case 'setShare':
     case 'setDefaultShare':
       return entry.share ?? 'As in the plan';

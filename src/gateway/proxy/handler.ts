@@ -23,6 +23,7 @@ import type { PageHandler } from '../server/page-handler.ts';
 import type { Peer } from '../server/peer.ts';
 import { BROKEN, NOT_A_PATH } from '../server/problems.ts';
 import { messageMeter } from '../websocket/message-meter.ts';
+import { fieldsWithoutAgentKeys, targetWithoutAgentKeys } from './agent-keys.ts';
 import { Exchange } from './exchange.ts';
 import { decodedHeaders, requestHeaders } from './request-headers.ts';
 import { ACCOUNT_FIELDS, thirdPartyFields, withoutKey } from './third-party.ts';
@@ -118,6 +119,10 @@ export function createProxy(options: ProxyOptions): Handler {
     if (forThirdParty) {
       fields = forThirdParty(fields, request.method);
       raw.url = withoutKey(request.target);
+    }
+    if (auth.keys) {
+      fields = fieldsWithoutAgentKeys(fields);
+      raw.url = targetWithoutAgentKeys(raw.url as string);
     }
     if (metered && hold) {
       const handler = new MeteredResponse(exchange, metered.call, billTo(hold));

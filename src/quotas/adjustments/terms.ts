@@ -9,7 +9,7 @@ import { isLimit, type LimitEntry, limitsSchema, sharedLimitsSchema } from '../.
 import { dollarsAdvice, MONEY_UNIT, moneyLimitSchema, moneyRuleFor, unitLabel } from '../../policy/money.ts';
 import { type Policy, planOf } from '../../policy/policy.ts';
 import { type BlockTarget, isTenant, type Subject, type Target } from '../../policy/target.ts';
-import { timeSchema } from '../../policy/time.ts';
+import { futureRule, timeSchema } from '../../policy/time.ts';
 import { dayOfMonthSchema, idSchema, unitsRule, unitsSchema } from '../../policy/values.ts';
 import type { OverrideTerms } from './controls.ts';
 
@@ -56,10 +56,6 @@ export function parseOverride(
     ...(renewsOn !== undefined && { renewsOn }),
     ...(until !== undefined && { until }),
   };
-}
-
-function futureRule(time: number): string {
-  return `must be in the future, but is ${new Date(Math.max(0, time)).toISOString()}`;
 }
 
 export function checkFuture(until: number | undefined, now: number): void {
