@@ -1,4 +1,6 @@
-import { execFile } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { createServer } from 'node:https';
 import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -6,8 +8,14 @@ import { fileURLToPath, pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import { publint } from 'publint';
 import { minVersion, satisfies } from 'semver';
-import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { configJsonSchema } from '../src/config/json-schema.ts';
+import { samplesOf } from './support/manual.ts';
+import { NO_TOKENS } from './support/providers/bill.ts';
+import { mockProviders, PROVIDER_KEY } from './support/providers/server.ts';
+import { freePort } from './support/server.ts';
+import { EVENTUALLY } from './support/shared-stores.ts';
+import { makeCertificates } from './support/tls.ts';
 
 vi.setConfig({ testTimeout: 300_000, hookTimeout: 300_000 });
 
@@ -26,11 +34,12 @@ const work = mkdtempSync(join(tmpdir(), 'grantquota-package-'));
 const source = join(work, 'source');
 const tarball = join(work, `grantquota-${manifest.version}.tgz`);
 
+const settings = { npm_config_prefer_offline: 'true', npm_config_audit: 'false', npm_config_fund: 'false' };
+// Inside a git hook, GIT_DIR and its like would turn these commands on the checkout itself.
+const inherited = Object.entries(process.env).filter(([name]) => !/^(GIT_|NODE_PATH$|OPENAI_)/.test(name));
+const env = { ...Object.fromEntries(inherited), ...settings };
+
 async function run(cwd: string, command: string, ...args: string[]): Promise<string> {
-  const settings = { npm_config_prefer_offline: 'true', npm_config_audit: 'false', npm_config_fund: 'false' };
-  // Inside a git hook, GIT_DIR and its like would turn these commands on the checkout itself.
-  const inherited = Object.entries(process.env).filter(([name]) => !/^(GIT_|NODE_PATH$)/.test(name));
-  const env = { ...Object.fromEntries(inherited), ...settings };
   const { stdout } = await promisify(execFile)(command, args, { cwd, env }).catch((error) => {
     throw new Error(`${error.message}${error.stdout}`);
   });
@@ -75,6 +84,50 @@ test('the tarball has a fresh build and the manual, and nothing else', async () 
   ]);
   expect(files).not.toContain('package/dist/stale.js');
   expect(files).toContain('package/dist/THIRD-PARTY-LICENSES.md');
+});
+
+test('five commands of the manual give a user $20 a month, and each of two agents half', async () => {
+  // At $0.15 and $0.60 for a million, each call costs $5.
+  const tokens = { ...NO_TOKENS, fresh: 20_000_000, visible: 3_333_333 };
+  const { pem, files, remove } = makeCertificates();
+  onTestFinished(remove);
+  const provider = createServer(pem, mockProviders(() => ({ pieces: ['Hello from the model.'], tokens })));
+  await once(provider.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => provider.close().closeAllConnections());
+
+  const [folder, port] = [join(work, 'budget'), await freePort()];
+  mkdirSync(folder);
+  const [commands, [call, usage]] = samplesOf('docs/start/model-budget.md').map(({ text }) =>
+    text
+      .replace('/path/to', work)
+      .replace('--provider openai', `$& --upstream https://127.0.0.1:${provider.address().port}`)
+      .replace('your-key', `${PROVIDER_KEY} NODE_EXTRA_CA_CERTS=${files.ca}`)
+      .replace('8080', port)
+      .split(/(?<!\\)\n/),
+  );
+  const type = (command) => run(folder, 'bash', '-c', command);
+  expect(commands).toHaveLength(5);
+  const printed = [];
+  for (const command of commands.slice(0, 4)) printed.push((await type(command)).trim());
+  // Other tests run at the same time, so this one cannot have the usual ports.
+  const config = join(folder, 'grantquota.yaml');
+  writeFileSync(config, `${readFileSync(config, 'utf8').replace('127.0.0.1:8080', `127.0.0.1:${port}`)}admin: off\n`);
+  const gateway = spawn('bash', ['-c', commands[4]], { cwd: folder, env, detached: true });
+  onTestFinished(() => void process.kill(-gateway.pid, 'SIGKILL'));
+  let log = '';
+  gateway.stdout.on('data', (text) => (log += text));
+  await expect.poll(() => log, EVENTUALLY).toContain('"listening"');
+
+  const [writer, researcher] = printed.slice(2);
+  const callWith = (key) => type(`KEY=${key}; ${call}`);
+  expect(await callWith(writer)).toContain('Hello from the model.');
+  // The command reads the gateway's last save.
+  await expect.poll(() => type(usage), EVENTUALLY).toMatch(/\$20 +\$0 +\$5 .*writer +active +50% +\$5\/\$10/s);
+  expect(await callWith(writer)).toContain('Hello from the model.');
+  expect(await callWith(writer)).toMatch(/"status":429.*\$10/);
+  for (let i = 0; i < 2; i++) expect(await callWith(researcher)).toContain('Hello from the model.');
+  expect(await callWith(researcher)).toContain('"status":429');
+  expect(await callWith('wrong')).toMatch(/"status":401.*not known/);
 });
 
 describe('installed in an empty folder', () => {

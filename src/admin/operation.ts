@@ -22,7 +22,7 @@ export interface Operation<Request = unknown, Reply = unknown> {
   readonly reply: z.ZodType<Reply>;
   /** The media type of a reply that is text. Without it, the reply is JSON. */
   readonly textType?: string;
-  /** Whether it takes an `Idempotency-Key`. The other operations do no harm when they are repeated. */
+  /** Whether it takes an `Idempotency-Key`. */
   readonly takesKey?: boolean;
   /** Checks `body` against `request`, and acts on it. */
   run(body: unknown, context: Context): Promise<Reply>;

@@ -7,6 +7,7 @@ import { type Caller, callerKey } from '../policy/caller.ts';
 import { formatPercent } from '../policy/values.ts';
 import { internalsOf } from '../quotas/internals.ts';
 import { ADJUSTMENT_OPERATIONS } from './adjustments.ts';
+import { KEY_OPERATIONS } from './keys.ts';
 import { type Context, change, operation, readCounters, withKey } from './operation.ts';
 import * as replies from './replies/index.ts';
 import { REPORT_OPERATIONS } from './reports.ts';
@@ -78,8 +79,10 @@ export const OPERATIONS = {
   ),
   pause: change('Pause an agent', requests.grantRequest, ({ by, ...grant }, quotas) => quotas.pause(grant, { by })),
   resume: change('Resume an agent', requests.grantRequest, ({ by, ...grant }, quotas) => quotas.resume(grant, { by })),
-  revoke: change("Take an agent off a user's list", requests.grantRequest, ({ by, ...grant }, quotas) =>
-    quotas.revoke(grant, { by }),
+  revoke: change(
+    "Take an agent off a user's list, and delete its keys",
+    requests.grantRequest,
+    ({ by, ...grant }, quotas) => quotas.revoke(grant, { by }),
   ),
   'default-share': change(
     'Set or reset the share of agents that have not appeared yet',
@@ -90,6 +93,7 @@ export const OPERATIONS = {
   forget: change("Erase a user's settings, history and counters", requests.userRequest, (user, quotas) =>
     quotas.forget(user),
   ),
+  ...KEY_OPERATIONS,
   ...ADJUSTMENT_OPERATIONS,
   ...REPORT_OPERATIONS,
 };

@@ -96,6 +96,14 @@ const amounts = z
   })
   .describe('Whole amounts by unit, or dollars such as "$5".');
 
+export const createKeyRequest = section({
+  ...grant,
+  share: optional(text).describe('A percentage such as "25%". Without it, a new agent gets the default share.'),
+  until: optional(time),
+});
+export const deleteKeyRequest = section({ id, by });
+export const callerOfKeyRequest = section({ secret: text });
+
 export const overrideRequest = section({
   ...target,
   plan: optional(id),

@@ -1,26 +1,59 @@
 import { writeFile } from 'node:fs/promises';
 import { ConfigError } from '../config/error.ts';
 
-const STARTER = `# See the limits that result:  grantquota check
+export interface InitOptions {
+  readonly config: string;
+  readonly keys?: boolean;
+  readonly provider?: keyof typeof PROVIDERS;
+  readonly upstream?: string;
+}
+
+export const PROVIDERS = {
+  openai: { url: 'https://api.openai.com', header: 'authorization: Bearer', variable: 'OPENAI_API_KEY' },
+  anthropic: { url: 'https://api.anthropic.com', header: 'x-api-key:', variable: 'ANTHROPIC_API_KEY' },
+  gemini: { url: 'https://generativelanguage.googleapis.com', header: 'x-goog-api-key:', variable: 'GEMINI_API_KEY' },
+};
+
+const HEAD = `# See the limits that result:  grantquota check
 # Run the gateway:             grantquota serve
 # A running gateway reloads this file when it changes.
 # Any value can come from the environment, written as \${NAME}.
 
 # Where the gateway listens. In a container, use 0.0.0.0:8080.
 listen: 127.0.0.1:8080
+`;
 
-# Your API.
-upstream: http://127.0.0.1:3000
+const KEYS = `# Each agent sends a key of its own, from: grantquota key create USER AGENT
+auth:
+  keys: true
+`;
 
-# Callers send a JWT access token from your authorization server.
+const TOKENS = `# Callers send a JWT access token from your authorization server.
 auth:
   # Exactly as in the tokens' iss and aud claims.
   issuer: https://login.example.com/
   audience: https://api.example.com
   # The OAuth client ids of your own apps. Their calls are the person's; every other client is an agent.
   firstParty: [web-app]
+  # To accept keys from \`grantquota key create\` too:
+  # keys: true
+`;
 
-policy:
+const MODEL_BUDGET = `policy:
+  # Each user's budget, for all of their agents together.
+  user:
+    - { limit: $20, resets: monthly }
+  # The most of that budget that one agent may use.
+  agentShare: 50%
+  # Nobody calls in person here, so nothing is kept back from agents.
+  reserve: 0%
+
+# Each model call is charged what the provider reports.
+routes:
+  - { match: POST /*, meter: llm }
+`;
+
+const API_QUOTA = `policy:
   # Each user's quota, for the person and their agents together. Every limit in the list applies.
   user:
     - { limit: 100, per: 1m }
@@ -79,9 +112,24 @@ const WRITE_ERRORS: Record<string, string> = {
   EACCES: 'this user has no permission to write there',
 };
 
-/** Writes the starter config, never over an existing file. */
-export async function init(file: string): Promise<void> {
-  await writeFile(file, STARTER, { flag: 'wx' }).catch((cause: NodeJS.ErrnoException) => {
+/** Writes a starter config, never over an existing file. Returns what to do next. */
+export async function init({ config: file, keys, provider: name, upstream }: InitOptions): Promise<string> {
+  const provider = name && PROVIDERS[name];
+  const sections = provider
+    ? [
+        `# The model provider. Only the gateway knows its key.
+upstream: ${upstream ?? provider.url}
+upstreamHeaders:
+  ${provider.header} \${${provider.variable}}
+`,
+        KEYS,
+        MODEL_BUDGET,
+      ]
+    : [`# Your API.\nupstream: ${upstream ?? 'http://127.0.0.1:3000'}\n`, keys ? KEYS : TOKENS, API_QUOTA];
+  await writeFile(file, [HEAD, ...sections].join('\n'), { flag: 'wx' }).catch((cause: NodeJS.ErrnoException) => {
     throw new ConfigError(`${file}: ${WRITE_ERRORS[cause.code ?? ''] ?? cause.message}`, { cause });
   });
+  if (!provider && !keys) return 'Put in your upstream and issuer, then see its limits with `grantquota check`.';
+  const start = `run \`grantquota serve\`${provider ? ` with ${provider.variable} set` : ''}`;
+  return `Make a key for each agent with \`grantquota key create USER AGENT\`, and ${start}.`;
 }

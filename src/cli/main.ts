@@ -4,8 +4,9 @@ import { Command, InvalidArgumentError, Option } from 'commander';
 import { QuotaError } from '../common/errors.ts';
 import { ConfigError } from '../config/error.ts';
 import { loadConfig } from '../config/load.ts';
+import { originSchema } from '../identity/schema.ts';
 import { describeConfig } from './check.ts';
-import { init } from './init.ts';
+import { type InitOptions, init, PROVIDERS } from './init.ts';
 import { SupportError } from './support/admin-backend.ts';
 import { addSupportCommands } from './support/commands.ts';
 
@@ -34,10 +35,14 @@ program
   .command('init')
   .description('write a commented starter config')
   .addOption(configOption)
-  .action(async ({ config }: FileOptions) => {
-    await init(config);
-    console.log(`Wrote ${config}. Put in your upstream and issuer, then see its limits with \`grantquota check\`.`);
-  });
+  .option('--keys', 'identify agents by keys, with no identity provider')
+  .addOption(
+    new Option('--provider <name>', 'a monthly budget for calls to its models, with keys').choices(
+      Object.keys(PROVIDERS),
+    ),
+  )
+  .option('--upstream <url>', 'where calls go', parseOrigin)
+  .action(async (options: InitOptions) => console.log(`Wrote ${options.config}. ${await init(options)}`));
 
 program
   .command('check')
@@ -86,6 +91,12 @@ program
   });
 
 addSupportCommands(program, configOption);
+
+function parseOrigin(text: string): string {
+  const { data, error } = originSchema('http://127.0.0.1:3000').safeParse(text);
+  if (error) throw new InvalidArgumentError(`It ${error.issues[0]?.message}.`);
+  return data;
+}
 
 function parseSeconds(text: string): number {
   const seconds = Number(text);

@@ -8,12 +8,15 @@ import { identifierFrom } from '../identity/identifier.ts';
 import type { Identity } from '../identity/identity.ts';
 import { UNKNOWN_AGENT } from '../identity/subject.ts';
 import { bearerTokens } from '../identity/tokens.ts';
+import { secretIn } from '../policy/agent-key.ts';
 import type { KnownCaller } from '../policy/caller.ts';
 import { operatorOfCaller } from '../policy/delegation.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
-import { type Policy, planOf, tenantOf } from '../policy/policy.ts';
+import { compilePolicy, type Policy, planOf, tenantOf } from '../policy/policy.ts';
+import type { PolicyInput } from '../policy/schema.ts';
 import { createQuotas } from '../quotas/create-quotas.ts';
 import { describeLimits, describePlan } from './check.ts';
+import { withBackend } from './support/backends.ts';
 import { printable, table } from './terminal.ts';
 
 export interface WhoamiOptions {
@@ -22,17 +25,23 @@ export interface WhoamiOptions {
   readonly header?: string | undefined;
 }
 
+interface Verdict {
+  readonly accepted: boolean;
+  readonly report: string;
+}
+
 /**
- * Reports which caller the gateway would take the token on standard input for, or why it would refuse the token. No
- * store is opened, and nothing is charged.
+ * Reports which caller the gateway would take the token on standard input for, or why it would refuse the token. Nothing
+ * is charged, and a store is opened only for a key.
  */
-export async function whoami(options: WhoamiOptions): Promise<{ accepted: boolean; report: string }> {
+export async function whoami(options: WhoamiOptions): Promise<Verdict> {
   const config = await loadConfig(options.config);
   const hook = await loadHook(config.auth.hook);
   if (process.stdin.isTTY) console.error('Paste the token, then press Enter and Ctrl-D.');
   const input = (await text(process.stdin)).trim();
   if (!input) return { accepted: false, report: 'Standard input is empty; pipe a token into this command.' };
   const token = tokenIn(input);
+  if (config.auth.keys && secretIn(token)) return ofKey(token, options, config.policy);
   const [name, value] = options.header ? [options.header.toLowerCase(), input] : ['authorization', `Bearer ${token}`];
 
   const notes: string[] = [];
@@ -62,6 +71,13 @@ export async function whoami(options: WhoamiOptions): Promise<{ accepted: boolea
   return { accepted, report: reportOf(lines, notes) };
 }
 
+async function ofKey(secret: string, { config }: WhoamiOptions, policy: PolicyInput): Promise<Verdict> {
+  const { id, caller } = await withBackend(config, (backend) => backend('caller-of-key', { secret }));
+  if (!caller) return { accepted: false, report: 'Refused with 401: The API key is not known.' };
+  const { accepted, lines } = describeCaller({ ...caller, keyId: id }, compilePolicy(policy));
+  return { accepted, report: reportOf(lines, []) };
+}
+
 /** A note may be an error's message of several lines. A line break anywhere else came from the token. */
 function reportOf(lines: readonly string[], notes: readonly string[]): string {
   return [...lines, ...notes.flatMap((note) => note.split('\n'))].map(printable).join('\n');
@@ -81,6 +97,7 @@ function describeCaller(caller: KnownCaller, policy: Policy): { accepted: boolea
     caller: caller.person ? 'the person' : caller.machine ? 'a machine, which is its own user' : 'an agent',
     user: canonicalUserId(caller.user),
     agent: caller.agent,
+    key: caller.agent && caller.keyId,
     chain: actors?.map((id) => (id === caller.agent ? `${id} (pays)` : id)).join(' > '),
     operator: operator && (operator.name ?? 'unverified'),
     tenant: caller.tenant,

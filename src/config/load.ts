@@ -15,8 +15,18 @@ export async function loadConfig(file: string, environment: Environment = proces
   return parseConfig(await readText(file), file, environment);
 }
 
-/** Like `loadConfig`, for text that has been read from `file` already. */
-export function parseConfig(written: string, file: string, environment: Environment = process.env): Config {
+/** For commands that only read or change quotas. They call no upstream, so whoever runs them needs no provider's key. */
+export async function loadSupportConfig(file: string): Promise<Config> {
+  return parseConfig(await readText(file), file, process.env, 'upstreamHeaders');
+}
+
+/** Like `loadConfig`, for text that has been read from `file` already. The key `leftOut` is taken to be absent. */
+export function parseConfig(
+  written: string,
+  file: string,
+  environment: Environment = process.env,
+  leftOut?: string,
+): Config {
   const text = maskReferences(written.replace(/\r\n?/g, '\n'));
   const stopAt = (faults: readonly PlacedFault[]): void => {
     if (faults.length > 0) throw errorFor(file, text, faults);
@@ -25,6 +35,7 @@ export function parseConfig(written: string, file: string, environment: Environm
   // `likelyMistakes` finds repeated keys, in linear time and by name.
   const document = parseDocument(text, { merge: true, stringKeys: true, uniqueKeys: false, prettyErrors: false });
   stopAt(parseFaults(document, text));
+  if (leftOut !== undefined && document.has(leftOut)) document.delete(leftOut);
   stopAt([...likelyMistakes(document, text), ...fillReferences(document, environment)]);
   stopAt(expandAliases(document));
 

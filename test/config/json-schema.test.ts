@@ -88,7 +88,7 @@ test('the schema asks for a policy', () => {
 
 test('the schema accepts the starter config', async () => {
   const file = join(scratchFolder(), 'grantquota.yaml');
-  await init(file);
+  await init({ config: file });
   validate(parse(readFileSync(file, 'utf8')));
   expect(validate.errors).toBeNull();
 });

@@ -2,6 +2,7 @@ import * as z from 'zod';
 
 export { adjustmentsReply, auditLogReply, cancelTopUpReply, topUpReply } from './adjustments.ts';
 export * from './decisions.ts';
+export * from './keys.ts';
 export * from './reports.ts';
 export * from './usage.ts';
 

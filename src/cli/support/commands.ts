@@ -4,6 +4,7 @@ import type { Subject } from '../../policy/target.ts';
 import { IDS_BY } from '../../settings/reports/use.ts';
 import * as adjustments from './adjustments.ts';
 import { parseAmount, parseCount, parseLimit, parseOnce, timeParser } from './arguments.ts';
+import * as keys from './keys.ts';
 import * as lists from './lists.ts';
 import * as reports from './reports.ts';
 import * as users from './users.ts';
@@ -22,14 +23,18 @@ const ANY_ID: readonly IdName[] = [...TARGET, 'agent'];
 
 /** Adds the commands that read and change a gateway's quotas. */
 export function addSupportCommands(program: Command, configOption: Option): void {
-  function command(usage: string, summary: string, ids: readonly IdName[] = ['tenant']): Command {
-    const added = program.command(usage).description(summary).addOption(configOption);
+  function command(usage: string, summary: string, ids: readonly IdName[] = ['tenant'], parent = program): Command {
+    const added = parent.command(usage).description(summary).addOption(configOption);
     for (const id of ids) added.option(`--${id} <id>`, ID_HELP[id], parseOnce);
     return added.option('--json', 'print JSON');
   }
 
-  function change(usage: string, summary: string, ids?: readonly IdName[]): Command {
-    return command(usage, summary, ids).option('--by <name>', 'who makes the change, for the audit log', osUser());
+  function change(usage: string, summary: string, ids?: readonly IdName[], parent?: Command): Command {
+    return command(usage, summary, ids, parent).option(
+      '--by <name>',
+      'who makes the change, for the audit log',
+      osUser(),
+    );
   }
 
   program.commandsGroup('Look at use:');
@@ -91,7 +96,15 @@ export function addSupportCommands(program: Command, configOption: Option): void
   change('share <user> <agent> <share>', 'set the share of an agent, such as 25%, or "default"').action(users.share);
   change('pause <user> <agent>', "refuse an agent's calls for a user").action(users.pause);
   change('resume <user> <agent>', 'end a pause').action(users.resume);
-  change('revoke <user> <agent>', "take an agent off a user's list, until it calls again").action(users.revoke);
+  change('revoke <user> <agent>', "take an agent off a user's list, and delete its keys").action(users.revoke);
+
+  const key = program.command('key').description("make, list and delete agents' keys");
+  change('create <user> <agent>', 'make a key for an agent, and print its secret', ['tenant'], key)
+    .option('--share <share>', "the agent's share, such as 25% (default: the one that it has)")
+    .option('--until <time>', 'such as 90d or 2027-01-31 (default: it lasts)', timeParser(1))
+    .action(keys.create);
+  command('list <user>', "list a user's keys", ['tenant'], key).action(keys.list);
+  change('delete <id>', 'end a key and its streams', [], key).action(keys.remove);
 
   command('forget <user>', "erase a user's settings, history and counters")
     .option('--yes', 'confirm it, since it cannot be undone')

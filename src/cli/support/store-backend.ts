@@ -14,12 +14,15 @@ export async function withStores<T>(
   config: Config,
   remedy: string,
   work: (backend: AdminBackend) => Promise<T>,
+  mayBeFirst: boolean,
 ): Promise<T> {
   const kind = settingsKind(config.settings);
   if (kind === 'memory') throw new SupportError(`settings are in the running gateway's memory alone; ${remedy}`);
   // Opening a missing file would create an empty database, in which every user has used nothing.
   if (kind === 'file' && !existsSync(config.settings)) {
-    throw new SupportError(`there is no database at ${config.settings}; run this where the gateway runs`);
+    if (!mayBeFirst)
+      throw new SupportError(`there is no database at ${config.settings}; run this where the gateway runs`);
+    console.error(`Starting a new database at ${config.settings}.`);
   }
   const { quotas } = await openStores(config, { logger: pino({ enabled: false }), embedded: false });
   const backend = <Name extends OperationName>(name: Name, body: unknown): Promise<ReplyOf<Name>> =>

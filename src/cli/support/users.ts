@@ -40,7 +40,7 @@ export async function revoke(user: string, agent: string, options: ChangeOptions
   const grant = { user, tenant: options.tenant, agent };
   await withBackend(options.config, (backend) => backend('revoke', { ...grant, by: options.by }));
   print(options, { ...grant, revoked: true }, () => [
-    `Revoked ${nameOf(grant)}. It is listed again if it calls again; \`grantquota pause\` refuses its calls.`,
+    `Revoked ${nameOf(grant)}, and deleted any keys. It is listed again if it calls with a token; \`grantquota pause\` refuses its calls.`,
   ]);
 }
 

@@ -79,7 +79,7 @@ export class McpTracker {
     const opened = this.#opened.get(request);
     const watcher = opened?.post ?? (request.method === 'GET' ? new McpStream(this.#state, request, pass) : undefined);
     const modernVersion = opened?.modern ? request.header('mcp-protocol-version') : undefined;
-    opened?.post.start(exchange, taskAsker(upstream, request.target, fields, modernVersion));
+    opened?.post.start(exchange, taskAsker(upstream, request.raw.url as string, fields, modernVersion));
     exchange.watcher = watcher;
     return watcher?.needsPlainBody
       ? [...withoutFields(fields, /^accept-encoding$/), 'accept-encoding', 'identity']

@@ -116,13 +116,13 @@ export function createProxy(options: ProxyOptions): Handler {
     const body = read === undefined ? bodyOf(raw, response) : read && releasedOnceSent(read);
     const hop = { peer: peerOf(raw.socket), httpVersion: raw.httpVersion, preserveHost };
     let fields = requestHeaders(headers, hop, pass.caller);
-    if (forThirdParty) {
-      fields = forThirdParty(fields, request.method);
-      raw.url = withoutKey(request.target);
-    }
     if (auth.keys) {
       fields = fieldsWithoutAgentKeys(fields);
-      raw.url = targetWithoutAgentKeys(raw.url as string);
+      raw.url = targetWithoutAgentKeys(request.target);
+    }
+    if (forThirdParty) {
+      fields = forThirdParty(fields, request.method);
+      raw.url = withoutKey(raw.url as string);
     }
     if (metered && hold) {
       const handler = new MeteredResponse(exchange, metered.call, billTo(hold));
