@@ -137,7 +137,7 @@ export async function setUp(users) {
     rmSync(folder, { recursive: true });
   }
 
-  return { callers, file, start, wrk, stop };
+  return { callers, auth, file, start, wrk, stop };
 }
 
 export function allPassed(run) {
@@ -145,11 +145,13 @@ export function allPassed(run) {
   return run;
 }
 
-export async function usageOf({ adminPort }, user) {
-  const response = await fetch(`http://127.0.0.1:${adminPort}/v1/usage`, {
+export const usageOf = (gateway, user) => askAdmin(gateway, 'usage', { user });
+
+async function askAdmin({ adminPort }, operation, body) {
+  const response = await fetch(`http://127.0.0.1:${adminPort}/v1/${operation}`, {
     method: 'POST',
     headers: { authorization: `Bearer ${SECRET}`, 'content-type': 'application/json' },
-    body: JSON.stringify({ user }),
+    body: JSON.stringify(body),
   });
   return response.json();
 }
@@ -201,6 +203,31 @@ export async function gateways() {
       await gateway.stop();
     }
   }).finally(stop);
+}
+
+/** The same callers, by a key and by a token that has been verified before. */
+export async function keys() {
+  const { callers, auth, start, wrk, stop } = await setUp(2000);
+  const gateway = await start('grantquota', {
+    workload: 'rate',
+    windowS: 60,
+    config: { auth: { ...auth, keys: true } },
+  });
+  const byKey = [];
+  for (const [id, caller] of callers.entries()) {
+    const { secret } = await askAdmin(gateway, 'create-key', { user: caller.user, agent: AGENTS[id % 3] });
+    byKey.push({ ...caller, token: secret });
+  }
+  const ways = { 'by a cached token': callers, 'by a key': byKey };
+  for (const all of Object.values(ways)) await wrk(gateway, all, 64, 3);
+  const measure = async (name) => allPassed(await wrk(gateway, ways[name], 64, numberFrom('DURATION', 2))).rate;
+  const runs = await inRounds(Object.keys(ways), measure, 7);
+  list(
+    'Gateway on one core, requests a second',
+    Object.fromEntries([...runs].map(([name, rates]) => [name, median(rates)])),
+  );
+  await gateway.stop();
+  await stop();
 }
 
 /** How long quiet users wait while a runaway sends all that it can. */

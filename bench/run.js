@@ -28,7 +28,7 @@ import { demand } from './demand.js';
 import { chosen, isChosenCase, numberFrom, profilePath } from './environment.js';
 import { compare, format, inRounds, list, median } from './figures.js';
 import { fleet } from './fleet.js';
-import { flood, gateways } from './gateway.js';
+import { flood, gateways, keys } from './gateway.js';
 import { importTime } from './import.js';
 import { isolation } from './isolation.js';
 import { llm } from './llm.js';
@@ -103,6 +103,7 @@ const PARTS = {
     ),
   import: importTime,
   gateway: gateways,
+  keys,
   llm,
   burst,
   console: consoleViews,

@@ -134,7 +134,8 @@ test('command lines name real commands and options', async () => {
   const helps = new Map<string, string>();
   for (const call of new Set(calls)) {
     const [command = ''] = /^key (create|list|delete)|^[a-z][\w-]*/.exec(call) ?? [];
-    if (!helps.has(command)) helps.set(command, (await runCli([...command.split(' '), '--help'].filter(Boolean))).stdout);
+    if (!helps.has(command))
+      helps.set(command, (await runCli([...command.split(' '), '--help'].filter(Boolean))).stdout);
     const help = helps.get(command) ?? '';
     expect.soft(help, call).toContain(`Usage: grantquota ${command}`);
     const optionsIn = (text: string) => text.match(/(?<=^|[\s[])--?[a-z][\w-]*/gi) ?? [];

@@ -1,7 +1,7 @@
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { createServer } from 'node:https';
 import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:https';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
@@ -91,7 +91,10 @@ test('five commands of the manual give a user $20 a month, and each of two agent
   const tokens = { ...NO_TOKENS, fresh: 20_000_000, visible: 3_333_333 };
   const { pem, files, remove } = makeCertificates();
   onTestFinished(remove);
-  const provider = createServer(pem, mockProviders(() => ({ pieces: ['Hello from the model.'], tokens })));
+  const provider = createServer(
+    pem,
+    mockProviders(() => ({ pieces: ['Hello from the model.'], tokens })),
+  );
   await once(provider.listen(0, '127.0.0.1'), 'listening');
   onTestFinished(() => provider.close().closeAllConnections());
 

@@ -2,7 +2,6 @@ import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
-import { text } from 'node:stream/consumers';
 import express from 'express';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { WebSocket, WebSocketServer } from 'ws';
@@ -91,7 +90,10 @@ test('keys are refused unless the config asks for them, and tokens work beside t
 
 test("deleting a key cuts its stream, and leaves that of the agent's other key", async () => {
   const held = [];
-  const { send, gateway, id, secret } = await keyedSite({}, (_, response) => held.push(response.writeHead(200)) && response.write('a'));
+  const { send, gateway, id, secret } = await keyedSite(
+    {},
+    (_, response) => held.push(response.writeHead(200)) && response.write('a'),
+  );
   const other = await gateway.quotas.createKey(WRITER);
   const [cut, kept] = [await send('/', { 'x-api-key': secret }), await send('/', { 'x-api-key': other.secret })];
   await gateway.quotas.deleteKey(id);
@@ -130,22 +132,25 @@ test.for(['on the stores', 'through the decision API'])('the command line manage
   const cli = (line) => runCli(line.split(' '), { cwd });
   const { id, secret } = JSON.parse((await cli('key create ann writer --share 25% --until 30d --json')).stdout);
   const status = () => fetch(`http://127.0.0.1:${port}/_quota/status`, { headers: { 'x-api-key': secret } });
-  expect(await text((await status()).body)).toMatch(/"limit":25\b/);
+  expect(await (await status()).json()).toMatchObject({ remaining: { requests: 25 } });
 
   const whoami = startCli(['whoami'], { cwd });
   whoami.child.stdin.end(secret);
   const [listed, asked] = await Promise.all([cli('key list ann'), whoami.ended]);
   expect(listed.stdout).toMatch(new RegExp(`${id} +writer +- +20.* 20`));
-  expect(asked.stdout).toMatch(new RegExp(`agent +writer\nkey +${id}`));
+  expect(asked.stdout).toMatch(new RegExp(`agent +writer\n +key +${id}`));
 
   expect((await cli(`key delete ${id}`)).stdout).toBe(`Deleted ${id}.\n`);
   await expect.poll(async () => (await status()).status, EVENTUALLY).toBe(401);
   expect(await cli(`key delete ${id}`)).toMatchObject({ code: 1, stderr: expect.stringContaining('there is no key') });
 });
 
-test.for([['--keys'], ['--provider', 'anthropic'], ['--provider', 'gemini']])('init %s %s passes check', async (flags) => {
-  const cwd = scratchFolder();
-  await runCli(['init', ...flags], { cwd });
-  const { stdout } = await runCli(['check'], { cwd, env: { ANTHROPIC_API_KEY: 'a', GEMINI_API_KEY: 'b' } });
-  expect(stdout).toMatch(/is valid.*auth\.keys: true/s);
-});
+test.for([['--keys'], ['--provider', 'anthropic'], ['--provider', 'gemini']])(
+  'init %s %s passes check',
+  async (flags) => {
+    const cwd = scratchFolder();
+    await runCli(['init', ...flags], { cwd });
+    const { stdout } = await runCli(['check'], { cwd, env: { ANTHROPIC_API_KEY: 'a', GEMINI_API_KEY: 'b' } });
+    expect(stdout).toMatch(/is valid.*auth\.keys: true/s);
+  },
+);

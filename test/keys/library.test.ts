@@ -126,7 +126,9 @@ describe.for(DATABASES)('on $name', ({ create }) => {
     const url = await create();
     const { secret } = await (await open(url)).createKey(WRITER);
     const tables = ['keys', 'audit', 'changes', 'grants'];
-    const stored = JSON.stringify(await Promise.all(tables.map((name) => query(url, `select * from grantquota_${name}`))));
+    const stored = JSON.stringify(
+      await Promise.all(tables.map((name) => query(url, `select * from grantquota_${name}`))),
+    );
     expect(stored).toContain(createHash('sha256').update(secret).digest('hex'));
     expect(stored).not.toContain(secret.slice(4, 20));
   });

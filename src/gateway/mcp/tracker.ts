@@ -21,6 +21,7 @@ import { taskAsker } from './task-asker.ts';
 interface Outgoing {
   readonly exchange: Exchange;
   readonly upstream: Upstream;
+  readonly target: string;
   readonly fields: string[];
 }
 
@@ -75,11 +76,11 @@ export class McpTracker {
   }
 
   /** Sets a watcher on the exchange if the request needs one, and gives the fields to send upstream. */
-  watch(request: GuardRequest, pass: Pass, { exchange, upstream, fields }: Outgoing): string[] {
+  watch(request: GuardRequest, pass: Pass, { exchange, upstream, target, fields }: Outgoing): string[] {
     const opened = this.#opened.get(request);
     const watcher = opened?.post ?? (request.method === 'GET' ? new McpStream(this.#state, request, pass) : undefined);
     const modernVersion = opened?.modern ? request.header('mcp-protocol-version') : undefined;
-    opened?.post.start(exchange, taskAsker(upstream, request.raw.url as string, fields, modernVersion));
+    opened?.post.start(exchange, taskAsker(upstream, target, fields, modernVersion));
     exchange.watcher = watcher;
     return watcher?.needsPlainBody
       ? [...withoutFields(fields, /^accept-encoding$/), 'accept-encoding', 'identity']

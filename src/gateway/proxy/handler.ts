@@ -116,18 +116,21 @@ export function createProxy(options: ProxyOptions): Handler {
     const body = read === undefined ? bodyOf(raw, response) : read && releasedOnceSent(read);
     const hop = { peer: peerOf(raw.socket), httpVersion: raw.httpVersion, preserveHost };
     let fields = requestHeaders(headers, hop, pass.caller);
+    let { target } = request;
     if (auth.keys) {
       fields = fieldsWithoutAgentKeys(fields);
-      raw.url = targetWithoutAgentKeys(request.target);
+      target = targetWithoutAgentKeys(target);
     }
     if (forThirdParty) {
       fields = forThirdParty(fields, request.method);
-      raw.url = withoutKey(raw.url as string);
+      target = withoutKey(target);
     }
+    raw.url = target;
     if (metered && hold) {
       const handler = new MeteredResponse(exchange, metered.call, billTo(hold));
       upstream.send(raw, meteredFields(fields, metered.needsPlainBody), body, exchange, handler);
-    } else upstream.send(raw, mcp?.watch(request, pass, { exchange, upstream, fields }) ?? fields, body, exchange);
+    } else
+      upstream.send(raw, mcp?.watch(request, pass, { exchange, upstream, target, fields }) ?? fields, body, exchange);
   }
 
   return async (raw, response) => {
