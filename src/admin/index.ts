@@ -7,7 +7,7 @@ import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { Idempotency } from './idempotency.ts';
 import { openApiDocument } from './openapi.ts';
-import type { Context, Operation } from './operation.ts';
+import { CHARGE_PATHS, type Context, type Operation } from './operation.ts';
 import { OPERATIONS } from './operations.ts';
 import { ApiError, problemResponse } from './problem.ts';
 
@@ -15,8 +15,10 @@ const MAX_BODY_BYTES = 32_768;
 
 export interface DecisionApiOptions {
   readonly quotas: Quotas;
-  /** The bearer token that every request must carry. */
-  readonly secret: string;
+  /** The bearer token that opens every operation. */
+  readonly secret?: string | undefined;
+  /** A bearer token that opens only `CHARGE_PATHS`. */
+  readonly chargeSecret?: string | undefined;
   /** The page that refusals link to. A function is asked at each refusal. */
   readonly accountUrl?: string | (() => string | undefined) | undefined;
   /** Told of failures that are not the client's fault. */
@@ -25,8 +27,13 @@ export interface DecisionApiOptions {
 
 /** Quotas over HTTP, under `/v1`, for programs in any language. */
 export function decisionApi(options: DecisionApiOptions): (request: Request, client?: Client) => Promise<Response> {
-  const { quotas, secret, accountUrl, onError } = options;
-  if (!secret) throw new QuotaError('invalid-options', 'secret must not be empty');
+  const { quotas, secret, chargeSecret, accountUrl, onError } = options;
+  if (secret === '' || chargeSecret === '' || secret === chargeSecret) {
+    throw new QuotaError(
+      'invalid-options',
+      'give a secret, a chargeSecret or both; they must differ, and not be empty',
+    );
+  }
   const context: Context = {
     quotas,
     accountUrl: typeof accountUrl === 'function' ? accountUrl : () => accountUrl,
@@ -37,8 +44,13 @@ export function decisionApi(options: DecisionApiOptions): (request: Request, cli
   app.onError((error) => problemResponse(error, onError));
   app.use((c, next) => {
     const given = /^bearer +(.+)$/i.exec(c.req.header('authorization') ?? '')?.[1] ?? '';
-    if (!isSecret(given, secret)) {
-      const detail = 'send the admin secret as "Authorization: Bearer <secret>"';
+    const isCharger = chargeSecret !== undefined && isSecret(given, chargeSecret);
+    if (isCharger && !CHARGE_PATHS.includes(c.req.path)) {
+      const detail = `admin.chargeSecret opens only ${CHARGE_PATHS.join(', ')}; anything else needs admin.secret`;
+      throw new ApiError(403, 'charge-only', detail);
+    }
+    if (!isCharger && (secret === undefined || !isSecret(given, secret))) {
+      const detail = 'send admin.secret or admin.chargeSecret as "Authorization: Bearer <secret>"';
       throw new ApiError(401, 'wrong-secret', detail, { 'www-authenticate': 'Bearer' });
     }
     c.header('cache-control', 'no-store');

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import type { Operation } from './operation.ts';
+import { CHARGE_PATHS, type Operation } from './operation.ts';
 import { OPERATIONS } from './operations.ts';
 import { problemReply } from './replies/index.ts';
 
@@ -21,6 +21,7 @@ export function openApiDocument(): object {
     const post = {
       operationId: name,
       summary,
+      ...(CHARGE_PATHS.includes(`/v1/${name}`) && { security: [{ secret: [] }, { chargeSecret: [] }] }),
       parameters: takesKey ? [IDEMPOTENCY_KEY] : [],
       requestBody: { required: true, content: content('application/json', request) },
       responses: {
@@ -36,7 +37,15 @@ export function openApiDocument(): object {
     security: [{ secret: [] }],
     paths: Object.fromEntries(paths),
     components: {
-      securitySchemes: { secret: { type: 'http', scheme: 'bearer', description: 'The value of admin.secret.' } },
+      securitySchemes: {
+        secret: { type: 'http', scheme: 'bearer', description: 'The value of admin.secret.' },
+        chargeSecret: {
+          type: 'http',
+          scheme: 'bearer',
+          description:
+            'The value of admin.chargeSecret. It may only charge, hold, settle and release, and otherwise gets 403.',
+        },
+      },
       responses: {
         Problem: {
           description: 'The request was wrong, or a store did not answer.',

@@ -7,6 +7,9 @@ import type { Idempotency } from './idempotency.ts';
 import { ApiError } from './problem.ts';
 import { doneReply } from './replies/index.ts';
 
+/** All that `admin.chargeSecret` opens. */
+export const CHARGE_PATHS: readonly string[] = ['/v1/charge', '/v1/hold', '/v1/settle', '/v1/release'];
+
 export interface Context {
   readonly quotas: Quotas;
   readonly accountUrl: () => string | undefined;

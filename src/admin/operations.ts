@@ -43,7 +43,8 @@ export const OPERATIONS = {
         // The reply that is kept has the hold's name and not its id, which would name the user even after `forget`.
         const reply = await once(
           context,
-          { hold: body },
+          // A retry asks only for what is left of its wait, and is still the same call.
+          { hold: { ...body, wait: undefined } },
           async () => {
             const held = await internalsOf(context.quotas).hold(
               caller,

@@ -1,5 +1,6 @@
 import { redactUrl } from '../common/redact.ts';
 import { ACCOUNT_PATH, accountLink, admitsBrowsers, CALLBACK_PATH } from '../gateway/account/config.ts';
+import { hasDecisionApi } from '../gateway/admin/config.ts';
 import { type Config, settingsKind } from '../gateway/config.ts';
 import { storeName } from '../gateway/counters-config.ts';
 import type { Route } from '../http/routes.ts';
@@ -23,7 +24,7 @@ export function describeConfig(config: Config): string {
     ...[...policy.plans].map(([name, plan]) => describePlan(`Plan ${name}`, plan)),
     describeOperators(policy),
     ...describeTenancy(policy),
-    describeRoutes(config.routes),
+    ...(config.listen ? [describeRoutes(config.routes)] : []),
     ...describeMcp(config, policy),
     [
       describeAnonymous(policy),
@@ -44,16 +45,20 @@ function describeStores({ counters, settings }: Config): string[] {
   ];
 }
 
-function describeRunning({ admin, forwardAuth, upstreamHeaders, routes }: Config, { shadow }: Policy): string[] {
+function describeRunning(
+  { listen, admin, forwardAuth, upstreamHeaders, routes }: Config,
+  { shadow }: Policy,
+): string[] {
   const lines: string[] = [];
   if (forwardAuth) lines.push(`The gateway answers checks from ${forwardAuth.proxy}, and forwards nothing itself.`);
-  if (admin?.secret) lines.push('The decision API is on, at the admin address.');
+  if (hasDecisionApi(admin)) lines.push('The decision API is on, at the admin address.');
+  if (!listen) lines.push('There is no upstream, so nothing listens but the admin address.');
   if (upstreamHeaders && routes.some(({ meter }) => meter))
     lines.push('Metered routes pass on only model calls and the list of models. Anything else needs its own route.');
   const unknownCallers = upstreamHeaders
     ? 'but calls still need a valid token'
     : 'and calls with no valid token are let through';
-  if (shadow) lines.push(`Shadow mode is on: no limit is enforced, ${unknownCallers}.`);
+  if (shadow) lines.push(`Shadow mode is on: no limit is enforced${listen ? `, ${unknownCallers}` : ''}.`);
   return lines;
 }
 

@@ -36,6 +36,8 @@ interface Verdict {
  */
 export async function whoami(options: WhoamiOptions): Promise<Verdict> {
   const config = await loadConfig(options.config);
+  if (!config.listen)
+    return { accepted: false, report: `${options.config} has no auth: it serves only the decision API.` };
   const hook = await loadHook(config.auth.hook);
   if (process.stdin.isTTY) console.error('Paste the token, then press Enter and Ctrl-D.');
   const input = (await text(process.stdin)).trim();

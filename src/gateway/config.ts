@@ -17,7 +17,7 @@ import { type PolicyInput, policySchema } from '../policy/schema.ts';
 import { durationSchema, flagSchema, formatDuration } from '../policy/values.ts';
 import { MAX_REPORT_DAYS, REPORT_DAYS_RULE } from '../settings/reports/store.ts';
 import { accountSchema } from './account/config.ts';
-import { adminSchema } from './admin/config.ts';
+import { adminSchema, hasDecisionApi } from './admin/config.ts';
 import { listenSchema } from './config-parts.ts';
 import { countersSchema, isInPostgres } from './counters-config.ts';
 import { forwardAuthFaults, forwardAuthSchema } from './forward-auth/config.ts';
@@ -89,10 +89,29 @@ const SIGNATURES_NEED_URL =
 
 const UPSTREAM_NEEDED =
   'is required: your API, such as http://127.0.0.1:3000; behind your own proxy, use forwardAuth instead';
+const AUTH_NEEDED = 'is required, and must say how callers are identified, as in the file from `grantquota init`';
 const NOT_BOTH = 'cannot be used with upstream, since your own proxy forwards the calls; remove one of the two';
 
+const DEFAULT_LISTEN = '127.0.0.1:8080';
+
+/** The keys that only the public listener uses. */
+const PUBLIC_KEYS = [
+  ...['listen', 'upstream', 'upstreamHeaders', 'preserveHost', 'forwardAuth', 'publicUrl', 'trustedProxies'],
+  ...['ipv6Prefix', 'maxOpen', 'cors', 'auth', 'account', 'routes', 'prices', 'mcp'],
+];
+
+/** The `PUBLIC_KEYS` that a config uses. An empty list and `account: off` ask for nothing. */
+function publicKeysOf(config: Readonly<Record<string, unknown>>): string[] {
+  return PUBLIC_KEYS.filter((key) => [config[key] ?? []].flat().length > 0);
+}
+
+/** A config with a secret and none of the `PUBLIC_KEYS` serves the decision API, and has no public listener. */
+function isDecisionsOnly(config: { readonly admin: z.output<typeof adminSchema> }): boolean {
+  return hasDecisionApi(config.admin) && publicKeysOf(config).length === 0;
+}
+
 export const configSchema = section({
-  listen: listenSchema.prefault('127.0.0.1:8080'),
+  listen: listenSchema.optional().meta({ default: DEFAULT_LISTEN }),
   upstream: originSchema('http://127.0.0.1:3000').optional(),
   upstreamHeaders: upstreamHeadersSchema.optional(),
   preserveHost: flagSchema.optional(),
@@ -103,11 +122,11 @@ export const configSchema = section({
   timeouts: timeoutsSchema.prefault({}),
   maxOpen: maxOpenSchema.optional(),
   cors: corsSchema.optional(),
-  auth: authSchema,
+  auth: authSchema.optional(),
   counters: countersSchema.default('embedded'),
   settings: settingsSchema.optional(),
   reportDays: z.int(REPORT_DAYS_RULE).min(1, REPORT_DAYS_RULE).max(MAX_REPORT_DAYS, REPORT_DAYS_RULE).optional(),
-  account: accountSchema.prefault({}),
+  account: accountSchema.optional(),
   accountUrl: accountUrlSchema.optional(),
   policy: writtenPolicySchema,
   routes: routesSchema.prefault([]),
@@ -116,12 +135,22 @@ export const configSchema = section({
   // In YAML, `mcp:` with nothing under it is null.
   mcp: z.preprocess((written: z.input<typeof mcpSchema>) => written ?? {}, mcpSchema).optional(),
 })
-  .refine(({ upstream, forwardAuth }) => upstream !== undefined || forwardAuth !== undefined, {
-    path: ['upstream'],
-    error: UPSTREAM_NEEDED,
-    // Beside the faults of other keys, as for any key that is required.
-    when: ({ value }) => typeof value === 'object' && value !== null && !Array.isArray(value),
-  })
+  .superRefine(
+    (config, context) => {
+      if (isDecisionsOnly(config)) return;
+      if (config.upstream === undefined && config.forwardAuth === undefined) {
+        const step = hasDecisionApi(config.admin) ? `remove ${publicKeysOf(config).join(', ')}` : 'set admin.secret';
+        addFaults(context, [
+          { path: ['upstream'], message: `${UPSTREAM_NEEDED}; for the decision API alone, ${step}` },
+        ]);
+      }
+      if (config.auth === undefined) addFaults(context, [{ path: ['auth'], message: AUTH_NEEDED }]);
+    },
+    {
+      // Beside the faults of other keys, as for any key that is required.
+      when: ({ value }) => typeof value === 'object' && value !== null && !Array.isArray(value),
+    },
+  )
   .superRefine(
     (config, context) => {
       const { counters, settings, account, publicUrl, routes, policy, auth, mcp } = config;
@@ -132,9 +161,9 @@ export const configSchema = section({
       if (config.upstream && config.forwardAuth) faults.push({ path: ['forwardAuth'], message: NOT_BOTH });
       if (mcp) faults.push(...priceFaults(mcp, units, ['mcp']));
       if (mcp && /^\/_quota(\/|$)/i.test(mcp.path)) faults.push({ path: ['mcp', 'path'], message: OWN_PATH });
-      if (signatureAgents.size > 0 && publicUrl === undefined)
+      if (signatureAgents.size > 0 && publicUrl === undefined && !isDecisionsOnly(config))
         faults.push({ path: ['publicUrl'], message: SIGNATURES_NEED_URL });
-      if (account?.login && (account.login.issuer ?? auth.issuer) === undefined) {
+      if (account?.login && (account.login.issuer ?? auth?.issuer) === undefined) {
         faults.push({ path: ['account', 'login', 'issuer'], message: 'is required without auth.issuer' });
       }
       if (counters !== 'embedded' && !isInPostgres(counters) && settings === undefined)
@@ -144,13 +173,20 @@ export const configSchema = section({
     },
     { when: ({ issues }) => issues.length === 0 },
   )
-  .transform(({ settings, ...rest }) => {
+  .transform((config) => {
+    const { listen, settings, ...rest } = config;
     // A fleet that counts in PostgreSQL needs no second database.
     const countersUrl = rest.counters !== 'embedded' && isInPostgres(rest.counters) ? rest.counters.url : undefined;
     const isMetered = rest.routes.some(({ meter }) => meter);
     const { responseMs = isMetered ? METERED_RESPONSE_MS : RESPONSE_MS } = rest.timeouts;
+    const isPublic = !isDecisionsOnly(config);
+    const { auth = {} as z.output<typeof authSchema>, account = isPublic ? accountSchema.parse({}) : null } = rest;
     return {
+      /** Absent if the config serves only the decision API. */
+      listen: isPublic ? (listen ?? listenSchema.parse(DEFAULT_LISTEN)) : undefined,
       ...rest,
+      auth,
+      account,
       // A third party answers only to its own name.
       preserveHost: rest.preserveHost ?? rest.upstreamHeaders === undefined,
       routes: isMetered && rest.upstreamHeaders ? [...rest.routes, ...METER_THE_REST] : rest.routes,

@@ -18,8 +18,8 @@ import { type Handler, type Listener, listen } from './server/listen.ts';
 import { openStores } from './stores.ts';
 
 export interface Gateway {
-  /** Where it listens, with the real port if the config said 0. */
-  readonly url: string;
+  /** Where it listens, with the real port if the config said 0. Absent if it serves only the decision API. */
+  readonly url: string | undefined;
   /** Where metrics, the console and the decision API are, unless `admin` is off. */
   readonly adminUrl: string | undefined;
   readonly quotas: Quotas;
@@ -77,23 +77,25 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
     await quotas.ready();
     // Set here and not with the stores, which support commands open too, and those must send nothing.
     quotas.setEventOptions({ thresholds: config.thresholds, webhooks: config.webhooks });
-    let pipeline = await createPipeline(config, gatewayState);
-    const handle: Handler = (request, response) => pipeline.handle(request, response);
-    const accountUrl = (): string | undefined => accountLink(pipeline.config);
+    let current = config;
+    let pipeline = config.listen && (await createPipeline(config, gatewayState));
+    const handle: Handler = (request, response) => pipeline?.handle(request, response);
+    const accountUrl = (): string | undefined => accountLink(current);
     const { clientIdleMs } = config.timeouts;
-    if (config.admin)
-      admin = await startAdmin(config.admin, { quotas, signOuts, monitor, accountUrl, clientIdleMs, demo });
+    const options = { quotas, signOuts, monitor, accountUrl, clientIdleMs, answersHealthCheck: !config.listen, demo };
+    if (config.admin) admin = await startAdmin(config.admin, options);
     // Last, since this listener answers the health check.
-    main = await listen(config.listen, config.timeouts, handle);
+    if (config.listen) main = await listen(config.listen, config.timeouts, handle);
 
     const reload: Gateway['reload'] = async (read) => {
       try {
         const next = await read();
         checkReloadable(config, next);
-        const prepared = await createPipeline(next, gatewayState, pipeline);
+        const prepared = pipeline && (await createPipeline(next, gatewayState, pipeline));
         quotas.setPolicy(next.policy);
         quotas.setEventOptions({ thresholds: next.thresholds, webhooks: next.webhooks });
         pipeline = prepared;
+        current = next;
       } catch (error) {
         logger.error({ reason: (error as Error).message }, 'the config was not reloaded; the last good one stays');
         monitor.onReload(false);
@@ -107,11 +109,11 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
     let reloading = Promise.resolve(true);
     let closing: Promise<void> | undefined;
     return {
-      url: main.url,
+      url: main?.url,
       adminUrl: admin?.url,
       quotas,
       reload: (read) => (reloading = reloading.then(() => !closing && reload(read))),
-      close: () => (closing ??= stop(pipeline.config.timeouts.drainMs)),
+      close: () => (closing ??= stop(current.timeouts.drainMs)),
     };
   } catch (error) {
     await stop(0);
@@ -124,6 +126,7 @@ function fixedPartsOf({ listen, admin, counters, settings, reportDays, timeouts 
   const { uploadMs, clientIdleMs } = timeouts;
   return {
     listen,
+    'whether it serves only the decision API': listen === undefined,
     admin,
     counters,
     settings,

@@ -139,7 +139,10 @@ describe.skipIf(!hasPostgres)('on PostgreSQL', () => {
 });
 
 test('the address with the health check is the last to listen', async () => {
-  const { text, url } = await adminConfig('settings: memory');
+  const { text, url } = await adminConfig(`settings: memory
+listen: 127.0.0.1:0
+upstream: http://127.0.0.1:1
+auth: { issuer: "http://127.0.0.1:1", audience: api, firstParty: [] }`);
   const listen = vi.spyOn(Server.prototype, 'listen');
   onTestFinished(() => listen.mockRestore());
   const gateway = await serve(configFile(text));

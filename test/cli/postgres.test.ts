@@ -14,8 +14,9 @@ import { runSupport } from './in-process.ts';
 const PASSWORD = 'tiger-lily-7';
 const withPassword = (url) => Object.assign(new URL(url), { password: PASSWORD }).href;
 
-/** With no admin address, so that commands open the stores themselves. */
-const offlineConfig = async (stores) => configFile((await adminConfig(stores)).text.replace(/^admin:.*\n/m, ''));
+/** With no admin.secret, so that commands open the stores themselves. */
+const offlineConfig = async (stores) =>
+  configFile((await adminConfig(stores)).text.replace('secret:', 'chargeSecret:'));
 
 describe.skipIf(!hasPostgres)('with only `counters: postgres://…`', () => {
   let server;

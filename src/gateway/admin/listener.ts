@@ -6,8 +6,9 @@ import type { Quotas } from '../../quotas/quotas.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import type { Config } from '../config.ts';
 import type { Monitor } from '../monitor.ts';
+import { HEALTH_PATH, healthAnswer } from '../own-paths.ts';
 import { type Handler, type Listener, listen } from '../server/listen.ts';
-import { CONSOLE_PATH } from './config.ts';
+import { CONSOLE_PATH, hasDecisionApi } from './config.ts';
 
 const USUAL_ADDRESS = { host: '127.0.0.1', port: 9464 };
 const UPLOAD_MS = 30_000;
@@ -17,24 +18,29 @@ const NOT_FOUND = problem(
   'This address serves /metrics. The console and the decision API need admin.secret in the config.',
 );
 
+type AdminConfig = NonNullable<Config['admin']>;
+
 interface AdminOptions {
   readonly quotas: Quotas;
   readonly signOuts: SignOutStore;
   readonly monitor: Monitor;
   readonly accountUrl: () => string | undefined;
   readonly clientIdleMs: number;
+  /** Set if there is no public listener to answer it. */
+  readonly answersHealthCheck: boolean;
   readonly demo?: boolean | undefined;
 }
 
 /** Serves `/metrics`, and the console and the decision API if there is a secret. */
-export async function startAdmin(admin: NonNullable<Config['admin']>, options: AdminOptions): Promise<Listener> {
+export async function startAdmin(admin: AdminConfig, options: AdminOptions): Promise<Listener> {
   const { registry } = options.monitor;
-  const api = admin.secret === undefined ? undefined : await apiHandler(admin.secret, options);
+  const api = hasDecisionApi(admin) ? await apiHandler(admin, options) : undefined;
   const pages = await consoleHandler(admin.secret, options);
 
   const handle: Handler = async (request, response) => {
     const path = withoutQuery(request.url ?? '');
     if (pages && `${path}/`.startsWith(`${CONSOLE_PATH}/`)) return pages(request, response);
+    if (path === HEALTH_PATH && options.answersHealthCheck) return sendAnswer(response, healthAnswer(request.method));
     if (path !== '/metrics') return api ? api(request, response) : sendAnswer(response, NOT_FOUND);
     if (request.method !== 'GET' && request.method !== 'HEAD') return sendAnswer(response, READ_ONLY);
     const body = await registry.metrics();
@@ -61,10 +67,13 @@ async function consoleHandler(
   return pageHandler(secret === undefined ? demoConsole(quotas) : consoleBehindSecret(secret, quotas, signOuts));
 }
 
-async function apiHandler(secret: string, { quotas, monitor, accountUrl }: AdminOptions): Promise<Handler> {
+async function apiHandler(
+  { secret, chargeSecret }: AdminConfig,
+  { quotas, monitor, accountUrl }: AdminOptions,
+): Promise<Handler> {
   const { decisionApi } = await import('../../admin/index.ts');
   const { getRequestListener } = await import('@hono/node-server');
-  const api = decisionApi({ quotas, secret, accountUrl, onError: monitor.warn });
+  const api = decisionApi({ quotas, secret, chargeSecret, accountUrl, onError: monitor.warn });
   // Hono builds new Requests from this one, which the global constructor can do only from a real one.
   const listener = getRequestListener(
     (light, { incoming, outgoing }) => {
