@@ -45,6 +45,11 @@ test("the root entry loads none of zod's translations", async () => {
   expect(matching(sources, /zod\/.*locales/)).toEqual(['node_modules/zod/v4/locales/en.js']);
 });
 
+test('the client loads nothing but itself', async () => {
+  const sources = ['src/client/index.ts', 'src/client/transport.ts'];
+  expect(await loadedBy('grantquota/client')).toEqual({ packages: [], sources });
+});
+
 test.each([
   ['express', []],
   ['fastify', []],

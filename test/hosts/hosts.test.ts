@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { CHARGE_SECRET, startDecisions } from '../client/gateway.ts';
 import { scratchFolder } from '../support/files.ts';
 import { copyApps, HOST_ENV, hostFile, run } from '../support/hosts.ts';
 import { createDatabase, hasPostgres, startPostgres } from '../support/postgres.ts';
@@ -175,4 +176,31 @@ test('on Cloudflare Workers, the quotas and each store refuse to start, and say 
   onTestFinished(() => worker.dispose());
   const refusal = expect.stringMatching(/^unsupported-runtime: .*Cloudflare Workers.*decision API/);
   expect(await (await worker.dispatchFetch('http://localhost/')).json()).toEqual(Array(4).fill(refusal));
+});
+
+test("on Cloudflare Workers, the client needs none of Node's modules, and charges once when replies are lost", async () => {
+  const { build } = await import(pathToFileURL(hostFile('esbuild/lib/main.js')).href);
+  const { Miniflare } = await import(pathToFileURL(hostFile('miniflare/dist/src/index.js')).href);
+  const entryPoints = [join(apps, 'client-worker.js')];
+  const { outputFiles } = await build({ entryPoints, bundle: true, format: 'esm', platform: 'neutral', write: false });
+  const { url, faults, seen, used } = await startDecisions();
+  const worker = new Miniflare({
+    modules: true,
+    script: outputFiles[0].text,
+    compatibilityDate: '2026-04-01',
+    bindings: { URL: url, SECRET: CHARGE_SECRET },
+    cf: false,
+  });
+  onTestFinished(() => worker.dispose());
+  async function call(path: string, ...inTurn: typeof faults) {
+    faults.push(...inTurn);
+    const response = await worker.dispatchFetch(`http://localhost${path}`);
+    await response.text();
+    return [response.status, response.headers.has('ratelimit'), ...(await used())];
+  }
+  expect(await call('/charge', 'cut reply')).toEqual([200, true, 4_000_000]);
+  expect(await call('/hold', 'cut reply', undefined, 'cut reply')).toEqual([200, true, 7_000_000]);
+  expect(seen).toHaveLength(6);
+  expect(await call('/charge')).toEqual([429, true, 7_000_000]);
+  expect(await call('/charge', { status: 503, headers: { 'retry-after': '60' } })).toEqual([503, false, 7_000_000]);
 });
