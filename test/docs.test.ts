@@ -90,7 +90,7 @@ const environmentFor = (text: string) =>
   Object.fromEntries(
     [...text.matchAll(/\$\{(\w+)/g)].map(([, name]) => [
       name,
-      /URL$/.test(name) ? 'https://a.example' : 'x'.repeat(32),
+      /URL$/.test(name) ? 'https://a.example' : name.replaceAll('_', '').padEnd(32, 'x'),
     ]),
   );
 

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { configSchema } from '../gateway/config.ts';
+import { configSchema, DEFAULT_LISTEN } from '../gateway/config.ts';
 import { policySchema } from '../policy/schema.ts';
 
 type JsonSchema = z.core.JSONSchema.BaseSchema;
@@ -18,10 +18,12 @@ const SHORTHANDS = [null, true, false, 'on', 'off', 'embedded', 'unlimited'];
  * choices; the spelling of durations and URLs, and rules that span keys, are left to `grantquota check`.
  */
 export function configJsonSchema(): JsonSchema {
+  const config = convert(configSchema);
+  Object.assign(config.properties?.listen ?? {}, { default: DEFAULT_LISTEN });
   return {
     $schema: 'http://json-schema.org/draft-07/schema#',
     title: 'grantquota config',
-    ...withReferences(convert(configSchema)),
+    ...withReferences(config),
     definitions: { reference: REFERENCE },
   };
 }

@@ -92,7 +92,8 @@ const UPSTREAM_NEEDED =
 const AUTH_NEEDED = 'is required, and must say how callers are identified, as in the file from `grantquota init`';
 const NOT_BOTH = 'cannot be used with upstream, since your own proxy forwards the calls; remove one of the two';
 
-const DEFAULT_LISTEN = '127.0.0.1:8080';
+/** Not a default in the schema, which must tell whether `listen` was written. */
+export const DEFAULT_LISTEN = '127.0.0.1:8080';
 
 /** The keys that only the public listener uses. */
 const PUBLIC_KEYS = [
@@ -111,7 +112,7 @@ function isDecisionsOnly(config: { readonly admin: z.output<typeof adminSchema> 
 }
 
 export const configSchema = section({
-  listen: listenSchema.optional().meta({ default: DEFAULT_LISTEN }),
+  listen: listenSchema.optional(),
   upstream: originSchema('http://127.0.0.1:3000').optional(),
   upstreamHeaders: upstreamHeadersSchema.optional(),
   preserveHost: flagSchema.optional(),

@@ -11,12 +11,12 @@ import { runSupport } from './in-process.ts';
 
 const looper = { user: 'ann', agent: 'looper' };
 
-/** `blind` runs a command with a config that has the same stores and no secret. */
+/** `blind` runs a command with a config that has the same stores and no admin.secret. */
 async function setUp(stores = '') {
   const { text, url } = await adminConfig(stores);
   const file = configFile(text);
   const secretless = join(dirname(file), 'secretless.yaml');
-  writeFileSync(secretless, text.replace(/^admin:.*\n/m, ''));
+  writeFileSync(secretless, text.replace('secret:', 'chargeSecret:'));
   async function charge(caller = looper, cost = 1) {
     const headers = { authorization: `Bearer ${SECRET}` };
     return (
