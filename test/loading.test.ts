@@ -12,11 +12,11 @@ const PRINT_LOADS = `import { writeSync } from 'node:fs';
     return next(url, context);
   }`;
 
-/** What importing an entry of the built package loads: other packages, and the sources of its own chunks. */
-async function loadedBy(entry: string) {
+/** What importing entries of the built package loads: other packages, and the sources of its own chunks. */
+async function loadedBy(...entries: string[]) {
   const program = `import { register } from 'node:module';
     register(${JSON.stringify(`data:text/javascript,${encodeURIComponent(PRINT_LOADS)}`)});
-    await import('${entry}');`;
+    for (const entry of ${JSON.stringify(entries)}) await import(entry);`;
   const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '-e', program], { cwd: ROOT });
   const files = stdout.match(/^file:.*/gm)?.map((url) => fileURLToPath(url)) ?? [];
   const chunks = files.filter((file) => file.startsWith(`${ROOT}dist`)).map((file) => readFileSync(file, 'utf8'));
@@ -48,6 +48,15 @@ test("the root entry loads none of zod's translations", async () => {
 test('the client loads nothing but itself', async () => {
   const sources = ['src/client/index.ts', 'src/client/transport.ts'];
   expect(await loadedBy('grantquota/client')).toEqual({ packages: [], sources });
+});
+
+test("only grantquota/otel and prom-client's entry load OpenTelemetry, and the first loads nothing else", async () => {
+  const { exports } = JSON.parse(readFileSync(`${ROOT}package.json`, 'utf8'));
+  const others = Object.keys(exports).filter((path) => !/\.json$|^\.\/(otel|metrics)$/.test(path));
+  const { packages } = await loadedBy(...others.map((path) => `grantquota${path.slice(1)}`));
+  expect(packages).toContain('ioredis');
+  expect(matching(packages, /opentelemetry|prom-client/)).toEqual([]);
+  expect((await loadedBy('grantquota/otel')).packages).toEqual(['@opentelemetry/api']);
 });
 
 test.each([

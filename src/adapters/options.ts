@@ -142,7 +142,7 @@ export function guardOptions<Request, Wrapped extends GuardRequest>(
   return {
     ...checked,
     identify: options.identify ?? byCaller,
-    onShadow: options.onShadow,
+    onShadow: (answer) => options.onShadow?.(answer),
     addressOf: requiringAddress(addressReader(checked), checked.quotas),
   };
 }

@@ -2,6 +2,7 @@ import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
 import { isSecret } from '../common/secrets.ts';
+import type { RequestHeaders } from '../engine/observers.ts';
 import type { Client } from '../engine/waiters.ts';
 import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
@@ -22,7 +23,7 @@ export interface DecisionApiOptions {
   /** The page that refusals link to. A function is asked at each refusal. */
   readonly accountUrl?: string | (() => string | undefined) | undefined;
   /** Told of failures that are not the client's fault. */
-  readonly onError?: ((error: Error) => void) | undefined;
+  readonly onError?: ((error: Error, request: RequestHeaders) => void) | undefined;
 }
 
 /** Quotas over HTTP, under `/v1`, for programs in any language. */
@@ -41,7 +42,7 @@ export function decisionApi(options: DecisionApiOptions): (request: Request, cli
   const replies = new Idempotency(internalsOf(quotas).counters);
 
   const app = new Hono<{ Bindings: { client: Client | undefined } }>();
-  app.onError((error) => problemResponse(error, onError));
+  app.onError((error, c) => problemResponse(error, (cause) => onError?.(cause, c.req)));
   app.use((c, next) => {
     const given = /^bearer +(.+)$/i.exec(c.req.header('authorization') ?? '')?.[1] ?? '';
     const isCharger = chargeSecret !== undefined && isSecret(given, chargeSecret);
@@ -62,7 +63,12 @@ export function decisionApi(options: DecisionApiOptions): (request: Request, cli
     app.post(`/v1/${name}`, async (c) => {
       const key = c.req.header('idempotency-key');
       const idempotency = key === undefined ? undefined : { key, replies };
-      const reply = await run(await c.req.json().catch(notJson), { ...context, idempotency, client: c.env.client });
+      const reply = await run(await c.req.json().catch(notJson), {
+        ...context,
+        idempotency,
+        client: c.env.client,
+        request: c.req,
+      });
       return textType ? c.body(reply as string, 200, { 'content-type': textType }) : c.json(reply as object);
     });
     app.all(`/v1/${name}`, () => {

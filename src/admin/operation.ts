@@ -1,5 +1,6 @@
 import type * as z from 'zod';
 import { toDotPath } from 'zod/v4/core';
+import type { RequestHeaders } from '../engine/observers.ts';
 import type { Client } from '../engine/waiters.ts';
 import { faultsOf } from '../policy/faults.ts';
 import type { Quotas } from '../quotas/quotas.ts';
@@ -14,6 +15,7 @@ export interface Context {
   readonly quotas: Quotas;
   readonly accountUrl: () => string | undefined;
   readonly client?: Client | undefined;
+  readonly request?: RequestHeaders | undefined;
   /** Present if the request has an `Idempotency-Key`. */
   readonly idempotency?: { readonly key: string; readonly replies: Idempotency } | undefined;
 }

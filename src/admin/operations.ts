@@ -27,7 +27,11 @@ export const OPERATIONS = {
         once(context, { charge: body }, async () => {
           // The quotas check that it is exactly one kind of caller.
           const caller = body.caller as Caller;
-          const decision = await context.quotas.charge(caller, { cost: body.cost });
+          const decision = await internalsOf(context.quotas).charge(
+            caller,
+            { cost: body.cost },
+            { request: context.request },
+          );
           return decision.allowed ? allowedReply(decision, caller) : refusedReply(decision, caller, context);
         }),
     ),
@@ -49,7 +53,7 @@ export const OPERATIONS = {
             const held = await internalsOf(context.quotas).hold(
               caller,
               { cost, upTo, reports, waitMs },
-              { client: context.client },
+              { client: context.client, request: context.request },
             );
             if (!held.allowed) return refusedReply(held, caller, context);
             return { ...allowedReply(held, caller), hold: nameOfHold(await held.detach(lifetime)) };

@@ -339,7 +339,7 @@ export class Engine {
   /** Applies shadow mode, counts the call for reports, and opens a hold if one was asked for. */
   private finish(arrival: Arrival, judged: Decision, at = this.context.now(), charged?: Charged): Decision {
     const { caller, request, record, entry, operator } = arrival;
-    const { settings, notifier } = this.context;
+    const { settings, notifier, observers } = this.context;
     const decision = this.policy.shadow ? inShadow(judged) : judged;
     const cost = request.isPaid ? 0 : request.cost;
 
@@ -355,6 +355,7 @@ export class Engine {
 
     if (!decision.allowed) notifier.onRefusal(caller, decision);
     else if (!request.isHold && notifier.usage.isOn) notifier.usage.announce({ caller, cost: amountsOf(cost) });
+    if (decision.allowed && !request.isHold) observers.spend(caller, cost);
     if (!request.isHold || !decision.allowed) return decision;
     return new Hold(decision, caller, request.cost, this.context, { record, counts, cost }, charged);
   }

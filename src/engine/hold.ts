@@ -148,6 +148,8 @@ export class Hold implements Held, SlotHolder {
     checkLifetime(lifetimeMs, this.#state !== 'closed');
     this.#context.checkOpen();
     if (this.#charged) this.#thresholds?.onHoldDetached(this.#charged.call);
+    // Its spend is counted by the process that settles it.
+    this.#countLateSpend(-1);
     return this.#leave('closed', saveHold(this.#current(), lifetimeMs, this.#context));
   };
 
@@ -259,7 +261,9 @@ export class Hold implements Held, SlotHolder {
     const freesSlots = freeSlots && this.#hasSlots;
     if (this.#state === 'closed' || (totals === undefined && !freesSlots)) return this.#written;
     if (freesSlots) this.#hasSlots = false;
+    this.#countLateSpend(-1);
     this.#written = correct(this.#current(), totals, freesSlots, this.#context) ?? this.#written;
+    this.#countLateSpend(1);
     this.#context.waiters.wakeAfter(this.#record.user, this.#written);
     // A handler may report after its response, when the flush at the hold's end is already over.
     if (this.#state === 'finished') this.#context.keepAwake?.(this.#written);
@@ -268,8 +272,14 @@ export class Hold implements Held, SlotHolder {
 
   #stop(state: 'finished' | 'closed', totals: Totals | undefined, wasBrokenOff = false): Written {
     const written = this.#checkBudgets(this.#correct(totals, true));
+    if (this.#state === 'running') this.#context.observers.spend(this.#caller, this.#record.cost);
     if (this.#state === 'running' && this.#context.notifier.usage.isOn) this.#announce(wasBrokenOff);
     return this.#leave(state, written);
+  }
+
+  /** A finished hold's cost has been counted as spend, so it is taken back before a change and counted again after it. */
+  #countLateSpend(sign: 1 | -1): void {
+    if (this.#state === 'finished') this.#context.observers.spend(this.#caller, this.#record.cost, sign);
   }
 
   #announce(wasBrokenOff: boolean): void {
@@ -291,6 +301,7 @@ export class Hold implements Held, SlotHolder {
     const counted = this.finish();
     if (this.#current().isErased) return counted;
     const rest = splitOff(this.#record, Object.keys(this.#reported ?? {}));
+    this.#context.observers.spend(this.#caller, rest.cost, -1);
     this.#written = Promise.all([counted, saveRound(this.#caller, key, { round, hold: rest }, this.#context)]);
     this.#context.keepAwake?.(this.#written);
     return this.#written;

@@ -12,6 +12,7 @@ import { type Caller, callerKey } from '../policy/caller.ts';
 import { type Cost, checkCost, readDollars, tokensIfUnpriced, totalsOf, type WrittenCost } from '../policy/cost.ts';
 import { closeSaved, moveSlots, type Stores } from './corrections.ts';
 import { callerOf, type HoldRecord, parse, serialize } from './hold-record.ts';
+import type { Observers } from './observers.ts';
 
 export const MAX_LIFETIME_MS = DAY_MS;
 /** A true cost still counts for so long after the hold's lifetime, or until its budgets end if that is later. */
@@ -26,6 +27,7 @@ const ROUND_MS = HOUR_MS;
 
 export interface SavedHoldContext extends Stores {
   readonly notifier: Notifier;
+  readonly observers: Observers;
   /** See expiring-holds.ts. */
   readonly expiring: { watch(user: string, endsAt: number): number };
   /** The units in which a true cost may be given. */
@@ -92,6 +94,7 @@ export async function closeSavedHold(
   context.waiters.wakeAfter(user);
   const { thresholds, usage } = context.notifier;
   if (isFirst && thresholds.isOn) thresholds.afterSavedHold(hold.charges);
+  if (isFirst) context.observers.spend(callerOf(hold), hold.cost);
   if (isFirst && usage.isOn) usage.announce({ id: idOfHold(id, user), caller: callerOf(hold), cost: hold.cost });
   if (cost && tokens) checkCost(cost, units);
   return isFirst;

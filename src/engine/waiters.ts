@@ -13,6 +13,7 @@ import { roomNeeded } from '../model/transaction.ts';
 import { type Caller, callerKey, checkCaller } from '../policy/caller.ts';
 import type { Request } from './calls.ts';
 import { decisionOf, isBusy } from './decision.ts';
+import type { Timing } from './observers.ts';
 
 /** One poll is one read of the store, however many calls wait. */
 const POLL_MS = 150;
@@ -74,12 +75,12 @@ export class Waiters {
   }
 
   /** If `client` leaves or the waiters are closed, it gives the refusal that kept the call waiting. */
-  decide(caller: Caller, request: Request, client?: Client): Decided {
+  decide(caller: Caller, request: Request, client?: Client, timing?: Timing): Decided {
     if (request.waitMs === 0) return this.#judge.decide(caller, request);
     const ahead = this.#queues.size > 0 ? this.#refusalAhead(caller, request) : undefined;
     const decided = ahead ?? this.#judge.decide(caller, request);
-    if (decided instanceof Promise) return this.#afterDecision(decided, caller, request, client);
-    return isBusy(decided) ? this.#wait(decided, caller, request, client) : decided;
+    if (decided instanceof Promise) return this.#afterDecision(decided, caller, request, client, timing);
+    return isBusy(decided) ? this.#wait(decided, caller, request, client, timing) : decided;
   }
 
   /** For when one of a user's calls has given something back. `written` resolves once the store has that. */
@@ -95,8 +96,16 @@ export class Waiters {
     for (const { waiters } of this.#all()) for (const waiter of waiters) waiter.wake('left');
   }
 
-  #afterDecision(deciding: Promise<Decision>, caller: Caller, request: Request, client?: Client): Decided {
-    return deciding.then((decision) => (isBusy(decision) ? this.#wait(decision, caller, request, client) : decision));
+  #afterDecision(
+    deciding: Promise<Decision>,
+    caller: Caller,
+    request: Request,
+    client?: Client,
+    timing?: Timing,
+  ): Decided {
+    return deciding.then((decision) =>
+      isBusy(decision) ? this.#wait(decision, caller, request, client, timing) : decision,
+    );
   }
 
   /** A call goes behind its caller's waiters if it needs a limit that they are waiting for. */
@@ -115,7 +124,7 @@ export class Waiters {
     return own && (own.allowed || isBusy(own)) ? refusal : undefined;
   }
 
-  async #wait(refusal: Refused, caller: Caller, request: Request, client?: Client): Promise<Decision> {
+  async #wait(refusal: Refused, caller: Caller, request: Request, client?: Client, timing?: Timing): Promise<Decision> {
     const { signal, waitMs } = request;
     const decideNow = (): Decided => this.#judge.decide(caller, { ...request, waitMs: 0 });
     signal?.throwIfAborted();
@@ -128,6 +137,7 @@ export class Waiters {
     if (queue.waiters.size >= MAX_WAITERS) return decideNow();
 
     const waiter = new Waiter();
+    const startMs = performance.now();
     const leave = (): void => waiter.wake('left');
     const timer = setTimeout(() => waiter.wake('timed out'), waitMs);
     queue.waiters.add(waiter);
@@ -141,6 +151,7 @@ export class Waiters {
         queue.refusal = decision;
       }
     } finally {
+      if (timing) timing.waitedMs += performance.now() - startMs;
       clearTimeout(timer);
       signal?.removeEventListener('abort', leave);
       this.#remove(waiter, queue, user, caller.agent);

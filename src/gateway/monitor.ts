@@ -1,13 +1,16 @@
 import type { Logger } from 'pino';
 import { Counter, Gauge } from 'prom-client';
+import type { RequestHeaders } from '../engine/observers.ts';
 import type { Answer } from '../http/message.ts';
 import { groupKey } from '../http/open-requests.ts';
 import type { Refused } from '../model/decision.ts';
 import { kindOf, limitOf } from '../monitoring/labels.ts';
 import { createMetrics, type Metrics } from '../monitoring/metrics.ts';
 import type { Caller } from '../policy/caller.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { type TopicLine, throttledByTopic } from './log-throttle.ts';
+import { traceOf } from './trace.ts';
 
 const MINUTE_MS = 60_000;
 
@@ -16,13 +19,13 @@ type OpenBound = (typeof OPEN_BOUNDS)[number];
 
 /** The gateway's metrics, with the log lines that go with them. It outlives reloads. */
 export interface Monitor extends Omit<Metrics, 'onShadow'> {
-  readonly onShadow: (answer: Answer) => void;
+  readonly onShadow: (answer: Answer, request: RequestHeaders) => void;
   /** Told of a refusal for what a caller has open, with the key in the config that sets the bound. */
-  readonly onTooManyOpen: (caller: Caller, bound?: OpenBound) => void;
+  readonly onTooManyOpen: (caller: Caller, request: RequestHeaders, bound?: OpenBound) => void;
   readonly onUpstreamFailure: (status: number) => void;
   readonly onReload: (applied: boolean) => void;
   /** Logs an error as a warning. Each distinct message is throttled apart. */
-  readonly warn: (error: Error) => void;
+  readonly warn: (error: Error, request?: RequestHeaders) => void;
 }
 
 export function createMonitor(logger: Logger): Monitor {
@@ -53,14 +56,18 @@ export function createMonitor(logger: Logger): Monitor {
       metrics.observe(quotas);
       logEvents(quotas, logger);
     },
-    onShadow(answer) {
+    onShadow(answer, request) {
       metrics.onShadow(answer);
-      logShadow(String(answer.status), { status: answer.status }, 'a request would have been turned away');
+      logShadow(
+        String(answer.status),
+        { status: answer.status, ...traceOf(request) },
+        'a request would have been turned away',
+      );
     },
-    onTooManyOpen(caller, bound = 'maxOpen') {
+    onTooManyOpen(caller, request, bound = 'maxOpen') {
       openRefusals.inc({ bound });
       const { tenant, user, agent, address } = caller;
-      const fields = { caller: kindOf(caller), tenant, user, agent, address };
+      const fields = { caller: kindOf(caller), tenant, user, agent, address, ...traceOf(request) };
       logTooManyOpen(`${bound} ${groupKey(caller)}`, { ...fields, bound }, 'a caller has too many requests open');
     },
     onUpstreamFailure: (status) => failures.inc({ kind: status === 504 ? 'timeout' : 'error' }),
@@ -68,21 +75,24 @@ export function createMonitor(logger: Logger): Monitor {
       reloads.inc({ outcome: applied ? 'applied' : 'rejected' });
       current.set(applied ? 1 : 0);
     },
-    warn: ({ message }) => logWarning(message, {}, message),
+    warn: ({ message }, request) => logWarning(message, { ...traceOf(request) }, message),
   };
 }
 
-function logEvents({ events }: Pick<Quotas, 'events'>, logger: Logger): void {
+function logEvents(quotas: Quotas, logger: Logger): void {
+  const { events } = quotas;
   const logRefused = refusalLine(throttledByTopic(logger.info.bind(logger), MINUTE_MS), 'a call was refused');
   const logShadow = refusalLine(
     throttledByTopic(logger.info.bind(logger), MINUTE_MS),
     'a call would have been refused',
   );
   const logLoop = refusalLine(throttledByTopic(logger.warn.bind(logger), MINUTE_MS), 'an agent looks stuck in a loop');
-  events.on('decision', (caller, decision) => {
-    // An outage has its own line, and is no caller's doing.
-    if (!decision.allowed && decision.reason !== 'unavailable') logRefused(caller, decision);
-    if (decision.allowed && decision.shadow) logShadow(caller, decision.shadow);
+  internalsOf(quotas).observers.add({
+    onCall({ caller, decision, request }) {
+      // An outage has its own line, and is no caller's doing.
+      if (decision?.allowed === false && decision.reason !== 'unavailable') logRefused(caller, decision, request);
+      if (decision?.allowed && decision.shadow) logShadow(caller, decision.shadow, request);
+    },
   });
   events.on('loop', (caller, { refusal }) => logLoop(caller, refusal));
   const logFailed = throttledByTopic(logger.warn.bind(logger), MINUTE_MS);
@@ -104,11 +114,14 @@ function storeOf(server: string): string {
   return server === 'postgres' ? 'PostgreSQL' : 'Redis';
 }
 
-function refusalLine(log: TopicLine, message: string): (caller: Caller, refused: Refused) => void {
-  return (caller, refused) => {
+function refusalLine(
+  log: TopicLine,
+  message: string,
+): (caller: Caller, refused: Refused, request?: RequestHeaders) => void {
+  return (caller, refused, request) => {
     const { tenant, user, agent, address } = caller;
     const { reason, scope } = refused;
     const fields = { caller: kindOf(caller), tenant, user, agent, address, reason, scope, limit: limitOf(refused) };
-    log(JSON.stringify([tenant, user, agent, address, reason]), fields, message);
+    log(JSON.stringify([tenant, user, agent, address, reason]), Object.assign(fields, traceOf(request)), message);
   };
 }

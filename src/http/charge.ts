@@ -6,9 +6,9 @@ import { internalsOf, type Via } from '../quotas/internals.ts';
 import type { ChargeOptions, Quotas } from '../quotas/quotas.ts';
 import type { CutReason } from '../quotas/streams.ts';
 import { isFree } from './costs.ts';
-import type { OpenResponse } from './message.ts';
+import type { GuardRequest, OpenResponse } from './message.ts';
 
-export interface Price extends Omit<ChargeOptions, 'reports'>, Omit<Via, 'client'> {
+export interface Price extends Omit<ChargeOptions, 'reports'>, Omit<Via, 'client' | 'request'> {
   readonly cost: Cost;
   /** From `UnitRule`. Without it, the call is subject to every unit. */
   readonly reporting?: Reporting | undefined;
@@ -32,20 +32,21 @@ export async function chargeRequest(
   quotas: Quotas,
   caller: Caller,
   { cost, upTo, overhead, slots, reporting, isMetered, model, resumes, outlivesResponse }: Price,
-  response: OpenResponse | undefined,
+  request: GuardRequest | undefined,
   waitMs: number,
   earlier?: Hold,
 ): Promise<Decision> {
   if (earlier) await earlier.refund();
+  const response = request?.response;
   const onDecided = caller.user !== undefined && response ? watchForPause(quotas, caller, response) : undefined;
   let decision: Decision | undefined;
   try {
     decision = await (isFree(cost)
-      ? quotas.charge(caller, { cost: 0, overhead })
+      ? internalsOf(quotas).charge(caller, { cost: 0, overhead }, { request })
       : internalsOf(quotas).hold(
           caller,
           { cost, upTo, overhead, slots, reports: reporting?.reports, waitMs },
-          { client: response, isMetered, resumes },
+          { client: response, request, isMetered, resumes },
         ));
   } finally {
     onDecided?.(decision?.allowed === true);

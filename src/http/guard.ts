@@ -42,7 +42,7 @@ export interface GuardOptions<Request extends GuardRequest> {
   /** The counts of open requests, if they must outlast this guard, as across a reload. */
   readonly open?: OpenRequests | undefined;
   /** Told of each request that is refused for `maxOpen`. No quota decides that, so the quotas have no event for it. */
-  readonly onTooManyOpen?: ((caller: Caller) => void) | undefined;
+  readonly onTooManyOpen?: ((caller: Caller, request: Request) => void) | undefined;
   readonly cors?: Cors | undefined;
   /** Where a user manages their agents. Refusals point to it. */
   readonly accountUrl?: string | undefined;
@@ -50,7 +50,7 @@ export interface GuardOptions<Request extends GuardRequest> {
    * Told of each 400, 401, 503 or the like that shadow mode did not send. A quota's refusal is not among them: that is
    * the `shadow` of its decision.
    */
-  readonly onShadow?: ((answer: Answer) => void) | undefined;
+  readonly onShadow?: ((answer: Answer, request: Request) => void) | undefined;
   readonly now?: (() => number) | undefined;
 }
 
@@ -116,7 +116,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   });
 
   const charge = (request: Request, caller: Caller, price: Price, earlier: Pass): Promise<Decision> =>
-    chargeRequest(quotas, caller, price, request.response, waitMs, earlier.hold);
+    chargeRequest(quotas, caller, price, request, waitMs, earlier.hold);
 
   function outcomeOf(request: Request, caller: Caller, decision: Decision, messageCost?: Cost): GuardOutcome {
     if (!decision.allowed) return reply(request, refusalAnswer(decision, caller, now(), accountUrl), caller);
@@ -138,10 +138,10 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     const close = open[kind].add(caller, max);
     if (close === undefined) {
       if (quotas.policy.shadow) {
-        onShadow?.(tooManyOpen(kind, max));
+        onShadow?.(tooManyOpen(kind, max), request);
         return judge();
       }
-      onTooManyOpen?.(caller);
+      onTooManyOpen?.(caller, request);
       return reply(request, tooManyOpen(kind, max), caller);
     }
     let outcome: GuardOutcome | undefined;
@@ -168,7 +168,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   async function turnAway(request: Request, answer: Answer, earlier: Pass): Promise<GuardOutcome> {
     await earlier.hold?.refund();
     if (!quotas.policy.shadow || isOnlyGate) return reply(request, answer);
-    onShadow?.(answer);
+    onShadow?.(answer, request);
     return UNCOUNTED;
   }
 
@@ -232,7 +232,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
       const decision = await charge(request, sender, UNREADABLE, earlier);
       if (!decision.allowed) return outcomeOf(request, sender, decision);
       if (!shadow) return reply(request, answer, sender);
-      onShadow?.(answer);
+      onShadow?.(answer, request);
       return taken ? { ...UNCOUNTED, body: taken, verbatim: true } : UNCOUNTED;
     }
     const caller = named(sender, priced.agentName);

@@ -1,9 +1,11 @@
-import { Counter, Gauge, Registry } from 'prom-client';
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 import type { Refused } from '../model/decision.ts';
 import { checkKeys } from '../policy/faults.ts';
+import { type Internals, internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { bufferedCounter } from './buffered-counter.ts';
-import { type CallerKind, kindOf, limitOf } from './labels.ts';
+import { type CallerKind, DECIDE_BUCKETS, kindOf, limitOf, outcomeOf, WAIT_BUCKETS } from './labels.ts';
+import { Spend } from './spend.ts';
 
 export interface MetricsOptions {
   /** Default: a new registry. */
@@ -13,7 +15,7 @@ export interface MetricsOptions {
 export interface Metrics {
   readonly registry: Registry;
   /** Counts what these quotas do from now on. Call it once, before `ready()`, so that no outage is missed. */
-  observe(quotas: Pick<Quotas, 'events'>): void;
+  observe(quotas: Quotas): void;
   /** Pass it to `sqlSettings` as `onHealth`. */
   readonly onSettingsHealth: (error?: Error) => void;
   /** Pass it to a middleware as `onShadow`. */
@@ -49,6 +51,40 @@ export function createMetrics(options: MetricsOptions = {}): Metrics {
     'Requests that shadow mode let through with no decision, by the status that they would have got.',
     ['status'],
   );
+  // It has no labels, which prom-client would check and hash for every call.
+  const deciding = new Histogram({
+    ...about('decision_duration_seconds', 'Time to decide a call, less any wait.'),
+    buckets: DECIDE_BUCKETS,
+  });
+  const waiting = new Histogram({
+    ...about('wait_duration_seconds', 'Time that a call waited for running calls.'),
+    labelNames: ['outcome'],
+    buckets: WAIT_BUCKETS,
+  });
+  const spend = new Spend();
+  new Counter({
+    ...about('spend_dollars_total', 'What finished calls cost.'),
+    labelNames: ['caller'],
+    collect() {
+      this.reset();
+      for (const { total, ...labels } of spend.dollars()) this.inc(labels, total);
+    },
+  });
+  new Counter({
+    ...about('spend_units_total', 'What finished calls cost in other units.'),
+    labelNames: ['caller', 'unit'],
+    collect() {
+      this.reset();
+      for (const { total, ...labels } of spend.units()) this.inc(labels, total);
+    },
+  });
+  const observed: Internals[] = [];
+  new Gauge({
+    ...about('backlog_seconds', 'How long the oldest use has waited to be written for reports.'),
+    collect() {
+      this.set(Math.max(0, ...observed.map((internals) => internals.backlogMs())) / 1000);
+    },
+  });
   const loops = new Counter(about('loops_total', 'Times that an agent began to look stuck in a loop.'));
   const deliveries = new Counter({
     ...about('webhook_deliveries_total', 'Attempts to deliver an event to a webhook.'),
@@ -67,12 +103,20 @@ export function createMetrics(options: MetricsOptions = {}): Metrics {
 
   return {
     registry,
-    observe({ events }) {
+    observe(quotas) {
+      const { events } = quotas;
       const servers = new Set<string>();
-      events.on('decision', (caller, decision) => {
-        const kind = kindOf(caller);
-        decided(decision.allowed ? ALLOWED[kind] : `refused ${kind} ${causeOf(decision)}`);
-        if (decision.allowed && decision.shadow) shadowRefusals(`${kind} ${causeOf(decision.shadow)}`);
+      observed.push(internalsOf(quotas));
+      internalsOf(quotas).observers.add({
+        onCall({ caller, decision, decideMs, waitedMs }) {
+          if (waitedMs > 0) waiting.observe({ outcome: outcomeOf(decision) }, waitedMs / 1000);
+          if (decision === undefined) return;
+          deciding.observe(decideMs / 1000);
+          const kind = kindOf(caller);
+          decided(decision.allowed ? ALLOWED[kind] : `refused ${kind} ${causeOf(decision)}`);
+          if (decision.allowed && decision.shadow) shadowRefusals(`${kind} ${causeOf(decision.shadow)}`);
+        },
+        onSpend: (caller, amounts, sign) => spend.add(caller, amounts, sign),
       });
       events.on('loop', () => loops.inc());
       events.on('webhook', ({ outcome, count }) => deliveries.inc({ outcome }, count));

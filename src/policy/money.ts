@@ -79,6 +79,10 @@ export function formatAmount(amount: number, unit: string): string {
   return unit === MONEY_UNIT ? formatMoney(amount) : `${amount} ${unit}`;
 }
 
+export function dollarsOf(millionths: number): number {
+  return millionths / MILLION;
+}
+
 /** The exact amount, as in `$20`, `$2.50` or `$0.000125`. */
 export function formatMoney(millionths: number): string {
   const minimumFractionDigits = millionths % MILLION === 0 ? 0 : 2;

@@ -9,6 +9,7 @@ import { Engine } from '../engine/engine.ts';
 import { Erasures } from '../engine/erasures.ts';
 import { ExpiringHolds } from '../engine/expiring-holds.ts';
 import { Hold } from '../engine/hold.ts';
+import { Observers, type Timing } from '../engine/observers.ts';
 import { createPreflight, type Decide, resumeHold } from '../engine/rounds.ts';
 import { closeHold } from '../engine/saved-holds.ts';
 import { SlotRenewer } from '../engine/slot-renewer.ts';
@@ -61,7 +62,9 @@ export function createQuotas(options: QuotasOptions): Quotas {
     },
     nextCall: (caller, request) => engine.nextCall(caller, request),
   });
+  const observers = new Observers();
   const parts = {
+    observers,
     waiters,
     counters,
     settings,
@@ -127,19 +130,22 @@ export function createQuotas(options: QuotasOptions): Quotas {
   function decide(caller: Caller, options: ChargeOptions | undefined, isHold: boolean, via?: Via): Promise<Decision> {
     try {
       checkOpen();
+      const timing = observers.startTiming();
       const request = requestOf(options, isHold, engine.policy.units, via?.isMetered);
       const decided =
         via?.resumes === undefined
-          ? waiters.decide(caller, request, via?.client)
-          : resumeHold(counters, decider(caller, via.client), caller, via.resumes, request);
-      return follow(caller, Promise.resolve(decided));
+          ? waiters.decide(caller, request, via?.client, timing)
+          : resumeHold(counters, decider(caller, via.client, timing), caller, via.resumes, request);
+      const decision = Promise.resolve(decided);
+      if (timing) observers.follow(caller, decision, timing, via?.request);
+      return follow(caller, decision);
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
-  function decider(caller: Caller, client: Via['client']): Decide {
-    return (request) => waiters.decide(caller, request, client);
+  function decider(caller: Caller, client: Via['client'], timing: Timing | undefined): Decide {
+    return (request) => waiters.decide(caller, request, client, timing);
   }
 
   /** Tells listeners of a decision, and keeps a host that freezes awake until the call is over. */
@@ -166,13 +172,24 @@ export function createQuotas(options: QuotasOptions): Quotas {
   const internals: Internals = {
     counters,
     administrator: createAdministratorControls({ ...parts, engine: () => engine, checkSettingsNamed }),
-    async preflight(caller, options, client) {
+    async preflight(caller, options, via) {
       checkOpen();
-      const decision = await preflight(decider(caller, client), caller, requestOf(options, true, engine.policy.units));
-      if (!decision.allowed) announce(caller, Promise.resolve(decision));
-      return decision as Hold | Refused;
+      const timing = observers.startTiming();
+      const deciding = preflight(
+        decider(caller, via?.client, timing),
+        caller,
+        requestOf(options, true, engine.policy.units),
+      );
+      const decision = await deciding;
+      if (decision.allowed) return decision as Hold;
+      if (timing) observers.follow(caller, deciding, timing, via?.request);
+      announce(caller, deciding);
+      return decision;
     },
     hold: (caller, options, via) => decide(caller, options, true, via) as Promise<Held | Refused>,
+    charge: (caller, options, via) => decide(caller, options, false, via),
+    observers,
+    backlogMs: () => settings.writer.backlogMs,
     stopWaiting: () => waiters.close(),
     async dryRun(user, calls) {
       checkOpenFor(user);

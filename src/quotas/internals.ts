@@ -3,6 +3,7 @@
 import type { Counters } from '../counters/counters.ts';
 import type { ChargeOptions } from '../engine/calls.ts';
 import type { Hold } from '../engine/hold.ts';
+import type { Observers, RequestHeaders } from '../engine/observers.ts';
 import type { Client } from '../engine/waiters.ts';
 import type { Decision, Held, Refused } from '../model/decision.ts';
 import type { Block } from '../policy/adjustment.ts';
@@ -13,10 +14,11 @@ import type { TrialCall } from './dry-run.ts';
 import type { Quotas } from './quotas.ts';
 import type { Status } from './status.ts';
 
-/** What this package's ways in know of a hold, beyond its options. */
+/** What this package's ways in know of a call, beyond its options. */
 export interface Via {
   /** The hold stops waiting when its client leaves, and is refused. */
   readonly client?: Client | undefined;
+  readonly request?: RequestHeaders | undefined;
   /** See `Request.isMetered`. */
   readonly isMetered?: boolean | undefined;
   /**
@@ -33,9 +35,14 @@ export interface Internals {
    * For the gateway, ahead of a call whose price is not known yet. It is a hold that takes no slot, and history and
    * listeners hear of it only if it is refused, so that the call itself is not counted twice.
    */
-  preflight(caller: Caller, options: ChargeOptions, client?: Client): Promise<Hold | Refused>;
+  preflight(caller: Caller, options: ChargeOptions, via?: Via): Promise<Hold | Refused>;
   /** For the gateway, middleware and MCP. */
   hold(caller: Caller, options: ChargeOptions, via: Via): Promise<Held | Refused>;
+  charge(caller: Caller, options: ChargeOptions, via: Via): Promise<Decision>;
+  /** For metrics, spans and the gateway's logs. */
+  readonly observers: Observers;
+  /** For metrics: see `Writer.backlogMs`. */
+  backlogMs(): number;
   /** For a gateway that is shutting down: calls that wait are refused, and no more begin to. */
   stopWaiting(): void;
   /** For the account page: what the limits would say to each call if it were the user's next. Nothing is counted. */

@@ -89,7 +89,7 @@ export class Writer {
   readonly #later: Queue;
   readonly #writing = new Mutex();
   /** A batch whose write failed may have been stored all the same, so it is sent again as it was, before any other. */
-  #unconfirmed: { batch: Batch; readonly items: readonly Unwritten[] } | undefined;
+  #unconfirmed: { batch: Batch; readonly items: readonly Unwritten[]; readonly since: number } | undefined;
   #serial = 0;
   /** Whether the last batch told the store that more is to come. */
   #isBusy = false;
@@ -105,6 +105,12 @@ export class Writer {
     this.#now = now;
     this.#soon = new Queue(SOON_MS, now);
     this.#later = new Queue(LATER_MS, now);
+  }
+
+  /** How far the store is behind: nothing that is unwritten has waited longer. 0 if all is written. */
+  get backlogMs(): number {
+    const since = Math.min(this.#soon.since, this.#later.since, this.#unconfirmed?.since ?? Infinity);
+    return Math.max(0, this.#now() - since);
   }
 
   /** Has it written within seconds, unless there is a backlog. */
@@ -225,13 +231,14 @@ export class Writer {
   #writeBatch(queues: readonly Queue[], expectsMore = false): Promise<number> {
     return this.#writing.run(async () => {
       await this.#send();
+      const waitingSince = Math.min(this.#soon.since, this.#later.since);
       const next = this.#takeBatch(queues, this.#batchSize);
       const { batch } = next;
       const goesOn = expectsMore && batch.use.length > 0;
       const since = Math.min(this.#soon.since, this.#later.since, goesOn ? this.#now() : Infinity);
       const isBusy = since < Infinity;
       if (isBusy) batch.unwrittenSince = since;
-      if (sizeOf(batch) > 0 || isBusy !== this.#isBusy) this.#unconfirmed = next;
+      if (sizeOf(batch) > 0 || isBusy !== this.#isBusy) this.#unconfirmed = { ...next, since: waitingSince };
       if (this.#isBusy && !isBusy) {
         // The store now expects nothing more, so the next call must not wait for a timer that was set in the busy time.
         clearTimeout(this.#later.timer);

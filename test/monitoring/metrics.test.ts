@@ -1,15 +1,15 @@
 import { readFileSync } from 'node:fs';
 import { pino } from 'pino';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { parse } from 'yaml';
 import { createMonitor } from '../../src/gateway/monitor.ts';
-import { createQuotas } from '../../src/index.ts';
+import { createQuotas, memorySettings } from '../../src/index.ts';
 import { createMetrics } from '../../src/monitoring/index.ts';
 
 const read = (path: string) => readFileSync(new URL(`../../${path}`, import.meta.url), 'utf8');
 
-function setUp(policy, metrics = createMetrics()) {
-  const quotas = createQuotas({ policy });
+function setUp(policy, metrics = createMetrics(), options = {}) {
+  const quotas = createQuotas({ policy, ...options });
   onTestFinished(() => quotas.close());
   metrics.observe(quotas);
   const series = async (name = '') =>
@@ -56,6 +56,63 @@ test('the settings store is down from its failure until it is back', async () =>
   expect(await series('settings')).toEqual(['grantquota_settings_up 0']);
   metrics.onSettingsHealth();
   expect(await series('settings')).toEqual(['grantquota_settings_up 1']);
+});
+
+const ANN = { user: 'ann', person: true };
+
+test('a wait is counted by how it ended, and is no part of the time to decide', async () => {
+  let clockMs = 0;
+  const clock = vi.spyOn(performance, 'now').mockImplementation(() => clockMs);
+  onTestFinished(() => clock.mockRestore());
+  const { quotas, series } = setUp({ user: [{ concurrent: 1 }] });
+  const first = await quotas.hold(ANN);
+  const abort = new AbortController();
+  const [second, third] = [undefined, abort.signal].map((signal) => quotas.hold(ANN, { waitMs: 60_000, signal }));
+  clockMs += 2000;
+  abort.abort();
+  await expect(third).rejects.toThrow('aborted');
+  clockMs += 1000;
+  await first.release();
+  await second;
+  expect([...(await series('wait_duration_seconds_sum')), ...(await series('decision_duration'))]).toEqual(
+    expect.arrayContaining([
+      'grantquota_wait_duration_seconds_sum{outcome="aborted"} 2',
+      'grantquota_wait_duration_seconds_sum{outcome="allowed"} 3',
+      'grantquota_decision_duration_seconds_sum 0',
+      'grantquota_decision_duration_seconds_count 2',
+    ]),
+  );
+});
+
+test('spend never falls: a refund after a scrape comes off later spend', async () => {
+  const { quotas, series } = setUp({ user: [{ limit: '$20', resets: 'monthly' }] });
+  const hold = await quotas.hold(ANN, { cost: '$1' });
+  await hold.finish();
+  const dollars = () => series('spend_dollars');
+  expect(await dollars()).toEqual(['grantquota_spend_dollars_total{caller="person"} 1']);
+  hold.report({ microusd: 700_000 });
+  expect(await dollars()).toEqual(['grantquota_spend_dollars_total{caller="person"} 1']);
+  await quotas.charge(ANN, { cost: '$0.50' });
+  expect(await dollars()).toEqual(['grantquota_spend_dollars_total{caller="person"} 1.2']);
+  expect(await series('spend_units')).toEqual(['grantquota_spend_units_total{caller="person",unit="requests"} 2']);
+});
+
+test('the backlog is the age of unwritten use, also while its write fails', async () => {
+  let time = 1_800_000_000_000;
+  const now = () => time;
+  const settings = memorySettings({ now });
+  const { quotas, series } = setUp({ user: [{ limit: 4, per: '1h' }] }, createMetrics(), { settings, now });
+  const write = vi.spyOn(settings.store, 'write').mockRejectedValue(new Error('away'));
+  expect(await series('backlog')).toEqual(['grantquota_backlog_seconds 0']);
+  await quotas.charge(ANN);
+  time += 5000;
+  expect(await series('backlog')).toEqual(['grantquota_backlog_seconds 5']);
+  await expect(settings.flush()).rejects.toThrow('away');
+  time += 5000;
+  expect(await series('backlog')).toEqual(['grantquota_backlog_seconds 10']);
+  write.mockRestore();
+  await settings.flush();
+  expect(await series('backlog')).toEqual(['grantquota_backlog_seconds 0']);
 });
 
 const known = new Map(

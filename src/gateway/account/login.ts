@@ -11,6 +11,7 @@ import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import { sealedCookie } from '../cookies/sealed.ts';
 import { sessionCookie } from '../cookies/session.ts';
 import { throttled } from '../log-throttle.ts';
+import { traceOf } from '../trace.ts';
 import {
   ACCOUNT_PATH,
   CALLBACK_PATH,
@@ -69,7 +70,7 @@ export function createLogin({ login, issuer, hook, origin, signOuts, logger }: L
       const { url, attempt } = await client.begin((await signedOut.open(request)) !== undefined);
       return redirect(url.href, await attempts.seal(attempt));
     } catch (error) {
-      warn({ reason: reasonOf(error) }, 'the login issuer cannot be reached');
+      warn(fieldsOf(error, request), 'the login issuer cannot be reached');
       return notice('unreachable');
     }
   }
@@ -86,7 +87,7 @@ export function createLogin({ login, issuer, hook, origin, signOuts, logger }: L
       const account = await userOf(await client.finish(search, attempt));
       return redirect(ACCOUNT_PATH, await sessions.start(request, { account }), attempts.clear(), signedOut.clear());
     } catch (error) {
-      warn({ reason: reasonOf(error) }, 'a sign-in failed');
+      warn(fieldsOf(error, request), 'a sign-in failed');
       return notice('failed');
     }
   }
@@ -96,7 +97,7 @@ export function createLogin({ login, issuer, hook, origin, signOuts, logger }: L
     try {
       await sessions.end(request);
     } catch (error) {
-      warn({ reason: reasonOf(error) }, 'a sign-out could not be saved');
+      warn(fieldsOf(error, request), 'a sign-out could not be saved');
       // The browser keeps its cookie, without which it could not try again.
       return notice('not-signed-out');
     }
@@ -114,6 +115,10 @@ export function createLogin({ login, issuer, hook, origin, signOuts, logger }: L
       [`GET ${SIGNED_OUT_PATH}`, () => notice('signed-out')],
     ]),
   };
+}
+
+function fieldsOf(failure: unknown, { headers }: Request): object {
+  return { reason: reasonOf(failure), ...traceOf({ header: (name) => headers.get(name) ?? undefined }) };
 }
 
 /** Messages and the OAuth error code alone, since the error's other fields can hold tokens. */

@@ -1,5 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import type { Hold } from '../../engine/hold.ts';
+import type { RequestHeaders } from '../../engine/observers.ts';
 import { BadBody, type Body, SMALL_BODY_BYTES } from '../../http/body.ts';
 import type { OpenResponse } from '../../http/message.ts';
 import type { NodeRequest } from '../../http/node.ts';
@@ -68,6 +69,7 @@ export class Upload implements Body, Buffered {
   readonly #raw: GatewayRequest;
   readonly #response: ServerResponse;
   readonly #client: OpenResponse;
+  readonly #request: RequestHeaders;
   readonly #caller: Caller;
   readonly #options: UploadOptions;
   /** How much has been read or decompressed. */
@@ -80,7 +82,9 @@ export class Upload implements Body, Buffered {
   #failure: Error | undefined;
   #wake: (() => void) | undefined;
 
-  constructor({ raw, rawResponse, response }: NodeRequest<GatewayRequest>, caller: Caller, options: UploadOptions) {
+  constructor(request: NodeRequest<GatewayRequest>, caller: Caller, options: UploadOptions) {
+    const { raw, rawResponse, response } = request;
+    this.#request = request;
     this.group = groupKey(caller);
     this.#raw = raw;
     this.#response = rawResponse;
@@ -191,7 +195,7 @@ export class Upload implements Body, Buffered {
         overhead: 1,
         waitMs: this.#options.waitMs,
       },
-      this.#client,
+      { client: this.#client, request: this.#request },
     );
     if (!decision.allowed) throw new RefusedUnread(decision);
     void decision.freeSlots();

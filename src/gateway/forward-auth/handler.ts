@@ -16,6 +16,7 @@ import type { GatewayRequest, Handler } from '../server/listen.ts';
 import type { PageHandler } from '../server/page-handler.ts';
 import { createPeers } from '../server/peer.ts';
 import { BROKEN } from '../server/problems.ts';
+import { traceOf } from '../trace.ts';
 import type { ForwardAuthConfig } from './config.ts';
 import { ENVELOPE_FIELD, envelop, openEnvelope } from './envelope.ts';
 import { faultOf, missingFieldsMessage, originalOf } from './original.ts';
@@ -59,7 +60,7 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
   async function check(checkRequest: Request): Promise<CallerAnswer> {
     const request = originalOf(checkRequest, proxy);
     if (!request) {
-      logBroken({}, missingFieldsMessage(proxy));
+      logBroken({ ...traceOf(checkRequest) }, missingFieldsMessage(proxy));
       return BROKEN;
     }
     // A path under /_quota gets 404, even /_quota/health: after a 200 the proxy would send the request upstream.
@@ -74,7 +75,10 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
     if (path !== CHECK_PATH && path !== REFUSAL_PATH) return own(request, ownPathAnswer(request) ?? NOT_FOUND);
     const peer = peerOf(request.raw.socket);
     if (!peer.trusted) {
-      logUntrusted({ address: peer.address }, 'a check came from an address that is not in trustedProxies');
+      logUntrusted(
+        { address: peer.address, ...traceOf(request) },
+        'a check came from an address that is not in trustedProxies',
+      );
       return UNTRUSTED;
     }
     return path === CHECK_PATH ? check(request) : openEnvelope(request.header(ENVELOPE_FIELD));
@@ -88,7 +92,7 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
       else pacer.send(raw, response, await answerTo(request));
     } catch (error) {
       if (error === raw.errored) return;
-      logBroken({ err: error }, 'a request could not be handled');
+      logBroken({ err: error, ...traceOf(request) }, 'a request could not be handled');
       if (response.headersSent) response.destroy();
       else sendAnswer(response, own(request, BROKEN));
     }

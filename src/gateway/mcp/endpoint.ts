@@ -71,8 +71,8 @@ export function mcpEndpoint(
   const issuers = issuersOf(config.auth).map(({ authorizationServer }) => authorizationServer);
   const documents = issuers.length > 0 ? metadataPaths(mcp.path) : [];
   const refusalOptions = { refusal: mcp.refusal, accountUrl: accountLink(config) };
-  const tracker = new McpTracker(state, mcp, refusalOptions.accountUrl, (caller) =>
-    monitor.onTooManyOpen(caller, 'tasks.max'),
+  const tracker = new McpTracker(state, mcp, refusalOptions.accountUrl, (caller, request) =>
+    monitor.onTooManyOpen(caller, request, 'tasks.max'),
   );
 
   /** The priced tools that a client has called by their exact names. */

@@ -34,7 +34,7 @@ export class McpTracker {
   readonly #state: McpState;
   readonly #config: McpConfig;
   readonly #accountUrl: string | undefined;
-  readonly #onTooManyTasks: (caller: Caller) => void;
+  readonly #onTooManyTasks: (caller: Caller, request: GuardRequest) => void;
   /** POSTs between their admission and their going upstream. */
   readonly #opened = new WeakMap<GuardRequest, { readonly post: McpPost; readonly modern: boolean }>();
 
@@ -42,7 +42,7 @@ export class McpTracker {
     state: McpState,
     config: McpConfig,
     accountUrl: string | undefined,
-    onTooManyTasks: (caller: Caller) => void,
+    onTooManyTasks: (caller: Caller, request: GuardRequest) => void,
   ) {
     this.#state = state;
     this.#config = config;
@@ -117,7 +117,7 @@ export class McpTracker {
     const error = post.open(call.messages);
     if (error?.code === INVALID_REQUEST) return errorAnswer(call, error, 'error', BAD_REQUEST);
     if (error) {
-      this.#onTooManyTasks(caller);
+      this.#onTooManyTasks(caller, request);
       return errorAnswer(call, error, refusal, NO_ROOM);
     }
     this.#opened.set(request, { post, modern: call.modern });

@@ -9,6 +9,7 @@ import { type Answer, type GuardRequest, MAX_HEADER_BYTES, problem } from '../..
 import { guardRequestOf, type NodeRequest, type NodeResponse, sendAnswer } from '../../http/node.ts';
 import { asksStatus, type StatusEndpoint } from '../../http/status.ts';
 import { credentialHeaders } from '../../identity/credentials.ts';
+import { internalsOf } from '../../quotas/internals.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import { isAccountTarget } from '../account/config.ts';
 import type { Config } from '../config.ts';
@@ -22,6 +23,7 @@ import type { GatewayRequest, Handler } from '../server/listen.ts';
 import type { PageHandler } from '../server/page-handler.ts';
 import type { Peer } from '../server/peer.ts';
 import { BROKEN, NOT_A_PATH } from '../server/problems.ts';
+import { traceOf } from '../trace.ts';
 import { messageMeter } from '../websocket/message-meter.ts';
 import { fieldsWithoutAgentKeys, targetWithoutAgentKeys } from './agent-keys.ts';
 import { Exchange } from './exchange.ts';
@@ -74,18 +76,23 @@ export function createProxy(options: ProxyOptions): Handler {
     else sendAnswer(response, withCors(answer, request, cors));
   }
 
-  function billTo(hold: Hold): MeterListener {
+  function billTo(hold: Hold, request: GuardRequest): MeterListener {
     return {
       onCost(cost, field) {
         hold.report(cost);
-        if (field !== undefined) reportCost(hold, field);
+        if (field !== undefined) reportCost(hold, field, request);
       },
-      onUnreadable: (reason) => logUpstream({ reason }, UNREADABLE_USAGE),
+      onUnreadable: (reason) => logUpstream({ reason, ...traceOf(request) }, UNREADABLE_USAGE),
       onDecodingRest(decoded) {
         decoding.add(decoded);
         void decoded.then(() => decoding.delete(decoded));
       },
     };
+  }
+
+  /** The messages of a WebSocket are logged with the trace of its handshake. */
+  function chargerFor(request: GuardRequest): Pick<Quotas, 'charge'> {
+    return { charge: (caller, price = {}) => internalsOf(quotas).charge(caller, price, { request }) };
   }
 
   /** A body that has been read is kept apart from `pass`, which lives as long as the response. */
@@ -99,11 +106,14 @@ export function createProxy(options: ProxyOptions): Handler {
       wholeResponseWaitMs: metered && timeouts.responseMs,
       reportWaitMs: hold ? timeouts.reportMs : 0,
       expectsReport: typeof hold?.estimate === 'object',
-      onCost: (field) => hold && reportCost(hold, field),
+      onCost: (field) => hold && reportCost(hold, field, request),
       onUnsent: () => hold?.refundUnserved(),
       onFailure(error, wasSent) {
         // Not the error itself, which may hold bytes of the response, nor the target, which may hold a secret.
-        logUpstream({ method: request.method, reason: error.message || error.name }, 'the upstream failed');
+        logUpstream(
+          { method: request.method, reason: error.message || error.name, ...traceOf(request) },
+          'the upstream failed',
+        );
         const answer = answerToFailure(error);
         onUpstreamFailure(answer.status);
         // A call that stays charged is told where it stands. `withCors` exposes those fields anew.
@@ -111,7 +121,7 @@ export function createProxy(options: ProxyOptions): Handler {
         reply(request, response, wasSent ? { ...answer, headers: { ...limits, ...answer.headers } } : answer);
       },
     });
-    if (raw.upgrade) exchange.meter = messageMeter(quotas, pass);
+    if (raw.upgrade) exchange.meter = messageMeter(chargerFor(request), pass);
     const headers = read === undefined || pass.verbatim ? raw.headers : decodedHeaders(raw.headers, read);
     const body = read === undefined ? bodyOf(raw, response) : read && releasedOnceSent(read);
     const hop = { peer: peerOf(raw.socket), httpVersion: raw.httpVersion, preserveHost };
@@ -127,7 +137,7 @@ export function createProxy(options: ProxyOptions): Handler {
     }
     raw.url = target;
     if (metered && hold) {
-      const handler = new MeteredResponse(exchange, metered.call, billTo(hold));
+      const handler = new MeteredResponse(exchange, metered.call, billTo(hold, request));
       upstream.send(raw, meteredFields(fields, metered.needsPlainBody), body, exchange, handler);
     } else
       upstream.send(raw, mcp?.watch(request, pass, { exchange, upstream, target, fields }) ?? fields, body, exchange);
@@ -151,7 +161,7 @@ export function createProxy(options: ProxyOptions): Handler {
     } catch (error) {
       // The client left while its body was being read.
       if (error === raw.errored) return;
-      logBroken({ err: error }, 'a request could not be handled');
+      logBroken({ err: error, ...traceOf(request) }, 'a request could not be handled');
       reply(request, response, BROKEN);
     }
   };

@@ -1,9 +1,11 @@
 import { parseDictionary } from 'structured-headers';
 import type { Hold } from '../../engine/hold.ts';
+import type { RequestHeaders } from '../../engine/observers.ts';
 import { MAX_UNITS } from '../../model/limit.ts';
 import { isAmount } from '../../policy/cost.ts';
 import { MONEY_UNIT, soundsLikeDollars } from '../../policy/money.ts';
 import { type LogLine, throttledByTopic } from '../log-throttle.ts';
+import { traceOf } from '../trace.ts';
 
 export const COST_FIELD = 'grantquota-cost';
 
@@ -15,9 +17,9 @@ const MAX_LOGGED_LENGTH = 60;
  * Makes a function that passes the upstream's `Grantquota-Cost` on to a hold. Each member is read alone, so a bad one is
  * logged and the others count.
  */
-export function costReporter(warn: LogLine): (hold: Hold, field: string) => void {
+export function costReporter(warn: LogLine): (hold: Hold, field: string, request: RequestHeaders) => void {
   const log = throttledByTopic(warn);
-  return (hold, field) => {
+  return (hold, field, request) => {
     const amounts: [string, number][] = [];
     for (const written of field.match(MEMBER) ?? ['']) {
       // A dictionary's keys have no capitals, but a unit may.
@@ -28,7 +30,7 @@ export function costReporter(warn: LogLine): (hold: Hold, field: string) => void
       if (unit !== undefined && amount !== undefined) amounts.push([unit, amount]);
       else {
         const name = key.slice(0, MAX_LOGGED_LENGTH);
-        const fields = { unit: name, member: written.trim().slice(0, MAX_LOGGED_LENGTH) };
+        const fields = { unit: name, member: written.trim().slice(0, MAX_LOGGED_LENGTH), ...traceOf(request) };
         log(name, fields, `a member of Grantquota-Cost was ignored: ${adviceFor(key, unit, hold.units)}`);
       }
     }
