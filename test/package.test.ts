@@ -195,7 +195,8 @@ describe('installed in an empty folder', () => {
 
   test('with no optional peer, every entry but those of frameworks imports, requires and type-checks', async () => {
     expect(peers.filter((peer) => existsSync(join(app, 'node_modules', peer)))).toEqual(
-      peers.filter((peer) => peer in manifest.dependencies),
+      // prom-client depends on OpenTelemetry's API.
+      peers.filter((peer) => peer in manifest.dependencies || peer === '@opentelemetry/api'),
     );
     await expectUsable(standalone);
   });
