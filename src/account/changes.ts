@@ -2,14 +2,16 @@ import * as z from 'zod';
 import { type ErrorCode, QuotaError } from '../common/errors.ts';
 import { DAY_MS } from '../model/period.ts';
 import { BY_THE_USER } from '../pages/authors.ts';
+import { asPercentage } from '../pages/typed-share.ts';
 import type { User } from '../policy/caller.ts';
 import { faultsOf, section } from '../policy/faults.ts';
 import { idSchema } from '../policy/values.ts';
+import type { NewKey } from '../quotas/keys.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import type { GrantUsage, Usage } from '../quotas/usage.ts';
 import { NEW_AGENTS_PER_DAY } from '../users/new-grants.ts';
 import { Failure, type FailureCode } from './failure.ts';
-import { asPercentage } from './typed-share.ts';
+import { connectAgent, deleteOwnKey } from './keys.ts';
 
 const agent = idSchema;
 const text = z.string({ error: 'must be text' });
@@ -21,6 +23,8 @@ const changeSchema = z.discriminatedUnion('control', [
   section({ control: z.literal('nickname'), agent, nickname: text }),
   section({ control: z.enum(['pause', 'resume', 'reset', 'remove']), agent }),
   section({ control: z.literal('default-share'), share: share.nullable() }),
+  section({ control: z.literal('create-key'), name: text, share: share.optional(), keyCount: text.optional() }),
+  section({ control: z.literal('delete-key'), agent, key: text }),
 ]);
 
 export type UserChange = z.output<typeof changeSchema>;
@@ -34,6 +38,8 @@ export const CONTROLS: readonly Control[] = [
   'reset',
   'remove',
   'default-share',
+  'create-key',
+  'delete-key',
 ];
 
 const METHODS = { pause: 'pause', resume: 'resume', reset: 'resetShare', remove: 'revoke' } as const;
@@ -41,6 +47,7 @@ const METHODS = { pause: 'pause', resume: 'resume', reset: 'resetShare', remove:
 const FAILURES: Partial<Record<ErrorCode, FailureCode>> = {
   'invalid-share': 'invalid-share',
   'invalid-nickname': 'invalid-nickname',
+  'too-many-keys': 'too-many-keys',
   'settings-unavailable': 'not-saved',
 };
 
@@ -57,28 +64,37 @@ export function parseChange(input: unknown): UserChange {
  */
 export function changeOfForm(form: URLSearchParams): UserChange {
   const { agent, id, share, place, ...fields } = Object.fromEntries(form);
+  const isLeftOut = share === undefined || (fields.control === 'create-key' && share.trim() === '');
   return parseChange({
     ...fields,
     // Browsers rewrite line ends in a form's values, so ids travel encoded.
     ...(agent !== undefined && { agent: Buffer.from(agent, 'base64url').toString() }),
     ...(id !== undefined && { agent: id.trim() }),
     ...(fields.control === 'default-share' && { share: null }),
-    ...(share !== undefined && { share: asPercentage(share) }),
+    ...(!isLeftOut && { share: asPercentage(share) }),
   });
 }
 
-/** Resolves once the change is stored. */
-export async function applyChange(quotas: Quotas, user: User, change: UserChange, now: number): Promise<void> {
+/** Resolves once the change is stored, to the key that it has made, if any. */
+export async function applyChange(
+  quotas: Quotas,
+  user: User,
+  change: UserChange,
+  now: number,
+): Promise<NewKey | undefined> {
   const author = { by: BY_THE_USER };
   try {
-    if (change.control === 'default-share')
-      return await quotas.setDefaultShare(user, change.share ?? undefined, author);
-    const usage = await quotas.usage(user);
-    checkAllowed(change, usage, now);
-    const grant = { ...user, agent: change.agent };
-    if (change.control === 'share') await quotas.setShare(grant, change.share, author);
-    else if (change.control === 'nickname') await quotas.setNickname(grant, change.nickname, author);
-    else await quotas[METHODS[change.control]](grant, author);
+    if (change.control === 'create-key') return await connectAgent(quotas, user, change);
+    if (change.control === 'delete-key') await deleteOwnKey(quotas, user, change);
+    else if (change.control === 'default-share') await quotas.setDefaultShare(user, change.share ?? undefined, author);
+    else {
+      checkAllowed(change, await quotas.usage(user), now);
+      const grant = { ...user, agent: change.agent };
+      if (change.control === 'share') await quotas.setShare(grant, change.share, author);
+      else if (change.control === 'nickname') await quotas.setNickname(grant, change.nickname, author);
+      else await quotas[METHODS[change.control]](grant, author);
+    }
+    return undefined;
   } catch (error) {
     if (!(error instanceof QuotaError)) throw error;
     const code = FAILURES[error.code];

@@ -3,7 +3,8 @@ import { bodyLimit } from 'hono/body-limit';
 import { FORM_TYPE, isCrossSite, MAX_BODY_BYTES, mediaTypeOf, PAGE_METHODS, pathOf } from '../pages/page.ts';
 import { isStoreFault } from '../pages/store-faults.ts';
 import type { Caller, User } from '../policy/caller.ts';
-import { applyChange, CONTROLS, changeOfForm, parseChange } from './changes.ts';
+import type { NewKey } from '../quotas/keys.ts';
+import { applyChange, CONTROLS, changeOfForm, parseChange, type UserChange } from './changes.ts';
 import { Failure } from './failure.ts';
 import { keyOf, listingOf, queryOf } from './listing.ts';
 import { type AccountPage, type AccountPageOptions, checkAccountOptions } from './options.ts';
@@ -21,7 +22,7 @@ type Env = { Bindings: { request: Request; endpoint: string | undefined }; Varia
 /** The account page and its JSON API. It keeps no session, so any process can answer any request. */
 export function accountPage(input: AccountPageOptions): AccountPage {
   const options = checkAccountOptions(input);
-  const { quotas, basePath, signIn, now = Date.now } = options;
+  const { quotas, basePath, signIn, keys: offersKeys = false, now = Date.now } = options;
   const words = new Words(options.brand?.locale ?? 'en', options.texts ?? {});
   const respond = new Responses(options, words);
   const read = createReader(options);
@@ -32,20 +33,33 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     const control = CONTROLS.find((name) => name === query.get('done'));
     const shown = lastChange ?? (control && { control, key: query.get('for') ?? undefined, place: placeIn(query) });
     const listing = listingOf(overview, query, shown?.key);
-    return respond.page(request, overviewPage({ words, overview, listing, lastChange: shown }), shown?.failure?.status);
+    return respond.page(
+      request,
+      overviewPage({ words, overview, listing, offersKeys, lastChange: shown }),
+      shown?.failure?.status,
+    );
+  }
+
+  function offered(change: UserChange): UserChange {
+    if (change.control === 'create-key' && !offersKeys) throw new Failure('not-found');
+    return change;
   }
 
   async function submit(request: Request, user: User, form: URLSearchParams): Promise<Response> {
-    const change = changeOfForm(form);
+    const change = offered(changeOfForm(form));
     const key = 'agent' in change ? keyOf(change.agent) : undefined;
     const place = placeIn(form);
+    let newKey: NewKey | undefined;
     try {
-      await applyChange(quotas, user, change, now());
+      newKey = await applyChange(quotas, user, change, now());
     } catch (failure) {
       if (!(failure instanceof Failure)) throw failure;
       const typed = form.get('share') ?? form.get('nickname') ?? undefined;
-      return show(request, user, { control: change.control, key, place, failure, typed });
+      const typedName = form.get('name') ?? undefined;
+      return show(request, user, { control: change.control, key, place, failure, typed, typedName });
     }
+    // The secret is in this answer alone, and never in an address.
+    if (newKey) return show(request, user, { control: change.control, key: keyOf(newKey.agent), newKey });
     // The script shows the answer in place, so there is no history entry that a reload could post again.
     if (respond.isLive(request)) return show(request, user, { control: change.control, key, place });
     const query = queryOf(new URL(request.url).searchParams, {
@@ -89,8 +103,8 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     }
     if (!endpoint) return submit(request, user, new URLSearchParams(await req.text()));
     const body = await req.json().catch(() => Promise.reject(new Failure('bad-request', 'the body must be JSON')));
-    await applyChange(quotas, user, parseChange({ ...body, control: endpoint }), now());
-    return respond.saved();
+    const newKey = await applyChange(quotas, user, offered(parseChange({ ...body, control: endpoint })), now());
+    return newKey ? respond.json(newKey) : respond.saved();
   });
 
   app.onError(async (error, { env: { request, endpoint } }) => {

@@ -16,6 +16,8 @@ export interface AccountPageOptions extends PageOptions, PageInput {
   readonly user: (request: Request) => Awaitable<User | Caller | null | undefined>;
   /** The application's name for an agent that `agents` does not list. */
   readonly describeAgent?: ((grant: Grant) => Awaitable<string | null | undefined>) | undefined;
+  /** Offers "Connect an agent", where users make keys. Set it only if the service accepts keys. */
+  readonly keys?: boolean | undefined;
   /** Confirms that it is acceptable for a restart to lose what users set. */
   readonly allowVolatileSettings?: boolean | undefined;
 }
@@ -64,6 +66,7 @@ const optionsSchema = section({
   ...pageOptionsShape,
   user: functionSchema(),
   describeAgent: functionSchema().optional(),
+  keys: flagSchema.optional(),
   allowVolatileSettings: flagSchema.optional(),
 });
 

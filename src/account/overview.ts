@@ -1,5 +1,7 @@
 import { WHOLE } from '../model/limit.ts';
+import { unlessStoreFault } from '../pages/store-faults.ts';
 import type { Made } from '../policy/adjustment.ts';
+import type { AgentKey } from '../policy/agent-key.ts';
 import type { User } from '../policy/caller.ts';
 import { operatorOf, type Policy } from '../policy/policy.ts';
 import { formatPercent, type Percent } from '../policy/values.ts';
@@ -18,6 +20,8 @@ export interface Overview extends Omit<Activity, 'grants'> {
   /** The possible values of a new agent's `maxShare`. */
   readonly caps: Caps;
   readonly grants: readonly Agent[];
+  /** Those of all the user's agents, newest first. Undefined while the settings store is failing. */
+  readonly keys: readonly AgentKey[] | undefined;
 }
 
 export interface Caps {
@@ -36,7 +40,10 @@ export function createReader(options: AccountPageOptions): (user: User) => Promi
 
   return async (user) => {
     const now = clock();
-    const { override, topUps, block, ...activity } = await activityOf(quotas, user, now);
+    const [{ override, topUps, block, ...activity }, keys] = await Promise.all([
+      activityOf(quotas, user, now),
+      quotas.keys(user).catch(unlessStoreFault),
+    ]);
     const { policy } = quotas;
     const grants = activity.grants.map(async (grant): Promise<Agent> => {
       const operatorName = operatorOf(policy, grant.agent, grant.operator ?? null).displayName;
@@ -53,6 +60,7 @@ export function createReader(options: AccountPageOptions): (user: User) => Promi
       planShare: formatPercent((policy.plans.get(activity.plan ?? '') ?? policy.defaultPlan).agentShare),
       caps: capsOf(policy),
       grants: await Promise.all(grants),
+      keys,
     };
   };
 }

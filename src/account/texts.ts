@@ -151,6 +151,23 @@ export const TEXTS = {
   approvalOffer: 'A paused agent could come back under a new identity.',
   requireApproval: 'Make new agents wait for approval',
 
+  connect: 'Connect an agent',
+  connectHelp: 'Make a key, and give it to the agent as its API key. Use the same name again to give it another key.',
+  agentName: 'Name',
+  createKey: 'Make a key',
+  keyMade: 'Here is the key for {name}.',
+  keyShownOnce: 'Copy it now. It will not be shown again.',
+  copy: 'Copy',
+  copied: 'Copied',
+  hideKey: 'Hide the key',
+  keys: 'Keys',
+  otherKeys: 'Keys of agents that are not listed',
+  keyLasts: 'Made {when}. It works until it is deleted.',
+  keyEnds: 'Made {when}. It ends on {date} {zone}.',
+  deleteKey: 'Delete',
+  deleteKeyHelp: 'The key stops working, and cannot be brought back.',
+  confirmDeleteKey: 'Delete this key',
+
   tooMany: 'Too many new agents',
   tooManyHelp:
     'So many agents appeared in one day that further ones are refused, and are not listed. To let one in, enter the client ID that it was told to give you.',
@@ -163,6 +180,9 @@ export const TEXTS = {
     'Removing takes it off this list, but does not take away its access: if it calls again, it is listed again. Its use still counts, a pause stays, and a share above the default goes back to the default.',
   removeUnpaused: 'To stop its calls, pause it first.',
   confirmRemove: 'Remove from the list',
+  removeWithKeysHelp:
+    'Removing deletes its keys, which cannot be brought back, and takes it off this list. Its use still counts, a pause stays, and a share above the default goes back to the default.',
+  confirmRemoveWithKeys: 'Remove it and delete its keys',
   signIn: 'Sign in',
 
   saving: 'Saving…',
@@ -173,8 +193,14 @@ export const TEXTS = {
   savedResume: '{name} is no longer paused.',
   savedNickname: 'Saved. It is now shown as {name}.',
   savedDefault: 'Saved. New agents get a share of {share}.',
+  savedDeleteKey: 'The key was deleted.',
   badShare: 'Enter a number from 0 to 100 with at most two decimals, such as 25 or 12.5.',
   badNickname: 'Enter one line of at most 60 characters, not all of them invisible.',
+  badName: 'Enter a name: one line of at most 60 characters, not all of them invisible.',
+  tooManyKeys: 'You have as many keys as you can have. Delete one first.',
+  keyMadeAlready:
+    'A key with that name has just been made, so no other was. If you did not get to copy it, delete it and make a new one.',
+  unknownKey: 'That key is not in your list, so nothing was changed.',
   tooNew: 'An agent that was approved by its ID and has not called yet can be removed after a day.',
   unknownAgent: 'That agent is not in your list, so nothing was changed.',
   notSaved: 'We could not save your change. Please try again in a moment.',

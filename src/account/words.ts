@@ -1,6 +1,7 @@
 import { isPrepaid } from '../pages/credit.ts';
 import { Formats } from '../pages/formats.ts';
 import type { Override, TopUp } from '../policy/adjustment.ts';
+import type { AgentKey } from '../policy/agent-key.ts';
 import type { LimitUsage } from '../quotas/usage.ts';
 import type { Agent } from './overview.ts';
 import { TEXTS, type TextName, type Texts } from './texts.ts';
@@ -101,6 +102,12 @@ export class Words extends Formats<TextName> {
 
   override({ until }: Override): string {
     return until === undefined ? this.say('override') : this.say('overrideUntil', this.#moment(until));
+  }
+
+  /** When a key was made, and when it ends. */
+  keyLife({ at, until }: AgentKey, now: number): string {
+    const when = this.ago(at, now);
+    return until === undefined ? this.say('keyLasts', { when }) : this.say('keyEnds', { when, ...this.#moment(until) });
   }
 
   #moment(at: number): { date: string; zone: string } {

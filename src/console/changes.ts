@@ -1,13 +1,14 @@
 import * as z from 'zod';
 import type { Amounts } from '../policy/cost.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
-import { idSchema } from '../policy/values.ts';
+import { ID_RULE, idSchema, isId } from '../policy/values.ts';
 import type { OverrideTerms } from '../quotas/adjustments/controls.ts';
 import { Failure } from './failure.ts';
-import { parseAmount, parseEnd, parseJson } from './form-values.ts';
+import { parseAmount, parseEnd, parseJson, parseShare } from './form-values.ts';
 import { termsOf } from './override-form.ts';
 
 const user = z.strictObject({ user: idSchema.transform(canonicalUserId), tenant: idSchema.optional() });
+const grant = user.extend({ agent: idSchema });
 const target = z.union([user, z.strictObject({ tenant: idSchema }), z.strictObject({ operator: idSchema })]);
 
 const intentSchema = z.union([
@@ -16,7 +17,9 @@ const intentSchema = z.union([
   z.object({ action: z.literal('cancelTopUp'), target, id: z.string() }),
   z.object({ action: z.literal('clearOverride'), target }),
   z.object({ action: z.enum(['block', 'unblock']), target: target.or(z.strictObject({ agent: idSchema })) }),
-  z.object({ action: z.enum(['pause', 'resume', 'revoke']), target: user.extend({ agent: idSchema }) }),
+  z.object({ action: z.enum(['pause', 'resume', 'revoke']), target: grant }),
+  z.object({ action: z.literal('createKey'), target: user }),
+  z.object({ action: z.literal('deleteKey'), target: grant, id: z.string() }),
 ]);
 
 /**
@@ -32,7 +35,16 @@ export type IntentTo<Name extends Action> = Extract<Intent, { action: Name }>;
 export type StaffChange =
   | (IntentTo<'override'> & { readonly terms: OverrideTerms })
   | (IntentTo<'topUp'> & { readonly amounts: Amounts; readonly id: string; readonly until: number | undefined })
-  | Exclude<Intent, { action: 'override' | 'topUp' }>;
+  | (IntentTo<'createKey'> & KeyTerms)
+  | Exclude<Intent, { action: 'override' | 'topUp' | 'createKey' }>;
+
+interface KeyTerms {
+  readonly agent: string;
+  readonly share: string | undefined;
+  readonly until: number | undefined;
+  /** For `isSentAgain`. */
+  readonly keyCount: string | undefined;
+}
 
 /** A top-up's form has a field for each unit, named with this before the unit. */
 export const AMOUNT_PREFIX = 'amount:';
@@ -53,8 +65,16 @@ export function refusingOf(query: URLSearchParams): string[] {
   return parseJson(z.array(z.string()), query.get(REFUSING_FIELD) ?? '[]');
 }
 
+function keyTermsOf(form: URLSearchParams, now: number): KeyTerms {
+  const agent = form.get('agent')?.trim();
+  if (!isId(agent)) throw new Failure('invalid', `The agent’s id ${ID_RULE}.`, 'agent');
+  const keyCount = form.get('keyCount') ?? undefined;
+  return { agent, share: parseShare(form.get('share')), until: parseEnd(form.get('until'), now), keyCount };
+}
+
 export function changeOf(intent: Intent, form: URLSearchParams, now: number): StaffChange {
   if (intent.action === 'override') return { ...intent, terms: termsOf(form, now) };
+  if (intent.action === 'createKey') return { ...intent, ...keyTermsOf(form, now) };
   if (intent.action !== 'topUp') return intent;
   // The id is made with the form, so sending one form twice makes one top-up.
   const id = form.get('id');

@@ -6,6 +6,7 @@ const FAILURES = {
   'not-found': [404, 'There is no such page.'],
   'wrong-method': [405, 'That request was not understood, so nothing was changed.'],
   'already-used': [409, 'This form has already made a different top-up. Send it again to make another.'],
+  'key-made': [409, 'This agent has just been given a key, so no other was made. Send the form again to make another.'],
   'loses-override': [409, 'This would lose terms of another override.'],
   'too-large': [413, 'That request was too large, so nothing was changed.'],
   invalid: [422, 'That was not understood, so nothing was changed.'],

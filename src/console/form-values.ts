@@ -1,6 +1,8 @@
 import * as z from 'zod';
 import { MAX_UNITS } from '../model/limit.ts';
+import { asPercentage } from '../pages/typed-share.ts';
 import { MONEY_UNIT, moneyLimitSchema } from '../policy/money.ts';
+import { parsePercent } from '../policy/percent.ts';
 import { Failure } from './failure.ts';
 
 const WHOLE_NUMBER = /^(?:\d+|[1-9]\d{0,2}(?:[, _]\d{3})+)$/;
@@ -21,6 +23,13 @@ function millionthsOf(text: string): number {
 
 function wholeNumberOf(text: string): number {
   return WHOLE_NUMBER.test(text) ? Number(text.replace(/\D/g, '')) : Number.NaN;
+}
+
+export function parseShare(typed: string | null): string | undefined {
+  if (!typed?.trim()) return undefined;
+  const share = asPercentage(typed);
+  if (parsePercent(share) !== undefined) return share;
+  throw new Failure('invalid', 'Enter a number from 0 to 100, such as 25 or 12.5, or leave it empty.', 'share');
 }
 
 /** The field has no time zone, and its label says UTC. */

@@ -4,6 +4,7 @@ import { QuotaError } from '../common/errors.ts';
 import { FORM_TYPE, isCrossSite, MAX_BODY_BYTES, mediaTypeOf, PAGE_METHODS, pathOf } from '../pages/page.ts';
 import { isStoreFault } from '../pages/store-faults.ts';
 import { internalsOf } from '../quotas/internals.ts';
+import type { Applied } from './access/access.ts';
 import { serviceAccess } from './access/service.ts';
 import { tenantAccess } from './access/tenant.ts';
 import { changeOf, intentOf, REFUSING_FIELD } from './changes.ts';
@@ -14,6 +15,7 @@ import { checkLosses } from './override-losses.ts';
 import { addressOf, placeOf } from './place.ts';
 import { checkStaff } from './staff.ts';
 import { contentOf } from './view/contents.ts';
+import { secretPage } from './view/keys.ts';
 import { keptForBack, Layout } from './view/layout.ts';
 import type { View } from './view/view.ts';
 
@@ -37,14 +39,17 @@ export function adminConsole(input: AdminConsoleOptions): AdminConsole {
   async function submit(view: View, form: URLSearchParams): Promise<Response> {
     const { access, intent, place, now } = view;
     if (!intent) throw new Failure('bad-request');
-    let refusing: readonly string[];
+    let applied: Applied;
     try {
       const change = changeOf(intent, form, now);
       await checkLosses(view, change, form);
-      refusing = await access.apply(change);
+      applied = await access.apply(change);
     } catch (error) {
       return show({ ...view, failure: failureOf(error, 'not-saved'), typed: form });
     }
+    const { refusing = [], newKey } = applied;
+    // The secret is in this answer alone, and never in an address.
+    if (newKey) return layout.page(view, secretPage(view, newKey));
     const more = refusing.length > 0 && { [REFUSING_FIELD]: JSON.stringify(refusing) };
     return layout.redirect(addressOf(place, { done: JSON.stringify(intent), ...more }));
   }
@@ -96,7 +101,7 @@ export function adminConsole(input: AdminConsoleOptions): AdminConsole {
 /** What a form shows beside the values that were typed. Any other error is thrown on. */
 function failureOf(error: unknown, ifStoreFails: 'not-saved' | 'unavailable'): Failure {
   if (isStoreFault(error)) return new Failure(ifStoreFails);
-  if (error instanceof Failure && ['invalid', 'loses-override'].includes(error.code)) return error;
+  if (error instanceof Failure && ['invalid', 'loses-override', 'key-made'].includes(error.code)) return error;
   if (!(error instanceof QuotaError) || error.code === 'closed') throw error;
   return error.code === 'top-up-conflict' ? new Failure('already-used') : new Failure('invalid', error.message);
 }

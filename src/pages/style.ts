@@ -70,6 +70,7 @@ button.quiet:hover, summary:hover { color: var(--text); }
 
 .row { display: flex; align-items: center; gap: 0.5rem; }
 .card { padding: 1.25rem 1.5rem; background: var(--surface); border: 1px solid var(--line); border-radius: 0.875rem; box-shadow: 0 1px 2px #0000000a; }
+#secret { padding: 0.625rem 0.75rem; background: var(--surface); border: 1px solid var(--edge); border-radius: 0.5rem; -webkit-user-select: all; user-select: all; }
 .meter { width: 100%; height: 0.375rem; margin-top: 0.25rem; border-radius: 1rem; background: var(--line); }
 .swatch { flex: none; width: 0.625rem; height: 0.625rem; border-radius: 3px; background: var(--hue); }
 .empty { display: grid; justify-items: center; gap: 0.375rem; padding-block: 3rem; text-align: center; }

@@ -40,7 +40,7 @@ export function isVisible(text: string): boolean {
 
 const NICKNAME_RULE = `must be one line of text, of at most ${MAX_NICKNAME_LENGTH} characters`;
 
-const nicknameSchema = z
+export const nicknameSchema = z
   .string({ error: NICKNAME_RULE })
   .trim()
   .max(MAX_NICKNAME_LENGTH, NICKNAME_RULE)

@@ -53,7 +53,7 @@ export class LivePage {
 
     const before = this.#texts(NEWS);
     patch(this.#main, answer.main, {
-      keepsElement: (element) => isDraft(element) || element.matches(ERROR),
+      keepsElement: (element, fresh) => isDraft(element) || element.matches(ERROR) || keepsSecret(element, fresh),
       keepsText: () => false,
     });
     const after = this.#texts(NEWS);
@@ -61,6 +61,7 @@ export class LivePage {
   }
 
   submit(form: HTMLFormElement): void {
+    if (form.matches('[aria-busy]') && form.querySelector('[data-once]')) return;
     const body = valuesOf(form);
     // A reset overrules what was typed into the share's field beside it.
     const isReset = form.querySelector('[data-resets]') !== null;
@@ -92,7 +93,7 @@ export class LivePage {
     const forms = [...this.#main.querySelectorAll('form')].filter((form) => settles.has(form));
     const unsaved = forms.filter((form) => !isSaved || String(valuesOf(form)) !== settles.get(form));
     const rules: PatchRules = {
-      keepsElement: (element) => isDraft(element) && !settles.has(element),
+      keepsElement: (element, next) => (isDraft(element) && !settles.has(element)) || keepsSecret(element, next),
       keepsText: ({ form, type }) => type !== 'hidden' && unsaved.some((other) => other === form),
     };
     const messageId = fresh.querySelector('[data-message]:not(:empty)')?.id ?? '';
@@ -109,7 +110,7 @@ export class LivePage {
     // A user who has gone on to another field keeps the focus there.
     const invalid = message?.closest('form')?.querySelector<HTMLElement>('[aria-invalid=true]');
     if (invalid && !(focused instanceof HTMLInputElement)) invalid.focus();
-    else if (!focused?.isConnected) sentence?.focus();
+    else if (!focused?.isConnected || message?.querySelector('#secret')) sentence?.focus();
   }
 
   async #load(options: RequestInit, outcome = ''): Promise<Answer> {
@@ -142,6 +143,12 @@ function isDraft(element: Element): boolean {
   if (!(element instanceof HTMLFormElement)) return false;
   const fields = [...element.querySelectorAll<HTMLInputElement>('input[name]')];
   return fields.some(({ value, defaultValue }) => value !== defaultValue) || element.querySelector(ERROR) !== null;
+}
+
+/** A key's secret comes only once. It stays until another takes its place, or the server says that its key has gone. */
+function keepsSecret(element: Element, fresh: Element): boolean {
+  const id = element.getAttribute('data-secret-of');
+  return id !== null && !fresh.hasAttribute('data-secret-of') && (fresh.getAttribute('data-keys') ?? id).includes(id);
 }
 
 function valuesOf(form: HTMLFormElement): URLSearchParams {

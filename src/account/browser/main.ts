@@ -3,6 +3,7 @@
  * background, and changes only what differs, so that focus, typing and a screen reader's place all stay.
  */
 import { LivePage } from './live-page.ts';
+import { announce } from './notices.ts';
 import { previewShare } from './preview.ts';
 
 const POLL_MS = 2000;
@@ -20,6 +21,7 @@ function start(main: HTMLElement): void {
     const control = (event.target as Element).closest('button, summary');
     // By the second click of a double-click, Pause may have become Resume.
     if (control && event.detail > 1) event.preventDefault();
+    else if (control?.id === 'copy') copySecret(control as HTMLElement);
     else if (control?.id === 'live') {
       isLive = !isLive;
       control.setAttribute('aria-pressed', String(isLive));
@@ -43,6 +45,14 @@ function start(main: HTMLElement): void {
 
   document.body.classList.add('scripted');
   setTimeout(poll, POLL_MS);
+}
+
+/** Unlike `navigator.clipboard`, this also works without TLS. If it fails, the secret is left selected. */
+function copySecret(button: HTMLElement): void {
+  getSelection()?.selectAllChildren(document.getElementById('secret') as HTMLElement);
+  if (!document.execCommand('copy')) return;
+  button.textContent = button.dataset.copied ?? '';
+  announce(button.textContent);
 }
 
 const main = document.querySelector<HTMLElement>('main[data-address]');

@@ -3,7 +3,7 @@ const OWN_ATTRIBUTES = ['open', 'aria-busy', 'aria-pressed'];
 
 export interface PatchRules {
   /** Whether an element stays as it is, with all that it contains. */
-  readonly keepsElement: (element: Element) => boolean;
+  readonly keepsElement: (element: Element, fresh: Element) => boolean;
   /** Whether a field keeps its text, although its attributes are updated. */
   readonly keepsText: (field: HTMLInputElement) => boolean;
 }
@@ -14,7 +14,7 @@ export function patch(old: Node, fresh: Node, rules: PatchRules): void {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
-  if (rules.keepsElement(old)) return;
+  if (rules.keepsElement(old, fresh)) return;
   if (old instanceof HTMLInputElement && fresh instanceof HTMLInputElement) {
     const text = rules.keepsText(old) ? old.value : fresh.value;
     patchAttributes(old, fresh);

@@ -1,6 +1,6 @@
 import { allowanceOf } from '../../model/limit.ts';
 import { dollarFormat } from '../../pages/dollars.ts';
-import { typedShare } from '../typed-share.ts';
+import { typedShare } from '../../pages/typed-share.ts';
 
 const locale = document.documentElement.lang;
 const formatDollars = dollarFormat(locale);

@@ -7,6 +7,7 @@ import type { Agent } from '../overview.ts';
 import { chart } from './chart.ts';
 import { hueOf } from './colors.ts';
 import { agentDetails, agentShare, pauseButton } from './controls.ts';
+import { agentKeys } from './keys.ts';
 import { agentMessage } from './messages.ts';
 import type { View } from './parts.ts';
 import { statusLines } from './status.ts';
@@ -40,6 +41,7 @@ export function agentCard(view: View, agent: Agent): Html {
       ${agentShare(view, agent)}
       ${agentDetails(view, agent)}
     </div>
+    ${agentKeys(view, agent)}
     ${agentMessage(view, agent)}
   </li>`;
 }

@@ -1,7 +1,7 @@
 /** The rules for the page's forms and for the messages that answer them. */
 export const CONTROL_RULES = `
 button.approve, button.resume { background: var(--accent); border-color: var(--accent); color: var(--on-accent); }
-body:not(.scripted) :is(#live, [type=range]) { display: none; }
+body:not(.scripted) :is(#live, #copy, [type=range]) { display: none; }
 [type=range] {
   flex: 1; width: 0; height: 1.5rem; margin-right: 0.25rem; appearance: none; cursor: pointer;
   background: linear-gradient(var(--edge) 0 0) center / 100% 3px no-repeat;
@@ -43,8 +43,26 @@ body:not(.scripted) main:has([data-outcome]) { animation: ignore-clicks 0.5s; }
 #too-many { margin-top: 0.75rem; }
 #too-many h2 { color: var(--warning); }
 #too-many-id { flex: 1; min-width: 0; }
-#new-agents { margin-top: 2rem; }
+#new-agents, #connect { margin-top: 2rem; }
+#connect + #new-agents, #other-keys { margin-top: 0.75rem; }
+#connect .columns { grid-template-columns: repeat(auto-fit, minmax(min(100%, 20rem), 1fr)); }
+#connect h2 + p, .keys span { color: var(--muted); }
+#connect form .row { flex-wrap: wrap; align-items: end; }
+#connect .name { flex: 1 1 8rem; }
+#connect-name { width: 100%; }
+#connect .percent { display: block; }
+#connect-result { display: grid; justify-content: stretch; gap: 0.625rem; padding: 0.875rem; font-size: inherit; }
+#connect-result p { outline: none; scroll-margin-bottom: 11rem; }
+#connect-result .row { gap: 1rem; }
+.agent .keys { margin-top: 0.5rem; padding-top: 0.75rem; border-top: 1px solid var(--line); }
+.keys .caption { margin: 0; }
+.keys li { display: flex; flex-wrap: wrap; align-items: baseline; column-gap: 1rem; font-size: 0.8125rem; }
+.keys li > p { flex: 1; }
+.keys code { margin-right: 0.5rem; }
+.keys .removal { margin: 0; }
+.keys .removal[open] { flex-basis: 100%; }
 @media (max-width: 46rem) {
+  .keys span { display: block; }
   button.quiet, [type=range] { min-height: 2.75rem; }
   summary { line-height: 2.75rem; }
   #alert a, #failure a { display: inline-block; line-height: 2.75rem; }

@@ -5,6 +5,7 @@ import { MAX_NICKNAME_LENGTH } from '../../quotas/controls.ts';
 import { type Control, mayApproveById, mayRemove } from '../changes.ts';
 import { isWaiting, keyOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
+import { keysOf } from './keys.ts';
 import { defaultShareMessage } from './messages.ts';
 import { faultOf, form, message, type View } from './parts.ts';
 import { offeredShare, shareForm, stopsOf } from './share.ts';
@@ -72,10 +73,14 @@ export function agentDetails(view: View, agent: Agent): Html {
 /** Opening it is the first step and its button the second, so the confirmation needs no script. */
 function removal(view: View, agent: Agent): Html {
   const { words } = view;
+  const hasKeys = keysOf(view, agent).length > 0;
+  const help = hasKeys
+    ? words.say('removeWithKeysHelp')
+    : html`${words.say('removeHelp')} ${!agent.paused && words.say('removeUnpaused')}`;
   return html`<details class="removal">
     <summary>${words.say('remove')}</summary>
-    <p>${words.say('removeHelp')} ${!agent.paused && words.say('removeUnpaused')}</p>
-    ${button(view, agent, 'remove', words.say('confirmRemove'))}
+    <p>${help}</p>
+    ${button(view, agent, 'remove', words.say(hasKeys ? 'confirmRemoveWithKeys' : 'confirmRemove'))}
   </details>`;
 }
 

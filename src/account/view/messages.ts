@@ -30,6 +30,7 @@ export function agentMessage(view: View, agent: Agent): Html {
 function savedText({ control }: LastChange, { paused, barred }: Agent): TextName | undefined {
   if (control === 'pause') return paused ? 'savedPause' : undefined;
   if (control === 'resume') return paused ? undefined : 'savedResume';
+  if (control === 'delete-key') return 'savedDeleteKey';
   if (control === 'nickname') return 'savedNickname';
   if (control === 'share' || control === 'reset') return barred === 'pending' ? 'savedPending' : 'savedShare';
   return undefined;
@@ -47,6 +48,7 @@ export function goneMessage({ words, overview, listing, lastChange }: View): Htm
   const isAmong = (agents: readonly Agent[]): boolean => agents.some(({ agent }) => keyOf(agent) === lastChange?.key);
   if (lastChange?.key === undefined || isAmong(listing.agents)) return false;
   if (lastChange.failure) return message(id, 'error', words.say(lastChange.failure.text));
+  if (lastChange.control === 'delete-key') return saved(id, lastChange, words.say('savedDeleteKey'));
   const isRemoved = lastChange.control === 'remove' && !isAmong(overview.grants);
   return isRemoved && saved(id, lastChange, words.say('savedRemove'));
 }

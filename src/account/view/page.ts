@@ -8,6 +8,7 @@ import type { Words } from '../words.ts';
 import { agentCard } from './agent.ts';
 import { colorsOf, formatColors } from './colors.ts';
 import { approvalById, newAgents } from './controls.ts';
+import { connectCard, otherKeys } from './keys.ts';
 import { goneMessage } from './messages.ts';
 import type { View } from './parts.ts';
 import { PATTERNS, quotaCard } from './quota.ts';
@@ -28,7 +29,8 @@ export function overviewPage(content: Omit<View, 'colors' | 'lead'>): Html {
       <button id="live" class="quiet" type="button" aria-pressed="true">${words.say('live')}</button>
     </div>
     ${loopNotice(view)}
-    ${PATTERNS}${quotaCard(view)}${approvalById(view)}${agentList(view)}${!overview.shadow && newAgents(view)}
+    ${PATTERNS}${quotaCard(view)}${approvalById(view)}${agentList(view)}${otherKeys(view)}
+    ${view.offersKeys && connectCard(view)}${!overview.shadow && newAgents(view)}
   </main>`;
 }
 
@@ -56,6 +58,7 @@ function agentList(view: View): Html {
       <h2 id="agents-title">${words.say('agents')} <span>${count > 0 && words.number(count)}</span></h2>
       ${waiting > 0 && html`<a id="waiting" href="${listLink(view, 'waiting')}">${words.say('waiting', { count: waiting })}</a>`}
       ${listing.total < count && html`<a id="all" href="${listLink(view)}">${words.say('showAll')}</a>`}
+      ${view.offersKeys && count > 0 && html`<a id="to-connect" href="#connect">${words.say('connect')}</a>`}
       ${count >= SEARCH_FROM && search}
     </div>
     ${count === 0 && empty}

@@ -1,5 +1,6 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
+import type { NewKey } from '../../quotas/keys.ts';
 import type { AccountLimit } from '../activity.ts';
 import type { Control } from '../changes.ts';
 import type { Failure } from '../failure.ts';
@@ -11,13 +12,16 @@ import type { Colors } from './colors.ts';
 /** The user's last change, and whether it failed. */
 export interface LastChange {
   readonly control: Control;
-  /** The agent's key, unless the change was to the default share. */
+  /** The `keyOf` the agent, if the change concerns one. */
   readonly key: string | undefined;
   /** For a removal: how many cards came before the agent's. */
   readonly place?: number | undefined;
   readonly failure?: Failure;
   /** What was in the field, to be put back after a failure. */
   readonly typed?: string | undefined;
+  /** The same for a new agent's name, which has its share beside it. */
+  readonly typedName?: string | undefined;
+  readonly newKey?: NewKey;
 }
 
 export interface View {
@@ -25,13 +29,21 @@ export interface View {
   readonly overview: Overview;
   readonly listing: Listing;
   readonly colors: Colors;
+  /** Whether the user can make keys. */
+  readonly offersKeys: boolean;
   /** The limit that leads the page, unless none applies. */
   readonly lead: AccountLimit | undefined;
   readonly lastChange: LastChange | undefined;
 }
 
 /** `anchor` is the element to which a browser without the script scrolls after submitting the form. */
-export function form({ listing }: View, anchor: string, control: Control, agent: Agent | undefined, body: Html): Html {
+export function form(
+  { listing }: View,
+  anchor: string,
+  control: Control,
+  agent: Pick<Agent, 'agent'> | undefined,
+  body: Html,
+): Html {
   return html`<form method="post" action="${queryOf(listing.query)}#${anchor}">
     <input type="hidden" name="control" value="${control}">
     ${agent && html`<input type="hidden" name="agent" value="${Buffer.from(agent.agent).toString('base64url')}">`}

@@ -4,6 +4,7 @@ import { allowanceOf, type BasisPoints, WHOLE } from '../../model/limit.ts';
 import { isLasting } from '../../model/period.ts';
 import { isPrepaid } from '../../pages/credit.ts';
 import type { Html } from '../../pages/html.ts';
+import { typedShare } from '../../pages/typed-share.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { type Percent, percentSchema } from '../../policy/values.ts';
 import type { LimitUsage } from '../../quotas/usage.ts';
@@ -11,7 +12,6 @@ import { ownUse } from '../activity.ts';
 import { backAt } from '../highlights.ts';
 import { keyOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
-import { typedShare } from '../typed-share.ts';
 import { faultOf, form, message, type View } from './parts.ts';
 
 /** The share that an approve button offers: the first of the user's default, the plan's and 25% that is not 0%. */

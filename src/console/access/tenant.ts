@@ -2,6 +2,7 @@ import { DAY_MS } from '../../model/period.ts';
 import { BY_THE_USER, byAdministrator, isByAdministrator } from '../../pages/authors.ts';
 import { enforcedPart } from '../../pages/enforced.ts';
 import type { AuditEntry, Made } from '../../policy/adjustment.ts';
+import { type AgentKey, isKeyId } from '../../policy/agent-key.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Subject } from '../../policy/target.ts';
 import type { AuditFilter } from '../../quotas/adjustments/controls.ts';
@@ -19,8 +20,9 @@ const AUDIT_PAGE = 100;
 
 /**
  * A tenant's own administrator sees that tenant alone, and can only take away: block its users, pause and revoke their
- * agents, and undo a block or a pause that one of its administrators made. Every method is written out here, so that one
- * which is added to `Access` must be thought about before this compiles.
+ * agents, delete its keys, and undo a block or a pause that one of its administrators made. They cannot make a key, with
+ * which they could act as the user. Every method is written out here, so that one which is added to `Access` must be
+ * thought about before this compiles.
  */
 export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: number): Access {
   const by = byAdministrator(name);
@@ -56,6 +58,11 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     };
   });
 
+  /** An account also lists the user's keys that have no tenant. */
+  const keysOf = oncePerUser(async (user): Promise<AgentKey[]> => {
+    return (await service.keys({ user, tenant })).filter((key) => key.tenant === tenant);
+  });
+
   /** A user can change those other agents from their account page in this tenant. Such entries are left out. */
   async function auditLog(filter?: AuditFilter): Promise<AuditEntry[]> {
     const { limit = AUDIT_PAGE, ...rest } = limited(filter);
@@ -71,8 +78,10 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
   }
 
   /** Blocking or pausing again would make the administrator the author, so it needs the same right as undoing. */
-  async function may({ action, target }: Intent): Promise<boolean> {
-    if (!('user' in target) || target.tenant !== tenant) return false;
+  async function may(intent: Intent): Promise<boolean> {
+    const { action, target } = intent;
+    if (action === 'createKey' || !('user' in target) || target.tenant !== tenant) return false;
+    if (action === 'deleteKey') return (await keysOf(target.user)).some(({ id }) => id === intent.id);
     if (action === 'block' || action === 'unblock') {
       const inForce = await service.adjustments({ target, tenant });
       return inForce.filter(({ kind }) => kind === 'block').every(isByAdministrator);
@@ -82,7 +91,9 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
   }
 
   /** False if somebody else has blocked or paused since `may` looked. */
-  async function write({ action, target }: StaffChange): Promise<boolean> {
+  async function write(change: StaffChange): Promise<boolean> {
+    const { action, target } = change;
+    if (action === 'deleteKey') return service.apply(change).then(() => true);
     if (action === 'pause' || action === 'resume') return administrator.setPaused(target, action === 'pause', by);
     if (action === 'revoke') return administrator.revoke(target, by).then(() => true);
     return administrator.setBlocked(target as User, action === 'block', by, isByAdministrator);
@@ -99,6 +110,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     pools: async (query) => (await service.pools(limited(query))).filter((it) => it.scope === 'tenant' && !it.shadow),
     adjustments: async (filter) => (await service.adjustments(limited(filter))).filter(isOwn).map(masked),
     auditLog,
+    keys: async (user) => keysOf(limited(user).user),
     demand: undefined,
     usage: async (user) => usageOf(limited(user).user),
     blockOf(subject) {
@@ -108,7 +120,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     may,
     async apply(change) {
       if (!(await may(change)) || !(await write(change))) throw new Failure('forbidden');
-      return [];
+      return {};
     },
   };
 }
@@ -132,5 +144,5 @@ function withoutOthersSizes(grant: GrantUsage): GrantUsage {
 /** Hides the names of the service's staff, and the ids of its payments. */
 function masked<Entry extends Made>(entry: Entry): Entry {
   const isShown = entry.by === undefined || entry.by === BY_THE_USER || isByAdministrator(entry);
-  return { ...entry, by: isShown ? entry.by : 'The service', ...('id' in entry && { id: '' }) };
+  return { ...entry, by: isShown ? entry.by : 'The service', ...('id' in entry && !isKeyId(entry.id) && { id: '' }) };
 }

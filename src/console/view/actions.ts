@@ -18,6 +18,8 @@ export const ACTIONS: Readonly<Record<Action, { label: string; asks: boolean; do
   pause: { label: 'Pause', asks: false, done: 'Paused' },
   resume: { label: 'Resume', asks: false, done: 'Resumed' },
   revoke: { label: 'Revoke', asks: true, done: 'Revoked' },
+  createKey: { label: 'Make a key', asks: true, done: 'Made a key for' },
+  deleteKey: { label: 'Delete key', asks: true, done: 'Deleted a key of' },
 };
 
 export function addressOfIntent({ place }: View, intent: Intent): string {

@@ -13,6 +13,7 @@ import { actionButtons } from './actions.ts';
 import { adjustmentsTable, inForceFor } from './adjustments.ts';
 import { recentChangesPanel } from './audit.ts';
 import { grantsPanel } from './grants.ts';
+import { keysPanel } from './keys.ts';
 import { limitsOf, limitsPanel } from './limits.ts';
 import { loopsPanel } from './loops.ts';
 import { badge, blockBadge, linkToOne, panel, rangeChoices } from './parts.ts';
@@ -78,6 +79,7 @@ export async function detailPage(page: View, kind: Kind): Promise<Content> {
       }),
       limitsPanel(view, reading.limits),
       'user' in target && grantsPanel(view, target, reading.usage),
+      'user' in target && keysPanel(view, target),
       trafficPanel(view),
       ...RANKED[kind].map((by) => topPanel(view, by)),
       view.place.tenant === undefined && access.tenant === undefined && topPanel(view, 'tenant', 'leave out'),

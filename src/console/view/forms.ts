@@ -8,6 +8,7 @@ import { addressOf } from '../place.ts';
 import { count } from '../words.ts';
 import { ACTIONS, addressOfIntent, targetName } from './actions.ts';
 import { formFault } from './fields.ts';
+import { deletingQuestion, keyFields } from './keys.ts';
 import { clearingFields, overrideFields } from './override.ts';
 import { empty, panel } from './parts.ts';
 import { unknownIdWarning } from './spellings.ts';
@@ -21,8 +22,10 @@ const COUNTED_USERS = 1000;
 const TITLES: Partial<Record<Action, string>> = {
   clearOverride: 'Clear the override of',
   cancelTopUp: 'Cancel a top-up of',
+  createKey: 'Make a key for',
+  deleteKey: 'Delete a key of',
 };
-const DESTRUCTIVE: readonly Action[] = ['block', 'revoke', 'cancelTopUp'];
+const DESTRUCTIVE: readonly Action[] = ['block', 'revoke', 'cancelTopUp', 'deleteKey'];
 
 /** Asks for what a change needs, and says what it will do. */
 export function actionForm(view: View, intent: Intent): Part {
@@ -35,9 +38,10 @@ export function actionForm(view: View, intent: Intent): Part {
     const may = view.access.may(intent);
     if ((await (view.typed ? may.catch(unlessStoreFault) : may)) === false) throw new Failure('forbidden');
     const body = await bodyOf(view, intent);
+    if (!body && action === 'deleteKey') return empty('Nothing to delete', 'This key has ended or was deleted.');
     if (!body) return empty('Nothing to take back', 'This top-up is spent, has ended or was cancelled.');
     return html`<form method="post" action="${addressOfIntent(view, intent)}">
-      ${['topUp', 'override', 'block'].includes(action) && (await unknownIdWarning(view, target))}
+      ${['topUp', 'override', 'block', 'createKey'].includes(action) && (await unknownIdWarning(view, target))}
       ${formFault(view)}${body}
       <div class="buttons">
         <button class="${DESTRUCTIVE.includes(action) ? 'destroy' : 'primary'}">${ACTIONS[action].label}${isForAll && ' for all users'}</button>
@@ -50,13 +54,15 @@ export function actionForm(view: View, intent: Intent): Part {
 function bodyOf(view: View, intent: Intent): Part {
   const { action, target } = intent;
   if (action === 'cancelTopUp') return cancellingQuestion(view, intent);
+  if (action === 'deleteKey') return deletingQuestion(view, intent);
+  if (action === 'createKey') return keyFields(view, target);
   if (action === 'topUp') return topUpFields(view, target);
   if (action === 'override') return overrideFields(view, target);
   if (action === 'block') return blockWarning(view, target);
   if (action === 'clearOverride') return clearingFields(view, target);
   if (action !== 'revoke') return html``;
-  return html`<p>The agent leaves this user’s list until it calls again, and its use still counts. Its token goes on
-    working, so to stop its calls, pause it.</p>`;
+  return html`<p>The agent leaves this user’s list until it calls again, and its use still counts. Its keys are
+    deleted. Its token goes on working, so to stop its calls, pause it.</p>`;
 }
 
 async function blockWarning(view: View, target: Subject): Promise<Html> {

@@ -42,6 +42,7 @@ export async function mountAccount(parts: MountOptions): Promise<PageHandler> {
     origin: config.publicUrl,
     signIn: signInAt === undefined ? undefined : () => signInAt,
     signOutUrl: login && SIGN_OUT_PATH,
+    keys: config.auth.keys,
     allowVolatileSettings: config.settings === 'memory',
   };
   // The page itself asks who the visitor is, and so gives its own 503 if the store cannot say whether a session has ended.

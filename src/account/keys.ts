@@ -1,0 +1,41 @@
+// The keys that users make and delete for their own agents.
+
+import { BY_THE_USER } from '../pages/authors.ts';
+import { isSentAgain } from '../pages/key-forms.ts';
+import { unlessStoreFault } from '../pages/store-faults.ts';
+import type { User } from '../policy/caller.ts';
+import { parseOrThrow } from '../policy/faults.ts';
+import { percentSchema } from '../policy/values.ts';
+import { nicknameSchema } from '../quotas/controls.ts';
+import type { NewKey } from '../quotas/keys.ts';
+import type { Quotas } from '../quotas/quotas.ts';
+import { Failure } from './failure.ts';
+
+/** Goes before the name in the agent's id, so that a user cannot give a key the id of a client that the upstream trusts. */
+const AGENT_PREFIX = 'key:';
+const AUTHOR = { by: BY_THE_USER };
+
+/** A name that is used again gives the same agent another key. That agent keeps its nickname, and its share unless one is given. */
+export async function connectAgent(
+  quotas: Quotas,
+  user: User,
+  change: { name: string; share?: string | undefined; keyCount?: string | undefined },
+): Promise<NewKey> {
+  const name = nicknameSchema.safeParse(change.name.normalize()).data;
+  if (!name) throw new Failure('invalid-name');
+  if (change.share !== undefined) parseOrThrow(percentSchema, change.share, 'share', 'invalid-share');
+  const grant = { ...user, agent: AGENT_PREFIX + name };
+  const [{ grants }, keys] = await Promise.all([quotas.usage(user), quotas.keys(user)]);
+  if (isSentAgain(change.keyCount, grant.agent, keys)) throw new Failure('key-made');
+  const key = await quotas.createKey(grant, { share: change.share, ...AUTHOR });
+  const isNamed = grants.some(({ agent, nickname }) => agent === grant.agent && nickname);
+  // The key works by now, and its secret must not be lost for want of a nickname.
+  if (!isNamed) await quotas.setNickname(grant, name, AUTHOR).catch(unlessStoreFault);
+  return key;
+}
+
+export async function deleteOwnKey(quotas: Quotas, user: User, change: { agent: string; key: string }): Promise<void> {
+  const keys = await quotas.keys(user);
+  if (!keys.some(({ id, agent }) => id === change.key && agent === change.agent)) throw new Failure('unknown-key');
+  await quotas.deleteKey(change.key, AUTHOR);
+}
