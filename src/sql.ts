@@ -2,6 +2,7 @@ import type { Checkpoints } from './common/checkpoints.ts';
 import { locationOf, TABLE_PREFIX, TABLE_PREFIX_RULE } from './common/database-url.ts';
 import { QuotaError } from './common/errors.ts';
 import { checkRuntime } from './common/runtime.ts';
+import { wallClock } from './common/time.ts';
 import { checkKeys } from './policy/faults.ts';
 import { type RetentionOptions, reportDaysOf } from './settings/reports/store.ts';
 import { checkpointsIn } from './sql/checkpoints.ts';
@@ -33,7 +34,7 @@ export async function sqlSettings(options: SqlSettingsOptions): Promise<SqlSetti
   checkRuntime();
   checkKeys(options, { url: true, prefix: true, reportDays: true, onHealth: true, beforeMigration: true, now: true });
   const location = locationOf(options?.url);
-  const { prefix = DEFAULT_PREFIX, now = Date.now } = options;
+  const { prefix = DEFAULT_PREFIX, now = wallClock } = options;
   if (typeof prefix !== 'string' || !TABLE_PREFIX.test(prefix)) {
     throw new QuotaError('invalid-options', `settings: prefix ${TABLE_PREFIX_RULE}`);
   }

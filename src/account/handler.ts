@@ -1,3 +1,4 @@
+import { wallClock } from '../common/time.ts';
 import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { FORM_TYPE, isCrossSite, MAX_BODY_BYTES, mediaTypeOf, PAGE_METHODS, pathOf } from '../pages/page.ts';
@@ -22,7 +23,7 @@ type Env = { Bindings: { request: Request; endpoint: string | undefined }; Varia
 /** The account page and its JSON API. It keeps no session, so any process can answer any request. */
 export function accountPage(input: AccountPageOptions): AccountPage {
   const options = checkAccountOptions(input);
-  const { quotas, basePath, signIn, keys: offersKeys = false, now = Date.now } = options;
+  const { quotas, basePath, signIn, keys: offersKeys = false, now = wallClock } = options;
   const words = new Words(options.brand?.locale ?? 'en', options.texts ?? {});
   const respond = new Responses(options, words);
   const read = createReader(options);

@@ -1,3 +1,4 @@
+import { wallClock } from '../common/time.ts';
 import { WHOLE } from '../model/limit.ts';
 import { unlessStoreFault } from '../pages/store-faults.ts';
 import type { Made } from '../policy/adjustment.ts';
@@ -35,7 +36,7 @@ export interface Agent extends GrantActivity, Naming {
 }
 
 export function createReader(options: AccountPageOptions): (user: User) => Promise<Overview> {
-  const { quotas, now: clock = Date.now } = options;
+  const { quotas, now: clock = wallClock } = options;
   const nameOf = createNamer(options);
 
   return async (user) => {

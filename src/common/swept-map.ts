@@ -1,10 +1,11 @@
+import { LONGEST_WAIT_MS, Timer } from './time.ts';
+
 /**
- * Each sweep checks `BATCH` entries. Sweeps come often enough to check all entries within `ROUND_MS`: every 250 ms up
- * to 50,000 entries, and every 12.5 ms at a million.
+ * Each sweep checks `BATCH` entries. Sweeps come often enough to check all entries within `ROUND_MS`: every 250 ms at
+ * 50,000 entries, and every 12.5 ms at a million. While nothing is added, each round takes twice as long as the last.
  */
 const BATCH = 500;
 const ROUND_MS = 25_000;
-const MAX_WAIT_MS = 250;
 /**
  * Past this size the entries are split over `SHARDS` maps. A `Map` copies itself in one go to grow or shrink, which at
  * a million entries stops the process for too long.
@@ -14,13 +15,17 @@ const SHARDS = 64;
 
 /**
  * A map that forgets entries once they are idle, and never before: evicting a live counter would hand out fresh quota.
- * One timer checks the entries in batches, so there is no timer per key and no long pause.
+ * Each addition checks two entries, which is all that a small map needs. A map of more than one batch also has a timer,
+ * which gives its memory back after a flood. There is no timer per key and no long pause.
  */
 export class SweptMap<Value> {
   readonly #isIdle: (value: Value) => boolean;
   #shards = [new Map<string, Value>()];
   #cursor = this.entries();
-  #timer: NodeJS.Timeout | undefined;
+  readonly #timer = new Timer();
+  #roundMs = ROUND_MS;
+  /** How many entries the timer has checked since the last addition, or since its rounds last grew longer. */
+  #checked = 0;
 
   constructor(isIdle: (value: Value) => boolean) {
     this.#isIdle = isIdle;
@@ -38,7 +43,8 @@ export class SweptMap<Value> {
     // Each addition pays for some sweeping, so that a flood of new keys cannot outrun the timer.
     this.#sweep(2);
     if (this.#shardOf(key).set(key, value).size > MAX_UNSHARDED && this.#shards.length === 1) this.#split();
-    this.#timer ??= setTimeout(() => this.#tick(), MAX_WAIT_MS).unref();
+    this.#checked = 0;
+    if (this.#roundMs > ROUND_MS || !this.#timer.isSet) this.#sweepLater(ROUND_MS);
     return value;
   }
 
@@ -59,8 +65,7 @@ export class SweptMap<Value> {
 
   /** Until the next `set`. The timer then no longer keeps the entries from being garbage-collected. */
   stopSweeping(): void {
-    clearTimeout(this.#timer);
-    this.#timer = undefined;
+    this.#timer.clear();
   }
 
   #shardOf(key: string): Map<string, Value> {
@@ -79,10 +84,20 @@ export class SweptMap<Value> {
     const before = this.size;
     this.#sweep(BATCH);
     const { size } = this;
-    // If most of this batch was idle, the next batch probably is too, so sweep again at once.
-    const waitMs = before - size > BATCH / 2 ? 1 : Math.min(MAX_WAIT_MS, (ROUND_MS * BATCH) / size);
     if (size === 0) this.clear();
-    else this.#timer = setTimeout(() => this.#tick(), waitMs).unref();
+    // If most of this batch was idle, the next batch probably is too, so sweep again at once.
+    else if (before - size > Math.min(before, BATCH) / 2) this.#timer.set(1, () => this.#tick());
+    else {
+      this.#checked = this.#checked + BATCH < size ? this.#checked + BATCH : 0;
+      this.#sweepLater(this.#checked === 0 ? 2 * this.#roundMs : this.#roundMs);
+    }
+  }
+
+  #sweepLater(roundMs: number): void {
+    const { size } = this;
+    const waitMs = (roundMs * BATCH) / size;
+    this.#roundMs = roundMs;
+    if (size > BATCH && waitMs <= LONGEST_WAIT_MS) this.#timer.set(waitMs, () => this.#tick());
   }
 
   #sweep(steps: number): void {

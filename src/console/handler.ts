@@ -1,6 +1,7 @@
 import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
 import { QuotaError } from '../common/errors.ts';
+import { wallClock } from '../common/time.ts';
 import { FORM_TYPE, isCrossSite, MAX_BODY_BYTES, mediaTypeOf, PAGE_METHODS, pathOf } from '../pages/page.ts';
 import { isStoreFault } from '../pages/store-faults.ts';
 import { internalsOf } from '../quotas/internals.ts';
@@ -24,7 +25,7 @@ type Env = { Bindings: { request: Request }; Variables: { view: View } };
 /** The console for a service's staff, or for one tenant's administrator. Any process can answer any request. */
 export function adminConsole(input: AdminConsoleOptions): AdminConsole {
   const options = checkConsoleOptions(input);
-  const { quotas, basePath, signIn, madeUp = false, now: clock = Date.now } = options;
+  const { quotas, basePath, signIn, madeUp = false, now: clock = wallClock } = options;
   const layout = new Layout(options);
   const show = async (view: View): Promise<Response> => layout.page(view, await contentOf(view));
 

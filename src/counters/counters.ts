@@ -133,6 +133,8 @@ export interface Counters {
   /** Whether other processes see the same counts. */
   readonly shared: boolean;
   attach?(host: Host): void;
+  /** Only counters in memory have this. They call `listener` before they judge or read, so that it can renew slots. */
+  beforeUse?(listener: (now: number) => void): void;
   /** Resolves once the store has been tried, and rejects if it is set up wrongly. */
   ready(): Promise<void>;
   /** Like `ready`, but it also rejects if the store is away. */

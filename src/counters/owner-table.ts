@@ -1,5 +1,5 @@
-import { setImmediate as yieldToCalls } from 'node:timers/promises';
 import { SweptMap } from '../common/swept-map.ts';
+import { nextTurn } from '../common/time.ts';
 import { type User, userKey } from '../policy/caller.ts';
 import { coversKey, type Erasure, userOfKey } from '../policy/erasure.ts';
 
@@ -55,7 +55,7 @@ export class OwnerTable<Entry extends TableEntry> {
     let asked = 0;
     for (const { owner } of this.all()) {
       if (coversKey(erasure, owner)) users.push(userOfKey(owner) as User);
-      if (++asked % KEYS_A_TURN === 0) await yieldToCalls();
+      if (++asked % KEYS_A_TURN === 0) await nextTurn();
     }
     return users;
   }

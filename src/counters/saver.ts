@@ -1,6 +1,6 @@
-import { setImmediate as yieldToCalls } from 'node:timers/promises';
 import { type Checkpoint, type Checkpoints, nextVersion } from '../common/checkpoints.ts';
 import { Mutex } from '../common/mutex.ts';
+import { nextTurn, Timer } from '../common/time.ts';
 import { OwnerState } from '../model/owner-state.ts';
 import { loadSnapshot, parseSnapshot } from '../model/snapshot.ts';
 
@@ -40,7 +40,9 @@ export class Saver {
   /** What the round under way has taken from `#unsaved`. */
   #due: readonly Saveable[] = [];
   #waitMs = LEAST_WAIT_MS;
-  #timer: NodeJS.Timeout | undefined;
+  readonly #timer = new Timer();
+  /** Whether the round that the timer began is under way. */
+  #isRunning = false;
   #isClosed = false;
 
   /** `onError` is told of each save that fails, while `failure` is still that of the save before. */
@@ -58,7 +60,7 @@ export class Saver {
     if (item.isUnsaved) return;
     item.isUnsaved = true;
     this.#unsaved.push(item);
-    if (this.#timer === undefined) this.#saveLater();
+    if (!this.#isRunning && !this.#timer.isSet) this.#saveLater();
   }
 
   /** Saves all that has changed so far. It never rejects: see `failure`. */
@@ -79,17 +81,18 @@ export class Saver {
 
   close(): Promise<void> {
     this.#isClosed = true;
-    clearTimeout(this.#timer);
+    this.#timer.clear();
     return this.flush();
   }
 
   #saveLater(): void {
     if (this.#isClosed) return;
-    this.#timer = setTimeout(async () => {
+    this.#timer.set(this.#waitMs, async () => {
+      this.#isRunning = true;
       await this.flush();
-      this.#timer = undefined;
+      this.#isRunning = false;
       if (this.#unsaved.length > 0) this.#saveLater();
-    }, this.#waitMs).unref();
+    });
   }
 
   async #saveAll(): Promise<void> {
@@ -99,7 +102,7 @@ export class Saver {
     try {
       for (; saved < due.length; saved += ROWS_A_WRITE) {
         // SQLite may answer within the same turn of the event loop.
-        if (saved > 0) await yieldToCalls();
+        if (saved > 0) await nextTurn();
         await this.#writes.run(() => this.#write(due.slice(saved, saved + ROWS_A_WRITE)));
       }
       [this.failure, this.savedAt] = [undefined, Date.now()];

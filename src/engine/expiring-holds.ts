@@ -1,9 +1,12 @@
 // A saved hold that nobody settles keeps its estimate, and the store drops it without a word. So while anybody listens for
 // `usage`, a process remembers for whom it has saved holds, and releases those that are about to be dropped.
 
+import { Timer } from '../common/time.ts';
+import { HOUR_MS } from '../model/period.ts';
 import { findHolds } from '../model/update.ts';
 import { closeSavedHold, type SavedHoldContext } from './saved-holds.ts';
 
+/** The least time between sweeps. */
 const SWEEP_MS = 60_000;
 /** A watched hold is kept this much longer, and is released in that time. */
 const MARGIN_MS = 5 * SWEEP_MS;
@@ -12,7 +15,10 @@ export class ExpiringHolds {
   readonly #context: () => SavedHoldContext;
   /** By user: when the first of their holds is due. */
   readonly #dueAt = new Map<string, number>();
-  #timer: NodeJS.Timeout | undefined;
+  readonly #timer = new Timer();
+  /** The time for which the timer is set. */
+  #sweepsAt = 0;
+  #isClosed = false;
 
   constructor(context: () => SavedHoldContext) {
     this.#context = context;
@@ -22,22 +28,32 @@ export class ExpiringHolds {
   watch(user: string, endsAt: number): number {
     if (!this.#context().notifier.usage.isOn) return endsAt;
     this.#note(user, endsAt);
-    this.#timer ??= setInterval(() => void this.#sweep(), SWEEP_MS).unref();
     return endsAt + MARGIN_MS;
   }
 
   close(): void {
-    clearInterval(this.#timer);
+    this.#isClosed = true;
+    this.#timer.clear();
   }
 
   #note(user: string, dueAt: number): void {
     this.#dueAt.set(user, Math.min(dueAt, this.#dueAt.get(user) ?? Infinity));
+    this.#sweepBy(dueAt);
+  }
+
+  #sweepBy(dueAt: number): void {
+    if (this.#isClosed || (this.#timer.isSet && this.#sweepsAt <= dueAt + SWEEP_MS)) return;
+    const now = this.#context().counters.now();
+    // Timers drift from the clock, and stand still while a machine sleeps.
+    this.#sweepsAt = Math.min(Math.max(dueAt, now + SWEEP_MS), now + HOUR_MS);
+    this.#timer.set(this.#sweepsAt - now, () => this.#sweep());
   }
 
   async #sweep(): Promise<void> {
     const now = this.#context().counters.now();
     const due = [...this.#dueAt].flatMap(([user, dueAt]) => (dueAt <= now ? user : []));
     await Promise.all(due.map((user) => this.#release(user, now).catch(() => this.#note(user, now))));
+    for (const dueAt of this.#dueAt.values()) this.#sweepBy(dueAt);
   }
 
   /** Any process may have saved these holds. Only the first to close one emits its event. */

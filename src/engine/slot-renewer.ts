@@ -1,4 +1,5 @@
 import { Bag, type Place } from '../common/bag.ts';
+import { Timer } from '../common/time.ts';
 import { SLOT_MS } from '../policy/limits.ts';
 
 const RENEW_MS = SLOT_MS / 3;
@@ -11,20 +12,23 @@ export interface SlotHolder {
 /**
  * The holds of this process that have slots, or a reported cost that is not counted yet. It renews their slots, so that
  * only the slots of a dead process lapse, and finishes them when it is closed.
+ *
+ * Counters in memory have it renew just before they are used. So it needs a timer only if other processes can see the slots.
  */
 export class SlotRenewer {
   readonly #now: () => number;
   /** All of them are renewed together, at most `RENEW_MS` after they came. Most are gone long before. */
   readonly #holders = new Bag<SlotHolder>();
   #renewedAt = 0;
-  #timer: NodeJS.Timeout | undefined;
+  readonly #timer: Timer | undefined;
 
-  constructor(now: () => number) {
+  constructor(now: () => number, isSeenElsewhere: boolean) {
     this.#now = now;
+    this.#timer = isSeenElsewhere ? new Timer() : undefined;
   }
 
   add(holder: SlotHolder): Place<SlotHolder> {
-    if (this.#timer === undefined) this.#start();
+    if (this.#timer?.isSet === false) this.#start();
     return this.#holders.add(holder);
   }
 
@@ -33,28 +37,24 @@ export class SlotRenewer {
   }
 
   /** Call this before taking a slot. A process that was stopped must not find its own slots lapsed, and take them again. */
-  renewIfDue(): void {
-    if (this.#holders.size === 0) return;
-    const now = this.#now();
+  renewIfDue(now?: number): void {
+    if (now === undefined && this.#holders.size === 0) return;
+    now ??= this.#now();
     if (Math.abs(now - this.#renewedAt) < RENEW_MS) return;
     this.#renewedAt = now;
     for (const holder of this.#holders.items) holder.renewSlots();
   }
 
   async close(): Promise<void> {
-    clearInterval(this.#timer);
+    this.#timer?.clear();
     await Promise.all(this.#holders.items.map((holder) => holder.finish()));
   }
 
   #start(): void {
-    this.#renewedAt = this.#now();
-    this.#timer = setInterval(() => this.#tick(), RENEW_MS / 5).unref();
-  }
-
-  #tick(): void {
-    this.renewIfDue();
-    if (this.#holders.size > 0) return;
-    clearInterval(this.#timer);
-    this.#timer = undefined;
+    if (this.#holders.size === 0) this.#renewedAt = this.#now();
+    this.#timer?.set(RENEW_MS / 5, () => {
+      this.renewIfDue();
+      queueMicrotask(() => this.#holders.size > 0 && this.#start());
+    });
   }
 }

@@ -6,6 +6,7 @@
 // no quota, and is tried on what this process knows before the store is asked.
 
 import { getOrInsert } from '../common/get-or-insert.ts';
+import { Timer } from '../common/time.ts';
 import type { Call, Counters } from '../counters/counters.ts';
 import { dryRunOf, ownersOf } from '../counters/views.ts';
 import type { Decision, Refused } from '../model/decision.ts';
@@ -66,7 +67,8 @@ export class Waiters {
   readonly #queues = new Map<string, Map<string | undefined, Queue>>();
   readonly #counters: Counters;
   readonly #judge: Judge;
-  #timer: NodeJS.Timeout | undefined;
+  readonly #timer = new Timer();
+  #isPolling = false;
   #isClosed = false;
 
   constructor(counters: Counters, judge: Judge) {
@@ -184,14 +186,15 @@ export class Waiters {
 
   #pollLater(): void {
     // Each waiter has a timer of its own, which keeps the process alive.
-    this.#timer ??= setTimeout(() => void this.#poll(), POLL_MS).unref();
+    if (!this.#isPolling && !this.#timer.isSet) this.#timer.set(POLL_MS, () => this.#poll());
   }
 
   async #poll(): Promise<void> {
     const owners = this.#all().flatMap(({ call }) => (call ? ownersOf(call) : []));
+    this.#isPolling = true;
     // If this fails, each waiter learns why when it is next decided.
     if (owners.length > 0) await this.#counters.read(owners).catch(() => {});
-    this.#timer = undefined;
+    this.#isPolling = false;
     for (const queue of this.#all()) firstOf(queue)?.wake();
     if (this.#queues.size > 0) this.#pollLater();
   }

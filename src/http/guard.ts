@@ -1,3 +1,4 @@
+import { wallClock } from '../common/time.ts';
 import { DEFAULT_WAIT_MS } from '../engine/calls.ts';
 import type { Hold } from '../engine/hold.ts';
 import { addressReader } from '../identity/address.ts';
@@ -102,7 +103,7 @@ const AMBIGUOUS = problem(
 
 /** The one path from a request to its outcome. Middleware, the proxy and forward-auth only translate to and from it. */
 export function createGuard<Request extends GuardRequest>(options: GuardOptions<Request>): Guard<Request> {
-  const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = Date.now } = options;
+  const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = wallClock } = options;
   const { addressOf = addressReader({}), endpoint, meter, isOnlyGate, termsOf, onShadow } = options;
   const { waitMs = DEFAULT_WAIT_MS, maxOpen = DEFAULT_MAX_OPEN, open = openRequests(quotas), onTooManyOpen } = options;
   const isEndpoint = endpoint ? pathMatcher(endpoint.path) : () => false;

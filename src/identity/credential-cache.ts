@@ -15,6 +15,11 @@ export interface Checked {
   readonly untilMs: number;
 }
 
+/** A clock that has gone back to before `fromMs` makes it stale too. */
+type Cached = Checked & { readonly fromMs: number };
+
+const isFresh = ({ fromMs, untilMs }: Cached, nowMs: number): boolean => fromMs <= nowMs && nowMs < untilMs;
+
 /** A result that is not to be cached. */
 export const uncached = (result: CredentialResult): Checked => ({ result, untilMs: 0 });
 
@@ -30,8 +35,8 @@ export type CachedCheck<Context> = (credential: string, context: Context) => Awa
  */
 export function cachedCheck<Context>(check: Check<Context>, { now, onError }: Dependencies): CachedCheck<Context> {
   const sizeCalculation = (_: Checked, credential: string): number => credential.length + ENTRY_CHARACTERS;
-  const good = new LRUCache<string, Checked>({ maxSize: MAX_GOOD_CHARACTERS, sizeCalculation });
-  const bad = new LRUCache<string, Checked>({ maxSize: MAX_BAD_CHARACTERS, sizeCalculation });
+  const good = new LRUCache<string, Cached>({ maxSize: MAX_GOOD_CHARACTERS, sizeCalculation });
+  const bad = new LRUCache<string, Cached>({ maxSize: MAX_BAD_CHARACTERS, sizeCalculation });
   const inFlight = new Map<string, Promise<CredentialResult>>();
 
   function failed(error: Error): Checked {
@@ -45,16 +50,16 @@ export function cachedCheck<Context>(check: Check<Context>, { now, onError }: De
     const { kind } = checked.result;
     inFlight.delete(credential);
     if (kind === 'invalid' || kind === 'none') good.delete(credential);
-    if (checked.untilMs > now()) (kind === 'subject' ? good : bad).set(credential, checked);
+    if (checked.untilMs > now()) (kind === 'subject' ? good : bad).set(credential, { ...checked, fromMs: now() });
     return checked.result;
   }
 
   return (credential, context) => {
     if (credential.length > MAX_CREDENTIAL_LENGTH) return TOO_LONG;
     const known = good.get(credential);
-    if (known !== undefined && now() < known.untilMs) return known.result;
+    if (known !== undefined && isFresh(known, now())) return known.result;
     const refused = bad.get(credential);
-    if (refused !== undefined && now() < refused.untilMs) return refused.result;
+    if (refused !== undefined && isFresh(refused, now())) return refused.result;
     const result = inFlight.get(credential) ?? checkAndCache(credential, context);
     inFlight.set(credential, result);
     return result;

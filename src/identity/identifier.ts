@@ -1,3 +1,4 @@
+import { wallClock } from '../common/time.ts';
 import type { KnownCaller } from '../policy/caller.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import type { AddressOf } from './address.ts';
@@ -40,7 +41,16 @@ export type Identify = (request: IdentityRequest) => Awaitable<Identity>;
 
 /** The one path from a request to its identity. */
 export function identifierFrom(parts: IdentifierParts): Identify {
-  const { auth, quotas, addressOf, origin, hook, fetch = globalThis.fetch, now = Date.now, onError = () => {} } = parts;
+  const {
+    auth,
+    quotas,
+    addressOf,
+    origin,
+    hook,
+    fetch = globalThis.fetch,
+    now = wallClock,
+    onError = () => {},
+  } = parts;
   const read = credentialReader(auth, { fetch, now, onError, hook, addressOf, quotas, origin });
   const rules = auth.signatures ?? signaturesSchema.parse({});
   const verify = createSignatureVerifier({ rules, quotas, fetch: parts.fetch, now, onError });

@@ -1,3 +1,4 @@
+import { wallClock } from '../common/time.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
 import type { Quotas } from '../quotas/quotas.ts';
@@ -50,7 +51,7 @@ export function createIdentifier(options: IdentifierOptions): Identifier {
 
 /** Emits each warning at most once a minute, since an outage fails many requests with the same message. */
 function throttledWarner(): Dependencies['onError'] {
-  const isDue = logThrottle(Date.now);
+  const isDue = logThrottle(wallClock);
   return ({ message }) => {
     if (isDue(message)) process.emitWarning(message, 'GrantquotaWarning');
   };

@@ -40,7 +40,7 @@ export function issuerKeys(issuer: Issuer, dependencies: IssuerDependencies): JW
 
   return async (header, token) => {
     const tooSoon = isCoolingDown();
-    if (now() - fetchedAtMs >= REFRESH_MS) {
+    if (Math.abs(now() - fetchedAtMs) >= REFRESH_MS) {
       const refreshed = refresh();
       // Waiting keeps a withdrawn key from passing once more, but an issuer that is down must not slow known keys.
       if (!isFailing()) await refreshed;

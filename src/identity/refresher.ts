@@ -37,12 +37,15 @@ export function createRefresher(
     return !failing;
   }
 
+  /** A clock that goes back makes the wait no longer. */
+  const isCoolingDown = (): boolean => now() < retryAtMs && retryAtMs - now() <= cooldownMs;
+
   return {
     refresh() {
-      if (now() >= retryAtMs) latest = attempt();
+      if (retryAtMs !== Number.POSITIVE_INFINITY && !isCoolingDown()) latest = attempt();
       return latest;
     },
     isFailing: () => failing,
-    isCoolingDown: () => Number.isFinite(retryAtMs) && now() < retryAtMs,
+    isCoolingDown,
   };
 }

@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { QuotaError } from '../common/errors.ts';
 import { checkRuntime } from '../common/runtime.ts';
+import { wallClock } from '../common/time.ts';
 import type { Counters } from '../counters/counters.ts';
 import { damageReporter } from '../counters/damage.ts';
 import { defaultCounters } from '../counters/memory/embedded-counters.ts';
@@ -45,19 +46,19 @@ export function createQuotas(options: QuotasOptions): Quotas {
   checkKeys(options, { policy: true, counters: true, settings: true, waitUntil: true, now: true, ...EVENT_KEYS });
   const policy = compilePolicy(options?.policy);
   const eventOptions = checkEventOptions(options);
-  const { now = Date.now, settings = memorySettings({ now }) } = options;
+  const { now = wallClock, settings = memorySettings({ now }) } = options;
   const counters: Counters = options.counters ?? defaultCounters(settings.checkpoints, now);
   const events = new EventEmitter<QuotaEvents>();
   const notifier: Notifier = new Notifier({ emitter: events, counters, settings, now, policies: () => engine });
   const erasures = new Erasures(counters, settings, (erasure) => notifier.erase(erasure));
-  const renewer = new SlotRenewer(now);
+  const renewer = new SlotRenewer(() => counters.now(), counters.shared || settings.store.durable);
   const expiring: ExpiringHolds = new ExpiringHolds(() => engine.context);
   const demand = new DemandCounter(counters, settings);
   const keepAwake = options.waitUntil === undefined ? undefined : keepAwakeWith(options.waitUntil, flush);
   const tenantShares = new TenantShares(policy, counters);
   const waiters: Waiters = new Waiters(counters, {
     decide(caller, request) {
-      if (request.isHold) renewer.renewIfDue();
+      if (request.isHold && counters.shared) renewer.renewIfDue();
       return engine.decide(caller, request);
     },
     nextCall: (caller, request) => engine.nextCall(caller, request),
@@ -86,6 +87,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
   let closing: Promise<void> | undefined;
 
   notifier.configure(eventOptions);
+  counters.beforeUse?.((now) => renewer.renewIfDue(now));
   counters.attach?.({
     checkpoints: settings.checkpoints,
     onHealth(server, error) {

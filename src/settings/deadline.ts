@@ -1,4 +1,5 @@
 import { QuotaError } from '../common/errors.ts';
+import { nextTurn } from '../common/time.ts';
 
 /** How long a caller waits for a read or a write. After that the caller gets an error, though the query runs on. */
 export const READ_MS = 2000;
@@ -11,7 +12,10 @@ export function unavailable(verb: string, cause?: unknown): QuotaError {
 
 export function within<T>(deadlineMs: number, verb: string, work: Promise<T>): Promise<T> {
   return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(unavailable(verb)), deadlineMs);
-    work.then(resolve, (cause) => reject(unavailable(verb, cause))).finally(() => clearTimeout(timer));
+    // If the clock has leapt past the deadline, an answer that is at hand still counts.
+    const timer = setTimeout(() => nextTurn().then(() => reject(unavailable(verb))), deadlineMs);
+    const clear = (): void => clearTimeout(timer);
+    work.then(clear, clear);
+    work.then(resolve, (cause) => reject(unavailable(verb, cause)));
   });
 }

@@ -1,6 +1,6 @@
-import { setImmediate } from 'node:timers/promises';
 import { type RawBuilder, sql } from 'kysely';
 import type { Checkpoint, CheckpointName, Checkpoints } from '../common/checkpoints.ts';
+import { nextTurn } from '../common/time.ts';
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { type User, userKey } from '../policy/caller.ts';
 import { userOfKey } from '../policy/erasure.ts';
@@ -41,7 +41,7 @@ export function checkpointsIn(database: Database, now: () => number): Checkpoint
       const found = new Map<string, Checkpoint>();
       for (const page of pages(keys)) {
         // On SQLite a read blocks the event loop, so calls get to run between pages.
-        await setImmediate();
+        await nextTurn();
         const rows = page.map((key) => [key]);
         const wanted = sql<boolean>`key in (select ${field(0)} from ${tableOf(rows, database.dialect)})`;
         for (const row of await snapshots.selectAll().where(wanted).execute()) found.set(row.key, checkpointOf(row));
@@ -50,7 +50,7 @@ export function checkpointsIn(database: Database, now: () => number): Checkpoint
     },
     async *all(store) {
       const page = snapshots.selectAll().where('store', '=', escaped(store)).orderBy('key').limit(PAGE);
-      for (let after: string | undefined = ''; after !== undefined; await setImmediate()) {
+      for (let after: string | undefined = ''; after !== undefined; await nextTurn()) {
         const rows: CheckpointTables['snapshots'][] = await page.where('key', '>', after).execute();
         yield rows.map(checkpointOf);
         after = rows[PAGE - 1]?.key;

@@ -1,5 +1,5 @@
-import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
+import { nextTurn, Timer } from '../common/time.ts';
 import { KEEP_DELIVERY_MS } from '../settings/events/store.ts';
 import { RETENTION_MS } from '../settings/rows.ts';
 import type { Database } from './database.ts';
@@ -34,23 +34,23 @@ export function keepPruned(database: Database, now: () => number): () => Promise
     () => pruneGrants(database, now()),
   ];
   let stopped = false;
-  let timer: NodeJS.Timeout | undefined;
+  const timer = new Timer();
 
   async function run(): Promise<void> {
     for (const step of steps) {
       // What fails is tried again next time. The poll for changes is what reports a failing database.
-      while (!stopped && (await step().catch(() => false))) await setImmediate();
+      while (!stopped && (await step().catch(() => false))) await nextTurn();
     }
     if (stopped) return;
-    timer = setTimeout(() => {
+    timer.set(EVERY_MS, () => {
       running = run();
-    }, EVERY_MS).unref();
+    });
   }
 
   let running = run();
   return () => {
     stopped = true;
-    clearTimeout(timer);
+    timer.clear();
     return running;
   };
 }

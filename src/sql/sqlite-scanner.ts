@@ -1,7 +1,7 @@
-import { setImmediate } from 'node:timers/promises';
 import type { CompiledQuery } from 'kysely';
 import AsyncLibsql from 'libsql/promise';
 import { Mutex } from '../common/mutex.ts';
+import { nextTurn } from '../common/time.ts';
 import { TIMEOUT_MS } from './database.ts';
 
 const ROWS_PER_TURN = 1000;
@@ -34,7 +34,7 @@ export class Scanner {
         const next: Row[] = await page.all([rows.length]);
         rows.push(...next);
         if (next.length < ROWS_PER_TURN) return rows;
-        await setImmediate();
+        await nextTurn();
       }
     });
   }

@@ -1,5 +1,5 @@
-import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
+import { nextTurn } from '../common/time.ts';
 import { type Account, hasExpired, type UserRows, withRow } from '../settings/rows.ts';
 import type { SettingsStore } from '../settings/store.ts';
 import { audit } from './adjustments/audit.ts';
@@ -43,7 +43,7 @@ export async function openStore(database: Database, now: () => number, reportDay
     keys: keysIn(database),
     async read(asked) {
       // On SQLite a read blocks the event loop, so calls get a turn between reads.
-      if (dialect === 'sqlite') await setImmediate();
+      if (dialect === 'sqlite') await nextTurn();
       return readUsers(database.read, dialect, asked);
     },
     plansOf: (user) => readPlans(database.read, user),

@@ -1,3 +1,5 @@
+import { Timer } from '../common/time.ts';
+
 /** Twice this and two queries must fit in the second within which other processes' changes apply. */
 const POLL_MS = 250;
 /** Calls wait for a poll once the last successful poll began longer ago than this. */
@@ -30,7 +32,7 @@ export class Poller {
   /** Resolves when the poll in flight ends, or has run for `MAX_WAIT_MS`. */
   #running: Promise<void> | undefined;
   #lastFailureIgnored = false;
-  #timer: NodeJS.Timeout | undefined;
+  readonly #timer = new Timer();
   #stopped = false;
 
   constructor(options: PollerOptions) {
@@ -58,15 +60,15 @@ export class Poller {
   stop(): void {
     this.#stopped = true;
     this.#maxAgeMs = Number.POSITIVE_INFINITY;
-    clearTimeout(this.#timer);
+    this.#timer.clear();
   }
 
   #schedule(): void {
-    this.#timer = setTimeout(() => this.#start(), POLL_MS).unref();
+    this.#timer.set(POLL_MS, () => this.#start());
   }
 
   #start(): Promise<void> {
-    clearTimeout(this.#timer);
+    this.#timer.clear();
     this.#running ??= new Promise((releaseCalls) => void this.#run(releaseCalls));
     return this.#running;
   }
@@ -75,17 +77,22 @@ export class Poller {
     const { now, poll, onResult } = this.#options;
     const startedAt = now();
     let ranMs = 0;
-    const ticker = setInterval(() => {
+    let isOver = false;
+    const ticker = new Timer();
+    const tick = (): void => {
+      queueMicrotask(() => isOver || ticker.set(TICK_MS, tick));
       ranMs += TICK_MS;
       if (ranMs <= MAX_WAIT_MS) return;
       this.#maxAgeMs = Number.POSITIVE_INFINITY;
       releaseCalls();
-    }, TICK_MS).unref();
+    };
+    ticker.set(TICK_MS, tick);
     const error = await poll().then(
       () => undefined,
       (error: Error) => error,
     );
-    clearInterval(ticker);
+    isOver = true;
+    ticker.clear();
     this.#running = undefined;
     // The calls go on only once the rest of this method has run.
     releaseCalls();

@@ -1,4 +1,5 @@
 import type { Checkpoints } from '../common/checkpoints.ts';
+import { wallClock } from '../common/time.ts';
 import { canonicalUser } from '../policy/caller.ts';
 import { type Erasure, erasureOf } from '../policy/erasure.ts';
 import { checkKeys } from '../policy/faults.ts';
@@ -40,7 +41,7 @@ export interface MemorySettingsOptions extends RetentionOptions {
 /** Settings that apply in this process alone, and are lost when it ends. */
 export function memorySettings(options: MemorySettingsOptions = {}): Settings {
   checkKeys(options, { reportDays: true, now: true });
-  const { now = Date.now } = options;
+  const { now = wallClock } = options;
   return new Settings(memoryStore(now, reportDaysOf(options)), { now });
 }
 
@@ -75,7 +76,7 @@ export class Settings {
   #isFailing = false;
   #closing: Promise<void> | undefined;
 
-  constructor(store: SettingsStore, { now = Date.now, onHealth }: SettingsOptions = {}) {
+  constructor(store: SettingsStore, { now = wallClock, onHealth }: SettingsOptions = {}) {
     this.store = store;
     const isIdle = (usedAt: number): boolean => !this.#isFailing && usedAt + IDLE_MS <= now();
     this.records = new Records(now, (record) => !record.isQueued && isIdle(record.usedAt));

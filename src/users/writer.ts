@@ -1,8 +1,8 @@
 import { performance } from 'node:perf_hooks';
-import { setImmediate } from 'node:timers/promises';
 import { beforeExit } from '../common/before-exit.ts';
 import { QuotaError } from '../common/errors.ts';
 import { Mutex } from '../common/mutex.ts';
+import { nextTurn, Timer } from '../common/time.ts';
 import type { Erasure } from '../policy/erasure.ts';
 import { formatAmount } from '../policy/money.ts';
 import { WRITE_MS, within } from '../settings/deadline.ts';
@@ -35,8 +35,10 @@ export interface Unwritten {
 /** Items in order of arrival, and the timer that writes them. An item may be in it twice, which does no harm. */
 class Queue {
   readonly delayMs: number;
-  timer: NodeJS.Timeout | undefined;
+  readonly timer = new Timer();
   isRunning = false;
+  /** Whether an urgent item has come since the last write began. */
+  isUrgent = false;
   /** Two stacks, so that taking from the front costs the same at any length. The next item is last in `#front`. */
   #front: Unwritten[] = [];
   #back: Unwritten[] = [];
@@ -127,11 +129,12 @@ export class Writer {
     this.#later.push(item, true);
   }
 
-  /** Has it written within a moment, however busy the process is. `isUrgent` begins the write now. */
+  /** Has it written within a moment, however busy the process is. `isUrgent` begins the write now, or right after the one under way. */
   addSoon(item: Unwritten, isUrgent = false): void {
     item.isQueued = true;
     this.#soon.push(item);
     this.#schedule(this.#soon, SOON_MS);
+    this.#soon.isUrgent ||= isUrgent;
     const isDue = isUrgent || this.#soon.size >= this.#batchSize;
     if (isDue && !this.#soon.isRunning && this.#unconfirmed === undefined) void this.#run(this.#soon);
   }
@@ -175,7 +178,7 @@ export class Writer {
   async close(): Promise<void> {
     this.#isClosed = true;
     this.#cancelExitSave?.();
-    for (const { timer } of [this.#soon, this.#later]) clearTimeout(timer);
+    for (const { timer } of [this.#soon, this.#later]) timer.clear();
     await this.flush().catch((cause: Error) => {
       const rest = this.#takeBatch([this.#soon, this.#later], Infinity).batch;
       const lost = describe([...(this.#unconfirmed?.batch.use ?? []), ...rest.use]);
@@ -184,18 +187,18 @@ export class Writer {
   }
 
   #schedule(queue: Queue, delayMs: number): void {
-    if (queue.timer !== undefined || queue.isRunning || this.#isClosed) return;
+    if (queue.timer.isSet || queue.isRunning || this.#isClosed) return;
     const before = performance.eventLoopUtilization();
     const run = (): Promise<void> => this.#run(queue, performance.eventLoopUtilization(before).utilization);
-    queue.timer = setTimeout(run, delayMs).unref();
+    queue.timer.set(delayMs, run);
     this.#cancelExitSave ??= beforeExit(() => this.flush());
   }
 
   /** Writes one batch, and sets the time of the next. `utilization` is the event loop's since the last. */
   async #run(queue: Queue, utilization = 0): Promise<void> {
-    clearTimeout(queue.timer);
-    queue.timer = undefined;
+    queue.timer.clear();
     queue.isRunning = true;
+    queue.isUrgent = false;
     const start = performance.now();
     // The poll for changes is what reports a failing store.
     await this.#writeBatch([queue], true).catch(() => {});
@@ -204,6 +207,7 @@ export class Writer {
 
     const mustRest = queue === this.#later && utilization > BUSY_UTILIZATION;
     if (this.#unconfirmed !== undefined) this.#schedule(queue, RETRY_MS);
+    else if (queue.isUrgent && queue.size > 0 && !this.#isClosed) void this.#run(queue);
     else if (queue.size >= this.#batchSize)
       this.#schedule(queue, mustRest ? Math.min(MAX_REST_MS, REST_FACTOR * tookMs) : 0);
     else if (queue.size > 0) this.#schedule(queue, this.#isBusy ? queue.delayMs : SOON_MS);
@@ -223,7 +227,7 @@ export class Writer {
       left -= await within(WRITE_MS, 'saved', this.#writeBatch(queues));
       if (left <= 0 || waiting() === 0 || written >= batches) return;
       // SQLite writes on the event loop, so calls get a turn between batches.
-      await setImmediate();
+      await nextTurn();
     }
   }
 
@@ -241,8 +245,7 @@ export class Writer {
       if (sizeOf(batch) > 0 || isBusy !== this.#isBusy) this.#unconfirmed = { ...next, since: waitingSince };
       if (this.#isBusy && !isBusy) {
         // The store now expects nothing more, so the next call must not wait for a timer that was set in the busy time.
-        clearTimeout(this.#later.timer);
-        this.#later.timer = undefined;
+        this.#later.timer.clear();
         this.#schedule(this.#later, SOON_MS);
       }
       this.#isBusy = isBusy;

@@ -3,6 +3,7 @@ import { atExit, beforeExit } from '../../common/before-exit.ts';
 import { type Checkpoint, type Checkpoints, EMBEDDED } from '../../common/checkpoints.ts';
 import { QuotaError } from '../../common/errors.ts';
 import { Mutex } from '../../common/mutex.ts';
+import { wallClock } from '../../common/time.ts';
 import { loadSnapshot, takeSnapshot } from '../../model/snapshot.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
@@ -43,7 +44,7 @@ export interface EmbeddedCountersOptions {
 /** Counters in memory that are saved to the settings database, so that a restart hands out no fresh quota. */
 export function embeddedCounters(options: EmbeddedCountersOptions): Counters {
   checkKeys(options, { settings: true, onError: true, now: true });
-  const { settings, onError, now = Date.now } = options;
+  const { settings, onError, now = wallClock } = options;
   return new EmbeddedCounters(settings.checkpoints, now, onError).takeAtOnce();
 }
 

@@ -1,3 +1,4 @@
+import { wallClock } from '../../common/time.ts';
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/explain.ts';
 import { AGENTS, OwnerState } from '../../model/owner-state.ts';
@@ -53,8 +54,9 @@ export class MemoryCounters implements Counters {
   readonly tables: Tables;
   private readonly clock: () => number;
   private readonly nonces: Nonces;
+  private readonly useListeners: ((now: number) => void)[] = [];
 
-  constructor(now: () => number = Date.now) {
+  constructor(now: () => number = wallClock) {
     const sweepClock = cautiousClock(now);
     this.tables = byTable((table) => new StateTable(table, sweepClock));
     this.clock = now;
@@ -64,6 +66,10 @@ export class MemoryCounters implements Counters {
   /** How many owners have a state. */
   get size(): number {
     return Object.values(this.tables).reduce((sum, table) => sum + table.size, 0);
+  }
+
+  beforeUse(listener: (now: number) => void): void {
+    this.useListeners.push(listener);
   }
 
   async ready(): Promise<void> {}
@@ -83,7 +89,7 @@ export class MemoryCounters implements Counters {
   /** The limits that span users are asked first and charged last, around the transaction on the user's own. */
   judge(call: Call): Verdict | Promise<Verdict> {
     const { shared, sharedUnits } = call;
-    const now = this.now();
+    const now = this.beginUse();
     const user = this.tables.user.edit(call.user, call.handle);
     const pools = new Array<SharedPool | undefined>(shared.length);
     let violations = NO_VIOLATIONS;
@@ -129,6 +135,7 @@ export class MemoryCounters implements Counters {
   }
 
   peek(table: Table, owner: string): OwnerView {
+    this.beginUse();
     return viewOf(this.tables[table].find(owner));
   }
 
@@ -152,6 +159,13 @@ export class MemoryCounters implements Counters {
 
   protected async eraseHere(user: User): Promise<void> {
     for (const state of this.tables.user.ofUser(user)) this.tables.user.delete(state);
+  }
+
+  /** Gives the time. */
+  private beginUse(): number {
+    const now = this.now();
+    for (const listener of this.useListeners) listener(now);
+    return now;
   }
 
   private sharedPool(call: Call, shared: SharedLimit, user: OwnerState, now: number): SharedPool {

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { Timer } from '../../common/time.ts';
 import type { Refused } from '../../model/decision.ts';
 import type { AgentCaller } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
@@ -39,7 +40,7 @@ export class Loops implements Unwritten {
   /** Those of the batch that is being written. */
   #saving: readonly Streak[] = [];
   #checking: Promise<void> | undefined;
-  #timer: NodeJS.Timeout | undefined;
+  readonly #timer = new Timer();
   #queuedAt = -Infinity;
 
   constructor(parts: LoopParts) {
@@ -53,7 +54,7 @@ export class Loops implements Unwritten {
     if (this.#unsaved.size < MAX_GRANTS) this.#unsaved.add(streak);
     // A process that is frozen between calls cannot rely on the timer.
     if (Math.abs(this.#parts.now() - this.#queuedAt) >= SAVE_EVERY_MS) this.#queue();
-    else this.#timer ??= setTimeout(() => this.#queue(), SAVE_EVERY_MS).unref();
+    else this.#queueLater();
   }
 
   async list({ tenant, user }: LoopFilter): Promise<ActiveLoop[]> {
@@ -88,15 +89,18 @@ export class Loops implements Unwritten {
     const unreported = this.#saving.filter(({ isReported }) => !isReported);
     this.#saving = [];
     if (this.#unsaved.size >= RETRIES_PER_BATCH) this.#queue();
-    else if (this.#unsaved.size > 0) this.#timer ??= setTimeout(() => this.#queue(), SAVE_EVERY_MS).unref();
+    else if (this.#unsaved.size > 0) this.#queueLater();
     // If this fails, the next save tries again.
     if (unreported.length > 0 && this.#parts.publisher.wants('loop'))
       this.#checking = this.#check(unreported).catch(() => {});
   }
 
+  #queueLater(): void {
+    if (!this.#timer.isSet) this.#timer.set(SAVE_EVERY_MS, () => this.#queue());
+  }
+
   #queue(): void {
-    clearTimeout(this.#timer);
-    this.#timer = undefined;
+    this.#timer.clear();
     if (this.#unsaved.size === 0) return;
     this.#queuedAt = this.#parts.now();
     this.#parts.settings.writer.addSoon(this);

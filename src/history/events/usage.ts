@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { EventEmitter } from 'node:events';
+import { Timer } from '../../common/time.ts';
 import type { Caller } from '../../policy/caller.ts';
 import { amountsOf, type Cost } from '../../policy/cost.ts';
 import type { NotifierEvents } from './types.ts';
@@ -43,10 +44,10 @@ export class UsageEvents {
   /** A handler may outlast its client. This resolves once the hold has had no report for a while. */
   afterReports(hold: object, hasReported: boolean): Promise<void> {
     return new Promise((resolve) => {
-      let timer: NodeJS.Timeout | undefined;
+      const timer = new Timer();
       const wait = (waitMs: number): void => {
-        clearTimeout(timer);
-        if (waitMs > 0) timer = setTimeout(wait, waitMs, 0).unref();
+        timer.clear();
+        if (waitMs > 0) timer.set(waitMs, () => wait(0));
         else if (this.#waiting.delete(hold)) resolve();
       };
       this.#waiting.set(hold, wait);

@@ -1,4 +1,4 @@
-import { setImmediate } from 'node:timers/promises';
+import { nextTurn } from '../../common/time.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { IDS_BY } from '../../settings/reports/use.ts';
 import { describeGap, formatTime } from './coverage.ts';
@@ -48,7 +48,7 @@ async function joined(rows: readonly ReportRow[], write: (row: ReportRow) => str
   for (let start = 0; start < rows.length; start += ROWS_PER_PIECE) {
     const piece = rows.slice(start, start + ROWS_PER_PIECE);
     pieces.push(piece.map(write).join(between));
-    await setImmediate();
+    await nextTurn();
   }
   return pieces.join(between);
 }

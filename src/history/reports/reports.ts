@@ -1,6 +1,6 @@
-import { setImmediate } from 'node:timers/promises';
 import * as z from 'zod';
 import { QuotaError } from '../../common/errors.ts';
+import { nextTurn } from '../../common/time.ts';
 import { DAY_MS, HOUR_MS } from '../../model/period.ts';
 import { canonicalUser, checkUser } from '../../policy/caller.ts';
 import { checkKeys } from '../../policy/faults.ts';
@@ -93,7 +93,7 @@ export function createReports({ settings, now, units, checkOpen }: ReportParts):
       const [coverage, ranked = []] = await cover(filter, (selection) => use.rank({ ...selection, ...ranking }));
       const rows: ReportRow[] = [];
       for (const { ids, measures } of ranked)
-        if (rows.push({ ...ids, ...useOf(measures) }) % PIECE === 0) await setImmediate();
+        if (rows.push({ ...ids, ...useOf(measures) }) % PIECE === 0) await nextTurn();
       // A unit that the policy does not count may have been used in the past. If not, it is misspelt.
       const known = [...new Set(['calls', 'allowed', 'refused', 'requests', 'tokens', MONEY_UNIT, ...units()])];
       if (rows.length > 0 || known.includes(sort)) return withCoverage(rows, coverage);

@@ -1,4 +1,5 @@
 import { redactUrl } from '../../common/redact.ts';
+import { Timer } from '../../common/time.ts';
 import { DAY_MS, HOUR_MS } from '../../model/period.ts';
 import { type Delivery, type EventStore, RETRY_FOR_MS } from '../../settings/events/store.ts';
 import type { WebhookAttempt } from '../events/types.ts';
@@ -30,7 +31,7 @@ export interface SenderParts {
 export class Sender {
   #webhook: WebhookOptions;
   readonly #parts: SenderParts;
-  readonly #timer = setInterval(() => this.poll(), POLL_MS).unref();
+  readonly #timer = new Timer();
   readonly #inFlight = new Map<AbortController, Promise<void>>();
   #polling: Promise<void> | undefined;
   #mustPollAgain = false;
@@ -38,6 +39,7 @@ export class Sender {
   #trimmedAt = -Infinity;
   /** Nothing is sent before then. */
   #resumesAt = -Infinity;
+  #isClosing = false;
   #isStopped = false;
 
   constructor(webhook: WebhookOptions, parts: SenderParts) {
@@ -65,6 +67,7 @@ export class Sender {
       .then(() => {
         this.#polling = undefined;
         if (this.#mustPollAgain) this.poll();
+        else this.#pollLater();
       });
   }
 
@@ -80,12 +83,18 @@ export class Sender {
       this.#isStopped = true;
       for (const controller of this.#inFlight.keys()) controller.abort();
     };
-    clearInterval(this.#timer);
-    const deadline = setTimeout(stop, graceMs);
+    this.#isClosing = true;
+    this.#timer.clear();
+    // Fake timers do not hold this up.
+    AbortSignal.timeout(graceMs).addEventListener('abort', stop);
     if (graceMs === 0) stop();
     await this.#idle(Infinity);
-    clearTimeout(deadline);
     stop();
+  }
+
+  #pollLater(): void {
+    if (this.#isClosing || this.#timer.isSet || this.#parts.store.isEmpty?.(this.#webhook.url)) return;
+    this.#timer.set(POLL_MS, () => this.poll());
   }
 
   async #idle(deadline: number): Promise<void> {

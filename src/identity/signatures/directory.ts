@@ -1,3 +1,4 @@
+import { wallClock } from '../../common/time.ts';
 import type { Policy } from '../../policy/policy.ts';
 import { createRefresher } from '../refresher.ts';
 import { DIRECTORY_PATH, download } from './download.ts';
@@ -30,7 +31,7 @@ export function listingOf(policy: Policy, { origin, pathname }: URL): { operator
  * The keys at one URL, fetched on first use. A successful fetch replaces all the keys, and a failed fetch changes none.
  */
 export function createDirectory(url: string, options: DirectoryOptions): Directory {
-  const { now = Date.now, fetch = globalThis.fetch, onError } = options;
+  const { now = wallClock, fetch = globalThis.fetch, onError } = options;
   let keys: ReadonlyMap<string, Key> = new Map();
   let staleAtMs = Number.NEGATIVE_INFINITY;
 

@@ -1,4 +1,5 @@
 import { isSignatureError, verifySignature } from 'http-message-sig';
+import { wallClock } from '../../common/time.ts';
 import { formatDuration } from '../../policy/values.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
 import { createDirectory, type Directory, type DirectoryOptions, listingOf } from './directory.ts';
@@ -28,7 +29,7 @@ export type SignatureVerifier = (request: SignedRequest, origin: string) => Prom
 
 /** Checks Web Bot Auth signatures against the keys of the operators that the policy lists. */
 export function createSignatureVerifier(options: SignatureOptions): SignatureVerifier {
-  const { quotas, fetch, now = Date.now, onError, rules } = options;
+  const { quotas, fetch, now = wallClock, onError, rules } = options;
   const directories = new Map<string, Directory>();
 
   function keyAt(url: string, keyId: string): Promise<Key | Failure> {

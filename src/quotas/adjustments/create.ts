@@ -1,4 +1,4 @@
-import { setImmediate } from 'node:timers/promises';
+import { nextTurn } from '../../common/time.ts';
 import { isUserScope } from '../../model/limit.ts';
 import type { Adjustment, AuditEntry } from '../../policy/adjustment.ts';
 import type { User } from '../../policy/caller.ts';
@@ -116,7 +116,7 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
       const { target = {}, tenant, before, limit = Infinity } = parseAuditFilter(filter);
       const subject = inTenant(parseSubject(target), tenant);
       if (subject === undefined) return [];
-      for (const entries: AuditEntry[] = []; ; await setImmediate()) {
+      for (const entries: AuditEntry[] = []; ; await nextTurn()) {
         const wanted = Math.min(ROWS_PER_READ, limit - entries.length);
         const page = await adjustments.auditLog({ subject, before: entries.at(-1)?.number ?? before, limit: wanted });
         entries.push(...page);

@@ -102,6 +102,10 @@ export class MemoryEventStore implements EventStore {
     return excess;
   }
 
+  isEmpty(url: string): boolean {
+    return this.#queueOf(url).size === 0;
+  }
+
   erase(erasure: Erasure): void {
     for (const [key, retries] of this.#retries.entries()) if (erasure(retries)) this.#retries.delete(key);
     for (const table of [this.#events, ...this.#queues.values()])

@@ -80,4 +80,6 @@ export interface EventStore {
   remove(delivery: Delivery): Promise<void>;
   /** Drops the oldest deliveries to a URL, so that `keep` remain. Resolves to how many it dropped. */
   trim(url: string, keep: number): Promise<number>;
+  /** Whether no delivery to a URL waits. Only a store that no other process writes to has this. */
+  isEmpty?(url: string): boolean;
 }

@@ -1,5 +1,5 @@
-import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
+import { nextTurn } from '../../common/time.ts';
 import {
   type AdjustmentStore,
   AUDIT_MS,
@@ -118,7 +118,7 @@ async function* readPages(queries: Queries, keys: readonly string[] | 'all'): As
       yield await within(READ_MS, 'read', select.where('adjustment_key', 'in', page).execute());
     return;
   }
-  for (let after = ''; ; await setImmediate()) {
+  for (let after = ''; ; await nextTurn()) {
     const page = select.where('adjustment_key', '>', after).orderBy('adjustment_key').limit(ROWS_PER_READ);
     const rows: Row[] = await within(READ_MS, 'read', page.execute());
     yield rows;

@@ -1,5 +1,5 @@
-import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
+import { nextTurn } from '../../common/time.ts';
 import {
   type Delivery,
   type EventStore,
@@ -123,7 +123,7 @@ export class SqlEventStore implements EventStore {
 
   async trim(url: string, keep: number): Promise<number> {
     const ofUrl = this.#database.read.selectFrom('deliveries').where('url_key', '=', keyOf(url));
-    for (let dropped = 0; ; await setImmediate()) {
+    for (let dropped = 0; ; await nextTurn()) {
       const { count } = await ofUrl.select(({ fn }) => fn.countAll().as('count')).executeTakeFirstOrThrow();
       const excess = Math.min(PAGE, Number(count) - keep);
       if (excess <= 0) return dropped;
