@@ -70,6 +70,15 @@ test("the README's code runs to its end", () => {
   for (const file of files) expect(node('--import', 'tsx', file), file).toMatchObject({ status: 0 });
 });
 
+test('the samples of the guide to testing pass in their own test runners', () => {
+  const [forVitest, forNode] = samplesOf('docs/guides/testing.md');
+  const { folder, files, node } = projectWith([forNode]);
+  writeFileSync(join(folder, 'limits.test.js'), forVitest.text);
+  const passed = (pattern: RegExp) => ({ status: 0, output: expect.stringMatching(pattern) });
+  expect(node(join(ROOT, 'node_modules/vitest/vitest.mjs'), 'run', '--no-color')).toEqual(passed(/Tests +1 passed/));
+  expect(node('--test', '--test-reporter=tap', ...files)).toEqual(passed(/# pass 1\n/));
+});
+
 test('JSON samples parse', () => {
   for (const { id, text } of samplesIn('json')) expect.soft(() => JSON.parse(text), id).not.toThrow();
 });

@@ -46,8 +46,9 @@ export class Timer {
   }
 
   clear(): void {
-    // Given a timer from before, the mock in node:test would remove some other timer.
-    if (this.isSet) clearTimeout(this.#pending?.handle);
+    const handle = this.#pending?.handle;
+    // The mock timers of node:test have no id, and to clear one after a reset breaks the mock. They fire and do nothing.
+    if (handle !== undefined && Symbol.toPrimitive in handle) clearTimeout(handle);
     this.#pending = undefined;
   }
 }

@@ -2,7 +2,6 @@
 // `usage`, a process remembers for whom it has saved holds, and releases those that are about to be dropped.
 
 import { Timer } from '../common/time.ts';
-import { HOUR_MS } from '../model/period.ts';
 import { findHolds } from '../model/update.ts';
 import { closeSavedHold, type SavedHoldContext } from './saved-holds.ts';
 
@@ -44,8 +43,8 @@ export class ExpiringHolds {
   #sweepBy(dueAt: number): void {
     if (this.#isClosed || (this.#timer.isSet && this.#sweepsAt <= dueAt + SWEEP_MS)) return;
     const now = this.#context().counters.now();
-    // Timers drift from the clock, and stand still while a machine sleeps.
-    this.#sweepsAt = Math.min(Math.max(dueAt, now + SWEEP_MS), now + HOUR_MS);
+    // A timer drifts from the clock, as when a machine sleeps, so it is set for only half of the time that is left.
+    this.#sweepsAt = now + Math.max((dueAt - now) / 2, SWEEP_MS);
     this.#timer.set(this.#sweepsAt - now, () => this.#sweep());
   }
 

@@ -181,6 +181,7 @@ export class Waiters {
     queues.delete(agent);
     if (queue.waiters.size > 0) queues.set(agent, queue);
     else if (queues.size === 0) this.#queues.delete(user);
+    if (this.#queues.size === 0) this.#timer.clear();
     firstOf(queue)?.wake();
   }
 

@@ -151,7 +151,8 @@ onMemoryAndRedis((open, store) => {
       expect(await quotas.hold(A, call(100))).toMatchObject(WAIT);
     }
     clock.now += 15_000;
-    expect(await quotas.charge(A, { cost: { tokens: 4900 } })).toMatchObject({ allowed: true });
+    // In memory, every call renews it first, since the process that holds it is evidently alive.
+    expect(await quotas.charge(A, { cost: { tokens: 4900 } })).toMatchObject({ allowed: store !== 'memory' });
   });
 
   test('a detached hold reserves for its lifetime, or until any process settles it', async () => {

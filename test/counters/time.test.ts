@@ -28,7 +28,8 @@ const forOperator = (period) => ({
 const passes = async (quotas, caller, cost = 1) => (await quotas.charge(caller, { cost })).allowed;
 
 /** Each new user also makes the sweeper look at two others. */
-const newUsersCall = (quotas) => Promise.all(['v', 'w', 'x', 'y', 'z'].map((user) => quotas.charge(agent('b', user))));
+const newUsersCall = (quotas, suffix = '') =>
+  Promise.all(['v', 'w', 'x', 'y', 'z'].map((user) => quotas.charge(agent('b', user + suffix))));
 
 onEveryStore((open, store) => {
   // Where only the way to the server differs, one rolling limit and one budget are enough.
@@ -209,7 +210,9 @@ test.each(PERIODS)('%s outlasts five minutes of sweeping in memory with the cloc
   const quotas = createQuotas({ policy: forUsers(period), now: () => now });
   await quotas.charge(A, { cost: 50 });
   now += 40 * DAY;
+  await newUsersCall(quotas);
   await vi.advanceTimersByTimeAsync(5 * MINUTE);
+  await newUsersCall(quotas, 'later');
   now = START;
   expect(await passes(quotas, A)).toBe(false);
   await quotas.close();

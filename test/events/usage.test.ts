@@ -58,15 +58,16 @@ onMemoryAndRedis((open) => {
   });
 
   test('a detached hold that nobody settles has its event once it can no longer be settled', async () => {
-    vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] });
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
     const { quotas, join, clock } = open(policy);
     const processes = [...new Set([quotas, join()])];
     const heard = processes.map(listen);
     const detach = async (from, lifetimeMs) => (await from.hold(bot, estimate)).detach(lifetimeMs);
     const ids = [await detach(quotas, 1000), await detach(processes.at(-1), 1000), await detach(quotas, DAY_MS)];
     const sweepAt = async (time, count) => {
+      const passedMs = time - clock.now;
       clock.now = time;
-      vi.advanceTimersByTime(60_000);
+      vi.advanceTimersByTime(passedMs + 60_000);
       await expect.poll(() => heard.flat().length, EVENTUALLY).toBe(count);
     };
     await sweepAt(START + DAY_MS, 0);

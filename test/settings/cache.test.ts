@@ -90,7 +90,8 @@ test('an idle account leaves the cache, and comes back with the same shares and 
     await new Promise(setImmediate);
   }
   clock.ms += 3_600_000;
-  await vi.advanceTimersByTimeAsync(1000);
+  // In a small cache, it is newcomers who sweep.
+  for (const user of ['bob', 'cy']) await quotas.charge({ ...grant, user });
   expect(quotas.settings.visit(grant)).toBeInstanceOf(Promise);
   expect([await passing(quotas, grant, 60), await outcome(quotas, waiting)]).toEqual([50, 'pending']);
 });
@@ -102,7 +103,8 @@ test('in memory, idleness neither approves a waiting agent nor earns ten more id
   await quotas.charge(grant);
   await quotas.setDefaultShare(grant, undefined);
   for (let i = 0; i < 10; i++) await quotas.charge({ user: 'bob', agent: `id-${i}` });
-  await vi.advanceTimersByTimeAsync(120_000);
+  await vi.advanceTimersByTimeAsync(3_600_000);
+  for (const user of ['cy', 'di', 'ed']) await quotas.charge({ ...grant, user });
   expect(await outcome(quotas, grant)).toBe('pending');
   await quotas.charge({ user: 'bob', agent: 'next' });
   expect(await shown(quotas, { user: 'bob', agent: 'next' })).toMatchObject({ surplus: true });

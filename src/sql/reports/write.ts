@@ -73,7 +73,7 @@ export function addSeries(defer: Defer, dialect: Dialect, rows: readonly SeriesR
   defer(sql`insert into ${SERIES} (series_key, level, last_day, tenant_id, user_id, agent_id, operator_id)
     select value->>0, cast(value->>1 as integer), cast(value->>2 as integer), value->>3, value->>4, value->>5, value->>6
     from ${tableOf(rows, dialect)}
-    where cast(value->>2 as integer) > coalesce((select last_day from ${SERIES} where series_key = value->>0), 0)
+    where cast(value->>2 as integer) > coalesce((select last_day from ${SERIES} where series_key = value->>0), -1)
     on conflict (series_key) do update set last_day = excluded.last_day`);
 }
 
