@@ -1,6 +1,6 @@
-import { wallClock } from '../common/time.ts';
 import { Hono } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
+import { wallClock } from '../common/time.ts';
 import { FORM_TYPE, isCrossSite, MAX_BODY_BYTES, mediaTypeOf, PAGE_METHODS, pathOf } from '../pages/page.ts';
 import { isStoreFault } from '../pages/store-faults.ts';
 import type { Caller, User } from '../policy/caller.ts';

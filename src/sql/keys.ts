@@ -1,7 +1,7 @@
 // The table `keys`: agents' keys, with a hash in place of each secret.
 
-import { setImmediate } from 'node:timers/promises';
 import { sql } from 'kysely';
+import { nextTurn } from '../common/time.ts';
 import type { KeyRow, KeyStore } from '../settings/keys/store.ts';
 import { audit } from './adjustments/audit.ts';
 import { append } from './change-log.ts';
@@ -24,7 +24,7 @@ export function keysIn(database: Database): KeyStore {
   return {
     async find(ids) {
       // On SQLite a read blocks the event loop, so calls get a turn between reads.
-      if (database.dialect === 'sqlite') await setImmediate();
+      if (database.dialect === 'sqlite') await nextTurn();
       const rows = await database.read.selectFrom('keys').selectAll().where('key_id', 'in', ids).execute();
       const byId = new Map(rows.map((row) => [row.key_id, keyOfRow(row)]));
       return ids.map((id) => byId.get(id));

@@ -92,6 +92,8 @@ export class Writer {
   readonly #writing = new Mutex();
   /** A batch whose write failed may have been stored all the same, so it is sent again as it was, before any other. */
   #unconfirmed: { batch: Batch; readonly items: readonly Unwritten[]; readonly since: number } | undefined;
+  /** Whether the last write that ended has failed. Urgent items then wait for the retry too. */
+  #hasFailed = false;
   #serial = 0;
   /** Whether the last batch told the store that more is to come. */
   #isBusy = false;
@@ -136,7 +138,7 @@ export class Writer {
     this.#schedule(this.#soon, SOON_MS);
     this.#soon.isUrgent ||= isUrgent;
     const isDue = isUrgent || this.#soon.size >= this.#batchSize;
-    if (isDue && !this.#soon.isRunning && this.#unconfirmed === undefined) void this.#run(this.#soon);
+    if (isDue && !this.#soon.isRunning && !this.#hasFailed) void this.#run(this.#soon);
   }
 
   /** Writes these items now, ahead of all others. */
@@ -206,8 +208,8 @@ export class Writer {
     queue.isRunning = false;
 
     const mustRest = queue === this.#later && utilization > BUSY_UTILIZATION;
-    if (this.#unconfirmed !== undefined) this.#schedule(queue, RETRY_MS);
-    else if (queue.isUrgent && queue.size > 0 && !this.#isClosed) void this.#run(queue);
+    if (queue.isUrgent && queue.size > 0 && !this.#hasFailed && !this.#isClosed) void this.#run(queue);
+    else if (this.#unconfirmed !== undefined) this.#schedule(queue, RETRY_MS);
     else if (queue.size >= this.#batchSize)
       this.#schedule(queue, mustRest ? Math.min(MAX_REST_MS, REST_FACTOR * tookMs) : 0);
     else if (queue.size > 0) this.#schedule(queue, this.#isBusy ? queue.delayMs : SOON_MS);
@@ -257,7 +259,11 @@ export class Writer {
   async #send(): Promise<void> {
     if (this.#unconfirmed === undefined) return;
     const { batch, items } = this.#unconfirmed;
-    const events = await this.#write(batch);
+    const events = await this.#write(batch).catch((error) => {
+      this.#hasFailed = true;
+      throw error;
+    });
+    this.#hasFailed = false;
     this.#unconfirmed = undefined;
     for (const item of items) item.onWritten?.(events);
   }
