@@ -1,5 +1,6 @@
 // What an application's tests do with the built package. vitest.test.ts and node.js play these with their own fake timers.
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -80,7 +81,8 @@ const STORIES = {
     for (let month = 0; month < 2; month++) {
       await quotas.charge(caller, { cost: 80 });
       await quotas.charge(caller, { cost: 20 });
-      while (heard.length < 4) await scheduler.yield();
+      await turns();
+      while (heard.length < 4) await once(quotas.events, 'threshold');
       assert.deepEqual(heard.splice(0).sort(), [0, 0, 100, 80]);
       await move(MONTH);
     }

@@ -66,7 +66,7 @@ describe('waiting for a poll', () => {
       news: vi.fn(async () => {
         const changed = state.paused ? [{ user: 'ann' }] : [];
         if (state.pollMs > 0) await new Promise((resolve) => setTimeout(resolve, state.pollMs));
-        return { changed, adjusted: [], erasures: [] };
+        return { changed, adjusted: [], erasures: [], deletedKeys: [] };
       }),
     };
     const onHealth = vi.fn();
