@@ -102,7 +102,7 @@ export class Idempotency {
     }
     if (kept < this.#maxReplies) return;
     const detail = `a process takes at most ${this.#maxReplies} idempotency keys in ten minutes; nothing was charged`;
-    throw new ApiError(429, 'too-many-keys', detail, { 'retry-after': '60' });
+    throw new ApiError(429, 'too-many-replies', detail, { 'retry-after': '60' });
   }
 
   #countSaved(): void {

@@ -90,7 +90,7 @@ async function tryOnce({ url, secret, fetch }: Server, call: Call, waitMs: numbe
       : new QuotaError('invalid-reply', `${target} answered ${status}, and not as the decision API; check url`);
   // The API's own 500 may be a misconfigured store. Any other 5xx is a store or a gateway that is away.
   const isAway = status === 500 ? failure.code === 'invalid-reply' : status > 500;
-  if (!isAway && failure.code !== 'in-progress' && failure.code !== 'too-many-keys') throw failure;
+  if (!isAway && failure.code !== 'in-progress' && failure.code !== 'too-many-replies') throw failure;
   return { failure, retryAfterMs: Number(response.headers.get('retry-after')) * 1000 || 0 };
 }
 

@@ -1,6 +1,7 @@
 // Keys, for agents that have no token from an identity provider.
 
 import { QuotaError } from '../common/errors.ts';
+import { DAY_MS } from '../model/period.ts';
 import { type AgentKey, hashOf, idOfHash, isKeyId, newSecret, secretIn } from '../policy/agent-key.ts';
 import { type AgentCaller, canonicalUser, checkCaller, checkUser, type Grant, type User } from '../policy/caller.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
@@ -10,6 +11,7 @@ import { formatPercent, idSchema, percentSchema } from '../policy/values.ts';
 import { READ_MS, WRITE_MS, within } from '../settings/deadline.ts';
 import { isLive, type KeyRow } from '../settings/keys/store.ts';
 import { rowsSeenIn } from '../users/choices.ts';
+import { NEW_AGENTS_PER_DAY } from '../users/new-grants.ts';
 import type { Settings } from '../users/settings.ts';
 import { type ChangeOptions, type Controls, madeBy } from './controls.ts';
 
@@ -63,6 +65,14 @@ export function createKeyControls(context: KeyContext, controls: Controls): KeyC
       const at = now();
       if (until !== undefined && until <= at) throw new QuotaError('invalid-options', `until ${futureRule(until)}`);
 
+      const record = await settings.read(grant);
+      const known = record.find(grant.agent);
+      // An agent stays on record after its key is deleted, so the bound on keys does not bound agents.
+      if (!known && record.grants.filter(({ firstSeen }) => firstSeen > at - DAY_MS).length >= NEW_AGENTS_PER_DAY) {
+        const rule = `a user can have at most ${NEW_AGENTS_PER_DAY} new agents in a day; name one that they have`;
+        throw new QuotaError('too-many-keys', rule);
+      }
+
       const secret = newSecret();
       const [{ user, tenant }, { agent }, hash] = [canonicalUser(grant), grant, hashOf(secret)];
       const key = { id: idOfHash(hash), hash, user, tenant, agent, at, until };
@@ -80,10 +90,7 @@ export function createKeyControls(context: KeyContext, controls: Controls): KeyC
 
       // A share, even the default one, lists the agent and gives it an allowance of its own.
       if (share !== undefined) await controls.setShare(grant, formatPercent(share), { by });
-      else {
-        const known = (await settings.read(grant)).find(agent);
-        if (known === undefined || known.revoked || known.surplus) await controls.resetShare(grant, { by });
-      }
+      else if (!known || known.revoked || known.surplus) await controls.resetShare(grant, { by });
       return { ...withoutHash(key), secret };
     },
     async keys(user) {

@@ -129,7 +129,7 @@ test('past the most keys, a new key is refused until older ones expire, and refu
   const send = (key, allowed = true) => replies.once(key, {}, async () => ({ allowed }));
   for (const key of ['a', 'b', 'c']) await send(key, false);
   for (const key of ['a', 'b', 'a']) await send(key);
-  await expect(send('c')).rejects.toMatchObject({ status: 429, code: 'too-many-keys' });
+  await expect(send('c')).rejects.toMatchObject({ status: 429, code: 'too-many-replies' });
   clock.now += 660_000;
   expect(await send('c')).toEqual({ allowed: true });
 });

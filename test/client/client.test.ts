@@ -166,7 +166,7 @@ describe('the deadline', () => {
   });
 
   test('a Retry-After beyond it ends the call at once', async () => {
-    const { decision, tookMs } = await timeline({}, () => problem(429, 'too-many-keys', '60'));
+    const { decision, tookMs } = await timeline({}, () => problem(429, 'too-many-replies', '60'));
     expect([decision.outage?.code, tookMs]).toEqual(['unavailable', 0]);
   });
 });

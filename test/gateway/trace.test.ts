@@ -30,10 +30,10 @@ test('only a valid traceparent gives a trace id', () => {
     expect(read(invalid), invalid).toBeUndefined();
 });
 
-test.for([undefined, {}])('traceparent reaches the upstream, with upstreamHeaders %o', async (upstreamHeaders) => {
-  const { call, seen } = await startSite({ upstreamHeaders });
-  await call('/', { headers });
-  expect(seen[0].headers.traceparent).toBe(traceparent);
+test('traceparent reaches your own upstream, and not a third party', async () => {
+  const [own, thirdParty] = [await startSite(), await startSite({ upstreamHeaders: {} })];
+  for (const { call } of [own, thirdParty]) await call('/', { headers });
+  expect([own, thirdParty].map(({ seen }) => seen[0].headers.traceparent)).toEqual([traceparent, undefined]);
 });
 
 test('of refusals at once, each is logged with its own trace, and an invalid header leaves nothing', async () => {

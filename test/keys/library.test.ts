@@ -89,6 +89,17 @@ test("a new key leaves an agent's share and pause alone, and every keyed agent h
   }
 });
 
+test('making and deleting keys cannot add agents without bound', async () => {
+  let now = Date.UTC(2030, 0, 1);
+  const quotas = quotasOn(memorySettings({ now: () => now }), () => now);
+  for (let i = 0; i < 100; i++) await quotas.revoke(await quotas.createKey({ user: 'ann', agent: `a${i}` }));
+  await expect(quotas.createKey(WRITER)).rejects.toThrow('100 new agents in a day');
+  await quotas.createKey({ user: 'ann', agent: 'a0' });
+  now += 86_400_000;
+  await quotas.createKey(WRITER);
+  expect(await quotas.keys(WRITER)).toMatchObject([WRITER, { agent: 'a0' }]);
+});
+
 test("a key gets its plan from an override, and never spends the quota of an operator's client", async () => {
   const plans = { pro: { user: [{ limit: 1000, per: '1h' }] } };
   const operators = { acme: { clients: ['writer'], limits: [{ limit: 1, per: '1h' }] } };

@@ -32,7 +32,7 @@ const FORWARDED_FIELDS = new RegExp(
     // What is sent, and what is wanted back.
     /accept(-.+)?|content-.+|(repr-)?digest|range|if-.+|cache-control|last-event-id|idempotency-key/,
     // The software on the way.
-    /host|via|user-agent|x-stainless-.+|x-goog-api-client|x-(client-)?request-id|traceparent/,
+    /host|via|user-agent|x-stainless-.+|x-goog-api-client|x-(client-)?request-id/,
     // Versions and features of the API.
     /.+-(version|beta)|mcp-.+|sec-websocket-.+|x-goog-upload-.+/,
     // Calls from browsers.
