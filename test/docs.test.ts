@@ -16,8 +16,8 @@ const pages = ['README.md', 'CHANGELOG.md', 'SECURITY.md', ...manual.filter((pag
 
 const samples = pages.flatMap(samplesOf);
 
-function samplesIn(...languages: string[]) {
-  const found = samples.filter(({ lang }) => languages.includes(lang));
+function samplesIn(languages: string[], all = samples) {
+  const found = all.filter(({ lang }) => languages.includes(lang));
   expect(found).not.toEqual([]);
   return found;
 }
@@ -55,17 +55,19 @@ function typeErrorsIn(code: Sample[]): string[] {
 }
 
 test('TypeScript and JavaScript samples type-check against the built package', () => {
-  expect(typeErrorsIn(samplesIn('ts', 'js'))).toEqual([]);
+  expect(typeErrorsIn(samplesIn(['ts', 'js']))).toEqual([]);
 });
 
-test("the TypeScript samples of version 0.1's manual still type-check", () => {
-  const released = samplesOf('test/fixtures/manual-0.1.md');
-  expect(released).not.toEqual([]);
-  expect(typeErrorsIn(released)).toEqual([]);
+const RELEASED = ['0.1', '0.2'];
+const releasedSamples = (version: string, ...languages: string[]) =>
+  samplesIn(languages, samplesOf(`test/fixtures/manual-${version}.md`));
+
+test.for(RELEASED)("the code of version %s's manual still type-checks", (version) => {
+  expect(typeErrorsIn(releasedSamples(version, 'ts', 'js'))).toEqual([]);
 });
 
 test("the README's code runs to its end", () => {
-  const { files, node } = projectWith(samplesIn('ts', 'js').filter(({ page }) => page === 'README.md'));
+  const { files, node } = projectWith(samplesIn(['ts', 'js']).filter(({ page }) => page === 'README.md'));
   expect(files).not.toEqual([]);
   for (const file of files) expect(node('--import', 'tsx', file), file).toMatchObject({ status: 0 });
 });
@@ -80,7 +82,7 @@ test('the samples of the guide to testing pass in their own test runners', () =>
 });
 
 test('JSON samples parse', () => {
-  for (const { id, text } of samplesIn('json')) expect.soft(() => JSON.parse(text), id).not.toThrow();
+  for (const { id, text } of samplesIn(['json'])) expect.soft(() => JSON.parse(text), id).not.toThrow();
 });
 
 /** The first keys of files for Traefik, Prometheus, Compose and Kubernetes. */
@@ -109,9 +111,9 @@ function completed(text: string, without?: string): string {
   return String(document);
 }
 
-test('YAML samples are configs or parts of one, to the loader and to the JSON Schema', async () => {
+async function expectConfigs(yaml: Sample[]) {
   const validate = new Ajv({ allowUnionTypes: true, formats: { uri: URL.canParse } }).compile(configJsonSchema());
-  for (const { id, text } of samplesIn('yaml')) {
+  for (const { id, text } of yaml) {
     const document = parseDocument(text);
     expect.soft(document.errors, id).toEqual([]);
     if (document.errors.length > 0 || FOREIGN_KEYS.some((key) => document.has(key))) continue;
@@ -125,20 +127,31 @@ test('YAML samples are configs or parts of one, to the loader and to the JSON Sc
     );
     expect.soft(verdict, id).toBe('valid');
   }
+}
+
+test('YAML samples are configs or parts of one, to the loader and to the JSON Schema', () =>
+  expectConfigs(samplesIn(['yaml'])));
+
+test.for(RELEASED)("so are those of version %s's manual, after the changelog's steps", (version) => {
+  // The step to 0.2.0: each plan must name every unit that the default limits.
+  const upgraded = (text: string) =>
+    text.replace('pro: { user: [{ limit: 1000, per: 1m }', '$&, { unit: tokens, limit: unlimited }');
+  const yaml = releasedSamples(version, 'yaml');
+  return expectConfigs(version === '0.1' ? yaml.map((one) => ({ ...one, text: upgraded(one.text) })) : yaml);
 });
 
 test('command lines name real commands and options', async () => {
   const inline = pages.flatMap((page) =>
     tokensOf(page).flatMap((token) => (token.type === 'codespan' ? token.text : [])),
   );
-  const typed = samplesIn('sh', 'console').flatMap(({ lang, text }) => {
+  const typed = samplesIn(['sh', 'console']).flatMap(({ lang, text }) => {
     const lines = text.replaceAll('\\\n', ' ').split('\n');
     return lang === 'sh' ? lines : lines.filter((line) => line.startsWith('$ '));
   });
   const calls = [...inline, ...typed].flatMap((line) =>
     [...line.matchAll(/(?:^|[$|&;] |npx )(?:\w+=\S+ )*grantquota +([^|&;#]+)/g)].map(([, rest]) => rest.trim()),
   );
-  expect(calls).toContain('check --config grantquota.yaml');
+  expect(calls).toContain('key create ann writer');
 
   const helps = new Map<string, string>();
   for (const call of new Set(calls)) {
