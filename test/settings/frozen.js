@@ -1,6 +1,7 @@
 // Makes a call, stops itself, and prints the outcomes of that call and of the first calls after it is continued.
 import { writeSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
+import Libsql from 'libsql';
 import { createQuotas } from '../../dist/index.js';
 import { sqlSettings } from '../../dist/sql.js';
 
@@ -21,9 +22,20 @@ const before = await outcome('ann', 'a');
 await Promise.all(
   Array.from({ length: 8 }, () => settings.checkpoints.get('none', [{ table: 'user', owner: 'none' }])),
 );
-// Erasing waits for earlier writes, so on SQLite the process does not stop with the file locked.
+// The process must not stop while a write of its own has the SQLite file locked, or the test could not write to it.
+const file = process.argv[2].startsWith('postgres') ? undefined : new Libsql(process.argv[2], { timeout: 0 });
+function isLocked() {
+  try {
+    file?.exec('begin immediate; rollback');
+    return false;
+  } catch {
+    return true;
+  }
+}
+// Erasing waits for earlier writes.
 await quotas.forget({ user: 'nobody' });
-await setImmediate();
+do await setImmediate();
+while (isLocked());
 
 writeSync(1, 'stopping\n');
 process.kill(process.pid, 'SIGSTOP');
