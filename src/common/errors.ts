@@ -23,6 +23,7 @@ export type ErrorCode =
 /** A mistake in how grantquota was set up or called, or a failing store. A refusal is not an error but a `Decision`. */
 export class QuotaError extends Error {
   override readonly name = 'QuotaError';
+  /** It stays the same from release to release, as the message may not. */
   readonly code: ErrorCode;
 
   constructor(code: ErrorCode, message: string, options?: ErrorOptions) {

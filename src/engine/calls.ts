@@ -32,21 +32,25 @@ export const waitSchema = durationWith('at most 10m', 0).refine(
 );
 
 export interface ChargeOptions {
-  /** Default: one request. */
+  /**
+   * A number of requests, dollars such as `'$0.01'`, or amounts by unit. The last two add one request, unless
+   * `requests` is named. Default: 1. A hold's estimate of 0 counts as 1, so that a spent budget still refuses the call.
+   */
   readonly cost?: WrittenCost | undefined;
   /**
-   * For a hold whose true cost may be far above `cost`: the most that it can be in each unit, or `Infinity` if nothing
-   * bounds it. That much is reserved while the call runs, but a call is never refused for its own bound. It
-   * includes `cost`.
+   * For a hold whose true cost may be far above `cost`: the most that it can be in each unit, `cost` included, or
+   * `Infinity` if nothing bounds it. That much is reserved while the call runs, but a call is never refused for its own
+   * bound. Under its user's budget, it passes while one unit is left, if `cost` is within the caller's allowance. Under
+   * a rolling limit, or a budget that spans users, `cost` must fit.
    */
   readonly upTo?: Amounts | Money | undefined;
-  /** How many messages the call has that spend no quota. They count against the caller's flood limit. */
+  /** How many messages the call has that spend no quota. They count against the policy's `overhead`. Default: 0. */
   readonly overhead?: number | undefined;
   /** How many slots a hold takes, for a batch of calls that run side by side. Default 1, which is also the least. */
   readonly slots?: number | undefined;
   /** The units that a hold may report beyond those of `cost`. By default, all: any spent budget then refuses it. */
   readonly reports?: readonly string[] | undefined;
-  /** How long a hold may wait for a slot, or for what running calls have reserved. Default 0. */
+  /** How long a hold may wait for a slot, or for what running calls have reserved: up to ten minutes. Default: 0. */
   readonly waitMs?: number | undefined;
   /** Ends that wait, and the hold then rejects with the signal's reason. */
   readonly signal?: AbortSignal | undefined;

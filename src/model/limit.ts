@@ -1,6 +1,6 @@
 export const RESETS = ['daily', 'weekly', 'monthly'] as const;
 
-/** How long an admitted call holds its units. */
+/** How long an admitted call holds its units: for a window of `perMs`, to the end of a period, or while it runs. */
 export type Period =
   /** If `aligned`, units expire at the end of their bucket, and so at the same instant in every counter that has them. */
   | { readonly kind: 'rolling'; readonly perMs: number; readonly aligned: boolean }
@@ -14,13 +14,17 @@ export type Period =
   /** Until the slot is freed. A live process renews its slots, so those of a dead process lapse after `perMs`. */
   | { readonly kind: 'concurrent'; readonly perMs: number };
 
+/** One limit of a policy, in whole numbers. */
 export interface Limit {
   /** Names the counter, as in `tokens/monthly`. It has only the unit and period, so editing a limit keeps its use. */
   readonly key: string;
   /** Shown to callers after the scope, as in `grant_1m`. */
   readonly name: string;
+  /** What the limit counts: `requests`, `microusd` for money, or a unit of your own. */
   readonly unit: string;
+  /** The limit's window or calendar period. */
   readonly period: Period;
+  /** The most that may be used or held, in `unit`. */
   readonly size: number;
   /** What agents may hold together: the size less the reserve. */
   readonly ceiling: number;
@@ -46,6 +50,10 @@ export function isReservedKey(key: string): boolean {
 
 export type UserScope = 'grant' | 'agents' | 'user';
 export type SharedScope = 'operator' | 'tenant' | 'service';
+/**
+ * Whose use is counted: one agent's (`grant`), that of all a user's agents (`agents`), theirs and the person's
+ * (`user`), or that of many users (`operator`, `tenant` and `service`).
+ */
 export type Scope = UserScope | SharedScope;
 
 export function isUserScope(scope: Scope): scope is UserScope {

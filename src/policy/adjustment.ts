@@ -7,16 +7,22 @@ import type { Percent } from './values.ts';
 /** A list of limits as a policy has it, such as `[{ limit: 500, per: '1m' }]`. */
 export type WrittenLimits = z.input<typeof limitsSchema>;
 
-/** When a change was made, in Unix milliseconds, and by whom if that was given. */
+/** When a change was made, and by whom. */
 export interface Made {
+  /** Unix milliseconds. */
   readonly at: number;
+  /** The `by` that the change was given, if any. */
   readonly by?: string | undefined;
 }
 
+/** Other limits or another plan for one target. */
 export interface Override extends Made {
   readonly kind: 'override';
+  /** Whose limits it changes. */
   readonly target: Target;
+  /** The plan that applies in place of the caller's. It is ignored while the policy lacks that plan. */
   readonly plan?: string | undefined;
+  /** Each replaces the limit of the same unit and period, or is added. */
   readonly limits?: WrittenLimits | undefined;
   /** A tenant's billing day, from 1 to 31. */
   readonly renewsOn?: number | undefined;
@@ -24,9 +30,12 @@ export interface Override extends Made {
   readonly until?: number | undefined;
 }
 
+/** Credit, which pays for use beyond the target's budgets. */
 export interface TopUp extends Made {
   readonly kind: 'top-up';
+  /** Whose credit it is. */
   readonly target: Target;
+  /** The `id` that it was given, or else a random UUID. */
   readonly id: string;
   /** By unit. Money is in `microusd`. */
   readonly amounts: Amounts;
@@ -36,8 +45,10 @@ export interface TopUp extends Made {
   readonly left?: Amounts | undefined;
 }
 
+/** It refuses all of the target's calls as `denied`. */
 export interface Block extends Made {
   readonly kind: 'block';
+  /** Who is blocked. */
   readonly target: BlockTarget;
 }
 
@@ -56,5 +67,5 @@ export type Action =
   | { readonly action: 'setNickname'; readonly nickname?: string | undefined }
   | { readonly action: 'clearOverride' | 'block' | 'unblock' | 'revoke' | 'pause' | 'resume' | 'resetShare' };
 
-/** One line of the audit log. Later entries have higher numbers. */
+/** One line of the audit log. Later entries have a higher `number`, and `target` says whom the change concerned. */
 export type AuditEntry = { readonly number: number; readonly target: Subject } & Made & Action;

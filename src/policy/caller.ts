@@ -4,10 +4,13 @@ import { canonicalUserId } from './letter-case.ts';
 import { isNearMiss } from './near-miss.ts';
 import { ID_RULE, isId } from './values.ts';
 
-/** An account with a quota. */
+/** An account with a quota. Every id is text of 1 to 512 characters. */
 export interface User {
+  /** The user's id. An email address matches in any letter case. */
   readonly user: string;
+  /** The customer organisation. A user has a separate quota in each tenant, and another with no tenant. */
   readonly tenant?: string | undefined;
+  /** One of the policy's `plans`. Without it, a call is under the policy's own `user` limits. */
   readonly plan?: string | undefined;
   /**
    * The day of the month, from 1 to 31, on which the user's own monthly budgets start afresh. Without it, they keep the
@@ -18,9 +21,11 @@ export interface User {
 
 /** One user's permission to one agent. */
 export interface Grant extends User {
+  /** The agent's id, such as its OAuth client id. */
   readonly agent: string;
 }
 
+/** A program that calls for a user, under its share of the user's quota. */
 export interface AgentCaller extends Grant {
   readonly person?: false | undefined;
   /** What the agent calls itself. It is for display, and decides nothing. */
@@ -45,6 +50,7 @@ export interface AgentCaller extends Grant {
 
 /** The user calling directly, such as from their browser. */
 export interface PersonCaller extends User {
+  /** It is required, so that an agent whose id is missing never passes for the person. */
   readonly person: true;
   readonly agent?: undefined;
   readonly machine?: undefined;
@@ -53,11 +59,13 @@ export interface PersonCaller extends User {
 
 /** A program that calls on its own behalf. It is its own user and has no shares, but its operator's policy applies. */
 export interface MachineCaller extends User {
+  /** The machine `42` has the account `(machine)42`, which is separate from the user `42`. */
   readonly machine: true;
+  /** An operator that the application has verified, or `null` for none. Without it, the policy's lists decide. */
   readonly operator?: string | null | undefined;
-  /** As for an agent, if the client is not `user`. */
+  /** The OAuth client by which `operator` was looked up, if that is not `user`. */
   readonly client?: string | undefined;
-  /** As for an agent. A block on any of them refuses the call. */
+  /** For a delegated call: the ids that it came through. A block on any of them refuses the call. */
   readonly actors?: readonly string[] | undefined;
   readonly person?: undefined;
   readonly agent?: undefined;
@@ -77,6 +85,10 @@ export interface AnonymousCaller {
 }
 
 export type KnownCaller = AgentCaller | PersonCaller | MachineCaller;
+/**
+ * Who makes a call. Other keys, such as `email`, are ignored. But a near miss, such as `tenantId`, is an error unless
+ * `tenant` is there too, if only as `undefined`.
+ */
 export type Caller = KnownCaller | AnonymousCaller;
 
 /** Starts the id of each machine's account, and of no other account. */

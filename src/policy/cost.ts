@@ -5,6 +5,7 @@ import { MAX_UNITS } from '../model/limit.ts';
 import { MONEY_UNIT, type Money, moneyCostSchema, moneyRuleFor, soundsLikeDollars } from './money.ts';
 import { unitsSchema } from './values.ts';
 
+/** Whole amounts by unit, such as `{ tokens: 1234 }`. Money is in `microusd`, millionths of a dollar. */
 export type Amounts = Readonly<Record<string, number>>;
 
 /** A number of requests, or amounts by unit. A call costs one request unless its cost says otherwise. */

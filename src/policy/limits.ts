@@ -37,7 +37,10 @@ const windowSchema = durationWith('resets: monthly in place of per for calendar 
 /** A limit before its plan's reserve is known. */
 export type LimitSpec = Omit<Limit, 'ceiling'>;
 
-/** An entry that says `unlimited`. It counts nothing, and only shows that a limit was left out on purpose. */
+/**
+ * An entry that says `unlimited`, to show that a limit was left out on purpose. It counts nothing, so a user who moves
+ * to a plan with a budget starts with all of that budget.
+ */
 export interface NoLimit {
   readonly size: 'unlimited';
   readonly unit: string;
@@ -52,13 +55,21 @@ export function isLimit(entry: LimitEntry): entry is LimitSpec {
 }
 
 const limitSchema = section({
+  /** The size: a whole number up to 10¹², dollars such as `'$20'`, or `unlimited`. It needs `per` or `resets`. */
   limit: sizeSchema.optional(),
+  /** The window of a rolling limit, from `100ms` to `366d`. */
   per: windowSchema.optional(),
+  /** The period of a budget. It ends at midnight: each day, before Monday, or before the 1st or the billing day. */
   resets: z.enum(RESETS, { error: 'must be daily, weekly or monthly' }).optional(),
+  /** An IANA name such as `Europe/London`, for `resets`. Default: `UTC`. */
   timeZone: timeZoneSchema.optional(),
+  /** In place of `limit`: the most calls at once or, with a `unit`, the most of that unit that they may hold. */
   concurrent: sizeSchema.optional(),
+  /** What it counts. Default: `requests`. Leave it out for dollars. */
   unit: wordSchema.optional(),
+  /** Its name in headers. Default: its unit and period, as in `tokens_monthly`, or `1m` for requests. */
   name: wordSchema.optional(),
+  /** Report what this limit would refuse, and refuse nothing. Default: false. */
   shadow: flagSchema.default(false),
 }).transform(({ limit, per, resets, timeZone, concurrent, unit: writtenUnit, name, shadow }, context): LimitEntry => {
   const written = limit ?? concurrent;

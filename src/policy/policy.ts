@@ -9,6 +9,7 @@ import { formatDuration } from './values.ts';
 export interface Plan {
   /** The policy's own limits are the plan with no name. */
   readonly name: string | undefined;
+  /** Each user's limits. */
   readonly limits: readonly Limit[];
   /** The share of an agent for which the user has set none. */
   readonly agentShare: BasisPoints;
@@ -21,14 +22,18 @@ export interface Plan {
 export interface Operator {
   /** All agents of no verified operator are treated as the operator with no name. */
   readonly name: string | undefined;
+  /** The name that users see. */
   readonly displayName: string | undefined;
+  /** Whether it has `access: deny`. */
   readonly denied: boolean;
+  /** Limits on all of its agents together, across users. */
   readonly limits: readonly Limit[];
   /** None of this operator's agents gets a larger share, whatever its user sets. */
   readonly maxShare: BasisPoints;
 }
 
 export interface Tenant {
+  /** Limits that the tenant's users share. */
   readonly limits: readonly Limit[];
   /** The tenant's weight when the service's capacity is divided: weight 2 gets twice as much as weight 1. */
   readonly weight: number;
@@ -38,18 +43,27 @@ export interface Tenant {
 
 /** A checked policy, with every default filled in and every limit in whole numbers. */
 export interface Policy {
+  /** For users with no plan. */
   readonly defaultPlan: Plan;
+  /** By name, in any letter case. */
   readonly plans: ReadonlyMap<string, Plan>;
   /** For unknown callers, by address. */
   readonly anonymous: Plan | undefined;
+  /** By name, in any letter case. */
   readonly operators: ReadonlyMap<string, Operator>;
+  /** For agents with no verified operator. */
   readonly unverified: Operator;
-  /** Operators by what verifies them: an OAuth client id, the origin of a client id that is a URL, and a key URL. */
+  /** Operators by OAuth client id. */
   readonly clients: ReadonlyMap<string, Operator>;
+  /** Operators by the origin of a client id that is a URL. */
   readonly origins: ReadonlyMap<string, Operator>;
+  /** Operators by the URL of their signing keys. */
   readonly signatureAgents: ReadonlyMap<string, Operator>;
+  /** For a tenant that is not in `tenants`. */
   readonly defaultTenant: Tenant;
+  /** Those under `tenant.overrides`, by name, in any letter case. */
   readonly tenants: ReadonlyMap<string, Tenant>;
+  /** Limits on all callers together. */
   readonly service: readonly Limit[];
   /** Each caller's flood limit on messages that spend no quota, such as MCP handshakes. */
   readonly overhead: Limit;

@@ -6,13 +6,17 @@ import { parseOrThrow, section } from './faults.ts';
 import { canonicalUserId } from './letter-case.ts';
 import { flagSchema, idSchema } from './values.ts';
 
-/** Whose limits are changed. With no `tenant`, a user's override or block holds in every tenant, but a top-up does not. */
+/**
+ * Whose limits are changed: a user, a machine, a tenant or one of the policy's operators. With no `tenant`, a user's
+ * override or block holds in every tenant, but a top-up does not. A tenant or an operator on its own matches in any
+ * letter case, and so does an email address.
+ */
 export type Target =
   | { readonly user: string; readonly tenant?: string | undefined; readonly machine?: true | undefined }
   | { readonly tenant: string }
   | { readonly operator: string };
 
-/** `agent` is a client id, which is blocked for every user. */
+/** `agent` is a client id in any letter case. It is blocked as any user's agent, and as a machine. */
 export type BlockTarget = Target | { readonly agent: string };
 
 /** Whom a change concerns. A change to a grant has both `user` and `agent`, and a blocked client id only `agent`. */

@@ -20,11 +20,16 @@ export interface Controls {
   setShare(grant: Grant, share: string, options?: ChangeOptions): Promise<void>;
   /** Gives the agent the user's present default share. */
   resetShare(grant: Grant, options?: ChangeOptions): Promise<void>;
-  /** Sets the share of agents that have not appeared yet. Without `share`, the plan's applies again. */
+  /**
+   * Sets the share of agents that have not appeared yet. With `undefined`, the plan's `agentShare` applies again. An
+   * agent keeps the default that it came under, so a higher default approves no agent that is waiting.
+   */
   setDefaultShare(user: User, share: string | undefined, options?: ChangeOptions): Promise<void>;
-  /** An empty nickname removes it. */
+  /** Sets the user's name for the agent, of up to 60 characters. An empty nickname removes it. */
   setNickname(grant: Grant, nickname: string, options?: ChangeOptions): Promise<void>;
+  /** Refuses the agent's calls as `paused`, and cuts its open responses. It keeps its share. */
   pause(grant: Grant, options?: ChangeOptions): Promise<void>;
+  /** Ends a pause. */
   resume(grant: Grant, options?: ChangeOptions): Promise<void>;
   /**
    * Deletes the agent's keys, and takes the grant off the user's list until the agent calls again. Its use and any pause

@@ -41,6 +41,7 @@ import { keepAwakeWith } from './wait-until.ts';
 
 const EVENT_KEYS = { thresholds: true, webhooks: true } as const;
 
+/** Starts counting under a policy. Throws a `QuotaError` that lists what is wrong with the options or the policy. */
 export function createQuotas(options: QuotasOptions): Quotas {
   checkRuntime();
   checkKeys(options, { policy: true, counters: true, settings: true, waitUntil: true, now: true, ...EVENT_KEYS });

@@ -20,10 +20,17 @@ import type { Usage } from './usage.ts';
 import type { WaitUntil } from './wait-until.ts';
 
 export interface QuotasOptions extends EventOptions {
+  /** Who may use how much. */
   readonly policy: PolicyInput;
-  /** Default: process memory. With SQL settings it is saved there, and only one process may charge. */
+  /**
+   * Where use is counted. Default: process memory. With SQL settings it is saved there, and only one process may
+   * charge.
+   */
   readonly counters?: Counters | undefined;
-  /** Default: process memory. With shared counters there is no default, and no setting can change until it is named. */
+  /**
+   * Where shares, pauses, adjustments and reports are kept. Default: process memory. With shared counters, no setting
+   * can change until this is given; pass `memorySettings()` if one process is meant.
+   */
   readonly settings?: Settings | undefined;
   /** For a host that freezes the process between requests. It is given each call's writes, to finish before that. */
   readonly waitUntil?: WaitUntil | undefined;
@@ -34,9 +41,11 @@ export interface QuotasOptions extends EventOptions {
 export type { ChargeOptions };
 
 export interface QuotaEvents extends NotifierEvents {
+  /** Each call that this process allows or refuses. */
   decision: [caller: Caller, decision: Decision];
   /** A server of the counter store has stopped answering. It is emitted once, however long that lasts. */
   outage: [server: string, error: Error];
+  /** A server that had an `outage` answers again. */
   recovery: [server: string];
   /** Stored counters could not be read. The message says where. With no listener, it is a process warning. */
   damage: [error: Error];
@@ -50,9 +59,11 @@ export interface Quotas
     KeyControls,
     AdjustmentControls,
     EventMethods {
+  /** The policy in force, with its defaults filled in. */
   readonly policy: Policy;
   /** Whether a restart keeps users' settings. */
   readonly durable: boolean;
+  /** Emits decisions, each call's cost, thresholds, loops and outages. */
   readonly events: EventEmitter<QuotaEvents>;
   /** The counter store's servers that do not answer now, and why. */
   readonly outages: ReadonlyMap<string, Error>;
@@ -62,11 +73,17 @@ export interface Quotas
   charge(caller: Caller, options?: ChargeOptions): Promise<Decision>;
   /** Like `charge`, but the cost is an estimate, and the call takes a concurrency slot until it is settled or released. */
   hold(caller: Caller, options?: ChargeOptions): Promise<Held | Refused>;
-  /** Settles a hold that any process has detached. Resolves to whether it was still open; only then does it count. */
+  /**
+   * Settles a hold that any process has detached. Resolves to whether it was still open, and only then does the cost
+   * count. So it is safe to retry.
+   */
   settle(id: string, cost: WrittenCost): Promise<boolean>;
   /** Like `settle`, but the hold keeps its estimate. */
   release(id: string): Promise<boolean>;
-  /** With no `plan`, it is for the plan of the user's latest call. */
+  /**
+   * A user's settings and limits, and each agent's use. With no `plan`, it is for the plan of the user's latest call.
+   * While the counter store is away, the figures are an estimate.
+   */
   usage(user: User | MachineCaller): Promise<Usage>;
   /** Erases a user's settings, keys, history and counters. A block stays. With no `tenant`, it does so in every tenant too. */
   forget(user: User | MachineCaller): Promise<void>;

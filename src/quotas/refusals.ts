@@ -20,7 +20,9 @@ import { DryRun, type TrialCall, type TrialGrant } from './dry-run.ts';
 export interface GrantRefusal {
   /** As in a decision. A call that is `too-costly` never passes, however long it waits. */
   readonly reason: 'exhausted' | 'too-costly';
+  /** Whose use fills the limit. */
   readonly scope: Scope;
+  /** The limit that refuses. */
   readonly limit: RefusingLimit;
   /** Whose pool it is: the operator's name, or the tenant. Agents with no verified operator share a pool with no name. */
   readonly owner?: string | undefined;
@@ -32,15 +34,18 @@ export interface GrantRefusal {
   readonly until?: number | undefined;
   /** Set if the agent keeps retrying, and gets a call through whenever units expire. This is what last refused it. */
   readonly intermittent?: true | undefined;
+  /** What would let the call pass. */
   readonly remedy: Remedy;
 }
 
 export interface RefusingLimit {
+  /** The limit's name, such as `1m` or `tokens_monthly`. */
   readonly name: string;
-  /** `(overhead)` for the flood limit, on messages that spend no quota. */
+  /** What the limit counts. It is `(overhead)` for the policy's `overhead`. */
   readonly unit: string;
+  /** The limit's window or calendar period. */
   readonly period: Period;
-  /** That of a limit which spans users is not for a user's eyes. */
+  /** The limit's whole size. Do not show a user the size of a limit that spans users. */
   readonly size: number;
 }
 
@@ -55,6 +60,7 @@ export type Remedy =
   | { readonly kind: 'share'; readonly share: Percent; readonly thenWait?: true | undefined }
   /** A budget is spent: only a higher limit or a top-up helps before it resets. */
   | { readonly kind: 'limit' }
+  /** The call can never fit. */
   | { readonly kind: 'smaller-call' }
   /** Running calls have the slots, or have reserved what is left. */
   | { readonly kind: 'running-calls' }

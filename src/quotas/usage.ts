@@ -21,6 +21,7 @@ import { type GrantRefusal, refusalsOf } from './refusals.ts';
 
 /** A user's settings, and who holds how much of their quota now. */
 export interface Usage {
+  /** The plan that these figures follow, or undefined for the policy's own limits. */
   readonly plan: string | undefined;
   /** The share that an agent gets when it first appears. At 0%, each new one waits for approval. */
   readonly defaultShare: Percent;
@@ -28,6 +29,7 @@ export interface Usage {
   readonly defaultShareChosen: boolean;
   /** So many agents have appeared in a day that any further one is refused until the user gives it a share. */
   readonly tooManyNewAgents: boolean;
+  /** Each of the user's limits, in the policy's order. */
   readonly limits: readonly LimitUsage[];
   /** Every agent that is known or holds units, in order of id, but for those that are revoked. */
   readonly grants: readonly GrantUsage[];
@@ -39,31 +41,43 @@ export interface Usage {
   readonly block?: Block;
 }
 
+/** How much of one of a user's limits is used. */
 export interface LimitUsage extends CreditFigures {
+  /** The limit's name, such as `1m` or `tokens_monthly`. */
   readonly name: string;
+  /** What the limit counts: `requests`, `microusd` for money, or a unit of your own. */
   readonly unit: string;
+  /** The limit's window or calendar period. */
   readonly period: Period;
   /** Only for a budget: when its present period ends, in Unix milliseconds. */
   readonly resetsAt?: number;
   /** Whether it only reports what it would refuse. */
   readonly shadow: boolean;
+  /** Its size, with any override and credit. */
   readonly limit: number;
+  /** How much of `limit` is kept for the person. */
   readonly reserve: number;
   /** `person` plus `agents`. */
   readonly used: number;
+  /** What the person has used. */
   readonly person: number;
+  /** What all of the user's agents have used. */
   readonly agents: number;
   /** What running calls have reserved with `upTo`, if anything. It is no part of `used`. */
   readonly reserved?: number;
 }
 
+/** One agent's settings and use. */
 export interface GrantUsage {
+  /** The agent's id. */
   readonly agent: string;
+  /** The most of each of the user's limits that it may use. */
   readonly share: Percent;
   /** Whether the user chose `share`, rather than a default. */
   readonly shareChosen: boolean;
   /** Its operator's cap. A higher `share` gives no more than this. */
   readonly maxShare: Percent;
+  /** Whether it is paused, whatever its `share`. */
   readonly paused: boolean;
   /** It came under a default share of 0%, and waits for the user to give it one. */
   readonly pending: boolean;
@@ -75,19 +89,22 @@ export interface GrantUsage {
   readonly lastRefusal?: LastRefusal;
   /** Whether it shares one allowance with other new agents. */
   readonly surplus: boolean;
+  /** The user's name for it. */
   readonly nickname: string | undefined;
   /** What the agent last called itself. */
   readonly name: string | undefined;
   /** Its verified operator, at its last call. */
   readonly operator: string | undefined;
-  /** Unix milliseconds. */
+  /** When it joined the list, in Unix milliseconds. */
   readonly firstSeen: number | undefined;
+  /** When it last called, in Unix milliseconds. */
   readonly lastSeen: number | undefined;
   /** In the order of `Usage.limits`. */
   readonly limits: readonly GrantLimitUsage[];
 }
 
 export interface GrantLimitUsage {
+  /** The limit's name, such as `1m` or `tokens_monthly`. */
   readonly name: string;
   /** The agent's allowance. */
   readonly limit: number;

@@ -54,10 +54,13 @@ export interface LastCall {
 
 /** The limit that last refused an agent. It is kept when later calls pass, as after a burst. This is a stored format. */
 export interface LastRefusal {
+  /** Whose use filled the limit. */
   readonly scope: Scope;
+  /** The limit that refused. */
   readonly limit: Pick<Limit, 'name' | 'unit' | 'period'>;
-  /** The first and the latest of a run of refusals by this limit, at most a minute apart. Unix milliseconds. */
+  /** The first of a run of refusals by this limit, at most a minute apart, in Unix milliseconds. */
   readonly since: number;
+  /** The latest of those refusals. */
   readonly at: number;
 }
 

@@ -35,6 +35,7 @@ export interface SettingsOptions {
 }
 
 export interface MemorySettingsOptions extends RetentionOptions {
+  /** The clock, in Unix milliseconds. */
   readonly now?: (() => number) | undefined;
 }
 

@@ -33,6 +33,7 @@ import { StateTable } from './state-table.ts';
 export type Tables = Readonly<Record<Table, StateTable>>;
 
 export interface MemoryCountersOptions {
+  /** The clock, in Unix milliseconds. */
   readonly now?: (() => number) | undefined;
 }
 

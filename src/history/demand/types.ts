@@ -17,6 +17,7 @@ export interface DemandQuery {
 }
 
 export interface SizeOutcome {
+  /** A size for the limit, in its unit. */
   readonly size: number;
   /** How many users would have met a limit of this size: their peak demand was above it. */
   readonly met: number;
@@ -26,8 +27,11 @@ export interface SizeOutcome {
 export interface LimitDemand {
   /** Undefined for the policy's own limits. */
   readonly plan: string | undefined;
+  /** The limit's name, such as `1m` or `tokens_monthly`. */
   readonly name: string;
+  /** What the limit counts: `requests`, `microusd` for money, or a unit of your own. */
   readonly unit: string;
+  /** The limit's window or calendar period. */
   readonly period: Period;
   /** False for a limit that is enforced now, and was in shadow mode on some of these days. */
   readonly shadow: boolean;
@@ -44,8 +48,9 @@ export interface LimitDemand {
 }
 
 export interface Demand {
-  /** The whole days that the figures cover, in Unix milliseconds. `to` is left out. */
+  /** The start of the whole days that the figures cover, in Unix milliseconds. */
   readonly from: number;
+  /** The first instant that is left out. */
   readonly to: number;
   /** Each limit on users that is in shadow mode, or was on these days, in the policy's order. */
   readonly limits: readonly LimitDemand[];

@@ -21,9 +21,11 @@ export interface Threshold {
   readonly tenant?: string | undefined;
   /** Only for the scope `operator`. Absent for the pool of unverified agents. */
   readonly operator?: string | undefined;
+  /** The budget. */
   readonly limit: Limit;
   /** The threshold that was reached, such as 80. */
   readonly percent: number;
+  /** How much of `allowance` is used. */
   readonly used: number;
   /** What counts as 100%: the grant's share, the agents' ceiling, or else the limit's size. */
   readonly allowance: number;
@@ -64,7 +66,9 @@ export interface WebhookAttempt {
   readonly outcome: 'delivered' | 'failed' | 'dropped';
   /** 1, unless the oldest deliveries were dropped from a full backlog. Those have no `id` here. */
   readonly count: number;
+  /** The event's id. */
   readonly id?: string | undefined;
+  /** Why it failed or was dropped. */
   readonly reason?: string | undefined;
 }
 
@@ -84,10 +88,13 @@ export interface UsageEvent {
 
 /** `threshold`, `loop` and `approval` are each emitted in only one of the processes that share the settings. */
 export interface NotifierEvents {
+  /** A budget's use has reached one of the `thresholds`. */
   threshold: [threshold: Threshold];
   /** An agent looks stuck in a loop. It is emitted once for each episode. */
   loop: [caller: AgentCaller, loop: Loop];
+  /** An agent waits for its user's approval. */
   approval: [approval: Approval];
+  /** This process has tried to deliver an event, or has dropped some. */
   webhook: [attempt: WebhookAttempt];
   /** Once for each call that has used anything, in the process where it finishes. */
   usage: [usage: UsageEvent];
@@ -96,6 +103,7 @@ export interface NotifierEvents {
 export interface EventOptions {
   /** The percentages of a budget at which `threshold` fires. Default: 80 and 100. */
   readonly thresholds?: readonly number[] | undefined;
+  /** Where `threshold`, `loop` and `approval` events are sent. Default: nowhere. */
   readonly webhooks?: readonly WebhookOptions[] | undefined;
 }
 

@@ -30,6 +30,7 @@ export interface Gap extends TimeRange {
 
 /** The range that a report covers. With nothing `missing`, the report has every call that began in that range. */
 export interface Coverage extends TimeRange {
+  /** The times in that range from which use is missing, or may be. */
   readonly missing: readonly Gap[];
 }
 
@@ -37,6 +38,7 @@ export interface Coverage extends TimeRange {
 export type Report<Row> = Row[] & { readonly coverage: Coverage };
 
 export interface ReportOptions extends UseFilter {
+  /** What each row is for. */
   readonly by: ReportBy;
   /** `calls` (the default), `allowed`, `refused` or a unit. The most comes first, and rows with none are left out. */
   readonly sort?: string | undefined;
@@ -52,6 +54,7 @@ export interface ReportRow extends UseIds, Use {}
 export interface TimelineRow extends Use {
   /** The hour or day, or the part of it that is in the range, in Unix milliseconds. */
   readonly start: number;
+  /** The first moment that is left out. */
   readonly end: number;
 }
 
@@ -61,6 +64,7 @@ export interface HistoryRow extends Use {
 }
 
 export interface UseRecord extends UseIds, Partial<Use> {
+  /** When the use took place. */
   readonly at: Time;
   readonly user: string;
 }

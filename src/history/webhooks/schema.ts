@@ -5,10 +5,11 @@ const EVENT_TYPES = ['threshold', 'loop', 'approval'] as const;
 export type EventType = (typeof EVENT_TYPES)[number];
 
 export interface WebhookOptions {
+  /** Where each event is posted. */
   readonly url: string;
   /** `whsec_`, and then 24 to 64 random bytes in base64. With a list, each secret signs every delivery. */
   readonly secret: string | readonly string[];
-  /** Default: all. */
+  /** The events to send. Default: all. */
   readonly events?: readonly EventType[] | undefined;
 }
 

@@ -39,9 +39,11 @@ export interface ActiveLoop {
   readonly user: string;
   readonly tenant?: string | undefined;
   readonly agent: string;
+  /** How many of its refused calls came too soon after an earlier refusal. */
   readonly retries: number;
-  /** When it began, and when it was last refused, in Unix milliseconds. */
+  /** When it began, in Unix milliseconds. */
   readonly sinceMs: number;
+  /** When it was last refused. */
   readonly lastMs: number;
   /** The latest refusal. `limit` is the name of the limit that refused, if one did. */
   readonly refusal: { readonly reason: Reason; readonly scope: Scope; readonly limit?: string | undefined };

@@ -2,8 +2,11 @@ import type { Amounts } from '../../policy/cost.ts';
 
 /** Calls, and what the allowed ones truly cost. A unit with no use is left out. Money is in `microusd`. */
 export interface Use {
+  /** How many calls were allowed. */
   readonly allowed: number;
+  /** How many calls were refused. */
   readonly refused: number;
+  /** What the allowed calls cost, by unit. */
   readonly units: Amounts;
 }
 
