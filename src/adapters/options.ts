@@ -18,13 +18,11 @@ import {
 } from '../identity/address.ts';
 import type { Identify } from '../identity/identifier.ts';
 import { type Identity, NOBODY } from '../identity/identity.ts';
-import type { Caller } from '../policy/caller.ts';
+import type { MaybeCaller } from '../policy/caller.ts';
 import { costSchema, type WrittenCost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
 import type { Quotas } from '../quotas/quotas.ts';
-
-type MaybeCaller = Caller | null | undefined;
 
 export interface MiddlewareOptions<Request> extends AddressInput {
   readonly quotas: Quotas;

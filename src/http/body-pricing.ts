@@ -36,7 +36,7 @@ export interface Unpriced {
 }
 
 /** A request that was refused before its body was read. Shadow mode does not let it through. */
-export interface Unread {
+interface Unread {
   readonly kind: 'unread';
   readonly answer: Answer;
 }

@@ -106,7 +106,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   const { quotas, identify, routes = [], cost: defaultCost = 1, cors, accountUrl, now = wallClock } = options;
   const { addressOf = addressReader({}), endpoint, meter, isOnlyGate, termsOf, onShadow } = options;
   const { waitMs = DEFAULT_WAIT_MS, maxOpen = DEFAULT_MAX_OPEN, open = openRequests(quotas), onTooManyOpen } = options;
-  const isEndpoint = endpoint ? pathMatcher(endpoint.path) : () => false;
+  const isEndpointPath = endpoint ? pathMatcher(endpoint.path) : () => false;
   const { unitRule = unitRuleOf(quotas) } = options;
   declareRoutes(unitRule, routes, defaultCost);
 
@@ -126,7 +126,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   }
 
   /** Has `judge` decide a request if its caller has room for another, and counts it for as long as it stays open. */
-  async function ifRoom(
+  async function withinMaxOpen(
     kind: keyof OpenRequests,
     request: Request,
     caller: Caller,
@@ -163,7 +163,7 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
       terms.meter && meter?.applies(request)
         ? chargeByBody(request, caller, await meter.read(request, caller, quotas.policy.shadow, terms), earlier)
         : outcomeOf(request, caller, await charge(request, caller, price, earlier), messageCost);
-    return earlier.caller ? judge() : ifRoom('requests', request, caller, judge);
+    return earlier.caller ? judge() : withinMaxOpen('requests', request, caller, judge);
   }
 
   async function turnAway(request: Request, answer: Answer, earlier: Pass): Promise<GuardOutcome> {
@@ -196,8 +196,8 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
   ): Promise<GuardOutcome> {
     const paid = earlier.hold?.estimate ?? 0;
     const reporting = unitRule.reportingOf(spenders);
-    const isJudged = (unit: string): boolean => earlier.hold?.reporting?.reports.includes(unit) === true;
-    if (isFree(cost) || (unpaidCost(cost, paid) === 0 && (reporting?.reports ?? []).every(isJudged))) return earlier;
+    const isSubjectTo = (unit: string): boolean => earlier.hold?.reporting?.reports.includes(unit) === true;
+    if (isFree(cost) || (unpaidCost(cost, paid) === 0 && (reporting?.reports ?? []).every(isSubjectTo))) return earlier;
     return outcomeOf(
       request,
       caller,
@@ -209,14 +209,14 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     const identity = await identityOf(request, earlier);
     if (identity.kind !== 'caller') return turnAway(request, endpoint.challenge(challenge(identity), request), earlier);
     const { caller } = identity;
-    return ifRoom('requests', request, caller, async () =>
+    return withinMaxOpen('requests', request, caller, async () =>
       chargeByBody(request, caller, await endpoint.read(request, caller, quotas.policy.shadow), earlier),
     );
   }
 
   /** An MCP header or an odd spelling must not take a call to a metered route past its meter. */
   function isMeteredInstead(request: Request): boolean {
-    if (!meter || (isEndpoint(request.target) && spellingsOf(request.target)?.length === 1)) return false;
+    if (!meter || (isEndpointPath(request.target) && spellingsOf(request.target)?.length === 1)) return false;
     return termsFor(routes, request, defaultCost)?.meter !== undefined;
   }
 
@@ -249,33 +249,35 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
       priced.accept(holdOf(decision));
       return Object.assign(outcomeOf(request, caller, decision) as Pass, { body: priced.body });
     };
-    return priced.listens ? ifRoom('listening streams', request, caller, judge) : judge();
+    return priced.listens ? withinMaxOpen('listening streams', request, caller, judge) : judge();
   }
 
   return async (request, earlier = UNCOUNTED) => {
     if (isPreflight(request)) return earlier;
-    const byBody = endpoint?.recognises(request) || isEndpoint(request.target);
-    if (endpoint && byBody) {
+    // Undefined if the path is too ambiguous to tell.
+    const isForEndpoint = endpoint?.recognises(request) || isEndpointPath(request.target);
+    if (endpoint && isForEndpoint) {
       if (!isMeteredInstead(request)) return atEndpoint(request, endpoint, earlier);
-      if (isEndpoint(request.target)) return ambiguous(request, earlier);
+      if (isEndpointPath(request.target)) return ambiguous(request, earlier);
     }
-    const terms = byBody === undefined ? undefined : (termsOf?.(request) ?? termsFor(routes, request, defaultCost));
+    const terms =
+      isForEndpoint === undefined ? undefined : (termsOf?.(request) ?? termsFor(routes, request, defaultCost));
     if (!terms) return ambiguous(request, earlier);
     const { access } = terms;
     if (access === 'exempt') return earlier;
-    const charged = earlier.caller;
-    if (charged?.user !== undefined) return raise(request, charged, terms, earlier);
+    const chargedCaller = earlier.caller;
+    if (chargedCaller?.user !== undefined) return raise(request, chargedCaller, terms, earlier);
 
     const found = identify(request);
     const identity = 'kind' in found ? found : await found;
-    if (identity.kind === 'caller' && !(charged && identity.caller.user === undefined)) {
+    if (identity.kind === 'caller' && !(chargedCaller && identity.caller.user === undefined)) {
       return admit(request, identity.caller, terms, earlier);
     }
     if (identity.kind !== 'caller' && (access === 'required' || identity.kind === 'unreachable')) {
       return turnAway(request, challenge(identity), earlier);
     }
     // An earlier guard let it in as an unknown caller, and it still is one.
-    if (charged) return raise(request, charged, terms, earlier);
+    if (chargedCaller) return raise(request, chargedCaller, terms, earlier);
     if (quotas.policy.anonymous === undefined) return UNCOUNTED;
     return admit(request, { address: addressOf(request) }, terms, earlier);
   };

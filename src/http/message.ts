@@ -30,6 +30,11 @@ export const MAX_HEADER_BYTES = 64 * 1024;
 /** Response headers, by lower-case name. */
 export type Fields = Record<string, string>;
 
+/** Takes the value of a Content-Type or Accept header. */
+export function isEventStream(mediaTypes: unknown): boolean {
+  return /\btext\/event-stream\b/i.test(String(mediaTypes));
+}
+
 /** A whole response that grantquota gives in place of the application's. */
 export interface Answer {
   readonly status: number;

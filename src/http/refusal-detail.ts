@@ -1,6 +1,5 @@
 import type { Refused } from '../model/decision.ts';
-import type { Limit, Scope } from '../model/limit.ts';
-import { OVERHEAD_UNIT } from '../model/limit.ts';
+import { type Limit, OVERHEAD_UNIT, type Scope } from '../model/limit.ts';
 import type { Caller } from '../policy/caller.ts';
 import { formatAmount } from '../policy/money.ts';
 import { formatDuration } from '../policy/values.ts';

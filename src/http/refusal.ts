@@ -20,7 +20,7 @@ export const accountUrlSchema = z
   })
   .refine((url) => !/^\w+:\/\/[^/?#]*@/.test(url), 'must have no user or password, since every refused caller sees it');
 
-export interface RefusalProblem extends Problem {
+interface RefusalProblem extends Problem {
   readonly 'retry-after': number | undefined;
   readonly 'retry-after-ms': number | undefined;
 }

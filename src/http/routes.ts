@@ -11,6 +11,9 @@ import type { Spender, UnitRule } from './unit-rule.ts';
 /** From the most open to the strictest. */
 const ACCESS = ['exempt', 'optional', 'required'] as const;
 
+/** A request's own method and its overrides. More would multiply the work of matching. */
+const MAX_METHODS = 3;
+
 /** Whether a request needs credentials, and what it costs. */
 export interface Terms {
   readonly access: (typeof ACCESS)[number];
@@ -32,7 +35,7 @@ const termsShape = {
   access: z.enum(ACCESS, { error: 'must be required, optional or exempt' }).default('required'),
 };
 
-const isCoherent = ({ access, cost }: { access: string; cost?: Cost | undefined }): boolean =>
+const isFreeIfExempt = ({ access, cost }: { access: string; cost?: Cost | undefined }): boolean =>
   access !== 'exempt' || !cost;
 const EXEMPT_RULE = {
   path: ['cost'],
@@ -40,7 +43,7 @@ const EXEMPT_RULE = {
 };
 
 /** A route's terms, where a framework does the matching. */
-export const termsSchema = section(termsShape).refine(isCoherent, EXEMPT_RULE);
+export const termsSchema = section(termsShape).refine(isFreeIfExempt, EXEMPT_RULE);
 
 const routeSchema = section({
   match: patternSchema,
@@ -49,8 +52,8 @@ const routeSchema = section({
   meter: z.literal('llm', { error: 'must be llm' }).optional(),
 })
   .refine(({ access, meter }) => access !== 'exempt' || !meter, { ...EXEMPT_RULE, path: ['meter'] })
-  .refine(isCoherent, EXEMPT_RULE)
-  .refine(({ access, messageCost }) => isCoherent({ access, cost: messageCost }), {
+  .refine(isFreeIfExempt, EXEMPT_RULE)
+  .refine(({ access, messageCost }) => isFreeIfExempt({ access, cost: messageCost }), {
     ...EXEMPT_RULE,
     path: ['messageCost'],
   });
@@ -104,12 +107,12 @@ export function meterFaults(routes: readonly Route[], message: string): Fault[] 
  */
 export function termsFor(routes: readonly Route[], request: GuardRequest, defaultCost: Cost): Terms | undefined {
   // Requests that match no route count as one route, apart from those of middleware with another default cost.
-  const rest = { key: JSON.stringify(defaultCost), cost: defaultCost };
-  const unmatched: Terms = { access: 'required', cost: defaultCost, spenders: [rest] };
+  const defaultRoute = { key: JSON.stringify(defaultCost), cost: defaultCost };
+  const unmatched: Terms = { access: 'required', cost: defaultCost, spenders: [defaultRoute] };
   if (routes.length === 0 || (request.target === '*' && request.method === 'OPTIONS')) return unmatched;
   const spellings = spellingsOf(request.target);
   const methods = methodsOf(request);
-  if (!spellings || methods.size > 3) return undefined;
+  if (!spellings || methods.size > MAX_METHODS) return undefined;
   const candidates: Terms[] = [];
   for (const method of methods) {
     for (const spelling of spellings) {

@@ -66,10 +66,13 @@ export function statusReport({ refusal, limits, shared }: Status, caller: Caller
   const all = [...limits, ...shared];
   return {
     ...(refusal ? { state: refusal.reason, detail: detailOf(refusal, caller, undefined, accountUrl) } : stateOf(all)),
-    remaining: leastByUnit(all.filter((one) => !isConcurrent(one))),
+    remaining: leastByUnit(all.filter((reading) => !isConcurrent(reading))),
     limits: limits.filter((own) => !isConcurrent(own)).map(limitReport),
     concurrency: limits.filter(isConcurrent).map(limitReport),
-    shared: shared.map((one) => ({ scope: one.scope, ...figuresOf(one, { remaining: one.remaining }) })),
+    shared: shared.map((reading) => ({
+      scope: reading.scope,
+      ...figuresOf(reading, { remaining: reading.remaining }),
+    })),
   };
 }
 
@@ -96,10 +99,13 @@ function limitReport(own: LimitStatus): LimitReport {
   return figuresOf(own, { allowance, spent, remaining, ...occasional });
 }
 
-function figuresOf<Amounts extends { readonly remaining: number }>(one: AnyLimit, amounts: Amounts): Figures & Amounts {
-  const { limit, resetMs } = one;
+function figuresOf<Amounts extends { readonly remaining: number }>(
+  reading: AnyLimit,
+  amounts: Amounts,
+): Figures & Amounts {
+  const { limit, resetMs } = reading;
   // An allowance of nothing never resets.
-  const hasReset = !isConcurrent(one) && Number.isFinite(resetMs);
+  const hasReset = !isConcurrent(reading) && Number.isFinite(resetMs);
   return {
     name: limit.name,
     unit: limit.unit,

@@ -2,7 +2,6 @@ import * as z from 'zod';
 import type { Identity } from '../identity/identity.ts';
 import type { Caller } from '../policy/caller.ts';
 import { internalsOf } from '../quotas/internals.ts';
-import type { Quotas } from '../quotas/quotas.ts';
 import { challenge } from './challenge.ts';
 import { isPreflight, withCors } from './cors.ts';
 import { type Answered, createGuard, type Guard, type GuardOptions } from './guard.ts';
@@ -18,16 +17,10 @@ const PATH_RULE = `must be a path with no query, wildcard or parameter, such as 
 
 export const statusPathSchema = z.string({ error: PATH_RULE }).regex(/^(\/\.?[\w~-][\w.~-]*)+$/, PATH_RULE);
 
-export interface StatusOptions<Request extends GuardRequest>
-  extends Pick<GuardOptions<Request>, 'identify' | 'cors' | 'accountUrl'> {
-  readonly quotas: Quotas;
-}
-
 /** `known` is the request's caller, if it has been identified already. */
 export type StatusEndpoint<Request extends GuardRequest> = (request: Request, known?: Caller) => Promise<Answered>;
 
 export interface GuardWithStatusOptions<Request extends GuardRequest> extends GuardOptions<Request> {
-  readonly quotas: GuardOptions<Request>['quotas'] & StatusOptions<Request>['quotas'];
   readonly statusPath?: string | undefined;
 }
 
@@ -39,7 +32,7 @@ export function asksStatus({ target }: GuardRequest, path = STATUS_PATH): boolea
 
 /** Tells a caller what it has left. It asks for credentials even in shadow mode, since there is nothing to pass on to. */
 export function createStatusEndpoint<Request extends GuardRequest>(
-  options: StatusOptions<Request>,
+  options: Pick<GuardOptions<Request>, 'quotas' | 'identify' | 'cors' | 'accountUrl'>,
 ): StatusEndpoint<Request> {
   const { quotas, identify, cors, accountUrl } = options;
 

@@ -1,9 +1,8 @@
-// Which units' limits apply to a route or tool. It is subject to the units that it names, and to those that no route or
-// tool names. If it reports a cost in another unit, it is subject to that unit from then on. `reports` overrides all but
-// its cost.
+// Which units' limits apply to a route or tool. A route is subject to the units that its cost names, to those that no
+// route or tool names, and to those in which it has reported a cost. Its `reports`, if given, replaces the last two.
 //
-// What is learnt lasts as long as the quotas, and so through a reload. After a restart, a spent budget lets through only
-// the calls that start before a route's first report, and those are counted.
+// What is learnt lasts as long as the quotas, and so through a reload. After a restart, a spent budget lets through
+// only the calls that start before a route's first report, and those are counted.
 
 import { getOrInsert } from '../common/get-or-insert.ts';
 import type { Reporting } from '../engine/hold.ts';
@@ -18,17 +17,17 @@ export interface Priced {
 
 /** The route or tool that a call goes to. */
 export interface Spender extends Priced {
-  /** Under which its reports are remembered. It must stay the same through a reload. */
+  /** The name under which its reported units are remembered. It must stay the same through a reload. */
   readonly key: string;
 }
 
 /** For a call that is, or may be, several routes or tools. Its report does not say which of them spent it. */
 const SEVERAL = '(several)';
-/** Clients choose the names of unlisted tools. Past so many keys, a lesson applies to every route and tool. */
+/** Clients choose the names of unlisted tools. Past so many keys, a learnt unit applies to every route and tool. */
 const MAX_KEYS = 256;
 const EVERY = '(every)';
 
-const lessons = new WeakMap<Quotas, Map<string, Set<string>>>();
+const learntUnits = new WeakMap<Quotas, Map<string, Set<string>>>();
 const sharedRules = new WeakMap<Quotas, UnitRule>();
 
 /** The rule that all middleware and MCP servers on these quotas share, so that each knows what the others name. */
@@ -47,8 +46,8 @@ export class UnitRule {
 
   constructor(quotas: Quotas) {
     this.#quotas = quotas;
-    this.#learnt = lessons.get(quotas) ?? new Map();
-    lessons.set(quotas, this.#learnt);
+    this.#learnt = learntUnits.get(quotas) ?? new Map();
+    learntUnits.set(quotas, this.#learnt);
   }
 
   /** Notes the units that a route or tool names. */
@@ -82,7 +81,7 @@ export class UnitRule {
     return [...this.#quotas.policy.units].filter((unit) => prices.every((price) => this.#applies(unit, price, [])));
   }
 
-  /** `keys` are those whose lessons count. */
+  /** `keys` are those whose learnt units count. */
   #applies(unit: string, { cost = 1, reports }: Priced, keys: readonly string[]): boolean {
     if (amountOf(cost, unit) !== undefined) return true;
     if (reports !== undefined) return reports.includes(unit);

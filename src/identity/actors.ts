@@ -5,7 +5,7 @@ import { BadClaims, claimAt, qualified } from './claims.ts';
 import type { Claims } from './identity.ts';
 import type { Issuer } from './issuer.ts';
 
-export interface Actor {
+interface Actor {
   /** With its issuer's prefix. */
   readonly id: string;
   readonly isFirstParty?: boolean;

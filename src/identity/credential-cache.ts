@@ -7,6 +7,7 @@ const MAX_BAD_CHARACTERS = 2_000_000;
 /** Added to each key's length as the entry's size, so that short credentials cannot make millions of entries. */
 const ENTRY_CHARACTERS = 300;
 const MAX_CREDENTIAL_LENGTH = 64 * 1024;
+const FAILURE_CACHE_MS = 1000;
 const TOO_LONG = invalid('The credentials are too long: the limit is 64 KiB.');
 
 /** A result, and until when it may be used without a new check. */
@@ -40,9 +41,9 @@ export function cachedCheck<Context>(check: Check<Context>, { now, onError }: De
   const inFlight = new Map<string, Promise<CredentialResult>>();
 
   function failed(error: Error): Checked {
-    if (error instanceof BadClaims) return { result: invalid(error.message), untilMs: now() + 1000 };
+    if (error instanceof BadClaims) return { result: invalid(error.message), untilMs: now() + FAILURE_CACHE_MS };
     onError(error);
-    return { result: UNREACHABLE, untilMs: now() + 1000 };
+    return { result: UNREACHABLE, untilMs: now() + FAILURE_CACHE_MS };
   }
 
   async function checkAndCache(credential: string, context: Context): Promise<CredentialResult> {

@@ -4,6 +4,7 @@ import type { Quotas } from '../quotas/quotas.ts';
 import type { AddressOf } from './address.ts';
 import { keyReader } from './agent-keys.ts';
 import { callerOf, signedBy } from './caller.ts';
+import { caseMismatchReporter } from './case-mismatches.ts';
 import { UNREADABLE_DAY } from './claims.ts';
 import { credentialReader } from './credentials.ts';
 import type { UserHook } from './hook.ts';
@@ -17,9 +18,11 @@ import {
 } from './identity.ts';
 import { issuersOf } from './issuer.ts';
 import { logThrottle } from './log-throttle.ts';
-import { nearMissReporter } from './near-misses.ts';
 import type { Auth } from './schema.ts';
-import { createSignatureVerifier, isSigned, signaturesSchema, unverified } from './signatures/index.ts';
+import { isSigned } from './signatures/headers.ts';
+import { signaturesSchema } from './signatures/schema.ts';
+import { unverified } from './signatures/verdict.ts';
+import { createSignatureVerifier } from './signatures/verifier.ts';
 
 const MAX_REPORTED_PLANS = 100;
 const MAX_REPORTED_AGENT_LENGTH = 100;
@@ -27,7 +30,7 @@ const BAD_DAY =
   "a user's renewsOn is not a day of the month from 1 to 31, so their budgets keep the day that they have";
 const NO_ORIGIN = unverified('No signature is checked unless publicUrl is set.');
 
-export interface IdentifierParts extends Partial<Dependencies> {
+interface IdentifierParts extends Partial<Dependencies> {
   readonly auth: Auth;
   readonly quotas: Quotas;
   readonly addressOf: AddressOf;
@@ -55,7 +58,7 @@ export function identifierFrom(parts: IdentifierParts): Identify {
   const rules = auth.signatures ?? signaturesSchema.parse({});
   const verify = createSignatureVerifier({ rules, quotas, fetch: parts.fetch, now, onError });
   const reportedPlans = new Set<string>();
-  const reportNearMisses = nearMissReporter(issuersOf(auth), onError);
+  const reportCaseMismatches = caseMismatchReporter(issuersOf(auth), onError);
   const isDue = logThrottle(now);
 
   function reportPlan(plan: string): void {
@@ -83,7 +86,7 @@ export function identifierFrom(parts: IdentifierParts): Identify {
     const caller = callerOf(result, quotas.policy);
     if (caller.plan === undefined && result.account.plan !== undefined) reportPlan(result.account.plan);
     if (result.account.renewsOn === UNREADABLE_DAY && isDue(BAD_DAY)) onError(new Error(BAD_DAY));
-    reportNearMisses(result, quotas.policy);
+    reportCaseMismatches(result, quotas.policy);
     // Where the credentials have verified an operator, a signature has nothing to add.
     const hasOperator = !caller.person && caller.operator !== null;
     return hasOperator || !isSigned(request) ? { kind: 'caller', caller } : withSignature(request, caller);

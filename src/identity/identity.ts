@@ -5,7 +5,7 @@ export interface IdentityRequest {
   readonly method: string;
   /** The request target as it arrived: not decoded, not normalised, with its query. */
   readonly target: string;
-  /** Takes a lower-case name. */
+  /** Takes a lower-case name. Repeated headers are joined with a comma and a space. */
   header(name: string): string | undefined;
   /** The address at the other end of the connection, which may be a proxy's. */
   readonly peer?: string | undefined;

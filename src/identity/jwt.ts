@@ -3,7 +3,7 @@ import { BadClaims, checkAudience } from './claims.ts';
 import type { IssuerDependencies } from './discovery.ts';
 import { type Claims, invalid, UNREACHABLE, type Unverified } from './identity.ts';
 import type { Issuer } from './issuer.ts';
-import { IssuerUnreachable, issuerKeys, SKEW_SECONDS } from './keys.ts';
+import { IssuerUnreachable, issuerKeys, SKEW_SECONDS } from './issuer-keys.ts';
 import { isIssuedBy } from './multi-tenant.ts';
 
 export const ALGORITHMS = 'RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA Ed25519'.split(' ');

@@ -69,7 +69,7 @@ export function limitLookups(
     if (running < MAX_AT_ONCE) running++;
     else await new Promise<void>((resolve) => queue.push(resolve));
     try {
-      if (now() - queuedAtMs > MAX_QUEUED_MS) return reject();
+      if (now() - queuedAtMs > MAX_QUEUED_MS) return giveUp();
       if (limits.some(isReached)) return undefined;
       const checked = await lookUp(credential);
       if (checked.result.kind !== 'subject') countMiss(limits);
@@ -84,7 +84,7 @@ export function limitLookups(
     }
   }
 
-  function reject(): Checked {
+  function giveUp(): Checked {
     onError(new Error('too many unknown credentials are arriving, so some get 503 without being looked up'));
     return uncached(UNREACHABLE);
   }
@@ -95,7 +95,7 @@ export function limitLookups(
     for (let postponements = 0; ; postponements++) {
       const checked = await tryLookUp(credential, limits);
       if (checked) return checked;
-      if (postponements === MAX_POSTPONEMENTS || postponed >= MAX_POSTPONED) return reject();
+      if (postponements === MAX_POSTPONEMENTS || postponed >= MAX_POSTPONED) return giveUp();
       postponed++;
       // A timer may fire a millisecond early, which would still be in this second.
       await new Promise((resolve) => setTimeout(resolve, 1005 - (now() % 1000)));

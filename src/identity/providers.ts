@@ -23,7 +23,7 @@ export interface Provider {
 }
 
 /** RFC 9068, and the `azp` that many issuers send in place of `client_id`. */
-export const STANDARD: Provider = {
+const STANDARD: Provider = {
   user: 'sub',
   client: ['client_id', 'azp'],
   // An introspection response may show by `username` alone that it has a user, and a token by its session's id.

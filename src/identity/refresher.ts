@@ -1,5 +1,5 @@
 /** Fetches keys again on demand: one fetch at a time, and none within `cooldownMs` of the last, failed or not. */
-export interface Refresher {
+interface Refresher {
   /** Starts a fetch if one is allowed now, and resolves to whether the latest fetch succeeded. */
   refresh(): Promise<boolean>;
   /** Whether the last fetch that ended has failed. */

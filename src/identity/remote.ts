@@ -3,7 +3,7 @@ import { redactUrls } from '../common/redact.ts';
 const DEADLINE_MS = 5000;
 const MAX_DOCUMENT_BYTES = 1024 * 1024;
 
-export interface JsonRequest extends Pick<RequestInit, 'method' | 'body' | 'signal'> {
+interface JsonRequest extends Pick<RequestInit, 'method' | 'body' | 'signal'> {
   readonly headers?: Readonly<Record<string, string>>;
   /** Statuses that mean "nothing found". They give `null` instead of an error. */
   readonly empty?: readonly number[];

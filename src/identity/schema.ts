@@ -1,8 +1,8 @@
 import * as z from 'zod';
 import { addFaults, type Fault, section } from '../policy/faults.ts';
 import { durationSchema, flagSchema, idSchema, unitsSchema } from '../policy/values.ts';
-import { PROVIDERS, type Provider, type ProviderName } from './providers.ts';
-import { signaturesSchema } from './signatures/index.ts';
+import { PROVIDERS, type ProviderName, providerOf } from './providers.ts';
+import { signaturesSchema } from './signatures/schema.ts';
 
 /** The text stays as written, since an issuer is compared letter by letter. */
 export function urlSchema(example: string): z.ZodString {
@@ -134,10 +134,10 @@ export function checkAuth(auth: Auth, context: z.RefinementCtx): void {
 type Placed = { readonly spec: IssuerSpec & { readonly prefix?: string }; readonly at: readonly PropertyKey[] };
 
 function missingKeys({ spec, at }: Placed): Fault[] {
-  const provider: Provider | undefined = spec.provider && PROVIDERS[spec.provider];
+  const provider = providerOf(spec.provider);
   const rules = {
     issuer: ISSUER_RULE,
-    ...(!provider?.omitsAudience && !provider?.isSession && { audience: AUDIENCE_RULE }),
+    ...(!provider.omitsAudience && !provider.isSession && { audience: AUDIENCE_RULE }),
     firstParty: FIRST_PARTY_RULE,
   };
   return Object.entries(rules)

@@ -21,7 +21,7 @@ const NOBODY_MS = 1000;
 /**
  * Each method returns undefined if the request has none of the configured headers, or none of the configured cookies.
  */
-export interface Sessions {
+interface Sessions {
   byKey(request: IdentityRequest): Awaitable<CredentialResult> | undefined;
   byCookie(request: IdentityRequest): Awaitable<CredentialResult> | undefined;
 }

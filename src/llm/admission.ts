@@ -65,7 +65,7 @@ export function unpriced(fault: { status: number; message: string; code?: string
   return { kind: 'unpriced', answer: problem(status, detail, headers, { code }) };
 }
 
-export interface PricingContext {
+interface PricingContext {
   readonly quotas: Quotas;
   readonly unitRule: UnitRule;
   readonly accountUrl?: string | undefined;

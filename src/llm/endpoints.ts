@@ -1,3 +1,4 @@
+import { memoize } from '../common/memoize.ts';
 import { anthropic } from './formats/anthropic.ts';
 import type { Format } from './formats/format.ts';
 import { gemini, geminiEmbeddings } from './formats/gemini.ts';
@@ -26,7 +27,7 @@ const FORMATS: readonly (readonly [RegExp, Format])[] = [
 const MODEL_IN_PATH = /\/(?:deployments|engines)\/(.+?)\/(?:chat\/)?\w+$|\/([^/:]+):\w+$/;
 
 /** What a POST to this path does, if it is known. */
-export function endpointOf(target: string): Endpoint | 'free' | undefined {
+export const endpointOf = memoize((target): Endpoint | 'free' | undefined => {
   const [written = ''] = target.split('?', 1);
   const path = written.replace(/%3A/gi, ':').replace(/%40/g, '@').replace(/\/$/, '');
   // With other escapes, `;`, `#` or `..`, a server might take the path for another that costs more.
@@ -35,4 +36,4 @@ export function endpointOf(target: string): Endpoint | 'free' | undefined {
   const format = FORMATS.find(([pattern]) => pattern.test(path))?.[1];
   const [, deployment, model] = MODEL_IN_PATH.exec(path) ?? [];
   return format && { format, model: deployment ?? model };
-}
+});

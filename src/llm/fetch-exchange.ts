@@ -1,6 +1,6 @@
 import type { Hold } from '../engine/hold.ts';
 import { CUT_DETAILS, cutResponse } from '../http/fetch.ts';
-import type { OpenResponse } from '../http/message.ts';
+import { isEventStream, type OpenResponse } from '../http/message.ts';
 import type { Amounts } from '../policy/cost.ts';
 import type { CutReason } from '../quotas/streams.ts';
 import { costWithoutResponse, DESCRIBES_BYTES, METERED_RESPONSE_MS, STREAM_LINGER_MS } from './admission.ts';
@@ -105,7 +105,7 @@ export class FetchExchange implements OpenResponse {
       this.#dropClient();
       return response;
     }
-    this.#isEventStream = /\btext\/event-stream\b/i.test(contentType);
+    this.#isEventStream = isEventStream(contentType);
     if (!this.#hasClient) this.#linger();
     const body = new ReadableStream<Uint8Array>(
       {

@@ -5,11 +5,7 @@ import { BadRequest, type Fault } from './fault.ts';
 import { PriceList, type Prices } from './prices.ts';
 import { fixedReader } from './usage-reader.ts';
 
-export type { MeteredCall } from './call.ts';
-export { type Prices, pricesSchema } from './prices.ts';
-export type { UsageReader } from './usage-reader.ts';
-
-export interface MeterOptions {
+interface MeterOptions {
   readonly prices?: Prices | undefined;
   /** Whether any limit counts money. If so, a model with no price is refused. If not, amounts are in tokens alone. */
   readonly countsMoney: boolean;
@@ -34,11 +30,10 @@ export async function createMeter({ prices = {}, countsMoney }: MeterOptions): P
   const { tableAt } = await import('./price-table.ts');
   const listAt = memoize((url) => new PriceList(prices, tableAt(url)));
   const nothing = { tokens: 0, ...(countsMoney && { microusd: 0 }) };
-  const endpointAt = memoize(endpointOf);
   return {
-    isFree: (path) => endpointAt(path) === 'free',
+    isFree: (path) => endpointOf(path) === 'free',
     read(path, body, origin = '') {
-      const endpoint = endpointAt(path);
+      const endpoint = endpointOf(path);
       if (endpoint === 'free') return { body, cost: nothing, upTo: nothing, response: () => fixedReader(nothing) };
       try {
         if (!endpoint) throw new BadRequest('cannot-meter', UNKNOWN_ENDPOINT);

@@ -1,7 +1,6 @@
 import * as z from 'zod';
 import { QuotaError } from '../common/errors.ts';
 import { getOrInsert } from '../common/get-or-insert.ts';
-import { memoize } from '../common/memoize.ts';
 import { waitMsSchema } from '../engine/calls.ts';
 import { BadBody } from '../http/body.ts';
 import type { RouteMeter } from '../http/body-pricing.ts';
@@ -10,19 +9,18 @@ import { createGuard } from '../http/guard.ts';
 import { problem, readableBy } from '../http/message.ts';
 import { METERED_UNITS, type Terms } from '../http/routes.ts';
 import { unitRuleOf } from '../http/unit-rule.ts';
-import { type Caller, checkCaller } from '../policy/caller.ts';
+import { type Caller, checkCaller, type MaybeCaller } from '../policy/caller.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
 import { MONEY_UNIT } from '../policy/money.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { mayBePost, neverCharged, priceOf, unpriced, whyUnmeterable } from './admission.ts';
+import type { MeteredCall } from './call.ts';
 import { endpointOf } from './endpoints.ts';
 import { FetchExchange } from './fetch-exchange.ts';
 import { FetchRequest } from './fetch-request.ts';
-import { createMeter, type Meter, type MeteredCall } from './meter.ts';
+import { createMeter, type Meter } from './meter.ts';
 import { pricesSchema } from './prices.ts';
-
-type MaybeCaller = Caller | null | undefined;
 
 export interface MeteredFetchOptions {
   readonly quotas: Quotas;
@@ -49,8 +47,6 @@ const optionsSchema = section({
 
 /** Every call costs one request. A model call names its own units, and no call reports any other. */
 const TERMS: Terms = { access: 'required', cost: 1, spenders: [{ key: 'meteredFetch', reports: [] }], meter: 'llm' };
-
-const endpointAt = memoize(endpointOf);
 
 const UNKNOWN_ENDPOINT =
   'Calls to this path cannot be metered. Send this one through a client without meteredFetch, and charge a fixed cost for it.';
@@ -80,9 +76,9 @@ export function meteredFetch(options: MeteredFetchOptions): typeof globalThis.fe
   /** By whether the policy counts money, which `setPolicy` may change. */
   const meters = new Map<boolean, Promise<Meter>>();
   const meter: RouteMeter<GuardedRequest> = {
-    applies: (request) => mayBePost(request) && endpointAt(request.target) !== 'free',
+    applies: (request) => mayBePost(request) && endpointOf(request.target) !== 'free',
     async read(request, _caller, _keep, terms) {
-      if (!endpointAt(request.target))
+      if (!endpointOf(request.target))
         return unpriced({ status: 400, code: 'cannot-meter', message: UNKNOWN_ENDPOINT });
       const message = whyUnmeterable(request);
       if (message) return unpriced({ status: 400, message });

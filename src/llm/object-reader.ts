@@ -13,7 +13,7 @@ const KEPT_KEY =
 const OUTPUT_KEY = /"output"\s*:\s*$/;
 
 /** `fullSize` is given if the object is only an outline: see `Outliner`. */
-export type OnObject = (object: JsonObject, fullSize?: number) => void;
+type OnObject = (object: JsonObject, fullSize?: number) => void;
 
 /** Finds the outermost JSON objects in a text, in bounded memory: one alone, or many in a list or on separate lines. */
 export class ObjectReader {

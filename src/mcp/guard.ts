@@ -6,7 +6,7 @@ import { accountUrlSchema } from '../http/refusal.ts';
 import { statusReport } from '../http/status-report.ts';
 import { unitRuleOf } from '../http/unit-rule.ts';
 import { refusal as refusalFor } from '../model/decision.ts';
-import { type Caller, named } from '../policy/caller.ts';
+import { type MaybeCaller, named } from '../policy/caller.ts';
 import type { WrittenCost } from '../policy/cost.ts';
 import { addFaults, parseOrThrow, section } from '../policy/faults.ts';
 import { functionSchema, quotasSchema } from '../policy/options.ts';
@@ -34,8 +34,6 @@ import {
 } from './sdk.ts';
 import { addStatusTool, callerStatus } from './status.ts';
 import { mayBecomeTask } from './tasks.ts';
-
-type MaybeCaller = Caller | null | undefined;
 
 export interface McpOptions {
   readonly quotas: Quotas;
@@ -140,7 +138,7 @@ export function guardMcp<Server extends SdkServer>(server: Server, options: McpO
       if (!decision.allowed) return refuse(refusalError(decision, caller, accountUrl));
       const hold = holdOf(decision);
       if (hold) hold.reporting = reporting;
-      const outcome = await call.run(decision, handler);
+      const outcome = await call.run(hold, handler);
       if ('result' in outcome) return outcome.result;
       // A free call learns whether it is the operator, the client, the user or the tenant that is denied.
       const again = outcome.cutFor === 'denied' ? await quotas.charge(caller, { cost: 0 }) : undefined;

@@ -1,7 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Hold } from '../engine/hold.ts';
-import { holdOf, reportTo } from '../http/charge.ts';
-import type { Allowed } from '../model/decision.ts';
+import { reportTo } from '../http/charge.ts';
 import type { WrittenCost } from '../policy/cost.ts';
 import type { CutReason } from '../quotas/streams.ts';
 import { type CallOptions, OpenCall } from './open-call.ts';
@@ -70,29 +69,29 @@ export class GuardedCall {
   }
 
   /** Gives the handler's result, or at once the reason for a pause. A handler that ignores its signal keeps its slot. */
-  async run(decision: Allowed, handler: Handler): Promise<HandlerEnd> {
+  async run(hold: Hold | undefined, handler: Handler): Promise<HandlerEnd> {
     this.#hasRun = true;
-    this.#hold = holdOf(decision);
+    this.#hold = hold;
     const { signal } = this.#abort;
     const aborted = new Promise((resolve) => signal.addEventListener('abort', resolve));
-    const own = signalOf(this.#context);
-    if (own?.aborted) this.#abort.abort(own.reason);
-    own?.addEventListener('abort', () => this.#abort.abort(own.reason));
+    const sdkSignal = signalOf(this.#context);
+    if (sdkSignal?.aborted) this.#abort.abort(sdkSignal.reason);
+    sdkSignal?.addEventListener('abort', () => this.#abort.abort(sdkSignal.reason));
 
-    const work = this.#work(decision, handler);
+    const work = this.#work(handler);
     await Promise.race([work.catch(() => {}), aborted]);
     if (signal.aborted) this.#call.outliveResponse();
     return this.#cutFor ? { cutFor: this.#cutFor } : { result: await work };
   }
 
-  async #work(decision: Allowed, handler: Handler): Promise<unknown> {
+  async #work(handler: Handler): Promise<unknown> {
     const { signal } = this.#abort;
     const onResult = (taskId: string): unknown => this.#calls.report(this.#origin, [{ taskId, isOver: true }]);
     const context = withResultListener(withSignal(this.#context, signal), onResult);
     try {
       if (signal.aborted) this.#hold?.refundUnserved();
       signal.throwIfAborted();
-      const result = await currentDecision.run(decision, handler, this.#request, context);
+      const result = await currentHold.run(this.#hold, handler, this.#request, context);
       const key = this.#round && nextRoundKey(this.#round, result);
       if (key !== undefined) await this.#hold?.suspend(key);
       await this.#call.answer(result, taskAsker(this.#dispatcher, this.#context));
@@ -107,14 +106,14 @@ export class GuardedCall {
   }
 }
 
-/** The decision on the request whose handler is at work. */
-const currentDecision = new AsyncLocalStorage<Allowed>();
+/** The hold of the request whose handler is at work. A free request has none. */
+const currentHold = new AsyncLocalStorage<Hold | undefined>();
 
 /**
  * Gives the true cost of the request being handled, which replaces its estimate when its handler or its task ends.
  * The last report in each unit counts. Outside a guarded request it does nothing, so a tool also runs unguarded.
  */
 export function reportCost(cost: WrittenCost): void {
-  const hold = holdOf(currentDecision.getStore());
+  const hold = currentHold.getStore();
   if (hold) reportTo([hold], cost);
 }

@@ -8,7 +8,7 @@ import type { McpCall } from './request.ts';
 import { errorResponse, jsonAnswer, type RpcError } from './rpc.ts';
 import { asksForTask } from './tasks.ts';
 
-export interface RefusalOptions {
+interface RefusalOptions {
   readonly refusal: RefusalMode;
   readonly accountUrl?: string | undefined;
 }

@@ -1,6 +1,7 @@
 import { StringDecoder } from 'node:string_decoder';
 import { createParser } from 'eventsource-parser';
 import { Outliner } from '../common/outline.ts';
+import { isEventStream } from '../http/message.ts';
 
 /** The keys whose objects and arrays say which request a message answers, and how a task stands. */
 export const KEPT_KEY = /"(?:result|params|task|tasks)"\s*:\s*$/;
@@ -30,10 +31,6 @@ export function responseReader(contentType: unknown, listener: ResponseListener)
   const decoder = new StringDecoder();
   const outliner = new Outliner(KEPT_KEY);
   return { write: (chunk) => parser.feed(outliner.feed(decoder.write(chunk))), end: () => parser.end?.() };
-}
-
-export function isEventStream(contentType: unknown): boolean {
-  return /\btext\/event-stream\b/i.test(String(contentType));
 }
 
 function isJson(contentType: unknown): boolean {

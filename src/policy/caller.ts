@@ -91,6 +91,9 @@ export type KnownCaller = AgentCaller | PersonCaller | MachineCaller;
  */
 export type Caller = KnownCaller | AnonymousCaller;
 
+/** What an application's `caller` function returns: nothing, if it does not know who is calling. */
+export type MaybeCaller = Caller | null | undefined;
+
 /** Starts the id of each machine's account, and of no other account. */
 export const MACHINE_PREFIX = '(machine)';
 

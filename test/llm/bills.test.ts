@@ -2,7 +2,8 @@ import { calcPrice, waitForUpdate } from '@pydantic/genai-prices';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
 import { llmCost, meteredFetch } from '../../src/llm/index.ts';
-import { createMeter, pricesSchema } from '../../src/llm/meter.ts';
+import { createMeter } from '../../src/llm/meter.ts';
+import { pricesSchema } from '../../src/llm/prices.ts';
 import { answer, at, CHAT, call, faultOf, MESSAGES, meter, RESPONSES, SSE, sse } from './support.ts';
 
 const GROQ = at('https://api.groq.com');

@@ -2,7 +2,8 @@ import { calcPrice, findProvider } from '@pydantic/genai-prices';
 import { describe, expect, test } from 'vitest';
 import { createQuotas } from '../../src/index.ts';
 import { llmCost } from '../../src/llm/index.ts';
-import { createMeter, pricesSchema } from '../../src/llm/meter.ts';
+import { createMeter } from '../../src/llm/meter.ts';
+import { pricesSchema } from '../../src/llm/prices.ts';
 import { answer, CHAT, call, faultOf, MESSAGES, PRICES, RESPONSES, SSE, sse } from './support.ts';
 
 const usage = { prompt_tokens: 1000, completion_tokens: 100 };

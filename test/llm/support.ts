@@ -1,4 +1,5 @@
-import { createMeter, pricesSchema } from '../../src/llm/meter.ts';
+import { createMeter } from '../../src/llm/meter.ts';
+import { pricesSchema } from '../../src/llm/prices.ts';
 
 /** At these prices, a token costs as many millionths as a million cost dollars. */
 export const PRICES = {

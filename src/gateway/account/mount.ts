@@ -8,7 +8,7 @@ import type { Identify } from '../../identity/identifier.ts';
 import type { IdentityRequest } from '../../identity/identity.ts';
 import { loginIssuerOf } from '../../identity/issuer.ts';
 import { identityRequestOf } from '../../identity/request.ts';
-import { isSigned } from '../../identity/signatures/index.ts';
+import { isSigned } from '../../identity/signatures/headers.ts';
 import { nodeRequest } from '../../pages/node.ts';
 import type { Caller, User } from '../../policy/caller.ts';
 import type { Policy } from '../../policy/policy.ts';

@@ -5,7 +5,7 @@ import { refusalAnswer } from '../../http/refusal.ts';
 import { METERED_UNITS, type Terms } from '../../http/routes.ts';
 import type { UnitRule } from '../../http/unit-rule.ts';
 import { MAX_BODY_BYTES, mayBePost, plusCounted, priceOf, unpriced, whyUnmeterable } from '../../llm/admission.ts';
-import type { MeteredCall } from '../../llm/meter.ts';
+import type { MeteredCall } from '../../llm/call.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { compilePolicy } from '../../policy/policy.ts';
 import { accountLink } from '../account/config.ts';

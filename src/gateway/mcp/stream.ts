@@ -1,11 +1,6 @@
 import type { Pass } from '../../http/guard.ts';
-import type { GuardRequest } from '../../http/message.ts';
-import {
-  isEventStream,
-  type ResponseListener,
-  type ResponseReader,
-  responseReader,
-} from '../../mcp/response-reader.ts';
+import { type GuardRequest, isEventStream } from '../../http/message.ts';
+import { type ResponseListener, type ResponseReader, responseReader } from '../../mcp/response-reader.ts';
 import { memberAt } from '../../mcp/rpc.ts';
 import { statusesInNotification } from '../../mcp/tasks.ts';
 import type { Watcher } from '../proxy/exchange.ts';

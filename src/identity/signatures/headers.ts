@@ -1,4 +1,5 @@
 import { type InnerList, isInnerList, parseDictionary, parseItem } from 'structured-headers';
+import type { IdentityRequest } from '../identity.ts';
 import { type Failure, invalid } from './verdict.ts';
 
 const TAG = 'web-bot-auth';
@@ -9,14 +10,6 @@ const MAX_SIGNATURES = 4;
 const MAX_CHARACTERS = 8192;
 
 export const SIGNATURE_HEADERS = ['signature', 'signature-input', 'signature-agent'] as const;
-
-export interface SignedRequest {
-  readonly method: string;
-  /** The path and query, exactly as they were sent. */
-  readonly target: string;
-  /** `name` is in lower case. Repeated headers are joined with a comma and a space. */
-  header(name: string): string | undefined;
-}
 
 /** One signature's parameters, not yet verified. */
 export interface ParsedSignature {
@@ -32,14 +25,14 @@ export interface ParsedSignature {
 }
 
 /** Whether a request presents itself as a signed agent's, however badly. Other uses of RFC 9421 do not count. */
-export function isSigned(request: Pick<SignedRequest, 'header'>): boolean {
+export function isSigned(request: Pick<IdentityRequest, 'header'>): boolean {
   if (request.header('signature-agent') !== undefined) return true;
   const input = request.header('signature-input');
   return input !== undefined && /\btag\s*=\s*["']?web-bot-auth(?![\w-])/i.test(input);
 }
 
 /** One entry for each Web Bot Auth signature, in the request's order, or one failure for them all. */
-export function parseSignatures(request: SignedRequest): (ParsedSignature | Failure)[] {
+export function parseSignatures(request: IdentityRequest): (ParsedSignature | Failure)[] {
   const [signature, input, agents] = SIGNATURE_HEADERS.map((name) => request.header(name)?.trim());
   if (!signature || !input || !agents) {
     return [invalid('A signed request needs the Signature, Signature-Input and Signature-Agent headers.')];

@@ -2,8 +2,9 @@ import { isSignatureError, verifySignature } from 'http-message-sig';
 import { wallClock } from '../../common/time.ts';
 import { formatDuration } from '../../policy/values.ts';
 import type { Quotas } from '../../quotas/quotas.ts';
+import type { IdentityRequest } from '../identity.ts';
 import { createDirectory, type Directory, type DirectoryOptions, listingOf } from './directory.ts';
-import { isSigned, type ParsedSignature, parseSignatures, SIGNATURE_HEADERS, type SignedRequest } from './headers.ts';
+import { isSigned, type ParsedSignature, parseSignatures, SIGNATURE_HEADERS } from './headers.ts';
 import type { Key } from './key-set.ts';
 import type { Rules } from './schema.ts';
 import { type Failure, invalid, type SignatureVerdict, unverified } from './verdict.ts';
@@ -16,7 +17,7 @@ const TEST_KEYS = [
   'kPrK_qmxVWaYVA9wwBF6Iuo3vVzz7TxHCTwXBygrS4k',
 ];
 
-export interface SignatureOptions extends DirectoryOptions {
+interface SignatureOptions extends DirectoryOptions {
   readonly rules: Rules;
   readonly quotas: Pick<Quotas, 'policy' | 'claimNonce'>;
 }
@@ -25,7 +26,7 @@ export interface SignatureOptions extends DirectoryOptions {
  * `origin` is the service's configured scheme and authority, and must never come from the request. Verifying spends the
  * request's nonces, so do it once for each request.
  */
-export type SignatureVerifier = (request: SignedRequest, origin: string) => Promise<SignatureVerdict>;
+type SignatureVerifier = (request: IdentityRequest, origin: string) => Promise<SignatureVerdict>;
 
 /** Checks Web Bot Auth signatures against the keys of the operators that the policy lists. */
 export function createSignatureVerifier(options: SignatureOptions): SignatureVerifier {
@@ -38,7 +39,11 @@ export function createSignatureVerifier(options: SignatureOptions): SignatureVer
     return directory(keyId);
   }
 
-  async function check(signature: ParsedSignature, request: SignedRequest, origin: string): Promise<SignatureVerdict> {
+  async function check(
+    signature: ParsedSignature,
+    request: IdentityRequest,
+    origin: string,
+  ): Promise<SignatureVerdict> {
     const broken = brokenRule(signature, rules, now());
     if (broken) return invalid(broken);
     const listing = listingOf(quotas.policy, signature.agent);
@@ -89,7 +94,7 @@ function brokenRule(signature: ParsedSignature, rules: Rules, nowMs: number): st
 async function mismatchOf(
   signature: ParsedSignature,
   key: Key,
-  request: SignedRequest,
+  request: IdentityRequest,
   origin: string,
   nowMs: number,
   skewMs: number,

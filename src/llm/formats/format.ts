@@ -72,7 +72,7 @@ export interface MessageFacts {
   readonly isOnlyUsage?: boolean;
 }
 
-export interface Extra {
+interface Extra {
   readonly model: string | undefined;
   readonly usage: Usage;
   readonly isImage?: boolean;

@@ -11,7 +11,7 @@ const MAX_SEEN = 20_000;
  * Reports, once each, ids that differ from a known id in letter case alone. They stay distinct, since whoever registers
  * the client `Web-App` must not pass for `web-app`. But the cause is usually a slip, which changes callers' limits.
  */
-export function nearMissReporter(
+export function caseMismatchReporter(
   issuers: readonly Issuer[],
   onError: (error: Error) => void,
 ): (subject: Subject, policy: Policy) => void {
