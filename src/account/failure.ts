@@ -10,6 +10,7 @@ const FAILURES = {
   'unknown-key': [404, 'unknownKey'],
   'wrong-method': [405, 'badRequest'],
   'too-new': [409, 'tooNew'],
+  'no-keys-on-plan': [409, 'noKeysOnPlan'],
   'key-made': [409, 'keyMadeAlready'],
   'too-many-keys': [409, 'tooManyKeys'],
   'too-large': [413, 'tooLarge'],

@@ -1,10 +1,12 @@
 // The keys that users make and delete for their own agents.
 
+import type { Limit } from '../model/limit.ts';
 import { BY_THE_USER } from '../pages/authors.ts';
 import { isSentAgain } from '../pages/key-forms.ts';
 import { unlessStoreFault } from '../pages/store-faults.ts';
 import type { User } from '../policy/caller.ts';
 import { parseOrThrow } from '../policy/faults.ts';
+import { type Policy, planOf } from '../policy/policy.ts';
 import { percentSchema } from '../policy/values.ts';
 import { nicknameSchema } from '../quotas/controls.ts';
 import type { NewKey } from '../quotas/keys.ts';
@@ -25,13 +27,22 @@ export async function connectAgent(
   if (!name) throw new Failure('invalid-name');
   if (change.share !== undefined) parseOrThrow(percentSchema, change.share, 'share', 'invalid-share');
   const grant = { ...user, agent: AGENT_PREFIX + name };
-  const [{ grants }, keys] = await Promise.all([quotas.usage(user), quotas.keys(user)]);
+  const [{ grants, override }, keys] = await Promise.all([quotas.usage(user), quotas.keys(user)]);
+  if (override?.plan === undefined && allowsLessThanDefault(quotas.policy, user.plan))
+    throw new Failure('no-keys-on-plan');
   if (isSentAgain(change.keyCount, grant.agent, keys)) throw new Failure('key-made');
   const key = await quotas.createKey(grant, { share: change.share, ...AUTHOR });
   const isNamed = grants.some(({ agent, nickname }) => agent === grant.agent && nickname);
   // The key works by now, and its secret must not be lost for want of a nickname.
   if (!isNamed) await quotas.setNickname(grant, name, AUTHOR).catch(unlessStoreFault);
   return key;
+}
+
+/** A key's calls are on the default plan, unless an override names another. That must be no way out of a smaller plan. */
+function allowsLessThanDefault(policy: Policy, plan: string | undefined): boolean {
+  const enforced = (name?: string): Limit[] => planOf(policy, name).limits.filter(({ shadow }) => !shadow);
+  const ofKeys = enforced();
+  return enforced(plan).some(({ key, size }) => !ofKeys.some((limit) => limit.key === key && limit.size <= size));
 }
 
 export async function deleteOwnKey(quotas: Quotas, user: User, change: { agent: string; key: string }): Promise<void> {

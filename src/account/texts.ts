@@ -197,7 +197,8 @@ export const TEXTS = {
   badShare: 'Enter a number from 0 to 100 with at most two decimals, such as 25 or 12.5.',
   badNickname: 'Enter one line of at most 60 characters, not all of them invisible.',
   badName: 'Enter a name: one line of at most 60 characters, not all of them invisible.',
-  tooManyKeys: 'You have as many keys as you can have. Delete one first.',
+  tooManyKeys: 'You have as many keys as you can have, or have connected too many agents today.',
+  noKeysOnPlan: 'Keys cannot be made here on your plan. Ask this service for one.',
   keyMadeAlready:
     'A key with that name has just been made, so no other was. If you did not get to copy it, delete it and make a new one.',
   unknownKey: 'That key is not in your list, so nothing was changed.',

@@ -30,13 +30,14 @@ export function connect(options: ClientOptions): Client {
     }
   }
 
-  async function close(hold: string, closing: Closing): Promise<void> {
-    await send(server, { operation: closing ? 'settle' : 'release', body: { hold, ...closing } });
+  async function close(hold: string, closing: Closing): Promise<boolean> {
+    const reply = await send(server, { operation: closing ? 'settle' : 'release', body: { hold, ...closing } });
+    return (reply as { counted: boolean }).counted;
   }
 
-  /** For a hold that was allowed in an outage. Its key finds it if only the replies were lost, and otherwise it is made now. */
+  /** For a hold that was allowed in an outage. Its key finds it if only the replies were lost, and otherwise it is made now, which may mean waiting for a slot. */
   async function recover(call: Call): Promise<string> {
-    const reply = (await send(server, { ...call, waitMs: 0, signal: undefined })) as Reply;
+    const reply = (await send(server, { ...call, waitMs: server.timeoutMs, signal: undefined })) as Reply;
     if (reply.allowed) return reply.hold as string;
     throw new QuotaError('not-counted', `this hold was allowed in an outage, and is now refused as ${reply.reason}`);
   }
@@ -67,8 +68,8 @@ function serverOf({ url, secret, timeoutMs = 5000, fetch = globalThis.fetch, ...
   const [stray] = Object.keys(unknown);
   check(stray === undefined, `${stray} is unknown; the options are url, secret, onOutage, timeoutMs and fetch`);
   check(
-    typeof url === 'string' && /^https?:\/\/[^\s@?#]+$/.test(url) && URL.canParse(url),
-    'url must be the admin address, with no password or query, such as http://127.0.0.1:9464',
+    typeof url === 'string' && /^https?:\/\/[^\s@?#]+$/.test(url) && !/\/v1\/*$/.test(url) && URL.canParse(url),
+    'url must be the admin address, with no password, query or /v1, such as http://127.0.0.1:9464',
   );
   // `fetch` would reject a bad header, and that would pass for an outage.
   check(
@@ -88,8 +89,8 @@ function check(isRight: boolean, rule: string): void {
 
 /** The server checks the caller and the options. They are copied, since every try must send the same ones. */
 function callOf(operation: 'charge' | 'hold', caller: Caller, options: object): Call {
-  // The API takes no `client`, which matters only to the library's open responses.
-  const body = structuredClone({ ...options, caller: { ...caller, client: undefined } });
+  // The API takes no `client` or `keyId`, which matter only to the library's open responses.
+  const body = structuredClone({ ...options, caller: { ...caller, client: undefined, keyId: undefined } });
   return { operation, body, key: crypto.randomUUID() };
 }
 
@@ -99,7 +100,7 @@ function bounded(upTo: Cost | undefined): Cost | undefined {
 }
 
 /**
- * Each waits for the one before, and is sent only if that failed. A release after a settlement that met an outage sends
+ * Each waits for the one before, and is sent only if that failed. A release after a settlement that was not counted sends
  * the settlement again. So a `release` in a `finally` never takes the place of the true cost.
  */
 function closers(close: (closing: Closing) => Promise<void>): Pick<Held, 'settle' | 'release'> {
@@ -108,7 +109,7 @@ function closers(close: (closing: Closing) => Promise<void>): Pick<Held, 'settle
   function next(closing: Closing): Promise<void> {
     const attempt = (): Promise<void> =>
       close(closing ?? undelivered).catch((error: unknown) => {
-        if (isOutage(error)) undelivered = closing ?? undelivered;
+        if (isOutage(error) || (error as QuotaError).code === 'not-counted') undelivered = closing ?? undelivered;
         throw error;
       });
     closed = closed ? closed.catch(attempt) : attempt();

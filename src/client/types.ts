@@ -66,6 +66,7 @@ export interface Held extends Allowed {
 export interface Client {
   charge(caller: Caller, options?: Pick<HoldOptions, 'cost'>): Promise<Decision>;
   hold(caller: Caller, options?: HoldOptions): Promise<Held | Refused>;
-  settle(id: string, cost: Cost): Promise<void>;
-  release(id: string): Promise<void>;
+  /** Resolves to whether the hold was still open. That is also false if an earlier try counted, and its reply was lost. */
+  settle(id: string, cost: Cost): Promise<boolean>;
+  release(id: string): Promise<boolean>;
 }

@@ -9,7 +9,7 @@ import { getOrInsert } from '../common/get-or-insert.ts';
 import { Timer } from '../common/time.ts';
 import type { Call, Counters } from '../counters/counters.ts';
 import { dryRunOf, ownersOf } from '../counters/views.ts';
-import type { Decision, Refused } from '../model/decision.ts';
+import { type Decision, type Refused, refusal as refusalFor } from '../model/decision.ts';
 import { roomNeeded } from '../model/transaction.ts';
 import { type Caller, callerKey, checkCaller } from '../policy/caller.ts';
 import type { Request } from './calls.ts';
@@ -28,6 +28,8 @@ export interface Judge {
   decide(caller: Caller, request: Request): Decided;
   /** What the counter store would be asked. Nothing if only `decide` can tell, as for a paused agent. */
   nextCall(caller: Caller, request: Request): Call | undefined;
+  /** `decide` knows nothing of keys, so a waiter listens for the end of its key. Returns a function that unsubscribes. */
+  onKeyEnded(caller: Caller, listener: () => void): (() => void) | undefined;
 }
 
 /** Whoever a call is for, such as an HTTP client. */
@@ -37,7 +39,7 @@ export interface Client {
 
 class Waiter {
   /** Set once it is to wait no longer. */
-  end: 'timed out' | 'left' | undefined;
+  end: 'timed out' | 'left' | 'key ended' | undefined;
   #isWoken = false;
   #resume: (() => void) | undefined;
 
@@ -145,6 +147,7 @@ export class Waiters {
     queue.waiters.add(waiter);
     signal?.addEventListener('abort', leave);
     client?.onOver(leave);
+    const stopWatchingKey = this.#judge.onKeyEnded(caller, () => waiter.wake('key ended'));
     this.#pollLater();
     try {
       for (await waiter.sleep(); waiter.end === undefined; await waiter.sleep()) {
@@ -156,9 +159,12 @@ export class Waiters {
       if (timing) timing.waitedMs += performance.now() - startMs;
       clearTimeout(timer);
       signal?.removeEventListener('abort', leave);
+      stopWatchingKey?.();
       this.#remove(waiter, queue, user, caller.agent);
     }
     signal?.throwIfAborted();
+    // It is not counted, which would bring back the agent that was removed or the user who was erased.
+    if (waiter.end === 'key ended') return { ...refusalFor('denied', 'grant'), blocked: true };
     return waiter.end === 'timed out' && !this.#isClosed ? decideNow() : queue.refusal;
   }
 

@@ -63,6 +63,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
       return engine.decide(caller, request);
     },
     nextCall: (caller, request) => engine.nextCall(caller, request),
+    onKeyEnded: (caller, listener) => streams.onKeyEnded(caller, listener),
   });
   const observers = new Observers();
   const parts = {
@@ -80,7 +81,7 @@ export function createQuotas(options: QuotasOptions): Quotas {
     demand,
     notifier,
   };
-  const streams = new Streams(settings, () => engine);
+  const streams: Streams = new Streams(settings, () => engine, now);
   const outages = new Map<string, Error>();
   const reports = createReports({ settings, now, units: () => engine.policy.units, checkOpen });
   const preflight = createPreflight(counters, now);

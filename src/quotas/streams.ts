@@ -1,8 +1,9 @@
 import { Bag, type Place } from '../common/bag.ts';
 import { getOrInsert } from '../common/get-or-insert.ts';
+import { Timer } from '../common/time.ts';
 import type { Engine } from '../engine/engine.ts';
 import { isKeyId } from '../policy/agent-key.ts';
-import { type AgentCaller, type KnownCaller, userKey } from '../policy/caller.ts';
+import { type AgentCaller, type Caller, type KnownCaller, userKey } from '../policy/caller.ts';
 import { actingClientOf, operatorOfCaller } from '../policy/delegation.ts';
 import { canonicalUserId } from '../policy/letter-case.ts';
 import { type Operator, operatorOf, operatorOfClient, type Policy } from '../policy/policy.ts';
@@ -19,11 +20,13 @@ interface Stream {
   readonly policy: Policy;
   readonly end: (reason: CutReason) => void;
   place: Place<Stream> | undefined;
+  /** Only for a caller whose key has an `until`. */
+  expiry?: Timer;
 }
 
 /**
- * Responses that callers have open. They are ended when any process pauses or blocks the caller or one of its actors, or
- * deletes its key, and when a new policy denies the operator.
+ * Responses that callers have open. They are ended when any process pauses or blocks the caller or one of its actors, when
+ * the caller's key is deleted or expires, and when a new policy denies the operator.
  */
 export class Streams {
   /** They are not kept by user, since every request adds one, and settings seldom change. */
@@ -35,12 +38,14 @@ export class Streams {
   readonly #unchecked = new Set<Stream>();
   #retry: NodeJS.Timeout | undefined;
   readonly #engine: () => Engine;
+  readonly #now: () => number;
   #hasNewBlocks = false;
   readonly #stopWatching: (() => void)[];
 
   /** `engine` gives that of the present policy. */
-  constructor(settings: Settings, engine: () => Engine) {
+  constructor(settings: Settings, engine: () => Engine, now: () => number) {
     this.#engine = engine;
+    this.#now = now;
     this.#settings = settings;
     this.#stopWatching = [
       settings.watch((user) => this.#onChange(user)),
@@ -55,7 +60,15 @@ export class Streams {
     stream.place = this.#open.add(stream);
     // The key may have been deleted while the request's body was being read.
     if (this.#mayHaveLostKey(stream)) this.#check([stream]);
+    else this.#endAtExpiry(stream);
     return () => this.#remove(stream);
+  }
+
+  /** Like `add`, for a call that is waiting. Only a caller with a key is watched. */
+  onKeyEnded(caller: Caller, listener: () => void): (() => void) | undefined {
+    return keyIdOf(caller) === undefined
+      ? undefined
+      : this.add(caller as KnownCaller, (reason) => reason === 'denied' && listener());
   }
 
   endDenied(): void {
@@ -76,7 +89,8 @@ export class Streams {
     if (this.#remove(stream)) queueMicrotask(() => stream.end(reason));
   }
 
-  #remove({ place }: Stream): boolean {
+  #remove({ place, expiry }: Stream): boolean {
+    expiry?.clear();
     return this.#open.delete(place as Place<Stream>);
   }
 
@@ -105,10 +119,23 @@ export class Streams {
     this.#check(this.#open.items.filter(isDue));
   }
 
-  /** An application's own caller may have a `keyId` that is none of ours. */
+  /** A key leaves the cache when it is deleted, but also when it falls idle. */
   #mayHaveLostKey({ caller }: Stream): boolean {
-    const { keyId } = caller as AgentCaller;
-    return isKeyId(keyId) && this.#settings.keyCache.get(keyId) === undefined;
+    const id = keyIdOf(caller);
+    return id !== undefined && this.#settings.keyCache.get(id) === undefined;
+  }
+
+  #endAtExpiry(stream: Stream): void {
+    const id = keyIdOf(stream.caller);
+    const until = id === undefined ? undefined : this.#settings.keyCache.get(id)?.until;
+    if (until === undefined) return;
+    stream.expiry ??= new Timer();
+    // A timer has a longest wait, so it may fire before `until`.
+    const wait = (): void => {
+      if (this.#now() >= until) this.#end(stream, 'denied');
+      else stream.expiry?.set(until - this.#now(), wait);
+    };
+    wait();
   }
 
   /** Looks at each account's record once. Those that cannot be read are tried again together. */
@@ -125,7 +152,8 @@ export class Streams {
       if ([agent, ...actors].some((id) => record.hasPaused(id))) this.#end(stream, 'paused');
     }
     const checkKey = async (stream: Stream): Promise<void> => {
-      if (!(await this.#settings.findKey((stream.caller as AgentCaller).keyId as string))) this.#end(stream, 'denied');
+      if (!(await this.#settings.findKey(keyIdOf(stream.caller) as string))) this.#end(stream, 'denied');
+      else if ((stream.place as Place<Stream>).index >= 0) this.#endAtExpiry(stream);
     };
     await Promise.all(streams.filter((stream) => this.#mayHaveLostKey(stream)).map(checkKey));
   }
@@ -139,6 +167,12 @@ export class Streams {
       this.#check(due);
     }, RETRY_MS).unref();
   }
+}
+
+/** An application's own caller may have a `keyId` that is none of ours. */
+function keyIdOf(caller: Caller): string | undefined {
+  const { keyId } = caller as AgentCaller;
+  return isKeyId(keyId) ? keyId : undefined;
 }
 
 /** An operator that came from the old policy's lists of clients is looked up again, since the lists may have changed. */

@@ -117,3 +117,14 @@ test('the secret is shown even if the nickname cannot be saved', async () => {
   vi.spyOn(quotas, 'setNickname').mockRejectedValueOnce(away());
   expect(await textOf(submit(MAKE))).toMatch(SECRET);
 });
+
+test('a key is no way out of a plan that is smaller than the default', async () => {
+  const limits = (limit) => [{ limit, per: '1h' }];
+  const plans = { free: { user: limits(2) }, pro: { user: limits(200) }, daily: { user: [{ limit: 200, per: '1d' }] } };
+  const { api, quotas } = await site({ keys: true });
+  quotas.setPolicy({ user: limits(20), plans });
+  const statusOn = async (plan) => (await api('create-key', { name: 'Writer' }, as({ ...ADA, plan }))).status;
+  expect([await statusOn('free'), await statusOn('daily'), await statusOn('pro')]).toEqual([409, 409, 200]);
+  await quotas.override(ADA, { plan: 'free' });
+  expect(await statusOn('free')).toBe(200);
+});

@@ -113,6 +113,17 @@ describe('when replies are lost', () => {
     await expect((await hold({ cost: '$11' })).settle('$1')).rejects.toMatchObject({ code: 'not-counted' });
   });
 
+  test('a release after that counts the true cost, and not the estimate', async () => {
+    const { hold, faults, used } = await setUp({ onOutage: 'allow' });
+    const other = await hold({ cost: '$9' });
+    faults.push(AWAY);
+    const held = await hold({ cost: '$2' });
+    await expect(held.settle('$3')).rejects.toMatchObject({ code: 'not-counted' });
+    await other.settle('$1');
+    await held.release();
+    expect(await used()).toEqual([4 * DOLLAR]);
+  });
+
   test('a settlement that is not delivered rejects, and a later release delivers it', async () => {
     const { hold, faults, used } = await setUp({ onOutage: 'allow' });
     const held = await hold();

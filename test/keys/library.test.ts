@@ -1,5 +1,5 @@
 import { createHash, randomBytes } from 'node:crypto';
-import { describe, expect, test, vi } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { createQuotas, memorySettings } from '../../src/index.ts';
 import { internalsOf } from '../../src/quotas/internals.ts';
 import { sqlSettings } from '../../src/sql.ts';
@@ -130,6 +130,32 @@ test('a deleted key cuts its own streams, also one that opens later, and no othe
   await quotas.deleteKey(keys[0].id);
   quotas.onPause(old, (why) => cut.push(`late ${why}`));
   await expect.poll(() => cut, EVENTUALLY).toEqual(['old denied', 'late denied']);
+});
+
+test.for(['deleteKey', 'revoke', 'forget'])('%s ends a waiting call, which brings nothing back', async (method) => {
+  const quotas = createQuotas({ policy: { user: [{ concurrent: 1 }], agentShare: '100%', reserve: '0%' } });
+  const { id, secret } = await quotas.createKey(WRITER);
+  const running = await quotas.hold({ user: 'ann', person: true });
+  const waiting = quotas.hold(await quotas.callerOfKey(secret), { waitMs: 600_000 });
+  await quotas.usage(WRITER);
+  await quotas[method](method === 'deleteKey' ? id : WRITER);
+  expect(await waiting).toMatchObject({ allowed: false, reason: 'denied' });
+  await running.release();
+  expect((await quotas.usage(WRITER)).grants).toHaveLength(method === 'deleteKey' ? 1 : 0);
+});
+
+test("a key's streams end when it expires, even months later", async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  const quotas = createQuotas({ policy: { user: [{ limit: 1, per: '1h' }] } });
+  const lifeMs = 90 * 86_400_000;
+  const { secret } = await quotas.createKey(WRITER, { until: Date.now() + lifeMs });
+  const end = vi.fn();
+  quotas.onPause(await quotas.callerOfKey(secret), end);
+  await vi.advanceTimersByTimeAsync(lifeMs - 1);
+  expect(end).not.toHaveBeenCalled();
+  await vi.advanceTimersByTimeAsync(1);
+  expect(end.mock.calls).toEqual([['denied']]);
 });
 
 describe.for(DATABASES)('on $name', ({ create }) => {
