@@ -1,3 +1,6 @@
+import { once } from 'node:events';
+import { request } from 'node:http';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { sealedCookie } from '../../src/gateway/cookies/sealed.ts';
 import { startSite } from '../support/gateway.ts';
@@ -105,4 +108,28 @@ test('with no secret there is no console', async () => {
   const { gateway } = await startSite();
   const response = await fetch(`${gateway.adminUrl}/console`);
   expect([response.status, await response.text()]).toEqual([404, expect.stringContaining('admin.secret')]);
+});
+
+test('a browser that leaves in the middle of a form does not end the process', async () => {
+  const site = await gateway();
+  const onUnhandled = vi.fn();
+  process.on('unhandledRejection', onUnhandled);
+  onTestFinished(() => void process.off('unhandledRejection', onUnhandled));
+  const origin = site.gateway.adminUrl;
+  const headers = { origin, expect: '100-continue', 'content-length': 100 };
+  const form = request(`${origin}/console/sign-in`, { method: 'POST', headers }).on('error', () => {});
+  await once(form, 'continue');
+  form.destroy();
+  expect((await site.signIn()).status).toBe(303);
+  await site.gateway.close();
+  await nextTurn();
+  expect(onUnhandled).not.toHaveBeenCalled();
+});
+
+test('a page that fails gets 500, and its cause is logged', async () => {
+  const site = await gateway();
+  const cookie = await site.cookie();
+  vi.spyOn(site.gateway.quotas, 'auditLog').mockRejectedValue(new Error('out of order'));
+  expect((await site.get('/console?view=audit', { cookie })).status).toBe(500);
+  expect(site.logs.join()).toContain('out of order');
 });

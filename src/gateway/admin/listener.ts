@@ -7,7 +7,9 @@ import type { SignOutStore } from '../../settings/sign-outs/store.ts';
 import type { Config } from '../config.ts';
 import type { Monitor } from '../monitor.ts';
 import { HEALTH_PATH, healthAnswer } from '../own-paths.ts';
-import { type Handler, type Listener, listen } from '../server/listen.ts';
+import { type GatewayRequest, type Handler, type Listener, listen } from '../server/listen.ts';
+import type { PageHandler } from '../server/page-handler.ts';
+import { BROKEN } from '../server/problems.ts';
 import { CONSOLE_PATH, hasDecisionApi } from './config.ts';
 
 const USUAL_ADDRESS = { host: '127.0.0.1', port: 9464 };
@@ -33,11 +35,11 @@ interface AdminOptions {
 
 /** Serves `/metrics`, and the console and the decision API if there is a secret. */
 export async function startAdmin(admin: AdminConfig, options: AdminOptions): Promise<Listener> {
-  const { registry } = options.monitor;
+  const { registry, warn } = options.monitor;
   const api = hasDecisionApi(admin) ? await apiHandler(admin, options) : undefined;
   const pages = await consoleHandler(admin.secret, options);
 
-  const handle: Handler = async (request, response) => {
+  async function route(request: GatewayRequest, response: ServerResponse): Promise<void> {
     const path = withoutQuery(request.url ?? '');
     if (pages && `${path}/`.startsWith(`${CONSOLE_PATH}/`)) return pages(request, response);
     if (path === HEALTH_PATH && options.answersHealthCheck) return sendAnswer(response, healthAnswer(request.method));
@@ -45,7 +47,16 @@ export async function startAdmin(admin: AdminConfig, options: AdminOptions): Pro
     if (request.method !== 'GET' && request.method !== 'HEAD') return sendAnswer(response, READ_ONLY);
     const body = await registry.metrics();
     sendAnswer(response, { status: 200, headers: { 'content-type': registry.contentType }, body });
-  };
+  }
+
+  const handle: Handler = (request, response) =>
+    route(request, response).catch((error: Error) => {
+      // The client left while its body was being read.
+      if (error === request.errored) return;
+      warn(error);
+      if (response.headersSent) response.destroy();
+      else sendAnswer(response, BROKEN);
+    });
 
   const timeouts = { uploadMs: UPLOAD_MS, clientIdleMs: options.clientIdleMs };
   if (admin.listen) return listen(admin.listen, timeouts, handle, 'admin.listen');
@@ -58,7 +69,7 @@ export async function startAdmin(admin: AdminConfig, options: AdminOptions): Pro
 async function consoleHandler(
   secret: string | undefined,
   { quotas, signOuts, demo }: AdminOptions,
-): Promise<Handler | undefined> {
+): Promise<PageHandler | undefined> {
   if (secret === undefined && !demo) return undefined;
   const [{ consoleBehindSecret, demoConsole }, { pageHandler }] = await Promise.all([
     import('./console.ts'),
