@@ -115,7 +115,7 @@ test('mistakes are explained, and make no database', async () => {
     refusal(/there is no database at/),
     refusal(/percent sign/),
   ]);
-  expect(await run('forget', 'ann')).toEqual(refusal(/ends any pause or block. Add --yes/));
+  expect(await run('forget', 'ann')).toEqual(refusal(/ends any pause. A block stays. Add --yes/));
   expect(readdirSync(dirname(file)).filter((name) => !name.endsWith('.yaml'))).toEqual([]);
 });
 

@@ -48,7 +48,7 @@ export async function forget(id: string, options: SupportOptions & { readonly ye
   const user = { user: id, tenant: options.tenant };
   const what = `the settings, history and counters of ${printable(nameOf(user))}${user.tenant === undefined ? ' in every tenant' : ''}`;
   if (!options.yes)
-    throw new SupportError(`This erases ${what} for good, and ends any pause or block. Add --yes to go on.`);
+    throw new SupportError(`This erases ${what} for good, and ends any pause. A block stays. Add --yes to go on.`);
   await withBackend(options.config, (backend) => backend('forget', user));
   print(options, { ...user, forgotten: true }, () => [`Erased ${what}.`]);
 }
