@@ -1,4 +1,12 @@
-// What was admitted, against the bound in docs/production/outages.md.
+// What was admitted, against the most that may be. Take one limit of size L, over one window, in which N processes lose
+// the store. seenᵢ is the use that process i last saw, less what has expired since, and `lost` is the use that the
+// store forgot in a failover. Then this much is admitted at most:
+//
+//   onOutage: local   L + lost + Σ (L − seenᵢ), which is no more than (N + 1) × L + lost
+//   onOutage: deny    L + lost
+//
+// A process that restarts in the outage counts as one more, which has seen nothing. If only one process serves the
+// limit, `local` too admits at most L + lost. The samples below take each seenᵢ as 0, and `lost` as L a failover.
 
 import { type Call, overlap, type Span, type StageRecord } from './record.ts';
 import { LIMITS, LOOPERS, SPENDERS, TENANT, WINDOW_MS } from './workload.ts';

@@ -28,7 +28,7 @@ export async function pooled(random: Random): Promise<Stage> {
 
 /**
  * The counters share the settings' server. Its freeze is not timed, since an agent's call waits up to two seconds for
- * settings that are out of date (see docs/production/stores.md).
+ * settings that are out of date (see src/users/poller.ts).
  */
 export function oneDatabase(random: Random, postgres: PostgresServer): Promise<Stage> {
   return withFaults(random, postgres, portOf(postgres), 'silence');
