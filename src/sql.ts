@@ -17,11 +17,11 @@ export { type EmbeddedCountersOptions, embeddedCounters } from './counters/memor
 export { type PostgresCountersOptions, postgresCounters } from './counters/postgres/index.ts';
 
 export interface SqlSettingsOptions extends SettingsOptions, RetentionOptions {
-  /** The path of a SQLite file, or `postgres://…`. */
+  /** The path of a SQLite file on a local disk, or `postgres://…`. */
   readonly url: string;
   /** Put before each table's name. Default: `grantquota_`. */
   readonly prefix?: string | undefined;
-  /** Awaited before any table is made or changed. If it rejects, none is. Give `() => counters.check()` with shared counters. */
+  /** Awaited before any table changes. If it rejects, none does. With shared counters: `() => counters.check()`. */
   readonly beforeMigration?: BeforeMigration | undefined;
 }
 

@@ -1,4 +1,4 @@
-/** Whoever has a checkpoint in a store: an owner of counters, or with the table `nonce`, a used nonce. */
+/** Names a checkpoint within a store: an owner of counters or, with the table `nonce`, a used nonce. */
 export interface CheckpointName {
   readonly table: string;
   readonly owner: string;
@@ -14,12 +14,12 @@ export interface Checkpoint extends CheckpointName {
   readonly expiresAt: number;
 }
 
-/** A version is a time in thousandths of a millisecond. It rises with each change, even if the clock stands still or goes back. */
+/** A version is a time in microseconds. It rises with each change, even if the clock stands still or goes back. */
 export function nextVersion(last: number, now: number): number {
   return Math.max(last + 1, 1000 * now);
 }
 
-/** The `store` of embedded counters. That of counters in Redis is their keys' prefix, and then `1`. */
+/** The `store` of embedded counters. For counters in Redis it is their prefix and `1`, such as `gq:1`. */
 export const EMBEDDED = 'embedded';
 
 /** A user in one tenant or, with no tenant, in all of them and in none. */
@@ -38,7 +38,7 @@ export interface Checkpoints {
   claim(): Promise<void>;
   /** Gives up the lock, if this process holds it. */
   release(): Promise<void>;
-  /** One for each name, in order. A checkpoint that has expired may still be among them. */
+  /** A result for each name, in order. A checkpoint that has expired may still be among them. */
   get(store: string, names: readonly CheckpointName[]): Promise<(Checkpoint | undefined)[]>;
   /** Every checkpoint of a store, a page at a time. */
   all(store: string): AsyncIterable<Checkpoint[]>;

@@ -24,7 +24,7 @@ export const NOTICE_DELAY_MS = 1000;
 
 /** A limit that spans users, as it applies to people or to agents. */
 export interface SharedLimit {
-  /** Tells it from every other owner's, holder's and limit's. */
+  /** Unique to this owner, holder and limit. */
   readonly id: string;
   readonly table: Exclude<Table, 'user'>;
   readonly owner: string;
@@ -41,7 +41,7 @@ export interface SharedLimit {
 
 /** A store's entry for one user. Whoever keeps it saves the store a look-up on each call. */
 export interface UserHandle {
-  /** Set once the store has swept or erased the entry. Open the user again then; until that, each call costs a look-up. */
+  /** Set once the store has swept or erased the entry. Each call then costs a look-up, until the user is reopened. */
   readonly isDropped: boolean;
   /** A hint that a call is about to be judged. */
   prefetch(): void;
@@ -74,7 +74,7 @@ export interface StoreVerdict extends Verdict {
 /** Gets the owner's state as an update left it at `at`. It must not change or keep that state. */
 export type OnCounted = (state: OwnerState, at: number) => void;
 
-/** Whoever has a state in the store. */
+/** The owner of a state in the store. */
 export interface StateOwner {
   readonly table: Table;
   readonly owner: string;
@@ -102,9 +102,9 @@ export interface OwnerView {
 }
 
 export interface ReadOptions {
-  /** What the store said so recently will do. By default the store is asked. */
+  /** An answer from the store that is younger than this is used again. By default the store is asked. */
   readonly maxAgeMs?: number;
-  /** A call or an update is likely to follow. Counters that one process has at a time are then taken for this one. */
+  /** A call or an update is likely to follow. Embedded counters are then claimed for this process. */
   readonly beforeWrite?: boolean;
 }
 
@@ -181,7 +181,7 @@ export interface Counters {
   close(): Promise<void>;
 }
 
-/** For a limit of an admitted call. A shadow limit that would have refused the call was not charged for it, and reserves nothing. */
+/** Whether an admitted call was charged under `limit`. A shadow limit that would have refused it takes nothing. */
 export function wasCharged(limit: Limit, violations: readonly Violation[]): boolean {
   if (violations.length === 0) return true;
   const { tallyOf } = limit;

@@ -3,7 +3,7 @@ import type { Host } from './counters.ts';
 /** A damaged row may be read many times before it is replaced, so it is not named again within this time. */
 const QUIET_MS = 60_000;
 
-/** Names stored counters that cannot be read. If `tell` gives false, nobody listens, and it emits a process warning. */
+/** Reports stored counters that cannot be read. If `tell` returns false, for no listener, it emits a warning. */
 export function damageReporter(tell: (error: Error) => boolean = () => false): Host['onDamage'] {
   const recent = new Set<string>();
   return (place) => {

@@ -5,7 +5,7 @@ import { SweptMap } from '../common/swept-map.ts';
 export const MAX_NONCES = 2 ** 20;
 
 /** Of fixed size, however long the nonce. */
-export function digestOf(nonce: string): Buffer {
+export function digestOfNonce(nonce: string): Buffer {
   return createHash('sha256').update(nonce).digest().subarray(0, 16);
 }
 
@@ -22,7 +22,7 @@ export class Nonces {
   use(signer: string, nonce: string, lifeMs: number): boolean {
     const used = this.#bySigner.get(signer) ?? new SweptMap<number>((until) => until <= this.#now());
     this.#bySigner.set(signer, used);
-    const key = digestOf(nonce).toString('latin1');
+    const key = digestOfNonce(nonce).toString('latin1');
     if ((used.get(key) ?? 0) > this.#now() || used.size >= MAX_NONCES) return false;
     used.set(key, this.#now() + lifeMs);
     return true;

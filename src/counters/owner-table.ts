@@ -4,7 +4,7 @@ import { type User, userKey } from '../policy/caller.ts';
 import { coversKey, type Erasure, userOfKey } from '../policy/erasure.ts';
 
 /** Asking an erasure about a key takes two digests, so this many take a few milliseconds. */
-const KEYS_A_TURN = 1000;
+const KEYS_PER_TURN = 1000;
 
 export interface TableEntry {
   readonly owner: string;
@@ -55,7 +55,7 @@ export class OwnerTable<Entry extends TableEntry> {
     let asked = 0;
     for (const { owner } of this.all()) {
       if (coversKey(erasure, owner)) users.push(userOfKey(owner) as User);
-      if (++asked % KEYS_A_TURN === 0) await nextTurn();
+      if (++asked % KEYS_PER_TURN === 0) await nextTurn();
     }
     return users;
   }

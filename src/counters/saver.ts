@@ -7,11 +7,11 @@ import { loadSnapshot, parseSnapshot } from '../model/snapshot.ts';
 const LEAST_WAIT_MS = 500;
 const MOST_WAIT_MS = 5000;
 /** A row takes 9 to 15 µs to save on SQLite, so 2,500 rows a second take about 3% of a core. */
-const WAIT_MS_A_ROW = 0.4;
-/** Making and writing so many rows holds up calls for about 2 ms. */
-const ROWS_A_WRITE = 200;
+const WAIT_MS_PER_ROW = 0.4;
+/** Making and writing this many rows holds up calls for about 2 ms. */
+const ROWS_PER_WRITE = 200;
 
-/** Whatever has a checkpoint. */
+/** Something that is saved as a checkpoint: an owner's state, or a used nonce. */
 export interface Saveable {
   /** Only the saver sets this. */
   isUnsaved: boolean;
@@ -46,7 +46,7 @@ export class Saver {
   #isClosed = false;
 
   /** `onError` is told of each save that fails, while `failure` is still that of the save before. */
-  constructor(checkpoints: Checkpoints, store: string, onError: (error: Error) => void = () => {}) {
+  constructor(checkpoints: Checkpoints, store: string, onError: (error: Error) => void) {
     this.#checkpoints = checkpoints;
     this.#store = store;
     this.#onError = onError;
@@ -68,7 +68,7 @@ export class Saver {
     return this.#rounds.run(() => this.#saveAll());
   }
 
-  /** Runs `erase` after the write under way, which may have the erased user in hand. */
+  /** Runs `erase` after the write under way, which may include the erased user's checkpoint. */
   betweenWrites(erase: () => Promise<void>): Promise<void> {
     return this.#writes.run(erase);
   }
@@ -100,10 +100,10 @@ export class Saver {
     [this.#due, this.#unsaved] = [due, []];
     let saved = 0;
     try {
-      for (; saved < due.length; saved += ROWS_A_WRITE) {
+      for (; saved < due.length; saved += ROWS_PER_WRITE) {
         // SQLite may answer within the same turn of the event loop.
         if (saved > 0) await nextTurn();
-        await this.#writes.run(() => this.#write(due.slice(saved, saved + ROWS_A_WRITE)));
+        await this.#writes.run(() => this.#write(due.slice(saved, saved + ROWS_PER_WRITE)));
       }
       [this.failure, this.savedAt] = [undefined, Date.now()];
     } catch (error) {
@@ -114,7 +114,7 @@ export class Saver {
       this.failure = error as Error;
     } finally {
       this.#due = [];
-      this.#waitMs = Math.min(MOST_WAIT_MS, Math.max(LEAST_WAIT_MS, WAIT_MS_A_ROW * saved));
+      this.#waitMs = Math.min(MOST_WAIT_MS, Math.max(LEAST_WAIT_MS, WAIT_MS_PER_ROW * saved));
     }
   }
 
@@ -140,7 +140,7 @@ export function warnOfUnsaved(error: Error): void {
   process.emitWarning(`grantquota could not save its counters: ${error.message}`);
 }
 
-/** Fills a new state. A damaged checkpoint leaves it empty, and is replaced by its owner's next save. */
+/** Loads a checkpoint into a new state. If it is damaged, the state stays empty, and the next save replaces it. */
 export function stateIn(
   { table, owner, data }: Checkpoint,
   onDamage: (place: string) => void,

@@ -22,7 +22,7 @@ import {
 } from './counters.ts';
 import { sharedReading } from './shared-reading.ts';
 
-/** Status and dry runs go by what the store said so recently, so asking in a loop costs the store one read a second. */
+/** Status and dry runs reuse the store's answer for this long, so asking in a loop costs one read a second. */
 export const RECENT_MS = 1000;
 
 /** Where a caller stands under each of a call's enforced limits. */

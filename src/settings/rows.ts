@@ -19,7 +19,7 @@ export type ChoiceValue =
       readonly share?: BasisPoints | undefined;
       readonly initialShare?: BasisPoints | undefined;
     }
-  /** Like a reset, but only for an agent that has more than that. `planShare` is the plan's `agentShare` at the time. */
+  /** A reset that only ever lowers the agent's share. `planShare` is the plan's `agentShare` at the time. */
   | { readonly kind: 'lower'; readonly planShare: BasisPoints; readonly initialShare?: BasisPoints | undefined }
   /** The agent has been told to wait for approval, and goes on waiting whatever its plan later says. */
   | { readonly kind: 'wait' }
@@ -87,11 +87,11 @@ export interface Outcomes {
 
 export interface GrantRow extends Account, Origin, LastCall, Outcomes {
   readonly agent: string;
-  /** Those that were made in this account, oldest first: the latest of each kind, and an administrator's beside them. */
+  /** The choices made in this account, oldest first: the latest of each kind, and an administrator's beside them. */
   readonly choices: readonly Choice[];
 }
 
-/** The plan that a call named, if it named any. A grant's row has this for an agent, and this row for a person or a machine. */
+/** The plan that a person's or a machine's latest call named, if any. An agent's is in its `GrantRow`. */
 export interface PlanRow extends Account {
   readonly plan: string | undefined;
   readonly lastSeen: number;

@@ -14,7 +14,7 @@ import type { SignOutStore } from './sign-outs/store.ts';
 export interface Batch {
   /** Rises with each of a process's batches, so that a batch which is sent again is stored once. */
   readonly serial: number;
-  /** Once it is stored, so is all that its process counted before this time. Absent if the process has nothing more. */
+  /** With this batch, all that the process counted before this time is stored. Absent if it has nothing more. */
   unwrittenSince?: number | undefined;
   /** Grants that have called. A row that is stored already takes only the latest call, if that is later than its own. */
   calls: GrantRow[];
@@ -28,8 +28,10 @@ export interface Batch {
   retries: Retries[];
 }
 
-/** Gives the rows to store for one user's new grants, in view of that user's stored rows. If any is not the
- * object that it was given, processes have the user's grants wrong, and `news` must name the user. */
+/**
+ * Gives the rows to store for one user's new grants, in view of that user's stored rows. A grant that it corrects comes
+ * back as a new object. `news` must then name the user, so that processes read the user again.
+ */
 export type AdmitGrants = (grants: readonly GrantRow[], stored: UserRows) => GrantRow[];
 
 /** The batch without what it has of erased users. Their use stays, under no name. */
@@ -99,9 +101,7 @@ export interface SettingsStore {
   write(batch: Batch, admit: AdmitGrants): Promise<readonly StoredEvent[]>;
   /** Only a store that other processes write to has this. */
   news?(): Promise<News>;
-  /**
-   * Erases an account, and with no tenant, the user's accounts in every tenant. A block stays, and use stays under no name.
-   */
+  /** Erases an account, or with no tenant all the user's accounts. A block stays, and use stays under no name. */
   forget(account: Account): Promise<void>;
   /** Removes what erased data has left behind in files. */
   purge?(): Promise<void>;

@@ -12,7 +12,7 @@ import { writeEvents, writeRetries } from './events/store.ts';
 import { writePlans } from './plans.ts';
 import { noteUnwritten } from './reports/coverage.ts';
 import { USE_LOCK } from './reports/schema.ts';
-import { Additions } from './reports/write.ts';
+import { UseAdditions } from './reports/write.ts';
 import { dropExpired, readUsers, writeCalls } from './users.ts';
 
 /** For how long a batch whose reply was lost can be sent again without counting twice. */
@@ -27,7 +27,7 @@ export function batchWriter(database: Database, log: ChangeLog, now: () => numbe
   /** The batch must have nothing of the users who were erased up to the change `seen`. */
   function write(batch: Batch, admit: AdmitGrants, seen: number): Promise<StoredEvent[]> {
     const { serial } = batch;
-    const additions = new Additions();
+    const additions = new UseAdditions();
     for (const { ids, hour, amounts } of batch.use) additions.addHour(ids, hour, amounts);
     const newGrants = [...groupByUser(batch.newGrants)];
     const sent = newGrants.flatMap(([, grants]) => grants);

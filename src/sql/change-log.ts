@@ -10,7 +10,7 @@ import type { Database } from './database.ts';
 import type { Defer } from './deferral.ts';
 import { type AccountColumns, accountColumns, accountKey, accountOf, pages } from './tables.ts';
 
-/** How long an entry is kept if it only tells other processes to read an account again. */
+/** How long an entry is kept if it only tells processes to read an account again. Others last `RETENTION_MS`. */
 const NOTICE_MS = HOUR_MS;
 const MAX_ENTRIES_PER_POLL = 10_000;
 

@@ -4,13 +4,13 @@ import { nextTurn } from '../common/time.ts';
 import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { type User, userKey } from '../policy/caller.ts';
 import { userOfKey } from '../policy/erasure.ts';
-import { type Database, tableOf, type Work } from './database.ts';
+import { type Database, type Dialect, tableOf, type Work } from './database.ts';
 import { type CheckpointTables, escaped, keyOf, PAGE, pages, type SnapshotRow, unescaped } from './tables.ts';
 
 /** A row's key is a digest of its user, a digest of its owner, and its store. So a user's rows lie together. */
 const DIGEST_LENGTH = 16;
 
-export function createCheckpointTables(p: string, dialect: Database['dialect']): string[] {
+export function createCheckpointTables(p: string, dialect: Dialect): string[] {
   const key = dialect === 'sqlite' ? 'text' : 'text collate "C"';
   return [
     `create table ${p}snapshots (

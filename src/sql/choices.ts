@@ -1,5 +1,5 @@
 // A grant's choices are stored twice: in order in the JSON column `choices`, and as one value of each kind in the columns
-// that 0.2 reads and writes. Where a column is not what `choices` implies, 0.2 has written it.
+// that version 0.2 reads and writes. Where a column is not what `choices` implies, 0.2 has written it.
 //
 // 0.2 stores no order. Each change by this release gives one to all the choices that it competes with, so a choice that has
 // none is later than those that have.

@@ -1,7 +1,7 @@
 import {
   type CompiledQuery,
-  type Dialect,
   Kysely,
+  type Dialect as KyselyDialect,
   OperationNodeTransformer,
   type RawBuilder,
   sql,
@@ -17,9 +17,11 @@ export const TIMEOUT_MS = 5000;
 /** The body of a transaction. Each statement sees all that was committed before the locks were granted. */
 export type Work<T> = (queries: Queries, defer: Defer) => T | Promise<T>;
 
+export type Dialect = 'sqlite' | 'postgres';
+
 /** All that differs between SQLite and PostgreSQL. */
 export interface Database {
-  readonly dialect: 'sqlite' | 'postgres';
+  readonly dialect: Dialect;
   /** For reading, outside any transaction. */
   readonly read: Queries;
   /** Like `read`, for a select that may take long. It does not hold up the event loop. */
@@ -72,7 +74,7 @@ class Prefixer extends OperationNodeTransformer {
 }
 
 /** Queries on `dialect`, with `prefix` put before each table's name. */
-export function queriesOn(dialect: Dialect, prefix: string): Queries {
+export function queriesOn(dialect: KyselyDialect, prefix: string): Queries {
   const prefixer = new Prefixer(prefix);
   return new Kysely({
     dialect,
@@ -81,7 +83,7 @@ export function queriesOn(dialect: Dialect, prefix: string): Queries {
 }
 
 /** A table whose column `value` has each row as a JSON array. One parameter lets a statement be prepared only once. */
-export function tableOf(rows: readonly (readonly unknown[])[], dialect: Database['dialect']): RawBuilder<unknown> {
+export function tableOf(rows: readonly (readonly unknown[])[], dialect: Dialect): RawBuilder<unknown> {
   const json = JSON.stringify(rows);
   return dialect === 'sqlite' ? sql`json_each(${json})` : sql`jsonb_array_elements(cast(${json} as jsonb))`;
 }

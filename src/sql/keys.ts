@@ -26,7 +26,7 @@ export function keysIn(database: Database): KeyStore {
       // On SQLite a read blocks the event loop, so calls get a turn between reads.
       if (database.dialect === 'sqlite') await nextTurn();
       const rows = await database.read.selectFrom('keys').selectAll().where('key_id', 'in', ids).execute();
-      const byId = new Map(rows.map((row) => [row.key_id, keyOfRow(row)]));
+      const byId = new Map(rows.map((row) => [row.key_id, keyInRow(row)]));
       return ids.map((id) => byId.get(id));
     },
     of: (user) => keysOf(database.read, user),
@@ -53,10 +53,10 @@ export function keysIn(database: Database): KeyStore {
 
 async function keysOf(queries: Queries, user: string): Promise<KeyRow[]> {
   const isTheirs = isOfUser(sql`${escaped(user)}`);
-  return (await queries.selectFrom('keys').selectAll().where(isTheirs).execute()).map(keyOfRow);
+  return (await queries.selectFrom('keys').selectAll().where(isTheirs).execute()).map(keyInRow);
 }
 
-function keyOfRow(row: Tables['keys']): KeyRow {
+function keyInRow(row: Tables['keys']): KeyRow {
   const { key_id: id, hash, agent_id, made_at: at, expires_at } = row;
   return { ...accountOf(row), id, hash, agent: unescaped(agent_id), at, until: expires_at ?? undefined };
 }

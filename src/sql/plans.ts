@@ -2,7 +2,7 @@
 
 import { sql } from 'kysely';
 import type { PlanRow } from '../settings/rows.ts';
-import { type Database, tableOf } from './database.ts';
+import { type Dialect, tableOf } from './database.ts';
 import type { Defer } from './deferral.ts';
 import { indexedPart } from './reports/schema.ts';
 import { accountKey, accountOf, escaped, fromColumn, type GrantColumns, type Queries, toColumn } from './tables.ts';
@@ -17,7 +17,7 @@ export async function addPlanTable(queries: Queries, p: string): Promise<void> {
   await sql`create index ${sql.id(`${p}plans_last_seen`)} on ${PLANS} (last_seen)`.execute(queries);
 }
 
-export function writePlans(defer: Defer, dialect: Database['dialect'], plans: readonly PlanRow[]): void {
+export function writePlans(defer: Defer, dialect: Dialect, plans: readonly PlanRow[]): void {
   if (plans.length === 0) return;
   // PostgreSQL refuses a statement that has one key twice.
   const byKey = new Map(plans.map((row) => [accountKey(row), row]));

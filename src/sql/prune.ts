@@ -9,7 +9,7 @@ import { PAGE, type Tables } from './tables.ts';
 import { isExpired } from './users.ts';
 
 const EVERY_MS = 60_000;
-/** A checkpoint may be a thousand times the size of another row. */
+/** A row of `checkpoints` may be a page of a journal, a thousand times the size of another row. */
 const CHECKPOINTS_PER_BATCH = 50;
 
 /** Deletes expired rows in small batches, now and every minute. Returns a function that stops the pruning. */
@@ -55,7 +55,7 @@ export function keepPruned(database: Database, now: () => number): () => Promise
   };
 }
 
-/** Deletes one batch of expired rows. Returns whether there were any. */
+/** Deletes one batch of the rows whose `time` is at most `until`. Returns whether there were any. */
 async function pruneRows(
   database: Database,
   table: keyof Tables,

@@ -85,6 +85,7 @@ export function openSqlite(path: string, prefix: string): Database {
       file.prepare(sql).run(parameters);
       file.close();
     },
+    // A file that may have been written without `secure_delete` is rebuilt once. After that its gaps are blanked.
     async purge() {
       const isMarked = read.selectFrom('additions').select('name').where('name', '=', SECURELY_DELETED);
       const [file] = (await sql.raw<{ page_count: number }>(PAGES_TO_SCRUB).execute(read)).rows;

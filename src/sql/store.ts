@@ -72,7 +72,7 @@ export async function openStore(database: Database, now: () => number, reportDay
         await forget(queries, defer, log, account, now());
       }),
     async purge() {
-      // Counters that have expired can no longer be read, and so were not erased, but they still have ids.
+      // An earlier release's expired counters can no longer be read, and so were not erased, but they still have ids.
       await database.write(['checkpoints'], (queries) =>
         queries.deleteFrom('checkpoints').where('expires_at', '<=', now()).execute(),
       );

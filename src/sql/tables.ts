@@ -1,4 +1,3 @@
-import { hash } from 'node:crypto';
 import type { ColumnType, Kysely } from 'kysely';
 import { digestOf } from '../settings/digest.ts';
 import type { Account } from '../settings/rows.ts';
@@ -66,7 +65,7 @@ export interface Tables extends AdjustmentTables, CheckpointTables, ReportTables
   state: { format: number; last_change: Big };
   /** See `ADDITIONS` in upgrade/migrations.ts. */
   additions: { name: string };
-  /** 0.2 writes only `share`, so `choice_order` holds as long as that is the `ordered_share`. */
+  /** Version 0.2 writes only `share`, so `choice_order` counts only while `share` equals `ordered_share`. */
   defaults: AccountColumns & { share: number; choice_order: number | null; ordered_share: number | null };
   grants: GrantColumns;
   keys: AccountColumns & { key_id: string; hash: string; agent_id: string; made_at: number; expires_at: number | null };
@@ -88,12 +87,7 @@ export interface Tables extends AdjustmentTables, CheckpointTables, ReportTables
 export type Queries = Kysely<Tables>;
 
 /** Ids can be too long for PostgreSQL to index, so rows are keyed by a digest. */
-export function keyOf(...ids: (string | undefined)[]): string {
-  return digestOf(...ids);
-}
-
-/** The same as `keyOf`, given the array of ids in JSON. */
-export const keyOfJson = (ids: string): string => hash('sha256', ids, 'base64url').slice(0, 32);
+export const keyOf: (...ids: (string | undefined)[]) => string = digestOf;
 
 export const accountKey = ({ user, tenant }: Account): string => keyOf(tenant, user);
 

@@ -13,7 +13,7 @@ import {
   type UserRows,
 } from '../settings/rows.ts';
 import { choicesOf, columnsOfChoices, UNORDERED } from './choices.ts';
-import { type Database, tableOf } from './database.ts';
+import { type Dialect, tableOf } from './database.ts';
 import type { Defer } from './deferral.ts';
 import { indexedPart } from './reports/schema.ts';
 import {
@@ -29,8 +29,6 @@ import {
   toColumn,
   unescaped,
 } from './tables.ts';
-
-type Dialect = Database['dialect'];
 
 const GRANTS = sql.table('grants');
 /** Many users have the same few agents. */
@@ -59,7 +57,7 @@ const OF_DEFAULT = sql.raw(`cast(value->>0 as integer), user_id, tenant_id, null
   null, null, null, null, null, null, null, null, null, null, null, null`);
 const IS_ASKED = isOfUser(sql`(value->>1)`);
 
-/** It is one statement, however many users are asked for. */
+/** Runs one statement, however many users are asked for. */
 export async function readUsers(queries: Queries, dialect: Dialect, asked: readonly RowQuery[]): Promise<UserRows[]> {
   const users = asked.map(({ user }, i) => [i, escaped(user)] as const);
   const whole = users.filter(([i]) => asked[i]?.agents === undefined);
@@ -124,7 +122,7 @@ export function writeChoices(queries: Queries, defer: Defer, row: GrantRow | Def
   defer(insert.onConflict((conflict) => conflict.columns(['account_key', 'agent_key']).doUpdateSet(chosen)));
 }
 
-/** Stores grants with no choices. One that is there already takes only the latest call, as in `withLastCall`. */
+/** Stores grants with no choices. A stored grant takes only the latest call, as in `withLastCall`. */
 export function writeCalls(defer: Defer, dialect: Dialect, grants: readonly GrantRow[]): void {
   if (grants.length === 0) return;
   const rows = grants.map((row) => {
@@ -171,7 +169,7 @@ function grantOf(row: GrantColumns): GrantRow {
   };
 }
 
-/** Version 0.2 does not know this column, and only moves `last_seen`. So it counts only beside the time that it names. */
+/** Version 0.2 moves `last_seen` but not this column. So the column has its own time, and counts if the two agree. */
 function refusedColumn({ refusedCall, lastSeen }: GrantRow): string | null {
   return refusedCall === undefined ? null : JSON.stringify({ ...refusedCall, lastSeen });
 }

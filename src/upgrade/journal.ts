@@ -19,7 +19,7 @@ type Entry = Format1 | Format2 | UsedNonce;
 const JOURNALS = ['pools', 'nonces'] as const;
 type Journal = (typeof JOURNALS)[number];
 
-const PAGES_A_QUERY = 10;
+const PAGES_PER_QUERY = 10;
 
 const MARKS = 'marks';
 const HAS_MACHINES = { table: 'mark', owner: FORMER_MACHINES };
@@ -55,7 +55,7 @@ export async function hasFormerMachines(checkpoints: Checkpoints): Promise<boole
   return (await checkpoints.get(MARKS, [HAS_MACHINES]))[0] !== undefined;
 }
 
-/** For a process that does not have the lock. One for each name, in order. */
+/** Reads a journal without converting it, for a process that lacks the lock. A result for each name, in order. */
 export async function findInJournal(
   database: Database,
   names: readonly CheckpointName[],
@@ -86,8 +86,8 @@ async function endOf(database: Database, journal: Journal, now: number): Promise
 
 /** Newest first. Pages were dropped oldest first, so the first that is gone is the end. */
 async function* pagesOf(database: Database, journal: Journal, end: number, now: number): AsyncGenerator<string> {
-  for (let last = end; last > 0; last -= PAGES_A_QUERY) {
-    const owners = Array.from({ length: Math.min(last, PAGES_A_QUERY) }, (_, i) => `${journal} ${last - 1 - i}`);
+  for (let last = end; last > 0; last -= PAGES_PER_QUERY) {
+    const owners = Array.from({ length: Math.min(last, PAGES_PER_QUERY) }, (_, i) => `${journal} ${last - 1 - i}`);
     for (const page of await read(database, owners, now)) {
       if (page === undefined) return;
       yield page;

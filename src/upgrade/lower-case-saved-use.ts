@@ -12,7 +12,7 @@ export async function lowerCaseSavedUse(queries: Queries): Promise<void> {
   await mergeCopies(queries);
 }
 
-/** A key's latest entry is the one that counts. So that of each spelling is kept, until their sum replaces the last. */
+/** A key's latest entry counts. So each entry becomes the sum of the latest entries of all spellings so far. */
 async function mergePages(queries: Queries): Promise<void> {
   const found = await queries
     .selectFrom('checkpoints')

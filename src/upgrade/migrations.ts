@@ -2,22 +2,21 @@ import { sql } from 'kysely';
 import { QuotaError } from '../common/errors.ts';
 import { createAdjustmentTables } from '../sql/adjustments/schema.ts';
 import { createCheckpointTables } from '../sql/checkpoints.ts';
-import type { Database, Work } from '../sql/database.ts';
+import type { Database, Dialect, Work } from '../sql/database.ts';
 import { createDemandTables } from '../sql/demand/schema.ts';
 import { createEventTables } from '../sql/events/schema.ts';
 import { addKeyTable } from '../sql/keys.ts';
 import { addPlanTable } from '../sql/plans.ts';
 import { addCoverageTables } from '../sql/reports/coverage.ts';
-import { createReportTables } from '../sql/reports/schema.ts';
+import { createReportTables, indexedPart } from '../sql/reports/schema.ts';
 import { createSignOutTable } from '../sql/sign-outs.ts';
 import { SECURELY_DELETED } from '../sql/sqlite-purge.ts';
 import type { Queries } from '../sql/tables.ts';
-import { addIndexes } from './indexes.ts';
 import { lowerCaseEmails } from './lower-case-emails.ts';
 import { moveCalls } from './move-calls.ts';
 
 /** Entry `i` upgrades format `i` to format `i + 1`. Add to this list, and never edit what is in it. */
-const MIGRATIONS: readonly ((prefix: string, dialect: Database['dialect']) => string[])[] = [
+const MIGRATIONS: readonly ((prefix: string, dialect: Dialect) => string[])[] = [
   (p) => [
     `create table ${p}state (format integer not null, last_change bigint not null)`,
     `insert into ${p}state values (1, 0)`,
@@ -69,9 +68,9 @@ export const DEFAULT_PREFIX = 'grantquota_';
 export interface Migration {
   /** Their format, or 0 if there are none yet. */
   readonly from: number;
-  /** If this is higher, the version that made the tables cannot start on them afterwards. Otherwise they only get additions. */
+  /** If it is above `from`, the release that made the tables cannot open them again. If not, they get additions. */
   readonly to: number;
-  /** Rejects if a running process keeps its embedded counters in these tables. Otherwise none can until they are closed. */
+  /** Rejects if a process keeps its embedded counters in these tables. If none does, it locks them until they close. */
   claimEmbedded(): Promise<void>;
 }
 
@@ -80,35 +79,34 @@ export type BeforeMigration = (migration: Migration) => unknown;
 /** Building an index takes longer the larger its table is. */
 const MIGRATION_MS = 600_000;
 
-type Addition = (queries: Queries, prefix: string, dialect: Database['dialect']) => Promise<void>;
+type Addition = (queries: Queries, prefix: string, dialect: Dialect) => Promise<void>;
 
 /**
  * New tables, columns and indexes that the last release can ignore. They leave the format as it is, so that release can
- * still start during a rolling deploy. The table `additions` has the names of those that have been made.
+ * still start during a rolling deploy. The table `additions` has the names of those that have been made, so never
+ * rename one.
  */
 const ADDITIONS: Readonly<Record<string, Addition>> = {
-  async choices(queries, p) {
-    // In the order in which running processes read these tables, so that none deadlocks with this transaction.
-    for (const column of ['choice_order', 'ordered_share'])
-      await sql.raw(`alter table ${p}defaults add column ${column} integer`).execute(queries);
-    await sql.raw(`alter table ${p}grants add column choices text`).execute(queries);
-  },
-  async snapshots(queries, prefix, dialect) {
-    for (const statement of createCheckpointTables(prefix, dialect)) await sql.raw(statement).execute(queries);
-  },
+  // In the order in which running processes read these tables, so that none deadlocks with this transaction.
+  choices: (queries, p) =>
+    runAll(queries, [
+      `alter table ${p}defaults add column choice_order integer`,
+      `alter table ${p}defaults add column ordered_share integer`,
+      `alter table ${p}grants add column choices text`,
+    ]),
+  snapshots: (queries, p, dialect) => runAll(queries, createCheckpointTables(p, dialect)),
   indexes: addIndexes,
   coverage: addCoverageTables,
   plans: addPlanTable,
-  async refusals(queries, p) {
-    await sql.raw(`alter table ${p}grants add column refused_call text`).execute(queries);
-  },
-  async lastRefusals(queries, p) {
-    await sql.raw(`alter table ${p}grants add column last_refusal text`).execute(queries);
-  },
+  refusals: (queries, p) => runAll(queries, [`alter table ${p}grants add column refused_call text`]),
+  lastRefusals: (queries, p) => runAll(queries, [`alter table ${p}grants add column last_refusal text`]),
   keys: addKeyTable,
 };
 
-/** Upgrades the tables to the present format, in one transaction, and then makes the additions. Tables that are up to date are only read. */
+/**
+ * Upgrades the tables to the present format, in one transaction, and then makes the additions. Tables that are up to
+ * date are only read. Several processes may run this at once.
+ */
 export async function migrate(database: Database, prefix: string, before?: BeforeMigration): Promise<void> {
   async function formatOf(queries: Queries): Promise<number> {
     if (!(await database.hasTable(queries, 'state'))) return 0;
@@ -137,14 +135,13 @@ export async function migrate(database: Database, prefix: string, before?: Befor
   await step(async (queries, defer) => {
     const format = await formatOf(queries);
     if (format === 1) await lowerCaseEmails(queries);
-    for (const statement of MIGRATIONS.slice(format).flatMap((migration) => migration(prefix, database.dialect)))
-      await sql.raw(statement).execute(queries);
+    for (const migration of MIGRATIONS.slice(format)) await runAll(queries, migration(prefix, database.dialect));
     if (format < 3) await moveCalls(queries, defer, database.dialect);
     if (format < FORMAT) await queries.updateTable('state').set({ format: FORMAT }).execute();
     await sql.raw(`create table if not exists ${prefix}additions (name text primary key)`).execute(queries);
     if (format === 0) await queries.insertInto('additions').values({ name: SECURELY_DELETED }).execute();
   });
-  // A transaction each, since a new column locks out readers, and must not do so for as long as an index takes to build.
+  // A transaction each, since a new column locks out readers, and must not do so while an index is built.
   for (const [name, add] of Object.entries(ADDITIONS)) {
     await step(async (queries) => {
       if (!(await missingAdditions(queries)).includes(name)) return;
@@ -152,4 +149,23 @@ export async function migrate(database: Database, prefix: string, before?: Befor
       await queries.insertInto('additions').values({ name }).execute();
     });
   }
+}
+
+async function runAll(queries: Queries, statements: readonly string[]): Promise<void> {
+  for (const statement of statements) await sql.raw(statement).execute(queries);
+}
+
+/** Adds the indexes with which a change or an erasure reads only its own user's rows. */
+async function addIndexes(queries: Queries, prefix: string, dialect: Dialect): Promise<void> {
+  // In the order in which other transactions write to these tables, so that none deadlocks with this one.
+  for (const table of ['defaults', 'grants', 'demand', 'retries', 'events', 'deliveries', 'changes']) {
+    const name = sql.id(`${prefix}${table}_user`);
+    const columns = sql`${indexedPart(sql`user_id`)}${sql.raw(table === 'grants' ? ', agent_key' : '')}`;
+    await sql`create index ${name} on ${sql.table(table)} (${columns})`.execute(queries);
+  }
+  if (dialect === 'postgres') return;
+  // Format 3 made this a partial index, `where trail_key is not null`. SQLite never uses that on a `not null` column.
+  const name = sql.id(`${prefix}audit_trail`);
+  await sql`drop index ${name}`.execute(queries);
+  await sql`create index ${name} on ${sql.table('audit')} (trail_key, number)`.execute(queries);
 }

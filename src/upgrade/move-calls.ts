@@ -1,9 +1,9 @@
 import { sql } from 'kysely';
 import { HOUR_MS } from '../model/period.ts';
 import { ALLOWED, REFUSED } from '../settings/reports/use.ts';
-import type { Database } from '../sql/database.ts';
+import type { Dialect } from '../sql/database.ts';
 import type { Defer } from '../sql/deferral.ts';
-import { Additions } from '../sql/reports/write.ts';
+import { UseAdditions } from '../sql/reports/write.ts';
 import { accountOf, fromColumn, type Queries, unescaped } from '../sql/tables.ts';
 
 const CALLS_PER_PAGE = 20_000;
@@ -12,7 +12,7 @@ const CALLS_PER_PAGE = 20_000;
  * Format 1 counted each grant's calls by the hour, with no units, in the table `calls`. This moves them to the tables
  * of use, where each allowed call counts as one request, under the operator that its grant last had.
  */
-export async function moveCalls(queries: Queries, defer: Defer, dialect: Database['dialect']): Promise<void> {
+export async function moveCalls(queries: Queries, defer: Defer, dialect: Dialect): Promise<void> {
   const key = ['calls.account_key', 'calls.agent_key', 'hour'] as const;
   for (let after: unknown[] | undefined = ['', '', 0]; after !== undefined; ) {
     const rows = await queries
@@ -25,7 +25,7 @@ export async function moveCalls(queries: Queries, defer: Defer, dialect: Databas
       .orderBy(sql.join(key.map(sql.ref)))
       .limit(CALLS_PER_PAGE)
       .execute();
-    const additions = new Additions();
+    const additions = new UseAdditions();
     for (const row of rows) {
       const ids = { ...accountOf(row), agent: unescaped(row.agent_id), operator: fromColumn(row.operator) };
       const amounts = Object.entries({ [ALLOWED]: row.allowed, [REFUSED]: row.refused }).filter(([, n]) => n > 0);

@@ -3,7 +3,7 @@ import { HOUR_MS } from '../../src/model/period.ts';
 import { openPostgres } from '../../src/sql/postgres.ts';
 import { eraseUse } from '../../src/sql/reports/erase.ts';
 import { COLUMNS, LEVELS } from '../../src/sql/reports/schema.ts';
-import { Additions } from '../../src/sql/reports/write.ts';
+import { UseAdditions } from '../../src/sql/reports/write.ts';
 import { openSqlite } from '../../src/sql/sqlite.ts';
 import { keyOf } from '../../src/sql/tables.ts';
 import { migrate } from '../../src/upgrade/migrations.ts';
@@ -66,7 +66,7 @@ describe.each(databases().all)('on $name', ({ create }) => {
     onTestFinished(() => database.close());
     await migrate(database, 't_');
     for (const batch of [uses.slice(0, 1), uses.slice(1, 150), [], uses.slice(150)]) {
-      const additions = new Additions();
+      const additions = new UseAdditions();
       for (const { ids, hour, amounts } of batch) additions.addHour(ids, hour, amounts);
       await database.write([], (_, defer) => additions.write(defer, database.dialect));
     }

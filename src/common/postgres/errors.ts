@@ -29,7 +29,7 @@ export function adviceFor(error: unknown): string | undefined {
 /** SQL that is true on a standby, and on a primary that has been set to refuse writes. */
 export const IS_READ_ONLY = "current_setting('transaction_read_only')::boolean";
 
-/** It has the SQLSTATE with which such a server refuses a write. */
+/** The error has the SQLSTATE with which a read-only server refuses a write. */
 export function readOnlyError(): Error {
   return Object.assign(new Error('the server is read-only'), { code: '25006' });
 }

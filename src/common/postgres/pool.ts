@@ -16,7 +16,7 @@ export class PostgresPool {
   /** The transport that last worked is first. After a failure they are read again, with any renewed certificate. */
   #transports: Transports | undefined;
 
-  /** `timeoutMs` bounds each wait for a connection or an answer. With `pipeline`, a query is sent before earlier ones are answered. */
+  /** `timeoutMs` bounds each wait for a connection or an answer. With `pipeline`, queries do not wait for answers. */
   constructor(url: string, { size, timeoutMs, pipeline }: { size: number; timeoutMs: number; pipeline?: boolean }) {
     const { rest: connectionString, parameters } = splitTlsParameters(url);
     this.#readTransports = () => {

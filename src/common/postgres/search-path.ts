@@ -19,7 +19,7 @@ export const searchPathTo = (table: string): string => `
   select current_setting('search_path') as path, current_schema() as own,
     (select nspname from pg_class join pg_namespace n on n.oid = relnamespace where pg_class.oid = to_regclass('${table}')) as found`;
 
-/** Call it before making tables. It throws where it is unclear whose tables are meant, and warns of any that are passed over. */
+/** Call it before making tables. It throws if it is unclear whose tables are meant, and warns of any passed over. */
 export function checkSearchPath(table: string, { path, own, found }: SearchPath): void {
   const names = path.split(',').map((name) => name.trim().replaceAll('"', ''));
   const named = names.find((name) => !name.endsWith('$user'));

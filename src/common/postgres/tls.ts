@@ -1,5 +1,6 @@
-// The TLS parameters of a PostgreSQL URL. They mean what they do for psql, except that a URL which asks for TLS also has
-// the server verified. The `pg` driver never falls back to plain text, and takes `system` for the name of a file.
+// The TLS parameters of a PostgreSQL URL. They mean what they do for psql, except that a URL which asks for TLS also
+// has the server verified. They are read here because the `pg` driver never falls back to plain text, and takes
+// `sslrootcert=system` for the name of a file.
 
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -16,7 +17,7 @@ export type Transports = readonly [Transport, Transport?];
 const SYSTEM_BUNDLES = ['/etc/ssl/certs/ca-certificates.crt', '/etc/pki/tls/certs/ca-bundle.crt', '/etc/ssl/cert.pem'];
 
 /** By name, in lower case. */
-export type TlsParameters = Readonly<Record<string, string | undefined>>;
+type TlsParameters = Readonly<Record<string, string | undefined>>;
 
 /** Takes the TLS parameters out of `url`, so that the driver does not act on them. Of two alike, the last counts. */
 export function splitTlsParameters(url: string): { rest: string; parameters: TlsParameters } {

@@ -10,17 +10,17 @@ const NO_CONNECTION = -1;
 /** What a backup needs of its replica. */
 type Replica = LogCache & StateOwner & { readonly isDropped: boolean };
 
-/** A log as it was before one of this process's records. */
+/** A log as it was before one of this process's records, to be compared with its checkpoint. */
 export interface Comparison {
   readonly state: OwnerState;
   readonly version: number;
   /** The version that the record gave the log. */
   readonly nextVersion: number;
-  /** One that was not over when this one began. */
+  /** An earlier comparison that had not ended when this comparison began. */
   readonly earlier: Comparison | undefined;
   /** During the first look-up: whether it restored any use. False if it takes too long. */
   restoring: Promise<boolean> | undefined;
-  /** If another process may be about to restore: what it would restore, and until when calls with credit wait for that. */
+  /** If another process may be about to restore: what it would restore, and until when calls with credit wait. */
   awaited?: { readonly saved: OwnerState; readonly until: number };
 }
 
@@ -28,15 +28,15 @@ export interface Comparison {
 export class Backup implements Saveable {
   readonly replica: Replica;
   isUnsaved = false;
-  /** Set once its user has been erased. The replica then gets a new one. */
+  /** Set once its user has been erased. The replica then gets a new `Backup`. */
   isDropped = false;
   /** The log's version after this process's latest record. A snapshot by an earlier release may hide the replica's. */
   version = 0;
-  /** By how much this process has moved the use since it was saved. */
+  /** By how much this process has moved the use since it was saved, in millionths of a limit. */
   millionths = 0;
   /** The connection on which the latest comparison began. */
   comparedOn = NO_CONNECTION;
-  /** Until it is over, nothing is saved, since that would replace the use that is to be restored. */
+  /** While a comparison is under way nothing is saved, since that would replace the use that is to be restored. */
   comparison: Comparison | undefined = undefined;
   /** Whether the latest comparison follows a sign of a loss, and not just this process's first record. */
   suspectsLoss = false;

@@ -4,6 +4,9 @@
 // that the log had version 10 before that record, and the record gave it version 30. A checkpoint of version 20 then has
 // records that the log has lost, and the process adds their use back. Only the first record after a loss can see that
 // gap, so use is restored once. A checkpoint that is merely larger, as before a refund, restores nothing.
+//
+// Other processes do not wait for the restore, so a few calls can pass first, and a call that was under way during the
+// loss may count twice. If the database is away the restore waits for it, and is lost if the process ends first.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { BatchReader } from '../../common/batch-reader.ts';
@@ -28,10 +31,10 @@ const URGENT_MILLIONTHS = 5000;
 const ROUND_MS = 1000;
 /** Every owner that has changed at all is saved in each thirtieth round. */
 const ROUNDS_TO_SAVE_ALL = 30;
-const OWNERS_A_QUERY = 500;
+const OWNERS_PER_QUERY = 500;
 /** How much longer than a call `flush` waits for look-ups. */
 const LAST_CHANCE_MS = 2000;
-/** For so long after a record, its process may still be about to restore from a checkpoint. */
+/** For this long after a record, its process may still be about to restore from a checkpoint. */
 const RESTORE_GRACE_MS = 600_000;
 
 const RESTORE_POLL_MS = 10;
@@ -56,7 +59,7 @@ export class Backups {
   readonly #saver: Saver;
   readonly #reader: BatchReader<CheckpointName, Checkpoint | undefined>;
   readonly #changed = new Set<Backup>();
-  /** Those whose comparison must be tried again. */
+  /** The backups whose comparison must be tried again. */
   readonly #undecided = new Set<Backup>();
   readonly #comparing = new Set<Promise<unknown>>();
   /** A save that look-ups must wait for. See `onLoss`. */
@@ -72,7 +75,7 @@ export class Backups {
     this.#reader = new BatchReader(async (names) => {
       await this.#rescue;
       return checkpoints.get(store, names);
-    }, OWNERS_A_QUERY);
+    }, OWNERS_PER_QUERY);
     let rounds = 0;
     this.#timer = setInterval(() => {
       this.#compareAgain();
@@ -111,7 +114,7 @@ export class Backups {
     this.#rescue = this.#saver.flush();
   }
 
-  /** Like `onLoss`, but the loss is certain. So the next call waits for the checkpoint, even if it is this process's first. */
+  /** Like `onLoss`, but the loss is certain. So even this process's first call waits for the checkpoint. */
   onDamage(replica: Replica): void {
     this.#backupOf(replica).version ||= 1;
     this.onLoss(replica);
@@ -198,7 +201,7 @@ export class Backups {
 
   #beginComparison(backup: Backup, at: number): void {
     const { state, version } = backup.replica;
-    // One that is not over may have seen a gap which no later record can see, so that one goes on as well.
+    // An unfinished comparison may have seen a gap which no later record can see, so it goes on as well.
     const earlier = backup.comparison;
     const comparison: Comparison = {
       state: state.keys.length === 0 ? EMPTY : copyOfUse(state),
@@ -217,7 +220,7 @@ export class Backups {
   /** A few at a time, so that a database that is away is not asked about every owner each second. */
   #compareAgain(): void {
     for (const backup of this.#undecided) {
-      if (this.#comparing.size >= 2 * OWNERS_A_QUERY) return;
+      if (this.#comparing.size >= 2 * OWNERS_PER_QUERY) return;
       this.#undecided.delete(backup);
       void this.#compare(backup);
     }

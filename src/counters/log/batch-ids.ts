@@ -9,8 +9,8 @@ const SERIALS = 36 ** (ID_LENGTH - NAME_LENGTH) / 2;
 const FEW_HASH_SLOTS = 16;
 
 /**
- * Names a process's batches. An id is a random name and a serial in base 36. A batch that writes also gets a reply key, under
- * which the store keeps its reply in case that is lost on the way.
+ * Names a process's batches. An id is a random name and a serial in base 36. A batch that writes also gets a reply key,
+ * under which the store keeps its reply in case that is lost on the way.
  */
 export class BatchIds {
   readonly name = randomBytes((NAME_LENGTH * 3) / 4).toString('base64url');
@@ -18,14 +18,14 @@ export class BatchIds {
   #keys = 0;
   /** By hash slot: the reply keys whose replies have arrived. They are used again, or else deleted. */
   #free = new Map<number, string[]>();
-  /** Those that were free already at the last `takeIdleKeys`. */
+  /** The keys that were free already at the last `takeIdleKeys`. */
   #idle = new Map<number, string[]>();
 
   constructor(serial = 0) {
     this.#serial = serial;
   }
 
-  /** What names a new batch: this, or a successor once the serials are used up, as after 45 days at 10,000 a second. */
+  /** This object, or a new one once the serials are used up, as after 45 days at 10,000 batches a second. */
   orSuccessor(): BatchIds {
     return this.#serial < SERIALS ? this : new BatchIds();
   }

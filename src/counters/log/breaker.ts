@@ -1,13 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
+/** The timeout is divided into this many ticks. After `SUSPECT_TICKS` silent ones, other servers are checked too. */
 const WATCH_TICKS = 10;
 const SUSPECT_TICKS = 2;
+/** How often a server that is away gets a health check. */
 const CHECK_MS = 250;
 /** A connection that has failed health checks for this long is replaced. */
 const RECONNECT_MS = 1500;
 
 /** What a breaker guards. */
-export interface Circuit {
+interface Circuit {
   /** Whether a request is waiting for its answer. */
   isWaiting(): boolean;
   /** The server has been silent for a fifth of the timeout. */

@@ -10,14 +10,14 @@ import type { Replica } from './replica.ts';
 import type { Replicas } from './replicas.ts';
 import { ChargeStep, negated, UpdateStep } from './steps.ts';
 
-export interface ChargerParts {
+interface ChargerParts {
   readonly replicas: Replicas;
   readonly leases: Leases;
   readonly clock: Clock;
 }
 
 /**
- * The way of a call through a store of logs. It takes its units of the shared limits from this process's leases, and then
+ * Charges calls in a store of logs. A call takes its units of the shared limits from this process's leases, and then
  * appends one record to its user's log. If that record is refused, the leased units go back.
  *
  * A caller that has just been refused is first judged on the replicas, so a runaway costs the store one read a second.

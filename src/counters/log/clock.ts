@@ -1,4 +1,4 @@
-/** For so long a process goes by what a store last said, such as a log's state or a refusal, without asking again. */
+/** For this long a process goes by what a store last said, such as a log's state or a refusal, without asking again. */
 export const TRUST_MS = 1000;
 
 /** A reply that took longer may have waited unread, as in a process that was stopped, and says little about the time. */

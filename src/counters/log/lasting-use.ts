@@ -1,4 +1,5 @@
-// Lasting use is use under a budget, or under a rolling limit of an hour or more, and the credit that paid for it. Only that is restored after a loss.
+// Lasting use is use under a budget, or under a rolling limit of an hour or more, and the credit that paid for it.
+// Only lasting use is restored after a loss.
 
 import ms from 'ms';
 import { BUCKETS, bucketStart, isLongLived } from '../../model/applied-limit.ts';
@@ -7,7 +8,7 @@ import { HOUR_MS } from '../../model/period.ts';
 import type { LogRecord } from '../../model/record.ts';
 import type { StoredUpdate } from '../../model/update.ts';
 
-/** The key of a limit that is enforced, or on trial. Tallies and reservations have more after the period. */
+/** The key of a limit that is enforced, or in shadow mode. Tallies and reservations have more after the period. */
 const LIMIT_KEY = /^[^/]+\/(?:(daily|weekly|monthly)|(\d+[a-z]+))(?:\/shadow|\/agents)?$/;
 
 const bucketsByKey = new Map<string, number>();

@@ -31,8 +31,9 @@ export const STALE = 'stale';
 /** `undefined` means that the store is away, and nothing may pass meanwhile. An error says why it cannot be used. */
 export type Taken = OpenLease | Violation | typeof STALE | Error | undefined;
 
-/** A call must wait for a new block, or for the calls under way to keep their units or give them back. */
+/** The call needs a new block. */
 const RENEW = 'renew';
+/** The call must wait for the calls under way to keep their units or give them back. */
 const WAIT = 'wait';
 
 /** Units that the store has counted in advance, for calls that begin by `validUntil` on the steady clock. */
@@ -64,15 +65,16 @@ export class LeasedLimit implements PoolOwner {
   readonly #pool: Pick<SharedLimit, 'table' | 'owner' | 'holder'>;
   readonly #replicas: Replicas;
   readonly #clock: Clock;
-  #known: Replica | undefined;
+  #cachedReplica: Replica | undefined;
   #block: Block | undefined;
   #timer: NodeJS.Timeout | undefined;
   #waiting: Waiter[] = [];
   #isRenewing = false;
-  /** When the request left that last found no room. */
+  /** On the steady clock: when the last request for a lease was sent, if it found no room. */
   #refusedAt = -Infinity;
-  /** Units that may still come back. Nobody is refused for want of them, so a refused call costs others nothing. */
+  /** Units of calls that their users' limits may yet refuse. Nobody is refused for want of these units. */
   #pending = 0;
+  /** What calls took of the last block. The next lease asks for twice that. */
   #lastSpent = 0;
   #lastEndedAt = -Infinity;
 
@@ -165,15 +167,16 @@ export class LeasedLimit implements PoolOwner {
     this.#return(block, block.left);
   }
 
-  /** Like `end`, for a process that may be frozen next. Its next lease has no units to spare, and so none to return. */
-  rest(): void {
+  /** Like `end`, for a process that may be frozen next. Its next lease asks for no spare units, so it returns none. */
+  endAndReset(): void {
     this.end();
     this.#lastSpent = 0;
   }
 
   #replica(): Replica {
-    if (this.#known?.isDropped !== false) this.#known = this.#replicas.open(this.#pool.table, this.#pool.owner);
-    return this.#known;
+    if (this.#cachedReplica?.isDropped !== false)
+      this.#cachedReplica = this.#replicas.open(this.#pool.table, this.#pool.owner);
+    return this.#cachedReplica;
   }
 
   #limitAt({ limits }: SharedLimit, now: number): AppliedLimit {

@@ -25,7 +25,7 @@ export class Leases {
     this.#onOutage = onOutage;
   }
 
-  /** Takes a call's units from each lease in turn. Once a limit has refused, the others are only asked for their waits. */
+  /** Takes a call's units from each lease in turn. Once a limit has refused, the rest are only asked for waits. */
   take(call: Call, user: Replica): PendingCall | Promise<PendingCall> {
     return this.#takeFrom(0, new PendingCall(call, user, this));
   }
@@ -87,7 +87,7 @@ export class Leases {
 
   /** Returns what is left of every lease. */
   end(): void {
-    for (const [, limit] of this.#limits.entries()) limit.rest();
+    for (const [, limit] of this.#limits.entries()) limit.endAndReset();
   }
 
   /** What this process has leased of the shared limit with this id, and no admitted call has taken. */
@@ -103,7 +103,7 @@ export class Leases {
     const { call } = pending;
     for (let i = from; i < call.shared.length && !pending.isUnavailable; i++) {
       const [shared, units] = [call.shared[i] as SharedLimit, call.sharedUnits[i] as number];
-      // These take nothing, but what they are told must not come from an old replica.
+      // Such a call takes no units, but what it is told must not come from an old replica.
       if ((units === 0 || units === NO_ESTIMATE) && pending.logs === 'unread' && !this.#leased(shared).isFresh)
         return this.#resume(STALE, i, pending);
       if (units === NO_ESTIMATE && pending.logs !== 'away') this.#checkRoom(i, pending);
@@ -116,7 +116,7 @@ export class Leases {
     return pending;
   }
 
-  /** A call with no estimate takes no lease. It would never use one up, and so pass a spent limit until the lease ended. */
+  /** A call with no estimate takes no lease: it would never use it up, and would pass a spent limit until its end. */
   #checkRoom(index: number, pending: PendingCall): void {
     const shared = pending.call.shared[index] as SharedLimit;
     const now = this.#clock.now();

@@ -5,7 +5,7 @@ import { applyRecord, type LogRecord, type Outcome } from '../../model/record.ts
 import { checkNotNewer, isSnapshot, replay, snapshotEntry, UNKNOWN_VERSION } from './entries.ts';
 import { ENTRY_START, ID_LENGTH, WHOLE_LOG } from './log-store.ts';
 
-/** A log is compacted once its records have so many characters, or half as many as its snapshot if that is more. */
+/** A log is compacted once its records have this many characters, or half as many as its snapshot if that is more. */
 const COMPACT_AT = 560;
 /** What the store adds to the records of an entry: an id and a time. */
 const ENTRY_HEAD = ID_LENGTH + 14;
@@ -56,7 +56,7 @@ export abstract class LogCache {
     return lastId;
   }
 
-  /** After `DAMAGED`: the entry that is to replace the whole log. Its id is new, so every other process starts over from it. */
+  /** After `DAMAGED`: the entry that replaces the whole log. Its id is new, so other processes start over from it. */
   protected salvage(): string {
     return snapshotEntry(this.seen, this.state, this.version);
   }

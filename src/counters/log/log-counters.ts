@@ -22,7 +22,7 @@ import {
   type Table,
   type UserHandle,
 } from '../counters.ts';
-import { digestOf, Nonces } from '../nonces.ts';
+import { digestOfNonce, Nonces } from '../nonces.ts';
 import { Backups } from './backups.ts';
 import { Charger } from './charger.ts';
 import { Clock } from './clock.ts';
@@ -177,7 +177,7 @@ export class LogCounters implements Counters {
   /** A nonce that the store takes is noted here too, so that this process still knows it if the store goes away. */
   async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
     if (!this.#nonces.use(signer, nonce, lifeMs)) return false;
-    const digest = digestOf(nonce);
+    const digest = digestOfNonce(nonce);
     const reply = await this.#router.command(
       (store) => store.nonceHashSlot(signer, digest),
       (store) => store.useNonce(signer, digest, Math.ceil(lifeMs), this.#clock.override()),
@@ -209,7 +209,7 @@ export class LogCounters implements Counters {
     const deadline = performance.now() + LAST_CHANCE_MS;
     await this.#drain(deadline);
     await this.#backups?.close(() => this.#drain(deadline));
-    const lost = this.#withUnstoredBudgets().length;
+    const lost = this.#withUnstoredLastingUse().length;
     await this.#router.close();
     this.#leases.clear();
     this.#replicas.clear();
@@ -245,7 +245,7 @@ export class LogCounters implements Counters {
         async (store) => store.format1?.erase(formerKey),
       );
     }
-    await this.#erase(userKey(user));
+    await this.#eraseLog(userKey(user));
     await this.#sync(user);
   }
 
@@ -255,7 +255,7 @@ export class LogCounters implements Counters {
     return (await Promise.all(replicas.map((replica) => replica.sync().catch(() => true)))).every(Boolean);
   }
 
-  #erase(key: string): Promise<void> {
+  #eraseLog(key: string): Promise<void> {
     return this.#erasureStep(
       (store) => store.hashSlotOf('user', key),
       (store) => store.erase('user', key),
@@ -309,10 +309,11 @@ export class LogCounters implements Counters {
     return sleep(this.#router.isUp ? 1 : 20);
   }
 
-  #withUnstoredBudgets(): Replica[] {
+  #withUnstoredLastingUse(): Replica[] {
     if (this.#router.isUp) return [];
-    const hasBudget = ({ update }: UpdateStep): boolean => update.changes.some(({ limit }) => isLasting(limit.key));
-    return [...this.#replicas.all()].filter(({ unstored }) => unstored.some(hasBudget));
+    const isOfLastingUse = ({ update }: UpdateStep): boolean =>
+      update.changes.some(({ limit }) => isLasting(limit.key));
+    return [...this.#replicas.all()].filter(({ unstored }) => unstored.some(isOfLastingUse));
   }
 
   #unavailable(what: string): QuotaError {

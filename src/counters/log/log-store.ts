@@ -13,7 +13,10 @@ export const ANSWER_START = '\x1e';
 /** Starts an answer that has the whole log. */
 export const WHOLE_LOG = '!';
 
-/** How long a store remembers a batch and its reply, so that sending it again is harmless. */
+/**
+ * How long a store remembers a batch and its reply, so that sending it again is harmless. After a longer outage, the
+ * calls that were in flight when it began may count twice.
+ */
 export const IDEMPOTENCY_MS = 3_600_000;
 
 /** A log is kept a little longer than is needed, so that its expiry need not be moved with every call. */
@@ -84,7 +87,7 @@ export interface LogStore {
    * answer is `WHOLE_LOG` and all the entries. A batch that has been run before gets the reply that it got then.
    */
   run(batch: Batch): Promise<string>;
-  /** Gives the reply to a batch that has been run. If it has not, this gives '', and sees to it that it never will be. */
+  /** Gives the reply to a batch that has been run. For any other batch it gives '', and bars it from ever running. */
   cancel(batch: Batch): Promise<string>;
   /** Makes `snapshot` a log's only entry, if the log still has the entry `entryId`. Says whether it had. */
   replace(table: Table, owner: string, entryId: string, snapshot: string): Promise<boolean>;

@@ -1,6 +1,9 @@
 // While the store is away, a process judges calls on its own, and keeps what it admits to append afterwards as updates.
 // It judges them on a local state: a copy of the owner's last known state, with all that it has admitted since.
+// The use counts in the period in which it happened, also under `allow`. So a limit can end up over its size, and then
+// refuses calls until enough use expires.
 
+import { getOrInsert } from '../../common/get-or-insert.ts';
 import { bucketStart } from '../../model/applied-limit.ts';
 import type { Holder, OwnerState } from '../../model/owner-state.ts';
 import { applyRecord, changesOf } from '../../model/record.ts';
@@ -11,7 +14,7 @@ import { JudgedStep, ReadStep, type Step, UpdateStep } from './steps.ts';
 
 type StoredChange = StoredUpdate['changes'][number];
 
-/** The updates that wait are merged once there are so many for each holder and saved hold. */
+/** Waiting updates are merged once there are more than this many for each holder and saved hold. */
 const MERGE_AT = 8;
 
 export function localStateOf(known: OwnerState, unstored: readonly UpdateStep[], now: number): OwnerState {
@@ -24,7 +27,10 @@ export function countLocally(local: OwnerState, step: UpdateStep, now: number): 
   step.countedLocally = applyUpdate(local, step.update, now);
 }
 
-/** Gives the updates that the store must get later. Updates among `steps` are in `local` already, so they go first. */
+/**
+ * Answers `steps` without the store, and gives the updates that the store must get later. Updates among `steps` are in
+ * `local` already, so they are answered first.
+ */
 export function answerInOutage(
   steps: readonly Step[],
   local: OwnerState,
@@ -76,7 +82,7 @@ function judgeInOutage(
 function merged(steps: readonly UpdateStep[], local: OwnerState, now: number): UpdateStep[] {
   const byHolder = new Map<Holder, Map<string, StoredChange>>();
   const unmerged: UpdateStep[] = [];
-  /** Holds that were saved and have gone again during the outage. No other process knows them, so nor need the store. */
+  /** Holds that were both saved and closed during the outage. The store need never hear of them. */
   const neverStored = new Set<string>();
   for (const step of steps) {
     const { holder, changes, saves, closes, restores } = step.update;
@@ -88,8 +94,7 @@ function merged(steps: readonly UpdateStep[], local: OwnerState, now: number): U
     }
     if (!step.countedLocally) continue;
     step.onCounted?.(local, now);
-    const sums = byHolder.get(holder) ?? new Map<string, StoredChange>();
-    byHolder.set(holder, sums);
+    const sums = getOrInsert(byHolder, holder, () => new Map<string, StoredChange>());
     for (const { limit, expiresAt, units } of changes) {
       const bucket = `${limit.key} ${bucketStart(expiresAt, limit.bucketMs)}`;
       const sum = sums.get(bucket) ?? { expiresAt, units: 0 };

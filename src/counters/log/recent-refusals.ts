@@ -2,7 +2,7 @@ import { judgedAs } from '../../model/holders.ts';
 import type { Holder } from '../../model/owner-state.ts';
 import { TRUST_MS } from './clock.ts';
 
-/** Another process may free a slot or a reservation at any moment, so the store is asked this often before that refusal is trusted. */
+/** Another process may free a slot or a reservation at any moment, so such a refusal is checked this many times. */
 const SLOT_CHECKS = 3;
 
 const MOST_HOLDERS = 1000;

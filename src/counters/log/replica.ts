@@ -15,7 +15,7 @@ import { answerInOutage, countLocally, localStateOf, mergedIfLong } from './outb
 import type { RecentRefusals } from './recent-refusals.ts';
 import { JudgedStep, negated, ReadStep, type Step, UpdateStep } from './steps.ts';
 
-/** A record gets its time from the store, a little after this process's estimate of the store's time, and so expires a little later. */
+/** A record gets its time from the store, and so expires a little later than this process estimates. */
 const CLOCK_SLACK_MS = 1000;
 /** A burst for one owner goes in appends of this size, so that no reply keeps the event loop for long. */
 const MOST_STEPS = 512;
@@ -31,9 +31,9 @@ export interface ReplicaContext {
   readonly onOutage: OutageMode;
   /** The reason why the store has never let this process in, if waiting will not cure it. */
   fault(): Error | undefined;
-  /** Has the replica's next append sent. False if its server is away. */
+  /** Queues the replica's next append. False if its server is away. */
   schedule(replica: Replica, isRead: boolean): boolean;
-  /** Has `compact` called, when that costs least. */
+  /** Calls the replica's `compact` later, when that costs least. */
   compactLater(replica: Replica): void;
   /** See `LogStore.replace`. It also resolves if the server is away. */
   replaceLog(replica: Replica, entryId: string, snapshot: string): Promise<void>;
@@ -64,17 +64,17 @@ export class Replica extends LogCache implements UserHandle {
   backup: Backup | undefined = undefined;
   /** On the steady clock: when the append left whose answer last brought `state` up to date. */
   syncedAt = NEVER;
-  /** Whether a caller has little left, so that forgetting its use would hand out much in an outage. */
+  /** Whether a caller had under a quarter of a limit left. Forgetting its use would hand out much in an outage. */
   isNearLimit = false;
   refusals: RecentRefusals | undefined = undefined;
   /** The key as a caller spells it, while version 0.1 may have use for this user under another key. See carry-over.ts. */
   spelling: string | undefined;
   private readonly context: ReplicaContext;
-  /** An append is `in doubt` if the store fell silent after it was sent. Nothing more is sent until its fate is known. */
+  /** An append is `in doubt` if the store fell silent after it was sent. Nothing is sent until its fate is known. */
   private status: 'idle' | 'scheduled' | 'sent' | 'in doubt' = 'idle';
   private queue: Step[] | undefined = undefined;
   private sent: Sent | undefined = undefined;
-  /** `state` with the updates that the store does not have yet. It is made when it is needed, and dropped at the store's next answer. */
+  /** `state` with the updates that the store lacks. It is made on demand, and dropped at the store's next answer. */
   private local: OwnerState | undefined = undefined;
 
   constructor(table: Table, owner: string, context: ReplicaContext) {
@@ -137,12 +137,12 @@ export class Replica extends LogCache implements UserHandle {
     return Math.abs(this.context.clock.steady() - this.syncedAt) < maxAgeMs || this.sync();
   }
 
-  /** For when a server is back. */
+  /** Sends the steps that waited, once a server is back. */
   resume(): void {
     if (this.queue !== undefined) this.schedule();
   }
 
-  /** Any append takes a snapshot along if one is due. This sends one that has nothing else. */
+  /** Any append takes a snapshot along if one is due. This sends an append for the snapshot alone. */
   compact(): void {
     if (this.needsCompaction) this.schedule();
   }
@@ -256,7 +256,7 @@ export class Replica extends LogCache implements UserHandle {
       if (outcome) step.onCounted?.(state, at);
       step.answer(outcome as boolean);
     } else if (step.abandonedRecord !== undefined) {
-      // Its caller has been answered from the local state, and what that answer took is in the queue. So this must not count.
+      // The caller was answered from the local state, and what that took is in the queue. So this record is undone.
       const changes = negated(changesOf(step.abandonedRecord, outcome, at));
       if (changes.length > 0) this.enqueue(new UpdateStep({ holder: step.holder, changes }));
     } else if (outcome === WRONG_PERIOD) {
@@ -266,9 +266,9 @@ export class Replica extends LogCache implements UserHandle {
   }
 
   /**
-   * A damaged log has lost its end, as in a failover, and with it the entry `id` that was just appended. So the log is replaced
-   * by what is left, and the steps are sent again. Of several processes that do this at once, only the first still finds its
-   * entry there, so nothing that comes after the repair is replaced.
+   * A damaged log has lost its end, as in a failover, and with it the entry `id` that was just appended. So the log is
+   * replaced by what is left, and the steps are sent again. Of several processes that do this at once, only the first
+   * still finds its entry there, so nothing that comes after the repair is replaced.
    */
   private async repair({ steps, records }: Sent, id: string): Promise<void> {
     this.context.backups?.onDamage(this);

@@ -3,9 +3,9 @@ import { byTable, type Call, type Table } from '../counters.ts';
 import { OwnerTable } from '../owner-table.ts';
 import { Replica, type ReplicaContext } from './replica.ts';
 
-/** A replica is kept so long after its last append, or while its use lasts if a caller is near a limit. */
+/** A replica is kept this long after its last append, or while its use lasts if a caller is near a limit. */
 const KEEP_MS = HOUR_MS;
-/** Even a replica that holds nothing is kept so long, since it knows of recent refusals. */
+/** Even a replica that holds nothing is kept this long, since it knows of recent refusals. */
 const LEAST_KEEP_MS = 2000;
 
 /** A process's replicas. Dropping one loses no use; it only leaves the process less to go on in an outage. */

@@ -40,8 +40,8 @@ interface Request<Result> {
 }
 
 /**
- * The line to one server. It sends the appends of one turn of the event loop as batches. When the server stops answering,
- * it tells the replicas that were waiting, and takes nothing more until it has learnt what became of their batches.
+ * The client of one server. It sends the appends of one turn of the event loop as batches. When the server stops
+ * answering, it tells the waiting replicas, and takes nothing more until it has learnt what became of their batches.
  */
 export class ShardClient {
   readonly #context: ShardContext;
@@ -85,7 +85,7 @@ export class ShardClient {
     return this.#queue.length + this.#awaited.length === 0;
   }
 
-  /** Only while it is up. A read is little work for either side, so a batch takes many more of those. */
+  /** Call it only while `isUp`. A read is little work for either side, so a batch takes many more reads than writes. */
   schedule(replica: Replica, hashSlot: number, isRead: boolean): void {
     // A full batch goes only now, since its last replica was given its step after it had been scheduled.
     if ((this.#filling[hashSlot]?.length ?? 0) >= (isRead ? MAX_APPENDS_IN_FLIGHT : BATCH_SIZE)) {
@@ -120,8 +120,8 @@ export class ShardClient {
     clock.adjust(await store.checkHealth(this.#hashSlot), sentAt);
   }
 
-  /** Gives an idle line something to answer, so that its breaker would notice an outage. */
-  poke(): void {
+  /** Gives an idle server something to answer, so that the breaker would notice an outage. */
+  checkIfIdle(): void {
     if (this.isIdle) void this.command(() => this.checkHealth());
   }
 

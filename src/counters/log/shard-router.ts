@@ -7,6 +7,7 @@ import type { Format1Store, LogStore } from './log-store.ts';
 import type { Replica } from './replica.ts';
 import { ShardClient, type ShardContext } from './shard-client.ts';
 
+/** Calls wait this long for the first connection, or `timeoutMs` if that is longer. */
 const CONNECT_MS = 2000;
 const TIDY_MS = 1000;
 
@@ -34,7 +35,7 @@ export class ShardRouter {
       ids: new BatchIds(),
       // A call may go to several servers in turn. If all are cut off, it should not wait out a timeout for each.
       onSuspect: () => {
-        for (const shard of this.#shards.values()) shard.poke();
+        for (const shard of this.#shards.values()) shard.checkIfIdle();
       },
       onHealth: (server, error) => {
         this.#wasEverUp ||= error === undefined;
@@ -63,7 +64,7 @@ export class ShardRouter {
     return [...this.#shards.values()].every((shard) => shard.isUp);
   }
 
-  /** Has the replica's next append sent. False if its server is away. */
+  /** Queues the replica's next append. False if its server is away. */
   schedule(replica: Replica, isRead = false): boolean {
     if (this.#isClosed) return false;
     if (this.#early !== undefined) return this.#early.push(replica) > 0;

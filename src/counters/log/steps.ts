@@ -24,7 +24,7 @@ export abstract class JudgedStep<Record extends JudgedRecord = JudgedRecord> {
   abstract recordAt(now: number, state: OwnerState): Record;
   /** `state` is as the record left it. */
   abstract answer(outcome: Outcome, at: number, state: OwnerState): void;
-  /** Admits it with no regard to any limit, and gives the outcome that stands for that. */
+  /** Admits the step with no regard to any limit, and gives the outcome that stands for that. */
   abstract waveThrough(at: number): Outcome;
   /** The store is away, and nothing may pass meanwhile; or, with an error, it cannot be used. */
   abstract fail(at: number, error: Error | undefined): void;
@@ -116,7 +116,7 @@ export class LeaseStep extends JudgedStep<LeaseRecord> {
   }
 }
 
-/** It is kept until the store has it, however long that takes. In an outage it is answered from the replica's local state. */
+/** A step that no rule can refuse. It is kept until the store has it, and in an outage is answered locally. */
 export class UpdateStep implements UpdateRecord {
   readonly kind = 'update';
   readonly update: StoredUpdate;
@@ -137,7 +137,7 @@ export class UpdateStep implements UpdateRecord {
   }
 }
 
-/** It appends nothing, and only brings the replica up to date. */
+/** A step that appends nothing, and only brings the replica up to date. */
 export class ReadStep {
   /** Told whether the store answered, or why its answer cannot be read. */
   readonly done: (result: boolean | Error) => void;

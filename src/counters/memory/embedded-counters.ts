@@ -22,12 +22,12 @@ import {
   unavailableVerdict,
 } from '../counters.ts';
 import { damageReporter } from '../damage.ts';
-import { digestOf } from '../nonces.ts';
+import { digestOfNonce } from '../nonces.ts';
 import { Saver, stateIn, warnOfUnsaved } from '../saver.ts';
 import { MemoryCounters, viewOf } from './memory-counters.ts';
 import { StateTable } from './state-table.ts';
 
-/** How many times `erase` looks whether the process that has the counters has erased the user. */
+/** How many times `erase` checks whether the process that has the counters has erased the user. */
 const ERASURE_CHECKS = 15;
 
 /** A database's lock tells processes apart, but not two `createQuotas` that were given the same settings. */
@@ -118,7 +118,7 @@ class EmbeddedCounters extends MemoryCounters {
 
   override async claimNonce(signer: string, nonce: string, lifeMs: number): Promise<boolean> {
     await this.#take();
-    const digest = digestOf(nonce).toString('base64url');
+    const digest = digestOfNonce(nonce).toString('base64url');
     if (!(await super.claimNonce(signer, digest, lifeMs))) return false;
     const [now, expiresAt] = [() => this.now(), Math.ceil(this.now() + lifeMs)];
     this.#saver?.add({
@@ -137,7 +137,7 @@ class EmbeddedCounters extends MemoryCounters {
     return true;
   }
 
-  /** If another process has the counters, this waits until that one has read of the erasure, and erased the user. */
+  /** If another process has the counters, this waits until that process has erased the user. */
   override async erase(user: User, announce: () => Promise<boolean>): Promise<void> {
     await this.#locking.run(async () => this.#saver && this.eraseHere(user));
     // The process that has the counters forgets a state once it has expired, and so cannot erase its row.

@@ -2,13 +2,13 @@ import { wallClock } from '../../common/time.ts';
 import type { AppliedLimit } from '../../model/applied-limit.ts';
 import { explain, isEnforced, NO_VIOLATIONS, type Verdict } from '../../model/explain.ts';
 import { AGENTS, OwnerState } from '../../model/owner-state.ts';
+import { HOUR_MS } from '../../model/period.ts';
 import { SharedPool } from '../../model/shared-pool.ts';
 import { charge, isAdmitted, NOT_COUNTED, openPool, roomNeeded } from '../../model/transaction.ts';
 import { applyUpdate, type Update } from '../../model/update.ts';
 import type { User } from '../../policy/caller.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import { checkKeys } from '../../policy/faults.ts';
-import { cautiousClock } from '../cautious-clock.ts';
 import {
   byTable,
   type Call,
@@ -30,7 +30,7 @@ import { Nonces } from '../nonces.ts';
 import { withSharedReading } from '../shared-reading.ts';
 import { StateTable } from './state-table.ts';
 
-export type Tables = Readonly<Record<Table, StateTable>>;
+const CLOCK_JUMP_WAIT_MS = 600_000;
 
 export interface MemoryCountersOptions {
   /** The clock, in Unix milliseconds. */
@@ -52,7 +52,7 @@ export function viewOf(state = new OwnerState()): OwnerView {
 export class MemoryCounters implements Counters {
   readonly shared = false;
   /** A call has one owner in each table, so opening that owner never sweeps away another that the call is using. */
-  readonly tables: Tables;
+  readonly tables: Readonly<Record<Table, StateTable>>;
   private readonly clock: () => number;
   private readonly nonces: Nonces;
   private readonly useListeners: ((now: number) => void)[] = [];
@@ -162,7 +162,7 @@ export class MemoryCounters implements Counters {
     for (const state of this.tables.user.ofUser(user)) this.tables.user.delete(state);
   }
 
-  /** Gives the time. */
+  /** Tells the listeners of `beforeUse`, and gives the time. */
   private beginUse(): number {
     const now = this.now();
     for (const listener of this.useListeners) listener(now);
@@ -179,4 +179,23 @@ export class MemoryCounters implements Counters {
     const tenantHeld = part?.heldAt(openPool(part, limit, now), AGENTS, now);
     return new SharedPool(state, holder, limit, { key: call.user, state: user, tallyKey, tenantHeld });
   }
+}
+
+/**
+ * The time by which to forget expired use. If the clock jumps more than an hour ahead, this stands still for ten
+ * minutes before it follows. So a wrong clock that is soon put right does not wipe out everybody's budgets.
+ */
+function cautiousClock(now: () => number): () => number {
+  let believed = now();
+  let believedAt = performance.now();
+  let jumpSeenAt: number | undefined;
+  return () => {
+    const [time, steady] = [now(), performance.now()];
+    if (time - believed > steady - believedAt + HOUR_MS) {
+      jumpSeenAt ??= steady;
+      if (steady - jumpSeenAt < CLOCK_JUMP_WAIT_MS) return believed;
+    }
+    [believed, believedAt, jumpSeenAt] = [time, steady, undefined];
+    return time;
+  };
 }

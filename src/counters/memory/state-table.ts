@@ -7,7 +7,8 @@ import type { Table, UserHandle } from '../counters.ts';
 import { OwnerTable } from '../owner-table.ts';
 import type { Saveable, Saver } from '../saver.ts';
 
-export class KeptState extends OwnerState implements PoolOwner, UserHandle, Saveable {
+/** An owner's counters in memory. */
+class KeptState extends OwnerState implements PoolOwner, UserHandle, Saveable {
   readonly table: Table;
   readonly owner: string;
   isDropped = false;

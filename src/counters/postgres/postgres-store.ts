@@ -8,7 +8,7 @@ import { CLOCK, functionName, schemaOf, TABLES } from './schema.ts';
 
 const ONLY_SERVER = 'postgres';
 const PRUNE_MS = 60_000;
-const ROWS_A_DELETE = 1000;
+const ROWS_PER_DELETE = 1000;
 
 /** It fails on a standby, without a permission, or where a batch would fail for another's sake. It writes no row. */
 const healthCheckOf = (p: string): string => `
@@ -182,10 +182,10 @@ export class PostgresStore implements LogStore {
   /** It skips the rows that a batch has locked, so it never waits, and cannot be part of a deadlock. */
   async #prune(): Promise<void> {
     for (const table of TABLES.map((name) => this.#prefix + name)) {
-      const expired = `select key from ${table} where expires_at <= (select ${CLOCK}) limit ${ROWS_A_DELETE} for update skip locked`;
+      const expired = `select key from ${table} where expires_at <= (select ${CLOCK}) limit ${ROWS_PER_DELETE} for update skip locked`;
       while (
         (await this.#connections.query(`delete from ${table} where key = any(array(${expired}))`)).rowCount ===
-        ROWS_A_DELETE
+        ROWS_PER_DELETE
       );
     }
   }

@@ -15,7 +15,10 @@ export const TABLES = ['logs', 'batches', 'nonces', 'notes'] as const;
 
 export const functionName = (prefix: string): string => `${prefix}append_2`;
 
-/** One statement. Of several processes that run it at once, only the first does anything, or locks any table. */
+/**
+ * One statement. Of several processes that run it at once, only the first does anything, or locks any table. The
+ * function is `LogStore.run`, and its `lane` is the batch's `replyKey`.
+ */
 export function schemaOf(p: string): string {
   return `
 do $setup$ begin

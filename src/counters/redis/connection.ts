@@ -10,7 +10,7 @@ import { checkTls, misconfiguration } from './faults.ts';
 const ONLY_SERVER = 'redis';
 
 /** Redis serves no other client during a step of a scan. */
-const KEYS_A_SCAN = 1000;
+const KEYS_PER_SCAN = 1000;
 
 const digests = new Map<string, string>();
 
@@ -103,7 +103,7 @@ export class Connection {
     if (this.#client.status !== 'ready') await this.#connected();
     const server = this.#cluster ? this.#nodeOf(this.serverOf(hashSlot)) : this.#client;
     if (server === undefined) throw new Error('not connected');
-    return server.scan(cursor, 'MATCH', pattern, 'COUNT', KEYS_A_SCAN);
+    return server.scan(cursor, 'MATCH', pattern, 'COUNT', KEYS_PER_SCAN);
   }
 
   /** Drops the connection to a server that is silent or no longer the primary, so that a new one is made. */

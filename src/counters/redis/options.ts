@@ -59,6 +59,7 @@ export const optionsSchema = section({
     .optional(),
   /** For `rediss://` addresses, such as `{ ca }`. */
   tls: z.custom<ConnectionOptions>((tls) => typeof tls === 'object', 'must be options of node:tls').optional(),
+  /** The silence that counts as an outage. */
   timeoutMs: timeoutMsSchema.default(200),
   now: nowSchema,
 })

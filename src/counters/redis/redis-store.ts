@@ -9,13 +9,16 @@ import type { Address } from './client.ts';
 import { Connection } from './connection.ts';
 import { APPEND, CANCEL, EXCHANGE, HEALTH_CHECK, NONCE, READ_FORMAT_1, REPLACE, START_LOG } from './scripts.ts';
 
-/** A signer's nonces are spread over so many keys, so that no key is touched by every signed call. */
+/** A signer's nonces are spread over this many keys, so that no key is touched by every signed call. */
 const NONCE_KEYS = 64;
 
 /** Tags of hash slots all over the range. A server that has them all is no shard of a Cluster. */
 const SCATTERED_TAGS = Array.from({ length: 32 }, (_, tag) => String(tag));
 
-/** A `proxy` is a clustered Redis behind one address. Like a Cluster, it refuses a script whose keys lie in two hash slots. */
+/**
+ * A `proxy` is a clustered Redis behind one address, such as Azure Managed Redis or Redis Cloud. Like a Cluster, it
+ * refuses a script whose keys lie in two hash slots.
+ */
 type Layout = 'unsharded' | 'cluster' | 'proxy';
 
 /**
@@ -81,7 +84,7 @@ export class RedisStore implements LogStore {
   }
 
   run({ id, hashSlot, replyKey, now, appends }: Batch): Promise<string> {
-    const keys = [this.#keyIn(hashSlot, `ran:${replyKey}`)];
+    const keys = [this.#replyKey(hashSlot, replyKey)];
     let text = '';
     for (const { table, owner, seen, records, snapshot, ttlMs } of appends) {
       const mayImport = seen === '' && this.format1 !== undefined;
@@ -93,7 +96,7 @@ export class RedisStore implements LogStore {
   }
 
   cancel({ id, hashSlot, replyKey }: Batch): Promise<string> {
-    return this.#connection.run(CANCEL, [this.#keyIn(hashSlot, `ran:${replyKey}`)], ['', id]);
+    return this.#connection.run(CANCEL, [this.#replyKey(hashSlot, replyKey)], ['', id]);
   }
 
   async replace(table: Table, owner: string, entryId: string, snapshot: string): Promise<boolean> {
@@ -107,7 +110,7 @@ export class RedisStore implements LogStore {
   dropReplies(hashSlot: number, replyKeys: readonly string[]): Promise<unknown> {
     return this.#connection.send(
       'del',
-      replyKeys.map((key) => this.#keyIn(hashSlot, `ran:${key}`)),
+      replyKeys.map((key) => this.#replyKey(hashSlot, key)),
     );
   }
 
@@ -215,6 +218,10 @@ export class RedisStore implements LogStore {
 
   #nonceKey(signer: string, digest: Buffer): string {
     return this.#key(1, `nonces:${digest.readUInt8() % NONCE_KEYS}:${signer}`);
+  }
+
+  #replyKey(hashSlot: number, name: string): string {
+    return this.#keyIn(hashSlot, `ran:${name}`);
   }
 
   /** A key of this process's own, in the given hash slot. */

@@ -1,3 +1,4 @@
+import { getOrInsert } from '../../common/get-or-insert.ts';
 import { HOUR_MS } from '../../model/period.ts';
 import type { AuditEntry, Block } from '../../policy/adjustment.ts';
 import type { Erasure } from '../../policy/erasure.ts';
@@ -19,9 +20,9 @@ import {
 /** Past this, the oldest entries of the audit log are dropped early. */
 const MAX_ENTRIES = 100_000;
 
-/** The audit log, receipts, blocks and cancellations of one process. Other adjustments are only in its `AdjustmentsInForce`. */
+/** One process's audit log, receipts, blocks and cancellations. `AdjustmentsInForce` has its other adjustments. */
 export class MemoryAdjustmentStore implements AdjustmentStore {
-  /** These three have their oldest first. */
+  /** Entries, each trail's numbers, and receipts are all kept oldest first. */
   readonly #entries = new Map<number, AuditEntry>();
   readonly #trails = new Map<string, number[]>();
   readonly #receipts = new Map<string, Receipt>();
@@ -91,13 +92,12 @@ export class MemoryAdjustmentStore implements AdjustmentStore {
 
   #add(entry: AuditEntry): void {
     const key = JSON.stringify(trailOf(entry));
-    const trail = this.#trails.get(key) ?? [];
+    const trail = getOrInsert(this.#trails, key, () => []);
     this.#entries.set(entry.number, entry);
-    this.#trails.set(key, trail);
     if (trail.push(entry.number) > ENTRIES_PER_TRAIL) this.#dropOldestOf(key);
   }
 
-  /** Walking a Map from its start steps over every deleted item, so doing that for each change would take quadratic time. */
+  /** It goes by number, since walking a Map from its start steps over every deleted item, in quadratic time. */
   #prune(): void {
     const expiredAt = this.#now() - AUDIT_MS;
     for (; this.#firstNumber <= this.#lastNumber; this.#firstNumber++) {

@@ -10,8 +10,8 @@ import { DEFAULT_REPORT_DAYS } from '../reports/store.ts';
 export const AUDIT_MS = DEFAULT_REPORT_DAYS * DAY_MS;
 
 /**
- * The audit log keeps so many entries of each trail. A trail is one author's changes to one account or other target, so a
- * user who makes changes without end pushes out only their own.
+ * The audit log keeps this many entries of each trail. A trail is one author's changes to one account or other target,
+ * so a user who makes changes without end pushes out only their own.
  */
 export const ENTRIES_PER_TRAIL = 1000;
 
@@ -22,7 +22,7 @@ export function trailOf({ target: { user, tenant, operator, agent }, by }: NewEn
 export interface StoredTopUp extends TopUp {
   /** Counts its target's top-ups. One that version 0.2 stored has none. */
   readonly serial?: number;
-  /** Both are of the time when it was made. See `CreditTerms` in model/credit.ts. */
+  /** Both are as of when the top-up was made. See `CreditTerms` in model/credit.ts. */
   readonly usedBefore?: Readonly<Record<string, number>> | undefined;
   readonly spentBefore?: Readonly<Record<string, number>> | undefined;
   /** Set once it is cancelled. */
@@ -101,7 +101,7 @@ export interface AdjustmentStore {
     entry: NewEntry,
     mayReplace?: MayReplace,
   ): Promise<boolean>;
-  /** Stores a top-up, unless `key` has a receipt already. Then it gives that one. */
+  /** Stores a top-up, unless `key` has a receipt already. Then it gives that receipt. */
   writeOnce(key: string, topUp: StoredTopUp, receipt: Receipt, entry: NewEntry): Promise<Receipt | undefined>;
   receipt(key: string): Promise<Receipt | undefined>;
   /** Newest first. */

@@ -1,3 +1,4 @@
+import { getOrInsert } from '../../common/get-or-insert.ts';
 import { SweptMap } from '../../common/swept-map.ts';
 import { DAY_MS } from '../../model/period.ts';
 import { userKey } from '../../policy/caller.ts';
@@ -21,8 +22,7 @@ export class MemoryDemand implements DemandStore {
 
   add(peaks: readonly Peak[]): void {
     for (const { account, key, day, size } of peaks) {
-      const users = this.#limits.get(key) ?? new SweptMap<UserPeaks>((user) => this.#prune(user) === 0);
-      this.#limits.set(key, users);
+      const users = getOrInsert(this.#limits, key, () => new SweptMap<UserPeaks>((user) => this.#prune(user) === 0));
       const user = userKey(account);
       const known = users.get(user);
       if (known) known.byDay.set(day, Math.max(size, known.byDay.get(day) ?? 0));

@@ -1,3 +1,4 @@
+import { getOrInsert } from '../../common/get-or-insert.ts';
 import { SweptMap } from '../../common/swept-map.ts';
 import type { Erasure } from '../../policy/erasure.ts';
 import type { Account } from '../rows.ts';
@@ -117,8 +118,6 @@ export class MemoryEventStore implements EventStore {
   }
 
   #queueOf(url: string): Map<string, Queued> {
-    const queue = this.#queues.get(url) ?? new Map<string, Queued>();
-    this.#queues.set(url, queue);
-    return queue;
+    return getOrInsert(this.#queues, url, () => new Map());
   }
 }

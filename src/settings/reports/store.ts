@@ -76,7 +76,7 @@ export interface UseStore {
   hasHours(day: number): Promise<boolean>;
   /** For each process that has use to write, or ended with some: from its `Batch.unwrittenSince` to its last write. */
   unwritten(): Promise<TimeRange[]>;
-  /** The most comes first. */
+  /** The row with the highest sum comes first. */
   rank(ranking: Ranking): Promise<RankedRow[]>;
   timeline(selection: Selection, step: Step): Promise<Timeline>;
   /** By agent. An account with no tenant has only the use that had none. */

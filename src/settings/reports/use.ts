@@ -21,7 +21,7 @@ export interface UseIds {
 export type Id = keyof UseIds;
 
 /** Stands in reports for every erased user, and for their agents, since the id of an agent can identify its user. */
-export const ERASED = '(erased)';
+const ERASED = '(erased)';
 
 export function erasedIds({ tenant, agent, operator }: UseIds): UseIds {
   return { tenant, user: ERASED, agent: agent === undefined ? undefined : ERASED, operator };

@@ -1,6 +1,6 @@
 import { KEPT_DAYS } from '../../settings/demand/store.ts';
 
-export type DayColumn = `day_${number}`;
+type DayColumn = `day_${number}`;
 
 /**
  * The table of what callers wanted in shadow mode. It has one row for each limit and user, with a column for each day

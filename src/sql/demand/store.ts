@@ -5,7 +5,7 @@ import { type RawBuilder, sql } from 'kysely';
 import { MAX_UNITS } from '../../model/limit.ts';
 import { DAY_MS } from '../../model/period.ts';
 import { type DemandStore, KEPT_DAYS, type Peak, type PeakQuery } from '../../settings/demand/store.ts';
-import type { Database } from '../database.ts';
+import type { Database, Dialect } from '../database.ts';
 import type { Defer } from '../deferral.ts';
 import { accountColumns, escaped, keyOf, pages, type Queries } from '../tables.ts';
 import { columnOf } from './schema.ts';
@@ -18,11 +18,10 @@ const SIZE_BITS = 40n;
 
 const startOf = (day: number): bigint => BigInt(day) << SIZE_BITS;
 
-const greatestIn = (dialect: Database['dialect']): RawBuilder<unknown> =>
-  sql.raw(dialect === 'sqlite' ? 'max' : 'greatest');
+const greatestIn = (dialect: Dialect): RawBuilder<unknown> => sql.raw(dialect === 'sqlite' ? 'max' : 'greatest');
 
 /** Keeps each peak that is above the stored one. No two may be for the same user, limit and day. */
-export function writePeaks(queries: Queries, defer: Defer, dialect: Database['dialect'], peaks: readonly Peak[]): void {
+export function writePeaks(queries: Queries, defer: Defer, dialect: Dialect, peaks: readonly Peak[]): void {
   for (const day of new Set(peaks.map((peak) => peak.day))) {
     const column = columnOf(day);
     const stored = sql.ref<number>(`demand.${column}`);

@@ -1,4 +1,4 @@
-// What the tables of use lack: days that have expired, hours that are kept only as days, and use that a process has not written.
+// What the tables of use lack: expired days, hours that are kept only as days, and use that is not yet written.
 
 import { sql } from 'kysely';
 import { DAY_MS } from '../../model/period.ts';
@@ -58,7 +58,7 @@ export async function firstKeptDay({ read }: Database, now: number): Promise<num
   return Math.max(first_day, Math.floor(now / DAY_MS) - days);
 }
 
-/** It applies to every process, so one that states no `reportDays` deletes nothing that another has asked to keep. */
+/** It is stored, so a process that states no `reportDays` deletes nothing that another has asked to keep. */
 export async function setReportDays(database: Database, days: number): Promise<void> {
   const stored = await database.read.selectFrom('use_retention').select('days').executeTakeFirstOrThrow();
   if (stored.days !== days)

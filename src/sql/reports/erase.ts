@@ -1,11 +1,12 @@
 import { type RawBuilder, sql } from 'kysely';
 import { getOrInsert } from '../../common/get-or-insert.ts';
+import { digestOfJson } from '../../settings/digest.ts';
 import type { Step } from '../../settings/reports/store.ts';
 import { erasedIds } from '../../settings/reports/use.ts';
 import type { Account } from '../../settings/rows.ts';
-import { type Database, tableOf } from '../database.ts';
+import { type Dialect, tableOf } from '../database.ts';
 import type { Defer } from '../deferral.ts';
-import { keyOfJson, pages, type Queries } from '../tables.ts';
+import { pages, type Queries } from '../tables.ts';
 import { type Amounts, COLUMNS, GRANT_LEVEL, LEVELS, type SeriesColumns, STEPS } from './schema.ts';
 import { BLOCKS, blocksIn, idsOf, MEASURES, namesOfSeries, numbers, range, SERIES, seriesWith } from './series.ts';
 import { addSeries, addToBlocks, amountAt, LAST_DAY, SERIES_ID, type SeriesRow, seriesRow } from './write.ts';
@@ -31,7 +32,7 @@ const HAS_USE = sql.raw(COLUMNS.map((column) => `${column} <> 0`).join(' or '));
 export async function eraseUse(
   queries: Queries,
   defer: Defer,
-  dialect: Database['dialect'],
+  dialect: Dialect,
   { user, tenant }: Account,
 ): Promise<void> {
   const measures = (await MEASURES.execute(queries)).rows.map(({ measure }) => measure);
@@ -84,7 +85,7 @@ export async function eraseUse(
 /** Moves one block of a grant, at each level whose series is another once the user is erased. */
 function addMoves({ additions, series }: Moves, row: GrantBlock, step: Step): void {
   function add(name: string, level: number, sign: 1 | -1): void {
-    const first: Addition = [keyOfJson(name), level, STEPS[step], row.block, row.measure];
+    const first: Addition = [digestOfJson(name), level, STEPS[step], row.block, row.measure];
     const addition = getOrInsert(additions, JSON.stringify(first), () => first);
     for (const [i, column] of COLUMNS.entries()) {
       const [place, amount] = [FIRST_AMOUNT + i, row[column]];

@@ -18,7 +18,7 @@ import {
   rowKeyOf,
   searchedIdsOf,
 } from '../../settings/reports/use.ts';
-import type { Database } from '../database.ts';
+import type { Database, Dialect } from '../database.ts';
 import { escaped, pages, unescaped } from '../tables.ts';
 import {
   type Amounts,
@@ -53,12 +53,12 @@ interface BlockPart {
   readonly periods: number[];
 }
 
-/** By `keyOf`. */
+/** By `blockKeyOf`. */
 type Span = ReadonlyMap<number, BlockPart>;
 
 /** One number for a step and a block, here and in SQL. */
-const keyOf = (step: number, block: number): number => 2 * block + step;
-const KEY = '(2 * b.block + b.step)';
+const blockKeyOf = (step: number, block: number): number => 2 * block + step;
+const BLOCK_KEY = '(2 * b.block + b.step)';
 
 const COLUMN_SUMS = sql.raw(COLUMNS.map((column) => `sum(${column}) as ${column}`).join(', '));
 
@@ -112,10 +112,10 @@ export function createReader(database: Database): Pick<UseStore, 'rank' | 'timel
 }
 
 /** The ids of a report's rows, in order. It reads only the measures that they are ranked by. */
-function topRows(ranking: Ranking, level: number, dialect: Database['dialect']): RawBuilder<Partial<SeriesColumns>> {
+function topRows(ranking: Ranking, level: number, dialect: Dialect): RawBuilder<Partial<SeriesColumns>> {
   const { by, limit } = ranking;
   const span = spanOf(ranking);
-  // The last clause keeps the database from merging the two selects, after which it would sort all the columns and not their sum.
+  // The last clause keeps the database from merging the two selects, and then sorting all columns and not their sum.
   const amounts = sql`select b.series, ${amountIn(span)} as amount
     from ${candidates(ranking, span, level, dialect)} ${sql.raw(dialect === 'sqlite' ? 'limit -1' : 'offset 0')}`;
   // Where each series is one row of the report, ids are looked up for the top series alone. One of those may yet be
@@ -131,7 +131,7 @@ function topRows(ranking: Ranking, level: number, dialect: Database['dialect']):
 }
 
 /** The blocks `b` that a ranking adds up. */
-function candidates(ranking: Ranking, span: Span, level: number, dialect: Database['dialect']): RawBuilder<unknown> {
+function candidates(ranking: Ranking, span: Span, level: number, dialect: Dialect): RawBuilder<unknown> {
   const { by, ids, search, sortBy } = ranking;
   const series = allOf([seriesWith(level, ids), ...(search === undefined ? [] : [matching(search, by, dialect)])]);
   if (Object.keys(ids).length > 0) return blocksOf(series, level, span, sortBy);
@@ -154,7 +154,7 @@ function sumsOf(
     from ${blocksOf(series, level, span, measures)} group by ${columns}, b.measure`;
 }
 
-function matching(search: string, by: Ranking['by'], dialect: Database['dialect']): RawBuilder<boolean> {
+function matching(search: string, by: Ranking['by'], dialect: Dialect): RawBuilder<boolean> {
   const pattern = `%${escaped(search).replace(/[%_!]/g, '!$&')}%`;
   const like = sql.raw(dialect === 'sqlite' ? 'like' : 'collate "C" ilike');
   const matches = searchedIdsOf(by).map((id) => sql`${columnOf(id)} ${like} ${pattern} escape '!'`);
@@ -179,7 +179,9 @@ function spanOf({ first, last }: Omit<Selection, 'ids'>, longest: Step = 'day'):
     const step = longest === 'day' && hour % 24 === 0 && hour + 23 <= last ? 'day' : 'hour';
     const period = periodOf(hour, step);
     const block = blockOf(period);
-    getOrInsert(span, keyOf(STEPS[step], block), (): BlockPart => ({ step, block, periods: [] })).periods.push(period);
+    getOrInsert(span, blockKeyOf(STEPS[step], block), (): BlockPart => ({ step, block, periods: [] })).periods.push(
+      period,
+    );
     hour += step === 'day' ? 24 : 1;
   }
   return span;
@@ -188,7 +190,7 @@ function spanOf({ first, last }: Omit<Selection, 'ids'>, longest: Step = 'day'):
 function blocksInSpan(level: number, span: Span, measures: readonly string[]): RawBuilder<boolean> {
   const parts = [...span.values()];
   const [steps, blocks] = [new Set(parts.map(({ step }) => step)), parts.map(({ block }) => block)];
-  return sql`${blocksIn(level, [...steps], blocks, measures)} and ${sql.raw(KEY)} in ${numbers([...span.keys()])}`;
+  return sql`${blocksIn(level, [...steps], blocks, measures)} and ${sql.raw(BLOCK_KEY)} in ${numbers([...span.keys()])}`;
 }
 
 /** The sum of those columns of a block that lie within the span. */
@@ -198,12 +200,12 @@ function amountIn(span: Span): RawBuilder<number> {
   const partial = [...span].filter(([, { periods }]) => periods.length < BLOCK_LENGTH);
   const cases = partial.map(([key, { periods }]) => `when ${key} then ${sumOf(periods)}`);
   const whole = sumOf(range(0, BLOCK_LENGTH - 1));
-  return sql.raw(cases.length > 0 ? `case ${KEY} ${cases.join(' ')} else ${whole} end` : whole);
+  return sql.raw(cases.length > 0 ? `case ${BLOCK_KEY} ${cases.join(' ')} else ${whole} end` : whole);
 }
 
 /** Puts each of a block's amounts that lies within the span in its place on a timeline that goes by `step`. */
 function spread(row: BlockSums, span: Span, step: Step, timeline: Timeline): void {
-  const part = span.get(keyOf(row.step, row.block)) as BlockPart;
+  const part = span.get(blockKeyOf(row.step, row.block)) as BlockPart;
   for (const period of part.periods) {
     const amount = row[`c${period % BLOCK_LENGTH}`];
     if (!amount) continue;

@@ -1,14 +1,13 @@
 import { type RawBuilder, sql } from 'kysely';
 import { getOrInsert } from '../../common/get-or-insert.ts';
+import { digestOfJson } from '../../settings/digest.ts';
 import { periodOf, type Step } from '../../settings/reports/store.ts';
 import type { UseIds } from '../../settings/reports/use.ts';
-import { type Database, tableOf } from '../database.ts';
+import { type Dialect, tableOf } from '../database.ts';
 import type { Defer } from '../deferral.ts';
-import { keyOfJson, toColumn } from '../tables.ts';
+import { toColumn } from '../tables.ts';
 import { BLOCK_LENGTH, blockOf, LEVELS, STEPS } from './schema.ts';
 import { BLOCKS, namesOfSeries, SERIES } from './series.ts';
-
-type Dialect = Database['dialect'];
 
 /** Rows are sent as JSON, just as they are kept here. */
 export type SeriesRow = [key: string, level: number, lastDay: number, ...ids: (string | null)[]];
@@ -23,7 +22,7 @@ interface Block {
 }
 
 /** Collects amounts to add to the tables, summed so that each series gets one write for each measure and block. */
-export class Additions {
+export class UseAdditions {
   readonly #series = new Map<string, SeriesRow>();
   readonly #blocks = new Map<number, Block>();
 
@@ -79,7 +78,7 @@ export function addSeries(defer: Defer, dialect: Dialect, rows: readonly SeriesR
 
 export function seriesRow(name: string, level: number, ids: UseIds, lastDay: number): SeriesRow {
   const column = (id: keyof UseIds): string | null => (LEVELS[level]?.includes(id) ? toColumn(ids[id]) : null);
-  return [keyOfJson(name), level, lastDay, column('tenant'), column('user'), column('agent'), column('operator')];
+  return [digestOfJson(name), level, lastDay, column('tenant'), column('user'), column('agent'), column('operator')];
 }
 
 /** Adds to a block of hours and to the block of days that contains it: 32 days are exactly 24 blocks of hours. */
