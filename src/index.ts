@@ -42,7 +42,7 @@ export type {
 export type { ChangeOptions } from './quotas/controls.ts';
 export { createQuotas } from './quotas/create-quotas.ts';
 export type { KeyOptions, NewKey } from './quotas/keys.ts';
-export type { PoolUsage } from './quotas/pools/types.ts';
+export type { PoolUsage } from './quotas/pools.ts';
 export type { ChargeOptions, QuotaEvents, Quotas, QuotasOptions } from './quotas/quotas.ts';
 export type { GrantRefusal, RefusingLimit, Remedy } from './quotas/refusals.ts';
 export type { GrantUsage, LimitUsage, Usage } from './quotas/usage.ts';

@@ -153,8 +153,8 @@ export function unitsOf({ unit, period }: Limit, request: Request): number {
 }
 
 /**
- * What a hold reserves in a unit, beyond its estimate. It leaves room for other calls within `allowance`, unless that is
- * `Infinity`. A preflight leaves the reserving to the call that follows it.
+ * What a hold reserves in a unit, beyond its estimate. With its estimate, that is at most `mostForOneCall` of
+ * `allowance`, which may be `Infinity`. A preflight leaves the reserving to the call that follows it.
  */
 export function reservedIn(unit: string, { cost, upTo = {}, isPaid, isPreflight }: Request, allowance: number): number {
   if (isPaid) return NOT_COUNTED;

@@ -176,7 +176,7 @@ function correctReports(hold: HoldRecord, totals: Totals, stores: Stores): void 
 function totalOf(charge: Charge, totals: Totals | undefined): number | undefined {
   const { unit, entries } = charge;
   if (totals !== 'unserved') return totals !== undefined && Object.hasOwn(totals, unit) ? totals[unit] : undefined;
-  // A short rate keeps one request, and the flood limit at least one, so that retries stay bounded.
+  // A short rate keeps one request, and the overhead limit at least one, so that retries stay bounded.
   if (unit === OVERHEAD_UNIT) return Math.max(1, entries[1] ?? 0);
   return isShortRate(charge) ? 1 : 0;
 }

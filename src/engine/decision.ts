@@ -2,6 +2,9 @@ import type { StoreVerdict } from '../counters/counters.ts';
 import { type Allowed, type Decision, type Reading, type Refused, refusal, type Violation } from '../model/decision.ts';
 import { isEnforced, tightestReading } from '../model/explain.ts';
 
+/** A promise only if the decision had to wait, since a promise costs about as much as deciding. */
+export type Decided = Decision | Promise<Decision>;
+
 /** For a call that no limit applies to. */
 export const UNLIMITED: Allowed = Object.freeze({ allowed: true, remaining: Infinity, limits: [] });
 

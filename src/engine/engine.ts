@@ -16,7 +16,7 @@ import type { Counts } from '../users/counts.ts';
 import { type CallerRecord, GrantRecord, PASSED, UNLISTED, type UserRecord } from '../users/record.ts';
 import { type Request, reservedIn, unitsOf } from './calls.ts';
 import { creditOfCall, limitsWithCredit } from './credit.ts';
-import { decisionOf, inShadow, isBusy, UNLIMITED } from './decision.ts';
+import { type Decided, decisionOf, inShadow, isBusy, UNLIMITED } from './decision.ts';
 import { type Charged, Hold, type HoldContext } from './hold.ts';
 import { noteOutcome } from './outcomes.ts';
 import { judgeBesideReservations } from './shared-reservations.ts';
@@ -29,8 +29,6 @@ const CALLS_OF_A_RUNAWAY = 100;
 export interface Parts extends Omit<HoldContext, 'units' | 'unserved'> {
   readonly now: () => number;
 }
-
-type Decided = Decision | Promise<Decision>;
 
 /** A call that has reached its caller's record. */
 interface Arrival {
@@ -102,8 +100,9 @@ export class Engine {
     holder: Holder,
   ): Call {
     const { upTo } = request;
-    const meetsFloodLimit = request.overhead > 0 || (request.isHold && this.context.unserved.has(user, holder));
-    const limits = meetsFloodLimit || upTo ? compiled.ownWith(meetsFloodLimit, Object.keys(upTo ?? {})) : compiled.own;
+    const meetsOverheadLimit = request.overhead > 0 || (request.isHold && this.context.unserved.has(user, holder));
+    const limits =
+      meetsOverheadLimit || upTo ? compiled.ownWith(meetsOverheadLimit, Object.keys(upTo ?? {})) : compiled.own;
     const units = new Array<number>(limits.limits.length);
     for (let i = 0; i < units.length; i++) {
       const limit = limits.limits[i] as Limit;

@@ -3,7 +3,10 @@ import type { User } from '../policy/caller.ts';
 import { coversKey, type Erasure, erasureOf } from '../policy/erasure.ts';
 import type { Settings } from '../users/settings.ts';
 
-/** A point in time, from which later erasures can be found. Nothing points back, so a mark lives only as long as a hold. */
+/**
+ * A link in the list of erasures. A hold keeps the link that was last when it opened, and follows `next` to find later
+ * erasures. No link points back, so the links that no hold can reach are garbage-collected.
+ */
 export interface ErasureMark {
   next: { readonly erasure: Erasure; readonly mark: ErasureMark } | undefined;
 }

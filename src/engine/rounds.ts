@@ -6,6 +6,7 @@ import type { Counters } from '../counters/counters.ts';
 import type { Decision } from '../model/decision.ts';
 import { type Caller, callerKey, checkCaller } from '../policy/caller.ts';
 import type { Request } from './calls.ts';
+import type { Decided } from './decision.ts';
 import { Hold } from './hold.ts';
 import { findRounds, takeRound } from './saved-holds.ts';
 
@@ -14,7 +15,7 @@ const SAVE_LAG_MS = 250;
 /** How long a refused caller is taken to have no suspended call, so that its retries do not each ask the store. */
 const NO_ROUNDS_MS = 1000;
 
-export type Decide = (request: Request) => Decision | Promise<Decision>;
+export type Decide = (request: Request) => Decided;
 
 /** Decides a call that claims to continue the one saved under `key`. If that is not so, it pays like any other. */
 export async function resumeHold(

@@ -20,7 +20,10 @@ const GRACE_MS = DAY_MS;
 /** A hold's id is its name in the store, a dot, and its user's key. Both parts are in base64url. */
 export const HOLD_ID = /^([\w-]+)\.([\w-]+)$/;
 
-/** A server may repeat its work in each round, so one charge covers only so many more. The official clients stop there too. */
+/**
+ * A server may repeat its work in each round, so one charge covers only this many further rounds. The official MCP
+ * clients stop there too.
+ */
 const MAX_ROUNDS = 10;
 /** How long the user has to give the input for the next round. */
 const ROUND_MS = HOUR_MS;

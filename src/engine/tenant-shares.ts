@@ -10,13 +10,13 @@ import { openPool, roomNeeded } from '../model/transaction.ts';
 import { applyUpdate, type Change } from '../model/update.ts';
 import { type Policy, tenantOf } from '../policy/policy.ts';
 
-const MOST_REFRESH_MS = 1000;
-/** This is more than agents get of a user's limit, since a service limit holds units for one bucket longer. */
+const MAX_REFRESH_MS = 1000;
+/** The `percent` for `fairShare`. Agents have 90, but a service limit holds its units for one bucket longer. */
 const SHARED_PERCENT = 93;
 /** In this last part of its period a budget is not divided, so that shares which nobody claims are not stranded. */
 const OPEN_END = 0.05;
 /** A process tells the others of this many tenants by name, and of the lighter ones as one. */
-const MOST_NAMED = 200;
+const MAX_NAMED = 200;
 
 /** What a process has seen of a tenant. The lighter tenants together have no name. */
 type TenantUse = [tenant: string | null, weight: number, people: number, agents: number, starved: boolean];
@@ -89,7 +89,7 @@ export class TenantShares {
       }
       const { refreshAt } = this.#divisionOf(limit.key);
       // The second test is for a clock that has been set back.
-      if (at >= refreshAt || at < refreshAt - 2 * MOST_REFRESH_MS) this.#refresh(limit, at);
+      if (at >= refreshAt || at < refreshAt - 2 * MAX_REFRESH_MS) this.#refresh(limit, at);
     }
   }
 
@@ -105,7 +105,7 @@ export class TenantShares {
     const whole = this.#policy.service.find((limit) => limit.key === key);
     if (whole === undefined) return;
     const division = this.#divisionOf(key);
-    division.refreshAt = now + (kind === 'calendar' ? MOST_REFRESH_MS : Math.min(MOST_REFRESH_MS, bucketMs));
+    division.refreshAt = now + (kind === 'calendar' ? MAX_REFRESH_MS : Math.min(MAX_REFRESH_MS, bucketMs));
     division.own = this.#usesOf(division, now);
     const isEnding = kind === 'calendar' && endsAt - now < (endsAt - startsAt) * OPEN_END;
     divide(division, whole, isEnding);
@@ -124,7 +124,7 @@ export class TenantShares {
       else uses.push([tenant, this.#weightOf(tenant), people, agents, starved]);
     }
     uses.sort((a, b) => Number(b[4]) - Number(a[4]) || b[2] + b[3] - a[2] - a[3]);
-    const lighter = uses.splice(MOST_NAMED);
+    const lighter = uses.splice(MAX_NAMED);
     const sum = (column: 1 | 2 | 3): number => lighter.reduce((total, use) => total + use[column], 0);
     return lighter.length === 0 ? uses : [...uses, [null, sum(1), sum(2), sum(3), false]];
   }

@@ -2,8 +2,8 @@ import { SweptMap } from '../common/swept-map.ts';
 import type { Holder } from '../model/owner-state.ts';
 
 /**
- * The callers whose call lately failed to reach the application, and who have no short rate to bound their retries. Their
- * holds need room under the flood limit, where each further such failure counts. No other hold meets that limit.
+ * The callers whose call lately failed to reach the application, and who have no rate of an hour or less to bound their
+ * retries. Their holds need room under the policy's `overhead`, where each further such failure counts.
  */
 export class UnservedCallers {
   readonly #windowMs: number;
@@ -12,7 +12,7 @@ export class UnservedCallers {
   /** When the last caller is forgotten, or 0 once that has passed. It spares the usual call a look-up. */
   #lastUntil = 0;
 
-  /** `windowMs` is the flood limit's. */
+  /** `windowMs` is the overhead limit's. */
   constructor(windowMs: number, now: () => number) {
     this.#windowMs = windowMs;
     this.#now = now;

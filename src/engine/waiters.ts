@@ -13,15 +13,13 @@ import { type Decision, type Refused, refusal as refusalFor } from '../model/dec
 import { roomNeeded } from '../model/transaction.ts';
 import { type Caller, callerKey, checkCaller } from '../policy/caller.ts';
 import type { Request } from './calls.ts';
-import { decisionOf, isBusy } from './decision.ts';
+import { type Decided, decisionOf, isBusy } from './decision.ts';
 import type { Timing } from './observers.ts';
 
 /** One poll is one read of the store, however many calls wait. */
 const POLL_MS = 150;
 /** The most calls of one caller that wait in a process. Any more are decided at once. */
 const MAX_WAITERS = 1024;
-
-type Decided = Decision | Promise<Decision>;
 
 export interface Judge {
   /** If the request may wait, a refusal that `isBusy` has not been counted. */

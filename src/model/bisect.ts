@@ -18,7 +18,7 @@ export function sortedIndex<Item>(list: readonly Item[], item: Item, compare: (a
   return firstPassing(-1, list.length, (index) => compare(list[index] as Item, item) >= 0);
 }
 
-/** An order that is the same in every process. No id comes before any other. */
+/** An order that is the same in every process. A missing id comes first. */
 export function compareText(a = '', b = ''): number {
   return a === b ? 0 : a < b ? -1 : 1;
 }

@@ -13,7 +13,7 @@ export const FOREVER = Date.UTC(2200, 0);
 const LATE_MS = 2 * DAY_MS;
 
 /** A refund never has to reach further back. */
-const MOST_PAYMENTS = 16;
+const MAX_PAYMENTS = 16;
 
 /** What the settings say of an owner's credit in one unit. A log stores it, so every later release must read it. */
 export interface CreditTerms {
@@ -40,7 +40,8 @@ export interface Lot {
   spent: number;
 }
 
-interface Account extends Pick<Budget, 'key' | 'endsAt'> {
+/** What a ledger knows of one period of one budget. */
+interface BudgetAccount extends Pick<Budget, 'key' | 'endsAt'> {
   /** Null while the owner's plan has no such budget. */
   size: number | null;
   /** How much use needs no credit: `size`, or what had been used when that was lowered. */
@@ -52,12 +53,13 @@ interface Account extends Pick<Budget, 'key' | 'endsAt'> {
   final: number;
 }
 
+/** An owner's credit in one unit: the top-ups that pay (`lots`), and the budgets that they pay for (`accounts`). */
 export interface Ledger {
   readonly unit: string;
   /** When the first period in its terms ends. Later use waits for the next terms, which have the new period. */
   termsEnd: number;
-  /** Both have the one that ends soonest first. */
-  accounts: Account[];
+  /** The period that ends soonest comes first, and so does the lot in `lots`. */
+  accounts: BudgetAccount[];
   lots: Lot[];
   /** The latest spending, newest last. There is a new entry whenever it turns to another lot. */
   payments: { readonly until: number; units: number }[];
@@ -80,13 +82,13 @@ interface Owner {
 }
 
 /** More use, or less, in the period that ends at `expiresAt`. */
-interface Change {
+interface UseChange {
   readonly limit: { readonly key: string };
   readonly expiresAt: number;
   readonly units: number;
 }
 
-const NO_CHANGES: readonly Change[] = [];
+const NO_CHANGES: readonly UseChange[] = [];
 
 /** Use from here on is paid for by these terms. Call `payFromCredit` next. */
 export function setTerms(owner: Owner, terms: readonly CreditTerms[], now: number): void {
@@ -140,7 +142,10 @@ export function creditUnder(ledger: Ledger, key: string, now: number): number {
   return account === undefined || credit === 0 ? 0 : credit + account.free - (account.size as number);
 }
 
-/** Whether a call that a budget has refused will not fit in any later period either, since the credit does not come back. */
+/**
+ * Whether a call that a budget has refused will not fit in any later period either, since spent credit does not come
+ * back. Such a call is `too-costly`.
+ */
 export function outgrowsCredit({ credit }: Owner, limit: AppliedLimit, units: number, now: number): boolean {
   return (credit?.ledgers ?? []).some((ledger) => {
     const account = accountsAt(ledger, now).find(({ key }) => key === limit.key);
@@ -170,7 +175,7 @@ export function areTerms(terms: readonly CreditTerms[]): boolean {
 }
 
 function setBudgets(ledger: Ledger, budgets: readonly Budget[], now: number): void {
-  const isFor = (account: Account, { key, endsAt }: Budget): boolean =>
+  const isFor = (account: BudgetAccount, { key, endsAt }: Budget): boolean =>
     account.key === key && account.endsAt === endsAt;
   for (const account of ledger.accounts) {
     // A period that has ended keeps its size, unless its budget is gone.
@@ -205,7 +210,7 @@ function setLots(ledger: Ledger, given: CreditTerms['lots'], now: number): void 
 }
 
 /** Of each budget that applies, the period that `at` lies in. */
-function accountsAt({ accounts }: Ledger, at: number): Account[] {
+function accountsAt({ accounts }: Ledger, at: number): BudgetAccount[] {
   const open = accounts.filter(({ endsAt, size }) => at < endsAt && size !== null);
   return open.filter(({ key }, index) => open.findIndex((one) => one.key === key) === index);
 }
@@ -231,7 +236,7 @@ function spend({ lots, payments }: Ledger, units: number, at: number): number {
     if (part === 0) continue;
     const last = payments.at(-1);
     if (last?.until === lot.until) last.units += part;
-    else if (payments.push({ until: lot.until, units: part }) > MOST_PAYMENTS) payments.shift();
+    else if (payments.push({ until: lot.until, units: part }) > MAX_PAYMENTS) payments.shift();
     lot.spent += part;
     rest -= part;
   }

@@ -37,7 +37,9 @@ export function isEnforced(violation: Violation): boolean {
   return !violation.limit.shadow;
 }
 
-/** Whether a reading bears on what the caller is told remains. Slots do not count down, so they do only if they refused. */
+/**
+ * Whether a reading can be the `remaining` that a caller is told. A concurrency limit can only if it refused the call.
+ */
 export function countsAsRemaining({ limit }: Reading, violations: readonly Violation[]): boolean {
   return limit.period.kind !== 'concurrent' || violations.some((violation) => violation.limit.key === limit.key);
 }

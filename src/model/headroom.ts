@@ -1,7 +1,10 @@
 // Headroom is what a busy caller must leave free for the others. The more it holds, the more it leaves. So the last units
 // of a pool go to those who hold least, and nobody has to count the callers.
 
-/** Beside its user's other agents, an agent may hold at most nine times what stays free. This is the most it may take. */
+/**
+ * The most that an agent may take beside its user's other agents, so that it holds at most nine times what stays free.
+ * With 80 free and nothing held, that is 72.
+ */
 export function roomBesideOtherAgents(held: number, free: number): number {
   return Math.floor((9 * free - held) / 10);
 }

@@ -7,7 +7,7 @@ import { dayHiddenBy, followsLastPeriod, lastPeriodEnd, periodAround, renews, st
 type Applied = readonly AppliedLimit[];
 
 /** Users whose periods are the same share a list. Callers with no `renewsOn` need about two for each day of the month. */
-const MOST_LISTS = 100;
+const MAX_LISTS = 100;
 
 /** The limits that one owner sets for one kind of caller. It is made once, and serves every call of that kind. */
 export class LimitSet {
@@ -64,7 +64,7 @@ export class LimitSet {
         ? this.apply(limit, lastPeriodEnd(state, limit.key, now), renewsOn, now)
         : this.apply(limit, 0, undefined, now),
     );
-    this.appliedByDay.set(renewsOn, [applied, ...known.slice(0, MOST_LISTS - 1)]);
+    this.appliedByDay.set(renewsOn, [applied, ...known.slice(0, MAX_LISTS - 1)]);
     return applied;
   }
 

@@ -67,7 +67,7 @@ const FEW_AGENTS = 8;
 const NONE: readonly never[] = [];
 
 const NUMBERS_A_CACHE_LINE = 8;
-const MOST_PREFETCHED = 96;
+const MAX_PREFETCHED = 96;
 /** The compiler would leave out reads whose result goes nowhere. */
 const prefetched = new Float64Array(1);
 
@@ -114,7 +114,7 @@ export class OwnerState {
   prefetch(): void {
     const { numbers } = this;
     let sum = this.expiresAt;
-    for (let i = 0; i < numbers.length && i < MOST_PREFETCHED; i += NUMBERS_A_CACHE_LINE) sum += numbers[i] as number;
+    for (let i = 0; i < numbers.length && i < MAX_PREFETCHED; i += NUMBERS_A_CACHE_LINE) sum += numbers[i] as number;
     prefetched[0] = sum;
   }
 
@@ -416,13 +416,13 @@ function emptyCounters(count: number): number[] {
  * processor's cache.
  */
 const internedLists = new Map<string, readonly string[]>();
-const MOST_INTERNED_LISTS = 1000;
+const MAX_INTERNED_LISTS = 1000;
 
 function interned(list: readonly string[]): readonly string[] {
   const name = JSON.stringify(list);
   const known = internedLists.get(name);
   if (known !== undefined) return known;
-  if (internedLists.size >= MOST_INTERNED_LISTS) internedLists.clear();
+  if (internedLists.size >= MAX_INTERNED_LISTS) internedLists.clear();
   internedLists.set(name, list);
   return list;
 }

@@ -2,7 +2,11 @@
 // this creates no quota, periods follow one another: one in progress runs to its end, and the next is at least a month.
 //
 // Use expires when its period ends, so the use itself says when that is, and on which day the user renews. Only a short
-// month can hide the day: 28 February may stand for the 28th, 29th, 30th or 31st. Such a hidden day is stored beside the use.
+// month can hide the day: 28 February may stand for the 28th, 29th, 30th or 31st. Such a hidden day is stored beside
+// the use.
+//
+// So the day is forgotten with the use: 31 days after the last period ended, or if Redis loses its data between two
+// periods. A call with no `renewsOn` then starts a calendar month.
 
 import type { AppliedLimit } from './applied-limit.ts';
 import type { Limit } from './limit.ts';
@@ -15,9 +19,9 @@ export function renews({ period, tallyOf }: Limit): boolean {
 }
 
 /** When the last period ends, or ended, in which the budget with this key was used. 0 if that has no bearing on `now`. */
-export function lastPeriodEnd(state: OwnerState | undefined, key: string, now: number): number {
-  const pool = state?.findPool(key) ?? ABSENT;
-  const endsAt = state === undefined || pool === ABSENT ? 0 : state.lastExpiry(pool);
+export function lastPeriodEnd(state: OwnerState, key: string, now: number): number {
+  const pool = state.findPool(key);
+  const endsAt = pool === ABSENT ? 0 : state.lastExpiry(pool);
   // No period is two months long, so a later end comes from a clock that was wrong.
   return now - LONGEST_MONTH_MS < endsAt && endsAt < now + 2 * LONGEST_MONTH_MS ? endsAt : 0;
 }
@@ -35,9 +39,9 @@ export function storeHiddenDay(state: OwnerState, { key, endsAt }: AppliedLimit,
 }
 
 /** The day that the budget's `lastPeriodEnd` hides, if any. It stands in for a `renewsOn` that a caller leaves out. */
-export function storedHiddenDay(state: OwnerState | undefined, key: string, now: number): number | undefined {
-  const pool = state?.findPool(dayKeyOf(key)) ?? ABSENT;
-  if (state === undefined || pool === ABSENT) return undefined;
+export function storedHiddenDay(state: OwnerState, key: string, now: number): number | undefined {
+  const pool = state.findPool(dayKeyOf(key));
+  if (pool === ABSENT) return undefined;
   const [endsAt, day] = state.entries(pool, PERSON);
   return endsAt === lastPeriodEnd(state, key, now) ? day : undefined;
 }

@@ -24,7 +24,10 @@ export function isReservation({ kind, isTally }: AppliedLimit): boolean {
   return isTally && kind === 'concurrent';
 }
 
-/** The state in which the holder in row `own` finds what is reserved under the limit used. It is `state` if nothing is. */
+/**
+ * A view of the state in which what is reserved under `limit` counts as used, as the holder in row `own` finds it. It
+ * is `state` itself if nothing is reserved.
+ */
 export function withReserved(state: OwnerState, own: Row, limit: AppliedLimit, now: number): OwnerState {
   const pool = state.findPool(reservedKeyOf(limit.key));
   if (pool === ABSENT || state.heldAt(pool, PERSON, now) + state.heldAt(pool, AGENTS, now) === 0) return state;
@@ -93,8 +96,8 @@ export function noteAllowance(
 }
 
 /**
- * Names a pool that counts nothing. A grant's one entry there is its allowance, and holds whether it has expired or not.
- * It has the form of a counter because 0.2 keeps it so, and both versions must read each other's snapshots.
+ * Names a pool that counts nothing: a grant's one entry there is its allowance, and the entry's expiry is ignored. The
+ * allowance is stored as a counter because version 0.2 stores it so, and each version must read the other's snapshots.
  */
 function allowanceKeyOf(key: string): string {
   return reservedKeyOf(`${key}+allowance`);

@@ -200,7 +200,7 @@ function noteRefusal(
   if (isLargeCall(asSeenBy(state, holder), pool, own, limit, cost, now)) makeRoom(state, own, limit, cost, now);
 }
 
-/** The room that a refused call needed, if its refusal starves the agent. One that only reservations keep out does not. */
+/** The room that a refused call needed, if the refusal starves its agent. A refusal for reserved units does not. */
 function starvingCost(
   state: OwnerState,
   own: Row,

@@ -19,7 +19,7 @@ export interface PoolUse {
   readonly hiddenDay: number | undefined;
 }
 
-export function useOf(state: OwnerState | undefined, limit: Limit, now: number): PoolUse {
+export function useOf(state: OwnerState, limit: Limit, now: number): PoolUse {
   const { key } = limit;
   const use = {
     person: 0,
@@ -29,8 +29,8 @@ export function useOf(state: OwnerState | undefined, limit: Limit, now: number):
     lastEnd: renews(limit) ? lastPeriodEnd(state, key, now) : 0,
     hiddenDay: storedHiddenDay(state, key, now),
   };
-  const pool = state?.findPool(key) ?? ABSENT;
-  if (state === undefined || pool === ABSENT) return use;
+  const pool = state.findPool(key);
+  if (pool === ABSENT) return use;
   use.person = state.heldAt(pool, PERSON, now);
   for (const [i, holder] of state.agents.entries()) {
     const units = state.heldAt(pool, FIRST_GRANT + i, now);
@@ -47,10 +47,10 @@ export interface UseTotals {
   readonly held: number;
 }
 
-export const NO_USE: UseTotals = { used: 0, agents: 0, held: 0 };
+const NO_USE: UseTotals = { used: 0, agents: 0, held: 0 };
 
-export function totalsIn(owner: OwnerState | undefined, holder: Holder, key: string, now: number): UseTotals {
-  if (owner === undefined || owner.findPool(key) === ABSENT) return NO_USE;
+export function totalsIn(owner: OwnerState, holder: Holder, key: string, now: number): UseTotals {
+  if (owner.findPool(key) === ABSENT) return NO_USE;
   const state = asSeenBy(owner, holder);
   const pool = state.findPool(key);
   const agents = state.heldAt(pool, AGENTS, now);

@@ -1,11 +1,10 @@
-import type { z } from 'zod';
 import type { Amounts } from './cost.ts';
-import type { limitsSchema } from './limits.ts';
+import type { WrittenLimit } from './limits.ts';
 import type { BlockTarget, Subject, Target } from './target.ts';
 import type { Percent } from './values.ts';
 
 /** A list of limits as a policy has it, such as `[{ limit: 500, per: '1m' }]`. */
-export type WrittenLimits = z.input<typeof limitsSchema>;
+export type WrittenLimits = WrittenLimit[];
 
 /** When a change was made, and by whom. */
 export interface Made {

@@ -2,7 +2,7 @@ import * as z from 'zod';
 import { type Limit, type Period, RESETS } from '../model/limit.ts';
 import { DAY_MS } from '../model/period.ts';
 import { addFaults, section } from './faults.ts';
-import { MONEY_UNIT, moneyLimitSchema, moneyRuleFor, soundsLikeDollars } from './money.ts';
+import { MONEY_UNIT, type Money, moneyLimitSchema, moneyRuleFor, soundsLikeDollars } from './money.ts';
 import { timeZoneSchema } from './time-zone.ts';
 import { durationWith, flagSchema, formatDuration, unitsRule, unitsSchema } from './values.ts';
 
@@ -54,22 +54,36 @@ export function isLimit(entry: LimitEntry): entry is LimitSpec {
   return entry.size !== 'unlimited';
 }
 
-const limitSchema = section({
+type Size = number | Money | 'unlimited';
+
+/** A limit as it is written in a policy or an override. */
+export type WrittenLimit = {
   /** The size: a whole number up to 10¹², dollars such as `'$20'`, or `unlimited`. It needs `per` or `resets`. */
-  limit: sizeSchema.optional(),
+  limit?: Size | undefined;
   /** The window of a rolling limit, from `100ms` to `366d`. */
-  per: windowSchema.optional(),
+  per?: string | undefined;
   /** The period of a budget. It ends at midnight: each day, before Monday, or before the 1st or the billing day. */
-  resets: z.enum(RESETS, { error: 'must be daily, weekly or monthly' }).optional(),
+  resets?: (typeof RESETS)[number] | undefined;
   /** An IANA name such as `Europe/London`, for `resets`. Default: `UTC`. */
-  timeZone: timeZoneSchema.optional(),
+  timeZone?: string | undefined;
   /** In place of `limit`: the most calls at once or, with a `unit`, the most of that unit that they may hold. */
-  concurrent: sizeSchema.optional(),
+  concurrent?: Size | undefined;
   /** What it counts. Default: `requests`. Leave it out for dollars. */
-  unit: wordSchema.optional(),
+  unit?: string | undefined;
   /** Its name in headers. Default: its unit and period, as in `tokens_monthly`, or `1m` for requests. */
-  name: wordSchema.optional(),
+  name?: string | undefined;
   /** Report what this limit would refuse, and refuse nothing. Default: false. */
+  shadow?: boolean | undefined;
+};
+
+const limitSchema = section({
+  limit: sizeSchema.optional(),
+  per: windowSchema.optional(),
+  resets: z.enum(RESETS, { error: 'must be daily, weekly or monthly' }).optional(),
+  timeZone: timeZoneSchema.optional(),
+  concurrent: sizeSchema.optional(),
+  unit: wordSchema.optional(),
+  name: wordSchema.optional(),
   shadow: flagSchema.default(false),
 }).transform(({ limit, per, resets, timeZone, concurrent, unit: writtenUnit, name, shadow }, context): LimitEntry => {
   const written = limit ?? concurrent;
@@ -131,7 +145,7 @@ function clashOf(entry: LimitEntry, index: number, entries: readonly LimitEntry[
   return undefined;
 }
 
-export const limitsSchema = z
+export const limitsSchema: z.ZodType<LimitEntry[], WrittenLimit[]> = z
   .array(limitSchema, { error: LIST_RULE })
   .min(1, 'must have at least one limit, such as { limit: 100, per: 1m }')
   .max(16, 'must have at most 16 limits')
@@ -152,8 +166,8 @@ export const sharedLimitsSchema = limitsSchema.refine(
 /** A list that replaces the default one, for a plan or a tenant. `unlimited` in place of the list becomes null. */
 export function replacementSchema(
   list: typeof limitsSchema,
-): z.ZodType<LimitEntry[] | null, z.input<typeof limitsSchema> | 'unlimited'> {
-  return z.preprocess((written: z.input<typeof limitsSchema> | 'unlimited', context) => {
+): z.ZodType<LimitEntry[] | null, WrittenLimit[] | 'unlimited'> {
+  return z.preprocess((written: WrittenLimit[] | 'unlimited', context) => {
     // In YAML, a key with nothing after it is null too, and that must not lift every limit.
     if (written === null) context.addIssue(`${LIST_RULE}, or unlimited`);
     return written === 'unlimited' ? null : written;

@@ -65,7 +65,7 @@ export interface Policy {
   readonly tenants: ReadonlyMap<string, Tenant>;
   /** Limits on all callers together. */
   readonly service: readonly Limit[];
-  /** Each caller's flood limit on messages that spend no quota, such as MCP handshakes. */
+  /** Each caller's limit on messages that spend no quota, such as MCP handshakes. */
   readonly overhead: Limit;
   /** Whether refusals are only reported. */
   readonly shadow: boolean;

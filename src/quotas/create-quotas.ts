@@ -32,7 +32,7 @@ import { createControls } from './controls.ts';
 import { dryRun } from './dry-run.ts';
 import { INTERNALS, type Internals, type Via } from './internals.ts';
 import { createKeyControls, deleteKeysOf, findCaller } from './keys.ts';
-import { createPoolReports } from './pools/pools.ts';
+import { createPoolReports } from './pools.ts';
 import type { ChargeOptions, QuotaEvents, Quotas, QuotasOptions } from './quotas.ts';
 import { readStatus } from './status.ts';
 import { Streams } from './streams.ts';

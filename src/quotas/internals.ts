@@ -61,7 +61,7 @@ export interface Internals {
   callerOfKey(secret: string): AgentCaller | undefined | Promise<AgentCaller | undefined>;
 }
 
-/** It is a registered symbol, since a bundler may load this package twice. */
+/** The key of `Internals` on a `Quotas`. It is a registered symbol, since a bundler may load this package twice. */
 export const INTERNALS: unique symbol = Symbol.for('grantquota.internals');
 
 export function internalsOf(quotas: Quotas): Internals {

@@ -14,7 +14,7 @@ import type { Settings } from '../users/settings.ts';
 import type { AdjustmentControls } from './adjustments/controls.ts';
 import type { Controls } from './controls.ts';
 import type { KeyControls } from './keys.ts';
-import type { PoolReports } from './pools/types.ts';
+import type { PoolReports } from './pools.ts';
 import type { CutReason } from './streams.ts';
 import type { Usage } from './usage.ts';
 import type { WaitUntil } from './wait-until.ts';

@@ -12,7 +12,7 @@ import { type Amounts, amountOf, amountsOf } from '../policy/cost.ts';
 import { formatPercent, type Percent, percentSchema } from '../policy/values.ts';
 import { LOOP_REST_MS } from '../settings/events/store.ts';
 import type { RefusedCall } from '../settings/rows.ts';
-import type { BlockReason } from '../users/caller-checks.ts';
+import type { BarredReason } from '../users/caller-checks.ts';
 import type { UserRecord } from '../users/record.ts';
 import { DryRun, type TrialCall, type TrialGrant } from './dry-run.ts';
 
@@ -75,7 +75,7 @@ const [NONE, SHORT, LONG, NEVER] = [0, 1, 2, 3];
 interface ListedGrant extends Omit<TrialGrant, 'share'> {
   readonly share: Percent;
   readonly maxShare: Percent;
-  readonly barred: BlockReason | undefined;
+  readonly barred: BarredReason | undefined;
   readonly lastSeen: number | undefined;
 }
 

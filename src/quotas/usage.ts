@@ -11,7 +11,7 @@ import { formatPercent, type Percent } from '../policy/values.ts';
 import { shownTopUp } from '../settings/adjustments/store.ts';
 import type { LastRefusal } from '../settings/rows.ts';
 import { type CreditFigures, creditFigures, periodsOfUser, withCredit } from '../users/adjustments/credit.ts';
-import { type BlockReason, refusalOfGrant } from '../users/caller-checks.ts';
+import { type BarredReason, refusalOfGrant } from '../users/caller-checks.ts';
 import { type SettingChange, shareOf } from '../users/choices.ts';
 import { reservationOf } from '../users/compiler.ts';
 import { classifyNewGrant } from '../users/new-grants.ts';
@@ -82,7 +82,7 @@ export interface GrantUsage {
   /** It came under a default share of 0%, and waits for the user to give it one. */
   readonly pending: boolean;
   /** The reason with which all of its calls are refused, if they are. */
-  readonly barred: BlockReason | undefined;
+  readonly barred: BarredReason | undefined;
   /** Present if a limit would refuse its next call. */
   readonly refusal?: GrantRefusal;
   /** The limit that last refused it, even if its calls have passed since. */
@@ -209,7 +209,7 @@ function usageOf(
     return {
       agent,
       ...state,
-      barred: isBarred ? (refused.reason as BlockReason) : undefined,
+      barred: isBarred ? (refused.reason as BarredReason) : undefined,
       maxShare: formatPercent(maxShare),
       nickname,
       name,

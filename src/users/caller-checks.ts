@@ -5,7 +5,7 @@ import type { Operator, Plan } from '../policy/policy.ts';
 import { type GrantState, isPaused, shareOf } from './choices.ts';
 
 /** Why all of a grant's calls are refused, whatever it has used. */
-export type BlockReason = 'paused' | 'denied' | 'pending';
+export type BarredReason = 'paused' | 'denied' | 'pending';
 
 /** For the person, who has no operator, or for a machine. */
 export function refusalOfUser(block: Block | undefined, operator: Operator | undefined): Refused | undefined {
@@ -13,7 +13,7 @@ export function refusalOfUser(block: Block | undefined, operator: Operator | und
   return operator?.denied ? refusal('denied', 'operator') : undefined;
 }
 
-/** For an agent with a grant. The reason is a `BlockReason`. */
+/** For an agent with a grant. The reason is a `BarredReason`. */
 export function refusalOfGrant(
   block: Block | undefined,
   grant: Partial<GrantState>,

@@ -140,7 +140,7 @@ export function rowAfter(
     (old.kind === change.kind || values.some(({ kind }) => kind === old.kind));
   const order = nextOrder(rows.grants.flatMap(({ choices }) => choices));
   const added = values.map((value) => ({ ...value, order, byAdministrator }));
-  // The row's own columns follow its choices, since the last release reads only those.
+  // The row's own columns follow its choices, since a process of version 0.2 reads only those.
   const { initialShare, surplus } = stateOf(row, added);
   return { ...row, initialShare, surplus, choices: [...row.choices.filter((old) => !isReplaced(old)), ...added] };
 }
@@ -193,7 +193,10 @@ function isAbove(state: GrantState, { planShare, initialShare }: ChoiceValue & {
   return shareOf(state, planShare) > (initialShare ?? planShare);
 }
 
-/** The account's own rows come last. So they win among the choices that 0.2 stored, which all have the same order. */
+/**
+ * The rows that apply in `tenant`, with the account's own rows last. So those win among the choices that version 0.2
+ * stored, which all have the same `order`.
+ */
 export function rowsSeenIn<Row extends Account>(tenant: string | undefined, rows: readonly Row[]): Row[] {
   return rows
     .filter((row) => tenant === undefined || (row.tenant ?? tenant) === tenant)

@@ -129,7 +129,7 @@ export class CompiledLimits {
     return this.share === undefined ? limit.size : allowanceOf(limit, this.share);
   }
 
-  /** `own` for a call that also meets the flood limit, or reserves in these units. */
+  /** `own` for a call that also meets the overhead limit, or reserves in these units. */
   ownWith(hasOverhead: boolean, reserved: readonly string[]): LimitSet {
     const key = `${hasOverhead} ${reserved}`;
     let set = this.variants.get(key);
@@ -137,12 +137,12 @@ export class CompiledLimits {
       const { overhead } = this.policy;
       // Agents' overhead is counted like any use, but under a limit so large that only each grant's own allowance binds.
       const ofAgents = { ...overhead, key: `${overhead.key}/agents`, size: MAX_UNITS, ceiling: MAX_UNITS };
-      const flood = hasOverhead ? [this.share === undefined ? overhead : ofAgents] : [];
+      const counted = hasOverhead ? [this.share === undefined ? overhead : ofAgents] : [];
       const reservable = this.own.limits.filter(
         ({ unit, period, tallyOf }) =>
           reserved.includes(unit) && (tallyOf ? period.kind === 'calendar' : period.kind !== 'concurrent'),
       );
-      set = this.own.with([...flood, ...reservable.map(reservationOf)]);
+      set = this.own.with([...counted, ...reservable.map(reservationOf)]);
       this.variants.set(key, set);
     }
     return set;
@@ -178,15 +178,14 @@ export class Compiler {
 
     const named = planOf(policy, planName);
     const listed = caller.person ? undefined : operatorOfCaller(policy, caller);
-    const adjusted = [
-      this.#adjusted.adjustUser(caller, named),
-      listed && this.#adjusted.adjustOperator(listed),
-      caller.tenant === undefined ? undefined : this.#adjusted.adjustTenant(caller.tenant),
-    ] as const;
-    const plan = adjusted[0]?.owner ?? named;
-    const operator = adjusted[1]?.owner ?? listed;
-    const limits = caller.tenant === undefined ? [] : (adjusted[2]?.owner ?? tenantOf(policy, caller.tenant)).limits;
-    const pool = adjusted[2]?.topUps?.tenant ?? caller.tenant;
+    const ofUser = this.#adjusted.adjustUser(caller, named);
+    const ofOperator = listed && this.#adjusted.adjustOperator(listed);
+    const ofTenant = caller.tenant === undefined ? undefined : this.#adjusted.adjustTenant(caller.tenant);
+    const adjusted = [ofUser, ofOperator, ofTenant];
+    const plan = ofUser?.owner ?? named;
+    const operator = ofOperator?.owner ?? listed;
+    const limits = caller.tenant === undefined ? [] : (ofTenant?.owner ?? tenantOf(policy, caller.tenant)).limits;
+    const pool = ofTenant?.topUps?.tenant ?? caller.tenant;
     const tenant = limits.length > 0 ? { name: pool as string, limits } : undefined;
 
     const block = this.#adjusted.blockOf(caller, listed);

@@ -132,7 +132,7 @@ export class UserRecord implements Account, Unwritten {
     return this.ownCaller;
   }
 
-  /** That of the person's or the machine's latest call in this process. Under a policy with no plans, it is not kept. */
+  /** The plan of the person's or the machine's latest call in this process. Nothing under a policy with no plans. */
   get ownPlan(): PlanRow | undefined {
     const { user, tenant, ownCaller: { compiled, lastSeen } = {} } = this;
     if (!compiled?.policy.plans.size || lastSeen === undefined || user === '') return undefined;
@@ -227,7 +227,10 @@ export class UserRecord implements Account, Unwritten {
     if (gone.size > 0) this.removeGrants(gone);
   }
 
-  /** Notes a call, which may then be added to the caller's counts. Returns whether it set aside those of another hour. */
+  /**
+   * Notes a call, which may then be added to the caller's counts. Returns whether it set aside an earlier hour's
+   * counts, which are then due to be written.
+   */
   noteCall(caller: CallerRecord, operator: string | undefined, at: number): boolean {
     const hour = (at / HOUR_MS) | 0;
     const isOtherHour = caller.hour !== hour;

@@ -72,7 +72,7 @@ export class Settings {
   readonly #poller: Poller | undefined;
   readonly #watchers = new Set<(user: string | undefined) => void>();
   readonly #erasureListeners = new Set<(erasure: Erasure) => void>();
-  /** By user, the latest of those that are under way. */
+  /** By user, the latest `changeForCall` that is under way. */
   readonly #changesForCalls = new Map<string, Promise<unknown>>();
   #isFailing = false;
   #closing: Promise<void> | undefined;
@@ -166,8 +166,8 @@ export class Settings {
    * audit log.
    */
   change(account: Account, change: SettingChange, entry?: NewEntry): Promise<boolean> {
-    // A new default share, for one, must not reach the agents that have called already.
     const now = this.#now();
+    // Calls are stored first, so that a new default share does not reach the agents that have called already.
     const committing = this.#storeCalls(canonicalUserId(account.user)).then(() =>
       this.#commit(account, change, entry, now),
     );

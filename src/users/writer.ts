@@ -117,7 +117,7 @@ export class Writer {
     return Math.max(0, this.#now() - since);
   }
 
-  /** Has it written within seconds, unless there is a backlog. */
+  /** Has the item written within seconds, unless there is a backlog. */
   add(item: Unwritten): void {
     if (item.isQueued) return;
     item.isQueued = true;
@@ -125,13 +125,16 @@ export class Writer {
     this.#schedule(this.#later, this.#isBusy ? LATER_MS : SOON_MS);
   }
 
-  /** Puts it ahead of any backlog, so that a runaway shows in reports at once. */
+  /** Puts the item ahead of any backlog, so that a runaway shows in reports at once. */
   addFirst(item: Unwritten): void {
     this.add(item);
     this.#later.push(item, true);
   }
 
-  /** Has it written within a moment, however busy the process is. `isUrgent` begins the write now, or right after the one under way. */
+  /**
+   * Has the item written within a moment, however busy the process is. `isUrgent` begins the write now, or right after
+   * the write that is under way.
+   */
   addSoon(item: Unwritten, isUrgent = false): void {
     item.isQueued = true;
     this.#soon.push(item);

@@ -2,7 +2,7 @@ import { html } from 'hono/html';
 import { isPrepaid } from '../../pages/credit.ts';
 import type { Html } from '../../pages/html.ts';
 import type { Subject } from '../../policy/target.ts';
-import type { PoolUsage } from '../../quotas/pools/types.ts';
+import type { PoolUsage } from '../../quotas/pools.ts';
 import type { LimitUsage } from '../../quotas/usage.ts';
 import { addressOf, isSame } from '../place.ts';
 import { count, percentOf, words } from '../words.ts';

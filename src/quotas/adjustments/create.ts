@@ -13,7 +13,7 @@ import {
 import { type StoredAdjustment, shownTopUp } from '../../settings/adjustments/store.ts';
 import { namesOf } from '../../users/adjustments/in-force.ts';
 import { madeBy } from '../controls.ts';
-import type { PoolReports } from '../pools/types.ts';
+import type { PoolReports } from '../pools.ts';
 import { readUsage } from '../usage.ts';
 import type { AdjustmentControls } from './controls.ts';
 import { inTenant, knownTarget, parseAuditFilter, parseFilter, parseOverride } from './terms.ts';
@@ -31,7 +31,7 @@ export function createAdjustmentControls(context: AdjustmentContext): Adjustment
   const { settings, now, engine, checkOpen, checkSettingsNamed } = context;
   const { adjustments } = settings;
 
-  /** A new override keeps this unless it names another, so that a change of plan does not move the tenant's period. */
+  /** A new override keeps the tenant's day unless it names another, so a change of plan does not move the period. */
   async function billingDayOf(tenant: string): Promise<{ readonly renewsOn: number } | undefined> {
     await settings.pollNow();
     const renewsOn = engine().adjusted.adjustTenant(tenant)?.override?.renewsOn;

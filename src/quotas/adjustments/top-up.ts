@@ -26,7 +26,7 @@ export interface TopUpContext {
   readonly settings: Settings;
   readonly report: Reports['report'];
   readonly now: () => number;
-  /** That of the present policy. */
+  /** The engine of the present policy. */
   readonly engine: () => Engine;
 }
 
@@ -89,7 +89,10 @@ export async function cancelTopUp(
   return isStored ? structuredClone({ ...shownTopUp(topUp), takenBack, repeated }) : cancelTopUp(id, options, context);
 }
 
-/** By id: what is left of these top-ups, for those that have anything left. With `outage`, that is as far as this process knows. */
+/**
+ * By id: what is left of these top-ups, for those that have anything left. With an `outage`, the amounts are only what
+ * this process last knew.
+ */
 export async function readLeft(
   topUps: readonly StoredTopUp[],
   { counters, settings }: TopUpContext,

@@ -35,7 +35,10 @@ export class AdjustedPolicy {
     return this.inForce.version;
   }
 
-  /** The block that refuses this caller, if any. Of several, the one of the user or tenant, which no other agent escapes. */
+  /**
+   * The block that refuses this caller, if any. Of several, it gives the user's or the tenant's, since that block stops
+   * every other agent too.
+   */
   blockOf(caller: KnownCaller, operator: Operator | undefined): Block | undefined {
     const block = this.blockOfUser(accountOfCaller(caller));
     if (block !== undefined || caller.person) return block;

@@ -5,7 +5,6 @@ import { canonicalUserId } from '../../policy/letter-case.ts';
 import type { Subject } from '../../policy/target.ts';
 import { afterErasure, expiryOf, type StoredAdjustment } from '../../settings/adjustments/store.ts';
 import { TopUps } from './credit.ts';
-import { NameTable } from './name-table.ts';
 
 /** One target's adjustments. A change makes a new object, so whatever is worked out from one can be cached by it. */
 export interface TargetAdjustments {
@@ -21,6 +20,26 @@ const lowerCase = (name: string): string => name.toLowerCase();
 /** The same for every spelling of one target. A user must be canonical, and is matched as their counters are. */
 export function namesOf({ user, tenant, operator, agent }: Subject): (string | undefined)[] {
   return user === undefined ? [tenant, operator, agent].map((name) => name && lowerCase(name)) : [tenant, user];
+}
+
+/** Values by name, where several spellings may be one name. */
+class NameTable<Value> {
+  private readonly values = new Map<string, Value>();
+  private readonly canonical: (name: string) => string;
+
+  constructor(canonical: (name: string) => string) {
+    this.canonical = canonical;
+  }
+
+  get(name: string | undefined): Value | undefined {
+    return name === undefined ? undefined : this.values.get(this.canonical(name));
+  }
+
+  /** With no `value`, it removes the name. */
+  set(name: string, value: Value | undefined): void {
+    if (value === undefined) this.values.delete(this.canonical(name));
+    else this.values.set(this.canonical(name), value);
+  }
 }
 
 /** All adjustments, in this process's memory, so that no call waits for them. Some may have expired. */
