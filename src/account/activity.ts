@@ -1,13 +1,14 @@
+import { randomUUID } from 'node:crypto';
 import type { ActiveLoop } from '../history/events/types.ts';
 import type { HistoryRow } from '../history/reports/types.ts';
-import { isUserScope, type Period } from '../model/limit.ts';
+import { isUserScope, type Period, WHOLE } from '../model/limit.ts';
 import { enforcedPart } from '../pages/enforced.ts';
 import { unlessStoreFault } from '../pages/store-faults.ts';
 import type { User } from '../policy/caller.ts';
+import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
-import { type GrantRefusal, isAgainstLimit } from '../quotas/refusals.ts';
+import { type GrantRefusal, isAgainstLimit, passesAt } from '../quotas/refusals.ts';
 import type { GrantUsage, LimitUsage, Usage } from '../quotas/usage.ts';
-import { type Room, roomUnder } from './room.ts';
 
 /** A user's usage under the enforced limits, with what each agent has been doing and what stops it. */
 export interface Activity extends Omit<Usage, 'limits' | 'grants'> {
@@ -16,6 +17,13 @@ export interface Activity extends Omit<Usage, 'limits' | 'grants'> {
 }
 
 export interface AccountLimit extends LimitUsage, Room {}
+
+interface Room {
+  /** What the person can still spend. Undefined while the counter store is failing. */
+  readonly left: number | undefined;
+  /** If no agent can spend any more, whatever its share: when one can again, in Unix milliseconds. */
+  readonly agentsOutUntil: number | undefined;
+}
 
 export interface GrantActivity extends Omit<GrantUsage, 'refusal' | 'lastRefusal'> {
   /** The last 24 hours, without those that had no calls. Undefined while the settings store is failing. */
@@ -33,7 +41,7 @@ export interface Refusal extends Omit<GrantRefusal, 'limit' | 'owner'> {
   readonly limit: string | undefined;
   readonly unit: string;
   readonly period: Period;
-  /** Whether it would have room, but for what running calls have reserved. */
+  /** Whether the limit would have room, but for what running calls have reserved. */
   readonly reserved: boolean;
   /** Whether a higher share would let the agent's next call pass. */
   readonly higherShareHelps: boolean;
@@ -41,13 +49,16 @@ export interface Refusal extends Omit<GrantRefusal, 'limit' | 'owner'> {
 
 const UNKNOWN_ROOM: Room = { left: undefined, agentsOutUntil: undefined };
 
+/** An agent that has used nothing, and has the largest share. */
+const NEWCOMER = { agent: randomUUID(), operator: undefined, surplus: false, share: WHOLE };
+
 /**
- * An agent whose token names no tenant is counted outside the person's tenant, where it would seem idle. So it is shown
- * as it stands with no tenant.
+ * An agent whose token names no tenant is counted outside the person's tenant, where it would seem idle. So such an
+ * agent is shown with its use outside any tenant, and marked `tenantless`.
  */
 export async function activityOf(quotas: Quotas, user: User, now: number): Promise<Activity> {
   const read = async (whose: User): Promise<[Usage, GrantActivity[]]> => {
-    // Reading history writes the latest calls, and `usage` knows most when no write crosses its read.
+    // `usage` goes first. Reading history writes the latest calls, and `usage` is most exact with no write under way.
     const usage = enforcedPart(await quotas.usage(whose));
     const [histories, allLoops = []] = await Promise.all([
       quotas.history(whose).catch(unlessStoreFault),
@@ -73,10 +84,24 @@ export async function activityOf(quotas: Quotas, user: User, now: number): Promi
     ...usage,
     limits: usage.limits.map((limit, i) => ({ ...limit, ...(room?.[i] ?? UNKNOWN_ROOM) })),
     grants: grants.map((grant) => {
-      const there = tenantless.get(grant.agent);
-      return there && callsOnlyThere(grant, there) ? { ...there, tenantless: true } : grant;
+      const other = tenantless.get(grant.agent);
+      return other && callsOnlyOutside(grant, other) ? { ...other, tenantless: true } : grant;
     }),
   };
+}
+
+/** What is left under each of `limits`, by a dry run of the engine's own rules. */
+async function roomUnder(quotas: Quotas, user: User, limits: readonly LimitUsage[], now: number): Promise<Room[]> {
+  const request = { cost: Object.fromEntries(limits.map(({ unit }) => [unit, 1])) };
+  const [person, newcomer] = await internalsOf(quotas).dryRun(user, [{ request }, { request, grant: NEWCOMER }]);
+  const violations = newcomer?.allowed === false ? newcomer.violations : [];
+  return limits.map(({ name }) => {
+    const out = violations.find(({ scope, limit }) => isUserScope(scope) && limit.name === name);
+    return {
+      left: person?.limits.find(({ limit }) => limit.name === name)?.remaining,
+      agentsOutUntil: out && passesAt(out, now),
+    };
+  });
 }
 
 /** What an agent itself holds under the limit at `index`, without the others that share its allowance. */
@@ -100,6 +125,6 @@ function isLoopOf(loop: ActiveLoop, user: User, grant: GrantUsage): boolean {
   return loop.agent === grant.agent && loop.tenant === user.tenant && isAgainstLimit(loop) && !grant.barred;
 }
 
-function callsOnlyThere(here: GrantActivity, { lastSeen }: GrantActivity): boolean {
-  return lastSeen !== undefined && lastSeen >= (here.lastSeen ?? 0) && here.limits.every(({ used }) => used === 0);
+function callsOnlyOutside(inside: GrantActivity, { lastSeen }: GrantActivity): boolean {
+  return lastSeen !== undefined && lastSeen >= (inside.lastSeen ?? 0) && inside.limits.every(({ used }) => used === 0);
 }

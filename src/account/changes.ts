@@ -1,7 +1,6 @@
 import * as z from 'zod';
 import { type ErrorCode, QuotaError } from '../common/errors.ts';
 import { DAY_MS } from '../model/period.ts';
-import { BY_THE_USER } from '../pages/authors.ts';
 import { asPercentage } from '../pages/typed-share.ts';
 import type { User } from '../policy/caller.ts';
 import { faultsOf, section } from '../policy/faults.ts';
@@ -11,7 +10,7 @@ import type { Quotas } from '../quotas/quotas.ts';
 import type { GrantUsage, Usage } from '../quotas/usage.ts';
 import { NEW_AGENTS_PER_DAY } from '../users/new-grants.ts';
 import { Failure, type FailureCode } from './failure.ts';
-import { connectAgent, deleteOwnKey } from './keys.ts';
+import { AUTHOR, connectAgent, deleteOwnKey } from './keys.ts';
 
 const agent = idSchema;
 const text = z.string({ error: 'must be text' });
@@ -82,17 +81,16 @@ export async function applyChange(
   change: UserChange,
   now: number,
 ): Promise<NewKey | undefined> {
-  const author = { by: BY_THE_USER };
   try {
     if (change.control === 'create-key') return await connectAgent(quotas, user, change);
     if (change.control === 'delete-key') await deleteOwnKey(quotas, user, change);
-    else if (change.control === 'default-share') await quotas.setDefaultShare(user, change.share ?? undefined, author);
+    else if (change.control === 'default-share') await quotas.setDefaultShare(user, change.share ?? undefined, AUTHOR);
     else {
       checkAllowed(change, await quotas.usage(user), now);
       const grant = { ...user, agent: change.agent };
-      if (change.control === 'share') await quotas.setShare(grant, change.share, author);
-      else if (change.control === 'nickname') await quotas.setNickname(grant, change.nickname, author);
-      else await quotas[METHODS[change.control]](grant, author);
+      if (change.control === 'share') await quotas.setShare(grant, change.share, AUTHOR);
+      else if (change.control === 'nickname') await quotas.setNickname(grant, change.nickname, AUTHOR);
+      else await quotas[METHODS[change.control]](grant, AUTHOR);
     }
     return undefined;
   } catch (error) {
@@ -116,7 +114,7 @@ type Approvals = Pick<Usage, 'tooManyNewAgents'> & { readonly grants: readonly A
 
 /**
  * An agent that is refused because the day has had too many new ones is not listed, so the user approves it by its id.
- * Only so many that then never call are accepted in a day, so that a user cannot fill the store with invented ids.
+ * A day allows `NEW_AGENTS_PER_DAY` approvals of ids that then never call, so invented ids cannot fill the store.
  */
 export function mayApproveById({ tooManyNewAgents, grants }: Approvals, now: number): boolean {
   return tooManyNewAgents && grants.filter((grant) => isUnusedApproval(grant, now)).length < NEW_AGENTS_PER_DAY;

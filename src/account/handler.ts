@@ -7,7 +7,7 @@ import type { Caller, User } from '../policy/caller.ts';
 import type { NewKey } from '../quotas/keys.ts';
 import { applyChange, CONTROLS, changeOfForm, parseChange, type UserChange } from './changes.ts';
 import { Failure } from './failure.ts';
-import { keyOf, listingOf, queryOf } from './listing.ts';
+import { cardIdOf, listingOf, queryOf } from './listing.ts';
 import { type AccountPage, type AccountPageOptions, checkAccountOptions } from './options.ts';
 import { createReader } from './overview.ts';
 import { Responses } from './responses.ts';
@@ -32,8 +32,8 @@ export function accountPage(input: AccountPageOptions): AccountPage {
     const overview = await read(user).catch((error) => Promise.reject(lastChange?.failure ?? error));
     const query = new URL(request.url).searchParams;
     const control = CONTROLS.find((name) => name === query.get('done'));
-    const shown = lastChange ?? (control && { control, key: query.get('for') ?? undefined, place: placeIn(query) });
-    const listing = listingOf(overview, query, shown?.key);
+    const shown = lastChange ?? (control && { control, cardId: query.get('for') ?? undefined, place: placeIn(query) });
+    const listing = listingOf(overview, query, shown?.cardId);
     return respond.page(
       request,
       overviewPage({ words, overview, listing, offersKeys, lastChange: shown }),
@@ -48,7 +48,7 @@ export function accountPage(input: AccountPageOptions): AccountPage {
 
   async function submit(request: Request, user: User, form: URLSearchParams): Promise<Response> {
     const change = offered(changeOfForm(form));
-    const key = 'agent' in change ? keyOf(change.agent) : undefined;
+    const cardId = 'agent' in change ? cardIdOf(change.agent) : undefined;
     const place = placeIn(form);
     let newKey: NewKey | undefined;
     try {
@@ -57,18 +57,18 @@ export function accountPage(input: AccountPageOptions): AccountPage {
       if (!(failure instanceof Failure)) throw failure;
       const typed = form.get('share') ?? form.get('nickname') ?? undefined;
       const typedName = form.get('name') ?? undefined;
-      return show(request, user, { control: change.control, key, place, failure, typed, typedName });
+      return show(request, user, { control: change.control, cardId, place, failure, typed, typedName });
     }
     // The secret is in this answer alone, and never in an address.
-    if (newKey) return show(request, user, { control: change.control, key: keyOf(newKey.agent), newKey });
+    if (newKey) return show(request, user, { control: change.control, cardId: cardIdOf(newKey.agent), newKey });
     // The script shows the answer in place, so there is no history entry that a reload could post again.
-    if (respond.isLive(request)) return show(request, user, { control: change.control, key, place });
+    if (respond.isLive(request)) return show(request, user, { control: change.control, cardId, place });
     const query = queryOf(new URL(request.url).searchParams, {
       done: change.control,
-      for: key,
+      for: cardId,
       place: place?.toString(),
     });
-    const anchor = change.control === 'remove' ? 'page-result' : (key ?? 'new-agents');
+    const anchor = change.control === 'remove' ? 'page-result' : (cardId ?? 'new-agents');
     return respond.redirect(`${query}#${anchor}`);
   }
 

@@ -21,7 +21,7 @@ export function crowdedOut({ grants }: Overview, { name }: AccountLimit): Agent[
 }
 
 /**
- * The limit that leads the page: the most urgent, of equals the one that comes back last, or else the fullest.
+ * The limit that leads the page: the most urgent. Ties go to the limit that comes back last, and then to the fullest.
  *
  * A live update names the limit that `leads` so far. A rate can fill and empty between two updates, so the lead then
  * passes only to a budget that has become more urgent, or away from a budget that is in no danger.
@@ -54,7 +54,7 @@ function urgencyOf(overview: Overview, limit: AccountLimit): number {
     : CALM;
 }
 
-/** Of the whole limit or of the agents' part, whichever is fuller. Slots are taken for moments, and so do not count. */
+/** How full the whole limit or the agents' part is, whichever is more. A concurrency limit fills only for moments. */
 function fullness({ period, limit, reserve, used, agents }: AccountLimit): number {
   return period.kind === 'concurrent' ? 0 : Math.max(fullnessOf(used, limit), fullnessOf(agents, limit - reserve));
 }

@@ -13,11 +13,11 @@ import type { NewKey } from '../quotas/keys.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { Failure } from './failure.ts';
 
-/** Goes before the name in the agent's id, so that a user cannot give a key the id of a client that the upstream trusts. */
+/** Starts the agent's id, so that a user cannot give a key the id of a client that the upstream trusts. */
 const AGENT_PREFIX = 'key:';
-const AUTHOR = { by: BY_THE_USER };
+export const AUTHOR = { by: BY_THE_USER };
 
-/** A name that is used again gives the same agent another key. That agent keeps its nickname, and its share unless one is given. */
+/** A name used again gives the same agent another key. It keeps its nickname, and its share unless one is given. */
 export async function connectAgent(
   quotas: Quotas,
   user: User,

@@ -11,7 +11,7 @@ const TAG_LENGTH = 9;
 /**
  * What an address keeps of the user's visit:
  *
- *   q, only   the search, and `waiting` or one agent's key
+ *   q, only   the search, and `waiting` or one agent's card id
  *   first     the agents of the first page, as tags
  *   from      the id at which a later page starts
  *   colors    the agents that have a colour, as tags
@@ -26,19 +26,19 @@ export interface Listing {
   /** How many agents match the search, and how many of those are on earlier pages. */
   readonly total: number;
   readonly skipped: number;
-  /** The `from` of the pages on either side, if there are any. That of the first page is empty. */
+  /** The `from` of the pages on either side, if there are any. The first page's is empty. */
   readonly previous: string | undefined;
   readonly next: string | undefined;
 }
 
-/** Stands for an agent in element ids and addresses. */
-export function keyOf(agent: string): string {
+/** The element id of an agent's card. It also stands for the agent in addresses. */
+export function cardIdOf(agent: string): string {
   return `a${createHash('sha256').update(agent).digest('hex').slice(0, 16)}`;
 }
 
-/** Stands for an agent where an address lists many. */
+/** A shorter card id, for an address that lists many agents. */
 export function tagOf({ agent }: Agent): string {
-  return keyOf(agent).slice(0, TAG_LENGTH);
+  return cardIdOf(agent).slice(0, TAG_LENGTH);
 }
 
 /** An address relative to the page, which keeps the user's place in the list unless `changes` say otherwise. */
@@ -56,18 +56,18 @@ export function isWaiting({ status }: Agent): boolean {
  * says who was on the first page, so paging shows each agent once, however their use changes meanwhile.
  *
  * A live update names the agents already `shown`, and gets them in the same order, so that nothing moves while the user
- * works. The agent whose key is `focus` is always listed.
+ * works. The agent whose card id is `focus` is always listed.
  */
 export function listingOf(overview: Overview, asked: URLSearchParams, focus: string | undefined): Listing {
   const search = asked.get('q')?.trim() ?? '';
-  const keyed = overview.grants.map((agent) => ({ agent, key: keyOf(agent.agent) }));
-  const byTag = new Map(keyed.map(({ agent, key }) => [key.slice(0, TAG_LENGTH), agent]));
-  const agentsOf = (keys: readonly string[]): Agent[] =>
-    keys.flatMap((key) => byTag.get(key.slice(0, TAG_LENGTH)) ?? []);
+  const cards = overview.grants.map((agent) => ({ agent, cardId: cardIdOf(agent.agent) }));
+  const byTag = new Map(cards.map(({ agent, cardId }) => [cardId.slice(0, TAG_LENGTH), agent]));
+  const agentsOf = (cardIds: readonly string[]): Agent[] =>
+    cardIds.flatMap((cardId) => byTag.get(cardId.slice(0, TAG_LENGTH)) ?? []);
   const only = asked.get('only');
   const wanted = folded(search);
-  const found = keyed
-    .filter(({ agent, key }) => !only || (only === 'waiting' ? isWaiting(agent) : only === key))
+  const found = cards
+    .filter(({ agent, cardId }) => !only || (only === 'waiting' ? isWaiting(agent) : only === cardId))
     .map(({ agent }) => agent)
     .filter(
       (agent) => !wanted || folded([agent.displayName, agent.agent, agent.operatorName].join('\n')).includes(wanted),

@@ -5,7 +5,7 @@ import type { GrantUsage } from '../quotas/usage.ts';
 import type { AccountPageOptions } from './options.ts';
 
 export interface Naming {
-  /** Empty if nothing that can be shown is known. */
+  /** The first that exists of the sources below, or else empty. Show it as text, in place of the unfiltered `name`. */
   readonly displayName: string;
   /** Where `displayName` came from. With `agent` and `id`, the agent may have chosen the text itself. */
   readonly nameSource: 'nickname' | 'application' | 'agent' | 'id';

@@ -12,9 +12,9 @@ import { TEXTS, type TextName } from './texts.ts';
 export type AccountPage = Page;
 
 export interface AccountPageOptions extends PageOptions, PageInput {
-  /** Who is signed in, if anyone. A caller with an `agent`, `machine` or `address` is refused. */
+  /** Who is signed in, by the ids that calls are charged to. A caller with `agent`, `machine` or `address` gets 403. */
   readonly user: (request: Request) => Awaitable<User | Caller | null | undefined>;
-  /** The application's name for an agent that `agents` does not list. */
+  /** Names an agent that `agents` does not list. The name is cached for a minute, and an error is ignored. */
   readonly describeAgent?: ((grant: Grant) => Awaitable<string | null | undefined>) | undefined;
   /** Offers "Connect an agent", where users make keys. Set it only if the service accepts keys. */
   readonly keys?: boolean | undefined;

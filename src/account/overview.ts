@@ -18,10 +18,10 @@ export interface Overview extends Omit<Activity, 'grants'> {
   readonly planShare: Percent;
   /** Whether the whole policy is in shadow mode, where of all settings only a pause or a chosen share of 0% holds. */
   readonly shadow: boolean;
-  /** The possible values of a new agent's `maxShare`. */
+  /** The lowest and highest `maxShare` that a new agent can get, which depends on its operator. */
   readonly caps: Caps;
   readonly grants: readonly Agent[];
-  /** Those of all the user's agents, newest first. Undefined while the settings store is failing. */
+  /** The keys of all the user's agents, newest first. Undefined while the settings store is failing. */
   readonly keys: readonly AgentKey[] | undefined;
 }
 
@@ -31,7 +31,16 @@ export interface Caps {
 }
 
 export interface Agent extends GrantActivity, Naming {
+  /**
+   * - `paused`: the user paused it.
+   * - `denied`: the policy denies its operator, or the service has blocked it.
+   * - `pending`: it first called while the default share was 0%, and waits for approval.
+   * - `blocked`: the user set its share to 0%.
+   * - `surplus`: it shares one allowance with the other agents that came after the day's first few.
+   * - `limited`: it is looping against a limit.
+   */
   readonly status: 'paused' | 'denied' | 'pending' | 'blocked' | 'surplus' | 'limited' | 'active';
+  /** Only for a verified operator. */
   readonly operatorName: string | undefined;
 }
 

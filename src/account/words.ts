@@ -8,8 +8,7 @@ import { TEXTS, type TextName, type Texts } from './texts.ts';
 
 const PERIOD_TEXTS = { daily: 'today', weekly: 'thisWeek', monthly: 'thisMonth' } as const;
 
-/** Of the times at which credit expires, so many of the soonest are told. */
-const TOLD_ENDS = 3;
+const MAX_EXPIRIES_SHOWN = 3;
 
 /** The account page's texts, with the application's replacements. */
 export class Words extends Formats<TextName> {
@@ -57,7 +56,7 @@ export class Words extends Formats<TextName> {
     }
     const ends = [...byEnd]
       .sort(([a], [b]) => a - b)
-      .slice(0, TOLD_ENDS)
+      .slice(0, MAX_EXPIRIES_SHOWN)
       .map(([until, left]) => this.say('creditEnds', { amount: this.quantity(unit, left), ...this.#moment(until) }));
     const included = isPrepaid(limit) ? [] : [this.say('toppedUp', { amount: this.quantity(unit, credit) })];
     return [...included, ...ends].join(' ');

@@ -57,7 +57,7 @@ export const REFUSING_FIELD = 'refusing';
 /** After the change, the same intent is in the query's `done`. */
 export function intentOf(query: URLSearchParams, field: 'do' | 'done'): Intent | undefined {
   const text = query.get(field);
-  // Version 0.2 gave `done` only the name of the action.
+  // In a fleet that is being upgraded, a 0.2 process redirects here with only the action's name in `done`.
   return text === null || (field === 'done' && !text.startsWith('{')) ? undefined : parseJson(intentSchema, text);
 }
 

@@ -41,7 +41,7 @@ export const NEW_PERIODS: Readonly<Record<string, Written>> = {
   'per month': { resets: 'monthly' },
 };
 
-/** The limits of the earlier override, which the new one replaces, then those that apply now, then any others of a sent form. */
+/** A field for each limit of the override being replaced, each that applies now, and any other in a `sent` form. */
 export function limitFields(
   present: readonly PresentLimit[],
   earlier: Override | undefined,

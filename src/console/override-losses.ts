@@ -1,5 +1,5 @@
-// A target has one override, and a user's override in a tenant hides their override with no tenant. So saving or clearing
-// can lose somebody's terms. The rule: it is done only once the form has shown what will be lost.
+// A target has one override, and a user's override in a tenant hides their override with no tenant. So saving or
+// clearing can lose somebody's terms, and is done only once the form has shown what will be lost.
 
 import { isDeepStrictEqual } from 'node:util';
 import type { Override } from '../policy/adjustment.ts';
@@ -12,7 +12,7 @@ import { isSame } from './place.ts';
 import type { View } from './view/view.ts';
 import { moment } from './words.ts';
 
-/** A hidden field, with the `stampOf` the override that the form showed. */
+/** A hidden field, with the `fingerprintOf` the override that the form showed. */
 const SHOWN_FIELD = 'shown';
 /** A hidden field, with the end that the form has warned of. */
 const WARNED_FIELD = 'warned';
@@ -43,10 +43,10 @@ export function shownFields(
   const sent = (field: string): string | undefined => typed?.get(field) ?? undefined;
   if (overrides === undefined || (typed && failure?.code !== 'loses-override'))
     return { [SHOWN_FIELD]: sent(SHOWN_FIELD), [WARNED_FIELD]: sent(WARNED_FIELD) };
-  return { [SHOWN_FIELD]: stampOf(overrides), [WARNED_FIELD]: sent('until') };
+  return { [SHOWN_FIELD]: fingerprintOf(overrides), [WARNED_FIELD]: sent('until') };
 }
 
-function stampOf({ own, inherited }: Overrides): string {
+function fingerprintOf({ own, inherited }: Overrides): string {
   // A process that has read an override from the store has its keys in another order than the one that wrote it.
   const { at, plan, limits, renewsOn, until } = own ?? inherited ?? {};
   return digestOf(at, plan, limits, renewsOn, until);
@@ -71,7 +71,7 @@ export async function checkLosses(view: View, change: StaffChange, form: URLSear
 
   const warnings = [
     form.has(SHOWN_FIELD) &&
-      form.get(SHOWN_FIELD) !== stampOf(overrides) &&
+      form.get(SHOWN_FIELD) !== fingerprintOf(overrides) &&
       'The override below was set after you opened this form, and would be lost.',
     endsSooner(overrides, terms?.until) &&
       form.get(WARNED_FIELD) !== form.get('until') &&

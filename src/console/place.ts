@@ -8,7 +8,7 @@ import { Failure } from './failure.ts';
 export const KINDS = ['user', 'agent', 'operator', 'tenant'] as const;
 export type Kind = (typeof KINDS)[number];
 
-/** The present hour or day, and so many before it. */
+/** The present hour or day, and the `earlier` hours or days before it. */
 const recent = (stepMs: number, earlier: number) => (now: number) => ({
   from: (Math.floor(now / stepMs) - earlier) * stepMs,
 });
@@ -70,7 +70,7 @@ export function subjectOf(ids: Subject): Subject {
   return Object.fromEntries(KINDS.filter((kind) => ids[kind] !== undefined).map((kind) => [kind, ids[kind]]));
 }
 
-/** Whether two targets are one. As in adjustments, a tenant, an operator or a client id alone matches in any letter case. */
+/** As in adjustments, a tenant, an operator or a client id with no user matches in any letter case. */
 export function isSame(one: Subject, other: Subject): boolean {
   const idOf = (ids: Subject, kind: Kind) => (ids.user === undefined ? ids[kind]?.toLowerCase() : ids[kind]);
   return KINDS.every((kind) => idOf(one, kind) === idOf(other, kind));

@@ -63,7 +63,7 @@ export function spanName({ from, to }: Span, now: number): string {
   return `Use from ${dayName(from)} through ${dayName(to - 1)}, ${new Date(to - 1).getUTCFullYear()}, in UTC`;
 }
 
-/** Spells out control, bidi and other invisible characters, so that they neither reorder text nor make two ids alike. */
+/** Spells out control, bidi and other invisible characters, which could reorder text or make two ids look alike. */
 export function visible(text: string): string {
   const hidden = /[\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}]|[^\S ]|^ | $|(?<= ) /gu;
   return text.replace(hidden, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);

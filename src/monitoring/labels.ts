@@ -5,7 +5,7 @@ import type { Caller } from '../policy/caller.ts';
 
 export type CallerKind = 'agent' | 'person' | 'machine' | 'anonymous';
 
-/** In seconds. Memory answers within the first, and Redis on the same network within the third. */
+/** In seconds. Memory answers within the first bucket, and Redis on the same network within the third. */
 export const DECIDE_BUCKETS = [0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1];
 export const WAIT_BUCKETS = [0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 60];
 

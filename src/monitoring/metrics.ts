@@ -1,9 +1,8 @@
-import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+import { Counter, type CounterConfiguration, Gauge, Histogram, Registry } from 'prom-client';
 import type { Refused } from '../model/decision.ts';
 import { checkKeys } from '../policy/faults.ts';
 import { type Internals, internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
-import { bufferedCounter } from './buffered-counter.ts';
 import { type CallerKind, DECIDE_BUCKETS, kindOf, limitOf, outcomeOf, WAIT_BUCKETS } from './labels.ts';
 import { Spend } from './spend.ts';
 
@@ -22,7 +21,7 @@ export interface Metrics {
   readonly onShadow: (answer: { readonly status: number }) => void;
 }
 
-/** Made once, so that an allowed call builds no string. */
+/** Made once, so that an allowed call builds no string. The spaces leave `reason`, `scope` and `limit` empty. */
 const ALLOWED: Record<CallerKind, string> = {
   agent: 'allowed agent   ',
   person: 'allowed person   ',
@@ -38,17 +37,13 @@ export function createMetrics(options: MetricsOptions = {}): Metrics {
   const { registry = new Registry() } = options;
   const about = (name: string, help: string) => ({ name: `grantquota_${name}`, help, registers: [registry] });
   const cause = ['caller', 'reason', 'scope', 'limit'];
-  const decided = bufferedCounter(registry, 'grantquota_decisions_total', 'Calls decided.', ['outcome', ...cause]);
-  const shadowRefusals = bufferedCounter(
-    registry,
-    'grantquota_shadow_refusals_total',
-    'Refusals that shadow mode held back.',
-    cause,
-  );
+  const decided = bufferedCounter(about('decisions_total', 'Calls decided.'), ['outcome', ...cause]);
+  const shadowRefusals = bufferedCounter(about('shadow_refusals_total', 'Refusals that shadow mode held back.'), cause);
   const shadowAnswers = bufferedCounter(
-    registry,
-    'grantquota_shadow_answers_total',
-    'Requests that shadow mode let through with no decision, by the status that they would have got.',
+    about(
+      'shadow_answers_total',
+      'Requests that shadow mode let through with no decision, by the status that they would have got.',
+    ),
     ['status'],
   );
   // It has no labels, which prom-client would check and hash for every call.
@@ -129,5 +124,28 @@ export function createMetrics(options: MetricsOptions = {}): Metrics {
     },
     onSettingsHealth: (error) => settingsUp.set(error ? 0 : 1),
     onShadow: ({ status }) => shadowAnswers(String(status)),
+  };
+}
+
+/**
+ * A counter for the hot path. Its labels' values are passed as one string, separated by spaces. prom-client checks and
+ * hashes labels at each increment, so it gets the counts only when metrics are scraped.
+ */
+function bufferedCounter(about: CounterConfiguration<string>, labelNames: string[]): (values: string) => void {
+  const cells = new Map<string, { count: number }>();
+  new Counter({
+    ...about,
+    labelNames,
+    collect() {
+      for (const [values, cell] of cells) {
+        this.labels(...values.split(' ')).inc(cell.count);
+        cell.count = 0;
+      }
+    },
+  });
+  return (values) => {
+    const cell = cells.get(values);
+    if (cell) cell.count++;
+    else cells.set(values, { count: 1 });
   };
 }

@@ -1,12 +1,12 @@
 // What `grantquota/otel` exports. It needs only OpenTelemetry's API, and the program's SDK does the rest.
 
 import { type Attributes, type MeterProvider, metrics, type Span, trace } from '@opentelemetry/api';
-import * as z from 'zod';
 import type { ObservedCall } from '../engine/observers.ts';
 import type { Decision } from '../model/decision.ts';
 import type { Caller } from '../policy/caller.ts';
 import { parseOrThrow, section } from '../policy/faults.ts';
 import { quotasSchema } from '../policy/options.ts';
+import { flagSchema } from '../policy/values.ts';
 import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { DECIDE_BUCKETS, kindOf, limitOf, outcomeOf, WAIT_BUCKETS } from './labels.ts';
@@ -17,11 +17,11 @@ export interface InstrumentOptions {
   readonly ids?: boolean | undefined;
 }
 
-const optionsSchema = section({ ids: z.boolean({ error: 'must be true or false' }).optional() });
+const optionsSchema = section({ ids: flagSchema.optional() });
 
 /**
- * Puts each decision on the span that was active at its call, and records metrics of decisions, waits and spend. The SDK
- * may be registered before or after this. Call what it returns to stop.
+ * Puts each decision on the span that was active at its call, and records metrics of decisions, waits and spend. The
+ * SDK may be registered before or after this. Call what it returns to stop.
  */
 export function instrument(quotas: Quotas, options: InstrumentOptions = {}): () => void {
   parseOrThrow(quotasSchema<Quotas>(), quotas, 'quotas', 'invalid-options');

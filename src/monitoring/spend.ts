@@ -11,8 +11,9 @@ interface Sum {
 }
 
 /**
- * What finished calls have cost, by kind of caller and unit. A counter must never fall, so a refund of what has been read
- * already comes off the spend that follows: after 100 is read, a refund of 30 and a call of 50 give 100 and then 120.
+ * What finished calls have cost, by kind of caller and unit. A counter must never fall, so a refund of what has been
+ * read already comes off the spend that follows: after 100 is read, a refund of 30 and a call of 50 give 100 and then
+ * 120.
  */
 export class Spend {
   readonly #sums = new Map<CallerKind, Map<string, Sum>>();

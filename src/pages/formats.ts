@@ -1,15 +1,19 @@
 import type { Period } from '../model/limit.ts';
-import { DAY_MS } from '../model/period.ts';
+import { DAY_MS, HOUR_MS } from '../model/period.ts';
 import { MONEY_UNIT } from '../policy/money.ts';
 import { isPrepaid } from './credit.ts';
 import { dollarFormat } from './dollars.ts';
 
 const TIME_UNITS = [
-  ['day', 86_400_000],
-  ['hour', 3_600_000],
+  ['day', DAY_MS],
+  ['hour', HOUR_MS],
   ['minute', 60_000],
-  ['second', 1000],
 ] as const;
+
+/** The largest unit of time that `fits`, or else seconds. */
+function timeUnit(fits: (unitMs: number) => boolean): readonly [Intl.RelativeTimeFormatUnit, unitMs: number] {
+  return TIME_UNITS.find(([, unitMs]) => fits(unitMs)) ?? ['second', 1000];
+}
 
 export const PLACEHOLDER = /\{(\w+)\}/g;
 
@@ -64,7 +68,7 @@ export class Formats<Name extends string = never> {
     return this.#numbers.format(value);
   }
 
-  /** So many units, with no word after them: "1,500", or "$1.50" for money. */
+  /** An amount with no word after it: "1,500", or "$1.50" for money. */
   figure({ unit }: Pick<Measure, 'unit'>, units: number): string {
     return unit === MONEY_UNIT ? this.#dollars(units) : this.number(units);
   }
@@ -88,22 +92,19 @@ export class Formats<Name extends string = never> {
 
   /** Such as "3 hours ago". */
   ago(at: number, now: number): string {
-    const [unit, unitMs] = TIME_UNITS.find(([, size]) => now - at >= size) ?? ['second', 1000];
+    const [unit, unitMs] = timeUnit((size) => now - at >= size);
     return unit === 'second' ? this.say('justNow') : this.#times.format(-Math.floor((now - at) / unitMs), unit);
   }
 
   /** Such as "in 3 hours". */
   until(at: number, now: number): string {
-    const [unit, unitMs] = TIME_UNITS.find(([, size]) => at - now >= size) ?? ['second', 1000];
+    const [unit, unitMs] = timeUnit((size) => at - now >= size);
     return this.#times.format(Math.round((at - now) / unitMs), unit);
   }
 
   /** Such as "minute", "90 seconds" or "24 hours". */
   window(perMs: number): string {
-    const [unit, unitMs] = TIME_UNITS.find(([, size]) => perMs % size === 0 && (size < DAY_MS || perMs > DAY_MS)) ?? [
-      'second',
-      1000,
-    ];
+    const [unit, unitMs] = timeUnit((size) => perMs % size === 0 && (size < DAY_MS || perMs > DAY_MS));
     const format = new Intl.NumberFormat(this.locale, { style: 'unit', unit, unitDisplay: 'long' });
     const alone = perMs === unitMs && format.formatToParts(1).find(({ type }) => type === 'unit')?.value;
     return alone || format.format(perMs / unitMs);

@@ -12,7 +12,7 @@ export interface PageOptions {
   readonly origin?: string | undefined;
   /** The answer, or the address to go to, for a visitor who must sign in. Default: 401, or 403 for the console. */
   readonly signIn?: ((request: Request) => Awaitable<Response | URL | string>) | undefined;
-  /** Where the sign-out button posts to. Without it there is no button. */
+  /** Where a sign-out button posts. That address may redirect only within its own origin or the page's. */
   readonly signOutUrl?: string | undefined;
   /** The clock that `quotas` was given, if it was given one. */
   readonly now?: (() => number) | undefined;

@@ -1,7 +1,7 @@
 import type { BasisPoints } from '../model/limit.ts';
 import { parsePercent } from '../policy/percent.ts';
 
-/** The text of a share's field as a percentage. It may lack its percent sign, which the page prints beside the field. */
+/** A typed share as a percentage. Users may leave out the percent sign, which the page prints beside the field. */
 export function asPercentage(typed: string): string {
   const text = typed
     .normalize('NFKC')

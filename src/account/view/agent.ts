@@ -2,7 +2,7 @@ import { html } from 'hono/html';
 import { type Html, percent } from '../../pages/html.ts';
 import type { AccountLimit } from '../activity.ts';
 import { limitFor } from '../highlights.ts';
-import { keyOf } from '../listing.ts';
+import { cardIdOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { chart } from './chart.ts';
 import { hueOf } from './colors.ts';
@@ -17,10 +17,10 @@ const SEAL = html`<svg viewBox="0 0 16 16" aria-hidden="true"><circle cx="8" cy=
 export function agentCard(view: View, agent: Agent): Html {
   const { words, overview, colors, lead } = view;
   const { status, looping, operatorName, nameSource, displayName } = agent;
-  const key = keyOf(agent.agent);
+  const cardId = cardIdOf(agent.agent);
   const limit = lead && limitFor(overview, agent, lead);
 
-  return html`<li id="${key}" class="card agent ${looping ? 'limited' : status} ${hueOf(colors, agent)}" data-agent>
+  return html`<li id="${cardId}" class="card agent ${looping ? 'limited' : status} ${hueOf(colors, agent)}" data-agent>
     <div class="head">
       <span class="avatar" aria-hidden="true">${/[\p{L}\p{Nd}]/u.exec(displayName)?.[0].toUpperCase()}</span>
       <div class="who">

@@ -1,7 +1,6 @@
 import { html } from 'hono/html';
 import { HOUR_MS } from '../../model/period.ts';
-import type { Html } from '../../pages/html.ts';
-import { column, MIN_HEIGHT } from '../../pages/html.ts';
+import { column, type Html, MIN_HEIGHT } from '../../pages/html.ts';
 import { amountOf } from '../../policy/cost.ts';
 import type { Agent } from '../overview.ts';
 import type { View } from './parts.ts';

@@ -1,6 +1,6 @@
 /** The rules for the page's forms and for the messages that answer them. */
 export const CONTROL_RULES = `
-button.approve, button.resume { background: var(--accent); border-color: var(--accent); color: var(--on-accent); }
+button.approve, button.resume { background: var(--accent); border-color: var(--accent); color: var(--on-accent); --spinner: var(--on-accent); }
 body:not(.scripted) :is(#live, #copy, [type=range]) { display: none; }
 [type=range] {
   flex: 1; width: 0; height: 1.5rem; margin-right: 0.25rem; appearance: none; cursor: pointer;
@@ -16,12 +16,14 @@ body:not(.scripted) :is(#live, #copy, [type=range]) { display: none; }
 .meaning span { white-space: nowrap; }
 .meaning:has(span:empty) { visibility: hidden; }
 .share .quiet { color: var(--text); text-align: left; text-decoration: underline; text-decoration-color: var(--edge); text-underline-offset: 0.2em; }
-.message.saved { margin-top: 0.875rem; padding: 0.5rem 0.75rem; border-radius: 0.5rem; font-size: 0.8125rem; }
 .uses details[open] { padding-bottom: 0.5rem; }
 summary { width: fit-content; line-height: 1.75rem; cursor: pointer; }
 details form { margin: 0.5rem 0 0.75rem; }
 details :is(.row, code) { color: var(--text); }
-.message.saved { display: flex; flex-wrap: wrap; align-items: center; justify-content: space-between; gap: 0.5rem 1rem; background: color-mix(in srgb, var(--good) 9%, var(--surface)); }
+.message.saved {
+  display: flex; flex-wrap: wrap; align-items: center; justify-content: space-between; gap: 0.5rem 1rem; margin-top: 0.875rem;
+  padding: 0.5rem 0.75rem; border-radius: 0.5rem; background: color-mix(in srgb, var(--good) 9%, var(--surface)); font-size: 0.8125rem;
+}
 .message { overflow-wrap: anywhere; }
 .message.error { margin-block: 0.5rem; color: var(--danger); font-size: 0.8125rem; font-weight: 500; }
 .message[id]:empty, .cap:empty { display: none; }
@@ -34,7 +36,6 @@ details :is(.row, code) { color: var(--text); }
   content: ''; position: absolute; inset: 0; width: 1rem; height: 1rem; margin: auto; border-radius: 50%;
   border: 2px solid var(--spinner, var(--text)); border-top-color: transparent; animation: spin 0.8s linear infinite;
 }
-button.approve, button.resume { --spinner: var(--on-accent); }
 @keyframes spin { to { rotate: 1turn; } }
 @media (prefers-reduced-motion: reduce) { [aria-busy=true] button::after { animation: none; } }
 /* Without the script, the second click of a double-click can land on the page that answers the first. */

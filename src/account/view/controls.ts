@@ -3,7 +3,7 @@ import type { Html } from '../../pages/html.ts';
 import { MAX_ID_LENGTH, type Percent, percentSchema } from '../../policy/values.ts';
 import { MAX_NICKNAME_LENGTH } from '../../quotas/controls.ts';
 import { type Control, mayApproveById, mayRemove } from '../changes.ts';
-import { isWaiting, keyOf } from '../listing.ts';
+import { cardIdOf, isWaiting } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { keysOf } from './keys.ts';
 import { defaultShareMessage } from './messages.ts';
@@ -36,35 +36,35 @@ function resetButton(view: View, agent: Agent | undefined, share: Percent): Html
   if (!agent) return form(view, 'new-agents', 'default-share', undefined, body);
   const stop = stopsOf(view, agent).find(({ most, isStopped }) => !isStopped && percentSchema.parse(share) <= most);
   const warning = stop && share !== '0%' && html`<p class="note warning">${stop.text}</p>`;
-  return form(view, keyOf(agent.agent), 'reset', agent, html`${body}${warning}`);
+  return form(view, cardIdOf(agent.agent), 'reset', agent, html`${body}${warning}`);
 }
 
 function button(view: View, agent: Agent, control: Control, label: string): Html {
   const place =
     control === 'remove' && html`<input type="hidden" name="place" value="${view.listing.agents.indexOf(agent)}">`;
   const body = html`${place}<button class="${control}" aria-label="${label}, ${view.words.name(agent)}">${label}</button>`;
-  return form(view, keyOf(agent.agent), control, agent, body);
+  return form(view, cardIdOf(agent.agent), control, agent, body);
 }
 
 /** The controls that are used less often. */
 export function agentDetails(view: View, agent: Agent): Html {
   const { words } = view;
-  const key = keyOf(agent.agent);
-  const fault = faultOf(view, key, 'nickname');
-  const fields = html`<label class="caption" for="${key}-nickname">${words.say('nickname')}</label>
+  const cardId = cardIdOf(agent.agent);
+  const fault = faultOf(view, cardId, 'nickname');
+  const fields = html`<label class="caption" for="${cardId}-nickname">${words.say('nickname')}</label>
     <div class="row">
-      <input id="${key}-nickname" name="nickname" value="${fault?.typed ?? agent.nickname}" autocomplete="off"
-        aria-describedby="${key}-nickname-fault ${key}-nickname-help"
+      <input id="${cardId}-nickname" name="nickname" value="${fault?.typed ?? agent.nickname}" autocomplete="off"
+        aria-describedby="${cardId}-nickname-fault ${cardId}-nickname-help"
         aria-invalid="${String(fault?.failure?.code === 'invalid-nickname')}">
       <button>${words.say('rename')}</button>
     </div>
-    ${message(`${key}-nickname-fault`, 'error', fault?.failure && words.say(fault.failure.text))}
-    <p id="${key}-nickname-help" class="note">${words.say('nicknameHelp', { count: MAX_NICKNAME_LENGTH })}</p>`;
+    ${message(`${cardId}-nickname-fault`, 'error', fault?.failure && words.say(fault.failure.text))}
+    <p id="${cardId}-nickname-help" class="note">${words.say('nicknameHelp', { count: MAX_NICKNAME_LENGTH })}</p>`;
   // Users compare ids, so characters that might not show are percent-encoded rather than dropped.
   const id = agent.agent.replace(/[^ -~]/gu, encodeURIComponent);
   return html`<details class="more" ${fault && 'open'}>
     <summary>${words.say('more')}</summary>
-    ${form(view, key, 'nickname', agent, fields)}
+    ${form(view, cardId, 'nickname', agent, fields)}
     <p class="caption">${words.say('clientId')}</p><code>${id}</code>
     ${mayRemove(agent, view.overview, view.overview.now) && removal(view, agent)}
   </details>`;

@@ -3,7 +3,7 @@ import type { Html } from '../../pages/html.ts';
 import { keyCountField } from '../../pages/key-forms.ts';
 import type { AgentKey } from '../../policy/agent-key.ts';
 import { MAX_NICKNAME_LENGTH } from '../../quotas/controls.ts';
-import { keyOf, queryOf } from '../listing.ts';
+import { cardIdOf, queryOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import { faultOf, form, message, type View } from './parts.ts';
 import { offeredShare } from './share.ts';
@@ -67,7 +67,7 @@ export function agentKeys(view: View, agent: Agent): Html | false {
   const keys = keysOf(view, agent);
   return (
     keys.length > 0 &&
-    html`<div id="${keyOf(agent.agent)}-keys" class="keys">
+    html`<div id="${cardIdOf(agent.agent)}-keys" class="keys">
       <p class="caption">${view.words.say('keys')}</p><ul>${keys.map((key) => keyRow(view, key))}</ul>
     </div>`
   );
@@ -96,7 +96,7 @@ function keyRow(view: View, key: AgentKey): Html {
     <details class="removal">
       <summary aria-label="${words.say('deleteKey')}, ${key.id}">${words.say('deleteKey')}</summary>
       <p>${words.say('deleteKeyHelp')}</p>
-      ${form(view, keyOf(key.agent), 'delete-key', key, confirm)}
+      ${form(view, cardIdOf(key.agent), 'delete-key', key, confirm)}
     </details>
   </li>`;
 }

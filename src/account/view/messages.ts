@@ -1,6 +1,6 @@
 import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
-import { keyOf } from '../listing.ts';
+import { cardIdOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import type { TextName } from '../texts.ts';
 import { form, type LastChange, message, type View } from './parts.ts';
@@ -10,9 +10,9 @@ import { form, type LastChange, message, type View } from './parts.ts';
 
 export function agentMessage(view: View, agent: Agent): Html {
   const { words, overview, lastChange } = view;
-  const key = keyOf(agent.agent);
-  const id = `${key}-result`;
-  if (lastChange?.key !== key) return message(id, 'saved', undefined);
+  const cardId = cardIdOf(agent.agent);
+  const id = `${cardId}-result`;
+  if (lastChange?.cardId !== cardId) return message(id, 'saved', undefined);
   const { control, failure } = lastChange;
   const hasField = control === 'share' || control === 'nickname';
   if (failure) return message(id, 'error', hasField ? undefined : words.say(failure.text));
@@ -45,8 +45,9 @@ export function defaultShareMessage({ words, overview: { defaultShare: share }, 
 /** The message after a change to an agent that has no card on the page. It stands where the card was. */
 export function goneMessage({ words, overview, listing, lastChange }: View): Html | false {
   const id = 'page-result';
-  const isAmong = (agents: readonly Agent[]): boolean => agents.some(({ agent }) => keyOf(agent) === lastChange?.key);
-  if (lastChange?.key === undefined || isAmong(listing.agents)) return false;
+  const isAmong = (agents: readonly Agent[]): boolean =>
+    agents.some(({ agent }) => cardIdOf(agent) === lastChange?.cardId);
+  if (lastChange?.cardId === undefined || isAmong(listing.agents)) return false;
   if (lastChange.failure) return message(id, 'error', words.say(lastChange.failure.text));
   if (lastChange.control === 'delete-key') return saved(id, lastChange, words.say('savedDeleteKey'));
   const isRemoved = lastChange.control === 'remove' && !isAmong(overview.grants);
@@ -54,10 +55,10 @@ export function goneMessage({ words, overview, listing, lastChange }: View): Htm
 }
 
 /** The script adds `data-outcome` to the address of each live update, and so learns when the message is untrue. */
-function saved(id: string, { control, key, place }: LastChange, sentence: string, offer?: Html): Html {
+function saved(id: string, { control, cardId, place }: LastChange, sentence: string, offer?: Html): Html {
   const query = new URLSearchParams({
     done: control,
-    ...(key && { for: key }),
+    ...(cardId && { for: cardId }),
     ...(place && { place: String(place) }),
   });
   return message(id, 'saved', html`<p tabindex="-1" data-outcome="${String(query)}">${sentence}</p>${offer}`);

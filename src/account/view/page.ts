@@ -2,7 +2,7 @@ import { html } from 'hono/html';
 import type { Html } from '../../pages/html.ts';
 import type { Failure } from '../failure.ts';
 import { leadOf } from '../highlights.ts';
-import { isWaiting, keyOf, queryOf } from '../listing.ts';
+import { cardIdOf, isWaiting, queryOf } from '../listing.ts';
 import type { Agent } from '../overview.ts';
 import type { Words } from '../words.ts';
 import { agentCard } from './agent.ts';
@@ -97,8 +97,8 @@ function listLink({ listing }: View, only?: string): string {
 
 /** The address of an agent's card, whichever page it is on. */
 function agentLink(view: View, agent: Agent): string {
-  const key = keyOf(agent.agent);
-  return view.listing.agents.includes(agent) ? `#${key}` : listLink(view, key);
+  const cardId = cardIdOf(agent.agent);
+  return view.listing.agents.includes(agent) ? `#${cardId}` : listLink(view, cardId);
 }
 
 /** The script shows the contents of `#failure` over the page that is open. */

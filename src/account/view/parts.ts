@@ -12,8 +12,8 @@ import type { Colors } from './colors.ts';
 /** The user's last change, and whether it failed. */
 export interface LastChange {
   readonly control: Control;
-  /** The `keyOf` the agent, if the change concerns one. */
-  readonly key: string | undefined;
+  /** Set if the change concerns an agent. */
+  readonly cardId: string | undefined;
   /** For a removal: how many cards came before the agent's. */
   readonly place?: number | undefined;
   readonly failure?: Failure;
@@ -57,6 +57,6 @@ export function message(id: string, kind: 'saved' | 'error', content: string | H
 }
 
 /** The last change's failure, if it belongs beside this control's field. */
-export function faultOf({ lastChange }: View, key: string | undefined, control: Control): LastChange | undefined {
-  return lastChange?.failure && lastChange.key === key && lastChange.control === control ? lastChange : undefined;
+export function faultOf({ lastChange }: View, cardId: string | undefined, control: Control): LastChange | undefined {
+  return lastChange?.failure && lastChange.cardId === cardId && lastChange.control === control ? lastChange : undefined;
 }

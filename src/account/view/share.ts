@@ -10,7 +10,7 @@ import { type Percent, percentSchema } from '../../policy/values.ts';
 import type { LimitUsage } from '../../quotas/usage.ts';
 import { ownUse } from '../activity.ts';
 import { backAt } from '../highlights.ts';
-import { keyOf } from '../listing.ts';
+import { cardIdOf } from '../listing.ts';
 import type { Agent, Overview } from '../overview.ts';
 import { faultOf, form, message, type View } from './parts.ts';
 
@@ -22,10 +22,10 @@ export function offeredShare({ defaultShare, planShare }: Overview): Percent {
 /** The field for an agent's share or, with no agent, for the default, and what the percentage comes to. */
 export function shareForm(view: View, agent: Agent | undefined, share: Percent, action: 'save' | 'approve'): Html {
   const { words, overview } = view;
-  const key = agent && keyOf(agent.agent);
-  const id = key ?? 'new-agents';
+  const cardId = agent && cardIdOf(agent.agent);
+  const id = cardId ?? 'new-agents';
   const control = agent ? 'share' : 'default-share';
-  const fault = faultOf(view, key, control);
+  const fault = faultOf(view, cardId, control);
   const value = Number.parseFloat(share);
   const typed = fault?.typed ?? String(value);
   const previewed = typedShare(typed);
@@ -70,7 +70,7 @@ interface Stop {
   readonly text: string;
 }
 
-/** Those of the limits under which a lower share would stop an agent for long, the longest first. */
+/** A stop for each limit under which a lower share would stop the agent for long, the longest wait first. */
 export function stopsOf({ words, overview: { limits, now } }: View, agent: Agent): Stop[] {
   const lasting = limits.filter(({ period }) => isLasting(period)).sort((a, b) => backAt(b, now) - backAt(a, now));
   return lasting.flatMap((limit) => {
@@ -85,7 +85,7 @@ export function stopsOf({ words, overview: { limits, now } }: View, agent: Agent
   });
 }
 
-/** The script shows it once such a share is typed. Without the script, it is there from the start. */
+/** The script shows the note once a share that low is typed. Without the script, it is there from the start. */
 function stopNote({ most, isStopped, text }: Stop): Html {
   return html`<p class="note stop ${isStopped && 'known'}" data-stops-up-to="${most}">${text}</p>`;
 }

@@ -8,7 +8,7 @@ import type { TextName } from '../texts.ts';
 import type { View } from './parts.ts';
 
 const LONG_WAIT_MS = 60_000;
-/** An allowance that is used to this part is said to have been reached. */
+/** An allowance that is 90% used is said to have been reached. */
 const NEARLY_ALL = 0.9;
 
 const ADVICE = {

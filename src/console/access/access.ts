@@ -22,7 +22,7 @@ export interface Access
   readonly demand: Quotas['demand'] | undefined;
   /** Undefined for a user who is not the visitor's to see. */
   usage(user: User): Promise<Usage | undefined>;
-  /** Its own block, or else its tenant's or its operator's. */
+  /** The subject's own block, or else its tenant's or its operator's. */
   blockOf(subject: Subject): Block | undefined;
   may(intent: Intent): Promise<boolean>;
   /** Rejects unless `may` allows it. */

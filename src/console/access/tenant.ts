@@ -1,3 +1,4 @@
+import { getOrInsert } from '../../common/get-or-insert.ts';
 import { DAY_MS } from '../../model/period.ts';
 import { BY_THE_USER, byAdministrator, isByAdministrator } from '../../pages/authors.ts';
 import { enforcedPart } from '../../pages/enforced.ts';
@@ -20,9 +21,9 @@ const AUDIT_PAGE = 100;
 
 /**
  * A tenant's own administrator sees that tenant alone, and can only take away: block its users, pause and revoke their
- * agents, delete its keys, and undo a block or a pause that one of its administrators made. They cannot make a key, with
- * which they could act as the user. Every method is written out here, so that one which is added to `Access` must be
- * thought about before this compiles.
+ * agents, delete its keys, and undo a block or a pause that one of its administrators made. They cannot make a key,
+ * with which they could act as the user. Every method is written out here, so that one which is added to `Access` must
+ * be thought about before this compiles.
  */
 export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: number): Access {
   const by = byAdministrator(name);
@@ -63,7 +64,7 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
     return (await service.keys({ user, tenant })).filter((key) => key.tenant === tenant);
   });
 
-  /** A user can change those other agents from their account page in this tenant. Such entries are left out. */
+  /** Leaves out changes to agents that call with no tenant, which a user can make from this tenant's account page. */
   async function auditLog(filter?: AuditFilter): Promise<AuditEntry[]> {
     const { limit = AUDIT_PAGE, ...rest } = limited(filter);
     const entries = await service.auditLog({ ...rest, limit: AUDIT_PAGE });
@@ -127,14 +128,12 @@ export function tenantAccess(quotas: Quotas, name: string, tenant: string, now: 
 
 function oncePerUser<Result>(read: (user: string) => Promise<Result>): (user: string) => Promise<Result> {
   const results = new Map<string, Promise<Result>>();
-  return (user) => {
-    const result = results.get(user) ?? read(user);
-    results.set(user, result);
-    return result;
-  };
+  return (user) => getOrInsert(results, user, () => read(user));
 }
 
-/** The size of an operator's or the service's pool is not a tenant's business. It becomes NaN. */
+/**
+ * The size of an operator's or the service's pool is not a tenant's business. It becomes NaN, which views leave out.
+ */
 function withoutOthersSizes(grant: GrantUsage): GrantUsage {
   const { refusal } = grant;
   if (refusal?.scope !== 'operator' && refusal?.scope !== 'service') return grant;

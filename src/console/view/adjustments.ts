@@ -35,7 +35,7 @@ export function adjustmentsPage(view: View): Content {
   };
 }
 
-/** What was set for exactly this target, and not for a tenant's users or for the same user id in other tenants. */
+/** What was set for exactly this target: not for a tenant's users, nor for the same user id in other tenants. */
 export async function inForceFor({ access }: View, target: BlockTarget): Promise<Adjustment[]> {
   const found = await access.adjustments({ target });
   return found.filter((adjustment) => isSame(adjustment.target, target));

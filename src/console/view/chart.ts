@@ -1,8 +1,7 @@
 import { html } from 'hono/html';
 import type { TimelineRow } from '../../history/reports/types.ts';
 import { DAY_MS } from '../../model/period.ts';
-import type { Html } from '../../pages/html.ts';
-import { column, MIN_HEIGHT } from '../../pages/html.ts';
+import { column, type Html, MIN_HEIGHT } from '../../pages/html.ts';
 import { clockTime, compact, dayName, measureName } from '../words.ts';
 import { amountIn, figureIn } from './measures.ts';
 import { type Column, table } from './parts.ts';
@@ -12,8 +11,8 @@ const STEPS = 4;
 const MOST_LABELS = 8;
 
 /**
- * A column for each hour or day. Those that end before `from` are faint. Only the columns are drawn in the SVG, which is
- * stretched, so the axes stay readable at any width.
+ * A column for each hour or day. Those that end before `from` are faint. Only the columns are drawn in the SVG, which
+ * is stretched, so the axes stay readable at any width.
  */
 export async function chart(rows: readonly TimelineRow[], measure: string, from: number): Promise<Html> {
   const series = measure === 'calls' ? ['allowed', 'refused'] : [measure];
@@ -35,7 +34,7 @@ export async function chart(rows: readonly TimelineRow[], measure: string, from:
     const fromEnd = (rows.length - 1 - index) / labelEvery;
     const label =
       Number.isInteger(fromEnd) && html`<span class="tick ${fromEnd % 2 ? 'minor' : ''}">${tickOf(row)}</span>`;
-    const figures = series.map((name) => html`<span>${key(name)}<b>${figureIn(row, name)}</b></span>`);
+    const figures = series.map((name) => html`<span>${legendEntry(name)}<b>${figureIn(row, name)}</b></span>`);
     return html`<div class="${index < rows.length / 2 ? 'early' : 'late'}">${label}<div class="tip"><b>${nameOf(row)}</b>${figures}</div></div>`;
   });
   const scale = Array.from({ length: STEPS + 1 }, (_, index) => html`<span>${compact(measure, index * step)}</span>`);
@@ -47,7 +46,7 @@ export async function chart(rows: readonly TimelineRow[], measure: string, from:
       cell: (row: TimelineRow) => figureIn(row, name),
     })),
   ];
-  return html`<div class="legend">${series.map((name) => key(name))}</div>
+  return html`<div class="legend">${series.map(legendEntry)}</div>
     <div class="chart" aria-hidden="true">
       <div class="scale">${scale}</div>
       <div class="plot">
@@ -69,5 +68,5 @@ const isDay = ({ start, end }: TimelineRow): boolean => end - start >= DAY_MS;
 const tickOf = (row: TimelineRow): string => (isDay(row) ? dayName(row.start) : clockTime(row.start));
 const nameOf = (row: TimelineRow): string => dayName(row.start) + (isDay(row) ? '' : `, ${clockTime(row.start)} UTC`);
 const toneOf = (name: string): string => (name === 'refused' ? 'refused' : 'hue0');
-const key = (name: string): Html =>
+const legendEntry = (name: string): Html =>
   html`<span class="key"><i class="swatch ${toneOf(name)}"></i>${measureName(name)}</span>`;

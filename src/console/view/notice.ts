@@ -11,7 +11,7 @@ import { limitsOf } from './limits.ts';
 import type { View } from './view.ts';
 
 const SHOWN_MS = 60_000;
-/** A tenant's or a client id's entries come among those of its users. */
+/** In the audit log, a tenant's or a client id's own entries are mixed with those of its users. */
 const ENTRIES_SEARCHED = 20;
 
 /**

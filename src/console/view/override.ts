@@ -63,9 +63,9 @@ export async function overrideFields(view: View, target: Target): Promise<Html> 
 export async function clearingFields(view: View, target: Target): Promise<Html> {
   const overrides = await overridesOf(view, target);
   const { own, inherited, inTenants } = overrides;
-  return html`${own ? line(view, 'This clears', own) : html`<p>It has no override of its own now.</p>`}
-    ${inherited && line(view, 'What applies then is', inherited)}
-    ${inTenants.map((other) => line(view, 'This leaves', other))}
+  return html`${own ? overrideLine(view, 'This clears', own) : html`<p>It has no override of its own now.</p>`}
+    ${inherited && overrideLine(view, 'What applies then is', inherited)}
+    ${inTenants.map((other) => overrideLine(view, 'This leaves', other))}
     <p>${!inherited && 'The usual limits apply again.'} Use so far still counts.</p>${hidden(shownFields(view, overrides))}`;
 }
 
@@ -80,12 +80,12 @@ async function unknownPlanWarning(view: View, target: Target): Promise<Html | un
 
 /** What saving does to each override that is there. */
 function effects(view: View, { own, inherited, inTenants }: Overrides): Html {
-  return html`${own && line(view, 'This replaces', own)}
-    ${inherited && line(view, 'In this tenant, this hides', inherited)}
-    ${inTenants.map((other) => line(view, 'This does not apply beside', other))}`;
+  return html`${own && overrideLine(view, 'This replaces', own)}
+    ${inherited && overrideLine(view, 'In this tenant, this hides', inherited)}
+    ${inTenants.map((other) => overrideLine(view, 'This does not apply beside', other))}`;
 }
 
-function line(view: View, effect: string, override: Override): Html {
+function overrideLine(view: View, effect: string, override: Override): Html {
   const { target, until, by, at } = override;
   const end = until === undefined ? 'with no end' : `until ${moment(until, view.now)}`;
   return html`<p class="earlier">${effect} the override of ${targetName(view, target)}:

@@ -76,7 +76,9 @@ export interface PanelOptions {
   readonly hasFocus?: boolean;
 }
 
-/** A card. If `load` gives nothing it is left out, and if a store fails it says so while the rest of the page stands. */
+/**
+ * A card. If `load` gives nothing it is left out, and if a store fails it says so while the rest of the page stands.
+ */
 export async function panel(options: PanelOptions, load: () => Part): Promise<Html | undefined> {
   const { id, title, aside, kind, hasFocus } = options;
   const body = await (async () => load())().catch((error) => unlessStoreFault(error) ?? UNAVAILABLE);

@@ -16,7 +16,7 @@ import { amountsInWords } from './adjustments.ts';
 import { ago, type Column, linkToOne, panel, table } from './parts.ts';
 import { filterOf, type Part, type View } from './view.ts';
 
-/** A page asks about so many users, and shows so many agents. */
+/** How many users' usage a page reads, and how many agents it shows. */
 const MOST_USERS = 10;
 const MOST_ROWS = 50;
 
@@ -29,7 +29,8 @@ const REMEDIES: Readonly<Record<Exclude<Remedy['kind'], 'share' | 'limit'>, stri
 
 /** `prepaid` has the names of the user's prepaid budgets. */
 type UsersGrant = User & GrantUsage & { readonly prepaid: readonly string[] };
-type Refused = UsersGrant & { readonly refusal: GrantRefusal };
+type RefusedNow = UsersGrant & { readonly refusal: GrantRefusal };
+type RefusedEarlier = UsersGrant & { readonly lastRefusal: LastRefusal };
 
 /** The agents of whomever the page is about that are refused now, and those that were in the last day. */
 export function refusalPanels(view: View): Part[] {
@@ -98,12 +99,8 @@ function timeOf(view: View, at: number): Html {
   return html`${ago(view, at)}<small>${moment(at, view.now)}</small>`;
 }
 
-function earlierColumnsOf(view: View): Column<UsersGrant & { lastRefusal: LastRefusal }>[] {
-  const limitIn = ({
-    lastRefusal: { scope, limit },
-    operator,
-    tenant,
-  }: UsersGrant & { lastRefusal: LastRefusal }): Html => {
+function earlierColumnsOf(view: View): Column<RefusedEarlier>[] {
+  const limitIn = ({ lastRefusal: { scope, limit }, operator, tenant }: RefusedEarlier): Html => {
     const name =
       limit.unit === OVERHEAD_UNIT ? 'messages' : measureName(limit.unit === 'requests' ? 'calls' : limit.unit);
     return html`${poolOf(view, scope, scope === 'tenant' ? tenant : operator, true)} <b>${name.toLowerCase()} ${periodName(limit.period)}</b>`;
@@ -116,7 +113,7 @@ function earlierColumnsOf(view: View): Column<UsersGrant & { lastRefusal: LastRe
   ];
 }
 
-function columnsOf(view: View): Column<Refused>[] {
+function columnsOf(view: View): Column<RefusedNow>[] {
   return [
     agentColumn(view),
     { heading: 'Limit', kind: 'text', cell: (row) => limitOf(view, row) },
@@ -130,11 +127,11 @@ function columnsOf(view: View): Column<Refused>[] {
   ];
 }
 
-function limitOf(view: View, { refusal, prepaid }: Refused): Html {
+function limitOf(view: View, { refusal, prepaid }: RefusedNow): Html {
   const { scope, owner, limit, cost } = refusal;
   const isCredit = needsTopUp(refusal) || (isUserScope(scope) && prepaid.includes(limit.name));
   const measure = limit.unit === OVERHEAD_UNIT ? { ...limit, unit: 'messages' } : limit;
-  // See `tenantAccess`.
+  // A tenant's administrator gets NaN for the size of an operator's or the service's pool.
   const amount = Number.isNaN(limit.size) ? undefined : words.amount(measure, limit.size);
   const size = isCredit ? 'prepaid credit' : amount;
   // That a call is one request goes without saying.

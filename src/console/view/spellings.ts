@@ -9,8 +9,8 @@ import { KIND_NAMES } from '../words.ts';
 import type { View } from './view.ts';
 
 /**
- * The ids under which a user, agent, operator or tenant has ever called, busiest first. It is undefined if the store fails.
- * A user's id and tenant must match exactly, as they must in an adjustment.
+ * The ids under which a user, agent, operator or tenant has ever called, busiest first. It is undefined if the store
+ * fails. A user's id and tenant must match exactly, as they must in an adjustment.
  */
 export async function spellingsOf({ access }: View, kind: Kind, target: Subject): Promise<string[] | undefined> {
   const filter = kind === 'user' ? { ...target, limit: 1 } : { search: target[kind] };

@@ -1,5 +1,5 @@
 import { html } from 'hono/html';
-import type { TimelineRow, Use } from '../../history/reports/types.ts';
+import type { TimelineRow } from '../../history/reports/types.ts';
 import type { Html } from '../../pages/html.ts';
 import { MONEY_UNIT } from '../../policy/money.ts';
 import { addressOf } from '../place.ts';
@@ -25,7 +25,7 @@ export function trafficPanel(view: View): Part {
 }
 
 function totals(view: View, rows: readonly TimelineRow[]): Html {
-  const sum = (measure: string): number => rows.reduce((total, row: Use) => total + amountIn(row, measure), 0);
+  const sum = (measure: string): number => rows.reduce((total, row) => total + amountIn(row, measure), 0);
   const [calls, refused] = [sum('calls'), sum('refused')];
   const allowed = calls - refused;
   // Unless routes have costs, requests are the allowed calls over again.

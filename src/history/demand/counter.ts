@@ -22,6 +22,7 @@ export interface Counted {
 interface Tallies {
   /** Where each tally's limit is among the call's. */
   readonly indexes: readonly number[];
+  /** The tallies by themselves, and the call's limits followed by the tallies. */
   readonly alone: LimitSet;
   readonly afterLimits: LimitSet;
 }

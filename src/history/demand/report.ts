@@ -61,7 +61,7 @@ export async function demandOf(policy: Policy, settings: Settings, query: Demand
   return { from: firstDay * DAY_MS, to: endDay * DAY_MS, limits };
 }
 
-/** Whether a shadow limit tries out another size for this one. The two have one demand, which is shown for the trial. */
+/** Whether a shadow limit tries another size for `limit`. Both have the same demand, so only the trial is shown. */
 function hasTrial(limit: Limit, { name, limits }: Plan): boolean {
   return (
     !limit.shadow && limits.some(({ key, shadow }) => shadow && demandKeyOf(key, name) === demandKeyOf(limit.key, name))

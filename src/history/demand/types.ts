@@ -23,7 +23,12 @@ export interface SizeOutcome {
   readonly met: number;
 }
 
-/** What users wanted of one limit. A user's peak demand is the smallest size that had room for all of their calls. */
+/**
+ * What users wanted of one limit. A user's peak demand is the smallest size that had room for all of their calls.
+ *
+ * Each limit is measured alone, on the calls that were served. So the figures leave out what an enforced limit refused,
+ * what holds only reserved, unknown callers, and how agents would have slowed down if told of a limit.
+ */
 export interface LimitDemand {
   /** Undefined for the policy's own limits. */
   readonly plan: string | undefined;

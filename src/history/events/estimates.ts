@@ -2,7 +2,7 @@ import type { Call, StoreVerdict } from '../../counters/counters.ts';
 import type { UseTotals } from '../../model/use.ts';
 import { type Budget, forEachBudget } from './budgets.ts';
 
-/** A hold that is open for so long may never be settled, so its estimate counts as use from then on. */
+/** A hold that is open this long may never be settled, so its estimate counts as use from then on. */
 const MAX_AGE_MS = 10 * 60_000;
 
 /** The estimates of this process's running holds. They are in the counters, but may yet be refunded. */

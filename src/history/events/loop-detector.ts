@@ -28,7 +28,7 @@ export function isLoop({ retries, sinceMs, lastMs }: Pick<Streak, 'retries' | 's
   return retries >= MIN_RETRIES && lastMs - sinceMs >= MIN_SPAN_MS;
 }
 
-/** Counts the retries that come too soon. Of too many grants, the least lately refused is dropped. */
+/** Counts the retries that come too soon. It tracks the `MAX_GRANTS` grants that were refused most recently. */
 export class LoopDetector {
   #streaks: LRUCache<string, Streak> | undefined;
 

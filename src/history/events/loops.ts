@@ -17,7 +17,7 @@ const SAVE_EVERY_MS = 1000;
 const BURST_MS = 1000;
 /** A loop is over after three of its usual gaps with no retry, but no sooner than this. */
 const LEAST_REST_MS = 10_000;
-/** More grants' retries than this wait for the next batch. */
+/** The retries of any further grants wait for the next batch. */
 const RETRIES_PER_BATCH = 200;
 
 export interface LoopParts {
@@ -37,7 +37,7 @@ export class Loops implements Unwritten {
   readonly #process = randomUUID();
   readonly #detector = new LoopDetector();
   readonly #unsaved = new Set<Streak>();
-  /** Those of the batch that is being written. */
+  /** The streaks in the batch that is being written. */
   #saving: readonly Streak[] = [];
   #checking: Promise<void> | undefined;
   readonly #timer = new Timer();
@@ -106,7 +106,7 @@ export class Loops implements Unwritten {
     this.#parts.settings.writer.addSoon(this);
   }
 
-  /** Reports those that are loops once other processes' retries are added. */
+  /** Reports the streaks that are loops once other processes' retries are added. */
   async #check(streaks: readonly Streak[]): Promise<void> {
     const { settings, now } = this.#parts;
     const loops = loopsOf(await settings.store.events.findRetries({ keys: streaks.map(eventKeyOf) }, now()));

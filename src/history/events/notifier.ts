@@ -17,7 +17,7 @@ import { Thresholds } from './thresholds.ts';
 import type { ActiveLoop, EventOptions, LoopFilter, NotifierEvents, WebhookAttempt } from './types.ts';
 import { UsageEvents } from './usage.ts';
 
-/** An agent that is still waiting after so long is reported again. */
+/** An agent that is still waiting after this long is reported again. */
 const APPROVAL_MS = 30 * DAY_MS;
 
 const filterSchema = section({ tenant: idSchema.optional(), user: idSchema.optional() });
@@ -77,7 +77,7 @@ export class Notifier {
     return this.#loops.list(parseOrThrow(filterSchema, filter, 'loops', 'invalid-options'));
   }
 
-  /** For a process about to be frozen, once the settings have been flushed: does what that has brought about. */
+  /** For a process about to be frozen, after the settings' flush: stores and sends the events that it led to. */
   async flush(): Promise<void> {
     await this.#loops.checked();
     if (this.#publisher.isQueued) await this.#parts.settings.flush();
@@ -115,7 +115,7 @@ export class Notifier {
     });
   }
 
-  /** A listener that throws must not stop the sender. With no listener, a lost delivery is still not passed over. */
+  /** A listener that throws must not stop the sender. With no listener, a dropped delivery gives a process warning. */
   #onAttempt(attempt: WebhookAttempt): void {
     queueMicrotask(() => {
       if (this.#parts.emitter.emit('webhook', attempt) || attempt.outcome !== 'dropped') return;

@@ -6,7 +6,7 @@ import type { Unwritten, Writer } from '../../users/writer.ts';
 import type { EventType } from '../webhooks/schema.ts';
 import type { Webhooks } from '../webhooks/webhooks.ts';
 
-/** How many events a process remembers having noticed. One that it has forgotten costs a write, and is no duplicate. */
+/** How many events a process remembers having noticed. A forgotten event costs a write, but never fires twice. */
 const MAX_KNOWN = 100_000;
 /** How many events may wait for a store that is failing. Further ones are noticed again by a later call. */
 const MAX_PENDING = 10_000;
@@ -31,7 +31,7 @@ type AudienceEvent = StoredEvent & { readonly onStored: () => void };
 
 /**
  * Fires each event once for all processes. The first process with a listener to store it tells its listeners, and the
- * first with webhooks queues its deliveries, so a process that has only the one takes nothing from the other.
+ * first with webhooks queues its deliveries, so a process with only listeners keeps no webhook from firing.
  */
 export class Publisher implements Unwritten {
   isQueued = false;

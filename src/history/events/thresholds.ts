@@ -34,7 +34,12 @@ interface Cap {
   readonly limit: Limit | undefined;
 }
 
-/** Notices budgets that reach a threshold. It reads only what this process knows already, and never asks the counter store. */
+/**
+ * Notices budgets that reach a threshold. It reads only what this process knows, and never asks the counter store.
+ *
+ * A hold counts once its true cost is known. Until then its estimate counts only if it is detached, is another
+ * process's or is ten minutes old. Reservations never count. Units of a shared budget that others have leased do.
+ */
 export class Thresholds {
   /** Lowest first. */
   percents: readonly number[] = [];
@@ -45,7 +50,7 @@ export class Thresholds {
     this.#parts = parts;
   }
 
-  /** In shadow mode no budget is enforced, so nobody is warned of one. Callers skip the methods below while it is false. */
+  /** False in shadow mode, where no budget is enforced. Callers skip the methods below while it is false. */
   get isOn(): boolean {
     return this.#parts.publisher.wants('threshold') && !this.#parts.policies().policy.shadow;
   }
@@ -72,7 +77,7 @@ export class Thresholds {
     forEachBudget(call, verdict, (budget) => this.#checkUse(budget, undefined));
   }
 
-  /** Any process may settle it, so this one would never learn that the estimate is gone. */
+  /** Any process may settle a detached hold, so this process would never learn that the estimate is gone. */
   onHoldDetached(call: Call): void {
     this.#estimates.delete(call);
   }

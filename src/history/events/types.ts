@@ -10,8 +10,8 @@ export type { ActiveLoop };
 /** A budget's use has reached one of the `thresholds`. */
 export interface Threshold {
   /**
-   * Whose budget it is. `agents` is reported only when agents are refused at their ceiling: a user's, or with no `user` a
-   * tenant's or the service's.
+   * Whose budget it is. `agents` is reported only when agents are refused at their ceiling: a user's, or with no `user`
+   * a tenant's or the service's.
    */
   readonly scope: Scope;
   /** Absent for a shared pool. */
@@ -23,7 +23,7 @@ export interface Threshold {
   readonly operator?: string | undefined;
   /** The budget. */
   readonly limit: Limit;
-  /** The threshold that was reached, such as 80. */
+  /** The threshold that was reached, such as 80. A budget that refuses a call with a tenth or less left is at 100. */
   readonly percent: number;
   /** How much of `allowance` is used. */
   readonly used: number;
@@ -33,7 +33,7 @@ export interface Threshold {
   readonly resetsAtMs: number;
 }
 
-/** An agent is refused until its user gives it a share. */
+/** An agent is refused until its user gives it a share. It is reported at most once in 30 days. */
 export interface Approval {
   readonly user: string;
   readonly tenant?: string | undefined;
@@ -90,13 +90,16 @@ export interface UsageEvent {
 export interface NotifierEvents {
   /** A budget's use has reached one of the `thresholds`. */
   threshold: [threshold: Threshold];
-  /** An agent looks stuck in a loop. It is emitted once for each episode. */
+  /** An agent looks stuck in a loop. It is emitted again only after a minute with no refusal. */
   loop: [caller: AgentCaller, loop: Loop];
   /** An agent waits for its user's approval. */
   approval: [approval: Approval];
   /** This process has tried to deliver an event, or has dropped some. */
   webhook: [attempt: WebhookAttempt];
-  /** Once for each call that has used anything, in the process where it finishes. */
+  /**
+   * Once for each call that has used anything, in the process where it finishes. A cost that is reported after the
+   * event counts in limits and reports, but brings no second event.
+   */
   usage: [usage: UsageEvent];
 }
 

@@ -5,16 +5,16 @@ import type { Caller } from '../../policy/caller.ts';
 import { amountsOf, type Cost } from '../../policy/cost.ts';
 import type { NotifierEvents } from './types.ts';
 
-/** How long the event of a call that was broken off waits for its handler's first report, and then for each further one. */
+/** If the client left early, the event waits this long for the handler's first cost report, and then for each next. */
 const FIRST_REPORT_MS = 60_000;
 const NEXT_REPORT_MS = 1000;
 
-/** It is read only when its event is emitted, so a report that comes until then is included. */
+/** `cost` is read only when the event is emitted, so it includes any cost reported until then. */
 export interface FinishedCall {
   readonly caller: Caller;
   readonly cost: Cost;
   readonly model?: string | undefined;
-  /** Only a detached hold has one of its own. */
+  /** Only a detached hold has an id of its own. */
   readonly id?: string;
 }
 

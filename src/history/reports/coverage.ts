@@ -14,7 +14,7 @@ const LAG_MS = 10_000;
 
 const startOf = (time: number, stepMs: number): number => Math.floor(time / stepMs) * stepMs;
 
-/** Ask this before reading the use, or a write that comes in between would be in neither. */
+/** Ask this before reading the use, or a write that comes in between would be neither counted nor `missing`. */
 export async function coverageOf(
   use: UseStore,
   asked: { readonly from?: number | undefined; readonly to?: number | undefined },

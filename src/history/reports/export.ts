@@ -10,8 +10,8 @@ export type ExportFormat = 'csv' | 'json';
 const ROWS_PER_PIECE = 1000;
 
 /**
- * The rows of `report({ by })` as the text of a file. Every row says which range it covers and what is missing, so a report
- * with no rows gets one that has no id and no use.
+ * The rows of `report({ by })` as the text of a file. Every row says which range it covers and what is missing, so a
+ * report with no rows gets a row with no id and no use. In CSV, money is in dollars, under `usd`.
  */
 export async function exportReport(
   report: readonly ReportRow[] & { readonly coverage?: Coverage },

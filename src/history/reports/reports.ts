@@ -17,7 +17,7 @@ import type { Settings } from '../../users/settings.ts';
 import { coverageOf } from './coverage.ts';
 import type { Coverage, HistoryRow, Report, ReportRow, Reports, UseFilter } from './types.ts';
 
-/** A timeline goes by the hour if it begins within so many. */
+/** A timeline goes by the hour if it begins within this many hours. */
 const RECENT_HOURS = 48;
 const MAX_HISTORY_HOURS = 30 * 24;
 const STEP_MS = { hour: HOUR_MS, day: DAY_MS };
@@ -129,12 +129,10 @@ export function createReports({ settings, now, units, checkOpen }: ReportParts):
       const first = last - Math.min(Math.floor(hours) - 1, MAX_HISTORY_HOURS);
       const history = new Map<string, HistoryRow[]>();
       const account = canonicalUser(user);
-      const readKept = async (): ReturnType<typeof use.history> =>
-        use.history(account, Math.max(first, 24 * (await use.firstDay())), last);
-      const read = (): ReturnType<typeof use.history> => within(READ_MS, 'read', readKept());
-      for (const [agent, timeline] of first <= last
-        ? await settings.readHistory(read, settings.records.of(account.user))
-        : []) {
+      const readKept = async () => use.history(account, Math.max(first, 24 * (await use.firstDay())), last);
+      const read = () => within(READ_MS, 'read', readKept());
+      const timelines = first <= last ? await settings.readHistory(read, settings.records.of(account.user)) : [];
+      for (const [agent, timeline] of timelines) {
         const rows = Array.from(timeline, ([hour, measures]) => ({ hour: hour * HOUR_MS, ...useOf(measures) }));
         rows.sort((a, b) => a.hour - b.hour);
         if (agent !== UNLISTED && rows.length > 0) history.set(agent, rows);

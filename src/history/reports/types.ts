@@ -8,8 +8,8 @@ export type { ReportBy, Use, UseIds };
 export type Time = Date | number | string;
 
 /**
- * Each id that is given must match. `from` and `to` are moved back to the start of their hour or, if they are more than 64
- * days ago, of their UTC day. The last second of an hour, such as 23:59:59, stands for that hour's end.
+ * Each id that is given must match. `from` and `to` are moved back to the start of their hour or, if they are more than
+ * 64 days ago, of their UTC day. The last second of an hour, such as 23:59:59, stands for that hour's end.
  */
 export interface UseFilter extends UseIds {
   /** Default: the start of the UTC day 30 days before `to`. */
@@ -28,7 +28,10 @@ export interface Gap extends TimeRange {
   readonly reason: 'expired' | 'unwritten' | 'unfinished';
 }
 
-/** The range that a report covers. With nothing `missing`, the report has every call that began in that range. */
+/**
+ * The range that a report covers. With nothing `missing`, the report has every call that began in that range, except
+ * those that a process took while cut off from the database and has not yet written. An open hold has its estimate.
+ */
 export interface Coverage extends TimeRange {
   /** The times in that range from which use is missing, or may be. */
   readonly missing: readonly Gap[];
@@ -42,13 +45,18 @@ export interface ReportOptions extends UseFilter {
   readonly by: ReportBy;
   /** `calls` (the default), `allowed`, `refused` or a unit. The most comes first, and rows with none are left out. */
   readonly sort?: string | undefined;
-  /** Keeps the rows whose id contains this text, in either case of A to Z. For a grant, the user's or the agent's id. */
+  /**
+   * Keeps the rows whose id contains this text, in either case of A to Z. For a grant, the user's or the agent's id.
+   */
   readonly search?: string | undefined;
   /** The most rows to give. Default: all. */
   readonly limit?: number | undefined;
 }
 
-/** It has the id named by `by`. A user also has their `tenant`, and a grant has every id that applies. */
+/**
+ * A row has the id named by `by`. A user also has their `tenant`, and a grant has every id that applies. Erased users
+ * share the id `(erased)`, and agents that were refused before they were listed share `(unlisted)`.
+ */
 export interface ReportRow extends UseIds, Use {}
 
 export interface TimelineRow extends Use {
@@ -72,7 +80,10 @@ export interface UseRecord extends UseIds, Partial<Use> {
 export interface Reports {
   /** Ranks agents, users, operators, tenants or grants by their use. */
   report(options: ReportOptions): Promise<Report<ReportRow>>;
-  /** Use in each UTC day of the range, or in each hour if it begins in the last 48. Oldest first, including those with none. */
+  /**
+   * Use in every UTC day of the range, or every hour if it begins in the last 48, oldest first. Unknown callers count
+   * here and in no ranking.
+   */
   timeline(filter?: UseFilter): Promise<Report<TimelineRow>>;
   /** Each agent's use by the hour, oldest first, for up to 30 days. Hours with none are left out. Default: 24 hours. */
   history(user: User, options?: { readonly hours?: number }): Promise<Map<string, HistoryRow[]>>;

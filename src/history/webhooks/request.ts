@@ -14,7 +14,7 @@ export interface Failure {
   readonly retryAfterMs?: number;
 }
 
-/** Under 20 kB: `data` has at most three ids of 512 characters and a short name, and JSON needs up to six bytes for each. */
+/** Under 20 kB: `data` has at most a short name and three ids of 512 characters, at up to six bytes a character. */
 export function bodyOf(type: EventType, data: object, now: number): string {
   return JSON.stringify({ type, timestamp: new Date(now).toISOString(), data });
 }

@@ -7,7 +7,7 @@ export type EventType = (typeof EVENT_TYPES)[number];
 export interface WebhookOptions {
   /** Where each event is posted. */
   readonly url: string;
-  /** `whsec_`, and then 24 to 64 random bytes in base64. With a list, each secret signs every delivery. */
+  /** `whsec_`, and then 24 to 64 random bytes in base64. Each secret in a list signs every delivery, even retries. */
   readonly secret: string | readonly string[];
   /** The events to send. Default: all. */
   readonly events?: readonly EventType[] | undefined;

@@ -8,7 +8,7 @@ import type { WebhookOptions } from './schema.ts';
 
 const POLL_MS = 1000;
 const MAX_IN_FLIGHT = 4;
-/** If a process dies while it sends, another takes the delivery over after so long. */
+/** If a process dies while it sends, another takes the delivery over after this long. */
 const LEASE_MS = 4 * TIMEOUT_MS;
 /** The waits after the first failures. Later ones are an hour. */
 const BACKOFF_MS = [5000, 30_000, 120_000, 600_000, 1_800_000];
@@ -18,7 +18,7 @@ const GONE = 410;
 /** With these statuses, `Retry-After` is about the receiver as a whole. */
 const OVERLOADED = [429, 502, 503, 504];
 const MAX_RETRY_AFTER_MS = DAY_MS / 2;
-/** For how long a flush follows one delivery with the next. */
+/** A flush stops waiting for further deliveries after this long. */
 const FLUSH_MS = 5000;
 
 export interface SenderParts {
@@ -71,7 +71,7 @@ export class Sender {
       });
   }
 
-  /** Polls if the timer has not, as in a process that was frozen. Resolves once nothing is being sent, or a backlog has had its turn. */
+  /** Polls if the timer has not, as in a frozen process. Resolves once nothing is being sent, or after `FLUSH_MS`. */
   async flush(): Promise<void> {
     if (Math.abs(this.#parts.now() - this.#polledAt) >= POLL_MS) this.poll();
     await this.#idle(performance.now() + FLUSH_MS);
