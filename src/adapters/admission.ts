@@ -43,7 +43,7 @@ export function asError(cause: unknown): Error {
   return cause instanceof Error ? cause : new Error('the caller function failed', { cause });
 }
 
-/** Unless earlier middleware has let the request in, `isFirst` is true, and the caller adds `fields` to the response. */
+/** `isFirst` is true unless earlier middleware has let the request in. The first adds `fields` to the response. */
 export function admissionOf(request: object, quotas: object): { admission: Admission; isFirst: boolean } {
   const admissions = (request as FrameworkRequest)[ADMISSIONS] ?? [];
   const earlier = admissions.find((admission) => admission.quotas === quotas && admission.pass !== undefined);

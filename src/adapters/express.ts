@@ -26,7 +26,10 @@ export const reportCost: (request: IncomingMessage, cost: WrittenCost) => void =
 
 const FAILED = problem(500, 'The quota check failed.');
 
-/** Middleware for Express or plain node:http that charges each request to its caller, or refuses it. */
+/**
+ * Middleware for Express or plain node:http that charges each request to its caller, or refuses it. A `next` with a
+ * parameter is given any error, and must then not serve the request. With no parameter, an error becomes a 500.
+ */
 export function quotaMiddleware<Request extends IncomingMessage = IncomingMessage>(
   input: MiddlewareOptions<Request> & PeerOption<[request: Request]>,
 ): Middleware<Request> {
@@ -73,9 +76,9 @@ export function quotaMiddleware<Request extends IncomingMessage = IncomingMessag
 }
 
 /**
- * Express changes the prototype of each request and response. From then on, V8 copies the object's layout for every property
- * that is added, and looks all the others up anew. Deleting a property, one that Express has added, turns the object into a
- * hash table, which needs neither. That halves what this middleware adds to a request.
+ * Express changes the prototype of each request and response. From then on, V8 copies the object's layout for every
+ * property that is added, and looks all the others up anew. Deleting a property, one that Express has added, turns the
+ * object into a hash table, which needs neither. That halves what this middleware adds to a request.
  */
 function makeAdditionsCheap(object: object, property: string): void {
   const fields = object as Record<string, unknown>;

@@ -31,7 +31,10 @@ declare module 'fastify' {
 const hookSchema = z.enum(['onRequest', 'preHandler'], { error: 'must be onRequest or preHandler' });
 
 export interface QuotaPluginOptions extends MiddlewareOptions<FastifyRequest>, PeerOption<[request: FastifyRequest]> {
-  /** When a request is charged. The default, `onRequest`, is before its body is read. */
+  /**
+   * When a request is charged. The default, `onRequest`, is before its body is read. With `preHandler`, a request that
+   * fails parsing or validation is not counted.
+   */
   readonly hook?: z.input<typeof hookSchema> | undefined;
 }
 
@@ -101,7 +104,7 @@ type FastifyRoute = {
   readonly config?: { readonly quota?: RouteQuota };
 };
 
-/** Checks each route's `config.quota` once: when it is declared, or at its first request if it came before the plugin. */
+/** Checks a route's `config.quota` once: when it is declared, or at its first request if it came before the plugin. */
 function termsReader({ quotas, cost: usual = 1 }: QuotaPluginOptions): (route: FastifyRoute) => Terms | undefined {
   const known = new Map<RouteQuota, Map<string, Terms>>();
   const schema = termsSchema.superRefine(({ cost, reports }, context) => {

@@ -26,7 +26,10 @@ import type { Quotas } from '../quotas/quotas.ts';
 
 export interface MiddlewareOptions<Request> extends AddressInput {
   readonly quotas: Quotas;
-  /** Who is calling, from credentials that the application has verified; nothing, if that is unknown. */
+  /**
+   * Who is calling, from credentials that the application has verified; nothing, if that is unknown. If this throws or
+   * gives a malformed caller, the framework's error handler gets the error, and nothing is charged.
+   */
   readonly caller?: ((request: Request) => MaybeCaller | Promise<MaybeCaller>) | undefined;
   /** In place of `caller`: the result of `createIdentifier`. */
   readonly identify?: Identify | undefined;
@@ -35,20 +38,26 @@ export interface MiddlewareOptions<Request> extends AddressInput {
   readonly cost?: WrittenCost | undefined;
   /** How many requests one caller may have open at once through this middleware. Default 512. */
   readonly maxOpen?: number | undefined;
-  /** How long a request may wait for a slot, or for what running calls have reserved. Default 15,000. With 0 it gets 429 at once. */
+  /** How long a request may wait for a slot, or for reserved units. Default 15,000. With 0 it gets 429 at once. */
   readonly waitMs?: number | undefined;
   /** The origins whose scripts may read refusals. Not needed behind the application's own CORS middleware. */
   readonly cors?: CorsInput | undefined;
   /** Where a user manages their agents. Refusals point to it. */
   readonly accountUrl?: string | undefined;
-  /** Where callers read what they have left, such as `/_quota/status`. By default there is no such endpoint. */
+  /**
+   * The whole path at which callers read what they have left, such as `/_quota/status`. Default: none. Give this to the
+   * first middleware that a request passes, since an earlier one would refuse an exhausted agent.
+   */
   readonly statusPath?: string | undefined;
-  /** Called with each 400, 401 or 503 that shadow mode did not send. */
+  /** Called with each answer that shadow mode did not send, such as a 400, 401 or 503, but not a quota's refusal. */
   readonly onShadow?: ((answer: Answer) => void) | undefined;
 }
 
 export interface PeerOption<Args extends unknown[]> {
-  /** The address at the other end of the connection, where the server does not tell it. Unknown callers are limited by it. */
+  /**
+   * The address at the other end of the connection, where the server does not tell it. Unknown callers are limited by
+   * address. Proxies count only if they are in `trustedProxies`: the framework's own setting is ignored.
+   */
   readonly peer?: ((...args: Args) => string | undefined) | undefined;
 }
 

@@ -14,7 +14,7 @@ export interface ConsoleMountOptions<Source> extends Omit<AdminConsoleOptions, '
 
 export type MountedPage<Source> = (request: Request, source: Source) => Promise<Response>;
 
-/** Makes a page whose `visitorOf` is asked about the framework's request, in place of the fetch request made from it. */
+/** Makes a page whose `visitorOf` is given the framework's request, in place of the fetch request made from it. */
 export function mountedPage<Source, Visitor>(
   visitorOf: (source: Source) => Visitor,
   create: (visitorOf: (request: Request) => Visitor) => Page,

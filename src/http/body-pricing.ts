@@ -6,12 +6,15 @@ import type { Answer, GuardRequest } from './message.ts';
 import type { Terms } from './routes.ts';
 import { type Spelling, spell, spellingsOf } from './spellings.ts';
 
-/** A path whose calls are priced by their bodies, as MCP's are. It always needs credentials, and routes do not apply. */
+/** A path whose calls are priced by their bodies, as MCP's are. Credentials are required, and routes do not apply. */
 export interface Endpoint<Request extends GuardRequest> {
   readonly path: string;
   /** Whether a request to another path is one of its calls all the same, since a server may ignore the path. */
   recognises(request: Request): boolean;
-  /** Called only for a known caller. With `keep`, a request that cannot be priced must still be fit to go on. */
+  /**
+   * Called only for a known caller. Shadow mode sets `keep`: a body that cannot be priced must then stay fit to
+   * forward.
+   */
   read(request: Request, caller: Caller, keep: boolean): Promise<BodyPrice>;
   /** Adds to a 401 how to get credentials. */
   challenge(answer: Answer, request: Request): Answer;
@@ -52,7 +55,7 @@ export interface PricedRequest extends Price {
   readonly listens?: boolean;
   /** What the client calls itself. */
   readonly agentName?: string | undefined;
-  /** Called before it is charged. It gives the endpoint's own refusal, if any, and never does in shadow mode. */
+  /** Called before the request is charged. Gives the endpoint's own refusal, if any, but never in shadow mode. */
   open?(caller: Caller): Answer | undefined;
   /** Called once it is admitted. A free request has no hold. */
   accept(hold: Hold | undefined): void;

@@ -46,7 +46,7 @@ const DECOMPRESSORS = new Map<string, Decompress>([
 /** Under any other type or charset, a server might read the same bytes as another message. */
 const JSON_TYPE = /^application\/json\s*(;\s*(charset=("?)utf-?8\3\s*)?)?$/i;
 
-/** A JSON body's bytes, decompressed. It throws `BadBody` as soon as there are too many, before or after decompression. */
+/** A JSON body's bytes, decompressed. Throws `BadBody` once they exceed `maxBytes`, before or after decompression. */
 export async function readJsonBytes(body: Body, header: HeaderOf, maxBytes: number): Promise<Buffer> {
   const tooLarge = (when = ''): BadBody =>
     new BadBody(413, `The body is larger than the limit of ${formatBytes(maxBytes)}${when}.`);
@@ -62,7 +62,7 @@ export async function readJsonBytes(body: Body, header: HeaderOf, maxBytes: numb
   if (!bytes || bytes.length > maxBytes) throw tooLarge();
   if (!decompress) return bytes;
 
-  /** Nothing if there is more. */
+  /** Gives undefined if the output would be longer. */
   const unpackUpTo = (maxOutputLength: number): Promise<Buffer | undefined> =>
     decompress(bytes, { maxOutputLength }).catch((error: NodeJS.ErrnoException) => {
       if (error.code === 'ERR_BUFFER_TOO_LARGE') return undefined;
@@ -74,7 +74,10 @@ export async function readJsonBytes(body: Body, header: HeaderOf, maxBytes: numb
   return (await unpackUpTo(SMALL_BODY_BYTES)) ?? body.unpackLarge(unpack);
 }
 
-/** Nothing if there is more. The stream is then left open, since to end it would also end the connection unanswered. */
+/**
+ * The whole body, or undefined if it exceeds `maxBytes`. The stream is then left open, since to end it would also end
+ * the connection unanswered.
+ */
 export async function readUpTo(body: AsyncIterable<Uint8Array>, maxBytes: number): Promise<Buffer | undefined> {
   const reader = body[Symbol.asyncIterator]();
   const chunks: Uint8Array[] = [];

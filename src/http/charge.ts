@@ -25,8 +25,9 @@ export function holdOf(decision: Decision | undefined): Hold | undefined {
 }
 
 /**
- * Charges a request as a hold, unless it is free, and ties the hold to the response. `earlier` is what the same request
- * holds so far. It is given back first, so that one slot is enough and a wait is true.
+ * Charges a request as a hold, unless it is free, and ties the hold to the response. `earlier` is the hold that earlier
+ * middleware made for the same request. That hold is refunded first, so that the request needs only one slot and a
+ * refusal's wait is true.
  */
 export async function chargeRequest(
   quotas: Quotas,
@@ -85,8 +86,8 @@ function watchForPause(quotas: Quotas, caller: KnownCaller, response: OpenRespon
 }
 
 /**
- * Tells each of a request's holds its part of the true cost. Throws if the quotas have been closed. It also throws for a
- * bad amount or a unit that no hold counts, but only once the other amounts have been taken: the work has been done.
+ * Tells each of a request's holds its part of the true cost. Throws if the quotas have been closed. A bad amount or a
+ * unit that no hold counts throws too, but only once the other amounts have been taken: the work has been done.
  */
 export function reportTo(holds: readonly Hold[], written: WrittenCost): void {
   if (holds.length === 0) return;

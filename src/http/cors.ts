@@ -23,7 +23,9 @@ export const corsSchema = section({
 export type Cors = z.output<typeof corsSchema>;
 export type CorsInput = z.input<typeof corsSchema>;
 
-/** A browser's preflight has no body, credentials or method override, so one that does is an ordinary call in disguise. */
+/**
+ * A browser's preflight has no body, credentials or method override. A request with any of them is an ordinary call.
+ */
 export function isPreflight(request: GuardRequest): boolean {
   return (
     request.method === 'OPTIONS' &&

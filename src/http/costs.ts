@@ -10,7 +10,7 @@ export function unitFaults(cost: Cost | undefined, units: ReadonlySet<string>, p
   return unknown.map((unit) => unknownUnit([...path, unit], units));
 }
 
-/** The same for the `reports` of the route or tool at `path`. */
+/** A fault for each unit that no limit counts, in the `reports` of the route or tool at `path`. */
 export function reportsFaults(reports: Reports, units: ReadonlySet<string>, path: readonly PropertyKey[]): Fault[] {
   return (reports ?? []).flatMap((unit, i) => (units.has(unit) ? [] : unknownUnit([...path, 'reports', i], units)));
 }

@@ -17,7 +17,9 @@ export const CUT_DETAILS: Record<CutReason, string> = {
   denied: 'This service stopped accepting this caller while the request was under way.',
 };
 
-/** One chunk and its end. So a body that was whole from the start is over even if nobody reads it. */
+/**
+ * Reads ahead by one chunk and the end, so that a body that was whole from the start is over even if nobody reads it.
+ */
 const READ_AHEAD = { highWaterMark: 2 };
 
 export function responseOf({ status, headers, body }: Answer): Response {

@@ -76,6 +76,12 @@ function wordingOf(member: Member): Wording {
   return wording;
 }
 
+/**
+ * The limits to list. Each of the user's limits gives `user_<name>`, and for an agent `grant_<name>` before it.
+ * `agents_<name>`, the limit less the person's reserve, is listed only when it refuses. A limit that spans users is
+ * listed when it refuses or is the tightest, and its remainder is what this user could take. The figures include this
+ * call, at its estimate.
+ */
 function membersOf(decision: Decision, hasGrant: boolean): Member[] {
   const members: Member[] = [];
   const violations = decision.allowed ? [] : decision.violations;
@@ -125,7 +131,7 @@ function termsOf({ unit, period }: Limit): string {
   }
 }
 
-/** `qu` takes registered units only; any other goes in a parameter of our own. */
+/** `qu` takes registered units only; any other goes in a parameter of our own. Money's unit is `microusd`. */
 function unitOf(unit: string): string {
   if (unit === 'requests') return '';
   return unit === 'content-bytes' ? `;qu="${unit}"` : `;grantquota-unit="${unit}"`;

@@ -63,7 +63,7 @@ export interface Pass {
    * shadow mode lets through.
    */
   readonly caller?: Caller;
-  /** Present with `caller`, unless the request is free. It ends with the response, and takes reports of the true cost. */
+  /** Present with `caller`, unless the request is free. The hold ends with the response, and takes cost reports. */
   readonly hold?: Hold | undefined;
   /** If the guard has read the body, these bytes must go on in its place; null if there were none. */
   readonly body?: Buffer | null;
@@ -82,9 +82,9 @@ export interface Answered extends CallerAnswer {
 export type GuardOutcome = Pass | Answered;
 
 /**
- * `earlier` is the pass that the same request already has from a guard on the same quotas; it then pays the higher of
- * the two costs, or nothing if it is refused. Rejects if `identify` or `charge` does,
- * and then the request must not go through.
+ * `earlier` is the pass that the same request already has from a guard on the same quotas. The request then pays the
+ * higher of the two costs, or nothing if it is refused. If `identify` or the charge fails, the guard rejects, and the
+ * request must not go through.
  */
 export type Guard<Request extends GuardRequest = GuardRequest> = (
   request: Request,
@@ -93,7 +93,7 @@ export type Guard<Request extends GuardRequest = GuardRequest> = (
 
 const UNCOUNTED: Pass = { kind: 'pass', headers: {} };
 
-/** A body that cannot be priced spends no quota, but reading it was work, so it counts towards the flood limit. */
+/** A body that cannot be priced spends no quota, but reading it was work, so it counts against `overhead`. */
 const UNREADABLE = { cost: 0, overhead: 1 };
 
 const AMBIGUOUS = problem(
@@ -125,7 +125,9 @@ export function createGuard<Request extends GuardRequest>(options: GuardOptions<
     return { kind: 'pass', caller, hold: holdOf(decision), messageCost, headers };
   }
 
-  /** Has `judge` decide a request if its caller has room for another, and counts it for as long as it stays open. */
+  /**
+   * Has `judge` decide a request if its caller has room under `maxOpen`, and counts the request while it stays open.
+   */
   async function withinMaxOpen(
     kind: keyof OpenRequests,
     request: Request,

@@ -3,11 +3,12 @@ import type { Socket } from 'node:net';
 import type { EndTask } from './message.ts';
 
 /**
- * Runs `task` when the application writes the end of a response, and keeps those bytes from the client until the task is
- * done. The bytes wait in the socket's buffer, so to the application the response ends as usual.
+ * Runs `task` when the application writes the end of a response, and keeps those bytes from the client until the task
+ * is done. The bytes wait in the socket's buffer, so to the application the response ends as usual.
  *
- * It goes by the Content-Length that `getHeader` gives, which leaves out headers that were only passed to `writeHead`.
- * The adapters use on-headers, which sets those too, and the gateway writes its last chunk together with the end.
+ * The end is found by the Content-Length that `getHeader` gives, which leaves out headers that were only passed to
+ * `writeHead`. The adapters use on-headers, which sets those too, and the gateway writes its last chunk together with
+ * the end.
  */
 export function beforeLastBytes(response: ServerResponse, task: EndTask): void {
   // An HTTP/2 response shares its socket with others.

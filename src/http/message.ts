@@ -9,12 +9,12 @@ export interface GuardRequest extends IdentityRequest {
   readonly response?: OpenResponse | undefined;
 }
 
-/** It returns nothing if it is done already, and never rejects. */
+/** Work to finish before a response's last bytes. Returns no promise if the work is done already, and never rejects. */
 export type EndTask = () => Promise<unknown> | undefined;
 
 /** A response that may go on for long, such as an event stream or a WebSocket. */
 export interface OpenResponse {
-  /** Once it is over: whether that was before its handler had ended it. */
+  /** Once the response is over: whether it closed before its handler had ended it. */
   readonly wasBrokenOff?: boolean;
   /** Breaks it off, in a way that its client cannot take for a proper end. */
   cut(reason: CutReason): void;
@@ -92,8 +92,9 @@ export function problem(status: number, detail: string, headers?: Fields, extens
 export const READ_ONLY = problem(405, 'This endpoint takes GET or HEAD.', { allow: 'GET, HEAD' });
 
 /**
- * A problem as plain JSON, for the two kinds of client that cannot read it otherwise. Google's parse an error only if it
- * is `application/json`. Anthropic's format has `"type": "error"`, where a problem has a URI, and the AI SDK insists on it.
+ * A problem as plain JSON, for the two kinds of client that cannot read it otherwise. Google's clients parse an error
+ * only if it is `application/json`. Anthropic's format has `"type": "error"`, where a problem has a URI, and the AI SDK
+ * insists on that format.
  */
 export function readableBy(request: Pick<GuardRequest, 'header'>, answer: Answer): Answer {
   const isAnthropic = request.header('anthropic-version') !== undefined;

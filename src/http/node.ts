@@ -66,8 +66,9 @@ export class NodeResponse implements OpenResponse {
   }
 
   /**
-   * Keeps the request open, with its slot and its place under `maxOpen`, while its work goes on with no client. Call it
-   * ahead of the response's other `close` listeners, and call what it returns when the work is over. A pause calls `onCut`.
+   * Keeps the request open, with its slot and its place under `maxOpen`, while its work goes on with no client. Call
+   * this ahead of the response's other `close` listeners, and call the returned function when the work is over. A pause
+   * calls `onCut`.
    */
   keepOpen(onCut: () => void): () => void {
     const listeners = this.#listeners?.splice(0) ?? [];

@@ -10,7 +10,7 @@ const MAX_OPEN_RULE = 'must be a whole number of requests from 1 up, such as 512
 
 export const maxOpenSchema = z.int({ error: MAX_OPEN_RULE }).min(1, MAX_OPEN_RULE);
 
-/** The same for all of one user's agents, and different for that user's person and for every other caller. */
+/** A key that is the same for all of one user's agents, and different for the person and for every other caller. */
 export function groupKey(caller: Caller): string {
   const kind = caller.agent !== undefined ? 'a' : caller.person ? 'p' : 'm';
   return kind + callerKey(caller);
@@ -36,7 +36,9 @@ class OpenCounts {
     this.#quotas = quotas;
   }
 
-  /** Counts one more, unless the caller has no room. Call what it returns at the end; only the first call counts. */
+  /**
+   * Counts one more open request, unless the caller has no room. Call the returned function at the end, once or more.
+   */
   add(caller: Caller, max: number): (() => void) | undefined {
     const key = groupKey(caller);
     const group = this.#groups.get(key) ?? { total: 0, byAgent: new Map() };
@@ -66,7 +68,7 @@ class OpenCounts {
   }
 }
 
-/** What callers have open. A listening stream counts as both. */
+/** What callers have open. A listening stream, such as MCP's GET, counts as both kinds. */
 export type OpenRequests = Record<'requests' | 'listening streams', OpenCounts>;
 
 export function openRequests(quotas: Quotas): OpenRequests {

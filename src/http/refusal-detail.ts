@@ -34,7 +34,7 @@ export function detailOf(
   const others = 'actors' in caller && caller.actors?.length ? ' (or one that this call came through)' : '';
   switch (refused.reason) {
     case 'exhausted':
-      // No share bears on the flood limit, so the usual advice to raise it would mislead.
+      // No share bears on the `overhead` limit, so the usual advice to raise it would mislead.
       if (refused.violations[0]?.limit.unit === OVERHEAD_UNIT) {
         return `Too many handshakes, lists and other free messages, or calls that never reached the service.${wait}`;
       }

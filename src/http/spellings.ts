@@ -59,7 +59,10 @@ const OVERRIDE_HEADERS = ['x-http-method-override', 'x-http-method', 'x-method-o
     .reduce((heads, [word]) => heads.flatMap((head) => [`${head}-${word}`, `${head}_${word}`])),
 );
 
-/** The request's method, and any that a framework's method override could put in its place. */
+/**
+ * The request's method, and any that a framework's method override could put in its place. A `_method` in a form's body
+ * is not seen, since the body is not read.
+ */
 export function methodsOf(request: GuardRequest): Set<string> {
   const methods = new Set([request.method.toUpperCase()]);
   const add = (written: string | undefined): void => {

@@ -33,15 +33,20 @@ interface Figures {
   readonly resets?: string;
   /** Only for a concurrency limit, which has no `resetSeconds`. */
   readonly concurrent?: true;
+  /** What the caller can spend now. Others' use of the user's quota can lower it. */
   readonly remaining: number;
+  /** The wait if the limit is spent; otherwise the time until the oldest use expires or the budget resets. */
   readonly resetSeconds?: number;
   /** Only for money: the same amounts as text, since a reader could take millionths for dollars. */
   readonly dollars?: Readonly<Record<string, string>>;
 }
 
 interface LimitReport extends Figures {
+  /** An agent's share, or the whole limit for the person or a machine. */
   readonly allowance: number;
+  /** The caller's own use, or its running calls. */
   readonly spent: number;
+  /** What running calls have reserved. The RateLimit headers count these units as remaining. */
   readonly reserved?: number;
   /** What is left of the user's credit, which `allowance` includes a share of. */
   readonly credit?: number;

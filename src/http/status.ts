@@ -30,7 +30,10 @@ export function asksStatus({ target }: GuardRequest, path = STATUS_PATH): boolea
   return target.startsWith(path) && withoutQuery(target) === path;
 }
 
-/** Tells a caller what it has left. It asks for credentials even in shadow mode, since there is nothing to pass on to. */
+/**
+ * Tells a caller what it has left, with status 200 even if it is exhausted or paused. Credentials are needed even in
+ * shadow mode, since there is no application to pass the request on to.
+ */
 export function createStatusEndpoint<Request extends GuardRequest>(
   options: Pick<GuardOptions<Request>, 'quotas' | 'identify' | 'cors' | 'accountUrl'>,
 ): StatusEndpoint<Request> {

@@ -31,8 +31,8 @@ export function actorsIn(claims: Claims, issuer: Issuer): Actor[] {
 }
 
 /**
- * The actor whose grant pays: the earliest that is not first-party, preferring one that is marked as an AI agent. If all
- * are first-party, it is the earliest that is marked, or else the one that is calling. The chain must not be empty.
+ * The actor whose grant pays: the earliest that is not first-party, preferring one that is marked as an AI agent. If
+ * all are first-party, the earliest marked actor pays, or else the calling one. The chain must not be empty.
  */
 export function payerOf(chain: readonly Actor[]): Actor {
   const others = chain.filter(({ isFirstParty }) => !isFirstParty);

@@ -44,7 +44,7 @@ export function addressReader(options: Partial<z.output<z.ZodObject<typeof addre
     let address = parse(request.peer);
     if (!address) return UNKNOWN_ADDRESS;
     // Each proxy appends the address that it saw. So read from the right, up to the first address that is not a trusted
-    // proxy. Anything further left may be forged.
+    // proxy. Anything further left may be forged. The Forwarded header is not read.
     const hops = request.header('x-forwarded-for')?.split(',') ?? [];
     while (isProxy(address.toString())) {
       const earlier = parse(hops.pop());

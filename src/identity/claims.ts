@@ -31,7 +31,7 @@ export function asId(value: unknown): string | undefined {
   return isId(text) ? text : undefined;
 }
 
-/** Stands for a `renewsOn` that is no day of the month. It is reported and then dropped, so that it locks nobody out. */
+/** Stands for a `renewsOn` that is no day of the month. Such a day is logged and dropped, so it locks nobody out. */
 export const UNREADABLE_DAY = 0;
 
 /** A claim as a day of the month, such as 15 or "05". */
@@ -90,6 +90,7 @@ export function checkAudience(claims: Claims, { audiences, provider }: Issuer, r
 
 /**
  * Whether a JWT is an access token, and not an ID token or the like from the same issuer. `type` is the header's `typ`.
+ * Some ID tokens have none of these signs, and only the audience keeps those out.
  */
 export function isAccessToken(claims: Claims, type: string | undefined, { provider, firstParty }: Issuer): boolean {
   if (provider.isAccessToken) return provider.isAccessToken(claims);

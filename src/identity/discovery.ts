@@ -43,6 +43,7 @@ export async function discover(
   return url;
 }
 
+/** Only discovery shows this, so an issuer that is configured with `jwks` is not checked. */
 function isOnlyPairwise(document: unknown): boolean {
   const types = claimAt(document, 'subject_types_supported');
   return Array.isArray(types) && types.includes('pairwise') && !types.includes('public');

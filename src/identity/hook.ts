@@ -22,8 +22,12 @@ type HookResult =
     };
 
 /**
- * Maps verified claims to the application's own user. If the hook returns only an id, the rest of what the claims give is
- * kept. Returning nothing means that there is no such user (401). Throwing means that the look-up failed (503).
+ * Maps verified claims to the application's own user. If the hook returns only an id, the rest of what the claims give
+ * is kept. Returning nothing means that there is no such user (401). Throwing, or taking over five seconds, means that
+ * the look-up failed (503).
+ *
+ * The hook runs for users' tokens, cookie JWTs and sign-ins, but not for machines. Its answer is cached with the token.
+ * Its ids get no issuer's prefix, so it can merge the users of two issuers.
  */
 export type UserHook = (claims: Claims, context: HookContext) => Awaitable<HookResult | null | undefined>;
 

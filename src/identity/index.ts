@@ -20,6 +20,7 @@ export interface IdentifierOptions extends AuthInput, AddressInput, Partial<Depe
   readonly hook?: UserHook | undefined;
 }
 
+/** Call this only once for a request, since a signature's nonce or a DPoP proof is good only once. */
 export type Identifier = (request: AnyRequest) => Awaitable<Identity>;
 
 const optionsSchema = section({

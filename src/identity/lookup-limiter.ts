@@ -36,8 +36,8 @@ export function limitLookups(
   let current = { second: 0, misses: new Map<string, number>() };
 
   /**
-   * One address leaves a quarter of the misses to the others. It may be a proxy that is not in `trustedProxies`, so each
-   * client that it reports leaves room for its other clients too. A forged report only moves misses within the address.
+   * One address may use three quarters of the misses. That address may be a proxy that is not in `trustedProxies`, so
+   * each client that it reports may use only half. A forged report only moves misses within the address.
    */
   function limitsOf(request: IdentityRequest): MissLimit[] {
     const address = addressOf(request);

@@ -12,7 +12,7 @@ export interface Provider {
   readonly tenant?: string;
   /** Whether its access tokens may have no `aud`. */
   readonly omitsAudience?: true;
-  /** Whether a token is one of the provider's own session tokens. These need no `aud`, nor a client to be the person's. */
+  /** Whether a token is the provider's own session token, which needs no `aud`, and no client to be the person's. */
   readonly isSession?: (claims: Claims) => boolean;
   /** Whether a JWT leaves out claims that only introspection gives. */
   readonly isLightweight?: (claims: Claims) => boolean;
@@ -60,6 +60,7 @@ export const PROVIDERS = {
     isMachine: isServiceAccount,
   },
   cognito: { ...STANDARD, omitsAudience: true, isAccessToken: (claims) => claims.token_use === 'access' },
+  // Its agents' tokens may have another `iss`. That needs an entry in `issuers`, and a hook that takes the prefix off.
   workos: {
     ...STANDARD,
     tenant: 'org_id',
@@ -72,10 +73,11 @@ export const PROVIDERS = {
     isSession: ({ sid }) => String(sid).startsWith('sess_'),
     isMachine: ({ sub }) => String(sub).startsWith('mch_'),
   },
+  // A client must ask for the API as `resource`, as MCP clients do, or its token has no audience.
   'better-auth': STANDARD,
 } satisfies Record<string, Provider>;
 
-/** Keycloak's signs of a client's own token. A missing `sub` is none: a user's lightweight token may lack it too. */
+/** Keycloak's signs of a client's own token. A missing `sub` is no sign: a user's lightweight token may lack it too. */
 function isServiceAccount({ preferred_username, username, azp, client_id, clientHost, jti }: Claims): boolean {
   const name = preferred_username ?? username;
   if (name === `service-account-${azp ?? client_id}`.toLowerCase()) return true;

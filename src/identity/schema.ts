@@ -40,6 +40,7 @@ const providerNames = Object.keys(PROVIDERS) as ProviderName[];
 const claim = idSchema.optional();
 const claimsSchema = section({ user: claim, agent: claim, tenant: claim, plan: claim, renewsOn: claim });
 
+/** The keys that `introspection` and `session` share. */
 const lookups = {
   cache: durationSchema.refine((cacheMs) => !(cacheMs > 3_600_000), 'must be at most 1h').prefault('30s'),
   missesPerSecond: unitsSchema(1).default(100),
@@ -50,6 +51,7 @@ const introspectionSchema = section({
   clientSecret: z.string({ error: 'must be text; put it in quotes' }).min(1, 'must not be empty'),
   url: urlSchema('https://login.example.com/introspect').optional(),
   startsWith: idSchema.optional(),
+  /** If false, an answer with no `aud` passes, and so may refresh tokens and tokens for other APIs. */
   requireAudience: flagSchema.default(true),
   ...lookups,
 });

@@ -28,12 +28,12 @@ export const SHAPES_RESPONSE = /^(accept[\W_]encoding|range|if[\W_].*|x-goog-fie
 /** Response headers that are true only of the bytes that the provider sent. */
 export const DESCRIBES_BYTES = /^(content-(length|encoding|digest|md5)|(repr-)?digest|etag)$/;
 
-/** Query parameters with which Google's APIs leave the usage out of a response, or answer in something other than JSON. */
+/** Query parameters with which Google's APIs leave the usage out of a response, or answer in another form than JSON. */
 const HIDES_USAGE = /^\$?(fields=|callback=|alt=(?!(sse|json)(;|$)))/i;
 const NO_PARTIAL = 'A metered call needs the whole response, in JSON. Remove fields, callback or alt from the query.';
 const NO_OVERRIDE = 'A metered call takes no method override.';
 
-/** What to say if one of a policy's units was surely meant to count model calls, and would not. */
+/** The fault, if one of a policy's units was surely meant to count model calls, but the meter never charges it. */
 export function neverCharged(units: ReadonlySet<string>): string | undefined {
   const others = [...units].filter((unit) => !METERED_UNITS.includes(unit));
   const likeTokens = others.find((unit) => /token/i.test(unit) || isNearMiss(unit, 'tokens'));
@@ -81,12 +81,12 @@ export function priceOf(
   { onDecided, accept }: Pick<PricedRequest, 'onDecided' | 'accept'>,
 ): PricedRequest {
   // A free model names no money, since even an estimate of 0 would meet a spent budget.
-  const named = (amounts: Amounts): Amounts =>
+  const unlessFree = (amounts: Amounts): Amounts =>
     call.upTo[MONEY_UNIT] === 0 ? { tokens: amounts.tokens ?? 0 } : amounts;
   return {
     kind: 'priced',
-    cost: plusCounted(cost, named(call.cost), quotas),
-    upTo: addCounted({}, named(call.upTo), quotas),
+    cost: plusCounted(cost, unlessFree(call.cost), quotas),
+    upTo: addCounted({}, unlessFree(call.upTo), quotas),
     // What a model call reports says nothing of the route's other calls, such as the list of models.
     reporting: unitRule.reportingOf(
       spenders.map(({ key, cost, reports }) => ({ key: modelKeyOf(key), cost, reports })),

@@ -22,7 +22,7 @@ export interface Asked {
   readonly tools?: PaidTools | undefined;
 }
 
-/** For a model that only its provider can price, until the response states the cost, or if it never does: $5 and $25. */
+/** $5 and $25 for a million tokens: what a model that only its provider can price pays, unless a cost is stated. */
 const STAND_IN: Price = { rates: { input: 5_000_000, output: 25_000_000 } };
 
 export function tokensOf({ usage, extras = [] }: Used): number {
@@ -32,7 +32,7 @@ export function tokensOf({ usage, extras = [] }: Used): number {
 }
 
 /**
- * Whole millionths of a dollar, if the call has a price. The operator's own price comes first, then the cost that the
+ * Whole millionths of a dollar, if the call has a price. A price in `prices` comes first, then the cost that the
  * provider states, and then the table's price.
  */
 export function microusdOf(list: PriceList, used: Used, asked: Asked): number | undefined {
@@ -89,8 +89,8 @@ function unpriced(message: string): BadRequest {
 }
 
 /**
- * The request and the response may name different models. The operator's price for the requested name holds. Otherwise a
- * known provider is believed, but any other server may echo a cheap name that it ignored, so both names count.
+ * The request and the response may name different models. The configured price for the requested name holds. Otherwise
+ * a known provider is believed, but any other server may echo a cheap name that it ignored, so both names count.
  */
 function candidates(list: PriceList, used: Used, asked: Asked, tier: string | undefined): Price[] {
   const requested = asked.model === undefined ? undefined : list.find(asked.model, tier);

@@ -14,7 +14,10 @@ import { ResponseUsage } from './response-usage.ts';
 import { inputTokens } from './usage.ts';
 
 export interface LlmCostOptions {
-  /** Dollars for a million tokens, such as `{ 'house-model': { input: '$2', output: '$10' } }`. These win over the bundled table. */
+  /**
+   * Dollars for a million tokens, such as `{ 'house-model': { input: '$2', output: '$10' } }`. These win over the
+   * bundled table and over a cost that the response states.
+   */
   readonly prices?: z.input<typeof pricesSchema> | undefined;
   /** The model that was asked for, where the response names none or another. */
   readonly model?: string | undefined;

@@ -15,8 +15,8 @@ export interface Meter {
   /** Whether the provider bills nothing for a POST to this path. Such a call costs no tokens, and needs no `read`. */
   isFree(path: string): boolean;
   /**
-   * Reads a POST. `path` is the one that the provider will get, with its query. `body` is not compressed. `origin`, such as
-   * `https://api.groq.com`, tells whose prices apply. Without a known one, the model's name does.
+   * Reads a POST. `path` is the one that the provider will get, with its query. `body` is not compressed. `origin`,
+   * such as `https://api.groq.com`, tells whose prices apply. If the origin is not known, the model's name tells.
    */
   read(path: string, body: Buffer, origin?: string): MeteredCall | { readonly fault: Fault };
 }

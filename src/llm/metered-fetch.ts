@@ -26,9 +26,12 @@ export interface MeteredFetchOptions {
   readonly quotas: Quotas;
   /** Who pays. A function is asked at each call, in that call's async context. */
   readonly caller: Caller | (() => MaybeCaller | Promise<MaybeCaller>);
-  /** Dollars for a million tokens, such as `{ 'house-model': { input: '$2', output: '$10' } }`. These win over the bundled table. */
+  /**
+   * Dollars for a million tokens, such as `{ 'house-model': { input: '$2', output: '$10' } }`. These win over the
+   * bundled table and over a cost that the response states.
+   */
   readonly prices?: z.input<typeof pricesSchema> | undefined;
-  /** How long a call may wait for a slot, or for what running calls have reserved. Default 15,000. With 0 it gets 429 at once. */
+  /** How long a call may wait for a slot, or for reserved units. Default 15,000. With 0 it gets 429 at once. */
   readonly waitMs?: number | undefined;
   /** What sends the requests. Default: the global `fetch`. */
   readonly fetch?: typeof fetch | undefined;
@@ -60,8 +63,9 @@ class GuardedRequest extends FetchRequest {
 }
 
 /**
- * A `fetch` for the client of a model's API, which charges each call to `caller`. A refusal is a response in the
- * provider's own format, since clients take a thrown error for a lost connection, hide its message and retry.
+ * A `fetch` for the client of a model's API, which charges each call to `caller`. Each call also counts as one request
+ * and takes a slot, beside any that middleware took. A refusal is a response in the provider's own format, since
+ * clients take a thrown error for a lost connection, hide its message and retry.
  */
 export function meteredFetch(options: MeteredFetchOptions): typeof globalThis.fetch {
   const { quotas, prices, waitMs } = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');

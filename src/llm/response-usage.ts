@@ -6,7 +6,10 @@ import { DEFAULT_IMAGE_MODEL } from './formats/openai-tools.ts';
 import { asText, type JsonObject, keySet } from './json.ts';
 import { FEES, inputTokens, type Kind, outputTokens, type Usage } from './usage.ts';
 
-/** Adds up the messages of one response. What the provider has reported counts as it stands, and the rest is estimated. */
+/**
+ * Adds up the messages of one response. What the provider has reported counts as it stands, and the rest is estimated.
+ * Reasoning that the provider has neither sent nor reported is not charged.
+ */
 export class ResponseUsage {
   readonly #format: Format;
   #reported: Record<string, unknown> = {};

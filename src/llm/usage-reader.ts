@@ -14,7 +14,10 @@ export interface UsageReader {
   cost(): Amounts;
 }
 
-/** One character for each byte. JSON's structure reads the same, a chunk may end anywhere, and lengths are in bytes. */
+/**
+ * This encoding has one character for each byte. JSON's structure reads the same, a chunk may end anywhere, and lengths
+ * are in bytes.
+ */
 const BYTES = 'latin1';
 const NOTHING = Buffer.alloc(0);
 

@@ -13,8 +13,8 @@ export const INPUT_KINDS = [
 export const OUTPUT_KINDS = ['output', 'audioOutput', 'imageOutput', 'videoOutput'] as const;
 
 /**
- * What is billed by the use, and not by the token. `otherTool` is paid once by a call that offers a paid tool whose uses
- * cannot be counted, such as Google Maps. `request` is a fee that every call to the model pays.
+ * What is billed by the use, and not by the token. `otherTool` is paid once by a call that offers a paid tool whose
+ * uses cannot be counted, such as Google Maps. `request` is a fee that every call to the model pays.
  */
 export const FEES = ['webSearch', 'fileSearch', 'codeInterpreter', 'otherTool', 'request'] as const;
 
@@ -34,7 +34,7 @@ const SIDES: Partial<Record<string, 'input' | 'output'>> = Object.fromEntries([
   ...OUTPUT_KINDS.map((kind) => [kind, 'output']),
 ]);
 
-/** It goes by the few kinds that `usage` has, since to look for a missing key is slow. */
+/** Loops over the few kinds that `usage` has, since to look for a missing key is slow. */
 function tokensOn(side: 'input' | 'output', usage: Usage): number {
   let sum = 0;
   for (const kind in usage) if (SIDES[kind] === side) sum += usage[kind as Kind] ?? 0;

@@ -45,11 +45,14 @@ export interface McpOptions {
   readonly cost?: WrittenCost | undefined;
   /** How long a call may wait for a slot, or for what running calls have reserved. Default 15,000. */
   readonly waitMs?: number | undefined;
-  /** How a tool call is refused. Default `error`. */
+  /** How a tool call is refused. Default `error`. A call that asks for a task always gets the error. */
   readonly refusal?: RefusalMode | undefined;
   /** How many tasks a caller may have open (default 100), and how long each keeps its slot at most (default `1h`). */
   readonly tasks?: { readonly max?: number | undefined; readonly timeout?: string | undefined } | undefined;
-  /** Adds a free tool of this name, which tells the model what it has left. */
+  /**
+   * Adds a tool of this name, which tells the model what it has left and counts under no limit. A paused or pending
+   * agent can call it only if already connected, since its handshake is refused.
+   */
   readonly statusTool?: string | undefined;
   /** Where a user manages their agents. Refusals point to it. */
   readonly accountUrl?: string | undefined;
@@ -78,7 +81,10 @@ const optionsSchema = section({
   { when: ({ issues }) => issues.length === 0 },
 );
 
-/** Charges every request to `server`, for tools registered before or after. Call it before `connect`. */
+/**
+ * Charges every request to `server`, for tools registered before or after. Call it before `connect`. Only requests that
+ * reach a handler count, so unlike the gateway it does not count notifications or listening streams.
+ */
 export function guardMcp<Server extends SdkServer>(server: Server, options: McpOptions): Server {
   const checked = parseOrThrow(optionsSchema, options, 'options', 'invalid-options');
   const { quotas, refusal, statusTool, accountUrl, waitMs } = checked;

@@ -20,7 +20,7 @@ import {
 
 type HandlerEnd = { readonly result: unknown } | { readonly cutFor: CutReason };
 
-/** One request under `guardMcp`. It runs the handler with a signal that a pause aborts, and finishes the hold when the work is over. */
+/** One request under `guardMcp`. Its handler gets a signal that a pause aborts, and its hold ends with its work. */
 export class GuardedCall {
   readonly #calls: OpenCalls;
   readonly #dispatcher: Dispatcher;
@@ -68,7 +68,7 @@ export class GuardedCall {
     if (!this.#hasRun) this.#call.end();
   }
 
-  /** Gives the handler's result, or at once the reason for a pause. A handler that ignores its signal keeps its slot. */
+  /** Gives the handler's result, or at once the reason for a pause. A handler that runs on keeps its slot. */
   async run(hold: Hold | undefined, handler: Handler): Promise<HandlerEnd> {
     this.#hasRun = true;
     this.#hold = hold;
@@ -110,8 +110,9 @@ export class GuardedCall {
 const currentHold = new AsyncLocalStorage<Hold | undefined>();
 
 /**
- * Gives the true cost of the request being handled, which replaces its estimate when its handler or its task ends.
- * The last report in each unit counts. Outside a guarded request it does nothing, so a tool also runs unguarded.
+ * Gives the true cost of the request being handled, which replaces its estimate when its handler or its task ends, even
+ * after a cancellation. The last report in each unit counts. In a free tool, or outside a guarded request, this does
+ * nothing, so a tool also runs unguarded.
  */
 export function reportCost(cost: WrittenCost): void {
   const hold = currentHold.getStore();

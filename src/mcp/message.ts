@@ -12,8 +12,8 @@ const MEMBERS = ['jsonrpc', 'id', 'method', 'params', 'result', 'error'];
 const MAX_NAME_LENGTH = 1024;
 
 /**
- * What is left of a name after all that some server might overlook: case (Go's decoder even takes ſ for s), accents,
- * punctuation, spaces, and whatever follows a NUL.
+ * A name without all that some server might overlook: case (Go's decoder even takes ſ for s), accents, punctuation,
+ * spaces, and whatever follows a NUL.
  */
 export function looseName(name: string): string {
   const [head = ''] = name.slice(0, MAX_NAME_LENGTH).split('\0', 1);

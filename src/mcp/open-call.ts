@@ -6,7 +6,7 @@ import { isWork } from './price.ts';
 import { memberAt, type RpcError } from './rpc.ts';
 import { asksForTask, type NewTask, newTaskIn, statusesInResult } from './tasks.ts';
 
-/** How long a call stays open once its work can no longer be seen. A client can bring that about, so it is not zero. */
+/** How long a call stays open once its work cannot be seen. A client can hide its work, so this is not zero. */
 const UNSEEN_MS = 60_000;
 
 const MIN_POLL_MS = 1000;
@@ -14,7 +14,7 @@ const MAX_POLL_MS = 30_000;
 /** Added to the polling interval, so that a client that polls on time spares the server a second poll. */
 const POLL_SLACK_MS = 250;
 
-/** Sends the server a request about a task, on behalf of the task's caller. Gives the result, and rejects if there is none. */
+/** Asks the server about a task, on behalf of the task's caller. Rejects if the server gives no result. */
 export type AskServer = (method: 'tasks/get' | 'tasks/cancel', taskId: string) => Promise<unknown>;
 
 export interface CallOptions extends Origin {
@@ -27,7 +27,9 @@ export interface CallOptions extends Origin {
 
 /**
  * One MCP request, until its work is over. Usually that is when the server answers. If the answer is a task, the call
- * stays open until the server says that the task has ended. Nothing that the client says ends a task.
+ * stays open until the server says that the task has ended, or accepts its cancellation even if the tool works on.
+ * Nothing that the client says ends a task. Only the process that admitted the call holds its slot, and a restart frees
+ * the slot.
  */
 export class OpenCall {
   readonly kind: CallKind;
@@ -85,7 +87,10 @@ export class OpenCall {
     this.#endWithin(this.#options.limits.timeoutMs);
   }
 
-  /** Takes the server's result, or undefined for an error. Without `ask`, a task is followed only by what the server tells the client. */
+  /**
+   * Takes the server's result, or undefined for an error. Without `ask`, a task is followed only by what the server
+   * tells the client.
+   */
   async answer(result: unknown, ask: AskServer | undefined): Promise<void> {
     const task = this.kind === 'work' ? newTaskIn(result) : undefined;
     if (task && !task.isOver && !this.#isOver) return this.#follow(task, ask);

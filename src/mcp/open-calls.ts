@@ -13,17 +13,17 @@ export interface Origin {
   readonly session: string | undefined;
 }
 
-/** Free requests are counted apart, and get more room, so that a caller with no room for work can still follow its tasks. */
+/** Free requests are counted apart and get more room, so that a caller with no room for work can follow its tasks. */
 export type CallKind = 'work' | 'free';
 const ROOM: Record<CallKind, number> = { work: 1, free: 2 };
 
-/** All of a user's agents together get the room of this many, so that made-up agent ids gain little. */
+/** All of a user's agents together get this many times one agent's room, so that made-up agent ids gain little. */
 const AGENTS_TOGETHER = 4;
 
 /** Nobody knows when a task will end, so this wait is a hint, like that for a slot. */
 const RETRY_MS = 1000;
 
-/** This process's MCP calls whose work outlives their response: how many each caller has, and which of them are tasks. */
+/** This process's MCP calls whose work outlives their response: how many each caller has, and which are tasks. */
 export class OpenCalls {
   readonly quotas: Pick<Quotas, 'onPause' | 'policy'>;
   readonly #counts = new Map<string, number>();

@@ -64,7 +64,7 @@ function checkShape(text: string): void {
   }
 }
 
-/** The place of the closing quote, or the end of the text. Searching is many times faster than a loop over each character. */
+/** The place of the closing quote, or the end of the text. Searching is far faster than a loop over each character. */
 function endOfString(text: string, start: number): number {
   for (let at = text.indexOf('"', start + 1); at !== -1; at = text.indexOf('"', at + 1)) {
     let backslashes = 0;

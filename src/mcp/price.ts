@@ -6,7 +6,7 @@ import type { Prices } from './config.ts';
 import { agentNameIn, looseName, type Message, mayCallTool } from './message.ts';
 import { memberAt } from './rpc.ts';
 
-/** What to ask of `quotas.hold` if it has `slots`, and else of `quotas.charge`. */
+/** The price of some messages. With `slots` above 0 they need `quotas.hold`, and otherwise `quotas.charge`. */
 export interface Price {
   readonly cost: Cost;
   /** How many of the messages spend no quota. */
@@ -87,7 +87,7 @@ function toolCost(name: string, { tools, cost }: Prices): Cost {
   );
 }
 
-/** An estimate of 0 holds 1 in a batch, as it does alone. */
+/** The cost of a batch. An estimate of 0 counts as 1 in the sum, since a single call with that estimate holds 1. */
 function sumOf(costs: readonly Cost[]): Cost {
   const held = (amount: number | undefined): number => (amount === undefined ? 0 : Math.max(1, amount));
   const total = (unit: string): number =>

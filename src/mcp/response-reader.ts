@@ -24,7 +24,7 @@ export interface ResponseReader {
   end(): void;
 }
 
-/** Finds the messages in the body of a server's response, in bounded memory. There is no reader for other types of body. */
+/** Finds the messages in a server's response, in bounded memory. Only JSON and event streams have a reader. */
 export function responseReader(contentType: unknown, listener: ResponseListener): ResponseReader | undefined {
   const parser = isEventStream(contentType) ? eventParser(listener) : isJson(contentType) && jsonParser(listener);
   if (!parser) return undefined;

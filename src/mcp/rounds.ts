@@ -1,12 +1,13 @@
 // From revision 2026-07-28 on, a server that needs input answers with `input_required`. The client then sends the same
-// request again, with `inputResponses` and the server's `requestState`. Those rounds are one call, which is paid for once.
+// request again, with `inputResponses` and the server's `requestState`. Those rounds are one call, paid for once.
+// Each further round takes a slot and counts against `overhead`. engine/saved-holds.ts bounds their number and time.
 
 import { createHash } from 'node:crypto';
 import { isObject } from '../common/is-object.ts';
 import type { Message } from './message.ts';
 import { memberAt } from './rpc.ts';
 
-/** The gateway does not keep a response's long strings (see `Outliner`), so longer states than this all count as alike. */
+/** The gateway drops a response's long strings (see `Outliner`), so all longer states than this count as alike. */
 const MAX_STATE_LENGTH = 512;
 
 /** One request of a call that may take several rounds. */

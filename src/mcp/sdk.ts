@@ -109,7 +109,7 @@ export function withSignal(context: SdkContext, signal: AbortSignal): SdkContext
   return context.mcpReq ? { ...context, mcpReq: { ...context.mcpReq, signal } } : { ...context, signal };
 }
 
-/** In SDK v1, a task's work ends by storing its result. `listener` hears of that even if the store has dropped the task. */
+/** In SDK v1, a task's work ends by storing its result. `listener` is told even if the store has dropped the task. */
 export function withResultListener(context: SdkContext, listener: (taskId: string) => unknown): SdkContext {
   const { taskStore } = context;
   if (!taskStore) return context;

@@ -29,6 +29,7 @@ export function listingOf(policy: Policy, { origin, pathname }: URL): { operator
 
 /**
  * The keys at one URL, fetched on first use. A successful fetch replaces all the keys, and a failed fetch changes none.
+ * So to stop trusting an unreachable operator's keys at once, take its URL out of the policy.
  */
 export function createDirectory(url: string, options: DirectoryOptions): Directory {
   const { now = wallClock, fetch = globalThis.fetch, onError } = options;

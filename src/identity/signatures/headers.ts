@@ -55,7 +55,7 @@ export function parseSignatures(request: IdentityRequest): (ParsedSignature | Fa
   }
 }
 
-/** The URL that a signature vouches for. A part of Signature-Agent that it does not cover could be anyone's addition. */
+/** The URL that a signature vouches for. Anyone could have added a part of Signature-Agent that it does not cover. */
 function signedAgent(header: string, label: string, [covered]: InnerList): URL | Failure {
   // The older form is one string for the whole request; the newer is a dictionary with a member for each signer.
   const members = header.startsWith('"') ? new Map([[label, parseItem(header)]]) : parseDictionary(header);

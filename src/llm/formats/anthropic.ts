@@ -12,7 +12,7 @@ const INCLUDES_CODE = /^web_(?:search|fetch)_(?!2025)/;
 /** Tokens cost a tenth more with `inference_geo: us`. */
 const US_PERCENT = 110;
 
-/** Messages. What changes its price is `speed`: its priority `service_tier` draws on capacity that was bought beforehand. */
+/** The Messages API. Only `speed` changes the price: the priority `service_tier` uses capacity bought beforehand. */
 export const anthropic: Format = {
   request: (body) => ({ fallbacks: fallbacksOf(body), tier: body.name('speed'), maxOutput: body.bound('max_tokens') }),
   tools(body) {

@@ -6,7 +6,10 @@ import type { Fee, Usage } from '../usage.ts';
 export interface Format {
   /** Throws `BadRequest` if the call cannot be metered. */
   request(body: RequestParams): RequestFacts;
-  /** The request's tools that are billed beyond their tokens. It parses them all, so ask only if the provider runs any. */
+  /**
+   * The request's tools that are billed beyond their tokens. This parses every tool, so call it only if the provider
+   * runs any.
+   */
   tools?(body: RequestParams): PaidTools;
   /** Reads a whole response, or one event of a stream. */
   message(message: JsonObject): MessageFacts;

@@ -19,7 +19,7 @@ export function paidTools(body: RequestParams): PaidTools {
   return tools.some(({ type }) => type === 'browser_search' || type === 'x_search') ? withOtherTool(paid) : paid;
 }
 
-/** The same for Chat Completions, whose responses count no use of any tool. */
+/** As `paidTools`, for Chat Completions, whose responses count no use of any tool. */
 export function paidChatTools(body: RequestParams): PaidTools {
   const searches = body.get('web_search_options');
   const paid: PaidTools = searches ? { fees: ['webSearch'], assumed: { webSearch: 1 } } : { fees: [] };

@@ -90,7 +90,7 @@ const TICKS_PER_USD = 1e10;
 export function statedCost({ cost, cost_in_usd_ticks: ticks, is_byok, cost_details }: JsonObject): Charges {
   if (isAmount(ticks)) return { statedUsd: ticks / TICKS_PER_USD };
   const own = isObject(cost) ? cost.total_cost : cost;
-  // With the operator's own key for the model's provider, `cost` is only OpenRouter's fee.
+  // With the service's own key for the model's provider, `cost` is only OpenRouter's fee.
   const upstream = is_byok === true ? asObject(cost_details).upstream_inference_cost : 0;
   return { statedUsd: isAmount(own) && isAmount(upstream) ? own + upstream : undefined };
 }
