@@ -9,11 +9,13 @@ services:
       UPSTREAM_URL: ${UPSTREAM_URL:?set it to your API as a container reaches it}
       ISSUER_URL: ${ISSUER_URL:?set it to the iss claim of your access tokens}
       AUDIENCE: ${AUDIENCE:?set it to the aud claim of your access tokens}
+      # The passwords go into URLs, so keep them to letters and digits. PostgreSQL keeps the one it first starts with.
       VALKEY_PASSWORD: &valkey-password ${VALKEY_PASSWORD:?make one with openssl rand -hex 32}
       POSTGRES_PASSWORD: &postgres-password ${POSTGRES_PASSWORD:?make one with openssl rand -hex 32}
     # A folder, since a mounted file goes stale when an editor replaces it.
     volumes: [./config:/etc/grantquota:ro]
     ports: ["127.0.0.1:8080:8080"]
+    # On Linux, an API on the host must listen on more than loopback for a container to reach it.
     extra_hosts: ["host.docker.internal:host-gateway"]
     depends_on:
       valkey: { condition: service_healthy }

@@ -24,6 +24,7 @@ http:
         # Traefik removes the client's headers that match, then puts those of the check's response in the request.
         authResponseHeadersRegex: (?i)^(grantquota-.*|cookie|ratelimit(-policy)?|x-ratelimit-(limit|remaining|reset)|access-control-expose-headers)$
     # Moves the rate-limit fields on from the request to the response, which forwardAuth cannot do.
+    # If you cannot load plugins, remove it. Your application then gets those fields, and can copy them itself.
     fields:
       plugin:
         fields: {}
