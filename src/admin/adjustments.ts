@@ -2,7 +2,7 @@ import type { WrittenLimits } from '../policy/adjustment.ts';
 import type { Amounts } from '../policy/cost.ts';
 import type { Money } from '../policy/money.ts';
 import type { BlockTarget, Subject, Target } from '../policy/target.ts';
-import { change, operation, withKey } from './operation.ts';
+import { change, operation, withIdempotencyKey } from './operation.ts';
 import * as replies from './replies/index.ts';
 import * as requests from './requests.ts';
 
@@ -17,7 +17,7 @@ export const ADJUSTMENT_OPERATIONS = {
   'clear-override': change('End an override', requests.clearOverrideRequest, ({ by, ...target }, quotas) =>
     quotas.clearOverride(target as Target, { by }),
   ),
-  'top-up': withKey(
+  'top-up': withIdempotencyKey(
     operation(
       'Give a user, tenant or operator credit, which pays for use beyond its budgets',
       requests.topUpRequest,
@@ -46,7 +46,7 @@ export const ADJUSTMENT_OPERATIONS = {
     replies.adjustmentsReply,
     async ({ limit, ...ids }, { quotas }) => {
       const found = await quotas.adjustments({ ...filterOf(ids), limit: limit && limit + 1 });
-      return { adjustments: found.slice(0, limit), ...signOfMore(found, limit) };
+      return { adjustments: found.slice(0, limit), ...moreIfCut(found, limit) };
     },
   ),
   'audit-log': operation(
@@ -55,12 +55,13 @@ export const ADJUSTMENT_OPERATIONS = {
     replies.auditLogReply,
     async ({ limit = requests.AUDIT_PAGE, before, ...ids }, { quotas }) => {
       const found = await quotas.auditLog({ ...filterOf(ids), limit: limit + 1, before });
-      return { entries: found.slice(0, limit), ...signOfMore(found, limit) };
+      return { entries: found.slice(0, limit), ...moreIfCut(found, limit) };
     },
   ),
 };
 
-function signOfMore(found: readonly unknown[], limit = Infinity): { readonly more?: true } {
+/** `found` was read with a limit one higher, so an extra row shows that there are more. */
+function moreIfCut(found: readonly unknown[], limit = Infinity): { readonly more?: true } {
   return found.length > limit ? { more: true } : {};
 }
 

@@ -1,11 +1,10 @@
 // Makes a charge or a hold count once, however often it is sent with one `Idempotency-Key`, and to whichever process.
 //
-// Each key has a state of its own in the counter store, where each request with that key saves a claim, as a hold is saved.
-// The store keeps them in order. The request whose claim is first makes the call, and then puts its reply in the claim.
-// The others wait for that reply.
+// Each key has a state of its own in the counter store. Every request with that key saves a claim there, in the form of
+// a saved hold, and the store keeps the claims in order. The request whose claim is first makes the call, and then puts
+// its reply in the claim. The others wait for that reply.
 
 import { hash, randomBytes } from 'node:crypto';
-
 import { isObject } from '../common/is-object.ts';
 import type { Counters, OwnerView } from '../counters/counters.ts';
 import { compareText } from '../model/bisect.ts';
@@ -15,11 +14,13 @@ import { ApiError } from './problem.ts';
 
 const KEY = /^[\x20-\x7e]{1,255}$/;
 
+/** How long a reply is kept for retries. */
 const REPLY_MS = 600_000;
 /** A claim lapses if its process dies before it has a reply. */
 const CLAIM_MS = 60_000;
-/** How long a request waits for an earlier one with its key, and how often it looks. */
-const [WAIT_MS, POLL_MS] = [5000, 20];
+/** How long a request waits for the reply to an earlier request with its key. */
+const WAIT_MS = 5000;
+const POLL_MS = 20;
 /** The most replies that one process keeps in the store at a time. */
 const MAX_REPLIES = 1_000_000;
 const MINUTE_MS = 60_000;
@@ -38,14 +39,17 @@ export class Idempotency {
     this.#maxReplies = maxReplies;
   }
 
-  /** A refusal or an error counts nothing, so it is not kept, and the key can be sent again. `decide` may wait for `waitMs`. */
+  /**
+   * Calls `decide`, which may wait for `waitMs`, unless the key has a reply already. A refusal or an error counts
+   * nothing, so it is not kept, and the key can be sent again.
+   */
   async once<Reply extends { readonly allowed: boolean }>(
     key: string,
     request: object,
     decide: () => Promise<Reply>,
     waitMs = 0,
   ): Promise<Reply> {
-    if (!KEY.test(key)) throw new ApiError(400, 'invalid-request', 'Idempotency-Key must be 1 to 255 ASCII characters');
+    if (!KEY.test(key)) throw new ApiError('invalid-request', 'Idempotency-Key must be 1 to 255 ASCII characters');
     const counters = this.#counters;
     // No caller's key has this form. See `callerKey`.
     const owner = JSON.stringify([null, digestOf(key), 'idempotency']);
@@ -84,14 +88,14 @@ export class Idempotency {
       const [request, reply]: Claim<Reply> = JSON.parse(first.data);
       if (request !== digest) {
         const detail = 'this Idempotency-Key was used for another request; give each call a key of its own';
-        throw new ApiError(422, 'idempotency-conflict', detail);
+        throw new ApiError('idempotency-conflict', detail);
       }
       if (reply !== undefined) return reply;
       await new Promise((resolve) => setTimeout(resolve, POLL_MS));
       [view] = (await counters.read([{ table: 'user', owner }])).views as [OwnerView];
     }
     const detail = 'an earlier request with this Idempotency-Key has no reply yet; send this one again';
-    throw new ApiError(409, 'in-progress', detail, { 'retry-after': '1' });
+    throw new ApiError('in-progress', detail, { 'retry-after': '1' });
   }
 
   #checkRoom(): void {
@@ -102,7 +106,7 @@ export class Idempotency {
     }
     if (kept < this.#maxReplies) return;
     const detail = `a process takes at most ${this.#maxReplies} idempotency keys in ten minutes; nothing was charged`;
-    throw new ApiError(429, 'too-many-replies', detail, { 'retry-after': '60' });
+    throw new ApiError('too-many-replies', detail, { 'retry-after': '60' });
   }
 
   #countSaved(): void {

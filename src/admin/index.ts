@@ -8,20 +8,18 @@ import { internalsOf } from '../quotas/internals.ts';
 import type { Quotas } from '../quotas/quotas.ts';
 import { Idempotency } from './idempotency.ts';
 import { openApiDocument } from './openapi.ts';
-import { CHARGE_PATHS, type Context, type Operation } from './operation.ts';
+import { CHARGE_PATHS, type Context, MAX_BODY_BYTES, type Operation } from './operation.ts';
 import { OPERATIONS } from './operations.ts';
 import { ApiError, problemResponse } from './problem.ts';
 
-const MAX_BODY_BYTES = 32_768;
-
-export interface DecisionApiOptions {
+interface DecisionApiOptions {
   readonly quotas: Quotas;
   /** The bearer token that opens every operation. */
   readonly secret?: string | undefined;
   /** A bearer token that opens only `CHARGE_PATHS`. */
   readonly chargeSecret?: string | undefined;
-  /** The page that refusals link to. A function is asked at each refusal. */
-  readonly accountUrl?: string | (() => string | undefined) | undefined;
+  /** Gives the page that refusals link to, which a reload may change. */
+  readonly accountUrl?: Context['accountUrl'];
   /** Told of failures that are not the client's fault. */
   readonly onError?: ((error: Error, request: RequestHeaders) => void) | undefined;
 }
@@ -35,10 +33,6 @@ export function decisionApi(options: DecisionApiOptions): (request: Request, cli
       'give a secret, a chargeSecret or both; they must differ, and not be empty',
     );
   }
-  const context: Context = {
-    quotas,
-    accountUrl: typeof accountUrl === 'function' ? accountUrl : () => accountUrl,
-  };
   const replies = new Idempotency(internalsOf(quotas).counters);
 
   const app = new Hono<{ Bindings: { client: Client | undefined } }>();
@@ -48,11 +42,11 @@ export function decisionApi(options: DecisionApiOptions): (request: Request, cli
     const isCharger = chargeSecret !== undefined && isSecret(given, chargeSecret);
     if (isCharger && !CHARGE_PATHS.includes(c.req.path)) {
       const detail = `admin.chargeSecret opens only ${CHARGE_PATHS.join(', ')}; anything else needs admin.secret`;
-      throw new ApiError(403, 'charge-only', detail);
+      throw new ApiError('charge-only', detail);
     }
     if (!isCharger && (secret === undefined || !isSecret(given, secret))) {
       const detail = 'send admin.secret or admin.chargeSecret as "Authorization: Bearer <secret>"';
-      throw new ApiError(401, 'wrong-secret', detail, { 'www-authenticate': 'Bearer' });
+      throw new ApiError('wrong-secret', detail, { 'www-authenticate': 'Bearer' });
     }
     c.header('cache-control', 'no-store');
     return next();
@@ -64,7 +58,8 @@ export function decisionApi(options: DecisionApiOptions): (request: Request, cli
       const key = c.req.header('idempotency-key');
       const idempotency = key === undefined ? undefined : { key, replies };
       const reply = await run(await c.req.json().catch(notJson), {
-        ...context,
+        quotas,
+        accountUrl,
         idempotency,
         client: c.env.client,
         request: c.req,
@@ -72,19 +67,19 @@ export function decisionApi(options: DecisionApiOptions): (request: Request, cli
       return textType ? c.body(reply as string, 200, { 'content-type': textType }) : c.json(reply as object);
     });
     app.all(`/v1/${name}`, () => {
-      throw new ApiError(405, 'wrong-method', 'use POST, with a JSON body', { allow: 'POST' });
+      throw new ApiError('wrong-method', 'use POST, with a JSON body', { allow: 'POST' });
     });
   }
   app.all('*', () => {
-    throw new ApiError(404, 'unknown-path', `the paths under /v1/ are ${Object.keys(OPERATIONS).join(', ')}`);
+    throw new ApiError('unknown-path', `the paths under /v1/ are ${Object.keys(OPERATIONS).join(', ')}`);
   });
   return async (request, client) => app.fetch(request, { client });
 }
 
 function tooLarge(): never {
-  throw new ApiError(413, 'too-large', `the body must be at most ${MAX_BODY_BYTES} bytes`);
+  throw new ApiError('too-large', `the body must be at most ${MAX_BODY_BYTES} bytes`);
 }
 
 function notJson(cause: Error): never {
-  throw new ApiError(400, 'invalid-request', `the body must be JSON: ${cause.message}`);
+  throw new ApiError('invalid-request', `the body must be JSON: ${cause.message}`);
 }

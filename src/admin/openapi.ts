@@ -1,6 +1,7 @@
 import * as z from 'zod';
-import { CHARGE_PATHS, type Operation } from './operation.ts';
+import { CHARGE_PATHS, MAX_BODY_BYTES, type Operation } from './operation.ts';
 import { OPERATIONS } from './operations.ts';
+import { STATUSES } from './problem.ts';
 import { problemReply } from './replies/index.ts';
 
 /** OpenAPI 3.1 takes JSON Schema 2020-12 as it is. Replies are written as open objects, so that they can grow. */
@@ -9,20 +10,44 @@ function content(type: string, schema: z.ZodType): object {
   return { [type]: { schema: written } };
 }
 
+const DESCRIPTION =
+  `Each operation takes a JSON body of at most ${MAX_BODY_BYTES / 1024} KiB. An unknown key is an error. Null is the ` +
+  'same as leaving an optional key out, unless the key says otherwise.';
+
+const RETRY_RULES =
+  'Retry `in-progress` and `too-many-replies` after their `Retry-After`, and any 503 or lost reply after a pause. ' +
+  'Send the same `Idempotency-Key` again, or a charge, a hold or a top-up with no `id` can count twice. ' +
+  'A retry mends no other error. The cause of a 500 is in the log of the gateway.';
+
 const IDEMPOTENCY_KEY = {
   name: 'Idempotency-Key',
   in: 'header',
-  description: 'Unique to one call, such as a UUID. Sent again within ten minutes, the call counts once.',
+  description:
+    'Unique to one call, such as a UUID. For ten minutes, a retry of an allowed charge or hold gets the first reply ' +
+    'and counts nothing more. A refusal is judged anew. The key with another body gets `idempotency-conflict`, and ' +
+    'a retry whose first request has had no reply for five seconds gets `in-progress`. A top-up with no `id` takes ' +
+    'the key as its id.',
   schema: { type: 'string', minLength: 1, maxLength: 255 },
 };
 
+/** In Markdown, which OpenAPI's descriptions are. */
+function describeErrors(): string {
+  const codes = Object.entries(STATUSES);
+  const lines = [...new Set(Object.values(STATUSES))].sort().map((status) => {
+    const names = codes.flatMap(([code, itsStatus]) => (itsStatus === status ? [`\`${code}\``] : []));
+    return `- ${status}: ${names.join(', ')}`;
+  });
+  return ['An error. `detail` says what was wrong, and `code` is stable:', lines.join('\n'), RETRY_RULES].join('\n\n');
+}
+
 export function openApiDocument(): object {
-  const paths = Object.entries<Operation>(OPERATIONS).map(([name, { summary, request, reply, textType, takesKey }]) => {
+  const paths = Object.entries<Operation>(OPERATIONS).map(([name, operation]) => {
+    const { summary, request, reply, textType, takesIdempotencyKey } = operation;
     const post = {
       operationId: name,
       summary,
       ...(CHARGE_PATHS.includes(`/v1/${name}`) && { security: [{ secret: [] }, { chargeSecret: [] }] }),
-      parameters: takesKey ? [IDEMPOTENCY_KEY] : [],
+      parameters: takesIdempotencyKey ? [IDEMPOTENCY_KEY] : [],
       requestBody: { required: true, content: content('application/json', request) },
       responses: {
         200: { description: 'Done, or decided either way.', content: content(textType ?? 'application/json', reply) },
@@ -33,7 +58,7 @@ export function openApiDocument(): object {
   });
   return {
     openapi: '3.1.0',
-    info: { title: 'grantquota decision API', version: '1' },
+    info: { title: 'grantquota decision API', version: '1', description: DESCRIPTION },
     security: [{ secret: [] }],
     paths: Object.fromEntries(paths),
     components: {
@@ -48,7 +73,7 @@ export function openApiDocument(): object {
       },
       responses: {
         Problem: {
-          description: 'The request was wrong, or a store did not answer.',
+          description: describeErrors(),
           content: content('application/problem+json', problemReply),
         },
       },

@@ -8,12 +8,14 @@ import type { Idempotency } from './idempotency.ts';
 import { ApiError } from './problem.ts';
 import { doneReply } from './replies/index.ts';
 
+export const MAX_BODY_BYTES = 32_768;
+
 /** All that `admin.chargeSecret` opens. */
 export const CHARGE_PATHS: readonly string[] = ['/v1/charge', '/v1/hold', '/v1/settle', '/v1/release'];
 
 export interface Context {
   readonly quotas: Quotas;
-  readonly accountUrl: () => string | undefined;
+  readonly accountUrl?: (() => string | undefined) | undefined;
   readonly client?: Client | undefined;
   readonly request?: RequestHeaders | undefined;
   /** Present if the request has an `Idempotency-Key`. */
@@ -27,8 +29,7 @@ export interface Operation<Request = unknown, Reply = unknown> {
   readonly reply: z.ZodType<Reply>;
   /** The media type of a reply that is text. Without it, the reply is JSON. */
   readonly textType?: string;
-  /** Whether it takes an `Idempotency-Key`. */
-  readonly takesKey?: boolean;
+  readonly takesIdempotencyKey?: boolean;
   /** Checks `body` against `request`, and acts on it. */
   run(body: unknown, context: Context): Promise<Reply>;
 }
@@ -42,8 +43,8 @@ export function operation<Request, Body, Reply>(
   return { summary, request, reply, run: async (body, context) => act(parse(request, body), context) };
 }
 
-export function withKey<Request, Reply>(plain: Operation<Request, Reply>): Operation<Request, Reply> {
-  return { ...plain, takesKey: true };
+export function withIdempotencyKey<Request, Reply>(plain: Operation<Request, Reply>): Operation<Request, Reply> {
+  return { ...plain, takesIdempotencyKey: true };
 }
 
 /** An operation whose reply is empty. */
@@ -55,12 +56,12 @@ export function change<Request, Body>(
   return operation(summary, request, doneReply, (body, { quotas }) => act(body, quotas).then(() => ({})));
 }
 
-/** Fails while the counter store is down. `read` then gives only what this process knows, which would pass for the whole. */
+/** Fails while the counter store is down, when `read` would give only the use that this process has seen. */
 export async function readCounters<T>(quotas: Quotas, read: () => Promise<T>): Promise<T> {
   await quotas.ready();
   const result = await read();
   for (const [server, { message }] of quotas.outages) {
-    throw new ApiError(503, 'counters-unavailable', `the counter store (${server}) does not answer: ${message}`);
+    throw new ApiError('counters-unavailable', `the counter store (${server}) does not answer: ${message}`);
   }
   return result;
 }
@@ -69,5 +70,5 @@ function parse<Body>(schema: z.ZodType<Body>, body: unknown): Body {
   const result = schema.safeParse(body);
   if (result.success) return result.data;
   const lines = faultsOf(result.error).map(({ path, message }) => `${toDotPath(path) || 'body'}: ${message}`);
-  throw new ApiError(400, 'invalid-request', lines.join('\n'));
+  throw new ApiError('invalid-request', lines.join('\n'));
 }

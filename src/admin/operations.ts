@@ -8,7 +8,7 @@ import { formatPercent } from '../policy/values.ts';
 import { internalsOf } from '../quotas/internals.ts';
 import { ADJUSTMENT_OPERATIONS } from './adjustments.ts';
 import { KEY_OPERATIONS } from './keys.ts';
-import { type Context, change, operation, readCounters, withKey } from './operation.ts';
+import { type Context, change, operation, readCounters, withIdempotencyKey } from './operation.ts';
 import * as replies from './replies/index.ts';
 import { REPORT_OPERATIONS } from './reports.ts';
 import * as requests from './requests.ts';
@@ -18,13 +18,13 @@ const DEFAULT_LIFETIME_MS = 300_000;
 type ChargeReply = z.output<typeof replies.chargeReply>;
 
 export const OPERATIONS = {
-  charge: withKey(
+  charge: withIdempotencyKey(
     operation(
       'Charge a call to all of its counters, or to none',
       requests.chargeRequest,
       replies.chargeReply,
       (body, context) =>
-        once(context, { charge: body }, async () => {
+        decideOnce(context, { charge: body }, async () => {
           // The quotas check that it is exactly one kind of caller.
           const caller = body.caller as Caller;
           const decision = await internalsOf(context.quotas).charge(
@@ -36,7 +36,7 @@ export const OPERATIONS = {
         }),
     ),
   ),
-  hold: withKey(
+  hold: withIdempotencyKey(
     operation(
       'Charge an estimate, and take a concurrency slot',
       requests.holdRequest,
@@ -45,7 +45,7 @@ export const OPERATIONS = {
         const { cost, upTo, reports, wait: waitMs, lifetime = DEFAULT_LIFETIME_MS } = body;
         const caller = body.caller as Caller;
         // The reply that is kept has the hold's name and not its id, which would name the user even after `forget`.
-        const reply = await once(
+        const reply = await decideOnce(
           context,
           // A retry asks only for what is left of its wait, and is still the same call.
           { hold: { ...body, wait: undefined } },
@@ -107,7 +107,7 @@ export type OperationName = keyof typeof OPERATIONS;
 export type RequestOf<Name extends OperationName> = z.input<(typeof OPERATIONS)[Name]['request']>;
 export type ReplyOf<Name extends OperationName> = z.output<(typeof OPERATIONS)[Name]['reply']>;
 
-function once<Reply extends { readonly allowed: boolean }>(
+function decideOnce<Reply extends { readonly allowed: boolean }>(
   { idempotency }: Context,
   request: object,
   decide: () => Promise<Reply>,
@@ -134,7 +134,7 @@ function refusedReply(refused: Refused, caller: Caller, context: Context): Extra
     reason,
     scope,
     retryAfterMs: retryAfterMs && Math.ceil(retryAfterMs),
-    ...refusalAnswer(refused, caller, Date.now(), context.accountUrl()),
+    ...refusalAnswer(refused, caller, Date.now(), context.accountUrl?.()),
   };
 }
 

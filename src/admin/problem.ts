@@ -2,21 +2,19 @@ import { type ErrorCode, QuotaError } from '../common/errors.ts';
 import { responseOf } from '../http/fetch.ts';
 import { type Fields, problem } from '../http/message.ts';
 
-/** A request that the decision API cannot act on. A refused call is never one. */
-export class ApiError extends Error {
-  readonly status: number;
-  readonly code: string;
-  readonly headers: Fields;
+/** The status of each error code: the decision API's own, and then the library's. */
+export const STATUSES = {
+  'invalid-request': 400,
+  'wrong-secret': 401,
+  'charge-only': 403,
+  'unknown-path': 404,
+  'wrong-method': 405,
+  'in-progress': 409,
+  'too-large': 413,
+  'idempotency-conflict': 422,
+  'too-many-replies': 429,
+  internal: 500,
 
-  constructor(status: number, code: string, detail: string, headers: Fields = {}) {
-    super(detail);
-    this.status = status;
-    this.code = code;
-    this.headers = headers;
-  }
-}
-
-const STATUSES: Record<ErrorCode, number> = {
   'invalid-caller': 400,
   'invalid-cost': 400,
   'invalid-hold': 400,
@@ -37,16 +35,31 @@ const STATUSES: Record<ErrorCode, number> = {
   'settings-unavailable': 503,
   'counters-unavailable': 503,
   closed: 503,
-};
+} satisfies Record<ErrorCode, number> & Record<string, number>;
 
-export function problemResponse(error: Error, onError: ((error: Error) => void) | undefined): Response {
-  const { status, code, message, headers } = explain(error);
-  if (status === 500) onError?.(error);
+/** A request that the decision API cannot act on. A refused call is a decision, and never an error. */
+export class ApiError extends Error {
+  readonly status: number;
+  readonly code: keyof typeof STATUSES;
+  readonly headers: Fields;
+
+  constructor(code: keyof typeof STATUSES, detail: string, headers: Fields = {}) {
+    super(detail);
+    this.status = STATUSES[code];
+    this.code = code;
+    this.headers = headers;
+  }
+}
+
+/** `onError` is told of an error that gets 500. */
+export function problemResponse(error: Error, onError: (error: Error) => void): Response {
+  const { status, code, message, headers } = toApiError(error);
+  if (status === 500) onError(error);
   return responseOf(problem(status, message, headers, { code }));
 }
 
-function explain(error: Error): ApiError {
+function toApiError(error: Error): ApiError {
   if (error instanceof ApiError) return error;
-  if (error instanceof QuotaError) return new ApiError(STATUSES[error.code], error.code, error.message);
-  return new ApiError(500, 'internal', 'the request failed inside grantquota');
+  if (error instanceof QuotaError) return new ApiError(error.code, error.message);
+  return new ApiError('internal', 'the request failed inside grantquota');
 }

@@ -13,6 +13,7 @@ const MAX_MS = 600_000;
 const UNBOUNDED: typeof MAX_UNITS = 1_000_000_000_000;
 
 type Reply = Refused | (Allowed & { readonly hold?: string });
+/** The true cost for a settlement, or nothing for a release. */
 type Closing = { readonly cost: Cost } | undefined;
 
 /** Opens nothing, so it can be called at the top of a Worker, or for each request. */

@@ -2,7 +2,10 @@
 
 const FIRST_BACKOFF_MS = 25;
 
-/** Its `code` is the decision API's or `invalid-options`, `invalid-reply`, `not-counted` or, in an outage, `unavailable`. */
+/**
+ * `code` is one of the decision API's, or the client's own: `invalid-options`, `invalid-reply`, `not-counted` or, in an
+ * outage, `unavailable`.
+ */
 export class QuotaError extends Error {
   override readonly name = 'QuotaError';
   readonly code: string;

@@ -8,7 +8,7 @@ const looper = { user: 'ann', agent: 'looper' };
 const BUDGET = { user: [{ limit: 1000, unit: 'tokens', resets: 'monthly' }, { concurrent: 2 }] };
 
 test('a decision carries the response to send', async () => {
-  const { post } = await setUp(undefined, { accountUrl: 'https://example.com/account' });
+  const { post } = await setUp(undefined, { accountUrl: () => 'https://example.com/account' });
   const allowed = await post('charge', { caller: looper, cost: 5 });
   expect(allowed).toMatchObject({ allowed: true, remaining: 0, headers: { 'x-ratelimit-limit': '5' } });
   const refused = await post('charge', { caller: looper });
@@ -51,7 +51,7 @@ test('settings apply to the next decision', async () => {
 
 test('an agent past the hundredth of a day is told how to get approved, unless its operator is denied', async () => {
   const policy = { user: [{ limit: 1000, per: '1h' }], operators: { bad: { clients: ['banned'], access: 'deny' } } };
-  const { post } = await setUp(policy, { accountUrl: 'https://app.example/agents' });
+  const { post } = await setUp(policy, { accountUrl: () => 'https://app.example/agents' });
   const charge = (agent) => post('charge', { caller: { user: 'ann', agent } });
   for (let i = 0; i < 100; i++) await charge(`id-${i}`);
   const { grants, tooManyNewAgents } = await post('usage', { user: 'ann' });
@@ -112,10 +112,12 @@ test.each([
   [413, 'charge', { body: JSON.stringify({ caller: looper }).padEnd(40_000) }],
   [405, 'charge', { method: 'PUT' }],
   [404, 'chrage', {}],
-])('a request that earns %i at %s gets a problem, and charges nothing', async (status, name, init) => {
-  const { send, used } = await setUp();
+])('a request that earns %i at %s gets a documented problem, and charges nothing', async (status, name, init) => {
+  const { send, used, document } = await setUp();
   const response = await send(name, { body: JSON.stringify({ caller: looper }), ...init });
   expect([response.status, response.headers.get('content-type')]).toEqual([status, 'application/problem+json']);
+  const { code } = await response.json();
+  expect(document.components.responses.Problem.description).toMatch(new RegExp(`^- ${status}: .*\`${code}\``, 'm'));
   expect(await used()).toEqual([0]);
 });
 

@@ -31,5 +31,5 @@ export async function setUp(policy = { user: [{ limit: 10, per: '1h' }] }, optio
     return reply;
   }
   const used = async () => (await post('usage', { user: 'ann' })).limits.map((limit) => limit.used);
-  return { quotas, send, post, used };
+  return { quotas, send, post, used, document };
 }

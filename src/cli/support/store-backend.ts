@@ -26,7 +26,7 @@ export async function withStores<T>(
   }
   const { quotas } = await openStores(config, { logger: pino({ enabled: false }), embedded: false });
   const backend = <Name extends OperationName>(name: Name, body: unknown): Promise<ReplyOf<Name>> =>
-    OPERATIONS[name].run(body, { quotas, accountUrl: () => undefined }) as Promise<ReplyOf<Name>>;
+    OPERATIONS[name].run(body, { quotas }) as Promise<ReplyOf<Name>>;
   try {
     return await work(backend);
   } catch (error) {
