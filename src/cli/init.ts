@@ -96,7 +96,7 @@ const API_QUOTA = `policy:
 #     clientSecret: \${LOGIN_CLIENT_SECRET}
 #     sessionSecret: \${SESSION_SECRET}
 
-# Prometheus metrics, at /metrics. A secret turns on the decision API there too.
+# Prometheus metrics, at /metrics. A secret turns on the console and the decision API there too.
 # admin:
 #   listen: 127.0.0.1:9464
 

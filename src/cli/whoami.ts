@@ -19,7 +19,7 @@ import { describeLimits, describePlan } from './check.ts';
 import { withBackend } from './support/backends.ts';
 import { printable, table } from './terminal.ts';
 
-export interface WhoamiOptions {
+interface WhoamiOptions {
   readonly config: string;
   /** If the input is not a bearer token, the name of the header that would carry it. */
   readonly header?: string | undefined;
@@ -31,8 +31,8 @@ interface Verdict {
 }
 
 /**
- * Reports which caller the gateway would take the token on standard input for, or why it would refuse the token. Nothing
- * is charged, and a store is opened only for a key.
+ * Reports which caller the gateway would take the token on standard input for, or why it would refuse the token.
+ * Nothing is charged, and a store is opened only for a key.
  */
 export async function whoami(options: WhoamiOptions): Promise<Verdict> {
   const config = await loadConfig(options.config);
@@ -43,7 +43,7 @@ export async function whoami(options: WhoamiOptions): Promise<Verdict> {
   const input = (await text(process.stdin)).trim();
   if (!input) return { accepted: false, report: 'Standard input is empty; pipe a token into this command.' };
   const token = tokenIn(input);
-  if (config.auth.keys && secretIn(token)) return ofKey(token, options, config.policy);
+  if (config.auth.keys && secretIn(token)) return verdictOnKey(token, options, config.policy);
   const [name, value] = options.header ? [options.header.toLowerCase(), input] : ['authorization', `Bearer ${token}`];
 
   const notes: string[] = [];
@@ -73,7 +73,7 @@ export async function whoami(options: WhoamiOptions): Promise<Verdict> {
   return { accepted, report: reportOf(lines, notes) };
 }
 
-async function ofKey(secret: string, { config }: WhoamiOptions, policy: PolicyInput): Promise<Verdict> {
+async function verdictOnKey(secret: string, { config }: WhoamiOptions, policy: PolicyInput): Promise<Verdict> {
   const { id, caller } = await withBackend(config, (backend) => backend('caller-of-key', { secret }));
   if (!caller) return { accepted: false, report: 'Refused with 401: The API key is not known.' };
   const { accepted, lines } = describeCaller({ ...caller, keyId: id }, compilePolicy(policy));
@@ -132,7 +132,7 @@ function describeCaller(caller: KnownCaller, policy: Policy): { accepted: boolea
 
 const LIGHTWEIGHT = "For Keycloak's lightweight tokens, set auth.provider to keycloak and add auth.introspection.";
 
-/** By what a refusal says of a claim. Clients are not told these, since only the config's owner can act on them. */
+/** Hints, keyed by a refusal's words. Clients are not told these, since only the config's owner can act on them. */
 const HINTS: Readonly<Record<string, string>> = {
   'iss claim is not accepted here':
     "auth.issuer, or an issuer under auth.issuers, must equal the token's iss exactly. " +

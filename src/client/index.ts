@@ -36,7 +36,10 @@ export function connect(options: ClientOptions): Client {
     return (reply as { counted: boolean }).counted;
   }
 
-  /** For a hold that was allowed in an outage. Its key finds it if only the replies were lost, and otherwise it is made now, which may mean waiting for a slot. */
+  /**
+   * Gives the id of a hold that was allowed in an outage. If only the replies were lost, its `Idempotency-Key` finds
+   * the hold. Otherwise the hold is made now, which may mean waiting for a slot.
+   */
   async function recover(call: Call): Promise<string> {
     const reply = (await send(server, { ...call, waitMs: server.timeoutMs, signal: undefined })) as Reply;
     if (reply.allowed) return reply.hold as string;
@@ -101,8 +104,9 @@ function bounded(upTo: Cost | undefined): Cost | undefined {
 }
 
 /**
- * Each waits for the one before, and is sent only if that failed. A release after a settlement that was not counted sends
- * the settlement again. So a `release` in a `finally` never takes the place of the true cost.
+ * A hold's `settle` and `release`. Each call waits for the call before, and is sent only if that failed. A release
+ * after a settlement that was not counted sends the settlement again, so a `release` in a `finally` never takes the
+ * place of the true cost.
  */
 function closers(close: (closing: Closing) => Promise<void>): Pick<Held, 'settle' | 'release'> {
   let closed: Promise<void> | undefined;

@@ -17,7 +17,10 @@ export function maskReferences(text: string): string {
   return text.replace(/\$\{([^{}\n]*)\}/g, `$$${OPEN}$1${CLOSE}`);
 }
 
-/** Fills in each masked reference. The document is parsed already, so no variable can change its shape. */
+/**
+ * Fills in each masked reference. The document is parsed already, so no variable can change its shape. `$${NAME}` gives
+ * the text `${NAME}`.
+ */
 export function fillReferences(document: Document, environment: Environment): PlacedFault[] {
   const faults: PlacedFault[] = [];
   visit(document, {

@@ -5,7 +5,7 @@ import { policySchema } from '../policy/schema.ts';
 type JsonSchema = z.core.JSONSchema.BaseSchema;
 
 const REFERENCE: JsonSchema = {
-  description: `A value from the environment, written as \${NAME}.`,
+  description: `A value from the environment, written as \${NAME}. Editors need it in quotes inside { } or [ ].`,
   type: 'string',
   pattern: '(^|[^$])\\$\\{[A-Za-z_]\\w*\\}',
 };

@@ -15,7 +15,7 @@ export async function loadConfig(file: string, environment: Environment = proces
   return parseConfig(await readText(file), file, environment);
 }
 
-/** For commands that only read or change quotas. They call no upstream, so whoever runs them needs no provider's key. */
+/** For commands that only read or change quotas. They call no upstream, so they need no provider's key. */
 export async function loadSupportConfig(file: string): Promise<Config> {
   return parseConfig(await readText(file), file, process.env, 'upstreamHeaders');
 }

@@ -11,6 +11,7 @@ import { authSchema, originSchema } from '../identity/schema.ts';
 import { METERED_RESPONSE_MS } from '../llm/admission.ts';
 import { pricesSchema } from '../llm/prices.ts';
 import { mcpSchema, priceFaults } from '../mcp/config.ts';
+import { DAY_MS } from '../model/period.ts';
 import { addFaults, faultsOf, section } from '../policy/faults.ts';
 import { compilePolicy } from '../policy/policy.ts';
 import { type PolicyInput, policySchema } from '../policy/schema.ts';
@@ -42,17 +43,19 @@ export function settingsKind(settings: string): 'memory' | 'postgres' | 'file' {
   return isPostgresUrl(settings) ? 'postgres' : 'file';
 }
 
-const timeoutSchema = durationSchema.refine((timeoutMs) => !(timeoutMs > 86_400_000), 'must be at most 1d');
+const timeoutSchema = durationSchema.refine((timeoutMs) => !(timeoutMs > DAY_MS), 'must be at most 1d');
 
 const RESPONSE_MS = 300_000;
 
 const timeoutsSchema = section({
   connect: timeoutSchema.prefault('5s'),
+  // Node checks this only every 30 s, and then answers 408.
   upload: timeoutSchema.prefault('5m'),
   response: timeoutSchema.optional(),
   wait: waitSchema.prefault(formatDuration(DEFAULT_WAIT_MS)),
   report: timeoutSchema.prefault('5s'),
   // Longer than most load balancers keep an idle connection (60 s), so they never reuse one that we are closing.
+  // Google's keeps one for 600 s, and so needs 620s here.
   clientIdle: timeoutSchema.prefault('75s'),
   // Shorter than any common server keeps one (gunicorn: 2 s), since a POST that meets the close cannot be sent again.
   upstreamIdle: timeoutSchema.prefault('1s'),

@@ -32,7 +32,7 @@ export interface Gateway {
   close(): Promise<void>;
 }
 
-export interface GatewayOptions {
+interface GatewayOptions {
   readonly logger: Logger;
   /** For what identifies callers: issuers, the session URL and operators' keys. */
   readonly fetch?: typeof fetch | undefined;
@@ -46,7 +46,7 @@ export interface GatewayOptions {
 export async function startGateway(config: Config, { logger, fetch, demo, now }: GatewayOptions): Promise<Gateway> {
   const monitor = createMonitor(logger);
   const { onSettingsHealth } = monitor;
-  const { quotas, signOuts } = await openStores(config, { logger, embedded: true, onSettingsHealth, now });
+  const { quotas, signOuts } = await openStores(config, { logger, isGateway: true, onSettingsHealth, now });
   monitor.observe(quotas);
   const gatewayState = {
     quotas,
@@ -121,7 +121,7 @@ export async function startGateway(config: Config, { logger, fetch, demo, now }:
   }
 }
 
-/** What the listeners and the stores were opened with. */
+/** The parts of a config that a reload cannot change, since the listeners and the stores were opened with them. */
 function fixedPartsOf({ listen, admin, counters, settings, reportDays, timeouts }: Config): Record<string, unknown> {
   const { uploadMs, clientIdleMs } = timeouts;
   return {

@@ -23,15 +23,15 @@ import type { Upstreams } from './proxy/upstream.ts';
 import type { Handler } from './server/listen.ts';
 import { createPeers } from './server/peer.ts';
 
-/** What handles requests under one config. A reload makes another, and a request keeps the one that it began with. */
-export interface Pipeline {
+/** What handles requests under one config. A reload makes another, and requests under way keep the old one. */
+interface Pipeline {
   readonly config: Config;
   readonly identify: Identify;
   readonly handle: Handler;
 }
 
 /** What lasts as long as the gateway. */
-export interface GatewayState {
+interface GatewayState {
   readonly quotas: Quotas;
   readonly signOuts: SignOutStore;
   readonly upstreams: Upstreams;
@@ -46,7 +46,7 @@ export interface GatewayState {
 
 const IDENTITY_KEYS = ['auth', 'publicUrl', 'trustedProxies', 'ipv6Prefix'] as const;
 
-/** Changes nothing that is in use. If callers are identified as by `earlier`, its tokens and keys stay cached. */
+/** Leaves `earlier` as it is. Checked tokens and issuers' keys stay cached, unless one of `IDENTITY_KEYS` changed. */
 export async function createPipeline(
   config: Config,
   gatewayState: GatewayState,

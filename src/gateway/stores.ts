@@ -15,13 +15,13 @@ const NOT_MIGRATED =
   'the settings database has the tables of an earlier version, which could not start on them once they were changed; ' +
   "use that version's command, or upgrade with `grantquota migrate`";
 
-export interface OpenOptions {
+interface OpenOptions {
   readonly logger: Logger;
   /**
-   * Whether this process keeps the embedded counters, which claims the database for it. If not, and the config has
-   * `counters: embedded`, use is read as it was last saved. Only such a process, a gateway, changes the tables' format.
+   * A gateway claims the database for its embedded counters, and may change the tables' format. Any other process reads
+   * embedded use as it was last saved.
    */
-  readonly embedded: boolean;
+  readonly isGateway: boolean;
   /** Told when the settings store starts failing, and with no error when it is back. */
   readonly onSettingsHealth?: ((error?: Error) => void) | undefined;
   /** The clock of stores in memory. */
@@ -37,7 +37,7 @@ export interface Stores {
 /** Opens the stores that the config names. A store's code is loaded only if it is used. */
 export async function openStores(
   { policy, counters, settings: url, reportDays }: Pick<Config, 'reportDays' | 'policy' | 'counters' | 'settings'>,
-  { logger, embedded: isGateway, onSettingsHealth, now }: OpenOptions,
+  { logger, isGateway, onSettingsHealth, now }: OpenOptions,
 ): Promise<Stores> {
   const storesOf = (settings: Settings, counters: Counters | undefined): Stores => ({
     quotas: createQuotas({ policy, counters, settings, now }),

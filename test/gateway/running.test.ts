@@ -151,7 +151,7 @@ test.skipIf(!hasRedis)('a Redis outage is one line at each end, and shows in the
 test("quotas opened without embedded counters share a running gateway's database", async () => {
   const settings = join(scratchFolder(), 'quotas.db');
   const { call } = await startSite({ settings });
-  const { quotas } = await openStores({ ...limit(2), counters: 'embedded', settings }, { logger, embedded: false });
+  const { quotas } = await openStores({ ...limit(2), counters: 'embedded', settings }, { logger, isGateway: false });
   await quotas.ready();
   await quotas.pause({ user: 'u1', agent: 'a1' });
   await quotas.close();
@@ -172,7 +172,7 @@ settings: memory
 counters: { url: "rediss://127.0.0.1:${port}", onOutage: deny, timeout: 5s, tls: { ca: ca, cert: cert, key: key } }`,
   );
   const open = async () =>
-    (await openStores(await loadConfig(join(folder, 'a.yaml')), { logger, embedded: true })).quotas;
+    (await openStores(await loadConfig(join(folder, 'a.yaml')), { logger, isGateway: true })).quotas;
   await expect(open()).rejects.toThrow(/^counters.tls.\w+: cannot read /);
   for (const [name, file] of Object.entries(files)) copyFileSync(file, join(folder, name));
   const quotas = await open();

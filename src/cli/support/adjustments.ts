@@ -10,7 +10,7 @@ import { limitsTable } from './usage-table.ts';
 
 type TargetOptions = ChangeOptions & Subject;
 
-export interface OverrideOptions extends TargetOptions {
+interface OverrideOptions extends TargetOptions {
   readonly plan?: string;
   readonly limit?: Record<string, unknown>[];
   readonly renewsOn?: number;
@@ -21,7 +21,7 @@ export interface OverrideOptions extends TargetOptions {
 export async function override(options: OverrideOptions): Promise<void> {
   const { plan, limit: limits, renewsOn, until, clear, by } = options;
   const target = targetOf(options);
-  if (clear) return end('override', target, options);
+  if (clear) return endAdjustment('override', target, options);
   if ((plan ?? limits ?? renewsOn) === undefined)
     throw new SupportError('Give --plan, --limit, --renews-on or --clear.');
   const [made, limitsNow, replaced] = await withBackend(options.config, async (backend) => {
@@ -101,18 +101,18 @@ function warnOfNoCalls(target: Subject): void {
   console.error(printable(`No call by ${nameOf(target)} is on record for 30 days. Check the id.`));
 }
 
-/** The target's own, or for a user in a tenant, the one with no tenant that a new one would hide. */
+/** The override that a new one replaces: the target's own, or else its user's override with no tenant. */
 async function overrideOf(target: Subject, backend: AdminBackend): Promise<Adjustment | undefined> {
   const all = await inForce('override', target.user === undefined ? target : { user: target.user }, backend);
   return all.find((one) => isFor(target, one)) ?? all.find((one) => one.target.user && !one.target.tenant);
 }
 
 export function unblock(options: TargetOptions): Promise<void> {
-  return end('block', targetOf(options), options);
+  return endAdjustment('block', targetOf(options), options);
 }
 
 /** Ends an override or a block. It says if there was none, as with a mistyped id, and which others a user still has. */
-async function end(kind: 'override' | 'block', target: Subject, options: ChangeOptions): Promise<void> {
+async function endAdjustment(kind: 'override' | 'block', target: Subject, options: ChangeOptions): Promise<void> {
   const [ended, remaining] = await withBackend(options.config, async (backend) => {
     const before = await inForce(kind, target, backend);
     await backend(kind === 'block' ? 'unblock' : 'clear-override', { ...target, by: options.by });
@@ -133,7 +133,7 @@ async function remainingFor(kind: 'override' | 'block', target: Subject, backend
   return applying ? [applying] : [];
 }
 
-/** They include those of a user in each tenant, and those of a tenant's users. */
+/** The adjustments of one kind. A user alone finds theirs in every tenant, and a tenant also finds its users'. */
 async function inForce(kind: Adjustment['kind'], target: Subject, backend: AdminBackend): Promise<Adjustment[]> {
   const { adjustments } = await backend('adjustments', target);
   return adjustments.filter((found) => found.kind === kind);

@@ -10,7 +10,7 @@ import * as reports from './reports.ts';
 import * as users from './users.ts';
 
 const ID_HELP = {
-  user: 'a user',
+  user: "a user, or a machine as '(machine)ID'",
   tenant: "a tenant, or the user's tenant",
   operator: 'an operator',
   agent: "an agent's client id",

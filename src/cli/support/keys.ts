@@ -13,7 +13,9 @@ export async function create(user: string, agent: string, options: CreateOptions
   const { tenant, share, until, by } = options;
   const request = { user, tenant, agent, share, until, by };
   // The first keys may be made before the gateway has ever run.
-  const key = await withBackend(options.config, (backend) => backend('create-key', request), { mayBeFirst: true });
+  const key = await withBackend(options.config, (backend) => backend('create-key', request), {
+    mayCreateDatabase: true,
+  });
   // Only the secret goes to standard output, so that `KEY=$(grantquota key create …)` works.
   if (!options.json) console.error(printable(`Made ${key.id} for ${nameOf(key)}. Its secret is shown only now:`));
   print(options, key, () => [key.secret]);

@@ -4,7 +4,7 @@ import { withBackend } from './backends.ts';
 import { idsOf, nameOf, print, type SupportOptions, tableOr } from './output.ts';
 import { describeTerms } from './terms.ts';
 
-export interface ListOptions extends SupportOptions, Subject {
+interface ListOptions extends SupportOptions, Subject {
   readonly limit?: number;
   readonly before?: number;
 }

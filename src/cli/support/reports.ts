@@ -81,22 +81,22 @@ export async function top(options: SupportOptions): Promise<void> {
       ['stuck in a loop', 'retries', 'since', 'refusal'],
       loopRows.slice(0, TOP_ROWS),
     ),
-    ...rest(loops),
+    ...lineForTheRest(loops),
     '',
     ...tableOr(
       'There is no shared pool.',
       ['shared pool', 'limit', 'size', 'used', 'full'],
       poolRows.slice(0, TOP_ROWS),
     ),
-    ...rest(pools),
+    ...lineForTheRest(pools),
   ]);
 }
 
-function rest({ length }: readonly unknown[]): string[] {
+function lineForTheRest({ length }: readonly unknown[]): string[] {
   return length > TOP_ROWS ? [`  and ${length - TOP_ROWS} more, which --json lists`] : [];
 }
 
-export interface DemandOptions extends RangeOptions {
+interface DemandOptions extends RangeOptions {
   readonly plan?: string;
   readonly size?: Amount;
 }
@@ -154,7 +154,7 @@ function describeUse<Row extends Use>(
   return tableOr(NO_USE, [...head, 'allowed', 'refused', ...units.map(unitLabel)], cells);
 }
 
-/** A file is often printed too. */
+/** CSV is often printed to a terminal too. */
 function withPrintableIds(row: ReportRow): ReportRow {
   return { ...row, ...Object.fromEntries(IDS_BY.grant.map((id) => [id, row[id] && printable(row[id])])) };
 }

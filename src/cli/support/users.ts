@@ -17,7 +17,7 @@ export async function share(user: string, agent: string, written: string, option
   const grant = { user, tenant: options.tenant, agent };
   const share =
     written === 'default' ? null : formatPercent(parseOrThrow(percentSchema, written, 'share', 'invalid-share'));
-  await change(grant, options, (backend) => backend('share', { ...grant, share, by: options.by }));
+  await changeGrant(grant, options, (backend) => backend('share', { ...grant, share, by: options.by }));
   print(options, { ...grant, share }, () => [
     `Gave ${nameOf(grant)} ${share ? `a share of ${share}` : 'the default share'}.`,
   ]);
@@ -32,7 +32,7 @@ export async function resume(user: string, agent: string, options: ChangeOptions
 }
 
 async function setPaused(grant: Grant, paused: boolean, options: ChangeOptions): Promise<void> {
-  await change(grant, options, (backend) => backend(paused ? 'pause' : 'resume', { ...grant, by: options.by }));
+  await changeGrant(grant, options, (backend) => backend(paused ? 'pause' : 'resume', { ...grant, by: options.by }));
   print(options, { ...grant, paused }, () => [`${paused ? 'Paused' : 'Resumed'} ${nameOf(grant)}.`]);
 }
 
@@ -57,7 +57,7 @@ export async function forget(id: string, options: SupportOptions & { readonly ye
  * Makes a change, and warns if the agent has never called. Its id may be mistyped, but that is no error, since an agent
  * can be given settings before its first call.
  */
-function change(
+function changeGrant(
   grant: Grant,
   options: SupportOptions,
   work: (backend: AdminBackend) => Promise<unknown>,

@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { pageSchema } from '../../account/options.ts';
 import { type Auth, issuerUrlSchema, urlSchema } from '../../identity/schema.ts';
+import { DAY_MS } from '../../model/period.ts';
 import { section } from '../../policy/faults.ts';
 import { durationSchema, idSchema } from '../../policy/values.ts';
 import { sectionOrOff } from '../config-parts.ts';
@@ -25,7 +26,7 @@ const loginSchema = section({
     .regex(/(^| )openid( |$)/, SCOPE_RULE)
     .optional(),
   userClaim: idSchema.optional(),
-  session: durationSchema.refine((lifeMs) => !(lifeMs > 30 * 86_400_000), 'must be at most 30d').prefault('1h'),
+  session: durationSchema.refine((lifeMs) => !(lifeMs > 30 * DAY_MS), 'must be at most 30d').prefault('1h'),
 }).transform(({ session, ...rest }) => ({ ...rest, sessionMs: session }));
 
 export type LoginConfig = z.output<typeof loginSchema>;

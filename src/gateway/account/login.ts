@@ -5,6 +5,7 @@ import type { UserHook } from '../../identity/hook.ts';
 import type { Claims } from '../../identity/identity.ts';
 import type { Issuer } from '../../identity/issuer.ts';
 import { signedInUser } from '../../identity/subject.ts';
+import { DAY_MS } from '../../model/period.ts';
 import { isCrossSite } from '../../pages/page.ts';
 import type { User } from '../../policy/caller.ts';
 import type { SignOutStore } from '../../settings/sign-outs/store.ts';
@@ -24,9 +25,9 @@ import { notice, redirect } from './notice.ts';
 import { type Attempt, oidcClient } from './oidc.ts';
 
 const ATTEMPT_MS = 15 * 60_000;
-const SIGNED_OUT_MS = 30 * 86_400_000;
+const SIGNED_OUT_MS = 30 * DAY_MS;
 
-export interface LoginOptions {
+interface LoginOptions {
   readonly login: LoginConfig;
   /** The issuer whose users sign in, which says how their claims are read. */
   readonly issuer: Issuer;

@@ -29,10 +29,10 @@ export interface MountOptions {
 }
 
 /** Everything under `/_quota/account`: the page, its JSON API, and the login if there is one. */
-export async function mountAccount(parts: MountOptions): Promise<PageHandler> {
-  const { config, quotas, identify } = parts;
+export async function mountAccount(mount: MountOptions): Promise<PageHandler> {
+  const { config, quotas, identify } = mount;
   const { login: _, signInUrl, ...pageOptions } = config.account ?? {};
-  const login = await loginOf(parts);
+  const login = await loginOf(mount);
   // At the public address, since a cookie set under another name would not come back with the issuer's redirect.
   const signInAt = login ? `${config.publicUrl}${SIGN_IN_PATH}` : signInUrl;
   const options = {
@@ -45,7 +45,7 @@ export async function mountAccount(parts: MountOptions): Promise<PageHandler> {
     keys: config.auth.keys,
     allowVolatileSettings: config.settings === 'memory',
   };
-  // The page itself asks who the visitor is, and so gives its own 503 if the store cannot say whether a session has ended.
+  // The page looks up its visitor itself, so that it gives its own 503 if the store of sign-outs is down.
   const page = mountedPage(
     (findVisitor: () => Caller | Promise<Caller | undefined>) => findVisitor(),
     (user) => accountPage({ ...options, user }),
@@ -54,7 +54,7 @@ export async function mountAccount(parts: MountOptions): Promise<PageHandler> {
   return pageHandler(async (request) => {
     const route = login?.routes.get(`${request.method} ${new URL(request.url).pathname}`);
     if (route) return route(request);
-    // The credentials by which calls are charged come first, so an agent gains nothing from also having the login's cookie.
+    // A token or key is read before the login's cookie, so an agent gains nothing from also having that cookie.
     const credentials = identityRequestOf(nodeRequest(request));
     const identity = await identify(credentials);
     if (identity.kind === 'caller') return page(request, () => identity.caller);

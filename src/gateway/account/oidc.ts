@@ -12,7 +12,7 @@ const COOLDOWN_MS = 1000;
 export type Attempt = { readonly state: string; readonly nonce: string; readonly verifier: string };
 
 /** Both methods reject if the issuer cannot be reached, or its response is not right. */
-export interface OidcClient {
+interface OidcClient {
   /** With `afresh`, the issuer must ask who is there, even if it still has a session of its own. */
   begin(afresh: boolean): Promise<{ url: URL; attempt: Attempt }>;
   /** The ID token's claims, given the query with which the issuer sent the browser back. */

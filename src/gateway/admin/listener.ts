@@ -9,7 +9,7 @@ import type { Monitor } from '../monitor.ts';
 import { HEALTH_PATH, healthAnswer } from '../own-paths.ts';
 import { type GatewayRequest, type Handler, type Listener, listen } from '../server/listen.ts';
 import type { PageHandler } from '../server/page-handler.ts';
-import { BROKEN } from '../server/problems.ts';
+import { INTERNAL_ERROR } from '../server/problems.ts';
 import { CONSOLE_PATH, hasDecisionApi } from './config.ts';
 
 const USUAL_ADDRESS = { host: '127.0.0.1', port: 9464 };
@@ -55,7 +55,7 @@ export async function startAdmin(admin: AdminConfig, options: AdminOptions): Pro
       if (error === request.errored) return;
       warn(error);
       if (response.headersSent) response.destroy();
-      else sendAnswer(response, BROKEN);
+      else sendAnswer(response, INTERNAL_ERROR);
     });
 
   const timeouts = { uploadMs: UPLOAD_MS, clientIdleMs: options.clientIdleMs };

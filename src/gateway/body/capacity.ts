@@ -17,7 +17,7 @@ export interface Buffered {
 export class UploadCapacity {
   /** A large body is decompressed and parsed under this, so only one is in that state at a time. */
   readonly unpacking = new Mutex();
-  /** The bytes of each, oldest first. */
+  /** The bytes of each upload, oldest first. */
   readonly #buffered = new Map<Buffered, number>();
   #totalBytes = 0;
   /** It only grows, so that a body with a low limit does not evict those with a higher one. */

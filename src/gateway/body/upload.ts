@@ -27,11 +27,13 @@ const QUEUE_MS = 30_000;
 const COOLDOWN_FACTOR = 15;
 const MAX_COOLDOWN_MS = 10_000;
 
-/** A large body that does not become a paid call counts as one message against the flood limit for each of these. */
+/** A large body that does not become a paid call counts once against `overhead` for every 64 KiB. */
 const BYTES_PER_MESSAGE = 64 * 1024;
 
 /** A chunk takes about this much memory beside its bytes, which matters if a client sends them one by one. */
 const CHUNK_OVERHEAD_BYTES = 256;
+
+const ENDED = new BadBody(400, 'The connection closed before the body had been read.');
 
 export interface UploadOptions {
   readonly quotas: Quotas;
@@ -39,7 +41,7 @@ export interface UploadOptions {
   readonly maxBody: number;
   /** No wait is longer than this. */
   readonly uploadMs: number;
-  /** How long it may wait for what running calls have reserved. */
+  /** How long a large body may wait for quota that running calls have reserved. */
   readonly waitMs: number;
   /** What a caller must be able to pay before a large body is read. */
   readonly leastCost: Cost;
@@ -58,9 +60,10 @@ export class RefusedUnread extends Error {
 }
 
 /**
- * One request's body, which the gateway reads in order to price it. A small one is just read. A large one first waits
- * for one of its caller's permits, and is read only if the caller could pay for a call. Reading throws `RefusedUnread`
- * if not, and `BadBody` if the client stalls, no permit comes free, or its memory is needed.
+ * One request's body, which the gateway reads in order to price it. A body over `SMALL_BODY_BYTES`, before or after
+ * decompression, is large: it first waits for one of its caller's permits, and is read only if the caller could pay for
+ * a call. Reading throws `RefusedUnread` if not, and `BadBody` if the client stalls, no permit comes free, or the
+ * body's memory is needed.
  */
 export class Upload implements Body, Buffered {
   readonly group: string;
@@ -76,7 +79,7 @@ export class Upload implements Body, Buffered {
   #bytes = 0;
   #leaveQueue: (() => void) | undefined;
   #cooldownMs = 0;
-  /** Counts the work of reading a large body against the flood limit. */
+  /** Counts the work of reading a large body against the policy's `overhead`. */
   #hold: Hold | undefined;
   /** Why reading cannot go on. */
   #failure: Error | undefined;
@@ -231,5 +234,3 @@ export class Upload implements Body, Buffered {
     });
   }
 }
-
-const ENDED = new BadBody(400, 'The connection closed before the body had been read.');

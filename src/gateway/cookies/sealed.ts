@@ -16,7 +16,7 @@ export interface SealedCookieOptions {
 }
 
 /** `seal` and `clear` give `Set-Cookie` values. */
-export interface SealedCookie<Content> {
+interface SealedCookie<Content> {
   seal(content: Content): Promise<string>;
   /**
    * Undefined if the cookie is missing, expired, altered, or sealed for another site or under another secret. `exp` is

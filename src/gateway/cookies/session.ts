@@ -2,8 +2,11 @@ import { hash, randomUUID } from 'node:crypto';
 import type { Session, SignOutStore } from '../../settings/sign-outs/store.ts';
 import { type SealedCookieOptions, sealedCookie } from './sealed.ts';
 
-/** `start` and `clear` give `Set-Cookie` values. While the store is down, a request with a session gets `settings-unavailable`. */
-export interface SessionCookie<Content> {
+/**
+ * `start` and `clear` give `Set-Cookie` values. While the store is down, a request that has a session is rejected with
+ * `settings-unavailable`.
+ */
+interface SessionCookie<Content> {
   /** Also ends the request's old session: its cookie is about to be replaced, so nobody could sign out of it later. */
   start(request: Request, content: Content): Promise<string>;
   /** Undefined if the request has no session, or one that has expired or been ended. */

@@ -8,7 +8,7 @@ const UNITS_RULE = 'must be a list of units, such as [credits]';
 
 export const forwardAuthSchema = section({
   proxy: z.enum(['nginx', 'caddy', 'traefik'], { error: 'must be nginx, caddy or traefik' }),
-  /** Units beside requests in which a route's cost is the price, and no estimate. */
+  /** Units other than requests in which routes' costs are final, and not estimates. */
   fixedUnits: z.array(z.string({ error: UNITS_RULE }), { error: UNITS_RULE }).default([]),
 });
 

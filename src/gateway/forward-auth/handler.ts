@@ -15,7 +15,7 @@ import { AnswerPacer } from '../server/answer-pacer.ts';
 import type { GatewayRequest, Handler } from '../server/listen.ts';
 import type { PageHandler } from '../server/page-handler.ts';
 import { createPeers } from '../server/peer.ts';
-import { BROKEN } from '../server/problems.ts';
+import { INTERNAL_ERROR } from '../server/problems.ts';
 import { traceOf } from '../trace.ts';
 import type { ForwardAuthConfig } from './config.ts';
 import { ENVELOPE_FIELD, envelop, openEnvelope } from './envelope.ts';
@@ -23,7 +23,7 @@ import { faultOf, missingFieldsMessage, originalOf } from './original.ts';
 
 type Request = NodeRequest<GatewayRequest>;
 
-export interface ForwardAuthOptions {
+interface ForwardAuthOptions {
   readonly guard: Guard<Request>;
   readonly status: StatusEndpoint<Request>;
   readonly config: {
@@ -51,28 +51,28 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
   const { proxy } = config.forwardAuth;
   const peerOf = createPeers(config.trustedProxies);
   const logUntrusted = throttled(logger.warn.bind(logger));
-  const logBroken = throttled(logger.error.bind(logger));
+  const logError = throttled(logger.error.bind(logger));
   const pacer = new AnswerPacer();
   const statusPacer = new AnswerPacer();
-  const own = (request: Request, answer: Answer): Answer => withCors(answer, request, config.cors);
+  const withOwnCors = (request: Request, answer: Answer): Answer => withCors(answer, request, config.cors);
   const refuse = proxy === 'nginx' ? envelop : (answer: Answer): Answer => answer;
 
   async function check(checkRequest: Request): Promise<CallerAnswer> {
     const request = originalOf(checkRequest, proxy);
     if (!request) {
-      logBroken({ ...traceOf(checkRequest) }, missingFieldsMessage(proxy));
-      return BROKEN;
+      logError({ ...traceOf(checkRequest) }, missingFieldsMessage(proxy));
+      return INTERNAL_ERROR;
     }
     // A path under /_quota gets 404, even /_quota/health: after a 200 the proxy would send the request upstream.
     const fault = faultOf(request) ?? (ownPathAnswer(request) && NOT_FOUND);
-    if (fault) return refuse(own(request, fault));
+    if (fault) return refuse(withOwnCors(request, fault));
     const outcome = await guard(request);
     return outcome.kind === 'pass' ? admission(request, outcome) : { ...refuse(outcome), caller: outcome.caller };
   }
 
   async function answerTo(request: Request): Promise<CallerAnswer> {
     const path = withoutQuery(request.target);
-    if (path !== CHECK_PATH && path !== REFUSAL_PATH) return own(request, ownPathAnswer(request) ?? NOT_FOUND);
+    if (path !== CHECK_PATH && path !== REFUSAL_PATH) return withOwnCors(request, ownPathAnswer(request) ?? NOT_FOUND);
     const peer = peerOf(request.raw.socket);
     if (!peer.trusted) {
       logUntrusted(
@@ -92,9 +92,9 @@ export function createForwardAuth({ guard, status, config, account, logger }: Fo
       else pacer.send(raw, response, await answerTo(request));
     } catch (error) {
       if (error === raw.errored) return;
-      logBroken({ err: error, ...traceOf(request) }, 'a request could not be handled');
+      logError({ err: error, ...traceOf(request) }, 'a request could not be handled');
       if (response.headersSent) response.destroy();
-      else sendAnswer(response, own(request, BROKEN));
+      else sendAnswer(response, withOwnCors(request, INTERNAL_ERROR));
     }
   };
 }

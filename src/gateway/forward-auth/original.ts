@@ -44,7 +44,7 @@ export function missingFieldsMessage(proxy: ForwardAuthConfig['proxy']): string 
   return `forwardAuth.proxy is ${proxy}, so a check must have one each of ${FIELDS[proxy].join(', ')}`;
 }
 
-/** Refuses what the upstream might read otherwise than the guard, since forward-auth cannot rewrite a request. */
+/** Refuses what the upstream might read differently from the guard, since forward-auth cannot rewrite a request. */
 export function faultOf({ raw, target }: Request): Answer | undefined {
   if (!target.startsWith('/')) return NOT_A_PATH;
   if (Object.keys(raw.headers).some((name) => LOOKALIKE.test(name))) return OWN_HEADER;

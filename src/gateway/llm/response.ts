@@ -12,6 +12,8 @@ import { COST_FIELD } from '../proxy/true-cost.ts';
 
 type Controller = Dispatcher.DispatchController;
 
+const CORRUPT = new Error('the response is not in the Content-Encoding that it names');
+
 const unzip = (): Transform => createUnzip({ finishFlush: constants.Z_SYNC_FLUSH });
 
 /** Each gives what it has of a body that was broken off, and does not fail for that. */
@@ -21,7 +23,9 @@ const DECODERS = new Map([
   ['br', () => createBrotliDecompress({ finishFlush: constants.BROTLI_OPERATION_FLUSH })],
 ]);
 
-/** A request's flat list of fields, made to ask for the whole response, in a coding that both client and meter can read. */
+/**
+ * Changes a request's flat list of fields to ask for the whole response, in a coding that client and meter can read.
+ */
 export function meteredFields(fields: readonly string[], needsPlainBody: boolean): string[] {
   const at = fields.findIndex((name, index) => index % 2 === 0 && name === 'accept-encoding');
   const offered = at < 0 || needsPlainBody ? [] : (fields[at + 1] as string).split(',');
@@ -41,7 +45,7 @@ export interface MeterListener {
 
 /**
  * Stands between the upstream and an exchange, and reads a call's usage from the response as it passes. The client gets
- * each chunk as it came, unless the reader hides a part of the stream: then it gets what the reader gives, decompressed.
+ * each chunk as it came. If the reader hides a part of the stream, the client gets the reader's output, decompressed.
  *
  * To the exchange it is also the controller, since the upstream must wait for the decoder as well as for the client.
  */
@@ -189,5 +193,3 @@ export class MeteredResponse implements Dispatcher.DispatchHandler, Controller {
     this.#relay(this.#alters ? rest : this.#lastChunk);
   }
 }
-
-const CORRUPT = new Error('the response is not in the Content-Encoding that it names');

@@ -20,7 +20,7 @@ type Request = NodeRequest<GatewayRequest> & { [ADMITTED]?: Admitted | undefined
 
 const NO_WEBSOCKET = 'This route is metered, and takes no WebSocket, since its use could not be counted.';
 
-export interface Admitted {
+interface Admitted {
   readonly call: MeteredCall;
   /** Whether a chunk must be taken out of the response, which is then best not compressed. */
   readonly needsPlainBody: boolean;
@@ -44,7 +44,7 @@ export async function createLlmMeter(
   const accountUrl = accountLink(config);
 
   const context = { quotas, unitRule, accountUrl };
-  // A large body's model is not known until the body has been read, so a spent budget of money must not keep out a free one.
+  // A large body's model is not known until it is read, and a spent budget of money must not keep out a free model.
   const hasFreeModel = Object.values(config.prices ?? {}).some((rates) => Object.values(rates).every((rate) => !rate));
   const least = Object.fromEntries((hasFreeModel ? ['tokens'] : METERED_UNITS).map((unit) => [unit, 1]));
 

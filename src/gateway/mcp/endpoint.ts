@@ -78,7 +78,7 @@ export function mcpEndpoint(
   /** The priced tools that a client has called by their exact names. */
   const called = new Set<string>();
 
-  /** The gateway does not know the server's tools, so it cannot tell a misspelt price from a tool with a similar name. */
+  /** Only a warning: without the server's list of tools, a misspelt name looks like another, similar tool. */
   function warnOfNearMiss(message: Message): void {
     const tool = toolCalledBy(message);
     if (tool === undefined) return;

@@ -1,8 +1,7 @@
 import type { Hold } from '../../engine/hold.ts';
 import type { Message } from '../../mcp/message.ts';
 import { type AskServer, OpenCall } from '../../mcp/open-call.ts';
-import type { TaskLimits } from '../../mcp/open-calls.ts';
-import { isSameCaller, type OpenCalls, type Origin } from '../../mcp/open-calls.ts';
+import { isSameCaller, type OpenCalls, type Origin, type TaskLimits } from '../../mcp/open-calls.ts';
 import { isWork } from '../../mcp/price.ts';
 import { type ResponseReader, responseReader } from '../../mcp/response-reader.ts';
 import { type CallRound, nextRoundKey } from '../../mcp/rounds.ts';
@@ -18,7 +17,7 @@ export interface McpState {
   readonly sessions: McpSessions<McpPost>;
 }
 
-export interface PostOptions extends Origin {
+interface PostOptions extends Origin {
   readonly limits: TaskLimits;
   /** Present if the server may answer by asking for input. */
   readonly round: CallRound | undefined;
@@ -130,8 +129,9 @@ export class McpPost implements Watcher {
   }
 
   /**
-   * Before revision 2026-07-28, hanging up cancels nothing, so the response is read on until the work is over. From then
-   * on it is how a client cancels, and the server must be told. So must a server whose stream the client may resume.
+   * Before revision 2026-07-28, hanging up cancels nothing, so the response is read until the work is over. From that
+   * revision on, hanging up cancels, and the gateway must hang up on the server too. It also hangs up on a stream that
+   * the client may resume.
    */
   readsOn(): boolean {
     this.#hasClientLeft = true;
@@ -232,7 +232,7 @@ export class McpPost implements Watcher {
     post.#hangUpIfUnwanted();
   }
 
-  /** A POST that is still waiting for a slot must not go upstream once its calls have ended, since it would run with none. */
+  /** A POST that is waiting for a slot must not go upstream once its calls have ended: it would hold no slot. */
   #hangUpIfUnwanted(): void {
     if (!this.#exchange && !this.#hasEnded && this.#unansweredWork().length === 0) this.#options.hangUp();
   }

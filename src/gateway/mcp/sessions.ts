@@ -67,7 +67,7 @@ export function hasSessionInQuery(target: string): boolean {
   return /[?&]session[_-]?id=/i.test(target);
 }
 
-/** All that could be a session's id in a URL, likeliest first. Servers overlook much in how an id is written, so this does too. */
+/** Every part of a URL that could be a session's id, likeliest first. Ids are compared loosely, as servers do. */
 function sessionsIn(target: string): string[] {
   const url = URL.parse(target, 'http://upstream');
   if (!url) return [];

@@ -13,8 +13,8 @@ const OF_THE_BODY =
   /^(?:mcp-(?:method|name|param-.*)|(?:content-|repr-)?digest|content-length|accept-encoding|idempotency-key)$/;
 
 /**
- * Asks the upstream about a task as the client that made it would: at the same target, and with the same credentials and
- * session. `fields` went upstream with the client's call. `modernVersion` is its revision, if 2026-07-28 or later.
+ * Asks the upstream about a task as the client that made it would: at the same target, and with the same credentials
+ * and session. `fields` went upstream with the client's call. `modernVersion` is its revision, if 2026-07-28 or later.
  */
 export function taskAsker(upstream: Upstream, path: string, fields: string[], modernVersion?: string): AskServer {
   return async (method, taskId) => {

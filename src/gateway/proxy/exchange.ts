@@ -18,7 +18,7 @@ const CLIENT_LEFT = new Error('the client closed its connection');
 const SHORT_REPORT_WAIT_MS = 1000;
 
 /** A first chunk of up to this size waits with the head, and goes out in one string with it. */
-const SMALL_BYTES = 8192;
+const SMALL_CHUNK_BYTES = 8192;
 
 /** Sees a response as it is relayed, and can neither delay nor change it. */
 export interface Watcher {
@@ -26,12 +26,12 @@ export interface Watcher {
   onData(chunk: Buffer): void;
   /** The upstream's response has ended or failed. It may be called twice. */
   onEnd(): void;
-  /** Asked when the client leaves: whether to go on reading the response, until it ends or `Exchange.abort` is called. */
+  /** Asked when the client leaves: whether to keep reading the response, until its end or `Exchange.abort`. */
   readsOn?(): boolean;
 }
 
 /** What an exchange tells whoever charged the call. */
-export interface ExchangeOptions {
+interface ExchangeOptions {
   /** The guard's headers for the response. */
   readonly fields: Fields;
   /** Matches the names of the upstream's headers that the client must not get. */
@@ -140,7 +140,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     this.watcher?.onData(chunk);
     if (this.#over) return;
     this.#bytesLeft -= chunk.length;
-    if (this.#unsent === '' && chunk.length <= SMALL_BYTES) {
+    if (this.#unsent === '' && chunk.length <= SMALL_CHUNK_BYTES) {
       this.#unsent = chunk.toString('latin1');
       return;
     }
@@ -190,7 +190,7 @@ export class Exchange implements Dispatcher.DispatchHandler {
     else this.#controller?.abort(CLIENT_LEFT);
   }
 
-  /** Puts off cancelling the call if its cost may still come, so that hanging up saves nothing on work that was done. */
+  /** Delays cancelling the call while its cost may still come, so that hanging up does not avoid paying. */
   #lingerForCost(): boolean {
     // After a pause the work must stop now.
     if (this.#client.wasCut || !this.#awaitsCost || this.#options.reportWaitMs === 0) return false;

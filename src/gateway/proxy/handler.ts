@@ -22,13 +22,13 @@ import { AnswerPacer } from '../server/answer-pacer.ts';
 import type { GatewayRequest, Handler } from '../server/listen.ts';
 import type { PageHandler } from '../server/page-handler.ts';
 import type { Peer } from '../server/peer.ts';
-import { BROKEN, NOT_A_PATH } from '../server/problems.ts';
+import { INTERNAL_ERROR, NOT_A_PATH } from '../server/problems.ts';
 import { traceOf } from '../trace.ts';
 import { messageMeter } from '../websocket/message-meter.ts';
-import { fieldsWithoutAgentKeys, targetWithoutAgentKeys } from './agent-keys.ts';
 import { Exchange } from './exchange.ts';
 import { decodedHeaders, requestHeaders } from './request-headers.ts';
-import { ACCOUNT_FIELDS, thirdPartyFields, withoutKey } from './third-party.ts';
+import { fieldsWithoutAgentKeys, targetWithoutAgentKeys, targetWithoutCredentials } from './strip-keys.ts';
+import { ACCOUNT_FIELDS, thirdPartyFields } from './third-party.ts';
 import { KeyRefused, ThirdPartyExchange } from './third-party-exchange.ts';
 import { costReporter } from './true-cost.ts';
 import { bodyOf, releasedOnceSent, type Upstream } from './upstream.ts';
@@ -64,10 +64,10 @@ export function createProxy(options: ProxyOptions): Handler {
   const forThirdParty = upstreamHeaders && thirdPartyFields(upstreamHeaders, credentialHeaders(auth));
   const UpstreamExchange = forThirdParty ? ThirdPartyExchange : Exchange;
   const logUpstream = throttled(logger.warn.bind(logger));
-  const logBroken = throttled(logger.error.bind(logger));
+  const logError = throttled(logger.error.bind(logger));
   const reportCost = costReporter(logger.warn.bind(logger));
   const pacer = new AnswerPacer();
-  /** Slows status requests apart from refusals, so that an agent's refusals do not delay the status that explains them. */
+  /** Paced apart, so that an agent's refusals do not delay the status that explains them. */
   const statusPacer = new AnswerPacer();
 
   function reply(request: GuardRequest, response: ServerResponse, answer: Answer): void {
@@ -133,14 +133,16 @@ export function createProxy(options: ProxyOptions): Handler {
     }
     if (forThirdParty) {
       fields = forThirdParty(fields, request.method);
-      target = withoutKey(target);
+      target = targetWithoutCredentials(target);
     }
     raw.url = target;
     if (metered && hold) {
       const handler = new MeteredResponse(exchange, metered.call, billTo(hold, request));
       upstream.send(raw, meteredFields(fields, metered.needsPlainBody), body, exchange, handler);
-    } else
-      upstream.send(raw, mcp?.watch(request, pass, { exchange, upstream, target, fields }) ?? fields, body, exchange);
+    } else {
+      if (mcp) fields = mcp.watch(request, pass, { exchange, upstream, target, fields });
+      upstream.send(raw, fields, body, exchange);
+    }
   }
 
   return async (raw, response) => {
@@ -161,8 +163,8 @@ export function createProxy(options: ProxyOptions): Handler {
     } catch (error) {
       // The client left while its body was being read.
       if (error === raw.errored) return;
-      logBroken({ err: error, ...traceOf(request) }, 'a request could not be handled');
-      reply(request, response, BROKEN);
+      logError({ err: error, ...traceOf(request) }, 'a request could not be handled');
+      reply(request, response, INTERNAL_ERROR);
     }
   };
 }

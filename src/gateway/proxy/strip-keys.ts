@@ -1,10 +1,11 @@
-// An agent's key is for the gateway alone. Wherever a request has one, it is taken out before the request goes upstream.
+// Takes callers' keys out of a request before it goes upstream, since they are for the gateway alone.
 
+import { unescape as decode } from 'node:querystring';
 import { secretIn } from '../../policy/agent-key.ts';
 
 const hasNoKey = (text: string): boolean => secretIn(text) === undefined;
 
-/** Takes a flat list of names and values. A value that is a list, as of a WebSocket's protocols, keeps its other items. */
+/** `fields` is a flat list of names and values. A list, such as of a WebSocket's protocols, keeps its other items. */
 export function fieldsWithoutAgentKeys(fields: readonly string[]): string[] {
   const kept: string[] = [];
   for (let at = 0; at < fields.length; at += 2) {
@@ -15,13 +16,20 @@ export function fieldsWithoutAgentKeys(fields: readonly string[]): string[] {
   return kept;
 }
 
-/** The query's other parameters keep their bytes. */
 export function targetWithoutAgentKeys(target: string): string {
+  return hasNoKey(target) ? target : filterQuery(target, hasNoKey);
+}
+
+/** For a third party: drops the parameters in which clients put any credential. */
+export function targetWithoutCredentials(target: string): string {
+  return filterQuery(target, (pair) => !/^(key|api[-_]key|access_token)=/i.test(decode(pair)));
+}
+
+/** The parameters that are kept keep their bytes. */
+function filterQuery(target: string, keep: (pair: string) => boolean): string {
   const queryAt = target.indexOf('?');
-  if (queryAt < 0 || hasNoKey(target)) return target;
-  const kept = target
-    .slice(queryAt + 1)
-    .split('&')
-    .filter(hasNoKey);
+  if (queryAt < 0) return target;
+  const pairs = target.slice(queryAt + 1).split('&');
+  const kept = pairs.filter(keep);
   return target.slice(0, queryAt) + (kept.length > 0 ? `?${kept.join('&')}` : '');
 }

@@ -25,7 +25,7 @@ const MAX_REFUSAL_BYTES = 1024 * 1024;
 const ACCOUNT_ID =
   /\b(?:org[-_]|proj_)(?=[a-z]*[A-Z\d])\w+|\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b(?<=\b(?:[Oo]rg|[Tt]eam|[Ww]orkspace)[^",]{36,60})|(?<=\bproject(?:s\/|_number:))[\w-]+/g;
 
-/** A 403 that is about something which the request names, such as an expired cache, and that cannot be quoting the key. */
+/** A 403 is relayed only if it is about what the request names, such as an expired cache, and not about the key. */
 const ABOUT_THE_REQUEST = /cache|\bfile|\bmodel|moderation/i;
 const ABOUT_THE_KEY = /key|bearer|credential|secret|\btoken\b/i;
 

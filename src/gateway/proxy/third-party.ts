@@ -1,4 +1,3 @@
-import { unescape as decode } from 'node:querystring';
 import * as z from 'zod';
 import { hopByHop } from './hop-by-hop.ts';
 
@@ -49,8 +48,8 @@ const METHODS_WITHOUT_KEY = new Set(['TRACE', 'OPTIONS']);
 export const ACCOUNT_FIELDS = /ratelimit|^(set-cookie|alt-svc|openai-(organization|project)|anthropic-\w+-id)$/;
 
 /**
- * Makes a function that fits a flat list of request fields for a third party: without what is private to the caller, and
- * with `added` in its place. `credentialNames` are the headers by which this gateway identifies callers.
+ * Makes a function that prepares a flat list of request fields for a third party: it drops what is private to the
+ * caller, and puts in `added`. `credentialNames` are the headers by which this gateway identifies callers.
  */
 export function thirdPartyFields(
   added: Readonly<Record<string, string>>,
@@ -66,13 +65,4 @@ export function thirdPartyFields(
     }
     return kept;
   };
-}
-
-/** A target without the query parameters in which clients put a credential. The rest keeps its bytes. */
-export function withoutKey(target: string): string {
-  const queryAt = target.indexOf('?');
-  if (queryAt < 0) return target;
-  const pairs = target.slice(queryAt + 1).split('&');
-  const kept = pairs.filter((pair) => !/^(key|api[-_]key|access_token)=/i.test(decode(pair)));
-  return kept.length > 0 ? target.slice(0, queryAt + 1) + kept.join('&') : target.slice(0, queryAt);
 }

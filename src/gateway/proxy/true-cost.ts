@@ -14,8 +14,8 @@ const MEMBER = /(?:"(?:[^"\\]|\\.)*"|,(?=\d)|[^,])+/g;
 const MAX_LOGGED_LENGTH = 60;
 
 /**
- * Makes a function that passes the upstream's `Grantquota-Cost` on to a hold. Each member is read alone, so a bad one is
- * logged and the others count.
+ * Makes a function that passes the upstream's `Grantquota-Cost` on to a hold. Each member is read alone, so a bad
+ * member is logged and the others count.
  */
 export function costReporter(warn: LogLine): (hold: Hold, field: string, request: RequestHeaders) => void {
   const log = throttledByTopic(warn);

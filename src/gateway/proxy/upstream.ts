@@ -94,6 +94,7 @@ function connectUpstream(origin: string, timeouts: Timeouts): Upstream {
       }
       pool.dispatch(options, handler);
     },
+    // undici's types lack `servername`, which a spread gets past them.
     request: (options) => pool.request({ ...options, ...{ servername } }),
     close: (graceMs) => Promise.all([closePool(pool, graceMs), closePool(retryPool, graceMs)]),
   };

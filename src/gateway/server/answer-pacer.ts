@@ -7,16 +7,16 @@ import { sendAnswer } from '../../http/node.ts';
 import { groupKey } from '../../http/open-requests.ts';
 import type { GatewayRequest } from './listen.ts';
 
-/** A caller's answers are this far apart at least, which is 500 a second. */
+/** The least time between a caller's answers: 500 a second. */
 const STEP_MS = 2;
 /**
- * The same for the chunks of the request bodies that are dropped, which is up to 8 MB a second. Each 64 MB or so costs
- * a full garbage collection.
+ * The least time between the chunks of dropped request bodies: up to 8 MB a second. Each 64 MB or so costs a full
+ * garbage collection.
  */
 const CHUNK_STEP_MS = 8;
 /** A caller may be this far ahead of that pace, so an honest burst is not delayed. */
 const BURST_MS = 1000;
-/** The delay grows to this. Then up to as much again is added at random, so that many connections do not retry together. */
+/** The delay grows to this. Up to as much again is then added at random, to spread the connections' retries. */
 const FULL_DELAY_MS = 1000;
 const MAX_CALLERS = 10_000;
 

@@ -63,7 +63,10 @@ export class GatewayRequest extends IncomingMessage {
   }
 }
 
-/** An HTTP server that gives every request, WebSocket handshakes included, to one handler. `key` names `at` in faults. */
+/**
+ * An HTTP server that gives every request, WebSocket handshakes included, to one handler. `key` is the config's key for
+ * the address, which an error names.
+ */
 export async function listen(at: Address, timeouts: Timeouts, handle: Handler, key = 'listen'): Promise<Listener> {
   const server = createServer({
     IncomingMessage: GatewayRequest,
@@ -74,6 +77,7 @@ export async function listen(at: Address, timeouts: Timeouts, handle: Handler, k
     keepAlive: true,
     keepAliveInitialDelay: 60_000,
   });
+  /** Each open connection, with its latest response. */
   const latest = new Map<Socket, ServerResponse | undefined>();
   const pipelined = new WeakMap<Socket, { count: number }>();
 

@@ -3,7 +3,7 @@ import type { Duplex } from 'node:stream';
 import { type Answer, MAX_HEADER_BYTES, problem } from '../../http/message.ts';
 
 export const NOT_A_PATH = problem(400, 'The request target must be a path, such as /items.');
-export const BROKEN = problem(500, 'The gateway failed to handle this request.');
+export const INTERNAL_ERROR = problem(500, 'The gateway failed to handle this request.');
 const MALFORMED = problem(400, 'The request is not valid HTTP/1.1.');
 
 const ANSWERS: Record<string, Answer> = {

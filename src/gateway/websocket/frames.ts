@@ -14,8 +14,8 @@ export const CONTINUATION = 0;
 export const CLOSE = 8;
 
 /**
- * Copies one direction of a WebSocket, and asks `admit` about each frame before any of it goes on. It stops at the first
- * that is not admitted. Payloads are never looked at or kept, so they may be masked, compressed and of any size.
+ * Copies one direction of a WebSocket, and asks `admit` about each frame before any of it goes on. It stops at the
+ * first frame that is refused. Payloads are never looked at or kept, so they may be masked, compressed and of any size.
  */
 export class FrameGate extends Transform {
   /** Goes out before the end, unless another frame has only partly gone on. */

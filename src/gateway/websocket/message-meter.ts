@@ -15,7 +15,10 @@ const FREE_PER_MINUTE = { control: 120, smallFragment: 2000 };
 /** A larger fragment is mostly payload, so it costs no more than the same bytes in one frame. */
 const SMALL_FRAGMENT_BYTES = 1024;
 
-/** The meter for one WebSocket. There is none for the person, for an uncounted handshake, or at a `messageCost` of 0. */
+/**
+ * The meter for one WebSocket, which keeps its `messageCost` through reloads. A message counts once, whatever its size.
+ * There is no meter for the person, for an uncounted handshake, or at a `messageCost` of 0.
+ */
 export function messageMeter(
   quotas: Pick<Quotas, 'charge'>,
   { caller, messageCost }: Pick<Pass, 'caller' | 'messageCost'>,
