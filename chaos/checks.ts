@@ -19,7 +19,7 @@ const UNREPLICATED_MS = { user: 100, lease: 2100 };
  * In characters. A snapshot and the records that make a compaction due are under 2,000 together. Beyond that point each
  * process appends one entry at most, since its next request compacts. An entry has up to 200 for each hold under way.
  */
-const MOST_LOG_SIZE = 2000 + CROWD.workers * CROWD.holdsEach * 200;
+const MAX_LOG_SIZE = 2000 + CROWD.workers * CROWD.holdsEach * 200;
 
 /** These hold however busy the machine is. */
 export function check(record: StageRecord): Finding[] {
@@ -107,8 +107,8 @@ function compaction({ calls, sightings }: StageRecord): Finding[] {
     },
     {
       promise: 'a busy log stays small',
-      kept: largest > 0 && largest <= MOST_LOG_SIZE,
-      seen: `largest of ${sightings.length} readings: ${largest} characters, bound ${MOST_LOG_SIZE}, in ${calls.length} holds`,
+      kept: largest > 0 && largest <= MAX_LOG_SIZE,
+      seen: `largest of ${sightings.length} readings: ${largest} characters, bound ${MAX_LOG_SIZE}, in ${calls.length} holds`,
     },
   ];
 }

@@ -5,7 +5,7 @@ import { OwnerState } from '../model/owner-state.ts';
 import { loadSnapshot, parseSnapshot } from '../model/snapshot.ts';
 
 const LEAST_WAIT_MS = 500;
-const MOST_WAIT_MS = 5000;
+const MAX_WAIT_MS = 5000;
 /** A row takes 9 to 15 µs to save on SQLite, so 2,500 rows a second take about 3% of a core. */
 const WAIT_MS_PER_ROW = 0.4;
 /** Making and writing this many rows holds up calls for about 2 ms. */
@@ -114,7 +114,7 @@ export class Saver {
       this.failure = error as Error;
     } finally {
       this.#due = [];
-      this.#waitMs = Math.min(MOST_WAIT_MS, Math.max(LEAST_WAIT_MS, WAIT_MS_PER_ROW * saved));
+      this.#waitMs = Math.min(MAX_WAIT_MS, Math.max(LEAST_WAIT_MS, WAIT_MS_PER_ROW * saved));
     }
   }
 

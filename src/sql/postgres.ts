@@ -8,11 +8,11 @@ import { type Database, queriesOn, TIMEOUT_MS } from './database.ts';
 import { CheckFailed, type Deferred, deferTo, FAILED_CAST } from './deferral.ts';
 import type { Queries } from './tables.ts';
 
-const MOST_CONNECTIONS = 10;
+const MAX_CONNECTIONS = 10;
 
 /** No lock or setting outlasts its transaction, so this works through a transaction pooler such as PgBouncer. */
 export function openPostgres(url: string, prefix: string): Database {
-  const pool = new PostgresPool(url, { size: MOST_CONNECTIONS, timeoutMs: TIMEOUT_MS, pipeline: true });
+  const pool = new PostgresPool(url, { size: MAX_CONNECTIONS, timeoutMs: TIMEOUT_MS, pipeline: true });
   const queriesThrough = (connect: () => Promise<PostgresPoolClient>): Queries =>
     queriesOn(new PostgresDialect({ pool: { connect, end: async () => {} } }), prefix);
   const reader = retryingReader(pool);

@@ -25,7 +25,7 @@ onMemoryAndRedis((open) => {
     expect((await open({ user, service: [RATE] }).quotas.hold(A)).shared).toMatchObject({ scope: 'service' });
   });
 
-  test('after an unserved call, only other unserved ones count against the flood limit, for its window', async () => {
+  test('after an unserved call, only other unserved ones count against the overhead limit, for its window', async () => {
     const { quotas, clock } = open({ user: [TOKENS], overhead: { limit: 2, per: '1m' } });
     const fail = async () => {
       const held = await quotas.hold(A, PRICE);

@@ -212,7 +212,7 @@ onMemoryAndRedis((open) => {
   });
 
   describe('overhead', () => {
-    test('it passes when the quota is spent, up to a flood limit of the caller’s own', async () => {
+    test('it passes when the quota is spent, up to an overhead limit of the caller’s own', async () => {
       const { quotas } = open({ user: [{ limit: 10, per: '1m' }], overhead: { limit: 7 } });
       const free = { cost: 0, overhead: 1 };
       await send(quotas, A, 5);

@@ -67,7 +67,7 @@ test('a batch passes or fails whole, on the quota that REST draws on', async () 
   expect((await call('/rest')).status).toBe(429);
 });
 
-test('a spent agent reconnects, up to a flood limit that bad bodies count towards', async () => {
+test('a spent agent reconnects, up to an overhead limit that bad bodies count towards', async () => {
   const { post, call, gateway } = await setUp({ policy: { user: [{ limit: 2, per: '1h' }], overhead: { limit: 4 } } });
   await call('/rest');
   const hello = rpc('initialize', { clientInfo: { name: 'web-app' } });

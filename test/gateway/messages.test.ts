@@ -42,7 +42,7 @@ async function setUp(config = {}, options = {}) {
   return { ...site, server, received, dial };
 }
 
-test("an agent's messages stop at the flood limit, and both ends are told the wait", async () => {
+test("an agent's messages stop at the overhead limit, and both ends are told the wait", async () => {
   const { dial, received, server, used } = await setUp();
   const { send, closed, echoes } = await dial();
   const farClosed = once([...server.clients][0], 'close');

@@ -230,7 +230,7 @@ describe('a request', () => {
     ['says that it is too large', { 'content-length': 40 << 20 }, '{', 413, /32 MiB/],
     ['overrides its method', { 'x-http-method-override': 'GET' }, '{}', 400, /override/],
     ['names a model with no price', {}, JSON.stringify({ ...ASK, model: 'nameless' }), 400, /prices/],
-  ])('that %s is refused in plain words, until the flood limit', async ([, headers, body, status, words]) => {
+  ])('that %s is refused in plain words, until the overhead limit', async ([, headers, body, status, words]) => {
     const site = await startMetered({
       policy: { user: [{ limit: '$1', resets: 'monthly' }], overhead: { limit: 1, per: '1h' } },
     });

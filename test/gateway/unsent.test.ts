@@ -109,7 +109,7 @@ test('a call that reached the upstream keeps its estimate', async () => {
   await expect.poll(used).toEqual([3, 3, 3, 4000, 4000, 0]);
 });
 
-test('with no short rate, retries of a call that is never sent end at the flood limit', async () => {
+test('with no short rate, retries of a call that is never sent end at the overhead limit', async () => {
   const policy = { user: [{ limit: 20, resets: 'daily' }, MONTHLY_TOKENS], overhead: { limit: 3, per: '1h' } };
   const { call, used, bearer } = await metered({ upstream: await refusing(), policy });
   const statuses = [];

@@ -110,7 +110,7 @@ test("a spent agent's large bodies are refused without Redis", async () => {
   expect((await scriptCalls()) - before).toBeLessThan(15);
 });
 
-test('on Redis, large calls can spend all of a shared pool, and leave nothing under the flood limit', async () => {
+test('on Redis, large calls can spend all of a shared pool, and leave nothing under the overhead limit', async () => {
   const redis = await startRedis();
   onTestFinished(() => redis.stop());
   const policy = { user, overhead: { limit: 3 }, unverified: { limits: [{ limit: 6, per: '1h' }] } };
@@ -149,7 +149,7 @@ test.for([
   ['free', rpc('ping', 3_800_000), 200],
   ['invalid', LARGE.slice(0, -1), 400],
   ['too costly', LARGE.replace('echo', 'dear'), 429],
-])('large bodies that turn out %s spend no quota, but soon reach the flood limit', async ([, body, status]) => {
+])('large bodies that turn out %s spend no quota, but soon reach the overhead limit', async ([, body, status]) => {
   const { post, begin, used } = await setUp({ mcp: { tools: { dear: { cost: 99 } } } });
   for (let sent = 0; sent < 10; sent++) expect((await post(body)).status).toBe(status);
   await post(body);
@@ -158,7 +158,7 @@ test.for([
 });
 
 test.for(['v1', 'v2-auto'])(
-  'the %s client makes 40 large calls at once, past the flood limit in size',
+  'the %s client makes 40 large calls at once, past the overhead limit in size',
   async (kind) => {
     const server = await startMcpServer('v2');
     const policy = { user, overhead: { limit: 20 } };

@@ -129,7 +129,7 @@ describe.each(SERVERS.flatMap((sdk) => CLIENTS.map((kind) => [sdk, kind])))(
       expect(await call('echo')).toMatchObject(said('echo ran'));
     });
 
-    test('free messages have a flood limit, which leaves tool calls alone', async () => {
+    test('free messages have an overhead limit, which leaves tool calls alone', async () => {
       const { client, call } = await setUp({}, { overhead: { limit: 3 } });
       const flood = async () => {
         for (let count = 0; count < 4; count++)

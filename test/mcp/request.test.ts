@@ -185,12 +185,12 @@ describe('refusals', () => {
     expect(await send(calls(5))).toBe('passed');
   });
 
-  test('a batch beyond the flood limit is not blamed on the share', async () => {
+  test('a batch beyond the overhead limit is not blamed on the share', async () => {
     const { body } = await agent()(Array(4).fill(rpc('ping')));
     expect(body[0].error.message).not.toContain('share');
   });
 
-  test('a spent agent reconnects and cancels, up to its flood limit', async () => {
+  test('a spent agent reconnects and cancels, up to its overhead limit', async () => {
     const send = agent();
     await send(calls(5));
     const cancel = { method: 'notifications/cancelled' };

@@ -75,7 +75,7 @@ test.each(all)('close rejects, and says what reports have lost, if $name is down
   });
 });
 
-test('the right limit refuses among 16 in a plan, 16 more by override, and the flood limit', async () => {
+test('the right limit refuses among 16 in a plan, 16 more by override, and the overhead limit', async () => {
   const limits = (from) => Array.from({ length: 16 }, (_, i) => ({ limit: 1000, per: `${from + i}m` }));
   const quotas = createQuotas({ policy: { user: limits(1), overhead: { limit: 2, per: '1m' } } });
   onTestFinished(() => quotas.close());

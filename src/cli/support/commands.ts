@@ -88,7 +88,7 @@ export function addSupportCommands(program: Command, configOption: Option): void
     .action((words: string[], options: adjustments.TopUpOptions) =>
       adjustments.topUp(parseAmount(words.join(' ')), options),
     );
-  change('cancel-top-up <id>', 'take back what is unspent of a top-up').action(adjustments.cancelTopUp);
+  change('cancel-top-up <id>', 'take back what is unspent of a top-up', []).action(adjustments.cancelTopUp);
 
   change('block', 'refuse every call of a client id, operator, user or tenant', ANY_ID).action(adjustments.block);
   change('unblock', 'end a block', ANY_ID).action(adjustments.unblock);

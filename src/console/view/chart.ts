@@ -8,7 +8,7 @@ import { type Column, table } from './parts.ts';
 
 const GRID = { step: 100, width: 72, height: 200 };
 const STEPS = 4;
-const MOST_LABELS = 8;
+const MAX_LABELS = 8;
 
 /**
  * A column for each hour or day. Those that end before `from` are faint. Only the columns are drawn in the SVG, which
@@ -29,7 +29,7 @@ export async function chart(rows: readonly TimelineRow[], measure: string, from:
       return path && html`<path class="${toneOf(name)} ${row.end <= from ? 'faint' : ''}" d="${path}"/>`;
     });
   });
-  const labelEvery = Math.ceil(rows.length / MOST_LABELS);
+  const labelEvery = Math.ceil(rows.length / MAX_LABELS);
   const hoverAreas = rows.map((row, index) => {
     const fromEnd = (rows.length - 1 - index) / labelEvery;
     const label =

@@ -17,8 +17,8 @@ import { ago, type Column, linkToOne, panel, table } from './parts.ts';
 import { filterOf, type Part, type View } from './view.ts';
 
 /** How many users' usage a page reads, and how many agents it shows. */
-const MOST_USERS = 10;
-const MOST_ROWS = 50;
+const MAX_USERS = 10;
+const MAX_ROWS = 50;
 
 const REMEDIES: Readonly<Record<Exclude<Remedy['kind'], 'share' | 'limit'>, string>> = {
   wait: 'Waiting, or a higher limit',
@@ -37,7 +37,7 @@ export function refusalPanels(view: View): Part[] {
   const { access, place, now } = view;
   const users = refusedUsers(view);
   const grants = users.then(async (all): Promise<UsersGrant[]> => {
-    const found = all.slice(0, MOST_USERS).map(async (user) => {
+    const found = all.slice(0, MAX_USERS).map(async (user) => {
       const { grants = [], limits = [] } = (await access.usage(user)) ?? {};
       const prepaid = limits.filter(isPrepaid).map(({ name }) => name);
       return grants.map((grant) => ({ ...user, ...grant, prepaid }));
@@ -50,10 +50,10 @@ export function refusalPanels(view: View): Part[] {
   async function listOf<Row>(columns: readonly Column<Row>[], rows: readonly Row[]): Promise<Html | undefined> {
     if (rows.length === 0) return undefined;
     const all = addressOf({ view: 'list', by: 'user', sort: 'refused', ...subjectOf(place) });
-    const more = rows.length - MOST_ROWS;
-    return html`${await table(columns, rows.slice(0, MOST_ROWS), 'stacked')}
+    const more = rows.length - MAX_ROWS;
+    return html`${await table(columns, rows.slice(0, MAX_ROWS), 'stacked')}
       ${more > 0 && html`<p class="foot">And ${count(more, 'more agent')}.</p>`}
-      ${(await users).length > MOST_USERS && html`<p class="foot">Each of the <a href="${all}">other refused users</a> has the reason on their page.</p>`}`;
+      ${(await users).length > MAX_USERS && html`<p class="foot">Each of the <a href="${all}">other refused users</a> has the reason on their page.</p>`}`;
   }
 
   return [
@@ -75,7 +75,7 @@ export function refusalPanels(view: View): Part[] {
 async function refusedUsers(view: View): Promise<User[]> {
   const reports = (['1h', '7d'] as const).map((range) =>
     view.access
-      .report({ ...filterOf(view, range), by: 'user', sort: 'refused', limit: MOST_USERS + 1 })
+      .report({ ...filterOf(view, range), by: 'user', sort: 'refused', limit: MAX_USERS + 1 })
       .catch(unlessStoreFault),
   );
   const rows = (await Promise.all(reports)).flatMap((report) => report ?? []);

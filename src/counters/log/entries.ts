@@ -41,7 +41,7 @@ type Limits = readonly AppliedLimit[];
 /** Both ways, a list of limits is converted once. A process sees few lists, until tenants' shares make more. */
 const textsByLimits = new WeakMap<Limits, string>();
 const limitsByText = new Map<string, Limits>();
-const MOST_LISTS = 1000;
+const MAX_LISTS = 1000;
 /** Comparing with the last text is quicker than finding a text in a map, which must first hash it. */
 let lastText = '[]';
 let lastLimits: Limits = [];
@@ -184,7 +184,7 @@ function decodeLimits(text: string): Limits | undefined {
   if (text === lastText) return lastLimits;
   let limits = limitsByText.get(text);
   if (limits === undefined) {
-    if (limitsByText.size >= MOST_LISTS) limitsByText.clear();
+    if (limitsByText.size >= MAX_LISTS) limitsByText.clear();
     const stored: StoredLimit[] = JSON.parse(text);
     if (!stored.every((limit) => isKeyAndNumbers(limit, 5))) return undefined;
     limits = stored.map(loadLimit);

@@ -12,7 +12,7 @@ import type { StoredUpdate } from '../../model/update.ts';
 const LIMIT_KEY = /^[^/]+\/(?:(daily|weekly|monthly)|(\d+[a-z]+))(?:\/shadow|\/agents)?$/;
 
 const bucketsByKey = new Map<string, number>();
-const MOST_KEYS = 1000;
+const MAX_KEYS = 1000;
 
 /** The bucket of a limit whose use lasts, and 0 for any other. A state has only keys, so this goes by the key. */
 function lastingBucketMs(key: string): number {
@@ -21,7 +21,7 @@ function lastingBucketMs(key: string): number {
     const [, resets, per] = LIMIT_KEY.exec(key) ?? [];
     const perMs = per === undefined ? 0 : ms(per as ms.StringValue);
     bucketMs = resets ? 1 : perMs >= HOUR_MS ? Math.floor(perMs / BUCKETS) : 0;
-    if (bucketsByKey.size >= MOST_KEYS) bucketsByKey.clear();
+    if (bucketsByKey.size >= MAX_KEYS) bucketsByKey.clear();
     bucketsByKey.set(key, bucketMs);
   }
   return bucketMs;

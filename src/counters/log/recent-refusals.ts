@@ -5,7 +5,7 @@ import { TRUST_MS } from './clock.ts';
 /** Another process may free a slot or a reservation at any moment, so such a refusal is checked this many times. */
 const SLOT_CHECKS = 3;
 
-const MOST_HOLDERS = 1000;
+const MAX_HOLDERS = 1000;
 
 /**
  * The callers of one user that have been refused, and have not been admitted since. Surplus agents count as one caller,
@@ -30,7 +30,7 @@ export class RecentRefusals {
     const refusal = this.#byHolder.get(judgedAs(holder));
     if (refusal !== undefined && Math.abs(at - refusal.since) < TRUST_MS) refusal.checks++;
     else {
-      if (this.#byHolder.size >= MOST_HOLDERS) this.#byHolder.clear();
+      if (this.#byHolder.size >= MAX_HOLDERS) this.#byHolder.clear();
       this.#byHolder.set(judgedAs(holder), { since: at, checks: 1 });
     }
   }

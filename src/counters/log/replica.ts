@@ -18,7 +18,7 @@ import { JudgedStep, negated, ReadStep, type Step, UpdateStep } from './steps.ts
 /** A record gets its time from the store, and so expires a little later than this process estimates. */
 const CLOCK_SLACK_MS = 1000;
 /** A burst for one owner goes in appends of this size, so that no reply keeps the event loop for long. */
-const MOST_STEPS = 512;
+const MAX_STEPS = 512;
 
 /** Long ago on any clock. Unlike `-Infinity`, a small integer takes no memory of its own. */
 const NEVER = -1e9;
@@ -150,7 +150,7 @@ export class Replica extends LogCache implements UserHandle {
   /** Makes the next append from the steps that wait. */
   takeAppend(now: number): Sent {
     const steps = this.queue ?? [];
-    this.queue = steps.length > MOST_STEPS ? steps.splice(MOST_STEPS) : undefined;
+    this.queue = steps.length > MAX_STEPS ? steps.splice(MAX_STEPS) : undefined;
     const records: LogRecord[] = [];
     let needed = this.state.expiresAt;
     for (const step of steps) {

@@ -5,7 +5,7 @@ import type { PostgresPool } from '../../common/postgres/pool.ts';
 import { checkSearchPath, type SearchPath, searchPathTo } from '../../common/postgres/search-path.ts';
 
 /** Calls go in batches, so a few connections are enough, and a fleet stays within the server's limit. */
-const MOST_CONNECTIONS = 4;
+const MAX_CONNECTIONS = 4;
 /** A connection whose query has gone unanswered for so long is closed. The breaker has given up on it long before. */
 const LEAST_QUERY_MS = 5000;
 
@@ -67,7 +67,7 @@ export class Connections {
     const clients = new Set<pg.PoolClient>();
     // It is loaded only where it is used, since the same module also serves SQLite.
     const pool = import('../../common/postgres/pool.ts').then(({ PostgresPool }) => {
-      const pool = new PostgresPool(this.#url, { size: MOST_CONNECTIONS, timeoutMs: this.#queryMs });
+      const pool = new PostgresPool(this.#url, { size: MAX_CONNECTIONS, timeoutMs: this.#queryMs });
       pool.events.on('connect', (client) => clients.add(client));
       pool.events.on('remove', (client) => clients.delete(client));
       return pool;

@@ -2,7 +2,7 @@ import { firstPassing } from '../../model/bisect.ts';
 import type { LimitDemand, SizeOutcome } from './types.ts';
 
 const PERCENTS = [50, 90, 95, 99, 99.9, 100];
-const MOST_SIZES = 20;
+const MAX_SIZES = 20;
 
 /** The round numbers in each power of ten, from fine to coarse. The last always gives few enough sizes. */
 const SCALES = [[1, 1.5, 2, 3, 4, 5, 6, 8], [1, 2, 5], [1, 3], [1]];
@@ -33,7 +33,7 @@ export class Distribution {
   sizes(): SizeOutcome[] {
     if (this.users === 0) return [];
     const choices = SCALES.map((scale) => roundSizes(scale, this.#sizeFor(10), this.#sizeFor(100)));
-    return (choices.find(({ length }) => length <= MOST_SIZES) as number[]).map((size) => this.at(size));
+    return (choices.find(({ length }) => length <= MAX_SIZES) as number[]).map((size) => this.at(size));
   }
 
   #sizeFor(percent: number): number {
